@@ -1,0 +1,242 @@
+//! A growing column. Unlike Arrow's builders, it can take back the values of a rejected record.
+
+use std::mem;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, Date32Array, Decimal128Array,
+    Float64Array, Int64Array, StringArray, Time64MicrosecondArray, TimestampMicrosecondArray,
+};
+use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+use arrow::datatypes::{ArrowNativeType, DataType, TimeUnit};
+
+use crate::Error;
+use crate::value::number::{ShortNumber, parse_decimal, parse_float, parse_int};
+use crate::value::temporal::{Calendar, parse_time};
+use crate::value::{Invalid, parse_boolean};
+
+pub(super) struct ColumnBuffer {
+    values: Values,
+    null_rows: Vec<usize>,
+    len: usize,
+}
+
+enum Values {
+    Boolean(Vec<bool>),
+    Int(Vec<i64>),
+    Float(Vec<f64>),
+    Decimal { values: Vec<i128>, precision: u8, scale: i8 },
+    Text { strings: ByteStrings, max_chars: u32 },
+    Binary(ByteStrings),
+    Date(Vec<i32>, Calendar),
+    Time(Vec<i64>),
+    Timestamp(Vec<i64>, Calendar, Option<Arc<str>>),
+}
+
+impl ColumnBuffer {
+    pub fn new(data_type: &DataType, max_chars: Option<u32>) -> Result<Self, Error> {
+        let values = match data_type {
+            DataType::Boolean => Values::Boolean(Vec::new()),
+            DataType::Int64 => Values::Int(Vec::new()),
+            DataType::Float64 => Values::Float(Vec::new()),
+            &DataType::Decimal128(precision @ 1..=38, scale) => {
+                Values::Decimal { values: Vec::new(), precision, scale }
+            }
+            DataType::Utf8 => Values::Text {
+                strings: ByteStrings::new(),
+                max_chars: max_chars.unwrap_or(u32::MAX),
+            },
+            DataType::Binary => Values::Binary(ByteStrings::new()),
+            DataType::Date32 => Values::Date(Vec::new(), Calendar::default()),
+            DataType::Time64(TimeUnit::Microsecond) => Values::Time(Vec::new()),
+            DataType::Timestamp(TimeUnit::Microsecond, zone) => {
+                Values::Timestamp(Vec::new(), Calendar::default(), zone.clone())
+            }
+            other => return Err(Error::UnsupportedType(other.clone())),
+        };
+        Ok(Self { values, null_rows: Vec::new(), len: 0 })
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Appends the value that `text` spells. A failure appends nothing.
+    #[inline]
+    pub fn push_text(&mut self, text: &str) -> Result<(), Invalid> {
+        let trimmed = || text.as_bytes().trim_ascii();
+        match &mut self.values {
+            Values::Text { strings, max_chars } => {
+                let limit = *max_chars as usize;
+                if text.len() > limit && text.chars().count() > limit {
+                    return Err(Invalid::Length(*max_chars));
+                }
+                strings.push(text.as_bytes())?;
+            }
+            Values::Boolean(values) => values.push(parse_boolean(trimmed())?),
+            Values::Int(values) => values.push(parse_int(trimmed())?),
+            Values::Float(values) => values.push(parse_float(trimmed())?),
+            Values::Decimal { values, precision, scale } => {
+                values.push(parse_decimal(trimmed(), *precision, *scale)?)
+            }
+            Values::Binary(strings) => strings.push_hex(trimmed())?,
+            Values::Date(values, calendar) => values.push(calendar.parse_date(trimmed())?),
+            Values::Time(values) => values.push(parse_time(trimmed())?),
+            Values::Timestamp(values, calendar, _) => {
+                values.push(calendar.parse_timestamp(trimmed())?)
+            }
+        }
+        self.len += 1;
+        Ok(())
+    }
+
+    /// Appends a value that its source typed as a number, and may already have parsed.
+    #[inline]
+    pub fn push_number(&mut self, text: &str, short: Option<ShortNumber>) -> Result<(), Invalid> {
+        match (&mut self.values, short) {
+            (Values::Float(values), Some(number)) => values.push(number.to_float()),
+            (Values::Int(values), Some(number)) if number.scale == 0 => {
+                values.push(number.signed_digits())
+            }
+            (Values::Binary(_), _) => return Err(Invalid::Hex),
+            _ => return self.push_text(text),
+        }
+        self.len += 1;
+        Ok(())
+    }
+
+    /// Appends raw bytes. Some writers store text without marking it as such.
+    pub fn push_bytes(&mut self, bytes: &[u8]) -> Result<(), Invalid> {
+        let Values::Binary(strings) = &mut self.values else {
+            return self.push_text(str::from_utf8(bytes).map_err(|_| Invalid::Utf8)?);
+        };
+        strings.push(bytes)?;
+        self.len += 1;
+        Ok(())
+    }
+
+    pub fn push_null(&mut self) {
+        self.null_rows.push(self.len);
+        self.resize(self.len + 1);
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        self.null_rows.truncate(self.null_rows.partition_point(|&row| row < len));
+        self.resize(len);
+    }
+
+    fn resize(&mut self, len: usize) {
+        self.len = len;
+        match &mut self.values {
+            Values::Boolean(values) => values.resize(len, false),
+            Values::Int(values) | Values::Time(values) | Values::Timestamp(values, ..) => {
+                values.resize(len, 0)
+            }
+            Values::Float(values) => values.resize(len, 0.0),
+            Values::Decimal { values, .. } => values.resize(len, 0),
+            Values::Date(values, _) => values.resize(len, 0),
+            Values::Text { strings, .. } | Values::Binary(strings) => strings.resize(len),
+        }
+    }
+
+    /// Hands over the values and starts again empty.
+    pub fn take(&mut self) -> Result<ArrayRef, Error> {
+        let nulls = self.take_nulls();
+        self.len = 0;
+        Ok(match &mut self.values {
+            Values::Boolean(values) => {
+                Arc::new(BooleanArray::new(values.drain(..).collect(), nulls))
+            }
+            Values::Int(values) => Arc::new(Int64Array::new(take_values(values), nulls)),
+            Values::Float(values) => Arc::new(Float64Array::new(take_values(values), nulls)),
+            Values::Decimal { values, precision, scale } => Arc::new(
+                Decimal128Array::new(take_values(values), nulls)
+                    .with_precision_and_scale(*precision, *scale)?,
+            ),
+            Values::Text { strings, .. } => {
+                let (offsets, bytes) = strings.take();
+                Arc::new(StringArray::try_new(offsets, bytes, nulls)?)
+            }
+            Values::Binary(strings) => {
+                let (offsets, bytes) = strings.take();
+                Arc::new(BinaryArray::try_new(offsets, bytes, nulls)?)
+            }
+            Values::Date(values, _) => Arc::new(Date32Array::new(take_values(values), nulls)),
+            Values::Time(values) => {
+                Arc::new(Time64MicrosecondArray::new(take_values(values), nulls))
+            }
+            Values::Timestamp(values, _, zone) => Arc::new(
+                TimestampMicrosecondArray::new(take_values(values), nulls)
+                    .with_timezone_opt(zone.clone()),
+            ),
+        })
+    }
+
+    fn take_nulls(&mut self) -> Option<NullBuffer> {
+        if self.null_rows.is_empty() {
+            return None;
+        }
+        let mut valid = BooleanBufferBuilder::new(self.len);
+        valid.append_n(self.len, true);
+        for row in self.null_rows.drain(..) {
+            valid.set_bit(row, false);
+        }
+        Some(valid.finish().into())
+    }
+}
+
+/// Leaves room for as many values again, since the next batch is likely to be as large.
+fn take_values<T: ArrowNativeType>(values: &mut Vec<T>) -> ScalarBuffer<T> {
+    let mut taken = mem::replace(values, Vec::with_capacity(values.len()));
+    // A batch may be kept for long, and should not hold much more memory than it uses.
+    if taken.capacity() > 2 * taken.len() {
+        taken.shrink_to_fit();
+    }
+    taken.into()
+}
+
+struct ByteStrings {
+    offsets: Vec<i32>,
+    bytes: Vec<u8>,
+}
+
+impl ByteStrings {
+    fn new() -> Self {
+        Self { offsets: vec![0], bytes: Vec::new() }
+    }
+
+    #[inline]
+    fn end_after(&self, added: usize) -> Result<i32, Invalid> {
+        i32::try_from(self.bytes.len() + added).map_err(|_| Invalid::Size)
+    }
+
+    #[inline]
+    fn push(&mut self, value: &[u8]) -> Result<(), Invalid> {
+        self.offsets.push(self.end_after(value.len())?);
+        self.bytes.extend_from_slice(value);
+        Ok(())
+    }
+
+    fn push_hex(&mut self, digits: &[u8]) -> Result<(), Invalid> {
+        let (start, end) = (self.bytes.len(), self.end_after(digits.len() / 2)?);
+        self.bytes.resize(end as usize, 0);
+        if hex::decode_to_slice(digits, &mut self.bytes[start..]).is_err() {
+            self.bytes.truncate(start);
+            return Err(Invalid::Hex);
+        }
+        self.offsets.push(end);
+        Ok(())
+    }
+
+    fn resize(&mut self, len: usize) {
+        self.offsets.resize(len + 1, self.bytes.len() as i32);
+        self.bytes.truncate(self.offsets[len] as usize);
+    }
+
+    fn take(&mut self) -> (OffsetBuffer<i32>, Buffer) {
+        let offsets = OffsetBuffer::new(take_values(&mut self.offsets));
+        self.offsets.push(0);
+        (offsets, take_values(&mut self.bytes).into_inner())
+    }
+}

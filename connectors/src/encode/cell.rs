@@ -1,0 +1,161 @@
+//! The one spelling of each value, which every text encoding shares.
+
+use std::fmt::{self, Write};
+
+use arrow::array::{Array, AsArray, downcast_dictionary_array};
+use arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int64Type,
+    Time64MicrosecondType, TimeUnit, TimestampMicrosecondType, TimestampMillisecondType,
+    TimestampNanosecondType, TimestampSecondType,
+};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use chrono::{DateTime, NaiveDate, NaiveTime, Timelike};
+
+use super::json::write_nested;
+use crate::Error;
+
+pub(crate) enum Cell<'a> {
+    Null,
+    /// Already JSON: a number, a boolean, an array or an object.
+    Json(&'a str),
+    /// A string in JSON.
+    Text(&'a str),
+    /// Printed as hex.
+    Bytes(&'a [u8]),
+}
+
+/// Reads one value, spelling it into `scratch` unless the array already holds its text.
+pub(crate) fn read_cell<'a>(
+    array: &'a dyn Array,
+    row: usize,
+    scratch: &'a mut String,
+) -> Result<Cell<'a>, Error> {
+    if array.is_null(row) {
+        return Ok(Cell::Null);
+    }
+    scratch.clear();
+    let out_of_range =
+        |kind| Error::InvalidValue(format!("a {kind} is out of the range that can be printed"));
+    Ok(match array.data_type() {
+        DataType::Null => Cell::Null,
+        DataType::Boolean => {
+            Cell::Json(if array.as_boolean().value(row) { "true" } else { "false" })
+        }
+        DataType::Int64 => Cell::Json(spell(scratch, array.as_primitive::<Int64Type>().value(row))),
+        DataType::Float64 => float(array.as_primitive::<Float64Type>().value(row), scratch),
+        DataType::Float32 => float(array.as_primitive::<Float32Type>().value(row), scratch),
+        &DataType::Decimal128(_, scale) => {
+            Cell::Json(decimal(array.as_primitive::<Decimal128Type>().value(row), scale, scratch))
+        }
+        DataType::Utf8 => Cell::Text(array.as_string::<i32>().value(row)),
+        DataType::LargeUtf8 => Cell::Text(array.as_string::<i64>().value(row)),
+        DataType::Utf8View => Cell::Text(array.as_string_view().value(row)),
+        DataType::Binary => Cell::Bytes(array.as_binary::<i32>().value(row)),
+        DataType::LargeBinary => Cell::Bytes(array.as_binary::<i64>().value(row)),
+        DataType::BinaryView => Cell::Bytes(array.as_binary_view().value(row)),
+        DataType::FixedSizeBinary(_) => Cell::Bytes(array.as_fixed_size_binary().value(row)),
+        DataType::Date32 => {
+            let date = NaiveDate::from_epoch_days(array.as_primitive::<Date32Type>().value(row));
+            Cell::Text(spell(scratch, date.ok_or_else(|| out_of_range("date"))?))
+        }
+        DataType::Time64(TimeUnit::Microsecond) => {
+            let time = time_of_day(array.as_primitive::<Time64MicrosecondType>().value(row));
+            Cell::Text(spell(scratch, Clock(time.ok_or_else(|| out_of_range("time"))?)))
+        }
+        DataType::Timestamp(unit, zone) => {
+            let instant = match unit {
+                TimeUnit::Second => DateTime::from_timestamp(
+                    array.as_primitive::<TimestampSecondType>().value(row),
+                    0,
+                ),
+                TimeUnit::Millisecond => DateTime::from_timestamp_millis(
+                    array.as_primitive::<TimestampMillisecondType>().value(row),
+                ),
+                TimeUnit::Microsecond => DateTime::from_timestamp_micros(
+                    array.as_primitive::<TimestampMicrosecondType>().value(row),
+                ),
+                TimeUnit::Nanosecond => Some(DateTime::from_timestamp_nanos(
+                    array.as_primitive::<TimestampNanosecondType>().value(row),
+                )),
+            };
+            let instant = instant.ok_or_else(|| out_of_range("timestamp"))?.naive_utc();
+            let (date, clock) = (instant.date(), Clock(instant.time()));
+            let suffix = if zone.is_some() { "Z" } else { "" };
+            Cell::Text(spell(scratch, format_args!("{date}T{clock}{suffix}")))
+        }
+        DataType::Dictionary(..) => downcast_dictionary_array! {
+            array => match array.key(row) {
+                Some(key) => read_cell(array.values(), key, scratch)?,
+                None => Cell::Null,
+            },
+            other => return Err(Error::UnsupportedType(other.clone()))
+        },
+        DataType::RunEndEncoded(..) => {
+            return Err(Error::UnsupportedType(array.data_type().clone()));
+        }
+        nested if nested.is_nested() => {
+            let mut json = Vec::new();
+            write_nested(array, row, &mut json)?;
+            Cell::Json(spell(scratch, String::from_utf8_lossy(&json)))
+        }
+        other => {
+            let options = FormatOptions::new().with_display_error(false);
+            ArrayFormatter::try_new(array, &options)?.value(row).write(scratch)?;
+            let is_number =
+                other.is_numeric() && scratch.ends_with(|last: char| last.is_ascii_digit());
+            if is_number { Cell::Json(scratch) } else { Cell::Text(scratch) }
+        }
+    })
+}
+
+fn spell(scratch: &mut String, value: impl fmt::Display) -> &str {
+    write!(scratch, "{value}").expect("writing to a string cannot fail");
+    scratch
+}
+
+fn float(value: impl Into<f64> + fmt::Debug + Copy, scratch: &mut String) -> Cell<'_> {
+    match value.into() {
+        f64::INFINITY => Cell::Text("Infinity"),
+        f64::NEG_INFINITY => Cell::Text("-Infinity"),
+        wide if wide.is_nan() => Cell::Text("NaN"),
+        // Debug is the shortest form that reads back the same, with an exponent where it helps.
+        _ => Cell::Json(spell(scratch, format_args!("{value:?}"))),
+    }
+}
+
+/// Arrow's own formatter drops the digits of a value that exceeds its declared precision.
+fn decimal(value: i128, scale: i8, scratch: &mut String) -> &str {
+    let places = usize::from(scale.unsigned_abs());
+    if scale > 0 {
+        let width = places + 1 + usize::from(value < 0);
+        spell(scratch, format_args!("{value:0width$}"));
+        scratch.insert(scratch.len() - places, '.');
+    } else {
+        spell(scratch, value);
+        if value != 0 {
+            scratch.extend(std::iter::repeat_n('0', places));
+        }
+    }
+    scratch
+}
+
+fn time_of_day(micros: i64) -> Option<NaiveTime> {
+    let micros = u64::try_from(micros).ok()?;
+    let seconds = u32::try_from(micros / 1_000_000).ok()?;
+    NaiveTime::from_num_seconds_from_midnight_opt(seconds, (micros % 1_000_000) as u32 * 1_000)
+}
+
+/// A time of day, with no fraction or else at least six digits of it.
+struct Clock(NaiveTime);
+
+impl fmt::Display for Clock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(time) = self;
+        write!(f, "{:02}:{:02}:{:02}", time.hour(), time.minute(), time.second())?;
+        match time.nanosecond() {
+            0 => Ok(()),
+            nanos if nanos % 1_000 == 0 => write!(f, ".{:06}", nanos / 1_000),
+            nanos => write!(f, ".{nanos:09}"),
+        }
+    }
+}

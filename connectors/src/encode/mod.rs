@@ -1,0 +1,155 @@
+//! Batches to bytes, a batch at a time, so that a result can be streamed.
+
+pub(crate) mod cell;
+mod csv;
+mod json;
+
+use std::mem;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::writer::StreamWriter;
+
+use self::cell::{Cell, read_cell};
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// `[1,"a"],[2,"b"]`: rows separated by commas, also across batches, with no outer brackets.
+    JsonArrays,
+    /// An object a line.
+    JsonLines,
+    /// A header first, even with no rows. NULL is empty, and the empty string is `""`.
+    Csv,
+    /// An IPC stream.
+    Arrow,
+}
+
+/// The output is what every call to `encode` returns, then what `finish` returns.
+pub struct Encoder {
+    schema: SchemaRef,
+    state: State,
+}
+
+enum State {
+    JsonArrays { has_rows: bool },
+    JsonLines { keys: Vec<Vec<u8>> },
+    Csv { unsent_header: Vec<u8> },
+    Arrow(Box<StreamWriter<Vec<u8>>>),
+}
+
+impl Encoder {
+    pub fn new(encoding: Encoding, schema: SchemaRef) -> Result<Self, Error> {
+        let fields = schema.fields();
+        let state = match encoding {
+            Encoding::JsonArrays => State::JsonArrays { has_rows: false },
+            Encoding::JsonLines => {
+                let mut keys = vec![Vec::new(); fields.len()];
+                for (field, key) in fields.iter().zip(&mut keys) {
+                    json::write_key(field.name(), key);
+                }
+                State::JsonLines { keys }
+            }
+            Encoding::Csv => {
+                let mut unsent_header = Vec::new();
+                write_separated(("", "\n"), fields.len(), &mut unsent_header, |column, out| {
+                    csv::write_field(fields[column].name(), out);
+                    Ok(())
+                })?;
+                State::Csv { unsent_header }
+            }
+            Encoding::Arrow => State::Arrow(Box::new(StreamWriter::try_new(Vec::new(), &schema)?)),
+        };
+        Ok(Self { schema, state })
+    }
+
+    pub fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, Error> {
+        let (columns, width) = (batch.columns(), self.schema.fields().len());
+        if columns.len() != width {
+            return Err(Error::InvalidValue(format!(
+                "expected {width} columns but the batch has {}",
+                columns.len()
+            )));
+        }
+        let scratch = &mut String::new();
+        let mut out = Vec::new();
+        match &mut self.state {
+            State::JsonArrays { has_rows } => {
+                for row in 0..batch.num_rows() {
+                    let open = if mem::replace(has_rows, true) { ",[" } else { "[" };
+                    write_separated((open, "]"), width, &mut out, |column, out| {
+                        json::write_value(&columns[column], row, scratch, out)
+                    })?;
+                }
+            }
+            State::JsonLines { keys } => {
+                for row in 0..batch.num_rows() {
+                    write_separated(("{", "}\n"), width, &mut out, |column, out| {
+                        out.extend_from_slice(&keys[column]);
+                        json::write_value(&columns[column], row, scratch, out)
+                    })?;
+                }
+            }
+            State::Csv { unsent_header } => {
+                out = mem::take(unsent_header);
+                for row in 0..batch.num_rows() {
+                    write_separated(("", "\n"), width, &mut out, |column, out| {
+                        csv::write_value(&columns[column], row, scratch, out)
+                    })?;
+                }
+            }
+            State::Arrow(writer) => {
+                // The writer does not check, and a mismatch would be read back as other values.
+                let mut pairs = columns.iter().zip(self.schema.fields());
+                if let Some((array, field)) = pairs
+                    .find(|(array, field)| !array.data_type().equals_datatype(field.data_type()))
+                {
+                    return Err(Error::InvalidValue(format!(
+                        "column {} is declared as {} but holds {}",
+                        field.name(),
+                        field.data_type(),
+                        array.data_type()
+                    )));
+                }
+                writer.write(batch)?;
+                out = mem::take(writer.get_mut());
+            }
+        }
+        Ok(out)
+    }
+
+    pub fn finish(self) -> Result<Vec<u8>, Error> {
+        match self.state {
+            State::JsonArrays { .. } | State::JsonLines { .. } => Ok(Vec::new()),
+            State::Csv { unsent_header } => Ok(unsent_header),
+            State::Arrow(writer) => Ok(writer.into_inner()?),
+        }
+    }
+}
+
+/// A value as it is spelled in JSON, without quotes or escapes. None for NULL.
+pub fn cell_text(array: &dyn Array, row: usize) -> Result<Option<String>, Error> {
+    Ok(match read_cell(array, row, &mut String::new())? {
+        Cell::Null => None,
+        Cell::Json(text) | Cell::Text(text) => Some(text.to_owned()),
+        Cell::Bytes(bytes) => Some(hex::encode(bytes)),
+    })
+}
+
+/// Writes `count` items with commas between them.
+fn write_separated(
+    (open, close): (&str, &str),
+    count: usize,
+    out: &mut Vec<u8>,
+    mut write_item: impl FnMut(usize, &mut Vec<u8>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    out.extend_from_slice(open.as_bytes());
+    for index in 0..count {
+        if index > 0 {
+            out.push(b',');
+        }
+        write_item(index, out)?;
+    }
+    out.extend_from_slice(close.as_bytes());
+    Ok(())
+}

@@ -1,0 +1,40 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use arrow::datatypes::DataType;
+
+/// A failure of a whole operation. One bad record is a [`Rejected`](crate::Rejected) instead.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// An option has a wrong value, or contradicts another.
+    #[error("{0}")]
+    InvalidOption(String),
+    /// An option or value is not one that Tidewell implements.
+    #[error("{0}")]
+    UnsupportedOption(String),
+    #[error("cannot read {}: {source}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+    /// The whole input is unusable.
+    #[error("{0}")]
+    Malformed(String),
+    /// The brokers or the topic are unavailable, which may pass.
+    #[error("{0}")]
+    Kafka(String),
+    /// Reading on would skip or repeat messages.
+    #[error("{0}")]
+    OffsetOutOfRange(String),
+    /// One value cannot be parsed or printed.
+    #[error("{0}")]
+    InvalidValue(String),
+    #[error("columns of type {0} are not supported")]
+    UnsupportedType(DataType),
+    #[error(transparent)]
+    Arrow(#[from] arrow::error::ArrowError),
+}
+
+impl Error {
+    pub(crate) fn io(path: &Path, source: io::Error) -> Self {
+        let path = path.to_owned();
+        Self::Io { path, source }
+    }
+}

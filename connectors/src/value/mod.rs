@@ -1,0 +1,64 @@
+//! How text becomes a typed value. Every format goes through these rules.
+
+pub(crate) mod number;
+pub(crate) mod temporal;
+
+/// Why a value does not fit its column. Each message continues a sentence that quotes the value.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Invalid {
+    #[error("is not a boolean; write true or false")]
+    Boolean,
+    #[error("is not a number")]
+    Number,
+    #[error("is not a whole number; use a NUMBER(p,s) or DOUBLE column")]
+    Fraction,
+    #[error("is out of range for the column's type")]
+    Overflow,
+    #[error("has too many digits for NUMBER({0},{1})")]
+    Precision(u8, i8),
+    #[error("is longer than {0} characters")]
+    Length(u32),
+    #[error("is too large to load")]
+    Size,
+    #[error("is not binary; write a string of hex digit pairs")]
+    Hex,
+    #[error("is not valid UTF-8; use a BINARY column")]
+    Utf8,
+    #[error("is not a date; write YYYY-MM-DD")]
+    Date,
+    #[error("is not a time; write HH:MM:SS")]
+    Time,
+    #[error("is not a timestamp; write YYYY-MM-DD HH:MM:SS")]
+    Timestamp,
+    #[error("is ambiguous, as the day or the month could come first; write YYYY-MM-DD")]
+    DayMonthOrder,
+    #[error("is not a day in the calendar")]
+    Calendar,
+    #[error("is outside the years 1 to 9999")]
+    Year,
+    #[error("has a time of day, which a DATE would lose; use a TIMESTAMP column")]
+    TimeOfDay,
+}
+
+impl Invalid {
+    /// The whole sentence, with a long value cut short.
+    pub(crate) fn describe(self, value: &str) -> String {
+        const SHOWN_CHARS: usize = 80;
+        match value.char_indices().nth(SHOWN_CHARS) {
+            Some((end, _)) => format!("'{}...' {self}", &value[..end]),
+            None => format!("'{value}' {self}"),
+        }
+    }
+}
+
+pub(crate) fn parse_boolean(text: &[u8]) -> Result<bool, Invalid> {
+    let is_any =
+        |words: [&str; 6]| words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()));
+    if is_any(["true", "t", "yes", "y", "on", "1"]) {
+        Ok(true)
+    } else if is_any(["false", "f", "no", "n", "off", "0"]) {
+        Ok(false)
+    } else {
+        Err(Invalid::Boolean)
+    }
+}
