@@ -54,7 +54,6 @@ impl Client {
             .set("isolation.level", "read_committed")
             .set("allow.auto.create.topics", "false")
             .set("enable.partition.eof", "true")
-            .set("check.crcs", "true")
             .set("statistics.interval.ms", "500")
             // Other requests queue behind a fetch that is waiting for messages.
             .set("fetch.wait.max.ms", "100")

@@ -168,12 +168,13 @@ impl KafkaReader {
         Ok(())
     }
 
+    /// Unknown while a partition has been read past the end last heard of.
     fn backlog(&self) -> Option<u64> {
         let ends = self.client.known_ends();
         self.positions
             .iter()
             .filter(|(partition, _)| !self.caught_up.contains(partition))
-            .map(|(partition, position)| Some((ends.get(partition)? - position).max(0) as u64))
+            .map(|(partition, position)| u64::try_from(ends.get(partition)? - position).ok())
             .sum()
     }
 }

@@ -1,6 +1,6 @@
 //! Opens the library readers, for the matched columns only.
 
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -86,7 +86,22 @@ pub(super) fn arrow(input: impl Read + Seek + 'static, target: &Target) -> Resul
     let batches: Box<dyn Iterator<Item = _>> = if is_file {
         Box::new(FileReader::try_new(input, fields)?)
     } else {
-        Box::new(StreamReader::try_new(input, fields)?)
+        Box::new(whole_stream(StreamReader::try_new(input, fields)?))
     };
     Ok(Source { batches, projection, declared_rows: None })
+}
+
+/// The library stops at the end marker, which would drop a second stream appended to the first.
+fn whole_stream(
+    mut stream: StreamReader<impl BufRead>,
+) -> impl Iterator<Item = Result<RecordBatch, ArrowError>> {
+    std::iter::from_fn(move || {
+        stream.next().or_else(|| match stream.get_mut().fill_buf() {
+            Ok([]) => None,
+            Ok(_) => Some(Err(ArrowError::IpcError(
+                "more data follows the end of the stream".to_owned(),
+            ))),
+            Err(error) => Some(Err(error.into())),
+        })
+    })
 }

@@ -65,8 +65,9 @@ fn fitting_records(head: &[u8], splitter: Splitter, width: usize) -> usize {
 fn field_counts(mut head: &[u8], mut splitter: Splitter) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let split = splitter.split(head, true).filter(|split| split.len > 0)?;
+        let is_broken = split.fault.is_some() || splitter.hides_quoted_field(head, &CANDIDATES);
         head = &head[split.len..];
-        Some(split.fault.map_or(splitter.field_count(), |_| 0))
+        Some(if is_broken { 0 } else { splitter.field_count() })
     })
     .take(SAMPLE_RECORDS)
 }

@@ -117,6 +117,16 @@ impl Splitter {
         self.fields.len()
     }
 
+    /// Whether an unquoted field of `record` holds one of these separators and then a quote,
+    /// which suggests that it was split by the wrong one.
+    pub fn hides_quoted_field(&self, record: &[u8], separators: &[u8]) -> bool {
+        let opens_field =
+            |pair: &[u8]| separators.contains(&pair[0]) && Some(pair[1]) == self.quote;
+        self.fields
+            .iter()
+            .any(|field| !field.quoted && record[field.range.clone()].windows(2).any(opens_field))
+    }
+
     pub fn is_quoted(&self, index: usize) -> bool {
         self.fields[index].quoted
     }
