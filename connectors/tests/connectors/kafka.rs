@@ -1,0 +1,183 @@
+//! Against librdkafka's mock cluster, which listens on the loopback address.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use rdkafka::ClientConfig;
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
+use tidewell_connectors::{
+    ColumnMatch, Decoder, Error, KafkaConfig, KafkaReader, KafkaStart, Place,
+};
+
+use crate::support::*;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+struct Topic {
+    producer: BaseProducer,
+    config: KafkaConfig,
+    cluster: MockCluster<'static, DefaultProducerContext>,
+}
+
+impl Topic {
+    fn new(partitions: i32) -> Self {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("t", partitions, 1).unwrap();
+        let brokers = cluster.bootstrap_servers();
+        let producer = ClientConfig::new().set("bootstrap.servers", &brokers).create().unwrap();
+        let config =
+            KafkaConfig::from_options(&options(&[("BROKERS", &brokers), ("TOPIC", "t")])).unwrap();
+        Self { producer, config, cluster }
+    }
+
+    fn send(&self, partition: i32, payloads: &[Option<&str>]) {
+        for &payload in payloads {
+            let mut record = BaseRecord::<(), str>::to("t").partition(partition);
+            record.payload = payload;
+            self.producer.send(record).unwrap();
+        }
+        self.producer.flush(PATIENCE).unwrap();
+    }
+
+    fn connect(&self, stored: &[(i32, i64)]) -> Result<KafkaReader, Error> {
+        KafkaReader::connect(&self.config, json(), &stored.iter().copied().collect())
+    }
+}
+
+fn json() -> Decoder {
+    by_name(id_and_name(), "JSON")
+}
+
+/// Polls until the offsets reported are exactly `expected`, with no backlog.
+fn read_to(reader: &mut KafkaReader, expected: &[(i32, i64)]) -> Result<Loaded, Error> {
+    let (mut loaded, mut offsets) = (Loaded::default(), BTreeMap::new());
+    let started = Instant::now();
+    loop {
+        let batch = reader.poll(Duration::from_millis(50))?;
+        loaded.add(batch.decoded);
+        offsets.extend(batch.next_offsets);
+        if offsets == expected.iter().copied().collect() && batch.backlog == Some(0) {
+            return Ok(loaded);
+        }
+        assert!(started.elapsed() < PATIENCE, "stuck at {offsets:?}");
+    }
+}
+
+fn at(offset: i64) -> Place {
+    Place::Offset { partition: 0, offset }
+}
+
+#[test]
+fn each_message_is_a_row_or_a_rejection_and_reading_resumes() {
+    let topic = Topic::new(3);
+    topic.send(0, &[Some("{\n  \"id\": 1\n}"), None, Some(""), Some("{\"id\":\"x\"}")]);
+    let loaded = read_to(&mut topic.connect(&[]).unwrap(), &[(0, 4)]).unwrap();
+    assert_eq!(loaded.rows(), ["1|NULL"]);
+    loaded.assert_rejected(&[(at(1), "tombstone"), (at(2), "empty"), (at(3), "column id")]);
+
+    topic.send(1, &[Some(r#"{"id":2}"#)]);
+    let loaded = read_to(&mut topic.connect(&[(0, 4)]).unwrap(), &[(1, 1)]).unwrap();
+    assert_eq!(loaded.rows(), ["2|NULL"]);
+}
+
+#[test]
+fn latest_reports_where_it_starts_and_applies_only_once() {
+    let mut topic = Topic::new(2);
+    topic.config.start = KafkaStart::Latest;
+    topic.send(0, &[Some(r#"{"id":1}"#)]);
+    let first = topic.connect(&[]).unwrap().poll(Duration::ZERO).unwrap();
+    assert_eq!(first.next_offsets, BTreeMap::from([(0, 1), (1, 0)]));
+    assert_eq!(first.decoded.batch.num_rows(), 0);
+
+    // With no offset stored for it, partition 1 looks as if it was added later.
+    topic.send(1, &[Some(r#"{"id":2}"#)]);
+    let loaded = read_to(&mut topic.connect(&[(0, 1)]).unwrap(), &[(1, 1)]).unwrap();
+    assert_eq!(loaded.rows(), ["2|NULL"]);
+}
+
+#[test]
+fn a_backlog_comes_in_bounded_batches() {
+    let topic = Topic::new(1);
+    topic.send(0, &vec![Some("1,a"); 20_000]);
+    topic.send(0, &[Some("2,b\n3,c"), Some("4,\"d\ne\"\n")]);
+    let csv = decoder(id_and_name(), &[], ColumnMatch::Position);
+    let loaded = read_to(
+        &mut KafkaReader::connect(&topic.config, csv, &BTreeMap::new()).unwrap(),
+        &[(0, 20_002)],
+    )
+    .unwrap();
+    assert_eq!(loaded.rows()[19_999..], ["1|a", "4|d\ne"]);
+    assert!(loaded.batches.iter().all(|batch| batch.num_rows() <= 8192));
+    loaded.assert_rejected(&[(at(20_000), "more than one CSV record")]);
+}
+
+#[test]
+fn transaction_markers_do_not_stall_a_reader() {
+    let mut topic = Topic::new(1);
+    let mut settings = ClientConfig::new();
+    settings.set("bootstrap.servers", &topic.config.brokers).set("transactional.id", "writer");
+    topic.producer = settings.create().unwrap();
+    topic.producer.init_transactions(PATIENCE).unwrap();
+    for payload in [r#"{"id":1}"#, r#"{"id":2}"#] {
+        topic.producer.begin_transaction().unwrap();
+        topic.send(0, &[Some(payload)]);
+        topic.producer.commit_transaction(PATIENCE).unwrap();
+    }
+    let (_, end) = topic.producer.client().fetch_watermarks("t", 0, PATIENCE).unwrap();
+    assert_eq!(end, 4);
+    let loaded = read_to(&mut topic.connect(&[]).unwrap(), &[(0, end)]).unwrap();
+    assert_eq!(loaded.rows(), ["1|NULL", "2|NULL"]);
+}
+
+#[test]
+fn an_offset_out_of_range_is_an_error() {
+    let topic = Topic::new(1);
+    assert_fails(topic.connect(&[(5, 0)]), "no longer has partition 5");
+    assert_fails(
+        read_to(&mut topic.connect(&[(0, 99)]).unwrap(), &[(0, 100)]),
+        "probably recreated",
+    );
+
+    // The mock keeps 5 MiB of each partition.
+    let large = "x".repeat(900_000);
+    topic.send(0, &[Some(large.as_str()); 8]);
+    assert_fails(topic.connect(&[(0, 0)]), "deleted before they were loaded");
+}
+
+#[test]
+fn a_missing_topic_and_an_outage_are_errors() {
+    let topic = Topic::new(1);
+    let absent = KafkaConfig { topic: "absent".to_owned(), ..topic.config.clone() };
+    assert_fails(
+        KafkaReader::connect(&absent, json(), &BTreeMap::new()),
+        "topic absent does not exist",
+    );
+
+    let mut reader = topic.connect(&[]).unwrap();
+    topic.cluster.broker_down(1).unwrap();
+    assert_fails(read_to(&mut reader, &[(0, 1)]), "cannot reach");
+    assert_fails(topic.connect(&[]), "cannot reach");
+}
+
+#[test]
+fn options_and_formats_are_checked_without_connecting() {
+    let config = |extra| {
+        KafkaConfig::from_options(&options(&[("BROKERS", "127.0.0.1:1"), ("TOPIC", "t"), extra]))
+    };
+    assert_eq!(config(("START", "LATEST")).unwrap().start, KafkaStart::Latest);
+    assert_fails(config(("START", "now")), "START");
+    assert_fails(config(("GROUP", "g")), "GROUP");
+    assert_fails(KafkaConfig::from_options(&options(&[("TOPIC", "t")])), "BROKERS");
+    assert_fails(KafkaConfig::check_format(&by_name(id_and_name(), "PARQUET")), "Parquet");
+    assert_fails(KafkaConfig::check_format(&by_name(id_and_name(), "CSV")), "no header");
+}
+
+#[test]
+fn what_an_ingest_thread_holds_can_be_sent_to_it() {
+    let topic = Topic::new(1);
+    topic.send(0, &[Some(r#"{"id":1}"#)]);
+    let mut reader = topic.connect(&[]).unwrap();
+    let loaded = std::thread::spawn(move || read_to(&mut reader, &[(0, 1)])).join().unwrap();
+    assert_eq!(loaded.unwrap().rows(), ["1|NULL"]);
+}

@@ -1,0 +1,11 @@
+//! The tests of the connectors, a module for each topic.
+
+mod columnar;
+mod csv;
+mod encode;
+mod json;
+mod json_oracle;
+mod kafka;
+mod stage;
+mod support;
+mod values;

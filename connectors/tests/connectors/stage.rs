@@ -1,0 +1,88 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use tempfile::TempDir;
+use tidewell_connectors::{Directory, Error, Selection};
+
+use crate::support::assert_fails;
+
+fn stage(names: &[&str]) -> (TempDir, Directory) {
+    let root = TempDir::new().unwrap();
+    let directory =
+        Directory::from_url(&format!("file://{}/in%20box/", root.path().display())).unwrap();
+    for name in names {
+        let path = root.path().join("in box").join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "123456789").unwrap();
+    }
+    (root, directory)
+}
+
+fn names(
+    directory: &Directory,
+    prefix: &str,
+    pattern: Option<&str>,
+    files: Option<&[&str]>,
+) -> Result<Vec<String>, Error> {
+    let files = files.map(|files| files.iter().map(|&name| name.to_owned()).collect());
+    let listed = directory.list(&Selection::new(prefix, pattern, files)?)?;
+    Ok(listed.into_iter().map(|file| file.name).collect())
+}
+
+#[test]
+fn only_absolute_file_urls_are_stages() {
+    assert_eq!(Directory::from_url("FILE:///a%20b").unwrap().path(), Path::new("/a b"));
+    assert_fails(Directory::from_url("s3://bucket/key"), "s3:// are not supported");
+    assert_fails(Directory::from_url("file://feeds"), "not an absolute path");
+    assert_fails(Directory::from_url("feeds"), "no scheme");
+}
+
+#[test]
+fn listing_is_recursive_sorted_and_skips_unfinished_files_and_bad_links() {
+    let (_root, directory) =
+        stage(&["b.csv", "a/z.csv", "a.csv", ".hidden", "_temporary/x.csv", "c.tmp", "d.part"]);
+    symlink("..", directory.path().join("a/up")).unwrap();
+    symlink("itself", directory.path().join("itself")).unwrap();
+    symlink("nothing", directory.path().join("dangling")).unwrap();
+    assert_eq!(names(&directory, "", None, None).unwrap(), ["a.csv", "a/z.csv", "b.csv"]);
+    assert!(matches!(stage(&[]).1.list(&Selection::default()), Err(Error::Io { .. })));
+}
+
+#[test]
+fn a_prefix_is_a_string_and_a_pattern_covers_the_whole_path() {
+    let (_root, directory) = stage(&["day/1.csv", "day/2.json", "days.csv", "night.csv"]);
+    let list = |prefix, pattern| names(&directory, prefix, pattern, None).unwrap();
+    assert_eq!(list("day", None), ["day/1.csv", "day/2.json", "days.csv"]);
+    assert_eq!(list("/day/2", None), ["day/2.json"]);
+    assert_eq!(list("day/", Some(".*[.]csv")), ["day/1.csv"]);
+    assert_eq!(list("", Some("1.csv|night|days.csv")), ["days.csv"]);
+    assert_fails(Selection::new("", Some("*.csv"), None), "not a regular expression");
+}
+
+#[test]
+fn named_files_must_exist_inside_the_stage() {
+    let (_root, directory) = stage(&["day/1.csv", "_2.csv", "../outside.csv"]);
+    symlink("../outside.csv", directory.path().join("link.csv")).unwrap();
+    let list = |prefix, files| names(&directory, prefix, None, Some(files));
+    assert_eq!(
+        list("", &["day/1.csv", "./day//1.csv", "_2.csv"]).unwrap(),
+        ["_2.csv", "day/1.csv"]
+    );
+    assert_eq!(list("day", &["1.csv"]).unwrap(), ["day/1.csv"]);
+    assert_fails(list("", &["absent.csv"]), "absent.csv");
+    assert_fails(list("", &["../outside.csv"]), "leaves the stage");
+    assert_fails(list("", &["/day/1.csv"]), "leaves the stage");
+    assert_fails(list("", &["link.csv"]), "links outside");
+    assert_fails(list("", &["day"]), "not a file");
+}
+
+#[test]
+fn a_file_has_the_standard_checksum_and_notices_changes() {
+    let (_root, directory) = stage(&["a.csv"]);
+    let file = directory.list(&Selection::default()).unwrap().remove(0);
+    assert_eq!((file.size, file.checksum().unwrap()), (9, 0xCBF4_3926));
+    assert!(file.is_unchanged());
+    fs::write(&file.path, "1").unwrap();
+    assert!(!file.is_unchanged());
+}
