@@ -188,13 +188,17 @@ impl Selection {
         }
         let compile = |pattern| {
             // Checked alone first, since the anchoring group could balance a stray parenthesis.
-            Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))).map_err(|error| {
-                let error = error.to_string();
-                let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-                Error::InvalidOption(format!(
-                    "PATTERN '{pattern}' is not a regular expression ({cause}); write one such as '.*[.]csv'"
-                ))
-            })
+            Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))).map_err(
+                |error| {
+                    let error = error.to_string();
+                    let cause =
+                        error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+                    Error::InvalidOption(format!(
+                        "PATTERN '{pattern}' is not a regular expression ({cause}); write one \
+                     such as '.*[.]csv'"
+                    ))
+                },
+            )
         };
         Ok(Self {
             prefix: prefix.trim_start_matches('/').to_owned(),

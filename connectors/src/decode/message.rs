@@ -26,7 +26,9 @@ impl MessageDecoder {
                 if target.matching != ColumnMatch::Position || format.skip_header > 0 =>
             {
                 return Err(Error::InvalidOption(
-                    "a CSV message has no header; remove MATCH_BY_COLUMN_NAME and SKIP_HEADER, or use TYPE = JSON".to_owned(),
+                    "a CSV message has no header; remove MATCH_BY_COLUMN_NAME and \
+                     SKIP_HEADER, or use TYPE = JSON"
+                        .to_owned(),
                 ));
             }
             // Detecting would let the separator depend on the message at which a reader starts.

@@ -71,9 +71,13 @@ impl Client {
 
     pub fn partitions(&self, deadline: Instant) -> Result<Vec<i32>, Error> {
         let KafkaConfig { brokers, topic, .. } = &self.config;
-        let metadata = self.consumer.fetch_metadata(Some(topic), time_left(deadline)).map_err(|error| {
-            Error::Kafka(format!("cannot reach the Kafka brokers at {brokers} ({error}); check BROKERS and that they are up"))
-        })?;
+        let metadata =
+            self.consumer.fetch_metadata(Some(topic), time_left(deadline)).map_err(|error| {
+                Error::Kafka(format!(
+                    "cannot reach the Kafka brokers at {brokers} ({error}); check BROKERS \
+             and that they are up"
+                ))
+            })?;
         let found = metadata.topics().iter().find(|found| found.name() == topic);
         match found.map(|found| (found.error().map(RDKafkaErrorCode::from), found.partitions())) {
             Some((None, partitions @ [_, ..])) => {

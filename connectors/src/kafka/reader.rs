@@ -29,7 +29,7 @@ pub struct KafkaReader {
 #[derive(Debug)]
 pub struct KafkaBatch {
     pub decoded: Decoded,
-    /// The partitions whose position has changed. Store these with the rows, even if there are none.
+    /// The partitions whose position has changed. Store these even if there are no rows.
     pub next_offsets: BTreeMap<i32, i64>,
     /// Offsets behind the high watermarks, as last heard.
     pub backlog: Option<u64>,
@@ -183,7 +183,8 @@ fn check_none_removed(client: &Client, known: &Offsets, partitions: &[i32]) -> R
     match known.keys().find(|partition| !partitions.contains(partition)) {
         None => Ok(()),
         Some(partition) => Err(Error::OffsetOutOfRange(format!(
-            "topic {} no longer has partition {partition}, so it was probably recreated; {RESTART_ADVICE}",
+            "topic {} no longer has partition {partition}, so it was probably \
+             recreated; {RESTART_ADVICE}",
             client.topic()
         ))),
     }
@@ -205,6 +206,7 @@ fn out_of_range(
         "the topic was probably recreated"
     };
     Error::OffsetOutOfRange(format!(
-        "offset {offset} is out of range for partition {partition} of topic {topic}, which runs from {start} to {end}: {cause}; {RESTART_ADVICE}"
+        "offset {offset} is out of range for partition {partition} of topic \
+         {topic}, which runs from {start} to {end}: {cause}; {RESTART_ADVICE}"
     ))
 }

@@ -51,7 +51,8 @@ fn guard<T>(format: &str, step: impl FnOnce() -> Result<T, Fault>) -> Result<T, 
         Err(_) => "its contents contradict its metadata".to_owned(),
     };
     Err(Error::Malformed(format!(
-        "the input is not valid {format} ({cause}); check that it is complete and that TYPE is right"
+        "the input is not valid {format} ({cause}); check that it is complete \
+         and that TYPE is right"
     )))
 }
 
@@ -73,7 +74,8 @@ impl Projection {
             (0..width).map(Some).collect()
         } else {
             return Err(Error::Malformed(format!(
-                "expected {width} columns but the input has {}; add MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE",
+                "expected {width} columns but the input has {}; add \
+                 MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE",
                 names.len()
             )));
         };

@@ -71,7 +71,8 @@ impl Splitter {
                 [] | [b'\r'] => is_last.then_some(bytes.len())?,
                 _ => {
                     return broken(
-                        "a quoted field does not end at a separator; close its quote, or double a quote that is data",
+                        "a quoted field does not end at a separator; close its quote, or \
+                         double a quote that is data",
                     );
                 }
             };
