@@ -1,0 +1,48 @@
+//! Dynamic tables in one binary: write a `SELECT` and a `TARGET_LAG`, and the result stays fresh.
+//!
+//! ```
+//! # let directory = tempfile::tempdir()?;
+//! let engine = tidewell::Engine::open(&directory)?;
+//! let results = engine.session().execute(
+//!     "CREATE TABLE sales (amount INT);
+//!      CREATE DYNAMIC TABLE total TARGET_LAG = '1 second' AS SELECT SUM(amount) AS total FROM sales;
+//!      INSERT INTO sales VALUES (40), (2);
+//!      ALTER DYNAMIC TABLE total REFRESH;
+//!      SELECT * FROM total",
+//! )?;
+//! assert_eq!(results[4].rows, [[Some("42".to_owned())]]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The modules follow a statement's path, and each imports only those after it: `cli`, `server`,
+//! `session`, `query` and `ingest`, `scheduling`, `dataflow`, `catalog`, `storage`.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod background;
+mod catalog;
+mod claims;
+mod cli;
+mod dataflow;
+mod error;
+mod ingest;
+mod query;
+mod scheduling;
+mod server;
+mod session;
+mod storage;
+
+#[doc(hidden)]
+pub use cli::run as run_command_line;
+pub use error::Error;
+pub use session::{Engine, Output, Session};
+
+/// Planning and evaluation recurse on a statement's depth, which the parser bounds to fit in this.
+/// Only the pages that are touched take memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// Runs `work` with room for the deepest statement, on a thread whose stack we did not choose.
+fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, work)
+}

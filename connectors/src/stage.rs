@@ -55,7 +55,11 @@ impl Directory {
         let path = percent_decode_str(path)
             .decode_utf8()
             .map_err(|_| invalid("has escapes that are not UTF-8"))?;
-        Ok(Self { path: PathBuf::from(&*path) })
+        Ok(Self::at(PathBuf::from(&*path)))
+    }
+
+    pub fn at(path: PathBuf) -> Self {
+        Self { path }
     }
 
     pub fn path(&self) -> &Path {

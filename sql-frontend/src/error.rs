@@ -1,0 +1,239 @@
+//! Errors as users see them: a SQLSTATE, a fact, a fix and a place.
+
+use arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::sql::sqlparser::tokenizer::Span;
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The kind of a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Code {
+    Syntax,
+    Unsupported,
+    InvalidStatement,
+    InvalidOption,
+    TooComplex,
+    UndefinedTable,
+    UndefinedColumn,
+    UndefinedFunction,
+    UndefinedObject,
+    UndefinedSchema,
+    UndefinedDatabase,
+    AmbiguousColumn,
+    DuplicateColumn,
+    DuplicateObject,
+    WrongObjectKind,
+    DependentObjects,
+    TypeMismatch,
+    BadData,
+    Overflow,
+    DivisionByZero,
+    StringTooLong,
+    NullViolation,
+    Conflict,
+    InUse,
+    ShuttingDown,
+    Io,
+    Corrupt,
+    Internal,
+}
+
+impl Code {
+    /// The five-character SQLSTATE, as PostgreSQL assigns them.
+    pub fn sqlstate(self) -> &'static str {
+        match self {
+            Self::Syntax => "42601",
+            Self::Unsupported => "0A000",
+            Self::InvalidStatement => "42000",
+            Self::InvalidOption => "22023",
+            Self::TooComplex => "54001",
+            Self::UndefinedTable => "42P01",
+            Self::UndefinedColumn => "42703",
+            Self::UndefinedFunction => "42883",
+            Self::UndefinedObject => "42704",
+            Self::UndefinedSchema => "3F000",
+            Self::UndefinedDatabase => "3D000",
+            Self::AmbiguousColumn => "42702",
+            Self::DuplicateColumn => "42701",
+            Self::DuplicateObject => "42710",
+            Self::WrongObjectKind => "42809",
+            Self::DependentObjects => "2BP01",
+            Self::TypeMismatch => "42804",
+            Self::BadData => "22000",
+            Self::Overflow => "22003",
+            Self::DivisionByZero => "22012",
+            Self::StringTooLong => "22001",
+            Self::NullViolation => "23502",
+            Self::Conflict => "40001",
+            Self::InUse => "55006",
+            Self::ShuttingDown => "57P01",
+            Self::Io => "58030",
+            Self::Corrupt => "XX001",
+            Self::Internal => "XX000",
+        }
+    }
+}
+
+/// A place in a script. Both counts start at 1, and columns count characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Location {
+    pub line: u64,
+    pub column: u64,
+}
+
+impl Location {
+    /// Where a span starts. Nodes that a rewrite made have no place.
+    pub(crate) fn of(span: Span) -> Option<Self> {
+        (span.start.line > 0).then_some(Self { line: span.start.line, column: span.start.column })
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+#[error("{message}")]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    pub hint: Option<String>,
+    pub location: Option<Location>,
+}
+
+impl Error {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), hint: None, location: None }
+    }
+
+    pub fn unsupported(what: impl std::fmt::Display) -> Self {
+        Self::new(Code::Unsupported, format!("{what} is not supported"))
+    }
+
+    pub fn with_hint(mut self, hint: impl Into<Option<String>>) -> Self {
+        self.hint = hint.into().or(self.hint);
+        self
+    }
+
+    /// Gives the error a place, unless it has a more exact one already.
+    pub fn at(mut self, location: impl Into<Option<Location>>) -> Self {
+        self.location = self.location.or(location.into());
+        self
+    }
+}
+
+/// "did you mean ...?", if a candidate is within a slip of the finger of `wrong`.
+pub fn suggest(wrong: &str, candidates: impl IntoIterator<Item: AsRef<str>>) -> Option<String> {
+    let wrong = wrong.to_lowercase();
+    let allowed = (wrong.chars().count() / 3).clamp(1, 3);
+    candidates
+        .into_iter()
+        .map(|candidate| candidate.as_ref().to_owned())
+        .filter(|candidate| candidate.len().abs_diff(wrong.len()) <= allowed)
+        .map(|candidate| (strsim::osa_distance(&wrong, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| (1..=allowed).contains(distance))
+        .min()
+        .map(|(_, candidate)| format!("did you mean {candidate}?"))
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        from_arrow(&error)
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        from_datafusion(&error)
+    }
+}
+
+fn from_datafusion(error: &DataFusionError) -> Error {
+    match error {
+        DataFusionError::Context(_, inner) => from_datafusion(inner),
+        DataFusionError::Shared(inner) => from_datafusion(inner),
+        DataFusionError::Collection(errors) if !errors.is_empty() => from_datafusion(&errors[0]),
+        DataFusionError::Diagnostic(diagnostic, inner) => {
+            let start = diagnostic.span.map(|span| span.start).filter(|start| start.line > 0);
+            from_datafusion(inner)
+                .at(start.map(|start| Location { line: start.line, column: start.column }))
+        }
+        DataFusionError::External(inner) => from_boxed(inner.as_ref()),
+        DataFusionError::ArrowError(inner, _) => from_arrow(inner),
+        DataFusionError::SchemaError(inner, _) => from_schema(inner),
+        DataFusionError::NotImplemented(text) => Error::new(Code::Unsupported, as_fact(text)),
+        DataFusionError::Plan(text) => Error::new(Code::InvalidStatement, as_fact(text)),
+        DataFusionError::SQL(inner, _) => Error::new(Code::Syntax, as_fact(&inner.to_string())),
+        DataFusionError::Execution(text) => Error::new(Code::BadData, as_fact(text)),
+        other => Error::new(Code::Internal, as_fact(&other.strip_backtrace())),
+    }
+}
+
+fn from_boxed(error: &(dyn std::error::Error + 'static)) -> Error {
+    if let Some(ours) = error.downcast_ref::<Error>() {
+        ours.clone()
+    } else if let Some(theirs) = error.downcast_ref::<DataFusionError>() {
+        from_datafusion(theirs)
+    } else {
+        Error::new(Code::BadData, as_fact(&error.to_string()))
+    }
+}
+
+fn from_arrow(error: &ArrowError) -> Error {
+    match error {
+        ArrowError::ExternalError(inner) => from_boxed(inner.as_ref()),
+        ArrowError::DivideByZero => Error::new(Code::DivisionByZero, "division by zero"),
+        ArrowError::ArithmeticOverflow(text) => Error::new(Code::Overflow, as_fact(text)),
+        ArrowError::CastError(text)
+        | ArrowError::ParseError(text)
+        | ArrowError::ComputeError(text)
+        | ArrowError::InvalidArgumentError(text) => Error::new(Code::BadData, as_fact(text)),
+        other => Error::new(Code::Internal, as_fact(&other.to_string())),
+    }
+}
+
+fn from_schema(error: &SchemaError) -> Error {
+    match error {
+        SchemaError::FieldNotFound { field, valid_fields } => {
+            let names = valid_fields.iter().map(|column| column.name());
+            let same_name = valid_fields.iter().find(|column| column.name == field.name);
+            let hint = same_name
+                .map(|column| format!("did you mean {}?", column.flat_name()))
+                .or_else(|| suggest(field.name(), names.clone()))
+                .or_else(|| {
+                    let shown: Vec<&str> = names.take(20).collect();
+                    (!shown.is_empty()).then(|| format!("the columns are {}", shown.join(", ")))
+                });
+            let message = format!("column {} does not exist", field.flat_name());
+            Error::new(Code::UndefinedColumn, message).with_hint(hint)
+        }
+        SchemaError::AmbiguousReference { field } => {
+            Error::new(Code::AmbiguousColumn, format!("column {} is ambiguous", field.name()))
+                .with_hint(format!("put its table's name first, as in t.{}", field.name()))
+        }
+        SchemaError::DuplicateQualifiedField { qualifier, name } => {
+            Error::new(Code::DuplicateColumn, format!("column {qualifier}.{name} appears twice"))
+                .with_hint("give one of the tables or columns another name with AS".to_owned())
+        }
+        SchemaError::DuplicateUnqualifiedField { name } => {
+            Error::new(Code::DuplicateColumn, format!("column {name} appears twice"))
+        }
+    }
+}
+
+/// Gives a library's message the shape of ours: one line, starting in lower case.
+pub(crate) fn as_fact(text: &str) -> String {
+    let line = text.lines().next().unwrap_or_default();
+    let mut characters = line.chars();
+    match (characters.next(), characters.clone().next()) {
+        (Some(first), Some(second)) if !second.is_uppercase() => {
+            first.to_lowercase().chain(characters).collect()
+        }
+        _ => line.to_owned(),
+    }
+}

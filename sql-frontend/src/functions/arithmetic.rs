@@ -1,0 +1,271 @@
+//! `+ - * / %` with Snowflake's result types. Overflow and division by zero are errors.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Datum, PrimitiveArray};
+use arrow::compute::kernels::numeric;
+use arrow::compute::try_binary;
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type,
+    IntervalMonthDayNanoType, IntervalUnit, i256,
+};
+use arrow::error::ArrowError;
+use datafusion::common::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+
+use super::decimal::{divide_rounding, narrow, power_of_ten, quotient_scale, rescale};
+use crate::types::{MAX_PRECISION, type_name};
+use crate::{Code, ColumnType, Error};
+
+const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+const INT_AS_DECIMAL: DataType = DataType::Decimal128(19, 0);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+impl Arithmetic {
+    const ALL: [Self; 5] =
+        [Self::Add, Self::Subtract, Self::Multiply, Self::Divide, Self::Remainder];
+
+    /// The operator's symbol, which is also the name of its function.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Add => "+",
+            Self::Subtract => "-",
+            Self::Multiply => "*",
+            Self::Divide => "/",
+            Self::Remainder => "%",
+        }
+    }
+
+    pub fn from_symbol(symbol: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|operator| operator.symbol() == symbol)
+    }
+
+    pub(super) fn functions() -> impl Iterator<Item = ScalarUDF> {
+        let signature = || Signature::user_defined(Volatility::Immutable);
+        Self::ALL
+            .into_iter()
+            .map(move |operator| Function { operator, signature: signature() }.into())
+    }
+
+    /// The types that the two operands are converted to, and the type of the result.
+    pub fn types(self, left: &DataType, right: &DataType) -> Result<[DataType; 3], Error> {
+        use DataType::{Date32, Decimal128, Float64, Int64, Interval, Time64, Timestamp};
+        let shifts = matches!(self, Self::Add | Self::Subtract);
+        let as_decimal = |operand| if operand == Int64 { INT_AS_DECIMAL } else { operand };
+        Ok(match (operand_type(left, right), operand_type(right, left)) {
+            (Int64, Int64) if self != Self::Divide => [Int64, Int64, Int64],
+            (left @ (Int64 | Decimal128(..)), right @ (Int64 | Decimal128(..))) => {
+                let (left, right) = (as_decimal(left), as_decimal(right));
+                let result = self.decimal_type(digits(&left), digits(&right));
+                [left, right, result]
+            }
+            (Int64 | Decimal128(..) | Float64, Int64 | Decimal128(..) | Float64) => {
+                [Float64, Float64, Float64]
+            }
+            (Date32, Int64) if shifts => [Date32, Int64, Date32],
+            (Int64, Date32) if self == Self::Add => [Int64, Date32, Date32],
+            (Date32, Date32) if self == Self::Subtract => [Date32, Date32, Int64],
+            (time @ (Date32 | Timestamp(..) | Time64(_) | Interval(_)), Interval(_)) if shifts => {
+                [time.clone(), INTERVAL, time]
+            }
+            (Interval(_), time @ (Date32 | Timestamp(..))) if self == Self::Add => {
+                [INTERVAL, time.clone(), time]
+            }
+            _ => {
+                let (left, right) = (type_name(left), type_name(right));
+                let message = format!("there is no {left} {} {right}", self.symbol());
+                return Err(Error::new(Code::TypeMismatch, message));
+            }
+        })
+    }
+
+    fn decimal_type(self, left: (i8, i8), right: (i8, i8)) -> DataType {
+        let ((left_whole, left_scale), (right_whole, right_scale)) = (left, right);
+        let wider_scale = left_scale.max(right_scale);
+        let (whole, scale) = match self {
+            Self::Add | Self::Subtract => (left_whole.max(right_whole) + 1, wider_scale),
+            Self::Multiply => {
+                (left_whole + right_whole, (left_scale + right_scale).min(wider_scale.max(12)))
+            }
+            Self::Divide => (left_whole + right_scale, quotient_scale(left_scale)),
+            Self::Remainder => (left_whole.max(right_whole), wider_scale),
+        };
+        DataType::Decimal128((whole as u8 + scale as u8).clamp(1, MAX_PRECISION), scale)
+    }
+
+    fn on_floats(self, left: f64, right: f64) -> Result<f64, ArrowError> {
+        match self {
+            Self::Divide | Self::Remainder if right == 0.0 => Err(ArrowError::DivideByZero),
+            Self::Add => Ok(left + right),
+            Self::Subtract => Ok(left - right),
+            Self::Multiply => Ok(left * right),
+            Self::Divide => Ok(left / right),
+            Self::Remainder => Ok(left % right),
+        }
+    }
+
+    fn on_integers(self, left: i64, right: i64) -> Result<i64, ArrowError> {
+        let result = match self {
+            Self::Divide | Self::Remainder if right == 0 => return Err(ArrowError::DivideByZero),
+            Self::Add => left.checked_add(right),
+            Self::Subtract => left.checked_sub(right),
+            Self::Multiply => left.checked_mul(right),
+            Self::Divide => left.checked_div(right),
+            Self::Remainder => Some(left.wrapping_rem(right)),
+        };
+        result.ok_or_else(|| overflow(format!("{left} {} {right} overflows INT", self.symbol())))
+    }
+
+    fn on_decimals(self, left: i128, right: i128, scales: [i8; 3]) -> Result<i128, ArrowError> {
+        if right == 0 && matches!(self, Self::Divide | Self::Remainder) {
+            return Err(ArrowError::DivideByZero);
+        }
+        let [left_scale, right_scale, scale] = scales;
+        let (left, right) = (i256::from_i128(left), i256::from_i128(right));
+        let aligned = |combine: fn(i256, i256) -> Option<i256>| {
+            combine(rescale(left, left_scale, scale)?, rescale(right, right_scale, scale)?)
+        };
+        let result = match self {
+            Self::Add => aligned(i256::checked_add),
+            Self::Subtract => aligned(i256::checked_sub),
+            Self::Remainder => aligned(i256::checked_rem),
+            Self::Multiply => rescale(left.wrapping_mul(right), left_scale + right_scale, scale),
+            Self::Divide => power_of_ten(scale - left_scale + right_scale)
+                .and_then(|shift| divide_rounding(left.checked_mul(shift)?, right)),
+        };
+        let too_long = || overflow(format!("the result of {} has over 38 digits", self.symbol()));
+        result.and_then(narrow).ok_or_else(too_long)
+    }
+
+    fn shift_date(self, date: i32, days: i64) -> Result<i32, ArrowError> {
+        // The years 1 to 9999.
+        const DAYS: std::ops::RangeInclusive<i64> = -719_162..=2_932_896;
+        match self.on_integers(date.into(), days)? {
+            shifted if DAYS.contains(&shifted) => Ok(shifted as i32),
+            _ => Err(overflow(format!("a date {} {days} days is out of range", self.symbol()))),
+        }
+    }
+
+    fn evaluate(self, left: &ArrayRef, right: &ArrayRef, result: &DataType) -> Result<ArrayRef> {
+        use DataType::{Date32, Decimal128, Float64, Int64, Interval};
+        match (left.data_type(), right.data_type()) {
+            (Float64, Float64) => pairwise::<Float64Type, Float64Type, Float64Type>(
+                [left, right],
+                result,
+                |left, right| self.on_floats(left, right),
+            ),
+            (Int64, Int64) => {
+                pairwise::<Int64Type, Int64Type, Int64Type>([left, right], result, |left, right| {
+                    self.on_integers(left, right)
+                })
+            }
+            (Decimal128(_, left_scale), Decimal128(_, right_scale)) => {
+                let scales = [*left_scale, *right_scale, digits(result).1];
+                pairwise::<Decimal128Type, Decimal128Type, Decimal128Type>(
+                    [left, right],
+                    result,
+                    |left, right| self.on_decimals(left, right, scales),
+                )
+            }
+            (Date32, Int64) => pairwise::<Date32Type, Int64Type, Date32Type>(
+                [left, right],
+                result,
+                |date, days| self.shift_date(date, days),
+            ),
+            (Date32, Date32) => {
+                pairwise::<Date32Type, Date32Type, Int64Type>([left, right], result, |to, from| {
+                    Ok(i64::from(to) - i64::from(from))
+                })
+            }
+            (Int64 | Interval(_), Date32) => self.evaluate(right, left, result),
+            (Date32, Interval(_)) if has_time_of_day(right) => {
+                Err(Error::new(Code::TypeMismatch, "a DATE cannot move by part of a day")
+                    .with_hint("cast it to TIMESTAMP first".to_owned())
+                    .into())
+            }
+            _ if self == Self::Add => Ok(numeric::add(left as &dyn Datum, right)?),
+            _ => Ok(numeric::sub(left as &dyn Datum, right)?),
+        }
+    }
+}
+
+/// The type in which an operand takes part. Strings are read as floats, and NULL follows `other`.
+fn operand_type(operand: &DataType, other: &DataType) -> DataType {
+    match (operand, ColumnType::holding(operand)) {
+        (DataType::Null, _) => match other {
+            DataType::Timestamp(..) | DataType::Interval(_) => INTERVAL,
+            _ => DataType::Int64,
+        },
+        (_, Some(ColumnType::Varchar { .. })) => DataType::Float64,
+        (_, Some(column_type)) => column_type.arrow_type(),
+        (other, None) => other.clone(),
+    }
+}
+
+/// A decimal's digits before and after the point.
+fn digits(decimal: &DataType) -> (i8, i8) {
+    match decimal {
+        DataType::Decimal128(precision, scale) => (*precision as i8 - scale, *scale),
+        _ => (0, 0),
+    }
+}
+
+fn has_time_of_day(intervals: &ArrayRef) -> bool {
+    let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>();
+    intervals.iter().flatten().any(|interval| interval.nanoseconds != 0)
+}
+
+fn overflow(message: String) -> ArrowError {
+    ArrowError::ArithmeticOverflow(message)
+}
+
+fn pairwise<L: ArrowPrimitiveType, R: ArrowPrimitiveType, O: ArrowPrimitiveType>(
+    [left, right]: [&ArrayRef; 2],
+    result: &DataType,
+    combine: impl Fn(L::Native, R::Native) -> Result<O::Native, ArrowError>,
+) -> Result<ArrayRef> {
+    let values: PrimitiveArray<O> =
+        try_binary(left.as_primitive::<L>(), right.as_primitive::<R>(), combine)?;
+    Ok(Arc::new(values.with_data_type(result.clone())))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Function {
+    operator: Arithmetic,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Function {
+    fn name(&self) -> &str {
+        self.operator.symbol()
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn coerce_types(&self, operands: &[DataType]) -> Result<Vec<DataType>> {
+        Ok(self.operator.types(&operands[0], &operands[1])?[..2].to_vec())
+    }
+
+    fn return_type(&self, operands: &[DataType]) -> Result<DataType> {
+        let [_, _, result] = self.operator.types(&operands[0], &operands[1])?;
+        Ok(result)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let left = call.args[0].to_array(call.number_rows)?;
+        let right = call.args[1].to_array(call.number_rows)?;
+        Ok(ColumnarValue::Array(self.operator.evaluate(&left, &right, call.return_type())?))
+    }
+}

@@ -1,0 +1,348 @@
+//! Counts and sums that are exact in any order, so that a retraction leaves nothing behind.
+//!
+//! The totals of a group are a sparse vector of wide integers, called lanes. Each aggregate has a
+//! slot, and each slot has lanes for its count and for the parts of its sum. A value always adds
+//! the same integers to the same lanes, which makes the vector a commutative group: the dataflow
+//! carries it in the diff, and the batch engine merges it between partitions.
+//!
+//! A float is `mantissa * 2^exponent`. Exponents are cut into ranges of 32, a lane each, so a value
+//! takes 85 of a lane's 128 bits and 2^42 values fit. The sum is rounded once, when it is read.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, i256};
+use num_bigint::{BigInt, Sign};
+use num_traits::ToPrimitive;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::decimal::{divide_rounding, narrow, quotient_scale, rescale};
+use crate::types::{MAX_PRECISION, type_name};
+use crate::{Code, Error, Result};
+
+const LANES_PER_SLOT: u32 = 128;
+const COUNT: u32 = 0;
+const LOW_BITS: u32 = 1;
+const HIGH_BITS: u32 = 2;
+const NANS: u32 = 3;
+const INFINITIES: u32 = 4;
+const NEGATIVE_INFINITIES: u32 = 5;
+const FIRST_RANGE: u32 = 6;
+const RANGE_WIDTH: u32 = 32;
+/// Puts 2^-16 to 2^16 in one range, so that everyday data uses a single lane.
+const RANGE_OFFSET: u32 = 17;
+/// The exponent of the least significant bit of range 0.
+const LEAST_EXPONENT: i32 = -1075 - RANGE_OFFSET as i32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[repr(C, packed(4))]
+struct Lane {
+    id: u32,
+    value: i128,
+}
+
+/// Non-zero lanes, in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Totals(SmallVec<[Lane; 3]>);
+
+/// How many times each row of a column counts.
+#[derive(Clone, Copy)]
+pub enum Weights<'a> {
+    Same(i64),
+    Each(&'a [i64]),
+}
+
+impl Totals {
+    pub fn is_zero(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for lane in &other.0 {
+            self.add(lane.id, lane.value);
+        }
+    }
+
+    pub fn count(&self, slot: u32) -> i128 {
+        self.get(slot * LANES_PER_SLOT + COUNT)
+    }
+
+    #[inline]
+    pub fn add_count(&mut self, slot: u32, weight: i64) {
+        self.add(slot * LANES_PER_SLOT + COUNT, weight.into());
+    }
+
+    /// Adds each non-null value to `slot` of its group. A column that is not a number is counted.
+    pub fn add_column(
+        groups: &mut [Self],
+        group_of: impl Fn(usize) -> usize,
+        slot: u32,
+        values: &dyn Array,
+        weights: Weights,
+    ) {
+        let base = slot * LANES_PER_SLOT;
+        let nulls = values.logical_nulls();
+        let floats = values.as_primitive_opt::<Float64Type>().map(|array| array.values());
+        let integers = values.as_primitive_opt::<Int64Type>().map(|array| array.values());
+        let decimals = values.as_primitive_opt::<Decimal128Type>().map(|array| array.values());
+        for row in 0..values.len() {
+            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                continue;
+            }
+            let weight = i128::from(match weights {
+                Weights::Same(weight) => weight,
+                Weights::Each(weights) => weights[row],
+            });
+            let totals = &mut groups[group_of(row)];
+            totals.add(base + COUNT, weight);
+            if let Some(floats) = floats {
+                let (lane, value) = split_float(floats[row]);
+                totals.add(base + lane, value.wrapping_mul(weight));
+            } else if let Some(integers) = integers {
+                totals.add(base + LOW_BITS, i128::from(integers[row]) * weight);
+            } else if let Some(decimals) = decimals {
+                let low = i128::from(decimals[row] as i64);
+                totals.add(base + LOW_BITS, low * weight);
+                totals.add(base + HIGH_BITS, (decimals[row].wrapping_sub(low) >> 64) * weight);
+            }
+        }
+    }
+
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        let bytes = |lane: &Lane| lane.id.to_le_bytes().into_iter().chain(lane.value.to_le_bytes());
+        self.0.iter().flat_map(bytes).collect()
+    }
+
+    pub(super) fn merge_bytes(&mut self, mut bytes: &[u8]) {
+        while let Some((id, rest)) = bytes.split_first_chunk()
+            && let Some((value, rest)) = rest.split_first_chunk()
+        {
+            self.add(u32::from_le_bytes(*id), i128::from_le_bytes(*value));
+            bytes = rest;
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, id: u32, value: i128) {
+        if value == 0 {
+            return;
+        }
+        let position = self.0.iter().take_while(|lane| lane.id < id).count();
+        match self.0.get_mut(position) {
+            Some(lane) if lane.id == id => {
+                let sum = lane.value.wrapping_add(value);
+                lane.value = sum;
+                if sum == 0 {
+                    self.0.remove(position);
+                }
+            }
+            _ => self.0.insert(position, Lane { id, value }),
+        }
+    }
+
+    fn get(&self, id: u32) -> i128 {
+        self.0.iter().find(|lane| lane.id == id).map_or(0, |lane| lane.value)
+    }
+
+    fn exact_sum(&self, slot: u32) -> i256 {
+        let lane = |part| i256::from_i128(self.get(slot * LANES_PER_SLOT + part));
+        (lane(HIGH_BITS) << 64_u8).wrapping_add(lane(LOW_BITS))
+    }
+
+    fn float_sum(&self, slot: u32) -> f64 {
+        let base = slot * LANES_PER_SLOT;
+        let has = |part| self.get(base + part) != 0;
+        match (has(NANS), has(INFINITIES), has(NEGATIVE_INFINITIES)) {
+            (false, false, false) => {}
+            (false, true, false) => return f64::INFINITY,
+            (false, false, true) => return f64::NEG_INFINITY,
+            _ => return f64::NAN,
+        }
+        let first = base + FIRST_RANGE;
+        let lanes =
+            self.0.iter().filter(|lane| (first..base + LANES_PER_SLOT).contains(&{ lane.id }));
+        let ranges: SmallVec<[(u32, i128); 4]> =
+            lanes.map(|lane| ((lane.id - first) * RANGE_WIDTH, lane.value)).collect();
+        match ranges[..] {
+            [] => 0.0,
+            [(shift, value)] => times_power_of_two(value as f64, LEAST_EXPONENT + shift as i32),
+            [(least, _), ..] => {
+                let shifted =
+                    |&(shift, value): &(u32, i128)| BigInt::from(value) << (shift - least);
+                round_to_float(&ranges.iter().map(shifted).sum(), LEAST_EXPONENT + least as i32)
+            }
+        }
+    }
+}
+
+/// The lane that a float adds to, and what it adds.
+#[inline]
+fn split_float(value: f64) -> (u32, i128) {
+    let bits = value.to_bits();
+    let fraction = bits & ((1 << 52) - 1);
+    let (exponent, mantissa) = match (bits >> 52) as u32 & 0x7ff {
+        0x7ff if fraction != 0 => return (NANS, 1),
+        0x7ff if value > 0.0 => return (INFINITIES, 1),
+        0x7ff => return (NEGATIVE_INFINITIES, 1),
+        0 => (1 + RANGE_OFFSET, fraction),
+        exponent => (exponent + RANGE_OFFSET, fraction | 1 << 52),
+    };
+    let magnitude = i128::from(mantissa) << (exponent % RANGE_WIDTH);
+    (FIRST_RANGE + exponent / RANGE_WIDTH, if value < 0.0 { -magnitude } else { magnitude })
+}
+
+fn round_to_float(sum: &BigInt, exponent: i32) -> f64 {
+    // A last bit that says "there was more" makes the cut-down integer round as the whole would.
+    let dropped = sum.bits().saturating_sub(120);
+    let inexact = sum.trailing_zeros().is_some_and(|zeros| zeros < dropped);
+    let kept = (sum.magnitude() >> dropped).to_u128().unwrap_or_default() | u128::from(inexact);
+    let magnitude = times_power_of_two(kept as f64, exponent + dropped as i32);
+    if sum.sign() == Sign::Minus { -magnitude } else { magnitude }
+}
+
+/// In two steps, since the power alone may be outside the range of a float.
+fn times_power_of_two(value: f64, exponent: i32) -> f64 {
+    let power = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
+    value * power(exponent / 2) * power(exponent - exponent / 2)
+}
+
+/// An aggregate that is read from [`Totals`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Total {
+    Count,
+    Sum,
+    Avg,
+}
+
+/// One result of a [`Total`]; an exact one is an integer or a scaled decimal.
+#[derive(Clone, Copy, Debug)]
+pub enum Number {
+    Null,
+    Exact(i128),
+    Float(f64),
+}
+
+/// Equal numbers would be stored as the same bits.
+impl PartialEq for Number {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Null, Self::Null) => true,
+            (Self::Exact(one), Self::Exact(other)) => one == other,
+            (Self::Float(one), Self::Float(other)) => one.to_bits() == other.to_bits(),
+            _ => false,
+        }
+    }
+}
+
+impl Total {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Count => "count",
+            Self::Sum => "sum",
+            Self::Avg => "avg",
+        }
+    }
+
+    pub fn result_type(self, input: &DataType) -> DataType {
+        match (self, input) {
+            (Self::Count, _) | (Self::Sum, DataType::Int64) => DataType::Int64,
+            (_, DataType::Float64) => DataType::Float64,
+            (Self::Sum, _) => DataType::Decimal128(MAX_PRECISION, scale_of(input)),
+            (Self::Avg, _) => DataType::Decimal128(MAX_PRECISION, quotient_scale(scale_of(input))),
+        }
+    }
+
+    /// The aggregate of the values of type `input` that were added to `slot`.
+    pub fn read(self, totals: &Totals, slot: u32, input: &DataType) -> Result<Number> {
+        let count = totals.count(slot);
+        let fits_int = |value: &i128| i64::try_from(*value).is_ok();
+        let exact = match (self, input) {
+            (Self::Count, _) => Some(count).filter(fits_int),
+            _ if count == 0 => return Ok(Number::Null),
+            (Self::Sum, DataType::Float64) => return Ok(Number::Float(totals.float_sum(slot))),
+            (Self::Avg, DataType::Float64) => {
+                return Ok(Number::Float(totals.float_sum(slot) / count as f64));
+            }
+            (Self::Sum, DataType::Int64) => totals.exact_sum(slot).to_i128().filter(fits_int),
+            (Self::Sum, _) => narrow(totals.exact_sum(slot)),
+            (Self::Avg, _) => {
+                let scale = scale_of(input);
+                rescale(totals.exact_sum(slot), scale, quotient_scale(scale))
+                    .and_then(|sum| narrow(divide_rounding(sum, i256::from_i128(count))?))
+            }
+        };
+        exact.map(Number::Exact).ok_or_else(|| {
+            let result = type_name(&self.result_type(input));
+            Error::new(Code::Overflow, format!("{} overflows {result}", self.name().to_uppercase()))
+        })
+    }
+
+    /// A column of results from [`Self::read`].
+    pub fn array(self, input: &DataType, numbers: impl Iterator<Item = Number>) -> ArrayRef {
+        let exact = |number| if let Number::Exact(value) = number { Some(value) } else { None };
+        let float = |number| if let Number::Float(value) = number { Some(value) } else { None };
+        match self.result_type(input) {
+            DataType::Float64 => Arc::new(numbers.map(float).collect::<Float64Array>()),
+            DataType::Int64 => Arc::new(
+                numbers.map(|n| exact(n).map(|value| value as i64)).collect::<Int64Array>(),
+            ),
+            decimal => {
+                Arc::new(numbers.map(exact).collect::<Decimal128Array>().with_data_type(decimal))
+            }
+        }
+    }
+}
+
+fn scale_of(number: &DataType) -> i8 {
+    match number {
+        DataType::Decimal128(_, scale) => *scale,
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    fn add(totals: &mut Totals, values: &[f64], weight: i64) {
+        let values = Float64Array::from(values.to_vec());
+        Totals::add_column(std::slice::from_mut(totals), |_| 0, 1, &values, Weights::Same(weight));
+    }
+
+    fn any_float(random: &mut StdRng) -> f64 {
+        f64::from_bits(random.random())
+    }
+
+    /// Hardware addition of two floats is correctly rounded, so it is an outside answer.
+    #[test]
+    fn a_sum_of_two_is_the_hardware_sum_whatever_came_and_went() {
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..20_000 {
+            let first = any_float(&mut random);
+            let second = match random.random_range(0..3) {
+                0 => any_float(&mut random),
+                1 => first * random.random_range(-2.0..2.0),
+                _ => first * 2_f64.powi(random.random_range(-70..70)),
+            };
+            let noise: Vec<f64> = (0..4).map(|_| any_float(&mut random)).collect();
+            let mut totals = Totals::default();
+            add(&mut totals, &noise, 3);
+            add(&mut totals, &[first, second], 1);
+            add(&mut totals, &noise, -3);
+            let (sum, expected) = (totals.float_sum(1), first + second);
+            assert!(sum == expected || sum.is_nan() && expected.is_nan(), "{first:e} + {second:e}");
+            add(&mut totals, &[second, first], -1);
+            assert!(totals.is_zero());
+        }
+    }
+
+    #[test]
+    fn small_values_survive_large_ones_that_cancel() {
+        let mut totals = Totals::default();
+        add(&mut totals, &[1e308, 1e308, 5e-324, -1e308, -1e308], 1);
+        assert_eq!(totals.float_sum(1), 5e-324);
+    }
+}

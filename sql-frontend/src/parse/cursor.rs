@@ -1,0 +1,348 @@
+//! A position in one statement's tokens, and the errors that point at it.
+
+use std::collections::BTreeSet;
+
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::dialect::SnowflakeDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan};
+
+use super::script::is_blank;
+use crate::error::as_fact;
+use crate::statement::{Options, Query, Written};
+use crate::{Code, Error, Location, Name, Result, suggest};
+
+/// Mistyped, these are read as names, and the error surfaces a token or two later.
+const CLAUSE_WORDS: &str = "SELECT DISTINCT FROM WHERE GROUP HAVING QUALIFY ORDER LIMIT JOIN LEFT \
+    RIGHT INNER UNION VALUES PARTITION BETWEEN";
+/// The vendors' statements and options that their documentation has and Tidewell does not.
+const VENDOR_WORDS: &str = "AUTOINCREMENT BACKFILL FROZEN IMMUTABLE INITIALIZATION_WAREHOUSE \
+    SCHEDULER DATA_RETENTION_TIME_IN_DAYS CREDENTIALS VALIDATION_MODE PIPE_EXECUTION_PAUSED UNDROP";
+
+pub(super) struct Cursor<'a> {
+    text: &'a str,
+    parser: Parser<'static>,
+    end: tokenizer::Location,
+    has_parameters: bool,
+    /// What was looked for at `tried_at` and not found, for the error if nothing is.
+    tried: Vec<String>,
+    tried_at: usize,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(text: &'a str, mut tokens: Vec<TokenWithSpan>, has_parameters: bool) -> Self {
+        tokens.retain(|token| !is_blank(token));
+        let end = tokens.last().map_or(tokenizer::Location::empty(), |last| last.span.end);
+        tokens.push(TokenWithSpan::at(Token::EOF, end, end));
+        let parser = Parser::new(&SnowflakeDialect).with_tokens_with_locations(tokens);
+        Self { text, parser, end, has_parameters, tried: Vec::new(), tried_at: 0 }
+    }
+
+    pub fn location(&self) -> Option<Location> {
+        let end = Location { line: self.end.line, column: self.end.column };
+        Location::of(self.parser.peek_token_ref().span).or(Some(end))
+    }
+
+    pub fn peek(&self) -> &Token {
+        &self.parser.peek_token_ref().token
+    }
+
+    fn is_word(&self, ahead: usize, expected: &str) -> bool {
+        matches!(&self.parser.peek_nth_token_ref(ahead).token, Token::Word(word)
+            if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
+    }
+
+    fn note_tried(&mut self, expected: String) {
+        if self.tried_at != self.parser.index() {
+            self.tried_at = self.parser.index();
+            self.tried.clear();
+        }
+        self.tried.push(expected);
+    }
+
+    /// Takes these space-separated words, if they all come next.
+    pub fn eat(&mut self, words: &str) -> bool {
+        let found = words.split(' ').enumerate().all(|(ahead, word)| self.is_word(ahead, word));
+        if found {
+            words.split(' ').for_each(|_| self.parser.advance_token());
+        } else {
+            self.note_tried(words.to_owned());
+        }
+        found
+    }
+
+    pub fn eat_token(&mut self, token: &Token) -> bool {
+        let found = self.parser.consume_token(token);
+        if !found {
+            self.note_tried(format!("\"{token}\""));
+        }
+        found
+    }
+
+    pub fn expect(&mut self, words: &str) -> Result<()> {
+        if self.eat(words) { Ok(()) } else { Err(self.unexpected()) }
+    }
+
+    pub fn expect_token(&mut self, token: &Token) -> Result<()> {
+        if self.eat_token(token) { Ok(()) } else { Err(self.unexpected()) }
+    }
+
+    pub fn at_end(&self) -> bool {
+        *self.peek() == Token::EOF
+    }
+
+    pub fn expect_end(&mut self) -> Result<()> {
+        if self.at_end() { Ok(()) } else { Err(self.expected("the end of the statement")) }
+    }
+
+    /// Whether a query comes next, perhaps in parentheses.
+    pub fn at_query(&mut self) -> bool {
+        let is_open = |ahead| self.parser.peek_nth_token_ref(ahead).token == Token::LParen;
+        let ahead = (0..).take_while(|ahead| is_open(*ahead)).count();
+        let found = ["SELECT", "WITH", "VALUES"].iter().any(|word| self.is_word(ahead, word));
+        if !found {
+            self.note_tried("SELECT".to_owned());
+            self.note_tried("VALUES".to_owned());
+        }
+        found
+    }
+
+    fn expected(&mut self, what: &str) -> Error {
+        self.note_tried(what.to_owned());
+        self.unexpected()
+    }
+
+    /// The error for the next token, which is none of the things that were looked for.
+    pub fn unexpected(&self) -> Error {
+        let tried = if self.tried_at == self.parser.index() { &self.tried[..] } else { &[] };
+        let expected = match tried {
+            [] => "something else".to_owned(),
+            [only] => only.clone(),
+            [others @ .., last] => format!("{} or {last}", others.join(", ")),
+        };
+        let found = match self.peek() {
+            Token::EOF => "the end of the statement".to_owned(),
+            token => token.to_string(),
+        };
+        let ahead = |count| {
+            let words = (0..count).map(|n| self.parser.peek_nth_token_ref(n).token.to_string());
+            words.collect::<Vec<_>>().join(" ")
+        };
+        let hint = (1..=3)
+            .find_map(|count| suggest(&ahead(count), tried.iter().filter(|t| !t.starts_with('"'))))
+            .or_else(|| self.mistyped_clause());
+        let is_vendor_word = matches!(self.peek(), Token::Word(word) if word.quote_style.is_none()
+            && (word.keyword != Keyword::NoKeyword
+                || VENDOR_WORDS.split(' ').any(|known| self.is_word(0, known))));
+        let error = if hint.is_none() && is_vendor_word {
+            Error::new(Code::Unsupported, format!("{} is not supported here", found.to_uppercase()))
+                .with_hint(format!("expected {expected}"))
+        } else {
+            Error::new(Code::Syntax, format!("expected {expected}, found {found}")).with_hint(hint)
+        };
+        error.at(self.location())
+    }
+
+    fn mistyped_clause(&self) -> Option<String> {
+        let here = self.parser.index();
+        (here.saturating_sub(2)..=here).find_map(|index| match &self.parser.token_at(index).token {
+            Token::Word(word) if word.keyword == Keyword::NoKeyword && word.value.len() > 2 => {
+                let guess = suggest(&word.value, CLAUSE_WORDS.split(' '))?;
+                Some(format!("for {}, {guess}", word.value))
+            }
+            _ => None,
+        })
+    }
+
+    /// Hands over to `sqlparser`, whose errors carry their place only in their text.
+    pub fn delegate<T>(
+        &mut self,
+        parse: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
+    ) -> Result<T> {
+        parse(&mut self.parser).map_err(|error| match error {
+            ParserError::RecursionLimitExceeded => {
+                Error::new(Code::TooComplex, "the statement is nested too deeply")
+                    .at(self.location())
+            }
+            ParserError::ParserError(text) | ParserError::TokenizerError(text) => {
+                let (message, place) = text.rsplit_once(" at Line: ").unwrap_or((&text, ""));
+                let location = place.split_once(", Column: ").and_then(|(line, column)| {
+                    Some(Location { line: line.parse().ok()?, column: column.parse().ok()? })
+                });
+                let message = as_fact(message)
+                    .replace("expected:", "expected")
+                    .replace("found: EOF", "found the end of the statement")
+                    .replace("found:", "found");
+                let error = Error::new(Code::Syntax, message).with_hint(self.mistyped_clause());
+                error.at(location).at(self.location())
+            }
+        })
+    }
+
+    pub fn query(&mut self) -> Result<Query> {
+        self.delegate(Parser::parse_query)
+    }
+
+    pub fn expression(&mut self) -> Result<ast::Expr> {
+        self.delegate(Parser::parse_expr)
+    }
+
+    pub fn identifier(&mut self) -> Result<String> {
+        match self.peek() {
+            Token::Word(word) if !word.value.is_empty() => {
+                let identifier = word.value.to_lowercase();
+                self.parser.advance_token();
+                Ok(identifier)
+            }
+            _ => Err(self.expected("a name")),
+        }
+    }
+
+    pub fn name(&mut self) -> Result<Name> {
+        let location = self.location();
+        let mut parts = vec![self.identifier()?];
+        while self.parser.consume_token(&Token::Period) {
+            parts.push(self.identifier()?);
+        }
+        Ok(Name { parts, location })
+    }
+
+    pub fn string(&mut self) -> Result<String> {
+        let text = match self.peek() {
+            Token::SingleQuotedString(text) => text.clone(),
+            Token::DollarQuotedString(text) => text.value.clone(),
+            _ => return Err(self.expected("a string in single quotes")),
+        };
+        self.parser.advance_token();
+        Ok(text)
+    }
+
+    /// An option's value: a word, a number or a string.
+    pub fn value(&mut self) -> Result<String> {
+        let text = match self.peek() {
+            Token::Word(word) => word.value.clone(),
+            Token::Number(digits, _) => digits.clone(),
+            _ => return self.string(),
+        };
+        self.parser.advance_token();
+        Ok(text)
+    }
+
+    /// One of a few words, quoted or not.
+    pub fn choice<T: Clone>(&mut self, option: &str, choices: &[(&str, T)]) -> Result<T> {
+        let location = self.location();
+        let value = self.value()?.to_uppercase();
+        let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
+        let chosen = choices.iter().find(|(word, _)| *word == value);
+        chosen.map(|(_, meaning)| meaning.clone()).ok_or_else(|| {
+            Error::unsupported(format!("{option} = {value}"))
+                .with_hint(format!("use {}", words.join(" or ")))
+                .with_hint(suggest(&value, &words))
+                .at(location)
+        })
+    }
+
+    pub fn boolean(&mut self, option: &str) -> Result<bool> {
+        self.choice(option, &[("TRUE", true), ("FALSE", false)])
+    }
+
+    /// Takes `NAME =` for one of `names`, if one comes next. An option may be given only once.
+    pub fn option(
+        &mut self,
+        names: &[&'static str],
+        seen: &mut BTreeSet<&'static str>,
+    ) -> Result<Option<&'static str>> {
+        if !seen.is_empty() {
+            let _ = self.parser.consume_token(&Token::Comma);
+        }
+        let location = self.location();
+        let Some(name) = names.iter().copied().find(|name| self.eat(name)) else {
+            return Ok(None);
+        };
+        if !seen.insert(name) {
+            return Err(given_twice(name).at(location));
+        }
+        self.expect_token(&Token::Eq)?;
+        Ok(Some(name))
+    }
+
+    /// `(KEY = value, KEY => (value, ...) ...)`, whose keys another crate gives meaning to.
+    pub fn options(&mut self) -> Result<Options> {
+        self.expect_token(&Token::LParen)?;
+        let mut options = Options::new();
+        while !self.eat_token(&Token::RParen) {
+            let location = self.location();
+            let key = self.identifier()?.to_uppercase();
+            if !self.eat_token(&Token::RArrow) {
+                self.expect_token(&Token::Eq)?;
+            }
+            let values = match self.peek() {
+                Token::LParen => self.parenthesised(Self::value)?,
+                _ => vec![self.value()?],
+            };
+            if options.insert(key.clone(), values).is_some() {
+                return Err(given_twice(&key).at(location));
+            }
+            let _ = self.parser.consume_token(&Token::Comma);
+        }
+        Ok(options)
+    }
+
+    pub fn separated<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.eat_token(&Token::Comma) {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    pub fn parenthesised<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.expect_token(&Token::LParen)?;
+        if self.parser.consume_token(&Token::RParen) {
+            return Ok(Vec::new());
+        }
+        let items = self.separated(item)?;
+        self.expect_token(&Token::RParen)?;
+        Ok(items)
+    }
+
+    /// The text of the tokens that follow the last one with no space between, as a path does.
+    pub fn adjoining_text(&mut self) -> String {
+        let start = self.parser.get_current_token().span.end;
+        let mut end = start;
+        while self.parser.peek_token_ref().span.start == end
+            && !matches!(self.peek(), Token::EOF | Token::RParen)
+        {
+            end = self.parser.next_token().span.end;
+        }
+        self.slice(start, end).to_owned()
+    }
+
+    /// Parses a part that the catalog will keep as text.
+    pub fn written<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<Written<T>> {
+        if self.has_parameters {
+            return Err(Error::unsupported("a parameter in a stored definition"));
+        }
+        let start = self.parser.peek_token_ref().span.start;
+        let parsed = parse(self)?;
+        let end = self.parser.token_at(self.parser.index().saturating_sub(1)).span.end;
+        let end = if self.at_end() { self.end } else { end };
+        Ok(Written { parsed, text: self.slice(start, end).to_owned() })
+    }
+
+    fn slice(&self, start: tokenizer::Location, end: tokenizer::Location) -> &str {
+        let offset = |place: tokenizer::Location| {
+            let lines = self.text.split_inclusive('\n').take(place.line.saturating_sub(1) as usize);
+            let line_start: usize = lines.map(str::len).sum();
+            let before =
+                self.text[line_start..].chars().take(place.column.saturating_sub(1) as usize);
+            line_start + before.map(char::len_utf8).sum::<usize>()
+        };
+        self.text.get(offset(start)..offset(end)).unwrap_or_default()
+    }
+}
+
+fn given_twice(option: &str) -> Error {
+    Error::new(Code::Syntax, format!("option {option} is given twice"))
+}

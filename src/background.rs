@@ -1,0 +1,52 @@
+//! A thread that runs until its handle is dropped.
+
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+
+use crate::STACK_BYTES;
+use crate::error::{Code, Error, Result};
+
+/// Dropping it tells the thread to stop, and waits until it has.
+pub struct Background {
+    stop: Option<Sender<()>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// Disconnects when it is time to stop.
+pub struct Stop(pub Receiver<()>);
+
+impl Background {
+    pub fn spawn(name: &str, work: impl FnOnce(Stop) + Send + 'static) -> Result<Self> {
+        let (stop, stopped) = bounded(0);
+        let builder = thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES);
+        let thread = (builder.spawn(|| work(Stop(stopped))))
+            .map_err(|cause| Error::new(Code::Io, format!("cannot start a thread: {cause}")))?;
+        Ok(Self { stop: Some(stop), thread: Some(thread) })
+    }
+
+    /// Tells the thread to stop, without waiting.
+    pub fn signal(&mut self) {
+        self.stop = None;
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.signal();
+        // A panic of the thread has been printed already.
+        drop(self.thread.take().map(JoinHandle::join));
+    }
+}
+
+impl Stop {
+    /// Sleeps, and says whether to go on.
+    pub fn sleep(&self, duration: Duration) -> bool {
+        self.0.recv_timeout(duration) == Err(RecvTimeoutError::Timeout)
+    }
+
+    pub fn is_requested(&self) -> bool {
+        !self.sleep(Duration::ZERO)
+    }
+}

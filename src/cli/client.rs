@@ -1,0 +1,142 @@
+//! Runs scripts on a server or in this process, and gives results in the HTTP API's shape.
+
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+use tidewell_sql::SchemaName;
+
+use super::Failure;
+use crate::server::result_json;
+use crate::{Engine, Session};
+
+pub enum Client {
+    Local(Session),
+    Remote { agent: ureq::Agent, url: String, session: SchemaName },
+}
+
+/// Values stay as their JSON text, so that no digit is lost.
+#[derive(Deserialize)]
+pub struct SqlResult {
+    pub columns: Vec<ResultColumn>,
+    pub rows: Vec<Vec<Box<RawValue>>>,
+    pub rows_affected: Option<u64>,
+    #[serde(default)]
+    pub notices: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct ResultColumn {
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+pub struct SqlError {
+    code: String,
+    message: String,
+    hint: Option<String>,
+    statement: Option<usize>,
+    line: Option<u64>,
+    column: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    #[serde(default)]
+    results: Vec<SqlResult>,
+    session: Option<SchemaName>,
+    error: Option<SqlError>,
+}
+
+impl Client {
+    pub fn local(directory: &Path) -> Result<Self, Failure> {
+        Ok(Self::Local(Engine::open(directory)?.session()))
+    }
+
+    pub fn remote(url: &str) -> Self {
+        let scheme = if url.contains("://") { "" } else { "http://" };
+        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build();
+        let url = format!("{scheme}{}/v1/sql", url.trim_end_matches('/'));
+        Self::Remote { agent: config.into(), url, session: SchemaName::default() }
+    }
+
+    pub fn run(
+        &mut self,
+        script: &str,
+        mut take: impl FnMut(SqlResult) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        match self {
+            Self::Local(session) => {
+                let mut taken = Ok(());
+                let outcome = session.run(script, &[], |response, _| {
+                    let result =
+                        serde_json::from_slice(&result_json(response)?).map_err(Failure::new);
+                    taken = std::mem::replace(&mut taken, Ok(())).and_then(|()| take(result?));
+                    Ok(())
+                });
+                outcome.map_err(|error| SqlError::from(error).in_script(script)).and(taken)
+            }
+            Self::Remote { agent, url, session } => {
+                let unreachable = |cause| {
+                    Failure::new(format!(
+                        "no answer from {url}: {cause}\nhint: start one with `tidewell serve`, or use --data DIR"
+                    ))
+                };
+                let request = json!({"sql": script, "session": session}).to_string();
+                let response = agent
+                    .post(&*url)
+                    .content_type("application/json")
+                    .send(request)
+                    .map_err(unreachable)?;
+                let body =
+                    response.into_body().into_with_config().read_to_vec().map_err(unreachable)?;
+                let answer: Answer = serde_json::from_slice(&body).map_err(|cause| {
+                    Failure::new(format!("{url} did not answer as Tidewell does: {cause}"))
+                })?;
+                if let Some(error) = answer.error {
+                    return Err(error.in_script(script));
+                }
+                *session = answer.session.unwrap_or_default();
+                answer.results.into_iter().try_for_each(take)
+            }
+        }
+    }
+}
+
+impl From<crate::Error> for SqlError {
+    fn from(error: crate::Error) -> Self {
+        let (line, column) = error.position().unzip();
+        let (code, message) = (error.sqlstate().to_owned(), error.message().to_owned());
+        Self {
+            code,
+            message,
+            hint: error.hint().map(str::to_owned),
+            statement: error.statement(),
+            line,
+            column,
+        }
+    }
+}
+
+impl SqlError {
+    /// The error, with the line of the script that it points at.
+    pub fn in_script(self, script: &str) -> Failure {
+        const CONTEXT: usize = 60;
+        let mut text = format!("error {}: {}", self.code, self.message);
+        if let (Some(statement), Some(line), Some(column)) =
+            (self.statement, self.line, self.column)
+        {
+            text += &format!("\n  in statement {statement}, at line {line}, column {column}");
+            if let Some(source) = script.lines().nth(line.saturating_sub(1) as usize) {
+                let before = column.saturating_sub(1) as usize;
+                let skipped = before.saturating_sub(CONTEXT);
+                let shown: String =
+                    source.replace('\t', " ").chars().skip(skipped).take(2 * CONTEXT).collect();
+                text += &format!("\n  {shown}\n  {}^", " ".repeat(before - skipped));
+            }
+        }
+        text.extend(self.hint.map(|hint| format!("\nhint: {hint}")));
+        Failure::Described(text)
+    }
+}

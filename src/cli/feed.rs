@@ -1,0 +1,71 @@
+//! Made-up sensor readings as JSON Lines files, for the demo and the benchmark.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use chrono::NaiveDateTime;
+use rand::prelude::*;
+
+pub struct Feed {
+    devices: u32,
+    sites: u32,
+    random: StdRng,
+}
+
+impl Feed {
+    pub fn new(devices: u32, sites: u32) -> Self {
+        Self { devices, sites, random: StdRng::seed_from_u64(0) }
+    }
+
+    /// Writes `devices/devices.json`, and makes the folder `readings`.
+    pub fn prepare(&self, root: &Path) -> io::Result<()> {
+        fs::create_dir_all(root.join("devices"))?;
+        fs::create_dir_all(root.join("readings"))?;
+        let line = |device| {
+            format!(
+                "{{\"device_id\":\"dev-{device:06}\",\"site\":\"site-{:03}\"}}\n",
+                device % self.sites
+            )
+        };
+        fs::write(
+            root.join("devices/devices.json"),
+            (0..self.devices).map(line).collect::<String>(),
+        )
+    }
+
+    /// Writes file `number` of `readings`, with rows spread evenly over `span` from `start`.
+    pub fn write(
+        &mut self,
+        root: &Path,
+        number: u64,
+        rows: u32,
+        (start, span): (NaiveDateTime, Duration),
+    ) -> io::Result<()> {
+        let unfinished = root.join("readings/next.tmp");
+        let mut out = BufWriter::new(File::create(&unfinished)?);
+        for row in 0..rows {
+            let random = &mut self.random;
+            let time = (start + span * row / rows).format("%Y-%m-%d %H:%M:%S%.6f");
+            let device = random.random_range(0..self.devices);
+            let temperature: f64 = (0..3).map(|_| random.random_range(1.0..13.0)).sum();
+            let (humidity, battery) =
+                (random.random_range(20.0..95.0), random.random_range(0..=100));
+            writeln!(
+                out,
+                "{{\"device_id\":\"dev-{device:06}\",\"event_ts\":\"{time}\",\
+                 \"temperature\":{temperature:.2},\"humidity\":{humidity:.1},\"battery\":{battery}}}"
+            )?;
+        }
+        out.flush()?;
+        fs::rename(unfinished, root.join(format!("readings/{number:06}.json")))
+    }
+}
+
+/// The statements that make the feed's two tables, and a stage over `root`.
+pub fn tables(root: &Path) -> io::Result<String> {
+    let path = root.canonicalize()?.display().to_string();
+    let url = path.replace('%', "%25").replace('\'', "%27").replace('\\', "%5C");
+    Ok(include_str!("../../examples/iot/tables.sql").replace("/tmp/iot", &url))
+}

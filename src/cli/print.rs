@@ -1,0 +1,85 @@
+//! Results as text.
+
+use std::io::{self, Write};
+
+use comfy_table::{CellAlignment, Table, presets};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::client::SqlResult;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Aligned columns
+    Table,
+    /// A header, then a line a row; NULL is empty
+    Csv,
+    /// JSON Lines: an object a row
+    Json,
+}
+
+pub fn write_rows(result: &SqlResult, format: Format, out: &mut impl Write) -> io::Result<()> {
+    let names = || result.columns.iter().map(|column| column.name.as_str());
+    match format {
+        Format::Table => {
+            let cells = |row: &Vec<Box<RawValue>>| {
+                row.iter().map(|v| text(v).unwrap_or("NULL".into())).collect()
+            };
+            writeln!(out, "{}", table(names(), result.rows.iter().map(cells)))
+        }
+        Format::Csv => {
+            writeln!(out, "{}", names().map(csv_field).collect::<Vec<_>>().join(","))?;
+            result.rows.iter().try_for_each(|row| {
+                let fields = row
+                    .iter()
+                    .map(|value| text(value).as_deref().map(csv_field).unwrap_or_default());
+                writeln!(out, "{}", fields.collect::<Vec<_>>().join(","))
+            })
+        }
+        Format::Json => result.rows.iter().try_for_each(|row| {
+            let members = names().zip(row).map(|(name, value)| format!("{}:{value}", json!(name)));
+            writeln!(out, "{{{}}}", members.collect::<Vec<_>>().join(","))
+        }),
+    }
+}
+
+/// Columns of numbers are aligned right. Control characters are escaped, so that no value can
+/// drive the terminal.
+pub fn table<'a>(
+    names: impl IntoIterator<Item = &'a str>,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> Table {
+    let printable = |text: &str| -> String {
+        let shown = |c: char| {
+            if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() }
+        };
+        text.chars().map(shown).collect()
+    };
+    let mut table = Table::new();
+    table.load_style(presets::UTF8_FULL_CONDENSED).set_header(names.into_iter().map(printable));
+    let mut is_numeric = vec![true; table.column_count()];
+    for row in rows {
+        for (is_numeric, cell) in is_numeric.iter_mut().zip(&row) {
+            *is_numeric &= cell == "NULL" || cell.parse::<f64>().is_ok();
+        }
+        table.add_row(row.iter().map(|cell| printable(cell)));
+    }
+    for (column, _) in table.column_iter_mut().zip(is_numeric).filter(|(_, is_numeric)| *is_numeric)
+    {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    table
+}
+
+/// `None` for NULL.
+fn text(value: &RawValue) -> Option<String> {
+    serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().to_owned()))
+}
+
+/// The empty string is quoted, which tells it from NULL.
+fn csv_field(text: &str) -> String {
+    match text.is_empty() || text.contains([',', '"', '\n', '\r']) {
+        true => format!("\"{}\"", text.replace('"', "\"\"")),
+        false => text.to_owned(),
+    }
+}

@@ -1,0 +1,64 @@
+//! The frame of every stateful operator: wait until a time is complete, then visit what changed.
+
+use timely::dataflow::Stream;
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::{Capability, Operator};
+
+use crate::dataflow::arrangement::{Arrangement, Diff, Reader};
+use crate::dataflow::row::Row;
+use crate::storage::Timestamp;
+
+/// Lists of what changed, each sent at the time of the change.
+pub(super) type Changed<'scope, K = Row> = Stream<'scope, Timestamp, Vec<K>>;
+
+/// The keys that change in an arrangement.
+pub(super) fn changed_keys<'scope, R: Diff>(
+    arrangement: &Arrangement<'scope, Timestamp, R>,
+) -> Changed<'scope> {
+    arrangement.stream.clone().unary(Pipeline, "ChangedKeys", |_, _| {
+        |input, output| {
+            input.for_each(|capability, spans| {
+                for batch in spans.drain(..).filter_map(|span| span.inner) {
+                    let (mut reader, mut time) = (Reader::new(vec![batch]), 0);
+                    reader.for_each_change(|changed, _| time = changed);
+                    let mut keys = Vec::new();
+                    while let Some(key) = reader.key() {
+                        keys.push(Row::new(key));
+                        reader.next_key();
+                    }
+                    output.session(&capability.delayed(&time, 0)).give_container(&mut keys);
+                }
+            });
+        }
+    })
+}
+
+/// Calls `logic` when the arrangements behind `changed` have all of a time, with what changed at
+/// it, in order and without repeats.
+pub(super) fn when_complete<'scope, K: Ord + Clone + 'static, O: Clone + 'static>(
+    changed: Changed<'scope, K>,
+    name: &str,
+    mut logic: impl FnMut(Timestamp, &[K], &mut dyn FnMut(O)) + 'static,
+) -> Stream<'scope, Timestamp, Vec<O>> {
+    changed.unary_frontier(Pipeline, name, |_, _| {
+        let mut waiting: Option<Capability<Timestamp>> = None;
+        let mut keys: Vec<K> = Vec::new();
+        move |(input, frontier), output| {
+            input.for_each(|capability, changed| {
+                let capability = capability.retain_least(0).expect("changes come with a time");
+                let time = *capability.time();
+                assert_eq!(*waiting.get_or_insert(capability).time(), time, "two times in flight");
+                keys.append(changed);
+            });
+            if let Some(capability) = waiting.take_if(|held| !frontier.less_equal(held.time())) {
+                let mut keys = std::mem::take(&mut keys);
+                keys.sort();
+                keys.dedup();
+                let mut session = output.session(&capability);
+                logic(*capability.time(), &keys, &mut |result| {
+                    session.give_container(&mut vec![result])
+                });
+            }
+        }
+    })
+}

@@ -1,0 +1,43 @@
+//! DISTINCT. State: a count for each distinct row. A change costs one seek.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use differential_dataflow::trace::implementations::BatchContainer;
+
+use super::changed::{changed_keys, when_complete};
+use crate::dataflow::arrangement::{State, arrange, encode};
+use crate::dataflow::chunk::{Chunk, Chunks, is_full};
+use crate::dataflow::row::{Codec, FlatRows};
+use crate::error::Result;
+
+/// One row for each combination of `columns` that the input has.
+pub fn distinct<'scope>(
+    input: Chunks<'scope>,
+    schema: &Schema,
+    columns: &[usize],
+) -> Result<Chunks<'scope>> {
+    let codec = Rc::new(Codec::new(schema, columns.iter().copied())?);
+    let output = Arc::new(schema.project(columns)?);
+    let counts =
+        arrange(encode(input, codec.clone(), Rc::new(Codec::new(schema, [])?)), "Distinct");
+    let (changed, mut state) = (changed_keys(&counts), State::new(counts.trace));
+    Ok(when_complete(changed, "Distinct", move |time, keys, emit| {
+        let mut reader = state.read(time);
+        let (mut rows, mut diffs) = (FlatRows::default(), Vec::new());
+        for (index, key) in keys.iter().enumerate() {
+            let [before, after] = if reader.seek_key(key) { reader.counts(time) } else { [0, 0] };
+            if (before > 0) != (after > 0) {
+                rows.push_ref(key);
+                diffs.push(if after > 0 { 1 } else { -1 });
+            }
+            if is_full(diffs.len(), rows.byte_count())
+                || index + 1 == keys.len() && !diffs.is_empty()
+            {
+                let columns = codec.decode(std::mem::take(&mut rows).iter());
+                emit(Chunk::new(time, &output, columns, std::mem::take(&mut diffs).into()));
+            }
+        }
+    }))
+}

@@ -1,0 +1,266 @@
+//! GROUP BY and the first row of each group.
+//!
+//! State: an accumulator for each group. If the input can retract, each MIN, MAX or first row also
+//! keeps the group's distinct candidates in order, and reads the front one. A change costs a seek
+//! for each, however large its group.
+
+use std::rc::Rc;
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use differential_dataflow::difference::Semigroup;
+use differential_dataflow::trace::implementations::BatchContainer;
+use tidewell_sql::functions::{Number, Total};
+use tidewell_sql::plan::{Aggregate, Candidates, Reduce};
+use timely::dataflow::operators::core::{Map, ToStream};
+use timely::dataflow::operators::{Concat, Concatenate};
+
+use super::accumulate::{Accumulator, ROWS, Recipe, accumulate};
+use super::changed::{changed_keys, when_complete};
+use super::distinct::distinct;
+use super::failure::{Outcome, Outcomes, failure};
+use crate::dataflow::arrangement::{Reader, State, Updates, arrange};
+use crate::dataflow::chunk::{Chunk, Chunks, is_full};
+use crate::dataflow::row::{Codec, FlatRows, Row};
+use crate::error::{Error, Result};
+use crate::storage::Timestamp;
+
+/// The slot that keeps the one group of a query with no GROUP BY alive without rows.
+const SEED: u32 = 1;
+const FIRST_AGGREGATE: u32 = 2;
+
+/// How each aggregate is read, in the order of the output.
+enum Reading {
+    Total { function: Total, slot: u32, input: DataType },
+    First(Rc<Codec>),
+}
+
+struct Shape {
+    key: Rc<Codec>,
+    readings: Vec<Reading>,
+    /// The row of NULLs in each order, which is the first of no rows.
+    absent_firsts: Vec<Row>,
+    output: SchemaRef,
+}
+
+/// A group's aggregates.
+#[derive(PartialEq)]
+struct Results {
+    numbers: Vec<Number>,
+    firsts: Vec<Row>,
+}
+
+pub fn reduce<'scope>(
+    input: Chunks<'scope>,
+    (schema, output): (&Schema, &SchemaRef),
+    plan: &Reduce,
+    start: Timestamp,
+) -> Result<Outcomes<'scope>> {
+    let scope = input.scope();
+    let key = Rc::new(Codec::new(schema, plan.keys.iter().copied())?);
+    let mut recipe = Recipe { key: key.clone(), counts_rows: true, totals: vec![], firsts: vec![] };
+    let (mut readings, mut parts) = (Vec::new(), Vec::new());
+    for (slot, aggregate) in (FIRST_AGGREGATE..).zip(&plan.aggregates) {
+        readings.push(match *aggregate {
+            Aggregate::CountRows => {
+                Reading::Total { function: Total::Count, slot: ROWS, input: DataType::Null }
+            }
+            Aggregate::Total { function, column, distinct: is_distinct } => {
+                match is_distinct {
+                    true => {
+                        parts.push(distinct_total(input.clone(), schema, plan, (slot, column))?)
+                    }
+                    false => recipe.totals.push((slot, column)),
+                }
+                Reading::Total { function, slot, input: schema.field(column).data_type().clone() }
+            }
+            Aggregate::First { ref order } => {
+                let order = Rc::new(Codec::ordered(schema, order)?);
+                recipe.firsts.push(order.clone());
+                Reading::First(order)
+            }
+        });
+    }
+    let nulls: Vec<ArrayRef> =
+        schema.fields().iter().map(|f| new_null_array(f.data_type(), 1)).collect();
+    let absent_firsts =
+        recipe.firsts.iter().map(|order| Row::new(order.encode(&nulls).row(0))).collect();
+    let shape = Shape { key: key.clone(), readings, absent_firsts, output: output.clone() };
+
+    let keeps_all = plan.candidates == Candidates::All && !recipe.firsts.is_empty();
+    let candidates = keeps_all.then(|| {
+        arrange(candidates(input.clone(), key, std::mem::take(&mut recipe.firsts)), "Candidates")
+    });
+    parts.push(accumulate(input, recipe));
+    if plan.always_has_row {
+        let mut seed = Accumulator::default();
+        seed.totals.add_count(SEED, 1);
+        let seed = (scope.index() == 0).then(|| (Default::default(), start, seed));
+        parts.push(seed.to_stream(scope));
+    }
+    let accumulators = arrange(scope.concatenate(parts), "Accumulators");
+
+    let changed =
+        candidates.iter().map(changed_keys).fold(changed_keys(&accumulators), Concat::concat);
+    let mut accumulators = State::new(accumulators.trace);
+    let mut candidates = candidates.map(|candidates| State::new(candidates.trace));
+    Ok(when_complete(changed, "Reduce", move |time, keys, emit| {
+        let candidates = candidates.as_mut().map(|candidates| candidates.read(time));
+        shape.update(time, keys, accumulators.read(time), candidates, emit);
+    }))
+}
+
+/// Adds each distinct value of a column to a slot of its group.
+fn distinct_total<'scope>(
+    input: Chunks<'scope>,
+    schema: &Schema,
+    plan: &Reduce,
+    (slot, column): (u32, usize),
+) -> Result<Updates<'scope, Timestamp, Accumulator>> {
+    let columns = [&plan.keys[..], &[column]].concat();
+    let key = Rc::new(Codec::new(&schema.project(&columns)?, 0..plan.keys.len())?);
+    let totals = vec![(slot, plan.keys.len())];
+    let recipe = Recipe { key, counts_rows: false, totals, firsts: Vec::new() };
+    Ok(accumulate(distinct(input, schema, &columns)?, recipe))
+}
+
+/// Each row once for each order, under a prefix that keeps the orders apart.
+fn candidates(input: Chunks<'_>, key: Rc<Codec>, orders: Vec<Rc<Codec>>) -> Updates<'_> {
+    input.flat_map(move |chunk: Chunk| {
+        let keys = key.encode(chunk.batch.columns());
+        let mut updates = Vec::with_capacity(chunk.len() * orders.len());
+        for (index, order) in orders.iter().enumerate() {
+            let values = order.encode(chunk.batch.columns());
+            updates.extend(chunk.diffs.iter().enumerate().map(|(row, diff)| {
+                let value = Row::concat(&[&prefix(index), values.row(row)]);
+                ((Row::new(keys.row(row)), value), chunk.time, *diff)
+            }));
+        }
+        updates
+    })
+}
+
+fn prefix(order: usize) -> [u8; 2] {
+    (order as u16).to_be_bytes()
+}
+
+/// Rows of output that are still in pieces.
+#[derive(Default)]
+struct Pending {
+    keys: FlatRows,
+    results: Vec<Results>,
+    diffs: Vec<i64>,
+    bytes: usize,
+}
+
+impl Shape {
+    fn update(
+        &self,
+        time: Timestamp,
+        keys: &[Row],
+        mut accumulators: Reader<Accumulator>,
+        mut candidates: Option<Reader>,
+        emit: &mut dyn FnMut(Outcome),
+    ) {
+        let mut pending = Pending::default();
+        for key in keys {
+            let mut states = [Accumulator::default(), Accumulator::default()];
+            if accumulators.seek_key(key) {
+                accumulators.for_each_change(|changed, diff| {
+                    states[usize::from(changed == time)].plus_equals(diff);
+                });
+                let [before, change] = &mut states;
+                change.plus_equals(before);
+            }
+            if let Some(candidates) = &mut candidates
+                && candidates.seek_key(key)
+            {
+                (0..self.absent_firsts.len())
+                    .for_each(|o| find_firsts(candidates, o, time, &mut states));
+            }
+            let [before, after] = states.map(|state| self.results(state));
+            if matches!((&before, &after), (Some(Ok(before)), Some(Ok(after))) if before == after) {
+                continue;
+            }
+            for (results, diff) in [(before, -1), (after, 1)] {
+                match results {
+                    Some(Ok(results)) => {
+                        pending.bytes +=
+                            key.len() + results.firsts.iter().map(|f| f.len()).sum::<usize>();
+                        pending.keys.push_ref(key);
+                        pending.results.push(results);
+                        pending.diffs.push(diff);
+                    }
+                    Some(Err(error)) => emit(Err(failure(&error, time, diff))),
+                    None => {}
+                }
+            }
+            if is_full(pending.diffs.len(), pending.bytes) {
+                emit(Ok(self.chunk(time, std::mem::take(&mut pending))));
+            }
+        }
+        if !pending.diffs.is_empty() {
+            emit(Ok(self.chunk(time, pending)));
+        }
+    }
+
+    /// `None` for a group that does not exist.
+    fn results(&self, state: Accumulator) -> Option<Result<Results>> {
+        let totals = &state.totals;
+        let read = |reading: &Reading| match reading {
+            Reading::Total { function, slot, input } => Some(function.read(totals, *slot, input)),
+            Reading::First(_) => None,
+        };
+        (totals.count(ROWS) > 0 || totals.count(SEED) > 0).then(|| {
+            let numbers = self.readings.iter().filter_map(read).collect::<Result<_, _>>();
+            let mut firsts = state.firsts.into_vec();
+            firsts.extend_from_slice(&self.absent_firsts[firsts.len()..]);
+            Ok(Results { numbers: numbers.map_err(Error::from)?, firsts })
+        })
+    }
+
+    fn chunk(&self, time: Timestamp, pending: Pending) -> Chunk {
+        let mut columns = self.key.decode(pending.keys.iter());
+        let (mut number, mut first) = (0, 0);
+        for reading in &self.readings {
+            let results = pending.results.iter();
+            match reading {
+                Reading::Total { function, input, .. } => {
+                    columns.push(function.array(input, results.map(|row| row.numbers[number])));
+                    number += 1;
+                }
+                Reading::First(order) => {
+                    columns.extend(order.decode(results.map(|row| &*row.firsts[first])));
+                    first += 1;
+                }
+            }
+        }
+        Chunk::new(time, &self.output, columns, pending.diffs.into())
+    }
+}
+
+/// Gives the states before and at `time` their first candidate in one order.
+fn find_firsts(
+    candidates: &mut Reader,
+    order: usize,
+    time: Timestamp,
+    states: &mut [Accumulator; 2],
+) {
+    let prefix = prefix(order);
+    let lacks_first =
+        |state: &Accumulator| state.firsts.len() == order && state.totals.count(ROWS) > 0;
+    candidates.seek_value(&prefix);
+    while states.iter().any(lacks_first)
+        && candidates.value().is_some_and(|v| v.starts_with(&prefix))
+    {
+        let counts = candidates.counts(time);
+        for (state, count) in states.iter_mut().zip(counts) {
+            if count > 0 && lacks_first(state) {
+                state
+                    .firsts
+                    .extend(candidates.value().map(|value| Row::new(&value[prefix.len()..])));
+            }
+        }
+        candidates.next_value();
+    }
+}

@@ -1,0 +1,143 @@
+//! A pipe over a directory: loads each file once, when it has stopped changing.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use tidewell_connectors::{Selection, StagedFile};
+
+use super::files::{FileLoader, LoadedFile, file_key};
+use super::pipes::Pipe;
+use super::rejected::Rejections;
+use crate::error::{Code, Result};
+use crate::storage::Commit;
+
+/// How long a file must be left alone before it is taken to be complete.
+const SETTLE_TIME: Duration = Duration::from_millis(500);
+/// A commit takes files up to these limits, so that a long backlog shows progress.
+const COMMIT_BYTES: u64 = 64 << 20;
+const COMMIT_FILES: usize = 1000;
+
+#[derive(Default)]
+pub struct FileHistory {
+    /// `None` until it is read from storage.
+    loaded: Option<BTreeMap<String, LoadedFile>>,
+    /// The size and modification time with which each waiting file was first seen, and when.
+    settling: HashMap<String, ((u64, i64), Instant)>,
+}
+
+/// Why a pipe is looking at its directory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    Watching,
+    /// The user says that the files are ready, and wants those that failed tried again.
+    Request,
+}
+
+impl FileHistory {
+    /// Loads what is new. A file that cannot be read is reported after the others are loaded.
+    pub fn catch_up(
+        &mut self,
+        pipe: &Pipe,
+        (loader, selection): (&FileLoader, &Selection),
+        occasion: Occasion,
+        is_stopping: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        let mut loaded = match self.loaded.take() {
+            Some(loaded) => loaded,
+            None => loader.store.records(pipe.object.id)?,
+        };
+        let mut waiting = Vec::new();
+        let mut settling = HashMap::new();
+        for file in loader.directory.list(selection)? {
+            let key = file_key(loader.directory, &file);
+            let is_wanted = loaded.get(&key).is_none_or(|known| {
+                let may_pass_now =
+                    |time| occasion == Occasion::Request || time < pipe.object.created_at;
+                !known.looks_like(&file) || known.failed_at.is_some_and(may_pass_now)
+            });
+            if !is_wanted {
+                continue;
+            }
+            let look = (file.size, file.modified_micros);
+            let seen = self.settling.get(&key).filter(|(seen, _)| *seen == look);
+            let since = seen.map_or_else(Instant::now, |(_, since)| *since);
+            if occasion == Occasion::Watching && since.elapsed().max(age(&file)) < SETTLE_TIME {
+                settling.insert(key, (look, since));
+            } else if let Some(known) =
+                loaded.get_mut(&key).filter(|known| known.failed_at.is_none() && known.size > 0)
+            {
+                report_change(pipe, loader, &key, known, &file)?;
+            } else {
+                waiting.push(file);
+            }
+        }
+        self.settling = settling;
+
+        let (mut rest, mut first_failure) = (&waiting[..], None);
+        while !rest.is_empty() && !is_stopping() {
+            pipe.status.lock().backlog = Some((rest.len() + self.settling.len()) as u64);
+            let files = rest.split_off(..commit_size(rest, loader.threads)).unwrap_or_default();
+            let (mut commit, mut tallies) = (Commit::default(), Vec::new());
+            for (file, outcome) in files.iter().zip(loader.read_all(files)) {
+                match outcome {
+                    Ok(read) => {
+                        commit.extend(read.commit);
+                        loaded.insert(file_key(loader.directory, file), read.record);
+                        tallies.push(read.tally);
+                    }
+                    // It is still being written, and will be seen again.
+                    Err(error) if error.code() == Code::Conflict => {}
+                    Err(error) => first_failure = first_failure.or(Some(error)),
+                }
+            }
+            if !commit.is_empty() {
+                let time = loader.store.commit(commit)?;
+                tallies.iter().for_each(|tally| pipe.count(tally, time));
+            }
+        }
+        pipe.status.lock().backlog = Some((rest.len() + self.settling.len()) as u64);
+        // After a failed commit this is not reached, and the history is read from storage again.
+        self.loaded = Some(loaded);
+        first_failure.map_or(Ok(()), Err)
+    }
+}
+
+fn age(file: &StagedFile) -> Duration {
+    let modified = UNIX_EPOCH + Duration::from_micros(file.modified_micros.max(0) as u64);
+    SystemTime::now().duration_since(modified).unwrap_or_default()
+}
+
+fn commit_size(files: &[StagedFile], threads: usize) -> usize {
+    let mut bytes = 0;
+    let fits = files.iter().take(COMMIT_FILES).take_while(|file| {
+        bytes += file.size;
+        bytes <= COMMIT_BYTES
+    });
+    fits.count().max(1).next_multiple_of(threads).min(files.len())
+}
+
+/// Loading it again would repeat rows, and passing over it in silence could lose some.
+fn report_change(
+    pipe: &Pipe,
+    loader: &FileLoader,
+    key: &str,
+    known: &mut LoadedFile,
+    file: &StagedFile,
+) -> Result<()> {
+    let reason = format!(
+        "the file had {} bytes when it was loaded and has been written to since; \
+         a pipe loads each name once, so put new rows in a new file",
+        known.size
+    );
+    tracing::warn!("{}: {key}: {reason}", pipe.object);
+    let mut rejections =
+        Rejections::new(loader.store, &loader.copy.target.table.name, loader.pipe, key);
+    rejections.push(None, reason, Vec::new())?;
+    (known.size, known.modified_micros) = (file.size, file.modified_micros);
+    let mut commit = Commit::default();
+    rejections.finish(&mut commit)?;
+    commit.put(pipe.object.id, key, known);
+    loader.store.commit(commit)?;
+    pipe.status.lock().records_rejected += 1;
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! A pipe over a topic: commits each batch of messages with the offsets that follow it.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use tidewell_connectors::{KafkaConfig, KafkaReader};
+
+use super::copy::BoundCopy;
+use super::load::Load;
+use super::pipes::Pipe;
+use crate::error::Result;
+use crate::storage::{Commit, Record, Store};
+
+const IDLE_WAIT: Duration = Duration::from_millis(100);
+/// While there is a backlog, messages are gathered for this long to share a commit.
+const GATHER_TIME: Duration = Duration::from_millis(100);
+
+/// The next offset in each partition, kept under the topic's name.
+#[derive(Default, Serialize, Deserialize)]
+struct Offsets(BTreeMap<i32, i64>);
+
+impl Record for Offsets {
+    const KIND: &str = "kafka_offsets";
+}
+
+/// Reads from the stored offsets until `is_outdated`, or until something fails.
+pub fn follow(
+    pipe: &Pipe,
+    store: &Store,
+    (copy, config): (&BoundCopy, &KafkaConfig),
+    is_outdated: &dyn Fn() -> bool,
+) -> Result<()> {
+    let mut offsets: Offsets = store.record(pipe.object.id, &config.topic)?.unwrap_or_default();
+    let mut reader = KafkaReader::connect(config, copy.decoder.clone(), &offsets.0)?;
+    let source = format!("topic {}", config.topic);
+    while !is_outdated() {
+        let mut load = Load::new(store, &copy.target, copy.on_error, &source, Some(&pipe.object));
+        let (mut batch, started, mut has_moved) = (reader.poll(IDLE_WAIT)?, Instant::now(), false);
+        let backlog = loop {
+            let is_moving = !batch.next_offsets.is_empty();
+            has_moved |= is_moving;
+            offsets.0.extend(batch.next_offsets);
+            load.push(batch.decoded)?;
+            if !is_moving
+                || batch.backlog.is_none_or(|behind| behind == 0)
+                || started.elapsed() > GATHER_TIME
+            {
+                break batch.backlog;
+            }
+            batch = reader.poll(Duration::ZERO)?;
+        };
+        if has_moved {
+            let mut commit = Commit::default();
+            let tally = load.finish(&mut commit)?;
+            commit.put(pipe.object.id, &config.topic, &offsets);
+            pipe.count(&tally, store.commit(commit)?);
+        }
+        let mut status = pipe.status.lock();
+        (status.backlog, status.error) = (backlog, None);
+    }
+    Ok(())
+}

@@ -1,0 +1,164 @@
+//! A table's rows at one time: from its arrangement if it has one, and otherwise from its log.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{Int64Array, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+
+use super::renamed;
+use crate::catalog::State;
+use crate::dataflow::{Dataflow, Equality};
+use crate::error::Result;
+use crate::scheduling::Refresher;
+use crate::storage::{Batches, Id, Log, Rows, Timestamp};
+
+pub struct StoredTable {
+    pub log: Arc<Log>,
+    /// The time that the rows are of: a dynamic table's frontier, or else the state's.
+    pub time: Timestamp,
+    layout: SchemaRef,
+    is_dynamic: bool,
+    arrangement: Option<Arc<Dataflow>>,
+}
+
+/// Starts a pass over a share of a table's rows.
+type Share = Box<dyn Fn() -> Batches<Rows> + Send + Sync>;
+
+impl StoredTable {
+    pub fn new(table: Id, state: &State, refresher: &Refresher) -> Result<Self> {
+        let log = state.snapshot.log(table)?.clone();
+        let object = state.objects.by_id(table).expect("a log has its table");
+        let layout = object.columns().expect("a table has columns").layout();
+        let is_dynamic = object.as_dynamic_table().is_some();
+        // The time comes first: whichever dataflow is serving after that has published it.
+        let time = if is_dynamic { log.frontier() } else { state.snapshot.time };
+        let arrangement = is_dynamic.then(|| refresher.with_status(table, |s| s.serving.clone()));
+        Ok(Self { log, time, layout, is_dynamic, arrangement: arrangement.flatten() })
+    }
+
+    pub(super) fn named(self, schema: SchemaRef) -> impl TableProvider {
+        Provider { table: self, schema }
+    }
+
+    /// All columns of at least the rows that pass `equalities`, or of `limit` of those.
+    pub fn look_up(&self, equalities: &[Equality], limit: Option<usize>) -> Result<Batches> {
+        let columns: Vec<usize> = (0..self.layout.fields().len()).collect();
+        let shares = self.shares(&columns, false, (equalities, limit), 1)?;
+        Ok(Box::new(shares.into_iter().flat_map(|share| share()).map(|rows| Ok(rows?.batch))))
+    }
+
+    fn shares(
+        &self,
+        columns: &[usize],
+        with_ids: bool,
+        (equalities, limit): (&[Equality], Option<usize>),
+        count: usize,
+    ) -> Result<Vec<Share>> {
+        // If the workers cannot answer, storage has the same rows.
+        let read =
+            |dataflow: &Arc<Dataflow>| dataflow.read(self.time, columns, equalities, limit).ok()?;
+        if let Some(rows) = self.arrangement.as_ref().and_then(read) {
+            return Ok(vec![Box::new(move || {
+                Box::new(rows.clone().into_iter().flat_map(Rows::repeated))
+            })]);
+        }
+        if self.is_dynamic {
+            let (log, layout, columns) = (self.log.clone(), self.layout.clone(), columns.to_vec());
+            return Ok(vec![Box::new(move || match log.contents(&layout, false) {
+                Ok(contents) => contents.read(&columns, false, (0, 1)),
+                Err(error) => Box::new(std::iter::once(Err(error))),
+            })]);
+        }
+        let contents = self.log.contents(&self.layout, true)?;
+        let share = |index| -> Share {
+            let (contents, columns) = (contents.clone(), columns.to_vec());
+            Box::new(move || contents.read(&columns, with_ids, (index, count)))
+        };
+        Ok((0..count).map(share).collect())
+    }
+}
+
+/// The schema may have one column more than the table, which is the row id.
+struct Provider {
+    table: StoredTable,
+    schema: SchemaRef,
+}
+
+struct Partition {
+    share: Share,
+    schema: SchemaRef,
+    /// Where the row id goes among the columns.
+    id_position: Option<usize>,
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&[usize]>,
+        _filters: &[Expr],
+        limit: Option<usize>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let mut columns =
+            projection.map_or_else(|| (0..self.schema.fields().len()).collect(), <[_]>::to_vec);
+        let schema = Arc::new(self.schema.project(&columns)?);
+        let id_position =
+            columns.iter().position(|column| *column == self.table.layout.fields().len());
+        id_position.map(|position| columns.remove(position));
+        let count = session.config().target_partitions();
+        let shares = self.table.shares(&columns, id_position.is_some(), (&[], limit), count)?;
+        let partition =
+            |share| Arc::new(Partition { share, schema: schema.clone(), id_position }) as _;
+        let partitions = shares.into_iter().map(partition).collect();
+        Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, limit)?))
+    }
+}
+
+impl PartitionStream for Partition {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let (schema, id_position) = (self.schema.clone(), self.id_position);
+        let batches = (self.share)().map(move |rows| {
+            let Rows { batch, ids, .. } = rows?;
+            let Some((position, ids)) = id_position.zip(ids) else {
+                return Ok(renamed(&batch, &schema)?);
+            };
+            let mut columns = batch.columns().to_vec();
+            columns.insert(position, Arc::new(Int64Array::new(ids, None)));
+            Ok(RecordBatch::try_new(schema.clone(), columns)?)
+        });
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batches)))
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Provider").field(&self.schema).finish()
+    }
+}
+
+impl fmt::Debug for Partition {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Partition").field(&self.schema).finish()
+    }
+}

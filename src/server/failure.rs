@@ -1,0 +1,69 @@
+//! An error as an HTTP response.
+
+use axum::Json;
+use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use crate::error::{Code, Error};
+
+pub struct Failure {
+    status: StatusCode,
+    error: Box<Error>,
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, error: Error) -> Self {
+        Self { status, error: Box::new(error) }
+    }
+
+    pub fn bad_request(status: StatusCode, message: impl Into<String>) -> Self {
+        Self::new(status, Error::new(Code::InvalidOption, message))
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let status = match error.code() {
+            // A name in a script is part of the request's body, and one in a route of its address.
+            Code::UndefinedTable | Code::UndefinedSchema | Code::UndefinedDatabase
+                if error.statement.is_none() =>
+            {
+                StatusCode::NOT_FOUND
+            }
+            Code::Conflict | Code::InUse => StatusCode::CONFLICT,
+            Code::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Io | Code::Corrupt | Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        Self::new(status, error)
+    }
+}
+
+macro_rules! from_rejection {
+    ($($rejection:ty),*) => {$(
+        impl From<$rejection> for Failure {
+            fn from(rejection: $rejection) -> Self {
+                Self::bad_request(rejection.status(), rejection.body_text())
+            }
+        }
+    )*};
+}
+
+from_rejection!(BytesRejection, PathRejection, QueryRejection);
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let error = self.error;
+        let mut body =
+            json!({"code": error.sqlstate(), "message": error.message(), "hint": error.hint()});
+        if let Some(statement) = error.statement() {
+            body["statement"] = statement.into();
+        }
+        if let Some((line, column)) = error.position() {
+            (body["line"], body["column"]) = (line.into(), column.into());
+        }
+        (self.status, Json(json!({"error": body}))).into_response()
+    }
+}

@@ -1,0 +1,101 @@
+//! `POST /v1/sql`.
+
+use axum::extract::State;
+use axum::extract::rejection::BytesRejection;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+use tidewell_connectors::encode::Encoding;
+use tidewell_sql::SchemaName;
+use tidewell_sql::parse::Parameter;
+
+use super::blocking;
+use super::encode::{negotiate, result_json, stream};
+use super::failure::Failure;
+use crate::error::Result;
+use crate::{Engine, Session};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Request {
+    sql: String,
+    params: Option<Vec<Box<RawValue>>>,
+    /// Where an earlier response left off, so that a client can keep its current schema.
+    session: Option<SchemaName>,
+}
+
+pub async fn run(
+    State(engine): State<Engine>,
+    headers: HeaderMap,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Response, Failure> {
+    let (encoding, request) = (negotiate(&headers)?, parse(&body?)?);
+    let parameters =
+        request.params.iter().flatten().map(|raw| parameter(raw)).collect::<Result<Vec<_>, _>>()?;
+    blocking(move || {
+        let mut session = engine.session();
+        session.current = request.session.unwrap_or_default();
+        match encoding {
+            Encoding::JsonArrays => all_results(&mut session, &request.sql, &parameters),
+            _ => last_result(&mut session, &request.sql, &parameters, encoding),
+        }
+    })
+    .await
+}
+
+/// No SQL starts with a brace, so the body says what it is better than its `Content-Type` does.
+fn parse(body: &[u8]) -> Result<Request, Failure> {
+    let invalid = |message| Failure::bad_request(StatusCode::BAD_REQUEST, message);
+    let text =
+        str::from_utf8(body).map_err(|cause| invalid(format!("the body is not UTF-8: {cause}")))?;
+    if !text.trim_start().starts_with('{') {
+        return Ok(Request { sql: text.to_owned(), params: None, session: None });
+    }
+    serde_json::from_str(text)
+        .map_err(|cause| invalid(format!(r#"the body is not {{"sql", "params"}}: {cause}"#)))
+}
+
+fn parameter(raw: &RawValue) -> Result<Parameter, Failure> {
+    let invalid = || {
+        let message = format!("parameter {raw} is not a string, a number, a boolean or null");
+        Failure::bad_request(StatusCode::BAD_REQUEST, message)
+    };
+    Ok(match raw.get() {
+        "null" => Parameter::Null,
+        "true" => Parameter::Boolean(true),
+        "false" => Parameter::Boolean(false),
+        digits if digits.starts_with(|first: char| first == '-' || first.is_ascii_digit()) => {
+            Parameter::Number(digits.to_owned())
+        }
+        text => Parameter::Text(serde_json::from_str(text).map_err(|_| invalid())?),
+    })
+}
+
+fn all_results(session: &mut Session, script: &str, parameters: &[Parameter]) -> Result<Response> {
+    let mut body = br#"{"results":["#.to_vec();
+    session.run(script, parameters, |response, is_last| {
+        body.extend(result_json(response)?);
+        body.extend((!is_last).then_some(b','));
+        Ok(())
+    })?;
+    body.extend(format!(r#"],"session":{}}}"#, json!(session.current)).bytes());
+    Ok(([("content-type", "application/json")], body).into_response())
+}
+
+/// These formats hold one table, so earlier statements are run to their end and not shown.
+fn last_result(
+    session: &mut Session,
+    script: &str,
+    parameters: &[Parameter],
+    encoding: Encoding,
+) -> Result<Response> {
+    let mut last = ().into_response();
+    session.run(script, parameters, |mut response, is_last| match is_last {
+        true => stream(response, encoding).map(|streamed| last = streamed),
+        false => response.batches.try_for_each(|batch| batch.map(drop)),
+    })?;
+    Ok(last)
+}

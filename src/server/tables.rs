@@ -1,0 +1,89 @@
+//! `GET /v1/tables/{name}` and `POST /v1/tables/{name}/rows`.
+
+use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::Response;
+use bytes::Bytes;
+use tidewell_connectors::encode::Encoding;
+use tidewell_connectors::{FileFormat, Options};
+
+use super::blocking;
+use super::encode::{negotiate, stream};
+use super::failure::Failure;
+use crate::Engine;
+use crate::error::Error;
+use crate::session::TableRead;
+
+const MAX_KEY_BYTES: usize = 1024;
+
+pub async fn read(
+    State(engine): State<Engine>,
+    name: Result<Path<String>, PathRejection>,
+    parameters: Result<Query<Vec<(String, String)>>, QueryRejection>,
+    headers: HeaderMap,
+) -> Result<Response, Failure> {
+    let (Path(name), encoding, mut read) = (name?, negotiate(&headers)?, TableRead::default());
+    for (key, value) in parameters?.0 {
+        let invalid = |wanted| {
+            Failure::bad_request(
+                StatusCode::BAD_REQUEST,
+                format!("{key} must be {wanted}, not '{value}'"),
+            )
+        };
+        match key.as_str() {
+            "limit" => read.limit = Some(value.parse().map_err(|_| invalid("a whole number"))?),
+            "fresh" => {
+                read.fresh = value.to_lowercase().parse().map_err(|_| invalid("true or false"))?
+            }
+            _ => read.filters.push((key, value)),
+        }
+    }
+    blocking(move || stream(engine.session().read_table(&name, &read)?, encoding)).await
+}
+
+pub async fn append(
+    State(engine): State<Engine>,
+    name: Result<Path<String>, PathRejection>,
+    headers: HeaderMap,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Response, Failure> {
+    let (Path(name), body, format) = (name?, body?, format(&headers)?);
+    let key = match headers.get("idempotency-key").map(|key| key.as_bytes()) {
+        Some(key) if key.is_empty() || key.len() > MAX_KEY_BYTES => {
+            let message = format!("Idempotency-Key must have 1 to {MAX_KEY_BYTES} bytes");
+            return Err(Failure::bad_request(StatusCode::BAD_REQUEST, message));
+        }
+        key => key.map(|key| key.escape_ascii().to_string()),
+    };
+    blocking(move || {
+        stream(engine.session().append(&name, format, body, key.as_deref())?, Encoding::JsonArrays)
+    })
+    .await
+}
+
+fn format(headers: &HeaderMap) -> Result<FileFormat, Failure> {
+    let given =
+        headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let name = match given.split(';').next().unwrap_or_default().trim().to_lowercase().as_str() {
+        "application/x-ndjson"
+        | "application/ndjson"
+        | "application/jsonl"
+        | "application/x-jsonlines"
+        | "application/json" => "JSON",
+        "text/csv" => "CSV",
+        "application/vnd.apache.arrow.stream" | "application/vnd.apache.arrow.file" => "ARROW",
+        "application/vnd.apache.parquet" | "application/x-parquet" | "application/parquet" => {
+            "PARQUET"
+        }
+        _ => {
+            let message = format!(
+                "Content-Type '{given}' is not application/x-ndjson, text/csv, \
+                 application/vnd.apache.arrow.stream or application/vnd.apache.parquet"
+            );
+            return Err(Failure::bad_request(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
+        }
+    };
+    let options = Options::from([("TYPE".to_owned(), vec![name.to_owned()])]);
+    Ok(FileFormat::from_options(&options).map_err(Error::from)?)
+}

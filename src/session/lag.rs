@@ -1,0 +1,87 @@
+//! How fresh every dynamic table is, and how every pipe is doing.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use tidewell_sql::statement::ObjectKind;
+
+use super::Engine;
+use crate::error::Error;
+use crate::ingest::PipeStatus;
+use crate::scheduling::Action;
+use crate::storage::Timestamp;
+
+#[derive(Serialize)]
+pub struct LagReport {
+    pub tables: Vec<TableLag>,
+    pub pipes: Vec<PipeLag>,
+}
+
+#[derive(Serialize)]
+pub struct TableLag {
+    pub name: String,
+    pub frontier: Timestamp,
+    pub lag_ms: f64,
+    pub target_lag_ms: Option<u64>,
+    pub p50_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+    pub rows: i64,
+    pub last_refresh_action: Option<&'static str>,
+    pub error: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct PipeLag {
+    pub name: String,
+    pub rows_loaded: u64,
+    pub records_rejected: u64,
+    pub backlog: Option<u64>,
+    pub last_loaded_at: Option<Timestamp>,
+    pub last_rejection: Option<String>,
+    pub error: Option<String>,
+}
+
+impl Engine {
+    pub(crate) fn lag(&self) -> LagReport {
+        let (state, graph) = self.services.refresher.graph();
+        let millis = |duration: Duration| duration.as_micros() as f64 / 1000.0;
+        let table = |id| {
+            let (node, log) = (graph.nodes.get(&id)?, state.snapshot.log(id).ok()?);
+            let frontier = log.frontier();
+            Some(self.services.refresher.with_status(id, |status| TableLag {
+                name: node.object.path.to_string(),
+                frontier,
+                lag_ms: millis(Duration::from_micros(state.snapshot.time.saturating_sub(frontier))),
+                target_lag_ms: node.target.map(|lag| lag.as_millis() as u64),
+                p50_ms: status.lag_percentile(0.5).map(millis),
+                p99_ms: status.lag_percentile(0.99).map(millis),
+                rows: log.rows(),
+                last_refresh_action: status.last_action.map(Action::name),
+                error: status.error.as_ref().map(Error::to_string),
+            }))
+        };
+        let pipes =
+            state.objects.iter().filter(|object| object.kind() == ObjectKind::Pipe).map(|pipe| {
+                let PipeStatus {
+                    rows_loaded,
+                    records_rejected,
+                    last_loaded_at,
+                    last_rejection,
+                    backlog,
+                    error,
+                } = self.services.pipes.status(pipe.id);
+                let (name, error) = (pipe.path.to_string(), error.as_ref().map(Error::to_string));
+                PipeLag {
+                    name,
+                    rows_loaded,
+                    records_rejected,
+                    backlog,
+                    last_loaded_at,
+                    last_rejection,
+                    error,
+                }
+            });
+        let tables = state.objects.iter().filter_map(|object| table(object.id));
+        LagReport { tables: tables.collect(), pipes: pipes.collect() }
+    }
+}

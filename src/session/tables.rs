@@ -1,0 +1,142 @@
+//! Reads and appends that name a table directly, with no SQL.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, Scalar};
+use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::cmp;
+use bytes::Bytes;
+use tidewell_connectors::{FileFormat, parse_value};
+use tidewell_sql::functions::canonical_floats;
+use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::{Column, Name, arrow_schema, parse, suggest};
+
+use super::{Response, Session};
+use crate::catalog::{Object, Path};
+use crate::dataflow::Equality;
+use crate::error::{Code, Error, Result};
+use crate::ingest::{Target, append};
+use crate::query::{StoredTable, renamed};
+use crate::storage::Batches;
+
+#[derive(Default)]
+pub struct TableRead {
+    /// Column names, each with the value that it must have, as text.
+    pub filters: Vec<(String, String)>,
+    pub limit: Option<usize>,
+    /// Refresh the dynamic tables that are read first.
+    pub fresh: bool,
+}
+
+impl Session {
+    pub(crate) fn read_table(&self, name: &str, read: &TableRead) -> Result<Response> {
+        let path = Path::Relation(table_name(name)?.as_object(&self.current)?);
+        if read.fresh {
+            self.freshen(&path)?;
+        }
+        let state = self.state();
+        let object = state.objects.require(&path)?;
+        let Some(columns) = object.columns() else {
+            let view = state.resolve_view(object)?;
+            let equalities = equalities(object, &view.columns, read)?;
+            let rows = matching(
+                self.services.batch.run(&view, &state)?,
+                &view.columns,
+                equalities,
+                read.limit,
+            );
+            return Ok(Response::rows(view.columns, rows, state.snapshot.time));
+        };
+        let equalities = equalities(object, &columns.list, read)?;
+        let table = StoredTable::new(object.id, &state, &self.services.refresher)?;
+        let rows = matching(
+            table.look_up(&equalities, read.limit)?,
+            &columns.list,
+            equalities,
+            read.limit,
+        );
+        Ok(Response::rows(columns.list.clone(), rows, table.time))
+    }
+
+    fn freshen(&self, path: &Path) -> Result<()> {
+        let state = self.state();
+        let object = state.objects.require(path)?;
+        let read = match object.columns() {
+            Some(_) => vec![object.id],
+            None => state.resolve_view(object)?.dependencies.into_values().collect(),
+        };
+        let round = self.services.refresher.refresh(&read);
+        let tables = read.iter().filter_map(|id| state.objects.by_id(*id));
+        let mut dynamic = tables.filter(|table| table.kind() == ObjectKind::DynamicTable);
+        dynamic.try_for_each(|table| round.report(table).map(drop))
+    }
+
+    pub(crate) fn append(
+        &self,
+        name: &str,
+        format: FileFormat,
+        body: Bytes,
+        key: Option<&str>,
+    ) -> Result<Response> {
+        let state = self.state();
+        let object = state.objects.find(ObjectKind::Table, &table_name(name)?, &self.current)?;
+        let storage = (&self.services.catalog.store, &self.services.writers);
+        let appended = append(storage, &Target::new(&state, object, &[])?, format, body, key)?;
+        let notice =
+            appended.is_repeat.then(|| "these rows were appended by an earlier request".to_owned());
+        Ok(Response::done(appended.time).affecting(appended.rows).noting(notice))
+    }
+}
+
+/// A name in a URL needs no quotes, whatever characters it has, unless it has a dot.
+fn table_name(text: &str) -> Result<Name> {
+    let parts = match text.contains('"') {
+        true => {
+            parse::name(text)
+                .map_err(|error| Error::from(error).within(format!("name {text}")))?
+                .parts
+        }
+        false => text.split('.').map(str::to_lowercase).collect(),
+    };
+    Ok(Name { parts, location: None })
+}
+
+fn equalities(object: &Arc<Object>, columns: &[Column], read: &TableRead) -> Result<Vec<Equality>> {
+    let names = || columns.iter().map(|column| column.name.as_str());
+    let equality = |(name, text): &(String, String)| {
+        let position = names().position(|known| known == name.to_lowercase()).ok_or_else(|| {
+            Error::new(Code::UndefinedColumn, format!("{object} has no column {name}"))
+                .with_hint(suggest(name, names().chain(["limit", "fresh"])))
+        })?;
+        let value = parse_value(text, &columns[position].column_type.arrow_type());
+        Ok((position, value.map_err(|error| Error::from(error).within(format!("column {name}")))?))
+    };
+    read.filters.iter().map(equality).collect()
+}
+
+fn matching(
+    mut batches: Batches,
+    columns: &[Column],
+    equalities: Vec<Equality>,
+    limit: Option<usize>,
+) -> Batches {
+    let (schema, mut remaining) = (arrow_schema(columns), limit.unwrap_or(usize::MAX));
+    let filtered = move |mut batch: RecordBatch| {
+        for (column, value) in &equalities {
+            let is_equal = cmp::eq(
+                &canonical_floats(batch.column(*column)),
+                &Scalar::new(canonical_floats(value)),
+            )?;
+            batch = filter_record_batch(&batch, &is_equal)?;
+        }
+        renamed(&batch, &schema)
+    };
+    Box::new(std::iter::from_fn(move || {
+        let batch = (remaining > 0).then(|| batches.next())??.and_then(&filtered);
+        Some(batch.map(|batch| {
+            let taken = batch.num_rows().min(remaining);
+            remaining -= taken;
+            batch.slice(0, taken)
+        }))
+    }))
+}

@@ -1,0 +1,187 @@
+//! Sums a log to its contents, holding only its retractions in memory.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::row::{RowConverter, SortField};
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+use super::log::Segment;
+use super::{Batches, Hidden, Log, Rows};
+use crate::error::Result;
+
+const BATCH_ROWS: usize = 8192;
+const IDS_AND_TIMES: Hidden = Hidden { diffs: true, ids: true, times: true };
+
+/// One pass over the rows that a log holds.
+pub struct Contents {
+    segments: Vec<Arc<Segment>>,
+    layout: SchemaRef,
+    retracted: Retracted,
+}
+
+enum Retracted {
+    Nothing,
+    /// When each row of a table was last retracted. An update inserts again at that same time.
+    ById(HashMap<i64, i64>),
+    /// How many copies of each row of a dynamic table are still to be left out.
+    ByValue(RowConverter, Mutex<HashMap<Box<[u8]>, i64>>),
+}
+
+impl Log {
+    /// `has_row_ids` is true of a table, and false of a dynamic table.
+    pub fn contents(&self, layout: &SchemaRef, has_row_ids: bool) -> Result<Arc<Contents>> {
+        Contents::of(&self.segments, layout, has_row_ids)
+    }
+}
+
+impl Contents {
+    pub(super) fn of(
+        segments: &[Arc<Segment>],
+        layout: &SchemaRef,
+        has_row_ids: bool,
+    ) -> Result<Arc<Self>> {
+        let retracting: Vec<_> = segments.iter().filter(|s| s.facts.retractions > 0).collect();
+        let retracted = match (retracting.is_empty(), has_row_ids) {
+            (true, _) => Retracted::Nothing,
+            (false, true) => retracted_ids(&retracting)?,
+            (false, false) => retracted_values(&retracting, layout)?,
+        };
+        let inserting = segments.iter().filter(|s| s.facts.retractions < s.facts.rows);
+        Ok(Arc::new(Self {
+            segments: inserting.cloned().collect(),
+            layout: layout.clone(),
+            retracted,
+        }))
+    }
+
+    /// Share `index` of `shares` of the rows, each as often as the table has it.
+    pub fn read(
+        self: &Arc<Self>,
+        columns: &[usize],
+        with_ids: bool,
+        (index, shares): (usize, usize),
+    ) -> Batches<Rows> {
+        let (contents, columns) = (self.clone(), columns.to_vec());
+        let segments = (index..self.segments.len()).step_by(shares);
+        let live = segments.flat_map(move |segment| contents.live(segment, &columns, with_ids));
+        Box::new(live.flat_map(|rows| match rows {
+            Ok(rows) => rows.repeated(),
+            Err(error) => Box::new(std::iter::once(Err(error))),
+        }))
+    }
+
+    /// All rows with their counts as diffs.
+    pub(super) fn read_counted(
+        self: &Arc<Self>,
+        with_ids: bool,
+    ) -> impl Iterator<Item = Result<Rows>> {
+        let columns: Vec<usize> = (0..self.layout.fields().len()).collect();
+        (0..self.segments.len()).flat_map(move |segment| self.live(segment, &columns, with_ids))
+    }
+
+    /// A segment's rows, with diffs that say how many copies of each were never retracted.
+    fn live(self: &Arc<Self>, segment: usize, columns: &[usize], with_ids: bool) -> Batches<Rows> {
+        let part = self.segments[segment].part(0);
+        let fields: Vec<_> = columns.iter().map(|c| self.layout.fields()[*c].clone()).collect();
+        let projected = Arc::new(Schema::new(fields));
+        let rows = match self.retracted {
+            Retracted::Nothing => part.read(&projected, Hidden { ids: with_ids, ..Hidden::DIFFS }),
+            Retracted::ById(_) => part.read(&projected, IDS_AND_TIMES),
+            Retracted::ByValue(..) => part.read(&self.layout, Hidden::DIFFS),
+        };
+        let (contents, columns) = (self.clone(), columns.to_vec());
+        Box::new(rows.map(move |rows| contents.subtract(rows?, &columns)))
+    }
+
+    fn subtract(&self, mut rows: Rows, columns: &[usize]) -> Result<Rows> {
+        let all = 0..rows.batch.num_rows();
+        match (&self.retracted, &rows.ids, &rows.times) {
+            (Retracted::ById(retracted), Some(ids), Some(times)) => {
+                let is_live = |row| {
+                    rows.diff(row) > 0 && retracted.get(&ids[row]).is_none_or(|t| *t <= times[row])
+                };
+                rows.diffs = Some(all.map(|row| i64::from(is_live(row))).collect());
+            }
+            (Retracted::ByValue(converter, retracted), ..) => {
+                let encoded = converter.convert_columns(rows.batch.columns())?;
+                let mut retracted = retracted.lock();
+                let copies = all.map(|row| {
+                    let inserted = rows.diff(row).max(0);
+                    let Some(owed) = retracted.get_mut(encoded.row(row).data()) else {
+                        return inserted;
+                    };
+                    let cancelled = inserted.min(*owed);
+                    *owed -= cancelled;
+                    inserted - cancelled
+                });
+                rows.diffs = Some(copies.collect());
+                rows.batch = rows.batch.project(columns)?;
+            }
+            _ => {}
+        }
+        Ok(rows)
+    }
+}
+
+fn retracted_ids(segments: &[&Arc<Segment>]) -> Result<Retracted> {
+    let (mut times_by_id, no_columns) = (HashMap::new(), Arc::new(Schema::empty()));
+    for rows in segments.iter().flat_map(|segment| segment.part(0).read(&no_columns, IDS_AND_TIMES))
+    {
+        let rows = rows?;
+        let changes = rows.ids.iter().flatten().zip(rows.times.iter().flatten()).enumerate();
+        let retractions = changes.filter(|(row, _)| rows.diff(*row) < 0);
+        times_by_id.extend(retractions.map(|(_, (id, time))| (*id, *time)));
+    }
+    Ok(Retracted::ById(times_by_id))
+}
+
+fn retracted_values(segments: &[&Arc<Segment>], layout: &SchemaRef) -> Result<Retracted> {
+    let fields = layout.fields().iter().map(|field| SortField::new(field.data_type().clone()));
+    let converter = RowConverter::new(fields.collect())?;
+    let mut counts: HashMap<Box<[u8]>, i64> = HashMap::new();
+    for rows in segments.iter().flat_map(|segment| segment.part(0).read(layout, Hidden::DIFFS)) {
+        let rows = rows?;
+        let encoded = converter.convert_columns(rows.batch.columns())?;
+        for row in (0..encoded.num_rows()).filter(|row| rows.diff(*row) < 0) {
+            *counts.entry(encoded.row(row).data().into()).or_default() -= rows.diff(row);
+        }
+    }
+    Ok(Retracted::ByValue(converter, Mutex::new(counts)))
+}
+
+impl Rows {
+    /// Each row as often as its diff says, in batches of bounded size.
+    pub fn repeated(mut self) -> Batches<Self> {
+        let Some(diffs) = self.diffs.take().filter(|diffs| diffs.iter().any(|diff| *diff != 1))
+        else {
+            return Box::new(std::iter::once(Ok(self)));
+        };
+        let copies = move |row: usize| std::iter::repeat_n(row as u32, diffs[row].max(0) as usize);
+        let mut positions = (0..self.batch.num_rows()).flat_map(copies).peekable();
+        Box::new(std::iter::from_fn(move || {
+            positions.peek()?;
+            Some(self.take(positions.by_ref().take(BATCH_ROWS).collect()))
+        }))
+    }
+
+    pub(super) fn take(&self, positions: Vec<u32>) -> Result<Self> {
+        let pick =
+            |values: &ScalarBuffer<i64>| positions.iter().map(|p| values[*p as usize]).collect();
+        let [diffs, ids, times] =
+            [&self.diffs, &self.ids, &self.times].map(|v| v.as_ref().map(pick));
+        let batch = match self.batch.num_columns() {
+            0 => {
+                let options =
+                    arrow::array::RecordBatchOptions::new().with_row_count(Some(positions.len()));
+                RecordBatch::try_new_with_options(self.batch.schema(), Vec::new(), &options)?
+            }
+            _ => take_record_batch(&self.batch, &UInt32Array::from(positions))?,
+        };
+        Ok(Self { batch, diffs, ids, times })
+    }
+}

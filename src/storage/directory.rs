@@ -1,0 +1,99 @@
+//! The data directory: its lock, and the lives of the files in it.
+
+use std::collections::HashSet;
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::Id;
+use crate::error::{Code, Error, Result};
+
+pub(super) struct DataDirectory {
+    root: PathBuf,
+    files: PathBuf,
+    /// The system releases the lock however the process ends.
+    _lock: File,
+}
+
+/// A Parquet file, which is deleted with its last handle unless the metadata lists it.
+pub(super) struct DataFile {
+    pub path: PathBuf,
+    is_listed: AtomicBool,
+}
+
+impl DataDirectory {
+    pub fn lock(path: &Path) -> Result<Self> {
+        let failed = |cause| Error::io(path, cause);
+        fs::create_dir_all(path.join("segments")).map_err(failed)?;
+        let root = path.canonicalize().map_err(failed)?;
+        let lock = File::create(root.join("lock")).map_err(failed)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::Error(cause)) => return Err(failed(cause)),
+            Err(TryLockError::WouldBlock) => {
+                let message = format!("data directory {} is in use", path.display());
+                let hint = "stop the process that has it open, or talk to that one with --url";
+                return Err(Error::new(Code::InUse, message).with_hint(hint.to_owned()));
+            }
+        }
+        let directory = Self { files: root.join("segments"), root, _lock: lock };
+        if !directory.metadata_path().exists() {
+            if !directory.stored_files()?.is_empty() {
+                let message = format!("{} has rows but no metadata.sqlite", path.display());
+                return Err(Error::new(Code::Corrupt, message));
+            }
+            directory.root.ancestors().take(2).try_for_each(sync)?;
+        }
+        Ok(directory)
+    }
+
+    pub fn metadata_path(&self) -> PathBuf {
+        self.root.join("metadata.sqlite")
+    }
+
+    pub fn file(&self, id: Id, is_listed: bool) -> DataFile {
+        DataFile { path: self.files.join(format!("{id}.parquet")), is_listed: is_listed.into() }
+    }
+
+    /// Makes the names of new files durable.
+    pub fn sync_names(&self) -> Result<()> {
+        sync(&self.files)
+    }
+
+    /// Removes the files that a crash left unlisted.
+    pub fn remove_files_except(&self, listed: HashSet<Id>) -> Result<()> {
+        let orphans = self.stored_files()?.into_iter().filter(|id| !listed.contains(id));
+        orphans.for_each(|id| drop(self.file(id, false)));
+        Ok(())
+    }
+
+    fn stored_files(&self) -> Result<Vec<Id>> {
+        let failed = |cause| Error::io(&self.files, cause);
+        let mut ids = Vec::new();
+        for entry in fs::read_dir(&self.files).map_err(failed)? {
+            let name = entry.map_err(failed)?.file_name();
+            let stem = name.to_str().and_then(|name| name.strip_suffix(".parquet"));
+            ids.extend(stem.and_then(|stem| stem.parse::<Id>().ok()));
+        }
+        Ok(ids)
+    }
+}
+
+fn sync(directory: &Path) -> Result<()> {
+    File::open(directory).and_then(|file| file.sync_all()).map_err(|e| Error::io(directory, e))
+}
+
+impl DataFile {
+    pub fn set_listed(&self, is_listed: bool) {
+        self.is_listed.store(is_listed, Ordering::Release);
+    }
+}
+
+impl Drop for DataFile {
+    fn drop(&mut self) {
+        if !self.is_listed.load(Ordering::Acquire) {
+            // If this fails, the next start removes the file.
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The SQLite database that holds the truth about the files.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::directory::DataDirectory;
+use super::log::{Data, Log, LogFacts, Segment};
+use super::{Id, Logs, Record, Timestamp};
+use crate::error::{Code, Error, Result};
+
+const FORMAT_VERSION: i64 = 1;
+
+const SCHEMA: &str = "
+    CREATE TABLE counters (lease INTEGER NOT NULL, next_id INTEGER NOT NULL);
+    INSERT INTO counters VALUES (0, 0);
+
+    CREATE TABLE logs (id INTEGER PRIMARY KEY, facts TEXT NOT NULL);
+
+    CREATE TABLE segments (
+        id     INTEGER PRIMARY KEY,
+        log    INTEGER NOT NULL,
+        facts  TEXT NOT NULL,
+        inline BLOB
+    );
+
+    CREATE TABLE records (
+        owner INTEGER NOT NULL,
+        kind  TEXT NOT NULL,
+        key   TEXT NOT NULL,
+        time  INTEGER NOT NULL,
+        value TEXT NOT NULL,
+        PRIMARY KEY (owner, kind, key)
+    ) WITHOUT ROWID;
+";
+
+pub(super) struct Metadata(Connection);
+
+pub(super) struct Transaction<'a>(&'a Connection);
+
+pub(super) struct Counters {
+    pub lease: Timestamp,
+    pub next_id: Id,
+}
+
+impl Metadata {
+    pub fn open(path: &Path) -> Result<Self> {
+        let connection = Connection::open(path)?;
+        connection.execute_batch(
+            "PRAGMA locking_mode = EXCLUSIVE;
+             PRAGMA journal_mode = WAL;
+             PRAGMA synchronous = FULL;
+             PRAGMA fullfsync = ON;",
+        )?;
+        let mut metadata = Self(connection);
+        match metadata.0.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            0 => metadata.transact(|transaction| {
+                transaction.0.execute_batch(SCHEMA)?;
+                Ok(transaction.0.pragma_update(None, "user_version", FORMAT_VERSION)?)
+            })?,
+            FORMAT_VERSION => {}
+            newer => {
+                let message = format!(
+                    "the data directory has format {newer}, and this build reads {FORMAT_VERSION}"
+                );
+                let hint = "run the release that wrote it, or a later one".to_owned();
+                return Err(Error::new(Code::Unsupported, message).with_hint(hint));
+            }
+        }
+        Ok(metadata)
+    }
+
+    /// All of `work` is on disk when this returns, or none of it.
+    pub fn transact(&mut self, work: impl FnOnce(&Transaction) -> Result<()>) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        work(&Transaction(&transaction))?;
+        Ok(transaction.commit()?)
+    }
+
+    pub fn counters(&self) -> Result<Counters> {
+        let (lease, next_id): (i64, i64) =
+            self.0.query_row("SELECT lease, next_id FROM counters", [], |row| row.try_into())?;
+        Ok(Counters { lease: lease as u64, next_id: next_id as u64 })
+    }
+
+    pub fn logs(&self, directory: &DataDirectory) -> Result<Logs> {
+        let mut logs = BTreeMap::new();
+        for row in self.0.prepare("SELECT id, facts FROM logs")?.query_map([], |r| r.try_into())? {
+            let (id, facts): (i64, String) = row?;
+            logs.insert(id as Id, Log { facts: from_json(&facts)?, ..Log::default() });
+        }
+        let mut segments = self.0.prepare("SELECT id, log, facts, inline FROM segments")?;
+        for row in segments.query_map([], |row| row.try_into())? {
+            let (id, log, facts, inline): (i64, i64, String, Option<Vec<u8>>) = row?;
+            let data = match inline {
+                Some(bytes) => Data::Inline(bytes.into()),
+                None => Data::File(Arc::new(directory.file(id as Id, true))),
+            };
+            let segment = Segment { id: id as Id, facts: from_json(&facts)?, data };
+            logs.entry(log as Id).or_default().segments.push(Arc::new(segment));
+        }
+        for log in logs.values_mut() {
+            log.segments.sort_by_key(|s| (s.facts.first_time, s.facts.last_time, s.id));
+        }
+        Ok(logs.into_iter().map(|(id, log)| (id, Arc::new(log))).collect())
+    }
+
+    pub fn record<R: Record>(&self, owner: Id, key: &str) -> Result<Option<R>> {
+        let mut query = (self.0)
+            .prepare_cached("SELECT value FROM records WHERE owner = ? AND kind = ? AND key = ?")?;
+        let value: Option<String> =
+            query.query_row(params![owner as i64, R::KIND, key], |row| row.get(0)).optional()?;
+        value.as_deref().map(from_json).transpose()
+    }
+
+    pub fn records<R: Record>(&self, owner: Id) -> Result<BTreeMap<String, R>> {
+        let mut query =
+            self.0.prepare_cached("SELECT key, value FROM records WHERE owner = ? AND kind = ?")?;
+        let rows = query.query_map(params![owner as i64, R::KIND], |row| row.try_into())?;
+        let parse = |row: rusqlite::Result<(String, String)>| {
+            let (key, value) = row?;
+            Ok((key, from_json(&value)?))
+        };
+        rows.map(parse).collect()
+    }
+
+    pub fn records_of_all<R: Record>(&self) -> Result<Vec<R>> {
+        let mut query = self.0.prepare("SELECT value FROM records WHERE kind = ?")?;
+        let values = query.query_map([R::KIND], |row| row.get::<_, String>(0))?;
+        values.map(|value| from_json(&value?)).collect()
+    }
+}
+
+impl Transaction<'_> {
+    fn run(&self, sql: &str, parameters: impl Params) -> Result<()> {
+        self.0.prepare_cached(sql)?.execute(parameters)?;
+        Ok(())
+    }
+
+    pub fn set_lease(&self, lease: Timestamp) -> Result<()> {
+        self.run("UPDATE counters SET lease = ?", [lease as i64])
+    }
+
+    pub fn set_next_id(&self, next_id: Id) -> Result<()> {
+        self.run("UPDATE counters SET next_id = ?", [next_id as i64])
+    }
+
+    pub fn put_log(&self, id: Id, facts: &LogFacts) -> Result<()> {
+        self.run("INSERT OR REPLACE INTO logs VALUES (?, ?)", params![id as i64, to_json(facts)])
+    }
+
+    pub fn add_segment(&self, log: Id, segment: &Segment) -> Result<()> {
+        let inline = match &segment.data {
+            Data::Inline(bytes) => Some(&bytes[..]),
+            Data::File(_) => None,
+        };
+        let values = params![segment.id as i64, log as i64, to_json(&segment.facts), inline];
+        self.run("INSERT INTO segments VALUES (?, ?, ?, ?)", values)
+    }
+
+    pub fn remove_segment(&self, id: Id) -> Result<()> {
+        self.run("DELETE FROM segments WHERE id = ?", [id as i64])
+    }
+
+    /// Removes an object's records and its log, but not the log's segments.
+    pub fn remove_owner(&self, id: Id) -> Result<()> {
+        self.run("DELETE FROM logs WHERE id = ?", [id as i64])?;
+        self.run("DELETE FROM records WHERE owner = ?", [id as i64])
+    }
+
+    pub fn put_record(
+        &self,
+        (owner, kind, key): (Id, &str, &str),
+        time: Timestamp,
+        value: &str,
+    ) -> Result<()> {
+        let values = params![owner as i64, kind, key, time as i64, value];
+        self.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)", values)
+    }
+
+    pub fn remove_records(&self, owner: Id, kind: &str) -> Result<()> {
+        self.run("DELETE FROM records WHERE owner = ? AND kind = ?", params![owner as i64, kind])
+    }
+
+    pub fn expire_records(&self, kind: &str, before: Timestamp) -> Result<()> {
+        self.run("DELETE FROM records WHERE kind = ? AND time < ?", params![kind, before as i64])
+    }
+}
+
+pub(super) fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("stored types have string keys and cannot fail to print")
+}
+
+fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text)
+        .map_err(|cause| Error::new(Code::Corrupt, format!("metadata.sqlite is damaged: {cause}")))
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(cause: rusqlite::Error) -> Self {
+        use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+        let is_damage = matches!(cause.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase));
+        Self::new(
+            if is_damage { Code::Corrupt } else { Code::Io },
+            format!("metadata.sqlite: {cause}"),
+        )
+    }
+}

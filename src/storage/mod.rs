@@ -1,0 +1,160 @@
+//! Durable change logs on one timeline.
+//!
+//! A table is a [`Log`] of immutable segments. One synced SQLite transaction lists new segments
+//! together with the [`Record`]s that say where they came from, which is all of exactly-once.
+//! Readers hold a [`Snapshot`], and a file is deleted only when no snapshot lists it.
+
+mod commit;
+mod compact;
+mod contents;
+mod directory;
+mod log;
+mod metadata;
+mod part;
+mod timeline;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crossbeam_channel::Sender;
+use parking_lot::Mutex;
+
+pub use commit::{Commit, Record};
+pub use contents::Contents;
+use directory::DataDirectory;
+pub use log::Log;
+use metadata::Metadata;
+pub use part::{Part, Rows};
+use timeline::Timeline;
+pub use writer::{Hidden, Writer, Written};
+
+use crate::error::{Code, Error, Result};
+
+/// Microseconds since the Unix epoch.
+pub type Timestamp = u64;
+/// Names an object for ever: an id is never used again.
+pub type Id = u64;
+pub type Batches<T = arrow::array::RecordBatch> = Box<dyn Iterator<Item = Result<T>> + Send>;
+
+type Logs = BTreeMap<Id, Arc<Log>>;
+
+pub struct Store {
+    /// Held for the whole of a commit, so commits happen one at a time.
+    metadata: Mutex<Metadata>,
+    current: Mutex<Current>,
+    next_id: AtomicU64,
+    subscribers: Mutex<Vec<Sender<()>>>,
+    directory: Arc<DataDirectory>,
+}
+
+/// The logs change together with the timeline, so that a snapshot's time is exact.
+struct Current {
+    timeline: Timeline,
+    logs: Arc<Logs>,
+}
+
+/// Every commit up to `time`, and none after.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub time: Timestamp,
+    logs: Arc<Logs>,
+}
+
+impl Store {
+    /// Opens or creates a data directory. Ids below `first_id` are left to the caller.
+    pub fn open(path: &Path, first_id: Id) -> Result<Self> {
+        let directory = Arc::new(DataDirectory::lock(path)?);
+        let metadata = Metadata::open(&directory.metadata_path())?;
+        let logs = metadata.logs(&directory)?;
+        directory.remove_files_except(logs.values().flat_map(|log| log.file_ids()).collect())?;
+        let counters = metadata.counters()?;
+        Ok(Self {
+            metadata: Mutex::new(metadata),
+            current: Mutex::new(Current {
+                timeline: Timeline::resume(counters.lease),
+                logs: Arc::new(logs),
+            }),
+            next_id: AtomicU64::new(counters.next_id.max(first_id)),
+            subscribers: Mutex::default(),
+            directory,
+        })
+    }
+
+    pub fn new_id(&self) -> Id {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Rings `bell` after each commit, unless it is full.
+    pub fn subscribe(&self, bell: Sender<()>) {
+        self.subscribers.lock().push(bell);
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        if self.current.lock().timeline.needs_lease() {
+            // With a full disk time stands still, and reads go on.
+            if let Err(error) = self.renew_lease() {
+                tracing::warn!("cannot advance the timeline: {error}");
+            }
+        }
+        let mut current = self.current.lock();
+        Snapshot { time: current.timeline.read(), logs: current.logs.clone() }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.snapshot().time
+    }
+
+    /// The latest log of a table, without taking a time.
+    pub fn log(&self, table: Id) -> Result<Arc<Log>> {
+        self.current.lock().logs.get(&table).cloned().ok_or_else(dropped)
+    }
+
+    fn renew_lease(&self) -> Result<()> {
+        let mut metadata = self.metadata.lock();
+        let Some(lease) = self.current.lock().timeline.next_lease() else {
+            return Ok(());
+        };
+        metadata.transact(|transaction| transaction.set_lease(lease))?;
+        self.current.lock().timeline.grant(lease);
+        Ok(())
+    }
+
+    /// Says that a dynamic table's contents are also those at `frontier`. Nothing is written: after
+    /// a restart the table starts from an earlier frontier with the same contents.
+    pub fn advance_frontier(&self, table: Id, frontier: Timestamp) -> Result<()> {
+        self.current.lock().logs.get(&table).ok_or_else(dropped)?.advance_frontier(frontier);
+        Ok(())
+    }
+
+    pub fn record<R: Record>(&self, owner: Id, key: &str) -> Result<Option<R>> {
+        self.metadata.lock().record(owner, key)
+    }
+
+    /// The records of one kind that belong to `owner`, by key.
+    pub fn records<R: Record>(&self, owner: Id) -> Result<BTreeMap<String, R>> {
+        self.metadata.lock().records(owner)
+    }
+
+    /// The records of one kind, whoever they belong to.
+    pub fn records_of_all<R: Record>(&self) -> Result<Vec<R>> {
+        self.metadata.lock().records_of_all()
+    }
+
+    /// Forgets the records of one kind that were written before `time`.
+    pub fn expire_records<R: Record>(&self, time: Timestamp) -> Result<()> {
+        self.metadata.lock().transact(|transaction| transaction.expire_records(R::KIND, time))
+    }
+}
+
+impl Snapshot {
+    pub fn log(&self, table: Id) -> Result<&Arc<Log>> {
+        self.logs.get(&table).ok_or_else(dropped)
+    }
+}
+
+fn dropped() -> Error {
+    Error::new(Code::Conflict, "the table was dropped or replaced meanwhile")
+}

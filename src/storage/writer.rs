@@ -1,0 +1,221 @@
+//! Writes rows into segments that a commit can then list.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::ipc::MetadataVersion;
+use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use parquet::arrow::ArrowWriter;
+use parquet::basic::{Compression, Encoding};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+
+use super::directory::DataFile;
+use super::log::{Data, Segment, SegmentFacts};
+use super::part::{DIFF, ROW_ID, TIME};
+use super::{Id, Rows, Store};
+use crate::error::{Error, Result};
+
+/// Up to here, rows ride in the commit's own transaction and cost no sync of their own.
+const INLINE_BYTES: usize = 256 << 10;
+/// A segment is also the unit of parallel reading, so it is kept small.
+pub(super) const SEGMENT_ROWS: u64 = 1 << 19;
+pub(super) const SEGMENT_BYTES: u64 = 64 << 20;
+
+/// Which hidden columns go with the rows.
+#[derive(Clone, Copy, Default)]
+pub struct Hidden {
+    pub diffs: bool,
+    pub ids: bool,
+    pub times: bool,
+}
+
+impl Hidden {
+    /// New rows, which get their ids and time from their commit.
+    pub const NONE: Self = Self { diffs: false, ids: false, times: false };
+    /// Changes to a dynamic table.
+    pub const DIFFS: Self = Self { diffs: true, ..Self::NONE };
+    /// Updates and deletions of a table's rows.
+    pub const DIFFS_AND_IDS: Self = Self { ids: true, ..Self::DIFFS };
+}
+
+pub struct Writer<'a> {
+    store: &'a Store,
+    schema: SchemaRef,
+    hidden: Hidden,
+    /// Rows that may yet turn out few enough to go inline.
+    buffered: Vec<RecordBatch>,
+    buffered_bytes: usize,
+    file: Option<OpenFile>,
+    facts: SegmentFacts,
+    segments: Vec<Segment>,
+}
+
+struct OpenFile {
+    id: Id,
+    parquet: ArrowWriter<File>,
+    file: DataFile,
+}
+
+/// Synced segments that no log lists yet. Dropping them deletes them.
+#[derive(Default)]
+pub struct Written {
+    pub(super) segments: Vec<Segment>,
+    pub(super) hidden: Hidden,
+}
+
+impl Written {
+    pub fn rows(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.facts.rows).sum()
+    }
+}
+
+impl Store {
+    /// A writer of rows with the fields of `layout`, whatever their own schema calls them.
+    pub fn writer(&self, layout: &Schema, hidden: Hidden) -> Writer<'_> {
+        let extra = [(DIFF, hidden.diffs), (ROW_ID, hidden.ids), (TIME, hidden.times)];
+        let extra = extra.into_iter().filter(|(_, is_stored)| *is_stored);
+        let extra = extra.map(|(name, _)| Arc::new(Field::new(name, DataType::Int64, false)));
+        let fields: Vec<_> = layout.fields().iter().cloned().chain(extra).collect();
+        Writer {
+            store: self,
+            schema: Arc::new(Schema::new(fields)),
+            hidden,
+            buffered: Vec::new(),
+            buffered_bytes: 0,
+            file: None,
+            facts: SegmentFacts::default(),
+            segments: Vec::new(),
+        }
+    }
+}
+
+impl Writer<'_> {
+    pub fn push(&mut self, rows: impl Into<Rows>) -> Result<()> {
+        let rows = rows.into();
+        if rows.batch.num_rows() == 0 {
+            return Ok(());
+        }
+        self.count(&rows);
+        let batch = self.with_hidden_columns(rows)?;
+        for column in batch.columns() {
+            self.buffered_bytes += column.to_data().get_slice_memory_size()?;
+        }
+        self.buffered.push(batch);
+        if self.file.is_some() || self.buffered_bytes > INLINE_BYTES {
+            self.spill()?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Written> {
+        self.close_file()?;
+        if !self.segments.is_empty() {
+            self.store.directory.sync_names()?;
+        }
+        if !self.buffered.is_empty() {
+            let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
+            let mut stream = StreamWriter::try_new_with_options(Vec::new(), &self.schema, options)?;
+            stream.write(&arrow::compute::concat_batches(&self.schema, &self.buffered)?)?;
+            let bytes = stream.into_inner()?;
+            let facts = SegmentFacts { bytes: bytes.len() as u64, ..self.facts };
+            let data = Data::Inline(bytes.into());
+            self.segments.push(Segment { id: self.store.new_id(), facts, data });
+        }
+        Ok(Written { segments: self.segments, hidden: self.hidden })
+    }
+
+    fn count(&mut self, rows: &Rows) {
+        let facts = &mut self.facts;
+        if let Some(times) = rows.times.as_ref().filter(|_| self.hidden.times) {
+            if facts.rows == 0 {
+                facts.first_time = times[0] as u64;
+            }
+            facts.last_time = times[times.len() - 1] as u64;
+        }
+        let count = rows.batch.num_rows();
+        facts.rows += count as u64;
+        match &rows.diffs {
+            Some(diffs) => {
+                facts.retractions += diffs.iter().filter(|diff| **diff < 0).count() as u64;
+                facts.net_rows = diffs.iter().fold(facts.net_rows, |sum, d| sum.saturating_add(*d));
+            }
+            None => facts.net_rows += count as i64,
+        }
+    }
+
+    fn with_hidden_columns(&self, rows: Rows) -> Result<RecordBatch> {
+        let ones = || vec![1; rows.batch.num_rows()].into();
+        let hidden = [
+            self.hidden.diffs.then(|| rows.diffs.unwrap_or_else(ones)),
+            rows.ids.filter(|_| self.hidden.ids),
+            rows.times.filter(|_| self.hidden.times),
+        ];
+        let hidden = hidden.into_iter().flatten();
+        let hidden = hidden.map(|values| Arc::new(Int64Array::new(values, None)) as ArrayRef);
+        let columns = rows.batch.columns().iter().cloned().chain(hidden).collect();
+        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let open = match self.file.take() {
+            Some(open) => open,
+            None => self.create_file()?,
+        };
+        let OpenFile { parquet, file, .. } = self.file.insert(open);
+        for batch in self.buffered.drain(..) {
+            parquet
+                .write(&batch)
+                .map_err(|cause| Error::io(&file.path, io::Error::other(cause)))?;
+        }
+        if self.facts.rows >= SEGMENT_ROWS || self.buffered_bytes as u64 >= SEGMENT_BYTES {
+            self.close_file()?;
+        }
+        Ok(())
+    }
+
+    fn create_file(&self) -> Result<OpenFile> {
+        let id = self.store.new_id();
+        let file = self.store.directory.file(id, false);
+        let failed = |cause| Error::io(&file.path, cause);
+        let created = File::create_new(&file.path).map_err(failed)?;
+        let parquet = ArrowWriter::try_new(created, self.schema.clone(), Some(self.properties()))
+            .map_err(|cause| failed(io::Error::other(cause)))?;
+        Ok(OpenFile { id, parquet, file })
+    }
+
+    /// Encodings that are cheap to write: ingest waits for them.
+    fn properties(&self) -> WriterProperties {
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::LZ4_RAW)
+            .set_dictionary_enabled(false)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_max_row_group_row_count(Some(SEGMENT_ROWS as usize / 4));
+        for field in self.schema.fields() {
+            let path = ColumnPath::from(field.name().as_str());
+            if matches!(field.data_type(), DataType::Int64 | DataType::Timestamp(..)) {
+                properties = properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
+            }
+        }
+        properties.build()
+    }
+
+    fn close_file(&mut self) -> Result<()> {
+        let Some(OpenFile { id, parquet, file }) = self.file.take() else {
+            return Ok(());
+        };
+        let sync = || -> io::Result<u64> {
+            let written = parquet.into_inner()?;
+            written.sync_all()?;
+            Ok(written.metadata()?.len())
+        };
+        let bytes = sync().map_err(|cause| Error::io(&file.path, cause))?;
+        let facts = SegmentFacts { bytes, ..std::mem::take(&mut self.facts) };
+        self.segments.push(Segment { id, facts, data: Data::File(Arc::new(file)) });
+        self.buffered_bytes = 0;
+        Ok(())
+    }
+}
