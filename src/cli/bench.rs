@@ -3,10 +3,11 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use chrono::NaiveDate;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Failure;
 use super::feed::{self, Feed};
@@ -45,7 +46,7 @@ pub struct Arguments {
     runs: u32,
 }
 
-#[derive(Clone, Copy, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 enum Query {
     /// AVG, MAX and COUNT for each device and minute
@@ -56,7 +57,7 @@ enum Query {
     Latest,
 }
 
-#[derive(Clone, Copy, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 enum Mode {
     /// A pipe takes the files that are waiting, and the lag is 1 second
@@ -65,7 +66,7 @@ enum Mode {
     Commits,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 struct Measurement {
     query: Query,
     mode: Mode,
@@ -109,19 +110,45 @@ pub fn run(Benchmark::Iot(arguments): &Benchmark) -> Result<(), Failure> {
     if arguments.feed.is_none() {
         generate(root, arguments.files)?;
     }
+    if let ([query], [mode], 1) = (&arguments.query[..], &arguments.mode[..], arguments.runs) {
+        return report(&[measure(root, *query, *mode)?], arguments.json);
+    }
     let mut medians = Vec::new();
-    for (query, mode) in
-        arguments.query.iter().flat_map(|q| arguments.mode.iter().map(move |m| (*q, *m)))
-    {
-        let mut runs = Vec::new();
-        for run in 1..=arguments.runs {
-            runs.push(measure(root, query, mode, run == arguments.runs)?);
+    for query in &arguments.query {
+        for mode in &arguments.mode {
+            let runs = (0..arguments.runs).map(|_| measure_apart(root, *query, *mode));
+            let mut runs = runs.collect::<Result<Vec<_>, _>>()?;
+            let peak_rss_mb = runs.iter().filter_map(|run| run.peak_rss_mb).max();
+            runs.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+            medians.push(Measurement { peak_rss_mb, ..runs.swap_remove(runs.len() / 2) });
         }
-        let peak_rss_mb = runs.iter().filter_map(|run| run.peak_rss_mb).max();
-        runs.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
-        medians.push(Measurement { peak_rss_mb, ..runs.swap_remove(runs.len() / 2) });
     }
     report(&medians, arguments.json)
+}
+
+/// Measures in a process of its own, whose peak memory owes nothing to earlier runs.
+fn measure_apart(root: &Path, query: Query, mode: Mode) -> Result<Measurement, Failure> {
+    let output = Command::new(std::env::current_exe()?)
+        .args([
+            "bench",
+            "iot",
+            "--json",
+            "--runs",
+            "1",
+            "--query",
+            &name(query),
+            "--mode",
+            &name(mode),
+        ])
+        .arg("--feed")
+        .arg(root)
+        .output()?;
+    serde_json::from_slice(&output.stdout)
+        .map_err(|_| Failure::Described(String::from_utf8_lossy(&output.stderr).into_owned()))
+}
+
+fn name(choice: impl clap::ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
 fn generate(root: &Path, files: u32) -> io::Result<()> {
@@ -133,12 +160,7 @@ fn generate(root: &Path, files: u32) -> io::Result<()> {
         .try_for_each(|n| feed.write(root, n.into(), ROWS_PER_FILE, (start + second * n, second)))
 }
 
-fn measure(
-    root: &Path,
-    query: Query,
-    mode: Mode,
-    is_checked: bool,
-) -> Result<Measurement, Failure> {
+fn measure(root: &Path, query: Query, mode: Mode) -> Result<Measurement, Failure> {
     let directory = tempfile::Builder::new().prefix("tidewell-bench-").tempdir()?;
     let mut session = Engine::open(&directory)?.session();
     let lag = if matches!(mode, Mode::Pipe) { "1 second" } else { "0 seconds" };
@@ -147,8 +169,6 @@ fn measure(
         .execute(&format!("CREATE DYNAMIC TABLE result TARGET_LAG = '{lag}' AS {}", query.sql()))?;
     let stage = tidewell_connectors::Directory::at(root.join("readings"));
     let files = stage.list(&Default::default()).map_err(crate::Error::from)?;
-    // This resets the peak on Linux.
-    let _ = std::fs::write("/proc/self/clear_refs", "5");
 
     let started = Instant::now();
     match mode {
@@ -163,9 +183,7 @@ fn measure(
     session.execute("ALTER DYNAMIC TABLE result REFRESH; SELECT * FROM result LIMIT 1")?;
     let (seconds, peak_rss_mb) = (started.elapsed().as_secs_f64(), peak_rss_mb());
 
-    if is_checked
-        && sorted(&mut session, "SELECT * FROM result")? != sorted(&mut session, query.sql())?
-    {
+    if sorted(&mut session, "SELECT * FROM result")? != sorted(&mut session, query.sql())? {
         return Err(Failure::new("the dynamic table differs from its query"));
     }
     if let Some(rejected) = sorted(&mut session, "SHOW REJECTED RECORDS")?.first() {
@@ -207,11 +225,10 @@ fn report(measurements: &[Measurement], as_json: bool) -> Result<(), Failure> {
             .iter()
             .try_for_each(|each| writeln!(out, "{}", serde_json::json!(each)))?);
     }
-    let name = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
     let rows = measurements.iter().map(|each| {
         vec![
-            name(serde_json::json!(each.query)),
-            name(serde_json::json!(each.mode)),
+            name(each.query),
+            name(each.mode),
             each.rows.to_string(),
             format!("{:.2}", each.seconds),
             format!("{:.2}", each.rows_per_second as f64 / 1e6),

@@ -73,10 +73,10 @@ fn shell(client: &mut Client, format: Format) -> Result<(), Failure> {
         if has_ended || ["\\q", "quit", "exit"].contains(&script.trim().trim_end_matches(';')) {
             return Ok(());
         }
-        if script.trim().is_empty() || is_complete(&script) {
-            if let Err(failure) = run_script(client, &std::mem::take(&mut script), format) {
-                eprintln!("{failure}");
-            }
+        if (script.trim().is_empty() || is_complete(&script))
+            && let Err(failure) = run_script(client, &std::mem::take(&mut script), format)
+        {
+            eprintln!("{failure}");
         }
     }
 }

@@ -10,6 +10,7 @@ mod operators;
 mod output;
 mod pool;
 mod protocol;
+mod reader;
 mod render;
 mod row;
 mod worker;

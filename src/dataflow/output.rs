@@ -13,9 +13,10 @@ use timely::dataflow::ProbeHandle;
 use timely::dataflow::operators::Probe;
 use timely::progress::Antichain;
 
-use super::arrangement::{Reader, Trace, arrange, encode};
+use super::arrangement::{Trace, arrange, encode};
 use super::chunk::{Chunks, is_full};
 use super::protocol::{Answer, Read};
+use super::reader::Reader;
 use super::row::{Codec, FlatRows};
 use crate::error::Result;
 use crate::storage::{Rows, Timestamp};
@@ -74,7 +75,7 @@ impl Output {
         if read.time < self.since {
             return Answer::Expired;
         }
-        let reader = Reader::whole(&mut self.trace);
+        let reader = Reader::whole(&self.trace);
         self.gather(reader, read, |time| time <= read.time)
     }
 
@@ -86,10 +87,13 @@ impl Output {
     ) -> Answer {
         let (mut batches, mut rows, mut diffs) = (Vec::new(), FlatRows::default(), Vec::new());
         let mut remaining = read.limit.unwrap_or(usize::MAX);
-        reader.seek_key(&read.prefix);
-        while remaining > 0 && reader.key().is_some_and(|row| row.starts_with(&read.prefix)) {
-            let count = reader.count(&includes);
-            if let Some(row) = reader.key().filter(|_| count != 0) {
+        reader.skip_to(&read.prefix);
+        while remaining > 0
+            && let Some((row, values)) = reader.next_key()
+            && row.starts_with(&read.prefix)
+        {
+            let count: i64 = values.map(|entry| entry.count(&includes)).sum();
+            if count != 0 {
                 rows.push_ref(row);
                 diffs.push(count);
                 remaining -= 1;
@@ -97,7 +101,6 @@ impl Output {
             if is_full(diffs.len(), rows.byte_count()) {
                 batches.push(self.decode(&mut rows, &mut diffs, &read.columns));
             }
-            reader.next_key();
         }
         if !diffs.is_empty() {
             batches.push(self.decode(&mut rows, &mut diffs, &read.columns));

@@ -11,9 +11,11 @@ use super::protocol::{Answer, Command, DataflowId, Request};
 use super::worker;
 use crate::error::{Code, Error, Result};
 
+type Threads = (Vec<Sender<Request>>, WorkerGuards<()>);
+
 pub struct Pool {
     /// Locked while a command goes out, so that all workers see one order.
-    workers: Mutex<Option<(Vec<Sender<Request>>, WorkerGuards<()>)>>,
+    workers: Mutex<Option<Threads>>,
     size: usize,
     is_stopped: Arc<AtomicBool>,
     /// Gets a message when a worker ends, after which the others can make no progress.
@@ -61,8 +63,9 @@ impl Pool {
     ) -> Receiver<Answer> {
         let (reply, answers) = unbounded();
         let workers = self.workers.lock();
-let workers = workers.iter().flat_map(|(senders, threads)| senders.iter().zip(threads.guards()));
-for (index, (requests, thread)) in workers.enumerate() {
+        let workers =
+            workers.iter().flat_map(|(senders, threads)| senders.iter().zip(threads.guards()));
+        for (index, (requests, thread)) in workers.enumerate() {
             // A worker that has ended has said so through `ended`.
             let _ =
                 requests.send(Request { dataflow, command: command(index), reply: reply.clone() });
@@ -73,7 +76,13 @@ for (index, (requests, thread)) in workers.enumerate() {
 
     /// Waits for every worker's answer, unless one of them is that the dataflow is broken.
     pub fn gather(&self, answers: &Receiver<Answer>) -> Result<Vec<Answer>> {
-        let stopped = || Error::new(Code::Internal, "a worker has stopped");
+        // `stop` takes the workers away, and a panic does not.
+        let stopped = || match *self.workers.lock() {
+            Some(_) => {
+                Error::new(Code::Internal, "a worker has failed; the next refresh starts anew")
+            }
+            None => Error::new(Code::ShuttingDown, "the workers were stopped"),
+        };
         let next = || {
             select! {
                 recv(answers) -> answer => match answer.map_err(|_| stopped())? {

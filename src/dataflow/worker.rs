@@ -10,11 +10,12 @@ use timely::dataflow::operators::core::Input;
 use timely::dataflow::operators::{Concat, Probe};
 use timely::worker::Worker;
 
-use super::arrangement::{State, arrange};
+use super::arrangement::arrange;
 use super::chunk::Chunk;
 use super::operators::first_failure;
 use super::output::Output;
 use super::protocol::{Answer, Command, DataflowId, Feed, Request};
+use super::reader::State;
 use super::render::{Inlet, render};
 use crate::error::Result;
 use crate::storage::{Batches, Hidden, Rows, Timestamp};

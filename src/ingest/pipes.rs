@@ -19,10 +19,13 @@ use crate::storage::{Id, Timestamp};
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
+/// A pipe that loads only on request has no thread.
+type Running = (Arc<Pipe>, Option<Background>);
+
 pub struct Pipes {
     catalog: Arc<Catalog>,
     threads: usize,
-    running: Mutex<BTreeMap<Id, (Arc<Pipe>, Option<Background>)>>,
+    running: Mutex<BTreeMap<Id, Running>>,
     /// Held while pipes are stopped and started, which takes too long to hold `running` for.
     changing: Mutex<()>,
 }

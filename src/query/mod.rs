@@ -14,7 +14,6 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
-use futures::executor::block_on;
 pub use scan::StoredTable;
 use tidewell_sql::arrow_schema;
 use tidewell_sql::planner::{Resolved, TableSource};
@@ -70,6 +69,11 @@ impl BatchEngine {
             contain_panic(|| crate::with_deep_stack(next)).transpose()
         })))
     }
+}
+
+/// The caller may be a task of another runtime, whose budget of work must not pause this one.
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    futures::executor::block_on(tokio::task::unconstrained(future))
 }
 
 pub fn renamed(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {

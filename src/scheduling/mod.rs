@@ -192,6 +192,7 @@ impl Refresher {
             if let Err(error) = &outcome
                 && status.error.as_ref().map(Error::message) != Some(error.message())
                 && self.catalog.store.log(id).is_ok()
+                && error.code() != Code::ShuttingDown
             {
                 tracing::warn!("{} failed to refresh: {error}", node.object);
             }

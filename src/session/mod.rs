@@ -68,7 +68,9 @@ impl Session {
     /// Runs a script, which stops at its first failure, and gives each statement's result.
     pub fn execute(&mut self, script: &str) -> Result<Vec<Output>> {
         let mut outputs = Vec::new();
-        self.run(script, &[], |response, _| Ok(outputs.push(Output::collect(response)?)))?;
+        self.run(script, &[], |response, _| {
+            Output::collect(response).map(|output| outputs.push(output))
+        })?;
         Ok(outputs)
     }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::dialect::SnowflakeDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan};
 
+use super::dialect::Dialect;
 use super::script::is_blank;
 use crate::error::as_fact;
 use crate::statement::{Options, Query, Written};
@@ -35,7 +35,7 @@ impl<'a> Cursor<'a> {
         tokens.retain(|token| !is_blank(token));
         let end = tokens.last().map_or(tokenizer::Location::empty(), |last| last.span.end);
         tokens.push(TokenWithSpan::at(Token::EOF, end, end));
-        let parser = Parser::new(&SnowflakeDialect).with_tokens_with_locations(tokens);
+        let parser = Parser::new(&Dialect).with_tokens_with_locations(tokens);
         Self { text, parser, end, has_parameters, tried: Vec::new(), tried_at: 0 }
     }
 

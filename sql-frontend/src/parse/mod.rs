@@ -4,6 +4,7 @@
 mod copy;
 mod create;
 mod cursor;
+mod dialect;
 mod dml;
 mod script;
 

@@ -3,11 +3,11 @@
 use std::iter::Peekable;
 use std::vec;
 
-use datafusion::sql::sqlparser::dialect::SnowflakeDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::cursor::Cursor;
+use super::dialect::Dialect;
 use crate::error::as_fact;
 use crate::statement::Statement;
 use crate::{Code, Error, Location, Result};
@@ -42,8 +42,7 @@ impl<'a> Script<'a> {
     pub fn new(text: &'a str, parameters: &'a [Parameter]) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let mut tokens = Vec::new();
-        let outcome =
-            Tokenizer::new(&SnowflakeDialect, text).tokenize_with_location_into_buf(&mut tokens);
+        let outcome = Tokenizer::new(&Dialect, text).tokenize_with_location_into_buf(&mut tokens);
         let cut_short = outcome.err().map(|error| {
             let location = Location { line: error.location.line, column: error.location.column };
             Error::new(Code::Syntax, as_fact(&error.message)).at(location)
@@ -125,7 +124,7 @@ impl Iterator for Script<'_> {
 
 /// Whether `text` ends at a statement's semicolon, outside any string or comment.
 pub fn is_complete(text: &str) -> bool {
-    let tokens = Tokenizer::new(&SnowflakeDialect, text).tokenize_with_location();
+    let tokens = Tokenizer::new(&Dialect, text).tokenize_with_location();
     tokens.is_ok_and(|tokens| {
         tokens.iter().rfind(|next| !is_blank(next)).is_some_and(|last| *last == Token::SemiColon)
     })

@@ -40,6 +40,7 @@ const OPTIMIZER_RULES: [&str; 14] = [
 /// Gives every expression its type.
 pub(super) fn analyze(plan: LogicalPlan) -> Result<LogicalPlan> {
     check_subqueries(&plan)?;
+    let plan = rewrite_expressions(plan, &prefer_floats)?;
     Ok(Analyzer::new().execute_and_check(plan, &CONFIG, |_, _| {})?)
 }
 
@@ -129,6 +130,27 @@ fn keeping_names(
         }
         let name = names.save(&expression);
         Ok(rule(expression, &schema)?.update_data(|new| name.restore(new)))
+    })
+}
+
+/// Where a float meets a decimal, DataFusion would round the float to a decimal.
+fn prefer_floats(expression: Expr, schema: &DFSchema) -> PlanResult<Transformed<Expr>> {
+    let unifies = match &expression {
+        Expr::BinaryExpr(binary) => binary.op != Operator::StringConcat,
+        Expr::Between(_) | Expr::InList(_) | Expr::Case(_) => true,
+        Expr::ScalarFunction(call) => ["coalesce", "nullif", "nvl"].contains(&call.name()),
+        _ => false,
+    };
+    let mut has_float = false;
+    expression.apply_children(|operand| {
+        has_float |= operand.get_type(schema).ok() == Some(DataType::Float64);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    expression.map_children(|operand| match operand.get_type(schema) {
+        Ok(DataType::Decimal128(..)) if unifies && has_float => {
+            operand.cast_to(&DataType::Float64, schema).map(Transformed::yes)
+        }
+        _ => Ok(Transformed::no(operand)),
     })
 }
 

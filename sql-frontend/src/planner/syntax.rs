@@ -167,7 +167,7 @@ fn name_results(items: &mut [SelectItem]) {
                 let is_new = plain_columns.insert(column.to_string().to_lowercase());
                 let qualified = matches!(column, Expr::CompoundIdentifier(_));
                 let clashes = !seen.insert(name.clone()) && !qualified;
-                if is_new && !clashes && !(has_wildcard && !qualified) {
+                if is_new && !clashes && (qualified || !has_wildcard) {
                     continue;
                 }
                 (column.clone(), name, true)

@@ -4,7 +4,7 @@ use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::{Capability, Operator};
 
-use crate::dataflow::arrangement::{Arrangement, Diff, Reader};
+use crate::dataflow::arrangement::{Arrangement, Diff};
 use crate::dataflow::row::Row;
 use crate::storage::Timestamp;
 
@@ -19,13 +19,8 @@ pub(super) fn changed_keys<'scope, R: Diff>(
         |input, output| {
             input.for_each(|capability, spans| {
                 for batch in spans.drain(..).filter_map(|span| span.inner) {
-                    let (mut reader, mut time) = (Reader::new(vec![batch]), 0);
-                    reader.for_each_change(|changed, _| time = changed);
-                    let mut keys = Vec::new();
-                    while let Some(key) = reader.key() {
-                        keys.push(Row::new(key));
-                        reader.next_key();
-                    }
+                    let time = batch.storage.upds.times[0];
+                    let mut keys = batch.storage.keys.iter().map(Row::new).collect();
                     output.session(&capability.delayed(&time, 0)).give_container(&mut keys);
                 }
             });

@@ -7,8 +7,9 @@ use arrow::datatypes::Schema;
 use differential_dataflow::trace::implementations::BatchContainer;
 
 use super::changed::{changed_keys, when_complete};
-use crate::dataflow::arrangement::{State, arrange, encode};
+use crate::dataflow::arrangement::{arrange, encode};
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
+use crate::dataflow::reader::State;
 use crate::dataflow::row::{Codec, FlatRows};
 use crate::error::Result;
 
@@ -27,7 +28,7 @@ pub fn distinct<'scope>(
         let mut reader = state.read(time);
         let (mut rows, mut diffs) = (FlatRows::default(), Vec::new());
         for (index, key) in keys.iter().enumerate() {
-            let [before, after] = if reader.seek_key(key) { reader.counts(time) } else { [0, 0] };
+            let [before, after] = reader.get(key).next().map_or([0, 0], |entry| entry.counts(time));
             if (before > 0) != (after > 0) {
                 rows.push_ref(key);
                 diffs.push(if after > 0 { 1 } else { -1 });

@@ -4,8 +4,9 @@
 use arrow::util::display::array_value_to_string;
 use timely::dataflow::Stream;
 
-use crate::dataflow::arrangement::{Reader, Update};
+use crate::dataflow::arrangement::Update;
 use crate::dataflow::chunk::{Chunk, Time};
+use crate::dataflow::reader::Reader;
 use crate::dataflow::row::Row;
 use crate::error::{Error, Result, contain_panic};
 use crate::storage::Timestamp;
@@ -22,12 +23,13 @@ pub(super) fn failure<T>(error: &Error, time: T, diff: i64) -> Update<T> {
 
 /// The first error that has not been retracted.
 pub fn first_failure(mut failures: Reader) -> Option<Error> {
-    while failures.key().is_some() && failures.count(|_| true) == 0 {
-        failures.next_key();
+    loop {
+        let (encoded, mut values) = failures.next_key()?;
+        if values.any(|entry| entry.count(|_| true) != 0) {
+            let detail = serde_json::from_slice::<tidewell_sql::Error>(encoded);
+            return Some(detail.expect("`failure` encoded this").into());
+        }
     }
-    let detail: tidewell_sql::Error =
-        serde_json::from_slice(failures.key()?).expect("`failure` encoded this");
-    Some(detail.into())
 }
 
 /// Applies `logic` to a chunk. A kernel fails a whole batch, so the chunk is halved until each

@@ -19,8 +19,9 @@ use super::accumulate::{Accumulator, ROWS, Recipe, accumulate};
 use super::changed::{changed_keys, when_complete};
 use super::distinct::distinct;
 use super::failure::{Outcome, Outcomes, failure};
-use crate::dataflow::arrangement::{Reader, State, Updates, arrange};
+use crate::dataflow::arrangement::{Updates, arrange};
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
+use crate::dataflow::reader::{Reader, State, Values};
 use crate::dataflow::row::{Codec, FlatRows, Row};
 use crate::error::{Error, Result};
 use crate::storage::Timestamp;
@@ -165,18 +166,17 @@ impl Shape {
         let mut pending = Pending::default();
         for key in keys {
             let mut states = [Accumulator::default(), Accumulator::default()];
-            if accumulators.seek_key(key) {
-                accumulators.for_each_change(|changed, diff| {
+            for entry in accumulators.get(key) {
+                for (changed, diff) in entry.changes() {
                     states[usize::from(changed == time)].plus_equals(diff);
-                });
-                let [before, change] = &mut states;
-                change.plus_equals(before);
+                }
             }
-            if let Some(candidates) = &mut candidates
-                && candidates.seek_key(key)
-            {
-                (0..self.absent_firsts.len())
-                    .for_each(|o| find_firsts(candidates, o, time, &mut states));
+            let [before, change] = &mut states;
+            change.plus_equals(before);
+            if let Some(mut values) = candidates.as_mut().map(|candidates| candidates.get(key)) {
+                for order in 0..self.absent_firsts.len() {
+                    find_firsts(&mut values, order, time, &mut states);
+                }
             }
             let [before, after] = states.map(|state| self.results(state));
             if matches!((&before, &after), (Some(Ok(before)), Some(Ok(after))) if before == after) {
@@ -241,7 +241,7 @@ impl Shape {
 
 /// Gives the states before and at `time` their first candidate in one order.
 fn find_firsts(
-    candidates: &mut Reader,
+    candidates: &mut Values,
     order: usize,
     time: Timestamp,
     states: &mut [Accumulator; 2],
@@ -249,18 +249,13 @@ fn find_firsts(
     let prefix = prefix(order);
     let lacks_first =
         |state: &Accumulator| state.firsts.len() == order && state.totals.count(ROWS) > 0;
-    candidates.seek_value(&prefix);
-    while states.iter().any(lacks_first)
-        && candidates.value().is_some_and(|v| v.starts_with(&prefix))
-    {
-        let counts = candidates.counts(time);
-        for (state, count) in states.iter_mut().zip(counts) {
+    candidates.skip_to(&prefix);
+    while states.iter().any(lacks_first) {
+        let entry = candidates.next().expect("each row of a group is a candidate in each order");
+        for (state, count) in states.iter_mut().zip(entry.counts(time)) {
             if count > 0 && lacks_first(state) {
-                state
-                    .firsts
-                    .extend(candidates.value().map(|value| Row::new(&value[prefix.len()..])));
+                state.firsts.push(Row::new(&entry.value[prefix.len()..]));
             }
         }
-        candidates.next_value();
     }
 }

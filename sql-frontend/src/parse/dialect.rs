@@ -1,0 +1,67 @@
+//! `sqlparser`'s Snowflake dialect, with the standard SQL that Snowflake lacks.
+
+use std::any::TypeId;
+
+use datafusion::sql::sqlparser::ast::{Ident, ObjectNamePart};
+use datafusion::sql::sqlparser::dialect::{self, SnowflakeDialect};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+
+#[derive(Debug)]
+pub(super) struct Dialect;
+
+/// A dialect inherits nothing, so each answer that queries depend on is passed on by name.
+macro_rules! as_snowflake {
+    ($($method:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {$(
+        fn $method(&self, $($argument: $kind),*) -> $result {
+            SnowflakeDialect.$method($($argument),*)
+        }
+    )*};
+}
+
+impl dialect::Dialect for Dialect {
+    fn supports_filter_during_aggregation(&self) -> bool {
+        true
+    }
+
+    as_snowflake! {
+        dialect() -> TypeId;
+        allow_extract_custom() -> bool;
+        allow_extract_single_quotes() -> bool;
+        get_next_precedence(parser: &Parser) -> Option<Result<u8, ParserError>>;
+        get_reserved_keywords_for_select_item_operator() -> &[Keyword];
+        is_column_alias(keyword: &Keyword, parser: &mut Parser) -> bool;
+        is_identifier_generating_function_name(name: &Ident, parts: &[ObjectNamePart]) -> bool;
+        is_identifier_part(character: char) -> bool;
+        is_identifier_start(character: char) -> bool;
+        is_reserved_for_identifier(keyword: Keyword) -> bool;
+        is_table_alias(keyword: &Keyword, parser: &mut Parser) -> bool;
+        is_table_factor(keyword: &Keyword, parser: &mut Parser) -> bool;
+        supports_array_typedef_without_element_type() -> bool;
+        supports_comma_separated_trim() -> bool;
+        supports_connect_by() -> bool;
+        supports_dictionary_syntax() -> bool;
+        supports_extract_comma_syntax() -> bool;
+        supports_from_trailing_commas() -> bool;
+        supports_group_by_expr() -> bool;
+        supports_lambda_functions() -> bool;
+        supports_left_associative_joins_without_parens() -> bool;
+        supports_match_recognize() -> bool;
+        supports_object_name_double_dot_notation() -> bool;
+        supports_outer_join_operator() -> bool;
+        supports_parens_around_table_factor() -> bool;
+        supports_partiql() -> bool;
+        supports_projection_trailing_commas() -> bool;
+        supports_select_expr_star() -> bool;
+        supports_select_wildcard_exclude() -> bool;
+        supports_select_wildcard_ilike() -> bool;
+        supports_select_wildcard_rename() -> bool;
+        supports_select_wildcard_replace() -> bool;
+        supports_string_literal_backslash_escape() -> bool;
+        supports_subquery_as_function_arg() -> bool;
+        supports_table_versioning() -> bool;
+        supports_values_as_table_factor() -> bool;
+        supports_window_function_null_treatment_arg() -> bool;
+        supports_within_after_array_aggregation() -> bool;
+    }
+}

@@ -1,0 +1,150 @@
+//! Reads an arrangement's batches as one sorted collection.
+//!
+//! Differential's `CursorList` cannot serve here: its `seek_val` also moves the cursors that stand
+//! at other keys.
+
+use differential_dataflow::trace::TraceReader;
+use differential_dataflow::trace::implementations::BatchContainer;
+use smallvec::SmallVec;
+use timely::progress::Antichain;
+
+use super::arrangement::{Batch, Diff, Trace};
+use crate::storage::Timestamp;
+
+/// A handle that reads the present and the moment before, and holds nothing else back.
+pub struct State<R: Diff = i64>(Trace<Timestamp, R>);
+
+impl<R: Diff> State<R> {
+    pub fn new(mut trace: Trace<Timestamp, R>) -> Self {
+        trace.set_physical_compaction(Antichain::new().borrow());
+        Self(trace)
+    }
+
+    /// A reader that can tell the changes at `time` from all before. Times must increase.
+    pub fn read(&mut self, time: Timestamp) -> Reader<R> {
+        self.0.set_logical_compaction(Antichain::from_elem(time - 1).borrow());
+        Reader::whole(&self.0)
+    }
+}
+
+/// Moves forward through the keys.
+pub struct Reader<R: Diff = i64> {
+    batches: Vec<Batch<Timestamp, R>>,
+    positions: Vec<usize>,
+}
+
+/// The values of one key, in order.
+pub struct Values<'a, R: Diff = i64>(SmallVec<[Run<'a, R>; 4]>);
+
+/// One batch's values of a key.
+struct Run<'a, R: Diff> {
+    batch: &'a Batch<Timestamp, R>,
+    position: usize,
+    end: usize,
+}
+
+/// A value, and where each batch that has it keeps its changes.
+pub struct Entry<'a, R: Diff = i64> {
+    pub value: &'a [u8],
+    places: SmallVec<[(&'a Batch<Timestamp, R>, usize); 2]>,
+}
+
+impl<R: Diff> Reader<R> {
+    pub fn new(batches: Vec<Batch<Timestamp, R>>) -> Self {
+        Self { positions: vec![0; batches.len()], batches }
+    }
+
+    pub fn whole(trace: &Trace<Timestamp, R>) -> Self {
+        let mut batches = Vec::new();
+        trace.map_spans(|span| batches.extend(span.inner.clone()));
+        Self::new(batches)
+    }
+
+    /// Passes the keys that are less than `key`.
+    pub fn skip_to(&mut self, key: &[u8]) {
+        for (batch, position) in self.batches.iter().zip(&mut self.positions) {
+            let keys = &batch.storage.keys;
+            *position += keys.advance(*position, keys.len(), |other| other < key);
+        }
+    }
+
+    /// The values of a key, which must be greater than every key asked for before.
+    pub fn get(&mut self, key: &[u8]) -> Values<'_, R> {
+        self.skip_to(key);
+        take_key(&self.batches, &mut self.positions, key)
+    }
+
+    pub fn next_key(&mut self) -> Option<(&[u8], Values<'_, R>)> {
+        let fronts = self.batches.iter().zip(&self.positions);
+        let key = fronts.filter_map(|(batch, position)| batch.storage.keys.get(*position)).min()?;
+        Some((key, take_key(&self.batches, &mut self.positions, key)))
+    }
+}
+
+fn take_key<'a, R: Diff>(
+    batches: &'a [Batch<Timestamp, R>],
+    positions: &mut [usize],
+    key: &[u8],
+) -> Values<'a, R> {
+    let mut runs = SmallVec::new();
+    for (batch, position) in batches.iter().zip(positions) {
+        if batch.storage.keys.get(*position) == Some(key) {
+            let (start, end) = batch.storage.vals.bounds(*position);
+            runs.push(Run { batch, position: start, end });
+            *position += 1;
+        }
+    }
+    Values(runs)
+}
+
+impl<'a, R: Diff> Run<'a, R> {
+    fn front(&self) -> Option<&'a [u8]> {
+        (self.position < self.end).then(|| self.batch.storage.vals.get_abs(self.position))
+    }
+}
+
+impl<R: Diff> Values<'_, R> {
+    /// Passes the values that are less than `value`.
+    pub fn skip_to(&mut self, value: &[u8]) {
+        for run in &mut self.0 {
+            run.position +=
+                run.batch.storage.vals.vals.advance(run.position, run.end, |other| other < value);
+        }
+    }
+}
+
+impl<'a, R: Diff> Iterator for Values<'a, R> {
+    type Item = Entry<'a, R>;
+
+    fn next(&mut self) -> Option<Entry<'a, R>> {
+        let value = self.0.iter().filter_map(Run::front).min()?;
+        let runs = self.0.iter_mut().filter(|run| run.front() == Some(value));
+        let places = runs.map(|run| {
+            run.position += 1;
+            (run.batch, run.position - 1)
+        });
+        Some(Entry { value, places: places.collect() })
+    }
+}
+
+impl<R: Diff> Entry<'_, R> {
+    pub fn changes(&self) -> impl Iterator<Item = (Timestamp, &R)> {
+        self.places.iter().flat_map(|(batch, position)| {
+            let updates = &batch.storage.upds;
+            let (start, end) = updates.bounds(*position);
+            updates.times[start..end].iter().copied().zip(&updates.diffs[start..end])
+        })
+    }
+}
+
+impl Entry<'_> {
+    /// The sum of the diffs at the times that `includes`.
+    pub fn count(&self, includes: impl Fn(Timestamp) -> bool) -> i64 {
+        self.changes().filter(|(time, _)| includes(*time)).map(|(_, diff)| diff).sum()
+    }
+
+    /// How many copies there were before `time`, and how many there are now.
+    pub fn counts(&self, time: Timestamp) -> [i64; 2] {
+        [self.count(|changed| changed < time), self.count(|_| true)]
+    }
+}

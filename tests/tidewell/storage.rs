@@ -1,0 +1,136 @@
+//! The data directory.
+
+use crate::support::*;
+
+/// The numbers below 10 to the power of `digits`.
+fn numbers(digits: u32) -> String {
+    let places =
+        (0..digits).map(|d| (format!("d{d}.n * {}", 10_u64.pow(d)), format!("digits AS d{d}")));
+    let (terms, tables): (Vec<_>, Vec<_>) = places.unzip();
+    format!(
+        "WITH digits (n) AS (VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9)) SELECT {} AS n FROM {}",
+        terms.join(" + "),
+        tables.join(", ")
+    )
+}
+
+fn data_files(db: &Db) -> Vec<std::path::PathBuf> {
+    std::fs::read_dir(db.path("data/segments"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect()
+}
+
+fn bytes(db: &mut Db, show: &str) -> u64 {
+    db.run(show).rows[0][5].as_ref().unwrap().parse().unwrap()
+}
+
+#[test]
+fn one_process_owns_a_directory() {
+    let db = Db::new(1);
+    assert_eq!(tidewell::Engine::open(db.path("data")).err().unwrap().sqlstate(), "55006");
+}
+
+#[test]
+fn concurrent_updates_lose_nothing() {
+    let mut db = Db::new(2);
+    db.run("CREATE TABLE t AS SELECT 0 AS n");
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            let mut session = db.engine().session();
+            scope.spawn(move || session.execute(&"UPDATE t SET n = n + 1;".repeat(25)).unwrap());
+        }
+    });
+    assert_eq!(db.rows("SELECT * FROM t"), ["100"]);
+}
+
+#[test]
+fn files_hold_large_tables_and_go_with_them() {
+    let mut db = Db::new(2);
+    let query = "SELECT n % 1000 AS bucket, MIN(n) AS low, COUNT(*) AS n FROM t GROUP BY 1";
+    db.run(&format!("CREATE TABLE t AS {}; CREATE DYNAMIC TABLE v AS {query}", numbers(5)));
+    db.run("DELETE FROM t WHERE n % 2 = 0; UPDATE t SET n = -n WHERE n % 3 = 0");
+    db.check("v", query, "after changes");
+    db.close();
+    let orphan = db.path("data/segments/999999.parquet");
+    std::fs::write(&orphan, "left by a crash").unwrap();
+    db.restart(3);
+    assert!(!orphan.exists() && !data_files(&db).is_empty());
+    assert_eq!(db.rows("SELECT COUNT(*), MIN(n), MAX(n) FROM t"), ["50000 -99999 99997"]);
+    db.check("v", query, "after a restart");
+    db.run("DROP DYNAMIC TABLE v; DROP TABLE t");
+    eventually(|| data_files(&db).pop());
+}
+
+#[test]
+fn a_damaged_file_is_named() {
+    let mut db = Db::new(1);
+    db.run(&format!("CREATE TABLE t AS {}", numbers(5)));
+    let file = data_files(&db).pop().unwrap();
+    std::fs::write(&file, "not rows").unwrap();
+    for statement in ["SELECT SUM(n) FROM t", "CREATE DYNAMIC TABLE v AS SELECT * FROM t"] {
+        let error = db.try_run(statement).unwrap_err();
+        assert!(
+            error.sqlstate() == "XX001"
+                && error.message().contains(file.file_name().unwrap().to_str().unwrap()),
+            "{error}"
+        );
+    }
+    assert_eq!(db.rows("CREATE DYNAMIC TABLE v AS SELECT 1 AS n; SELECT * FROM v"), ["1"]);
+}
+
+#[test]
+fn merging_small_commits_keeps_row_ids_and_times() {
+    let mut db = Db::new(2);
+    let query = "SELECT COUNT(*) AS n, SUM(n) AS total, MAX(n) AS high FROM t";
+    db.run(&format!(
+        "CREATE TABLE t (n INT); CREATE DYNAMIC TABLE v TARGET_LAG = DOWNSTREAM AS {query}"
+    ));
+    db.run("INSERT INTO t VALUES (0), (0); DELETE FROM t");
+    let one_commit = bytes(&mut db, "SHOW TABLES") / 2;
+    for n in 1..=100 {
+        db.run(&format!(
+            "INSERT INTO t VALUES ({n}), ({n}); UPDATE t SET n = n + 1000 WHERE n = {}",
+            n - 1
+        ));
+        if n == 90 {
+            db.check("v", query, "before merging");
+        }
+    }
+    eventually(|| Some(bytes(&mut db, "SHOW TABLES")).filter(|bytes| *bytes > 100 * one_commit));
+    db.run("DELETE FROM t WHERE n = 1050");
+    assert_eq!(db.rows("ALTER DYNAMIC TABLE v REFRESH")[0].rsplit(' ').next(), Some("INCREMENTAL"));
+    assert_eq!(db.rows("SELECT * FROM v"), ["198 206000 1099"]);
+    db.restart(1);
+    assert_eq!(db.rows(query), ["198 206000 1099"]);
+}
+
+#[test]
+fn history_is_summed_once_no_dataflow_needs_it() {
+    let mut db = Db::new(2);
+    db.run(&format!("CREATE TABLE t AS {}; DELETE FROM t WHERE n = 0", numbers(3)));
+    db.run("CREATE DYNAMIC TABLE v TARGET_LAG = DOWNSTREAM AS SELECT n, n % 2 AS odd FROM t");
+    let sizes = |db: &mut Db| [bytes(db, "SHOW TABLES"), bytes(db, "SHOW DYNAMIC TABLES")];
+    let at_first = sizes(&mut db);
+    for _ in 0..5 {
+        let refreshed = db.rows("UPDATE t SET n = n + 1000; ALTER DYNAMIC TABLE v REFRESH");
+        assert!(refreshed[0].ends_with("INCREMENTAL"), "{refreshed:?}");
+    }
+    eventually(|| {
+        Some(sizes(&mut db)).filter(|now| now[0] > 8 * at_first[0] || now[1] > 4 * at_first[1])
+    });
+    db.run("DELETE FROM t WHERE n > 5002");
+    db.restart(1);
+    assert_eq!(db.rows("SELECT COUNT(*), MIN(n) FROM v"), ["999 5001"]);
+    assert_eq!(db.rows("ALTER DYNAMIC TABLE v REFRESH; SELECT * FROM v"), ["5001 1", "5002 0"]);
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    let mut db = Db::new(1);
+    db.close();
+    let metadata = rusqlite::Connection::open(db.path("data/metadata.sqlite")).unwrap();
+    metadata.pragma_update(None, "user_version", 99).unwrap();
+    drop(metadata);
+    assert!(tidewell::Engine::open(db.path("data")).err().unwrap().message().contains("format 99"));
+}

@@ -1,0 +1,233 @@
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+use tidewell::{Engine, Error, Output, Session};
+
+/// How long a test waits for something that must happen. It measures nothing.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// An engine in this process, over a temporary directory.
+pub struct Db {
+    session: Option<(Engine, Session)>,
+    pub directory: TempDir,
+}
+
+impl Db {
+    pub fn new(workers: usize) -> Self {
+        let mut db = Self { session: None, directory: tempfile::tempdir().unwrap() };
+        db.restart(workers);
+        db
+    }
+
+    pub fn close(&mut self) {
+        self.session = None;
+    }
+
+    pub fn restart(&mut self, workers: usize) {
+        self.close();
+        let engine = Engine::open_with_workers(self.path("data"), workers).unwrap();
+        self.session = Some((engine.clone(), engine.session()));
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.session.as_ref().unwrap().0
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    /// The last statement's result.
+    pub fn try_run(&mut self, script: &str) -> Result<Output, Error> {
+        Ok(self.session.as_mut().unwrap().1.execute(script)?.pop().unwrap())
+    }
+
+    #[track_caller]
+    pub fn run(&mut self, script: &str) -> Output {
+        match self.try_run(script) {
+            Ok(output) => output,
+            Err(error) => panic!("{error}\nin: {script}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn rows(&mut self, script: &str) -> Vec<String> {
+        sorted(&self.run(script))
+    }
+
+    /// Refreshes a dynamic table and compares it with its query. Both may fail, but not only one.
+    #[track_caller]
+    pub fn check(&mut self, table: &str, query: &str, context: &str) {
+        let kept =
+            self.try_run(&format!("ALTER DYNAMIC TABLE {table} REFRESH; SELECT * FROM {table}"));
+        match (kept, self.try_run(query)) {
+            (Ok(kept), Ok(computed)) => {
+                assert_eq!(sorted(&kept), sorted(&computed), "{query}\n{context}")
+            }
+            (Err(kept), Err(_)) => {
+                assert_ne!(kept.sqlstate(), "XX000", "{kept}\n{query}\n{context}")
+            }
+            (kept, computed) => {
+                panic!("{query}\n{context}\nkept: {kept:?}\ncomputed: {computed:?}")
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn wait_for(&mut self, query: &str, expected: &[&str]) {
+        eventually(|| Some(self.rows(query)).filter(|rows| rows != expected));
+    }
+}
+
+pub fn cells(row: &[Option<String>]) -> Vec<String> {
+    let cell = |cell: &Option<String>| match cell.as_deref() {
+        None => "NULL".to_owned(),
+        Some("") => "(empty)".to_owned(),
+        Some(text) => text.to_owned(),
+    };
+    row.iter().map(cell).collect()
+}
+
+pub fn sorted(output: &Output) -> Vec<String> {
+    let mut rows: Vec<String> = output.rows.iter().map(|row| cells(row).join(" ")).collect();
+    rows.sort();
+    rows
+}
+
+/// Waits until `obstacle` finds none.
+#[track_caller]
+pub fn eventually<T: std::fmt::Debug>(mut obstacle: impl FnMut() -> Option<T>) {
+    let started = Instant::now();
+    while let Some(found) = obstacle() {
+        assert!(started.elapsed() < PATIENCE, "still {found:?}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Makes a file appear whole.
+pub fn drop_file(path: &Path, contents: impl AsRef<[u8]>) {
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(path.with_extension("tmp"), contents).unwrap();
+    std::fs::rename(path.with_extension("tmp"), path).unwrap();
+}
+
+/// Public data that is kept beside the repository and not in it.
+pub fn shared(path: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path);
+    path.canonicalize().inspect_err(|_| eprintln!("skipped: {} is absent", path.display())).ok()
+}
+
+/// A number that an environment variable may raise, for a longer run.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+pub fn tidewell() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_tidewell"))
+}
+
+/// `tidewell serve` on a free port. Dropping it is `kill -9`.
+pub struct Server {
+    child: Child,
+    pub client: Client,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub url: String,
+    agent: ureq::Agent,
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub body: Vec<u8>,
+}
+
+impl Server {
+    pub fn start(data: &Path, workers: usize) -> Self {
+        Self::from_command(
+            tidewell().args(["serve", "--workers", &workers.to_string(), "--data"]).arg(data),
+        )
+    }
+
+    pub fn from_command(command: &mut Command) -> Self {
+        let mut child =
+            command.env("TIDEWELL_HTTP", "127.0.0.1:0").stderr(Stdio::piped()).spawn().unwrap();
+        let mut log = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let mut announcements = log.by_ref().inspect(|line| eprintln!("{line}"));
+        let url =
+            announcements.find_map(|line| Some(line[line.find("http://")?..].to_owned())).unwrap();
+        std::thread::spawn(move || log.for_each(|line| eprintln!("{line}")));
+        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+        Self {
+            child,
+            client: Client { url, agent: config.timeout_global(Some(PATIENCE)).build().into() },
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}
+
+impl Client {
+    pub fn try_send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Result<Reply, ureq::Error> {
+        let request =
+            ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let response = match body {
+            [] => self.agent.run(request.body(()).unwrap())?,
+            _ => self.agent.run(request.body(body).unwrap())?,
+        };
+        Ok(Reply {
+            status: response.status().as_u16(),
+            body: response.into_body().into_with_config().read_to_vec()?,
+        })
+    }
+
+    pub fn post(&self, path: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Reply {
+        self.try_send("POST", path, headers, body.as_ref()).unwrap()
+    }
+
+    pub fn get(&self, path: &str) -> Reply {
+        self.try_send("GET", path, &[], &[]).unwrap()
+    }
+
+    /// The rows of the last statement.
+    #[track_caller]
+    pub fn sql(&self, script: &str) -> Value {
+        self.post("/v1/sql", &[], script).ok()["results"].as_array().unwrap().last().unwrap()["rows"].clone()
+    }
+}
+
+impl Reply {
+    pub fn text(&self) -> &str {
+        str::from_utf8(&self.body).unwrap()
+    }
+
+    #[track_caller]
+    pub fn ok(&self) -> Value {
+        assert_eq!(self.status, 200, "{}", self.text());
+        serde_json::from_slice(&self.body).unwrap()
+    }
+
+    #[track_caller]
+    pub fn error(&self, status: u16) -> Value {
+        assert_eq!(self.status, status, "{}", self.text());
+        serde_json::from_slice::<Value>(&self.body).unwrap()["error"].take()
+    }
+}
