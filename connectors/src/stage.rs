@@ -1,5 +1,6 @@
 //! Stages on a local directory.
 
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
@@ -32,6 +33,7 @@ pub struct Selection {
 pub struct StagedFile {
     /// Relative to the stage.
     pub name: String,
+    /// With links resolved, so that a file has one path however it is reached.
     pub path: PathBuf,
     pub size: u64,
     pub modified_micros: i64,
@@ -80,7 +82,8 @@ impl Directory {
             None => self.walk(selection)?,
         };
         files.sort_unstable_by(|one, other| one.name.cmp(&other.name));
-        files.dedup_by(|one, other| one.name == other.name);
+        let mut seen = HashSet::new();
+        files.retain(|file| seen.insert(file.path.clone()));
         Ok(files)
     }
 
@@ -90,13 +93,15 @@ impl Directory {
             entry.depth() == 0
                 || (!is_ignored(entry) && selection.admits(&self.name_of(entry.path()), is_dir))
         };
-        let mut files = Vec::new();
+        let (mut files, mut real_folders) = (Vec::new(), HashMap::new());
         for entry in
             WalkDir::new(&self.path).follow_links(true).into_iter().filter_entry(worth_visiting)
         {
-            match entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path()))) {
-                Ok((metadata, path)) if metadata.is_file() => {
-                    files.push(self.describe(path, &metadata)?)
+            match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
+                Ok((metadata, entry)) if metadata.is_file() => {
+                    if let Some(real) = real_path(&entry, &mut real_folders) {
+                        files.push(self.describe(entry.path(), real, &metadata)?);
+                    }
                 }
                 Ok(_) => {}
                 Err(error) if leads_nowhere(&error) => {}
@@ -125,19 +130,25 @@ impl Directory {
             }
         }
         let unreadable = |source| Error::io(&path, source);
-        if !path.canonicalize().map_err(unreadable)?.starts_with(root) {
+        let real = path.canonicalize().map_err(unreadable)?;
+        if !real.starts_with(root) {
             return Err(refuse("links outside the stage"));
         }
         let metadata = fs::metadata(&path).map_err(unreadable)?;
         if !metadata.is_file() {
             return Err(refuse("is not a file"));
         }
-        self.describe(path, &metadata)
+        self.describe(&path, real, &metadata)
     }
 
-    fn describe(&self, path: PathBuf, metadata: &Metadata) -> Result<StagedFile, Error> {
+    fn describe(
+        &self,
+        found: &Path,
+        path: PathBuf,
+        metadata: &Metadata,
+    ) -> Result<StagedFile, Error> {
         Ok(StagedFile {
-            name: self.name_of(&path),
+            name: self.name_of(found),
             size: metadata.len(),
             modified_micros: modified_micros(metadata)
                 .map_err(|source| Error::io(&path, source))?,
@@ -155,9 +166,25 @@ impl Directory {
     }
 }
 
+/// `None` if the file has vanished. Each folder is resolved once.
+fn real_path(entry: &DirEntry, folders: &mut HashMap<PathBuf, Option<PathBuf>>) -> Option<PathBuf> {
+    if entry.path_is_symlink() {
+        return entry.path().canonicalize().ok();
+    }
+    let folder = folders.entry(entry.path().parent()?.to_owned());
+    Some(
+        folder
+            .or_insert_with_key(|folder| folder.canonicalize().ok())
+            .as_ref()?
+            .join(entry.file_name()),
+    )
+}
+
 fn is_ignored(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
-    name.starts_with(['.', '_']) || UNFINISHED_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+    name.starts_with(['.', '_'])
+        || name == "lost+found"
+        || UNFINISHED_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 
 /// Whether the entry has vanished since it was listed, or is a link that dangles or loops.

@@ -1,6 +1,8 @@
 //! Runs scripts on a server or in this process, and gives results in the HTTP API's shape.
 
+use std::io::ErrorKind;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::json;
@@ -10,6 +12,9 @@ use tidewell_sql::SchemaName;
 use super::Failure;
 use crate::server::result_json;
 use crate::{Engine, Session};
+
+/// How long a server that was started a moment ago is given to listen.
+const START_PATIENCE: Duration = Duration::from_secs(2);
 
 pub enum Client {
     Local(Session),
@@ -51,7 +56,9 @@ struct Answer {
 
 impl Client {
     pub fn local(directory: &Path) -> Result<Self, Failure> {
-        Ok(Self::Local(Engine::open(directory)?.session()))
+        let engine = Engine::open(directory)?;
+        engine.catch_up();
+        Ok(Self::Local(engine.session()))
     }
 
     pub fn remote(url: &str) -> Self {
@@ -84,21 +91,28 @@ impl Client {
                     ))
                 };
                 let request = json!({"sql": script, "session": session}).to_string();
-                let response = agent
-                    .post(&*url)
-                    .content_type("application/json")
-                    .send(request)
-                    .map_err(unreachable)?;
+                let (started, send) = (Instant::now(), || {
+                    agent.post(&*url).content_type("application/json").send(&request)
+                });
+                let response = loop {
+                    match send() {
+                        Err(ureq::Error::Io(cause))
+                            if cause.kind() == ErrorKind::ConnectionRefused
+                                && started.elapsed() < START_PATIENCE =>
+                        {
+                            std::thread::sleep(START_PATIENCE / 40);
+                        }
+                        outcome => break outcome.map_err(unreachable)?,
+                    }
+                };
                 let body =
                     response.into_body().into_with_config().read_to_vec().map_err(unreachable)?;
                 let answer: Answer = serde_json::from_slice(&body).map_err(|cause| {
                     Failure::new(format!("{url} did not answer as Tidewell does: {cause}"))
                 })?;
-                if let Some(error) = answer.error {
-                    return Err(error.in_script(script));
-                }
                 *session = answer.session.unwrap_or_default();
-                answer.results.into_iter().try_for_each(take)
+                answer.results.into_iter().try_for_each(take)?;
+                answer.error.map_or(Ok(()), |error| Err(error.in_script(script)))
             }
         }
     }

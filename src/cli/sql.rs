@@ -70,7 +70,10 @@ fn shell(client: &mut Client, format: Format) -> Result<(), Failure> {
     loop {
         eprint!("{}", if script.is_empty() { "tidewell> " } else { "       -> " });
         let has_ended = io::stdin().read_line(&mut script)? == 0;
-        if has_ended || ["\\q", "quit", "exit"].contains(&script.trim().trim_end_matches(';')) {
+        if has_ended {
+            return run_script(client, &script, format);
+        }
+        if ["\\q", "quit", "exit"].contains(&script.trim().trim_end_matches(';')) {
             return Ok(());
         }
         if (script.trim().is_empty() || is_complete(&script))

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use tidewell_connectors::{Selection, StagedFile};
 
 use super::files::{FileLoader, LoadedFile, file_key};
+use super::load::Tally;
 use super::pipes::Pipe;
 use super::rejected::Rejections;
 use crate::error::{Code, Result};
@@ -48,8 +49,8 @@ impl FileHistory {
         };
         let mut waiting = Vec::new();
         let mut settling = HashMap::new();
-        for file in loader.directory.list(selection)? {
-            let key = file_key(loader.directory, &file);
+        for file in loader.list(selection)? {
+            let key = file_key(&file);
             let is_wanted = loaded.get(&key).is_none_or(|known| {
                 let may_pass_now =
                     |time| occasion == Occasion::Request || time < pipe.object.created_at;
@@ -82,7 +83,7 @@ impl FileHistory {
                 match outcome {
                     Ok(read) => {
                         commit.extend(read.commit);
-                        loaded.insert(file_key(loader.directory, file), read.record);
+                        loaded.insert(file_key(file), read.record);
                         tallies.push(read.tally);
                     }
                     // It is still being written, and will be seen again.
@@ -129,7 +130,8 @@ fn report_change(
          a pipe loads each name once, so put new rows in a new file",
         known.size
     );
-    tracing::warn!("{}: {key}: {reason}", pipe.object);
+    let tally =
+        Tally { rejected: 1, first_error: Some(format!("{key}: {reason}")), ..Tally::default() };
     let mut rejections =
         Rejections::new(loader.store, &loader.copy.target.table.name, loader.pipe, key);
     rejections.push(None, reason, Vec::new())?;
@@ -137,7 +139,6 @@ fn report_change(
     let mut commit = Commit::default();
     rejections.finish(&mut commit)?;
     commit.put(pipe.object.id, key, known);
-    loader.store.commit(commit)?;
-    pipe.status.lock().records_rejected += 1;
+    pipe.count(&tally, loader.store.commit(commit)?);
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
-use tidewell_connectors::{Directory, Error as ConnectorError, StagedFile};
+use tidewell_connectors::{Directory, Error as ConnectorError, Selection, StagedFile};
 use tidewell_sql::statement::OnError;
 
 use super::copy::BoundCopy;
@@ -12,7 +12,7 @@ use crate::catalog::Object;
 use crate::error::{Code, Error, Result, contain_panic};
 use crate::storage::{Commit, Id, Record, Store, Timestamp};
 
-/// Kept under the file's full path, for a pipe or for the table of a COPY.
+/// Kept under the file's real path, for a pipe or for the table of a COPY.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LoadedFile {
     pub size: u64,
@@ -33,14 +33,10 @@ impl LoadedFile {
     }
 }
 
-pub fn file_key(directory: &Directory, file: &StagedFile) -> String {
-    directory
-        .path()
-        .join(&file.name)
-        .components()
-        .collect::<std::path::PathBuf>()
-        .display()
-        .to_string()
+/// Bytes that are not UTF-8 are escaped, since replacing them could give two files one key.
+pub fn file_key(file: &StagedFile) -> String {
+    let escaped = || file.path.as_os_str().as_encoded_bytes().escape_ascii().to_string();
+    file.path.to_str().map_or_else(escaped, str::to_owned)
 }
 
 /// A file that has been read and written to segments, but not committed.
@@ -59,6 +55,13 @@ pub struct FileLoader<'a> {
 }
 
 impl FileLoader<'_> {
+    /// The selected files, but never the engine's own, which would feed on themselves.
+    pub fn list(&self, selection: &Selection) -> Result<Vec<StagedFile>> {
+        let mut files = self.directory.list(selection)?;
+        files.retain(|file| !file.path.starts_with(self.store.path()));
+        Ok(files)
+    }
+
     /// The outcome for each file, in order. Under ABORT_STATEMENT the list may end at a failure.
     pub fn read_all(&self, files: &[StagedFile]) -> Vec<Result<ReadFile>> {
         let next = AtomicUsize::new(0);
@@ -91,7 +94,7 @@ impl FileLoader<'_> {
     }
 
     fn read(&self, file: &StagedFile) -> Result<ReadFile> {
-        let key = file_key(self.directory, file);
+        let key = file_key(file);
         let checksum = self.pipe.is_none().then(|| file.checksum()).transpose()?;
         let mut load =
             Load::new(self.store, &self.copy.target, self.copy.on_error, &key, self.pipe);
@@ -109,15 +112,15 @@ impl FileLoader<'_> {
                 format!("{key} changed while it was being read"),
             ));
         }
-        let failed_at = load.is_skipped().then(|| self.store.now());
+        let mut commit = Commit::default();
+        let tally = load.finish(&mut commit)?;
+        let failed_at = (tally.loaded == 0 && tally.rejected > 0).then(|| self.store.now());
         let record = LoadedFile {
             size: file.size,
             modified_micros: file.modified_micros,
             checksum,
             failed_at,
         };
-        let mut commit = Commit::default();
-        let tally = load.finish(&mut commit)?;
         commit.put(self.owner(), &key, &record);
         Ok(ReadFile { commit, record, tally })
     }

@@ -9,7 +9,7 @@ use tidewell_connectors::{KafkaConfig, KafkaReader};
 use super::copy::BoundCopy;
 use super::load::Load;
 use super::pipes::Pipe;
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::storage::{Commit, Record, Store};
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
@@ -18,7 +18,10 @@ const GATHER_TIME: Duration = Duration::from_millis(100);
 
 /// The next offset in each partition, kept under the topic's name.
 #[derive(Default, Serialize, Deserialize)]
-struct Offsets(BTreeMap<i32, i64>);
+struct Offsets {
+    cluster: Option<String>,
+    next: BTreeMap<i32, i64>,
+}
 
 impl Record for Offsets {
     const KIND: &str = "kafka_offsets";
@@ -32,7 +35,16 @@ pub fn follow(
     is_outdated: &dyn Fn() -> bool,
 ) -> Result<()> {
     let mut offsets: Offsets = store.record(pipe.object.id, &config.topic)?.unwrap_or_default();
-    let mut reader = KafkaReader::connect(config, copy.decoder.clone(), &offsets.0)?;
+    let mut reader = KafkaReader::connect(config, copy.decoder.clone(), &offsets.next)?;
+    if let Some(cluster) = reader.cluster_id()
+        && *offsets.cluster.get_or_insert_with(|| cluster.clone()) != cluster
+    {
+        let message = format!(
+            "its offsets in topic {} are from another Kafka cluster; DROP PIPE forgets them",
+            config.topic
+        );
+        return Err(Error::new(Code::Conflict, message));
+    }
     let source = format!("topic {}", config.topic);
     while !is_outdated() {
         let mut load = Load::new(store, &copy.target, copy.on_error, &source, Some(&pipe.object));
@@ -40,7 +52,7 @@ pub fn follow(
         let backlog = loop {
             let is_moving = !batch.next_offsets.is_empty();
             has_moved |= is_moving;
-            offsets.0.extend(batch.next_offsets);
+            offsets.next.extend(batch.next_offsets);
             load.push(batch.decoded)?;
             if !is_moving
                 || batch.backlog.is_none_or(|behind| behind == 0)
@@ -57,7 +69,7 @@ pub fn follow(
             pipe.count(&tally, store.commit(commit)?);
         }
         let mut status = pipe.status.lock();
-        (status.backlog, status.error) = (backlog, None);
+        (status.backlog, status.error, status.is_connected) = (backlog, None, true);
     }
     Ok(())
 }

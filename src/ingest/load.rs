@@ -64,6 +64,8 @@ pub struct Tally {
     pub loaded: u64,
     pub rejected: u64,
     pub first_error: Option<String>,
+    /// What to tell the user if good records were left out with the bad.
+    pub skipped: Option<String>,
 }
 
 /// One input on its way into a table.
@@ -126,7 +128,7 @@ impl<'a> Load<'a> {
         self.rejections.push(place, reason, record)
     }
 
-    pub fn is_skipped(&self) -> bool {
+    fn is_skipped(&self) -> bool {
         self.is_unreadable || self.on_error == OnError::SkipFile && self.tally.rejected > 0
     }
 
@@ -136,6 +138,14 @@ impl<'a> Load<'a> {
             let written = self.rows.finish()?;
             self.tally.loaded = written.rows();
             commit.append(self.target.table.id, written);
+        } else if let good @ 1.. =
+            self.tally.parsed.saturating_sub(self.tally.rejected - u64::from(self.is_unreadable))
+        {
+            let reason = format!(
+                "the whole file was skipped, with its {good} good records; mend it, or use ON_ERROR = CONTINUE"
+            );
+            self.rejections.push(None, reason.clone(), Vec::new())?;
+            self.tally.skipped = Some(reason);
         }
         self.rejections.finish(commit)?;
         Ok(self.tally)

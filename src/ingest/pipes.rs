@@ -17,6 +17,7 @@ use crate::error::{Code, Error, Result, contain_panic};
 use crate::storage::{Id, Timestamp};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A pipe that loads only on request has no thread.
@@ -48,6 +49,8 @@ pub struct PipeStatus {
     pub last_rejection: Option<String>,
     /// Files or messages that are waiting.
     pub backlog: Option<u64>,
+    /// A topic's starting offsets are stored.
+    pub is_connected: bool,
     /// Why the pipe cannot go on for now.
     pub error: Option<Error>,
 }
@@ -103,6 +106,19 @@ impl Pipes {
             .get(&pipe)
             .map(|(pipe, _)| pipe.status.lock().clone())
             .unwrap_or_default()
+    }
+
+    /// Waits for a Kafka pipe to fix where it starts, so that it gets every message sent after.
+    pub fn await_connection(&self, pipe: Id) -> Result<()> {
+        let started = Instant::now();
+        while started.elapsed() < CONNECT_PATIENCE {
+            match self.status(pipe) {
+                PipeStatus { is_connected: true, .. } => return Ok(()),
+                PipeStatus { error: Some(error), .. } => return Err(error),
+                _ => std::thread::sleep(POLL_INTERVAL / 10),
+            }
+        }
+        Err(Error::new(Code::Io, "the brokers have not answered"))
     }
 
     /// Loads the files that a pipe has not loaded, and returns when it has.
@@ -186,8 +202,14 @@ impl Pipe {
             status.last_loaded_at = Some(time);
         }
         if let Some(first) = &tally.first_error {
-            tracing::warn!("{} rejected {} records, first {first}", self.object, tally.rejected);
-            status.last_rejection = Some(first.clone());
+            let text = [Some(first), tally.skipped.as_ref()]
+                .into_iter()
+                .flatten()
+                .cloned()
+                .collect::<Vec<_>>()
+                .join("; ");
+            tracing::warn!("{} rejected {} records: {text}", self.object, tally.rejected);
+            status.last_rejection = Some(text);
         }
     }
 }

@@ -39,6 +39,7 @@ impl Refresh<'_> {
         let mut slot = self.state.standing.lock();
         let (mut standing, action) = self.standing(slot.take())?;
         let oldest_change = standing.oldest_change(self.inputs);
+        let behind_since = self.behind_since(oldest_change, action);
         let mut report = Report { action, inserted: 0, deleted: 0 };
         // The timeline stands still while a commit is being synced, so a time can come twice.
         let is_repeat = standing.fed_through == time;
@@ -85,7 +86,7 @@ impl Refresh<'_> {
         if report.action != Action::Reinitialize {
             status.expected = started.elapsed().max(status.expected.mul_f64(0.9));
         }
-        if let Some(behind_since) = self.behind_since(oldest_change, report.action) {
+        if let Some(behind_since) = behind_since {
             status.record_lag(self.refresher.catalog.store.now().saturating_sub(behind_since));
         }
         Ok(report)

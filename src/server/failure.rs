@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::error::{Code, Error};
 
@@ -53,8 +53,8 @@ macro_rules! from_rejection {
 
 from_rejection!(BytesRejection, PathRejection, QueryRejection);
 
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
+impl Failure {
+    pub fn into_parts(self) -> (StatusCode, Value) {
         let error = self.error;
         let mut body =
             json!({"code": error.sqlstate(), "message": error.message(), "hint": error.hint()});
@@ -64,6 +64,13 @@ impl IntoResponse for Failure {
         if let Some((line, column)) = error.position() {
             (body["line"], body["column"]) = (line.into(), column.into());
         }
-        (self.status, Json(json!({"error": body}))).into_response()
+        (self.status, body)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let (status, error) = self.into_parts();
+        (status, Json(json!({"error": error}))).into_response()
     }
 }

@@ -39,7 +39,7 @@ pub async fn run(
         let mut session = engine.session();
         session.current = request.session.unwrap_or_default();
         match encoding {
-            Encoding::JsonArrays => all_results(&mut session, &request.sql, &parameters),
+            Encoding::JsonArrays => Ok(all_results(&mut session, &request.sql, &parameters)),
             _ => last_result(&mut session, &request.sql, &parameters, encoding),
         }
     })
@@ -74,15 +74,17 @@ fn parameter(raw: &RawValue) -> Result<Parameter, Failure> {
     })
 }
 
-fn all_results(session: &mut Session, script: &str, parameters: &[Parameter]) -> Result<Response> {
-    let mut body = br#"{"results":["#.to_vec();
-    session.run(script, parameters, |response, is_last| {
-        body.extend(result_json(response)?);
-        body.extend((!is_last).then_some(b','));
-        Ok(())
-    })?;
-    body.extend(format!(r#"],"session":{}}}"#, json!(session.current)).bytes());
-    Ok(([("content-type", "application/json")], body).into_response())
+/// A failure comes with the results of the statements before it, which have committed.
+fn all_results(session: &mut Session, script: &str, parameters: &[Parameter]) -> Response {
+    let mut results = Vec::new();
+    let outcome = session.run(script, parameters, |response, _| {
+        result_json(response).map(|json| results.push(json))
+    });
+    let (status, error) = outcome.err().map(|error| Failure::from(error).into_parts()).unzip();
+    let error = error.map(|error| format!(r#""error":{error},"#)).unwrap_or_default();
+    let start = format!(r#"{{{error}"session":{},"results":["#, json!(session.current));
+    let body = [start.as_bytes(), &results.join(&b','), b"]}"].concat();
+    (status.unwrap_or_default(), [("content-type", "application/json")], body).into_response()
 }
 
 /// These formats hold one table, so earlier statements are run to their end and not shown.

@@ -24,9 +24,11 @@ impl Session {
         };
         let (store, table) = (&self.services.catalog.store, copy.target.table.id);
         let _claim = self.services.writers.claim(&[table]);
-        let (listed, mut files) = (directory.list(selection)?, Vec::new());
+        let loader =
+            FileLoader { store, copy, directory, pipe: None, threads: self.services.threads };
+        let (listed, mut files) = (loader.list(selection)?, Vec::new());
         for file in &listed {
-            let known: Option<LoadedFile> = store.record(table, &file_key(directory, file))?;
+            let known: Option<LoadedFile> = store.record(table, &file_key(file))?;
             let is_loaded = match known
                 .filter(|known| known.failed_at.is_none() && !statement.force)
             {
@@ -37,8 +39,6 @@ impl Session {
             files.extend((!is_loaded).then(|| file.clone()));
         }
 
-        let loader =
-            FileLoader { store, copy, directory, pipe: None, threads: self.services.threads };
         let (mut commit, mut results) = (Commit::default(), Vec::new());
         for (file, read) in files.iter().zip(loader.read_all(&files)) {
             let read = read.map_err(|error| match error.code() {

@@ -9,7 +9,7 @@ use super::dml::checked;
 use super::{Response, Session};
 use crate::catalog::{Columns, Definition, DynamicTable, Object, Objects, Path, State, StoredSql};
 use crate::error::{Code, Error, Result};
-use crate::ingest::BoundCopy;
+use crate::ingest::{BoundCopy, Source};
 use crate::storage::{Commit, Hidden, Timestamp, Written};
 
 impl Session {
@@ -159,6 +159,17 @@ impl Session {
                     .unwrap_or_else(|error| vec![error.to_string()])
                     .into_iter()
                     .chain([later])
+                    .collect()
+            }
+            Definition::Pipe { .. } => {
+                let source = BoundCopy::of_pipe(&self.state(), &object).map(|copy| copy.source);
+                let is_topic = matches!(source, Ok(Source::Kafka(_)));
+                let failure =
+                    is_topic.then(|| self.services.pipes.await_connection(object.id).err());
+                failure
+                    .flatten()
+                    .map(|error| format!("{object} has not started, and keeps trying: {error}"))
+                    .into_iter()
                     .collect()
             }
             Definition::DynamicTable(DynamicTable {

@@ -42,6 +42,16 @@ pub struct PipeLag {
 }
 
 impl Engine {
+    /// Refreshes the tables that are past their lag, for a process too brief for the scheduler.
+    pub(crate) fn catch_up(&self) {
+        let (state, graph) = self.services.refresher.graph();
+        let late = graph.nodes.iter().filter_map(|(id, node)| {
+            let lag = state.snapshot.time.saturating_sub(state.snapshot.log(*id).ok()?.frontier());
+            (Duration::from_micros(lag) > node.schedule?).then_some(*id)
+        });
+        crate::with_deep_stack(|| self.services.refresher.refresh(&late.collect::<Vec<_>>()));
+    }
+
     pub(crate) fn lag(&self) -> LagReport {
         let (state, graph) = self.services.refresher.graph();
         let millis = |duration: Duration| duration.as_micros() as f64 / 1000.0;
@@ -69,6 +79,7 @@ impl Engine {
                     last_rejection,
                     backlog,
                     error,
+                    ..
                 } = self.services.pipes.status(pipe.id);
                 let (name, error) = (pipe.path.to_string(), error.as_ref().map(Error::to_string));
                 PipeLag {

@@ -9,7 +9,7 @@ use super::Id;
 use crate::error::{Code, Error, Result};
 
 pub(super) struct DataDirectory {
-    root: PathBuf,
+    pub root: PathBuf,
     files: PathBuf,
     /// The system releases the lock however the process ends.
     _lock: File,

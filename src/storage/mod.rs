@@ -83,6 +83,10 @@ impl Store {
         })
     }
 
+    pub fn path(&self) -> &Path {
+        &self.directory.root
+    }
+
     pub fn new_id(&self) -> Id {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }

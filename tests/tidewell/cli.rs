@@ -30,11 +30,19 @@ fn sql_prints_the_same_with_a_server_and_without() {
         assert!(sql("table", "SELECT * FROM t").1.contains("1.50"));
         let (succeeded, out, errors) = sql("table", "SELECT *\nFROM t WHERE m > 1");
         assert!(!succeeded && out.is_empty());
+        assert_eq!(sql("csv", "SELECT 41 AS n; SELECT nothing").1, "n\n41\n");
         assert!(
             errors.contains("line 2, column 14\n  FROM t WHERE m > 1\n               ^"),
             "{errors}"
         );
     }
+    let offline = |script| {
+        run(&["sql", "--data", local.to_str().unwrap(), "--format", "csv", "-c", script]).1
+    };
+    offline(
+        "CREATE DYNAMIC TABLE v TARGET_LAG = '0 seconds' AS SELECT COUNT(*) AS n FROM t; DELETE FROM t",
+    );
+    assert_eq!(offline("SELECT * FROM v"), "n\n0\n");
     let (succeeded, _, errors) = run(&[
         "sql",
         "--data",

@@ -81,7 +81,7 @@ fn copy_stops_at_a_bad_record_or_keeps_it_as_it_is_told() {
     db.restart(1);
     assert_eq!(db.rows("SELECT * FROM t"), ["1 ant", "2 bee"]);
     let rejected = db.run("SHOW REJECTED RECORDS").rows;
-    let places_and_records: Vec<String> = rejected[3..]
+    let places_and_records: Vec<String> = rejected[4..]
         .iter()
         .map(|row| cells(&[row[4].clone(), row[6].clone()]).join(" "))
         .collect();
@@ -118,7 +118,11 @@ fn a_pipe_skips_a_bad_file_until_it_is_mended_and_reports_one_that_grows() {
     drop_file(&db.path("inbox/bad.csv"), "n,name\n1,ant\nx,bee\n");
     drop_file(&db.path("inbox/good.csv"), "n,name\n3,cat\n");
     let created = db.run(&format!("CREATE PIPE p AS COPY INTO t {CSV}"));
-    assert!(created.notices[0].contains("bad.csv, line 3"), "{created:?}");
+    assert!(
+        created.notices[0].contains("bad.csv, line 3")
+            && created.notices[0].contains("its 1 good records"),
+        "{created:?}"
+    );
     assert_eq!(db.rows("SELECT * FROM t"), ["3 cat"]);
 
     drop_file(&db.path("inbox/bad.csv"), "n,name\n1,ant\n22,bee\n");
@@ -129,7 +133,7 @@ fn a_pipe_skips_a_bad_file_until_it_is_mended_and_reports_one_that_grows() {
     );
     let rejected = db.rows("SHOW REJECTED RECORDS");
     assert!(
-        rejected.len() == 2 && rejected[1].contains("good.csv NULL the file had 13 bytes"),
+        rejected.len() == 3 && rejected[2].contains("good.csv NULL the file had 13 bytes"),
         "{rejected:?}"
     );
 }
@@ -145,4 +149,28 @@ fn copies_that_race_load_each_file_once() {
         }
     });
     assert_eq!(db.rows("SELECT COUNT(*), COUNT(DISTINCT n) FROM t"), ["20 20"]);
+}
+
+#[test]
+fn no_path_leads_to_a_file_twice_or_to_the_engines_own() {
+    let mut db = staged();
+    drop_file(&db.path("inbox/monday/a.csv"), "n\n1\n");
+    for (link, target) in
+        [("latest", "inbox/monday"), ("b.csv", "inbox/monday/a.csv"), ("own", "data")]
+    {
+        std::os::unix::fs::symlink(db.path(target), db.path("inbox").join(link)).unwrap();
+    }
+    assert_eq!(
+        db.rows(&format!("COPY INTO t {CSV}; COPY INTO t {CSV}; SELECT * FROM t")),
+        ["1 NULL"]
+    );
+}
+
+#[test]
+fn a_file_of_which_nothing_loaded_is_tried_again() {
+    let mut db = staged();
+    drop_file(&db.path("inbox/a.json"), "{\"n\": 1}\n");
+    db.run("CREATE PIPE p AS COPY INTO t FROM @inbox ON_ERROR = CONTINUE");
+    db.run(&format!("CREATE OR REPLACE PIPE p AS COPY INTO t {CSV} FILE_FORMAT = (TYPE = JSON)"));
+    assert_eq!(db.rows("SELECT * FROM t"), ["1 NULL"]);
 }

@@ -165,6 +165,8 @@ fn lag_is_reported_for_each_table() {
         );
     }
     assert_eq!(lag["pipes"], json!([]));
+    // Refreshes with no data come most of a lag apart, and a slow machine only makes that longer.
+    assert!(lag["tables"][1]["p99_ms"].as_f64() > Some(10.0), "{lag}");
 }
 
 #[test]

@@ -88,3 +88,21 @@ fn a_pipe_waits_for_its_table_and_follows_the_name() {
     db.run("CREATE TABLE t (note VARCHAR, n INT)");
     db.wait_for("SELECT * FROM t", &["new 2"]);
 }
+
+#[test]
+fn a_pipe_from_the_latest_offset_gets_all_that_follows_its_creation() {
+    let (mut db, topic) = piped();
+    db.run(&format!(
+        "DROP PIPE p; {}",
+        topic.pipe("p", "t").replace("'t')", "'t', START => 'latest')")
+    ));
+    topic.send(0, r#"{"n": 2}"#);
+    db.wait_for("SELECT * FROM t", &["1", "2"]);
+}
+
+#[test]
+fn offsets_are_not_used_on_another_cluster() {
+    let ((mut db, _first), other) = (piped(), Topic::new(2));
+    other.send(0, r#"{"n": 2}"#);
+    assert!(db.run(&other.pipe("p", "t")).notices[0].contains("another Kafka cluster"));
+}

@@ -69,6 +69,10 @@ impl Client {
         &self.config.topic
     }
 
+    pub fn cluster_id(&self, wait: Duration) -> Option<String> {
+        self.consumer.client().fetch_cluster_id(wait)
+    }
+
     pub fn partitions(&self, deadline: Instant) -> Result<Vec<i32>, Error> {
         let KafkaConfig { brokers, topic, .. } = &self.config;
         let metadata =

@@ -76,6 +76,11 @@ impl KafkaReader {
         })
     }
 
+    /// Offsets mean something only on the cluster that gave them. Old brokers have no id.
+    pub fn cluster_id(&self) -> Option<String> {
+        self.client.cluster_id(BROKER_TIMEOUT)
+    }
+
     /// Waits up to `wait` for a first message, then takes those at hand, up to one batch.
     /// After an error, drop the reader and connect again from the stored offsets.
     pub fn poll(&mut self, wait: Duration) -> Result<KafkaBatch, Error> {
