@@ -15,7 +15,7 @@
 //! ```
 //!
 //! The modules follow a statement's path, and each imports only those after it: `cli`, `server`,
-//! `session`, `query` and `ingest`, `scheduling`, `dataflow`, `catalog`, `storage`.
+//! `session`, `ingest`, `scheduling`, `query`, `dataflow`, `catalog`, `storage`.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]

@@ -1,7 +1,7 @@
 //! Errors as users see them: a SQLSTATE, a fact, a fix and a place.
 
 use arrow::error::ArrowError;
-use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::tokenizer::Span;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Code {
     Syntax,
     Unsupported,
+    /// A query can be refreshed only by running it again.
+    NotIncremental,
     InvalidStatement,
     InvalidOption,
     TooComplex,
@@ -33,6 +35,8 @@ pub enum Code {
     DivisionByZero,
     StringTooLong,
     NullViolation,
+    TooManyRows,
+    Grouping,
     Conflict,
     InUse,
     ShuttingDown,
@@ -46,7 +50,7 @@ impl Code {
     pub fn sqlstate(self) -> &'static str {
         match self {
             Self::Syntax => "42601",
-            Self::Unsupported => "0A000",
+            Self::Unsupported | Self::NotIncremental => "0A000",
             Self::InvalidStatement => "42000",
             Self::InvalidOption => "22023",
             Self::TooComplex => "54001",
@@ -67,6 +71,8 @@ impl Code {
             Self::DivisionByZero => "22012",
             Self::StringTooLong => "22001",
             Self::NullViolation => "23502",
+            Self::TooManyRows => "21000",
+            Self::Grouping => "42803",
             Self::Conflict => "40001",
             Self::InUse => "55006",
             Self::ShuttingDown => "57P01",
@@ -158,17 +164,9 @@ fn from_datafusion(error: &DataFusionError) -> Error {
         DataFusionError::Context(_, inner) => from_datafusion(inner),
         DataFusionError::Shared(inner) => from_datafusion(inner),
         DataFusionError::Collection(errors) if !errors.is_empty() => from_datafusion(&errors[0]),
-        DataFusionError::Diagnostic(diagnostic, inner) => {
-            let start = diagnostic.span.map(|span| span.start).filter(|start| start.line > 0);
-            from_datafusion(inner)
-                .at(start.map(|start| Location { line: start.line, column: start.column }))
-        }
         DataFusionError::External(inner) => from_boxed(inner.as_ref()),
         DataFusionError::ArrowError(inner, _) => from_arrow(inner),
-        DataFusionError::SchemaError(inner, _) => from_schema(inner),
         DataFusionError::NotImplemented(text) => Error::new(Code::Unsupported, as_fact(text)),
-        DataFusionError::Plan(text) => Error::new(Code::InvalidStatement, as_fact(text)),
-        DataFusionError::SQL(inner, _) => Error::new(Code::Syntax, as_fact(&inner.to_string())),
         DataFusionError::Execution(text) => Error::new(Code::BadData, as_fact(text)),
         other => Error::new(Code::Internal, as_fact(&other.strip_backtrace())),
     }
@@ -194,35 +192,6 @@ fn from_arrow(error: &ArrowError) -> Error {
         | ArrowError::ComputeError(text)
         | ArrowError::InvalidArgumentError(text) => Error::new(Code::BadData, as_fact(text)),
         other => Error::new(Code::Internal, as_fact(&other.to_string())),
-    }
-}
-
-fn from_schema(error: &SchemaError) -> Error {
-    match error {
-        SchemaError::FieldNotFound { field, valid_fields } => {
-            let names = valid_fields.iter().map(|column| column.name());
-            let same_name = valid_fields.iter().find(|column| column.name == field.name);
-            let hint = same_name
-                .map(|column| format!("did you mean {}?", column.flat_name()))
-                .or_else(|| suggest(field.name(), names.clone()))
-                .or_else(|| {
-                    let shown: Vec<&str> = names.take(20).collect();
-                    (!shown.is_empty()).then(|| format!("the columns are {}", shown.join(", ")))
-                });
-            let message = format!("column {} does not exist", field.flat_name());
-            Error::new(Code::UndefinedColumn, message).with_hint(hint)
-        }
-        SchemaError::AmbiguousReference { field } => {
-            Error::new(Code::AmbiguousColumn, format!("column {} is ambiguous", field.name()))
-                .with_hint(format!("put its table's name first, as in t.{}", field.name()))
-        }
-        SchemaError::DuplicateQualifiedField { qualifier, name } => {
-            Error::new(Code::DuplicateColumn, format!("column {qualifier}.{name} appears twice"))
-                .with_hint("give one of the tables or columns another name with AS".to_owned())
-        }
-        SchemaError::DuplicateUnqualifiedField { name } => {
-            Error::new(Code::DuplicateColumn, format!("column {name} appears twice"))
-        }
     }
 }
 

@@ -1,18 +1,26 @@
 //! Tidewell's SQL front end: text to statement to plan.
 //!
-//! [`parse`] turns a script into [`statement`]s. [`planner`] resolves a query and applies the
-//! dialect's rules, giving one logical plan that both engines start from: the batch engine runs it,
-//! and [`plan`] lowers it to the operators of a dataflow. [`functions`] holds what both evaluate.
+//! [`parse`] turns a script into [`statement`]s. The [`binder`] gives a query its meaning as
+//! relational algebra, and the optimizer rewrites that. Both engines start from the result: it is
+//! handed to DataFusion to be run once, or lowered to the operators of a dataflow's [`plan`].
+//! [`functions`] holds what both evaluate.
 
+mod batch;
+pub mod binder;
 mod error;
 pub mod functions;
 mod name;
+mod optimizer;
 pub mod parse;
 pub mod plan;
-pub mod planner;
+mod relation;
+mod resolved;
+mod scalar;
 pub mod statement;
 mod types;
 
+pub use batch::BatchSource;
 pub use error::{Code, Error, Location, Result, suggest};
 pub use name::{Name, ObjectName, SchemaName};
+pub use resolved::Resolved;
 pub use types::{Column, ColumnType, arrow_schema};

@@ -35,10 +35,8 @@ pub enum Statement {
 
 #[derive(Clone, Debug)]
 pub enum Explain {
-    /// The batch engine's plan for a query.
+    /// The plan that a query has, or that a dynamic table over it would have.
     Query(Query),
-    /// The dataflow of a dynamic table that does not exist yet.
-    Definition(Query),
     DynamicTable(Name),
 }
 
@@ -85,6 +83,25 @@ pub enum Definition {
     DynamicTable(DynamicTable),
     Stage { url: String, file_format: Option<Options> },
     Pipe { auto_ingest: bool, copy: Written<Copy> },
+    Function(FunctionDefinition),
+}
+
+/// The catalog stores its serialised form, so its fields keep their names.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FunctionDefinition {
+    pub parameters: Vec<(String, ColumnType)>,
+    pub returns: ColumnType,
+    /// An expression, or a query that gives one value.
+    pub body: String,
+    /// It gives NULL if any argument is NULL.
+    pub is_strict: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefreshMode {
+    Auto,
+    Incremental,
+    Full,
 }
 
 /// Part of a definition, with the text that the catalog keeps of it.
@@ -108,6 +125,7 @@ pub struct DynamicTable {
     pub columns: Vec<ColumnDefinition>,
     pub target_lag: TargetLag,
     pub warehouse: Option<String>,
+    pub refresh_mode: RefreshMode,
     pub query: Written<Query>,
 }
 
@@ -181,6 +199,7 @@ pub enum ObjectKind {
     DynamicTable,
     Stage,
     Pipe,
+    Function,
 }
 
 impl Definition {
@@ -193,12 +212,13 @@ impl Definition {
             Self::DynamicTable(_) => ObjectKind::DynamicTable,
             Self::Stage { .. } => ObjectKind::Stage,
             Self::Pipe { .. } => ObjectKind::Pipe,
+            Self::Function(_) => ObjectKind::Function,
         }
     }
 }
 
 impl ObjectKind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Database,
         Self::Schema,
         Self::Table,
@@ -206,6 +226,7 @@ impl ObjectKind {
         Self::DynamicTable,
         Self::Stage,
         Self::Pipe,
+        Self::Function,
     ];
 
     pub fn keywords(self) -> &'static str {
@@ -217,6 +238,7 @@ impl ObjectKind {
             Self::DynamicTable => "DYNAMIC TABLE",
             Self::Stage => "STAGE",
             Self::Pipe => "PIPE",
+            Self::Function => "FUNCTION",
         }
     }
 }

@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 use crate::{Code, Error, Result, suggest};
 
 pub(crate) const MAX_PRECISION: u8 = 38;
+/// A VARIANT is JSON text, in an Arrow type that nothing else uses.
+pub(crate) const VARIANT: DataType = DataType::LargeUtf8;
 const UTC: &str = "+00:00";
 const TYPE_NAMES: &str = "BOOLEAN INT INTEGER BIGINT NUMBER DECIMAL FLOAT DOUBLE VARCHAR STRING \
-    TEXT BINARY DATE TIME TIMESTAMP TIMESTAMP_NTZ TIMESTAMP_LTZ TIMESTAMP_TZ";
+    TEXT BINARY DATE TIME TIMESTAMP TIMESTAMP_NTZ TIMESTAMP_LTZ TIMESTAMP_TZ VARIANT OBJECT";
 
 /// The catalog stores this enum's serialised form, so variants keep their names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +30,7 @@ pub enum ColumnType {
     Time,
     Timestamp,
     TimestampLtz,
+    Variant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +58,7 @@ impl ColumnType {
             Self::Double => DataType::Float64,
             Self::Varchar { .. } => DataType::Utf8,
             Self::Binary => DataType::Binary,
+            Self::Variant => VARIANT,
             Self::Date => DataType::Date32,
             Self::Time => DataType::Time64(TimeUnit::Microsecond),
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
@@ -66,18 +70,16 @@ impl ColumnType {
     pub fn holding(data_type: &DataType) -> Option<Self> {
         Some(match data_type {
             DataType::Boolean => Self::Boolean,
-            integer if integer.is_integer() => Self::Int,
-            float if float.is_floating() => Self::Double,
-            DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
-                let scale = (*scale).clamp(0, MAX_PRECISION as i8) as u8;
-                Self::Number { precision: (*precision).min(MAX_PRECISION), scale }
+            DataType::Int64 => Self::Int,
+            DataType::Float64 => Self::Double,
+            &DataType::Decimal128(precision, scale) => {
+                Self::Number { precision, scale: scale as u8 }
             }
-            DataType::Null | DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => {
-                Self::TEXT
-            }
-            DataType::Binary | DataType::LargeBinary | DataType::BinaryView => Self::Binary,
-            DataType::Date32 | DataType::Date64 => Self::Date,
-            DataType::Time32(_) | DataType::Time64(_) => Self::Time,
+            DataType::Null | DataType::Utf8 => Self::TEXT,
+            &VARIANT => Self::Variant,
+            DataType::Binary => Self::Binary,
+            DataType::Date32 => Self::Date,
+            DataType::Time64(_) => Self::Time,
             DataType::Timestamp(_, None) => Self::Timestamp,
             DataType::Timestamp(_, Some(_)) => Self::TimestampLtz,
             _ => return None,
@@ -118,6 +120,7 @@ impl ColumnType {
             Sql::String(None) | Sql::Text => Self::TEXT,
             Sql::Binary(None) | Sql::Varbinary(None) | Sql::Bytea => Self::Binary,
             Sql::Date => Self::Date,
+            Sql::Array(ast::ArrayElemTypeDef::None) | Sql::JSON => Self::Variant,
             Sql::Time(digits, TimezoneInfo::None) => in_microseconds(Self::Time, *digits)?,
             Sql::Timestamp(digits, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone)
             | Sql::TimestampNtz(digits)
@@ -126,25 +129,6 @@ impl ColumnType {
             Sql::Custom(name, arguments) => custom(&name.to_string().to_uppercase(), arguments)?,
             other => return Err(Error::unsupported(format!("type {other}"))),
         })
-    }
-
-    /// The type as a cast would spell it, without any length.
-    pub(crate) fn to_sql(self) -> ast::DataType {
-        use ast::DataType as Sql;
-        match self {
-            Self::Boolean => Sql::Boolean,
-            Self::Int => Sql::Int(None),
-            Self::Number { precision, scale } => {
-                Sql::Decimal(ExactNumberInfo::PrecisionAndScale(precision.into(), scale.into()))
-            }
-            Self::Double => Sql::DoublePrecision,
-            Self::Varchar { .. } => Sql::Text,
-            Self::Binary => Sql::Bytea,
-            Self::Date => Sql::Date,
-            Self::Time => Sql::Time(None, TimezoneInfo::None),
-            Self::Timestamp => Sql::Timestamp(None, TimezoneInfo::None),
-            Self::TimestampLtz => Sql::Timestamp(None, TimezoneInfo::Tz),
-        }
     }
 }
 
@@ -169,13 +153,13 @@ fn custom(name: &str, arguments: &[String]) -> Result<ColumnType> {
         ("TIMESTAMP_LTZ" | "TIMESTAMPLTZ" | "TIMESTAMP_TZ", Some([] | [_])) => {
             in_microseconds(ColumnType::TimestampLtz, first)
         }
-        ("VARIANT" | "OBJECT", _) => Err(Error::unsupported(format!("type {name}"))),
+        ("VARIANT" | "OBJECT", Some([])) => Ok(ColumnType::Variant),
         _ => Err(Error::new(Code::UndefinedObject, format!("type {name} does not exist"))
             .with_hint(suggest(name, TYPE_NAMES.split_whitespace()))),
     }
 }
 
-fn number(precision: u64, scale: i64) -> Result<ColumnType> {
+pub(crate) fn number(precision: u64, scale: i64) -> Result<ColumnType> {
     if !(1..=MAX_PRECISION.into()).contains(&precision) || !(0..=precision as i64).contains(&scale)
     {
         return Err(Error::new(
@@ -213,6 +197,7 @@ impl fmt::Display for ColumnType {
             Self::Varchar { max_chars: None } => out.write_str("VARCHAR"),
             Self::Varchar { max_chars: Some(length) } => write!(out, "VARCHAR({length})"),
             Self::Binary => out.write_str("BINARY"),
+            Self::Variant => out.write_str("VARIANT"),
             Self::Date => out.write_str("DATE"),
             Self::Time => out.write_str("TIME"),
             Self::Timestamp => out.write_str("TIMESTAMP"),

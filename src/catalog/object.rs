@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
-use tidewell_sql::statement::{ObjectKind, Options, TargetLag};
+use tidewell_sql::binder::Dependency;
+use tidewell_sql::statement::{FunctionDefinition, ObjectKind, Options, TargetLag};
 use tidewell_sql::{Column, ColumnType, Name, ObjectName, SchemaName};
 
 use crate::error::Result;
@@ -29,6 +30,7 @@ pub enum Path {
     Relation(ObjectName),
     Stage(ObjectName),
     Pipe(ObjectName),
+    Function(ObjectName),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,6 +43,7 @@ pub enum Definition {
     DynamicTable(DynamicTable),
     Stage { url: String, file_format: Option<Options> },
     Pipe { auto_ingest: bool, copy: StoredSql },
+    Function { function: FunctionDefinition, written_in: SchemaName },
 }
 
 /// SQL as it was written, and the schema in which its names are looked up.
@@ -58,6 +61,8 @@ pub struct DynamicTable {
     pub declared: Vec<(String, Option<ColumnType>)>,
     pub target_lag: TargetLag,
     pub warehouse: Option<String>,
+    /// Why it is refreshed in full; `None` if it is incremental.
+    pub full_because: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -81,6 +86,7 @@ impl Object {
             Definition::DynamicTable(_) => ObjectKind::DynamicTable,
             Definition::Stage { .. } => ObjectKind::Stage,
             Definition::Pipe { .. } => ObjectKind::Pipe,
+            Definition::Function { .. } => ObjectKind::Function,
         }
     }
 
@@ -114,6 +120,7 @@ impl Path {
             ObjectKind::Database => Self::Database(name.as_database()?.to_owned()),
             ObjectKind::Schema => Self::Schema(name.as_schema(current)?),
             ObjectKind::Stage => Self::Stage(name.as_object(current)?),
+            ObjectKind::Function => Self::Function(name.as_object(current)?),
             ObjectKind::Pipe => Self::Pipe(name.as_object(current)?),
             ObjectKind::Table | ObjectKind::View | ObjectKind::DynamicTable => {
                 Self::Relation(name.as_object(current)?)
@@ -125,7 +132,7 @@ impl Path {
         match self {
             Self::Database(_) => None,
             Self::Schema(name) => Some(Self::Database(name.database.clone())),
-            Self::Relation(name) | Self::Stage(name) | Self::Pipe(name) => {
+            Self::Relation(name) | Self::Stage(name) | Self::Pipe(name) | Self::Function(name) => {
                 Some(Self::Schema(name.schema.clone()))
             }
         }
@@ -140,9 +147,18 @@ impl Path {
         match self {
             Self::Database(name) => vec![name],
             Self::Schema(name) => vec![&name.database, &name.schema],
-            Self::Relation(name) | Self::Stage(name) | Self::Pipe(name) => {
+            Self::Relation(name) | Self::Stage(name) | Self::Pipe(name) | Self::Function(name) => {
                 vec![&name.schema.database, &name.schema.schema, &name.name]
             }
+        }
+    }
+}
+
+impl From<Dependency> for Path {
+    fn from(dependency: Dependency) -> Self {
+        match dependency {
+            Dependency::Relation(name) => Self::Relation(name),
+            Dependency::Function(name) => Self::Function(name),
         }
     }
 }
@@ -152,7 +168,9 @@ impl fmt::Display for Path {
         match self {
             Self::Database(name) => name.fmt(out),
             Self::Schema(name) => name.fmt(out),
-            Self::Relation(name) | Self::Stage(name) | Self::Pipe(name) => name.fmt(out),
+            Self::Relation(name) | Self::Stage(name) | Self::Pipe(name) | Self::Function(name) => {
+                name.fmt(out)
+            }
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidewell_sql::planner::{Planner, Relation, Relations, Resolved, Table};
-use tidewell_sql::statement::{ColumnDefinition, ObjectKind};
-use tidewell_sql::{ColumnType, Name, ObjectName, SchemaName, parse, suggest};
+use tidewell_sql::binder::{self, Binder, Stored, Table};
+use tidewell_sql::statement::{ColumnDefinition, FunctionDefinition, ObjectKind};
+use tidewell_sql::{ColumnType, Name, ObjectName, Resolved, SchemaName, parse, suggest};
 
 use super::{Definition, DynamicTable, Object, Path, StoredSql};
 use crate::error::{Code, Error, Result};
@@ -69,6 +69,7 @@ impl Objects {
             Path::Relation(_) => (Code::UndefinedTable, "table"),
             Path::Stage(_) => (Code::UndefinedObject, "stage"),
             Path::Pipe(_) => (Code::UndefinedObject, "pipe"),
+            Path::Function(_) => (Code::UndefinedFunction, "function"),
         };
         let same_kind =
             |other: &&Path| std::mem::discriminant(*other) == std::mem::discriminant(path);
@@ -104,16 +105,22 @@ impl Objects {
 }
 
 impl State {
-    /// A table or dynamic table, as the planner sees it.
+    /// A table or dynamic table, as the binder sees it.
     pub fn table(&self, object: &Object) -> Result<Arc<Table>> {
         let (Path::Relation(name), Some(columns)) = (&object.path, object.columns()) else {
             return Err(Error::new(Code::WrongObjectKind, format!("{object} is not a table")));
         };
         // Most dynamic tables retract at their second refresh, so none is assumed not to.
-        let append_only =
-            object.kind() == ObjectKind::Table && !self.snapshot.log(object.id)?.has_retracted();
+        let log = self.snapshot.log(object.id)?;
+        let append_only = object.kind() == ObjectKind::Table && !log.has_retracted();
         let columns = columns.list.clone();
-        Ok(Arc::new(Table { id: object.id, name: name.clone(), columns, append_only }))
+        Ok(Arc::new(Table {
+            id: object.id,
+            name: name.clone(),
+            columns,
+            append_only,
+            rows: log.rows() as u64,
+        }))
     }
 
     /// A dynamic table's query over today's objects, which must still give its columns.
@@ -149,24 +156,30 @@ impl State {
         };
         let declared: Vec<_> = declared.map(declare).collect();
         let resolve = || {
-            Planner::new(self, &query.written_in).definition(parse::query(&query.text)?, &declared)
+            Binder::new(self, &query.written_in).definition(&parse::query(&query.text)?, &declared)
         };
         // A place in the stored text would mean nothing in the statement that is running.
         resolve().map_err(|error| tidewell_sql::Error { location: None, ..error }.into())
     }
 }
 
-impl Relations for State {
-    fn relation(&self, name: &ObjectName) -> tidewell_sql::Result<Relation> {
+impl binder::Catalog for State {
+    fn function(&self, name: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)> {
+        let object = self.objects.get(&Path::Function(name.clone()))?;
+        let Definition::Function { function, written_in } = &object.definition else { return None };
+        Some((object.id, function.clone(), written_in.clone()))
+    }
+
+    fn relation(&self, name: &ObjectName) -> tidewell_sql::Result<Stored> {
         let object = self.objects.require(&Path::Relation(name.clone())).map_err(|e| e.detail)?;
         match &object.definition {
-            Definition::View { query, column_names } => Ok(Relation::View {
+            Definition::View { query, column_names } => Ok(Stored::View {
                 id: object.id,
                 query: query.text.clone(),
                 written_in: query.written_in.clone(),
                 column_names: column_names.clone(),
             }),
-            _ => self.table(object).map(Relation::Table).map_err(|error| error.detail),
+            _ => self.table(object).map(Stored::Table).map_err(|error| error.detail),
         }
     }
 }

@@ -1,8 +1,11 @@
 //! What flows between operators: Arrow batches of changes.
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions,
+};
 use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::SchemaRef;
+use arrow::compute::FilterBuilder;
+use arrow::datatypes::{Int64Type, SchemaRef};
 use differential_dataflow::lattice::Lattice;
 use timely::dataflow::Stream;
 
@@ -53,6 +56,26 @@ impl<T: Time> Chunk<T> {
     pub fn slice(&self, start: usize, length: usize) -> Self {
         let (batch, diffs) = (self.batch.slice(start, length), self.diffs.slice(start, length));
         Self { time: self.time, batch, diffs }
+    }
+
+    pub fn filter(&self, keeps: &BooleanArray) -> Self {
+        let filter = FilterBuilder::new(keeps).optimize().build();
+        let kept =
+            |column: &dyn Array| filter.filter(column).expect("the mask is as long as the chunk");
+        let diffs = kept(&Int64Array::new(self.diffs.clone(), None))
+            .as_primitive::<Int64Type>()
+            .values()
+            .clone();
+        Self::new(
+            self.time,
+            self.batch.schema_ref(),
+            self.batch.columns().iter().map(|column| kept(column)).collect(),
+            diffs,
+        )
+    }
+
+    pub fn at<U>(self, time: impl FnOnce(T) -> U) -> Chunk<U> {
+        Chunk { time: time(self.time), batch: self.batch, diffs: self.diffs }
     }
 
     pub fn negated(self) -> Self {

@@ -1,7 +1,7 @@
 //! Reads an arrangement's batches as one sorted collection.
 //!
 //! Differential's `CursorList` cannot serve here: its `seek_val` also moves the cursors that stand
-//! at other keys.
+//! at other keys, and it cannot step back.
 
 use differential_dataflow::trace::TraceReader;
 use differential_dataflow::trace::implementations::BatchContainer;
@@ -33,12 +33,15 @@ pub struct Reader<R: Diff = i64> {
     positions: Vec<usize>,
 }
 
-/// The values of one key, in order.
+/// A place among the values of one key, which are in order.
+#[derive(Clone)]
 pub struct Values<'a, R: Diff = i64>(SmallVec<[Run<'a, R>; 4]>);
 
 /// One batch's values of a key.
+#[derive(Clone)]
 struct Run<'a, R: Diff> {
     batch: &'a Batch<Timestamp, R>,
+    start: usize,
     position: usize,
     end: usize,
 }
@@ -90,7 +93,7 @@ fn take_key<'a, R: Diff>(
     for (batch, position) in batches.iter().zip(positions) {
         if batch.storage.keys.get(*position) == Some(key) {
             let (start, end) = batch.storage.vals.bounds(*position);
-            runs.push(Run { batch, position: start, end });
+            runs.push(Run { batch, start, position: start, end });
             *position += 1;
         }
     }
@@ -98,12 +101,32 @@ fn take_key<'a, R: Diff>(
 }
 
 impl<'a, R: Diff> Run<'a, R> {
+    fn behind(&self) -> Option<&'a [u8]> {
+        (self.position > self.start).then(|| self.batch.storage.vals.get_abs(self.position - 1))
+    }
+
     fn front(&self) -> Option<&'a [u8]> {
         (self.position < self.end).then(|| self.batch.storage.vals.get_abs(self.position))
     }
 }
 
-impl<R: Diff> Values<'_, R> {
+impl<'a, R: Diff> Values<'a, R> {
+    /// The values that are not less than `value`.
+    pub fn from(mut self, value: &[u8]) -> Self {
+        self.skip_to(value);
+        self
+    }
+
+    /// Steps back.
+    pub fn previous(&mut self) -> Option<Entry<'a, R>> {
+        let value = self.0.iter().filter_map(Run::behind).max()?;
+        let places = self.0.iter_mut().filter(|run| run.behind() == Some(value)).map(|run| {
+            run.position -= 1;
+            (run.batch, run.position)
+        });
+        Some(Entry { value, places: places.collect() })
+    }
+
     /// Passes the values that are less than `value`.
     pub fn skip_to(&mut self, value: &[u8]) {
         for run in &mut self.0 {

@@ -6,35 +6,47 @@ use arrow::array::new_empty_array;
 use datafusion::common::ScalarValue;
 use tidewell_sql::plan::{JoinInput, Literal, Node, NodeId, Operator, Plan};
 use timely::container::CapacityContainerBuilder;
-use timely::dataflow::operators::Concatenate;
-use timely::dataflow::operators::core::{Input, Map, OkErr, ToStream};
-use timely::dataflow::{InputHandle, Scope};
+use timely::dataflow::operators::core::{
+    ConnectLoop, Enter, Feedback, Input, Leave, Map, OkErr, ToStream,
+};
+use timely::dataflow::operators::{Concat, Concatenate};
+use timely::dataflow::{InputHandle, Scope, Stream};
 
 use super::arrangement::Updates;
-use super::chunk::{Chunk, Chunks};
-use super::operators::{self, JoinSide, Outcomes};
+use super::chunk::{Chunk, Chunks, Time};
+use super::operators::{self, BandSide, Fatal, JoinSide, Outcomes, Round};
 use crate::error::Result;
 use crate::storage::Timestamp;
 
-pub type Inlet = InputHandle<Timestamp, CapacityContainerBuilder<Vec<Chunk>>>;
+pub type Inlet<T = Chunk> = InputHandle<Timestamp, CapacityContainerBuilder<Vec<T>>>;
 
 pub struct Rendered<'scope> {
     /// Where each scan is fed.
     pub scans: BTreeMap<NodeId, Inlet>,
+    /// Where each refresh is announced.
+    pub clock: Inlet<()>,
     pub rows: Chunks<'scope>,
     pub failures: Updates<'scope>,
+    pub fatal: Fatal,
+}
+
+/// The nodes that have been built in one scope: the dataflow's own, or a recursion's.
+struct Built<'scope, 'plan, T: Time> {
+    scope: Scope<'scope, T>,
+    plan: &'plan Plan,
+    streams: BTreeMap<NodeId, Chunks<'scope, T>>,
+    failures: Vec<Updates<'scope, T>>,
+    /// Joins that read one node by one key share its arrangement.
+    join_sides: HashMap<(JoinInput, bool), JoinSide<'scope, T>>,
 }
 
 struct Renderer<'scope, 'plan> {
-    scope: Scope<'scope, Timestamp>,
-    plan: &'plan Plan,
+    built: Built<'scope, 'plan, Timestamp>,
     /// The first time, at which constants appear.
     start: Timestamp,
-    streams: Vec<Chunks<'scope>>,
     scans: BTreeMap<NodeId, Inlet>,
-    failures: Vec<Updates<'scope>>,
-    /// Joins that read one node by one key share its arrangement.
-    join_sides: HashMap<(JoinInput, bool), JoinSide<'scope, Timestamp>>,
+    ticks: Stream<'scope, Timestamp, Vec<()>>,
+    fatal: Fatal,
 }
 
 pub fn render<'scope>(
@@ -42,79 +54,82 @@ pub fn render<'scope>(
     plan: &Plan,
     start: Timestamp,
 ) -> Result<Rendered<'scope>> {
+    let (clock, ticks) = scope.new_input();
     let mut renderer = Renderer {
-        scope,
-        plan,
+        built: Built::new(scope, plan),
         start,
-        streams: Vec::new(),
         scans: BTreeMap::new(),
-        failures: Vec::new(),
-        join_sides: HashMap::new(),
+        ticks,
+        fatal: Fatal::default(),
     };
-    for (id, node) in plan.nodes.iter().enumerate() {
+    for (id, node) in plan.nodes.iter().enumerate().filter(|(_, node)| !node.is_in_loop) {
         let stream = renderer.node(id, node)?;
-        renderer.streams.push(stream);
+        renderer.built.streams.insert(id, stream);
     }
-    let rows = renderer.stream(plan.result());
-    Ok(Rendered { scans: renderer.scans, rows, failures: scope.concatenate(renderer.failures) })
+    let Renderer { built, scans, fatal, .. } = renderer;
+    Ok(Rendered {
+        scans,
+        clock,
+        rows: built.stream(plan.result()),
+        failures: scope.concatenate(built.failures),
+        fatal,
+    })
 }
 
-impl<'scope> Renderer<'scope, '_> {
-    fn node(&mut self, id: NodeId, node: &Node) -> Result<Chunks<'scope>> {
+impl<'scope, 'plan, T: Time> Built<'scope, 'plan, T> {
+    fn new(scope: Scope<'scope, T>, plan: &'plan Plan) -> Self {
+        Self {
+            scope,
+            plan,
+            streams: BTreeMap::new(),
+            failures: Vec::new(),
+            join_sides: HashMap::new(),
+        }
+    }
+
+    /// The operators that work the same way inside a recursion and outside.
+    fn node(&mut self, node: &Node) -> Result<Chunks<'scope, T>> {
         let schema = |input: &NodeId| &self.plan.nodes[*input].schema;
         Ok(match &node.operator {
-            Operator::Scan { .. } => {
-                let (inlet, stream) = self.scope.new_input();
-                self.scans.insert(id, inlet);
-                stream
-            }
-            Operator::Constant { rows } => {
-                let chunk = self.constant(node, rows)?;
-                (self.scope.index() == 0).then_some(chunk).to_stream(self.scope)
-            }
             Operator::Filter { input, predicate } => self.keep_failures(operators::filter(
                 self.stream(*input),
                 schema(input),
                 predicate,
             )?),
-            Operator::Project { input, outputs } => {
-                let schemas = (schema(input), &node.schema);
-                self.keep_failures(operators::project(self.stream(*input), schemas, outputs)?)
-            }
+            Operator::Project { input, outputs } => self.keep_failures(operators::project(
+                self.stream(*input),
+                (schema(input), &node.schema),
+                outputs,
+            )?),
             Operator::Join { left, right, nulls_match } => {
                 let left = self.join_side(left, *nulls_match)?;
                 operators::join(left, self.join_side(right, *nulls_match)?, node.schema.clone())
-            }
-            Operator::Reduce(reduce) if reduce.aggregates.is_empty() && !reduce.always_has_row => {
-                operators::distinct(self.stream(reduce.input), schema(&reduce.input), &reduce.keys)?
-            }
-            Operator::Reduce(reduce) => {
-                let (input, schemas) =
-                    (self.stream(reduce.input), (&**schema(&reduce.input), &node.schema));
-                self.keep_failures(operators::reduce(input, schemas, reduce, self.start)?)
             }
             Operator::Union { inputs } => {
                 self.scope.concatenate(inputs.iter().map(|input| self.stream(*input)))
             }
             Operator::Negate { input } => self.stream(*input).map(Chunk::negated),
+            Operator::Unnest { input, list } => self.keep_failures(operators::unnest(
+                self.stream(*input),
+                (schema(input), &node.schema),
+                *list,
+            )),
+            Operator::Repeat { input, count } => operators::repeat(self.stream(*input), *count),
+            other => unreachable!("{other:?} is not planned inside a recursion"),
         })
     }
 
-    fn stream(&self, node: NodeId) -> Chunks<'scope> {
-        self.streams[node].clone()
+    fn stream(&self, node: NodeId) -> Chunks<'scope, T> {
+        self.streams[&node].clone()
     }
 
-    fn keep_failures(&mut self, outcomes: Outcomes<'scope>) -> Chunks<'scope> {
+    fn keep_failures(&mut self, outcomes: Outcomes<'scope, T>) -> Chunks<'scope, T> {
         let (rows, failures) = outcomes.ok_err(|outcome| outcome);
         self.failures.push(failures);
         rows
     }
 
-    fn join_side(
-        &mut self,
-        input: &JoinInput,
-        nulls_match: bool,
-    ) -> Result<JoinSide<'scope, Timestamp>> {
+    fn join_side(&mut self, input: &JoinInput, nulls_match: bool) -> Result<JoinSide<'scope, T>> {
         let name = (input.clone(), nulls_match);
         if !self.join_sides.contains_key(&name) {
             let schema = &self.plan.nodes[input.node].schema;
@@ -122,6 +137,135 @@ impl<'scope> Renderer<'scope, '_> {
             self.join_sides.insert(name.clone(), side);
         }
         Ok(self.join_sides[&name].clone())
+    }
+}
+
+impl<'scope> Renderer<'scope, '_> {
+    fn node(&mut self, id: NodeId, node: &Node) -> Result<Chunks<'scope>> {
+        let (scope, plan, fatal) = (self.built.scope, self.built.plan, self.fatal.clone());
+        let (schema, stream) = (
+            |input: &NodeId| &plan.nodes[*input].schema,
+            |input: &NodeId| self.built.stream(*input),
+        );
+        let outcomes = match &node.operator {
+            Operator::Scan { .. } => {
+                let (inlet, stream) = scope.new_input();
+                self.scans.insert(id, inlet);
+                return Ok(stream);
+            }
+            Operator::Constant { rows } => {
+                return Ok((scope.index() == 0)
+                    .then_some(self.constant(node, rows)?)
+                    .to_stream(scope));
+            }
+            Operator::BandJoin { points, ranges, nulls_match } => {
+                let side = |side: &JoinInput, ends| {
+                    BandSide::new(
+                        stream(&side.node),
+                        schema(&side.node),
+                        (&side.keys, *nulls_match),
+                        ends,
+                    )
+                };
+                return Ok(operators::band_join(
+                    side(points, 1)?,
+                    side(ranges, 2)?,
+                    node.schema.clone(),
+                ));
+            }
+            Operator::Reduce(reduce) if reduce.aggregates.is_empty() && !reduce.always_has_row => {
+                return operators::distinct(
+                    stream(&reduce.input),
+                    schema(&reduce.input),
+                    &reduce.keys,
+                );
+            }
+            Operator::Reduce(reduce) => operators::reduce(
+                stream(&reduce.input),
+                (schema(&reduce.input), &node.schema),
+                reduce,
+                self.start,
+            )?,
+            Operator::Window { input, window } => {
+                operators::window(stream(input), (schema(input), &node.schema), window, fatal)?
+            }
+            Operator::ClockFilter(filter) => {
+                return operators::clock_filter(
+                    stream(&filter.input),
+                    self.ticks.clone(),
+                    &node.schema,
+                    filter,
+                    fatal,
+                );
+            }
+            Operator::Recursive { base, step, is_distinct } => {
+                return self.recursion(node, [*base, *step], *is_distinct);
+            }
+            _ => return self.built.node(node),
+        };
+        Ok(self.built.keep_failures(outcomes))
+    }
+
+    fn recursion(
+        &mut self,
+        node: &Node,
+        [base, step]: [NodeId; 2],
+        is_distinct: bool,
+    ) -> Result<Chunks<'scope>> {
+        let (outer, plan) = (self.built.scope, self.built.plan);
+        let mut needed = std::collections::BTreeSet::from([base, step]);
+        for id in (0..=step).rev() {
+            if needed.contains(&id) && plan.nodes[id].is_in_loop {
+                needed.extend(plan.nodes[id].operator.inputs());
+            }
+        }
+        let (rows, failures) = outer.iterative::<u32, _, _>(|scope| -> Result<_> {
+            let mut built = Built::new(scope, plan);
+            for id in needed.iter().filter(|id| !plan.nodes[**id].is_in_loop) {
+                let entered = self
+                    .built
+                    .stream(*id)
+                    .enter(scope)
+                    .map(|chunk: Chunk| chunk.at(|time| Round::new(time, 0)));
+                built.streams.insert(*id, entered);
+            }
+            let (feedback, fed_back) = scope.feedback(Round::new(0, 1));
+            let all: Vec<usize> = (0..node.schema.fields().len()).collect();
+            let rows = operators::settle(
+                built.stream(base).concat(fed_back),
+                &node.schema,
+                &all,
+                is_distinct,
+            )?;
+            let rows = operators::bounded(rows, self.fatal.clone());
+            for (id, inner) in needed
+                .iter()
+                .map(|id| (*id, &plan.nodes[*id]))
+                .filter(|(_, inner)| inner.is_in_loop)
+            {
+                let stream = match &inner.operator {
+                    Operator::Previous { .. } => rows.clone(),
+                    Operator::Reduce(reduce) => operators::settle(
+                        built.stream(reduce.input),
+                        &plan.nodes[reduce.input].schema,
+                        &reduce.keys,
+                        true,
+                    )?,
+                    _ => built.node(inner)?,
+                };
+                built.streams.insert(id, stream);
+            }
+            built
+                .stream(step)
+                .map(|chunk| chunk.at(|time| Round::new(time.outer, time.inner + 1)))
+                .connect_loop(feedback);
+            let failures = scope
+                .concatenate(built.failures)
+                .map(|(error, time, diff)| (error, time.outer, diff));
+            Ok((rows.map(|chunk| chunk.at(|time| time.outer)).leave(outer), failures.leave(outer)))
+        })?;
+        self.built.failures.push(failures);
+        Ok(rows)
     }
 
     fn constant(&self, node: &Node, rows: &[Vec<Literal>]) -> Result<Chunk> {

@@ -3,13 +3,12 @@
 use std::ops::Deref;
 
 use arrow::array::ArrayRef;
-use arrow::compute::SortOptions;
 use arrow::datatypes::Schema;
-use arrow::row::{RowConverter, SortField};
+use arrow::row::RowConverter;
 use differential_dataflow::trace::implementations::{BatchContainer, OffsetList};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use tidewell_sql::plan::SortKey;
+use tidewell_sql::functions::{SortKey, row_converter};
 use timely::container::PushInto;
 
 use crate::error::Result;
@@ -139,25 +138,21 @@ pub struct Encoded(Option<arrow::row::Rows>);
 
 impl Codec {
     pub fn new(schema: &Schema, columns: impl IntoIterator<Item = usize>) -> Result<Self> {
-        let ascending = |column| SortKey { column, descending: false, nulls_first: false };
-        Self::ordered(schema, &columns.into_iter().map(ascending).collect::<Vec<_>>())
+        Self::ordered(schema, &columns.into_iter().map(SortKey::ascending).collect::<Vec<_>>())
     }
 
     pub fn ordered(schema: &Schema, order: &[SortKey]) -> Result<Self> {
-        let field = |&SortKey { column, descending, nulls_first }: &SortKey| {
-            let options = SortOptions { descending, nulls_first };
-            SortField::new_with_options(schema.field(column).data_type().clone(), options)
-        };
-        let converter = RowConverter::new(order.iter().map(field).collect())?;
+        let converter = row_converter(order, |column| schema.field(column).data_type())?;
         Ok(Self { columns: order.iter().map(|key| key.column).collect(), converter })
     }
 
     /// Encodes this codec's columns out of all the columns of its schema.
     pub fn encode(&self, all: &[ArrayRef]) -> Encoded {
-        let columns: Vec<ArrayRef> =
-            self.columns.iter().map(|column| all[*column].clone()).collect();
-        let encode =
-            || self.converter.convert_columns(&columns).expect("the plan gave these types");
+        self.encode_own(&self.columns.iter().map(|column| all[*column].clone()).collect::<Vec<_>>())
+    }
+
+    pub fn encode_own(&self, columns: &[ArrayRef]) -> Encoded {
+        let encode = || self.converter.convert_columns(columns).expect("the plan gave these types");
         Encoded((!columns.is_empty()).then(encode))
     }
 

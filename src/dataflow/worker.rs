@@ -12,7 +12,7 @@ use timely::worker::Worker;
 
 use super::arrangement::arrange;
 use super::chunk::Chunk;
-use super::operators::first_failure;
+use super::operators::{Fatal, first_failure};
 use super::output::Output;
 use super::protocol::{Answer, Command, DataflowId, Feed, Request};
 use super::reader::State;
@@ -24,11 +24,13 @@ struct Installed {
     /// Timely's name for the dataflow.
     index: usize,
     scans: BTreeMap<NodeId, Inlet>,
+    clock: Inlet<()>,
     /// Takes the table's stored rows at time 0 and retracts them at the first refresh, so that
     /// this refresh's changes are only what differs from them.
     stored: Option<Inlet>,
     output: Output,
     failures: State,
+    fatal: Fatal,
     probe: ProbeHandle<Timestamp>,
 }
 
@@ -55,7 +57,8 @@ pub fn run(worker: &mut Worker, requests: &Receiver<Request>, is_stopped: &Atomi
                     Err(error) => answer(Answer::Broken(error)),
                 },
                 (Command::Refresh { time, feeds }, Some(dataflow)) => {
-                    dataflow.scans.values_mut().for_each(|scan| scan.advance_to(time));
+                    dataflow.advance_to(time);
+                    dataflow.clock.send(());
                     refreshes.insert(id, Refresh { time, input: Some(read(feeds)), reply });
                 }
                 (Command::Publish { time }, Some(dataflow)) => dataflow.output.publish(time),
@@ -83,21 +86,17 @@ pub fn run(worker: &mut Worker, requests: &Receiver<Request>, is_stopped: &Atomi
 fn install(worker: &mut Worker, plan: &Plan, start: Timestamp) -> Result<Installed> {
     let index = worker.next_dataflow_index();
     let installed = worker.dataflow(|scope| {
-        let (mut rendered, probe) = (render(scope, plan, start)?, ProbeHandle::new());
-        rendered.scans.values_mut().for_each(|scan| scan.advance_to(start));
+        let (rendered, probe) = (render(scope, plan, start)?, ProbeHandle::new());
         let (stored, stored_rows) = scope.new_input();
         let output = Output::new(rendered.rows.concat(stored_rows), plan, &probe)?;
         let failures = arrange(rendered.failures, "Failures");
         failures.stream.probe_with(&probe);
         let failures = State::new(failures.trace);
-        Ok(Installed {
-            index,
-            scans: rendered.scans,
-            stored: Some(stored),
-            output,
-            failures,
-            probe,
-        })
+        let (scans, clock, fatal) = (rendered.scans, rendered.clock, rendered.fatal);
+        let mut installed =
+            Installed { index, scans, clock, stored: Some(stored), output, failures, fatal, probe };
+        installed.advance_to(start);
+        Ok(installed)
     });
     installed.inspect_err(|_| worker.drop_dataflow(index))
 }
@@ -111,13 +110,16 @@ fn read(feeds: Vec<Feed>) -> Batches<(Option<NodeId>, Rows)> {
 impl Installed {
     /// Takes one turn of a refresh, and gives its answer when it has one.
     fn proceed(&mut self, refresh: &mut Refresh) -> Option<Answer> {
+        if let Some(error) = self.fatal.get() {
+            return Some(Answer::Broken(error));
+        }
         let time = refresh.time;
         match refresh.input.as_mut().map(Iterator::next) {
             Some(Some(Ok((scan, rows)))) => self.feed(scan, Chunk::from_rows(time, rows)),
             Some(Some(Err(error))) => return Some(Answer::Broken(error)),
             Some(None) => {
                 (refresh.input, self.stored) = (None, None);
-                self.scans.values_mut().for_each(|scan| scan.advance_to(time + 1));
+                self.advance_to(time + 1);
                 return self.proceed(refresh);
             }
             None if self.probe.less_equal(&time) => {}
@@ -129,6 +131,11 @@ impl Installed {
             }
         }
         None
+    }
+
+    fn advance_to(&mut self, time: Timestamp) {
+        self.scans.values_mut().for_each(|scan| scan.advance_to(time));
+        self.clock.advance_to(time);
     }
 
     fn feed(&mut self, scan: Option<NodeId>, chunk: Chunk) {

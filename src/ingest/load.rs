@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::SchemaRef;
 use tidewell_connectors::{ColumnMatch, Decoded, Decoder, FileFormat, Rejected, TargetColumn};
-use tidewell_sql::planner::Table;
+use tidewell_sql::binder::Table;
+use tidewell_sql::functions::canonical_variants;
 use tidewell_sql::statement::OnError;
 
 use super::rejected::Rejections;
@@ -103,7 +104,9 @@ impl<'a> Load<'a> {
             self.reject(Some(place.to_string()), reason, bytes)?;
         }
         if !self.is_skipped() {
-            self.rows.push(self.target.widen(&batch)?)?;
+            let columns =
+                batch.columns().iter().map(canonical_variants).collect::<Result<_, _>>()?;
+            self.rows.push(self.target.widen(&RecordBatch::try_new(batch.schema(), columns)?)?)?;
         }
         Ok(())
     }

@@ -6,68 +6,105 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::Transformed;
-use datafusion::datasource::provider_as_source;
+use datafusion::catalog::TableProvider;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 pub use scan::StoredTable;
-use tidewell_sql::arrow_schema;
-use tidewell_sql::planner::{Resolved, TableSource};
+use tidewell_sql::binder::Table;
+use tidewell_sql::{BatchSource, Resolved, arrow_schema};
 use tokio::runtime::Handle;
 
-use crate::catalog::State;
 use crate::error::{Result, contain_panic};
-use crate::scheduling::Refresher;
-use crate::storage::Batches;
+use crate::storage::{Batches, Id, Timestamp};
 
 /// Below this many rows, threads cost more than they save, and one keeps rows in their order.
 const PARALLEL_ROWS: i64 = 100_000;
+/// DataFusion's rules that move expressions. Ours have placed them, with their guards.
+const UNUSED_RULES: [&str; 2] = ["FilterPushdown", "ProjectionPushdown"];
 
 pub struct BatchEngine {
     runtime: Handle,
-    refresher: Arc<Refresher>,
     serial: SessionState,
     parallel: SessionState,
 }
 
+/// One query's use of the engine.
+struct Run<'a> {
+    engine: &'a BatchEngine,
+    table: &'a dyn Fn(Id) -> Result<StoredTable>,
+    rows: i64,
+}
+
 impl BatchEngine {
-    pub fn new(runtime: Handle, refresher: Arc<Refresher>, threads: usize) -> Self {
+    pub fn new(runtime: Handle, threads: usize) -> Self {
         let session = |partitions| {
-            let config = SessionConfig::new().with_target_partitions(partitions);
-            SessionStateBuilder::new().with_config(config).build()
+            let mut config = SessionConfig::new().with_target_partitions(partitions);
+            config.options_mut().execution.skip_physical_aggregate_schema_check = true;
+            let mut rules = PhysicalOptimizer::new().rules;
+            rules.retain(|rule| !UNUSED_RULES.iter().any(|unused| rule.name().starts_with(unused)));
+            SessionStateBuilder::new()
+                .with_config(config)
+                .with_physical_optimizer_rules(rules)
+                .build()
         };
-        Self { runtime, refresher, serial: session(1), parallel: session(threads) }
+        Self { runtime, serial: session(1), parallel: session(threads) }
     }
 
     /// The rows are computed as they are taken, and dropping them cancels the rest.
-    pub fn run(&self, query: &Resolved, state: &State) -> Result<Batches> {
-        let mut rows = 0;
-        let plan = query.batch_plan(state.snapshot.time)?.transform_up_with_subqueries(|node| {
-            let LogicalPlan::TableScan(mut scan) = node else {
-                return Ok(Transformed::no(node));
-            };
-            let table = StoredTable::new(TableSource::of(&scan)?.table.id, state, &self.refresher)?;
-            rows += table.log.rows();
-            scan.source = provider_as_source(Arc::new(table.named(scan.source.schema())));
-            Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
-        })?;
-        let session = if rows < PARALLEL_ROWS { &self.serial } else { &self.parallel };
+    pub fn run(
+        &self,
+        query: &Resolved,
+        now: Timestamp,
+        table: &dyn Fn(Id) -> Result<StoredTable>,
+    ) -> Result<Batches> {
+        let mut run = Run { engine: self, table, rows: 0 };
+        let (plan, schema) = (query.batch_plan(now, &mut run)?, arrow_schema(&query.columns));
+        Ok(Box::new(run.start(&plan)?.map(move |batch| renamed(&batch?, &schema))))
+    }
+}
 
-        let _in_runtime = self.runtime.enter();
+impl Run<'_> {
+    fn start(&self, plan: &LogicalPlan) -> Result<Batches> {
+        let session =
+            if self.rows < PARALLEL_ROWS { &self.engine.serial } else { &self.engine.parallel };
+        let runtime = self.engine.runtime.clone();
+        let _in_runtime = self.engine.runtime.enter();
         let physical =
-            block_on(DefaultPhysicalPlanner::default().create_physical_plan(&plan.data, session))?;
+            block_on(DefaultPhysicalPlanner::default().create_physical_plan(plan, session))?;
         let mut stream = execute_stream(physical, session.task_ctx())?;
-        let (runtime, schema) = (self.runtime.clone(), arrow_schema(&query.columns));
         Ok(Box::new(std::iter::from_fn(move || {
             let _in_runtime = runtime.enter();
-            let next =
-                || block_on(stream.next()).map(|batch| renamed(&batch?, &schema)).transpose();
-            contain_panic(|| crate::with_deep_stack(next)).transpose()
+            contain_panic(|| crate::with_deep_stack(|| Ok(block_on(stream.next()).transpose()?)))
+                .transpose()
         })))
+    }
+}
+
+impl BatchSource for Run<'_> {
+    fn table(
+        &mut self,
+        table: &Table,
+        schema: SchemaRef,
+    ) -> tidewell_sql::Result<Arc<dyn TableProvider>> {
+        let table = (self.table)(table.id).map_err(|error| error.detail)?;
+        self.rows += table.log.rows();
+        Ok(Arc::new(table.named(schema)))
+    }
+
+    fn run(&mut self, plan: LogicalPlan) -> tidewell_sql::Result<Vec<RecordBatch>> {
+        let (mut batches, mut rows) = (Vec::new(), 0);
+        for batch in self.start(&plan).map_err(|error| error.detail)? {
+            let batch = batch.map_err(|error| error.detail)?;
+            rows += batch.num_rows() as u64;
+            tidewell_sql::plan::check_recursion(0, rows)?;
+            batches.push(batch);
+        }
+        Ok(batches)
     }
 }
 

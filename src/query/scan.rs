@@ -14,11 +14,10 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
 use super::renamed;
-use crate::catalog::State;
+use crate::catalog::Object;
 use crate::dataflow::{Dataflow, Equality};
 use crate::error::Result;
-use crate::scheduling::Refresher;
-use crate::storage::{Batches, Id, Log, Rows, Timestamp};
+use crate::storage::{Batches, Log, Rows, Timestamp};
 
 pub struct StoredTable {
     pub log: Arc<Log>,
@@ -33,15 +32,18 @@ pub struct StoredTable {
 type Share = Box<dyn Fn() -> Batches<Rows> + Send + Sync>;
 
 impl StoredTable {
-    pub fn new(table: Id, state: &State, refresher: &Refresher) -> Result<Self> {
-        let log = state.snapshot.log(table)?.clone();
-        let object = state.objects.by_id(table).expect("a log has its table");
+    /// `serving` gives a dynamic table's dataflow, if it has one.
+    pub fn new(
+        object: &Object,
+        log: Arc<Log>,
+        now: Timestamp,
+        serving: impl FnOnce() -> Option<Arc<Dataflow>>,
+    ) -> Self {
         let layout = object.columns().expect("a table has columns").layout();
         let is_dynamic = object.as_dynamic_table().is_some();
         // The time comes first: whichever dataflow is serving after that has published it.
-        let time = if is_dynamic { log.frontier() } else { state.snapshot.time };
-        let arrangement = is_dynamic.then(|| refresher.with_status(table, |s| s.serving.clone()));
-        Ok(Self { log, time, layout, is_dynamic, arrangement: arrangement.flatten() })
+        let time = if is_dynamic { log.frontier() } else { now };
+        Self { log, time, layout, is_dynamic, arrangement: is_dynamic.then(serving).flatten() }
     }
 
     pub(super) fn named(self, schema: SchemaRef) -> impl TableProvider {
@@ -86,7 +88,7 @@ impl StoredTable {
     }
 }
 
-/// The schema may have one column more than the table, which is the row id.
+/// The schema has one column more than the table, which is the row id.
 struct Provider {
     table: StoredTable,
     schema: SchemaRef,

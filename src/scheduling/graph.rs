@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewell_sql::planner::Dependencies;
+use tidewell_sql::binder::Dependencies;
 use tidewell_sql::statement::TargetLag;
 
 use crate::catalog::{DynamicTable, Object, Objects, Path, State};
@@ -46,8 +46,9 @@ impl Graph {
     pub fn new(state: &State, previous: Option<&Self>) -> Self {
         let objects = state.objects.clone();
         let is_unchanged = |binding: &&Dependencies| {
-            let id_of = |name| objects.get(&Path::Relation(name)).map(|object| object.id);
-            binding.iter().all(|(name, id)| id_of(name.clone()) == Some(*id))
+            binding.iter().all(|(name, id)| {
+                objects.get(&name.clone().into()).is_some_and(|object| object.id == *id)
+            })
         };
         let node = |object: &Arc<Object>| {
             let table = object.as_dynamic_table()?;

@@ -4,6 +4,7 @@
 //! timestamp, and brings each to it, upstream first. So no table ever shows a mixture of times.
 //! [`scheduler`] decides when rounds run, and [`refresh`] does one table's part.
 
+mod full;
 mod graph;
 mod refresh;
 mod scheduler;
@@ -20,16 +21,19 @@ use refresh::{Refresh, TableState};
 pub use scheduler::start_scheduler;
 use standing::Inputs;
 pub use status::{Action, Report, Status};
+use tidewell_sql::Resolved;
 
 use crate::catalog::{Catalog, Object, State};
 use crate::claims::{Claim, Claims};
 use crate::dataflow::Workers;
 use crate::error::{Code, Error, Result, contain_panic};
-use crate::storage::{Commit, Id, Log, Timestamp, Written};
+use crate::query::{BatchEngine, StoredTable};
+use crate::storage::{Batches, Commit, Id, Log, Timestamp, Written};
 
 pub struct Refresher {
     catalog: Arc<Catalog>,
     workers: Workers,
+    batch: BatchEngine,
     graph: Mutex<Arc<Graph>>,
     claims: Claims,
     tables: Mutex<BTreeMap<Id, Arc<TableState>>>,
@@ -42,8 +46,9 @@ pub struct Round {
 }
 
 impl Refresher {
-    pub fn new(catalog: Arc<Catalog>, workers: usize) -> Result<Self> {
+    pub fn new(catalog: Arc<Catalog>, batch: BatchEngine, workers: usize) -> Result<Self> {
         Ok(Self {
+            batch,
             workers: Workers::start(workers)?,
             graph: Mutex::new(Arc::new(Graph::new(&catalog.state(), None))),
             claims: Claims::default(),
@@ -100,15 +105,29 @@ impl Refresher {
             stored,
             target: None,
         };
-        refresh.run(|written| {
+        let report = refresh.run(|written| {
             let mut commit = Commit::default();
             commit.publish(object.id, written.unwrap_or_default(), round.time);
             create(commit)
         })?;
         let mut status = state.status.lock();
         (status.last_attempt, status.last_action) =
-            (Some((started, round.time)), Some(Action::Reinitialize));
+            (Some((started, round.time)), Some(report.action));
         Ok(round.time)
+    }
+
+    /// Runs a query once, with each dynamic table at its own frontier.
+    pub fn query(&self, query: &Resolved, state: &State) -> Result<Batches> {
+        self.batch.run(query, state.snapshot.time, &|table| {
+            Ok(self.stored(table, state.snapshot.log(table)?, state))
+        })
+    }
+
+    pub fn stored(&self, table: Id, log: &Arc<Log>, state: &State) -> StoredTable {
+        let object = state.objects.by_id(table).expect("a log has its table");
+        StoredTable::new(object, log.clone(), state.snapshot.time, || {
+            self.with_status(table, |status| status.serving.clone())
+        })
     }
 
     pub fn with_status<T>(&self, table: Id, look: impl FnOnce(&Status) -> T) -> T {

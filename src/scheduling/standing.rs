@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use tidewell_sql::binder::Dependencies;
 use tidewell_sql::plan::Operator;
-use tidewell_sql::planner::Dependencies;
 
 use crate::catalog::{DynamicTable, State};
 use crate::dataflow::{Dataflow, Feed, Refreshed, Workers};

@@ -17,6 +17,8 @@ pub enum Action {
     Incremental,
     /// A new dataflow read all of its inputs.
     Reinitialize,
+    /// The query was run again, and only the difference was stored.
+    Full,
 }
 
 #[derive(Clone, Copy)]
@@ -73,6 +75,7 @@ impl Action {
             Self::NoData => "NO_DATA",
             Self::Incremental => "INCREMENTAL",
             Self::Reinitialize => "REINITIALIZE",
+            Self::Full => "FULL",
         }
     }
 }

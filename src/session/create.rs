@@ -1,9 +1,9 @@
 //! CREATE. An object's rows are computed first, and it then appears whole or not at all.
 
 use tidewell_connectors::{Directory, FileFormat};
-use tidewell_sql::planner::{Planner, declared_columns};
+use tidewell_sql::binder::{Binder, declared_columns, is_built_in};
 use tidewell_sql::statement::{self, ColumnDefinition, CopySource, Create, IfExists, ObjectKind};
-use tidewell_sql::statement::{Query, TargetLag};
+use tidewell_sql::statement::{Query, RefreshMode, TargetLag};
 
 use super::dml::checked;
 use super::{Response, Session};
@@ -52,6 +52,10 @@ impl Session {
         self.services.pipes.reconcile()?;
 
         let mut notices = self.first_steps(&path);
+        let full_because = object.as_dynamic_table().and_then(|table| table.full_because.as_ref());
+        notices.extend(
+            full_because.map(|reason| format!("{object} is refreshed in full, since {reason}")),
+        );
         if before.objects.get(&path).is_some() {
             notices.extend(self.broken_since(&before));
         }
@@ -68,7 +72,7 @@ impl Session {
         state: &State,
     ) -> Result<(Definition, Option<Written>)> {
         use statement::Definition as Parsed;
-        let planner = Planner::new(state, &self.current);
+        let binder = Binder::new(state, &self.current);
         let stored = |text| StoredSql { text, written_in: self.current.clone() };
         let definition = match definition {
             Parsed::Database => Definition::Database,
@@ -82,21 +86,39 @@ impl Session {
                 return Ok((Definition::Table { columns, append_only }, Some(rows)));
             }
             Parsed::View { columns, query } => {
-                planner.definition(query.parsed, &columns)?;
+                binder.definition(&query.parsed, &columns)?;
                 let column_names = columns.into_iter().map(|column| column.name).collect();
                 Definition::View { query: stored(query.text), column_names }
             }
             Parsed::DynamicTable(table) => {
                 // Planned here too, where a mistake can be given its place in the script.
-                let resolved = planner.definition(table.query.parsed, &table.columns)?;
-                resolved.dataflow_plan()?;
+                let resolved = binder.definition(&table.query.parsed, &table.columns)?;
+                let full_because = match (table.refresh_mode, resolved.dataflow_plan()) {
+                    (RefreshMode::Full, _) => {
+                        Some("it was created with REFRESH_MODE = FULL".to_owned())
+                    }
+                    (_, Ok(_)) => None,
+                    (RefreshMode::Auto, Err(error)) if error.code == Code::NotIncremental => {
+                        Some(error.message)
+                    }
+                    (_, Err(error)) if error.code == Code::NotIncremental => {
+                        let error = Error::from(error)
+                            .within("the query cannot be refreshed incrementally");
+                        return Err(error.with_hint("use REFRESH_MODE = AUTO or FULL".to_owned()));
+                    }
+                    (_, Err(error)) => return Err(error.into()),
+                };
                 Definition::DynamicTable(DynamicTable {
                     columns: Columns::new(resolved.columns),
                     query: stored(table.query.text),
                     declared: table.columns.into_iter().map(|c| (c.name, c.column_type)).collect(),
                     target_lag: table.target_lag,
                     warehouse: table.warehouse,
+                    full_because,
                 })
+            }
+            Parsed::Function(function) => {
+                Definition::Function { function, written_in: self.current.clone() }
             }
             Parsed::Stage { url, file_format } => {
                 Directory::from_url(&url)?;
@@ -118,10 +140,10 @@ impl Session {
         declared: &[ColumnDefinition],
         state: &State,
     ) -> Result<(Columns, Written)> {
-        let resolved = Planner::new(state, &self.current).definition(query, declared)?;
+        let resolved = Binder::new(state, &self.current).definition(&query, declared)?;
         let columns = Columns::new(resolved.columns.clone());
         let mut writer = self.services.catalog.store.writer(&columns.layout(), Hidden::NONE);
-        for batch in self.services.batch.run(&resolved, state)? {
+        for batch in self.services.refresher.query(&resolved, state)? {
             writer.push(checked(batch?, &columns.list)?)?;
         }
         Ok((columns, writer.finish()?))
@@ -129,19 +151,25 @@ impl Session {
 
     /// The checks that need the object as a whole.
     fn check(&self, object: &Object, state: &State) -> Result<()> {
-        match &object.definition {
-            Definition::Pipe { .. } => BoundCopy::of_pipe(state, object).map(drop),
-            Definition::View { .. } => {
-                let read = state.resolve_view(object)?.dependencies;
-                match read.into_keys().any(|name| Path::Relation(name) == object.path) {
-                    true => Err(Error::new(
-                        Code::InvalidStatement,
-                        format!("{object} would read itself"),
-                    )),
-                    false => Ok(()),
-                }
+        let read = match &object.definition {
+            Definition::Pipe { .. } => return BoundCopy::of_pipe(state, object).map(drop),
+            Definition::View { .. } => state.resolve_view(object)?.dependencies,
+            Definition::Function { .. }
+                if object.path.parts().last().is_some_and(|name| is_built_in(name)) =>
+            {
+                return Err(Error::new(
+                    Code::DuplicateObject,
+                    format!("{object} has the name of a built-in one"),
+                ));
             }
-            _ => Ok(()),
+            Definition::Function { function, written_in } => Binder::new(state, written_in)
+                .function(function)
+                .map_err(|error| Error::from(error).within("in its body"))?,
+            _ => return Ok(()),
+        };
+        match read.into_keys().any(|name| Path::from(name) == object.path) {
+            true => Err(Error::new(Code::InvalidStatement, format!("{object} would read itself"))),
+            false => Ok(()),
         }
     }
 

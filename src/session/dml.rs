@@ -2,8 +2,8 @@
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
+use tidewell_sql::binder::Binder;
 use tidewell_sql::functions::check_length;
-use tidewell_sql::planner::Planner;
 use tidewell_sql::statement::{Change, Insert, ObjectKind};
 use tidewell_sql::{Column, Name};
 
@@ -18,10 +18,10 @@ impl Session {
         let (state, store) = (self.state(), &self.services.catalog.store);
         let object = state.objects.find(ObjectKind::Table, &insert.table, &self.current)?;
         let target = Target::new(&state, object, &insert.columns)?;
-        let planner = Planner::new(&state, &self.current);
-        let source = planner.insert(&target.table, &target.positions, insert.source)?;
+        let binder = Binder::new(&state, &self.current);
+        let source = binder.insert(&target.table, &target.positions, &insert.source)?;
         let mut writer = store.writer(&target.layout, Hidden::NONE);
-        for batch in self.services.batch.run(&source, &state)? {
+        for batch in self.services.refresher.query(&source, &state)? {
             writer.push(checked(target.widen(&batch?)?, &target.table.columns)?)?;
         }
         let (written, mut commit) = (writer.finish()?, Commit::default());
@@ -58,12 +58,12 @@ impl Session {
         let state = self.state();
         let target = Target::new(&state, &object, &[])?;
         let is_update = change.assignments.is_some();
-        let hit = Planner::new(&state, &self.current).change(&target.table, change)?;
+        let hit = Binder::new(&state, &self.current).change(&target.table, &change)?;
 
         let width = target.table.columns.len();
         let (mut writer, mut count) =
             (catalog.store.writer(&target.layout, Hidden::DIFFS_AND_IDS), 0);
-        for batch in self.services.batch.run(&hit, &state)? {
+        for batch in self.services.refresher.query(&hit, &state)? {
             let batch = batch?;
             let ids = Some(batch.column(width).as_primitive::<Int64Type>().values().clone());
             let version = |start: usize| batch.project(&(start..start + width).collect::<Vec<_>>());

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tidewell_sql::binder::Binder;
 use tidewell_sql::statement::{Drop, ObjectKind};
 
 use super::{Response, Session};
@@ -50,6 +51,9 @@ fn check(object: &Object, state: &State) -> Result<()> {
         Definition::View { .. } => state.resolve_view(object).map(drop),
         Definition::DynamicTable(table) => state.resolve(table).map(drop),
         Definition::Pipe { .. } => BoundCopy::of_pipe(state, object).map(drop),
+        Definition::Function { function, written_in } => {
+            Ok(Binder::new(state, written_in).function(function).map(drop)?)
+        }
         _ => Ok(()),
     }
 }

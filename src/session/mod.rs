@@ -16,8 +16,8 @@ use std::sync::Arc;
 pub use response::{Output, Response};
 use services::Services;
 pub use tables::TableRead;
+use tidewell_sql::binder::Binder;
 use tidewell_sql::parse::{Parameter, Script};
-use tidewell_sql::planner::Planner;
 use tidewell_sql::statement::{Explain, ObjectKind, Query, Statement};
 use tidewell_sql::{Name, SchemaName};
 
@@ -136,40 +136,31 @@ impl Session {
 
     fn query(&self, query: Query) -> Result<Response> {
         let state = self.state();
-        let resolved = Planner::new(&state, &self.current).query(query)?;
-        let batches = self.services.batch.run(&resolved, &state)?;
+        let resolved = Binder::new(&state, &self.current).query(&query)?;
+        let batches = self.services.refresher.query(&resolved, &state)?;
         Ok(Response::rows(resolved.columns, batches, state.snapshot.time))
     }
 
     fn explain(&self, explain: Explain) -> Result<Response> {
         let state = self.state();
-        let planner = Planner::new(&state, &self.current);
-        let text = match explain {
-            // A query that could be a dynamic table shows the plan that it would have as one.
-            Explain::Query(query) => {
-                let resolved = planner.query(query)?;
-                match resolved.dataflow_plan() {
-                    Ok(plan) => plan.to_string(),
-                    Err(_) => {
-                        resolved.batch_plan(state.snapshot.time)?.display_indent().to_string()
-                    }
-                }
-            }
-            Explain::Definition(query) => {
-                planner.definition(query, &[])?.dataflow_plan()?.to_string()
-            }
+        let resolved = match explain {
+            Explain::Query(query) => Binder::new(&state, &self.current).query(&query)?,
             Explain::DynamicTable(name) => {
                 let object = state.objects.find(ObjectKind::DynamicTable, &name, &self.current)?;
                 let table = object.as_dynamic_table().expect("it was found as a dynamic table");
-                state
-                    .resolve(table)
-                    .map_err(|error| error.within(object))?
-                    .dataflow_plan()?
-                    .to_string()
+                state.resolve(table).map_err(|error| error.within(object))?
             }
         };
+        let text = resolved.lowered()?.to_string();
+        let obstacle = resolved
+            .dataflow_plan()
+            .err()
+            .map(|error| format!("this cannot be kept incrementally: {error}"));
         let lines: Vec<&str> = text.lines().collect();
-        Listing::of(&lines).text("plan", |line| (*line).to_owned()).finish(state.snapshot.time)
+        Ok(Listing::of(&lines)
+            .text("plan", |line| (*line).to_owned())
+            .finish(state.snapshot.time)?
+            .noting(obstacle))
     }
 
     fn use_schema(&mut self, kind: ObjectKind, name: &Name) -> Result<Response> {

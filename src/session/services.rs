@@ -22,7 +22,6 @@ pub struct Services {
     pub catalog: Arc<Catalog>,
     pub refresher: Arc<Refresher>,
     pub pipes: Pipes,
-    pub batch: BatchEngine,
     /// Taken by statements that decide what to write from what a table or its history holds.
     pub writers: Claims,
     pub threads: usize,
@@ -40,12 +39,12 @@ impl Services {
             .enable_time()
             .build()
             .map_err(|cause| Error::new(Code::Io, format!("cannot start threads: {cause}")))?;
+        let batch = BatchEngine::new(runtime.handle().clone(), threads);
         let refresher =
-            Arc::new(crate::with_deep_stack(|| Refresher::new(catalog.clone(), threads))?);
+            Arc::new(crate::with_deep_stack(|| Refresher::new(catalog.clone(), batch, threads))?);
         let upkeep = (catalog.clone(), refresher.clone());
         let services = Self {
             pipes: Pipes::new(catalog.clone(), threads),
-            batch: BatchEngine::new(runtime.handle().clone(), refresher.clone(), threads),
             writers: Claims::default(),
             background: vec![
                 start_scheduler(refresher.clone(), runtime.handle().clone())?,

@@ -61,9 +61,11 @@ impl Session {
                 Some(query.text.clone())
             }
             Definition::DynamicTable(table) => Some(table.query.text.clone()),
+            Definition::Function { function, .. } => Some(function.body.clone()),
             Definition::Stage { url, .. } => Some(url.clone()),
             _ => None,
         };
+        let full_because = |object: &Arc<Object>| object.as_dynamic_table()?.full_because.clone();
         let (refresher, pipes) = (&self.services.refresher, &self.services.pipes);
         match kind {
             ObjectKind::Table => sized(listing),
@@ -71,7 +73,10 @@ impl Session {
                 .text("target_lag", |o| {
                     o.as_dynamic_table().map(|table| table.target_lag.to_string())
                 })
-                .text("refresh_mode", |_| "INCREMENTAL".to_owned())
+                .text("refresh_mode", |o| {
+                    full_because(o).map_or("INCREMENTAL", |_| "FULL").to_owned()
+                })
+                .text("refresh_mode_reason", full_because)
                 .text("warehouse", |o| o.as_dynamic_table()?.warehouse.clone())
                 .text("text", text)
                 .time("data_timestamp", of_log(Log::frontier))

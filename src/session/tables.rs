@@ -7,7 +7,7 @@ use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp;
 use bytes::Bytes;
 use tidewell_connectors::{FileFormat, parse_value};
-use tidewell_sql::functions::canonical_floats;
+use tidewell_sql::functions::{canonical_floats, canonical_variants};
 use tidewell_sql::statement::ObjectKind;
 use tidewell_sql::{Column, Name, arrow_schema, parse, suggest};
 
@@ -16,7 +16,7 @@ use crate::catalog::{Object, Path};
 use crate::dataflow::Equality;
 use crate::error::{Code, Error, Result};
 use crate::ingest::{Target, append};
-use crate::query::{StoredTable, renamed};
+use crate::query::renamed;
 use crate::storage::Batches;
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Session {
             let view = state.resolve_view(object)?;
             let equalities = equalities(object, &view.columns, read)?;
             let rows = matching(
-                self.services.batch.run(&view, &state)?,
+                self.services.refresher.query(&view, &state)?,
                 &view.columns,
                 equalities,
                 read.limit,
@@ -48,7 +48,8 @@ impl Session {
             return Ok(Response::rows(view.columns, rows, state.snapshot.time));
         };
         let equalities = equalities(object, &columns.list, read)?;
-        let table = StoredTable::new(object.id, &state, &self.services.refresher)?;
+        let table =
+            self.services.refresher.stored(object.id, state.snapshot.log(object.id)?, &state);
         let rows = matching(
             table.look_up(&equalities, read.limit)?,
             &columns.list,
@@ -109,7 +110,8 @@ fn equalities(object: &Arc<Object>, columns: &[Column], read: &TableRead) -> Res
                 .with_hint(suggest(name, names().chain(["limit", "fresh"])))
         })?;
         let value = parse_value(text, &columns[position].column_type.arrow_type());
-        Ok((position, value.map_err(|error| Error::from(error).within(format!("column {name}")))?))
+        let value = value.map_err(|error| Error::from(error).within(format!("column {name}")))?;
+        Ok((position, canonical_variants(&value)?))
     };
     read.filters.iter().map(equality).collect()
 }

@@ -1,13 +1,19 @@
 //! Every test that drives the product from outside, in one binary so that it links once.
 
 mod cli;
+mod clock;
+mod corpus;
 mod crash;
 mod files;
 mod http;
 mod kafka;
+mod pitfalls;
+mod query_generator;
 mod random_changes;
+mod random_queries;
 mod scheduling;
 mod scripts;
 mod sensors;
 mod storage;
 mod support;
+mod tpch;

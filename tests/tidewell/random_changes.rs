@@ -82,7 +82,9 @@ fn run(seed: u64) {
     db.run("CREATE TABLE a (k INT, x INT, f DOUBLE, s VARCHAR); CREATE TABLE b AS SELECT * FROM a");
     for (index, query) in QUERIES.iter().enumerate() {
         let lag = pick(&mut random, &["DOWNSTREAM", "'0 seconds'", "'1 hour'"]);
-        db.run(&format!("CREATE DYNAMIC TABLE v{index} TARGET_LAG = {lag} AS {query}"));
+        db.run(&format!(
+            "CREATE DYNAMIC TABLE v{index} TARGET_LAG = {lag} REFRESH_MODE = INCREMENTAL AS {query}"
+        ));
     }
     let names: Vec<String> = (0..QUERIES.len()).map(|index| format!("v{index}")).collect();
     let mut history = format!("seed {seed}");

@@ -25,9 +25,18 @@ enum Values {
     Boolean(Vec<bool>),
     Int(Vec<i64>),
     Float(Vec<f64>),
-    Decimal { values: Vec<i128>, precision: u8, scale: i8 },
-    Text { strings: ByteStrings, max_chars: u32 },
+    Decimal {
+        values: Vec<i128>,
+        precision: u8,
+        scale: i8,
+    },
+    Text {
+        strings: ByteStrings,
+        max_chars: u32,
+    },
     Binary(ByteStrings),
+    /// A VARIANT: valid JSON text.
+    Json(ByteStrings),
     Date(Vec<i32>, Calendar),
     Time(Vec<i64>),
     Timestamp(Vec<i64>, Calendar, Option<Arc<str>>),
@@ -46,6 +55,7 @@ impl ColumnBuffer {
                 strings: ByteStrings::new(),
                 max_chars: max_chars.unwrap_or(u32::MAX),
             },
+            DataType::LargeUtf8 => Values::Json(ByteStrings::new()),
             DataType::Binary => Values::Binary(ByteStrings::new()),
             DataType::Date32 => Values::Date(Vec::new(), Calendar::default()),
             DataType::Time64(TimeUnit::Microsecond) => Values::Time(Vec::new()),
@@ -74,6 +84,10 @@ impl ColumnBuffer {
                 }
                 strings.push(text.as_bytes())?;
             }
+            Values::Json(strings) => {
+                serde_json::from_str::<serde_json::Value>(text).map_err(|_| Invalid::Json)?;
+                strings.push(text.as_bytes())?;
+            }
             Values::Boolean(values) => values.push(parse_boolean(trimmed())?),
             Values::Int(values) => values.push(parse_int(trimmed())?),
             Values::Float(values) => values.push(parse_float(trimmed())?),
@@ -89,6 +103,15 @@ impl ColumnBuffer {
         }
         self.len += 1;
         Ok(())
+    }
+
+    /// Appends a value that its source typed as a string, which a VARIANT does not read as JSON.
+    #[inline]
+    pub fn push_string(&mut self, text: &str) -> Result<(), Invalid> {
+        match self.values {
+            Values::Json(_) => self.push_text(&serde_json::Value::from(text).to_string()),
+            _ => self.push_text(text),
+        }
     }
 
     /// Appends a value that its source typed as a number, and may already have parsed.
@@ -136,7 +159,9 @@ impl ColumnBuffer {
             Values::Float(values) => values.resize(len, 0.0),
             Values::Decimal { values, .. } => values.resize(len, 0),
             Values::Date(values, _) => values.resize(len, 0),
-            Values::Text { strings, .. } | Values::Binary(strings) => strings.resize(len),
+            Values::Text { strings, .. } | Values::Binary(strings) | Values::Json(strings) => {
+                strings.resize(len)
+            }
         }
     }
 
@@ -157,6 +182,13 @@ impl ColumnBuffer {
             Values::Text { strings, .. } => {
                 let (offsets, bytes) = strings.take();
                 Arc::new(StringArray::try_new(offsets, bytes, nulls)?)
+            }
+            Values::Json(strings) => {
+                let (offsets, bytes) = strings.take();
+                arrow::compute::cast(
+                    &StringArray::try_new(offsets, bytes, nulls)?,
+                    &DataType::LargeUtf8,
+                )?
             }
             Values::Binary(strings) => {
                 let (offsets, bytes) = strings.take();

@@ -51,6 +51,12 @@ impl RowBuilder {
     }
 
     #[inline]
+    pub fn set_string(&mut self, column: usize, text: &str) -> Outcome {
+        let pushed = self.buffers[column].push_string(text);
+        pushed.map_err(|invalid| self.blame(column, text, invalid))
+    }
+
+    #[inline]
     pub fn set_number(&mut self, column: usize, text: &str, short: Option<ShortNumber>) -> Outcome {
         let pushed = self.buffers[column].push_number(text, short);
         pushed.map_err(|invalid| self.blame(column, text, invalid))

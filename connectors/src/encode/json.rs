@@ -7,7 +7,21 @@ use super::cell::{Cell, read_cell};
 use super::{cell_text, write_separated};
 use crate::Error;
 
-pub(super) fn write_value(
+/// In a result, a `LargeUtf8` column is a VARIANT, whose text is JSON already.
+pub(super) fn write_column(
+    array: &dyn Array,
+    row: usize,
+    scratch: &mut String,
+    out: &mut Vec<u8>,
+) -> Result<(), Error> {
+    match array.as_string_opt::<i64>().filter(|variants| variants.is_valid(row)) {
+        Some(variants) => out.extend_from_slice(variants.value(row).as_bytes()),
+        None => write_value(array, row, scratch, out)?,
+    }
+    Ok(())
+}
+
+fn write_value(
     array: &dyn Array,
     row: usize,
     scratch: &mut String,

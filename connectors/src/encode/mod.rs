@@ -78,7 +78,7 @@ impl Encoder {
                 for row in 0..batch.num_rows() {
                     let open = if mem::replace(has_rows, true) { ",[" } else { "[" };
                     write_separated((open, "]"), width, &mut out, |column, out| {
-                        json::write_value(&columns[column], row, scratch, out)
+                        json::write_column(&columns[column], row, scratch, out)
                     })?;
                 }
             }
@@ -86,7 +86,7 @@ impl Encoder {
                 for row in 0..batch.num_rows() {
                     write_separated(("{", "}\n"), width, &mut out, |column, out| {
                         out.extend_from_slice(&keys[column]);
-                        json::write_value(&columns[column], row, scratch, out)
+                        json::write_column(&columns[column], row, scratch, out)
                     })?;
                 }
             }

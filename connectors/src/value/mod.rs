@@ -22,6 +22,8 @@ pub(crate) enum Invalid {
     Size,
     #[error("is not binary; write a string of hex digit pairs")]
     Hex,
+    #[error("is not JSON, or is nested over 127 levels deep")]
+    Json,
     #[error("is not valid UTF-8; use a BINARY column")]
     Utf8,
     #[error("is not a date; write YYYY-MM-DD")]

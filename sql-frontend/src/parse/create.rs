@@ -8,9 +8,17 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::{Cursor, copy, object_kind};
 use crate::statement::{
-    ColumnDefinition, Create, Definition, DynamicTable, IfExists, ObjectKind, TargetLag,
+    ColumnDefinition, Create, Definition, DynamicTable, FunctionDefinition, IfExists, ObjectKind,
+    RefreshMode, TargetLag,
 };
 use crate::{Code, ColumnType, Error, Result};
+
+const REFRESH_MODES: [(&str, RefreshMode); 4] = [
+    ("AUTO", RefreshMode::Auto),
+    ("INCREMENTAL", RefreshMode::Incremental),
+    ("ADAPTIVE", RefreshMode::Incremental),
+    ("FULL", RefreshMode::Full),
+];
 
 /// Reads what follows `CREATE`.
 pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
@@ -36,6 +44,7 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
         ObjectKind::DynamicTable => body.dynamic_table()?,
         ObjectKind::Stage => body.stage()?,
         ObjectKind::Pipe => body.pipe()?,
+        ObjectKind::Function => body.function()?,
     };
     Ok(Create { name, if_exists, comment: body.comment, definition })
 }
@@ -94,7 +103,7 @@ impl Body<'_, '_> {
             return Err(Error::unsupported("NOT NULL on a dynamic table").at(constrained.location));
         }
         let mut target_lag = parse_target_lag("1 minute")?;
-        let mut warehouse = None;
+        let (mut warehouse, mut refresh_mode) = (None, RefreshMode::Auto);
         let options = ["TARGET_LAG", "WAREHOUSE", "REFRESH_MODE", "INITIALIZE"];
         while let Some(option) = self.option(&options)? {
             let cursor = &mut *self.cursor;
@@ -104,13 +113,57 @@ impl Body<'_, '_> {
                     target_lag = parse_target_lag(&cursor.value()?).map_err(|e| e.at(location))?;
                 }
                 "WAREHOUSE" => warehouse = Some(cursor.value()?.to_lowercase()),
-                "REFRESH_MODE" => cursor.choice(option, &[("AUTO", ()), ("INCREMENTAL", ())])?,
+                "REFRESH_MODE" => refresh_mode = cursor.choice(option, &REFRESH_MODES)?,
                 _ => cursor.choice(option, &[("ON_CREATE", ())])?,
             }
         }
         self.cursor.expect("AS")?;
         let query = self.cursor.written(Cursor::query)?;
-        Ok(Definition::DynamicTable(DynamicTable { columns, target_lag, warehouse, query }))
+        Ok(Definition::DynamicTable(DynamicTable {
+            columns,
+            target_lag,
+            warehouse,
+            refresh_mode,
+            query,
+        }))
+    }
+
+    fn function(&mut self) -> Result<Definition> {
+        let parameters =
+            self.cursor.parenthesised(|cursor| Ok((cursor.identifier()?, column_type(cursor)?)))?;
+        self.cursor.expect("RETURNS")?;
+        if self.cursor.eat("TABLE") {
+            return Err(
+                Error::unsupported("a function that returns a table").at(self.cursor.location())
+            );
+        }
+        let (returns, mut is_strict, mut body) = (column_type(self.cursor)?, false, None);
+        // The body is written into each query, which shows whether it is volatile.
+        let plain = [
+            "LANGUAGE SQL",
+            "IMMUTABLE",
+            "STABLE",
+            "VOLATILE",
+            "MEMOIZABLE",
+            "CALLED ON NULL INPUT",
+            "NULL",
+        ];
+        loop {
+            self.option(&[])?;
+            if self.cursor.eat("STRICT") || self.cursor.eat("RETURNS NULL ON NULL INPUT") {
+                is_strict = true;
+            } else if body.is_none() && self.cursor.eat("AS") {
+                body = Some(self.cursor.string()?);
+            } else if !plain.iter().any(|words| self.cursor.eat(words)) {
+                let body = body.ok_or_else(|| self.cursor.unexpected())?;
+                return Ok(Definition::Function(FunctionDefinition {
+                    parameters,
+                    returns,
+                    body,
+                    is_strict,
+                }));
+            }
+        }
     }
 
     fn stage(&mut self) -> Result<Definition> {
@@ -155,14 +208,16 @@ fn column(cursor: &mut Cursor) -> Result<ColumnDefinition> {
         }
     }
     let name = cursor.identifier()?;
-    let mut column_type = None;
-    if !matches!(cursor.peek(), Token::Comma | Token::RParen) {
-        let location = cursor.location();
-        let written = cursor.delegate(Parser::parse_data_type)?;
-        column_type = Some(ColumnType::from_sql(&written).map_err(|error| error.at(location))?);
-    }
+    let is_typed = !matches!(cursor.peek(), Token::Comma | Token::RParen);
+    let column_type = is_typed.then(|| column_type(cursor)).transpose()?;
     let nullable = cursor.eat("NULL") || !cursor.eat("NOT NULL");
     Ok(ColumnDefinition { name, location, column_type, nullable })
+}
+
+fn column_type(cursor: &mut Cursor) -> Result<ColumnType> {
+    let location = cursor.location();
+    ColumnType::from_sql(&cursor.delegate(Parser::parse_data_type)?)
+        .map_err(|error| error.at(location))
 }
 
 fn parse_target_lag(text: &str) -> Result<TargetLag> {

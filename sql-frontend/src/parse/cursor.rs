@@ -13,6 +13,7 @@ use crate::error::as_fact;
 use crate::statement::{Options, Query, Written};
 use crate::{Code, Error, Location, Name, Result, suggest};
 
+const MAX_NESTING: usize = 200;
 /// Mistyped, these are read as names, and the error surfaces a token or two later.
 const CLAUSE_WORDS: &str = "SELECT DISTINCT FROM WHERE GROUP HAVING QUALIFY ORDER LIMIT JOIN LEFT \
     RIGHT INNER UNION VALUES PARTITION BETWEEN";
@@ -35,7 +36,9 @@ impl<'a> Cursor<'a> {
         tokens.retain(|token| !is_blank(token));
         let end = tokens.last().map_or(tokenizer::Location::empty(), |last| last.span.end);
         tokens.push(TokenWithSpan::at(Token::EOF, end, end));
-        let parser = Parser::new(&Dialect).with_tokens_with_locations(tokens);
+        let parser = Parser::new(&Dialect)
+            .with_recursion_limit(MAX_NESTING)
+            .with_tokens_with_locations(tokens);
         Self { text, parser, end, has_parameters, tried: Vec::new(), tried_at: 0 }
     }
 

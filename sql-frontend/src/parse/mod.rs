@@ -9,6 +9,9 @@ mod dml;
 mod script;
 
 use cursor::Cursor;
+use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
 pub use script::{Parameter, Script, is_complete};
 
 use crate::statement::{Copy, Definition, Drop, Explain, ObjectKind, Query, Statement};
@@ -24,6 +27,14 @@ pub fn copy(text: &str) -> Result<Copy> {
     whole(text, |cursor| {
         cursor.expect("COPY INTO")?;
         copy::copy(cursor)
+    })
+}
+
+/// Reads the body of a function, in which a query needs no parentheses.
+pub(crate) fn expression(text: &str) -> Result<Expr> {
+    whole(text, |cursor| match cursor.peek() != &Token::LParen && cursor.at_query() {
+        true => cursor.query().map(Expr::Subquery),
+        false => cursor.expression(),
     })
 }
 
@@ -88,6 +99,10 @@ fn drop(cursor: &mut Cursor) -> Result<Statement> {
     let kind = object_kind(cursor, "")?;
     let if_exists = cursor.eat("IF EXISTS");
     let name = cursor.name()?;
+    // A name has one function, so its parameters add nothing to it.
+    if kind == ObjectKind::Function && *cursor.peek() == Token::LParen {
+        cursor.parenthesised(|cursor| cursor.delegate(Parser::parse_data_type))?;
+    }
     let restrict = !cursor.eat("CASCADE") && cursor.eat("RESTRICT");
     Ok(Statement::Drop(Drop { kind, name, if_exists, restrict }))
 }
@@ -128,7 +143,7 @@ fn explain(cursor: &mut Cursor) -> Result<Explain> {
     }
     cursor.expect("CREATE")?;
     match create::create(cursor)?.definition {
-        Definition::DynamicTable(table) => Ok(Explain::Definition(table.query.parsed)),
+        Definition::DynamicTable(table) => Ok(Explain::Query(table.query.parsed)),
         other => Err(Error::unsupported(format!("EXPLAIN CREATE {}", other.kind().keywords()))),
     }
 }
@@ -137,7 +152,8 @@ fn show(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.eat("REJECTED RECORDS") {
         return Ok(Statement::ShowRejectedRecords);
     }
-    let kind = object_kind(cursor, "S")?;
+    let kind =
+        if cursor.eat("USER FUNCTIONS") { ObjectKind::Function } else { object_kind(cursor, "S")? };
     let like = if cursor.eat("LIKE") { Some(cursor.string()?) } else { None };
     Ok(Statement::Show { kind, like })
 }

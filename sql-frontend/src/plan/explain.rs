@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-use arrow::datatypes::Schema;
-use datafusion::common::ScalarValue;
+use super::{
+    Aggregate, Candidates, JoinInput, NodeId, Operator, Plan, Reduce, Scalar, SortKey, Window,
+};
 
-use super::scalar::Function;
-use super::{Aggregate, Candidates, JoinInput, Literal, NodeId, Operator, Plan, Reduce, Scalar};
-use crate::functions::{Arithmetic, CANONICAL_FLOAT, CONVERT, LIMIT_LENGTH};
-use crate::types::type_name;
+type Names<'a> = &'a dyn Fn(usize) -> String;
 
 impl fmt::Display for Plan {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -28,135 +26,152 @@ impl fmt::Display for Plan {
 }
 
 impl Plan {
+    fn names(&self, node: NodeId) -> impl Fn(usize) -> String {
+        move |column| self.nodes[node].schema.field(column).name().clone()
+    }
+
     fn describe(&self, id: NodeId) -> String {
-        let schema = |node: &NodeId| self.nodes[*node].schema.as_ref();
-        let own = schema(&id);
+        let (own, width) = (self.names(id), |node: NodeId| self.nodes[node].schema.fields().len());
+        let keys = |left: &JoinInput, right: &JoinInput, nulls_match: &bool| {
+            let [left, right] = [left, right]
+                .map(|side| list(side.keys.iter().copied().map(self.names(side.node))));
+            format!(
+                "({left}) {} ({right})",
+                if *nulls_match { "IS NOT DISTINCT FROM" } else { "=" }
+            )
+        };
         match &self.nodes[id].operator {
             Operator::Scan { name, .. } => {
-                format!("Scan {name} ({})", list(own.fields().iter().map(|field| field.name())))
+                format!("Scan {name} ({})", list((0..width(id)).map(own)))
             }
             Operator::Constant { rows } => format!("Constant, {} rows", rows.len()),
             Operator::Filter { input, predicate } => {
-                format!("Filter {}", scalar(predicate, schema(input)))
+                format!("Filter {}", predicate.display(&self.names(*input)))
             }
             Operator::Project { input, outputs } => {
-                let output = |(index, output)| match scalar(output, schema(input)) {
-                    text if text == *own.field(index).name() => text,
-                    text => format!("{text} AS {}", own.field(index).name()),
-                };
+                let output =
+                    |(index, output): (usize, &Scalar)| match output.display(&self.names(*input)) {
+                        text if text.starts_with(&own(index))
+                            && (text == own(index) || own(index).len() > 60) =>
+                        {
+                            text
+                        }
+                        text => format!("{text} AS {}", own(index)),
+                    };
                 format!("Project {}", list(outputs.iter().enumerate().map(output)))
             }
             Operator::Join { left, .. } if left.keys.is_empty() => "Join every pair".to_owned(),
             Operator::Join { left, right, nulls_match } => {
-                let keys = |side: &JoinInput| names(&side.keys, schema(&side.node));
-                let equals = if *nulls_match { "IS NOT DISTINCT FROM" } else { "=" };
-                format!("Join ({}) {equals} ({})", keys(left), keys(right))
+                format!("Join {}", keys(left, right, nulls_match))
             }
-            Operator::Reduce(reduce) => describe_reduce(reduce, schema(&reduce.input)),
+            Operator::BandJoin { points, ranges, nulls_match } => {
+                let last =
+                    |side: &JoinInput, from_end| self.names(side.node)(width(side.node) - from_end);
+                let keys =
+                    (!points.keys.is_empty()).then(|| keys(points, ranges, nulls_match) + ", ");
+                format!(
+                    "Band join {}{} from {} to {}",
+                    keys.unwrap_or_default(),
+                    last(points, 1),
+                    last(ranges, 2),
+                    last(ranges, 1)
+                )
+            }
+            Operator::Reduce(reduce) => describe_reduce(reduce, &self.names(reduce.input)),
+            Operator::Window { input, window: Window { partition, order, top, .. } } => {
+                let kind = top.map_or("Window".to_owned(), |(_, count)| format!("Top {count}"));
+                let (partition, calls) = (
+                    list(partition.iter().copied().map(&own)),
+                    list((width(*input)..width(id)).map(&own)),
+                );
+                format!("{kind} by ({partition}) in order of ({}): {calls}", sort_keys(order, &own))
+            }
+            Operator::ClockFilter(filter) => {
+                let state = if filter.only_advances {
+                    "the rows that the bound has yet to pass"
+                } else {
+                    "every row"
+                };
+                format!(
+                    "Clock filter {} {} {} [keeps {state}]",
+                    own(filter.column),
+                    filter.keeps.symbol(),
+                    filter.bound.display(&own)
+                )
+            }
             Operator::Union { .. } => "Union".to_owned(),
             Operator::Negate { .. } => "Negate".to_owned(),
+            Operator::Unnest { input, list } => format!("Unnest {}", self.names(*input)(*list)),
+            Operator::Repeat { count, .. } => format!("Repeat {} times", own(*count)),
+            Operator::Previous { .. } => "Previous round".to_owned(),
+            Operator::Recursive { is_distinct, .. } => {
+                format!("Recursive union{}", if *is_distinct { "" } else { " all" })
+            }
         }
     }
 }
 
-fn describe_reduce(reduce: &Reduce, input: &Schema) -> String {
-    let keys = names(&reduce.keys, input);
+fn describe_reduce(reduce: &Reduce, name: Names) -> String {
+    let keys = list(reduce.keys.iter().copied().map(name));
     if reduce.aggregates.is_empty() {
         return format!("Distinct ({keys})");
     }
-    let has_first = reduce.aggregates.iter().any(|each| matches!(each, Aggregate::First { .. }));
+    let has = |is_kind: fn(&Aggregate) -> bool| reduce.aggregates.iter().any(is_kind);
     let state = match reduce.candidates {
+        _ if has(|each| matches!(each, Aggregate::Collected(_))) => {
+            " [keeps every value, and rereads a group that changes]"
+        }
         Candidates::Best => " [append-only: keeps one value a group]",
-        Candidates::All if has_first => " [keeps every value, in order]",
+        Candidates::All if has(|each| matches!(each, Aggregate::First { .. })) => {
+            " [keeps every value, in order]"
+        }
         Candidates::All => "",
     };
-    let aggregates = list(reduce.aggregates.iter().map(|each| aggregate(each, input)));
-    format!("Reduce by ({keys}): {aggregates}{state}")
+    format!(
+        "Reduce by ({keys}): {}{state}",
+        list(reduce.aggregates.iter().map(|each| each.display(name)))
+    )
 }
 
-pub(super) fn aggregate(aggregate: &Aggregate, input: &Schema) -> String {
-    let name = |column: usize| input.field(column).name();
-    match aggregate {
-        Aggregate::CountRows => "count(*)".to_owned(),
-        Aggregate::Total { function, column, distinct } => {
-            let distinct = if *distinct { "DISTINCT " } else { "" };
-            format!("{}({distinct}{})", function.name(), name(*column))
-        }
-        Aggregate::First { order } => match order[..] {
-            [only] if !only.nulls_first => {
-                format!("{}({})", if only.descending { "max" } else { "min" }, name(only.column))
+impl Aggregate {
+    pub(crate) fn display(&self, name: Names) -> String {
+        match self {
+            Self::CountRows => "count(*)".to_owned(),
+            Self::Total { function, column, distinct } => {
+                format!(
+                    "{}({}{})",
+                    function.name(),
+                    if *distinct { "DISTINCT " } else { "" },
+                    name(*column)
+                )
             }
-            _ => {
-                let keys = order.iter().map(|key| {
-                    let direction = match (key.descending, key.nulls_first) {
-                        (false, false) => "",
-                        (false, true) => " NULLS FIRST",
-                        (true, false) => " DESC NULLS LAST",
-                        (true, true) => " DESC",
-                    };
-                    format!("{}{direction}", name(key.column))
-                });
-                format!("first({})", list(keys))
+            Self::First { order, .. } => match order[..] {
+                [only] if !only.nulls_first => format!(
+                    "{}({})",
+                    if only.descending { "max" } else { "min" },
+                    name(only.column)
+                ),
+                _ => format!("first({})", sort_keys(order, name)),
+            },
+            Self::Collected(collected) => {
+                format!("{}({})", collected.function.name(), sort_keys(&collected.order, name))
             }
-        },
-    }
-}
-
-pub(super) fn scalar(expression: &Scalar, input: &Schema) -> String {
-    let (function, arguments) = match expression {
-        Scalar::Column(column) => return input.field(*column).name().clone(),
-        Scalar::Literal(Literal(value)) => return literal(value),
-        Scalar::Apply(function, arguments) => (function, arguments),
-    };
-    let texts: Vec<String> = arguments.iter().map(|argument| scalar(argument, input)).collect();
-    match (function, &texts[..]) {
-        (Function::Named(name), [value, ..]) if name == CANONICAL_FLOAT || name == LIMIT_LENGTH => {
-            value.clone()
-        }
-        (Function::Named(name), [value, ..]) if name == CONVERT => match &arguments[1] {
-            Scalar::Literal(Literal(target)) => {
-                format!("{value}::{}", type_name(&target.data_type()))
-            }
-            _ => value.clone(),
-        },
-        (Function::Named(name), [left, right]) if Arithmetic::from_symbol(name).is_some() => {
-            format!("({left} {name} {right})")
-        }
-        (Function::Named(name), _) => format!("{name}({})", list(&texts)),
-        (Function::Binary(symbol), _) => format!("({})", texts.join(&format!(" {symbol} "))),
-        (Function::Not, _) => format!("NOT {}", list(&texts)),
-        (Function::Negative, _) => format!("-{}", list(&texts)),
-        (Function::IsNull, _) => format!("({} IS NULL)", list(&texts)),
-        (Function::Cast { to, .. }, _) => format!("{}::{}", list(&texts), type_name(to)),
-        (Function::Like { case_insensitive, .. }, _) => {
-            format!("({})", texts.join(if *case_insensitive { " ILIKE " } else { " LIKE " }))
-        }
-        (Function::In, _) => format!("({} IN ({}))", list(&texts[..1]), list(&texts[1..])),
-        (Function::Case, _) => {
-            let branches = texts.chunks(2).map(|branch| match branch {
-                [condition, result] => format!("WHEN {condition} THEN {result}"),
-                otherwise => format!("ELSE {}", list(otherwise)),
-            });
-            format!("CASE {} END", branches.collect::<Vec<_>>().join(" "))
         }
     }
 }
 
-fn literal(value: &ScalarValue) -> String {
-    let array = value.to_array().ok().filter(|_| !value.is_null());
-    let text = array.and_then(|array| arrow::util::display::array_value_to_string(&array, 0).ok());
-    match text {
-        None => "NULL".to_owned(),
-        Some(text) if value.data_type().is_numeric() => text,
-        Some(text) if matches!(value, ScalarValue::Boolean(_)) => text.to_uppercase(),
-        Some(text) => format!("'{text}'"),
-    }
+fn sort_keys(order: &[SortKey], name: Names) -> String {
+    list(order.iter().map(|key| {
+        name(key.column)
+            + match (key.descending, key.nulls_first) {
+                (false, false) => "",
+                (false, true) => " NULLS FIRST",
+                (true, false) => " DESC NULLS LAST",
+                (true, true) => " DESC",
+            }
+    }))
 }
 
-fn names(columns: &[usize], schema: &Schema) -> String {
-    list(columns.iter().map(|column| schema.field(*column).name()))
-}
-
-fn list(items: impl IntoIterator<Item: AsRef<str>>) -> String {
-    items.into_iter().map(|item| item.as_ref().to_owned()).collect::<Vec<_>>().join(", ")
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
 }

@@ -1,163 +1,55 @@
-//! Lowers DataFusion's logical plan to ours. This file has the stateless operators.
+//! Lowers an optimized [`Relation`] to a plan. Equal operators over equal inputs become one node.
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema};
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, LogicalPlan};
+use arrow::datatypes::Schema;
 
-use super::{Literal, Node, NodeId, Operator, Plan, Scalar, explain};
-use crate::planner::TableSource;
-use crate::{Error, Result};
+use super::{
+    Aggregate, Candidates, Literal, Node, NodeId, Operator, Plan, Reduce, Scalar, SortKey, Window,
+};
+use crate::Result;
+use crate::functions::WindowFunction;
+use crate::relation::{ColumnId, Columns, Relation};
+
+pub(super) struct Lowering<'a> {
+    pub plan: Plan,
+    pub columns: &'a mut Columns,
+}
+
+/// A node, and the column at each of its positions.
+#[derive(Clone)]
+pub(super) struct Rows {
+    pub node: NodeId,
+    pub columns: Vec<ColumnId>,
+}
+
+impl Rows {
+    pub fn position(&self, column: ColumnId) -> usize {
+        self.columns
+            .iter()
+            .position(|own| *own == column)
+            .expect("an operator reads only its input's columns")
+    }
+
+    pub fn positions(&self, columns: &[ColumnId]) -> Vec<usize> {
+        columns.iter().map(|column| self.position(*column)).collect()
+    }
+
+    fn local(&self, value: &Scalar) -> Scalar {
+        value.renumber(&|column| self.position(column))
+    }
+}
 
 impl Plan {
-    pub(crate) fn lower(logical: &LogicalPlan) -> Result<Self> {
-        let mut plan = Self::default();
-        let result = plan.lower_node(logical, &[])?;
-        Ok(plan.reachable_from(result))
-    }
-
-    /// `ones` are the columns for which a filter above keeps only the value 1, or less.
-    pub(super) fn lower_node(&mut self, logical: &LogicalPlan, ones: &[usize]) -> Result<NodeId> {
-        let fields = fields_of(logical.schema());
-        match logical {
-            LogicalPlan::TableScan(scan) => {
-                let table = &TableSource::of(scan)?.table;
-                let columns = match &scan.projection {
-                    Some(columns) => columns.to_vec(),
-                    None => (0..table.columns.len()).collect(),
-                };
-                let scan =
-                    Operator::Scan { table: table.id, name: table.name.to_string(), columns };
-                let node = self.push(scan, fields);
-                self.nodes[node].append_only = table.append_only;
-                Ok(node)
-            }
-            LogicalPlan::EmptyRelation(empty) => {
-                let nulls = fields.iter().map(|field| ScalarValue::try_from(field.data_type()));
-                let row = nulls.map(|null| Ok(Literal(null?))).collect::<Result<_>>()?;
-                let rows = if empty.produce_one_row { vec![row] } else { Vec::new() };
-                Ok(self.push(Operator::Constant { rows }, fields))
-            }
-            LogicalPlan::Values(values) => {
-                let row = |row: &Vec<Expr>| row.iter().map(literal).collect();
-                let rows = values.values.iter().map(row).collect::<Result<_>>()?;
-                Ok(self.push(Operator::Constant { rows }, fields))
-            }
-            LogicalPlan::Filter(filter) => {
-                let predicate = Scalar::from_expr(&filter.predicate, filter.input.schema())?;
-                let mut ones = ones.to_vec();
-                columns_limited_to_one(&filter.predicate, filter.input.schema(), &mut ones);
-                let input = self.lower_node(&filter.input, &ones)?;
-                Ok(self.filter(input, predicate))
-            }
-            LogicalPlan::Projection(projection) => {
-                let convert = |output| Scalar::from_expr(output, projection.input.schema());
-                let outputs: Vec<Scalar> =
-                    projection.expr.iter().map(convert).collect::<Result<_>>()?;
-                let below = |one: &usize| match outputs[*one] {
-                    Scalar::Column(column) => Some(column),
-                    _ => None,
-                };
-                let ones: Vec<usize> = ones.iter().filter_map(below).collect();
-                let input = self.lower_node(&projection.input, &ones)?;
-                Ok(self.project(input, outputs, fields))
-            }
-            LogicalPlan::Union(union) => {
-                let inputs = union.inputs.iter().map(|input| self.lower_node(input, &[]));
-                let inputs = inputs.collect::<Result<_>>()?;
-                Ok(self.push(Operator::Union { inputs }, fields))
-            }
-            LogicalPlan::SubqueryAlias(alias) => self.lower_node(&alias.input, ones),
-            // A table's rows have no order, so ORDER BY alone changes nothing.
-            LogicalPlan::Sort(sort) if sort.fetch.is_none() => self.lower_node(&sort.input, ones),
-            LogicalPlan::Join(join) => self.lower_join(join),
-            LogicalPlan::Aggregate(aggregate) => self.lower_aggregate(aggregate),
-            LogicalPlan::Window(window) => self.lower_first_row(window, ones),
-            LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => {
-                Err(Error::unsupported("LIMIT or OFFSET in a dynamic table"))
-            }
-            other => Err(Error::unsupported(format!("{} in a dynamic table", other.display()))),
-        }
-    }
-
-    pub(super) fn push(&mut self, operator: Operator, fields: Vec<Field>) -> NodeId {
-        let retracts = match &operator {
-            Operator::Negate { .. } => true,
-            Operator::Reduce(reduce) => !reduce.aggregates.is_empty(),
-            _ => false,
-        };
-        let append_only = !retracts && operator.inputs().iter().all(|n| self.nodes[*n].append_only);
-        self.nodes.push(Node { operator, schema: Arc::new(Schema::new(fields)), append_only });
-        self.result()
-    }
-
-    pub(super) fn fields(&self, node: NodeId) -> Vec<Field> {
-        self.nodes[node].schema.fields().iter().map(|field| field.as_ref().clone()).collect()
-    }
-
-    pub(super) fn filter(&mut self, input: NodeId, predicate: Scalar) -> NodeId {
-        self.push(Operator::Filter { input, predicate }, self.fields(input))
-    }
-
-    pub(super) fn project(
-        &mut self,
-        input: NodeId,
-        outputs: Vec<Scalar>,
-        fields: Vec<Field>,
-    ) -> NodeId {
-        let width = self.nodes[input].schema.fields().len();
-        if outputs.iter().cloned().eq((0..width).map(Scalar::Column))
-            && fields == self.fields(input)
-        {
-            return input;
-        }
-        let is_plain = |outputs: &[Scalar]| outputs.iter().all(|o| !matches!(o, Scalar::Apply(..)));
-        match &self.nodes[input].operator {
-            // Two projections become one when that computes nothing twice.
-            Operator::Project { input, outputs: inner } if is_plain(inner) => {
-                let outputs = outputs.iter().map(|output| output.substitute(inner)).collect();
-                self.project(*input, outputs, fields)
-            }
-            _ => self.push(Operator::Project { input, outputs }, fields),
-        }
-    }
-
-    /// Keeps these columns of `input`, in this order.
-    pub(super) fn select(
-        &mut self,
-        input: NodeId,
-        columns: impl IntoIterator<Item = usize>,
-    ) -> NodeId {
-        let all = self.fields(input);
-        let (outputs, fields) =
-            columns.into_iter().map(|column| (Scalar::Column(column), all[column].clone())).unzip();
-        self.project(input, outputs, fields)
-    }
-
-    /// Adds to `input` a column for each expression that is not a column already, since keys and
-    /// aggregates refer to columns. Gives the wider node and each expression's column.
-    pub(super) fn with_columns<'e>(
-        &mut self,
-        input: NodeId,
-        schema: &DFSchema,
-        expressions: impl IntoIterator<Item = &'e Expr>,
-    ) -> Result<(NodeId, Vec<usize>)> {
-        let mut fields = self.fields(input);
-        let mut outputs: Vec<Scalar> = (0..fields.len()).map(Scalar::Column).collect();
-        let mut columns = Vec::new();
-        for expression in expressions {
-            let scalar = Scalar::from_expr(expression, schema)?;
-            columns
-                .push(outputs.iter().position(|known| *known == scalar).unwrap_or(outputs.len()));
-            if columns.last() == Some(&outputs.len()) {
-                let name = explain::scalar(&scalar, &self.nodes[input].schema);
-                fields.push(Field::new(name, expression.get_type(schema)?, true));
-                outputs.push(scalar);
-            }
-        }
-        Ok((self.project(input, outputs, fields), columns))
+    pub(crate) fn lower(
+        relation: &Relation,
+        outputs: &[ColumnId],
+        columns: &mut Columns,
+    ) -> Result<Self> {
+        let mut lowering = Lowering { plan: Self::default(), columns };
+        let rows = lowering.lower(relation)?;
+        let result = lowering.select(&rows, outputs).node;
+        Ok(lowering.plan.reachable_from(result))
     }
 
     /// Drops the nodes that merging left unread, and makes `result` the last.
@@ -174,77 +66,257 @@ impl Plan {
                     .for_each(|input| is_read[input] = true);
             }
         }
-        let renumber = |id: &mut NodeId| *id = is_read[..*id].iter().filter(|read| **read).count();
         let mut kept = is_read.iter();
         self.nodes.retain(|_| kept.next() == Some(&true));
-        for node in &mut self.nodes {
-            match &mut node.operator {
-                Operator::Scan { .. } | Operator::Constant { .. } => {}
-                Operator::Filter { input, .. }
-                | Operator::Project { input, .. }
-                | Operator::Negate { input } => renumber(input),
-                Operator::Reduce(reduce) => renumber(&mut reduce.input),
-                Operator::Join { left, right, .. } => {
-                    renumber(&mut left.node);
-                    renumber(&mut right.node);
-                }
-                Operator::Union { inputs } => inputs.iter_mut().for_each(renumber),
-            }
+        for input in self.nodes.iter_mut().flat_map(|node| node.operator.inputs_mut()) {
+            *input = is_read[..*input].iter().filter(|read| **read).count();
         }
         self
     }
 }
 
-pub(super) fn fields_of(schema: &DFSchema) -> Vec<Field> {
-    let field = |field: &Arc<Field>| Field::new(field.name(), field.data_type().clone(), true);
-    schema.fields().iter().map(field).collect()
-}
-
-/// Constants are folded by now, so one that is left could not be evaluated.
-fn literal(value: &Expr) -> Result<Literal> {
-    let scalar = Scalar::from_expr(value, &DFSchema::empty())?;
-    if let Scalar::Literal(literal) = scalar {
-        return Ok(literal);
+impl Lowering<'_> {
+    pub fn lower(&mut self, relation: &Relation) -> Result<Rows> {
+        let columns = relation.columns();
+        Ok(match relation {
+            Relation::Scan { table, columns: scanned } => {
+                let positions = scanned.iter().map(|(_, position)| *position).collect();
+                let rows = self.push(
+                    Operator::Scan {
+                        table: table.id,
+                        name: table.name.to_string(),
+                        columns: positions,
+                    },
+                    columns,
+                );
+                self.plan.nodes[rows.node].append_only = table.append_only;
+                rows
+            }
+            Relation::Values { rows, .. } => self.push(
+                Operator::Constant {
+                    rows: rows
+                        .iter()
+                        .map(|row| row.iter().cloned().map(Literal).collect())
+                        .collect(),
+                },
+                columns,
+            ),
+            Relation::Filter { input, conditions } => self
+                .lower(input)
+                .and_then(|input| self.filter_with_clock(input, conditions.clone()))?,
+            Relation::Project { input, outputs } => {
+                let (input, mut values) = (
+                    self.lower(input)?,
+                    outputs.iter().map(|(_, value)| value.clone()).collect::<Vec<_>>(),
+                );
+                let input = self.read_clock(input, &mut values)?;
+                self.project(&input, columns.into_iter().zip(values).collect())
+            }
+            Relation::Join { kind, left, right, on } => {
+                self.lower_join(*kind, [left, right], on)?
+            }
+            Relation::Aggregate { input, keys, calls, always_has_row } => {
+                let input = self.lower(input)?;
+                let aggregates = calls
+                    .iter()
+                    .map(|(_, call)| call.renumber(&|column| input.position(column)))
+                    .collect();
+                self.reduce(&input, keys, aggregates, *always_has_row, columns)
+            }
+            Relation::Window { input, window, outputs } => {
+                self.lower(input).map(|input| self.window(&input, window, outputs))?
+            }
+            Relation::Limit { input, order, offset, count } => {
+                let numbered = input.as_ref().clone().limit_each(
+                    Vec::new(),
+                    order.clone(),
+                    (*offset, *count),
+                    self.columns,
+                )?;
+                self.lower(&numbered)?
+            }
+            Relation::Union { inputs, .. } => {
+                let inputs =
+                    inputs.iter().map(|input| self.lower(input)).collect::<Result<Vec<_>>>()?;
+                self.union(&inputs, columns)
+            }
+            Relation::Unnest { input, list, element } => {
+                let mut input = self.lower(input)?;
+                let list = input.position(*list);
+                input.columns[list] = *element;
+                self.push(Operator::Unnest { input: input.node, list }, input.columns)
+            }
+            Relation::Repeat { input, count } => {
+                let input = self.lower(input)?;
+                self.push(
+                    Operator::Repeat { input: input.node, count: input.position(*count) },
+                    input.columns,
+                )
+            }
+            Relation::Recursive { base, step, is_distinct, .. } => {
+                let [base, step] = [base, step]
+                    .map(|part| self.lower(part).map(|rows| self.select(&rows, &columns).node));
+                self.push(
+                    Operator::Recursive { base: base?, step: step?, is_distinct: *is_distinct },
+                    columns,
+                )
+            }
+            Relation::Previous { of, .. } => self.push(Operator::Previous { name: of[0] }, columns),
+        })
     }
-    let one_row = arrow::array::RecordBatchOptions::new().with_row_count(Some(1));
-    let schema = Arc::new(Schema::empty());
-    let batch = arrow::array::RecordBatch::try_new_with_options(schema.clone(), vec![], &one_row)?;
-    let values = scalar.compile(&schema)?.evaluate(&batch)?.into_array(1)?;
-    Ok(Literal(ScalarValue::try_from_array(&values, 0)?))
-}
 
-/// Finds `n = 1`, `n <= 1` and `n < 2` among the conditions that a row must pass.
-fn columns_limited_to_one(predicate: &Expr, schema: &DFSchema, found: &mut Vec<usize>) {
-    for conjunct in split_conjunction(predicate) {
-        match conjunct {
-            // The form in which a condition guards those that can fail.
-            Expr::Case(case)
-                if case.expr.is_none()
-                    && case.else_expr.as_deref() == Some(&logical::lit(false)) =>
-            {
-                if let [(guard, rest)] = &case.when_then_expr[..] {
-                    columns_limited_to_one(guard, schema, found);
-                    columns_limited_to_one(rest, schema, found);
-                }
-            }
-            Expr::BinaryExpr(test) => {
-                let (column, operator, bound) = match (test.left.as_ref(), test.right.as_ref()) {
-                    (Expr::Column(column), Expr::Literal(bound, _)) => {
-                        (column, Some(test.op), bound)
-                    }
-                    (Expr::Literal(bound, _), Expr::Column(column)) => {
-                        (column, test.op.swap(), bound)
-                    }
-                    _ => continue,
-                };
-                use logical::Operator::{Eq, Lt, LtEq};
-                if let (Some(Eq | LtEq), ScalarValue::UInt64(Some(1)))
-                | (Some(Lt), ScalarValue::UInt64(Some(2))) = (operator, bound)
-                {
-                    found.extend(schema.maybe_index_of_column(column));
-                }
-            }
-            _ => {}
+    pub fn push(&mut self, operator: Operator, columns: Vec<ColumnId>) -> Rows {
+        let schema = Arc::new(Schema::new(
+            columns.iter().map(|column| self.columns.field(*column).clone()).collect::<Vec<_>>(),
+        ));
+        let types = |schema: &Schema| {
+            schema.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>()
+        };
+        let nodes = &mut self.plan.nodes;
+        if let Some(node) = nodes
+            .iter()
+            .position(|node| node.operator == operator && types(&node.schema) == types(&schema))
+        {
+            return Rows { node, columns };
         }
+        let retracts = match &operator {
+            Operator::Negate { .. }
+            | Operator::Window { .. }
+            | Operator::ClockFilter(_)
+            | Operator::Previous { .. } => true,
+            Operator::Reduce(reduce) => !reduce.aggregates.is_empty(),
+            _ => false,
+        };
+        let inputs = operator.inputs();
+        let append_only = !retracts && inputs.iter().all(|input| nodes[*input].append_only);
+        let is_in_loop = match operator {
+            Operator::Previous { .. } => true,
+            Operator::Recursive { .. } => false,
+            _ => inputs.iter().any(|input| nodes[*input].is_in_loop),
+        };
+        nodes.push(Node { operator, schema, append_only, is_in_loop });
+        Rows { node: nodes.len() - 1, columns }
+    }
+
+    pub fn filter(&mut self, input: Rows, conditions: Vec<Scalar>) -> Rows {
+        if conditions.is_empty() {
+            return input;
+        }
+        self.push(
+            Operator::Filter {
+                input: input.node,
+                predicate: input.local(&Scalar::guarded(conditions)),
+            },
+            input.columns,
+        )
+    }
+
+    pub fn project(&mut self, input: &Rows, outputs: Vec<(ColumnId, Scalar)>) -> Rows {
+        let (columns, mut outputs): (Vec<ColumnId>, Vec<Scalar>) =
+            outputs.iter().map(|(column, value)| (*column, input.local(value))).unzip();
+        let mut node = input.node;
+        // Two projections become one when that computes nothing twice.
+        if let Operator::Project { input, outputs: inner } = &self.plan.nodes[node].operator
+            && inner.iter().all(|value| !matches!(value, Scalar::Apply(..)))
+        {
+            let inner: Vec<_> = inner.iter().cloned().enumerate().collect();
+            (node, outputs) =
+                (*input, outputs.iter().map(|value| value.substitute(&inner)).collect());
+        }
+        let width = self.plan.nodes[node].schema.fields().len();
+        match outputs.iter().map(Scalar::as_column).eq((0..width).map(Some)) {
+            true => Rows { node, columns },
+            false => self.push(Operator::Project { input: node, outputs }, columns),
+        }
+    }
+
+    pub fn select(&mut self, input: &Rows, columns: &[ColumnId]) -> Rows {
+        self.project(input, self.columns.passed(columns.iter().copied()))
+    }
+
+    /// Adds a column for each value that is not one already, and gives each value's column.
+    pub fn with_columns(
+        &mut self,
+        input: &Rows,
+        values: impl IntoIterator<Item = Scalar>,
+    ) -> (Rows, Vec<ColumnId>) {
+        let mut outputs = self.columns.passed(input.columns.clone());
+        let mut column = |value: Scalar| {
+            value.as_column().unwrap_or_else(|| {
+                outputs.push((self.columns.holding(&value), value));
+                outputs[outputs.len() - 1].0
+            })
+        };
+        let columns = values.into_iter().map(&mut column).collect();
+        (self.project(input, outputs), columns)
+    }
+
+    pub fn union(&mut self, inputs: &[Rows], columns: Vec<ColumnId>) -> Rows {
+        let inputs = inputs.iter().map(|input| self.select(input, &columns).node).collect();
+        self.push(Operator::Union { inputs }, columns)
+    }
+
+    pub fn reduce(
+        &mut self,
+        input: &Rows,
+        keys: &[ColumnId],
+        aggregates: Vec<Aggregate>,
+        always_has_row: bool,
+        columns: Vec<ColumnId>,
+    ) -> Rows {
+        let has_first = aggregates.iter().any(|each| matches!(each, Aggregate::First { .. }));
+        let candidates = if has_first && self.plan.nodes[input.node].append_only {
+            Candidates::Best
+        } else {
+            Candidates::All
+        };
+        self.push(
+            Operator::Reduce(Reduce {
+                input: input.node,
+                keys: input.positions(keys),
+                aggregates,
+                always_has_row,
+                candidates,
+            }),
+            columns,
+        )
+    }
+
+    /// Ties are broken by the columns in the order of their ids, as in the batch engine. The first row
+    /// of each partition needs no window: it is an aggregate.
+    fn window(&mut self, input: &Rows, window: &Window, outputs: &[ColumnId]) -> Rows {
+        let mut columns = input.columns.clone();
+        columns.sort_unstable();
+        if window.top == Some((0, 1))
+            && matches!(&window.calls[..], [only] if only.function == WindowFunction::RowNumber)
+        {
+            let order: Vec<SortKey> = window.total_order(columns.iter().copied());
+            let stored = window
+                .partition
+                .iter()
+                .copied()
+                .chain(order.iter().map(|key| key.column))
+                .collect();
+            let order: Vec<SortKey> = order
+                .into_iter()
+                .map(|key| key.renumber(&|column| input.position(column)))
+                .collect();
+            let aggregates = (!order.is_empty())
+                .then_some(Aggregate::First { order, only: None })
+                .into_iter()
+                .collect();
+            let firsts = self.reduce(input, &window.partition, aggregates, false, stored);
+            return self.project(
+                &firsts,
+                [self.columns.passed(columns), vec![(outputs[0], Scalar::constant(1_i64))]]
+                    .concat(),
+            );
+        }
+        let input = self.select(input, &columns);
+        let operator = Operator::Window {
+            input: input.node,
+            window: window.renumber(&|column| input.position(column)),
+        };
+        self.push(operator, [&columns[..], outputs].concat())
     }
 }

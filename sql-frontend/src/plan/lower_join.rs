@@ -4,148 +4,218 @@
 //! matched. The rows without one are the side minus those. An outer join pads them with NULLs and
 //! adds them to the inner join.
 
-use datafusion::common::{JoinType, NullEquality};
-use datafusion::logical_expr::Join;
+use arrow::datatypes::DataType;
 
-use super::lower::fields_of;
-use super::{JoinInput, NodeId, Operator, Plan, Scalar};
-use crate::{Error, Result};
+use super::lower::{Lowering, Rows};
+use super::{Comparison, JoinInput, Operator, Scalar};
+use crate::Result;
+use crate::relation::{ColumnId, JoinKeys, JoinKind, Relation};
 
+#[derive(Clone)]
 struct Side {
     /// The side's rows, with a column added for each computed key.
-    input: JoinInput,
-    /// How many columns it had before that.
-    width: usize,
-    /// Where its columns start in the inner join.
-    offset: usize,
+    rows: Rows,
+    keys: Vec<ColumnId>,
 }
 
 struct InnerJoin {
     sides: [Side; 2],
     nulls_match: bool,
-    /// The condition beside the keys, over the inner join's columns.
-    residual: Option<Scalar>,
-    /// The pairs that pass keys and condition.
-    pairs: NodeId,
+    /// What the conditions beside the keys read, if there are any.
+    tested: Option<Vec<ColumnId>>,
+    /// The pairs that pass keys and conditions.
+    pairs: Rows,
 }
 
-const LEFT: usize = 0;
-const RIGHT: usize = 1;
+/// A value of one side that the conditions hold between values of the other.
+struct Band {
+    side: usize,
+    point: Scalar,
+    bounds: [Option<Scalar>; 2],
+}
 
-impl Plan {
-    pub(super) fn lower_join(&mut self, join: &Join) -> Result<NodeId> {
-        if join.null_aware {
-            return Err(Error::unsupported("NOT IN with a subquery in a dynamic table"));
+impl Lowering<'_> {
+    pub fn lower_join(
+        &mut self,
+        kind: JoinKind,
+        [left, right]: [&Relation; 2],
+        on: &[Scalar],
+    ) -> Result<Rows> {
+        let (inner, own) = (self.inner_join([left, right], on)?, [left.columns(), right.columns()]);
+        let all = own.concat();
+        let mut parts = vec![inner.pairs.clone()];
+        match kind {
+            JoinKind::Inner | JoinKind::Single => return Ok(self.select(&inner.pairs, &all)),
+            JoinKind::Semi => return Ok(self.matched(&inner, 0, &own[0])),
+            JoinKind::Anti => return Ok(self.unmatched(&inner, 0, &own[0])),
+            JoinKind::Mark(mark) => {
+                let halves = [
+                    (self.matched(&inner, 0, &own[0]), true),
+                    (self.unmatched(&inner, 0, &own[0]), false),
+                ];
+                let marked = halves.map(|(rows, truth)| {
+                    self.project(
+                        &rows,
+                        [
+                            self.columns.passed(own[0].clone()),
+                            vec![(mark, Scalar::constant(truth))],
+                        ]
+                        .concat(),
+                    )
+                });
+                return Ok(self.union(&marked, marked[0].columns.clone()));
+            }
+            JoinKind::Left | JoinKind::Full => {
+                for side in 0..=usize::from(kind == JoinKind::Full) {
+                    let nulls = own[1 - side].iter().map(|column| {
+                        (*column, Scalar::null(self.columns.field(*column).data_type()))
+                    });
+                    let outputs =
+                        self.columns.passed(own[side].clone()).into_iter().chain(nulls).collect();
+                    let unmatched = self.unmatched(&inner, side, &own[side]);
+                    parts.push(self.project(&unmatched, outputs));
+                }
+            }
         }
-        let inner = self.inner_join(join)?;
-        let padded_sides: &[usize] = match join.join_type {
-            JoinType::Inner => &[],
-            JoinType::Left => &[LEFT],
-            JoinType::Right => &[RIGHT],
-            JoinType::Full => &[LEFT, RIGHT],
-            JoinType::LeftSemi => return Ok(self.matched(&inner, LEFT)),
-            JoinType::RightSemi => return Ok(self.matched(&inner, RIGHT)),
-            JoinType::LeftAnti => return Ok(self.unmatched(&inner, LEFT)),
-            JoinType::RightAnti => return Ok(self.unmatched(&inner, RIGHT)),
-            other => return Err(Error::unsupported(format!("a {other} join in a dynamic table"))),
+        Ok(self.union(&parts, all))
+    }
+
+    fn inner_join(&mut self, relations: [&Relation; 2], on: &[Scalar]) -> Result<InnerJoin> {
+        let own = relations.map(Relation::columns);
+        let JoinKeys { pairs, nulls_match, residual } = JoinKeys::of(on, &own[0], &own[1]);
+        let [left, right] = [0, 1].map(|side| {
+            let rows = self.lower(relations[side])?;
+            let (rows, keys) =
+                self.with_columns(&rows, pairs.iter().map(|pair| pair[side].clone()));
+            Ok::<_, crate::Error>(Side { rows, keys })
+        });
+        let sides = [left?, right?];
+        let is_in_loop = sides.iter().any(|side| self.plan.nodes[side.rows.node].is_in_loop);
+        let candidates = match band(&residual, &own).filter(|_| !is_in_loop) {
+            Some(band) => self.band_join(&sides, band, nulls_match),
+            None => self.join(&sides[0], &sides[1], nulls_match),
         };
-        let mut inputs = vec![self.select(inner.pairs, inner.own_columns())];
-        let fields = fields_of(&join.schema);
-        for &side in padded_sides {
-            let start = if side == LEFT { 0 } else { inner.sides[LEFT].width };
-            let own = start..start + inner.sides[side].width;
-            let output = |column: usize| match own.contains(&column) {
-                true => Ok(Scalar::Column(column - start)),
-                false => Scalar::null(fields[column].data_type()),
-            };
-            let outputs = (0..fields.len()).map(output).collect::<Result<_>>()?;
-            let unmatched = self.unmatched(&inner, side);
-            inputs.push(self.project(unmatched, outputs, fields.clone()));
-        }
-        Ok(if let [only] = inputs[..] {
-            only
-        } else {
-            self.push(Operator::Union { inputs }, fields)
+        let tested =
+            (!residual.is_empty()).then(|| residual.iter().flat_map(Scalar::columns).collect());
+        Ok(InnerJoin {
+            pairs: self.filter_with_clock(candidates, residual)?,
+            sides,
+            nulls_match,
+            tested,
         })
     }
 
-    fn inner_join(&mut self, join: &Join) -> Result<InnerJoin> {
-        let (left_keys, right_keys): (Vec<_>, Vec<_>) = join.on.iter().map(|(l, r)| (l, r)).unzip();
-        let mut offset = 0;
-        let mut side = |logical, keys| -> Result<Side> {
-            let node = self.lower_node(logical, &[])?;
-            let (node, keys) = self.with_columns(node, logical.schema(), keys)?;
-            let width = logical.schema().fields().len();
-            let side = Side { input: JoinInput { node, keys }, width, offset };
-            offset += self.nodes[node].schema.fields().len();
-            Ok(side)
-        };
-        let sides = [side(&join.left, left_keys)?, side(&join.right, right_keys)?];
-        let key_types = |Side { input, .. }: &Side| -> Vec<_> {
-            let schema = &self.nodes[input.node].schema;
-            input.keys.iter().map(|key| schema.field(*key).data_type().clone()).collect()
-        };
-        if key_types(&sides[LEFT]) != key_types(&sides[RIGHT]) {
-            return Err(Error::unsupported("a join on keys of different types")
-                .with_hint("cast both sides to one type".to_owned()));
-        }
-        let nulls_match = join.null_equality == NullEquality::NullEqualsNull;
-        let pairs = self.join(sides[LEFT].input.clone(), sides[RIGHT].input.clone(), nulls_match);
-        let mut inner = InnerJoin { sides, nulls_match, residual: None, pairs };
-        if let Some(condition) = &join.filter {
-            let both = join.left.schema().join(join.right.schema())?;
-            let columns: Vec<Scalar> = inner.own_columns().map(Scalar::Column).collect();
-            let residual = Scalar::from_expr(condition, &both)?.substitute(&columns);
-            inner.pairs = self.filter(pairs, residual.clone());
-            inner.residual = Some(residual);
-        }
-        Ok(inner)
+    fn join(&mut self, left: &Side, right: &Side, nulls_match: bool) -> Rows {
+        let columns = [&left.rows.columns[..], &right.rows.columns].concat();
+        self.push(Operator::Join { left: left.input(), right: right.input(), nulls_match }, columns)
     }
 
-    fn join(&mut self, left: JoinInput, right: JoinInput, nulls_match: bool) -> NodeId {
-        let fields = [self.fields(left.node), self.fields(right.node)].concat();
-        self.push(Operator::Join { left, right, nulls_match }, fields)
+    /// Values become integers that keep their order, if not every difference; the conditions are
+    /// tested again afterwards. A band with only an upper bound is turned over.
+    fn band_join(
+        &mut self,
+        sides: &[Side; 2],
+        Band { side, point, bounds }: Band,
+        nulls_match: bool,
+    ) -> Rows {
+        let is_turned = bounds[0].is_none();
+        let ordinal = |value: Scalar| {
+            let ordinal = Scalar::named("$ordinal", vec![value], DataType::Int64);
+            if is_turned {
+                Scalar::named("bitnot", vec![ordinal], DataType::Int64)
+            } else {
+                ordinal
+            }
+        };
+        let ends =
+            bounds.into_iter().flatten().map(ordinal).chain([Scalar::constant(i64::MAX)]).take(2);
+        let [points, ranges] =
+            [(side, vec![ordinal(point)]), (1 - side, ends.collect())].map(|(side, values)| {
+                Side {
+                    rows: self.with_columns(&sides[side].rows, values).0,
+                    keys: sides[side].keys.clone(),
+                }
+                .input()
+            });
+        let columns = [&sides[side].rows.columns[..], &sides[1 - side].rows.columns].concat();
+        self.push(Operator::BandJoin { points, ranges, nulls_match }, columns)
     }
 
     /// The rows of one side that have at least one match, each as often as the side has it.
-    fn matched(&mut self, inner: &InnerJoin, side: usize) -> NodeId {
-        let Side { input, width, offset } = &inner.sides[side];
-        let (values, keys, nulls_match) = match &inner.residual {
-            None => {
-                let other = &inner.sides[1 - side].input;
-                (
-                    self.distinct(other.node, other.keys.clone()),
-                    input.keys.clone(),
-                    inner.nulls_match,
-                )
-            }
-            // Whether a row matches depends on its keys and on what the condition reads of it.
-            Some(residual) => {
-                let read = residual.columns().into_iter().filter_map(|c| c.checked_sub(*offset));
-                let mut keys: Vec<usize> =
-                    read.filter(|c| c < width).chain(input.keys.clone()).collect();
-                keys.sort_unstable();
-                keys.dedup();
-                let in_pairs = keys.iter().map(|key| key + offset).collect();
-                (self.distinct(inner.pairs, in_pairs), keys, true)
+    fn matched(&mut self, inner: &InnerJoin, side: usize, columns: &[ColumnId]) -> Rows {
+        let (own, other) = (&inner.sides[side], &inner.sides[1 - side]);
+        let (source, theirs, keys, nulls_match) = match &inner.tested {
+            None => (&other.rows, other.keys.clone(), own.keys.clone(), inner.nulls_match),
+            // Whether a row matches depends on its keys and on what the conditions read of it.
+            Some(tested) => {
+                let keys: Vec<ColumnId> = own
+                    .rows
+                    .columns
+                    .iter()
+                    .copied()
+                    .filter(|c| tested.contains(c) || own.keys.contains(c))
+                    .collect();
+                (&inner.pairs, keys.clone(), keys, true)
             }
         };
-        let values = JoinInput { node: values, keys: (0..keys.len()).collect() };
-        let joined = self.join(JoinInput { node: input.node, keys }, values, nulls_match);
-        self.select(joined, 0..*width)
+        let copies: Vec<ColumnId> =
+            theirs.iter().map(|column| self.columns.like(*column)).collect();
+        let values = Side {
+            rows: self.reduce(source, &theirs, Vec::new(), false, copies.clone()),
+            keys: copies,
+        };
+        let joined = self.join(&Side { rows: own.rows.clone(), keys }, &values, nulls_match);
+        self.select(&joined, columns)
     }
 
-    fn unmatched(&mut self, inner: &InnerJoin, side: usize) -> NodeId {
-        let all = self.select(inner.sides[side].input.node, 0..inner.sides[side].width);
-        let matched = self.matched(inner, side);
-        let negated = self.push(Operator::Negate { input: matched }, self.fields(all));
-        self.push(Operator::Union { inputs: vec![all, negated] }, self.fields(all))
+    fn unmatched(&mut self, inner: &InnerJoin, side: usize, columns: &[ColumnId]) -> Rows {
+        let matched = self.matched(inner, side, columns);
+        let negated = self.push(Operator::Negate { input: matched.node }, matched.columns);
+        self.union(&[inner.sides[side].rows.clone(), negated], columns.to_vec())
     }
 }
 
-impl InnerJoin {
-    /// The inner join's columns without the computed keys.
-    fn own_columns(&self) -> impl Iterator<Item = usize> {
-        self.sides.iter().flat_map(|side| side.offset..side.offset + side.width)
+impl Side {
+    fn input(&self) -> JoinInput {
+        JoinInput { node: self.rows.node, keys: self.rows.positions(&self.keys) }
     }
+}
+
+/// A band with both its bounds if there is one, and else any inequality between the sides.
+fn band(conditions: &[Scalar], own: &[Vec<ColumnId>; 2]) -> Option<Band> {
+    let mut bands: Vec<Band> = Vec::new();
+    let is_of = |value: &Scalar, side: usize| {
+        let is_plain = !value.reads_clock()
+            && value.volatile_call().is_none()
+            && !matches!(value.data_type(), DataType::Interval(_));
+        is_plain && !value.columns().is_empty() && value.reads_only(&own[side])
+    };
+    // After another kind of condition, one that can fail may be relying on it as its guard.
+    let mut may_be_guarded = false;
+    for condition in conditions {
+        let ways = condition
+            .as_comparison()
+            .into_iter()
+            .flat_map(|(one, how, other)| [(one, how, other), (other, how.mirrored(), one)]);
+        let mut is_bound = false;
+        for (point, how, bound) in ways.filter(|_| !(may_be_guarded && condition.can_fail())) {
+            let end = match how {
+                Comparison::Greater | Comparison::AtLeast => 0,
+                Comparison::Less | Comparison::AtMost => 1,
+                _ => continue,
+            };
+            let Some(side) = (0..2).find(|side| is_of(point, *side) && is_of(bound, 1 - side))
+            else {
+                continue;
+            };
+            let known = bands.iter().position(|band| band.point == *point).unwrap_or_else(|| {
+                bands.push(Band { side, point: point.clone(), bounds: [None, None] });
+                bands.len() - 1
+            });
+            bands[known].bounds[end].get_or_insert(bound.clone());
+            is_bound = true;
+        }
+        may_be_guarded |= !is_bound;
+    }
+    bands.into_iter().min_by_key(|band| band.bounds.contains(&None))
 }

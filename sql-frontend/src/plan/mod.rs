@@ -6,22 +6,25 @@
 
 mod explain;
 mod lower;
+mod lower_clock;
 mod lower_join;
-mod lower_reduce;
-mod scalar;
 
 use std::collections::BTreeSet;
 
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
-pub use scalar::{Literal, Scalar};
-
-use crate::functions::Total;
+pub use crate::functions::SortKey;
+pub use crate::relation::{Aggregate, Window};
+pub use crate::scalar::{Comparison, Literal, Scalar};
+use crate::{Code, Error, Result};
 
 pub type TableId = u64;
 /// A node's position in its plan.
 pub type NodeId = usize;
+
+const MAX_RECURSION_ROUNDS: u32 = 10_000;
+const MAX_RECURSION_ROWS: u64 = 10_000_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
@@ -34,9 +37,11 @@ pub struct Node {
     pub schema: SchemaRef,
     /// The node never retracts a row, as long as its tables do not.
     pub append_only: bool,
+    /// The node reads the previous rows of a recursion that is still above it.
+    pub is_in_loop: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Operator {
     Scan {
         table: TableId,
@@ -60,13 +65,44 @@ pub enum Operator {
         right: JoinInput,
         nulls_match: bool,
     },
+    /// The same, of only the pairs in which the last column of `points` lies between the last two
+    /// of `ranges`. Those three are integers, and are left out of the result.
+    BandJoin {
+        points: JoinInput,
+        ranges: JoinInput,
+        nulls_match: bool,
+    },
     Reduce(Reduce),
+    /// The input's columns, then one for each call.
+    Window {
+        input: NodeId,
+        window: Window,
+    },
+    ClockFilter(ClockFilter),
     Union {
         inputs: Vec<NodeId>,
     },
     /// Turns insertions into retractions and back, so that a union subtracts.
     Negate {
         input: NodeId,
+    },
+    Unnest {
+        input: NodeId,
+        list: usize,
+    },
+    Repeat {
+        input: NodeId,
+        count: usize,
+    },
+    /// The rows of the recursion with this name.
+    Previous {
+        name: usize,
+    },
+    /// The least collection that equals `base` plus `step` of itself.
+    Recursive {
+        base: NodeId,
+        step: NodeId,
+        is_distinct: bool,
     },
 }
 
@@ -77,7 +113,7 @@ pub struct JoinInput {
 }
 
 /// One row a group: its keys, then the columns of each aggregate.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reduce {
     pub input: NodeId,
     pub keys: Vec<usize>,
@@ -85,20 +121,6 @@ pub struct Reduce {
     /// With no GROUP BY there is a row even when the input has none.
     pub always_has_row: bool,
     pub candidates: Candidates,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Aggregate {
-    CountRows,
-    Total {
-        function: Total,
-        column: usize,
-        distinct: bool,
-    },
-    /// These columns of the row that sorts first by them: MIN, MAX and the latest row.
-    First {
-        order: Vec<SortKey>,
-    },
 }
 
 /// What a [`Reduce`] remembers for its [`Aggregate::First`]s.
@@ -110,23 +132,51 @@ pub enum Candidates {
     Best,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct SortKey {
+/// Keeps the rows whose `column` compares with `bound`, a function of the clock, by an inequality.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClockFilter {
+    pub input: NodeId,
     pub column: usize,
-    pub descending: bool,
-    pub nulls_first: bool,
+    pub keeps: Comparison,
+    pub bound: Scalar,
+    /// The bound never goes back, so a row that it has passed can be forgotten.
+    pub only_advances: bool,
+}
+
+/// Fails a recursion that has run away.
+pub fn check_recursion(round: u32, rows: u64) -> Result<()> {
+    if round <= MAX_RECURSION_ROUNDS && rows <= MAX_RECURSION_ROWS {
+        return Ok(());
+    }
+    let message = format!(
+        "a recursive query has passed its limit of {MAX_RECURSION_ROUNDS} rounds or {MAX_RECURSION_ROWS} rows"
+    );
+    Err(Error::new(Code::TooComplex, message).with_hint(
+        "give it a condition that ends it, or use UNION if the data has cycles".to_owned(),
+    ))
 }
 
 impl Operator {
     pub fn inputs(&self) -> Vec<NodeId> {
+        self.clone().inputs_mut().into_iter().map(|input| *input).collect()
+    }
+
+    fn inputs_mut(&mut self) -> Vec<&mut NodeId> {
         match self {
-            Self::Scan { .. } | Self::Constant { .. } => Vec::new(),
+            Self::Scan { .. } | Self::Constant { .. } | Self::Previous { .. } => Vec::new(),
             Self::Filter { input, .. }
             | Self::Project { input, .. }
             | Self::Reduce(Reduce { input, .. })
-            | Self::Negate { input } => vec![*input],
-            Self::Join { left, right, .. } => vec![left.node, right.node],
-            Self::Union { inputs } => inputs.clone(),
+            | Self::Window { input, .. }
+            | Self::ClockFilter(ClockFilter { input, .. })
+            | Self::Negate { input }
+            | Self::Unnest { input, .. }
+            | Self::Repeat { input, .. } => vec![input],
+            Self::Join { left, right, .. } | Self::BandJoin { points: left, ranges: right, .. } => {
+                vec![&mut left.node, &mut right.node]
+            }
+            Self::Recursive { base, step, .. } => vec![base, step],
+            Self::Union { inputs } => inputs.iter_mut().collect(),
         }
     }
 }
@@ -138,6 +188,46 @@ impl Plan {
 
     pub fn schema(&self) -> &SchemaRef {
         &self.nodes[self.result()].schema
+    }
+
+    /// Whether the result can change while no table does.
+    pub fn reads_clock(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.operator, Operator::ClockFilter(_)))
+    }
+
+    /// A dataflow must compute the same value for a row's retraction as it did for the row.
+    pub(crate) fn checked(self) -> Result<Self> {
+        for node in &self.nodes {
+            let (input, values) = match &node.operator {
+                Operator::Filter { input, predicate } => (input, std::slice::from_ref(predicate)),
+                Operator::Project { input, outputs } => (input, &outputs[..]),
+                Operator::Reduce(reduce) if reduce.aggregates.is_empty() => continue,
+                Operator::Reduce(_) | Operator::Window { .. } | Operator::ClockFilter(_)
+                    if node.is_in_loop =>
+                {
+                    let message = "the step of a recursive query compares its rows with the clock, or aggregates a subquery over them";
+                    return Err(Error::new(Code::NotIncremental, message));
+                }
+                _ => continue,
+            };
+            let shown = |value: &Scalar| {
+                value.display(&|column| self.nodes[*input].schema.field(column).name().clone())
+            };
+            if let Some(name) = values.iter().find_map(Scalar::volatile_call) {
+                return Err(Error::new(
+                    Code::NotIncremental,
+                    format!("{}() gives another value each time", name.to_uppercase()),
+                ));
+            }
+            if let Some(value) = values.iter().find(|value| value.reads_clock()) {
+                let message = format!(
+                    "{} changes with the clock, and is not a comparison of a row with it",
+                    shown(value)
+                );
+                return Err(Error::new(Code::NotIncremental, message));
+            }
+        }
+        Ok(self)
     }
 
     /// The tables whose first retraction makes this plan wrong, so that it must be planned again.
@@ -169,7 +259,7 @@ impl Plan {
             Operator::Reduce(reduce) => (0..reduce.keys.len()).collect(),
             Operator::Filter { input, .. } => self.group_columns(*input),
             Operator::Project { input, outputs } => (self.group_columns(*input).into_iter())
-                .map_while(|key| outputs.iter().position(|output| *output == Scalar::Column(key)))
+                .map_while(|key| outputs.iter().position(|output| output.as_column() == Some(key)))
                 .collect(),
             _ => Vec::new(),
         }

@@ -7,7 +7,7 @@ use differential_dataflow::difference::{IsZero, Semigroup};
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use tidewell_sql::functions::{Totals, Weights};
+use tidewell_sql::functions::{Total, Totals, Weights};
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::{Capability, Operator};
 
@@ -57,8 +57,8 @@ fn offer(firsts: &mut SmallVec<[Row; 1]>, index: usize, candidate: &[u8]) {
 pub(super) struct Recipe {
     pub key: Rc<Codec>,
     pub counts_rows: bool,
-    /// Each slot, with the column that is added to it.
-    pub totals: Vec<(u32, usize)>,
+    /// Each total, with its slot and the column that is added to that.
+    pub totals: Vec<(Total, u32, usize)>,
     pub firsts: Vec<Rc<Codec>>,
 }
 
@@ -97,10 +97,10 @@ impl Groups {
                 self.totals[*group as usize].add_count(ROWS, *diff);
             }
         }
-        for (slot, column) in &recipe.totals {
+        for (function, slot, column) in &recipe.totals {
             let (group_of, weights) =
                 (|row: usize| groups[row] as usize, Weights::Each(&chunk.diffs));
-            Totals::add_column(&mut self.totals, group_of, *slot, &columns[*column], weights);
+            function.add(&mut self.totals, group_of, *slot, &columns[*column], weights);
         }
         for (index, order) in recipe.firsts.iter().enumerate() {
             let candidates = order.encode(columns);

@@ -4,24 +4,46 @@ use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::{Capability, Operator};
 
-use crate::dataflow::arrangement::{Arrangement, Diff};
+use crate::dataflow::arrangement::{Arrangement, Batch, Diff};
+use crate::dataflow::reader::Reader;
 use crate::dataflow::row::Row;
 use crate::storage::Timestamp;
 
 /// Lists of what changed, each sent at the time of the change.
-pub(super) type Changed<'scope, K = Row> = Stream<'scope, Timestamp, Vec<K>>;
+pub type Changed<'scope, K = Row> = Stream<'scope, Timestamp, Vec<K>>;
 
 /// The keys that change in an arrangement.
 pub(super) fn changed_keys<'scope, R: Diff>(
     arrangement: &Arrangement<'scope, Timestamp, R>,
 ) -> Changed<'scope> {
-    arrangement.stream.clone().unary(Pipeline, "ChangedKeys", |_, _| {
-        |input, output| {
+    changed(arrangement, |batch| batch.storage.keys.iter().map(Row::new).collect())
+}
+
+/// The key, value and diff of each change to an arrangement.
+pub(super) fn changed_values<'scope>(
+    arrangement: &Arrangement<'scope>,
+) -> Changed<'scope, (Row, Row, i64)> {
+    changed(arrangement, |batch| {
+        let (mut reader, mut changes) = (Reader::new(vec![batch.clone()]), Vec::new());
+        while let Some((key, values)) = reader.next_key() {
+            changes.extend(
+                values.map(|entry| (Row::new(key), Row::new(entry.value), entry.count(|_| true))),
+            );
+        }
+        changes
+    })
+}
+
+fn changed<'scope, R: Diff, K: Clone + 'static>(
+    arrangement: &Arrangement<'scope, Timestamp, R>,
+    list: fn(&Batch<Timestamp, R>) -> Vec<K>,
+) -> Changed<'scope, K> {
+    arrangement.stream.clone().unary(Pipeline, "Changed", |_, _| {
+        move |input, output| {
             input.for_each(|capability, spans| {
                 for batch in spans.drain(..).filter_map(|span| span.inner) {
                     let time = batch.storage.upds.times[0];
-                    let mut keys = batch.storage.keys.iter().map(Row::new).collect();
-                    output.session(&capability.delayed(&time, 0)).give_container(&mut keys);
+                    output.session(&capability.delayed(&time, 0)).give_container(&mut list(&batch));
                 }
             });
         }

@@ -7,7 +7,6 @@ use std::rc::Rc;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::buffer::NullBuffer;
-use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
 use differential_dataflow::operators::cursor::join::join_traces;
 use differential_dataflow::trace::implementations::BatchContainer;
@@ -19,13 +18,28 @@ use crate::dataflow::chunk::{Chunk, Chunks, Time, is_full};
 use crate::dataflow::row::{Codec, FlatRows};
 use crate::error::Result;
 
-/// One input of a join, arranged. Key columns are stored once, in the key.
+/// How a side's columns are stored. Key columns are stored once, in the key.
+#[derive(Clone)]
+pub(super) struct Layout {
+    pub key: Rc<Codec>,
+    pub value: Rc<Codec>,
+    width: usize,
+}
+
+impl Layout {
+    pub fn new(schema: &Schema, keys: &[usize], width: usize) -> Result<Self> {
+        let key = Rc::new(Codec::new(schema, keys.iter().copied())?);
+        let value =
+            Rc::new(Codec::new(schema, (0..width).filter(|column| !keys.contains(column)))?);
+        Ok(Self { key, value, width })
+    }
+}
+
+/// One input of a join, arranged.
 #[derive(Clone)]
 pub struct JoinSide<'scope, T: Time> {
     rows: Arrangement<'scope, T>,
-    key: Rc<Codec>,
-    value: Rc<Codec>,
-    width: usize,
+    layout: Layout,
 }
 
 impl<'scope, T: Time> JoinSide<'scope, T> {
@@ -35,32 +49,26 @@ impl<'scope, T: Time> JoinSide<'scope, T> {
         keys: &[usize],
         nulls_match: bool,
     ) -> Result<Self> {
-        let width = schema.fields().len();
-        let key = Rc::new(Codec::new(schema, keys.iter().copied())?);
-        let value =
-            Rc::new(Codec::new(schema, (0..width).filter(|column| !keys.contains(column)))?);
+        let layout = Layout::new(schema, keys, schema.fields().len())?;
         if !nulls_match {
             let keys = keys.to_vec();
             input = input.map(move |chunk| without_null_keys(chunk, &keys));
         }
         Ok(Self {
-            rows: arrange(encode(input, key.clone(), value.clone()), "Join"),
-            key,
-            value,
-            width,
+            rows: arrange(encode(input, layout.key.clone(), layout.value.clone()), "Join"),
+            layout,
         })
     }
 }
 
-fn without_null_keys<T: Time>(chunk: Chunk<T>, keys: &[usize]) -> Chunk<T> {
+pub(super) fn without_null_keys<T: Time>(chunk: Chunk<T>, keys: &[usize]) -> Chunk<T> {
     let nulls = keys.iter().map(|key| chunk.batch.column(*key).logical_nulls());
-    let nulls = nulls.fold(None, |all, one| NullBuffer::union(all.as_ref(), one.as_ref()));
-    let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > 0) else {
-        return chunk;
-    };
-    let diffs = nulls.valid_indices().map(|row| chunk.diffs[row]).collect();
-    let batch = filter_record_batch(&chunk.batch, &BooleanArray::new(nulls.into_inner(), None));
-    Chunk { time: chunk.time, batch: batch.expect("the mask is as long as the batch"), diffs }
+    match nulls.fold(None, |all, one| NullBuffer::union(all.as_ref(), one.as_ref())) {
+        Some(nulls) if nulls.null_count() > 0 => {
+            chunk.filter(&BooleanArray::new(nulls.into_inner(), None))
+        }
+        _ => chunk,
+    }
 }
 
 pub fn join<'scope, T: Time>(
@@ -76,31 +84,37 @@ pub fn join<'scope, T: Time>(
             builder.push([key, left, right], time, left_diff * right_diff);
         },
     );
-    let sides = [(left.key, left.value, left.width), (right.key, right.value, right.width)];
-    pairs.map(move |Pairs { time, rows: [keys, lefts, rights], diffs }| {
-        let key_columns = sides[0].0.decode(keys.iter());
-        let columns =
-            sides.iter().zip([lefts, rights]).flat_map(|((key, value, width), values)| {
-                let mut columns: Vec<Option<ArrayRef>> = vec![None; *width];
-                value.decode_into(values.iter(), &mut columns);
-                for (column, values) in key.columns.iter().zip(&key_columns) {
-                    columns[*column] = Some(values.clone());
-                }
-                columns.into_iter().flatten()
-            });
-        Chunk::new(time, &schema, columns.collect(), diffs.into())
-    })
+    let layouts = [left.layout, right.layout];
+    pairs.map(move |pairs| assemble(pairs, &layouts, &schema))
+}
+
+pub(super) fn assemble<T: Time>(
+    pairs: Pairs<T>,
+    layouts: &[Layout; 2],
+    schema: &SchemaRef,
+) -> Chunk<T> {
+    let Pairs { time, rows: [keys, lefts, rights], diffs } = pairs;
+    let key_columns = layouts[0].key.decode(keys.iter());
+    let columns = layouts.iter().zip([lefts, rights]).flat_map(|(layout, values)| {
+        let mut columns: Vec<Option<ArrayRef>> = vec![None; layout.width];
+        layout.value.decode_into(values.iter(), &mut columns);
+        for (column, values) in layout.key.columns.iter().zip(&key_columns) {
+            columns[*column] = Some(values.clone());
+        }
+        columns.into_iter().flatten()
+    });
+    Chunk::new(time, schema, columns.collect(), diffs.into())
 }
 
 /// Matches at one time: their keys, left values and right values.
 #[derive(Clone)]
-struct Pairs<T> {
+pub(super) struct Pairs<T> {
     time: T,
     rows: [FlatRows; 3],
     diffs: Vec<i64>,
 }
 
-struct PairsBuilder<T> {
+pub(super) struct PairsBuilder<T> {
     filling: Vec<Pairs<T>>,
     full: VecDeque<Pairs<T>>,
     extracted: Vec<Pairs<T>>,
@@ -113,7 +127,7 @@ impl<T> Default for PairsBuilder<T> {
 }
 
 impl<T: Time> PairsBuilder<T> {
-    fn push(&mut self, parts: [&[u8]; 3], time: T, diff: i64) {
+    pub fn push(&mut self, parts: [&[u8]; 3], time: T, diff: i64) {
         let index = self.filling.iter().position(|pairs| pairs.time == time).unwrap_or_else(|| {
             self.filling.push(Pairs { time, rows: Default::default(), diffs: Vec::new() });
             self.filling.len() - 1

@@ -6,15 +6,23 @@
 //! group.
 
 mod accumulate;
+mod band;
 mod changed;
+mod clock;
 mod distinct;
 mod failure;
 mod join;
+mod recursion;
 mod reduce;
 mod stateless;
+mod window;
 
+pub use band::{BandSide, band_join};
+pub use clock::clock_filter;
 pub use distinct::distinct;
-pub use failure::{Outcomes, first_failure};
+pub use failure::{Fatal, Outcomes, first_failure};
 pub use join::{JoinSide, join};
+pub use recursion::{Round, bounded, settle};
 pub use reduce::reduce;
-pub use stateless::{filter, project};
+pub use stateless::{filter, project, repeat, unnest};
+pub use window::window;

@@ -2,15 +2,16 @@
 //!
 //! State: an accumulator for each group. If the input can retract, each MIN, MAX or first row also
 //! keeps the group's distinct candidates in order, and reads the front one. A change costs a seek
-//! for each, however large its group.
+//! for each, however large its group. An aggregate that collects its group keeps the distinct values
+//! in the same way, and reads all of a group that changes.
 
 use std::rc::Rc;
 
 use arrow::array::{ArrayRef, new_null_array};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use differential_dataflow::difference::Semigroup;
 use differential_dataflow::trace::implementations::BatchContainer;
-use tidewell_sql::functions::{Number, Total};
+use tidewell_sql::functions::{Collected, Number, Total};
 use tidewell_sql::plan::{Aggregate, Candidates, Reduce};
 use timely::dataflow::operators::core::{Map, ToStream};
 use timely::dataflow::operators::{Concat, Concatenate};
@@ -21,7 +22,7 @@ use super::distinct::distinct;
 use super::failure::{Outcome, Outcomes, failure};
 use crate::dataflow::arrangement::{Updates, arrange};
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
-use crate::dataflow::reader::{Reader, State, Values};
+use crate::dataflow::reader::{Entry, Reader, State, Values};
 use crate::dataflow::row::{Codec, FlatRows, Row};
 use crate::error::{Error, Result};
 use crate::storage::Timestamp;
@@ -32,8 +33,14 @@ const FIRST_AGGREGATE: u32 = 2;
 
 /// How each aggregate is read, in the order of the output.
 enum Reading {
-    Total { function: Total, slot: u32, input: DataType },
-    First(Rc<Codec>),
+    Total {
+        function: Total,
+        slot: u32,
+        input: DataType,
+    },
+    /// A stored row, and which of its columns are wanted.
+    First(Rc<Codec>, Option<usize>),
+    Collected(Rc<Codec>),
 }
 
 struct Shape {
@@ -41,14 +48,25 @@ struct Shape {
     readings: Vec<Reading>,
     /// The row of NULLs in each order, which is the first of no rows.
     absent_firsts: Vec<Row>,
+    /// How many firsts are found among the candidates, and not in the accumulators.
+    sought: usize,
     output: SchemaRef,
+    /// These follow the orders of the firsts among the candidates.
+    collections: Vec<Collection>,
+}
+
+struct Collection {
+    aggregate: Collected,
+    order: Rc<Codec>,
+    result: Rc<Codec>,
 }
 
 /// A group's aggregates.
 #[derive(PartialEq)]
 struct Results {
     numbers: Vec<Number>,
-    firsts: Vec<Row>,
+    /// The firsts, then the results of the collections.
+    rows: Vec<Row>,
 }
 
 pub fn reduce<'scope>(
@@ -60,7 +78,7 @@ pub fn reduce<'scope>(
     let scope = input.scope();
     let key = Rc::new(Codec::new(schema, plan.keys.iter().copied())?);
     let mut recipe = Recipe { key: key.clone(), counts_rows: true, totals: vec![], firsts: vec![] };
-    let (mut readings, mut parts) = (Vec::new(), Vec::new());
+    let (mut readings, mut parts, mut collections) = (Vec::new(), Vec::new(), Vec::new());
     for (slot, aggregate) in (FIRST_AGGREGATE..).zip(&plan.aggregates) {
         readings.push(match *aggregate {
             Aggregate::CountRows => {
@@ -68,17 +86,33 @@ pub fn reduce<'scope>(
             }
             Aggregate::Total { function, column, distinct: is_distinct } => {
                 match is_distinct {
-                    true => {
-                        parts.push(distinct_total(input.clone(), schema, plan, (slot, column))?)
-                    }
-                    false => recipe.totals.push((slot, column)),
+                    true => parts.push(distinct_total(
+                        input.clone(),
+                        schema,
+                        plan,
+                        (function, slot, column),
+                    )?),
+                    false => recipe.totals.push((function, slot, column)),
                 }
                 Reading::Total { function, slot, input: schema.field(column).data_type().clone() }
             }
-            Aggregate::First { ref order } => {
+            Aggregate::First { ref order, only } => {
                 let order = Rc::new(Codec::ordered(schema, order)?);
                 recipe.firsts.push(order.clone());
-                Reading::First(order)
+                Reading::First(order, only)
+            }
+            Aggregate::Collected(ref aggregate) => {
+                let result = Rc::new(Codec::new(
+                    &Schema::new(vec![Field::new("", aggregate.result.clone(), true)]),
+                    [0],
+                )?);
+                let order = Rc::new(Codec::ordered(schema, &aggregate.order)?);
+                collections.push(Collection {
+                    aggregate: aggregate.clone(),
+                    order,
+                    result: result.clone(),
+                });
+                Reading::Collected(result)
             }
         });
     }
@@ -86,12 +120,24 @@ pub fn reduce<'scope>(
         schema.fields().iter().map(|f| new_null_array(f.data_type(), 1)).collect();
     let absent_firsts =
         recipe.firsts.iter().map(|order| Row::new(order.encode(&nulls).row(0))).collect();
-    let shape = Shape { key: key.clone(), readings, absent_firsts, output: output.clone() };
+    let mut orders = if plan.candidates == Candidates::All {
+        std::mem::take(&mut recipe.firsts)
+    } else {
+        Vec::new()
+    };
+    let sought = orders.len();
+    orders.extend(collections.iter().map(|collection| collection.order.clone()));
+    let shape = Shape {
+        key: key.clone(),
+        readings,
+        absent_firsts,
+        sought,
+        output: output.clone(),
+        collections,
+    };
 
-    let keeps_all = plan.candidates == Candidates::All && !recipe.firsts.is_empty();
-    let candidates = keeps_all.then(|| {
-        arrange(candidates(input.clone(), key, std::mem::take(&mut recipe.firsts)), "Candidates")
-    });
+    let candidates =
+        (!orders.is_empty()).then(|| arrange(candidates(input.clone(), key, orders), "Candidates"));
     parts.push(accumulate(input, recipe));
     if plan.always_has_row {
         let mut seed = Accumulator::default();
@@ -116,11 +162,11 @@ fn distinct_total<'scope>(
     input: Chunks<'scope>,
     schema: &Schema,
     plan: &Reduce,
-    (slot, column): (u32, usize),
+    (function, slot, column): (Total, u32, usize),
 ) -> Result<Updates<'scope, Timestamp, Accumulator>> {
     let columns = [&plan.keys[..], &[column]].concat();
     let key = Rc::new(Codec::new(&schema.project(&columns)?, 0..plan.keys.len())?);
-    let totals = vec![(slot, plan.keys.len())];
+    let totals = vec![(function, slot, plan.keys.len())];
     let recipe = Recipe { key, counts_rows: false, totals, firsts: Vec::new() };
     Ok(accumulate(distinct(input, schema, &columns)?, recipe))
 }
@@ -173,12 +219,14 @@ impl Shape {
             }
             let [before, change] = &mut states;
             change.plus_equals(before);
-            if let Some(mut values) = candidates.as_mut().map(|candidates| candidates.get(key)) {
-                for order in 0..self.absent_firsts.len() {
-                    find_firsts(&mut values, order, time, &mut states);
-                }
+            let mut values = candidates.as_mut().map(|candidates| candidates.get(key));
+            for order in 0..self.sought {
+                values.iter_mut().for_each(|values| find_firsts(values, order, time, &mut states));
             }
-            let [before, after] = states.map(|state| self.results(state));
+            let [before, after] = states;
+            let [before, after] = [(before, 0), (after, 1)].map(|(state, side)| {
+                self.results(state, values.clone(), |entry| entry.counts(time)[side])
+            });
             if matches!((&before, &after), (Some(Ok(before)), Some(Ok(after))) if before == after) {
                 continue;
             }
@@ -186,7 +234,7 @@ impl Shape {
                 match results {
                     Some(Ok(results)) => {
                         pending.bytes +=
-                            key.len() + results.firsts.iter().map(|f| f.len()).sum::<usize>();
+                            key.len() + results.rows.iter().map(|f| f.len()).sum::<usize>();
                         pending.keys.push_ref(key);
                         pending.results.push(results);
                         pending.diffs.push(diff);
@@ -205,23 +253,43 @@ impl Shape {
     }
 
     /// `None` for a group that does not exist.
-    fn results(&self, state: Accumulator) -> Option<Result<Results>> {
+    fn results(
+        &self,
+        state: Accumulator,
+        values: Option<Values>,
+        count: impl Fn(&Entry) -> i64,
+    ) -> Option<Result<Results>> {
         let totals = &state.totals;
         let read = |reading: &Reading| match reading {
             Reading::Total { function, slot, input } => Some(function.read(totals, *slot, input)),
-            Reading::First(_) => None,
+            _ => None,
         };
         (totals.count(ROWS) > 0 || totals.count(SEED) > 0).then(|| {
             let numbers = self.readings.iter().filter_map(read).collect::<Result<_, _>>();
-            let mut firsts = state.firsts.into_vec();
-            firsts.extend_from_slice(&self.absent_firsts[firsts.len()..]);
-            Ok(Results { numbers: numbers.map_err(Error::from)?, firsts })
+            let mut rows = state.firsts.into_vec();
+            rows.extend_from_slice(&self.absent_firsts[rows.len()..]);
+            for (order, collection) in (self.sought..).zip(&self.collections) {
+                let prefix = prefix(order);
+                let own = values
+                    .iter()
+                    .flat_map(|values| values.clone().from(&prefix))
+                    .take_while(|entry| entry.value.starts_with(&prefix));
+                let (distinct, counts): (Vec<_>, Vec<_>) = own
+                    .map(|entry| (&entry.value[prefix.len()..], count(&entry)))
+                    .filter(|(_, count)| *count > 0)
+                    .unzip();
+                let result = collection
+                    .aggregate
+                    .finish(&collection.order.decode(distinct.into_iter()), &counts)?;
+                rows.push(Row::new(collection.result.encode(&[result.to_array()?]).row(0)));
+            }
+            Ok(Results { numbers: numbers.map_err(Error::from)?, rows })
         })
     }
 
     fn chunk(&self, time: Timestamp, pending: Pending) -> Chunk {
         let mut columns = self.key.decode(pending.keys.iter());
-        let (mut number, mut first) = (0, 0);
+        let (mut number, mut first, mut collected) = (0, 0, self.absent_firsts.len());
         for reading in &self.readings {
             let results = pending.results.iter();
             match reading {
@@ -229,9 +297,19 @@ impl Shape {
                     columns.push(function.array(input, results.map(|row| row.numbers[number])));
                     number += 1;
                 }
-                Reading::First(order) => {
-                    columns.extend(order.decode(results.map(|row| &*row.firsts[first])));
+                Reading::First(order, only) => {
+                    let decoded =
+                        order.decode(results.map(|row| &*row.rows[first])).into_iter().enumerate();
+                    columns.extend(
+                        decoded
+                            .filter(|(index, _)| only.is_none_or(|only| only == *index))
+                            .map(|(_, values)| values),
+                    );
                     first += 1;
+                }
+                Reading::Collected(result) => {
+                    columns.extend(result.decode(results.map(|row| &*row.rows[collected])));
+                    collected += 1;
                 }
             }
         }

@@ -1,7 +1,7 @@
-//! Filters and projections: vectorised, with no state.
+//! The operators that treat each row on its own: vectorised, with no state.
 
-use arrow::array::{Array, AsArray, Int64Array};
-use arrow::compute::FilterBuilder;
+use arrow::array::{AsArray, UInt32Array};
+use arrow::compute::take;
 use arrow::datatypes::{Int64Type, Schema, SchemaRef};
 use tidewell_sql::plan::Scalar;
 use timely::dataflow::operators::core::Map;
@@ -15,17 +15,44 @@ pub fn filter<'scope, T: Time>(
     schema: &SchemaRef,
     predicate: &Scalar,
 ) -> Result<Outcomes<'scope, T>> {
-    let (predicate, output) = (predicate.compile(schema)?, schema.clone());
+    let predicate = predicate.compile(schema)?;
     Ok(evaluate(input, schema, move |chunk| {
-        let passes = predicate.evaluate(&chunk.batch)?.into_array(chunk.len())?;
-        let passes = arrow::compute::cast(&passes, &arrow::datatypes::DataType::Boolean)?;
-        let filter = FilterBuilder::new(passes.as_boolean()).optimize().build();
-        let kept = |column: &dyn Array| filter.filter(column);
-        let columns = chunk.batch.columns().iter().map(|column| kept(column));
-        let diffs = kept(&Int64Array::new(chunk.diffs.clone(), None))?;
-        let diffs = diffs.as_primitive::<Int64Type>().values().clone();
-        Ok(Chunk::new(chunk.time, &output, columns.collect::<Result<_, _>>()?, diffs))
+        Ok(chunk.filter(predicate.evaluate(&chunk.batch)?.into_array(chunk.len())?.as_boolean()))
     }))
+}
+
+pub fn unnest<'scope, T: Time>(
+    input: Chunks<'scope, T>,
+    (from, to): (&SchemaRef, &SchemaRef),
+    list: usize,
+) -> Outcomes<'scope, T> {
+    let to = to.clone();
+    evaluate(input, from, move |chunk| {
+        let lists = chunk.batch.column(list).as_list::<i32>();
+        let rows = lists
+            .offsets()
+            .lengths()
+            .zip(0..)
+            .flat_map(|(length, row)| std::iter::repeat_n(row, length));
+        let rows = UInt32Array::from_iter_values(rows);
+        let columns =
+            chunk.batch.columns().iter().enumerate().map(|(index, column)| match index == list {
+                true => Ok(lists.values().slice(lists.offsets()[0] as usize, rows.len())),
+                false => take(column, &rows, None),
+            });
+        let diffs = rows.values().iter().map(|row| chunk.diffs[*row as usize]).collect();
+        Ok(Chunk::new(chunk.time, &to, columns.collect::<Result<_, _>>()?, diffs))
+    })
+}
+
+pub fn repeat<T: Time>(input: Chunks<'_, T>, count: usize) -> Chunks<'_, T> {
+    input.map(move |chunk| {
+        let counts = chunk.batch.column(count).as_primitive::<Int64Type>().values();
+        Chunk {
+            diffs: chunk.diffs.iter().zip(counts).map(|(diff, count)| diff * count).collect(),
+            ..chunk
+        }
+    })
 }
 
 pub fn project<'scope, T: Time>(

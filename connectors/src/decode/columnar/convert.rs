@@ -38,7 +38,7 @@ pub(super) fn convert(
                 buffer.push_null();
                 Ok(())
             }
-            Ok(Cell::Text(text)) => buffer.push_text(text).map_err(|why| why.describe(text)),
+            Ok(Cell::Text(text)) => buffer.push_string(text).map_err(|why| why.describe(text)),
             Ok(Cell::Json(text)) => {
                 buffer.push_number(text, None).map_err(|why| why.describe(text))
             }

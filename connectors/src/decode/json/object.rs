@@ -103,7 +103,7 @@ impl ObjectParser {
         match first {
             Some(b'"') => {
                 scanner.advance();
-                rows.set_text(column, scanner.string(&mut self.unescaped)?)
+                rows.set_string(column, scanner.string(&mut self.unescaped)?)
             }
             Some(b'-' | b'0'..=b'9') => {
                 let short = scanner.number()?;

@@ -1,4 +1,4 @@
-//! SUM and AVG for the batch engine, on the same [`Totals`] that the dataflow uses.
+//! SUM, AVG and variance for the batch engine, on the same [`Totals`] that the dataflow uses.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -13,14 +13,9 @@ use datafusion::logical_expr::{
 };
 
 use super::{Total, Totals, Weights};
-use crate::types::type_name;
-use crate::{Code, ColumnType, Error};
 
-pub(super) fn functions() -> impl Iterator<Item = AggregateUDF> {
-    let signature = || Signature::user_defined(Volatility::Immutable);
-    [Total::Sum, Total::Avg]
-        .into_iter()
-        .map(move |total| Sum { total, signature: signature() }.into())
+pub(crate) fn total_udaf(total: Total) -> AggregateUDF {
+    Sum { total, signature: Signature::any(1, Volatility::Immutable) }.into()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -45,23 +40,8 @@ impl AggregateUDFImpl for Sum {
         &self.signature
     }
 
-    fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
-        let types: Vec<_> = arguments.iter().map(ColumnType::holding).collect();
-        match types[..] {
-            [Some(number @ (ColumnType::Int | ColumnType::Number { .. }))] => {
-                Ok(vec![number.arrow_type()])
-            }
-            [Some(ColumnType::Double | ColumnType::Varchar { .. })] => Ok(vec![DataType::Float64]),
-            _ => {
-                let given: Vec<String> = arguments.iter().map(type_name).collect();
-                let message = format!("it takes one number, not ({})", given.join(", "));
-                Err(Error::new(Code::TypeMismatch, message).into())
-            }
-        }
-    }
-
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(self.total.result_type(&self.coerce_types(arguments)?[0]))
+        Ok(self.total.result_type(&arguments[0]))
     }
 
     fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
@@ -131,7 +111,7 @@ impl GroupsAccumulator for Groups {
     ) -> Result<()> {
         self.groups.resize(group_count, Totals::default());
         let values = filtered(&values[0], filter)?;
-        Totals::add_column(&mut self.groups, |row| group_of[row], 0, &values, Weights::Same(1));
+        self.total.add(&mut self.groups, |row| group_of[row], 0, &values, Weights::Same(1));
         Ok(())
     }
 
@@ -159,7 +139,7 @@ impl GroupsAccumulator for Groups {
     ) -> Result<Vec<ArrayRef>> {
         let values = filtered(&values[0], filter)?;
         let mut groups = vec![Totals::default(); values.len()];
-        Totals::add_column(&mut groups, |row| row, 0, &values, Weights::Same(1));
+        self.total.add(&mut groups, |row| row, 0, &values, Weights::Same(1));
         Ok(states(&groups))
     }
 
@@ -180,17 +160,8 @@ impl OneGroup {
 
 impl Accumulator for OneGroup {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        Totals::add_column(self.group(), |_| 0, 0, &values[0], Weights::Same(1));
+        self.0.total.add(self.group(), |_| 0, 0, &values[0], Weights::Same(1));
         Ok(())
-    }
-
-    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        Totals::add_column(self.group(), |_| 0, 0, &values[0], Weights::Same(-1));
-        Ok(())
-    }
-
-    fn supports_retract_batch(&self) -> bool {
-        true
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {

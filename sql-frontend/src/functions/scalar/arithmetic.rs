@@ -7,17 +7,13 @@ use arrow::compute::kernels::numeric;
 use arrow::compute::try_binary;
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type,
-    IntervalMonthDayNanoType, IntervalUnit, i256,
+    IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, i256,
 };
 use arrow::error::ArrowError;
-use datafusion::common::Result;
-use datafusion::logical_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-};
 
 use super::decimal::{divide_rounding, narrow, power_of_ten, quotient_scale, rescale};
 use crate::types::{MAX_PRECISION, type_name};
-use crate::{Code, ColumnType, Error};
+use crate::{Code, ColumnType, Error, Result};
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const INT_AS_DECIMAL: DataType = DataType::Decimal128(19, 0);
@@ -50,13 +46,6 @@ impl Arithmetic {
         Self::ALL.into_iter().find(|operator| operator.symbol() == symbol)
     }
 
-    pub(super) fn functions() -> impl Iterator<Item = ScalarUDF> {
-        let signature = || Signature::user_defined(Volatility::Immutable);
-        Self::ALL
-            .into_iter()
-            .map(move |operator| Function { operator, signature: signature() }.into())
-    }
-
     /// The types that the two operands are converted to, and the type of the result.
     pub fn types(self, left: &DataType, right: &DataType) -> Result<[DataType; 3], Error> {
         use DataType::{Date32, Decimal128, Float64, Int64, Interval, Time64, Timestamp};
@@ -80,6 +69,12 @@ impl Arithmetic {
             }
             (Interval(_), time @ (Date32 | Timestamp(..))) if self == Self::Add => {
                 [INTERVAL, time.clone(), time]
+            }
+            (Interval(_), Int64) if self == Self::Multiply => [INTERVAL, Int64, INTERVAL],
+            (Int64, Interval(_)) if self == Self::Multiply => [Int64, INTERVAL, INTERVAL],
+            (Date32 | Timestamp(..), Date32 | Timestamp(..)) if self == Self::Subtract => {
+                return Err(Error::new(Code::TypeMismatch, "timestamps cannot be subtracted")
+                    .with_hint("use DATEDIFF(second, earlier, later)".to_owned()));
             }
             _ => {
                 let (left, right) = (type_name(left), type_name(right));
@@ -131,6 +126,15 @@ impl Arithmetic {
             return Err(ArrowError::DivideByZero);
         }
         let [left_scale, right_scale, scale] = scales;
+        let unscaled = match self {
+            Self::Add if left_scale == right_scale => left.checked_add(right),
+            Self::Subtract if left_scale == right_scale => left.checked_sub(right),
+            Self::Multiply if left_scale + right_scale == scale => left.checked_mul(right),
+            _ => None,
+        };
+        if let Some(result) = unscaled.and_then(|result| narrow(i256::from_i128(result))) {
+            return Ok(result);
+        }
         let (left, right) = (i256::from_i128(left), i256::from_i128(right));
         let aligned = |combine: fn(i256, i256) -> Option<i256>| {
             combine(rescale(left, left_scale, scale)?, rescale(right, right_scale, scale)?)
@@ -156,7 +160,12 @@ impl Arithmetic {
         }
     }
 
-    fn evaluate(self, left: &ArrayRef, right: &ArrayRef, result: &DataType) -> Result<ArrayRef> {
+    pub(super) fn evaluate(
+        self,
+        left: &ArrayRef,
+        right: &ArrayRef,
+        result: &DataType,
+    ) -> Result<ArrayRef> {
         use DataType::{Date32, Decimal128, Float64, Int64, Interval};
         match (left.data_type(), right.data_type()) {
             (Float64, Float64) => pairwise::<Float64Type, Float64Type, Float64Type>(
@@ -187,11 +196,27 @@ impl Arithmetic {
                     Ok(i64::from(to) - i64::from(from))
                 })
             }
-            (Int64 | Interval(_), Date32) => self.evaluate(right, left, result),
+            (Interval(_), Int64) => pairwise::<
+                IntervalMonthDayNanoType,
+                Int64Type,
+                IntervalMonthDayNanoType,
+            >([left, right], result, |interval, times| {
+                let small = |part: i32| i32::try_from(times.checked_mul(part.into())?).ok();
+                let scaled = || {
+                    Some(IntervalMonthDayNano::new(
+                        small(interval.months)?,
+                        small(interval.days)?,
+                        interval.nanoseconds.checked_mul(times)?,
+                    ))
+                };
+                scaled().ok_or_else(|| overflow(format!("an interval times {times} is too long")))
+            }),
+            (Int64, Interval(_)) | (Int64 | Interval(_), Date32) => {
+                self.evaluate(right, left, result)
+            }
             (Date32, Interval(_)) if has_time_of_day(right) => {
                 Err(Error::new(Code::TypeMismatch, "a DATE cannot move by part of a day")
-                    .with_hint("cast it to TIMESTAMP first".to_owned())
-                    .into())
+                    .with_hint("cast it to TIMESTAMP first".to_owned()))
             }
             _ if self == Self::Add => Ok(numeric::add(left as &dyn Datum, right)?),
             _ => Ok(numeric::sub(left as &dyn Datum, right)?),
@@ -206,7 +231,7 @@ fn operand_type(operand: &DataType, other: &DataType) -> DataType {
             DataType::Timestamp(..) | DataType::Interval(_) => INTERVAL,
             _ => DataType::Int64,
         },
-        (_, Some(ColumnType::Varchar { .. })) => DataType::Float64,
+        (_, Some(ColumnType::Varchar { .. } | ColumnType::Variant)) => DataType::Float64,
         (_, Some(column_type)) => column_type.arrow_type(),
         (other, None) => other.clone(),
     }
@@ -237,35 +262,4 @@ fn pairwise<L: ArrowPrimitiveType, R: ArrowPrimitiveType, O: ArrowPrimitiveType>
     let values: PrimitiveArray<O> =
         try_binary(left.as_primitive::<L>(), right.as_primitive::<R>(), combine)?;
     Ok(Arc::new(values.with_data_type(result.clone())))
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Function {
-    operator: Arithmetic,
-    signature: Signature,
-}
-
-impl ScalarUDFImpl for Function {
-    fn name(&self) -> &str {
-        self.operator.symbol()
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn coerce_types(&self, operands: &[DataType]) -> Result<Vec<DataType>> {
-        Ok(self.operator.types(&operands[0], &operands[1])?[..2].to_vec())
-    }
-
-    fn return_type(&self, operands: &[DataType]) -> Result<DataType> {
-        let [_, _, result] = self.operator.types(&operands[0], &operands[1])?;
-        Ok(result)
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let left = call.args[0].to_array(call.number_rows)?;
-        let right = call.args[1].to_array(call.number_rows)?;
-        Ok(ColumnarValue::Array(self.operator.evaluate(&left, &right, call.return_type())?))
-    }
 }

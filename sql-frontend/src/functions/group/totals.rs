@@ -17,11 +17,13 @@ use num_traits::ToPrimitive;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::decimal::{divide_rounding, narrow, quotient_scale, rescale};
+use crate::functions::{divide_rounding, narrow, quotient_scale, rescale};
 use crate::types::{MAX_PRECISION, type_name};
 use crate::{Code, Error, Result};
 
-const LANES_PER_SLOT: u32 = 128;
+const LANES_PER_SLOT: u32 = 256;
+/// Where, in a slot, the lanes of the sum of squares start.
+const SQUARES: u32 = 128;
 const COUNT: u32 = 0;
 const LOW_BITS: u32 = 1;
 const HIGH_BITS: u32 = 2;
@@ -64,6 +66,12 @@ impl Totals {
         }
     }
 
+    pub(super) fn subtract(&mut self, other: &Self) {
+        for lane in &other.0 {
+            self.add(lane.id, { lane.value }.wrapping_neg());
+        }
+    }
+
     pub fn count(&self, slot: u32) -> i128 {
         self.get(slot * LANES_PER_SLOT + COUNT)
     }
@@ -73,15 +81,14 @@ impl Totals {
         self.add(slot * LANES_PER_SLOT + COUNT, weight.into());
     }
 
-    /// Adds each non-null value to `slot` of its group. A column that is not a number is counted.
-    pub fn add_column(
+    /// Adds each non-null value to its group, from lane `base`. What is not a number is counted.
+    fn add_column(
         groups: &mut [Self],
         group_of: impl Fn(usize) -> usize,
-        slot: u32,
+        base: u32,
         values: &dyn Array,
         weights: Weights,
     ) {
-        let base = slot * LANES_PER_SLOT;
         let nulls = values.logical_nulls();
         let floats = values.as_primitive_opt::<Float64Type>().map(|array| array.values());
         let integers = values.as_primitive_opt::<Int64Type>().map(|array| array.values());
@@ -150,30 +157,53 @@ impl Totals {
         (lane(HIGH_BITS) << 64_u8).wrapping_add(lane(LOW_BITS))
     }
 
-    fn float_sum(&self, slot: u32) -> f64 {
-        let base = slot * LANES_PER_SLOT;
+    /// The float sum from lane `base`, if it is NaN or infinite.
+    fn special(&self, base: u32) -> Option<f64> {
         let has = |part| self.get(base + part) != 0;
         match (has(NANS), has(INFINITIES), has(NEGATIVE_INFINITIES)) {
-            (false, false, false) => {}
-            (false, true, false) => return f64::INFINITY,
-            (false, false, true) => return f64::NEG_INFINITY,
-            _ => return f64::NAN,
-        }
-        let first = base + FIRST_RANGE;
-        let lanes =
-            self.0.iter().filter(|lane| (first..base + LANES_PER_SLOT).contains(&{ lane.id }));
-        let ranges: SmallVec<[(u32, i128); 4]> =
-            lanes.map(|lane| ((lane.id - first) * RANGE_WIDTH, lane.value)).collect();
-        match ranges[..] {
-            [] => 0.0,
-            [(shift, value)] => times_power_of_two(value as f64, LEAST_EXPONENT + shift as i32),
-            [(least, _), ..] => {
-                let shifted =
-                    |&(shift, value): &(u32, i128)| BigInt::from(value) << (shift - least);
-                round_to_float(&ranges.iter().map(shifted).sum(), LEAST_EXPONENT + least as i32)
-            }
+            (false, false, false) => None,
+            (false, true, false) => Some(f64::INFINITY),
+            (false, false, true) => Some(f64::NEG_INFINITY),
+            _ => Some(f64::NAN),
         }
     }
+
+    /// The parts of the float sum from lane `base`: each one's power of two, and its value.
+    fn ranges(&self, base: u32) -> SmallVec<[(i32, i128); 4]> {
+        let first = base + FIRST_RANGE;
+        let lanes = self.0.iter().filter(|lane| (first..base + SQUARES).contains(&{ lane.id }));
+        lanes
+            .map(|lane| (LEAST_EXPONENT + ((lane.id - first) * RANGE_WIDTH) as i32, lane.value))
+            .collect()
+    }
+
+    fn float_sum(&self, slot: u32) -> f64 {
+        let base = slot * LANES_PER_SLOT;
+        self.special(base).unwrap_or_else(|| match &self.ranges(base)[..] {
+            [] => 0.0,
+            [(exponent, value)] => times_power_of_two(*value as f64, *exponent),
+            ranges => round_to_float(&whole(ranges, ranges[0].0), ranges[0].0),
+        })
+    }
+
+    /// `n * sum(x * x) - sum(x) * sum(x)`, worked out exactly, so nothing is lost when they cancel.
+    fn spread(&self, slot: u32) -> f64 {
+        let base = slot * LANES_PER_SLOT;
+        if self.special(base).or(self.special(base + SQUARES)).is_some() {
+            return f64::NAN;
+        }
+        let (sum, squares) = (self.ranges(base), self.ranges(base + SQUARES));
+        let least = |ranges: &[(i32, i128)]| ranges.first().map_or(0, |(exponent, _)| *exponent);
+        let exponent = least(&sum).min(least(&squares).div_euclid(2));
+        let spread =
+            whole(&squares, 2 * exponent) * self.count(slot) - whole(&sum, exponent).pow(2);
+        round_to_float(&spread, 2 * exponent).max(0.0)
+    }
+}
+
+/// The sum of `ranges`, in units of two to the power of `exponent`.
+fn whole(ranges: &[(i32, i128)], exponent: i32) -> BigInt {
+    ranges.iter().map(|(own, value)| BigInt::from(*value) << (own - exponent)).sum()
 }
 
 /// The lane that a float adds to, and what it adds.
@@ -204,6 +234,7 @@ fn round_to_float(sum: &BigInt, exponent: i32) -> f64 {
 /// In two steps, since the power alone may be outside the range of a float.
 fn times_power_of_two(value: f64, exponent: i32) -> f64 {
     let power = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
+    let exponent = exponent.clamp(-2044, 2046);
     value * power(exponent / 2) * power(exponent - exponent / 2)
 }
 
@@ -213,6 +244,9 @@ pub enum Total {
     Count,
     Sum,
     Avg,
+    /// These two take floats.
+    VarPop,
+    VarSamp,
 }
 
 /// One result of a [`Total`]; an exact one is an integer or a scaled decimal.
@@ -241,13 +275,35 @@ impl Total {
             Self::Count => "count",
             Self::Sum => "sum",
             Self::Avg => "avg",
+            Self::VarPop => "var_pop",
+            Self::VarSamp => "var_samp",
+        }
+    }
+
+    /// Adds each value that is not NULL to `slot` of its group.
+    pub fn add(
+        self,
+        groups: &mut [Totals],
+        group_of: impl Fn(usize) -> usize,
+        slot: u32,
+        values: &dyn Array,
+        weights: Weights,
+    ) {
+        let base = slot * LANES_PER_SLOT;
+        Totals::add_column(groups, &group_of, base, values, weights);
+        if matches!(self, Self::VarPop | Self::VarSamp) {
+            // A square is exactly its rounded value plus the error of that rounding.
+            for part in [|x: f64| x * x, |x: f64| x.mul_add(x, -(x * x))] {
+                let parts = values.as_primitive::<Float64Type>().unary::<_, Float64Type>(part);
+                Totals::add_column(groups, &group_of, base + SQUARES, &parts, weights);
+            }
         }
     }
 
     pub fn result_type(self, input: &DataType) -> DataType {
         match (self, input) {
             (Self::Count, _) | (Self::Sum, DataType::Int64) => DataType::Int64,
-            (_, DataType::Float64) => DataType::Float64,
+            (_, DataType::Float64) | (Self::VarPop | Self::VarSamp, _) => DataType::Float64,
             (Self::Sum, _) => DataType::Decimal128(MAX_PRECISION, scale_of(input)),
             (Self::Avg, _) => DataType::Decimal128(MAX_PRECISION, quotient_scale(scale_of(input))),
         }
@@ -260,6 +316,11 @@ impl Total {
         let exact = match (self, input) {
             (Self::Count, _) => Some(count).filter(fits_int),
             _ if count == 0 => return Ok(Number::Null),
+            (Self::VarSamp, _) if count == 1 => return Ok(Number::Null),
+            (Self::VarPop | Self::VarSamp, _) => {
+                let freedom = count - i128::from(self == Self::VarSamp);
+                return Ok(Number::Float(totals.spread(slot) / (count as f64 * freedom as f64)));
+            }
             (Self::Sum, DataType::Float64) => return Ok(Number::Float(totals.float_sum(slot))),
             (Self::Avg, DataType::Float64) => {
                 return Ok(Number::Float(totals.float_sum(slot) / count as f64));
@@ -309,7 +370,7 @@ mod tests {
 
     fn add(totals: &mut Totals, values: &[f64], weight: i64) {
         let values = Float64Array::from(values.to_vec());
-        Totals::add_column(std::slice::from_mut(totals), |_| 0, 1, &values, Weights::Same(weight));
+        Total::Sum.add(std::slice::from_mut(totals), |_| 0, 1, &values, Weights::Same(weight));
     }
 
     fn any_float(random: &mut StdRng) -> f64 {

@@ -1,0 +1,466 @@
+//! An optimized [`Relation`] as DataFusion's logical plan, ready for its physical planner.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
+use datafusion::common::{
+    Column, JoinConstraint, JoinType, NullEquality, ScalarValue, UnnestOptions,
+};
+use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::logical_expr::expr::{AggregateFunction, Sort, WindowFunction};
+use datafusion::logical_expr::{self as logical, Expr, LogicalPlan, LogicalPlanBuilder, lit};
+
+use crate::binder::Table;
+use crate::functions::{self, Collected, Collector, SortKey, Total, row_converter};
+use crate::plan::check_recursion;
+use crate::relation::{Aggregate, ColumnId, Columns, JoinKeys, JoinKind, Relation, Window};
+use crate::scalar::Scalar;
+use crate::{Result, arrow_schema};
+
+/// What a batch plan needs of the engine that will run it.
+pub trait BatchSource {
+    /// A table's rows as `schema`, whose last field is the row id.
+    fn table(&mut self, table: &Table, schema: SchemaRef) -> Result<Arc<dyn TableProvider>>;
+    /// Runs a part of the plan at once: a round of a recursion.
+    fn run(&mut self, plan: LogicalPlan) -> Result<Vec<RecordBatch>>;
+}
+
+struct Translator<'a> {
+    columns: &'a Columns,
+    now_micros: u64,
+    source: &'a mut dyn BatchSource,
+    /// The last rows of each recursion that is being run.
+    previous: BTreeMap<Vec<ColumnId>, Vec<RecordBatch>>,
+    fillers: usize,
+}
+
+pub(crate) fn translate(
+    relation: &Relation,
+    (outputs, order): (&[ColumnId], &[SortKey]),
+    columns: &Columns,
+    now_micros: u64,
+    source: &mut dyn BatchSource,
+) -> Result<LogicalPlan> {
+    let mut translator =
+        Translator { columns, now_micros, source, previous: BTreeMap::new(), fillers: 0 };
+    let rows = sort(translator.top(relation)?, order, None);
+    translator.select(rows, outputs)
+}
+
+fn column(id: &ColumnId) -> Expr {
+    Scalar::column_expr(*id)
+}
+
+fn sort_keys(order: &[SortKey]) -> Vec<Sort> {
+    order.iter().map(|key| column(&key.column).sort(!key.descending, key.nulls_first)).collect()
+}
+
+fn sort(input: LogicalPlan, order: &[SortKey], fetch: Option<usize>) -> LogicalPlan {
+    if order.is_empty() {
+        input
+    } else {
+        LogicalPlan::Sort(logical::Sort { expr: sort_keys(order), input: input.into(), fetch })
+    }
+}
+
+fn limit(input: LogicalPlan, offset: i64, count: Option<i64>) -> Result<LogicalPlan> {
+    Ok(LogicalPlanBuilder::from(input)
+        .limit(offset as usize, count.map(|count| count as usize))?
+        .build()?)
+}
+
+fn sorted_columns(relation: &Relation) -> Vec<ColumnId> {
+    let mut columns = relation.columns();
+    columns.sort_unstable();
+    columns
+}
+
+impl Translator<'_> {
+    /// A last LIMIT with no order takes any rows, so that it can stop early.
+    fn top(&mut self, relation: &Relation) -> Result<LogicalPlan> {
+        match relation {
+            Relation::Project { input, outputs } => {
+                self.top(input).and_then(|input| self.compute(input, outputs))
+            }
+            Relation::Limit { input, order, offset, count } if order.is_empty() => {
+                limit(self.plan(input)?, *offset, *count)
+            }
+            other => self.plan(other),
+        }
+    }
+
+    fn plan(&mut self, relation: &Relation) -> Result<LogicalPlan> {
+        match relation {
+            Relation::Scan { table, columns } => {
+                let row_id = crate::Column {
+                    name: String::new(),
+                    column_type: crate::ColumnType::Int,
+                    nullable: true,
+                };
+                let numbered = table
+                    .columns
+                    .iter()
+                    .chain([&row_id])
+                    .zip(0..)
+                    .map(|(own, at)| crate::Column { name: format!("t{at}"), ..own.clone() });
+                let provider =
+                    self.source.table(table, arrow_schema(&numbered.collect::<Vec<_>>()))?;
+                self.scan(provider, columns)
+            }
+            Relation::Values { .. } if relation.is_one_row() => {
+                self.project(LogicalPlanBuilder::empty(true).build()?, Vec::new())
+            }
+            Relation::Values { columns, rows } => {
+                let array = |index: usize| {
+                    ScalarValue::iter_to_array(rows.iter().map(|row| row[index].clone()))
+                };
+                let batch = || {
+                    Ok::<_, crate::Error>(RecordBatch::try_new(
+                        self.schema(columns),
+                        (0..columns.len()).map(array).collect::<Result<_, _>>()?,
+                    )?)
+                };
+                let batch = (!rows.is_empty()).then(batch).transpose()?;
+                self.memory(batch.into_iter().collect(), columns, columns)
+            }
+            Relation::Filter { input, conditions } => {
+                let condition = self.expression(&Scalar::guarded(conditions.clone()));
+                Ok(LogicalPlan::Filter(logical::Filter::try_new(
+                    condition,
+                    self.plan(input)?.into(),
+                )?))
+            }
+            Relation::Project { input, outputs } => {
+                self.plan(input).and_then(|input| self.compute(input, outputs))
+            }
+            Relation::Join { kind: kind @ (JoinKind::Left | JoinKind::Full), left, right, on } => {
+                self.join(*kind, [left, right], on)
+                    .and_then(|joined| self.opaque(joined, &relation.columns()))
+            }
+            Relation::Join { kind, left, right, on } => self.join(*kind, [left, right], on),
+            Relation::Aggregate { input, keys, calls, .. } => self.aggregate(input, keys, calls),
+            Relation::Window { input, window, outputs } => self.window(input, window, outputs),
+            Relation::Limit { input, order, offset, count } => {
+                let fetch = count
+                    .map(|count| count.saturating_add(*offset) as usize)
+                    .filter(|fetch| (1..1 << 20).contains(fetch));
+                limit(
+                    sort(
+                        self.plan(input)?,
+                        &SortKey::total_order(order, sorted_columns(input)),
+                        fetch,
+                    ),
+                    *offset,
+                    *count,
+                )
+            }
+            Relation::Union { inputs, columns } => {
+                let inputs = inputs.iter().map(|input| {
+                    self.plan(input).and_then(|input| self.select(input, columns)).map(Arc::new)
+                });
+                let union =
+                    logical::Union::try_new_with_loose_types(inputs.collect::<Result<_>>()?)?;
+                self.opaque(LogicalPlan::Union(union), columns)
+            }
+            Relation::Unnest { input, list, element } => {
+                let unnested = unnest(self.plan(input)?, Scalar::column_name(*list))?;
+                let source = |id: ColumnId| (column(if id == *element { list } else { &id }), id);
+                self.project(unnested, relation.columns().into_iter().map(source).collect())
+            }
+            Relation::Repeat { input, count } => {
+                let copies = Scalar::named(
+                    "$range",
+                    vec![self.columns.scalar(*count)],
+                    DataType::new_list(DataType::Int64, true),
+                );
+                let outputs = input
+                    .columns()
+                    .iter()
+                    .map(column)
+                    .chain([copies.to_expr().alias("copy")])
+                    .collect();
+                let unnested = unnest(
+                    LogicalPlan::Projection(logical::Projection::try_new(
+                        outputs,
+                        self.plan(input)?.into(),
+                    )?),
+                    "copy".to_owned(),
+                )?;
+                self.select(unnested, &input.columns())
+            }
+            Relation::Recursive { base, step, columns, is_distinct } => {
+                self.recursion([base, step], columns, *is_distinct)
+            }
+            Relation::Previous { of, columns } => {
+                self.memory(self.previous[of].clone(), of, columns)
+            }
+        }
+    }
+
+    fn expression(&self, value: &Scalar) -> Expr {
+        value.at(self.now_micros).to_expr()
+    }
+
+    /// Not every operator copes with rows of no columns, so those get one that nothing reads.
+    fn project(
+        &mut self,
+        input: LogicalPlan,
+        outputs: Vec<(Expr, ColumnId)>,
+    ) -> Result<LogicalPlan> {
+        let named = |(value, id): (Expr, ColumnId)| {
+            if value == column(&id) { value } else { value.alias(Scalar::column_name(id)) }
+        };
+        let mut outputs: Vec<Expr> = outputs.into_iter().map(named).collect();
+        if outputs.is_empty() {
+            self.fillers += 1;
+            outputs.push(lit(true).alias(format!("filler{}", self.fillers)));
+        }
+        Ok(LogicalPlan::Projection(logical::Projection::try_new(outputs, input.into())?))
+    }
+
+    fn compute(
+        &mut self,
+        input: LogicalPlan,
+        outputs: &[(ColumnId, Scalar)],
+    ) -> Result<LogicalPlan> {
+        self.project(
+            input,
+            outputs.iter().map(|(id, value)| (self.expression(value), *id)).collect(),
+        )
+    }
+
+    fn select(&mut self, input: LogicalPlan, columns: &[ColumnId]) -> Result<LogicalPlan> {
+        self.project(input, columns.iter().map(|id| (column(id), *id)).collect())
+    }
+
+    /// Hides from DataFusion which columns are constant or sorted. Across a union or an outer join it
+    /// misjudges that, and then leaves out a sort or refuses its own plan.
+    fn opaque(&mut self, input: LogicalPlan, columns: &[ColumnId]) -> Result<LogicalPlan> {
+        let hidden = |id: &ColumnId| {
+            functions::as_udf(functions::OPAQUE, self.columns.field(*id).data_type().clone())
+                .call(vec![column(id)])
+        };
+        self.project(input, columns.iter().map(|id| (hidden(id), *id)).collect())
+    }
+
+    fn scan(
+        &mut self,
+        provider: Arc<dyn TableProvider>,
+        columns: &[(ColumnId, usize)],
+    ) -> Result<LogicalPlan> {
+        let positions = columns.iter().map(|(_, position)| *position).collect();
+        let scan =
+            LogicalPlanBuilder::scan("source", provider_as_source(provider), Some(positions))?
+                .build()?;
+        let outputs = scan
+            .schema()
+            .columns()
+            .into_iter()
+            .map(Expr::Column)
+            .zip(columns.iter().map(|(id, _)| *id))
+            .collect();
+        self.project(scan, outputs)
+    }
+
+    fn schema(&self, columns: &[ColumnId]) -> SchemaRef {
+        let field = |id: &ColumnId| {
+            Field::new(Scalar::column_name(*id), self.columns.field(*id).data_type().clone(), true)
+        };
+        Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()))
+    }
+
+    fn memory(
+        &mut self,
+        batches: Vec<RecordBatch>,
+        stored: &[ColumnId],
+        columns: &[ColumnId],
+    ) -> Result<LogicalPlan> {
+        let table = MemTable::try_new(self.schema(stored), vec![batches])?;
+        self.scan(Arc::new(table), &columns.iter().copied().zip(0..).collect::<Vec<_>>())
+    }
+
+    fn join(
+        &mut self,
+        kind: JoinKind,
+        [left, right]: [&Relation; 2],
+        on: &[Scalar],
+    ) -> Result<LogicalPlan> {
+        let JoinKeys { pairs, nulls_match, residual } =
+            JoinKeys::of(on, &left.columns(), &right.columns());
+        let join_type = match kind {
+            JoinKind::Inner | JoinKind::Single => JoinType::Inner,
+            JoinKind::Left => JoinType::Left,
+            JoinKind::Full => JoinType::Full,
+            JoinKind::Semi => JoinType::LeftSemi,
+            JoinKind::Anti => JoinType::LeftAnti,
+            JoinKind::Mark(_) => JoinType::LeftMark,
+        };
+        let keys = pairs
+            .iter()
+            .map(|[left, right]| (self.expression(left), self.expression(right)))
+            .collect();
+        let filter = (!residual.is_empty()).then(|| self.expression(&Scalar::guarded(residual)));
+        let nulls = if nulls_match {
+            NullEquality::NullEqualsNull
+        } else {
+            NullEquality::NullEqualsNothing
+        };
+        let sides = (self.plan(left)?.into(), self.plan(right)?.into());
+        let joined = LogicalPlan::Join(logical::Join::try_new(
+            sides.0,
+            sides.1,
+            keys,
+            filter,
+            join_type,
+            JoinConstraint::On,
+            nulls,
+            false,
+        )?);
+        let JoinKind::Mark(mark) = kind else { return Ok(joined) };
+        let marked = joined.schema().columns().pop().map(|theirs| (Expr::Column(theirs), mark));
+        self.project(
+            joined,
+            left.columns().iter().map(|id| (column(id), *id)).chain(marked).collect(),
+        )
+    }
+
+    fn aggregate(
+        &mut self,
+        input: &Relation,
+        keys: &[ColumnId],
+        calls: &[(ColumnId, Aggregate)],
+    ) -> Result<LogicalPlan> {
+        let mut outputs: Vec<(Expr, ColumnId)> = keys.iter().map(|id| (column(id), *id)).collect();
+        let mut expressions = Vec::new();
+        for (id, call) in calls {
+            let (mut arguments, mut output): (Vec<Expr>, _) =
+                (call.columns().iter().map(column).collect(), column(id));
+            let result = self.columns.field(*id).data_type().clone();
+            let function = match call {
+                Aggregate::CountRows => {
+                    arguments.push(lit(1));
+                    count_udaf()
+                }
+                Aggregate::Total { function: Total::Count, .. } => count_udaf(),
+                Aggregate::Total { function, .. } => functions::total_udaf(*function).into(),
+                Aggregate::First { order, .. } if order.len() == 1 => {
+                    // DataFusion starts from the greatest finite float, so it would lose an infinity.
+                    if result == DataType::Float64 {
+                        arguments =
+                            vec![functions::as_udf("$ordinal", DataType::Int64).call(arguments)];
+                        output = functions::as_udf("$float_of_ordinal", result).call(vec![output]);
+                    }
+                    if order[0].descending { max_udaf() } else { min_udaf() }
+                }
+                Aggregate::First { order, only } => {
+                    let (order, arguments) = (order.clone(), only.iter().copied().collect());
+                    functions::collect_udaf(&Collected {
+                        function: Collector::First,
+                        order,
+                        arguments,
+                        distinct: false,
+                        result,
+                    })
+                    .into()
+                }
+                Aggregate::Collected(collected) => functions::collect_udaf(collected).into(),
+            };
+            let is_distinct = matches!(call, Aggregate::Total { distinct: true, .. });
+            let call = AggregateFunction::new_udf(
+                function,
+                arguments,
+                is_distinct,
+                None,
+                Vec::new(),
+                None,
+            );
+            expressions.push(Expr::AggregateFunction(call).alias(Scalar::column_name(*id)));
+            outputs.push((output, *id));
+        }
+        let grouped = logical::Aggregate::try_new(
+            self.plan(input)?.into(),
+            keys.iter().map(column).collect(),
+            expressions,
+        )?;
+        self.project(LogicalPlan::Aggregate(grouped), outputs)
+    }
+
+    fn window(
+        &mut self,
+        input: &Relation,
+        window: &Window,
+        outputs: &[ColumnId],
+    ) -> Result<LogicalPlan> {
+        let (read, order) =
+            (window.columns(), sort_keys(&window.total_order(sorted_columns(input))));
+        let local = window.renumber(&|id| {
+            read.iter().position(|other| *other == id).expect("the window reads it")
+        });
+        let expression = |(call, id): (_, &ColumnId)| {
+            let function = functions::window_udwf(
+                call,
+                local.order.clone(),
+                self.columns.field(*id).data_type().clone(),
+            );
+            let mut call =
+                WindowFunction::new(Arc::new(function), read.iter().map(column).collect());
+            (call.params.partition_by, call.params.order_by) =
+                (window.partition.iter().map(column).collect(), order.clone());
+            Expr::from(call).alias(Scalar::column_name(*id))
+        };
+        let expressions = local.calls.iter().cloned().zip(outputs).map(expression).collect();
+        Ok(LogicalPlan::Window(logical::Window::try_new(expressions, self.plan(input)?.into())?))
+    }
+
+    /// Runs each round now, and gives a plan that reads the result.
+    fn recursion(
+        &mut self,
+        [base, step]: [&Relation; 2],
+        columns: &[ColumnId],
+        is_distinct: bool,
+    ) -> Result<LogicalPlan> {
+        let schema = self.schema(columns);
+        let order = SortKey::total_order(&[], 0..columns.len());
+        let converter = row_converter(&order, |column| schema.field(column).data_type())?;
+        let (mut all, mut seen, mut rows) = (Vec::new(), HashSet::<Box<[u8]>>::new(), 0);
+        for round in 0.. {
+            let plan = self
+                .plan(if round == 0 { base } else { step })
+                .and_then(|plan| self.select(plan, columns))?;
+            let mut fresh = Vec::new();
+            for batch in self.source.run(plan)? {
+                let mut batch = RecordBatch::try_new(schema.clone(), batch.columns().to_vec())?;
+                if is_distinct {
+                    let is_new: BooleanArray = converter
+                        .convert_columns(batch.columns())?
+                        .iter()
+                        .map(|row| Some(seen.insert(row.data().into())))
+                        .collect();
+                    batch = filter_record_batch(&batch, &is_new)?;
+                }
+                fresh.extend((batch.num_rows() > 0).then_some(batch));
+            }
+            if fresh.is_empty() {
+                break;
+            }
+            rows += fresh.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
+            check_recursion(round, rows)?;
+            all.extend_from_slice(&fresh);
+            self.previous.insert(columns.to_vec(), fresh);
+        }
+        self.memory(all, columns, columns)
+    }
+}
+
+fn unnest(input: LogicalPlan, list: String) -> Result<LogicalPlan> {
+    let options = UnnestOptions::new().with_preserve_nulls(false);
+    Ok(LogicalPlanBuilder::from(input)
+        .unnest_column_with_options(Column::new_unqualified(list), options)?
+        .build()?)
+}

@@ -1,0 +1,291 @@
+//! Aggregates, each as one of the few kinds that the engines implement.
+
+use arrow::datatypes::DataType;
+
+use super::call::{Call, convert, wrong_count};
+use super::scope::Wanted;
+use super::select::{Sorted, sorted};
+use super::{Binder, invalid, refuse};
+use crate::Result;
+use crate::functions::{Arithmetic, Collected, Collector, SortKey, Total};
+use crate::relation::Aggregate;
+use crate::scalar::Scalar;
+use crate::types::{MAX_PRECISION, VARIANT};
+
+pub(super) const NAMES: &str = "count count_if approx_count_distinct hll sum avg min max any_value min_by max_by \
+    variance var_samp variance_samp var_pop variance_pop stddev stddev_samp stddev_pop median percentile_cont \
+    percentile_disc approx_percentile mode array_agg arrayagg array_unique_agg listagg string_agg object_agg bool_and \
+    booland_agg every bool_or boolor_agg boolxor_agg bit_and bitand_agg bit_or bitor_agg bit_xor bitxor_agg corr \
+    covar_pop covar_samp regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy regr_syy \
+    grouping grouping_id";
+
+/// An aggregate, its type, and SQL of `a` that turns it into the call's result.
+pub(super) struct Planned {
+    pub call: Aggregate,
+    pub result: DataType,
+    pub finish: Option<&'static str>,
+}
+
+/// A call's expressions, bound.
+pub(super) struct Operands {
+    values: Vec<Scalar>,
+    filter: Option<Scalar>,
+    order: Vec<Sorted>,
+}
+
+impl Binder<'_> {
+    pub(super) fn operands(&mut self, call: &Call) -> Result<Operands> {
+        Ok(Operands {
+            values: call.arguments.iter().map(|value| self.bind(value)).collect::<Result<_>>()?,
+            filter: call.filter.map(|filter| self.bind_condition(filter)).transpose()?,
+            order: call
+                .order
+                .iter()
+                .map(|key| sorted(self.bind(&key.expr)?, &key.options))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    pub(super) fn bind_aggregate(&mut self, call: &Call) -> Result<Scalar> {
+        let operands = self.operands(call)?;
+        if call.name.starts_with("grouping") {
+            return Ok(self.want("grouping", DataType::Int64, Wanted::Grouping(operands.values)));
+        }
+        // An aggregate belongs to the innermost query whose columns it reads.
+        let read: Vec<_> = operands
+            .values
+            .iter()
+            .chain(&operands.filter)
+            .chain(operands.order.iter().map(|key| &key.0))
+            .flat_map(Scalar::columns)
+            .collect();
+        let owner =
+            self.scopes.iter().rposition(|scope| read.iter().any(|column| scope.owns(*column)));
+        let inner = self.scopes.split_off(owner.map_or(self.scopes.len(), |owner| owner + 1));
+        let bound = self.plan_aggregate(call, operands).and_then(|planned| {
+            let name = planned.call.display(&|column| self.columns.field(column).name().clone());
+            let value = self.want(&name, planned.result, Wanted::Aggregate(planned.call));
+            self.finished(value, planned.finish)
+        });
+        self.scopes.extend(inner);
+        bound
+    }
+
+    pub(super) fn finished(&mut self, value: Scalar, finish: Option<&str>) -> Result<Scalar> {
+        finish.map_or(Ok(value.clone()), |text| self.expand(text, vec![value]))
+    }
+
+    /// A FILTER makes the rows that it drops NULL, which every aggregate passes over.
+    pub(super) fn plan_aggregate(
+        &mut self,
+        call: &Call,
+        Operands { values, filter, order }: Operands,
+    ) -> Result<Planned> {
+        let name = call.name.as_str();
+        let is_ordered = [
+            "array_agg",
+            "arrayagg",
+            "listagg",
+            "string_agg",
+            "percentile_cont",
+            "percentile_disc",
+            "mode",
+        ]
+        .contains(&name);
+        refuse([(
+            !order.is_empty() && !is_ordered,
+            &format!("an order in {}", name.to_uppercase()),
+        )])?;
+        let filter = filter.unwrap_or(Scalar::constant(true));
+        let kept =
+            |value: &Scalar, kind: &str| convert(value.clone(), kind)?.only_if(filter.clone());
+        let distinct = call.is_distinct;
+        let truth = |value: &Scalar| Scalar::constant(true).only_if(value.clone().condition()?);
+        let finishing = |finish, planned| Planned { finish: Some(finish), ..planned };
+        Ok(match (name, &values[..]) {
+            ("count", []) if filter.as_truth() == Some(true) => {
+                Planned { call: Aggregate::CountRows, result: DataType::Int64, finish: None }
+            }
+            ("count", []) => self.total(Total::Count, truth(&filter)?, false),
+            ("count", [value]) => self.total(Total::Count, kept(value, "any")?, distinct),
+            ("count" | "approx_count_distinct" | "hll", [_, ..]) => {
+                let all = Scalar::all(values.iter().map(|value| value.clone().value_test()));
+                let row = match &values[..] {
+                    [only] => only.clone(),
+                    _ => self
+                        .call(
+                            "array_construct",
+                            values.iter().map(|value| value.clone().equality_key()).collect(),
+                        )?
+                        .only_if(all)?,
+                };
+                self.total(Total::Count, kept(&row, "any")?, distinct || name != "count")
+            }
+            ("count_if", [value]) => self.total(Total::Count, kept(&truth(value)?, "any")?, false),
+            ("sum", [value]) => self.total(Total::Sum, kept(value, "number")?, distinct),
+            ("avg", [value]) => self.total(Total::Avg, kept(value, "number")?, distinct),
+            ("variance" | "var_samp" | "variance_samp", [value]) => {
+                self.total(Total::VarSamp, kept(value, "float")?, distinct)
+            }
+            ("var_pop" | "variance_pop", [value]) => {
+                self.total(Total::VarPop, kept(value, "float")?, distinct)
+            }
+            ("stddev" | "stddev_samp", [value]) => {
+                finishing("SQRT(a)", self.total(Total::VarSamp, kept(value, "float")?, distinct))
+            }
+            ("stddev_pop", [value]) => {
+                finishing("SQRT(a)", self.total(Total::VarPop, kept(value, "float")?, distinct))
+            }
+            ("min" | "any_value" | "max", [value]) => {
+                self.first_by(kept(value, "any")?, kept(value, "any")?, name == "max")?
+            }
+            ("min_by" | "max_by", [value, key]) => {
+                self.first_by(value.clone(), kept(key, "any")?, name == "max_by")?
+            }
+            ("bool_and" | "booland_agg" | "every" | "bool_or" | "boolor_agg", [value]) => self
+                .first_by(kept(value, "boolean")?, kept(value, "boolean")?, name.contains("or"))?,
+            ("boolxor_agg", [value]) => finishing(
+                "a = 1",
+                self.total(Total::Sum, kept(&convert(value.clone(), "boolean")?, "int")?, false),
+            ),
+            _ => self.plan_collected(call, &values, order, &kept)?,
+        })
+    }
+
+    fn total(&mut self, function: Total, value: Scalar, distinct: bool) -> Planned {
+        let result = function.result_type(&value.data_type());
+        let column = self.column_for(if distinct { value.equality_key() } else { value });
+        Planned { call: Aggregate::Total { function, column, distinct }, result, finish: None }
+    }
+
+    /// The value of the row with the first key that is not NULL.
+    fn first_by(&mut self, value: Scalar, key: Scalar, descending: bool) -> Result<Planned> {
+        if value == key && key.data_type() != VARIANT {
+            return Ok(Planned {
+                result: key.data_type(),
+                call: Aggregate::extreme(self.column_for(key.order_key()), descending),
+                finish: None,
+            });
+        }
+        let value = value.typed().only_if(key.clone().value_test())?;
+        let (result, key) = (
+            value.data_type(),
+            SortKey { column: self.column_for(key.order_key()), descending, nulls_first: false },
+        );
+        let order = vec![key, SortKey::ascending(self.column_for(value))];
+        Ok(Planned { call: Aggregate::First { order, only: Some(1) }, result, finish: None })
+    }
+
+    fn plan_collected(
+        &mut self,
+        call: &Call,
+        values: &[Scalar],
+        mut order: Vec<Sorted>,
+        kept: &dyn Fn(&Scalar, &str) -> Result<Scalar>,
+    ) -> Result<Planned> {
+        let (name, mut distinct) = (call.name.as_str(), call.is_distinct);
+        let (function, arguments) = match (name, values, &order[..]) {
+            ("median", [value], _) => {
+                (percentile(&Scalar::constant(0.5), true)?, vec![kept(value, "number")?])
+            }
+            ("approx_percentile", [value, fraction], _) => {
+                (percentile(fraction, true)?, vec![kept(value, "number")?])
+            }
+            ("percentile_cont", [fraction], [(value, ..)]) => {
+                (percentile(fraction, true)?, vec![kept(value, "number")?])
+            }
+            ("percentile_disc", [fraction], [(value, ..)]) => {
+                (percentile(fraction, false)?, vec![kept(value, "any")?])
+            }
+            ("percentile_cont" | "percentile_disc", [_], _) => {
+                return Err(invalid("a percentile needs WITHIN GROUP (ORDER BY value)"));
+            }
+            ("mode", [value], []) | ("mode", [], [(value, ..)]) => {
+                (Collector::Mode, vec![kept(value, "any")?])
+            }
+            ("array_agg" | "arrayagg" | "array_unique_agg", [value], _) => {
+                distinct |= name == "array_unique_agg";
+                (Collector::Array, vec![kept(value, "variant")?])
+            }
+            ("listagg" | "string_agg", [value, separator @ ..], _) if separator.len() <= 1 => {
+                let separator = separator
+                    .first()
+                    .map_or(Some(""), Scalar::as_text)
+                    .ok_or_else(|| invalid("a separator must be constant text"))?;
+                (Collector::List { separator: separator.to_owned() }, vec![kept(value, "text")?])
+            }
+            ("object_agg", [key, value], _) => {
+                (Collector::Object, vec![kept(key, "text")?, kept(value, "variant")?])
+            }
+            ("bit_and" | "bitand_agg", [value], _) => {
+                (Collector::BitAnd, vec![kept(value, "int")?])
+            }
+            ("bit_or" | "bitor_agg", [value], _) => (Collector::BitOr, vec![kept(value, "int")?]),
+            ("bit_xor" | "bitxor_agg", [value], _) => {
+                (Collector::BitXor, vec![kept(value, "int")?])
+            }
+            (_, [y, x], _)
+                if name == "corr" || name.starts_with("covar_") || name.starts_with("regr_") =>
+            {
+                (Collector::Borrowed(name.to_owned()), vec![kept(y, "float")?, kept(x, "float")?])
+            }
+            _ => return Err(wrong_count(name, values.len())),
+        };
+        let mut arguments: Vec<Scalar> = arguments.into_iter().map(Scalar::equality_key).collect();
+        let result = match (&function, arguments[0].data_type()) {
+            (Collector::Percentile { interpolates: true, .. }, DataType::Int64) => {
+                arguments[0] = arguments[0].clone().cast(&DataType::Decimal128(19, 0))?;
+                DataType::Decimal128(22, 3)
+            }
+            (
+                Collector::Percentile { interpolates: true, .. },
+                DataType::Decimal128(precision, scale),
+            ) => DataType::Decimal128(
+                (precision + 3).min(MAX_PRECISION),
+                (scale + 3).min(MAX_PRECISION as i8),
+            ),
+            (Collector::Object, _) => VARIANT,
+            (Collector::Borrowed(name), _) if name == "regr_count" => DataType::Int64,
+            (_, same) => same,
+        };
+        match (&function, &mut order[..]) {
+            (Collector::Percentile { .. } | Collector::Mode, [(value, ..)]) => {
+                *value = arguments[0].clone()
+            }
+            (_, keys) if distinct && keys.iter().any(|(key, ..)| *key != values[0]) => {
+                return Err(invalid(
+                    "with DISTINCT, an aggregate can be ordered only by its argument",
+                ));
+            }
+            _ => {}
+        }
+        let mut key = |(value, descending, nulls_first): Sorted| SortKey {
+            column: self.column_for(value.order_key()),
+            descending,
+            nulls_first,
+        };
+        let order: Vec<SortKey> = order.into_iter().map(&mut key).collect();
+        let columns: Vec<usize> =
+            arguments.into_iter().map(|value| self.column_for(value)).collect();
+        let order = SortKey::total_order(&order, columns.iter().copied());
+        let arguments = columns
+            .iter()
+            .filter_map(|column| order.iter().position(|key| key.column == *column))
+            .collect();
+        let collected = Collected { function, order, arguments, distinct, result: result.clone() };
+        Ok(Planned { call: Aggregate::Collected(collected), result, finish: None })
+    }
+}
+
+fn percentile(fraction: &Scalar, interpolates: bool) -> Result<Collector> {
+    let parts = fraction
+        .clone()
+        .cast(&DataType::Decimal128(20, 15))?
+        .arithmetic(Arithmetic::Multiply, Scalar::constant(Collector::FRACTION_UNIT))?;
+    match parts.cast(&DataType::Int64)?.as_integer() {
+        Some(fraction @ 0..=Collector::FRACTION_UNIT) => {
+            Ok(Collector::Percentile { fraction, interpolates })
+        }
+        _ => Err(invalid("a percentile must be a constant from 0 to 1")),
+    }
+}

@@ -1,0 +1,307 @@
+//! Calls: finds the function, and converts the arguments to what it takes.
+
+use arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
+};
+
+use super::scope::{Named, Scope};
+use super::{
+    Binder, Dependency, aggregate, cast_to_column, invalid, name_of, refuse, shorthand, window,
+};
+use crate::functions::{Builtin, builtin, builtin_names, date_part_name, type_of_kind};
+use crate::scalar::Scalar;
+use crate::statement::FunctionDefinition;
+use crate::types::{MAX_PRECISION, VARIANT};
+use crate::{Code, ColumnType, Error, Result, parse, suggest};
+
+/// Where each function that takes a part of a date, which needs no quotes, takes it.
+const PART_POSITIONS: [(&str, usize); 3] = [
+    ("date_trunc date_part dateadd timeadd timestampadd datediff timediff timestampdiff", 0),
+    ("last_day", 1),
+    ("time_slice", 2),
+];
+
+/// A call as written, with `*` as no arguments.
+pub(super) struct Call<'a> {
+    pub name: String,
+    pub arguments: Vec<&'a Expr>,
+    pub is_distinct: bool,
+    pub filter: Option<&'a Expr>,
+    /// From WITHIN GROUP, or an ORDER BY among the arguments.
+    pub order: &'a [ast::OrderByExpr],
+    pub ignores_nulls: bool,
+}
+
+/// The names of all the built-in functions.
+fn names() -> impl Iterator<Item = &'static str> {
+    builtin_names()
+        .chain(shorthand::names())
+        .chain(aggregate::NAMES.split(' '))
+        .chain(window::NAMES.split(' '))
+}
+
+pub fn is_built_in(name: &str) -> bool {
+    names().any(|known| known == name)
+}
+
+impl Binder<'_> {
+    pub(super) fn bind_call(&mut self, function: &ast::Function) -> Result<Scalar> {
+        let name = name_of(&function.name)?;
+        let mut call = Call {
+            name: name.to_string(),
+            arguments: Vec::new(),
+            is_distinct: false,
+            filter: function.filter.as_deref(),
+            order: &function.within_group,
+            ignores_nulls: function.null_treatment == Some(ast::NullTreatment::IgnoreNulls),
+        };
+        refuse([(function.parameters != FunctionArguments::None, "a second list of arguments")])?;
+        let list = match &function.args {
+            FunctionArguments::List(list) => Some(list),
+            FunctionArguments::None => None,
+            FunctionArguments::Subquery(query) => {
+                return self
+                    .scalar_subquery(query)
+                    .and_then(|value| self.call(&call.name, vec![value]));
+            }
+        };
+        call.is_distinct = list.is_some_and(|list| {
+            list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct)
+        });
+        for clause in list.iter().flat_map(|list| &list.clauses) {
+            match clause {
+                FunctionArgumentClause::IgnoreOrRespectNulls(how) => {
+                    call.ignores_nulls = *how == ast::NullTreatment::IgnoreNulls
+                }
+                FunctionArgumentClause::OrderBy(order) if call.order.is_empty() => {
+                    call.order = order
+                }
+                other => return Err(Error::unsupported(format!("{other} among arguments"))),
+            }
+        }
+        let mut spread = Vec::new();
+        for argument in list.iter().flat_map(|list| &list.args) {
+            match (argument, call.name.as_str()) {
+                (FunctionArg::Unnamed(FunctionArgExpr::Expr(value)), _) => {
+                    call.arguments.push(value)
+                }
+                (FunctionArg::Unnamed(FunctionArgExpr::Wildcard), "count") => {}
+                (
+                    FunctionArg::Unnamed(FunctionArgExpr::Wildcard),
+                    "hash" | "object_construct" | "object_construct_keep_null",
+                ) => {
+                    for (name, value) in self.wildcard(&[], &Default::default())? {
+                        spread.extend(
+                            (call.name != "hash")
+                                .then(|| Scalar::constant(name.to_uppercase()))
+                                .into_iter()
+                                .chain([value]),
+                        );
+                    }
+                }
+                (other, _) => {
+                    return Err(Error::unsupported(format!(
+                        "{other} as an argument of {}",
+                        call.name.to_uppercase()
+                    )));
+                }
+            }
+        }
+        if let Some(over) = &function.over {
+            return self.bind_window(&call, over);
+        }
+        if window::NAMES.split(' ').any(|known| known == call.name) {
+            return Err(invalid(format!("{} needs OVER (...)", call.name.to_uppercase())));
+        }
+        if aggregate::NAMES.split(' ').any(|known| known == call.name) {
+            return self.bind_aggregate(&call);
+        }
+        let is_modified = call.is_distinct
+            || call.filter.is_some()
+            || !call.order.is_empty()
+            || call.ignores_nulls;
+        refuse([(
+            is_modified && is_built_in(&call.name),
+            "DISTINCT, FILTER, an order or IGNORE NULLS on a scalar function",
+        )])?;
+        let part = PART_POSITIONS
+            .iter()
+            .find(|(names, _)| names.split(' ').any(|known| known == call.name));
+        for (index, argument) in call.arguments.iter().enumerate() {
+            spread.push(match argument {
+                Expr::Identifier(word) if part.is_some_and(|(_, position)| *position == index) => {
+                    Scalar::constant(word.value.as_str())
+                }
+                _ => self.bind(argument)?,
+            });
+        }
+        if is_built_in(&call.name) {
+            return self.call(&call.name, spread);
+        }
+        let full_name = name.as_object(&self.current)?;
+        let Some((id, definition, schema)) =
+            self.catalog.function(&full_name).filter(|_| !is_modified)
+        else {
+            return Err(unknown_function(&call.name));
+        };
+        if spread.len() != definition.parameters.len() {
+            return Err(wrong_count(&call.name, spread.len()));
+        }
+        self.within(Dependency::Function(full_name), id, schema, |binder| {
+            binder.expand_function(&definition, spread)
+        })
+    }
+
+    pub(super) fn expand_function(
+        &mut self,
+        definition: &FunctionDefinition,
+        arguments: Vec<Scalar>,
+    ) -> Result<Scalar> {
+        let converted = definition
+            .parameters
+            .iter()
+            .zip(arguments)
+            .map(|((name, to), value)| Ok((name.clone(), cast_to_column(value, *to)?)));
+        let arguments = converted.collect::<Result<Vec<_>>>()?;
+        let has_null = Scalar::any(
+            arguments
+                .iter()
+                .filter(|_| definition.is_strict)
+                .map(|(_, value)| value.clone().null_test()),
+        );
+        let value = self.expand_with(&definition.body, arguments)?;
+        cast_to_column(value, definition.returns)?.only_if(has_null.negate())
+    }
+
+    /// Binds SQL of ours, in which `a`, `b` and so on are the arguments.
+    pub(super) fn expand(&mut self, text: &str, arguments: Vec<Scalar>) -> Result<Scalar> {
+        let named = ('a'..='z').map(String::from).zip(arguments).collect();
+        self.expand_with(text, named).map_err(|error| Error { location: None, ..error })
+    }
+
+    /// The text sees only its arguments. Its subqueries become the caller's.
+    fn expand_with(&mut self, text: &str, arguments: Vec<(String, Scalar)>) -> Result<Scalar> {
+        let mut names = Vec::new();
+        for (name, value) in arguments {
+            // A volatile argument is evaluated once, however often the text uses it.
+            let column = value.volatile_call().is_some().then(|| self.column_for(value.clone()));
+            names.push(Named {
+                table: Vec::new(),
+                name,
+                value: column.map_or(value, |column| self.columns.scalar(column)),
+                is_hidden: false,
+            });
+        }
+        let (value, wanted) =
+            self.scoped(Scope { names, is_sealed: true, ..Scope::default() }, |binder| {
+                Ok((
+                    binder.bind(&parse::expression(text)?)?,
+                    std::mem::take(&mut binder.scope().wanted),
+                ))
+            })?;
+        if wanted.values().any(|each| {
+            !matches!(
+                each,
+                super::scope::Wanted::Subquery { .. } | super::scope::Wanted::Computed(_)
+            )
+        }) {
+            return Err(invalid(
+                "a function can have an aggregate or a window only inside a query",
+            ));
+        }
+        self.scope().wanted.extend(wanted);
+        Ok(value)
+    }
+
+    /// Calls a built-in scalar function.
+    pub(super) fn call(&mut self, name: &str, arguments: Vec<Scalar>) -> Result<Scalar> {
+        if let Some(expanded) = self.shorthand(name, &arguments)? {
+            return Ok(expanded);
+        }
+        let function = builtin(name).ok_or_else(|| wrong_count(name, arguments.len()))?;
+        let kinds = function.parameters(arguments.len()).ok_or_else(|| {
+            wrong_count(name, arguments.len()).with_hint(format!("write {}", function.usage()))
+        })?;
+        let converted = kinds.iter().zip(arguments).map(|(kind, value)| convert(value, kind));
+        let arguments = converted.collect::<Result<Vec<_>>>().map_err(|error| Error {
+            message: format!("{}: {error}", name.to_uppercase()),
+            ..error
+        })?;
+        let result = result_type(function, &kinds, &arguments);
+        Ok(Scalar::named(function.name(), arguments, result))
+    }
+}
+
+pub(super) fn unknown_function(name: &str) -> Error {
+    Error::new(Code::UndefinedFunction, format!("function {} does not exist", name.to_uppercase()))
+        .with_hint(suggest(name, names().map(str::to_uppercase)))
+}
+
+pub(super) fn wrong_count(name: &str, count: usize) -> Error {
+    Error::new(
+        Code::UndefinedFunction,
+        format!("{} does not take {count} arguments", name.to_uppercase()),
+    )
+}
+
+/// Converts an argument to a kind of parameter.
+pub(super) fn convert(value: Scalar, kind: &str) -> Result<Scalar> {
+    let value = if kind == "number" { value.with_number_read() } else { value };
+    let to = match (kind, value.data_type()) {
+        ("part", _) => {
+            let part =
+                value.as_text().ok_or_else(|| invalid("the part of a date must be a constant"))?;
+            return Ok(Scalar::constant(date_part_name(part)?));
+        }
+        ("any", _) => return Ok(value.typed()),
+        ("number", DataType::Null) => DataType::Int64,
+        ("number", number) if number.is_numeric() => number,
+        ("number", DataType::Utf8 | VARIANT) => DataType::Float64,
+        ("moment", time @ (DataType::Date32 | DataType::Time64(_) | DataType::Timestamp(..))) => {
+            time
+        }
+        ("moment", DataType::Null | DataType::Utf8 | VARIANT) => ColumnType::Timestamp.arrow_type(),
+        ("bytes", DataType::Binary) => DataType::Binary,
+        ("bytes", _) => DataType::Utf8,
+        (_, given) => type_of_kind(kind).ok_or_else(|| {
+            let wanted = if kind == "moment" { "date or time" } else { kind };
+            Error::new(
+                Code::TypeMismatch,
+                format!("a {wanted} is needed, not {}", crate::types::type_name(&given)),
+            )
+        })?,
+    };
+    value.cast(&to)
+}
+
+fn result_type(function: &Builtin, kinds: &[&str], arguments: &[Scalar]) -> DataType {
+    let main = kinds
+        .iter()
+        .position(|kind| ["number", "moment"].contains(kind))
+        .map(|index| arguments[index].data_type());
+    match (function.result(), main) {
+        ("rounded", Some(DataType::Decimal128(precision, scale))) => {
+            let places = arguments
+                .get(1)
+                .map_or(Some(0), Scalar::as_integer)
+                .unwrap_or(scale.into())
+                .clamp(0, scale.into()) as i8;
+            DataType::Decimal128(
+                (precision + 1 - (scale - places) as u8).min(MAX_PRECISION),
+                places,
+            )
+        }
+        ("shifted", Some(DataType::Date32))
+            if !matches!(
+                arguments[0].as_text(),
+                Some("year" | "quarter" | "month" | "week" | "day")
+            ) =>
+        {
+            ColumnType::Timestamp.arrow_type()
+        }
+        (kind, main) => {
+            type_of_kind(kind).or(main).expect("a result has a type, or follows an argument's")
+        }
+    }
+}

@@ -1,0 +1,470 @@
+//! Operators, literals and the other expressions that are not calls.
+
+use arrow::compute::kernels::cast_utils::{
+    IntervalParseConfig, IntervalUnit, parse_interval_month_day_nano_config,
+};
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, Expr, JsonPathElem, UnaryOperator, Value,
+};
+
+use super::{Binder, at, cast_to_column, invalid, lower, refuse, too_complex};
+use crate::functions::{Arithmetic, date_part_name, number_literal};
+use crate::scalar::{Comparison, Function, Scalar, unify};
+use crate::{Code, ColumnType, Error, Result};
+
+/// Some rewrites repeat an operand, so nesting them could double an expression at each level.
+const MAX_PARTS: usize = 200_000;
+
+impl Binder<'_> {
+    pub(super) fn bind(&mut self, expression: &Expr) -> Result<Scalar> {
+        let bound = self.bind_unplaced(expression).map_err(at(expression))?;
+        if bound.parts().nth(MAX_PARTS).is_some() { Err(too_complex()) } else { Ok(bound) }
+    }
+
+    pub(super) fn bind_condition(&mut self, expression: &Expr) -> Result<Scalar> {
+        self.bind(expression)?.condition().map_err(at(expression))
+    }
+
+    fn bind_all<'e>(
+        &mut self,
+        expressions: impl IntoIterator<Item = &'e Expr>,
+    ) -> Result<Vec<Scalar>> {
+        expressions.into_iter().map(|expression| self.bind(expression)).collect()
+    }
+
+    fn call_on<'e>(
+        &mut self,
+        name: &str,
+        arguments: impl IntoIterator<Item = &'e Expr>,
+    ) -> Result<Scalar> {
+        let arguments = self.bind_all(arguments)?;
+        self.call(name, arguments)
+    }
+
+    /// A row of values, or one value.
+    fn bind_row(&mut self, expression: &Expr) -> Result<Vec<Scalar>> {
+        if let Expr::Tuple(values) = expression {
+            self.bind_all(values)
+        } else {
+            self.bind_all([expression])
+        }
+    }
+
+    fn bind_unplaced(&mut self, expression: &Expr) -> Result<Scalar> {
+        let unless = |negated: &bool, test: Scalar| if *negated { test.negate() } else { test };
+        Ok(match expression {
+            Expr::Identifier(name) => self.bind_identifier(name)?,
+            Expr::CompoundIdentifier(parts) => {
+                self.look_up(&parts.iter().map(lower).collect::<Vec<_>>())?
+            }
+            Expr::Value(literal) => Scalar::constant(constant(&literal.value)?),
+            Expr::TypedString(typed) => cast_to_column(
+                Scalar::constant(constant(&typed.value.value)?),
+                ColumnType::from_sql(&typed.data_type)?,
+            )?,
+            Expr::Interval(interval) => self.interval(interval)?,
+            Expr::Nested(inner) => self.bind(inner)?,
+            Expr::UnaryOp { op: UnaryOperator::Not, expr } => self.bind_condition(expr)?.negate(),
+            Expr::UnaryOp { op: op @ (UnaryOperator::Plus | UnaryOperator::Minus), expr } => {
+                self.signed(*op == UnaryOperator::Minus, expr)?
+            }
+            Expr::BinaryOp { left, op, right } => self.binary(left, op, right)?,
+            Expr::IsNull(value) | Expr::IsUnknown(value) => self.bind(value)?.null_test(),
+            Expr::IsNotNull(value) | Expr::IsNotUnknown(value) => self.bind(value)?.value_test(),
+            Expr::IsTrue(value) => self.is(value, true)?,
+            Expr::IsFalse(value) => self.is(value, false)?,
+            Expr::IsNotTrue(value) => self.is(value, true)?.negate(),
+            Expr::IsNotFalse(value) => self.is(value, false)?.negate(),
+            Expr::IsNotDistinctFrom(left, right) => {
+                self.comparison(left, Comparison::Same, right)?
+            }
+            Expr::IsDistinctFrom(left, right) => {
+                self.comparison(left, Comparison::Same, right)?.negate()
+            }
+            Expr::Between { expr, negated, low, high } => {
+                let value = self.bind(expr)?;
+                let above = value.clone().compare(Comparison::AtLeast, self.bind(low)?)?;
+                unless(
+                    negated,
+                    Scalar::all([above, value.compare(Comparison::AtMost, self.bind(high)?)?]),
+                )
+            }
+            Expr::InList { expr, list, negated } => unless(negated, self.in_list(expr, list)?),
+            Expr::InSubquery { expr, subquery, negated } => {
+                let tested = self.bind_row(expr)?;
+                unless(negated, self.any(tested, Comparison::Equal, subquery)?)
+            }
+            Expr::AnyOp { left, compare_op, right, .. } => {
+                self.quantified(left, compare_op, right, false)?
+            }
+            Expr::AllOp { left, compare_op, right } => {
+                self.quantified(left, compare_op, right, true)?
+            }
+            Expr::Exists { subquery, negated } => unless(negated, self.exists(subquery)?),
+            Expr::Subquery(query) => self.scalar_subquery(query)?,
+            Expr::Like { negated, expr, pattern, escape_char, .. }
+            | Expr::ILike { negated, expr, pattern, escape_char, .. } => unless(
+                negated,
+                self.like(
+                    expr,
+                    pattern,
+                    escape_char.as_deref(),
+                    matches!(expression, Expr::ILike { .. }),
+                )?,
+            ),
+            Expr::RLike { negated, expr, pattern, .. } => {
+                unless(negated, self.call_on("regexp_like", [&**expr, pattern])?)
+            }
+            Expr::Case { operand, conditions, else_result, .. } => {
+                let (operand, mut branches) =
+                    (operand.as_ref().map(|operand| self.bind(operand)).transpose()?, Vec::new());
+                for ast::CaseWhen { condition, result } in conditions {
+                    let test = match &operand {
+                        Some(operand) => {
+                            operand.clone().compare(Comparison::Equal, self.bind(condition)?)?
+                        }
+                        None => self.bind_condition(condition)?,
+                    };
+                    branches.push((test, self.bind(result)?));
+                }
+                Scalar::case(
+                    branches,
+                    else_result.as_ref().map(|result| self.bind(result)).transpose()?,
+                )?
+            }
+            Expr::Cast { kind, expr, data_type, format } => {
+                refuse([(format.is_some(), "FORMAT in a cast")])?;
+                let (value, to) = (self.bind(expr)?, ColumnType::from_sql(data_type)?);
+                match (kind, to.max_chars()) {
+                    (ast::CastKind::Cast | ast::CastKind::DoubleColon, _) => {
+                        cast_to_column(value, to)?
+                    }
+                    (_, None) => value.try_cast(&to.arrow_type())?,
+                    (_, Some(length)) => self.expand(
+                        &format!("IFF(LENGTH(a) <= {length}, a, NULL)"),
+                        vec![value.try_cast(&DataType::Utf8)?],
+                    )?,
+                }
+            }
+            Expr::Function(function) => self.bind_call(function)?,
+            Expr::Extract { field, expr, .. } => {
+                let arguments =
+                    vec![Scalar::constant(field.to_string().trim_matches('\'')), self.bind(expr)?];
+                self.call("date_part", arguments)?
+            }
+            Expr::Ceil { expr, field } | Expr::Floor { expr, field } => {
+                let mut arguments = vec![self.bind(expr)?];
+                match field {
+                    ast::CeilFloorKind::Scale(scale) => {
+                        arguments.push(Scalar::constant(constant(&scale.value)?))
+                    }
+                    ast::CeilFloorKind::DateTimeField(field) => refuse([(
+                        *field != ast::DateTimeField::NoDateTime,
+                        "rounding a time this way",
+                    )])?,
+                }
+                self.call(
+                    if matches!(expression, Expr::Ceil { .. }) { "ceil" } else { "floor" },
+                    arguments,
+                )?
+            }
+            Expr::Position { expr, r#in } => self.call_on("position", [&**expr, r#in])?,
+            Expr::Substring { expr, substring_from, substring_for, .. } => {
+                let start = Expr::value(Value::Number("1".to_owned(), false));
+                self.call_on(
+                    "substr",
+                    [&**expr, substring_from.as_deref().unwrap_or(&start)]
+                        .into_iter()
+                        .chain(substring_for.as_deref()),
+                )?
+            }
+            Expr::Trim { trim_where, trim_what, expr, trim_characters } => {
+                let name = match trim_where {
+                    Some(ast::TrimWhereField::Leading) => "ltrim",
+                    Some(ast::TrimWhereField::Trailing) => "rtrim",
+                    _ => "trim",
+                };
+                self.call_on(
+                    name,
+                    [&**expr]
+                        .into_iter()
+                        .chain(trim_what.as_deref())
+                        .chain(trim_characters.iter().flatten()),
+                )?
+            }
+            Expr::Array(array) => self.call_on("array_construct", &array.elem)?,
+            Expr::Dictionary(fields) => {
+                let members = fields.iter().map(|field| {
+                    Ok([Scalar::constant(field.key.value.as_str()), self.bind(&field.value)?])
+                });
+                let arguments = members.collect::<Result<Vec<_>>>()?.concat();
+                self.call("object_construct", arguments)?
+            }
+            Expr::JsonAccess { value, path } => {
+                let start = self.bind(value)?;
+                path.path.iter().try_fold(start, |value, step| {
+                    let key = match step {
+                        JsonPathElem::Dot { key, .. } => Scalar::constant(key.as_str()),
+                        JsonPathElem::Bracket { key } | JsonPathElem::ColonBracket { key } => {
+                            self.bind(key)?
+                        }
+                    };
+                    self.member(value, key)
+                })?
+            }
+            Expr::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain)?,
+            Expr::Tuple(_) => return Err(invalid("a row of values can only be compared")),
+            Expr::Collate { .. } => return Err(Error::unsupported("COLLATE")),
+            Expr::AtTimeZone { .. } => {
+                return Err(
+                    Error::unsupported("AT TIME ZONE").with_hint("use CONVERT_TIMEZONE".to_owned())
+                );
+            }
+            other => {
+                return Err(Error::unsupported(
+                    other.to_string().chars().take(60).collect::<String>(),
+                ));
+            }
+        })
+    }
+
+    /// A column, or a function that needs no parentheses.
+    fn bind_identifier(&mut self, written: &ast::Ident) -> Result<Scalar> {
+        let name = lower(written);
+        self.look_up(std::slice::from_ref(&name)).or_else(|error| match name.as_str() {
+            "current_timestamp" | "current_date" | "current_time" | "localtimestamp" => {
+                self.call(&name, Vec::new())
+            }
+            _ => Err(error),
+        })
+    }
+
+    fn member(&mut self, value: Scalar, key: Scalar) -> Result<Scalar> {
+        if value.data_type() == DataType::Utf8 {
+            return Err(Error::new(Code::TypeMismatch, "a path needs a VARIANT, not VARCHAR")
+                .with_hint("use PARSE_JSON first".to_owned()));
+        }
+        self.call("get", vec![value, key])
+    }
+
+    /// The names before the first subscript are the column's, and those after it are keys.
+    fn access(&mut self, root: &Expr, chain: &[ast::AccessExpr]) -> Result<Scalar> {
+        let as_name = |step: &ast::AccessExpr| {
+            if let ast::AccessExpr::Dot(Expr::Identifier(name)) = step {
+                Some(name.clone())
+            } else {
+                None
+            }
+        };
+        let (start, rest) = match root {
+            Expr::Identifier(first) => {
+                let parts: Vec<ast::Ident> =
+                    [first.clone()].into_iter().chain(chain.iter().map_while(as_name)).collect();
+                let rest = &chain[parts.len() - 1..];
+                (self.bind(&Expr::CompoundIdentifier(parts))?, rest)
+            }
+            _ => (self.bind(root)?, chain),
+        };
+        rest.iter().try_fold(start, |value, step| {
+            let key = match (step, as_name(step)) {
+                (_, Some(name)) => Scalar::constant(name.value),
+                (ast::AccessExpr::Subscript(ast::Subscript::Index { index }), _) => {
+                    self.bind(index)?
+                }
+                _ => return Err(Error::unsupported(format!("{step} in a path"))),
+            };
+            self.member(value, key)
+        })
+    }
+
+    fn signed(&mut self, is_negative: bool, operand: &Expr) -> Result<Scalar> {
+        // The least INT has no positive twin.
+        if let (true, Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. })) =
+            (is_negative, operand)
+        {
+            return Ok(Scalar::constant(constant(&Value::Number(format!("-{digits}"), false))?));
+        }
+        match self.bind(operand)? {
+            value if !is_negative => Ok(value),
+            value if matches!(value.data_type(), DataType::Interval(_)) => {
+                value.arithmetic(Arithmetic::Multiply, Scalar::constant(-1_i64))
+            }
+            value => self.call("$negate", vec![value]),
+        }
+    }
+
+    fn is(&mut self, value: &Expr, truth: bool) -> Result<Scalar> {
+        self.bind_condition(value)?.compare(Comparison::Same, Scalar::constant(truth))
+    }
+
+    fn binary(&mut self, left: &Expr, operator: &BinaryOperator, right: &Expr) -> Result<Scalar> {
+        match operator {
+            BinaryOperator::And => {
+                Ok(Scalar::all([self.bind_condition(left)?, self.bind_condition(right)?]))
+            }
+            BinaryOperator::Or => {
+                Ok(Scalar::any([self.bind_condition(left)?, self.bind_condition(right)?]))
+            }
+            BinaryOperator::StringConcat => self.call_on("concat", [left, right]),
+            _ if let Some(how) = comparison(operator) => self.comparison(left, how, right),
+            _ if let Some(operator) = Arithmetic::from_symbol(&operator.to_string()) => {
+                self.bind(left)?.arithmetic(operator, self.bind(right)?)
+            }
+            other => Err(Error::unsupported(format!("operator {other}"))),
+        }
+    }
+
+    fn comparison(&mut self, left: &Expr, how: Comparison, right: &Expr) -> Result<Scalar> {
+        compare_rows(&self.bind_row(left)?, how, &self.bind_row(right)?)
+    }
+
+    fn quantified(
+        &mut self,
+        left: &Expr,
+        operator: &BinaryOperator,
+        right: &Expr,
+        is_all: bool,
+    ) -> Result<Scalar> {
+        let how =
+            comparison(operator).and_then(|how| if is_all { how.negated() } else { Some(how) });
+        let (Some(how), Expr::Subquery(query)) = (how, right) else {
+            return Err(Error::unsupported("ANY or ALL without a comparison and a subquery"));
+        };
+        let tested = self.bind_row(left)?;
+        self.any(tested, how, query).map(|any| if is_all { any.negate() } else { any })
+    }
+
+    fn in_list(&mut self, tested: &Expr, list: &[Expr]) -> Result<Scalar> {
+        let tested = self.bind_row(tested)?;
+        let rows = list.iter().map(|row| self.bind_row(row)).collect::<Result<Vec<_>>>()?;
+        if tested.len() == 1 && rows.iter().all(|row| row.len() == 1) {
+            let values: Vec<Scalar> = unify([tested.clone(), rows.concat()].concat())?
+                .into_iter()
+                .map(Scalar::equality_key)
+                .collect();
+            if values.len() > 3
+                && values[1..]
+                    .iter()
+                    .all(|value| value.as_literal().is_some() && !value.is_null_literal())
+            {
+                return Ok(Scalar::apply(Function::In, values, DataType::Boolean));
+            }
+        }
+        Ok(Scalar::any(
+            rows.iter()
+                .map(|row| compare_rows(&tested, Comparison::Equal, row))
+                .collect::<Result<Vec<_>>>()?,
+        ))
+    }
+
+    /// A row of patterns is LIKE ANY.
+    fn like(
+        &mut self,
+        value: &Expr,
+        patterns: &Expr,
+        escape: Option<&Expr>,
+        ignores_case: bool,
+    ) -> Result<Scalar> {
+        let value = self.bind(value)?.cast(&DataType::Utf8)?;
+        let escape = escape.map_or(Ok(Scalar::constant("")), |escape| self.bind(escape))?;
+        let tests = self.bind_row(patterns)?.into_iter().map(|pattern| {
+            let pattern = self.call("$like_pattern", vec![pattern, escape.clone()])?;
+            Ok(Scalar::apply(
+                Function::Like { ignores_case },
+                vec![value.clone(), pattern],
+                DataType::Boolean,
+            ))
+        });
+        Ok(Scalar::any(tests.collect::<Result<Vec<_>>>()?))
+    }
+
+    /// `INTERVAL '1 day, 2 hours'`, `INTERVAL '3' MONTH`, or a number of one unit. The default is seconds.
+    fn interval(&mut self, interval: &ast::Interval) -> Result<Scalar> {
+        refuse([(interval.last_field.is_some(), "an INTERVAL from one unit TO another")])?;
+        let (value, unit) =
+            (self.bind(&interval.value)?, interval.leading_field.as_ref().map(ToString::to_string));
+        let parse = |text: &str| {
+            let words: Vec<&str> = text.split([' ', ',']).filter(|word| !word.is_empty()).collect();
+            let amounts = words.chunks(2).map(|pair| {
+                match (
+                    pair[0].parse::<f64>(),
+                    date_part_name(pair.get(1).unwrap_or(&"second")).ok()?,
+                ) {
+                    (Ok(quarters), "quarter") => Some(format!("{} month ", quarters * 3.0)),
+                    (_, unit) => Some(format!("{} {unit} ", pair[0])),
+                }
+            });
+            let config = IntervalParseConfig::new(IntervalUnit::Second);
+            let parsed = parse_interval_month_day_nano_config(
+                amounts.collect::<Option<String>>().as_deref().unwrap_or(text).trim(),
+                config,
+            );
+            let parsed = parsed.map_err(|_| {
+                Error::new(Code::BadData, format!("'{text}' is not an interval"))
+                    .with_hint("write one such as '90 minutes'".to_owned())
+            })?;
+            Ok(Scalar::constant(ScalarValue::IntervalMonthDayNano(Some(parsed))))
+        };
+        match (value.as_text(), unit) {
+            (Some(text), unit) => parse(format!("{text} {}", unit.unwrap_or_default()).trim_end()),
+            (None, Some(unit)) => {
+                parse(&format!("1 {unit}"))?.arithmetic(Arithmetic::Multiply, value)
+            }
+            (None, None) => Err(invalid("an INTERVAL needs a unit, as in INTERVAL '5 minutes'")),
+        }
+    }
+}
+
+fn comparison(operator: &BinaryOperator) -> Option<Comparison> {
+    Some(match operator {
+        BinaryOperator::Eq => Comparison::Equal,
+        BinaryOperator::NotEq => Comparison::NotEqual,
+        BinaryOperator::Lt => Comparison::Less,
+        BinaryOperator::LtEq => Comparison::AtMost,
+        BinaryOperator::Gt => Comparison::Greater,
+        BinaryOperator::GtEq => Comparison::AtLeast,
+        _ => return None,
+    })
+}
+
+/// Rows are ordered by their first values that differ.
+fn compare_rows(left: &[Scalar], how: Comparison, right: &[Scalar]) -> Result<Scalar> {
+    let ([one, left @ ..], [other, right @ ..], true) = (left, right, left.len() == right.len())
+    else {
+        return Err(invalid("rows of different lengths cannot be compared"));
+    };
+    let first = |how| one.clone().compare(how, other.clone());
+    if left.is_empty() {
+        return first(how);
+    }
+    let rest = compare_rows(left, how, right)?;
+    let strictly = if matches!(how, Comparison::Less | Comparison::AtMost) {
+        Comparison::Less
+    } else {
+        Comparison::Greater
+    };
+    Ok(match how {
+        Comparison::Equal | Comparison::Same => Scalar::all([first(how)?, rest]),
+        Comparison::NotEqual => Scalar::any([first(how)?, rest]),
+        _ => Scalar::any([first(strictly)?, Scalar::all([first(Comparison::Equal)?, rest])]),
+    })
+}
+
+fn constant(value: &Value) -> Result<ScalarValue> {
+    let unreadable = || Error::new(Code::BadData, format!("{value} is not a valid constant"));
+    Ok(match value {
+        Value::Null => ScalarValue::Null,
+        Value::Boolean(truth) => (*truth).into(),
+        Value::Number(digits, false) => number_literal(digits).ok_or_else(unreadable)?,
+        Value::SingleQuotedString(text)
+        | Value::NationalStringLiteral(text)
+        | Value::EscapedStringLiteral(text) => text.as_str().into(),
+        Value::DollarQuotedString(text) => text.value.as_str().into(),
+        Value::HexStringLiteral(digits) => {
+            ScalarValue::Binary(Some(hex::decode(digits).map_err(|_| unreadable())?))
+        }
+        _ => return Err(unreadable()),
+    })
+}

@@ -1,0 +1,453 @@
+//! FROM: tables, views, subqueries and joins.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor};
+
+use super::scope::{Named, Scope};
+use super::{
+    Binder, Bound, Dependency, Stored, Table, at, check_width, invalid, lower, name_of, refuse,
+};
+use crate::functions::{SortKey, WindowCall, WindowFunction};
+use crate::relation::{ColumnId, JoinKind, Relation, Window};
+use crate::scalar::{Comparison, Scalar};
+use crate::{Error, Result, parse};
+
+pub(super) struct Source {
+    pub relation: Relation,
+    pub names: Vec<Named>,
+}
+
+impl Source {
+    fn known_as(mut self, table: Vec<String>) -> Self {
+        self.names.retain(|named| !named.is_hidden);
+        self.names.iter_mut().for_each(|named| named.table.clone_from(&table));
+        self
+    }
+
+    fn aliased(self, alias: Option<&ast::TableAlias>) -> Result<Self> {
+        let Some(alias) = alias else { return Ok(self) };
+        refuse([(
+            alias.at.is_some() || alias.columns.iter().any(|column| column.data_type.is_some()),
+            "this form of alias",
+        )])?;
+        let mut source = self.known_as(vec![lower(&alias.name)]);
+        if alias.columns.len() > source.names.len() {
+            check_width(alias.columns.len(), source.names.len())?;
+        }
+        source
+            .names
+            .iter_mut()
+            .zip(&alias.columns)
+            .for_each(|(named, column)| named.name = lower(&column.name));
+        Ok(source)
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn named(&self, name: &str, column: ColumnId) -> Named {
+        Named {
+            table: Vec::new(),
+            name: name.to_owned(),
+            value: self.columns.scalar(column),
+            is_hidden: false,
+        }
+    }
+
+    pub(super) fn source(&self, bound: Bound) -> Source {
+        let relation = bound
+            .relation
+            .project(self.columns.passed(bound.outputs.iter().map(|(_, column)| *column)));
+        Source {
+            relation,
+            names: bound.outputs.iter().map(|(name, column)| self.named(name, *column)).collect(),
+        }
+    }
+
+    pub(super) fn bind_from(&mut self, items: &[ast::TableWithJoins]) -> Result<Source> {
+        let mut all = Source { relation: Relation::one_row(), names: Vec::new() };
+        for item in items {
+            let next = self.bind_joins(item, &all.names)?;
+            all.names.extend(next.names);
+            all.relation = all.relation.join(JoinKind::Inner, next.relation, Vec::new());
+        }
+        Ok(all)
+    }
+
+    /// `earlier` are the names to the left in FROM, which a lateral table can read.
+    fn bind_joins(&mut self, item: &ast::TableWithJoins, earlier: &[Named]) -> Result<Source> {
+        let mut left = self.bind_table(&item.relation, earlier)?;
+        for join in &item.joins {
+            let right = self.bind_table(&join.relation, &[earlier, &left.names].concat())?;
+            left = self
+                .scoped(Scope::of(earlier.to_vec()), |binder| {
+                    binder.bind_join(left, right, &join.join_operator)
+                })
+                .map_err(at(join))?;
+        }
+        Ok(left)
+    }
+
+    pub(super) fn bind_table(&mut self, table: &TableFactor, earlier: &[Named]) -> Result<Source> {
+        self.check_size()?;
+        let mut bind = || {
+            let lateral = || Scope::of(earlier.to_vec());
+            let (source, alias) = match table {
+                TableFactor::Table {
+                    name,
+                    alias,
+                    args,
+                    with_hints,
+                    version,
+                    with_ordinality,
+                    partitions,
+                    json_path,
+                    sample,
+                    index_hints,
+                } => {
+                    refuse([
+                        (version.is_some(), "AT, BEFORE or CHANGES"),
+                        (sample.is_some(), "SAMPLE"),
+                        (!partitions.is_empty(), "PARTITION"),
+                        (!with_hints.is_empty() || !index_hints.is_empty(), "a table hint"),
+                        (*with_ordinality || json_path.is_some(), "this form of table"),
+                    ])?;
+                    match args {
+                        Some(arguments) => (
+                            self.scoped(lateral(), |binder| {
+                                binder.table_function(name, &arguments.args)
+                            })?,
+                            alias,
+                        ),
+                        None => (self.bind_name(name)?, alias),
+                    }
+                }
+                TableFactor::Derived { lateral: is_lateral, subquery, alias, sample } => {
+                    refuse([(sample.is_some(), "SAMPLE")])?;
+                    let bound = self.scoped(
+                        if *is_lateral { lateral() } else { Scope::default() },
+                        |binder| binder.bind_query(subquery),
+                    )?;
+                    (self.source(bound), alias)
+                }
+                TableFactor::Function { name, args, with_ordinality: false, alias, .. } => {
+                    (self.scoped(lateral(), |binder| binder.table_function(name, args))?, alias)
+                }
+                TableFactor::TableFunction {
+                    expr:
+                        ast::Expr::Function(ast::Function {
+                            name,
+                            args: ast::FunctionArguments::List(list),
+                            over: None,
+                            ..
+                        }),
+                    alias,
+                } => (
+                    self.scoped(lateral(), |binder| binder.table_function(name, &list.args))?,
+                    alias,
+                ),
+                TableFactor::NestedJoin { table_with_joins, alias } => {
+                    (self.bind_joins(table_with_joins, earlier)?, alias)
+                }
+                TableFactor::Pivot {
+                    table,
+                    aggregate_functions,
+                    value_column,
+                    value_source,
+                    default_on_null,
+                    alias,
+                } => {
+                    let source = self.bind_table(table, earlier)?;
+                    (
+                        self.pivot(
+                            source,
+                            aggregate_functions,
+                            (value_column, value_source),
+                            default_on_null.as_ref(),
+                        )?,
+                        alias,
+                    )
+                }
+                TableFactor::Unpivot { table, value, name, columns, null_inclusion, alias } => {
+                    let (source, keeps_nulls) = (
+                        self.bind_table(table, earlier)?,
+                        matches!(null_inclusion, Some(ast::NullInclusion::IncludeNulls)),
+                    );
+                    (self.unpivot(source, (name, value), columns, keeps_nulls)?, alias)
+                }
+                TableFactor::MatchRecognize { .. } => {
+                    return Err(Error::unsupported("MATCH_RECOGNIZE"));
+                }
+                _ => {
+                    return Err(Error::unsupported("this kind of table")
+                        .with_hint("LATERAL FLATTEN turns an array into rows".to_owned()));
+                }
+            };
+            source.aliased(alias.as_ref())
+        };
+        bind().map_err(at(table))
+    }
+
+    pub(super) fn bind_name(&mut self, written: &ast::ObjectName) -> Result<Source> {
+        let name = name_of(written)?;
+        if let Some(index) = self.ctes.iter().rposition(|cte| name.parts == [cte.name.clone()]) {
+            return Ok(self.bind_cte(index)?.known_as(name.parts));
+        }
+        let name = name.as_object(&self.current)?;
+        let full_name =
+            vec![name.schema.database.clone(), name.schema.schema.clone(), name.name.clone()];
+        let source = match self.catalog.relation(&name)? {
+            Stored::Table(table) => {
+                self.dependencies.insert(Dependency::Relation(name), table.id);
+                self.scan(&table)
+            }
+            Stored::View { id, query, written_in, column_names } => {
+                self.within(Dependency::Relation(name), id, written_in, |binder| {
+                    let sealed = Scope { is_sealed: true, ..Scope::default() };
+                    let mut bound = binder
+                        .scoped(sealed, |binder| binder.bind_query(&*parse::query(&query)?))?;
+                    if !column_names.is_empty() {
+                        check_width(column_names.len(), bound.outputs.len())?;
+                    }
+                    bound
+                        .outputs
+                        .iter_mut()
+                        .zip(column_names)
+                        .for_each(|((name, _), given)| *name = given);
+                    Ok(binder.source(bound))
+                })?
+            }
+        };
+        Ok(source.known_as(full_name))
+    }
+
+    pub(super) fn scan(&mut self, table: &Arc<Table>) -> Source {
+        let ids: Vec<ColumnId> = table
+            .columns
+            .iter()
+            .map(|column| self.columns.fresh(&column.name, column.column_type.arrow_type()))
+            .collect();
+        let names = table
+            .columns
+            .iter()
+            .zip(&ids)
+            .map(|(column, id)| self.named(&column.name, *id))
+            .collect();
+        Source {
+            relation: Relation::Scan {
+                table: table.clone(),
+                columns: ids.into_iter().zip(0..).collect(),
+            },
+            names,
+        }
+    }
+
+    fn bind_join(
+        &mut self,
+        left: Source,
+        right: Source,
+        operator: &JoinOperator,
+    ) -> Result<Source> {
+        use JoinOperator as Written;
+        let (kind, is_mirrored, constraint) = match operator {
+            Written::Join(on) | Written::Inner(on) | Written::CrossJoin(on) => {
+                (JoinKind::Inner, false, on)
+            }
+            Written::Left(on) | Written::LeftOuter(on) | Written::AsOf { constraint: on, .. } => {
+                (JoinKind::Left, false, on)
+            }
+            Written::Right(on) | Written::RightOuter(on) => (JoinKind::Left, true, on),
+            Written::FullOuter(on) => (JoinKind::Full, false, on),
+            Written::Semi(on) | Written::LeftSemi(on) => (JoinKind::Semi, false, on),
+            Written::RightSemi(on) => (JoinKind::Semi, true, on),
+            Written::Anti(on) | Written::LeftAnti(on) => (JoinKind::Anti, false, on),
+            Written::RightAnti(on) => (JoinKind::Anti, true, on),
+            _ => {
+                return Err(Error::unsupported("this kind of join")
+                    .with_hint("use JOIN LATERAL or LEFT JOIN LATERAL".to_owned()));
+            }
+        };
+        if is_mirrored
+            && left
+                .relation
+                .columns()
+                .iter()
+                .any(|column| right.relation.free_columns().contains(column))
+        {
+            return Err(invalid("a FULL or RIGHT join cannot be LATERAL"));
+        }
+        let (mut sides, mut merged, mut conditions) =
+            ([left.names, right.names], Vec::new(), Vec::new());
+        let kept_names = matches!(kind, JoinKind::Semi | JoinKind::Anti)
+            .then(|| sides[usize::from(is_mirrored)].clone());
+        for name in shared_names(constraint, &sides)? {
+            let [one, other] = [0, 1].map(|side| {
+                self.scoped(Scope { is_sealed: true, ..Scope::of(sides[side].clone()) }, |b| {
+                    b.look_up(std::slice::from_ref(&name))
+                })
+            });
+            let (one, other) = (one?, other?);
+            conditions.push(one.clone().compare(Comparison::Equal, other.clone())?);
+            sides.iter_mut().flatten().for_each(|named| named.is_hidden |= named.name == name);
+            let value = match kind {
+                JoinKind::Full => Scalar::coalesce(vec![one, other])?,
+                _ if is_mirrored => other,
+                _ => one,
+            };
+            merged.push(Named { table: Vec::new(), name, value, is_hidden: false });
+        }
+        let names = [merged, sides.concat()].concat();
+        let mut relations = [left.relation, right.relation];
+        if is_mirrored {
+            relations.reverse();
+        }
+        let relation = self.scoped(Scope::of(names.clone()), |binder| {
+            if let JoinConstraint::On(condition) = constraint {
+                conditions.push(binder.bind_condition(condition)?);
+            }
+            match operator {
+                Written::AsOf { match_condition, .. } => {
+                    binder.as_of(relations, match_condition, Scalar::all(conditions))
+                }
+                _ => binder.join_on(kind, relations, Scalar::all(conditions)),
+            }
+        })?;
+        Ok(Source { relation, names: kept_names.unwrap_or(names) })
+    }
+
+    fn join_on(
+        &mut self,
+        kind: JoinKind,
+        [left, right]: [Relation; 2],
+        condition: Scalar,
+    ) -> Result<Relation> {
+        if self.scope().wanted.is_empty() {
+            return Ok(left.join(kind, right, condition.conjuncts()));
+        }
+        if kind == JoinKind::Inner {
+            return self.filter(left.join(kind, right, Vec::new()), condition);
+        }
+        // A subquery is evaluated on the side that it reads. One that reads both makes the join lateral.
+        let (mut sides, wanted) = ([left, right], self.scope().wanted.clone());
+        for (column, wanted) in wanted {
+            let read: Vec<ColumnId> =
+                wanted.columns().into_iter().filter(|read| self.scope().owns(*read)).collect();
+            let side = usize::from(!read.iter().all(|read| sides[0].columns().contains(read)));
+            let own = std::mem::take(&mut self.scope().own);
+            let on_left = sides[0].columns();
+            let hidden: Vec<_> = self
+                .scope()
+                .wanted
+                .extract_if(.., |id, _| side == 1 && on_left.contains(id))
+                .collect();
+            sides[side] = self.provide_columns(
+                std::mem::replace(&mut sides[side], Relation::one_row()),
+                vec![column],
+            )?;
+            self.scope().own = own;
+            self.scope().wanted.extend(hidden);
+        }
+        let [left, right] = sides;
+        if kind == JoinKind::Full
+            && left.columns().iter().any(|column| right.free_columns().contains(column))
+        {
+            return Err(Error::unsupported(
+                "a subquery that reads both sides of a FULL join in its ON",
+            ));
+        }
+        Ok(left.join(kind, right, condition.conjuncts()))
+    }
+
+    /// Both sides' rows in one order, in which each left row takes the last right row before it.
+    fn as_of(&mut self, sides: [Relation; 2], closest: &ast::Expr, on: Scalar) -> Result<Relation> {
+        let own = [sides[0].columns(), sides[1].columns()];
+        let split = |condition: &Scalar| {
+            let (one, how, other) = condition.as_comparison()?;
+            let mut ways = [(one, how, other), (other, how.mirrored(), one)].into_iter();
+            ways.find(|(left, _, right)| left.reads_only(&own[0]) && right.reads_only(&own[1]))
+                .map(|(l, how, r)| (how, [l.clone(), r.clone()]))
+        };
+        let is_order = |(how, _): &(Comparison, _)| {
+            !matches!(how, Comparison::Equal | Comparison::NotEqual | Comparison::Same)
+        };
+        let (how, times) =
+            split(&self.bind_condition(closest)?).filter(is_order).ok_or_else(|| {
+                invalid("MATCH_CONDITION must compare the two sides with >=, >, <= or <")
+            })?;
+        let keys = on
+            .conjuncts()
+            .iter()
+            .map(|each| {
+                split(each).filter(|(how, _)| *how == Comparison::Equal).map(|(_, pair)| pair)
+            })
+            .collect::<Option<Vec<_>>>();
+        let mut shared = keys.ok_or_else(|| {
+            invalid("the ON of an ASOF join can have only equalities between its sides")
+        })?;
+        shared.push(times);
+        let ids: Vec<ColumnId> =
+            shared.iter().map(|[left, _]| self.columns.holding(left)).collect();
+        let is_right = self.columns.fresh("is_right", DataType::Boolean);
+        let carried: Vec<ColumnId> =
+            own[1].iter().map(|column| self.columns.like(*column)).collect();
+
+        let mut inputs = Vec::new();
+        for (side, relation) in sides.into_iter().enumerate() {
+            let of = |owner: usize, column: &ColumnId| match side == owner {
+                true => self.columns.scalar(*column),
+                false => Scalar::null(self.columns.field(*column).data_type()),
+            };
+            let mut outputs: Vec<_> =
+                own[0].iter().map(|column| (*column, of(0, column))).collect();
+            outputs
+                .extend(carried.iter().zip(&own[1]).map(|(copy, column)| (*copy, of(1, column))));
+            outputs.extend(ids.iter().zip(&shared).map(|(id, pair)| (*id, pair[side].clone())));
+            outputs.push((is_right, Scalar::constant((side == 1).then_some(true))));
+            let can_match =
+                shared.iter().filter(|_| side == 1).map(|[_, right]| right.clone().value_test());
+            inputs.push(relation.filter(can_match.collect()).project(outputs));
+        }
+        let (time, partition) = ids.split_last().expect("the time is shared");
+        let order = vec![
+            SortKey {
+                column: *time,
+                descending: matches!(how, Comparison::Less | Comparison::AtMost),
+                nulls_first: true,
+            },
+            SortKey {
+                column: is_right,
+                descending: false,
+                nulls_first: matches!(how, Comparison::Less | Comparison::Greater),
+            },
+        ];
+        let last = |value: &ColumnId| WindowCall {
+            present: Some(is_right),
+            ..WindowCall::of(WindowFunction::Nth { value: *value, n: -1 })
+        };
+        let window = Window {
+            partition: partition.to_vec(),
+            order,
+            calls: carried.iter().map(last).collect(),
+            top: None,
+        };
+        let input = Relation::Union { columns: inputs[0].columns(), inputs }.into();
+        Ok(Relation::Window { input, window, outputs: own[1].clone() }
+            .filter(vec![self.columns.scalar(is_right).null_test()]))
+    }
+}
+
+fn shared_names(constraint: &JoinConstraint, sides: &[Vec<Named>; 2]) -> Result<Vec<String>> {
+    let visible = |side: usize| {
+        sides[side].iter().filter(|named| !named.is_hidden).map(|named| named.name.clone())
+    };
+    match constraint {
+        JoinConstraint::Using(names) => {
+            names.iter().map(|name| Ok(name_of(name)?.to_string())).collect()
+        }
+        JoinConstraint::Natural => {
+            Ok(visible(0).filter(|name| visible(1).any(|other| other == *name)).collect())
+        }
+        JoinConstraint::On(_) | JoinConstraint::None => Ok(Vec::new()),
+    }
+}

@@ -1,0 +1,294 @@
+//! Gives a parsed query its meaning: resolves names, settles types, and refuses by name whatever
+//! it does not handle. The result is a [`Relation`], from which both engines start.
+
+mod aggregate;
+mod call;
+mod dml;
+mod expression;
+mod from;
+mod pivot;
+mod query;
+mod scope;
+mod select;
+mod shorthand;
+mod subquery;
+mod table_function;
+mod window;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use call::is_built_in;
+use datafusion::sql::sqlparser::ast::{self, Spanned};
+use query::Cte;
+use scope::Scope;
+
+use crate::functions::SortKey;
+use crate::plan::TableId;
+use crate::relation::{ColumnId, Columns, Relation};
+use crate::scalar::Scalar;
+use crate::statement::{ColumnDefinition, FunctionDefinition, Query};
+use crate::types::type_name;
+use crate::{
+    Code, Column, ColumnType, Error, Location, Name, ObjectName, Resolved, Result, SchemaName,
+};
+
+/// Views, functions and WITH queries are bound again at each use, which can multiply.
+const MAX_COLUMNS: usize = 500_000;
+const MAX_NESTED_DEFINITIONS: usize = 64;
+
+/// What the binder needs of the catalog.
+pub trait Catalog {
+    fn relation(&self, name: &ObjectName) -> Result<Stored>;
+    /// Its id, its definition, and the schema in which that was written.
+    fn function(&self, name: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)>;
+}
+
+pub enum Stored {
+    Table(Arc<Table>),
+    View { id: u64, query: String, written_in: SchemaName, column_names: Vec<String> },
+}
+
+/// A table or a dynamic table.
+#[derive(Debug)]
+pub struct Table {
+    pub id: TableId,
+    pub name: ObjectName,
+    pub columns: Vec<Column>,
+    /// No row of it has ever been retracted.
+    pub append_only: bool,
+    pub rows: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dependency {
+    Relation(ObjectName),
+    Function(ObjectName),
+}
+
+/// The id of the object that each name stood for, through views and functions too.
+pub type Dependencies = BTreeMap<Dependency, u64>;
+
+pub struct Binder<'a> {
+    catalog: &'a dyn Catalog,
+    current: SchemaName,
+    columns: Columns,
+    dependencies: Dependencies,
+    /// One for each query that is being bound, outermost first.
+    scopes: Vec<Scope>,
+    ctes: Vec<Cte>,
+    /// The views and functions whose definitions are being bound.
+    expanding: Vec<Dependency>,
+}
+
+/// A query's rows, which may have further columns for `order`.
+struct Bound {
+    relation: Relation,
+    outputs: Vec<(String, ColumnId)>,
+    order: Vec<SortKey>,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(catalog: &'a dyn Catalog, current: &SchemaName) -> Self {
+        Self {
+            catalog,
+            current: current.clone(),
+            columns: Columns::default(),
+            dependencies: Dependencies::new(),
+            scopes: Vec::new(),
+            ctes: Vec::new(),
+            expanding: Vec::new(),
+        }
+    }
+
+    pub fn query(mut self, query: &Query) -> Result<Resolved> {
+        let bound = self.bind_query(query)?;
+        self.finish(bound, &[])
+    }
+
+    /// The query of a table or view, whose columns `declared` may rename and retype.
+    pub fn definition(mut self, query: &Query, declared: &[ColumnDefinition]) -> Result<Resolved> {
+        let bound = self.bind_query(query)?;
+        if !declared.is_empty() {
+            check_width(declared.len(), bound.outputs.len())?;
+        }
+        let types: Vec<_> = declared.iter().map(|column| column.column_type).collect();
+        let mut resolved = self.finish(bound, &types)?;
+        for (column, declared) in resolved.columns.iter_mut().zip(declared) {
+            column.name.clone_from(&declared.name);
+            column.nullable = declared.nullable;
+        }
+        check_unique_names(&resolved.columns)?;
+        Ok(resolved)
+    }
+
+    /// Fails unless a function's body makes sense for its parameters. Gives what the body reads.
+    pub fn function(mut self, definition: &FunctionDefinition) -> Result<Dependencies> {
+        let parameters = definition
+            .parameters
+            .iter()
+            .map(|(name, of)| self.columns.fresh(name, of.arrow_type()));
+        let parameters: Vec<ColumnId> = parameters.collect();
+        self.scopes.push(Scope::default());
+        self.expand_function(
+            definition,
+            parameters.iter().map(|column| self.columns.scalar(*column)).collect(),
+        )?;
+        Ok(self.dependencies)
+    }
+
+    /// Converts each result to its type in `types`, or to the column type that holds it.
+    fn finish(mut self, bound: Bound, types: &[Option<ColumnType>]) -> Result<Resolved> {
+        let (mut columns, mut outputs) = (Vec::new(), Vec::new());
+        for (index, (name, column)) in bound.outputs.into_iter().enumerate() {
+            let value = self.columns.scalar(column);
+            let column_type =
+                types.get(index).copied().flatten().or(ColumnType::holding(&value.data_type()));
+            let column_type = column_type.ok_or_else(|| {
+                Error::unsupported(format!(
+                    "column {name} of type {}",
+                    type_name(&value.data_type())
+                ))
+            })?;
+            let value = cast_to_column(value, column_type)
+                .map_err(|error| Error { message: format!("column {name}: {error}"), ..error })?;
+            outputs.push((self.columns.fresh(&name, column_type.arrow_type()), value));
+            columns.push(Column { name, column_type, nullable: true });
+        }
+        let ids = outputs.iter().map(|(column, _)| *column).collect();
+        let relation = bound.relation.extend(outputs, &self.columns);
+        Ok(Resolved {
+            relation,
+            ids: self.columns,
+            outputs: ids,
+            order: bound.order,
+            columns,
+            dependencies: self.dependencies,
+        })
+    }
+
+    /// Binds a stored definition, which sees nothing of the statement that uses it.
+    fn within<T>(
+        &mut self,
+        object: Dependency,
+        id: u64,
+        schema: SchemaName,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let subject = match &object {
+            Dependency::Relation(name) => format!("view {name}"),
+            Dependency::Function(name) => format!("function {name}"),
+        };
+        if self.expanding.contains(&object) || self.expanding.len() >= MAX_NESTED_DEFINITIONS {
+            let message = format!(
+                "{subject} uses itself, or is over {MAX_NESTED_DEFINITIONS} definitions deep"
+            );
+            return Err(Error::new(Code::InvalidStatement, message));
+        }
+        self.dependencies.insert(object.clone(), id);
+        self.expanding.push(object);
+        let outer = (std::mem::replace(&mut self.current, schema), std::mem::take(&mut self.ctes));
+        let outcome = bind(self);
+        (self.current, self.ctes) = outer;
+        self.expanding.pop();
+        // A place in the definition's own text would mean nothing in this statement.
+        outcome.map_err(|error| Error {
+            message: format!("in {subject}: {error}"),
+            location: None,
+            ..error
+        })
+    }
+
+    fn check_size(&self) -> Result<()> {
+        if self.columns.count() > MAX_COLUMNS { Err(too_complex()) } else { Ok(()) }
+    }
+}
+
+fn too_complex() -> Error {
+    Error::new(
+        Code::TooComplex,
+        "the query is too large once its views, functions and subqueries are written out",
+    )
+}
+
+fn cast_to_column(value: Scalar, to: ColumnType) -> Result<Scalar> {
+    let value = value.cast(&to.arrow_type())?;
+    Ok(match to.max_chars() {
+        Some(length) => Scalar::named(
+            "$limit_length",
+            vec![value, Scalar::constant(i64::from(length))],
+            to.arrow_type(),
+        ),
+        None => value,
+    })
+}
+
+/// The columns of a table that no query defines.
+pub fn declared_columns(declared: &[ColumnDefinition]) -> Result<Vec<Column>> {
+    let column = |declared: &ColumnDefinition| {
+        let column_type = declared.column_type.ok_or_else(|| {
+            Error::new(Code::Syntax, format!("column {} has no type", declared.name))
+                .at(declared.location)
+        })?;
+        Ok(Column { name: declared.name.clone(), column_type, nullable: declared.nullable })
+    };
+    let columns = declared.iter().map(column).collect::<Result<Vec<_>>>()?;
+    check_unique_names(&columns)?;
+    Ok(columns)
+}
+
+fn check_unique_names(columns: &[Column]) -> Result<()> {
+    if columns.is_empty() {
+        return Err(invalid("a table needs at least one column"));
+    }
+    let mut seen = std::collections::HashSet::new();
+    match columns.iter().find(|column| !seen.insert(&column.name)) {
+        Some(repeat) => {
+            Err(Error::new(Code::DuplicateColumn, format!("column {} appears twice", repeat.name))
+                .with_hint("give one of them another name".to_owned()))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_width(columns: usize, values: usize) -> Result<()> {
+    if columns == values {
+        Ok(())
+    } else {
+        Err(invalid(format!("the statement has {columns} columns but {values} values")))
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(Code::InvalidStatement, message)
+}
+
+/// Fails on the first clause that is present.
+fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
+    clauses
+        .into_iter()
+        .find(|(present, _)| *present)
+        .map_or(Ok(()), |(_, clause)| Err(Error::unsupported(clause)))
+}
+
+/// Gives an error the place of `node`, unless it has a more exact one.
+fn at(node: &impl Spanned) -> impl Fn(Error) -> Error {
+    |error| if error.location.is_some() { error } else { error.at(Location::of(node.span())) }
+}
+
+fn lower(identifier: &ast::Ident) -> String {
+    identifier.value.to_lowercase()
+}
+
+fn name_of(name: &ast::ObjectName) -> Result<Name> {
+    let parts = name
+        .0
+        .iter()
+        .map(|part| part.as_ident().map(lower).ok_or_else(|| Error::unsupported("IDENTIFIER()")));
+    let or_public =
+        |part: String| if part.is_empty() { SchemaName::PUBLIC.to_owned() } else { part };
+    Ok(Name {
+        parts: parts.map(|part| part.map(or_public)).collect::<Result<_>>()?,
+        location: Location::of(name.span()),
+    })
+}

@@ -1,0 +1,470 @@
+//! One SELECT: its clauses are all bound, and then built in the order in which SQL applies them.
+
+use arrow::array::StringArray;
+use arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::ast::{self, Expr, GroupByExpr, OrderByKind, SelectItem};
+
+use super::scope::{Named, Scope, Wanted};
+use super::{Binder, Bound, at, invalid, lower, name_of, refuse};
+use crate::functions::SortKey;
+use crate::relation::{ColumnId, Relation};
+use crate::scalar::Scalar;
+use crate::{Code, Error, Result};
+
+const MAX_GROUPING_SETS: usize = 256;
+
+type Items = Vec<(String, Scalar)>;
+/// A value to sort by, whether it descends, and whether its NULLs come first.
+pub(super) type Sorted = (Scalar, bool, bool);
+
+impl Binder<'_> {
+    pub(super) fn bind_select(
+        &mut self,
+        select: &ast::Select,
+        order: Option<&ast::OrderBy>,
+    ) -> Result<Bound> {
+        let top = select.top.as_ref();
+        refuse([
+            (matches!(select.distinct, Some(ast::Distinct::On(_))), "DISTINCT ON"),
+            (top.is_some_and(|top| top.percent || top.with_ties), "TOP with PERCENT or WITH TIES"),
+            (select.into.is_some(), "SELECT INTO"),
+            (select.exclude.is_some(), "EXCLUDE after the select list"),
+            (select.prewhere.is_some(), "PREWHERE"),
+            (!select.lateral_views.is_empty(), "LATERAL VIEW"),
+            (!select.connect_by.is_empty(), "CONNECT BY"),
+            (
+                !select.cluster_by.is_empty()
+                    || !select.distribute_by.is_empty()
+                    || !select.sort_by.is_empty(),
+                "CLUSTER, DISTRIBUTE or SORT BY",
+            ),
+        ])?;
+        let source = self.bind_from(&select.from)?;
+        let bound = self.scoped(Scope::of(source.names), |binder| {
+            binder.select_from(source.relation, select, order)
+        })?;
+        let count = match top.and_then(|top| top.quantity.as_ref()) {
+            Some(ast::TopQuantity::Expr(count)) => self.row_count(count)?,
+            Some(ast::TopQuantity::Constant(count)) => i64::try_from(*count).ok(),
+            None => None,
+        };
+        Ok(bound.limited(0, count))
+    }
+
+    fn select_from(
+        &mut self,
+        mut relation: Relation,
+        select: &ast::Select,
+        order: Option<&ast::OrderBy>,
+    ) -> Result<Bound> {
+        for ast::NamedWindowDefinition(name, window) in &select.named_window {
+            let ast::NamedWindowExpr::WindowSpec(window) = window else {
+                return Err(Error::unsupported("a window that only names another"));
+            };
+            let window = self.whole_window(window)?;
+            self.scope().windows.push((lower(name), window));
+        }
+        let mut items = Items::new();
+        for item in &select.projection {
+            items.extend(self.bind_item(item).map_err(at(item))?);
+        }
+        let mut condition = |written: &Option<Expr>| {
+            written.as_ref().map(|written| self.bind_condition(written)).transpose()
+        };
+        let (filter, having, qualify) = (
+            condition(&select.selection)?,
+            condition(&select.having)?,
+            condition(&select.qualify)?,
+        );
+        let sets = self.grouping_sets(&select.group_by, &items)?;
+        let sorted =
+            order.map(|order| self.bind_order(order, &items)).transpose()?.unwrap_or_default();
+
+        if let (Some(filter), Some(written)) = (filter, &select.selection) {
+            relation = self.filter(relation, filter).map_err(at(written))?;
+        }
+        let has_aggregate = self
+            .scope()
+            .wanted
+            .values()
+            .any(|wanted| matches!(wanted, Wanted::Aggregate(_) | Wanted::Grouping(_)));
+        if let Some(sets) = sets.or((has_aggregate || having.is_some()).then(|| vec![Vec::new()])) {
+            relation = self.group(relation, sets)?;
+        }
+        relation = having
+            .into_iter()
+            .try_fold(relation, |relation, having| self.filter(relation, having))?;
+        self.scope().allows_windows = true;
+        let values: Vec<Scalar> = items
+            .iter()
+            .map(|(_, value)| value)
+            .chain(sorted.iter().map(|(value, ..)| value))
+            .cloned()
+            .collect();
+        // Every window sees the rows from before QUALIFY.
+        let is_window = |wanted: &Wanted| {
+            matches!(wanted, Wanted::Window { .. } | Wanted::OverPartition { .. })
+        };
+        let windows = self
+            .scope()
+            .wanted
+            .iter()
+            .filter(|(_, wanted)| is_window(wanted))
+            .map(|(column, _)| *column)
+            .collect();
+        relation = self.provide_columns(relation, windows)?;
+        relation = qualify
+            .into_iter()
+            .try_fold(relation, |relation, qualify| self.filter(relation, qualify))?;
+        let (relation, mut values) =
+            self.provide(relation, &values).map_err(at(&select.projection[0]))?;
+
+        let sorted = values
+            .split_off(items.len())
+            .into_iter()
+            .zip(sorted)
+            .map(|(value, (_, descending, nulls_first))| (value, descending, nulls_first));
+        let items = items.into_iter().zip(values).map(|((name, _), value)| (name, value)).collect();
+        self.results(
+            relation,
+            items,
+            sorted.collect(),
+            matches!(select.distinct, Some(ast::Distinct::Distinct)),
+        )
+    }
+
+    /// Computes the select list, then applies DISTINCT, then computes the sort keys.
+    fn results(
+        &mut self,
+        relation: Relation,
+        items: Items,
+        sorted: Vec<Sorted>,
+        is_distinct: bool,
+    ) -> Result<Bound> {
+        let outputs: Vec<_> = items
+            .iter()
+            .map(|(name, value)| (name.clone(), self.columns.fresh(name, value.data_type())))
+            .collect();
+        let ids: Vec<ColumnId> = outputs.iter().map(|(_, column)| *column).collect();
+        let key = |value: &Scalar| {
+            if is_distinct && value.data_type() != DataType::Null {
+                value.clone().equality_key()
+            } else {
+                value.clone()
+            }
+        };
+        let mut relation = relation.extend(
+            ids.iter().zip(&items).map(|(id, (_, value))| (*id, key(value))).collect(),
+            &self.columns,
+        );
+        if is_distinct {
+            relation = relation.aggregate(ids.clone(), Vec::new());
+        }
+        let (mut order, mut keys, present) = (Vec::new(), Vec::new(), relation.columns());
+        for (value, descending, nulls_first) in sorted {
+            let output = |part: &Scalar| {
+                items
+                    .iter()
+                    .position(|(_, item)| item == part)
+                    .map(|index| self.columns.scalar(ids[index]))
+            };
+            let value = value.replace(&output).order_key();
+            if value
+                .columns()
+                .iter()
+                .any(|column| !present.contains(column) && self.scope().owns(*column))
+            {
+                return Err(invalid("with DISTINCT, ORDER BY can use only the select list"));
+            }
+            let column =
+                value.as_column().filter(|column| present.contains(column)).unwrap_or_else(|| {
+                    keys.push((self.columns.holding(&value), value));
+                    keys[keys.len() - 1].0
+                });
+            order.push(SortKey { column, descending, nulls_first });
+        }
+        Ok(Bound { relation: relation.extend(keys, &self.columns), outputs, order })
+    }
+
+    /// ORDER BY after a set operation, VALUES or parentheses.
+    pub(super) fn order_outputs(&mut self, bound: Bound, order: &ast::OrderBy) -> Result<Bound> {
+        let source = self.source(bound);
+        let items: Items =
+            source.names.iter().map(|named| (named.name.clone(), named.value.clone())).collect();
+        self.scoped(Scope::of(source.names), |binder| {
+            let sorted = binder.bind_order(order, &items)?;
+            let (relation, _) = binder.provide(
+                source.relation,
+                &sorted.iter().map(|(value, ..)| value.clone()).collect::<Vec<_>>(),
+            )?;
+            binder.results(relation, items, sorted, false)
+        })
+    }
+
+    fn bind_item(&mut self, item: &SelectItem) -> Result<Items> {
+        Ok(match item {
+            SelectItem::UnnamedExpr(expression) => {
+                let name = match expression {
+                    Expr::Identifier(name) => lower(name),
+                    Expr::CompoundIdentifier(parts) => parts.last().map(lower).unwrap_or_default(),
+                    other => other.to_string().to_lowercase(),
+                };
+                vec![(name, self.bind(expression)?)]
+            }
+            SelectItem::ExprWithAlias { expr, alias } => {
+                let item = (lower(alias), self.bind(expr)?);
+                self.scope().aliases.push(item.clone());
+                vec![item]
+            }
+            SelectItem::Wildcard(options) => self.wildcard(&[], options)?,
+            SelectItem::QualifiedWildcard(
+                ast::SelectItemQualifiedWildcardKind::ObjectName(table),
+                options,
+            ) => self.wildcard(&name_of(table)?.parts, options)?,
+            other => return Err(Error::unsupported(other)),
+        })
+    }
+
+    pub(super) fn wildcard(
+        &mut self,
+        table: &[String],
+        options: &ast::WildcardAdditionalOptions,
+    ) -> Result<Items> {
+        refuse([(
+            options.opt_except.is_some() || options.opt_alias.is_some(),
+            "EXCEPT or an alias after *",
+        )])?;
+        let is_included = |named: &&Named| {
+            if table.is_empty() { !named.is_hidden } else { named.table.ends_with(table) }
+        };
+        let mut items: Items = self
+            .scope()
+            .names
+            .iter()
+            .filter(is_included)
+            .map(|named| (named.name.clone(), named.value.clone()))
+            .collect();
+        let find = |items: &Items, name: String| {
+            let missing = || {
+                Error::new(Code::UndefinedColumn, format!("column {name} is not among those of *"))
+            };
+            items.iter().position(|(own, _)| *own == name).ok_or_else(missing)
+        };
+        if let Some(ast::IlikeSelectItem { pattern }) = &options.opt_ilike {
+            let names = StringArray::from_iter_values(items.iter().map(|(name, _)| name));
+            let matches = arrow::compute::ilike(&names, &StringArray::new_scalar(pattern))?;
+            items = items
+                .into_iter()
+                .zip(matches.values())
+                .filter(|(_, is_match)| *is_match)
+                .map(|(item, _)| item)
+                .collect();
+        }
+        let excluded = match &options.opt_exclude {
+            Some(ast::ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
+            Some(ast::ExcludeSelectItem::Multiple(names)) => names,
+            None => &[],
+        };
+        for name in excluded {
+            items.remove(find(&items, name_of(name)?.to_string())?);
+        }
+        for replaced in options.opt_replace.iter().flat_map(|replace| &replace.items) {
+            let position = find(&items, lower(&replaced.column_name))?;
+            items[position].1 = self.bind(&replaced.expr)?;
+        }
+        let renamed = match &options.opt_rename {
+            Some(ast::RenameSelectItem::Single(one)) => std::slice::from_ref(one),
+            Some(ast::RenameSelectItem::Multiple(all)) => all,
+            None => &[],
+        };
+        let positions = renamed
+            .iter()
+            .map(|each| find(&items, lower(&each.ident)))
+            .collect::<Result<Vec<_>>>()?;
+        positions
+            .into_iter()
+            .zip(renamed)
+            .for_each(|(position, each)| items[position].0 = lower(&each.alias));
+        match (items.is_empty(), table) {
+            (false, _) => Ok(items),
+            (true, []) => Err(invalid("* stands for no columns")),
+            (true, _) => Err(Error::new(
+                Code::UndefinedTable,
+                format!("table {} is not in FROM", table.join(".")),
+            )),
+        }
+    }
+
+    /// A number is a position in the select list.
+    fn bind_reference(&mut self, written: &Expr, items: &Items) -> Result<Scalar> {
+        match written {
+            Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. })
+                if let Ok(position) = digits.parse::<usize>() =>
+            {
+                let item = position.checked_sub(1).and_then(|index| items.get(index));
+                item.map(|(_, value)| value.clone()).ok_or_else(|| {
+                    at(written)(invalid(format!("the select list has no position {position}")))
+                })
+            }
+            _ => self.bind(written),
+        }
+    }
+
+    fn bind_order(&mut self, order: &ast::OrderBy, items: &Items) -> Result<Vec<Sorted>> {
+        refuse([(order.interpolate.is_some(), "INTERPOLATE")])?;
+        match &order.kind {
+            OrderByKind::All(options) => {
+                items.iter().map(|(_, value)| sorted(value.clone(), options)).collect()
+            }
+            OrderByKind::Expressions(keys) => {
+                let mut key = |key: &ast::OrderByExpr| {
+                    let is_named = |(name, _): &&(String, Scalar)| matches!(&key.expr, Expr::Identifier(written) if lower(written) == *name);
+                    let mut named = items.iter().filter(is_named).map(|(_, value)| value);
+                    match named.next().filter(|first| named.all(|other| other == *first)) {
+                        Some(value) => sorted(value.clone(), &key.options),
+                        None => sorted(self.bind_reference(&key.expr, items)?, &key.options),
+                    }
+                };
+                keys.iter().map(&mut key).collect()
+            }
+        }
+    }
+
+    /// `None` without GROUP BY.
+    fn grouping_sets(
+        &mut self,
+        written: &GroupByExpr,
+        items: &Items,
+    ) -> Result<Option<Vec<Vec<Scalar>>>> {
+        let elements = match written {
+            GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)
+                if !modifiers.is_empty() =>
+            {
+                return Err(Error::unsupported("GROUP BY ... WITH"));
+            }
+            GroupByExpr::All(_) => {
+                let is_of_many = |wanted: &Wanted| {
+                    !matches!(wanted, Wanted::Computed(_) | Wanted::Subquery { .. })
+                };
+                let is_key = |value: &&Scalar| {
+                    value.as_literal().is_none()
+                        && !self.scope().reaches(value.columns(), &is_of_many)
+                };
+                return Ok(Some(vec![
+                    items.iter().map(|(_, value)| value).filter(is_key).cloned().collect(),
+                ]));
+            }
+            GroupByExpr::Expressions(elements, _) if elements.is_empty() => return Ok(None),
+            GroupByExpr::Expressions(elements, _) => elements,
+        };
+        let too_many = || {
+            Error::new(
+                Code::TooComplex,
+                format!("GROUP BY has over {MAX_GROUPING_SETS} grouping sets"),
+            )
+        };
+        let mut sets: Vec<Vec<Scalar>> = vec![Vec::new()];
+        for element in elements {
+            let mut bind = |groups: &[Vec<Expr>]| -> Result<Vec<Vec<Scalar>>> {
+                groups
+                    .iter()
+                    .map(|group| group.iter().map(|key| self.bind_reference(key, items)).collect())
+                    .collect()
+            };
+            let choices = match element {
+                Expr::GroupingSets(groups) => bind(groups)?,
+                Expr::Rollup(groups) => bind(groups).map(|groups| {
+                    (0..=groups.len()).rev().map(|count| groups[..count].concat()).collect()
+                })?,
+                Expr::Cube(groups) if groups.len() > MAX_GROUPING_SETS.ilog2() as usize => {
+                    return Err(too_many());
+                }
+                Expr::Cube(groups) => {
+                    let double = |sets: Vec<Vec<Scalar>>, group: Vec<Scalar>| {
+                        sets.into_iter()
+                            .flat_map(|set| [[set.clone(), group.clone()].concat(), set])
+                            .collect()
+                    };
+                    bind(groups)?.into_iter().fold(vec![Vec::new()], double)
+                }
+                Expr::Tuple(keys) => bind(std::slice::from_ref(keys))?,
+                key => bind(&[vec![key.clone()]])?,
+            };
+            if sets.len() * choices.len() > MAX_GROUPING_SETS {
+                return Err(too_many());
+            }
+            sets = sets
+                .iter()
+                .flat_map(|set| choices.iter().map(|choice| [&set[..], choice].concat()))
+                .collect();
+        }
+        Ok(Some(sets))
+    }
+
+    /// One aggregation for each grouping set, with NULL for the keys that the set lacks.
+    pub(super) fn group(&mut self, relation: Relation, sets: Vec<Vec<Scalar>>) -> Result<Relation> {
+        let mut keys: Vec<(Scalar, ColumnId)> = Vec::new();
+        for grouped in sets.iter().flatten() {
+            if keys.iter().all(|(known, _)| known != grouped) {
+                keys.push((grouped.clone(), self.column_for(grouped.clone().equality_key())));
+            }
+        }
+        let (mut calls, mut groupings) = (Vec::new(), Vec::new());
+        for (column, wanted) in &self.scope().wanted {
+            match wanted {
+                Wanted::Aggregate(call) => calls.push((*column, call.clone())),
+                Wanted::Grouping(arguments) => groupings.push((*column, arguments.clone())),
+                _ => {}
+            }
+        }
+        if groupings
+            .iter()
+            .flat_map(|(_, arguments)| arguments)
+            .any(|argument| keys.iter().all(|(key, _)| key != argument))
+        {
+            return Err(Error::new(
+                Code::Grouping,
+                "the arguments of GROUPING must be in GROUP BY",
+            ));
+        }
+        let read = keys
+            .iter()
+            .map(|(_, column)| *column)
+            .chain(calls.iter().flat_map(|(_, call)| call.columns()));
+        let input = self.provide_columns(relation, read.collect())?;
+        let branch = |set: &Vec<Scalar>| {
+            let (present, absent): (Vec<_>, Vec<_>) =
+                keys.iter().partition(|(key, _)| set.contains(key));
+            let nulls = absent.iter().map(|(_, column)| {
+                (*column, Scalar::null(self.columns.field(*column).data_type()))
+            });
+            let bits = |arguments: &Vec<Scalar>| {
+                arguments
+                    .iter()
+                    .fold(0_i64, |bits, argument| bits << 1 | i64::from(!set.contains(argument)))
+            };
+            let added = nulls.chain(
+                groupings
+                    .iter()
+                    .map(|(column, arguments)| (*column, Scalar::constant(bits(arguments)))),
+            );
+            let mut present: Vec<ColumnId> = present.iter().map(|(_, column)| *column).collect();
+            present.dedup();
+            input.clone().aggregate(present, calls.clone()).extend(added.collect(), &self.columns)
+        };
+        let mut inputs: Vec<Relation> = sets.iter().map(branch).collect();
+        let columns = inputs.first().ok_or_else(|| invalid("GROUPING SETS has no sets"))?.columns();
+        self.scope().keys = keys
+            .into_iter()
+            .map(|(grouped, column)| (grouped, self.columns.scalar(column)))
+            .collect();
+        Ok(if inputs.len() == 1 { inputs.remove(0) } else { Relation::Union { inputs, columns } })
+    }
+}
+
+/// NULL sorts highest.
+pub(super) fn sorted(value: Scalar, options: &ast::OrderByOptions) -> Result<Sorted> {
+    refuse([(matches!(options.sort, Some(ast::OrderBySort::Using(_))), "ORDER BY ... USING")])?;
+    let descending = matches!(options.sort, Some(ast::OrderBySort::Desc));
+    Ok((value, descending, options.nulls_first.unwrap_or(descending)))
+}

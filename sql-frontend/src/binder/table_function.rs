@@ -1,0 +1,308 @@
+//! Functions in FROM: FLATTEN and its kin, and windows of time.
+
+use arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr};
+
+use super::from::Source;
+use super::scope::{Named, Scope};
+use super::{Binder, invalid, lower, name_of};
+use crate::functions::{FLATTEN_FIELDS, type_of_kind};
+use crate::relation::{JoinKind, Relation};
+use crate::scalar::Scalar;
+use crate::{Code, Error, Result, suggest};
+
+const NAMES: [&str; 6] = ["FLATTEN", "SPLIT_TO_TABLE", "GENERATOR", "TUMBLE", "HOP", "SESSION"];
+const MAX_HOPS: i64 = 10_000;
+
+impl Binder<'_> {
+    pub(super) fn table_function(
+        &mut self,
+        name: &ast::ObjectName,
+        arguments: &[FunctionArg],
+    ) -> Result<Source> {
+        let name = name_of(name)?.to_string().to_uppercase();
+        let given =
+            |parameters: &[&str], required| by_position(&name, arguments, parameters, required);
+        match name.as_str() {
+            "FLATTEN" => {
+                let defaults = [
+                    Scalar::null(&DataType::Null),
+                    Scalar::constant(""),
+                    Scalar::constant(false),
+                    Scalar::constant(false),
+                    Scalar::constant("BOTH"),
+                ];
+                let written = given(&["input", "path", "outer", "recursive", "mode"], 1)?;
+                let values = self.scoped(Scope::default(), |binder| {
+                    let values = written.into_iter().zip(defaults).map(|(written, default)| {
+                        written.map_or(Ok(default), |written| binder.bind(written))
+                    });
+                    let values = values.collect::<Result<Vec<_>>>()?;
+                    binder.provide(Relation::one_row(), &values)
+                })?;
+                self.flatten(values)
+            }
+            "SPLIT_TO_TABLE" => {
+                let written = given(&["string", "delimiter"], 2)?;
+                let (source, parts) = self.scoped(Scope::default(), |binder| {
+                    let values = written
+                        .into_iter()
+                        .flatten()
+                        .map(|value| binder.bind(value))
+                        .collect::<Result<_>>()?;
+                    let parts = binder.call("split", values)?;
+                    binder.provide(Relation::one_row(), &[parts])
+                })?;
+                let options = [
+                    Scalar::constant(""),
+                    Scalar::constant(false),
+                    Scalar::constant(false),
+                    Scalar::constant("BOTH"),
+                ];
+                let flat = self.flatten((source, [parts, options.to_vec()].concat()))?;
+                self.derive(
+                    flat,
+                    &[("seq", "seq"), ("index", "index + 1"), ("value", "value::VARCHAR")],
+                    false,
+                )
+            }
+            "GENERATOR" => {
+                let count = given(&["rowcount"], 1)?[0]
+                    .map(|count| self.row_count(count))
+                    .transpose()?
+                    .flatten();
+                let mut source = self.numbers(Scalar::constant(count));
+                source.names[0].is_hidden = true;
+                source.names[0].table = vec!["$generator".to_owned()];
+                Ok(source)
+            }
+            "TUMBLE" | "HOP" | "SESSION" => self.time_windows(&name, arguments),
+            _ => Err(Error::new(
+                Code::UndefinedFunction,
+                format!("table function {name} does not exist"),
+            )
+            .with_hint(suggest(&name, NAMES))),
+        }
+    }
+
+    fn unnest(&mut self, input: Relation, list: Scalar) -> (Relation, Scalar) {
+        let DataType::List(field) = list.data_type() else {
+            unreachable!("the function gives a list")
+        };
+        let (column, element) =
+            (self.columns.holding(&list), self.columns.fresh("element", field.data_type().clone()));
+        let input = input.extend(vec![(column, list)], &self.columns).into();
+        (Relation::Unnest { input, list: column, element }, self.columns.scalar(element))
+    }
+
+    /// The numbers from 0 up to `count`, as `n`.
+    fn numbers(&mut self, count: Scalar) -> Source {
+        let list = Scalar::named(
+            "$range",
+            vec![count],
+            type_of_kind("integers").expect("the kind is known"),
+        );
+        let (relation, value) = self.unnest(Relation::one_row(), list);
+        Source {
+            relation,
+            names: vec![Named {
+                table: Vec::new(),
+                name: "$n".to_owned(),
+                value,
+                is_hidden: false,
+            }],
+        }
+    }
+
+    fn flatten(&mut self, (source, arguments): (Relation, Vec<Scalar>)) -> Result<Source> {
+        let input = arguments[0].clone().cast(&crate::types::VARIANT)?;
+        let top = self.call("get_path", vec![input.clone(), arguments[1].clone()])?;
+        let list = self.call("$flatten", arguments)?;
+        let (relation, element) = self.unnest(source, list);
+        let mut values = vec![("seq", self.call("hash", vec![input])?)];
+        for ((name, data_type), index) in FLATTEN_FIELDS.into_iter().zip(0_i64..) {
+            let field =
+                Scalar::named("$field", vec![element.clone(), Scalar::constant(index)], data_type);
+            values.push((
+                name,
+                if name == "this" { Scalar::coalesce(vec![field, top.clone()])? } else { field },
+            ));
+        }
+        Ok(self.projected(
+            relation,
+            values.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+        ))
+    }
+
+    pub(super) fn projected(
+        &mut self,
+        relation: Relation,
+        values: Vec<(String, Scalar)>,
+    ) -> Source {
+        let outputs: Vec<_> = values
+            .iter()
+            .map(|(name, value)| (self.columns.fresh(name, value.data_type()), value.clone()))
+            .collect();
+        let names = values
+            .iter()
+            .zip(&outputs)
+            .map(|((name, _), (column, _))| self.named(name, *column))
+            .collect();
+        Source { relation: relation.project(outputs), names }
+    }
+
+    /// Columns computed from a source by SQL of ours, after the source's own if it `keeps` those.
+    /// A name that starts with `$` is for such SQL only, and is not kept.
+    fn derive(
+        &mut self,
+        source: Source,
+        definitions: &[(&str, &str)],
+        keeps: bool,
+    ) -> Result<Source> {
+        let scope =
+            Scope { allows_windows: true, is_sealed: true, ..Scope::of(source.names.clone()) };
+        let (relation, values) = self.scoped(scope, |binder| {
+            let mut values = Vec::new();
+            for (name, text) in definitions {
+                values.push(binder.bind(&crate::parse::expression(text)?)?);
+                binder.scope().aliases.push(((*name).to_owned(), values[values.len() - 1].clone()));
+            }
+            binder.provide(source.relation, &values)
+        })?;
+        let kept = source
+            .names
+            .into_iter()
+            .filter(|named| keeps && !named.is_hidden)
+            .map(|named| (named.name, named.value));
+        let all = kept.chain(definitions.iter().map(|(name, _)| (*name).to_owned()).zip(values));
+        Ok(self.projected(relation, all.filter(|(name, _)| !name.starts_with('$')).collect()))
+    }
+
+    /// `TUMBLE(table, time, size)`, `HOP(table, time, slide, size)` and `SESSION(table, time, gap,
+    /// key, ...)` give the table's rows with `window_start` and `window_end`.
+    fn time_windows(&mut self, function: &str, arguments: &[FunctionArg]) -> Result<Source> {
+        let lengths = if function == "HOP" { 2 } else { 1 };
+        let written = arguments.iter().map(|argument| match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
+            _ => None,
+        });
+        let usage = || {
+            invalid(
+                "write TUMBLE(table, time, size), HOP(table, time, slide, size) or SESSION(table, time, gap, key, ...)",
+            )
+        };
+        let written: Vec<&Expr> = written.collect::<Option<_>>().ok_or_else(usage)?;
+        if written.len() < 2 + lengths || function != "SESSION" && written.len() > 2 + lengths {
+            return Err(usage());
+        }
+        let mut source = match written[0] {
+            Expr::Identifier(name) => self.bind_name(&vec![name.clone()].into())?,
+            Expr::CompoundIdentifier(parts) => self.bind_name(&parts.clone().into())?,
+            Expr::Subquery(query) => self.bind_query(query).map(|bound| self.source(bound))?,
+            _ => return Err(usage()),
+        };
+        let table = source.names[0].table.clone();
+        let (relation, values) = self.scoped(Scope::of(source.names.clone()), |binder| {
+            let values =
+                written[1..].iter().map(|value| binder.bind(value)).collect::<Result<Vec<_>>>()?;
+            binder.provide(source.relation, &values)
+        })?;
+        source.relation = relation;
+        let micros = values[1..=lengths].iter().map(fixed_length).collect::<Result<Vec<i64>>>()?;
+        let time = match values[0].data_type() {
+            DataType::Timestamp(..) => values[0].clone(),
+            _ => values[0].clone().cast(&crate::ColumnType::Timestamp.arrow_type())?,
+        };
+        let keys: Vec<String> =
+            (lengths + 1..values.len()).map(|index| format!("$key{index}")).collect();
+        let hidden = ["$time".to_owned()]
+            .into_iter()
+            .zip([time.clone()])
+            .chain(keys.iter().cloned().zip(values[lengths + 1..].iter().cloned()));
+        source.names.extend(hidden.map(|(name, value)| Named {
+            table: Vec::new(),
+            name,
+            value,
+            is_hidden: false,
+        }));
+        source.relation = source.relation.filter(vec![time.value_test()]);
+
+        let (step, size) = (micros[0], micros[lengths - 1]);
+        let slice = format!(r#"TIME_SLICE("$time", {step}, 'microsecond')"#);
+        let end = format!("DATEADD(microsecond, {size}, window_start)");
+        let mut windows = match function {
+            "TUMBLE" => {
+                self.derive(source, &[("window_start", &slice), ("window_end", &end)], true)?
+            }
+            "HOP" if size % step != 0 || size / step > MAX_HOPS => {
+                return Err(invalid(format!(
+                    "the size of a HOP must be a multiple of its slide, up to {MAX_HOPS} times"
+                )));
+            }
+            "HOP" => {
+                let hops = self.numbers(Scalar::constant(size / step));
+                let both = Source {
+                    relation: source.relation.join(JoinKind::Inner, hops.relation, Vec::new()),
+                    names: [source.names, hops.names].concat(),
+                };
+                let start = format!(r#"DATEADD(microsecond, -{step} * "$n", {slice})"#);
+                self.derive(both, &[("window_start", &start), ("window_end", &end)], true)?
+            }
+            _ => {
+                let keys: String = keys.iter().map(|key| format!(r#", "{key}""#)).collect();
+                let by_time = format!(r#"OVER (PARTITION BY TRUE{keys} ORDER BY "$time")"#);
+                let follows =
+                    format!(r#""$time" < DATEADD(microsecond, {size}, LAG("$time") {by_time})"#);
+                let start = format!(r#"MAX(IFF({follows}, NULL, "$time")) {by_time}"#);
+                let end = format!(
+                    r#"DATEADD(microsecond, {size}, MAX("$time") OVER (PARTITION BY window_start{keys}))"#
+                );
+                self.derive(source, &[("window_start", &start), ("window_end", &end)], true)?
+            }
+        };
+        windows.names.iter_mut().for_each(|named| named.table.clone_from(&table));
+        Ok(windows)
+    }
+}
+
+/// The microseconds of a constant interval with no months.
+fn fixed_length(value: &Scalar) -> Result<i64> {
+    let micros = match value.as_literal() {
+        Some(datafusion::common::ScalarValue::IntervalMonthDayNano(Some(interval)))
+            if interval.months == 0 =>
+        {
+            i64::from(interval.days)
+                .checked_mul(86_400_000_000)
+                .and_then(|days| days.checked_add(interval.nanoseconds / 1000))
+        }
+        _ => None,
+    };
+    micros.filter(|micros| *micros > 0).ok_or_else(|| {
+        invalid("a window's length must be a positive INTERVAL of weeks or smaller units")
+    })
+}
+
+/// Each parameter's argument, whether it was given by position or by name.
+fn by_position<'e>(
+    function: &str,
+    arguments: &'e [FunctionArg],
+    parameters: &[&str],
+    required: usize,
+) -> Result<Vec<Option<&'e Expr>>> {
+    let usage = || invalid(format!("{function} takes {}", parameters.join(", ").to_uppercase()));
+    let mut given = vec![None; parameters.len()];
+    for (index, argument) in arguments.iter().enumerate() {
+        let (position, value) = match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (Some(index), value),
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
+                (parameters.iter().position(|known| *known == lower(name)), value)
+            }
+            _ => return Err(usage()),
+        };
+        *position
+            .and_then(|position| given.get_mut(position))
+            .filter(|slot| slot.is_none())
+            .ok_or_else(usage)? = Some(value);
+    }
+    if given[..required].contains(&None) { Err(usage()) } else { Ok(given) }
+}

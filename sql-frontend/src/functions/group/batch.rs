@@ -1,0 +1,176 @@
+//! [`Collected`] aggregates and window functions for the batch engine. Their columns are numbered
+//! by their place among the call's arguments.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::row::RowConverter;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::function::{
+    AccumulatorArgs, PartitionEvaluatorArgs, StateFieldsArgs, WindowUDFFieldArgs,
+};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, PartitionEvaluator, Signature, TypeSignature,
+    Volatility, WindowUDF, WindowUDFImpl,
+};
+
+use super::{Collected, Collector, SortKey, WindowCall, row_converter};
+
+fn any_arguments() -> Signature {
+    Signature::one_of(
+        vec![TypeSignature::Nullary, TypeSignature::VariadicAny],
+        Volatility::Immutable,
+    )
+}
+
+/// Its arguments are the columns of the aggregate's order.
+pub(crate) fn collect_udaf(collected: &Collected) -> AggregateUDF {
+    let order = collected
+        .order
+        .iter()
+        .enumerate()
+        .map(|(column, key)| SortKey { column, ..*key })
+        .collect();
+    Collect { collected: Collected { order, ..collected.clone() }, signature: any_arguments() }
+        .into()
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Collect {
+    collected: Collected,
+    signature: Signature,
+}
+
+impl AggregateUDFImpl for Collect {
+    fn name(&self) -> &str {
+        self.collected.function.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.collected.result.clone())
+    }
+
+    fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        Ok(vec![Arc::new(Field::new(format!("{}[rows]", call.name), DataType::LargeBinary, true))])
+    }
+
+    fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        let converter =
+            row_converter(&self.collected.order, |column| call.expr_fields[column].data_type())?;
+        Ok(Box::new(Group {
+            collected: self.collected.clone(),
+            converter,
+            counts: BTreeMap::new(),
+        }))
+    }
+}
+
+#[derive(Debug)]
+struct Group {
+    collected: Collected,
+    converter: RowConverter,
+    counts: BTreeMap<Box<[u8]>, i64>,
+}
+
+impl Group {
+    fn add(&mut self, row: &[u8], count: i64) {
+        *self.counts.entry(row.into()).or_default() += count;
+        if self.collected.function == Collector::First && self.counts.len() > 1 {
+            self.counts.pop_last();
+        }
+    }
+}
+
+impl Accumulator for Group {
+    fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        self.converter.convert_columns(columns)?.iter().for_each(|row| self.add(row.data(), 1));
+        Ok(())
+    }
+
+    /// Each row's count, its length and its bytes.
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        let entries = self
+            .counts
+            .iter()
+            .map(|(row, count)| [&count.to_le_bytes(), &row.len().to_le_bytes()[..], row].concat());
+        Ok(vec![ScalarValue::LargeBinary(Some(entries.flatten().collect()))])
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        for mut state in states[0].as_binary::<i64>().iter().flatten() {
+            while let Some((count, rest)) = state.split_first_chunk()
+                && let Some((length, rest)) = rest.split_first_chunk()
+            {
+                let (row, rest) = rest.split_at(usize::from_le_bytes(*length));
+                self.add(row, i64::from_le_bytes(*count));
+                state = rest;
+            }
+        }
+        Ok(())
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        let parser = self.converter.parser();
+        let columns =
+            self.converter.convert_rows(self.counts.keys().map(|row| parser.parse(row)))?;
+        Ok(self.collected.finish(&columns, &self.counts.values().copied().collect::<Vec<_>>())?)
+    }
+
+    fn size(&self) -> usize {
+        let row_bytes = self.counts.keys().next().map_or(0, |row| row.len());
+        size_of::<Self>() + self.counts.len() * (row_bytes + size_of::<(Box<[u8]>, i64)>())
+    }
+}
+
+pub(crate) fn window_udwf(call: WindowCall, order: Vec<SortKey>, result: DataType) -> WindowUDF {
+    Window { call, order, result, signature: any_arguments() }.into()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Window {
+    call: WindowCall,
+    order: Vec<SortKey>,
+    result: DataType,
+    signature: Signature,
+}
+
+impl WindowUDFImpl for Window {
+    fn name(&self) -> &str {
+        "window"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn partition_evaluator(
+        &self,
+        _: PartitionEvaluatorArgs,
+    ) -> Result<Box<dyn PartitionEvaluator>> {
+        Ok(Box::new(self.clone()))
+    }
+
+    fn field(&self, call: WindowUDFFieldArgs) -> Result<FieldRef> {
+        Ok(Arc::new(Field::new(call.name(), self.result.clone(), true)))
+    }
+}
+
+impl PartitionEvaluator for Window {
+    fn evaluate_all(&mut self, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        if rows == 0 {
+            return Ok(arrow::array::new_empty_array(&self.result));
+        }
+        let evaluated = self.call.evaluate(columns, rows, &self.order, None)?;
+        evaluated
+            .failures
+            .into_iter()
+            .next()
+            .map_or(Ok(evaluated.values), |(_, error)| Err(error.into()))
+    }
+}

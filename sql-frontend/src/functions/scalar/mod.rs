@@ -1,0 +1,249 @@
+//! The table of scalar functions. DataFusion's is used only where it means what Snowflake's of that
+//! name means.
+
+mod arithmetic;
+mod cast;
+mod decimal;
+mod flatten;
+mod json;
+mod math;
+mod pattern;
+mod row;
+mod text;
+mod time;
+mod time_text;
+mod variant;
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+pub(crate) use arithmetic::Arithmetic;
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field};
+pub(crate) use cast::number_literal;
+pub use cast::{canonical_floats, check_length};
+use datafusion::common::config::ConfigOptions;
+use datafusion::execution::SessionStateDefaults;
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
+    Volatility,
+};
+pub(crate) use decimal::{divide_rounding, narrow, quotient_scale, rescale};
+pub(crate) use flatten::FLATTEN_FIELDS;
+pub use json::canonical_variants;
+pub(crate) use json::{array_of, object_of};
+use row::{Row, Value};
+pub(crate) use time::date_part_name;
+
+use crate::types::VARIANT;
+use crate::{ColumnType, Error, Result};
+
+/// The time that a query reads at. It is replaced before anything is evaluated.
+pub(crate) const NOW: &str = "$now";
+pub(crate) const CAST: &str = "$cast";
+pub(crate) const TRY_CAST: &str = "$try_cast";
+/// See [`canonical_floats`].
+pub(crate) const CANONICAL: &str = "$canonical";
+/// Its argument, which DataFusion must assume nothing about.
+pub(crate) const OPAQUE: &str = "$opaque";
+pub(crate) const VARIANT_ORDER: &str = "$variant_order";
+
+pub(crate) struct Builtin {
+    /// Its name, then its other names. One that starts with `$` is called only by the planner.
+    names: &'static str,
+    /// The kind of each parameter, then `->` and the kind of the result. `?` marks a parameter
+    /// that may be left out, and `*` one that may repeat.
+    signature: &'static str,
+    body: Body,
+}
+
+#[derive(Clone, Copy)]
+enum Body {
+    /// Called for each row that has no NULL argument; the others give NULL.
+    Strict(RowFunction),
+    /// Called for every row.
+    Total(RowFunction),
+    Columns(fn(&[ArrayRef], &DataType) -> Result<ArrayRef>),
+    DataFusion(&'static str),
+}
+
+type RowFunction = for<'a> fn(&Row<'a>) -> Result<Value<'a>>;
+
+const fn strict(names: &'static str, signature: &'static str, body: RowFunction) -> Builtin {
+    Builtin { names, signature, body: Body::Strict(body) }
+}
+
+const fn total(names: &'static str, signature: &'static str, body: RowFunction) -> Builtin {
+    Builtin { names, signature, body: Body::Total(body) }
+}
+
+const fn columns(
+    names: &'static str,
+    signature: &'static str,
+    body: fn(&[ArrayRef], &DataType) -> Result<ArrayRef>,
+) -> Builtin {
+    Builtin { names, signature, body: Body::Columns(body) }
+}
+
+const fn borrowed(names: &'static str, signature: &'static str, theirs: &'static str) -> Builtin {
+    Builtin { names, signature, body: Body::DataFusion(theirs) }
+}
+
+static BUILTINS: LazyLock<HashMap<&str, &Builtin>> = LazyLock::new(|| {
+    let families = [
+        cast::ALL,
+        flatten::ALL,
+        math::ALL,
+        pattern::ALL,
+        text::ALL,
+        time::ALL,
+        time_text::ALL,
+        variant::ALL,
+    ];
+    let named =
+        |builtin: &'static Builtin| builtin.names.split(' ').map(move |name| (name, builtin));
+    families.into_iter().flatten().flat_map(named).collect()
+});
+
+pub(crate) fn builtin(name: &str) -> Option<&'static Builtin> {
+    BUILTINS.get(name).copied()
+}
+
+pub(crate) fn builtin_names() -> impl Iterator<Item = &'static str> {
+    BUILTINS.keys().copied().filter(|name| !name.starts_with('$'))
+}
+
+pub(crate) fn is_volatile(name: &str) -> bool {
+    ["random", "uuid_string", OPAQUE].contains(&name)
+}
+
+impl Builtin {
+    pub fn name(&self) -> &'static str {
+        self.names.split(' ').next().unwrap_or_default()
+    }
+
+    /// The kinds of the parameters for this many arguments, if it takes so many.
+    pub fn parameters(&self, count: usize) -> Option<Vec<&'static str>> {
+        let written: Vec<&str> =
+            self.signature.split(' ').take_while(|word| *word != "->").collect();
+        let required = written.iter().filter(|kind| !kind.ends_with(['?', '*'])).count();
+        let repeated = written.last().filter(|kind| kind.ends_with('*')).into_iter().cycle();
+        let kinds = written.iter().chain(repeated).map(|kind| kind.trim_end_matches(['?', '*']));
+        Some(kinds.take(count).collect::<Vec<_>>())
+            .filter(|kinds| kinds.len() == count && count >= required)
+    }
+
+    pub fn result(&self) -> &'static str {
+        self.signature.rsplit(' ').next().unwrap_or_default()
+    }
+
+    pub fn usage(&self) -> String {
+        let parameters = self.signature.split(' ').take_while(|word| *word != "->");
+        format!("{}({})", self.name().to_uppercase(), parameters.collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// The type that a kind in a signature stands for, if it stands for just one.
+pub(crate) fn type_of_kind(kind: &str) -> Option<DataType> {
+    Some(match kind {
+        "boolean" => DataType::Boolean,
+        "int" => DataType::Int64,
+        "float" => DataType::Float64,
+        "text" | "part" => DataType::Utf8,
+        "binary" => DataType::Binary,
+        "variant" => VARIANT,
+        "date" => DataType::Date32,
+        "time" => ColumnType::Time.arrow_type(),
+        "timestamp" => ColumnType::Timestamp.arrow_type(),
+        "elements" => flatten::elements_type(),
+        "integers" => DataType::new_list(DataType::Int64, true),
+        _ => return None,
+    })
+}
+
+pub(crate) fn invoke(
+    name: &str,
+    arguments: Vec<ColumnarValue>,
+    rows: usize,
+    result: &DataType,
+) -> Result<ArrayRef> {
+    let expanded = || ColumnarValue::values_to_arrays(&arguments);
+    let values = match (Arithmetic::from_symbol(name), builtin(name).map(|builtin| builtin.body)) {
+        (Some(operator), _) => operator.evaluate(
+            &arguments[0].to_array(rows)?,
+            &arguments[1].to_array(rows)?,
+            result,
+        )?,
+        (_, Some(Body::Strict(body))) => row::each_row(&arguments, rows, result, true, body)?,
+        (_, Some(Body::Total(body))) => row::each_row(&arguments, rows, result, false, body)?,
+        (_, Some(Body::Columns(body))) => body(&expanded()?, result)?,
+        (_, Some(Body::DataFusion(theirs))) => invoke_borrowed(theirs, arguments, rows, result)?,
+        (None, None) => return Err(Error::unsupported(format!("evaluating {name} here"))),
+    };
+    // Arguments that are all constants give one value.
+    match values.len() == rows {
+        true => Ok(values),
+        false => {
+            Ok(datafusion::common::ScalarValue::try_from_array(&values, 0)?
+                .to_array_of_size(rows)?)
+        }
+    }
+}
+
+fn invoke_borrowed(
+    name: &str,
+    args: Vec<ColumnarValue>,
+    number_rows: usize,
+    result: &DataType,
+) -> Result<ArrayRef> {
+    static CONFIG: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
+    static THEIRS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
+        let all = SessionStateDefaults::default_scalar_functions().into_iter();
+        all.map(|function| (function.name().to_owned(), function)).collect()
+    });
+    let field = |data_type| Arc::new(Field::new("", data_type, true));
+    let arg_fields = args.iter().map(|argument| field(argument.data_type())).collect();
+    let (return_field, config_options) = (field(result.clone()), CONFIG.clone());
+    let call = ScalarFunctionArgs { args, arg_fields, number_rows, return_field, config_options };
+    let values = THEIRS[name].inner().invoke_with_args(call)?.into_array(number_rows)?;
+    Ok(arrow::compute::cast(&values, result)?)
+}
+
+/// One call, with its types settled, as DataFusion evaluates it.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Call {
+    name: String,
+    result: DataType,
+    signature: Signature,
+}
+
+pub(crate) fn as_udf(name: &str, result: DataType) -> ScalarUDF {
+    let volatility = if is_volatile(name) { Volatility::Volatile } else { Volatility::Immutable };
+    let signature =
+        Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], volatility);
+    Call { name: name.to_owned(), result, signature }.into()
+}
+
+impl ScalarUDFImpl for Call {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> datafusion::common::Result<DataType> {
+        Ok(self.result.clone())
+    }
+
+    fn invoke_with_args(
+        &self,
+        call: ScalarFunctionArgs,
+    ) -> datafusion::common::Result<ColumnarValue> {
+        Ok(ColumnarValue::Array(match call.number_rows {
+            0 => arrow::array::new_empty_array(&self.result),
+            rows => invoke(&self.name, call.args, rows, &self.result)?,
+        }))
+    }
+}

@@ -1,0 +1,192 @@
+//! Dates, times and numbers to and from text, with and without a format.
+
+use std::fmt::Write;
+
+use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
+use arrow::datatypes::DataType;
+use chrono::format::{Parsed, StrftimeItems};
+use chrono::{NaiveDate, NaiveDateTime, NaiveTime, Utc};
+
+use super::cast::{from_text, to_text};
+use super::row::{Row, Value, bad, quoted};
+use super::time::{MICROS_PER_DAY, checked, civil};
+use super::{Builtin, strict};
+use crate::Result;
+
+/// Snowflake's format elements, longest first among those that start alike, as `chrono` spells them.
+const ELEMENTS: [(&str, &str); 23] = [
+    ("YYYY", "%Y"),
+    ("YY", "%y"),
+    ("MMMM", "%B"),
+    ("MONTH", "%B"),
+    ("MON", "%b"),
+    ("MM", "%m"),
+    ("DD", "%d"),
+    ("DY", "%a"),
+    ("HH24", "%H"),
+    ("HH12", "%I"),
+    ("HH", "%H"),
+    ("AM", "%p"),
+    ("PM", "%p"),
+    ("MI", "%M"),
+    ("SS", "%S"),
+    ("FF3", "%3f"),
+    ("FF6", "%6f"),
+    ("FF9", "%9f"),
+    ("FF", "%6f"),
+    ("TZH:TZM", "%:z"),
+    ("TZHTZM", "%z"),
+    ("%", "%%"),
+    ("UUUU", "%Y"),
+];
+
+pub(super) const ALL: &[Builtin] = &[
+    strict("$format_time", "moment text -> text", |row| {
+        let mut text = String::new();
+        let written =
+            write!(text, "{}", civil(row.int(0))?.and_utc().format(&translate(row.text(1))));
+        written
+            .map(|()| text.into())
+            .map_err(|_| bad(format!("{} is not a format", quoted(row.text(1)))))
+    }),
+    strict("$format_number", "any text -> text", format_number),
+    strict("$parse_time", "text text -> timestamp", |row| {
+        parse_formatted(row).ok_or_else(|| {
+            bad(format!("{} does not have the format {}", quoted(row.text(0)), quoted(row.text(1))))
+        })
+    }),
+    strict("$try_parse_time", "text text -> timestamp", |row| {
+        Ok(parse_formatted(row).unwrap_or(Value::Null))
+    }),
+];
+
+fn translate(mut format: &str) -> String {
+    let mut translated = String::new();
+    while let Some(next) = format.chars().next() {
+        let starts = |(element, _): &&(&str, &str)| {
+            format.get(..element.len()).is_some_and(|start| start.eq_ignore_ascii_case(element))
+        };
+        if let Some((literal, rest)) =
+            format.strip_prefix('"').and_then(|rest| rest.split_once('"'))
+        {
+            translated += &literal.replace('%', "%%");
+            format = rest;
+        } else if let Some((element, theirs)) = ELEMENTS.iter().find(starts) {
+            translated += theirs;
+            format = &format[element.len()..];
+        } else {
+            translated.push(next);
+            format = &format[next.len_utf8()..];
+        }
+    }
+    translated
+}
+
+/// The parts that a format leaves out are those of the epoch.
+fn parse_formatted(row: &Row) -> Option<Value<'static>> {
+    if row.text(1).eq_ignore_ascii_case("AUTO") {
+        return from_text(row.text(0), row.result).ok();
+    }
+    let format = ["3", "6", "9"]
+        .iter()
+        .fold(translate(row.text(1)), |format, n| format.replace(&format!(".%{n}f"), "%.f"));
+    let mut parts = Parsed::new();
+    chrono::format::parse(&mut parts, row.text(0).trim(), StrftimeItems::new(&format)).ok()?;
+    let short_year = parts.year_mod_100().map(|year| year + if year < 70 { 2000 } else { 1900 });
+    let year = parts.year().or(short_year).unwrap_or(1970);
+    let date = NaiveDate::from_ymd_opt(year, parts.month().unwrap_or(1), parts.day().unwrap_or(1))?;
+    let hour = parts.hour_div_12().unwrap_or(0) * 12 + parts.hour_mod_12().unwrap_or(0);
+    let [minute, second, nanos] =
+        [parts.minute(), parts.second(), parts.nanosecond()].map(Option::unwrap_or_default);
+    let local = date.and_hms_nano_opt(hour, minute, second, nanos)?.and_utc().timestamp_micros();
+    checked(i128::from(local) - i128::from(parts.offset().unwrap_or(0)) * 1_000_000).ok()
+}
+
+/// ISO 8601, or a count since the epoch in the unit that its size suggests.
+pub(super) fn parse_timestamp(text: &str) -> Option<i64> {
+    const MILLENNIUM_SECONDS: u64 = 31_536_000_000;
+    let micros = match text.parse::<i64>() {
+        Ok(count) => {
+            let steps = (0..3)
+                .take_while(|step| count.unsigned_abs() >= MILLENNIUM_SECONDS * 1000_u64.pow(*step))
+                .count();
+            i128::from(count) * 1_000_000 / 1000_i128.pow(steps as u32)
+        }
+        Err(_) => {
+            let to_the_minute =
+                || NaiveDateTime::parse_from_str(&text.replace('T', " "), "%Y-%m-%d %H:%M").ok();
+            let day =
+                || Some(NaiveDate::parse_from_str(text, "%Y-%m-%d").ok()?.and_time(NaiveTime::MIN));
+            let whole = string_to_datetime(&Utc, &text.replace(" Z", "Z"))
+                .ok()
+                .map(|time| time.naive_utc());
+            whole.or_else(to_the_minute).or_else(day)?.and_utc().timestamp_micros().into()
+        }
+    };
+    checked(micros).ok().map(|_| micros as i64)
+}
+
+pub(super) fn parse_time(text: &str) -> Option<i64> {
+    string_to_time_nanoseconds(text)
+        .ok()
+        .map(|nanos| nanos / 1000)
+        .filter(|micros| *micros < MICROS_PER_DAY)
+}
+
+/// Milliseconds as Snowflake prints them, and microseconds where leaving them out would lose some.
+pub(super) fn default_text(micros: i64, data_type: &DataType) -> Result<String> {
+    let format = match data_type {
+        DataType::Date32 => "%Y-%m-%d",
+        DataType::Time64(_) => "%H:%M:%S%.f",
+        _ if micros % 1000 == 0 => "%Y-%m-%d %H:%M:%S%.3f",
+        _ => "%Y-%m-%d %H:%M:%S%.6f",
+    };
+    let zone = if matches!(data_type, DataType::Timestamp(_, Some(_))) { " Z" } else { "" };
+    Ok(format!("{}{zone}", civil(micros)?.format(format)))
+}
+
+/// Formats made of `9`, `0`, `,`, `.` and `$`, perhaps after `FM`, which drops the padding.
+fn format_number(row: &Row) -> Result<Value<'static>> {
+    let format = row.text(1).to_uppercase();
+    let (is_compact, digits) =
+        format.strip_prefix("FM").map_or((false, format.as_str()), |rest| (true, rest));
+    let (currency, digits) = digits.strip_prefix('$').map_or(("", digits), |rest| ("$", rest));
+    let (whole_places, fraction_places) = digits.split_once('.').unwrap_or((digits, ""));
+    if !whole_places.chars().all(|c| "90,".contains(c))
+        || !fraction_places.chars().all(|c| "90".contains(c))
+        || fraction_places.len() > 37
+    {
+        return Err(bad(format!(
+            "{} is not a format of 9, 0, comma, point, $ and FM",
+            quoted(row.text(1))
+        )));
+    }
+    let scale = fraction_places.len();
+    let Value::Decimal(value) =
+        from_text(&to_text(row, 0)?, &DataType::Decimal128(38, scale as i8))?
+    else {
+        unreachable!("it was read as a decimal");
+    };
+    let all = format!("{:0>width$}", value.unsigned_abs(), width = scale.max(1));
+    let (whole, mut fraction) = all.split_at(all.len() - scale);
+    let (mut rest, mut shown) = (whole.chars().rev().peekable(), Vec::new());
+    for (index, place) in whole_places.char_indices().rev() {
+        if rest.peek().is_some() || whole_places[..=index].contains('0') {
+            shown.push(if place == ',' { ',' } else { rest.next().unwrap_or('0') });
+        }
+    }
+    if rest.next().is_some() {
+        return Ok(format!(" {}", digits.replace(['9', '0'], "#")).into());
+    }
+    if is_compact {
+        fraction = &fraction[..fraction
+            .trim_end_matches('0')
+            .len()
+            .max(fraction_places.trim_end_matches('9').len())];
+    }
+    let (sign, point) =
+        (if value < 0 { "-" } else { "" }, if digits.contains('.') { "." } else { "" });
+    let text =
+        format!("{sign}{currency}{}{point}{fraction}", shown.iter().rev().collect::<String>());
+    Ok(format!("{text:>width$}", width = if is_compact { 0 } else { format.len() + 1 }).into())
+}

@@ -1,0 +1,142 @@
+//! Orders inner joins greedily: next is the pair with the smallest estimated result among those
+//! that a condition connects, so a cross product is built only when nothing else is left.
+
+use std::collections::BTreeMap;
+
+use crate::Result;
+use crate::relation::{ColumnId, JoinKind, Relation};
+use crate::scalar::{Comparison, Function, Scalar};
+
+/// What a table is taken to hold at least, since a dynamic table may be created before its data.
+const FEWEST_ROWS: f64 = 10.0;
+
+struct Part {
+    relation: Relation,
+    columns: Vec<ColumnId>,
+    rows: f64,
+}
+
+pub(super) fn order_joins(relation: Relation) -> Result<Relation> {
+    if !matches!(relation, Relation::Join { kind: JoinKind::Inner, .. }) {
+        return relation.map_inputs(order_joins);
+    }
+    let (mut parts, mut conditions) = (Vec::new(), Vec::new());
+    flatten(relation, &mut parts, &mut conditions)?;
+    let distinct = distinct_values(&parts, &conditions);
+    while parts.len() > 1 {
+        let owners: BTreeMap<ColumnId, usize> = parts
+            .iter()
+            .enumerate()
+            .flat_map(|(index, part)| part.columns.iter().map(move |column| (*column, index)))
+            .collect();
+        let mut between: BTreeMap<(usize, usize), Vec<&Scalar>> = BTreeMap::new();
+        for condition in &conditions {
+            let read: std::collections::BTreeSet<usize> =
+                condition.columns().iter().filter_map(|c| owners.get(c).copied()).collect();
+            if let [one, other] = read.into_iter().collect::<Vec<_>>()[..] {
+                between.entry((one, other)).or_default().push(condition);
+            }
+        }
+        let estimate = |(pair, conditions): (&(usize, usize), &Vec<&Scalar>)| {
+            (*pair, joined_rows([&parts[pair.0], &parts[pair.1]], conditions, &distinct))
+        };
+        let best = between
+            .iter()
+            .map(estimate)
+            .min_by(|(_, one), (_, other)| one.0.cmp(&other.0).then(one.1.total_cmp(&other.1)));
+        let ((first, second), rows) =
+            best.map_or_else(|| smallest_product(&parts), |(pair, (_, rows))| (pair, rows));
+        let mut pair = [parts.remove(second), parts.remove(first)];
+        // The batch engine builds its hash table from the left side.
+        pair.sort_by(|one, other| one.rows.total_cmp(&other.rows));
+        let [left, right] = pair;
+        let columns = [left.columns, right.columns].concat();
+        let on = conditions.extract_if(.., |each| each.reads_only(&columns)).collect();
+        parts.insert(
+            first,
+            Part {
+                relation: left.relation.join(JoinKind::Inner, right.relation, on),
+                columns,
+                rows,
+            },
+        );
+    }
+    Ok(parts.remove(0).relation.filter(conditions))
+}
+
+fn flatten(relation: Relation, parts: &mut Vec<Part>, conditions: &mut Vec<Scalar>) -> Result<()> {
+    if let Relation::Join { kind: JoinKind::Inner, left, right, on } = relation {
+        flatten(*left, parts, conditions)?;
+        flatten(*right, parts, conditions)?;
+        conditions.extend(on);
+    } else {
+        let relation = order_joins(relation)?;
+        parts.push(Part { columns: relation.columns(), rows: rows(&relation, true), relation });
+    }
+    Ok(())
+}
+
+fn smallest_product(parts: &[Part]) -> ((usize, usize), f64) {
+    let mut order: Vec<usize> = (0..parts.len()).collect();
+    order.sort_by(|one, other| parts[*one].rows.total_cmp(&parts[*other].rows));
+    ((order[0].min(order[1]), order[0].max(order[1])), parts[order[0]].rows * parts[order[1]].rows)
+}
+
+fn equated(condition: &Scalar) -> Option<[ColumnId; 2]> {
+    let (one, Comparison::Equal | Comparison::Same, other) = condition.as_comparison()? else {
+        return None;
+    };
+    Some([one.columns().pop_first()?, other.columns().pop_first()?])
+}
+
+/// Columns that are equated have no more values than the smallest of their tables has rows, as
+/// holds for a key and the columns that refer to it.
+fn distinct_values(parts: &[Part], conditions: &[Scalar]) -> BTreeMap<ColumnId, f64> {
+    let sized = |part: &Part| {
+        part.columns.clone().into_iter().zip(std::iter::repeat(rows(&part.relation, false)))
+    };
+    let mut distinct: BTreeMap<ColumnId, f64> = parts.iter().flat_map(sized).collect();
+    let pairs: Vec<[ColumnId; 2]> = conditions.iter().filter_map(equated).collect();
+    for pair in pairs.iter().cycle().take(pairs.len() * parts.len()) {
+        let fewest =
+            pair.iter().filter_map(|column| distinct.get(column)).copied().fold(f64::MAX, f64::min);
+        distinct.extend(pair.map(|column| (column, fewest)));
+    }
+    distinct
+}
+
+/// Whether the join lacks an equality, which is worse than any size, and its estimated rows.
+fn joined_rows(
+    sides: [&Part; 2],
+    conditions: &[&Scalar],
+    distinct: &BTreeMap<ColumnId, f64>,
+) -> (bool, f64) {
+    let keys: Vec<f64> =
+        conditions.iter().filter_map(|each| distinct.get(&equated(each)?[0]).copied()).collect();
+    let [one, other] = sides.map(|side| side.rows);
+    // Several keys together have at most as many values as the larger side has rows.
+    let values =
+        keys.iter().product::<f64>().min(keys.iter().copied().fold(one.max(other), f64::max));
+    (keys.is_empty(), (one * other / values.max(1.0)).max(1.0))
+}
+
+fn rows(relation: &Relation, is_filtered: bool) -> f64 {
+    let inputs = || relation.inputs().into_iter().map(|input| rows(input, is_filtered));
+    let share = |condition: &Scalar| match condition {
+        Scalar::Apply(Function::Compare(Comparison::Equal), ..) => 0.1,
+        Scalar::Apply(Function::In | Function::Like { .. }, ..) => 0.2,
+        _ => 0.5,
+    };
+    match relation {
+        Relation::Scan { table, .. } => (table.rows as f64).max(FEWEST_ROWS),
+        Relation::Values { rows, .. } => rows.len() as f64,
+        Relation::Filter { conditions, .. } if is_filtered => {
+            inputs().sum::<f64>() * conditions.iter().map(share).product::<f64>()
+        }
+        Relation::Aggregate { always_has_row: true, .. } => 1.0,
+        Relation::Aggregate { .. } => inputs().sum::<f64>() / 4.0,
+        Relation::Limit { count: Some(count), .. } => *count as f64,
+        Relation::Union { .. } => inputs().sum(),
+        _ => inputs().fold(1.0, f64::max),
+    }
+}

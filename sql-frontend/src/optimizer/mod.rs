@@ -1,0 +1,24 @@
+//! The rewrites of a [`Relation`], in the order in which they run. Each keeps the rows, NULLs and
+//! duplicates of its input. Like any engine's, they may change which rows an expression that can
+//! fail is evaluated for, but never separate it from a condition that guards it on the same rows.
+
+mod decorrelate;
+mod join_order;
+mod prune;
+mod pushdown;
+
+use crate::Result;
+use crate::relation::{ColumnId, Columns, Relation};
+
+/// The result has exactly the columns `wanted`, in some order.
+pub(crate) fn optimize(
+    relation: Relation,
+    wanted: &[ColumnId],
+    columns: &mut Columns,
+) -> Result<Relation> {
+    let relation = prune::drop_unread_subqueries(relation, wanted)?;
+    let relation = decorrelate::decorrelate(relation, columns)?;
+    let relation = pushdown::push_down(relation, Vec::new(), columns)?;
+    let relation = join_order::order_joins(relation)?;
+    prune::prune(relation, &wanted.iter().copied().collect(), columns)
+}

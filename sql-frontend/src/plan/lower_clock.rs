@@ -1,0 +1,177 @@
+//! Comparisons of a row with the clock, as operators that see only the rows which cross a bound.
+
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+
+use super::lower::{Lowering, Rows};
+use super::{ClockFilter, Comparison, Operator, Scalar};
+use crate::Result;
+use crate::functions::{Arithmetic, CAST, NOW};
+
+/// `value keeps bound`, where `value` reads no clock and `bound` reads no column.
+struct ClockTest {
+    value: Scalar,
+    keeps: Comparison,
+    bound: Scalar,
+}
+
+impl Lowering<'_> {
+    pub fn filter_with_clock(&mut self, input: Rows, conditions: Vec<Scalar>) -> Result<Rows> {
+        let columns = input.columns.clone();
+        let conditions =
+            conditions.iter().flat_map(|condition| as_inequalities(condition).conjuncts());
+        let (timed, plain): (Vec<Scalar>, Vec<Scalar>) = conditions.partition(Scalar::reads_clock);
+        let (mut rows, mut rest) = (self.filter(input, plain), Vec::new());
+        for condition in timed {
+            match ClockTest::of(&condition) {
+                Some(test) => rows = self.clock_filter(&rows, &test, test.keeps),
+                None => rest.push(condition),
+            }
+        }
+        let rows = self.read_clock(rows, &mut rest)?;
+        let rows = self.filter(rows, rest);
+        Ok(self.select(&rows, &columns))
+    }
+
+    /// Puts a column in the place of each comparison with the clock. The rows for which it is true,
+    /// false and NULL are found apart.
+    pub fn read_clock(&mut self, mut rows: Rows, values: &mut [Scalar]) -> Result<Rows> {
+        values
+            .iter_mut()
+            .filter(|value| value.reads_clock())
+            .for_each(|value| *value = as_inequalities(value));
+        let first_test = |values: &[Scalar]| {
+            values
+                .iter()
+                .flat_map(Scalar::parts)
+                .find_map(|part| Some((part.clone(), ClockTest::of(part)?)))
+        };
+        while let Some((part, test)) = first_test(values) {
+            let column = self.columns.holding(&part);
+            let branches = [
+                (self.clock_filter(&rows, &test, test.keeps), Some(true)),
+                (
+                    self.clock_filter(
+                        &rows,
+                        &test,
+                        test.keeps.negated().expect("it is an inequality"),
+                    ),
+                    Some(false),
+                ),
+                (self.filter(rows.clone(), vec![test.value.null_test()]), None),
+            ];
+            let marked = branches.map(|(branch, truth)| {
+                self.project(
+                    &branch,
+                    [
+                        self.columns.passed(rows.columns.clone()),
+                        vec![(column, Scalar::constant(truth))],
+                    ]
+                    .concat(),
+                )
+            });
+            rows = self.union(&marked, marked[0].columns.clone());
+            values.iter_mut().for_each(|value| {
+                *value =
+                    value.replace(&|inner| (*inner == part).then(|| self.columns.scalar(column)))
+            });
+        }
+        Ok(rows)
+    }
+
+    fn clock_filter(&mut self, input: &Rows, test: &ClockTest, keeps: Comparison) -> Rows {
+        let (rows, column) = self.with_columns(input, [test.value.clone()]);
+        let (column, bound) = (rows.position(column[0]), test.bound.clone());
+        let filter = ClockFilter {
+            input: rows.node,
+            column,
+            keeps,
+            only_advances: only_advances(&bound),
+            bound,
+        };
+        let kept = self.push(Operator::ClockFilter(filter), rows.columns);
+        self.select(&kept, &input.columns)
+    }
+}
+
+fn as_inequalities(value: &Scalar) -> Scalar {
+    value.replace(&|part| {
+        let (one, how @ (Comparison::Equal | Comparison::NotEqual), other) =
+            part.as_comparison().filter(|_| part.reads_clock())?
+        else {
+            return None;
+        };
+        let [low, high] = [Comparison::AtLeast, Comparison::AtMost]
+            .map(|how| one.clone().compare(how, other.clone()).ok());
+        let is_equal = Scalar::all([high?, low.filter(|low| ClockTest::of(low).is_some())?]);
+        Some(if how == Comparison::Equal { is_equal } else { is_equal.negate() })
+    })
+}
+
+impl ClockTest {
+    fn of(condition: &Scalar) -> Option<Self> {
+        let (one, how, other) = condition.as_comparison()?;
+        if matches!(how, Comparison::Equal | Comparison::NotEqual | Comparison::Same)
+            || condition.volatile_call().is_some()
+        {
+            return None;
+        }
+        let (timed, how, plain) = match (one.reads_clock(), other.reads_clock()) {
+            (true, false) => (one, how, other),
+            (false, true) => (other, how.mirrored(), one),
+            _ => return None,
+        };
+        if timed.columns().is_empty() {
+            return Some(Self {
+                value: plain.clone(),
+                keeps: how.mirrored(),
+                bound: timed.clone(),
+            });
+        }
+        // In `x - y < n`, as DATEDIFF gives it, the term that does not read the clock can change sides.
+        let ("-", [minuend, subtrahend]) =
+            timed.as_call().filter(|_| timed.data_type() == DataType::Int64)?
+        else {
+            return None;
+        };
+        let moved = match minuend.reads_clock() {
+            true => minuend
+                .clone()
+                .compare(how, subtrahend.clone().arithmetic(Arithmetic::Add, plain.clone()).ok()?),
+            false => minuend
+                .clone()
+                .arithmetic(Arithmetic::Subtract, plain.clone())
+                .ok()?
+                .compare(how, subtrahend.clone()),
+        };
+        Self::of(&moved.ok()?)
+    }
+}
+
+/// Adding months to a timestamp can go back: late on 30 March is after early on 31 March, a month before.
+fn only_advances(bound: &Scalar) -> bool {
+    let is_date = |time: &Scalar| time.data_type() == DataType::Date32;
+    match bound.as_call() {
+        Some((NOW, _)) => true,
+        Some((CAST, [time])) => {
+            matches!(bound.data_type(), DataType::Date32 | DataType::Timestamp(..))
+                && only_advances(time)
+        }
+        Some(("date_trunc" | "$units_since_epoch", [_, time])) => only_advances(time),
+        Some(("date_part", [part, time])) => {
+            part.as_text().is_some_and(|part| part.starts_with("epoch")) && only_advances(time)
+        }
+        Some(("time_slice", [time, rest @ ..])) => {
+            only_advances(time) && !rest.iter().any(Scalar::reads_clock)
+        }
+        Some(("dateadd", [part, count, time])) => {
+            let has_months = matches!(part.as_text(), Some("year" | "quarter" | "month"));
+            !count.reads_clock() && (is_date(time) || !has_months) && only_advances(time)
+        }
+        Some(("+" | "-", [time, shift])) => {
+            let has_months = matches!(shift.as_literal(), Some(ScalarValue::IntervalMonthDayNano(Some(shift))) if shift.months != 0);
+            shift.as_literal().is_some() && (is_date(time) || !has_months) && only_advances(time)
+        }
+        _ => false,
+    }
+}

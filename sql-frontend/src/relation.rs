@@ -1,0 +1,464 @@
+//! A query as relational algebra: what the binder makes, the optimizer rewrites and both engines
+//! start from.
+//!
+//! A column is an id, not a position. An operator may read ids that nothing below it defines; those
+//! belong to the left side of a join above, and the optimizer removes such correlation.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::ScalarValue;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::binder::Table;
+use crate::functions::{Collected, Collector, SortKey, Total, WindowCall};
+use crate::scalar::Scalar;
+
+pub(crate) type ColumnId = usize;
+
+/// The name and type of each column of a query.
+#[derive(Clone, Default)]
+pub(crate) struct Columns(Vec<Field>);
+
+impl Columns {
+    pub fn fresh(&mut self, name: &str, data_type: DataType) -> ColumnId {
+        self.0.push(Field::new(name, data_type, true));
+        self.0.len() - 1
+    }
+
+    pub fn like(&mut self, column: ColumnId) -> ColumnId {
+        self.0.push(self.0[column].clone());
+        self.0.len() - 1
+    }
+
+    /// A column for the value of an expression, named after it.
+    pub fn holding(&mut self, value: &Scalar) -> ColumnId {
+        let name: String = self.display(value).chars().take(80).collect();
+        self.fresh(&name, value.data_type())
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn field(&self, column: ColumnId) -> &Field {
+        &self.0[column]
+    }
+
+    pub fn scalar(&self, column: ColumnId) -> Scalar {
+        Scalar::Column(column, self.0[column].data_type().clone())
+    }
+
+    pub fn display(&self, value: &Scalar) -> String {
+        value.display(&|column| self.0[column].name().clone())
+    }
+
+    /// Outputs that pass these columns on.
+    pub fn passed(&self, columns: impl IntoIterator<Item = ColumnId>) -> Vec<(ColumnId, Scalar)> {
+        columns.into_iter().map(|column| (column, self.scalar(column))).collect()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Relation {
+    /// Each column with its position in the table. The position after the last is the row id.
+    Scan {
+        table: Arc<Table>,
+        columns: Vec<(ColumnId, usize)>,
+    },
+    Values {
+        columns: Vec<ColumnId>,
+        rows: Vec<Vec<ScalarValue>>,
+    },
+    Filter {
+        input: Box<Relation>,
+        conditions: Vec<Scalar>,
+    },
+    Project {
+        input: Box<Relation>,
+        outputs: Vec<(ColumnId, Scalar)>,
+    },
+    Join {
+        kind: JoinKind,
+        left: Box<Relation>,
+        right: Box<Relation>,
+        on: Vec<Scalar>,
+    },
+    /// With `always_has_row` there are no keys, and one row even if the input has none.
+    Aggregate {
+        input: Box<Relation>,
+        keys: Vec<ColumnId>,
+        calls: Vec<(ColumnId, Aggregate)>,
+        always_has_row: bool,
+    },
+    Window {
+        input: Box<Relation>,
+        window: Window,
+        outputs: Vec<ColumnId>,
+    },
+    Limit {
+        input: Box<Relation>,
+        order: Vec<SortKey>,
+        offset: i64,
+        count: Option<i64>,
+    },
+    /// Each input has every one of `columns`.
+    Union {
+        inputs: Vec<Relation>,
+        columns: Vec<ColumnId>,
+    },
+    /// A row for each element of a list, which takes the list's place.
+    Unnest {
+        input: Box<Relation>,
+        list: ColumnId,
+        element: ColumnId,
+    },
+    /// Each row as many times as its `count` says.
+    Repeat {
+        input: Box<Relation>,
+        count: ColumnId,
+    },
+    /// `base`, then `step` of that, and so on. Both have every one of `columns`.
+    Recursive {
+        base: Box<Relation>,
+        step: Box<Relation>,
+        columns: Vec<ColumnId>,
+        is_distinct: bool,
+    },
+    /// The last rows of the recursion whose columns are `of`.
+    Previous {
+        of: Vec<ColumnId>,
+        columns: Vec<ColumnId>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum JoinKind {
+    Inner,
+    Left,
+    Full,
+    Semi,
+    Anti,
+    /// Each left row, with whether it has a match.
+    Mark(ColumnId),
+    /// The right side has exactly one row for each left row.
+    Single,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Aggregate {
+    CountRows,
+    Total {
+        function: Total,
+        column: usize,
+        distinct: bool,
+    },
+    /// One column of the row that sorts first, or all of `order` if `only` is `None`.
+    First {
+        order: Vec<SortKey>,
+        only: Option<usize>,
+    },
+    Collected(Collected),
+}
+
+/// Rows that tie in `order` are ordered by their other columns, so that both engines agree.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    pub partition: Vec<usize>,
+    pub order: Vec<SortKey>,
+    pub calls: Vec<WindowCall>,
+    /// Only rows for which this call gives at most this rank are wanted. All calls are rankings.
+    pub top: Option<(usize, i64)>,
+}
+
+impl Aggregate {
+    pub(crate) fn extreme(column: usize, descending: bool) -> Self {
+        Self::First {
+            order: vec![SortKey { column, descending, nulls_first: false }],
+            only: Some(0),
+        }
+    }
+
+    pub(crate) fn columns(&self) -> Vec<usize> {
+        match self {
+            Self::CountRows => Vec::new(),
+            Self::Total { column, .. } => vec![*column],
+            Self::First { order, .. } | Self::Collected(Collected { order, .. }) => {
+                order.iter().map(|key| key.column).collect()
+            }
+        }
+    }
+
+    pub(crate) fn renumber(&self, number: &dyn Fn(usize) -> usize) -> Self {
+        match self {
+            Self::CountRows => Self::CountRows,
+            &Self::Total { function, column, distinct } => {
+                Self::Total { function, column: number(column), distinct }
+            }
+            Self::First { order, only } => Self::First {
+                order: order.iter().map(|key| key.renumber(number)).collect(),
+                only: *only,
+            },
+            Self::Collected(collected) => Self::Collected(collected.renumber(number)),
+        }
+    }
+
+    /// The result for no rows, if that is not NULL.
+    pub(crate) fn of_nothing(&self) -> Option<ScalarValue> {
+        match self {
+            Self::CountRows | Self::Total { function: Total::Count, .. } => Some(0_i64.into()),
+            Self::Collected(Collected { function, .. }) => match function {
+                Collector::Array => Some(ScalarValue::LargeUtf8(Some("[]".into()))),
+                Collector::Object => Some(ScalarValue::LargeUtf8(Some("{}".into()))),
+                Collector::List { .. } => Some("".into()),
+                Collector::Borrowed(name) if name == "regr_count" => Some(0_i64.into()),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}
+
+impl Window {
+    pub(crate) fn columns(&self) -> Vec<usize> {
+        let order = self.order.iter().map(|key| key.column);
+        self.partition
+            .iter()
+            .copied()
+            .chain(order)
+            .chain(self.calls.iter().flat_map(WindowCall::columns))
+            .collect()
+    }
+
+    pub(crate) fn renumber(&self, number: &dyn Fn(usize) -> usize) -> Self {
+        Self {
+            partition: self.partition.iter().copied().map(number).collect(),
+            order: self.order.iter().map(|key| key.renumber(number)).collect(),
+            calls: self.calls.iter().map(|call| call.renumber(number)).collect(),
+            top: self.top,
+        }
+    }
+
+    /// The order of a partition's rows, whose ties the rest of `columns` break.
+    pub fn total_order(&self, columns: impl IntoIterator<Item = usize>) -> Vec<SortKey> {
+        let mut order = SortKey::total_order(&self.order, columns);
+        order.retain(|key| !self.partition.contains(&key.column));
+        order
+    }
+}
+
+impl Relation {
+    pub fn one_row() -> Self {
+        Self::Values { columns: Vec::new(), rows: vec![Vec::new()] }
+    }
+
+    pub fn is_one_row(&self) -> bool {
+        matches!(self, Self::Values { columns, rows } if columns.is_empty() && rows.len() == 1)
+    }
+
+    pub fn filter(self, conditions: Vec<Scalar>) -> Self {
+        match self {
+            _ if conditions.is_empty() => self,
+            Self::Filter { input, conditions: earlier } => {
+                Self::Filter { input, conditions: [earlier, conditions].concat() }
+            }
+            _ => Self::Filter { input: self.into(), conditions },
+        }
+    }
+
+    pub fn project(self, outputs: Vec<(ColumnId, Scalar)>) -> Self {
+        Self::Project { input: self.into(), outputs }
+    }
+
+    /// Adds columns, or gives those that it has new values.
+    pub fn extend(self, added: Vec<(ColumnId, Scalar)>, columns: &Columns) -> Self {
+        if added.is_empty() {
+            return self;
+        }
+        let kept =
+            self.columns().into_iter().filter(|column| added.iter().all(|(new, _)| new != column));
+        let outputs = [columns.passed(kept), added].concat();
+        self.project(outputs)
+    }
+
+    pub fn join(self, kind: JoinKind, right: Self, on: Vec<Scalar>) -> Self {
+        match kind {
+            JoinKind::Inner if self.is_one_row() => right.filter(on),
+            JoinKind::Inner if right.is_one_row() => self.filter(on),
+            _ => Self::Join { kind, left: self.into(), right: right.into(), on },
+        }
+    }
+
+    /// With no keys, there is always one row.
+    pub fn aggregate(self, keys: Vec<ColumnId>, calls: Vec<(ColumnId, Aggregate)>) -> Self {
+        Self::Aggregate { input: self.into(), always_has_row: keys.is_empty(), keys, calls }
+    }
+
+    /// Numbers the rows of each partition and keeps those from after `offset`.
+    pub fn limit_each(
+        self,
+        partition: Vec<ColumnId>,
+        order: Vec<SortKey>,
+        (offset, count): (i64, Option<i64>),
+        columns: &mut Columns,
+    ) -> Result<Self> {
+        use crate::scalar::Comparison::{AtMost, Greater};
+        let (number, last) = (
+            columns.fresh("row_number", DataType::Int64),
+            count.map(|count| count.saturating_add(offset)),
+        );
+        let calls = vec![WindowCall::of(crate::functions::WindowFunction::RowNumber)];
+        let window = Window { partition, order, calls, top: last.map(|last| (0, last)) };
+        let bounds = [(Greater, Some(offset).filter(|offset| *offset > 0)), (AtMost, last)];
+        let bounds = bounds.into_iter().filter_map(|(how, bound)| {
+            Some(columns.scalar(number).compare(how, Scalar::constant(bound?)))
+        });
+        let kept = columns.passed(self.columns());
+        Ok(Self::Window { input: self.into(), window, outputs: vec![number] }
+            .filter(bounds.collect::<Result<_>>()?)
+            .project(kept))
+    }
+
+    pub fn columns(&self) -> Vec<ColumnId> {
+        match self {
+            Self::Scan { columns, .. } => columns.iter().map(|(column, _)| *column).collect(),
+            Self::Values { columns, .. }
+            | Self::Union { columns, .. }
+            | Self::Recursive { columns, .. }
+            | Self::Previous { columns, .. } => columns.clone(),
+            Self::Filter { input, .. } | Self::Limit { input, .. } | Self::Repeat { input, .. } => {
+                input.columns()
+            }
+            Self::Project { outputs, .. } => outputs.iter().map(|(column, _)| *column).collect(),
+            Self::Join { kind: JoinKind::Semi | JoinKind::Anti, left, .. } => left.columns(),
+            Self::Join { kind: JoinKind::Mark(mark), left, .. } => {
+                [left.columns(), vec![*mark]].concat()
+            }
+            Self::Join { left, right, .. } => [left.columns(), right.columns()].concat(),
+            Self::Aggregate { keys, calls, .. } => {
+                keys.iter().copied().chain(calls.iter().map(|(column, _)| *column)).collect()
+            }
+            Self::Window { input, outputs, .. } => [input.columns(), outputs.clone()].concat(),
+            Self::Unnest { input, list, element } => input
+                .columns()
+                .into_iter()
+                .map(|column| if column == *list { *element } else { column })
+                .collect(),
+        }
+    }
+
+    pub fn inputs(&self) -> Vec<&Self> {
+        match self {
+            Self::Scan { .. } | Self::Values { .. } | Self::Previous { .. } => Vec::new(),
+            Self::Filter { input, .. }
+            | Self::Project { input, .. }
+            | Self::Aggregate { input, .. }
+            | Self::Window { input, .. }
+            | Self::Limit { input, .. }
+            | Self::Unnest { input, .. }
+            | Self::Repeat { input, .. } => vec![input],
+            Self::Join { left, right, .. } | Self::Recursive { base: left, step: right, .. } => {
+                vec![left, right]
+            }
+            Self::Union { inputs, .. } => inputs.iter().collect(),
+        }
+    }
+
+    pub fn map_inputs(mut self, mut rewrite: impl FnMut(Self) -> Result<Self>) -> Result<Self> {
+        let inputs: Vec<&mut Self> = match &mut self {
+            Self::Scan { .. } | Self::Values { .. } | Self::Previous { .. } => Vec::new(),
+            Self::Filter { input, .. }
+            | Self::Project { input, .. }
+            | Self::Aggregate { input, .. }
+            | Self::Window { input, .. }
+            | Self::Limit { input, .. }
+            | Self::Unnest { input, .. }
+            | Self::Repeat { input, .. } => vec![input],
+            Self::Join { left, right, .. } | Self::Recursive { base: left, step: right, .. } => {
+                vec![left, right]
+            }
+            Self::Union { inputs, .. } => inputs.iter_mut().collect(),
+        };
+        for input in inputs {
+            *input = rewrite(std::mem::replace(input, Self::one_row()))?;
+        }
+        Ok(self)
+    }
+
+    /// This operator and all below it.
+    pub fn operators(&self) -> impl Iterator<Item = &Self> {
+        let mut pending = vec![self];
+        std::iter::from_fn(move || pending.pop().inspect(|next| pending.extend(next.inputs())))
+    }
+
+    /// This operator's own expressions. Other operators read only plain columns of their input.
+    pub fn expressions(&self) -> Vec<&Scalar> {
+        match self {
+            Self::Filter { conditions, .. } | Self::Join { on: conditions, .. } => {
+                conditions.iter().collect()
+            }
+            Self::Project { outputs, .. } => outputs.iter().map(|(_, value)| value).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The columns that it reads and does not define.
+    pub fn free_columns(&self) -> BTreeSet<ColumnId> {
+        let mut free: BTreeSet<ColumnId> =
+            self.expressions().into_iter().flat_map(Scalar::columns).collect();
+        let inputs = self.inputs();
+        free.extend(inputs.iter().flat_map(|input| input.free_columns()));
+        if !free.is_empty() && !self.expressions().is_empty() || matches!(self, Self::Join { .. }) {
+            inputs
+                .iter()
+                .flat_map(|input| input.columns())
+                .for_each(|column| _ = free.remove(&column));
+        }
+        free
+    }
+
+    pub fn reads_previous(&self, recursion: &[ColumnId]) -> usize {
+        self.operators()
+            .filter(|each| matches!(each, Self::Previous { of, .. } if of == recursion))
+            .count()
+    }
+}
+
+/// A join's conditions, as equalities between its sides and the rest.
+pub(crate) struct JoinKeys {
+    pub pairs: Vec<[Scalar; 2]>,
+    pub nulls_match: bool,
+    pub residual: Vec<Scalar>,
+}
+
+impl JoinKeys {
+    /// A join has one rule for NULL. If some keys match it and others do not, all do, and the rest of
+    /// the conditions say that the others are not NULL.
+    pub fn of(on: &[Scalar], left: &[ColumnId], right: &[ColumnId]) -> Self {
+        use crate::scalar::Comparison::{Equal, Same};
+        let key = |condition: &Scalar| {
+            let (one, how @ (Equal | Same), other) = condition.as_comparison()? else {
+                return None;
+            };
+            let is_of = |value: &Scalar, side| {
+                !value.columns().is_empty() && value.reads_only(side) && !value.reads_clock()
+            };
+            let [one, other] = [[one, other], [other, one]]
+                .into_iter()
+                .find(|[one, other]| is_of(one, left) && is_of(other, right))?;
+            Some(([one.clone(), other.clone()], how == Same))
+        };
+        let nulls_match = on.iter().filter_map(key).any(|(_, nulls_match)| nulls_match);
+        let residual = on.iter().filter_map(|condition| match key(condition) {
+            Some(([value, _], own)) => (own != nulls_match).then(|| value.value_test()),
+            None => Some(condition.clone()),
+        });
+        Self {
+            residual: residual.collect(),
+            pairs: on.iter().filter_map(key).map(|(pair, _)| pair).collect(),
+            nulls_match,
+        }
+    }
+}

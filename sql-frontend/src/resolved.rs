@@ -1,0 +1,48 @@
+//! A query whose names and types are settled, and its plan for each engine.
+
+use datafusion::logical_expr::LogicalPlan;
+
+use crate::binder::Dependencies;
+use crate::functions::SortKey;
+use crate::optimizer::optimize;
+use crate::plan::Plan;
+use crate::relation::{ColumnId, Columns, Relation};
+use crate::{BatchSource, Column, Result, batch};
+
+pub struct Resolved {
+    pub(crate) relation: Relation,
+    pub(crate) ids: Columns,
+    pub(crate) outputs: Vec<ColumnId>,
+    pub(crate) order: Vec<SortKey>,
+    pub columns: Vec<Column>,
+    pub dependencies: Dependencies,
+}
+
+impl Resolved {
+    /// The plan for the batch engine, with the clock stopped at `now_micros`.
+    pub fn batch_plan(&self, now_micros: u64, source: &mut dyn BatchSource) -> Result<LogicalPlan> {
+        let (mut ids, sorted) = (self.ids.clone(), self.order.iter().map(|key| key.column));
+        let wanted: Vec<ColumnId> = self.outputs.iter().copied().chain(sorted).collect();
+        let relation = optimize(self.relation.clone(), &wanted, &mut ids)?;
+        batch::translate(&relation, (&self.outputs, &self.order), &ids, now_micros, source)
+    }
+
+    /// The operators that keep the result up to date. If none can, the error's code is
+    /// [`Code::NotIncremental`](crate::Code::NotIncremental).
+    pub fn dataflow_plan(&self) -> Result<Plan> {
+        self.lowered()?.checked()
+    }
+
+    /// The same operators, even if they could not be kept up to date.
+    pub fn lowered(&self) -> Result<Plan> {
+        let mut ids = self.ids.clone();
+        let relation = optimize(self.relation.clone(), &self.outputs, &mut ids)?;
+        Plan::lower(&relation, &self.outputs, &mut ids)
+    }
+
+    /// Whether the result can change while its tables do not.
+    pub fn is_volatile(&self) -> bool {
+        let mut expressions = self.relation.operators().flat_map(Relation::expressions);
+        expressions.any(|value| value.reads_clock() || value.volatile_call().is_some())
+    }
+}

@@ -1,0 +1,238 @@
+//! Makes expressions, simplified as far as keeps their NULLs. A constant that fails to evaluate is
+//! left as it is, so it fails only if a row reaches it.
+
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+
+use super::{Comparison, Function, Literal, Scalar, unify};
+use crate::functions::{self, Arithmetic, CANONICAL, NOW, VARIANT_ORDER};
+use crate::types::VARIANT;
+use crate::{Code, Error, Result};
+
+impl Scalar {
+    pub(crate) fn constant(value: impl Into<ScalarValue>) -> Self {
+        Self::Literal(Literal(value.into()))
+    }
+
+    pub(crate) fn null(data_type: &DataType) -> Self {
+        Self::constant(ScalarValue::try_from(data_type).expect("each of our types has a NULL"))
+    }
+
+    /// A call whose arguments have the types that the function takes.
+    pub(crate) fn named(name: &str, arguments: Vec<Self>, result: DataType) -> Self {
+        Self::apply(Function::Named(name.to_owned()), arguments, result)
+    }
+
+    pub(crate) fn apply(function: Function, arguments: Vec<Self>, result: DataType) -> Self {
+        let is_constant = match &function {
+            Function::And | Function::Or => return Self::connect(function, arguments),
+            Function::Case => return Self::choose(arguments, result),
+            Function::Compare(how)
+                if *how != Comparison::Same && arguments.iter().any(Self::is_null_literal) =>
+            {
+                return Self::null(&result);
+            }
+            Function::Named(name) if name == NOW || functions::is_volatile(name) => false,
+            _ => arguments.iter().all(|argument| argument.as_literal().is_some()),
+        };
+        let applied = Self::Apply(function, arguments, result);
+        is_constant
+            .then(|| applied.evaluate_constant().ok())
+            .flatten()
+            .map_or(applied, Self::constant)
+    }
+
+    fn connect(function: Function, operands: Vec<Self>) -> Self {
+        let deciding = function == Function::Or;
+        let mut kept: Vec<Self> = Vec::new();
+        for operand in operands {
+            match operand {
+                Self::Apply(inner, operands, _) if inner == function => kept.extend(operands),
+                _ if operand.as_truth() == Some(deciding) => return operand,
+                _ if operand.as_truth().is_some() => {}
+                _ if operand.is_null_literal() && kept.contains(&operand) => {}
+                _ => kept.push(operand),
+            }
+        }
+        match kept.len() {
+            0 => Self::constant(!deciding),
+            1 => kept.remove(0),
+            _ => Self::Apply(function, kept, DataType::Boolean),
+        }
+    }
+
+    fn choose(arguments: Vec<Self>, result: DataType) -> Self {
+        let (mut kept, mut rest) = (Vec::new(), arguments.into_iter());
+        while let Some(first) = rest.next() {
+            match (first.as_literal().map(|_| first.as_truth() == Some(true)), rest.next()) {
+                (_, None) => kept.push(first),
+                (None, Some(value)) => kept.extend([first, value]),
+                (Some(false), _) => {}
+                (Some(true), Some(value)) => {
+                    kept.push(value);
+                    break;
+                }
+            }
+        }
+        if kept.len() == 1 { kept.remove(0) } else { Self::Apply(Function::Case, kept, result) }
+    }
+
+    pub(crate) fn all(conditions: impl IntoIterator<Item = Self>) -> Self {
+        Self::connect(Function::And, conditions.into_iter().collect())
+    }
+
+    pub(crate) fn any(conditions: impl IntoIterator<Item = Self>) -> Self {
+        Self::connect(Function::Or, conditions.into_iter().collect())
+    }
+
+    /// NOT, moved inwards as far as it goes.
+    pub(crate) fn negate(self) -> Self {
+        match self {
+            Self::Apply(Function::Not, mut operand, _) => operand.remove(0),
+            Self::Apply(Function::And, operands, _) => {
+                Self::any(operands.into_iter().map(Self::negate))
+            }
+            Self::Apply(Function::Or, operands, _) => {
+                Self::all(operands.into_iter().map(Self::negate))
+            }
+            Self::Apply(Function::Compare(how), operands, result)
+                if let Some(negated) = how.negated() =>
+            {
+                Self::Apply(Function::Compare(negated), operands, result)
+            }
+            other => Self::apply(Function::Not, vec![other], DataType::Boolean),
+        }
+    }
+
+    pub(crate) fn null_test(self) -> Self {
+        Self::apply(Function::IsNull, vec![self], DataType::Boolean)
+    }
+
+    pub(crate) fn value_test(self) -> Self {
+        self.null_test().negate()
+    }
+
+    pub(crate) fn compare(self, how: Comparison, other: Self) -> Result<Self> {
+        let is_equality =
+            matches!(how, Comparison::Equal | Comparison::NotEqual | Comparison::Same);
+        let key = if is_equality { Self::equality_key } else { Self::order_key };
+        let operands = unify(vec![self, other])?.into_iter().map(key).collect();
+        Ok(Self::apply(Function::Compare(how), operands, DataType::Boolean))
+    }
+
+    /// The same value, with the same bits as every value that SQL holds equal to it.
+    pub(crate) fn equality_key(self) -> Self {
+        let is_canonical = matches!(self.as_call(), Some((CANONICAL, _)));
+        match self.data_type() {
+            DataType::Float64 if !is_canonical => {
+                Self::named(CANONICAL, vec![self], DataType::Float64)
+            }
+            DataType::Null => Self::null(&DataType::Boolean),
+            _ => self,
+        }
+    }
+
+    /// A value whose bytes sort as SQL sorts this one.
+    pub(crate) fn order_key(self) -> Self {
+        match self.data_type() {
+            VARIANT => Self::named(VARIANT_ORDER, vec![self], DataType::Binary),
+            _ => self.equality_key(),
+        }
+    }
+
+    pub(crate) fn case(branches: Vec<(Self, Self)>, otherwise: Option<Self>) -> Result<Self> {
+        let (conditions, mut results): (Vec<_>, Vec<_>) = branches.into_iter().unzip();
+        results.push(otherwise.unwrap_or(Self::null(&DataType::Null)));
+        let results = unify(results)?;
+        let (result, mut conditions, mut arguments) =
+            (results[0].data_type(), conditions.into_iter(), Vec::new());
+        for value in results {
+            arguments.extend(conditions.next().map(Self::condition).transpose()?);
+            arguments.push(value);
+        }
+        Ok(Self::choose(arguments, result))
+    }
+
+    /// NULL unless `condition` holds.
+    pub(crate) fn only_if(self, condition: Self) -> Result<Self> {
+        Self::case(vec![(condition, self)], None)
+    }
+
+    pub(crate) fn coalesce(values: Vec<Self>) -> Result<Self> {
+        let mut values = unify(values)?;
+        let last = values.pop();
+        Self::case(
+            values.into_iter().map(|value| (value.clone().value_test(), value)).collect(),
+            last,
+        )
+    }
+
+    pub(crate) fn arithmetic(self, operator: Arithmetic, other: Self) -> Result<Self> {
+        let [mut left, right] = [self, other].map(Self::with_number_read);
+        let is_part_of_a_day = matches!(right.as_literal(),
+            Some(ScalarValue::IntervalMonthDayNano(Some(interval))) if interval.nanoseconds != 0);
+        let is_text_shifted = left.data_type() == DataType::Utf8
+            && matches!(right.data_type(), DataType::Interval(_));
+        if left.data_type() == DataType::Date32 && is_part_of_a_day || is_text_shifted {
+            left = left.cast(&crate::ColumnType::Timestamp.arrow_type())?;
+        }
+        let [left_type, right_type, result] =
+            operator.types(&left.data_type(), &right.data_type())?;
+        Ok(Self::named(
+            operator.symbol(),
+            vec![left.cast(&left_type)?, right.cast(&right_type)?],
+            result,
+        ))
+    }
+
+    pub(crate) fn condition(self) -> Result<Self> {
+        let data_type = self.data_type();
+        self.cast(&DataType::Boolean).map_err(|_| {
+            let message =
+                format!("a condition must be BOOLEAN, not {}", crate::types::type_name(&data_type));
+            Error::new(Code::TypeMismatch, message)
+        })
+    }
+
+    /// The conditions that must all be true for this one to be. NULL counts as false in them, and a
+    /// condition that every branch of an OR has is brought out, where a join can use it.
+    pub(crate) fn conjuncts(self) -> Vec<Self> {
+        match self {
+            Self::Apply(Function::And, operands, _) => {
+                operands.into_iter().flat_map(Self::conjuncts).collect()
+            }
+            Self::Apply(Function::Or, operands, _) => {
+                let mut branches: Vec<Vec<Self>> =
+                    operands.into_iter().map(Self::conjuncts).collect();
+                branches.retain(|branch| branch.iter().all(|each| each.as_truth() != Some(false)));
+                let is_shared = |each: &&Self| {
+                    (branches.len() == 1 || !each.can_fail())
+                        && branches.iter().all(|branch| branch.contains(each))
+                };
+                let mut shared: Vec<Self> =
+                    branches.iter().take(1).flatten().filter(is_shared).cloned().collect();
+                let rest = |branch: Vec<Self>| {
+                    Self::all(branch.into_iter().filter(|each| !shared.contains(each)))
+                };
+                let rest = Self::any(branches.into_iter().map(rest));
+                shared.extend((rest.as_truth() != Some(true)).then_some(rest));
+                shared
+            }
+            _ if self.as_truth() == Some(true) => Vec::new(),
+            _ if self.is_null_literal() => vec![Self::constant(false)],
+            _ => vec![self],
+        }
+    }
+
+    /// One test for a filter's conditions. One that can fail sees only the rows that pass the safe
+    /// ones and those before it, so `b <> 0 AND a / b > 1` is safe however rows fall into batches.
+    pub(crate) fn guarded(conditions: impl IntoIterator<Item = Self>) -> Self {
+        let (fallible, safe): (Vec<Self>, Vec<Self>) =
+            conditions.into_iter().partition(Self::can_fail);
+        let from_last = [Self::all(safe)].into_iter().chain(fallible).rev();
+        let guard = |rest, condition| {
+            Self::choose(vec![condition, rest, Self::constant(false)], DataType::Boolean)
+        };
+        from_last.reduce(guard).expect("there is at least the safe condition")
+    }
+}

@@ -1,0 +1,117 @@
+//! Which types meet, and in which type.
+
+use arrow::datatypes::DataType::{
+    self, Boolean, Date32, Decimal128, Float64, Int64, Time64, Timestamp, Utf8,
+};
+
+use super::Scalar;
+use crate::functions::{self, CAST, TRY_CAST};
+use crate::types::{MAX_PRECISION, VARIANT, type_name};
+use crate::{Code, Error, Result};
+
+/// What text is read as when it meets an exact number: wide enough for any INT.
+const TEXT_AS_NUMBER: DataType = Decimal128(MAX_PRECISION, 12);
+
+pub(crate) fn common_type(one: &DataType, other: &DataType) -> Result<DataType> {
+    let widen = |one: &DataType, other: &DataType| match (one, other) {
+        (DataType::Null, _) | (Int64 | Decimal128(..), Float64) => Some(other.clone()),
+        (Int64 | Decimal128(..), Decimal128(..)) => {
+            let ((one_whole, one_scale), (other_whole, other_scale)) = (digits(one), digits(other));
+            let scale = one_scale.max(other_scale);
+            Some(Decimal128((one_whole.max(other_whole) + scale as u8).min(MAX_PRECISION), scale))
+        }
+        (Date32, Timestamp(..)) | (Timestamp(_, None), Timestamp(..)) => Some(other.clone()),
+        (Int64 | Decimal128(..) | Float64, Boolean) => Some(Boolean),
+        (Utf8 | &VARIANT, Int64 | Decimal128(..)) => Some(TEXT_AS_NUMBER),
+        (Utf8 | &VARIANT, Float64 | Boolean | Date32 | Time64(_) | Timestamp(..))
+        | (&VARIANT, Utf8) => Some(other.clone()),
+        _ => None,
+    };
+    (one == other)
+        .then(|| one.clone())
+        .or_else(|| widen(one, other))
+        .or_else(|| widen(other, one))
+        .ok_or_else(|| {
+            let message =
+                format!("{} and {} have no common type", type_name(one), type_name(other));
+            Error::new(Code::TypeMismatch, message).with_hint("cast one of them".to_owned())
+        })
+}
+
+/// An exact number's digits before and after the point.
+fn digits(number: &DataType) -> (u8, i8) {
+    match number {
+        Decimal128(precision, scale) => (precision - *scale as u8, *scale),
+        _ => (19, 0),
+    }
+}
+
+/// Converts values to their common type.
+pub(crate) fn unify(mut values: Vec<Scalar>) -> Result<Vec<Scalar>> {
+    if values.iter().any(|value| value.data_type().is_numeric()) {
+        values = values.into_iter().map(Scalar::with_number_read).collect();
+    }
+    let common = values
+        .iter()
+        .try_fold(DataType::Null, |so_far, value| common_type(&so_far, &value.data_type()))?;
+    values.into_iter().map(|value| value.cast(&common)).collect()
+}
+
+pub(super) fn always_converts(from: &DataType, to: &DataType) -> bool {
+    match (from, to) {
+        (Int64 | Decimal128(..), Decimal128(..)) => {
+            digits(from).0 <= digits(to).0 && digits(from).1 <= digits(to).1
+        }
+        (Int64 | Decimal128(..), Float64 | Boolean)
+        | (Date32 | Timestamp(..), Date32 | Timestamp(..)) => true,
+        _ => false,
+    }
+}
+
+fn is_convertible(from: &DataType, to: &DataType) -> bool {
+    let is_storable = |data_type| crate::ColumnType::holding(data_type).is_some();
+    match (from, to) {
+        (Utf8 | &VARIANT, other) | (other, Utf8 | &VARIANT) => is_storable(other),
+        (
+            Int64 | Decimal128(..) | Float64 | Boolean,
+            Int64 | Decimal128(..) | Float64 | Boolean,
+        ) => true,
+        (Int64 | Decimal128(..) | Float64 | Date32 | Timestamp(..), Timestamp(..)) => true,
+        (Timestamp(..), Date32 | Time64(_)) => true,
+        _ => false,
+    }
+}
+
+impl Scalar {
+    pub(crate) fn cast(self, to: &DataType) -> Result<Self> {
+        self.convert(to, CAST)
+    }
+
+    /// A cast that gives NULL for a value that does not convert.
+    pub(crate) fn try_cast(self, to: &DataType) -> Result<Self> {
+        self.convert(to, TRY_CAST)
+    }
+
+    fn convert(self, to: &DataType, function: &str) -> Result<Self> {
+        match self.data_type() {
+            from if from == *to => Ok(self),
+            DataType::Null => Ok(Self::null(to)),
+            from if is_convertible(&from, to) => Ok(Self::named(function, vec![self], to.clone())),
+            from => {
+                let message =
+                    format!("{} cannot be converted to {}", type_name(&from), type_name(to));
+                Err(Error::new(Code::TypeMismatch, message))
+            }
+        }
+    }
+
+    /// A quoted number as that number, exactly; anything else as it is.
+    pub(crate) fn with_number_read(self) -> Self {
+        self.as_text().and_then(functions::number_literal).map_or(self, Self::constant)
+    }
+
+    /// An untyped NULL as text, since a column needs a type.
+    pub(crate) fn typed(self) -> Self {
+        if self.data_type() == DataType::Null { Self::null(&Utf8) } else { self }
+    }
+}

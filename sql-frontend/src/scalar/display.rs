@@ -1,0 +1,67 @@
+//! Expressions as EXPLAIN and messages print them.
+
+use datafusion::common::ScalarValue;
+
+use super::{Comparison, Function, Literal, Scalar};
+use crate::functions::{Arithmetic, CANONICAL, CAST, NOW};
+use crate::types::type_name;
+
+impl Comparison {
+    pub(crate) fn symbol(self) -> &'static str {
+        match self {
+            Self::Equal => "=",
+            Self::NotEqual => "<>",
+            Self::Less => "<",
+            Self::AtMost => "<=",
+            Self::Greater => ">",
+            Self::AtLeast => ">=",
+            Self::Same => "IS NOT DISTINCT FROM",
+        }
+    }
+}
+
+impl Scalar {
+    pub(crate) fn display(&self, name: &dyn Fn(usize) -> String) -> String {
+        let (function, arguments, result) = match self {
+            Self::Column(column, _) => return name(*column),
+            Self::Literal(Literal(value)) => return literal(value),
+            Self::Apply(function, arguments, result) => (function, arguments, result),
+        };
+        let texts: Vec<String> = arguments.iter().map(|argument| argument.display(name)).collect();
+        let infix = |symbol: &str| format!("({})", texts.join(&format!(" {symbol} ")));
+        match function {
+            Function::Named(name) => match name.as_str() {
+                NOW => "CURRENT_TIMESTAMP()".to_owned(),
+                CANONICAL => texts.concat(),
+                CAST => format!("{}::{}", texts[0], type_name(result)),
+                symbol if Arithmetic::from_symbol(symbol).is_some() => infix(symbol),
+                name => format!("{}({})", name.trim_start_matches('$'), texts.join(", ")),
+            },
+            Function::Compare(how) => infix(how.symbol()),
+            Function::And => infix("AND"),
+            Function::Or => infix("OR"),
+            Function::Not => format!("NOT {}", texts[0]),
+            Function::IsNull => format!("({} IS NULL)", texts[0]),
+            Function::Like { ignores_case } => infix(if *ignores_case { "ILIKE" } else { "LIKE" }),
+            Function::In => format!("({} IN ({}))", texts[0], texts[1..].join(", ")),
+            Function::Case => {
+                let branches = texts.chunks(2).map(|branch| match branch {
+                    [condition, result] => format!("WHEN {condition} THEN {result}"),
+                    otherwise => format!("ELSE {}", otherwise.concat()),
+                });
+                format!("CASE {} END", branches.collect::<Vec<_>>().join(" "))
+            }
+        }
+    }
+}
+
+fn literal(value: &ScalarValue) -> String {
+    let array = value.to_array().ok().filter(|_| !value.is_null());
+    let text = array.and_then(|array| arrow::util::display::array_value_to_string(&array, 0).ok());
+    match text {
+        None => "NULL".to_owned(),
+        Some(text) if value.data_type().is_numeric() => text,
+        Some(text) if matches!(value, ScalarValue::Boolean(_)) => text.to_uppercase(),
+        Some(text) => format!("'{text}'"),
+    }
+}

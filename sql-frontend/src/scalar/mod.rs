@@ -1,0 +1,206 @@
+//! Scalar expressions, as typed plain data.
+//!
+//! A column is a number: an id that is unique in its query while the query is planned, and a
+//! position in the input once it is in a dataflow's plan.
+
+mod build;
+mod coerce;
+mod compile;
+mod display;
+mod literal;
+
+use std::collections::BTreeSet;
+
+use arrow::datatypes::DataType;
+pub(crate) use coerce::{common_type, unify};
+use datafusion::common::ScalarValue;
+pub use literal::Literal;
+use serde::{Deserialize, Serialize};
+
+use crate::functions::{self, CANONICAL, CAST, NOW};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Scalar {
+    Column(usize, DataType),
+    Literal(Literal),
+    Apply(Function, Vec<Scalar>, DataType),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Function {
+    Named(String),
+    Compare(Comparison),
+    And,
+    Or,
+    Not,
+    IsNull,
+    Like {
+        ignores_case: bool,
+    },
+    /// The value, then constants that are not NULL.
+    In,
+    /// Conditions and results in turn, then the ELSE result.
+    Case,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+    /// IS NOT DISTINCT FROM.
+    Same,
+}
+
+impl Comparison {
+    /// The comparison that holds with the operands exchanged.
+    pub fn mirrored(self) -> Self {
+        match self {
+            Self::Less => Self::Greater,
+            Self::AtMost => Self::AtLeast,
+            Self::Greater => Self::Less,
+            Self::AtLeast => Self::AtMost,
+            symmetric => symmetric,
+        }
+    }
+
+    /// The comparison that is false where this one is true, and NULL where it is NULL.
+    pub fn negated(self) -> Option<Self> {
+        Some(match self {
+            Self::Equal => Self::NotEqual,
+            Self::NotEqual => Self::Equal,
+            Self::Less => Self::AtLeast,
+            Self::AtMost => Self::Greater,
+            Self::Greater => Self::AtMost,
+            Self::AtLeast => Self::Less,
+            Self::Same => return None,
+        })
+    }
+}
+
+impl Scalar {
+    pub fn data_type(&self) -> DataType {
+        match self {
+            Self::Column(_, data_type) | Self::Apply(.., data_type) => data_type.clone(),
+            Self::Literal(Literal(value)) => value.data_type(),
+        }
+    }
+
+    pub(crate) fn as_column(&self) -> Option<usize> {
+        if let Self::Column(column, _) = self { Some(*column) } else { None }
+    }
+
+    pub(crate) fn as_literal(&self) -> Option<&ScalarValue> {
+        if let Self::Literal(Literal(value)) = self { Some(value) } else { None }
+    }
+
+    pub(crate) fn as_integer(&self) -> Option<i64> {
+        if let ScalarValue::Int64(value) = self.as_literal()? { *value } else { None }
+    }
+
+    pub(crate) fn as_text(&self) -> Option<&str> {
+        if let ScalarValue::Utf8(value) = self.as_literal()? { value.as_deref() } else { None }
+    }
+
+    pub(crate) fn as_truth(&self) -> Option<bool> {
+        if let ScalarValue::Boolean(value) = self.as_literal()? { *value } else { None }
+    }
+
+    pub(crate) fn as_comparison(&self) -> Option<(&Self, Comparison, &Self)> {
+        match self {
+            Self::Apply(Function::Compare(how), operands, _) => {
+                Some((&operands[0], *how, &operands[1]))
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn as_call(&self) -> Option<(&str, &[Self])> {
+        if let Self::Apply(Function::Named(name), arguments, _) = self {
+            Some((name, arguments))
+        } else {
+            None
+        }
+    }
+
+    pub(crate) fn is_null_literal(&self) -> bool {
+        self.as_literal().is_some_and(ScalarValue::is_null)
+    }
+
+    /// This expression and all inside it, outermost first.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Self> {
+        let mut pending = vec![self];
+        std::iter::from_fn(move || {
+            let next = pending.pop()?;
+            if let Self::Apply(_, arguments, _) = next {
+                pending.extend(arguments.iter().rev());
+            }
+            Some(next)
+        })
+    }
+
+    pub(crate) fn columns(&self) -> BTreeSet<usize> {
+        self.parts().filter_map(Self::as_column).collect()
+    }
+
+    pub(crate) fn reads_only(&self, columns: &[usize]) -> bool {
+        self.parts().filter_map(Self::as_column).all(|column| columns.contains(&column))
+    }
+
+    pub(crate) fn reads_clock(&self) -> bool {
+        self.parts().filter_map(Self::as_call).any(|(name, _)| name == NOW)
+    }
+
+    /// The first call that may give another value for the same row.
+    pub(crate) fn volatile_call(&self) -> Option<&str> {
+        self.parts()
+            .filter_map(Self::as_call)
+            .map(|(name, _)| name)
+            .find(|name| functions::is_volatile(name))
+    }
+
+    pub(crate) fn can_fail(&self) -> bool {
+        self.parts().any(|part| match part.as_call() {
+            Some((CAST, [value])) => {
+                !coerce::always_converts(&value.data_type(), &part.data_type())
+            }
+            Some((name, _)) => name != CANONICAL && name != NOW,
+            None => false,
+        })
+    }
+
+    /// Replaces the outermost parts for which `replacement` has one, and simplifies what that allows.
+    pub(crate) fn replace(&self, replacement: &dyn Fn(&Self) -> Option<Self>) -> Self {
+        match (replacement(self), self) {
+            (Some(replaced), _) => replaced,
+            (None, Self::Apply(function, arguments, data_type)) => {
+                let replaced: Vec<Self> =
+                    arguments.iter().map(|each| each.replace(replacement)).collect();
+                let has_constant = replaced.iter().any(|argument| argument.as_literal().is_some());
+                match has_constant && replaced != *arguments {
+                    true => Self::apply(function.clone(), replaced, data_type.clone()),
+                    false => Self::Apply(function.clone(), replaced, data_type.clone()),
+                }
+            }
+            (None, leaf) => leaf.clone(),
+        }
+    }
+
+    /// Puts in the definition of each column that has one.
+    pub(crate) fn substitute(&self, definitions: &[(usize, Self)]) -> Self {
+        self.replace(&|part| {
+            let column = part.as_column()?;
+            definitions
+                .iter()
+                .find(|(defined, _)| *defined == column)
+                .map(|(_, value)| value.clone())
+        })
+    }
+
+    pub(crate) fn renumber(&self, number: &dyn Fn(usize) -> usize) -> Self {
+        self.replace(&|part| Some(Self::Column(number(part.as_column()?), part.data_type())))
+    }
+}

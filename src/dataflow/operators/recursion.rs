@@ -1,0 +1,89 @@
+//! The operators inside a recursion, where time is a refresh's time and a round, and so is only
+//! partly ordered. These are differential's own.
+
+use std::rc::Rc;
+
+use arrow::datatypes::SchemaRef;
+use differential_dataflow::trace::implementations::BatchContainer;
+use tidewell_sql::plan::check_recursion;
+use timely::dataflow::operators::core::Map;
+use timely::order::Product;
+
+use super::failure::Fatal;
+use crate::dataflow::arrangement::{Builder, Spine, Update, arrange, encode};
+use crate::dataflow::chunk::{Chunk, Chunks, is_full};
+use crate::dataflow::row::{Codec, FlatRows, Row};
+use crate::error::Result;
+use crate::storage::Timestamp;
+
+pub type Round = Product<Timestamp, u32>;
+
+/// Sums the changes of `columns`, so that those which cancel go round no more. With `is_distinct`,
+/// each row is there once or not at all.
+pub fn settle<'scope>(
+    input: Chunks<'scope, Round>,
+    schema: &SchemaRef,
+    columns: &[usize],
+    is_distinct: bool,
+) -> Result<Chunks<'scope, Round>> {
+    let (codec, output) = (
+        Rc::new(Codec::new(schema, columns.iter().copied())?),
+        SchemaRef::new(schema.project(columns)?),
+    );
+    let mut rows = arrange(encode(input, codec.clone(), Rc::new(Codec::new(schema, [])?)), "Round");
+    if is_distinct {
+        rows = rows.reduce_abelian::<_, Builder<Round, i64>, Spine<Round, i64>, _, _>(
+            "Distinct",
+            |_, counts, present| present.extend((counts[0].1 > 0).then(|| (Row::default(), 1))),
+            |updates: &mut Vec<Update<Round>>, key, changes| {
+                updates.clear();
+                updates.extend(
+                    changes
+                        .drain(..)
+                        .map(|(value, time, diff)| ((Row::new(key), value), time, diff)),
+                );
+            },
+        );
+    }
+    Ok(rows.stream.flat_map(move |span| {
+        let mut groups: Vec<(Round, FlatRows, Vec<i64>)> = Vec::new();
+        for storage in span.inner.iter().map(|batch| &batch.storage) {
+            // Each key has one value, which is empty, so the two are numbered alike.
+            for (index, row) in storage.keys.iter().enumerate() {
+                let (start, end) = storage.upds.bounds(index);
+                for (time, diff) in
+                    storage.upds.times[start..end].iter().zip(&storage.upds.diffs[start..end])
+                {
+                    let open = groups.iter().rposition(|(own, rows, diffs)| {
+                        own == time && !is_full(diffs.len(), rows.byte_count())
+                    });
+                    let open = open.unwrap_or(groups.len());
+                    groups.extend(
+                        (open == groups.len()).then(|| (*time, FlatRows::default(), Vec::new())),
+                    );
+                    groups[open].1.push_ref(row);
+                    groups[open].2.push(*diff);
+                }
+            }
+        }
+        let chunk = |(time, rows, diffs): (Round, FlatRows, Vec<i64>)| {
+            Chunk::new(time, &output, codec.decode(rows.iter()), diffs.into())
+        };
+        groups.into_iter().map(chunk).collect::<Vec<_>>()
+    }))
+}
+
+/// Stops a runaway. Rows are then lost, so the dataflow cannot heal and is given up.
+pub fn bounded(input: Chunks<'_, Round>, fatal: Fatal) -> Chunks<'_, Round> {
+    let (mut refresh, mut rows) = (0, 0_u64);
+    input.flat_map(move |chunk| {
+        if std::mem::replace(&mut refresh, chunk.time.outer) != refresh {
+            rows = 0;
+        }
+        rows = chunk.diffs.iter().fold(rows, |rows, diff| rows.saturating_add(diff.unsigned_abs()));
+        check_recursion(chunk.time.inner, rows)
+            .map_err(|error| fatal.raise(error.into()))
+            .ok()
+            .map(|()| chunk)
+    })
+}
