@@ -31,6 +31,8 @@ pub enum ColumnType {
     Timestamp,
     TimestampLtz,
     Variant,
+    Object,
+    Array,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +60,7 @@ impl ColumnType {
             Self::Double => DataType::Float64,
             Self::Varchar { .. } => DataType::Utf8,
             Self::Binary => DataType::Binary,
-            Self::Variant => VARIANT,
+            Self::Variant | Self::Object | Self::Array => VARIANT,
             Self::Date => DataType::Date32,
             Self::Time => DataType::Time64(TimeUnit::Microsecond),
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
@@ -84,6 +86,15 @@ impl ColumnType {
             DataType::Timestamp(_, Some(_)) => Self::TimestampLtz,
             _ => return None,
         })
+    }
+
+    /// The first byte of the JSON of an OBJECT or an ARRAY.
+    pub fn opening(self) -> Option<u8> {
+        match self {
+            Self::Object => Some(b'{'),
+            Self::Array => Some(b'['),
+            _ => None,
+        }
     }
 
     pub fn max_chars(self) -> Option<u32> {
@@ -120,7 +131,8 @@ impl ColumnType {
             Sql::String(None) | Sql::Text => Self::TEXT,
             Sql::Binary(None) | Sql::Varbinary(None) | Sql::Bytea => Self::Binary,
             Sql::Date => Self::Date,
-            Sql::Array(ast::ArrayElemTypeDef::None) | Sql::JSON => Self::Variant,
+            Sql::Array(ast::ArrayElemTypeDef::None) => Self::Array,
+            Sql::JSON => Self::Variant,
             Sql::Time(digits, TimezoneInfo::None) => in_microseconds(Self::Time, *digits)?,
             Sql::Timestamp(digits, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone)
             | Sql::TimestampNtz(digits)
@@ -153,7 +165,8 @@ fn custom(name: &str, arguments: &[String]) -> Result<ColumnType> {
         ("TIMESTAMP_LTZ" | "TIMESTAMPLTZ" | "TIMESTAMP_TZ", Some([] | [_])) => {
             in_microseconds(ColumnType::TimestampLtz, first)
         }
-        ("VARIANT" | "OBJECT", Some([])) => Ok(ColumnType::Variant),
+        ("VARIANT", Some([])) => Ok(ColumnType::Variant),
+        ("OBJECT", Some([])) => Ok(ColumnType::Object),
         _ => Err(Error::new(Code::UndefinedObject, format!("type {name} does not exist"))
             .with_hint(suggest(name, TYPE_NAMES.split_whitespace()))),
     }
@@ -198,6 +211,8 @@ impl fmt::Display for ColumnType {
             Self::Varchar { max_chars: Some(length) } => write!(out, "VARCHAR({length})"),
             Self::Binary => out.write_str("BINARY"),
             Self::Variant => out.write_str("VARIANT"),
+            Self::Object => out.write_str("OBJECT"),
+            Self::Array => out.write_str("ARRAY"),
             Self::Date => out.write_str("DATE"),
             Self::Time => out.write_str("TIME"),
             Self::Timestamp => out.write_str("TIMESTAMP"),

@@ -42,6 +42,7 @@ impl Target {
                 data_type: column.column_type.arrow_type(),
                 nullable: column.nullable,
                 max_chars: column.column_type.max_chars(),
+                opening: column.column_type.opening(),
             });
         Ok(Decoder::new(columns.collect(), format, matching)?)
     }

@@ -3,9 +3,9 @@
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use tidewell_sql::binder::Binder;
-use tidewell_sql::functions::check_length;
+use tidewell_sql::functions::{check_length, check_shape};
 use tidewell_sql::statement::{Change, Insert, ObjectKind};
-use tidewell_sql::{Column, Name};
+use tidewell_sql::{Column, ColumnType, Name};
 
 use super::{Response, Session};
 use crate::catalog::Definition;
@@ -90,19 +90,27 @@ impl Session {
     }
 }
 
-/// Fails if a value breaks its column's NOT NULL or length.
+/// Fails if a value breaks its column's NOT NULL, length or shape.
 pub(super) fn checked(batch: RecordBatch, columns: &[Column]) -> Result<RecordBatch> {
     for (values, column) in batch.columns().iter().zip(columns) {
         if !column.nullable && values.null_count() > 0 {
             let message = format!("column {} is NOT NULL and was given NULL", column.name);
             return Err(Error::new(Code::NullViolation, message));
         }
-        if let Some(max_chars) = column.column_type.max_chars() {
-            let mut texts = values.as_string::<i32>().iter().flatten();
-            let outcome = texts.try_for_each(|text| check_length(text, max_chars));
-            outcome
-                .map_err(|error| Error::from(error).within(format!("column {}", column.name)))?;
-        }
+        let outcome = match column.column_type {
+            ColumnType::Varchar { max_chars: Some(length) } => values
+                .as_string::<i32>()
+                .iter()
+                .flatten()
+                .try_for_each(|text| check_length(text, length)),
+            shape @ (ColumnType::Object | ColumnType::Array) => values
+                .as_string::<i64>()
+                .iter()
+                .flatten()
+                .try_for_each(|value| check_shape(value, shape)),
+            _ => Ok(()),
+        };
+        outcome.map_err(|error| Error::from(error).within(format!("column {}", column.name)))?;
     }
     Ok(batch)
 }

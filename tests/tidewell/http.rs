@@ -184,3 +184,17 @@ fn statements_of_any_depth_are_run_or_refused() {
         assert_eq!(client.post("/v1/sql", &[], shape(20_000)).error(400)["code"], "54001");
     }
 }
+
+#[test]
+fn json_keeps_its_shape_through_a_load_and_a_read() {
+    let directory = tempfile::tempdir().unwrap();
+    let server = Server::start(directory.path(), 1);
+    let (client, lines) = (&server.client, [("content-type", "application/x-ndjson")]);
+    client.sql("CREATE TABLE t (v VARIANT, o OBJECT)");
+    client
+        .post("/v1/tables/t/rows", &lines, r#"{"v": [1.50, "x"], "o": {"b": 1, "a": null}}"#)
+        .ok();
+    let refused = client.post("/v1/tables/t/rows", &lines, r#"{"o": [1]}"#).error(400);
+    assert!(refused["message"].as_str().unwrap().contains("is not an object"), "{refused}");
+    assert_eq!(client.sql("SELECT * FROM t"), json!([[[1.5, "x"], {"a": null, "b": 1}]]));
+}

@@ -61,3 +61,21 @@ fn a_table_with_a_long_lag_waits() {
     db.wait_for("SELECT * FROM fast", &["1"]);
     assert!(db.rows("SELECT * FROM slow UNION ALL SELECT * FROM unread").is_empty());
 }
+
+#[test]
+fn a_runaway_recursion_fails_cleanly_and_heals() {
+    let mut db = Db::new(2);
+    let walk = "WITH RECURSIVE walk (at) AS (SELECT 1 UNION ALL SELECT target FROM walk JOIN edges ON source = at)
+                SELECT COUNT(*) AS steps FROM walk";
+    db.run(&format!(
+        "CREATE TABLE edges AS SELECT 1 AS source, 2 AS target FROM TABLE(GENERATOR(ROWCOUNT => 4000));
+         CREATE DYNAMIC TABLE v TARGET_LAG = DOWNSTREAM REFRESH_MODE = INCREMENTAL AS {walk};
+         INSERT INTO edges SELECT 2, 1 FROM edges"
+    ));
+    for statement in ["ALTER DYNAMIC TABLE v REFRESH", walk] {
+        assert_eq!(db.try_run(statement).unwrap_err().sqlstate(), "54001");
+    }
+    assert_eq!(db.rows("SELECT * FROM v"), ["4001"]);
+    db.run("DELETE FROM edges WHERE source = 2");
+    db.check("v", walk, "after the cycle is gone");
+}

@@ -36,14 +36,18 @@ enum Values {
     },
     Binary(ByteStrings),
     /// A VARIANT: valid JSON text.
-    Json(ByteStrings),
+    Json(ByteStrings, Option<u8>),
     Date(Vec<i32>, Calendar),
     Time(Vec<i64>),
     Timestamp(Vec<i64>, Calendar, Option<Arc<str>>),
 }
 
 impl ColumnBuffer {
-    pub fn new(data_type: &DataType, max_chars: Option<u32>) -> Result<Self, Error> {
+    pub fn new(
+        data_type: &DataType,
+        max_chars: Option<u32>,
+        opening: Option<u8>,
+    ) -> Result<Self, Error> {
         let values = match data_type {
             DataType::Boolean => Values::Boolean(Vec::new()),
             DataType::Int64 => Values::Int(Vec::new()),
@@ -55,7 +59,7 @@ impl ColumnBuffer {
                 strings: ByteStrings::new(),
                 max_chars: max_chars.unwrap_or(u32::MAX),
             },
-            DataType::LargeUtf8 => Values::Json(ByteStrings::new()),
+            DataType::LargeUtf8 => Values::Json(ByteStrings::new(), opening),
             DataType::Binary => Values::Binary(ByteStrings::new()),
             DataType::Date32 => Values::Date(Vec::new(), Calendar::default()),
             DataType::Time64(TimeUnit::Microsecond) => Values::Time(Vec::new()),
@@ -84,8 +88,14 @@ impl ColumnBuffer {
                 }
                 strings.push(text.as_bytes())?;
             }
-            Values::Json(strings) => {
-                serde_json::from_str::<serde_json::Value>(text).map_err(|_| Invalid::Json)?;
+            Values::Json(strings, opening) => {
+                let value: serde_json::Value =
+                    serde_json::from_str(text).map_err(|_| Invalid::Json)?;
+                match opening.filter(|_| !value.is_null()) {
+                    Some(b'{') if !value.is_object() => return Err(Invalid::Shape("object")),
+                    Some(b'[') if !value.is_array() => return Err(Invalid::Shape("array")),
+                    _ => {}
+                }
                 strings.push(text.as_bytes())?;
             }
             Values::Boolean(values) => values.push(parse_boolean(trimmed())?),
@@ -109,7 +119,7 @@ impl ColumnBuffer {
     #[inline]
     pub fn push_string(&mut self, text: &str) -> Result<(), Invalid> {
         match self.values {
-            Values::Json(_) => self.push_text(&serde_json::Value::from(text).to_string()),
+            Values::Json(..) => self.push_text(&serde_json::Value::from(text).to_string()),
             _ => self.push_text(text),
         }
     }
@@ -159,7 +169,7 @@ impl ColumnBuffer {
             Values::Float(values) => values.resize(len, 0.0),
             Values::Decimal { values, .. } => values.resize(len, 0),
             Values::Date(values, _) => values.resize(len, 0),
-            Values::Text { strings, .. } | Values::Binary(strings) | Values::Json(strings) => {
+            Values::Text { strings, .. } | Values::Binary(strings) | Values::Json(strings, _) => {
                 strings.resize(len)
             }
         }
@@ -183,7 +193,7 @@ impl ColumnBuffer {
                 let (offsets, bytes) = strings.take();
                 Arc::new(StringArray::try_new(offsets, bytes, nulls)?)
             }
-            Values::Json(strings) => {
+            Values::Json(strings, _) => {
                 let (offsets, bytes) = strings.take();
                 arrow::compute::cast(
                     &StringArray::try_new(offsets, bytes, nulls)?,

@@ -130,7 +130,7 @@ impl Decoder {
 
 /// Reads `text` as the contents of a CSV field would be read, into an array of one element.
 pub fn parse_value(text: &str, data_type: &DataType) -> Result<ArrayRef, Error> {
-    let mut buffer = ColumnBuffer::new(data_type, None)?;
+    let mut buffer = ColumnBuffer::new(data_type, None, None)?;
     buffer.push_text(text).map_err(|invalid| Error::InvalidValue(invalid.describe(text)))?;
     buffer.take()
 }

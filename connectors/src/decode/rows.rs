@@ -28,7 +28,7 @@ impl RowBuilder {
         let buffers = target
             .columns
             .iter()
-            .map(|column| ColumnBuffer::new(&column.data_type, column.max_chars))
+            .map(|column| ColumnBuffer::new(&column.data_type, column.max_chars, column.opening))
             .collect::<Result<_, _>>()?;
         Ok(Self { target, buffers, rows: 0, input_bytes: 0, rejected: Vec::new() })
     }

@@ -15,6 +15,8 @@ pub struct TargetColumn {
     pub data_type: DataType,
     pub nullable: bool,
     pub max_chars: Option<u32>,
+    /// The byte that JSON must start with, for a column of objects or of arrays.
+    pub opening: Option<u8>,
 }
 
 impl TargetColumn {
@@ -54,7 +56,7 @@ impl Target {
         let mut fields = Vec::new();
         for (index, column) in columns.iter().enumerate() {
             // Refuses an unsupported type before any input is opened.
-            ColumnBuffer::new(&column.data_type, column.max_chars)?;
+            ColumnBuffer::new(&column.data_type, column.max_chars, column.opening)?;
             if by_name.insert(column.name.clone(), index).is_some() {
                 return Err(Error::InvalidOption(format!(
                     "column {} is listed twice; remove one",

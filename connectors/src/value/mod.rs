@@ -24,6 +24,8 @@ pub(crate) enum Invalid {
     Hex,
     #[error("is not JSON, or is nested over 127 levels deep")]
     Json,
+    #[error("is not an {0}")]
+    Shape(&'static str),
     #[error("is not valid UTF-8; use a BINARY column")]
     Utf8,
     #[error("is not a date; write YYYY-MM-DD")]

@@ -14,7 +14,13 @@ use tidewell_connectors::{
 pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 pub fn column(name: &str, data_type: DataType) -> TargetColumn {
-    TargetColumn { name: name.to_owned(), data_type, nullable: true, max_chars: None }
+    TargetColumn {
+        name: name.to_owned(),
+        data_type,
+        nullable: true,
+        max_chars: None,
+        opening: None,
+    }
 }
 
 pub fn id_and_name() -> Vec<TargetColumn> {

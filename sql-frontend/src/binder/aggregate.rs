@@ -17,7 +17,7 @@ pub(super) const NAMES: &str = "count count_if approx_count_distinct hll sum avg
     percentile_disc approx_percentile mode array_agg arrayagg array_unique_agg listagg string_agg object_agg bool_and \
     booland_agg every bool_or boolor_agg boolxor_agg bit_and bitand_agg bit_or bitor_agg bit_xor bitxor_agg corr \
     covar_pop covar_samp regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy regr_syy \
-    grouping grouping_id";
+    grouping grouping_id hash_agg";
 
 /// An aggregate, its type, and SQL of `a` that turns it into the call's result.
 pub(super) struct Planned {
@@ -46,8 +46,9 @@ impl Binder<'_> {
         })
     }
 
-    pub(super) fn bind_aggregate(&mut self, call: &Call) -> Result<Scalar> {
-        let operands = self.operands(call)?;
+    pub(super) fn bind_aggregate(&mut self, call: &Call, starred: Vec<Scalar>) -> Result<Scalar> {
+        let mut operands = self.operands(call)?;
+        operands.values.extend(starred);
         if call.name.starts_with("grouping") {
             return Ok(self.want("grouping", DataType::Int64, Wanted::Grouping(operands.values)));
         }
@@ -120,6 +121,10 @@ impl Binder<'_> {
                         .only_if(all)?,
                 };
                 self.total(Total::Count, kept(&row, "any")?, distinct || name != "count")
+            }
+            ("hash_agg", [_, ..]) => {
+                let hash = self.call("hash", values.clone())?.cast(&DataType::Decimal128(19, 0))?;
+                finishing("HASH(a)", self.total(Total::Sum, kept(&hash, "any")?, distinct))
             }
             ("count_if", [value]) => self.total(Total::Count, kept(&truth(value)?, "any")?, false),
             ("sum", [value]) => self.total(Total::Sum, kept(value, "number")?, distinct),

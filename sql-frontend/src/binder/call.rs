@@ -89,11 +89,12 @@ impl Binder<'_> {
                 (FunctionArg::Unnamed(FunctionArgExpr::Wildcard), "count") => {}
                 (
                     FunctionArg::Unnamed(FunctionArgExpr::Wildcard),
-                    "hash" | "object_construct" | "object_construct_keep_null",
+                    "hash" | "hash_agg" | "object_construct" | "object_construct_keep_null",
                 ) => {
                     for (name, value) in self.wildcard(&[], &Default::default())? {
                         spread.extend(
-                            (call.name != "hash")
+                            call.name
+                                .starts_with("object")
                                 .then(|| Scalar::constant(name.to_uppercase()))
                                 .into_iter()
                                 .chain([value]),
@@ -109,13 +110,14 @@ impl Binder<'_> {
             }
         }
         if let Some(over) = &function.over {
+            refuse([(!spread.is_empty(), "* in this window function")])?;
             return self.bind_window(&call, over);
         }
         if window::NAMES.split(' ').any(|known| known == call.name) {
             return Err(invalid(format!("{} needs OVER (...)", call.name.to_uppercase())));
         }
         if aggregate::NAMES.split(' ').any(|known| known == call.name) {
-            return self.bind_aggregate(&call);
+            return self.bind_aggregate(&call, spread);
         }
         let is_modified = call.is_distinct
             || call.filter.is_some()

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::{Binder, at, cast_to_column, invalid, lower, refuse, too_complex};
 use crate::functions::{Arithmetic, date_part_name, number_literal};
-use crate::scalar::{Comparison, Function, Scalar, unify};
+use crate::scalar::{Comparison, Function, Scalar, comparable};
 use crate::{Code, ColumnType, Error, Result};
 
 /// Some rewrites repeat an operand, so nesting them could double an expression at each level.
@@ -140,6 +140,9 @@ impl Binder<'_> {
                 match (kind, to.max_chars()) {
                     (ast::CastKind::Cast | ast::CastKind::DoubleColon, _) => {
                         cast_to_column(value, to)?
+                    }
+                    (_, None) if matches!(to, ColumnType::Array | ColumnType::Object) => {
+                        return Err(Error::unsupported(format!("TRY_CAST to {to}")));
                     }
                     (_, None) => value.try_cast(&to.arrow_type())?,
                     (_, Some(length)) => self.expand(
@@ -340,7 +343,7 @@ impl Binder<'_> {
         let tested = self.bind_row(tested)?;
         let rows = list.iter().map(|row| self.bind_row(row)).collect::<Result<Vec<_>>>()?;
         if tested.len() == 1 && rows.iter().all(|row| row.len() == 1) {
-            let values: Vec<Scalar> = unify([tested.clone(), rows.concat()].concat())?
+            let values: Vec<Scalar> = comparable([tested.clone(), rows.concat()].concat())?
                 .into_iter()
                 .map(Scalar::equality_key)
                 .collect();

@@ -68,7 +68,9 @@ impl Binder<'_> {
     pub(super) fn bind_from(&mut self, items: &[ast::TableWithJoins]) -> Result<Source> {
         let mut all = Source { relation: Relation::one_row(), names: Vec::new() };
         for item in items {
+            let known = self.owed_seqs.len();
             let next = self.bind_joins(item, &all.names)?;
+            self.number_rows(&mut all, known);
             all.names.extend(next.names);
             all.relation = all.relation.join(JoinKind::Inner, next.relation, Vec::new());
         }
@@ -79,7 +81,9 @@ impl Binder<'_> {
     fn bind_joins(&mut self, item: &ast::TableWithJoins, earlier: &[Named]) -> Result<Source> {
         let mut left = self.bind_table(&item.relation, earlier)?;
         for join in &item.joins {
+            let known = self.owed_seqs.len();
             let right = self.bind_table(&join.relation, &[earlier, &left.names].concat())?;
+            self.number_rows(&mut left, known);
             left = self
                 .scoped(Scope::of(earlier.to_vec()), |binder| {
                     binder.bind_join(left, right, &join.join_operator)

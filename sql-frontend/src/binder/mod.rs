@@ -79,6 +79,8 @@ pub struct Binder<'a> {
     ctes: Vec<Cte>,
     /// The views and functions whose definitions are being bound.
     expanding: Vec<Dependency>,
+    /// Columns that a FLATTEN needs the tables to its left to have.
+    owed_seqs: Vec<ColumnId>,
 }
 
 /// A query's rows, which may have further columns for `order`.
@@ -98,6 +100,7 @@ impl<'a> Binder<'a> {
             scopes: Vec::new(),
             ctes: Vec::new(),
             expanding: Vec::new(),
+            owed_seqs: Vec::new(),
         }
     }
 
@@ -213,13 +216,14 @@ fn too_complex() -> Error {
 
 fn cast_to_column(value: Scalar, to: ColumnType) -> Result<Scalar> {
     let value = value.cast(&to.arrow_type())?;
-    Ok(match to.max_chars() {
-        Some(length) => Scalar::named(
-            "$limit_length",
-            vec![value, Scalar::constant(i64::from(length))],
-            to.arrow_type(),
-        ),
-        None => value,
+    let call = |name, arguments| Scalar::named(name, arguments, to.arrow_type());
+    Ok(match to {
+        ColumnType::Varchar { max_chars: Some(length) } => {
+            call("$limit_length", vec![value, Scalar::constant(i64::from(length))])
+        }
+        ColumnType::Array => call("to_array", vec![value]),
+        ColumnType::Object => call("to_object", vec![value]),
+        _ => value,
     })
 }
 
@@ -281,10 +285,19 @@ fn lower(identifier: &ast::Ident) -> String {
 }
 
 fn name_of(name: &ast::ObjectName) -> Result<Name> {
-    let parts = name
-        .0
-        .iter()
-        .map(|part| part.as_ident().map(lower).ok_or_else(|| Error::unsupported("IDENTIFIER()")));
+    if let [ast::ObjectNamePart::Function(call)] = &name.0[..]
+        && let [ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(ast::Expr::Value(text)))] =
+            &call.args[..]
+        && let Some(text) = text.value.clone().into_string()
+    {
+        return crate::parse::name(&text)
+            .map(|parsed| Name { location: Location::of(name.span()), ..parsed });
+    }
+    let parts = name.0.iter().map(|part| {
+        part.as_ident()
+            .map(lower)
+            .ok_or_else(|| Error::unsupported("IDENTIFIER of anything but text"))
+    });
     let or_public =
         |part: String| if part.is_empty() { SchemaName::PUBLIC.to_owned() } else { part };
     Ok(Name {

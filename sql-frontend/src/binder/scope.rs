@@ -120,6 +120,19 @@ impl Scope {
         })
     }
 
+    /// In `SUM(n) AS n ... HAVING n > 1`, the column is gone, so the name must mean the alias.
+    pub fn with_aliases_of_ungrouped(&self, value: &Scalar) -> Scalar {
+        let keys: Vec<&Scalar> = self.keys.iter().map(|(_, key)| key).collect();
+        self.regroup(value).replace(&|part| {
+            let named =
+                self.names.iter().find(|named| named.value == *part && !keys.contains(&part))?;
+            let is_alias = |(alias, own): &&(String, Scalar)| {
+                *alias == named.name && own.data_type() == part.data_type()
+            };
+            self.aliases.iter().find(is_alias).map(|(_, value)| value.clone())
+        })
+    }
+
     fn find(&self, table: &[String], name: &str) -> Result<Option<Scalar>> {
         let is_match = |named: &&Named| {
             named.name == name

@@ -91,9 +91,10 @@ impl Binder<'_> {
         if let Some(sets) = sets.or((has_aggregate || having.is_some()).then(|| vec![Vec::new()])) {
             relation = self.group(relation, sets)?;
         }
-        relation = having
-            .into_iter()
-            .try_fold(relation, |relation, having| self.filter(relation, having))?;
+        relation = having.into_iter().try_fold(relation, |relation, having| {
+            let having = self.scope().with_aliases_of_ungrouped(&having);
+            self.filter(relation, having)
+        })?;
         self.scope().allows_windows = true;
         let values: Vec<Scalar> = items
             .iter()

@@ -6,10 +6,10 @@ use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr};
 use super::from::Source;
 use super::scope::{Named, Scope};
 use super::{Binder, invalid, lower, name_of};
-use crate::functions::{FLATTEN_FIELDS, type_of_kind};
-use crate::relation::{JoinKind, Relation};
+use crate::functions::{FLATTEN_FIELDS, WindowCall, WindowFunction, type_of_kind};
+use crate::relation::{JoinKind, Relation, Window};
 use crate::scalar::Scalar;
-use crate::{Code, Error, Result, suggest};
+use crate::{Code, ColumnType, Error, Result, suggest};
 
 const NAMES: [&str; 6] = ["FLATTEN", "SPLIT_TO_TABLE", "GENERATOR", "TUMBLE", "HOP", "SESSION"];
 const MAX_HOPS: i64 = 10_000;
@@ -40,7 +40,14 @@ impl Binder<'_> {
                     let values = values.collect::<Result<Vec<_>>>()?;
                     binder.provide(Relation::one_row(), &values)
                 })?;
-                self.flatten(values)
+                if values.1[0].data_type() == DataType::Utf8 {
+                    return Err(Error::new(
+                        Code::TypeMismatch,
+                        "FLATTEN needs a VARIANT, not VARCHAR",
+                    )
+                    .with_hint("use PARSE_JSON first".to_owned()));
+                }
+                self.flatten(values).map(|flat| self.with_seq(flat))
             }
             "SPLIT_TO_TABLE" => {
                 let written = given(&["string", "delimiter"], 2)?;
@@ -60,11 +67,12 @@ impl Binder<'_> {
                     Scalar::constant("BOTH"),
                 ];
                 let flat = self.flatten((source, [parts, options.to_vec()].concat()))?;
-                self.derive(
+                let parts = self.derive(
                     flat,
-                    &[("seq", "seq"), ("index", "index + 1"), ("value", "value::VARCHAR")],
+                    &[("index", "index + 1"), ("value", "value::VARCHAR")],
                     false,
-                )
+                )?;
+                Ok(self.with_seq(parts))
             }
             "GENERATOR" => {
                 let count = given(&["rowcount"], 1)?[0]
@@ -83,6 +91,50 @@ impl Binder<'_> {
             )
             .with_hint(suggest(&name, NAMES))),
         }
+    }
+
+    /// SEQ tells apart the rows to the left in FROM, so it is a column that those are given.
+    fn with_seq(&mut self, mut source: Source) -> Source {
+        let mut seq = Named {
+            table: Vec::new(),
+            name: "seq".to_owned(),
+            value: Scalar::constant(1_i64),
+            is_hidden: false,
+        };
+        if !self.scope().names.is_empty() {
+            let column = self.columns.fresh("seq", DataType::Int64);
+            self.owed_seqs.push(column);
+            seq.value = self.columns.scalar(column);
+        }
+        source.names.insert(0, seq);
+        source
+    }
+
+    /// Gives `left` the SEQ columns that were asked for since there were `known`: a hash of each
+    /// row and of which copy of it this is. All of that is pruned if nothing reads it.
+    pub(super) fn number_rows(&mut self, left: &mut Source, known: usize) {
+        let owed = self.owed_seqs.split_off(known);
+        if owed.is_empty() {
+            return;
+        }
+        let mut keys = Vec::new();
+        for value in left.names.iter().map(|named| named.value.clone().equality_key()) {
+            keys.push((value.as_column().unwrap_or_else(|| self.columns.holding(&value)), value));
+        }
+        keys.retain(|(_, value)| ColumnType::holding(&value.data_type()).is_some());
+        keys.sort_by_key(|(column, _)| *column);
+        keys.dedup_by_key(|(column, _)| *column);
+        let partition: Vec<_> = keys.iter().map(|(column, _)| *column).collect();
+        let copy = self.columns.fresh("copy", DataType::Int64);
+        let hashed = partition.iter().chain([&copy]).map(|column| self.columns.scalar(*column));
+        let seq = Scalar::named("hash", hashed.collect(), DataType::Int64);
+        let calls = vec![WindowCall::of(WindowFunction::RowNumber)];
+        let window = Window { partition, order: Vec::new(), calls, top: None };
+        let input = std::mem::replace(&mut left.relation, Relation::one_row())
+            .extend(keys, &self.columns)
+            .into();
+        left.relation = Relation::Window { input, window, outputs: vec![copy] }
+            .extend(owed.into_iter().map(|column| (column, seq.clone())).collect(), &self.columns);
     }
 
     fn unnest(&mut self, input: Relation, list: Scalar) -> (Relation, Scalar) {
@@ -116,10 +168,10 @@ impl Binder<'_> {
 
     fn flatten(&mut self, (source, arguments): (Relation, Vec<Scalar>)) -> Result<Source> {
         let input = arguments[0].clone().cast(&crate::types::VARIANT)?;
-        let top = self.call("get_path", vec![input.clone(), arguments[1].clone()])?;
+        let top = self.call("get_path", vec![input, arguments[1].clone()])?;
         let list = self.call("$flatten", arguments)?;
         let (relation, element) = self.unnest(source, list);
-        let mut values = vec![("seq", self.call("hash", vec![input])?)];
+        let mut values = Vec::new();
         for ((name, data_type), index) in FLATTEN_FIELDS.into_iter().zip(0_i64..) {
             let field =
                 Scalar::named("$field", vec![element.clone(), Scalar::constant(index)], data_type);
@@ -211,7 +263,7 @@ impl Binder<'_> {
         let micros = values[1..=lengths].iter().map(fixed_length).collect::<Result<Vec<i64>>>()?;
         let time = match values[0].data_type() {
             DataType::Timestamp(..) => values[0].clone(),
-            _ => values[0].clone().cast(&crate::ColumnType::Timestamp.arrow_type())?,
+            _ => values[0].clone().cast(&ColumnType::Timestamp.arrow_type())?,
         };
         let keys: Vec<String> =
             (lengths + 1..values.len()).map(|index| format!("$key{index}")).collect();

@@ -8,4 +8,4 @@ pub use group::{Collected, Collector, Number, SortKey, Total, Totals, Weights, r
 pub use group::{Evaluated, FrameBound, WindowCall, WindowFunction};
 pub(crate) use group::{collect_udaf, total_udaf, window_udwf};
 pub(crate) use scalar::*;
-pub use scalar::{canonical_floats, canonical_variants, check_length};
+pub use scalar::{canonical_floats, canonical_variants, check_length, check_shape};

@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::{Ident, ObjectNamePart};
 use datafusion::sql::sqlparser::dialect::{self, SnowflakeDialect};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
 
 #[derive(Debug)]
 pub(super) struct Dialect;
@@ -24,6 +25,16 @@ impl dialect::Dialect for Dialect {
         true
     }
 
+    fn supports_order_by_all(&self) -> bool {
+        true
+    }
+
+    fn is_table_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        let opens_window = *keyword == Keyword::WINDOW
+            && matches!(parser.peek_tokens(), [_, Token::Word(next)] if next.keyword == Keyword::AS);
+        !opens_window && SnowflakeDialect.is_table_alias(keyword, parser)
+    }
+
     as_snowflake! {
         dialect() -> TypeId;
         allow_extract_custom() -> bool;
@@ -35,7 +46,6 @@ impl dialect::Dialect for Dialect {
         is_identifier_part(character: char) -> bool;
         is_identifier_start(character: char) -> bool;
         is_reserved_for_identifier(keyword: Keyword) -> bool;
-        is_table_alias(keyword: &Keyword, parser: &mut Parser) -> bool;
         is_table_factor(keyword: &Keyword, parser: &mut Parser) -> bool;
         supports_array_typedef_without_element_type() -> bool;
         supports_comma_separated_trim() -> bool;

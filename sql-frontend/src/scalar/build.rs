@@ -4,7 +4,7 @@
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 
-use super::{Comparison, Function, Literal, Scalar, unify};
+use super::{Comparison, Function, Literal, Scalar, comparable, unify};
 use crate::functions::{self, Arithmetic, CANONICAL, NOW, VARIANT_ORDER};
 use crate::types::VARIANT;
 use crate::{Code, Error, Result};
@@ -116,7 +116,7 @@ impl Scalar {
         let is_equality =
             matches!(how, Comparison::Equal | Comparison::NotEqual | Comparison::Same);
         let key = if is_equality { Self::equality_key } else { Self::order_key };
-        let operands = unify(vec![self, other])?.into_iter().map(key).collect();
+        let operands = comparable(vec![self, other])?.into_iter().map(key).collect();
         Ok(Self::apply(Function::Compare(how), operands, DataType::Boolean))
     }
 

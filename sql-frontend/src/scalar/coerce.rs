@@ -22,7 +22,8 @@ pub(crate) fn common_type(one: &DataType, other: &DataType) -> Result<DataType> 
         }
         (Date32, Timestamp(..)) | (Timestamp(_, None), Timestamp(..)) => Some(other.clone()),
         (Int64 | Decimal128(..) | Float64, Boolean) => Some(Boolean),
-        (Utf8 | &VARIANT, Int64 | Decimal128(..)) => Some(TEXT_AS_NUMBER),
+        (Utf8, Int64 | Decimal128(..)) => Some(TEXT_AS_NUMBER),
+        (Int64 | Decimal128(..), &VARIANT) => Some(VARIANT),
         (Utf8 | &VARIANT, Float64 | Boolean | Date32 | Time64(_) | Timestamp(..))
         | (&VARIANT, Utf8) => Some(other.clone()),
         _ => None,
@@ -55,6 +56,30 @@ pub(crate) fn unify(mut values: Vec<Scalar>) -> Result<Vec<Scalar>> {
         .iter()
         .try_fold(DataType::Null, |so_far, value| common_type(&so_far, &value.data_type()))?;
     values.into_iter().map(|value| value.cast(&common)).collect()
+}
+
+/// The same for values that are only compared. No NUMBER type holds every number that text or a
+/// VARIANT can, so beside exact numbers they are all compared as a VARIANT's numbers.
+pub(crate) fn comparable(values: Vec<Scalar>) -> Result<Vec<Scalar>> {
+    let has = |values: &[Scalar], is_kind: fn(DataType) -> bool| {
+        values.iter().map(Scalar::data_type).any(is_kind)
+    };
+    if !has(&values, |own| matches!(own, Int64 | Decimal128(..)))
+        || has(&values, |own| {
+            !matches!(own, DataType::Null | Int64 | Decimal128(..) | Utf8 | VARIANT)
+        })
+    {
+        return unify(values);
+    }
+    let values: Vec<Scalar> = values.into_iter().map(Scalar::with_number_read).collect();
+    if !has(&values, |own| matches!(own, Utf8 | VARIANT)) {
+        return unify(values);
+    }
+    let as_number = |value: Scalar| match value.data_type() {
+        Utf8 | VARIANT => Ok(Scalar::named("$as_number", vec![value.cast(&Utf8)?], VARIANT)),
+        _ => value.cast(&VARIANT),
+    };
+    values.into_iter().map(as_number).collect()
 }
 
 pub(super) fn always_converts(from: &DataType, to: &DataType) -> bool {

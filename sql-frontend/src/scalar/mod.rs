@@ -12,7 +12,7 @@ mod literal;
 use std::collections::BTreeSet;
 
 use arrow::datatypes::DataType;
-pub(crate) use coerce::{common_type, unify};
+pub(crate) use coerce::{common_type, comparable, unify};
 use datafusion::common::ScalarValue;
 pub use literal::Literal;
 use serde::{Deserialize, Serialize};

@@ -30,7 +30,7 @@ pub(super) fn convert(
     if let Some(converted) = convert_whole(array, column) {
         return Ok(converted);
     }
-    let mut buffer = ColumnBuffer::new(&column.data_type, column.max_chars)?;
+    let mut buffer = ColumnBuffer::new(&column.data_type, column.max_chars, column.opening)?;
     let mut scratch = String::new();
     for row in 0..array.len() {
         let pushed = match read_cell(array, row, &mut scratch) {

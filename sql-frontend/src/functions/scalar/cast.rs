@@ -33,6 +33,18 @@ pub(super) const ALL: &[Builtin] = &[
     strict("$float_of_ordinal", "int -> float", |row| {
         Ok(f64::from_bits(row.int(0).unsigned_abs()).copysign(row.int(0) as f64).into())
     }),
+    strict("$as_number", "text -> variant", |row| {
+        let text = row.text(0).trim();
+        let number = match number_literal(text) {
+            Some(ScalarValue::Float64(Some(value))) => float_text(value),
+            Some(ScalarValue::Decimal128(Some(digits), precision, scale)) => {
+                Decimal128Type::format_decimal(digits, precision, scale)
+            }
+            Some(integer) => integer.to_string(),
+            None => return Err(bad(format!("{} is not a number", quoted(text)))),
+        };
+        Ok(json::number(&number).into())
+    }),
     strict("$ordinal", "any -> int", |row| Ok(ordinal(row).into())),
 ];
 
@@ -195,7 +207,11 @@ pub(super) fn from_exact(digits: i256, scale: i64, to: &DataType) -> Result<Valu
         Timestamp(..) => at_scale(6).and_then(|micros| time::checked(micros).ok()),
         _ => at_scale(0).and_then(|value| i64::try_from(value).ok()).map(Value::Int),
     };
-    converted.ok_or_else(|| overflow(float_text(text().parse().unwrap_or_default()), to))
+    let shown = || match (digits.to_i128(), i8::try_from(scale)) {
+        (Some(digits), Ok(scale @ 0..=38)) => Decimal128Type::format_decimal(digits, 40, scale),
+        _ => float_text(text().parse().unwrap_or_default()),
+    };
+    converted.ok_or_else(|| overflow(shown(), to))
 }
 
 pub(super) fn from_text(text: &str, to: &DataType) -> Result<Value<'static>> {

@@ -113,6 +113,10 @@ pub(super) const ALL: &[Builtin] = &[
             .map(|(token, _)| token)
             .into())
     }),
+    strict("strtok_to_array", "text text? -> variant", |row| {
+        let tokens = row.text(0).split(padding(row)).filter(|token| !token.is_empty());
+        Ok(json::array_of(tokens.map(json::string)).into())
+    }),
     strict("hex_encode", "bytes -> text", |row| Ok(hex::encode_upper(row.bytes(0)).into())),
     strict("$utf8_text", "binary -> text", |row| {
         let invalid = |_| bad(format!("{} is not UTF-8", quoted(&hex::encode_upper(row.bytes(0)))));

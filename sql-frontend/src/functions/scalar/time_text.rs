@@ -102,7 +102,7 @@ fn parse_formatted(row: &Row) -> Option<Value<'static>> {
     checked(i128::from(local) - i128::from(parts.offset().unwrap_or(0)) * 1_000_000).ok()
 }
 
-/// ISO 8601, or a count since the epoch in the unit that its size suggests.
+/// ISO 8601, another of Snowflake's AUTO formats, or a count since the epoch in the unit that its size suggests.
 pub(super) fn parse_timestamp(text: &str) -> Option<i64> {
     const MILLENNIUM_SECONDS: u64 = 31_536_000_000;
     let micros = match text.parse::<i64>() {
@@ -113,14 +113,36 @@ pub(super) fn parse_timestamp(text: &str) -> Option<i64> {
             i128::from(count) * 1_000_000 / 1000_i128.pow(steps as u32)
         }
         Err(_) => {
-            let to_the_minute =
-                || NaiveDateTime::parse_from_str(&text.replace('T', " "), "%Y-%m-%d %H:%M").ok();
-            let day =
-                || Some(NaiveDate::parse_from_str(text, "%Y-%m-%d").ok()?.and_time(NaiveTime::MIN));
+            let timed = || {
+                let spaced = text.replace('T', " ");
+                let formats = ["%Y-%m-%d %H:%M", "%m/%d/%Y %H:%M:%S%.f", "%m/%d/%Y %H:%M"];
+                let read = |text: &str, format| NaiveDateTime::parse_from_str(text, format).ok();
+                formats
+                    .into_iter()
+                    .find_map(|format| read(&spaced, format))
+                    .or_else(|| read(&(spaced.clone() + ":00"), formats[0]))
+            };
+            let day = || {
+                let read = |format| NaiveDate::parse_from_str(text, format).ok();
+                Some(
+                    ["%Y-%m-%d", "%m/%d/%Y", "%d-%b-%Y"]
+                        .into_iter()
+                        .find_map(read)?
+                        .and_time(NaiveTime::MIN),
+                )
+            };
+            // `%Y` would take a year of two digits as one of the first century.
+            let has_year = |_: &NaiveDateTime| {
+                text.split(|c: char| !c.is_ascii_digit()).any(|part| part.len() == 4)
+            };
             let whole = string_to_datetime(&Utc, &text.replace(" Z", "Z"))
                 .ok()
                 .map(|time| time.naive_utc());
-            whole.or_else(to_the_minute).or_else(day)?.and_utc().timestamp_micros().into()
+            whole
+                .or_else(|| timed().or_else(day).filter(has_year))?
+                .and_utc()
+                .timestamp_micros()
+                .into()
         }
     };
     checked(micros).ok().map(|_| micros as i64)

@@ -9,7 +9,7 @@ use super::json::{
 };
 use super::row::{MAX_TEXT_BYTES, Row, Value, bad, quoted, too_long};
 use super::{Builtin, strict, total};
-use crate::Result;
+use crate::{ColumnType, Result};
 
 pub(super) const ALL: &[Builtin] = &[
     strict("parse_json", "text -> variant", |row| {
@@ -81,6 +81,23 @@ pub(super) const ALL: &[Builtin] = &[
             other => Some(array_of([other])),
         }))
     }),
+    strict("to_object", "variant -> variant", |row| match row.text(0) {
+        "null" => Ok(Value::Null),
+        value => check_shape(value, ColumnType::Object).map(|()| value.into()),
+    }),
+    strict("array_flatten", "variant -> variant", |row| {
+        let inner = items(row.text(0))
+            .and_then(|outer| outer.into_iter().map(items).collect::<Option<Vec<_>>>());
+        Ok(inner.map(|inner| array_of(inner.concat())).into())
+    }),
+    strict("array_min", "variant -> variant", |row| {
+        Ok(present(row).min_by_key(|item| order_key(item)).into())
+    }),
+    strict("array_max", "variant -> variant", |row| {
+        Ok(present(row).max_by_key(|item| order_key(item)).into())
+    }),
+    strict("array_intersection", "variant variant -> variant", |row| paired(row, true)),
+    strict("array_except", "variant variant -> variant", |row| paired(row, false)),
     strict("array_size", "variant -> int", |row| {
         Ok(items(row.text(0)).map(|items| items.len()).into())
     }),
@@ -153,6 +170,31 @@ pub(super) const ALL: &[Builtin] = &[
         }
     }),
 ];
+
+/// Fails if a column of type OBJECT or ARRAY cannot hold a value.
+pub fn check_shape(value: &str, column_type: ColumnType) -> Result<()> {
+    match column_type.opening() {
+        Some(opening) if value.as_bytes()[0] != opening && value != "null" => {
+            Err(bad(format!("{} is not an {column_type}", quoted(value))))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn present<'a>(row: &Row<'a>) -> impl Iterator<Item = &'a str> {
+    items(row.text(0)).into_iter().flatten().filter(|item| *item != "null")
+}
+
+/// The first array's items that each find, or do not find, an equal of their own in the second.
+fn paired<'a>(row: &Row<'a>, keeps_paired: bool) -> Result<Value<'a>> {
+    let Some(mut others) = items(row.text(1)) else { return Ok(Value::Null) };
+    edited(row, |items| {
+        items.retain(|item| {
+            others.iter().position(|other| other == item).map(|at| others.swap_remove(at)).is_some()
+                == keeps_paired
+        })
+    })
+}
 
 fn item<'a>(row: &Row<'a>, argument: usize) -> &'a str {
     row.optional(argument, Row::text).unwrap_or("null")
