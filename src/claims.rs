@@ -31,35 +31,17 @@ impl Claims {
             .wait_while(&mut guard, |(_, queues)| tables.iter().any(|t| queues[t][0] != ticket));
         Claim { claims: self, tables: tables.to_vec() }
     }
-
-    pub fn is_claimed(&self, table: Id) -> bool {
-        self.queues.lock().1.contains_key(&table)
-    }
-}
-
-impl Claim<'_> {
-    pub fn holds(&self, table: Id) -> bool {
-        self.tables.contains(&table)
-    }
-
-    pub fn release(&mut self, table: Id) {
-        let Some(position) = self.tables.iter().position(|held| *held == table) else {
-            return;
-        };
-        self.tables.swap_remove(position);
-        let queues = &mut self.claims.queues.lock().1;
-        if let Some(mut queue) = queues.remove(&table).filter(|queue| queue.len() > 1) {
-            queue.remove(0);
-            queues.insert(table, queue);
-            self.claims.released.notify_all();
-        }
-    }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        while let Some(table) = self.tables.last() {
-            self.release(*table);
+        let queues = &mut self.claims.queues.lock().1;
+        for table in &self.tables {
+            if let Some(mut queue) = queues.remove(table).filter(|queue| queue.len() > 1) {
+                queue.remove(0);
+                queues.insert(*table, queue);
+                self.claims.released.notify_all();
+            }
         }
     }
 }

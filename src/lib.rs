@@ -15,17 +15,20 @@
 //! ```
 //!
 //! The modules follow a statement's path, and each imports only those after it: `cli`, `server`,
-//! `session`, `ingest`, `scheduling`, `query`, `dataflow`, `catalog`, `storage`.
+//! `session`, `ingest`, `scheduling`, `history`, `query`, `dataflow`, `catalog`, `storage`.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod activity;
 mod background;
 mod catalog;
 mod claims;
 mod cli;
+mod clock;
 mod dataflow;
 mod error;
+mod history;
 mod ingest;
 mod query;
 mod scheduling;

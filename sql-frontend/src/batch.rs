@@ -18,15 +18,21 @@ use datafusion::logical_expr::{self as logical, Expr, LogicalPlan, LogicalPlanBu
 
 use crate::binder::Table;
 use crate::functions::{self, Collected, Collector, SortKey, Total, row_converter};
-use crate::plan::check_recursion;
+use crate::plan::{Bound, bounds, check_recursion};
 use crate::relation::{Aggregate, ColumnId, Columns, JoinKeys, JoinKind, Relation, Window};
 use crate::scalar::Scalar;
 use crate::{Result, arrow_schema};
 
 /// What a batch plan needs of the engine that will run it.
 pub trait BatchSource {
-    /// A table's rows as `schema`, whose last field is the row id.
-    fn table(&mut self, table: &Table, schema: SchemaRef) -> Result<Arc<dyn TableProvider>>;
+    /// A table's rows as `schema`, whose last field is the row id. Those outside `bounds` may be left
+    /// out.
+    fn table(
+        &mut self,
+        table: &Table,
+        schema: SchemaRef,
+        bounds: Vec<Bound>,
+    ) -> Result<Arc<dyn TableProvider>>;
     /// Runs a part of the plan at once: a round of a recursion.
     fn run(&mut self, plan: LogicalPlan) -> Result<Vec<RecordBatch>>;
 }
@@ -97,22 +103,7 @@ impl Translator<'_> {
 
     fn plan(&mut self, relation: &Relation) -> Result<LogicalPlan> {
         match relation {
-            Relation::Scan { table, columns } => {
-                let row_id = crate::Column {
-                    name: String::new(),
-                    column_type: crate::ColumnType::Int,
-                    nullable: true,
-                };
-                let numbered = table
-                    .columns
-                    .iter()
-                    .chain([&row_id])
-                    .zip(0..)
-                    .map(|(own, at)| crate::Column { name: format!("t{at}"), ..own.clone() });
-                let provider =
-                    self.source.table(table, arrow_schema(&numbered.collect::<Vec<_>>()))?;
-                self.scan(provider, columns)
-            }
+            Relation::Scan { table, columns } => self.table(table, columns, Vec::new()),
             Relation::Values { .. } if relation.is_one_row() => {
                 self.project(LogicalPlanBuilder::empty(true).build()?, Vec::new())
             }
@@ -130,10 +121,16 @@ impl Translator<'_> {
                 self.memory(batch.into_iter().collect(), columns, columns)
             }
             Relation::Filter { input, conditions } => {
-                let condition = self.expression(&Scalar::guarded(conditions.clone()));
+                let condition = Scalar::guarded(conditions.clone()).at(self.now_micros);
+                let input = match input.as_ref() {
+                    Relation::Scan { table, columns } => {
+                        self.table(table, columns, bounds(&condition))?
+                    }
+                    other => self.plan(other)?,
+                };
                 Ok(LogicalPlan::Filter(logical::Filter::try_new(
-                    condition,
-                    self.plan(input)?.into(),
+                    condition.to_expr(),
+                    input.into(),
                 )?))
             }
             Relation::Project { input, outputs } => {
@@ -201,6 +198,33 @@ impl Translator<'_> {
                 self.memory(self.previous[of].clone(), of, columns)
             }
         }
+    }
+
+    fn table(
+        &mut self,
+        table: &Table,
+        columns: &[(ColumnId, usize)],
+        bounds: Vec<Bound>,
+    ) -> Result<LogicalPlan> {
+        let row_id = crate::Column {
+            name: String::new(),
+            column_type: crate::ColumnType::Int,
+            nullable: true,
+        };
+        let numbered = table
+            .columns
+            .iter()
+            .chain([&row_id])
+            .zip(0..)
+            .map(|(own, at)| crate::Column { name: format!("t{at}"), ..own.clone() });
+        let by_position = |bound: Bound| {
+            let (_, position) = columns.iter().find(|(id, _)| *id == bound.column)?;
+            Some(Bound { column: *position, ..bound })
+        };
+        let bounds = bounds.into_iter().filter_map(by_position).collect();
+        let provider =
+            self.source.table(table, arrow_schema(&numbered.collect::<Vec<_>>()), bounds)?;
+        self.scan(provider, columns)
     }
 
     fn expression(&self, value: &Scalar) -> Expr {

@@ -39,6 +39,9 @@ pub enum Code {
     Grouping,
     Conflict,
     InUse,
+    /// An object is not ready for this: it is suspended, not initialized, or has no such history.
+    WrongState,
+    Cancelled,
     ShuttingDown,
     Io,
     Corrupt,
@@ -75,6 +78,8 @@ impl Code {
             Self::Grouping => "42803",
             Self::Conflict => "40001",
             Self::InUse => "55006",
+            Self::WrongState => "55000",
+            Self::Cancelled => "57014",
             Self::ShuttingDown => "57P01",
             Self::Io => "58030",
             Self::Corrupt => "XX001",

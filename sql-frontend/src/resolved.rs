@@ -4,11 +4,12 @@ use datafusion::logical_expr::LogicalPlan;
 
 use crate::binder::Dependencies;
 use crate::functions::SortKey;
-use crate::optimizer::optimize;
+use crate::optimizer::{JoinOrder, optimize};
 use crate::plan::Plan;
 use crate::relation::{ColumnId, Columns, Relation};
 use crate::{BatchSource, Column, Result, batch};
 
+#[derive(Clone)]
 pub struct Resolved {
     pub(crate) relation: Relation,
     pub(crate) ids: Columns,
@@ -23,7 +24,7 @@ impl Resolved {
     pub fn batch_plan(&self, now_micros: u64, source: &mut dyn BatchSource) -> Result<LogicalPlan> {
         let (mut ids, sorted) = (self.ids.clone(), self.order.iter().map(|key| key.column));
         let wanted: Vec<ColumnId> = self.outputs.iter().copied().chain(sorted).collect();
-        let relation = optimize(self.relation.clone(), &wanted, &mut ids)?;
+        let relation = optimize(self.relation.clone(), &wanted, &mut ids, JoinOrder::ByStatistics)?;
         batch::translate(&relation, (&self.outputs, &self.order), &ids, now_micros, source)
     }
 
@@ -35,8 +36,18 @@ impl Resolved {
 
     /// The same operators, even if they could not be kept up to date.
     pub fn lowered(&self) -> Result<Plan> {
+        self.lower(JoinOrder::ByStatistics)
+    }
+
+    /// Whether a dataflow of either query would serve for the other.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let [one, other] = [self, other].map(|query| query.lower(JoinOrder::AsWritten));
+        one.is_ok_and(|one| other.is_ok_and(|other| one.is_same_as(&other)))
+    }
+
+    fn lower(&self, joins: JoinOrder) -> Result<Plan> {
         let mut ids = self.ids.clone();
-        let relation = optimize(self.relation.clone(), &self.outputs, &mut ids)?;
+        let relation = optimize(self.relation.clone(), &self.outputs, &mut ids, joins)?;
         Plan::lower(&relation, &self.outputs, &mut ids)
     }
 

@@ -97,6 +97,22 @@ impl ColumnType {
         }
     }
 
+    /// Whether `wider` holds every value of this type unchanged.
+    pub fn widens_to(self, wider: Self) -> bool {
+        const INT_DIGITS: u8 = 19;
+        match (self, wider) {
+            (Self::Varchar { max_chars: from }, Self::Varchar { max_chars: to }) => {
+                to.is_none_or(|to| from.is_some_and(|from| from <= to))
+            }
+            (Self::Int, Self::Number { precision, scale }) => precision - scale >= INT_DIGITS,
+            (Self::Number { precision: p, scale: s }, Self::Number { precision, scale }) => {
+                scale >= s && precision - scale >= p - s
+            }
+            (Self::Date, Self::Timestamp) | (Self::Object | Self::Array, Self::Variant) => true,
+            _ => self == wider,
+        }
+    }
+
     pub fn max_chars(self) -> Option<u32> {
         match self {
             Self::Varchar { max_chars } => max_chars,

@@ -1,14 +1,14 @@
 //! What the catalog knows of each object. These types are stored as JSON, so they keep their names.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
-use tidewell_sql::binder::Dependency;
-use tidewell_sql::statement::{FunctionDefinition, ObjectKind, Options, TargetLag};
+use tidewell_sql::binder::{Dependency, Region};
+use tidewell_sql::statement::{FunctionDefinition, ObjectKind, Options, RefreshMode, TargetLag};
 use tidewell_sql::{Column, ColumnType, Name, ObjectName, SchemaName};
 
+use super::Columns;
 use crate::error::Result;
 use crate::storage::{Id, Record, Timestamp};
 
@@ -17,8 +17,30 @@ pub struct Object {
     pub id: Id,
     pub path: Path,
     pub created_at: Timestamp,
-    pub comment: Option<String>,
+    pub altered_at: Timestamp,
+    pub dropped: Option<Dropped>,
+    pub properties: Properties,
     pub definition: Definition,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Properties {
+    pub comment: Option<String>,
+    pub is_transient: bool,
+    /// This and the next are the container's if they are not given.
+    pub retention_days: Option<u32>,
+    pub extension_days: Option<u32>,
+    pub cluster_by: Vec<String>,
+    /// Options that change nothing.
+    pub recorded: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Dropped {
+    pub at: Timestamp,
+    pub until: Timestamp,
+    /// The object that DROP named: this one, or one that held it.
+    pub with: Id,
 }
 
 /// A name within its namespace. Tables, views and dynamic tables share one.
@@ -40,7 +62,7 @@ pub enum Definition {
     Schema,
     Table { columns: Columns, append_only: bool },
     View { query: StoredSql, column_names: Vec<String> },
-    DynamicTable(DynamicTable),
+    DynamicTable(Box<DynamicTable>),
     Stage { url: String, file_format: Option<Options> },
     Pipe { auto_ingest: bool, copy: StoredSql },
     Function { function: FunctionDefinition, written_in: SchemaName },
@@ -61,15 +83,57 @@ pub struct DynamicTable {
     pub declared: Vec<(String, Option<ColumnType>)>,
     pub target_lag: TargetLag,
     pub warehouse: Option<String>,
+    pub refresh_mode: RefreshMode,
     /// Why it is refreshed in full; `None` if it is incremental.
     pub full_because: Option<String>,
+    pub frozen_where: Option<String>,
+    pub suspension: Option<Suspension>,
+    /// The time from which its log holds these columns. `None` until its first refresh.
+    pub readable_from: Option<Timestamp>,
+    /// Counts the changes that make its dataflow wrong. One to its rows is made in its turn to refresh.
+    pub revision: u64,
+    /// It was created with INITIALIZE = ON_SCHEDULE.
+    pub is_deferred: bool,
+    pub is_clone: bool,
+    pub is_materialized_view: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Columns {
-    pub list: Vec<Column>,
-    /// Segments know a column by this id, not by its name or position.
-    ids: Vec<u32>,
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Suspension {
+    pub at: Timestamp,
+    pub is_of_clone: bool,
+}
+
+impl DynamicTable {
+    /// Becomes a new revision with these columns, whose rows are stored at `time`.
+    pub fn adopt(&mut self, columns: &[Column], time: Timestamp) {
+        let columns = self.columns.succeeded_by(columns.to_vec());
+        let is_past_whole = columns.ids.iter().all(|id| self.columns.ids.contains(id));
+        self.readable_from = self.readable_from.filter(|_| is_past_whole).or(Some(time));
+        (self.columns, self.revision) = (columns, self.revision + 1);
+    }
+
+    /// Whether a dataflow of `other` would be wrong for it, though their queries are the same.
+    pub fn is_refreshed_otherwise_than(&self, other: &Self) -> bool {
+        (self.mode(), &self.frozen_where) != (other.mode(), &other.frozen_where)
+    }
+
+    pub fn region(&self) -> Result<Option<Region>> {
+        Ok(self
+            .frozen_where
+            .as_ref()
+            .map(|text| Region::new(text, &self.columns.list))
+            .transpose()?)
+    }
+
+    pub fn mode(&self) -> &'static str {
+        if self.full_because.is_some() { "FULL" } else { "INCREMENTAL" }
+    }
+
+    /// The name that its cost is accounted to.
+    pub fn warehouse(&self) -> &str {
+        self.warehouse.as_deref().unwrap_or("default")
+    }
 }
 
 impl Record for Object {
@@ -83,6 +147,9 @@ impl Object {
             Definition::Schema => ObjectKind::Schema,
             Definition::Table { .. } => ObjectKind::Table,
             Definition::View { .. } => ObjectKind::View,
+            Definition::DynamicTable(ref table) if table.is_materialized_view => {
+                ObjectKind::MaterializedView
+            }
             Definition::DynamicTable(_) => ObjectKind::DynamicTable,
             Definition::Stage { .. } => ObjectKind::Stage,
             Definition::Pipe { .. } => ObjectKind::Pipe,
@@ -97,6 +164,30 @@ impl Object {
             Definition::DynamicTable(table) => Some(&table.columns),
             _ => None,
         }
+    }
+
+    pub fn columns_mut(&mut self) -> Option<&mut Columns> {
+        match &mut self.definition {
+            Definition::Table { columns, .. } => Some(columns),
+            Definition::DynamicTable(table) => Some(&mut table.columns),
+            _ => None,
+        }
+    }
+
+    pub fn as_dynamic_table_mut(&mut self) -> Option<&mut DynamicTable> {
+        match &mut self.definition {
+            Definition::DynamicTable(table) => Some(table),
+            _ => None,
+        }
+    }
+
+    /// Whether a query that names it reads the same from `other`.
+    pub fn reads_same_as(&self, other: &Self) -> bool {
+        let frozen =
+            |object: &Self| object.as_dynamic_table().map(|table| table.frozen_where.clone());
+        self.id == other.id
+            && frozen(self) == frozen(other)
+            && self.columns().zip(other.columns()).is_none_or(|(one, other)| one.is_same_as(other))
     }
 
     pub fn as_dynamic_table(&self) -> Option<&DynamicTable> {
@@ -122,9 +213,10 @@ impl Path {
             ObjectKind::Stage => Self::Stage(name.as_object(current)?),
             ObjectKind::Function => Self::Function(name.as_object(current)?),
             ObjectKind::Pipe => Self::Pipe(name.as_object(current)?),
-            ObjectKind::Table | ObjectKind::View | ObjectKind::DynamicTable => {
-                Self::Relation(name.as_object(current)?)
-            }
+            ObjectKind::Table
+            | ObjectKind::View
+            | ObjectKind::DynamicTable
+            | ObjectKind::MaterializedView => Self::Relation(name.as_object(current)?),
         })
     }
 
@@ -140,6 +232,10 @@ impl Path {
 
     pub fn is_inside(&self, container: &Self) -> bool {
         self.parent().is_some_and(|parent| parent == *container || parent.is_inside(container))
+    }
+
+    pub fn name(&self) -> &str {
+        self.parts().last().copied().unwrap_or_default()
     }
 
     /// The database, schema and name, as far as the object has them.
@@ -172,19 +268,5 @@ impl fmt::Display for Path {
                 name.fmt(out)
             }
         }
-    }
-}
-
-impl Columns {
-    pub fn new(list: Vec<Column>) -> Self {
-        Self { ids: (0..list.len() as u32).collect(), list }
-    }
-
-    /// The schema of the table's segments.
-    pub fn layout(&self) -> SchemaRef {
-        let field = |(column, id): (&Column, &u32)| {
-            Field::new(format!("c{id}"), column.column_type.arrow_type(), true)
-        };
-        Arc::new(Schema::new(self.list.iter().zip(&self.ids).map(field).collect::<Vec<_>>()))
     }
 }

@@ -1,21 +1,14 @@
-//! Looks names up in one version of the catalog.
+//! The definitions and the logs at one time, as queries see them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidewell_sql::binder::{self, Binder, Stored, Table};
+use tidewell_sql::binder::{self, Binder, Dependencies, Environment, Origin, Stored, Table};
 use tidewell_sql::statement::{ColumnDefinition, FunctionDefinition, ObjectKind};
-use tidewell_sql::{ColumnType, Name, ObjectName, Resolved, SchemaName, parse, suggest};
+use tidewell_sql::{ColumnType, ObjectName, Resolved, SchemaName, parse};
 
-use super::{Definition, DynamicTable, Object, Path, StoredSql};
+use super::{DAY_MICROS, Definition, DynamicTable, Object, Objects, Path, StoredSql};
 use crate::error::{Code, Error, Result};
-use crate::storage::{Id, Snapshot};
-
-#[derive(Clone)]
-pub struct Objects {
-    by_path: BTreeMap<Path, Arc<Object>>,
-    by_id: BTreeMap<Id, Arc<Object>>,
-}
+use crate::storage::{Log, Snapshot, Timestamp};
 
 #[derive(Clone)]
 pub struct State {
@@ -23,144 +16,138 @@ pub struct State {
     pub snapshot: Snapshot,
 }
 
-impl Objects {
-    pub(super) fn new(by_path: BTreeMap<Path, Arc<Object>>) -> Self {
-        Self {
-            by_id: by_path.values().map(|object| (object.id, object.clone())).collect(),
-            by_path,
-        }
+/// The objects that the names in a query stood for, through views and functions too.
+#[derive(Clone, Default)]
+pub struct Binding(pub Vec<Arc<Object>>);
+
+impl Binding {
+    /// Whether the query would mean the same among `objects`.
+    pub fn holds_in(&self, objects: &Objects) -> bool {
+        self.0.iter().all(|then| {
+            objects
+                .get(&then.path)
+                .is_some_and(|now| Arc::ptr_eq(now, then) || now.reads_same_as(then))
+        })
     }
 
-    pub(super) fn insert(&mut self, object: Object) {
-        let object = Arc::new(object);
-        self.by_id.insert(object.id, object.clone());
-        self.by_path.insert(object.path.clone(), object);
-    }
-
-    pub(super) fn remove(&mut self, object: &Object) {
-        self.by_id.remove(&object.id);
-        self.by_path.remove(&object.path);
-    }
-
-    /// In order of namespace, then name.
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.by_path.values()
-    }
-
-    pub fn get(&self, path: &Path) -> Option<&Arc<Object>> {
-        self.by_path.get(path)
-    }
-
-    pub fn by_id(&self, id: Id) -> Option<&Arc<Object>> {
-        self.by_id.get(&id)
-    }
-
-    /// The object at `path`, or an error that says which part of the name is wrong.
-    pub fn require(&self, path: &Path) -> Result<&Arc<Object>> {
-        if let Some(object) = self.get(path) {
-            return Ok(object);
-        }
-        if let Some(parent) = path.parent() {
-            self.require(&parent)?;
-        }
-        let (code, kind) = match path {
-            Path::Database(_) => (Code::UndefinedDatabase, "database"),
-            Path::Schema(_) => (Code::UndefinedSchema, "schema"),
-            Path::Relation(_) => (Code::UndefinedTable, "table"),
-            Path::Stage(_) => (Code::UndefinedObject, "stage"),
-            Path::Pipe(_) => (Code::UndefinedObject, "pipe"),
-            Path::Function(_) => (Code::UndefinedFunction, "function"),
-        };
-        let same_kind =
-            |other: &&Path| std::mem::discriminant(*other) == std::mem::discriminant(path);
-        let others = || self.by_path.keys().filter(same_kind);
-        let elsewhere = others().find(|other| other.parts().last() == path.parts().last());
-        let hint = elsewhere
-            .map(|other| format!("did you mean {}?", other.parts().join(".")))
-            .or_else(|| suggest(&path.to_string(), others().map(Path::to_string)));
-        Err(Error::new(code, format!("{kind} {path} does not exist")).with_hint(hint))
-    }
-
-    /// The object that a statement names, which must be of this kind.
-    pub fn find(
-        &self,
-        kind: ObjectKind,
-        name: &Name,
-        current: &SchemaName,
-    ) -> Result<&Arc<Object>> {
-        let path = Path::resolve(kind, name, current)?;
-        let object = self.require(&path).map_err(|error| error.at(name.location))?;
-        if object.kind() == kind {
-            return Ok(object);
-        }
-        let hint =
-            (object.kind() == ObjectKind::DynamicTable && kind == ObjectKind::Table).then(|| {
-                "its rows come from its query, so change the tables that it reads; \
-             other statements say DYNAMIC TABLE"
-                    .to_owned()
-            });
-        let message = format!("{path} is a {}, not a {kind}", object.kind());
-        Err(Error::new(Code::WrongObjectKind, message).with_hint(hint).at(name.location))
+    pub fn tables(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.0.iter().filter(|object| object.columns().is_some())
     }
 }
 
 impl State {
-    /// A table or dynamic table, as the binder sees it.
-    pub fn table(&self, object: &Object) -> Result<Arc<Table>> {
+    /// A table or dynamic table, as the binder sees it now or `at` an earlier time.
+    pub fn table(&self, object: &Object, at: Option<Timestamp>) -> Result<Arc<Table>> {
         let (Path::Relation(name), Some(columns)) = (&object.path, object.columns()) else {
             return Err(Error::new(Code::WrongObjectKind, format!("{object} is not a table")));
         };
-        // Most dynamic tables retract at their second refresh, so none is assumed not to.
-        let log = self.snapshot.log(object.id)?;
-        let append_only = object.kind() == ObjectKind::Table && !log.has_retracted();
-        let columns = columns.list.clone();
+        // A table that is being created has no log yet.
+        let log = self.snapshot.log(object.id).cloned().unwrap_or_default();
+        at.map(|time| self.check_past(object, &log, time)).transpose()?;
+        let frozen_where = object.as_dynamic_table().and_then(|table| table.frozen_where.clone());
         Ok(Arc::new(Table {
             id: object.id,
             name: name.clone(),
-            columns,
-            append_only,
+            columns: columns.list.clone(),
+            column_ids: columns.ids.clone(),
+            // Most dynamic tables retract at their second refresh, so none is assumed not to.
+            append_only: object.kind() == ObjectKind::Table && log.last_retraction().is_none(),
             rows: log.rows() as u64,
+            distinct: columns.distinct.clone(),
+            frozen: frozen_where
+                .map(|text| (text, log.frontier().min(at.unwrap_or(Timestamp::MAX)))),
+            origin: at.map_or(Origin::Present, Origin::Past),
         }))
     }
 
-    /// A dynamic table's query over today's objects, which must still give its columns.
-    pub fn resolve(&self, table: &DynamicTable) -> Result<Resolved> {
-        let resolved = self.resolve_stored(&table.query, table.declared.iter().cloned())?;
-        if resolved.columns != table.columns.list {
-            let list = resolved.columns.iter().map(|c| format!("{} {}", c.name, c.column_type));
-            let list = list.collect::<Vec<_>>().join(", ");
-            let message = format!("its query now gives other columns: {list}");
-            let hint = "define it again with CREATE OR REPLACE DYNAMIC TABLE".to_owned();
-            return Err(Error::new(Code::TypeMismatch, message).with_hint(hint));
-        }
-        Ok(resolved)
+    fn check_past(&self, object: &Object, log: &Log, time: Timestamp) -> Result<()> {
+        let (now, days) = (self.snapshot.time, self.objects.retention_days(object));
+        let first = match object.as_dynamic_table() {
+            Some(_) => object.readable_from()?,
+            None => object.created_at,
+        };
+        let oldest = now.saturating_sub(u64::from(days) * DAY_MICROS);
+        let reason = match time {
+            _ if time > now => "that is in the future".to_owned(),
+            _ if time < first => format!("its history starts at {}", instant(first)),
+            _ if time < oldest => format!("its DATA_RETENTION_TIME_IN_DAYS is {days}"),
+            _ if time < log.since() => {
+                format!("its history before {} has expired", instant(log.since()))
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(
+            Code::WrongState,
+            format!("{object} cannot be read at {}: {reason}", instant(time)),
+        ))
     }
 
-    pub fn resolve_view(&self, view: &Object) -> Result<Resolved> {
+    pub fn binding(&self, dependencies: &Dependencies) -> Binding {
+        Binding(dependencies.values().filter_map(|id| self.objects.by_id(*id).cloned()).collect())
+    }
+
+    /// A dynamic table's query over today's objects. Its columns may no longer be the table's.
+    pub fn resolve(&self, table: &DynamicTable) -> Result<Resolved> {
+        self.resolve_stored(&table.query, table.declared.iter().cloned(), None)
+    }
+
+    pub fn resolve_view(&self, view: &Object, environment: &dyn Environment) -> Result<Resolved> {
         let Definition::View { query, column_names } = &view.definition else {
             return Err(Error::new(Code::WrongObjectKind, format!("{view} is not a view")));
         };
-        self.resolve_stored(query, column_names.iter().map(|name| (name.clone(), None)))
+        self.resolve_stored(
+            query,
+            column_names.iter().map(|name| (name.clone(), None)),
+            Some(environment),
+        )
     }
 
     fn resolve_stored(
         &self,
         query: &StoredSql,
         declared: impl Iterator<Item = (String, Option<ColumnType>)>,
+        environment: Option<&dyn Environment>,
     ) -> Result<Resolved> {
         let declare = |(name, column_type)| ColumnDefinition {
             name,
             location: None,
             column_type,
             nullable: true,
+            comment: None,
         };
         let declared: Vec<_> = declared.map(declare).collect();
-        let resolve = || {
-            Binder::new(self, &query.written_in).definition(&parse::query(&query.text)?, &declared)
-        };
+        let binder = environment
+            .into_iter()
+            .fold(Binder::new(self, &query.written_in), Binder::with_environment);
+        let resolved =
+            parse::query(&query.text).and_then(|query| binder.definition(&query, &declared));
         // A place in the stored text would mean nothing in the statement that is running.
-        resolve().map_err(|error| tidewell_sql::Error { location: None, ..error }.into())
+        resolved.map_err(|error| tidewell_sql::Error { location: None, ..error }.into())
     }
+}
+
+impl Object {
+    /// Fails for a dynamic table that has had no refresh.
+    pub fn readable_from(&self) -> Result<Timestamp> {
+        self.as_dynamic_table()
+            .map_or(Some(self.created_at), |table| table.readable_from)
+            .ok_or_else(|| {
+                let hint = format!(
+                    "wait for its first refresh, or run ALTER {} {} REFRESH",
+                    self.kind().keywords(),
+                    self.path
+                );
+                Error::new(Code::WrongState, format!("{self} is not initialized")).with_hint(hint)
+            })
+    }
+}
+
+/// A time as SQL would have it written.
+pub fn instant(time: Timestamp) -> String {
+    let time = chrono::DateTime::from_timestamp_micros(time as i64);
+    time.map_or("a time beyond the calendar".to_owned(), |time| {
+        time.format("%Y-%m-%d %H:%M:%S%.f").to_string()
+    })
 }
 
 impl binder::Catalog for State {
@@ -170,7 +157,7 @@ impl binder::Catalog for State {
         Some((object.id, function.clone(), written_in.clone()))
     }
 
-    fn relation(&self, name: &ObjectName) -> tidewell_sql::Result<Stored> {
+    fn relation(&self, name: &ObjectName, at: Option<u64>) -> tidewell_sql::Result<Stored> {
         let object = self.objects.require(&Path::Relation(name.clone())).map_err(|e| e.detail)?;
         match &object.definition {
             Definition::View { query, column_names } => Ok(Stored::View {
@@ -179,7 +166,7 @@ impl binder::Catalog for State {
                 written_in: query.written_in.clone(),
                 column_names: column_names.clone(),
             }),
-            _ => self.table(object).map(Stored::Table).map_err(|error| error.detail),
+            _ => self.table(object, at).map(Stored::Table).map_err(|error| error.detail),
         }
     }
 }

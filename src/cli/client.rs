@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
-use tidewell_sql::SchemaName;
 
 use super::Failure;
 use crate::server::result_json;
+use crate::session::Memory;
 use crate::{Engine, Session};
 
 /// How long a server that was started a moment ago is given to listen.
@@ -18,7 +18,7 @@ const START_PATIENCE: Duration = Duration::from_secs(2);
 
 pub enum Client {
     Local(Session),
-    Remote { agent: ureq::Agent, url: String, session: SchemaName },
+    Remote { agent: ureq::Agent, url: String, session: Memory },
 }
 
 /// Values stay as their JSON text, so that no digit is lost.
@@ -50,7 +50,7 @@ pub struct SqlError {
 struct Answer {
     #[serde(default)]
     results: Vec<SqlResult>,
-    session: Option<SchemaName>,
+    session: Option<Memory>,
     error: Option<SqlError>,
 }
 
@@ -65,7 +65,7 @@ impl Client {
         let scheme = if url.contains("://") { "" } else { "http://" };
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build();
         let url = format!("{scheme}{}/v1/sql", url.trim_end_matches('/'));
-        Self::Remote { agent: config.into(), url, session: SchemaName::default() }
+        Self::Remote { agent: config.into(), url, session: Memory::default() }
     }
 
     pub fn run(

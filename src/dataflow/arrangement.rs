@@ -10,8 +10,9 @@ use differential_dataflow::batcher::merge::vec::VecMerger;
 use differential_dataflow::difference::Semigroup;
 use differential_dataflow::operators::arrange::arrangement::arrange_core;
 use differential_dataflow::operators::arrange::{Arranged, TraceAgent};
+use differential_dataflow::trace::TraceReader;
 use differential_dataflow::trace::implementations::ord_neu::{OrdValBatch, OrdValBuilder};
-use differential_dataflow::trace::implementations::{OffsetList, spine_fueled};
+use differential_dataflow::trace::implementations::{BatchContainer, OffsetList, spine_fueled};
 use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::Exchange;
 use timely::dataflow::operators::core::Map;
@@ -20,9 +21,14 @@ use super::chunk::{Chunks, Time};
 use super::row::{Codec, FlatRows, Row};
 use crate::storage::Timestamp;
 
-pub trait Diff: Semigroup + ExchangeData {}
+pub trait Diff: Semigroup + ExchangeData {
+    /// The memory that these take.
+    fn bytes(diffs: &[Self]) -> usize {
+        size_of_val(diffs)
+    }
+}
 
-impl<R: Semigroup + ExchangeData> Diff for R {}
+impl Diff for i64 {}
 
 pub type Update<T = Timestamp, R = i64> = ((Row, Row), T, R);
 pub type Updates<'scope, T = Timestamp, R = i64> = Stream<'scope, T, Vec<Update<T, R>>>;
@@ -42,7 +48,26 @@ pub fn arrange<'scope, T: Time, R: Diff>(
 ) -> Arrangement<'scope, T, R> {
     let hasher = foldhash::quality::FixedState::default();
     let by_key = Exchange::new(move |((key, _), ..): &Update<T, R>| hasher.hash_one(&**key));
-    arrange_core::<_, _, Batcher<T, R>, Spine<T, R>>(updates, by_key, name, Batcher::new)
+    watched(arrange_core::<_, _, Batcher<T, R>, Spine<T, R>>(updates, by_key, name, Batcher::new))
+}
+
+/// Counts an arrangement in the profile of the node that is being built, and holds nothing back.
+pub fn watched<T: Time, R: Diff>(arrangement: Arrangement<'_, T, R>) -> Arrangement<'_, T, R> {
+    let trace = Rc::downgrade(&arrangement.trace.trace_box_unstable());
+    super::profile::watch(Box::new(move || {
+        let (mut rows, mut bytes) = (0, 0);
+        trace.upgrade().iter().for_each(|trace| {
+            trace.borrow().trace().map_spans(|span| {
+                for storage in span.inner.iter().map(|batch| &batch.storage) {
+                    rows += storage.vals.vals.len();
+                    bytes += storage.keys.byte_count() + storage.vals.vals.byte_count();
+                    bytes += size_of_val(&storage.upds.times[..]) + R::bytes(&storage.upds.diffs);
+                }
+            })
+        });
+        (rows as u64, bytes as u64)
+    }));
+    arrangement
 }
 
 /// An update for each row of each chunk.

@@ -6,9 +6,11 @@
 
 mod arrangement;
 mod chunk;
+mod lanes;
 mod operators;
 mod output;
 mod pool;
+mod profile;
 mod protocol;
 mod reader;
 mod render;
@@ -17,25 +19,24 @@ mod worker;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::DataType;
-use parking_lot::Mutex;
+pub use lanes::Workers;
 use pool::Pool;
+pub use profile::Measures;
 pub use protocol::Feed;
 use protocol::{Answer, Command, DataflowId, Read};
 use row::{Codec, Row};
 use tidewell_sql::plan::Plan;
 
+use crate::activity::Activity;
 use crate::error::{Error, Result};
 use crate::storage::{Rows, Timestamp};
 
-pub struct Workers {
-    /// `None` once the engine is shutting down.
-    pool: Mutex<Option<Arc<Pool>>>,
-    next_id: AtomicU64,
-}
+/// How long a reader waits for workers that are busy, before it turns to storage.
+const READ_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Dropping the handle drops the dataflow.
 pub struct Dataflow {
@@ -54,48 +55,31 @@ pub enum Refreshed {
 /// A condition that a column equals a value, which is an array of one.
 pub type Equality = (usize, ArrayRef);
 
-impl Workers {
-    pub fn start(count: usize) -> Result<Self> {
-        Ok(Self {
-            pool: Mutex::new(Some(Arc::new(Pool::start(count)?))),
-            next_id: AtomicU64::new(0),
-        })
-    }
-
-    /// Builds a dataflow, whose first refresh must be at `start`.
-    pub fn install(&self, plan: Plan, start: Timestamp) -> Result<Dataflow> {
-        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let dataflow = Dataflow { pool: self.running_pool()?, id, plan: Arc::new(plan) };
-        dataflow.ask(|_| Command::Install { plan: dataflow.plan.clone(), start })?;
+impl Dataflow {
+    fn install(
+        pool: Arc<Pool>,
+        id: DataflowId,
+        plan: Arc<Plan>,
+        start: Timestamp,
+        activity: &Activity,
+    ) -> Result<Self> {
+        let dataflow = Self { pool, id, plan };
+        dataflow.ask(activity, |_| Command::Install { plan: dataflow.plan.clone(), start })?;
         Ok(dataflow)
     }
 
-    /// A worker's panic costs a new pool, on which each table builds its dataflow again.
-    fn running_pool(&self) -> Result<Arc<Pool>> {
-        let mut pool = self.pool.lock();
-        let pool = pool.as_mut().ok_or_else(Error::shutting_down)?;
-        if pool.is_stopped() {
-            pool.stop();
-            *pool = Arc::new(Pool::start(pool.size())?);
-        }
-        Ok(pool.clone())
-    }
-
-    /// Fails the refreshes that are running, and all later ones.
-    pub fn stop(&self) {
-        if let Some(pool) = self.pool.lock().take() {
-            pool.stop();
-        }
-    }
-}
-
-impl Dataflow {
     pub fn is_running(&self) -> bool {
         !self.pool.is_stopped()
     }
 
     /// Feeds changes at `time` and waits for their effect. After an error, drop the dataflow.
-    pub fn refresh(&self, time: Timestamp, mut feeds: Vec<Feed>) -> Result<Refreshed> {
+    pub fn refresh(
+        &self,
+        time: Timestamp,
+        mut feeds: Vec<Feed>,
+        activity: &Activity,
+    ) -> Result<Refreshed> {
+        activity.rows_to_read.add(feeds.iter().map(|feed| feed.part.rows()).sum());
         feeds.sort_by_key(|feed| Reverse(feed.part.rows()));
         let mut shares = vec![(0, Vec::new()); self.pool.size()];
         for feed in feeds {
@@ -107,11 +91,11 @@ impl Dataflow {
         let (mut changes, mut failures) = (Vec::new(), Vec::new());
         let command =
             |worker: usize| Command::Refresh { time, feeds: std::mem::take(&mut shares[worker].1) };
-        for answer in self.ask(command)? {
+        for answer in self.ask(activity, command)? {
             match answer {
                 Answer::Rows(rows) => changes.extend(rows),
                 Answer::RowFailed(error) | Answer::Broken(error) => failures.push(error),
-                Answer::Expired => unreachable!("a dataflow lives as long as its handle"),
+                _ => unreachable!("a refresh has no other answer while its handle lives"),
             }
         }
         let first = failures.into_iter().min_by(|one, other| one.message().cmp(other.message()));
@@ -134,11 +118,14 @@ impl Dataflow {
         let (prefix, used) = self.prefix(equalities)?;
         let limit = limit.filter(|_| used == equalities.len());
         let read = Read { time, prefix, columns: columns.to_vec(), limit };
+        let answers = self.pool.send(self.id, |_| Command::Read(read.clone()));
         let answers =
-            self.ask(|_| Command::Read(read.clone()))?.into_iter().map(|answer| match answer {
-                Answer::Rows(rows) => Some(rows),
-                _ => None,
-            });
+            self.pool.gather(&answers, &Activity::default(), READ_PATIENCE)?.into_iter().map(
+                |answer| match answer {
+                    Answer::Rows(rows) => Some(rows),
+                    _ => None,
+                },
+            );
         Ok(answers.collect::<Option<Vec<_>>>().map(|shares| shares.concat()))
     }
 
@@ -160,8 +147,23 @@ impl Dataflow {
         Ok((Row::new(Codec::new(schema, known)?.encode(&values).row(0)), count))
     }
 
-    fn ask(&self, command: impl FnMut(usize) -> Command) -> Result<Vec<Answer>> {
-        self.pool.gather(&self.pool.send(self.id, command))
+    /// The measures of each node and then of the result, summed over the workers.
+    pub fn profile(&self, of_last_refresh: bool, activity: &Activity) -> Result<Vec<Measures>> {
+        let mut sums = vec![Measures::default(); self.plan.nodes.len() + 1];
+        for answer in self.ask(activity, |_| Command::Profile { of_last_refresh })? {
+            if let Answer::Profile(share) = answer {
+                sums.iter_mut().zip(share).for_each(|(sum, measures)| *sum += measures);
+            }
+        }
+        Ok(sums)
+    }
+
+    fn ask(
+        &self,
+        activity: &Activity,
+        command: impl FnMut(usize) -> Command,
+    ) -> Result<Vec<Answer>> {
+        self.pool.gather(&self.pool.send(self.id, command), activity, Duration::MAX)
     }
 }
 

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, select, unbounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use parking_lot::Mutex;
 use timely::communication::WorkerGuards;
 
 use super::protocol::{Answer, Command, DataflowId, Request};
 use super::worker;
+use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
+use crate::clock::micros;
 use crate::error::{Code, Error, Result};
 
 type Threads = (Vec<Sender<Request>>, WorkerGuards<()>);
@@ -17,34 +20,37 @@ pub struct Pool {
     /// Locked while a command goes out, so that all workers see one order.
     workers: Mutex<Option<Threads>>,
     size: usize,
+    /// Also set when a worker ends, after which the others can make no progress.
     is_stopped: Arc<AtomicBool>,
-    /// Gets a message when a worker ends, after which the others can make no progress.
-    ended: (Sender<()>, Receiver<()>),
+    /// Has another owner for each caller that is waiting for answers.
+    waiters: Arc<()>,
 }
 
 /// Reports the end of a thread, even by a panic.
-struct EndNotice(Sender<()>, Arc<AtomicBool>);
+struct EndNotice(Arc<AtomicBool>);
 
 impl Drop for EndNotice {
     fn drop(&mut self) {
-        self.1.store(true, Ordering::Release);
-        let _ = self.0.send(());
+        self.0.store(true, Ordering::Release);
     }
 }
 
 impl Pool {
     pub fn start(size: usize) -> Result<Self> {
         let (senders, receivers): (Vec<_>, Vec<_>) = (0..size).map(|_| unbounded()).unzip();
-        let (is_stopped, ended) = (Arc::<AtomicBool>::default(), unbounded());
-        let shared = (ended.0.clone(), is_stopped.clone());
+        let is_stopped = Arc::<AtomicBool>::default();
+        let shared = is_stopped.clone();
         let threads = timely::execute(timely::Config::process(size), move |worker| {
-            let notice = EndNotice(shared.0.clone(), shared.1.clone());
-            let requests = &receivers[worker.index()];
-            crate::with_deep_stack(|| worker::run(worker, requests, &notice.1));
+            let (notice, requests) = (EndNotice(shared.clone()), &receivers[worker.index()]);
+            crate::with_deep_stack(|| worker::run(worker, requests, &notice.0));
         });
         let failed = |cause| Error::new(Code::Io, format!("cannot start the workers: {cause}"));
-        let workers = Mutex::new(Some((senders, threads.map_err(failed)?)));
-        Ok(Self { workers, size, is_stopped, ended })
+        Ok(Self {
+            workers: Mutex::new(Some((senders, threads.map_err(failed)?))),
+            size,
+            is_stopped,
+            waiters: Arc::default(),
+        })
     }
 
     pub fn size(&self) -> usize {
@@ -53,6 +59,10 @@ impl Pool {
 
     pub fn is_stopped(&self) -> bool {
         self.is_stopped.load(Ordering::Acquire)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        Arc::strong_count(&self.waiters) > 1
     }
 
     /// Sends each worker its command.
@@ -66,7 +76,7 @@ impl Pool {
         let workers =
             workers.iter().flat_map(|(senders, threads)| senders.iter().zip(threads.guards()));
         for (index, (requests, thread)) in workers.enumerate() {
-            // A worker that has ended has said so through `ended`.
+            // A worker that has ended has said so through `is_stopped`.
             let _ =
                 requests.send(Request { dataflow, command: command(index), reply: reply.clone() });
             thread.thread().unpark();
@@ -74,37 +84,52 @@ impl Pool {
         answers
     }
 
-    /// Waits for every worker's answer, unless one of them is that the dataflow is broken.
-    pub fn gather(&self, answers: &Receiver<Answer>) -> Result<Vec<Answer>> {
-        // `stop` takes the workers away, and a panic does not.
-        let stopped = || match *self.workers.lock() {
-            Some(_) => {
-                Error::new(Code::Internal, "a worker has failed; the next refresh starts anew")
-            }
-            None => Error::new(Code::ShuttingDown, "the workers were stopped"),
-        };
-        let next = || {
-            select! {
-                recv(answers) -> answer => match answer.map_err(|_| stopped())? {
-                    Answer::Broken(error) => Err(error),
-                    answer => Ok(answer),
-                },
-                recv(self.ended.1) -> _ => {
-                    // Passed on, for whoever else is waiting.
-                    let _ = self.ended.0.send(());
-                    Err(stopped())
+    /// Waits for every worker's answer, unless one is that the dataflow is broken, the activity is
+    /// cancelled, or a worker has not even taken the command up within `patience`.
+    pub fn gather(
+        &self,
+        answers: &Receiver<Answer>,
+        activity: &Activity,
+        patience: Duration,
+    ) -> Result<Vec<Answer>> {
+        let (started, mut gathered, mut working) = (Instant::now(), Vec::new(), 0);
+        let _waiter = self.waiters.clone();
+        while gathered.len() < self.size {
+            match answers.recv_timeout(CANCEL_CHECK_INTERVAL) {
+                Ok(Answer::Broken(error)) => return Err(error),
+                Ok(Answer::Working { rows, cpu }) => {
+                    working += 1;
+                    activity.rows_read.add(rows);
+                    activity.cpu_micros.add(micros(cpu));
+                }
+                Ok(answer) => gathered.push(answer),
+                Err(RecvTimeoutError::Timeout) if !self.is_stopped() => {
+                    if working < self.size && started.elapsed() > patience {
+                        return Err(Error::new(Code::InUse, "the workers are busy"));
+                    }
+                }
+                // `stop` takes the workers away, and a panic does not.
+                Err(_) if self.workers.lock().is_none() => return Err(Error::shutting_down()),
+                Err(_) => {
+                    return Err(Error::new(
+                        Code::Internal,
+                        "a worker has failed; the next refresh starts anew",
+                    ));
                 }
             }
-        };
-        std::iter::repeat_with(next).take(self.size).collect()
+            activity.check()?;
+        }
+        Ok(gathered)
     }
 
+    /// Does not wait for the threads, since one may be far inside an operator. They write nothing.
     pub fn stop(&self) {
+        let workers = self.workers.lock().take();
         self.is_stopped.store(true, Ordering::Release);
-        if let Some((_, threads)) = self.workers.lock().take() {
+        if let Some((_, threads)) = workers {
             threads.guards().iter().for_each(|thread| thread.thread().unpark());
             // A worker's panic has been printed already.
-            threads.join();
+            drop(std::thread::Builder::new().spawn(|| threads.join()));
         }
     }
 }

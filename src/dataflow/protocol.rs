@@ -2,15 +2,17 @@
 //! the commands of all dataflows in the same order.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use crossbeam_channel::Sender;
 use serde::{Deserialize, Serialize};
 use tidewell_sql::plan::{NodeId, Plan};
 
+use super::profile::Measures;
 use super::row::Row;
 use crate::error::Error;
-use crate::storage::{Part, Rows, Timestamp};
+use crate::storage::{Part, Pruning, Rows, Timestamp};
 
 pub type DataflowId = u64;
 
@@ -32,15 +34,19 @@ pub enum Command {
         time: Timestamp,
     },
     Read(Read),
+    /// Asks for the measures of each node: since it was built, or of the last refresh alone.
+    Profile {
+        of_last_refresh: bool,
+    },
     Drop,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Feed {
-    /// The scan to feed, or `None` for rows that the dynamic table has stored already.
-    pub scan: Option<NodeId>,
+    pub scan: NodeId,
     pub layout: SchemaRef,
     pub part: Part,
+    pub pruning: Pruning,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,6 +59,12 @@ pub struct Read {
 }
 
 pub enum Answer {
+    /// The worker has taken the command up, and has done this much since it last said so.
+    Working {
+        rows: u64,
+        cpu: Duration,
+    },
+    Profile(Vec<Measures>),
     Rows(Vec<Rows>),
     /// A row cannot be evaluated. The dataflow is sound, and heals when that row is retracted.
     RowFailed(Error),

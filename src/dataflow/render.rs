@@ -15,6 +15,7 @@ use timely::dataflow::{InputHandle, Scope, Stream};
 use super::arrangement::Updates;
 use super::chunk::{Chunk, Chunks, Time};
 use super::operators::{self, BandSide, Fatal, JoinSide, Outcomes, Round};
+use super::profile::Profiler;
 use crate::error::Result;
 use crate::storage::Timestamp;
 
@@ -41,6 +42,7 @@ struct Built<'scope, 'plan, T: Time> {
 }
 
 struct Renderer<'scope, 'plan> {
+    profiler: &'plan mut Profiler,
     built: Built<'scope, 'plan, Timestamp>,
     /// The first time, at which constants appear.
     start: Timestamp,
@@ -53,9 +55,11 @@ pub fn render<'scope>(
     scope: Scope<'scope, Timestamp>,
     plan: &Plan,
     start: Timestamp,
+    profiler: &mut Profiler,
 ) -> Result<Rendered<'scope>> {
     let (clock, ticks) = scope.new_input();
     let mut renderer = Renderer {
+        profiler,
         built: Built::new(scope, plan),
         start,
         scans: BTreeMap::new(),
@@ -63,8 +67,9 @@ pub fn render<'scope>(
         fatal: Fatal::default(),
     };
     for (id, node) in plan.nodes.iter().enumerate().filter(|(_, node)| !node.is_in_loop) {
+        renderer.profiler.begin(id, scope.worker());
         let stream = renderer.node(id, node)?;
-        renderer.built.streams.insert(id, stream);
+        renderer.built.streams.insert(id, renderer.profiler.counted(id, stream));
     }
     let Renderer { built, scans, fatal, .. } = renderer;
     Ok(Rendered {
@@ -199,7 +204,7 @@ impl<'scope> Renderer<'scope, '_> {
                 );
             }
             Operator::Recursive { base, step, is_distinct } => {
-                return self.recursion(node, [*base, *step], *is_distinct);
+                return self.recursion((id, node), [*base, *step], *is_distinct);
             }
             _ => return self.built.node(node),
         };
@@ -208,7 +213,7 @@ impl<'scope> Renderer<'scope, '_> {
 
     fn recursion(
         &mut self,
-        node: &Node,
+        (own, node): (NodeId, &Node),
         [base, step]: [NodeId; 2],
         is_distinct: bool,
     ) -> Result<Chunks<'scope>> {
@@ -243,6 +248,7 @@ impl<'scope> Renderer<'scope, '_> {
                 .map(|id| (*id, &plan.nodes[*id]))
                 .filter(|(_, inner)| inner.is_in_loop)
             {
+                self.profiler.begin(id, scope.worker());
                 let stream = match &inner.operator {
                     Operator::Previous { .. } => rows.clone(),
                     Operator::Reduce(reduce) => operators::settle(
@@ -253,8 +259,9 @@ impl<'scope> Renderer<'scope, '_> {
                     )?,
                     _ => built.node(inner)?,
                 };
-                built.streams.insert(id, stream);
+                built.streams.insert(id, self.profiler.counted(id, stream));
             }
+            self.profiler.begin(own, scope.worker());
             built
                 .stream(step)
                 .map(|chunk| chunk.at(|time| Round::new(time.outer, time.inner + 1)))

@@ -23,6 +23,10 @@ impl Row {
         Self(SmallVec::from_slice(bytes))
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        if self.0.spilled() { self.0.capacity() } else { 0 }
+    }
+
     pub fn concat(parts: &[&[u8]]) -> Self {
         let mut bytes = SmallVec::with_capacity(parts.iter().map(|part| part.len()).sum());
         parts.iter().for_each(|part| bytes.extend_from_slice(part));

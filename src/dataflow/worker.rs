@@ -2,108 +2,169 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use tidewell_sql::plan::{NodeId, Plan};
 use timely::dataflow::ProbeHandle;
-use timely::dataflow::operators::core::Input;
-use timely::dataflow::operators::{Concat, Probe};
+use timely::dataflow::operators::Probe;
 use timely::worker::Worker;
 
 use super::arrangement::arrange;
 use super::chunk::Chunk;
 use super::operators::{Fatal, first_failure};
 use super::output::Output;
+use super::profile::{Profiler, Stopwatch};
 use super::protocol::{Answer, Command, DataflowId, Feed, Request};
 use super::reader::State;
 use super::render::{Inlet, render};
+use crate::clock::thread_cpu;
 use crate::error::Result;
 use crate::storage::{Batches, Hidden, Rows, Timestamp};
+
+/// A refresh reports its progress each time that it has used this much of the processor.
+const REPORT_INTERVAL: Duration = Duration::from_millis(20);
 
 struct Installed {
     /// Timely's name for the dataflow.
     index: usize,
+    first_operator: usize,
     scans: BTreeMap<NodeId, Inlet>,
     clock: Inlet<()>,
-    /// Takes the table's stored rows at time 0 and retracts them at the first refresh, so that
-    /// this refresh's changes are only what differs from them.
-    stored: Option<Inlet>,
     output: Output,
     failures: State,
     fatal: Fatal,
     probe: ProbeHandle<Timestamp>,
+    profiler: Profiler,
+    /// The work that no refresh has reported yet.
+    unreported: (u64, Duration),
 }
 
 struct Refresh {
     time: Timestamp,
     /// `None` once all is fed.
-    input: Option<Batches<(Option<NodeId>, Rows)>>,
+    input: Option<Batches<(NodeId, Rows)>>,
     reply: Sender<Answer>,
 }
 
+#[derive(Default)]
+struct Dataflows {
+    installed: BTreeMap<DataflowId, Installed>,
+    by_first_operator: BTreeMap<usize, DataflowId>,
+    refreshes: BTreeMap<DataflowId, Refresh>,
+}
+
 pub fn run(worker: &mut Worker, requests: &Receiver<Request>, is_stopped: &AtomicBool) {
-    let mut dataflows: BTreeMap<DataflowId, Installed> = BTreeMap::new();
-    let mut refreshes: BTreeMap<DataflowId, Refresh> = BTreeMap::new();
+    let (mut dataflows, stopwatch) = (Dataflows::default(), Stopwatch::attach(worker));
     while !is_stopped.load(Ordering::Acquire) {
-        for Request { dataflow: id, command, reply } in requests.try_iter() {
-            // Nobody may be waiting for an answer, and that is no failure.
-            let answer = |answer| drop(reply.send(answer));
-            match (command, dataflows.get_mut(&id)) {
-                (Command::Install { plan, start }, _) => match install(worker, &plan, start) {
-                    Ok(installed) => {
-                        dataflows.insert(id, installed);
-                        answer(Answer::Rows(Vec::new()));
-                    }
-                    Err(error) => answer(Answer::Broken(error)),
-                },
-                (Command::Refresh { time, feeds }, Some(dataflow)) => {
-                    dataflow.advance_to(time);
-                    dataflow.clock.send(());
-                    refreshes.insert(id, Refresh { time, input: Some(read(feeds)), reply });
-                }
-                (Command::Publish { time }, Some(dataflow)) => dataflow.output.publish(time),
-                (Command::Read(read), Some(dataflow)) => answer(dataflow.output.read(&read)),
-                (Command::Drop, Some(dataflow)) => {
-                    let index = dataflow.index;
-                    refreshes.remove(&id);
-                    dataflows.remove(&id);
-                    worker.drop_dataflow(index);
-                }
-                (_, None) => answer(Answer::Expired),
-            }
-        }
-        let is_feeding = refreshes.values().any(|refresh| refresh.input.is_some());
-        worker.step_or_park(is_feeding.then_some(std::time::Duration::ZERO));
-        refreshes.retain(|id, refresh| {
-            let answer = dataflows.get_mut(id).and_then(|dataflow| dataflow.proceed(refresh));
-            answer.map(|answer| refresh.reply.send(answer)).is_none()
-        });
+        requests.try_iter().for_each(|request| dataflows.obey(request, worker));
+        let is_feeding = dataflows.refreshes.values().any(|refresh| refresh.input.is_some());
+        let cpu = thread_cpu();
+        worker.step_or_park(is_feeding.then_some(Duration::ZERO));
+        dataflows.charge(stopwatch.take_laps(), thread_cpu() - cpu);
+        dataflows.proceed();
     }
     drop(dataflows);
     worker.installed_dataflows().into_iter().for_each(|index| worker.drop_dataflow(index));
 }
 
+impl Dataflows {
+    fn obey(&mut self, Request { dataflow: id, command, reply }: Request, worker: &mut Worker) {
+        // Nobody may be waiting for an answer, and that is no failure.
+        let answer = |answer| drop(reply.send(answer));
+        match (command, self.installed.get_mut(&id)) {
+            (Command::Install { plan, start }, _) => match install(worker, &plan, start) {
+                Ok(installed) => {
+                    self.by_first_operator.insert(installed.first_operator, id);
+                    self.installed.insert(id, installed);
+                    answer(Answer::Rows(Vec::new()));
+                }
+                Err(error) => answer(Answer::Broken(error)),
+            },
+            (Command::Refresh { time, feeds }, Some(dataflow)) => {
+                dataflow.profiler.start_refresh();
+                dataflow.advance_to(time);
+                dataflow.clock.send(());
+                self.refreshes.insert(id, Refresh { time, input: Some(read(feeds)), reply });
+            }
+            (Command::Publish { time }, Some(dataflow)) => dataflow.output.publish(time),
+            (Command::Read(read), Some(dataflow)) => {
+                answer(Answer::Working { rows: 0, cpu: Duration::ZERO });
+                answer(dataflow.output.read(&read));
+            }
+            (Command::Profile { of_last_refresh }, Some(dataflow)) => {
+                answer(Answer::Profile(dataflow.profiler.measures(of_last_refresh)))
+            }
+            (Command::Drop, Some(dataflow)) => {
+                let index = dataflow.index;
+                self.by_first_operator.remove(&dataflow.first_operator);
+                self.refreshes.remove(&id);
+                self.installed.remove(&id);
+                worker.drop_dataflow(index);
+            }
+            (_, None) => answer(Answer::Expired),
+        }
+    }
+
+    /// Shares the processor time of one step among the dataflows, by how long each ran in it.
+    fn charge(&mut self, laps: Vec<(usize, Duration)>, cpu: Duration) {
+        let total: Duration = laps.iter().map(|(_, time)| *time).sum();
+        for (operator, time) in laps.into_iter().filter(|(_, time)| !time.is_zero()) {
+            let owner = self.by_first_operator.range(..=operator).next_back();
+            if let Some(dataflow) = owner.and_then(|(_, id)| self.installed.get_mut(id)) {
+                dataflow.profiler.charge_operator(operator, time);
+                dataflow.unreported.1 += cpu.mul_f64(time.div_duration_f64(total));
+            }
+        }
+    }
+
+    fn proceed(&mut self) {
+        self.refreshes.retain(|id, refresh| {
+            let Some(dataflow) = self.installed.get_mut(id) else { return false };
+            let cpu = thread_cpu();
+            let answer = dataflow.proceed(refresh);
+            dataflow.unreported.1 += thread_cpu() - cpu;
+            if answer.is_some() || dataflow.unreported.1 >= REPORT_INTERVAL {
+                let (rows, cpu) = std::mem::take(&mut dataflow.unreported);
+                drop(refresh.reply.send(Answer::Working { rows, cpu }));
+            }
+            answer.map(|answer| refresh.reply.send(answer)).is_none()
+        });
+    }
+}
+
 fn install(worker: &mut Worker, plan: &Plan, start: Timestamp) -> Result<Installed> {
-    let index = worker.next_dataflow_index();
+    let (index, first_operator) = (worker.next_dataflow_index(), worker.peek_identifier());
     let installed = worker.dataflow(|scope| {
-        let (rendered, probe) = (render(scope, plan, start)?, ProbeHandle::new());
-        let (stored, stored_rows) = scope.new_input();
-        let output = Output::new(rendered.rows.concat(stored_rows), plan, &probe)?;
+        let (mut profiler, probe, result) =
+            (Profiler::new(plan), ProbeHandle::new(), plan.nodes.len());
+        let rendered = render(scope, plan, start, &mut profiler)?;
+        profiler.begin(result, scope.worker());
+        let output = Output::new(profiler.counted(result, rendered.rows), plan, &probe)?;
         let failures = arrange(rendered.failures, "Failures");
         failures.stream.probe_with(&probe);
-        let failures = State::new(failures.trace);
-        let (scans, clock, fatal) = (rendered.scans, rendered.clock, rendered.fatal);
-        let mut installed =
-            Installed { index, scans, clock, stored: Some(stored), output, failures, fatal, probe };
+        profiler.begin(result, scope.worker());
+        let mut installed = Installed {
+            index,
+            first_operator,
+            scans: rendered.scans,
+            clock: rendered.clock,
+            output,
+            failures: State::new(failures.trace),
+            fatal: rendered.fatal,
+            probe,
+            profiler,
+            unreported: Default::default(),
+        };
         installed.advance_to(start);
         Ok(installed)
     });
     installed.inspect_err(|_| worker.drop_dataflow(index))
 }
 
-fn read(feeds: Vec<Feed>) -> Batches<(Option<NodeId>, Rows)> {
-    Box::new(feeds.into_iter().flat_map(|Feed { scan, layout, part }| {
-        part.read(&layout, Hidden::DIFFS).map(move |rows| Ok((scan, rows?)))
+fn read(feeds: Vec<Feed>) -> Batches<(NodeId, Rows)> {
+    Box::new(feeds.into_iter().flat_map(|Feed { scan, layout, part, pruning }| {
+        part.read_pruned(&layout, Hidden::DIFFS, &pruning).map(move |rows| Ok((scan, rows?)))
     }))
 }
 
@@ -113,12 +174,17 @@ impl Installed {
         if let Some(error) = self.fatal.get() {
             return Some(Answer::Broken(error));
         }
-        let time = refresh.time;
+        let (time, started) = (refresh.time, Instant::now());
         match refresh.input.as_mut().map(Iterator::next) {
-            Some(Some(Ok((scan, rows)))) => self.feed(scan, Chunk::from_rows(time, rows)),
+            Some(Some(Ok((scan, rows)))) => {
+                self.unreported.0 += rows.batch.num_rows() as u64;
+                self.profiler.charge(scan, started.elapsed());
+                let inlet = self.scans.get_mut(&scan).expect("the plan has this scan");
+                inlet.send_batch(&mut vec![Chunk::from_rows(time, rows)]);
+            }
             Some(Some(Err(error))) => return Some(Answer::Broken(error)),
             Some(None) => {
-                (refresh.input, self.stored) = (None, None);
+                refresh.input = None;
                 self.advance_to(time + 1);
                 return self.proceed(refresh);
             }
@@ -136,15 +202,5 @@ impl Installed {
     fn advance_to(&mut self, time: Timestamp) {
         self.scans.values_mut().for_each(|scan| scan.advance_to(time));
         self.clock.advance_to(time);
-    }
-
-    fn feed(&mut self, scan: Option<NodeId>, chunk: Chunk) {
-        match (scan.and_then(|scan| self.scans.get_mut(&scan)), &mut self.stored) {
-            (Some(scan), _) => scan.send_batch(&mut vec![chunk]),
-            (None, Some(stored)) => {
-                stored.send_batch(&mut vec![Chunk { time: 0, ..chunk.clone() }, chunk.negated()]);
-            }
-            (None, None) => unreachable!("stored rows come only with the first refresh"),
-        }
     }
 }

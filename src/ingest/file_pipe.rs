@@ -10,7 +10,7 @@ use super::load::Tally;
 use super::pipes::Pipe;
 use super::rejected::Rejections;
 use crate::error::{Code, Result};
-use crate::storage::Commit;
+use crate::storage::{Commit, Timestamp};
 
 /// How long a file must be left alone before it is taken to be complete.
 const SETTLE_TIME: Duration = Duration::from_millis(500);
@@ -24,6 +24,8 @@ pub struct FileHistory {
     loaded: Option<BTreeMap<String, LoadedFile>>,
     /// The size and modification time with which each waiting file was first seen, and when.
     settling: HashMap<String, ((u64, i64), Instant)>,
+    /// When the directory was last found to have nothing waiting.
+    drained_at: Timestamp,
 }
 
 /// Why a pipe is looking at its directory.
@@ -47,7 +49,7 @@ impl FileHistory {
             Some(loaded) => loaded,
             None => loader.store.records(pipe.object.id)?,
         };
-        let mut waiting = Vec::new();
+        let (listed_at, mut waiting) = (loader.store.clock.wall(), Vec::new());
         let mut settling = HashMap::new();
         for file in loader.list(selection)? {
             let key = file_key(&file);
@@ -73,10 +75,16 @@ impl FileHistory {
             }
         }
         self.settling = settling;
+        // A file that was moved in keeps a time from before it arrived.
+        let earliest = self.drained_at.max(pipe.object.created_at);
+        let arrival = |files: &[StagedFile]| {
+            files.iter().map(|file| earliest.max(file.modified_micros.max(0) as u64)).min()
+        };
 
         let (mut rest, mut first_failure) = (&waiting[..], None);
         while !rest.is_empty() && !is_stopping() {
             pipe.status.lock().backlog = Some((rest.len() + self.settling.len()) as u64);
+            pipe.status.lock().waiting_since = arrival(rest);
             let files = rest.split_off(..commit_size(rest, loader.threads)).unwrap_or_default();
             let (mut commit, mut tallies) = (Commit::default(), Vec::new());
             for (file, outcome) in files.iter().zip(loader.read_all(files)) {
@@ -94,9 +102,17 @@ impl FileHistory {
             if !commit.is_empty() {
                 let time = loader.store.commit(commit)?;
                 tallies.iter().for_each(|tally| pipe.count(tally, time));
+                pipe.status.lock().last_delay =
+                    arrival(files).map(|since| time.saturating_sub(since));
             }
         }
         pipe.status.lock().backlog = Some((rest.len() + self.settling.len()) as u64);
+        if rest.is_empty() && first_failure.is_none() {
+            pipe.status.lock().waiting_since = None;
+            if self.settling.is_empty() {
+                self.drained_at = listed_at;
+            }
+        }
         // After a failed commit this is not reached, and the history is read from storage again.
         self.loaded = Some(loaded);
         first_failure.map_or(Ok(()), Err)

@@ -49,7 +49,11 @@ pub fn follow(
     while !is_outdated() {
         let mut load = Load::new(store, &copy.target, copy.on_error, &source, Some(&pipe.object));
         let (mut batch, started, mut has_moved) = (reader.poll(IDLE_WAIT)?, Instant::now(), false);
+        let mut produced_at = None;
         let backlog = loop {
+            produced_at = produced_at.or(batch.produced_at.map(|millis| {
+                (millis.max(0) as u64).saturating_mul(1000).max(pipe.object.created_at)
+            }));
             let is_moving = !batch.next_offsets.is_empty();
             has_moved |= is_moving;
             offsets.next.extend(batch.next_offsets);
@@ -70,6 +74,9 @@ pub fn follow(
         }
         let mut status = pipe.status.lock();
         (status.backlog, status.error, status.is_connected) = (backlog, None, true);
+        status.waiting_since = produced_at.or(status.waiting_since).filter(|_| backlog > Some(0));
+        status.last_delay =
+            produced_at.map(|time| store.clock.wall().saturating_sub(time)).or(status.last_delay);
     }
     Ok(())
 }

@@ -24,7 +24,7 @@ pub struct Target {
 impl Target {
     /// Every column, if `columns` names none.
     pub fn new(state: &State, object: &Object, columns: &[tidewell_sql::Name]) -> Result<Self> {
-        let table = state.table(object)?;
+        let table = state.table(object, None)?;
         let positions = table.positions(columns)?;
         let mut unnamed = table.columns.iter().enumerate().filter(|(p, _)| !positions.contains(p));
         if let Some((_, column)) = unnamed.find(|(_, column)| !column.nullable) {

@@ -12,7 +12,7 @@ use super::files::FileLoader;
 use super::kafka_pipe;
 use super::load::Tally;
 use crate::background::{Background, Stop};
-use crate::catalog::{Catalog, Definition, Object};
+use crate::catalog::{Catalog, Definition, Object, Path, State};
 use crate::error::{Code, Error, Result, contain_panic};
 use crate::storage::{Id, Timestamp};
 
@@ -49,6 +49,10 @@ pub struct PipeStatus {
     pub last_rejection: Option<String>,
     /// Files or messages that are waiting.
     pub backlog: Option<u64>,
+    /// When the oldest of those arrived.
+    pub waiting_since: Option<Timestamp>,
+    /// How long the oldest record of the last load had waited, in microseconds.
+    pub last_delay: Option<u64>,
     /// A topic's starting offsets are stored.
     pub is_connected: bool,
     /// Why the pipe cannot go on for now.
@@ -98,6 +102,20 @@ impl Pipes {
             drop(thread);
             *pipe.files.lock() = None;
         }
+    }
+
+    /// Each pipe, with the table that it loads.
+    pub fn targets(&self, state: &State) -> Vec<(Arc<Object>, Id)> {
+        let target = |pipe: &Arc<Object>| {
+            let Definition::Pipe { copy, .. } = &pipe.definition else { return None };
+            let name = tidewell_sql::parse::copy(&copy.text)
+                .ok()?
+                .table
+                .as_object(&copy.written_in)
+                .ok()?;
+            Some((pipe.clone(), state.objects.get(&Path::Relation(name))?.id))
+        };
+        state.objects.iter().filter_map(target).collect()
     }
 
     pub fn status(&self, pipe: Id) -> PipeStatus {
@@ -158,6 +176,7 @@ impl Pipe {
     fn load(&self, occasion: Occasion, is_stopping: &dyn Fn() -> bool) -> Result<()> {
         let (state, store) = (self.catalog.state(), &self.catalog.store);
         let copy = &BoundCopy::of_pipe(&state, &self.object).map_err(|e| e.within(&self.object))?;
+        let table = state.objects.by_id(copy.target.table.id).cloned();
         drop(state);
         match (&copy.source, occasion) {
             (Source::Files(directory, selection), _) => {
@@ -177,7 +196,11 @@ impl Pipe {
                 )
             }
             (Source::Kafka(config), Occasion::Watching) => {
-                let is_outdated = || is_stopping() || store.log(copy.target.table.id).is_err();
+                let path = Path::Relation(copy.target.table.name.clone());
+                let is_same =
+                    |now: &Arc<Object>| table.as_ref().is_some_and(|then| now.reads_same_as(then));
+                let is_outdated =
+                    || is_stopping() || !self.catalog.objects().get(&path).is_some_and(is_same);
                 kafka_pipe::follow(self, store, (copy, config), &is_outdated)
             }
             (Source::Kafka(_), Occasion::Request) => Ok(()),

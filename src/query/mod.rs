@@ -1,12 +1,14 @@
 //! The batch engine: runs a query once, on DataFusion, over one state of the tables.
 
+mod metering;
 mod scan;
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
+use datafusion::datasource::MemTable;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
@@ -15,12 +17,16 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 pub use scan::StoredTable;
-use tidewell_sql::binder::Table;
+use tidewell_sql::binder::{Origin, Table};
+use tidewell_sql::plan::Bound;
 use tidewell_sql::{BatchSource, Resolved, arrow_schema};
 use tokio::runtime::Handle;
 
+use crate::activity::Activity;
+use crate::catalog::{Object, State};
+use crate::dataflow::Dataflow;
 use crate::error::{Result, contain_panic};
-use crate::storage::{Batches, Id, Timestamp};
+use crate::storage::Batches;
 
 /// Below this many rows, threads cost more than they save, and one keeps rows in their order.
 const PARALLEL_ROWS: i64 = 100_000;
@@ -33,15 +39,24 @@ pub struct BatchEngine {
     parallel: SessionState,
 }
 
+/// Where a query finds its tables, and whom it works for.
+pub struct Source<'a> {
+    pub state: &'a State,
+    /// Gives the dataflow that holds a dynamic table's contents, if there is one.
+    pub serving: &'a dyn Fn(&Object) -> Option<Arc<Dataflow>>,
+    pub activity: &'a Arc<Activity>,
+}
+
 /// One query's use of the engine.
 struct Run<'a> {
     engine: &'a BatchEngine,
-    table: &'a dyn Fn(Id) -> Result<StoredTable>,
+    source: &'a Source<'a>,
     rows: i64,
 }
 
 impl BatchEngine {
     pub fn new(runtime: Handle, threads: usize) -> Self {
+        metering::install();
         let session = |partitions| {
             let mut config = SessionConfig::new().with_target_partitions(partitions);
             config.options_mut().execution.skip_physical_aggregate_schema_check = true;
@@ -56,14 +71,10 @@ impl BatchEngine {
     }
 
     /// The rows are computed as they are taken, and dropping them cancels the rest.
-    pub fn run(
-        &self,
-        query: &Resolved,
-        now: Timestamp,
-        table: &dyn Fn(Id) -> Result<StoredTable>,
-    ) -> Result<Batches> {
-        let mut run = Run { engine: self, table, rows: 0 };
-        let (plan, schema) = (query.batch_plan(now, &mut run)?, arrow_schema(&query.columns));
+    pub fn run(&self, query: &Resolved, source: &Source) -> Result<Batches> {
+        let mut run = Run { engine: self, source, rows: 0 };
+        let (plan, schema) =
+            (query.batch_plan(source.state.snapshot.time, &mut run)?, arrow_schema(&query.columns));
         Ok(Box::new(run.start(&plan)?.map(move |batch| renamed(&batch?, &schema))))
     }
 }
@@ -72,15 +83,15 @@ impl Run<'_> {
     fn start(&self, plan: &LogicalPlan) -> Result<Batches> {
         let session =
             if self.rows < PARALLEL_ROWS { &self.engine.serial } else { &self.engine.parallel };
-        let runtime = self.engine.runtime.clone();
+        let (runtime, activity) = (self.engine.runtime.clone(), self.source.activity.clone());
         let _in_runtime = self.engine.runtime.enter();
         let physical =
             block_on(DefaultPhysicalPlanner::default().create_physical_plan(plan, session))?;
         let mut stream = execute_stream(physical, session.task_ctx())?;
         Ok(Box::new(std::iter::from_fn(move || {
             let _in_runtime = runtime.enter();
-            contain_panic(|| crate::with_deep_stack(|| Ok(block_on(stream.next()).transpose()?)))
-                .transpose()
+            let next = || activity.check().and_then(|()| Ok(block_on(stream.next()).transpose()?));
+            activity.metered(|| contain_panic(|| crate::with_deep_stack(next))).transpose()
         })))
     }
 }
@@ -90,8 +101,22 @@ impl BatchSource for Run<'_> {
         &mut self,
         table: &Table,
         schema: SchemaRef,
+        bounds: Vec<Bound>,
     ) -> tidewell_sql::Result<Arc<dyn TableProvider>> {
-        let table = (self.table)(table.id).map_err(|error| error.detail)?;
+        let at = match &table.origin {
+            Origin::Present => None,
+            Origin::Past(time) => Some(*time),
+            Origin::Given(rows) => {
+                let no_ids = new_null_array(&DataType::Int64, rows.num_rows());
+                let rows =
+                    RecordBatch::try_new(schema.clone(), [rows.columns(), &[no_ids]].concat())?;
+                return Ok(Arc::new(MemTable::try_new(schema, vec![vec![rows]])?));
+            }
+        };
+        let object =
+            self.source.state.objects.by_id(table.id).expect("the query was bound in this state");
+        let table =
+            StoredTable::new(object, at, bounds, self.source).map_err(|error| error.detail)?;
         self.rows += table.log.rows();
         Ok(Arc::new(table.named(schema)))
     }

@@ -13,47 +13,67 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
-use super::renamed;
+use tidewell_sql::plan::Bound;
+
+use super::{Source, renamed};
+use crate::activity::Activity;
 use crate::catalog::Object;
 use crate::dataflow::{Dataflow, Equality};
 use crate::error::Result;
-use crate::storage::{Batches, Log, Rows, Timestamp};
+use crate::storage::{Batches, Contents, LATEST, Log, Pruning, Rows, Timestamp};
 
 pub struct StoredTable {
     pub log: Arc<Log>,
     /// The time that the rows are of: a dynamic table's frontier, or else the state's.
     pub time: Timestamp,
+    /// The time to read the log at.
+    at: Timestamp,
     layout: SchemaRef,
     is_dynamic: bool,
     arrangement: Option<Arc<Dataflow>>,
+    bounds: Vec<Bound>,
+    activity: Arc<Activity>,
 }
 
 /// Starts a pass over a share of a table's rows.
 type Share = Box<dyn Fn() -> Batches<Rows> + Send + Sync>;
 
 impl StoredTable {
-    /// `serving` gives a dynamic table's dataflow, if it has one.
+    /// The table as it is, or as it was `at` a time. Rows outside `bounds` may be left out.
     pub fn new(
         object: &Object,
-        log: Arc<Log>,
-        now: Timestamp,
-        serving: impl FnOnce() -> Option<Arc<Dataflow>>,
-    ) -> Self {
+        at: Option<Timestamp>,
+        bounds: Vec<Bound>,
+        source: &Source,
+    ) -> Result<Self> {
+        object.readable_from()?;
+        let log = source.state.snapshot.log(object.id)?.clone();
         let layout = object.columns().expect("a table has columns").layout();
         let is_dynamic = object.as_dynamic_table().is_some();
         // The time comes first: whichever dataflow is serving after that has published it.
-        let time = if is_dynamic { log.frontier() } else { now };
-        Self { log, time, layout, is_dynamic, arrangement: is_dynamic.then(serving).flatten() }
+        let time = if is_dynamic { log.frontier() } else { source.state.snapshot.time };
+        let arrangement = (is_dynamic && at.is_none()).then(|| (source.serving)(object)).flatten();
+        Ok(Self {
+            log,
+            time,
+            at: at.unwrap_or(LATEST),
+            layout,
+            is_dynamic,
+            arrangement,
+            bounds,
+            activity: source.activity.clone(),
+        })
     }
 
     pub(super) fn named(self, schema: SchemaRef) -> impl TableProvider {
         Provider { table: self, schema }
     }
 
-    /// All columns of at least the rows that pass `equalities`, or of `limit` of those.
-    pub fn look_up(&self, equalities: &[Equality], limit: Option<usize>) -> Result<Batches> {
+    /// All columns of at least the rows within the bounds, or of `limit` of those if each bound is
+    /// one value.
+    pub fn rows(&self, limit: Option<usize>) -> Result<Batches> {
         let columns: Vec<usize> = (0..self.layout.fields().len()).collect();
-        let shares = self.shares(&columns, false, (equalities, limit), 1)?;
+        let shares = self.shares(&columns, false, limit, 1)?;
         Ok(Box::new(shares.into_iter().flat_map(|share| share()).map(|rows| Ok(rows?.batch))))
     }
 
@@ -61,30 +81,47 @@ impl StoredTable {
         &self,
         columns: &[usize],
         with_ids: bool,
-        (equalities, limit): (&[Equality], Option<usize>),
+        limit: Option<usize>,
         count: usize,
     ) -> Result<Vec<Share>> {
         // If the workers cannot answer, storage has the same rows.
-        let read =
-            |dataflow: &Arc<Dataflow>| dataflow.read(self.time, columns, equalities, limit).ok()?;
+        let read = |dataflow: &Arc<Dataflow>| {
+            dataflow.read(self.time, columns, &self.equalities(), limit).ok()?
+        };
         if let Some(rows) = self.arrangement.as_ref().and_then(read) {
             return Ok(vec![Box::new(move || {
                 Box::new(rows.clone().into_iter().flat_map(Rows::repeated))
             })]);
         }
+        let pruning = Pruning::new(&self.bounds, &self.layout, &self.activity);
+        let (parts, layout) = (self.log.parts_at(self.at), self.layout.clone());
+        self.activity.rows_to_read.add(parts.iter().map(|part| part.rows()).sum());
         if self.is_dynamic {
-            let (log, layout, columns) = (self.log.clone(), self.layout.clone(), columns.to_vec());
-            return Ok(vec![Box::new(move || match log.contents(&layout, false) {
-                Ok(contents) => contents.read(&columns, false, (0, 1)),
-                Err(error) => Box::new(std::iter::once(Err(error))),
+            // Rows cancel by value, which uses up the contents, so each pass has its own.
+            let columns = columns.to_vec();
+            return Ok(vec![Box::new(move || {
+                match Contents::new(parts.clone(), &layout, false, pruning.clone()) {
+                    Ok(contents) => contents.read(&columns, false, (0, 1)),
+                    Err(error) => Box::new(std::iter::once(Err(error))),
+                }
             })]);
         }
-        let contents = self.log.contents(&self.layout, true)?;
+        let contents = Contents::new(parts, &layout, true, pruning)?;
         let share = |index| -> Share {
             let (contents, columns) = (contents.clone(), columns.to_vec());
             Box::new(move || contents.read(&columns, with_ids, (index, count)))
         };
         Ok((0..count).map(share).collect())
+    }
+
+    fn equalities(&self) -> Vec<Equality> {
+        let exact = self
+            .bounds
+            .iter()
+            .filter(|bound| bound.low.is_some() && bound.low == bound.high && !bound.allows_null);
+        exact
+            .filter_map(|bound| Some((bound.column, bound.low.as_ref()?.to_array().ok()?)))
+            .collect()
     }
 }
 
@@ -99,6 +136,7 @@ struct Partition {
     schema: SchemaRef,
     /// Where the row id goes among the columns.
     id_position: Option<usize>,
+    activity: Arc<Activity>,
 }
 
 #[async_trait]
@@ -125,9 +163,15 @@ impl TableProvider for Provider {
             columns.iter().position(|column| *column == self.table.layout.fields().len());
         id_position.map(|position| columns.remove(position));
         let count = session.config().target_partitions();
-        let shares = self.table.shares(&columns, id_position.is_some(), (&[], limit), count)?;
-        let partition =
-            |share| Arc::new(Partition { share, schema: schema.clone(), id_position }) as _;
+        let shares = self.table.shares(&columns, id_position.is_some(), limit, count)?;
+        let partition = |share| {
+            Arc::new(Partition {
+                share,
+                schema: schema.clone(),
+                id_position,
+                activity: self.table.activity.clone(),
+            }) as _
+        };
         let partitions = shares.into_iter().map(partition).collect();
         Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, limit)?))
     }
@@ -139,9 +183,11 @@ impl PartitionStream for Partition {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (schema, id_position) = (self.schema.clone(), self.id_position);
+        let (schema, id_position, activity) =
+            (self.schema.clone(), self.id_position, self.activity.clone());
         let batches = (self.share)().map(move |rows| {
-            let Rows { batch, ids, .. } = rows?;
+            let Rows { batch, ids, .. } = activity.check().and(rows)?;
+            activity.rows_read.add(batch.num_rows() as u64);
             let Some((position, ids)) = id_position.zip(ids) else {
                 return Ok(renamed(&batch, &schema)?);
             };

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewell_sql::binder::Dependencies;
 use tidewell_sql::statement::TargetLag;
 
-use crate::catalog::{DynamicTable, Object, Objects, Path, State};
+use super::timetable::Schedule;
+use crate::catalog::{Binding, DynamicTable, Object, Objects, Path, State, Suspension};
+use crate::clock::micros;
 use crate::error::{Code, Error, Result};
+use crate::history::GraphVersion;
 use crate::storage::Id;
 
 pub struct Graph {
@@ -19,13 +21,20 @@ pub struct Graph {
 pub struct Node {
     pub object: Arc<Object>,
     /// What the names in its query stand for now, or why the query has no meaning.
-    pub binding: Result<Dependencies>,
+    pub binding: Result<Arc<Binding>>,
     /// The dynamic tables that it reads.
     pub upstream: Vec<Id>,
-    /// The lag to which it is refreshed for its own sake.
-    pub schedule: Option<Duration>,
+    /// The dynamic tables that read it.
+    pub downstream: Vec<Id>,
+    /// Those of `upstream` that are refreshed with it: all, unless either has no scheduler.
+    pub cascade: Vec<Id>,
+    /// When it is refreshed for its own sake.
+    pub schedule: Option<Schedule>,
     /// The lag that it keeps: for DOWNSTREAM, that of its strictest consumer.
     pub target: Option<Duration>,
+    /// The table whose suspension stops it: itself, or one upstream.
+    pub suspension: Option<(Id, Suspension)>,
+    pub is_cyclic: bool,
 }
 
 impl Node {
@@ -33,71 +42,207 @@ impl Node {
         self.object.as_dynamic_table().expect("the graph holds only dynamic tables")
     }
 
-    fn declared_lag(&self) -> Option<Duration> {
-        match self.table().target_lag {
-            TargetLag::Within { lag, .. } => Some(lag),
-            TargetLag::Downstream => None,
+    /// The tables and dynamic tables that it reads.
+    pub fn inputs(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.binding.iter().flat_map(|binding| binding.tables())
+    }
+
+    /// Snowflake's code for why it is suspended.
+    pub fn suspension_reason(&self) -> Option<String> {
+        let (cause, suspension) = self.suspension?;
+        let prefix = if cause == self.object.id { "" } else { "UPSTREAM_" };
+        Some(format!(
+            "{prefix}{}",
+            if suspension.is_of_clone { "CLONED_AUTO_SUSPENDED" } else { "USER_SUSPENDED" }
+        ))
+    }
+
+    pub fn version(&self) -> GraphVersion {
+        let inputs = self.binding.iter().flat_map(|binding| &binding.0);
+        GraphVersion {
+            name: self.object.path.clone(),
+            inputs: inputs
+                .map(|input| (input.path.clone(), input.kind().keywords().replace(' ', "_")))
+                .collect(),
+            lag_type: match self.table().target_lag {
+                TargetLag::Within { .. } => "USER_DEFINED",
+                TargetLag::Downstream => "DOWNSTREAM",
+                TargetLag::Every { .. } => "INTERVAL",
+                TargetLag::Unscheduled => "NONE",
+            }
+            .to_owned(),
+            target_micros: self.target.map(micros),
+            warehouse: self.table().warehouse().to_owned(),
+            query: self.table().query.text.clone(),
+            suspension: self
+                .suspension_reason()
+                .zip(self.suspension.map(|(_, suspension)| suspension.at)),
         }
+    }
+
+    /// A quick test that can spare building both versions.
+    pub fn is_surely_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.object, &other.object)
+            && (self.target, self.suspension) == (other.target, other.suspension)
+            && matches!((&self.binding, &other.binding), (Ok(one), Ok(other)) if Arc::ptr_eq(one, other))
     }
 }
 
 impl Graph {
-    /// Plans only the queries whose names have changed meaning since `previous`.
+    /// Plans only the queries that have changed meaning since `previous`.
     pub fn new(state: &State, previous: Option<&Self>) -> Self {
         let objects = state.objects.clone();
-        let is_unchanged = |binding: &&Dependencies| {
-            binding.iter().all(|(name, id)| {
-                objects.get(&name.clone().into()).is_some_and(|object| object.id == *id)
-            })
-        };
         let node = |object: &Arc<Object>| {
             let table = object.as_dynamic_table()?;
-            let known =
-                previous.and_then(|graph| graph.nodes.get(&object.id)?.binding.as_ref().ok());
-            let binding = match known.filter(is_unchanged) {
+            let known = previous
+                .and_then(|graph| graph.nodes.get(&object.id))
+                .filter(|old| old.table().revision == table.revision);
+            let binding = match known
+                .and_then(|old| old.binding.as_ref().ok())
+                .filter(|binding| binding.holds_in(&objects))
+            {
                 Some(binding) => Ok(binding.clone()),
-                None => state.resolve(table).map(|resolved| resolved.dependencies),
+                None => {
+                    state.resolve(table).map(|query| Arc::new(state.binding(&query.dependencies)))
+                }
             };
-            let upstream = binding.as_ref().map(|binding| dynamic_tables(&objects, binding));
-            let upstream = upstream.unwrap_or_default();
-            let node =
-                Node { object: object.clone(), binding, upstream, schedule: None, target: None };
+            let inputs = binding.as_deref().cloned().unwrap_or_default();
+            let node = Node {
+                object: object.clone(),
+                upstream: dynamic_tables(&inputs),
+                downstream: Vec::new(),
+                cascade: cascade(table, &inputs, &objects),
+                binding,
+                schedule: None,
+                target: None,
+                suspension: None,
+                is_cyclic: false,
+            };
             Some((object.id, node))
         };
         let mut graph = Self { nodes: objects.iter().filter_map(node).collect(), objects };
-        graph.derive_lags();
+        let order = graph.walk(graph.nodes.keys().copied(), |node| &node.upstream);
+        graph.link(&order);
+        graph.derive_lags(&order);
         graph
     }
 
-    fn derive_lags(&mut self) {
-        let order = self.closure(&self.nodes.keys().copied().collect::<Vec<_>>());
-        let consumed: BTreeSet<Id> = self.nodes.values().flat_map(|n| n.upstream.clone()).collect();
-        let mut inherited: BTreeMap<Id, Duration> = BTreeMap::new();
-        for id in &order {
-            let Some(node) = self.nodes.get_mut(id) else { continue };
-            let longest_upstream = node.upstream.iter().filter_map(|up| inherited.get(up)).max();
-            let lag = node.declared_lag().or(longest_upstream.copied());
-            inherited.extend(lag.map(|lag| (*id, lag)));
-            node.schedule = if consumed.contains(id) { node.declared_lag() } else { lag };
-            node.target = node.schedule;
+    fn node_mut(&mut self, id: Id) -> &mut Node {
+        self.nodes.get_mut(&id).expect("edges join nodes")
+    }
+
+    /// Cuts any cycle, since its tables would wait for each other, and passes suspensions down.
+    fn link(&mut self, order: &[Id]) {
+        let mut earlier = BTreeSet::new();
+        for id in order.iter().copied() {
+            let node = self.node_mut(id);
+            if !node.upstream.iter().all(|upstream| earlier.contains(upstream)) {
+                (node.upstream, node.cascade, node.is_cyclic) = (Vec::new(), Vec::new(), true);
+                node.binding = Err(cycle(&node.object.path));
+            }
+            earlier.insert(id);
+            node.upstream
+                .clone()
+                .into_iter()
+                .for_each(|upstream| self.node_mut(upstream).downstream.push(id));
+            let node = &self.nodes[&id];
+            let inherited =
+                node.cascade.iter().find_map(|upstream| self.nodes[upstream].suspension);
+            self.node_mut(id).suspension =
+                node.table().suspension.map(|own| (id, own)).or(inherited);
         }
+    }
+
+    fn derive_lags(&mut self, order: &[Id]) {
+        let consumed: BTreeSet<Id> =
+            self.nodes.values().flat_map(|node| node.cascade.clone()).collect();
+        let (families, mut longest) = (self.families(), BTreeMap::<Id, Duration>::new());
+        for id in order {
+            let node = self.node_mut(*id);
+            let inherited =
+                node.cascade.iter().filter_map(|upstream| longest.get(upstream)).max().copied();
+            let within = |lag| Schedule::Within { lag, family: families[id], is_covered: false };
+            let schedule = match node.table().target_lag {
+                TargetLag::Within { lag, .. } => Some(within(lag)),
+                TargetLag::Every { period, start, .. } => Some(Schedule::Every {
+                    period,
+                    start: start.unwrap_or(node.object.created_at + micros(period)),
+                }),
+                TargetLag::Downstream => inherited.map(within),
+                TargetLag::Unscheduled => None,
+            };
+            longest.extend(schedule.map(|schedule| (*id, schedule.lag())));
+            node.schedule = schedule.filter(|_| {
+                node.table().target_lag != TargetLag::Downstream || !consumed.contains(id)
+            });
+            node.target = node.schedule.map(Schedule::lag);
+            node.schedule = node.schedule.filter(|_| node.suspension.is_none());
+        }
+        // The strictest lag among the running tables that read each, however indirectly.
+        let mut demands: BTreeMap<Id, Duration> = BTreeMap::new();
         for id in order.iter().rev() {
-            let Node { upstream, target, .. } = &self.nodes[id];
-            let needed = *target;
-            for upstream in upstream.clone() {
-                let upstream =
-                    self.nodes.get_mut(&upstream).filter(|up| up.declared_lag().is_none());
-                upstream
+            let (node, demand) = (self.node_mut(*id), demands.get(id).copied());
+            if let Some(Schedule::Within { lag, is_covered, .. }) = &mut node.schedule {
+                *is_covered = demand.is_some_and(|demand| demand <= *lag);
+            }
+            node.target = node.target.or(demand);
+            for (upstream, needed) in node.cascade.iter().zip(
+                node.schedule
+                    .map(Schedule::lag)
                     .into_iter()
-                    .for_each(|up| up.target = up.target.into_iter().chain(needed).min());
+                    .chain(demand)
+                    .min()
+                    .into_iter()
+                    .cycle(),
+            ) {
+                demands
+                    .entry(*upstream)
+                    .and_modify(|known| *known = needed.min(*known))
+                    .or_insert(needed);
             }
         }
     }
 
-    /// These tables and all that they read, each after those it reads unless they form a cycle.
+    /// For each table, the oldest of those that it is connected with in any way.
+    fn families(&self) -> BTreeMap<Id, Id> {
+        let mut elders: BTreeMap<Id, Id> = BTreeMap::new();
+        let eldest = |elders: &BTreeMap<Id, Id>, id: Id| {
+            std::iter::successors(Some(id), |id| elders.get(id).copied()).last().unwrap_or(id)
+        };
+        for (id, node) in &self.nodes {
+            for input in node.inputs() {
+                let (one, other) = (eldest(&elders, *id), eldest(&elders, input.id));
+                elders.extend((one != other).then_some((one.max(other), one.min(other))));
+            }
+        }
+        self.nodes.keys().map(|id| (*id, eldest(&elders, *id))).collect()
+    }
+
+    /// These tables and all that are refreshed with them, each after those that it reads.
     pub fn closure(&self, tables: &[Id]) -> Vec<Id> {
+        self.walk(tables.iter().copied(), |node| &node.cascade)
+    }
+
+    /// The tables with no query that `table` comes from, however indirectly.
+    pub fn sources(&self, inputs: &Binding) -> Vec<Arc<Object>> {
+        let upstream = self.walk(dynamic_tables(inputs), |node| &node.upstream);
+        let all = inputs.tables().chain(upstream.iter().flat_map(|id| self.nodes[id].inputs()));
+        let sources: BTreeMap<Id, &Arc<Object>> =
+            all.filter(|input| !input.kind().is_dynamic()).map(|input| (input.id, input)).collect();
+        sources.into_values().cloned().collect()
+    }
+
+    /// Fails if `table` would read itself with these inputs.
+    pub fn check_acyclic(&self, table: &Object, inputs: &Binding) -> Result<()> {
+        match self.walk(dynamic_tables(inputs), |node| &node.upstream).contains(&table.id) {
+            true => Err(cycle(&table.path)),
+            false => Ok(()),
+        }
+    }
+
+    fn walk(&self, starts: impl IntoIterator<Item = Id>, edges: fn(&Node) -> &Vec<Id>) -> Vec<Id> {
         let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
-        let mut pending: Vec<(Id, bool)> = tables.iter().rev().map(|id| (*id, false)).collect();
+        let mut pending: Vec<(Id, bool)> = starts.into_iter().map(|id| (id, false)).collect();
         while let Some((id, is_expanded)) = pending.pop() {
             if is_expanded {
                 order.push(id);
@@ -105,27 +250,30 @@ impl Graph {
                 && seen.insert(id)
             {
                 pending.push((id, true));
-                pending.extend(node.upstream.iter().map(|upstream| (*upstream, false)));
+                pending.extend(edges(node).iter().map(|next| (*next, false)));
             }
         }
         order
     }
-
-    /// Fails if a table at `path` with this binding would read itself.
-    pub fn check_acyclic(&self, path: &Path, binding: &Dependencies) -> Result<()> {
-        let upstream = self.closure(&dynamic_tables(&self.objects, binding));
-        match upstream.iter().any(|id| self.nodes[id].object.path == *path) {
-            true => Err(cycle(path)),
-            false => Ok(()),
-        }
-    }
 }
 
-pub fn cycle(path: &Path) -> Error {
+fn cycle(path: &Path) -> Error {
     Error::new(Code::InvalidStatement, format!("dynamic table {path} would read itself"))
 }
 
-pub fn dynamic_tables(objects: &Objects, binding: &Dependencies) -> Vec<Id> {
-    let is_dynamic = |id: &Id| objects.by_id(*id).is_some_and(|o| o.as_dynamic_table().is_some());
-    binding.values().copied().filter(is_dynamic).collect()
+pub fn dynamic_tables(inputs: &Binding) -> Vec<Id> {
+    inputs.tables().filter(|input| input.kind().is_dynamic()).map(|input| input.id).collect()
+}
+
+/// The dynamic tables among `inputs` that are refreshed with `table`.
+pub fn cascade(table: &DynamicTable, inputs: &Binding, objects: &Objects) -> Vec<Id> {
+    let is_scheduled = |table: &DynamicTable| table.target_lag != TargetLag::Unscheduled;
+    let follows = |id: &Id| {
+        is_scheduled(table)
+            && objects
+                .by_id(*id)
+                .and_then(|input| input.as_dynamic_table())
+                .is_some_and(is_scheduled)
+    };
+    dynamic_tables(inputs).into_iter().filter(follows).collect()
 }

@@ -1,60 +1,88 @@
 //! Keeps dynamic tables fresh.
 //!
-//! A round of refreshes claims some tables and all the dynamic tables that they read, takes one
-//! timestamp, and brings each to it, upstream first. So no table ever shows a mixture of times.
-//! [`scheduler`] decides when rounds run, and [`refresh`] does one table's part.
+//! A [`round`] takes one timestamp, and brings to it some tables and all the dynamic tables that they
+//! read, upstream first. So no table ever shows a mixture of times. The [`scheduler`] starts rounds
+//! when the [`timetable`] says, [`queues`] give each table its [`turn`], and in that turn it does a
+//! [`refresh`], or a statement does the [`build`] of a new definition.
 
-mod full;
+mod build;
+mod difference;
 mod graph;
+mod queues;
 mod refresh;
+mod round;
 mod scheduler;
 mod standing;
 mod status;
+mod thrift;
+mod timetable;
+mod turn;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
-pub use graph::Graph;
+pub use build::{Build, FrozenRows};
+pub use graph::{Graph, Node};
 use parking_lot::Mutex;
-use refresh::{Refresh, TableState};
-pub use scheduler::start_scheduler;
-use standing::Inputs;
-pub use status::{Action, Report, Status};
+use queues::Queues;
+pub use queues::Stage;
+pub use round::Round;
+pub use scheduler::Scheduler;
+use standing::{Holds, Standing};
+pub use status::{Lags, Status};
 use tidewell_sql::Resolved;
+use tokio::runtime::Handle;
 
-use crate::catalog::{Catalog, Object, State};
-use crate::claims::{Claim, Claims};
-use crate::dataflow::Workers;
-use crate::error::{Code, Error, Result, contain_panic};
-use crate::query::{BatchEngine, StoredTable};
-use crate::storage::{Batches, Commit, Id, Log, Timestamp, Written};
+use crate::activity::Activity;
+use crate::catalog::{Catalog, DynamicTable, Edit, Object, State};
+use crate::dataflow::{Dataflow, Refreshed, Workers};
+use crate::error::{Code, Result};
+use crate::history::{
+    Action, OperatorRow, QueryId, RefreshRecord, Refreshes, Trigger, operator_rows,
+};
+use crate::query::{BatchEngine, Source};
+use crate::storage::{Batches, Id, Timestamp};
 
 pub struct Refresher {
     catalog: Arc<Catalog>,
     workers: Workers,
     batch: BatchEngine,
+    runtime: Handle,
     graph: Mutex<Arc<Graph>>,
-    claims: Claims,
     tables: Mutex<BTreeMap<Id, Arc<TableState>>>,
+    /// The time of the last round. It is locked while one starts, so that queues are in order of time.
+    last_round: Mutex<Timestamp>,
+    /// Held while definitions change.
+    editing: Mutex<()>,
+    pub rounds: Queues,
+    pub holds: Holds,
+    pub history: Refreshes,
 }
 
-/// How each table of a round fared.
-pub struct Round {
-    pub time: Timestamp,
-    pub outcomes: BTreeMap<Id, Result<Report>>,
+/// Only whoever has the table's turn touches `standing`; anyone may look at `status`.
+#[derive(Default)]
+struct TableState {
+    standing: Mutex<Option<Standing>>,
+    status: Mutex<Status>,
 }
 
 impl Refresher {
-    pub fn new(catalog: Arc<Catalog>, batch: BatchEngine, workers: usize) -> Result<Self> {
-        Ok(Self {
-            batch,
-            workers: Workers::start(workers)?,
+    /// Refreshes run on the blocking threads of `runtime`.
+    pub fn new(catalog: Arc<Catalog>, runtime: Handle, workers: usize) -> Self {
+        Self {
+            batch: BatchEngine::new(runtime.clone(), workers),
+            workers: Workers::new(workers),
             graph: Mutex::new(Arc::new(Graph::new(&catalog.state(), None))),
-            claims: Claims::default(),
             tables: Mutex::default(),
+            last_round: Mutex::new(catalog.store.now()),
+            editing: Mutex::default(),
+            rounds: Queues::new(2 * workers.max(2)),
+            holds: Holds::default(),
+            history: Refreshes::default(),
+            runtime,
             catalog,
-        })
+        }
     }
 
     /// The present state of the catalog, and its graph.
@@ -67,190 +95,236 @@ impl Refresher {
         (state, graph.clone())
     }
 
-    /// Brings these tables, and all that they read, to the present.
-    pub fn refresh(&self, tables: &[Id]) -> Round {
-        let (mut claim, state, graph) = self.claim(|_, graph| graph.closure(tables));
-        self.run_round(&graph.closure(tables), &mut claim, state, &graph).0
+    /// Changes definitions, unless that would make a dynamic table read itself.
+    pub fn edit(&self, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Timestamp> {
+        let _editing = self.editing.lock();
+        let (state, before) = self.graph();
+        self.catalog.edit(|edit| {
+            change(edit)?;
+            let after = Graph::new(
+                &State { objects: Arc::new(edit.objects.clone()), ..state },
+                Some(&before),
+            );
+            after
+                .nodes
+                .values()
+                .filter(|node| node.is_cyclic)
+                .try_for_each(|node| node.binding.clone().map(drop))?;
+            for (id, old) in &before.nodes {
+                let new = after.nodes.get(id);
+                if new
+                    .is_none_or(|new| !new.is_surely_same_as(old) && new.version() != old.version())
+                    && edit.objects.is_kept(*id)
+                {
+                    edit.commit.put(*id, &format!("{:020}", edit.time), &old.version());
+                }
+                if new.is_none_or(|new| new.suspension.is_some() && old.suspension.is_none()) {
+                    let state = self.table(*id);
+                    state.cancel_rebuilds();
+                    if new.is_none() {
+                        state
+                            .status
+                            .lock()
+                            .running
+                            .iter()
+                            .for_each(|(_, activity)| activity.cancel());
+                    }
+                    state.status.lock().lags.pause();
+                }
+            }
+            Ok(())
+        })
     }
 
-    /// Computes a new table's first contents, which `create` must commit with its definition.
-    pub fn initialize(
-        &self,
-        object: &Object,
-        create: impl FnOnce(Commit) -> Result<()>,
-    ) -> Result<Timestamp> {
-        let table = object.as_dynamic_table().expect("only a dynamic table is initialized");
-        let upstream = |state: &State, graph: &Graph| {
-            let binding = state.resolve(table)?.dependencies;
-            graph.check_acyclic(&object.path, &binding)?;
-            Ok((graph.closure(&graph::dynamic_tables(&state.objects, &binding)), binding))
-        };
-        let (mut claim, state, graph) = self.claim(|state, graph| {
-            let upstream: Result<(Vec<Id>, _)> = upstream(state, graph);
-            [upstream.map(|(order, _)| order).unwrap_or_default(), vec![object.id]].concat()
-        });
-        let (order, binding) = upstream(&state, &graph)?;
-        let started = Instant::now();
-        let (round, inputs) = self.run_round(&order, &mut claim, state, &graph);
-        round.check(&order, &graph)?;
+    /// Brings these tables, and all that they read, to the present. Gives how each fared.
+    pub fn refresh(
+        self: &Arc<Self>,
+        tables: &[Arc<Object>],
+        statement: &Arc<Activity>,
+    ) -> Result<(Arc<Round>, Vec<Arc<RefreshRecord>>)> {
+        loop {
+            let ids = || tables.iter().map(|table| table.id).collect();
+            let round =
+                self.start_round(Trigger::Manual, Some(statement), None, |_, _| Ok(ids()))?;
+            round.wait_for_all()?;
+            match tables.iter().map(|table| round.wait_for(table)).collect::<Result<Vec<_>>>() {
+                // One was redefined while it waited its turn.
+                Err(error)
+                    if error.code() == Code::Conflict
+                        && ids().iter().all(|id: &Id| round.tables.contains_key(id)) =>
+                {
+                    statement.check()?
+                }
+                records => return Ok((round, records?)),
+            }
+        }
+    }
 
-        let state = self.table(object.id);
-        let (stored, binding, inputs) = (&Log::default(), &binding, &inputs);
-        let refresh = Refresh {
-            refresher: self,
-            state: &state,
-            table,
-            binding,
-            inputs,
-            stored,
-            target: None,
-        };
-        let report = refresh.run(|written| {
-            let mut commit = Commit::default();
-            commit.publish(object.id, written.unwrap_or_default(), round.time);
-            create(commit)
-        })?;
-        let mut status = state.status.lock();
-        (status.last_attempt, status.last_action) =
-            (Some((started, round.time)), Some(report.action));
-        Ok(round.time)
+    /// `reserved` is asked after `wanted`, and gives a table with the dynamic tables that it will read.
+    fn start_round(
+        self: &Arc<Self>,
+        trigger: Trigger,
+        statement: Option<&Arc<Activity>>,
+        reserved: Option<&dyn Fn() -> (Id, Vec<Id>)>,
+        wanted: impl FnOnce(&State, &Graph) -> Result<Vec<Id>>,
+    ) -> Result<Arc<Round>> {
+        let mut last_round = self.last_round.lock();
+        self.catalog.store.pass(*last_round)?;
+        let (started, (state, graph)) = (self.catalog.store.clock.steady(), self.graph());
+        let wanted = wanted(&state, &graph)?;
+        let round = Arc::new(Round::new(
+            (state, graph),
+            (trigger, statement, started),
+            &wanted,
+            reserved.map(|reserved| reserved()),
+        ));
+        *last_round = round.time();
+        self.rounds.push(&round);
+        drop(last_round);
+        self.admit();
+        Ok(round)
+    }
+
+    /// Starts runners for the turns that have come. Says when to do so again, if some must wait.
+    fn admit(self: &Arc<Self>) -> Option<Duration> {
+        let (count, again) = self.rounds.admit();
+        for refresher in std::iter::repeat_n(self.clone(), count) {
+            self.runtime.spawn_blocking(move || refresher.run_turns());
+        }
+        again
     }
 
     /// Runs a query once, with each dynamic table at its own frontier.
-    pub fn query(&self, query: &Resolved, state: &State) -> Result<Batches> {
-        self.batch.run(query, state.snapshot.time, &|table| {
-            Ok(self.stored(table, state.snapshot.log(table)?, state))
-        })
+    pub fn query(
+        &self,
+        query: &Resolved,
+        state: &State,
+        activity: &Arc<Activity>,
+    ) -> Result<Batches> {
+        self.batch.run(query, &Source { state, serving: &|table| self.serving(table), activity })
     }
 
-    pub fn stored(&self, table: Id, log: &Arc<Log>, state: &State) -> StoredTable {
-        let object = state.objects.by_id(table).expect("a log has its table");
-        StoredTable::new(object, log.clone(), state.snapshot.time, || {
-            self.with_status(table, |status| status.serving.clone())
-        })
+    pub fn serving(&self, table: &Object) -> Option<Arc<Dataflow>> {
+        let (dataflow, layout) = self.with_status(table.id, |status| status.serving.clone())?;
+        (table.columns()?.layout() == layout).then_some(dataflow)
+    }
+
+    /// What has been measured of a table's dataflow since it was built. If it has none, or there is
+    /// no table, one is built to be measured.
+    pub fn profile(
+        &self,
+        table: Option<&Object>,
+        query: Resolved,
+        state: &State,
+        activity: &Arc<Activity>,
+    ) -> Result<Vec<OperatorRow>> {
+        let own = table.map(|table| self.table(table.id));
+        let dataflow = own.and_then(|own| {
+            let serving = own.status.lock().serving.clone();
+            serving
+                .map(|(dataflow, _)| dataflow)
+                .or_else(|| own.standing.try_lock()?.as_ref()?.dataflow.clone())
+        });
+        let dataflow = match dataflow {
+            Some(dataflow) => dataflow,
+            None => {
+                let frozen_where = table
+                    .and_then(Object::as_dynamic_table)
+                    .and_then(|table: &DynamicTable| table.frozen_where.as_deref());
+                let mut standing = Standing::new(
+                    (frozen_where, true, query),
+                    (state, state.snapshot.time),
+                    (&self.workers, &self.holds),
+                    activity,
+                )?;
+                let dataflow = standing.dataflow.clone().expect("it is incremental");
+                if let Refreshed::RowFailed(error) = standing.feed(&dataflow, state, activity)? {
+                    return Err(error);
+                }
+                dataflow
+            }
+        };
+        Ok(operator_rows(&dataflow.plan, &dataflow.profile(false, activity)?))
     }
 
     pub fn with_status<T>(&self, table: Id, look: impl FnOnce(&Status) -> T) -> T {
         look(&self.table(table).status.lock())
     }
 
-    /// For each table that a dataflow reads, the time after which it still needs the changes.
-    pub fn holds(&self) -> BTreeMap<Id, Timestamp> {
-        let mut holds = BTreeMap::new();
-        for state in self.tables.lock().values() {
-            for (time, sources) in state.status.lock().hold.iter() {
-                for source in sources {
-                    let held: &mut Timestamp = holds.entry(*source).or_insert(*time);
-                    *held = (*time).min(*held);
-                }
-            }
-        }
-        holds
+    /// The refreshes that are running, those of tables that are still being created among them.
+    pub fn running(&self) -> Vec<(RefreshRecord, Arc<Activity>)> {
+        let tables: Vec<_> = self.tables.lock().values().cloned().collect();
+        tables.iter().flat_map(|table| table.status.lock().running.clone()).collect()
+    }
+
+    pub fn activity(&self, id: QueryId) -> Option<Arc<Activity>> {
+        self.running()
+            .into_iter()
+            .find(|(record, _)| record.query_id() == id)
+            .map(|(_, activity)| activity)
+    }
+
+    /// Whether a table exists, can be undropped, or is being created.
+    pub fn is_kept(&self, table: Id) -> bool {
+        self.rounds.is_pending(table) || self.catalog.store.log(table).is_ok()
     }
 
     pub fn stop(&self) {
         self.workers.stop();
+        self.running().iter().for_each(|(_, activity)| activity.cancel());
     }
 
     fn table(&self, id: Id) -> Arc<TableState> {
         self.tables.lock().entry(id).or_default().clone()
     }
 
-    /// Frees the dataflows of tables that are gone. One that is being created is claimed.
-    fn forget_dropped(&self) {
+    /// Frees the dataflows of tables that are gone.
+    pub fn forget_dropped(&self) {
         let mut tables = self.tables.lock();
-        let exists = |id: Id| self.claims.is_claimed(id) || self.catalog.store.log(id).is_ok();
-        tables.retain(|id, _| exists(*id));
-    }
-
-    /// Claims the tables that `wanted` names, and gives a state from after that.
-    fn claim(&self, wanted: impl Fn(&State, &Graph) -> Vec<Id>) -> (Claim<'_>, State, Arc<Graph>) {
-        let (mut state, mut graph) = self.graph();
-        loop {
-            let claim = self.claims.claim(&wanted(&state, &graph));
-            let before = graph;
-            (state, graph) = self.graph();
-            if Arc::ptr_eq(&before, &graph)
-                || wanted(&state, &graph).iter().all(|id| claim.holds(*id))
-            {
-                return (claim, state, graph);
-            }
-        }
-    }
-
-    fn run_round(
-        &self,
-        order: &[Id],
-        claim: &mut Claim,
-        state: State,
-        graph: &Graph,
-    ) -> (Round, Inputs) {
-        let started = Instant::now();
-        let mut inputs = Inputs { state, refreshed: BTreeMap::new() };
-        let mut round = Round { time: inputs.time(), outcomes: BTreeMap::new() };
-        for id in order.iter().copied() {
-            let (node, state) = (&graph.nodes[&id], self.table(id));
-            let outcome = contain_panic(|| {
-                let binding = node.binding.as_ref().map_err(Error::clone)?;
-                round.check(&node.upstream, graph)?;
-                let (table, target, stored) = (node.table(), node.target, inputs.log(id)?);
-                let refresh = Refresh {
-                    refresher: self,
-                    state: &state,
-                    table,
-                    binding,
-                    inputs: &inputs,
-                    stored,
-                    target,
-                };
-                let report = refresh.run(|written| self.store(id, written, round.time))?;
-                inputs.refreshed.insert(id, self.catalog.store.log(id)?);
-                Ok(report)
-            });
-            let mut status = state.status.lock();
-            if let Err(error) = &outcome
-                && status.error.as_ref().map(Error::message) != Some(error.message())
-                && self.catalog.store.log(id).is_ok()
-                && error.code() != Code::ShuttingDown
-            {
-                tracing::warn!("{} failed to refresh: {error}", node.object);
-            }
-            status.last_attempt = Some((started, round.time));
-            status.last_action = outcome.as_ref().ok().map(|report| report.action);
-            status.error = outcome.as_ref().err().cloned();
-            round.outcomes.insert(id, outcome);
-            // Later tables read this one's log as it is now, so it is free to move on.
-            claim.release(id);
-        }
-        (round, inputs)
-    }
-
-    fn store(&self, table: Id, changes: Option<Written>, frontier: Timestamp) -> Result<()> {
-        let Some(written) = changes else {
-            return self.catalog.store.advance_frontier(table, frontier);
-        };
-        let mut commit = Commit::default();
-        commit.publish(table, written, frontier);
-        self.catalog.store.commit(commit).map(drop)
+        let idle: Vec<Id> = tables
+            .iter()
+            .filter(|(id, state)| Arc::strong_count(state) == 1 && !self.rounds.is_pending(**id))
+            .map(|(id, _)| *id)
+            .collect();
+        let gone: Vec<_> = idle
+            .into_iter()
+            .filter(|id| !self.catalog.store.is_live(*id))
+            .filter_map(|id| tables.remove(&id))
+            .collect();
+        drop((tables, gone));
     }
 }
 
-impl Round {
-    /// How a table of this round fared. A failure names the table.
-    pub fn report(&self, table: &Object) -> Result<Report> {
-        let dropped =
-            || Error::new(Code::Conflict, format!("{table} was dropped or replaced meanwhile"));
-        let outcome = self.outcomes.get(&table.id).ok_or_else(dropped)?.clone();
-        outcome.map_err(|error| error.within(format!("{table} failed to refresh")))
+impl TableState {
+    /// Updates what is shown of a refresh that is running.
+    fn show(&self, record: &RefreshRecord) {
+        let mut status = self.status.lock();
+        status
+            .running
+            .iter_mut()
+            .filter(|(shown, _)| shown.time == record.time)
+            .for_each(|(shown, _)| shown.clone_from(record));
     }
 
-    /// Fails unless each of these has been refreshed. One that is still to come is in a cycle.
-    fn check(&self, upstream: &[Id], graph: &Graph) -> Result<()> {
-        upstream.iter().map(|id| &graph.nodes[id].object).try_for_each(|table| {
-            match self.outcomes.contains_key(&table.id) {
-                true => self.report(table).map(drop),
-                false => Err(graph::cycle(&table.path)),
+    fn stop_serving(&self, dataflow: &Arc<Dataflow>) {
+        self.status.lock().serving.take_if(|(serving, _)| Arc::ptr_eq(serving, dataflow));
+    }
+
+    /// After a panic nothing that it keeps can be trusted.
+    fn discard(&self) {
+        self.status.lock().serving = None;
+        *self.standing.lock() = None;
+    }
+
+    /// Cancels the scheduled refreshes that read all their inputs. To cancel an incremental one
+    /// would cost its dataflow.
+    fn cancel_rebuilds(&self) {
+        for (record, activity) in &self.status.lock().running {
+            let is_rebuild = matches!(record.action, Some(Action::Reinitialize | Action::Full))
+                && record.trigger == Trigger::Scheduled;
+            if is_rebuild {
+                activity.cancel();
             }
-        })
+        }
     }
 }

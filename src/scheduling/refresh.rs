@@ -1,156 +1,362 @@
 //! One refresh of one dynamic table, whose inputs are all at the refresh's time.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use tidewell_sql::binder::Dependencies;
+use arrow::datatypes::SchemaRef;
+use tidewell_sql::Resolved;
 
-use super::standing::{Inputs, Standing};
-use super::status::{Action, Report, Status};
-use super::{Refresher, full};
-use crate::catalog::DynamicTable;
+use super::difference::{Frozen, count, difference};
+use super::graph::Graph;
+use super::round::Landed;
+use super::standing::Standing;
+use super::{Refresher, TableState};
+use crate::activity::Activity;
+use crate::catalog::{Binding, Columns, DynamicTable, Object, State};
 use crate::dataflow::Refreshed;
-use crate::error::Result;
-use crate::storage::{Hidden, Log, Rows, Timestamp, Written};
+use crate::error::{Code, Error, Result};
+use crate::history::{Action, RefreshRecord, Trigger};
+use crate::storage::{Batches, Commit, Hidden, Log, Rows, Timestamp, Written};
 
-/// Only the holder of the table's claim touches `standing`; anyone may look at `status`.
-#[derive(Default)]
-pub struct TableState {
-    standing: Mutex<Option<Standing>>,
-    /// For a FULL table: what its names stood for at its last refresh, if only they can change it.
-    settled: Mutex<Option<Dependencies>>,
-    pub status: Mutex<Status>,
-}
+const IO_RETRY_PAUSES: [Duration; 3] =
+    [Duration::from_millis(50), Duration::from_millis(200), Duration::from_millis(800)];
 
-pub struct Refresh<'a> {
+pub(super) struct Refresh<'a> {
     pub refresher: &'a Refresher,
     pub state: &'a TableState,
-    pub table: &'a DynamicTable,
-    pub binding: &'a Dependencies,
-    pub inputs: &'a Inputs,
-    /// The table's log before this refresh.
-    pub stored: &'a Log,
-    pub target: Option<Duration>,
+    pub graph: &'a Graph,
+    pub inputs: &'a State,
+    pub activity: &'a Arc<Activity>,
+    /// It is filled in as the refresh goes.
+    pub record: &'a mut RefreshRecord,
+    /// When the oldest change that it takes in was made.
+    pub oldest_change: Option<Timestamp>,
+}
+
+pub(super) fn redefined_meanwhile() -> Error {
+    Error::new(Code::Conflict, "it was dropped or redefined meanwhile")
+}
+
+/// A failure that may pass is tried again.
+pub(super) fn with_retries<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    for pause in IO_RETRY_PAUSES {
+        match attempt() {
+            Err(error) if error.code() == Code::Io => std::thread::sleep(pause),
+            outcome => return outcome,
+        }
+    }
+    attempt()
 }
 
 impl Refresh<'_> {
-    /// Computes the table's changes and hands them to `store`, or `None` if it has none. They are
-    /// published to readers only if that succeeds.
-    pub fn run(&self, store: impl FnOnce(Option<Written>) -> Result<()>) -> Result<Report> {
-        let (started, frontier) = (Instant::now(), self.stored.frontier());
-        let (report, oldest_change) = match self.table.full_because {
-            None => self.incrementally(store)?,
-            Some(_) => self.in_full(store)?,
+    /// Computes the table's changes and stores them. Readers see them only if that succeeds.
+    pub fn run(&mut self, object: &Object) -> Result<Landed> {
+        let (store, time) = (&self.refresher.catalog.store, self.inputs.snapshot.time);
+        let (table, stored) = (
+            object.as_dynamic_table().expect("only a dynamic table is refreshed"),
+            store.log(object.id)?,
+        );
+        let mut slot = self.state.standing.lock();
+        if slot.as_ref().is_some_and(|standing| {
+            standing.revision.is_some_and(|revision| revision != table.revision)
+        }) {
+            *slot = None;
+            self.state.status.lock().serving = None;
+        }
+        let query = self.meaning(table, slot.as_ref())?;
+        let columns = query
+            .as_ref()
+            .or(slot.as_ref().map(|standing| &standing.query))
+            .filter(|query| query.columns != table.columns.list)
+            .map(|query| followed(table, query))
+            .transpose()?;
+        let binding = query.as_ref().map(|query| self.inputs.binding(&query.dependencies));
+        let frozen_at = self.frozen_at(
+            table,
+            &stored,
+            binding.as_ref().or(slot.as_ref().map(|standing| &standing.binding)),
+        );
+
+        let computed = with_retries(|| self.compute(table, &mut slot, query.clone(), frozen_at))?;
+        let standing = slot.as_mut().expect("computing leaves it standing");
+        let is_redefined = columns.is_some() || table.readable_from.is_none();
+        let Some(computed) = computed else {
+            store.advance_frontier(object.id, time)?;
+            return self.landed(object, None);
         };
-        // A table with zero lag is not behind until there is a change. The first refresh of a run of
-        // the engine says nothing of the lag that the table keeps.
-        let behind_since =
-            if self.target == Some(Duration::ZERO) { oldest_change } else { Some(frontier) };
-        let mut status = self.state.status.lock();
-        if report.action != Action::Reinitialize && status.last_attempt.is_some() {
-            status.expected = started.elapsed().max(status.expected.mul_f64(0.9));
-            behind_since.into_iter().for_each(|since| {
-                status.record_lag(self.refresher.catalog.store.now().saturating_sub(since))
+        let columns = columns.unwrap_or_else(|| table.columns.clone());
+        let layout = columns.layout();
+        let region = standing.region.clone();
+        let frozen = region.as_ref().map(|region| Frozen(region, frozen_at));
+        let changes = if table.readable_from.is_none() {
+            self.first_changes(standing, computed, (&stored, &layout), (None, frozen_at))?
+        } else {
+            self.changes(standing, computed, (&stored, &layout), frozen)?
+        };
+        if changes.iter().all(|rows| rows.batch.num_rows() == 0)
+            && self.record.action == Some(Action::Incremental)
+            && self.oldest_change.is_none()
+        {
+            self.record.action = Some(Action::NoData);
+        }
+
+        if standing.revision.is_none() {
+            self.state.status.lock().serving = None;
+        }
+        let mut redefined = None;
+        with_retries(|| {
+            let written = self.write(&changes, standing, &layout)?;
+            // The frontier of a frozen table must not slip back over changes that it has ignored.
+            if written.rows() == 0
+                && !is_redefined
+                && (frozen.is_none() || self.record.action == Some(Action::NoData))
+            {
+                return store.advance_frontier(object.id, time);
+            }
+            let mut commit = Commit::default();
+            commit.publish(object.id, written, time);
+            if !is_redefined {
+                return store.commit(commit).map(drop);
+            }
+            self.refresher
+                .edit(|edit| {
+                    edit.update(object.id, |object| {
+                        let current = object
+                            .as_dynamic_table_mut()
+                            .filter(|current| current.revision == table.revision);
+                        current
+                            .ok_or_else(redefined_meanwhile)?
+                            .adopt(&standing.query.columns, time);
+                        Ok(())
+                    })?;
+                    edit.commit.extend(commit);
+                    redefined = edit.objects.by_id(object.id).cloned();
+                    Ok(())
+                })
+                .map(drop)
+        })?;
+        self.publish(standing, table.revision + u64::from(is_redefined), layout);
+        self.landed(object, redefined)
+    }
+
+    /// The table's query, unless it surely means what it did to the standing plan.
+    pub fn meaning(
+        &self,
+        table: &DynamicTable,
+        standing: Option<&Standing>,
+    ) -> Result<Option<Resolved>> {
+        let is_known =
+            standing.is_some_and(|standing| standing.binding.holds_in(&self.inputs.objects));
+        (!is_known).then(|| self.inputs.resolve(table)).transpose()
+    }
+
+    /// The time at which rows are judged to be frozen. It is the last frontier, so that no row that
+    /// arrived in time is lost; but rows that were frozen when a source lost some must not lose them.
+    fn frozen_at(
+        &self,
+        table: &DynamicTable,
+        stored: &Log,
+        binding: Option<&Binding>,
+    ) -> Timestamp {
+        let time = self.inputs.snapshot.time;
+        let Some(binding) =
+            binding.filter(|_| table.frozen_where.is_some() && table.readable_from.is_some())
+        else {
+            return time;
+        };
+        let lost_rows = |source: Arc<Object>| {
+            self.inputs.snapshot.log(source.id).ok()?.last_retraction().max(Some(source.created_at))
+        };
+        self.graph
+            .sources(binding)
+            .into_iter()
+            .filter_map(lost_rows)
+            .fold(stored.frontier(), Timestamp::max)
+            .min(time)
+    }
+
+    /// Brings the standing plan to the refresh's time, or a new one if it must. Gives the output that
+    /// is not stored yet, which for a new or a FULL plan is all its rows, or `None` if nothing changed.
+    pub fn compute(
+        &mut self,
+        table: &DynamicTable,
+        slot: &mut Option<Standing>,
+        query: Option<Resolved>,
+        frozen_at: Timestamp,
+    ) -> Result<Option<Batches<Rows>>> {
+        let mut standing = self.standing(table, slot.take(), query, frozen_at)?;
+        let waiting: Vec<_> = standing.waiting(self.inputs).collect();
+        self.oldest_change = waiting.iter().map(|(_, time)| *time).min();
+        self.record.changed_inputs = waiting.iter().map(|(input, _)| input.path.clone()).collect();
+        let moves_by_itself = if standing.dataflow.is_some() {
+            standing.plan.reads_clock()
+        } else {
+            standing.query.is_volatile()
+        };
+        if self.oldest_change.is_none() && !standing.is_ahead && !moves_by_itself {
+            self.record.action = Some(Action::NoData);
+            slot.insert(standing).advance(self.inputs)?;
+            return Ok(None);
+        }
+        self.record.action = Some(match (&standing.dataflow, standing.revision) {
+            (None, _) => Action::Full,
+            (Some(_), None) => Action::Reinitialize,
+            (Some(_), Some(_)) => Action::Incremental,
+        });
+        self.state.show(self.record);
+        standing.note_size(self.inputs);
+        let Some(dataflow) = standing.dataflow.clone() else {
+            let query =
+                standing.region.iter().try_fold(standing.query.clone(), |query, region| {
+                    region.select(query, frozen_at, false)
+                })?;
+            standing.is_ahead = true;
+            slot.insert(standing).advance(self.inputs)?;
+            return Ok(Some(self.rows(&query)?));
+        };
+        let refreshed = standing
+            .feed(&dataflow, self.inputs, self.activity)
+            .inspect_err(|_| self.state.stop_serving(&dataflow))?;
+        *slot = Some(standing);
+        match refreshed {
+            Refreshed::Changes(changes) => Ok(Some(Box::new(changes.into_iter().map(Ok)))),
+            Refreshed::RowFailed(error) => Err(error),
+        }
+    }
+
+    fn standing(
+        &mut self,
+        table: &DynamicTable,
+        old: Option<Standing>,
+        mut query: Option<Resolved>,
+        frozen_at: Timestamp,
+    ) -> Result<Standing> {
+        if let Some(mut old) = old {
+            let is_spare_time = self.record.trigger == Trigger::Scheduled
+                && old.waiting(self.inputs).next().is_none();
+            let obstacle = match old.obstacle(query.as_ref(), self.inputs) {
+                None => {
+                    old.reason_to_release(self.inputs, frozen_at, is_spare_time)?.map(str::to_owned)
+                }
+                obstacle => obstacle,
+            };
+            let Some(reason) = obstacle else {
+                if let Some(query) = query {
+                    (old.binding, old.query) = (self.inputs.binding(&query.dependencies), query);
+                }
+                return Ok(old);
+            };
+            self.record.reinit_reason = old.dataflow.is_some().then_some(reason);
+            old.dataflow.iter().for_each(|dataflow| self.state.stop_serving(dataflow));
+        } else if table.readable_from.is_some() && table.full_because.is_none() {
+            self.record.reinit_reason.get_or_insert_with(|| {
+                "it had no dataflow, as after a restart, an ALTER, a clone or a cancellation"
+                    .to_owned()
             });
         }
-        Ok(report)
+        let query = query.take().map_or_else(|| self.inputs.resolve(table), Ok)?;
+        Standing::new(
+            (table.frozen_where.as_deref(), table.full_because.is_none(), query),
+            (self.inputs, frozen_at),
+            (&self.refresher.workers, &self.refresher.holds),
+            self.activity,
+        )
     }
 
-    fn incrementally(
+    fn rows(&self, query: &Resolved) -> Result<Batches<Rows>> {
+        Ok(Box::new(
+            self.refresher
+                .query(query, self.inputs, self.activity)?
+                .map(|batch| batch.map(Rows::from)),
+        ))
+    }
+
+    /// What to store, of the output of [`Self::compute`]. Frozen rows are left as they are.
+    pub fn changes(
         &self,
-        store: impl FnOnce(Option<Written>) -> Result<()>,
-    ) -> Result<(Report, Option<Timestamp>)> {
-        let time = self.inputs.time();
-        let mut slot = self.state.standing.lock();
-        let (mut standing, action) = self.standing(slot.take())?;
-        let (oldest_change, was_ahead) = (standing.oldest_change(self.inputs), standing.is_ahead);
-        // The timeline stands still while a commit is being synced, so a time can come twice.
-        let is_repeat = standing.fed_through == time;
-        if is_repeat && was_ahead {
-            *slot = Some(standing);
-            return Err(self
-                .state
-                .status
-                .lock()
-                .error
-                .clone()
-                .expect("it is ahead after a failure"));
-        }
-        let has_work = oldest_change.is_some()
-            || was_ahead
-            || standing.dataflow.plan.reads_clock() && !is_repeat;
-        let refreshed = if has_work {
-            standing.feed(self.table, self.stored, self.inputs)?
+        standing: &Standing,
+        computed: Batches<Rows>,
+        stored: (&Log, &SchemaRef),
+        frozen: Option<Frozen>,
+    ) -> Result<Vec<Rows>> {
+        let active = computed
+            .map(|rows| frozen.into_iter().try_fold(rows?, |rows, frozen| frozen.leave_out(rows)));
+        let is_difference =
+            standing.dataflow.is_some() && (standing.revision.is_some() || stored.0.rows() == 0);
+        if is_difference {
+            active.collect()
         } else {
-            Refreshed::Changes(Vec::new())
-        };
-        standing.fed_through = time;
-        self.state.status.lock().hold = Some((time, standing.sources()));
-        let standing = slot.insert(standing);
-        let changes = match refreshed {
-            Refreshed::Changes(changes) => changes,
-            Refreshed::RowFailed(error) => return Err(error),
-        };
-        let is_idle = oldest_change.is_none() && !was_ahead && changes.is_empty();
-        let report = self.write(if is_idle { Action::NoData } else { action }, changes, store)?;
-        if std::mem::take(&mut standing.is_ahead) {
-            standing.dataflow.publish(time);
+            difference(active, stored, frozen, self.activity)
         }
-        self.state.status.lock().serving = Some(standing.dataflow.clone());
-        Ok((report, oldest_change))
     }
 
-    fn in_full(
+    /// The same for a table that starts afresh. Its frozen rows are those of `backfill`, or else of its
+    /// own query.
+    pub fn first_changes(
         &self,
-        store: impl FnOnce(Option<Written>) -> Result<()>,
-    ) -> Result<(Report, Option<Timestamp>)> {
-        let (state, frontier) = (&self.inputs.state, self.stored.frontier());
-        let logs = self.binding.values().filter_map(|source| self.inputs.log(*source).ok());
-        let oldest_change = logs.filter_map(|log| log.first_change_after(frontier)).min();
-        let mut settled = self.state.settled.lock();
-        if oldest_change.is_none() && settled.as_ref() == Some(self.binding) {
-            return Ok((self.write(Action::NoData, Vec::new(), store)?, None));
-        }
-        *settled = None;
-        let query = state.resolve(self.table)?;
-        let table = |id| Ok(self.refresher.stored(id, self.inputs.log(id)?, state));
-        let rows = self.refresher.batch.run(&query, self.inputs.time(), &table)?;
-        let report = self.write(
-            Action::Full,
-            full::difference(rows, self.stored, &self.table.columns.layout())?,
-            store,
-        )?;
-        *settled = (!query.is_volatile()).then(|| self.binding.clone());
-        Ok((report, oldest_change))
+        standing: &Standing,
+        computed: Batches<Rows>,
+        stored: (&Log, &SchemaRef),
+        (backfill, frozen_at): (Option<&Resolved>, Timestamp),
+    ) -> Result<Vec<Rows>> {
+        let Some(region) = &standing.region else {
+            return self.changes(standing, computed, stored, None);
+        };
+        let frozen = self.rows(&region.select(
+            backfill.unwrap_or(&standing.query).clone(),
+            frozen_at,
+            true,
+        )?)?;
+        let active = computed.map(|rows| Frozen(region, frozen_at).leave_out(rows?));
+        difference(active.chain(frozen), stored, None, self.activity)
     }
 
-    fn write(
-        &self,
-        action: Action,
-        changes: Vec<Rows>,
-        store: impl FnOnce(Option<Written>) -> Result<()>,
-    ) -> Result<Report> {
-        let mut report = Report { action, inserted: 0, deleted: 0 };
-        let mut writer =
-            self.refresher.catalog.store.writer(&self.table.columns.layout(), Hidden::DIFFS);
-        for rows in changes {
-            for diff in rows.diffs.iter().flatten() {
-                *(if *diff > 0 { &mut report.inserted } else { &mut report.deleted }) += diff.abs();
-            }
-            writer.push(rows)?;
-        }
-        store(Some(writer.finish()?).filter(|written| written.rows() > 0))?;
-        Ok(report)
+    pub fn write(
+        &mut self,
+        changes: &[Rows],
+        standing: &Standing,
+        layout: &SchemaRef,
+    ) -> Result<Written> {
+        [self.record.inserted, self.record.updated, self.record.deleted] =
+            count(changes, layout, standing.key.as_deref())?;
+        let mut writer = self.refresher.catalog.store.writer(layout, Hidden::DIFFS);
+        changes
+            .iter()
+            .try_for_each(|rows| self.activity.check().and_then(|()| writer.push(rows.clone())))?;
+        writer.finish()
     }
 
-    /// The dataflow to feed, which is a new one if the old can no longer give the right result.
-    fn standing(&self, old: Option<Standing>) -> Result<(Standing, Action)> {
-        if let Some(standing) = old.filter(|old| old.can_continue(self.binding, self.inputs)) {
-            return Ok((standing, Action::Incremental));
+    /// Notes that the output is stored, and lets readers at it. A frozen table's dataflow lacks rows.
+    pub fn publish(&self, standing: &mut Standing, revision: u64, layout: SchemaRef) {
+        (standing.is_ahead, standing.revision) = (false, Some(revision));
+        standing.dataflow.iter().for_each(|dataflow| dataflow.publish(self.inputs.snapshot.time));
+        self.state.status.lock().serving =
+            standing.dataflow.clone().filter(|_| standing.region.is_none()).zip(Some(layout));
+    }
+
+    pub fn landed(&self, table: &Object, redefined: Option<Arc<Object>>) -> Result<Landed> {
+        Ok(Landed { redefined, log: self.refresher.catalog.store.log(table.id)? })
+    }
+}
+
+/// The table's columns once it has followed its query, as `SELECT *` does its source.
+fn followed(table: &DynamicTable, query: &Resolved) -> Result<Columns> {
+    let (old, new) = (&table.columns, table.columns.succeeded_by(query.columns.clone()));
+    let mut lost = old.list.iter().zip(&old.ids).filter(|(_, id)| !new.ids.contains(id));
+    let fault = lost.find_map(|(column, _)| {
+        match new.list.iter().find(|other| other.name == column.name) {
+            Some(other) => Some(format!(
+                "column {} has changed from {} to {}",
+                column.name, column.column_type, other.column_type
+            )),
+            None => table.frozen_where.as_ref().map(|_| {
+                format!("column {} is gone, and the frozen rows would lose it", column.name)
+            }),
         }
-        self.state.status.lock().serving = None;
-        let standing = Standing::build(self.table, self.inputs, &self.refresher.workers)?;
-        self.state.status.lock().hold = Some((self.inputs.time(), standing.sources()));
-        Ok((standing, Action::Reinitialize))
+    });
+    match fault {
+        Some(fault) => Err(Error::new(Code::TypeMismatch, fault)
+            .with_hint("define it again with CREATE OR REPLACE DYNAMIC TABLE".to_owned())),
+        None => Ok(new),
     }
 }

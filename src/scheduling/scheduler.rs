@@ -1,101 +1,162 @@
-//! Starts each table's refresh as late as will still keep its lag.
+//! Starts a round for the tables that are due.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crossbeam_channel::{bounded, select, unbounded};
-use tokio::runtime::Handle;
+use crossbeam_channel::{Receiver, bounded, select, unbounded};
 
-use super::graph::{Graph, Node};
-use super::{Refresher, Status};
-use crate::background::Background;
+use super::Refresher;
+use super::graph::Graph;
+use super::timetable::Schedule;
+use crate::background::{Background, Stop};
 use crate::catalog::State;
 use crate::error::{Result, contain_panic};
-use crate::storage::{Id, Timestamp};
+use crate::history::Trigger;
+use crate::storage::Id;
 
-/// How often the frontier of a table with zero lag moves when nothing is committed.
-const IDLE_INTERVAL: Duration = Duration::from_millis(100);
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
-const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-/// Rounds run on the blocking threads of `runtime`, so a slow one holds up no other.
-pub fn start_scheduler(refresher: Arc<Refresher>, runtime: Handle) -> Result<Background> {
-    let (bell, commits) = bounded(1);
-    refresher.catalog.store.subscribe(bell);
-    Background::spawn("scheduler", move |stop| {
-        let (finish, finished) = unbounded::<Id>();
-        let mut running = BTreeSet::new();
+pub struct Scheduler {
+    refresher: Arc<Refresher>,
+    /// The tables that have no refresh left to do.
+    settled: Receiver<Id>,
+    graph: Option<Arc<Graph>>,
+    agenda: BTreeSet<(u64, Id)>,
+    due_at: BTreeMap<Id, u64>,
+    /// The tables with zero lag, each with all that it reads, however indirectly.
+    eager: Vec<(Id, Vec<Id>)>,
+}
+
+impl Scheduler {
+    pub fn new(refresher: Arc<Refresher>) -> Self {
+        let (sender, settled) = unbounded();
+        refresher.rounds.report_to(sender);
+        Self {
+            refresher,
+            settled,
+            graph: None,
+            agenda: BTreeSet::new(),
+            due_at: BTreeMap::new(),
+            eager: Vec::new(),
+        }
+    }
+
+    pub fn spawn(self) -> Result<Background> {
+        Background::spawn("scheduler", move |stop| self.run(&stop))
+    }
+
+    fn run(mut self, stop: &Stop) {
+        let (bell, commits) = bounded(1);
+        self.refresher.catalog.store.subscribe(bell);
+        let settled = self.settled.clone();
         loop {
-            refresher.forget_dropped();
-            let (due, wait) = due_tables(&refresher, &running);
-            for table in due {
-                running.insert(table);
-                let (refresher, finish) = (refresher.clone(), finish.clone());
-                runtime.spawn_blocking(move || {
-                    let _ = contain_panic(|| Ok(refresher.refresh(&[table])));
-                    let _ = finish.send(table);
-                });
-            }
+            let wait = contain_panic(|| self.tick()).unwrap_or_else(|error| {
+                tracing::warn!("cannot start refreshes: {error}");
+                self.graph = None;
+                LONGEST_SLEEP
+            });
             select! {
-                recv(stop.0) -> _ => return,
-                recv(commits) -> _ => {}
-                recv(finished) -> table => {
-                    for table in table.into_iter().chain(finished.try_iter()) {
-                        running.remove(&table);
-                    }
-                }
-                default(wait) => {}
+                            recv(stop.0) -> _ => return,
+                            recv(commits) -> _ => {}
+                            recv(settled) -> table => table.into_iter().for_each(|table| self.plan(table)),
+                            default(wait) => {}
             }
         }
-    })
-}
+    }
 
-/// The tables to start a round for, and how long it is until the next is due.
-fn due_tables(refresher: &Refresher, running: &BTreeSet<Id>) -> (Vec<Id>, Duration) {
-    let ((state, graph), now) = (refresher.graph(), Instant::now());
-    let (mut due, mut shortest_wait) = (Vec::new(), RETRY_INTERVAL);
-    for (id, node) in graph.nodes.iter().filter(|(id, _)| !running.contains(id)) {
-        let Some(lag) = node.schedule else { continue };
-        let (attempt, interval) =
-            refresher.with_status(*id, |s| (s.last_attempt, interval(lag, s)));
-        let wait = match attempt {
-            // Its first refresh is under way, in CREATE or for another table's sake.
-            None if refresher.claims.is_claimed(*id) => IDLE_INTERVAL / 10,
-            None => Duration::ZERO,
-            Some((_, time)) if lag.is_zero() && has_changes(node, time, &state, &graph) => {
-                Duration::ZERO
-            }
-            Some((started, _)) => interval.saturating_sub(now.saturating_duration_since(started)),
+    /// Starts what is due, and says how long it is until more is.
+    pub fn tick(&mut self) -> Result<Duration> {
+        let (state, graph) = self.refresher.graph();
+        if !self.graph.as_ref().is_some_and(|known| Arc::ptr_eq(known, &graph)) {
+            self.adopt(graph);
+        }
+        self.settled.clone().try_iter().for_each(|table| self.plan(table));
+
+        let (clock, mut due) =
+            (self.refresher.catalog.store.clock.clone(), self.changed_eager_tables(&state));
+        let now = clock.steady();
+        for (_, table) in self.agenda.range(..=(now, Id::MAX)).copied().collect::<Vec<_>>() {
+            // Another's round may have refreshed it since it was planned.
+            self.plan(table);
+            due.extend(self.due_at.get(&table).filter(|at| **at <= clock.steady()).map(|_| table));
+        }
+        due.iter().for_each(|table| self.unplan(*table));
+        if !due.is_empty() {
+            let is_scheduled = |graph: &Graph, id: &Id| {
+                graph.nodes.get(id).is_some_and(|node| node.schedule.is_some())
+            };
+            let wanted = |_: &State, graph: &Graph| {
+                Ok(due.iter().copied().filter(|id| is_scheduled(graph, id)).collect())
+            };
+            self.refresher.start_round(Trigger::Scheduled, None, None, wanted)?;
+        }
+        let next = self
+            .agenda
+            .first()
+            .map(|(at, _)| Duration::from_micros(at.saturating_sub(clock.steady())));
+        Ok(next.into_iter().chain(self.refresher.admit()).fold(LONGEST_SLEEP, Duration::min))
+    }
+
+    fn adopt(&mut self, graph: Arc<Graph>) {
+        self.refresher.forget_dropped();
+        (self.agenda, self.due_at, self.graph) =
+            (BTreeSet::new(), BTreeMap::new(), Some(graph.clone()));
+        graph.nodes.keys().for_each(|table| self.plan(*table));
+        let eager = graph
+            .nodes
+            .iter()
+            .filter(|(_, node)| node.schedule.map(Schedule::lag) == Some(Duration::ZERO));
+        let read = |id: Id| {
+            graph
+                .closure(&[id])
+                .iter()
+                .flat_map(|id| graph.nodes[id].inputs())
+                .map(|input| input.id)
+                .collect()
         };
-        match wait {
-            Duration::ZERO => due.push(*id),
-            wait => shortest_wait = shortest_wait.min(wait),
+        self.eager = eager.map(|(id, _)| (*id, read(*id))).collect();
+    }
+
+    fn changed_eager_tables(&self, state: &State) -> Vec<Id> {
+        let has_changes = |(id, read): &&(Id, Vec<Id>)| {
+            let is_healthy = self.refresher.with_status(*id, |status| {
+                status.pace.setbacks.is_none() && status.pace.last.is_some()
+            });
+            let frontier = state.snapshot.log(*id).map_or(0, |log| log.frontier());
+            is_healthy
+                && self.due_at.contains_key(id)
+                && !self.refresher.rounds.is_pending(*id)
+                && read
+                    .iter()
+                    .flat_map(|input| state.snapshot.log(*input))
+                    .any(|log| log.last_change() > Some(frontier))
+        };
+        self.eager.iter().filter(has_changes).map(|(id, _)| *id).collect()
+    }
+
+    /// A table with a refresh to do is planned when it has done it.
+    fn plan(&mut self, table: Id) {
+        self.unplan(table);
+        let Some(node) = self.graph.as_ref().and_then(|graph| graph.nodes.get(&table)) else {
+            return;
+        };
+        let Some(schedule) = node.schedule.filter(|_| !self.refresher.rounds.is_pending(table))
+        else {
+            return;
+        };
+        let mut pace = self.refresher.with_status(table, |status| status.pace);
+        if node.table().readable_from.is_none() {
+            pace.last = pace.last.max(Some(node.object.created_at));
+        }
+        let due = schedule.due(&pace, self.refresher.catalog.store.clock.steady());
+        self.due_at.insert(table, due);
+        self.agenda.insert((due, table));
+    }
+
+    fn unplan(&mut self, table: Id) {
+        if let Some(due) = self.due_at.remove(&table) {
+            self.agenda.remove(&(due, table));
         }
     }
-    // A round refreshes what its table reads, so those need no round of their own.
-    let upstream: Vec<Id> = due.iter().flat_map(|id| graph.nodes[id].upstream.clone()).collect();
-    let covered: BTreeSet<Id> = graph.closure(&upstream).into_iter().collect();
-    if due.iter().any(|id| !covered.contains(id)) {
-        due.retain(|id| !covered.contains(id));
-    }
-    (due, shortest_wait)
-}
-
-/// The time from the start of one refresh to the start of the next.
-fn interval(lag: Duration, status: &Status) -> Duration {
-    let interval = match lag {
-        Duration::ZERO => IDLE_INTERVAL,
-        lag => lag.saturating_sub(lag / 8 + status.expected * 2).max(SHORTEST_INTERVAL),
-    };
-    if status.error.is_some() { interval.max(RETRY_INTERVAL) } else { interval }
-}
-
-/// Whether any table that `node` reads, however indirectly, has changed after `time`.
-fn has_changes(node: &Node, time: Timestamp, state: &State, graph: &Graph) -> bool {
-    let bindings =
-        graph.closure(&[node.object.id]).into_iter().flat_map(|id| &graph.nodes[&id].binding);
-    let mut logs =
-        bindings.flat_map(|binding| binding.values()).flat_map(|id| state.snapshot.log(*id));
-    logs.any(|log| log.first_change_after(time).is_some())
 }

@@ -1,108 +1,199 @@
-//! A dynamic table's dataflow, and how far it has read its inputs.
+//! What a dynamic table keeps between refreshes: its plan, its dataflow, and how far that has read.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 
-use tidewell_sql::binder::Dependencies;
-use tidewell_sql::plan::Operator;
+use parking_lot::Mutex;
+use tidewell_sql::Resolved;
+use tidewell_sql::binder::Region;
+use tidewell_sql::plan::{Operator, Plan};
 
-use crate::catalog::{DynamicTable, State};
+use crate::activity::Activity;
+use crate::catalog::{Binding, Object, State};
 use crate::dataflow::{Dataflow, Feed, Refreshed, Workers};
 use crate::error::Result;
-use crate::storage::{Id, Log, Timestamp};
+use crate::storage::{Id, LATEST, Pruning, Timestamp};
 
-/// Every input at one time.
-pub struct Inputs {
-    pub state: State,
-    /// The dynamic tables that have been brought to that time since the snapshot was taken.
-    pub refreshed: BTreeMap<Id, Arc<Log>>,
-}
+/// For each input, the time through which its changes have been read.
+type Positions = Mutex<BTreeMap<Id, Timestamp>>;
+
+/// Every standing dataflow's positions, for as long as it stands.
+#[derive(Default)]
+pub struct Holds(Mutex<Vec<Weak<Positions>>>);
 
 pub struct Standing {
-    pub dataflow: Arc<Dataflow>,
-    binding: Dependencies,
-    assumed_append_only: BTreeSet<Id>,
-    /// 0 until the first refresh.
-    pub fed_through: Timestamp,
+    /// The query as it was written, over the objects of `binding`.
+    pub query: Resolved,
+    pub binding: Binding,
+    pub region: Option<Region>,
+    pub plan: Arc<Plan>,
+    pub key: Option<Vec<usize>>,
+    /// `None` for a FULL table.
+    pub dataflow: Option<Arc<Dataflow>>,
+    positions: Arc<Positions>,
+    /// The time that it has been brought to, once it has.
+    pub time: Option<Timestamp>,
+    /// The revision of the table that its output has been compared with and stored in, once it has.
+    pub revision: Option<u64>,
     /// It holds output, or errors, that the stored table does not show.
     pub is_ahead: bool,
+    pub thrift: super::thrift::Thrift,
 }
 
-impl Inputs {
-    pub fn time(&self) -> Timestamp {
-        self.state.snapshot.time
+impl Holds {
+    /// For each table that is read, the time after which its changes are still needed.
+    pub fn earliest(&self) -> BTreeMap<Id, Timestamp> {
+        let (mut earliest, mut all) = (BTreeMap::new(), self.0.lock());
+        all.retain(|positions| positions.strong_count() > 0);
+        for positions in all.iter().filter_map(Weak::upgrade) {
+            for (table, time) in positions.lock().iter() {
+                earliest
+                    .entry(*table)
+                    .and_modify(|held: &mut Timestamp| *held = (*held).min(*time))
+                    .or_insert(*time);
+            }
+        }
+        earliest
     }
+}
 
-    pub fn log(&self, table: Id) -> Result<&Arc<Log>> {
-        self.refreshed.get(&table).map_or_else(|| self.state.snapshot.log(table), Ok)
-    }
+/// A dynamic table that was not refreshed with this one may yet store changes before the state's time.
+fn position(input: &Object, inputs: &State) -> Result<Timestamp> {
+    let (log, time) = (inputs.snapshot.log(input.id)?, inputs.snapshot.time);
+    Ok(if input.kind().is_dynamic() { log.frontier().min(time) } else { time })
 }
 
 impl Standing {
-    pub fn build(table: &DynamicTable, inputs: &Inputs, workers: &Workers) -> Result<Self> {
-        let resolved = inputs.state.resolve(table)?;
-        let plan = resolved.dataflow_plan()?;
+    /// The dataflow leaves out the rows that are frozen at `frozen_at`.
+    pub fn new(
+        (frozen_where, is_incremental, query): (Option<&str>, bool, Resolved),
+        (inputs, frozen_at): (&State, Timestamp),
+        (workers, holds): (&Workers, &Holds),
+        activity: &Activity,
+    ) -> Result<Self> {
+        let binding = inputs.binding(&query.dependencies);
+        binding.tables().try_for_each(|input| input.readable_from().map(drop))?;
+        let region = frozen_where.map(|text| Region::new(text, &query.columns)).transpose()?;
+        let active = region
+            .iter()
+            .try_fold(query.clone(), |query, region| region.select(query, frozen_at, false))?;
+
+        let plan =
+            Arc::new(if is_incremental { active.dataflow_plan()? } else { active.lowered()? });
+        let positions = binding
+            .tables()
+            .map(|input| Ok((input.id, position(input, inputs)?)))
+            .collect::<Result<_>>()?;
+        let positions = Arc::new(Mutex::new(positions));
+        let (rows, mut dataflow) = (input_rows(&binding, inputs), None);
+        if is_incremental {
+            holds.0.lock().push(Arc::downgrade(&positions));
+            dataflow = Some(Arc::new(workers.install(
+                plan.clone(),
+                inputs.snapshot.time,
+                rows,
+                activity,
+            )?));
+        }
         Ok(Self {
-            assumed_append_only: plan.assumed_append_only(),
-            dataflow: Arc::new(workers.install(plan, inputs.time())?),
-            binding: resolved.dependencies,
-            fed_through: 0,
+            query,
+            binding,
+            region,
+            key: plan.unique_key(),
+            plan,
+            dataflow,
+            positions,
+            time: None,
+            revision: None,
             is_ahead: true,
+            thrift: Default::default(),
         })
     }
 
-    pub fn sources(&self) -> Vec<Id> {
-        self.scans().map(|(_, table, _)| table).collect()
+    /// Why feeding the changes since the last refresh would not give the right result, if it would not.
+    /// `query` is what the table's query has come to mean, if a name in it has changed.
+    pub fn obstacle(&self, query: Option<&Resolved>, inputs: &State) -> Option<String> {
+        if query.is_some_and(|query| {
+            query.columns != self.query.columns || !query.is_same_as(&self.query)
+        }) {
+            return Some("an input was replaced, or a column that it reads was changed".to_owned());
+        }
+        if !self.dataflow.as_ref()?.is_running() {
+            return Some("a worker failed".to_owned());
+        }
+        let (assumed, positions) = (self.plan.assumed_append_only(), self.positions.lock());
+        self.binding.tables().find_map(|input| {
+            let log = inputs.snapshot.log(input.id).ok()?;
+            if log.since() > *positions.get(&input.id)? {
+                return Some(format!(
+                    "the changes to {input} that it had yet to read have expired"
+                ));
+            }
+            (log.last_retraction().is_some() && assumed.contains(&input.id))
+                .then(|| format!("{input} had its first update or deletion"))
+        })
     }
 
-    /// Whether feeding the changes since the last refresh will give the right result.
-    pub fn can_continue(&self, binding: &Dependencies, inputs: &Inputs) -> bool {
-        let is_usable = |table: Id| {
-            inputs.log(table).is_ok_and(|log| {
-                log.remembers(self.fed_through)
-                    && !(log.has_retracted() && self.assumed_append_only.contains(&table))
-            })
-        };
-        self.dataflow.is_running()
-            && self.binding == *binding
-            && self.sources().into_iter().all(is_usable)
+    /// The inputs that have changes waiting, each with the time of its oldest.
+    pub fn waiting<'a>(
+        &'a self,
+        inputs: &'a State,
+    ) -> impl Iterator<Item = (&'a Arc<Object>, Timestamp)> {
+        self.binding.tables().filter_map(|input| {
+            let read =
+                if self.time.is_some() { *self.positions.lock().get(&input.id)? } else { 0 };
+            Some((input, inputs.snapshot.log(input.id).ok()?.first_change_after(read)?))
+        })
     }
 
-    /// When the oldest change that is waiting was made.
-    pub fn oldest_change(&self, inputs: &Inputs) -> Option<Timestamp> {
-        let first = |table| inputs.log(table).ok()?.first_change_after(self.fed_through);
-        self.sources().into_iter().filter_map(first).min()
-    }
-
-    /// Feeds the waiting changes. `stored` is the table's own log, which a new dataflow compares its
-    /// result with. After an error, drop this.
+    /// Feeds the waiting changes to the dataflow. After an error, drop this.
     pub fn feed(
         &mut self,
-        table: &DynamicTable,
-        stored: &Log,
-        inputs: &Inputs,
+        dataflow: &Dataflow,
+        inputs: &State,
+        activity: &Arc<Activity>,
     ) -> Result<Refreshed> {
         let mut feeds = Vec::new();
-        for (scan, source, columns) in self.scans() {
-            let log = inputs.log(source)?;
-            let source = inputs.state.objects.by_id(source).and_then(|source| source.columns());
-            let layout = Arc::new(source.expect("a log has its table").layout().project(columns)?);
-            let feed = |part| Feed { scan: Some(scan), layout: layout.clone(), part };
-            feeds.extend(log.changes_after(self.fed_through).into_iter().map(feed));
+        for (scan, node) in self.plan.nodes.iter().enumerate() {
+            let Operator::Scan { table, columns, .. } = &node.operator else { continue };
+            let log = inputs.snapshot.log(*table)?;
+            let parts = if self.time.is_some() {
+                log.changes_after(self.positions.lock()[table])
+            } else {
+                log.parts_at(LATEST)
+            };
+            if parts.is_empty() {
+                continue;
+            }
+            let all = inputs.objects.by_id(*table).and_then(|input| input.columns());
+            let layout = all.expect("the binding holds").layout_of(columns);
+            let pruning = Pruning::new(&self.plan.scan_bounds(scan), &layout, activity);
+            feeds.extend(parts.into_iter().map(|part| Feed {
+                scan,
+                layout: layout.clone(),
+                part,
+                pruning: pruning.clone(),
+            }));
         }
-        if self.fed_through == 0 {
-            let layout = table.columns.layout();
-            let feed = |part| Feed { scan: None, layout: layout.clone(), part };
-            feeds.extend(stored.changes_after(0).into_iter().map(feed));
-        }
-        (self.fed_through, self.is_ahead) = (inputs.time(), true);
-        self.dataflow.refresh(inputs.time(), feeds)
+        self.is_ahead = true;
+        self.advance(inputs)?;
+        dataflow.refresh(inputs.snapshot.time, feeds, activity)
     }
 
-    fn scans(&self) -> impl Iterator<Item = (usize, Id, &[usize])> {
-        self.dataflow.plan.nodes.iter().enumerate().filter_map(|(id, node)| match &node.operator {
-            Operator::Scan { table, columns, .. } => Some((id, *table, &columns[..])),
-            _ => None,
+    /// Notes that all changes in `inputs` have been read.
+    pub fn advance(&mut self, inputs: &State) -> Result<()> {
+        self.time = Some(inputs.snapshot.time);
+        let mut positions = self.positions.lock();
+        self.binding.tables().try_for_each(|input| {
+            position(input, inputs).map(|time| _ = positions.insert(input.id, time))
         })
     }
+}
+
+pub fn input_rows(binding: &Binding, inputs: &State) -> u64 {
+    binding
+        .tables()
+        .flat_map(|input| inputs.snapshot.log(input.id))
+        .map(|log| log.rows().max(0) as u64)
+        .fold(0, u64::saturating_add)
 }

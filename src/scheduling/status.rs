@@ -1,81 +1,102 @@
 //! What is known of a dynamic table's refreshes since the engine started.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use arrow::datatypes::SchemaRef;
 use hdrhistogram::Histogram;
 
+use super::timetable::Pace;
+use crate::activity::Activity;
 use crate::dataflow::Dataflow;
-use crate::error::Error;
-use crate::storage::{Id, Timestamp};
+use crate::history::{Action, Outcome, RefreshRecord};
+use crate::storage::Timestamp;
 
-/// What a refresh did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    /// No input had changed, so only the frontier moved.
-    NoData,
-    Incremental,
-    /// A new dataflow read all of its inputs.
-    Reinitialize,
-    /// The query was run again, and only the difference was stored.
-    Full,
-}
-
-#[derive(Clone, Copy)]
-pub struct Report {
-    pub action: Action,
-    pub inserted: i64,
-    pub deleted: i64,
-}
-
+#[derive(Default)]
 pub struct Status {
-    /// When the last refresh began, by the machine's clock and by the timeline.
-    pub last_attempt: Option<(Instant, Timestamp)>,
-    /// How long the next refresh may be expected to take.
-    pub expected: Duration,
-    pub last_action: Option<Action>,
-    /// Why the last refresh failed.
-    pub error: Option<Error>,
-    /// The dataflow that holds the published contents.
-    pub serving: Option<Arc<Dataflow>>,
-    /// The tables whose changes after this time are still to be read.
-    pub hold: Option<(Timestamp, Vec<Id>)>,
-    lag_micros: Histogram<u64>,
+    pub pace: Pace,
+    /// The last refresh that ended and was not skipped.
+    pub last: Option<Arc<RefreshRecord>>,
+    /// Its own refresh, and the builds of new definitions beside it.
+    pub running: Vec<(RefreshRecord, Arc<Activity>)>,
+    /// The dataflow that has published the contents, and the layout that those have.
+    pub serving: Option<(Arc<Dataflow>, SchemaRef)>,
+    pub lags: Lags,
 }
 
-impl Default for Status {
-    fn default() -> Self {
-        Self {
-            last_attempt: None,
-            expected: Duration::ZERO,
-            last_action: None,
-            error: None,
-            serving: None,
-            hold: None,
-            lag_micros: Histogram::new(2).expect("two significant digits are allowed"),
-        }
-    }
+/// The lag over time, which climbs between refreshes and drops at each. All is in microseconds.
+#[derive(Clone, Default)]
+pub struct Lags {
+    peaks: Option<Histogram<u64>>,
+    /// Up to when the rest counts.
+    counted_to: Option<Timestamp>,
+    pub observed: u64,
+    pub above_target: u64,
+    pub longest: u64,
+    /// The integral of the lag over time.
+    area: f64,
 }
 
 impl Status {
-    pub fn record_lag(&mut self, micros: u64) {
-        // The histogram grows to fit any value below 2^62.
-        let _ = self.lag_micros.record(micros);
+    pub fn error(&self) -> Option<String> {
+        Some(self.last.as_ref()?.fault.as_ref()?.message.clone())
     }
 
-    pub fn lag_percentile(&self, quantile: f64) -> Option<Duration> {
-        let value = || Duration::from_micros(self.lag_micros.value_at_quantile(quantile));
-        (!self.lag_micros.is_empty()).then(value)
+    /// `started` and `now` are on the steady clock.
+    pub(super) fn conclude(&mut self, record: &Arc<RefreshRecord>, started: u64, now: u64) {
+        let pace = &mut self.pace;
+        pace.last = pace.last.max(Some(started));
+        pace.setbacks = (record.outcome != Outcome::Succeeded)
+            .then(|| (pace.setbacks.map_or(1, |(count, ..)| count + 1), record.outcome, now));
+        // A rebuild says nothing of the next refresh, and an idle one little.
+        let kept = match record.action.filter(|_| pace.setbacks.is_none()) {
+            Some(Action::Incremental | Action::Full) => Some(0.9),
+            Some(Action::NoData) => Some(0.99),
+            _ => None,
+        };
+        if let Some(kept) = kept {
+            pace.expected = (now - started).max((pace.expected as f64 * kept) as u64);
+        }
+        if record.outcome != Outcome::Skipped {
+            self.last = Some(record.clone());
+        }
     }
 }
 
-impl Action {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::NoData => "NO_DATA",
-            Self::Incremental => "INCREMENTAL",
-            Self::Reinitialize => "REINITIALIZE",
-            Self::Full => "FULL",
-        }
+impl Lags {
+    /// Counts the time up to `now`, in which the table stood at `frontier`. With no `target`, as when
+    /// it is suspended, the time is passed over.
+    pub fn count_to(&mut self, now: Timestamp, frontier: Timestamp, target: Option<Duration>) {
+        let (Some(from), Some(target)) = (self.counted_to.replace(now), target) else { return };
+        let (span, peak) = (now.saturating_sub(from), now.saturating_sub(frontier));
+        self.observed += span;
+        self.above_target += peak.saturating_sub(crate::clock::micros(target)).min(span);
+        self.longest = self.longest.max(peak);
+        self.area += span as f64 * (peak as f64 - span as f64 / 2.0).max(0.0);
+    }
+
+    /// The time until the next refresh is not to be counted.
+    pub fn pause(&mut self) {
+        self.counted_to = None;
+    }
+
+    pub fn is_counting(&self) -> bool {
+        self.counted_to.is_some()
+    }
+
+    pub fn mean(&self) -> Option<f64> {
+        (self.observed > 0).then(|| self.area / self.observed as f64)
+    }
+
+    pub fn record_peak(&mut self, micros: u64) {
+        let peaks = self
+            .peaks
+            .get_or_insert_with(|| Histogram::new(2).expect("two significant digits are allowed"));
+        // The histogram grows to fit any value below 2^62.
+        let _ = peaks.record(micros);
+    }
+
+    pub fn percentile(&self, quantile: f64) -> Option<Duration> {
+        Some(Duration::from_micros(self.peaks.as_ref()?.value_at_quantile(quantile)))
     }
 }

@@ -70,6 +70,9 @@ fn json_opening(response: &Response) -> String {
         json!(columns.collect::<Vec<_>>()),
         response.timestamp
     );
+    if let Some(id) = response.query_id {
+        text += &format!(r#","query_id":"{id}""#);
+    }
     if let Some(rows) = response.rows_affected {
         text += &format!(r#","rows_affected":{rows}"#);
     }

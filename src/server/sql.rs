@@ -9,13 +9,14 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 use tidewell_connectors::encode::Encoding;
-use tidewell_sql::SchemaName;
+
 use tidewell_sql::parse::Parameter;
 
 use super::blocking;
 use super::encode::{negotiate, result_json, stream};
 use super::failure::Failure;
 use crate::error::Result;
+use crate::session::Memory;
 use crate::{Engine, Session};
 
 #[derive(Deserialize)]
@@ -23,8 +24,8 @@ use crate::{Engine, Session};
 struct Request {
     sql: String,
     params: Option<Vec<Box<RawValue>>>,
-    /// Where an earlier response left off, so that a client can keep its current schema.
-    session: Option<SchemaName>,
+    /// Where an earlier response left off, so that a client can keep its schema and variables.
+    session: Option<Memory>,
 }
 
 pub async fn run(
@@ -37,7 +38,7 @@ pub async fn run(
         request.params.iter().flatten().map(|raw| parameter(raw)).collect::<Result<Vec<_>, _>>()?;
     blocking(move || {
         let mut session = engine.session();
-        session.current = request.session.unwrap_or_default();
+        session.memory = request.session.unwrap_or_default();
         match encoding {
             Encoding::JsonArrays => Ok(all_results(&mut session, &request.sql, &parameters)),
             _ => last_result(&mut session, &request.sql, &parameters, encoding),
@@ -82,7 +83,7 @@ fn all_results(session: &mut Session, script: &str, parameters: &[Parameter]) ->
     });
     let (status, error) = outcome.err().map(|error| Failure::from(error).into_parts()).unzip();
     let error = error.map(|error| format!(r#""error":{error},"#)).unwrap_or_default();
-    let start = format!(r#"{{{error}"session":{},"results":["#, json!(session.current));
+    let start = format!(r#"{{{error}"session":{},"results":["#, json!(session.memory));
     let body = [start.as_bytes(), &results.join(&b','), b"]}"].concat();
     (status.unwrap_or_default(), [("content-type", "application/json")], body).into_response()
 }

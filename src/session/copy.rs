@@ -4,7 +4,7 @@ use tidewell_connectors::StagedFile;
 use tidewell_sql::Name;
 use tidewell_sql::statement::{Copy, ObjectKind};
 
-use super::response::Listing;
+use super::listing::Listing;
 use super::{Response, Session};
 use crate::catalog::Object;
 use crate::error::{Code, Error, Result};
@@ -14,7 +14,7 @@ use crate::storage::Commit;
 impl Session {
     /// Loads, in one commit, the files that this table has not had with these contents.
     pub(super) fn copy(&self, statement: &Copy) -> Result<Response> {
-        let copy = &BoundCopy::new(&self.state(), statement, &self.current)?;
+        let copy = &BoundCopy::new(&self.state(), statement, self.current())?;
         let Source::Files(directory, selection) = &copy.source else {
             return Err(Error::new(
                 Code::Unsupported,

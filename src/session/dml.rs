@@ -2,31 +2,39 @@
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
-use tidewell_sql::binder::Binder;
+
 use tidewell_sql::functions::{check_length, check_shape};
 use tidewell_sql::statement::{Change, Insert, ObjectKind};
 use tidewell_sql::{Column, ColumnType, Name};
 
 use super::{Response, Session};
-use crate::catalog::Definition;
+use crate::catalog::{Definition, State};
 use crate::error::{Code, Error, Result};
 use crate::ingest::{LoadedFile, Target};
 use crate::storage::{Commit, Hidden, Rows};
 
 impl Session {
     pub(super) fn insert(&self, insert: Insert) -> Result<Response> {
-        let (state, store) = (self.state(), &self.services.catalog.store);
-        let object = state.objects.find(ObjectKind::Table, &insert.table, &self.current)?;
-        let target = Target::new(&state, object, &insert.columns)?;
-        let binder = Binder::new(&state, &self.current);
-        let source = binder.insert(&target.table, &target.positions, &insert.source)?;
-        let mut writer = store.writer(&target.layout, Hidden::NONE);
-        for batch in self.services.refresher.query(&source, &state)? {
+        let target = |state: &State| {
+            Target::new(
+                state,
+                state.objects.find(ObjectKind::Table, &insert.table, self.current())?,
+                &insert.columns,
+            )
+        };
+        let (source, state) = self.bind(|binder, state| {
+            target(state).and_then(|target| {
+                Ok(binder.insert(&target.table, &target.positions, &insert.source)?)
+            })
+        })?;
+        let target = target(&state)?;
+        let mut writer = self.services.catalog.store.writer(&target.layout, Hidden::NONE);
+        for batch in self.services.refresher.query(&source, &state, &self.activity)? {
             writer.push(checked(target.widen(&batch?)?, &target.table.columns)?)?;
         }
         let (written, mut commit) = (writer.finish()?, Commit::default());
         let rows = written.rows();
-        commit.append(object.id, written);
+        commit.append(target.table.id, written);
         self.commit(commit, rows)
     }
 
@@ -47,7 +55,7 @@ impl Session {
     fn change_with(&self, change: Change, also: impl FnOnce(&mut Commit, u64)) -> Result<Response> {
         let catalog = &self.services.catalog;
         let object =
-            catalog.objects().find(ObjectKind::Table, &change.table, &self.current)?.clone();
+            catalog.objects().find(ObjectKind::Table, &change.table, self.current())?.clone();
         if let Definition::Table { append_only: true, .. } = object.definition {
             let message =
                 format!("{object} is APPEND_ONLY, so its rows cannot be changed or deleted");
@@ -55,15 +63,20 @@ impl Session {
         }
         // The state is read under the claim, so that no other statement has retracted these rows.
         let _claim = self.services.writers.claim(&[object.id]);
-        let state = self.state();
-        let target = Target::new(&state, &object, &[])?;
-        let is_update = change.assignments.is_some();
-        let hit = Binder::new(&state, &self.current).change(&target.table, &change)?;
-
+        let target = |state: &State| {
+            Target::new(
+                state,
+                state.objects.by_id(object.id).ok_or_else(crate::storage::dropped)?,
+                &[],
+            )
+        };
+        let (hit, state) =
+            self.bind(|binder, state| Ok(binder.change(&target(state)?.table, &change)?))?;
+        let (target, is_update) = (target(&state)?, change.assignments.is_some());
         let width = target.table.columns.len();
         let (mut writer, mut count) =
             (catalog.store.writer(&target.layout, Hidden::DIFFS_AND_IDS), 0);
-        for batch in self.services.refresher.query(&hit, &state)? {
+        for batch in self.services.refresher.query(&hit, &state, &self.activity)? {
             let batch = batch?;
             let ids = Some(batch.column(width).as_primitive::<Int64Type>().values().clone());
             let version = |start: usize| batch.project(&(start..start + width).collect::<Vec<_>>());

@@ -6,9 +6,11 @@ use serde::Serialize;
 use tidewell_sql::statement::ObjectKind;
 
 use super::Engine;
+use super::inspect::scheduling_state;
 use crate::error::Error;
+use crate::history::Action;
 use crate::ingest::PipeStatus;
-use crate::scheduling::Action;
+use crate::scheduling::Node;
 use crate::storage::Timestamp;
 
 #[derive(Serialize)]
@@ -26,6 +28,7 @@ pub struct TableLag {
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
     pub rows: i64,
+    pub state: &'static str,
     pub last_refresh_action: Option<&'static str>,
     pub error: Option<String>,
 }
@@ -45,11 +48,23 @@ impl Engine {
     /// Refreshes the tables that are past their lag, for a process too brief for the scheduler.
     pub(crate) fn catch_up(&self) {
         let (state, graph) = self.services.refresher.graph();
-        let late = graph.nodes.iter().filter_map(|(id, node)| {
-            let lag = state.snapshot.time.saturating_sub(state.snapshot.log(*id).ok()?.frontier());
-            (Duration::from_micros(lag) > node.schedule?).then_some(*id)
-        });
-        crate::with_deep_stack(|| self.services.refresher.refresh(&late.collect::<Vec<_>>()));
+        let is_late = |node: &&Node| {
+            let frontier = state.snapshot.log(node.object.id).map_or(0, |log| log.frontier());
+            let since = if node.table().readable_from.is_some() {
+                frontier
+            } else {
+                node.object.created_at
+            };
+            node.schedule.is_some_and(|schedule| {
+                Duration::from_micros(state.snapshot.time.saturating_sub(since)) > schedule.lag()
+            })
+        };
+        let late: Vec<_> =
+            graph.nodes.values().filter(is_late).map(|node| node.object.clone()).collect();
+        // A failure shows in the table's state and history.
+        drop(crate::with_deep_stack(|| {
+            self.services.refresher.refresh(&late, &Default::default())
+        }));
     }
 
     pub(crate) fn lag(&self) -> LagReport {
@@ -58,16 +73,26 @@ impl Engine {
         let table = |id| {
             let (node, log) = (graph.nodes.get(&id)?, state.snapshot.log(id).ok()?);
             let frontier = log.frontier();
-            Some(self.services.refresher.with_status(id, |status| TableLag {
-                name: node.object.path.to_string(),
-                frontier,
-                lag_ms: millis(Duration::from_micros(state.snapshot.time.saturating_sub(frontier))),
-                target_lag_ms: node.target.map(|lag| lag.as_millis() as u64),
-                p50_ms: status.lag_percentile(0.5).map(millis),
-                p99_ms: status.lag_percentile(0.99).map(millis),
-                rows: log.rows(),
-                last_refresh_action: status.last_action.map(Action::name),
-                error: status.error.as_ref().map(Error::to_string),
+            Some(self.services.refresher.with_status(id, |status| {
+                TableLag {
+                    name: node.object.path.to_string(),
+                    frontier,
+                    lag_ms: millis(Duration::from_micros(state.snapshot.time.saturating_sub(
+                        if frontier > 0 { frontier } else { node.object.created_at },
+                    ))),
+                    target_lag_ms: node.target.map(|lag| lag.as_millis() as u64),
+                    p50_ms: status.lags.percentile(0.5).map(millis),
+                    p99_ms: status.lags.percentile(0.99).map(millis),
+                    rows: log.rows(),
+                    last_refresh_action: status
+                        .last
+                        .as_ref()
+                        .filter(|last| last.fault.is_none())
+                        .and_then(|last| last.action)
+                        .map(Action::name),
+                    state: scheduling_state(node),
+                    error: status.error(),
+                }
             }))
         };
         let pipes =

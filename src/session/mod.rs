@@ -1,30 +1,39 @@
 //! Runs statements. Each one is its own transaction.
 
 mod copy;
-mod create;
+mod define;
 mod dml;
-mod drop;
+mod explain;
+mod freshness;
+mod inspect;
+mod journal;
 mod lag;
+mod listing;
+mod memory;
 mod response;
 mod services;
-mod show;
+#[cfg(test)]
+mod simulation;
 mod tables;
+mod upkeep;
 
 use std::path::Path;
 use std::sync::Arc;
 
+pub use memory::Memory;
 pub use response::{Output, Response};
 use services::Services;
 pub use tables::TableRead;
-use tidewell_sql::binder::Binder;
-use tidewell_sql::parse::{Parameter, Script};
-use tidewell_sql::statement::{Explain, ObjectKind, Query, Statement};
+use tidewell_sql::parse::{Parameter, Parsed, Script};
+use tidewell_sql::plan::Bound;
+use tidewell_sql::statement::{ObjectKind, Query, Statement};
 use tidewell_sql::{Name, SchemaName};
 
-use self::response::Listing;
+use crate::activity::Activity;
 use crate::catalog::{self, Object, State};
+use crate::clock::Clock;
 use crate::error::{Code, Error, Result, contain_panic};
-use crate::scheduling::{Action, Report};
+use crate::query::{Source, StoredTable};
 
 const MAX_WORKERS: usize = 256;
 
@@ -35,10 +44,12 @@ pub struct Engine {
     services: Arc<Services>,
 }
 
-/// Runs statements one after another, and remembers the current schema.
+/// Runs statements one after another, and remembers the current schema and its variables.
 pub struct Session {
     services: Arc<Services>,
-    pub(crate) current: SchemaName,
+    pub(crate) memory: Memory,
+    /// Of the statement that is running.
+    activity: Arc<Activity>,
 }
 
 impl Engine {
@@ -55,12 +66,20 @@ impl Engine {
                 format!("the number of workers must be 1 to {MAX_WORKERS}, not {workers}");
             return Err(Error::new(Code::InvalidOption, message));
         }
-        Ok(Self { services: Arc::new(Services::start(directory.as_ref(), workers)?) })
+        Ok(Self {
+            services: Arc::new(
+                Services::open(directory.as_ref(), workers, Clock::Real)?.started()?,
+            ),
+        })
     }
 
     /// A new session, in the schema `tidewell.public`.
     pub fn session(&self) -> Session {
-        Session { services: self.services.clone(), current: SchemaName::default() }
+        Session {
+            services: self.services.clone(),
+            memory: Memory::default(),
+            activity: Arc::default(),
+        }
     }
 }
 
@@ -85,9 +104,10 @@ impl Session {
             let mut script = Script::new(script, parameters);
             for number in 1.. {
                 let Some(parsed) = script.next() else { break };
-                let outcome = parsed.map_err(Error::from).and_then(|(statement, start)| {
-                    let run = || take(self.statement(statement)?, !script.has_more());
-                    contain_panic(run).map_err(|error| error.at(start))
+                let outcome = parsed.map_err(Error::from).and_then(|parsed| {
+                    let start = parsed.start;
+                    contain_panic(|| take(self.journaled(parsed)?, !script.has_more()))
+                        .map_err(|error| error.at(start))
                 });
                 outcome.map_err(|error| Error { statement: Some(number), ..error })?;
             }
@@ -95,26 +115,48 @@ impl Session {
         })
     }
 
+    fn journaled(&mut self, Parsed { statement, text, .. }: Parsed) -> Result<Response> {
+        let (journal, activity) = (self.services.journal.clone(), Arc::<Activity>::default());
+        let (kind, now) =
+            (journal::query_type(&statement, text), self.services.catalog.store.clock.wall());
+        let id = journal.statements.begin((text, kind), self.current(), now, &activity);
+        self.activity = activity.clone();
+        let outcome = activity.metered(|| contain_panic(|| self.statement(statement)));
+        self.memory.note(id);
+        journal.follow(id, outcome)
+    }
+
     fn statement(&mut self, statement: Statement) -> Result<Response> {
         match statement {
             Statement::Query(query) => self.query(query),
             Statement::Explain(explain) => self.explain(explain),
+            Statement::Analyze(table) => self.analyze(&table),
             Statement::Insert(insert) => self.insert(insert),
             Statement::Change(change) => self.change(*change),
             Statement::Truncate { table, if_exists } => self.truncate(table, if_exists),
             Statement::Create(create) => self.create(create),
+            Statement::Alter(alter) => self.alter(&alter),
             Statement::Drop(drop) => self.drop_object(&drop),
+            Statement::Undrop { kind, name } => self.undrop(kind, &name),
             Statement::UseDatabase(name) => self.use_schema(ObjectKind::Database, &name),
             Statement::UseSchema(name) => self.use_schema(ObjectKind::Schema, &name),
+            Statement::Set(assignments) => self.set(assignments),
             Statement::RefreshDynamicTables { tables, if_exists } => {
                 self.refresh(&tables, if_exists)
             }
             Statement::RefreshPipe { pipe, if_exists } => self.refresh_pipe(&pipe, if_exists),
             Statement::Copy(copy) => self.copy(&copy),
-            Statement::Show { kind, like } => self.show(kind, like.as_deref()),
+            Statement::Show(show) => self.show(&show),
+            Statement::ShowColumns(name) => self.show_columns(&name),
+            Statement::ShowDefinition(name) => self.show_definition(&name),
+            Statement::ShowVariables => self.show_variables(),
             Statement::ShowRejectedRecords => self.show_rejected_records(),
-            Statement::Describe(name) => self.describe(&name),
+            Statement::Describe { kind, name } => self.describe(kind, &name),
         }
+    }
+
+    fn current(&self) -> &SchemaName {
+        &self.memory.current
     }
 
     fn state(&self) -> State {
@@ -127,75 +169,63 @@ impl Session {
 
     /// The named object, or `None` if it is absent and the statement said IF EXISTS.
     fn find(&self, kind: ObjectKind, name: &Name, if_exists: bool) -> Result<Option<Arc<Object>>> {
+        self.find_where(kind, name, if_exists, |_| false)
+    }
+
+    /// The same, but the object may also be of a kind that `will_do`.
+    fn find_where(
+        &self,
+        kind: ObjectKind,
+        name: &Name,
+        if_exists: bool,
+        will_do: fn(ObjectKind) -> bool,
+    ) -> Result<Option<Arc<Object>>> {
         let objects = self.services.catalog.objects();
-        if if_exists && objects.get(&catalog::Path::resolve(kind, name, &self.current)?).is_none() {
-            return Ok(None);
+        match objects.get(&catalog::Path::resolve(kind, name, self.current())?) {
+            None if if_exists => Ok(None),
+            Some(object) if will_do(object.kind()) => Ok(Some(object.clone())),
+            _ => Ok(Some(objects.find(kind, name, self.current())?.clone())),
         }
-        Ok(Some(objects.find(kind, name, &self.current)?.clone()))
+    }
+
+    fn require(
+        &self,
+        kind: ObjectKind,
+        name: &Name,
+        will_do: fn(ObjectKind) -> bool,
+    ) -> Result<Arc<Object>> {
+        Ok(self.find_where(kind, name, false, will_do)?.expect("only IF EXISTS finds nothing"))
     }
 
     fn query(&self, query: Query) -> Result<Response> {
-        let state = self.state();
-        let resolved = Binder::new(&state, &self.current).query(&query)?;
-        let batches = self.services.refresher.query(&resolved, &state)?;
-        Ok(Response::rows(resolved.columns, batches, state.snapshot.time))
+        let (query, state) = self.bind(|binder, _| Ok(binder.query(&query)?))?;
+        let batches = self.services.refresher.query(&query, &state, &self.activity)?;
+        Ok(Response::rows(query.columns, batches, state.snapshot.time))
     }
 
-    fn explain(&self, explain: Explain) -> Result<Response> {
-        let state = self.state();
-        let resolved = match explain {
-            Explain::Query(query) => Binder::new(&state, &self.current).query(&query)?,
-            Explain::DynamicTable(name) => {
-                let object = state.objects.find(ObjectKind::DynamicTable, &name, &self.current)?;
-                let table = object.as_dynamic_table().expect("it was found as a dynamic table");
-                state.resolve(table).map_err(|error| error.within(object))?
-            }
-        };
-        let text = resolved.lowered()?.to_string();
-        let obstacle = resolved
-            .dataflow_plan()
-            .err()
-            .map(|error| format!("this cannot be kept incrementally: {error}"));
-        let lines: Vec<&str> = text.lines().collect();
-        Ok(Listing::of(&lines)
-            .text("plan", |line| (*line).to_owned())
-            .finish(state.snapshot.time)?
-            .noting(obstacle))
+    fn stored(&self, table: &Object, bounds: Vec<Bound>, state: &State) -> Result<StoredTable> {
+        let serving = |table: &Object| self.services.refresher.serving(table);
+        StoredTable::new(
+            table,
+            None,
+            bounds,
+            &Source { state, serving: &serving, activity: &self.activity },
+        )
     }
 
     fn use_schema(&mut self, kind: ObjectKind, name: &Name) -> Result<Response> {
-        let object = self.services.catalog.objects().find(kind, name, &self.current)?.clone();
+        let object = self.services.catalog.objects().find(kind, name, self.current())?.clone();
         self.enter(&object.path);
         Ok(self.done())
     }
 
     /// Makes a schema, or a database's public schema, the current one. Says whether `path` is either.
     fn enter(&mut self, path: &catalog::Path) -> bool {
-        self.current = match path {
+        self.memory.current = match path {
             catalog::Path::Database(database) => SchemaName::new(database, SchemaName::PUBLIC),
             catalog::Path::Schema(schema) => schema.clone(),
             _ => return false,
         };
         true
-    }
-
-    fn refresh(&self, names: &[Name], if_exists: bool) -> Result<Response> {
-        let found = names.iter().map(|name| self.find(ObjectKind::DynamicTable, name, if_exists));
-        let tables: Vec<Arc<Object>> =
-            found.filter_map(Result::transpose).collect::<Result<_>>()?;
-        let round =
-            self.services.refresher.refresh(&tables.iter().map(|t| t.id).collect::<Vec<_>>());
-        let reports = tables.iter().map(|table| Ok((table, round.report(table)?)));
-        let reports: Vec<(&Arc<Object>, Report)> = reports.collect::<Result<_>>()?;
-        Listing::of(&reports)
-            .text("dt_name", |(table, _)| table.path.to_string())
-            .text("statistics", |(_, Report { action, inserted, deleted })| match action {
-                Action::NoData => "No new data".to_owned(),
-                _ => format!(r#"{{"insertedRows":{inserted},"deletedRows":{deleted}}}"#),
-            })
-            .count("refreshed_dt_count", |_| round.outcomes.len() as u64)
-            .time("data_timestamp", |_| round.time)
-            .text("refresh_action", |(_, report)| report.action.name().to_owned())
-            .finish(round.time)
     }
 }

@@ -1,12 +1,10 @@
 //! What a statement answers.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use tidewell_connectors::encode::cell_text;
-use tidewell_sql::{Column, ColumnType, arrow_schema};
+use tidewell_sql::Column;
 
 use crate::error::Result;
+use crate::history::QueryId;
 use crate::storage::{Batches, Timestamp};
 
 /// The rows are computed as they are taken.
@@ -16,6 +14,7 @@ pub struct Response {
     pub timestamp: Timestamp,
     pub rows_affected: Option<u64>,
     pub notices: Vec<String>,
+    pub query_id: Option<QueryId>,
 }
 
 impl Response {
@@ -24,7 +23,14 @@ impl Response {
     }
 
     pub fn rows(columns: Vec<Column>, batches: Batches, timestamp: Timestamp) -> Self {
-        Self { columns, batches, timestamp, rows_affected: None, notices: Vec::new() }
+        Self {
+            columns,
+            batches,
+            timestamp,
+            rows_affected: None,
+            notices: Vec::new(),
+            query_id: None,
+        }
     }
 
     pub fn affecting(self, rows: u64) -> Self {
@@ -33,52 +39,6 @@ impl Response {
 
     pub fn noting(mut self, notices: impl IntoIterator<Item = String>) -> Self {
         self.notices.extend(notices);
-        self
-    }
-}
-
-/// Builds a small result a column at a time, with a row for each item.
-pub struct Listing<'a, T> {
-    items: &'a [T],
-    columns: Vec<(Column, ArrayRef)>,
-}
-
-impl<'a, T> Listing<'a, T> {
-    pub fn of(items: &'a [T]) -> Self {
-        Self { items, columns: Vec::new() }
-    }
-
-    pub fn text<V: Into<Option<String>>>(self, name: &str, value: impl Fn(&T) -> V) -> Self {
-        let values: StringArray = self.items.iter().map(|item| value(item).into()).collect();
-        self.with(name, ColumnType::TEXT, Arc::new(values))
-    }
-
-    pub fn count<V: Into<Option<u64>>>(self, name: &str, value: impl Fn(&T) -> V) -> Self {
-        let values: Int64Array = self.integers(value).collect();
-        self.with(name, ColumnType::Int, Arc::new(values))
-    }
-
-    pub fn time<V: Into<Option<Timestamp>>>(self, name: &str, value: impl Fn(&T) -> V) -> Self {
-        let values: TimestampMicrosecondArray = self.integers(value).collect();
-        let values = values.with_data_type(ColumnType::TimestampLtz.arrow_type());
-        self.with(name, ColumnType::TimestampLtz, Arc::new(values))
-    }
-
-    pub fn finish(self, timestamp: Timestamp) -> Result<Response> {
-        let (columns, arrays): (Vec<_>, Vec<_>) = self.columns.into_iter().unzip();
-        let batch = RecordBatch::try_new(arrow_schema(&columns), arrays)?;
-        Ok(Response::rows(columns, Box::new(std::iter::once(Ok(batch))), timestamp))
-    }
-
-    fn integers<V: Into<Option<u64>>>(
-        &self,
-        value: impl Fn(&T) -> V,
-    ) -> impl Iterator<Item = Option<i64>> {
-        self.items.iter().map(move |item| value(item).into().map(|value| value as i64))
-    }
-
-    fn with(mut self, name: &str, column_type: ColumnType, values: ArrayRef) -> Self {
-        self.columns.push((Column { name: name.to_owned(), column_type, nullable: true }, values));
         self
     }
 }
@@ -101,7 +61,7 @@ pub struct Output {
 
 impl Output {
     pub(super) fn collect(response: Response) -> Result<Self> {
-        let Response { columns, batches, timestamp, rows_affected, notices } = response;
+        let Response { columns, batches, timestamp, rows_affected, notices, .. } = response;
         let mut rows = Vec::new();
         for batch in batches {
             let batch = batch?;

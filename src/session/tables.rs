@@ -1,18 +1,21 @@
 //! Reads and appends that name a table directly, with no SQL.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{RecordBatch, Scalar};
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp;
 use bytes::Bytes;
+use datafusion::common::ScalarValue;
 use tidewell_connectors::{FileFormat, parse_value};
 use tidewell_sql::functions::{canonical_floats, canonical_variants};
+use tidewell_sql::plan::Bound;
 use tidewell_sql::statement::ObjectKind;
 use tidewell_sql::{Column, Name, arrow_schema, parse, suggest};
 
 use super::{Response, Session};
-use crate::catalog::{Object, Path};
+use crate::catalog::{Binding, Object, Path};
 use crate::dataflow::Equality;
 use crate::error::{Code, Error, Result};
 use crate::ingest::{Target, append};
@@ -30,17 +33,24 @@ pub struct TableRead {
 
 impl Session {
     pub(crate) fn read_table(&self, name: &str, read: &TableRead) -> Result<Response> {
-        let path = Path::Relation(table_name(name)?.as_object(&self.current)?);
-        if read.fresh {
-            self.freshen(&path)?;
+        let path = Path::Relation(table_name(name)?.as_object(self.current())?);
+        let mut state = self.state();
+        let object = state.objects.require(&path)?;
+        let mut tables = Binding(vec![object.clone()]);
+        if object.columns().is_none() {
+            tables = state.binding(
+                &state.resolve_view(object, &self.environment(&state).dry())?.dependencies,
+            );
         }
-        let state = self.state();
+        state =
+            self.freshened(&tables, read.fresh.then_some(Duration::ZERO), &state)?.unwrap_or(state);
+
         let object = state.objects.require(&path)?;
         let Some(columns) = object.columns() else {
-            let view = state.resolve_view(object)?;
+            let view = state.resolve_view(object, &self.environment(&state))?;
             let equalities = equalities(object, &view.columns, read)?;
             let rows = matching(
-                self.services.refresher.query(&view, &state)?,
+                self.services.refresher.query(&view, &state, &self.activity)?,
                 &view.columns,
                 equalities,
                 read.limit,
@@ -48,28 +58,14 @@ impl Session {
             return Ok(Response::rows(view.columns, rows, state.snapshot.time));
         };
         let equalities = equalities(object, &columns.list, read)?;
-        let table =
-            self.services.refresher.stored(object.id, state.snapshot.log(object.id)?, &state);
-        let rows = matching(
-            table.look_up(&equalities, read.limit)?,
-            &columns.list,
-            equalities,
-            read.limit,
-        );
-        Ok(Response::rows(columns.list.clone(), rows, table.time))
-    }
-
-    fn freshen(&self, path: &Path) -> Result<()> {
-        let state = self.state();
-        let object = state.objects.require(path)?;
-        let read = match object.columns() {
-            Some(_) => vec![object.id],
-            None => state.resolve_view(object)?.dependencies.into_values().collect(),
+        let bound = |(column, value): &Equality| {
+            let value = Some(ScalarValue::try_from_array(value, 0)?);
+            Ok(Bound { column: *column, low: value.clone(), high: value, allows_null: false })
         };
-        let round = self.services.refresher.refresh(&read);
-        let tables = read.iter().filter_map(|id| state.objects.by_id(*id));
-        let mut dynamic = tables.filter(|table| table.kind() == ObjectKind::DynamicTable);
-        dynamic.try_for_each(|table| round.report(table).map(drop))
+        let table =
+            self.stored(object, equalities.iter().map(bound).collect::<Result<_>>()?, &state)?;
+        let rows = matching(table.rows(read.limit)?, &columns.list, equalities, read.limit);
+        Ok(Response::rows(columns.list.clone(), rows, table.time))
     }
 
     pub(crate) fn append(
@@ -80,7 +76,7 @@ impl Session {
         key: Option<&str>,
     ) -> Result<Response> {
         let state = self.state();
-        let object = state.objects.find(ObjectKind::Table, &table_name(name)?, &self.current)?;
+        let object = state.objects.find(ObjectKind::Table, &table_name(name)?, self.current())?;
         let storage = (&self.services.catalog.store, &self.services.writers);
         let appended = append(storage, &Target::new(&state, object, &[])?, format, body, key)?;
         let notice =

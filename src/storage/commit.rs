@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::log::{Log, Segment};
-use super::metadata::{Transaction, to_json};
+use super::directory::DataFile;
+use super::log::{Log, LogFacts, Segment, Summary};
+use super::metadata::{CHANGES, Listing, Transaction, to_json};
 use super::{Id, Logs, Store, Timestamp, Written, dropped};
 use crate::error::Result;
 
@@ -23,8 +24,11 @@ pub trait Record: Serialize + DeserializeOwned {
 pub struct Commit(Vec<Effect>);
 
 enum Effect {
-    CreateLog(Id),
+    CreateLog(Id, LogFacts),
     Remove(Id),
+    MarkDropped { table: Id, is_dropped: bool },
+    Summarise { table: Id, time: Timestamp, written: Written, replaced: Option<Timestamp> },
+    Delete { owner: Id, kind: &'static str, key: String },
     Append { table: Id, written: Written, frontier: Option<Timestamp> },
     Rewrite { table: Id, old: Vec<Arc<Segment>>, new: Written, since: Timestamp },
     Put { owner: Id, kind: &'static str, key: String, value: String },
@@ -37,7 +41,26 @@ impl Commit {
     }
 
     pub fn create_log(&mut self, table: Id) {
-        self.0.push(Effect::CreateLog(table));
+        self.copy_log(table, LogFacts::default());
+    }
+
+    pub(super) fn copy_log(&mut self, table: Id, facts: LogFacts) {
+        self.0.push(Effect::CreateLog(table, facts));
+    }
+
+    /// A dropped table's log is kept as it is, and a write that was under way fails.
+    pub fn mark_dropped(&mut self, table: Id, is_dropped: bool) {
+        self.0.push(Effect::MarkDropped { table, is_dropped });
+    }
+
+    pub(super) fn summarise(
+        &mut self,
+        table: Id,
+        time: Timestamp,
+        written: Written,
+        replaced: Option<Timestamp>,
+    ) {
+        self.0.push(Effect::Summarise { table, time, written, replaced });
     }
 
     /// Removes an object's records, and its log if it has one.
@@ -57,7 +80,7 @@ impl Commit {
         self.0.push(Effect::Append { table, written, frontier: Some(frontier) });
     }
 
-    /// Puts `new` in the place of a run of segments. The log forgets its history up to `since`.
+    /// Puts `new` in the place of a run of changes. The log forgets its states before `since`.
     pub(super) fn rewrite(
         &mut self,
         table: Id,
@@ -71,6 +94,10 @@ impl Commit {
     pub fn put<R: Record>(&mut self, owner: Id, key: &str, record: &R) {
         let (key, value) = (key.to_owned(), to_json(record));
         self.0.push(Effect::Put { owner, kind: R::KIND, key, value });
+    }
+
+    pub fn delete<R: Record>(&mut self, owner: Id, key: &str) {
+        self.0.push(Effect::Delete { owner, kind: R::KIND, key: key.to_owned() });
     }
 
     /// Removes all of an object's records of one kind.
@@ -116,14 +143,14 @@ impl Store {
             transaction.set_lease(lease)?;
             transaction.set_next_id(self.next_id.load(Ordering::Relaxed))?;
             // A sync that reports failure may have happened, so from here the files must stay.
-            set_listed(&draft.added, true);
+            files(&draft.added).for_each(DataFile::list);
             Ok(())
         });
 
         let mut current = self.current.lock();
         current.timeline.end_commit(outcome.is_ok().then_some((time, lease)));
         outcome?;
-        set_listed(&draft.removed, false);
+        files(&draft.removed).for_each(DataFile::unlist);
         let logs = Arc::make_mut(&mut current.logs);
         for (id, log) in draft.changed {
             let old = logs.remove(&id);
@@ -140,15 +167,16 @@ impl Store {
     }
 }
 
-fn set_listed(segments: &[Arc<Segment>], is_listed: bool) {
-    segments.iter().filter_map(|segment| segment.data.file()).for_each(|f| f.set_listed(is_listed));
+fn files(segments: &[Arc<Segment>]) -> impl Iterator<Item = &DataFile> {
+    segments.iter().filter_map(|segment| segment.data.file())
 }
 
 impl Draft {
     fn log(&mut self, table: Id) -> Result<&mut Log> {
         let copy = |old: &Arc<Log>| Log {
-            facts: old.facts,
-            segments: old.segments.clone(),
+            facts: LogFacts { frontier: old.frontier(), ..old.facts },
+            changes: old.changes.clone(),
+            summaries: old.summaries.clone(),
             ..Log::default()
         };
         let log = self.changed.entry(table).or_insert_with(|| self.before.get(&table).map(copy));
@@ -157,60 +185,118 @@ impl Draft {
 
     fn apply(&mut self, effect: Effect, transaction: &Transaction) -> Result<()> {
         match effect {
-            Effect::CreateLog(table) => drop(self.changed.insert(table, Some(Log::default()))),
+            Effect::CreateLog(table, facts) => {
+                drop(self.changed.insert(table, Some(Log { facts, ..Log::default() })))
+            }
+            Effect::MarkDropped { table, is_dropped } => {
+                self.log(table)?.facts.is_dropped = is_dropped
+            }
             Effect::Remove(object) => {
-                let segments = self.log(object).map(|log| std::mem::take(&mut log.segments));
-                self.unlist(segments.unwrap_or_default(), transaction)?;
+                let segments: Vec<_> =
+                    self.log(object).iter().flat_map(|log| log.segments()).cloned().collect();
+                self.removed.extend(segments);
                 self.changed.insert(object, None);
                 transaction.remove_owner(object)?;
             }
-            Effect::Append { table, mut written, frontier } => {
-                let time = frontier.unwrap_or(self.time);
-                let log = self.log(table)?;
-                log.facts.frontier = frontier.unwrap_or(log.facts.frontier);
-                for Segment { facts, .. } in &mut written.segments {
-                    (facts.first_time, facts.last_time) = (time, time);
-                    log.facts.has_retracted |= facts.retractions > 0;
-                    if !written.hidden.ids {
-                        facts.first_row_id = log.facts.next_row_id;
-                        log.facts.next_row_id += facts.rows as i64;
-                    }
-                }
-                let added = self.list(table, written, transaction)?;
-                self.log(table)?.segments.extend(added);
+            Effect::Append { table, written, frontier } => {
+                self.append(table, written, frontier, transaction)?
             }
             Effect::Rewrite { table, old, new, since } => {
-                let added = self.list(table, new, transaction)?;
+                self.unlist((table, CHANGES), &old, transaction)?;
+                let added = self.list((table, CHANGES), new, transaction)?;
                 let log = self.log(table)?;
-                let start = log.segments.iter().position(|segment| segment.id == old[0].id);
-                let start = start.ok_or_else(dropped)?;
-                log.segments.splice(start..start + old.len(), added);
+                let start = old
+                    .first()
+                    .map(|first| log.changes.iter().position(|segment| segment.id == first.id));
+                let start = start.unwrap_or(Some(0)).ok_or_else(dropped)?;
+                log.changes.splice(start..start + old.len(), added);
                 log.facts.since = log.facts.since.max(since);
-                self.unlist(old, transaction)?;
+                self.remove_summaries(table, |time| time < since, transaction)?;
+            }
+            Effect::Summarise { table, time, written, replaced } => {
+                self.remove_summaries(table, |old| Some(old) == replaced, transaction)?;
+                transaction.add_summary(table, time)?;
+                let segments = self.list((table, time), written, transaction)?;
+                let summaries = Arc::make_mut(&mut self.log(table)?.summaries);
+                let position = summaries.partition_point(|summary| summary.time < time);
+                summaries.insert(position, Arc::new(Summary { time, segments }));
             }
             Effect::Put { owner, kind, key, value } => {
-                transaction.put_record((owner, kind, &key), self.time, &value)?;
+                transaction.put_record((owner, kind, &key), self.time, &value)?
+            }
+            Effect::Delete { owner, kind, key } => {
+                transaction.remove_record((owner, kind, &key))?
             }
             Effect::Clear { owner, kind } => transaction.remove_records(owner, kind)?,
         }
         Ok(())
     }
 
-    fn list(
+    fn append(
         &mut self,
         table: Id,
+        mut written: Written,
+        frontier: Option<Timestamp>,
+        transaction: &Transaction,
+    ) -> Result<()> {
+        let time = frontier.unwrap_or(self.time);
+        let log = &mut self.log(table)?.facts;
+        if log.is_dropped {
+            return Err(dropped());
+        }
+        log.frontier = log.frontier.max(frontier.unwrap_or_default());
+        for Segment { facts, .. } in &mut written.segments {
+            (facts.first_time, facts.last_time, log.last_change) = (time, time, time);
+            log.rows = log.rows.saturating_add(facts.net_rows);
+            if facts.retractions > 0 {
+                log.last_retraction = time;
+            }
+            if !written.hidden.ids {
+                facts.first_row_id = log.next_row_id;
+                log.next_row_id += facts.rows as i64;
+            }
+        }
+        let added = self.list((table, CHANGES), written, transaction)?;
+        self.log(table)?.changes.extend(added);
+        Ok(())
+    }
+
+    fn remove_summaries(
+        &mut self,
+        table: Id,
+        is_doomed: impl Fn(Timestamp) -> bool,
+        transaction: &Transaction,
+    ) -> Result<()> {
+        let summaries = Arc::make_mut(&mut self.log(table)?.summaries);
+        for summary in
+            summaries.extract_if(.., |summary| is_doomed(summary.time)).collect::<Vec<_>>()
+        {
+            self.unlist((table, summary.time), &summary.segments, transaction)?;
+            transaction.remove_summary(table, summary.time)?;
+        }
+        Ok(())
+    }
+
+    fn list(
+        &mut self,
+        place: Listing,
         written: Written,
         transaction: &Transaction,
     ) -> Result<Vec<Arc<Segment>>> {
         let segments: Vec<_> = written.segments.into_iter().map(Arc::new).collect();
-        segments.iter().try_for_each(|segment| transaction.add_segment(table, segment))?;
+        segments.iter().try_for_each(|segment| transaction.add_segment(place, segment))?;
         self.added.extend_from_slice(&segments);
         Ok(segments)
     }
 
-    fn unlist(&mut self, segments: Vec<Arc<Segment>>, transaction: &Transaction) -> Result<()> {
-        segments.iter().try_for_each(|segment| transaction.remove_segment(segment.id))?;
-        self.removed.extend(segments);
+    fn unlist(
+        &mut self,
+        place: Listing,
+        segments: &[Arc<Segment>],
+        transaction: &Transaction,
+    ) -> Result<()> {
+        segments.iter().try_for_each(|segment| transaction.remove_segment(place, segment.id))?;
+        self.removed.extend_from_slice(segments);
         Ok(())
     }
 }

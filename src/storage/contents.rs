@@ -10,8 +10,7 @@ use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use super::log::Segment;
-use super::{Batches, Hidden, Log, Rows};
+use super::{Batches, Hidden, Part, Pruning, Rows};
 use crate::error::Result;
 
 const BATCH_ROWS: usize = 8192;
@@ -19,7 +18,8 @@ const IDS_AND_TIMES: Hidden = Hidden { diffs: true, ids: true, times: true };
 
 /// One pass over the rows that a log holds.
 pub struct Contents {
-    segments: Vec<Arc<Segment>>,
+    pub(super) parts: Vec<Part>,
+    pruning: Pruning,
     layout: SchemaRef,
     retracted: Retracted,
 }
@@ -32,31 +32,22 @@ enum Retracted {
     ByValue(RowConverter, Mutex<HashMap<Box<[u8]>, i64>>),
 }
 
-impl Log {
-    /// `has_row_ids` is true of a table, and false of a dynamic table.
-    pub fn contents(&self, layout: &SchemaRef, has_row_ids: bool) -> Result<Arc<Contents>> {
-        Contents::of(&self.segments, layout, has_row_ids)
-    }
-}
-
 impl Contents {
-    pub(super) fn of(
-        segments: &[Arc<Segment>],
+    /// `has_row_ids` is true of a table, and false of a dynamic table.
+    pub fn new(
+        mut parts: Vec<Part>,
         layout: &SchemaRef,
         has_row_ids: bool,
+        pruning: Pruning,
     ) -> Result<Arc<Self>> {
-        let retracting: Vec<_> = segments.iter().filter(|s| s.facts.retractions > 0).collect();
+        let retracting: Vec<_> = parts.iter().filter(|part| part.facts.retractions > 0).collect();
         let retracted = match (retracting.is_empty(), has_row_ids) {
             (true, _) => Retracted::Nothing,
             (false, true) => retracted_ids(&retracting)?,
             (false, false) => retracted_values(&retracting, layout)?,
         };
-        let inserting = segments.iter().filter(|s| s.facts.retractions < s.facts.rows);
-        Ok(Arc::new(Self {
-            segments: inserting.cloned().collect(),
-            layout: layout.clone(),
-            retracted,
-        }))
+        parts.retain(|part| part.facts.retractions < part.facts.rows);
+        Ok(Arc::new(Self { parts, pruning, layout: layout.clone(), retracted }))
     }
 
     /// Share `index` of `shares` of the rows, each as often as the table has it.
@@ -67,7 +58,7 @@ impl Contents {
         (index, shares): (usize, usize),
     ) -> Batches<Rows> {
         let (contents, columns) = (self.clone(), columns.to_vec());
-        let segments = (index..self.segments.len()).step_by(shares);
+        let segments = (index..self.parts.len()).step_by(shares);
         let live = segments.flat_map(move |segment| contents.live(segment, &columns, with_ids));
         Box::new(live.flat_map(|rows| match rows {
             Ok(rows) => rows.repeated(),
@@ -75,24 +66,31 @@ impl Contents {
         }))
     }
 
-    /// All rows with their counts as diffs.
-    pub(super) fn read_counted(
-        self: &Arc<Self>,
-        with_ids: bool,
-    ) -> impl Iterator<Item = Result<Rows>> {
-        let columns: Vec<usize> = (0..self.layout.fields().len()).collect();
-        (0..self.segments.len()).flat_map(move |segment| self.live(segment, &columns, with_ids))
+    /// Whether it is known that every row of a part is among the contents.
+    pub(super) fn is_untouched(self: &Arc<Self>, part: usize) -> Result<bool> {
+        match self.retracted {
+            Retracted::Nothing => Ok(true),
+            Retracted::ByValue(..) => Ok(false),
+            Retracted::ById(_) => self.live(part, &[], false).try_fold(true, |so_far, rows| {
+                Ok(so_far && rows?.diffs.iter().flatten().all(|diff| *diff > 0))
+            }),
+        }
     }
 
-    /// A segment's rows, with diffs that say how many copies of each were never retracted.
-    fn live(self: &Arc<Self>, segment: usize, columns: &[usize], with_ids: bool) -> Batches<Rows> {
-        let part = self.segments[segment].part(0);
+    /// A part's rows, with diffs that say how many copies of each were never retracted.
+    pub(super) fn live(
+        self: &Arc<Self>,
+        part: usize,
+        columns: &[usize],
+        with_ids: bool,
+    ) -> Batches<Rows> {
+        let read = |layout, hidden| self.parts[part].read_pruned(layout, hidden, &self.pruning);
         let fields: Vec<_> = columns.iter().map(|c| self.layout.fields()[*c].clone()).collect();
         let projected = Arc::new(Schema::new(fields));
         let rows = match self.retracted {
-            Retracted::Nothing => part.read(&projected, Hidden { ids: with_ids, ..Hidden::DIFFS }),
-            Retracted::ById(_) => part.read(&projected, IDS_AND_TIMES),
-            Retracted::ByValue(..) => part.read(&self.layout, Hidden::DIFFS),
+            Retracted::Nothing => read(&projected, Hidden { ids: with_ids, ..Hidden::DIFFS }),
+            Retracted::ById(_) => read(&projected, IDS_AND_TIMES),
+            Retracted::ByValue(..) => read(&self.layout, Hidden::DIFFS),
         };
         let (contents, columns) = (self.clone(), columns.to_vec());
         Box::new(rows.map(move |rows| contents.subtract(rows?, &columns)))
@@ -128,10 +126,9 @@ impl Contents {
     }
 }
 
-fn retracted_ids(segments: &[&Arc<Segment>]) -> Result<Retracted> {
+fn retracted_ids(parts: &[&Part]) -> Result<Retracted> {
     let (mut times_by_id, no_columns) = (HashMap::new(), Arc::new(Schema::empty()));
-    for rows in segments.iter().flat_map(|segment| segment.part(0).read(&no_columns, IDS_AND_TIMES))
-    {
+    for rows in parts.iter().flat_map(|part| part.read(&no_columns, IDS_AND_TIMES)) {
         let rows = rows?;
         let changes = rows.ids.iter().flatten().zip(rows.times.iter().flatten()).enumerate();
         let retractions = changes.filter(|(row, _)| rows.diff(*row) < 0);
@@ -140,11 +137,11 @@ fn retracted_ids(segments: &[&Arc<Segment>]) -> Result<Retracted> {
     Ok(Retracted::ById(times_by_id))
 }
 
-fn retracted_values(segments: &[&Arc<Segment>], layout: &SchemaRef) -> Result<Retracted> {
+fn retracted_values(parts: &[&Part], layout: &SchemaRef) -> Result<Retracted> {
     let fields = layout.fields().iter().map(|field| SortField::new(field.data_type().clone()));
     let converter = RowConverter::new(fields.collect())?;
     let mut counts: HashMap<Box<[u8]>, i64> = HashMap::new();
-    for rows in segments.iter().flat_map(|segment| segment.part(0).read(layout, Hidden::DIFFS)) {
+    for rows in parts.iter().flat_map(|part| part.read(layout, Hidden::DIFFS)) {
         let rows = rows?;
         let encoded = converter.convert_columns(rows.batch.columns())?;
         for row in (0..encoded.num_rows()).filter(|row| rows.diff(*row) < 0) {
@@ -169,7 +166,7 @@ impl Rows {
         }))
     }
 
-    pub(super) fn take(&self, positions: Vec<u32>) -> Result<Self> {
+    pub fn take(&self, positions: Vec<u32>) -> Result<Self> {
         let pick =
             |values: &ScalarBuffer<i64>| positions.iter().map(|p| values[*p as usize]).collect();
         let [diffs, ids, times] =

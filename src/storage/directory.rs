@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Id;
 use crate::error::{Code, Error, Result};
@@ -18,7 +18,8 @@ pub(super) struct DataDirectory {
 /// A Parquet file, which is deleted with its last handle unless the metadata lists it.
 pub(super) struct DataFile {
     pub path: PathBuf,
-    is_listed: AtomicBool,
+    /// Clones and summaries share files, so this counts the places that list it.
+    listings: AtomicU32,
 }
 
 impl DataDirectory {
@@ -51,8 +52,8 @@ impl DataDirectory {
         self.root.join("metadata.sqlite")
     }
 
-    pub fn file(&self, id: Id, is_listed: bool) -> DataFile {
-        DataFile { path: self.files.join(format!("{id}.parquet")), is_listed: is_listed.into() }
+    pub fn file(&self, id: Id) -> DataFile {
+        DataFile { path: self.files.join(format!("{id}.parquet")), listings: AtomicU32::new(0) }
     }
 
     /// Makes the names of new files durable.
@@ -63,7 +64,7 @@ impl DataDirectory {
     /// Removes the files that a crash left unlisted.
     pub fn remove_files_except(&self, listed: HashSet<Id>) -> Result<()> {
         let orphans = self.stored_files()?.into_iter().filter(|id| !listed.contains(id));
-        orphans.for_each(|id| drop(self.file(id, false)));
+        orphans.for_each(|id| drop(self.file(id)));
         Ok(())
     }
 
@@ -84,16 +85,34 @@ fn sync(directory: &Path) -> Result<()> {
 }
 
 impl DataFile {
-    pub fn set_listed(&self, is_listed: bool) {
-        self.is_listed.store(is_listed, Ordering::Release);
+    pub fn list(&self) {
+        self.listings.fetch_add(1, Ordering::AcqRel);
+    }
+
+    pub fn unlist(&self) {
+        self.listings.fetch_sub(1, Ordering::AcqRel);
     }
 }
 
 impl Drop for DataFile {
     fn drop(&mut self) {
-        if !self.is_listed.load(Ordering::Acquire) {
+        if self.listings.load(Ordering::Acquire) == 0 {
             // If this fails, the next start removes the file.
             let _ = fs::remove_file(&self.path);
         }
     }
+}
+
+/// The size of all the files under a directory.
+pub fn bytes_in(directory: &Path) -> std::io::Result<u64> {
+    let size = |entry: std::io::Result<fs::DirEntry>| {
+        let entry = entry?;
+        // A file can be deleted between the two calls.
+        if entry.file_type()?.is_dir() {
+            bytes_in(&entry.path())
+        } else {
+            Ok(entry.metadata().map_or(0, |file| file.len()))
+        }
+    };
+    fs::read_dir(directory)?.map(size).sum()
 }

@@ -1,19 +1,29 @@
 //! A table's change log: which segments it has, and what is known of each without reading it.
+//!
+//! Beside its changes a log keeps summaries, each of which is its whole contents at one time. A
+//! read starts from the last summary before it, so it never passes over all of history, and history
+//! expires by dropping whatever comes before a summary.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
 use super::directory::DataFile;
-use super::part::{Part, Source};
+use super::part::Part;
 use super::{Id, Timestamp};
+
+/// The time at which a log has all its changes.
+pub const LATEST: Timestamp = Timestamp::MAX;
 
 #[derive(Default)]
 pub struct Log {
     pub(super) facts: LogFacts,
     /// In order of time.
-    pub(super) segments: Vec<Arc<Segment>>,
+    pub(super) changes: Vec<Arc<Segment>>,
+    /// In order of time.
+    pub(super) summaries: Arc<Vec<Arc<Summary>>>,
     pub(super) frontier: AtomicU64,
 }
 
@@ -21,13 +31,25 @@ pub struct Log {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct LogFacts {
     pub next_row_id: i64,
-    pub has_retracted: bool,
-    /// The changes up to this time have been summed, and cannot be told apart.
+    pub rows: i64,
+    /// This and the next are 0 if there has been none.
+    pub last_change: Timestamp,
+    pub last_retraction: Timestamp,
+    /// The states before this time are gone.
     pub since: Timestamp,
     /// A dynamic table's frontier at its last write.
     pub frontier: Timestamp,
+    /// It is kept only for UNDROP, and takes no changes.
+    pub is_dropped: bool,
 }
 
+#[derive(Clone)]
+pub(super) struct Summary {
+    pub time: Timestamp,
+    pub segments: Vec<Arc<Segment>>,
+}
+
+#[derive(Clone)]
 pub(super) struct Segment {
     pub id: Id,
     pub facts: SegmentFacts,
@@ -47,6 +69,8 @@ pub(super) struct SegmentFacts {
     pub last_time: Timestamp,
     /// Rows with no stored ids count up from here.
     pub first_row_id: i64,
+    /// The stamp of the clustering key that its rows are in the order of.
+    pub clustered_by: Option<u32>,
 }
 
 #[derive(Clone)]
@@ -66,51 +90,80 @@ impl Log {
         self.frontier.fetch_max(frontier, Ordering::AcqRel);
     }
 
-    /// Whether a row has ever been deleted or updated.
-    pub fn has_retracted(&self) -> bool {
-        self.facts.has_retracted
+    pub fn last_change(&self) -> Option<Timestamp> {
+        Some(self.facts.last_change).filter(|time| *time > 0)
+    }
+
+    /// When a row was last deleted or updated.
+    pub fn last_retraction(&self) -> Option<Timestamp> {
+        Some(self.facts.last_retraction).filter(|time| *time > 0)
     }
 
     pub fn rows(&self) -> i64 {
-        self.segments.iter().map(|segment| segment.facts.net_rows).sum()
+        self.facts.rows
     }
 
+    /// The size of what a read of the present needs.
+    pub fn active_bytes(&self) -> u64 {
+        self.parts_at(LATEST).iter().map(|part| part.facts.bytes).sum()
+    }
+
+    /// The size of all that is kept, history included.
     pub fn bytes(&self) -> u64 {
-        self.segments.iter().map(|segment| segment.facts.bytes).sum()
+        let sizes: BTreeMap<Id, u64> =
+            self.segments().map(|segment| (segment.id, segment.facts.bytes)).collect();
+        sizes.values().sum()
     }
 
-    /// Whether the changes after `time` can still be told from those up to it.
-    pub fn remembers(&self, time: Timestamp) -> bool {
-        self.facts.since <= time
+    /// The earliest time that can be read, and after which all changes are known.
+    pub fn since(&self) -> Timestamp {
+        self.facts.since
     }
 
     /// When the first change after `time` was made, or a little earlier.
     pub fn first_change_after(&self, time: Timestamp) -> Option<Timestamp> {
-        self.after(time).first().map(|segment| segment.facts.first_time.max(time))
-    }
-
-    /// The changes after `time`; after 0, they sum to the contents. The parts can be read for as
-    /// long as this log is held.
-    pub fn changes_after(&self, time: Timestamp) -> Vec<Part> {
-        self.after(time).iter().map(|segment| segment.part(time)).collect()
-    }
-
-    fn after(&self, time: Timestamp) -> &[Arc<Segment>] {
-        &self.segments[self.segments.partition_point(|segment| segment.facts.last_time <= time)..]
-    }
-
-    pub(super) fn file_ids(&self) -> impl Iterator<Item = Id> {
-        self.segments.iter().filter(|segment| segment.data.file().is_some()).map(|file| file.id)
-    }
-}
-
-impl Segment {
-    pub fn part(&self, after: Timestamp) -> Part {
-        let source = match &self.data {
-            Data::Inline(bytes) => Source::Inline(bytes.clone()),
-            Data::File(file) => Source::File(file.path.clone()),
+        let first = || {
+            self.between(time, LATEST)
+                .first()
+                .filter(|_| self.facts.since <= time)
+                .map(|segment| segment.facts.first_time)
         };
-        Part { source, facts: self.facts, after }
+        (self.facts.last_change > time).then(|| first().unwrap_or(time).max(time))
+    }
+
+    pub fn changes_after(&self, time: Timestamp) -> Vec<Part> {
+        self.between(time, LATEST).iter().map(|segment| Part::new(segment, time, LATEST)).collect()
+    }
+
+    /// Changes that sum to the contents at `time`.
+    pub fn parts_at(&self, time: Timestamp) -> Vec<Part> {
+        let (base, summed) =
+            self.summary_at(time).map_or((0, &[][..]), |summary| (summary.time, &summary.segments));
+        let changes = self.between(base, time).iter().map(|segment| Part::new(segment, base, time));
+        summed.iter().map(|segment| Part::new(segment, 0, LATEST)).chain(changes).collect()
+    }
+
+    pub(super) fn summary_at(&self, time: Timestamp) -> Option<&Summary> {
+        self.summaries[..self.summaries.partition_point(|summary| summary.time <= time)]
+            .last()
+            .map(Arc::as_ref)
+    }
+
+    /// The segments that may have changes after `after` and up to `through`.
+    pub(super) fn between(&self, after: Timestamp, through: Timestamp) -> &[Arc<Segment>] {
+        let later = &self.changes
+            [self.changes.partition_point(|segment| segment.facts.last_time <= after)..];
+        let count = if after < through {
+            later.partition_point(|segment| segment.facts.first_time <= through)
+        } else {
+            0
+        };
+        &later[..count]
+    }
+
+    /// Each segment, as often as it is listed.
+    pub(super) fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        self.summaries.iter().flat_map(|summary| &summary.segments).chain(&self.changes)
     }
 }
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::directory::DataDirectory;
-use super::log::{Data, Log, LogFacts, Segment};
+use super::log::{Data, Log, LogFacts, Segment, Summary};
 use super::{Id, Logs, Record, Timestamp};
 use crate::error::{Code, Error, Result};
 
@@ -21,13 +21,19 @@ const SCHEMA: &str = "
 
     CREATE TABLE logs (id INTEGER PRIMARY KEY, facts TEXT NOT NULL);
 
+    CREATE TABLE summaries (
+        log  INTEGER NOT NULL,
+        time INTEGER NOT NULL,
+        PRIMARY KEY (log, time)
+    ) WITHOUT ROWID;
     CREATE TABLE segments (
-        id     INTEGER PRIMARY KEY,
-        log    INTEGER NOT NULL,
-        facts  TEXT NOT NULL,
-        inline BLOB
+        log     INTEGER NOT NULL,
+        summary INTEGER NOT NULL,
+        id      INTEGER NOT NULL,
+        facts   TEXT NOT NULL,
+        inline  BLOB,
+        PRIMARY KEY (log, summary, id)
     );
-
     CREATE TABLE records (
         owner INTEGER NOT NULL,
         kind  TEXT NOT NULL,
@@ -37,6 +43,12 @@ const SCHEMA: &str = "
         PRIMARY KEY (owner, kind, key)
     ) WITHOUT ROWID;
 ";
+
+/// Where a segment is listed: a log, and the time of one of its summaries or else [`CHANGES`].
+pub(super) type Listing = (Id, Timestamp);
+pub(super) const CHANGES: Timestamp = 0;
+/// Free pages up to this many are kept for reuse.
+const SPARE_PAGES: i64 = 256;
 
 pub(super) struct Metadata(Connection);
 
@@ -52,6 +64,7 @@ impl Metadata {
         let connection = Connection::open(path)?;
         connection.execute_batch(
             "PRAGMA locking_mode = EXCLUSIVE;
+             PRAGMA auto_vacuum = INCREMENTAL;
              PRAGMA journal_mode = WAL;
              PRAGMA synchronous = FULL;
              PRAGMA fullfsync = ON;",
@@ -81,6 +94,21 @@ impl Metadata {
         Ok(transaction.commit()?)
     }
 
+    /// Gives free pages back to the system, and lets the next commit reuse the journal from its start.
+    pub fn tidy(&self) -> Result<()> {
+        let pages = |pragma| self.0.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));
+        let is_sparse = pages("freelist_count")? > SPARE_PAGES.max(pages("page_count")? / 4);
+        if is_sparse {
+            self.0.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
+        }
+        Ok(self.0.pragma(
+            None,
+            "wal_checkpoint",
+            if is_sparse { "TRUNCATE" } else { "PASSIVE" },
+            |_| Ok(()),
+        )?)
+    }
+
     pub fn counters(&self) -> Result<Counters> {
         let (lease, next_id): (i64, i64) =
             self.0.query_row("SELECT lease, next_id FROM counters", [], |row| row.try_into())?;
@@ -93,18 +121,37 @@ impl Metadata {
             let (id, facts): (i64, String) = row?;
             logs.insert(id as Id, Log { facts: from_json(&facts)?, ..Log::default() });
         }
-        let mut segments = self.0.prepare("SELECT id, log, facts, inline FROM segments")?;
+        let mut lists: BTreeMap<Listing, Vec<Arc<Segment>>> = BTreeMap::new();
+        let mut files = BTreeMap::new();
+        let mut segments = self
+            .0
+            .prepare("SELECT log, summary, id, facts, inline FROM segments ORDER BY rowid")?;
         for row in segments.query_map([], |row| row.try_into())? {
-            let (id, log, facts, inline): (i64, i64, String, Option<Vec<u8>>) = row?;
+            let (log, summary, id, facts, inline): (i64, i64, i64, String, Option<Vec<u8>>) = row?;
             let data = match inline {
                 Some(bytes) => Data::Inline(bytes.into()),
-                None => Data::File(Arc::new(directory.file(id as Id, true))),
+                None => Data::File(Arc::clone(
+                    files.entry(id).or_insert_with(|| Arc::new(directory.file(id as Id))),
+                )),
             };
+            data.file().into_iter().for_each(|file| file.list());
             let segment = Segment { id: id as Id, facts: from_json(&facts)?, data };
-            logs.entry(log as Id).or_default().segments.push(Arc::new(segment));
+            lists.entry((log as Id, summary as Timestamp)).or_default().push(Arc::new(segment));
         }
-        for log in logs.values_mut() {
-            log.segments.sort_by_key(|s| (s.facts.first_time, s.facts.last_time, s.id));
+        for row in self
+            .0
+            .prepare("SELECT log, time FROM summaries ORDER BY log, time")?
+            .query_map([], |row| row.try_into())?
+        {
+            let (log, time): (i64, i64) = row?;
+            let (log, time) = (log as Id, time as Timestamp);
+            let summary =
+                Summary { time, segments: lists.remove(&(log, time)).unwrap_or_default() };
+            Arc::make_mut(&mut logs.entry(log).or_default().summaries).push(Arc::new(summary));
+        }
+        for ((log, _), mut changes) in lists {
+            changes.sort_by_key(|s| (s.facts.first_time, s.facts.last_time, s.id));
+            logs.entry(log).or_default().changes = changes;
         }
         Ok(logs.into_iter().map(|(id, log)| (id, Arc::new(log))).collect())
     }
@@ -153,21 +200,35 @@ impl Transaction<'_> {
         self.run("INSERT OR REPLACE INTO logs VALUES (?, ?)", params![id as i64, to_json(facts)])
     }
 
-    pub fn add_segment(&self, log: Id, segment: &Segment) -> Result<()> {
+    pub fn add_segment(&self, (log, summary): Listing, segment: &Segment) -> Result<()> {
         let inline = match &segment.data {
             Data::Inline(bytes) => Some(&bytes[..]),
             Data::File(_) => None,
         };
-        let values = params![segment.id as i64, log as i64, to_json(&segment.facts), inline];
-        self.run("INSERT INTO segments VALUES (?, ?, ?, ?)", values)
+        let values =
+            params![log as i64, summary as i64, segment.id as i64, to_json(&segment.facts), inline];
+        self.run("INSERT INTO segments VALUES (?, ?, ?, ?, ?)", values)
     }
 
-    pub fn remove_segment(&self, id: Id) -> Result<()> {
-        self.run("DELETE FROM segments WHERE id = ?", [id as i64])
+    pub fn remove_segment(&self, (log, summary): Listing, id: Id) -> Result<()> {
+        self.run(
+            "DELETE FROM segments WHERE log = ? AND summary = ? AND id = ?",
+            [log as i64, summary as i64, id as i64],
+        )
     }
 
-    /// Removes an object's records and its log, but not the log's segments.
+    pub fn add_summary(&self, log: Id, time: Timestamp) -> Result<()> {
+        self.run("INSERT INTO summaries VALUES (?, ?)", [log as i64, time as i64])
+    }
+
+    pub fn remove_summary(&self, log: Id, time: Timestamp) -> Result<()> {
+        self.run("DELETE FROM summaries WHERE log = ? AND time = ?", [log as i64, time as i64])
+    }
+
+    /// Removes an object's records and its log.
     pub fn remove_owner(&self, id: Id) -> Result<()> {
+        self.run("DELETE FROM segments WHERE log = ?", [id as i64])?;
+        self.run("DELETE FROM summaries WHERE log = ?", [id as i64])?;
         self.run("DELETE FROM logs WHERE id = ?", [id as i64])?;
         self.run("DELETE FROM records WHERE owner = ?", [id as i64])
     }
@@ -180,6 +241,13 @@ impl Transaction<'_> {
     ) -> Result<()> {
         let values = params![owner as i64, kind, key, time as i64, value];
         self.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)", values)
+    }
+
+    pub fn remove_record(&self, (owner, kind, key): (Id, &str, &str)) -> Result<()> {
+        self.run(
+            "DELETE FROM records WHERE owner = ? AND kind = ? AND key = ?",
+            params![owner as i64, kind, key],
+        )
     }
 
     pub fn remove_records(&self, owner: Id, kind: &str) -> Result<()> {

@@ -11,6 +11,8 @@ mod directory;
 mod log;
 mod metadata;
 mod part;
+mod prune;
+mod summary;
 mod timeline;
 mod writer;
 
@@ -23,14 +25,18 @@ use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 
 pub use commit::{Commit, Record};
+pub use compact::{Chore, Clustering, Rewritable};
 pub use contents::Contents;
 use directory::DataDirectory;
-pub use log::Log;
+pub use directory::bytes_in;
+pub use log::{LATEST, Log};
 use metadata::Metadata;
 pub use part::{Part, Rows};
+pub use prune::Pruning;
 use timeline::Timeline;
 pub use writer::{Hidden, Writer, Written};
 
+use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
 
 /// Microseconds since the Unix epoch.
@@ -48,6 +54,7 @@ pub struct Store {
     next_id: AtomicU64,
     subscribers: Mutex<Vec<Sender<()>>>,
     directory: Arc<DataDirectory>,
+    pub clock: Clock,
 }
 
 /// The logs change together with the timeline, so that a snapshot's time is exact.
@@ -61,25 +68,29 @@ struct Current {
 pub struct Snapshot {
     pub time: Timestamp,
     logs: Arc<Logs>,
+    substituted: Logs,
 }
 
 impl Store {
     /// Opens or creates a data directory. Ids below `first_id` are left to the caller.
-    pub fn open(path: &Path, first_id: Id) -> Result<Self> {
+    pub fn open(path: &Path, first_id: Id, clock: Clock) -> Result<Self> {
         let directory = Arc::new(DataDirectory::lock(path)?);
         let metadata = Metadata::open(&directory.metadata_path())?;
         let logs = metadata.logs(&directory)?;
-        directory.remove_files_except(logs.values().flat_map(|log| log.file_ids()).collect())?;
+        directory.remove_files_except(
+            logs.values().flat_map(|log| log.segments()).map(|segment| segment.id).collect(),
+        )?;
         let counters = metadata.counters()?;
         Ok(Self {
             metadata: Mutex::new(metadata),
             current: Mutex::new(Current {
-                timeline: Timeline::resume(counters.lease),
+                timeline: Timeline::resume(counters.lease, clock.clone()),
                 logs: Arc::new(logs),
             }),
             next_id: AtomicU64::new(counters.next_id.max(first_id)),
             subscribers: Mutex::default(),
             directory,
+            clock,
         })
     }
 
@@ -104,16 +115,51 @@ impl Store {
             }
         }
         let mut current = self.current.lock();
-        Snapshot { time: current.timeline.read(), logs: current.logs.clone() }
+        Snapshot {
+            time: current.timeline.read(),
+            logs: current.logs.clone(),
+            substituted: Logs::new(),
+        }
     }
 
     pub fn now(&self) -> Timestamp {
         self.snapshot().time
     }
 
+    /// Makes the timeline pass `time`. It stands still during a commit, and when the clock steps back.
+    pub fn pass(&self, time: Timestamp) -> Result<()> {
+        if self.now() <= time {
+            drop(self.metadata.lock());
+            if self.now() <= time {
+                self.commit(Commit::default())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn tidy(&self) -> Result<()> {
+        self.metadata.lock().tidy()
+    }
+
+    /// Stores the frontiers that have moved with no write.
+    pub fn store_frontiers(&self) -> Result<()> {
+        let (mut commit, logs) = (Commit::default(), self.current.lock().logs.clone());
+        for (id, log) in logs
+            .iter()
+            .filter(|(_, log)| log.frontier() > log.facts.frontier && !log.facts.is_dropped)
+        {
+            commit.publish(*id, Written::default(), log.frontier());
+        }
+        if commit.is_empty() { Ok(()) } else { self.commit(commit).map(drop) }
+    }
+
     /// The latest log of a table, without taking a time.
     pub fn log(&self, table: Id) -> Result<Arc<Log>> {
         self.current.lock().logs.get(&table).cloned().ok_or_else(dropped)
+    }
+
+    pub fn is_live(&self, table: Id) -> bool {
+        self.log(table).is_ok_and(|log| !log.facts.is_dropped)
     }
 
     fn renew_lease(&self) -> Result<()> {
@@ -127,7 +173,7 @@ impl Store {
     }
 
     /// Says that a dynamic table's contents are also those at `frontier`. Nothing is written: after
-    /// a restart the table starts from an earlier frontier with the same contents.
+    /// a crash the table starts from an earlier frontier with the same contents.
     pub fn advance_frontier(&self, table: Id, frontier: Timestamp) -> Result<()> {
         self.current.lock().logs.get(&table).ok_or_else(dropped)?.advance_frontier(frontier);
         Ok(())
@@ -154,11 +200,16 @@ impl Store {
 }
 
 impl Snapshot {
+    /// Takes a later version of one log in place of its own.
+    pub fn substitute(&mut self, table: Id, log: Arc<Log>) {
+        self.substituted.insert(table, log);
+    }
+
     pub fn log(&self, table: Id) -> Result<&Arc<Log>> {
-        self.logs.get(&table).ok_or_else(dropped)
+        self.substituted.get(&table).or(self.logs.get(&table)).ok_or_else(dropped)
     }
 }
 
-fn dropped() -> Error {
+pub fn dropped() -> Error {
     Error::new(Code::Conflict, "the table was dropped or replaced meanwhile")
 }

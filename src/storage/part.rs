@@ -1,26 +1,28 @@
 //! Reads one segment.
 //!
 //! A segment has a field for each column, named after the column's permanent id. It may also have
-//! hidden fields for diffs, row ids and times; those that it lacks follow from its facts.
+//! hidden fields for diffs, row ids and times; those that it lacks follow from its facts. A column
+//! that was added after it was written reads as NULL, and one that was widened is converted.
 
 use std::fs::File;
 use std::io::Cursor;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array,
+};
 use arrow::buffer::ScalarBuffer;
-use arrow::compute::filter_record_batch;
-use arrow::compute::kernels::cmp;
-use arrow::datatypes::{Int64Type, SchemaRef};
+use arrow::compute::{CastOptions, cast_with_options, filter_record_batch};
+use arrow::datatypes::{FieldRef, Int64Type, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::log::SegmentFacts;
-use super::{Batches, Hidden, Timestamp};
+use super::log::{Data, Segment, SegmentFacts};
+use super::{Batches, Hidden, Pruning, Timestamp};
 use crate::error::{Code, Error, Result};
 
 pub(super) const DIFF: &str = "$diff";
@@ -29,16 +31,20 @@ pub(super) const TIME: &str = "$time";
 const BATCH_ROWS: u64 = 8192;
 const BATCH_BYTES: u64 = 16 << 20;
 
-/// The changes of one segment after some time. It is plain data, so that workers can be sent it.
+/// The changes of one segment between two times. It is plain data, so that workers can be sent it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Part {
-    pub(super) source: Source,
+    source: Source,
     pub(super) facts: SegmentFacts,
-    pub(super) after: Timestamp,
+    after: Timestamp,
+    through: Timestamp,
+    /// Keeps the file from being deleted.
+    #[serde(skip)]
+    segment: Option<Arc<Segment>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Source {
+enum Source {
     Inline(Arc<[u8]>),
     File(PathBuf),
 }
@@ -65,50 +71,91 @@ impl Rows {
     }
 }
 
-type Stored = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>;
+/// Batches as they were written, each with its first row's position in the segment.
+type Stored = Box<dyn Iterator<Item = Result<(i64, RecordBatch), ArrowError>> + Send>;
 
 impl Part {
+    pub(super) fn new(segment: &Arc<Segment>, after: Timestamp, through: Timestamp) -> Self {
+        let source = match &segment.data {
+            Data::Inline(bytes) => Source::Inline(bytes.clone()),
+            Data::File(file) => Source::File(file.path.clone()),
+        };
+        Self { source, facts: segment.facts, after, through, segment: Some(segment.clone()) }
+    }
+
     pub fn rows(&self) -> u64 {
         self.facts.rows
     }
 
+    /// The segment, if this is all of it.
+    pub(super) fn whole_segment(&self) -> Option<&Arc<Segment>> {
+        self.segment.as_ref().filter(|_| !self.is_cut())
+    }
+
+    fn is_cut(&self) -> bool {
+        self.facts.first_time <= self.after || self.facts.last_time > self.through
+    }
+
     /// Reads the fields of `layout` and the diffs, and ids and times if `hidden` asks for them.
     pub fn read(&self, layout: &SchemaRef, hidden: Hidden) -> Batches<Rows> {
-        let is_cut = self.facts.first_time <= self.after;
+        self.read_pruned(layout, hidden, &Pruning::default())
+    }
+
+    pub fn read_pruned(
+        &self,
+        layout: &SchemaRef,
+        hidden: Hidden,
+        pruning: &Pruning,
+    ) -> Batches<Rows> {
         let mut names: Vec<&str> = layout.fields().iter().map(|f| f.name().as_str()).collect();
-        let optional = [(DIFF, true), (ROW_ID, hidden.ids), (TIME, hidden.times || is_cut)];
+        let optional = [(DIFF, true), (ROW_ID, hidden.ids), (TIME, hidden.times || self.is_cut())];
         names.extend(optional.iter().filter(|(_, wanted)| *wanted).map(|(name, _)| name));
-        let stored = match self.open(&names) {
+        let stored = match self.open(&names, pruning) {
             Ok(stored) => stored,
             Err(error) => return Box::new(std::iter::once(Err(error))),
         };
-        let (part, layout, mut position) = (self.clone(), layout.clone(), 0);
+        let (part, layout) = (self.clone(), layout.clone());
         Box::new(stored.map(move |stored| {
-            let stored = stored.map_err(|cause| part.damaged(cause))?;
-            let start = position;
-            position += stored.num_rows() as i64;
+            let (start, stored) = stored.map_err(|cause| part.damaged(cause))?;
             part.interpret(stored, start, &layout, hidden)
         }))
     }
 
-    fn open(&self, names: &[&str]) -> Result<Stored> {
+    fn open(&self, names: &[&str], pruning: &Pruning) -> Result<Stored> {
         let path = match &self.source {
             Source::File(path) => path,
             Source::Inline(bytes) => {
+                pruning.count(&[true]);
                 let reader = StreamReader::try_new(Cursor::new(bytes.clone()), None);
-                return Ok(Box::new(reader.map_err(|cause| self.damaged(cause))?));
+                return Ok(positioned(0, reader.map_err(|cause| self.damaged(cause))?));
             }
         };
         let file = File::open(path).map_err(|cause| Error::io(path, cause))?;
-        let builder =
-            ParquetRecordBatchReaderBuilder::try_new(file).map_err(|cause| self.damaged(cause))?;
-        let roots = names.iter().filter_map(|name| builder.schema().index_of(name).ok());
-        let projection = ProjectionMask::roots(builder.parquet_schema(), roots);
+        let footer = ArrowReaderMetadata::load(&file, Default::default())
+            .map_err(|cause| self.damaged(cause))?;
+        let roots = names.iter().filter_map(|name| footer.schema().index_of(name).ok());
+        let projection = ProjectionMask::roots(footer.parquet_schema(), roots);
         let row_bytes = (self.facts.bytes / self.facts.rows.max(1)).max(1);
-        let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS);
-        let reader =
-            builder.with_projection(projection).with_batch_size(batch_rows as usize).build();
-        Ok(Box::new(reader.map_err(|cause| self.damaged(cause))?))
+        let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS) as usize;
+
+        let (wanted, mut end) = (pruning.row_groups(&footer), 0);
+        let starts = footer.metadata().row_groups().iter().map(|group| {
+            end += group.num_rows();
+            end - group.num_rows()
+        });
+        let groups: Vec<(usize, i64)> =
+            starts.enumerate().filter(|(group, _)| wanted[*group]).collect();
+        let read_group = move |(group, start)| -> Result<Stored, ArrowError> {
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+                file.try_clone()?,
+                footer.clone(),
+            );
+            let builder = builder.with_row_groups(vec![group]).with_projection(projection.clone());
+            Ok(positioned(start, builder.with_batch_size(batch_rows).build()?))
+        };
+        Ok(Box::new(groups.into_iter().flat_map(move |group| {
+            read_group(group).unwrap_or_else(|cause| Box::new(std::iter::once(Err(cause))))
+        })))
     }
 
     fn interpret(
@@ -119,18 +166,28 @@ impl Part {
         hidden: Hidden,
     ) -> Result<Rows> {
         // Only a merged segment spans times, and it stores its ids, so `start` stays right.
-        if let Some(times) = stored.column_by_name(TIME)
-            && self.facts.first_time <= self.after
+        if let Some(times) =
+            stored.column_by_name(TIME).and_then(|times| times.as_primitive_opt::<Int64Type>())
+            && self.is_cut()
         {
-            let is_later = cmp::gt(times, &Int64Array::new_scalar(self.after as i64))?;
-            stored = filter_record_batch(&stored, &is_later)?;
+            let is_within = BooleanArray::from_unary(times, |time| {
+                self.after < time as u64 && time as u64 <= self.through
+            });
+            stored = filter_record_batch(&stored, &is_within)?;
         }
         let count = stored.num_rows();
-        let column = |name: &String| -> Result<ArrayRef> {
-            let column = stored.column_by_name(name).cloned();
-            column.ok_or_else(|| self.damaged(format!("it has no field {name}")))
+        let column = |field: &FieldRef| -> Result<ArrayRef> {
+            let Some(column) = stored.column_by_name(field.name()) else {
+                return Ok(new_null_array(field.data_type(), count));
+            };
+            if column.data_type() == field.data_type() {
+                return Ok(column.clone());
+            }
+            let exactly = CastOptions { safe: false, ..CastOptions::default() };
+            cast_with_options(column, field.data_type(), &exactly)
+                .map_err(|cause| self.damaged(cause))
         };
-        let columns = layout.fields().iter().map(|f| column(f.name())).collect::<Result<_>>()?;
+        let columns = layout.fields().iter().map(column).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(count));
         let batch = RecordBatch::try_new_with_options(layout.clone(), columns, &options)
             .map_err(|cause| self.damaged(cause))?;
@@ -155,4 +212,15 @@ impl Part {
         };
         Error::new(Code::Corrupt, format!("{name} is damaged: {cause}"))
     }
+}
+
+fn positioned(
+    mut position: i64,
+    batches: impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static,
+) -> Stored {
+    Box::new(batches.map(move |batch| {
+        let (start, batch) = (position, batch?);
+        position += batch.num_rows() as i64;
+        Ok((start, batch))
+    }))
 }

@@ -2,9 +2,8 @@
 //!
 //! No time is served beyond a lease that is on disk, and a restart begins after that lease.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use super::Timestamp;
+use crate::clock::Clock;
 
 const LEASE_MICROS: u64 = 1_000_000;
 
@@ -14,25 +13,21 @@ pub(super) struct Timeline {
     lease: Timestamp,
     /// A commit at the time after `latest` is being synced.
     is_committing: bool,
-    clock: fn() -> Timestamp,
-}
-
-fn wall_clock() -> Timestamp {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as u64)
+    clock: Clock,
 }
 
 impl Timeline {
-    pub fn resume(lease: Timestamp) -> Self {
-        Self { latest: lease, lease, is_committing: false, clock: wall_clock }
+    pub fn resume(lease: Timestamp, clock: Clock) -> Self {
+        Self { latest: lease, lease, is_committing: false, clock }
     }
 
     /// A commit brings a new lease with it.
     pub fn needs_lease(&self) -> bool {
-        !self.is_committing && (self.clock)() > self.lease
+        !self.is_committing && self.clock.wall() > self.lease
     }
 
     pub fn next_lease(&self) -> Option<Timestamp> {
-        self.needs_lease().then(|| (self.clock)() + LEASE_MICROS)
+        self.needs_lease().then(|| self.clock.wall() + LEASE_MICROS)
     }
 
     pub fn grant(&mut self, lease: Timestamp) {
@@ -42,7 +37,7 @@ impl Timeline {
     /// The latest time at which every commit is durable, and after which any other will come.
     pub fn read(&mut self) -> Timestamp {
         if !self.is_committing {
-            self.latest = self.latest.max((self.clock)().min(self.lease));
+            self.latest = self.latest.max(self.clock.wall().min(self.lease));
         }
         self.latest
     }
@@ -51,7 +46,7 @@ impl Timeline {
     pub fn begin_commit(&mut self) -> (Timestamp, Timestamp) {
         self.read();
         self.is_committing = true;
-        let now = (self.clock)();
+        let now = self.clock.wall();
         let time = now.max(self.latest + 1);
         (time, self.lease.max(time).max(now + LEASE_MICROS))
     }
@@ -68,21 +63,24 @@ impl Timeline {
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
     use rand::prelude::*;
 
     use super::*;
 
-    thread_local!(static NOW: Cell<Timestamp> = const { Cell::new(1 << 40) });
-
     #[test]
     fn a_commit_comes_after_every_time_served_whatever_the_clock_and_restarts() {
         let mut random = StdRng::seed_from_u64(7);
-        let resume = |lease| Timeline { clock: || NOW.get(), ..Timeline::resume(lease) };
+        let now = Arc::new(AtomicU64::new(1 << 40));
+        let resume = |lease| Timeline::resume(lease, Clock::Simulated(now.clone()));
         let (mut timeline, mut stored_lease, mut served) = (resume(0), 0, 0);
         for _ in 0..50_000 {
-            NOW.set(NOW.get().saturating_add_signed(random.random_range(-3_000_000..3_000_100)));
+            now.store(
+                now.load(SeqCst).saturating_add_signed(random.random_range(-3_000_000..3_000_100)),
+                SeqCst,
+            );
             match random.random_range(0..4) {
                 0 => timeline = resume(stored_lease),
                 1 => {

@@ -52,6 +52,8 @@ pub struct Writer<'a> {
     file: Option<OpenFile>,
     facts: SegmentFacts,
     segments: Vec<Segment>,
+    inline_bytes: usize,
+    clustered_by: Option<u32>,
 }
 
 struct OpenFile {
@@ -89,11 +91,18 @@ impl Store {
             file: None,
             facts: SegmentFacts::default(),
             segments: Vec::new(),
+            inline_bytes: INLINE_BYTES,
+            clustered_by: None,
         }
     }
 }
 
 impl Writer<'_> {
+    /// Inline segments stay in memory, and a log may keep many summaries.
+    pub(super) fn for_summary(self, clustered_by: Option<u32>) -> Self {
+        Self { inline_bytes: INLINE_BYTES / 16, clustered_by, ..self }
+    }
+
     pub fn push(&mut self, rows: impl Into<Rows>) -> Result<()> {
         let rows = rows.into();
         if rows.batch.num_rows() == 0 {
@@ -105,7 +114,7 @@ impl Writer<'_> {
             self.buffered_bytes += column.to_data().get_slice_memory_size()?;
         }
         self.buffered.push(batch);
-        if self.file.is_some() || self.buffered_bytes > INLINE_BYTES {
+        if self.file.is_some() || self.buffered_bytes > self.inline_bytes {
             self.spill()?;
         }
         Ok(())
@@ -130,6 +139,7 @@ impl Writer<'_> {
 
     fn count(&mut self, rows: &Rows) {
         let facts = &mut self.facts;
+        facts.clustered_by = self.clustered_by;
         if let Some(times) = rows.times.as_ref().filter(|_| self.hidden.times) {
             if facts.rows == 0 {
                 facts.first_time = times[0] as u64;
@@ -179,7 +189,7 @@ impl Writer<'_> {
 
     fn create_file(&self) -> Result<OpenFile> {
         let id = self.store.new_id();
-        let file = self.store.directory.file(id, false);
+        let file = self.store.directory.file(id);
         let failed = |cause| Error::io(&file.path, cause);
         let created = File::create_new(&file.path).map_err(failed)?;
         let parquet = ArrowWriter::try_new(created, self.schema.clone(), Some(self.properties()))
@@ -189,11 +199,13 @@ impl Writer<'_> {
 
     /// Encodings that are cheap to write: ingest waits for them.
     fn properties(&self) -> WriterProperties {
+        // A row group is what a scan can pass over, so ordered rows get smaller ones.
+        let groups = if self.clustered_by.is_some() { 32 } else { 4 };
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::LZ4_RAW)
             .set_dictionary_enabled(false)
             .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_max_row_group_row_count(Some(SEGMENT_ROWS as usize / 4));
+            .set_max_row_group_row_count(Some(SEGMENT_ROWS as usize / groups));
         for field in self.schema.fields() {
             let path = ColumnPath::from(field.name().as_str());
             if matches!(field.data_type(), DataType::Int64 | DataType::Timestamp(..)) {

@@ -4,6 +4,7 @@ mod cli;
 mod clock;
 mod corpus;
 mod crash;
+mod examples;
 mod files;
 mod http;
 mod kafka;

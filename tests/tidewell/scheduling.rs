@@ -79,3 +79,139 @@ fn a_runaway_recursion_fails_cleanly_and_heals() {
     db.run("DELETE FROM edges WHERE source = 2");
     db.check("v", walk, "after the cycle is gone");
 }
+
+/// Far more pairs than any machine gets through before the test cancels it.
+const ENDLESS: &str = "SELECT COUNT_IF((a.n + b.n) % 7 = 0) AS pairs FROM big AS a, big AS b WHERE a.n % 40 = b.n % 40";
+
+fn executing(db: &mut Db, table: &str) -> String {
+    let query = format!(
+        "SELECT query_id FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY(name => '{table}'))
+         WHERE state = 'EXECUTING' AND progress_percent > 0"
+    );
+    eventually(|| db.rows(&query).is_empty().then_some("no progress"));
+    db.rows(&query).remove(0)
+}
+
+#[test]
+fn a_long_build_holds_nothing_up_and_can_be_cancelled() {
+    let mut db = Db::new(2);
+    db.run(
+        "CREATE TABLE big AS SELECT SEQ4() AS n FROM TABLE(GENERATOR(ROWCOUNT => 400000));
+         CREATE TABLE small AS SELECT 1 AS n;
+         CREATE DYNAMIC TABLE v TARGET_LAG = '50 ms' AS SELECT COUNT(*) AS pairs FROM small;
+         CREATE DYNAMIC TABLE after_v TARGET_LAG = '50 ms' AS SELECT * FROM v",
+    );
+    let mut builder = db.engine().session();
+    std::thread::scope(|scope| {
+        let build = scope
+            .spawn(|| builder.execute(&format!("CREATE OR REPLACE DYNAMIC TABLE v AS {ENDLESS}")));
+        let id = executing(&mut db, "v");
+        db.run(
+            "INSERT INTO small VALUES (2); CREATE DYNAMIC TABLE other AS SELECT MAX(n) FROM small",
+        );
+        db.wait_for("SELECT * FROM after_v", &["2"]);
+        db.run(&format!("SELECT SYSTEM$CANCEL_QUERY('{id}')"));
+        assert_eq!(build.join().unwrap().unwrap_err().sqlstate(), "57014");
+    });
+    assert_eq!(
+        db.rows(
+            "SELECT name FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY()) WHERE state = 'CANCELLED'"
+        ),
+        ["V"]
+    );
+    db.run("INSERT INTO small VALUES (3)");
+    db.wait_for("SELECT * FROM after_v", &["3"]);
+}
+
+#[test]
+fn a_slow_table_holds_up_only_its_dependants_and_says_so() {
+    let mut db = Db::new(2);
+    db.run(&format!(
+        "CREATE TABLE raw (n INT);
+         CREATE DYNAMIC TABLE big TARGET_LAG = DOWNSTREAM AS SELECT * FROM raw;
+         CREATE DYNAMIC TABLE slow TARGET_LAG = '100 ms' AS {ENDLESS};
+         CREATE DYNAMIC TABLE sibling TARGET_LAG = '100 ms' AS SELECT COUNT(*) AS n FROM big;
+         CREATE DYNAMIC TABLE last TARGET_LAG = '100 ms' AS SELECT * FROM slow, sibling;
+         INSERT INTO raw SELECT SEQ4() FROM TABLE(GENERATOR(ROWCOUNT => 400000))"
+    ));
+    executing(&mut db, "slow");
+    db.run("INSERT INTO raw VALUES (0)");
+    db.wait_for("SELECT * FROM sibling", &["400001"]);
+    db.wait_for(
+        "SELECT name, reason FROM TABLE(DYNAMIC_TABLE_LAG()) WHERE name IN ('SLOW', 'LAST')",
+        &["LAST WAITING_FOR_UPSTREAM", "SLOW COMPUTING"],
+    );
+    assert_eq!(db.rows("SELECT * FROM slow UNION ALL SELECT n FROM last"), ["0", "0"]);
+    db.run("DROP DYNAMIC TABLE slow; CREATE DYNAMIC TABLE slow AS SELECT 1 AS pairs");
+    db.wait_for("SELECT * FROM last", &["1 400001"]);
+}
+
+#[test]
+fn a_refresh_that_overruns_its_lag_keeps_its_profile() {
+    let mut db = Db::new(2);
+    db.run("CREATE TABLE t (n INT);
+         CREATE DYNAMIC TABLE v TARGET_LAG = '10 ms' AS SELECT n % 3 AS k, MEDIAN(n) AS middle FROM t GROUP BY 1");
+    let slow = "SELECT query_id FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY()) WHERE has_profile AND refresh_action = 'INCREMENTAL' LIMIT 1";
+    // However fast the machine is, some batch is large enough.
+    let mut rows = 50_000;
+    while db.rows(slow).is_empty() {
+        rows *= 2;
+        db.run(&format!("INSERT INTO t SELECT SEQ4() FROM TABLE(GENERATOR(ROWCOUNT => {rows})); ALTER DYNAMIC TABLE v REFRESH"));
+    }
+    db.restart(1);
+    let found = db.rows(&format!("SET id = ({slow});
+         SELECT rows >= 100000, time_ms > 0 FROM TABLE(GET_QUERY_OPERATOR_STATS($id)) WHERE operator LIKE '%Scan t%'"));
+    assert_eq!(found, ["true true"]);
+}
+
+#[test]
+fn readers_see_one_definition_or_the_other_while_a_table_is_replaced() {
+    let mut db = Db::new(2);
+    let define = |factor: u32| {
+        format!(
+            "CREATE OR REPLACE DYNAMIC TABLE v TARGET_LAG = '0 seconds' AS
+             SELECT n, n * {factor} AS scaled, {factor} AS factor{} FROM t;",
+            if factor.is_multiple_of(2) { ", 'wide' AS extra" } else { "" }
+        )
+    };
+    db.run(&format!("CREATE TABLE t AS SELECT 1 AS n; {}
+         CREATE DYNAMIC TABLE checked TARGET_LAG = '0 seconds' AS
+           SELECT COUNT(DISTINCT factor) AS factors, SUM(scaled) = SUM(n) * MAX(factor) AS is_whole, MAX(factor) AS factor,
+                  COUNT(*) = (SELECT COUNT(*) FROM t) AS is_in_step
+           FROM v", define(1)));
+    let [mut definer, mut writer] = [(); 2].map(|()| db.engine().session());
+    std::thread::scope(|scope| {
+        scope.spawn(|| definer.execute(&(2..=30).map(define).collect::<String>()).unwrap());
+        scope.spawn(|| writer.execute(&"INSERT INTO t VALUES (3);".repeat(150)).unwrap());
+        eventually(|| {
+            assert_eq!(
+                db.rows("SELECT COUNT(DISTINCT factor), BOOLAND_AGG(scaled = n * factor) FROM v"),
+                ["1 true"]
+            );
+            let row =
+                db.rows("SELECT factors, is_whole, is_in_step, factor FROM checked").remove(0);
+            assert!(row.starts_with("1 true true "), "{row}");
+            Some(row).filter(|row| !row.ends_with(" 30"))
+        });
+    });
+    db.check("checked", "SELECT 1, TRUE, 30, TRUE", "at the end");
+}
+
+#[test]
+fn an_exported_schema_defines_the_same_objects() {
+    let mut db = Db::new(1);
+    db.run(&format!(r#"CREATE DATABASE d COMMENT = 'it''s \\ mine';
+         CREATE TRANSIENT TABLE "odd ""name" ("select" INT NOT NULL COMMENT 'a', b VARCHAR(3)) CLUSTER BY (b) APPEND_ONLY = TRUE;
+         CREATE FUNCTION z_twice(n INT) RETURNS INT STRICT AS $$ n * LENGTH('\\') $$;
+         CREATE VIEW y (n) AS SELECT z_twice("select") FROM "odd ""name";
+         CREATE DYNAMIC TABLE x SCHEDULER = DISABLE FROZEN WHERE (n < 0) AS SELECT * FROM y;
+         CREATE STAGE s URL = 'file://{}' FILE_FORMAT = (TYPE = CSV NULL_IF = ('', 'x'));
+         CREATE PIPE p AS COPY INTO "odd ""name" FROM @s/nothing/;
+         CREATE SCHEMA other RETENTION_TIME = 3;
+         CREATE MATERIALIZED VIEW a AS SELECT * FROM public.x"#, db.directory.path().display()));
+    let export = "SELECT GET_DDL('database', 'd')";
+    let script = db.rows(export).remove(0);
+    let mut other = Db::new(1);
+    other.run(&script);
+    assert_eq!(other.rows(export), [script]);
+}

@@ -21,8 +21,8 @@ fn data_files(db: &Db) -> Vec<std::path::PathBuf> {
         .collect()
 }
 
-fn bytes(db: &mut Db, show: &str) -> u64 {
-    db.run(show).rows[0][5].as_ref().unwrap().parse().unwrap()
+fn bytes(db: &mut Db, table: &str) -> u64 {
+    db.run(&format!("SELECT active_bytes + time_travel_bytes FROM information_schema.table_storage_metrics WHERE table_name = '{table}'")).rows[0][0].as_ref().unwrap().parse().unwrap()
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn files_hold_large_tables_and_go_with_them() {
     assert!(!orphan.exists() && !data_files(&db).is_empty());
     assert_eq!(db.rows("SELECT COUNT(*), MIN(n), MAX(n) FROM t"), ["50000 -99999 99997"]);
     db.check("v", query, "after a restart");
-    db.run("DROP DYNAMIC TABLE v; DROP TABLE t");
+    db.run("ALTER DATABASE tidewell SET DATA_RETENTION_TIME_IN_DAYS = 0; DROP DYNAMIC TABLE v; DROP TABLE t");
     eventually(|| data_files(&db).pop());
 }
 
@@ -87,7 +87,7 @@ fn merging_small_commits_keeps_row_ids_and_times() {
         "CREATE TABLE t (n INT); CREATE DYNAMIC TABLE v TARGET_LAG = DOWNSTREAM AS {query}"
     ));
     db.run("INSERT INTO t VALUES (0), (0); DELETE FROM t");
-    let one_commit = bytes(&mut db, "SHOW TABLES") / 2;
+    let one_commit = bytes(&mut db, "t") / 2;
     for n in 1..=100 {
         db.run(&format!(
             "INSERT INTO t VALUES ({n}), ({n}); UPDATE t SET n = n + 1000 WHERE n = {}",
@@ -97,7 +97,7 @@ fn merging_small_commits_keeps_row_ids_and_times() {
             db.check("v", query, "before merging");
         }
     }
-    eventually(|| Some(bytes(&mut db, "SHOW TABLES")).filter(|bytes| *bytes > 100 * one_commit));
+    eventually(|| Some(bytes(&mut db, "t")).filter(|bytes| *bytes > 100 * one_commit));
     db.run("DELETE FROM t WHERE n = 1050");
     assert_eq!(db.rows("ALTER DYNAMIC TABLE v REFRESH")[0].rsplit(' ').next(), Some("INCREMENTAL"));
     assert_eq!(db.rows("SELECT * FROM v"), ["198 206000 1099"]);
@@ -108,9 +108,10 @@ fn merging_small_commits_keeps_row_ids_and_times() {
 #[test]
 fn history_is_summed_once_no_dataflow_needs_it() {
     let mut db = Db::new(2);
+    db.run("ALTER SCHEMA public SET DATA_RETENTION_TIME_IN_DAYS = 0");
     db.run(&format!("CREATE TABLE t AS {}; DELETE FROM t WHERE n = 0", numbers(3)));
     db.run("CREATE DYNAMIC TABLE v TARGET_LAG = DOWNSTREAM AS SELECT n, n % 2 AS odd FROM t");
-    let sizes = |db: &mut Db| [bytes(db, "SHOW TABLES"), bytes(db, "SHOW DYNAMIC TABLES")];
+    let sizes = |db: &mut Db| [bytes(db, "t"), bytes(db, "v")];
     let at_first = sizes(&mut db);
     for _ in 0..5 {
         let refreshed = db.rows("UPDATE t SET n = n + 1000; ALTER DYNAMIC TABLE v REFRESH");
@@ -123,6 +124,52 @@ fn history_is_summed_once_no_dataflow_needs_it() {
     db.restart(1);
     assert_eq!(db.rows("SELECT COUNT(*), MIN(n) FROM v"), ["999 5001"]);
     assert_eq!(db.rows("ALTER DYNAMIC TABLE v REFRESH; SELECT * FROM v"), ["5001 1", "5002 0"]);
+}
+
+#[test]
+fn a_clone_shares_files_until_the_last_owner_is_gone() {
+    let mut db = Db::new(1);
+    db.run(&format!("CREATE TABLE t RETENTION_TIME = 0 AS {}", numbers(5)));
+    let files = data_files(&db);
+    db.run("CREATE TABLE copy CLONE t; DELETE FROM copy WHERE n < 10");
+    db.restart(1);
+    db.run("DROP TABLE t");
+    assert_eq!(data_files(&db), files);
+    db.restart(2);
+    assert_eq!(db.rows("SELECT COUNT(*), MIN(n) FROM copy"), ["99990 10"]);
+    db.run("DROP TABLE copy");
+    eventually(|| data_files(&db).pop());
+}
+
+#[test]
+fn clustering_orders_the_files_and_scans_pass_over_them() {
+    let mut db = Db::new(2);
+    db.run("CREATE TABLE t AS
+            SELECT DATEADD(minute, SEQ4() * 7919 % 200000, '2026-01-01'::TIMESTAMP) AS at, SEQ4() AS n
+            FROM TABLE(GENERATOR(ROWCOUNT => 200000));
+         INSERT INTO t VALUES (NULL, -1)");
+    let conditions = [
+        "at::DATE = '2026-02-03'",
+        "DATE_TRUNC('month', at) <= '2026-01-01'",
+        "at BETWEEN '2026-03-01' AND '2026-03-02' AND n > 5",
+        "at IN ('2026-01-02', '2026-01-03')",
+    ];
+    let measure = |db: &mut Db, condition: &str| {
+        let rows = db.rows(&format!("SELECT COUNT(*), SUM(n) FROM t WHERE {condition}"));
+        let share = db.rows("SELECT partitions_scanned / partitions_total FROM TABLE(QUERY_HISTORY()) WHERE query_id = LAST_QUERY_ID()");
+        (rows, share[0].parse::<f64>().unwrap())
+    };
+    let before = conditions.map(|condition| measure(&mut db, condition));
+    assert!(before.iter().all(|(_, share)| *share == 1.0), "{before:?}");
+    db.run("ALTER TABLE t CLUSTER BY (at::DATE)");
+    for (condition, (rows, _)) in conditions.iter().zip(before) {
+        eventually(|| Some(measure(&mut db, condition)).filter(|(_, share)| *share > 0.35));
+        assert_eq!(measure(&mut db, condition).0, rows);
+    }
+    // The rows have kept their ids through the sort, and through row groups that are passed over.
+    db.run("DELETE FROM t WHERE at::DATE = '2026-04-01'; ALTER TABLE t RECLUSTER");
+    db.restart(1);
+    assert_eq!(db.rows("SELECT COUNT(*), COUNT_IF(at::DATE = '2026-04-01') FROM t"), ["198561 0"]);
 }
 
 #[test]

@@ -24,6 +24,7 @@ pub struct KafkaReader {
     reported: Offsets,
     caught_up: BTreeSet<i32>,
     topic_checked: Instant,
+    oldest_produced: Option<i64>,
 }
 
 #[derive(Debug)]
@@ -33,6 +34,8 @@ pub struct KafkaBatch {
     pub next_offsets: BTreeMap<i32, i64>,
     /// Offsets behind the high watermarks, as last heard.
     pub backlog: Option<u64>,
+    /// When its oldest message was produced, in milliseconds since the Unix epoch.
+    pub produced_at: Option<i64>,
 }
 
 impl KafkaReader {
@@ -73,6 +76,7 @@ impl KafkaReader {
             reported,
             caught_up: BTreeSet::new(),
             topic_checked: Instant::now(),
+            oldest_produced: None,
         })
     }
 
@@ -100,7 +104,12 @@ impl KafkaReader {
         let mut next_offsets = self.positions.clone();
         next_offsets.retain(|partition, offset| self.reported.get(partition) != Some(offset));
         self.reported.extend(&next_offsets);
-        Ok(KafkaBatch { decoded: self.messages.take()?, next_offsets, backlog: self.backlog() })
+        Ok(KafkaBatch {
+            decoded: self.messages.take()?,
+            next_offsets,
+            backlog: self.backlog(),
+            produced_at: self.oldest_produced.take(),
+        })
     }
 
     fn receive(&mut self, wait: Duration) -> Result<(), Error> {
@@ -119,6 +128,9 @@ impl KafkaReader {
                     let position = self.positions.entry(partition).or_insert(offset);
                     if offset >= *position {
                         *position = offset + 1;
+                        let produced = message.timestamp().to_millis();
+                        self.oldest_produced =
+                            self.oldest_produced.into_iter().chain(produced).min();
                         self.caught_up.remove(&partition);
                         self.messages.push(message.payload(), Place::Offset { partition, offset });
                     }

@@ -7,7 +7,8 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::scope::{Named, Scope};
 use super::{
-    Binder, Dependency, aggregate, cast_to_column, invalid, name_of, refuse, shorthand, window,
+    Binder, Dependency, aggregate, cast_to_column, environment, invalid, name_of, refuse,
+    shorthand, window,
 };
 use crate::functions::{Builtin, builtin, builtin_names, date_part_name, type_of_kind};
 use crate::scalar::Scalar;
@@ -37,6 +38,7 @@ pub(super) struct Call<'a> {
 fn names() -> impl Iterator<Item = &'static str> {
     builtin_names()
         .chain(shorthand::names())
+        .chain(environment::FUNCTIONS)
         .chain(aggregate::NAMES.split(' '))
         .chain(window::NAMES.split(' '))
 }
@@ -137,6 +139,9 @@ impl Binder<'_> {
                 }
                 _ => self.bind(argument)?,
             });
+        }
+        if environment::FUNCTIONS.contains(&call.name.as_str()) {
+            return self.ask_session(&call.name, spread);
         }
         if is_built_in(&call.name) {
             return self.call(&call.name, spread);

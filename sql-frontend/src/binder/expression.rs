@@ -59,6 +59,11 @@ impl Binder<'_> {
             Expr::CompoundIdentifier(parts) => {
                 self.look_up(&parts.iter().map(lower).collect::<Vec<_>>())?
             }
+            Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. })
+                if let Some(name) = crate::parse::variable_name(name) =>
+            {
+                self.variable(&name)?
+            }
             Expr::Value(literal) => Scalar::constant(constant(&literal.value)?),
             Expr::TypedString(typed) => cast_to_column(
                 Scalar::constant(constant(&typed.value.value)?),

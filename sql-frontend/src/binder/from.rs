@@ -21,7 +21,7 @@ pub(super) struct Source {
 
 impl Source {
     fn known_as(mut self, table: Vec<String>) -> Self {
-        self.names.retain(|named| !named.is_hidden);
+        self.names.retain(|named| !named.is_hidden || named.is_metadata());
         self.names.iter_mut().for_each(|named| named.table.clone_from(&table));
         self
     }
@@ -111,7 +111,7 @@ impl Binder<'_> {
                     index_hints,
                 } => {
                     refuse([
-                        (version.is_some(), "AT, BEFORE or CHANGES"),
+                        (version.is_some() && args.is_some(), "AT or BEFORE on a function"),
                         (sample.is_some(), "SAMPLE"),
                         (!partitions.is_empty(), "PARTITION"),
                         (!with_hints.is_empty() || !index_hints.is_empty(), "a table hint"),
@@ -124,7 +124,7 @@ impl Binder<'_> {
                             })?,
                             alias,
                         ),
-                        None => (self.bind_name(name)?, alias),
+                        None => (self.bind_version(name, version.as_ref())?, alias),
                     }
                 }
                 TableFactor::Derived { lateral: is_lateral, subquery, alias, sample } => {
@@ -198,13 +198,17 @@ impl Binder<'_> {
         if let Some(index) = self.ctes.iter().rposition(|cte| name.parts == [cte.name.clone()]) {
             return Ok(self.bind_cte(index)?.known_as(name.parts));
         }
+        if let Some(table) = self.system_table(&name, None)? {
+            return Ok(table.known_as(name.parts));
+        }
         let name = name.as_object(&self.current)?;
         let full_name =
             vec![name.schema.database.clone(), name.schema.schema.clone(), name.name.clone()];
-        let source = match self.catalog.relation(&name)? {
+        let source = match self.catalog.relation(&name, self.at)? {
             Stored::Table(table) => {
                 self.dependencies.insert(Dependency::Relation(name), table.id);
-                self.scan(&table)
+                let source = self.scan(&table).known_as(full_name);
+                return self.with_frozen_flag(source, &table);
             }
             Stored::View { id, query, written_in, column_names } => {
                 self.within(Dependency::Relation(name), id, written_in, |binder| {

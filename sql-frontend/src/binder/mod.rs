@@ -4,8 +4,10 @@
 mod aggregate;
 mod call;
 mod dml;
+mod environment;
 mod expression;
 mod from;
+mod frozen;
 mod pivot;
 mod query;
 mod scope;
@@ -20,6 +22,8 @@ use std::sync::Arc;
 
 pub use call::is_built_in;
 use datafusion::sql::sqlparser::ast::{self, Spanned};
+pub use environment::{Arguments, Environment};
+pub use frozen::{Region, RowExpression};
 use query::Cte;
 use scope::Scope;
 
@@ -39,7 +43,8 @@ const MAX_NESTED_DEFINITIONS: usize = 64;
 
 /// What the binder needs of the catalog.
 pub trait Catalog {
-    fn relation(&self, name: &ObjectName) -> Result<Stored>;
+    /// A table as it is, or as it was `at` a time.
+    fn relation(&self, name: &ObjectName, at: Option<u64>) -> Result<Stored>;
     /// Its id, its definition, and the schema in which that was written.
     fn function(&self, name: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)>;
 }
@@ -55,9 +60,24 @@ pub struct Table {
     pub id: TableId,
     pub name: ObjectName,
     pub columns: Vec<Column>,
+    /// A column keeps its id when it is renamed, and when others come and go.
+    pub column_ids: Vec<u32>,
     /// No row of it has ever been retracted.
     pub append_only: bool,
     pub rows: u64,
+    /// How many values a column had when the table was last analyzed, by id.
+    pub distinct: BTreeMap<u32, u64>,
+    /// The condition of a dynamic table's frozen rows, and the time that it is judged at.
+    pub frozen: Option<(String, u64)>,
+    pub origin: Origin,
+}
+
+#[derive(Debug)]
+pub enum Origin {
+    Present,
+    Past(u64),
+    /// The rows of a system table, which were made for this statement.
+    Given(arrow::array::RecordBatch),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,6 +91,10 @@ pub type Dependencies = BTreeMap<Dependency, u64>;
 
 pub struct Binder<'a> {
     catalog: &'a dyn Catalog,
+    /// `None` for a query that must mean the same whoever runs it.
+    environment: Option<&'a dyn Environment>,
+    /// The time at which the view that is being bound is read.
+    at: Option<u64>,
     current: SchemaName,
     columns: Columns,
     dependencies: Dependencies,
@@ -94,6 +118,8 @@ impl<'a> Binder<'a> {
     pub fn new(catalog: &'a dyn Catalog, current: &SchemaName) -> Self {
         Self {
             catalog,
+            environment: None,
+            at: None,
             current: current.clone(),
             columns: Columns::default(),
             dependencies: Dependencies::new(),

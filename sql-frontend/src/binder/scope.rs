@@ -26,6 +26,13 @@ pub(super) struct Named {
     pub is_hidden: bool,
 }
 
+impl Named {
+    /// A column that can be named, and that `*` leaves out.
+    pub fn is_metadata(&self) -> bool {
+        self.is_hidden && self.name.starts_with("metadata$")
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Scope {
     pub names: Vec<Named>,
@@ -136,7 +143,11 @@ impl Scope {
     fn find(&self, table: &[String], name: &str) -> Result<Option<Scalar>> {
         let is_match = |named: &&Named| {
             named.name == name
-                && if table.is_empty() { !named.is_hidden } else { named.table.ends_with(table) }
+                && if table.is_empty() {
+                    !named.is_hidden || named.is_metadata()
+                } else {
+                    named.table.ends_with(table)
+                }
         };
         let mut found = self.names.iter().filter(is_match);
         match (found.next(), found.next()) {

@@ -236,7 +236,11 @@ impl Binder<'_> {
             "EXCEPT or an alias after *",
         )])?;
         let is_included = |named: &&Named| {
-            if table.is_empty() { !named.is_hidden } else { named.table.ends_with(table) }
+            if table.is_empty() {
+                !named.is_hidden
+            } else {
+                named.table.ends_with(table) && !named.is_metadata()
+            }
         };
         let mut items: Items = self
             .scope()

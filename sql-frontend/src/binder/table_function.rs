@@ -20,7 +20,11 @@ impl Binder<'_> {
         name: &ast::ObjectName,
         arguments: &[FunctionArg],
     ) -> Result<Source> {
-        let name = name_of(name)?.to_string().to_uppercase();
+        let name = name_of(name)?;
+        if let Some(table) = self.system_table(&name, Some(arguments))? {
+            return Ok(table);
+        }
+        let name = name.to_string().to_uppercase();
         let given =
             |parameters: &[&str], required| by_position(&name, arguments, parameters, required);
         match name.as_str() {

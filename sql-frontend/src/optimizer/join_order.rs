@@ -102,7 +102,32 @@ fn distinct_values(parts: &[Part], conditions: &[Scalar]) -> BTreeMap<ColumnId, 
             pair.iter().filter_map(|column| distinct.get(column)).copied().fold(f64::MAX, f64::min);
         distinct.extend(pair.map(|column| (column, fewest)));
     }
+    // With counts from ANALYZE, a value is taken to match one of the side that has more.
+    let measured: BTreeMap<ColumnId, f64> =
+        parts.iter().flat_map(|part| measured_values(&part.relation)).collect();
+    for pair in &pairs {
+        if pair.iter().any(|column| measured.contains_key(column)) {
+            let most = pair
+                .iter()
+                .filter_map(|column| measured.get(column).or(distinct.get(column)))
+                .copied()
+                .fold(1.0, f64::max);
+            distinct.extend(pair.map(|column| (column, most)));
+        }
+    }
     distinct
+}
+
+fn measured_values(relation: &Relation) -> impl Iterator<Item = (ColumnId, f64)> {
+    let scans = relation.operators().filter_map(|each| match each {
+        Relation::Scan { table, columns } => Some((table, columns)),
+        _ => None,
+    });
+    scans.flat_map(|(table, columns)| {
+        columns.iter().filter_map(|(column, position)| {
+            Some((*column, *table.distinct.get(table.column_ids.get(*position)?)? as f64))
+        })
+    })
 }
 
 /// Whether the join lacks an equality, which is worse than any size, and its estimated rows.

@@ -10,15 +10,25 @@ mod pushdown;
 use crate::Result;
 use crate::relation::{ColumnId, Columns, Relation};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum JoinOrder {
+    ByStatistics,
+    /// The plan then follows from the query alone.
+    AsWritten,
+}
+
 /// The result has exactly the columns `wanted`, in some order.
 pub(crate) fn optimize(
     relation: Relation,
     wanted: &[ColumnId],
     columns: &mut Columns,
+    joins: JoinOrder,
 ) -> Result<Relation> {
     let relation = prune::drop_unread_subqueries(relation, wanted)?;
     let relation = decorrelate::decorrelate(relation, columns)?;
-    let relation = pushdown::push_down(relation, Vec::new(), columns)?;
-    let relation = join_order::order_joins(relation)?;
+    let mut relation = pushdown::push_down(relation, Vec::new(), columns)?;
+    if joins == JoinOrder::ByStatistics {
+        relation = join_order::order_joins(relation)?;
+    }
     prune::prune(relation, &wanted.iter().copied().collect(), columns)
 }

@@ -1,70 +1,73 @@
 //! CREATE, for every kind of object.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
-
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::settings::Settings;
 use super::{Cursor, copy, object_kind};
 use crate::statement::{
     ColumnDefinition, Create, Definition, DynamicTable, FunctionDefinition, IfExists, ObjectKind,
-    RefreshMode, TargetLag,
+    Version,
 };
 use crate::{Code, ColumnType, Error, Result};
 
-const REFRESH_MODES: [(&str, RefreshMode); 4] = [
-    ("AUTO", RefreshMode::Auto),
-    ("INCREMENTAL", RefreshMode::Incremental),
-    ("ADAPTIVE", RefreshMode::Incremental),
-    ("FULL", RefreshMode::Full),
-];
-
 /// Reads what follows `CREATE`.
 pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
-    let or_replace = cursor.eat("OR REPLACE");
+    let ways = [("OR REPLACE", IfExists::Replace), ("OR ALTER", IfExists::Alter)];
+    let way = ways.into_iter().find(|(words, _)| cursor.eat(words));
+    let (transient_at, is_transient) = (cursor.location(), cursor.eat("TRANSIENT"));
     let kind = object_kind(cursor, "")?;
+    if is_transient && !kind.has_retention() {
+        return Err(Error::unsupported(format!("a TRANSIENT {kind}")).at(transient_at));
+    }
     let location = cursor.location();
-    let if_exists = match (or_replace, cursor.eat("IF NOT EXISTS")) {
-        (false, false) => IfExists::Fail,
-        (false, true) => IfExists::Keep,
-        (true, false) => IfExists::Replace,
-        (true, true) => {
-            let message = "OR REPLACE and IF NOT EXISTS cannot be used together";
+    let if_exists = match (way, cursor.eat("IF NOT EXISTS")) {
+        (None, false) => IfExists::Fail,
+        (None, true) => IfExists::Keep,
+        (Some((_, way)), false) => way,
+        (Some((words, _)), true) => {
+            let message = format!("{words} and IF NOT EXISTS cannot be used together");
             return Err(Error::new(Code::Syntax, message).at(location));
         }
     };
     let name = cursor.name()?;
-    let mut body = Body { cursor, seen: BTreeSet::new(), comment: None };
+    let mut body = Body { cursor, settings: Settings::new(kind) };
     let definition = match kind {
+        _ if kind.has_rows() && body.cursor.eat("CLONE") => {
+            let source = version(body.cursor)?;
+            body.option(&[]).map(|_| Definition::Clone(source))?
+        }
         ObjectKind::Database => body.option(&[]).map(|_| Definition::Database)?,
         ObjectKind::Schema => body.option(&[]).map(|_| Definition::Schema)?,
         ObjectKind::Table => body.table()?,
         ObjectKind::View => body.view()?,
-        ObjectKind::DynamicTable => body.dynamic_table()?,
+        ObjectKind::DynamicTable | ObjectKind::MaterializedView => body.dynamic_table()?,
         ObjectKind::Stage => body.stage()?,
         ObjectKind::Pipe => body.pipe()?,
         ObjectKind::Function => body.function()?,
     };
-    Ok(Create { name, if_exists, comment: body.comment, definition })
+    Ok(Create { kind, name, if_exists, is_transient, settings: body.settings.list, definition })
+}
+
+fn version(cursor: &mut Cursor) -> Result<Version> {
+    Ok(Version {
+        table: cursor.name()?,
+        moment: cursor.delegate(Parser::maybe_parse_table_version)?.map(Box::new),
+    })
 }
 
 /// What follows the name in a CREATE statement.
 struct Body<'c, 'a> {
     cursor: &'c mut Cursor<'a>,
-    seen: BTreeSet<&'static str>,
-    comment: Option<String>,
+    settings: Settings,
 }
 
 impl Body<'_, '_> {
-    /// The next of these options, taking the COMMENT that any object may have on the way.
+    /// The next of these options, taking on the way the settings that ALTER can give too.
     fn option(&mut self, names: &[&'static str]) -> Result<Option<&'static str>> {
-        loop {
-            match self.cursor.option(&[names, &["COMMENT"]].concat(), &mut self.seen)? {
-                Some("COMMENT") => self.comment = Some(self.cursor.string()?),
-                other => return Ok(other),
-            }
-        }
+        // There are no grants to copy.
+        while self.settings.take(self.cursor)? || self.cursor.eat("COPY GRANTS") {}
+        self.cursor.option(names, &mut self.settings.seen)
     }
 
     fn columns(&mut self) -> Result<Vec<ColumnDefinition>> {
@@ -75,6 +78,9 @@ impl Body<'_, '_> {
     }
 
     fn table(&mut self) -> Result<Definition> {
+        if self.cursor.is_word(0, "CLUSTER") {
+            self.settings.take(self.cursor)?;
+        }
         let columns = self.columns()?;
         let mut append_only = false;
         while let Some(option) = self.option(&["APPEND_ONLY"])? {
@@ -102,30 +108,24 @@ impl Body<'_, '_> {
         if let Some(constrained) = columns.iter().find(|column| !column.nullable) {
             return Err(Error::unsupported("NOT NULL on a dynamic table").at(constrained.location));
         }
-        let mut target_lag = parse_target_lag("1 minute")?;
-        let (mut warehouse, mut refresh_mode) = (None, RefreshMode::Auto);
-        let options = ["TARGET_LAG", "WAREHOUSE", "REFRESH_MODE", "INITIALIZE"];
-        while let Some(option) = self.option(&options)? {
-            let cursor = &mut *self.cursor;
-            let location = cursor.location();
-            match option {
-                "TARGET_LAG" => {
-                    target_lag = parse_target_lag(&cursor.value()?).map_err(|e| e.at(location))?;
-                }
-                "WAREHOUSE" => warehouse = Some(cursor.value()?.to_lowercase()),
-                "REFRESH_MODE" => refresh_mode = cursor.choice(option, &REFRESH_MODES)?,
-                _ => cursor.choice(option, &[("ON_CREATE", ())])?,
+        let (mut is_deferred, mut backfill) = (false, None);
+        loop {
+            if let Some(option) = self.option(&["INITIALIZE"])? {
+                is_deferred =
+                    self.cursor.choice(option, &[("ON_CREATE", false), ("ON_SCHEDULE", true)])?;
+            } else if backfill.is_none() && self.cursor.eat("BACKFILL FROM") {
+                backfill = Some(version(self.cursor)?);
+            } else {
+                self.cursor.expect("AS")?;
+                let query = self.cursor.written(Cursor::query)?;
+                return Ok(Definition::DynamicTable(DynamicTable {
+                    columns,
+                    is_deferred,
+                    backfill,
+                    query,
+                }));
             }
         }
-        self.cursor.expect("AS")?;
-        let query = self.cursor.written(Cursor::query)?;
-        Ok(Definition::DynamicTable(DynamicTable {
-            columns,
-            target_lag,
-            warehouse,
-            refresh_mode,
-            query,
-        }))
     }
 
     fn function(&mut self) -> Result<Definition> {
@@ -200,7 +200,7 @@ impl Body<'_, '_> {
     }
 }
 
-fn column(cursor: &mut Cursor) -> Result<ColumnDefinition> {
+pub(super) fn column(cursor: &mut Cursor) -> Result<ColumnDefinition> {
     let location = cursor.location();
     for constraint in ["PRIMARY KEY", "FOREIGN KEY", "UNIQUE", "CONSTRAINT", "CHECK"] {
         if cursor.eat(constraint) {
@@ -208,40 +208,16 @@ fn column(cursor: &mut Cursor) -> Result<ColumnDefinition> {
         }
     }
     let name = cursor.identifier()?;
-    let is_typed = !matches!(cursor.peek(), Token::Comma | Token::RParen);
+    let is_typed = !matches!(cursor.peek(), Token::Comma | Token::RParen | Token::EOF)
+        && !cursor.is_word(0, "COMMENT");
     let column_type = is_typed.then(|| column_type(cursor)).transpose()?;
     let nullable = cursor.eat("NULL") || !cursor.eat("NOT NULL");
-    Ok(ColumnDefinition { name, location, column_type, nullable })
+    let comment = cursor.eat("COMMENT").then(|| cursor.string()).transpose()?;
+    Ok(ColumnDefinition { name, location, column_type, nullable, comment })
 }
 
-fn column_type(cursor: &mut Cursor) -> Result<ColumnType> {
+pub(super) fn column_type(cursor: &mut Cursor) -> Result<ColumnType> {
     let location = cursor.location();
     ColumnType::from_sql(&cursor.delegate(Parser::parse_data_type)?)
         .map_err(|error| error.at(location))
-}
-
-fn parse_target_lag(text: &str) -> Result<TargetLag> {
-    if text.eq_ignore_ascii_case("DOWNSTREAM") {
-        return Ok(TargetLag::Downstream);
-    }
-    let text = text.trim();
-    let unit = text.trim_start_matches(|character: char| character.is_ascii_digit());
-    let count: Option<u32> = text[..text.len() - unit.len()].parse().ok();
-    let unit = match unit.trim().to_lowercase().as_str() {
-        "ms" | "millisecond" | "milliseconds" => Some(Duration::from_millis(1)),
-        "s" | "sec" | "secs" | "second" | "seconds" => Some(Duration::from_secs(1)),
-        "min" | "mins" | "minute" | "minutes" => Some(Duration::from_mins(1)),
-        "h" | "hour" | "hours" => Some(Duration::from_hours(1)),
-        "day" | "days" => Some(Duration::from_hours(24)),
-        _ => None,
-    };
-    match (count, unit) {
-        (Some(count), Some(unit)) => Ok(TargetLag::Within { lag: unit * count, text: text.into() }),
-        _ => Err(Error::new(Code::InvalidOption, format!("TARGET_LAG '{text}' is not a duration"))
-            .with_hint(
-                "write a whole number of milliseconds, seconds, minutes, hours or days in quotes, \
-                 as in '30 seconds', or DOWNSTREAM"
-                    .to_owned(),
-            )),
-    }
 }

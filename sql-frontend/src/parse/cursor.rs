@@ -8,21 +8,24 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan};
 
 use super::dialect::Dialect;
-use super::script::is_blank;
+use super::script::{Place, is_blank};
 use crate::error::as_fact;
 use crate::statement::{Options, Query, Written};
 use crate::{Code, Error, Location, Name, Result, suggest};
 
 const MAX_NESTING: usize = 200;
+/// An error names no more than this many things that could have come next.
+const MOST_LISTED: usize = 12;
 /// Mistyped, these are read as names, and the error surfaces a token or two later.
 const CLAUSE_WORDS: &str = "SELECT DISTINCT FROM WHERE GROUP HAVING QUALIFY ORDER LIMIT JOIN LEFT \
     RIGHT INNER UNION VALUES PARTITION BETWEEN";
 /// The vendors' statements and options that their documentation has and Tidewell does not.
-const VENDOR_WORDS: &str = "AUTOINCREMENT BACKFILL FROZEN IMMUTABLE INITIALIZATION_WAREHOUSE \
-    SCHEDULER DATA_RETENTION_TIME_IN_DAYS CREDENTIALS VALIDATION_MODE PIPE_EXECUTION_PAUSED UNDROP";
+const VENDOR_WORDS: &str = "AUTOINCREMENT CREDENTIALS VALIDATION_MODE PIPE_EXECUTION_PAUSED \
+    ROW_TIMESTAMP";
 
 pub(super) struct Cursor<'a> {
     text: &'a str,
+    origin: Place,
     parser: Parser<'static>,
     end: tokenizer::Location,
     has_parameters: bool,
@@ -32,14 +35,18 @@ pub(super) struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(text: &'a str, mut tokens: Vec<TokenWithSpan>, has_parameters: bool) -> Self {
+    pub fn new(
+        (text, origin): (&'a str, Place),
+        mut tokens: Vec<TokenWithSpan>,
+        has_parameters: bool,
+    ) -> Self {
         tokens.retain(|token| !is_blank(token));
         let end = tokens.last().map_or(tokenizer::Location::empty(), |last| last.span.end);
         tokens.push(TokenWithSpan::at(Token::EOF, end, end));
         let parser = Parser::new(&Dialect)
             .with_recursion_limit(MAX_NESTING)
             .with_tokens_with_locations(tokens);
-        Self { text, parser, end, has_parameters, tried: Vec::new(), tried_at: 0 }
+        Self { text, origin, parser, end, has_parameters, tried: Vec::new(), tried_at: 0 }
     }
 
     pub fn location(&self) -> Option<Location> {
@@ -51,7 +58,7 @@ impl<'a> Cursor<'a> {
         &self.parser.peek_token_ref().token
     }
 
-    fn is_word(&self, ahead: usize, expected: &str) -> bool {
+    pub fn is_word(&self, ahead: usize, expected: &str) -> bool {
         matches!(&self.parser.peek_nth_token_ref(ahead).token, Token::Word(word)
             if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
     }
@@ -122,6 +129,11 @@ impl<'a> Cursor<'a> {
         let expected = match tried {
             [] => "something else".to_owned(),
             [only] => only.clone(),
+            many if many.len() > MOST_LISTED => format!(
+                "{} or one of {} others",
+                many[..MOST_LISTED - 1].join(", "),
+                many.len() - MOST_LISTED + 1
+            ),
             [others @ .., last] => format!("{} or {last}", others.join(", ")),
         };
         let found = match self.peek() {
@@ -250,15 +262,34 @@ impl<'a> Cursor<'a> {
         self.choice(option, &[("TRUE", true), ("FALSE", false)])
     }
 
+    /// Passes the comma or WITH that may come before an option.
+    pub fn skip_separators(&mut self, follows_another: bool) {
+        let _ = follows_another && self.parser.consume_token(&Token::Comma);
+        let _ = self.parser.parse_keyword(Keyword::WITH);
+    }
+
+    pub fn count(&mut self) -> Result<usize> {
+        let count =
+            if let Token::Number(digits, _) = self.peek() { digits.parse().ok() } else { None };
+        let count = count.ok_or_else(|| self.expected("a whole number"))?;
+        self.parser.advance_token();
+        Ok(count)
+    }
+
+    /// Whether the rest of the statement is one name.
+    pub fn has_only_a_name(&self) -> bool {
+        let token = |ahead| &self.parser.peek_nth_token_ref(ahead).token;
+        let after = (1..).step_by(2).find(|ahead| *token(*ahead) != Token::Period);
+        matches!(token(0), Token::Word(_)) && after.is_some_and(|after| *token(after) == Token::EOF)
+    }
+
     /// Takes `NAME =` for one of `names`, if one comes next. An option may be given only once.
     pub fn option(
         &mut self,
         names: &[&'static str],
         seen: &mut BTreeSet<&'static str>,
     ) -> Result<Option<&'static str>> {
-        if !seen.is_empty() {
-            let _ = self.parser.consume_token(&Token::Comma);
-        }
+        self.skip_separators(!seen.is_empty());
         let location = self.location();
         let Some(name) = names.iter().copied().find(|name| self.eat(name)) else {
             return Ok(None);
@@ -325,7 +356,7 @@ impl<'a> Cursor<'a> {
     /// Parses a part that the catalog will keep as text.
     pub fn written<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<Written<T>> {
         if self.has_parameters {
-            return Err(Error::unsupported("a parameter in a stored definition"));
+            return Err(Error::unsupported("a parameter or variable in a stored definition"));
         }
         let start = self.parser.peek_token_ref().span.start;
         let parsed = parse(self)?;
@@ -334,18 +365,17 @@ impl<'a> Cursor<'a> {
         Ok(Written { parsed, text: self.slice(start, end).to_owned() })
     }
 
-    fn slice(&self, start: tokenizer::Location, end: tokenizer::Location) -> &str {
-        let offset = |place: tokenizer::Location| {
-            let lines = self.text.split_inclusive('\n').take(place.line.saturating_sub(1) as usize);
-            let line_start: usize = lines.map(str::len).sum();
-            let before =
-                self.text[line_start..].chars().take(place.column.saturating_sub(1) as usize);
-            line_start + before.map(char::len_utf8).sum::<usize>()
-        };
+    /// The whole statement.
+    pub fn statement_text(&self) -> &'a str {
+        self.slice(self.parser.token_at(0).span.start, self.end)
+    }
+
+    fn slice(&self, start: tokenizer::Location, end: tokenizer::Location) -> &'a str {
+        let offset = |place: tokenizer::Location| self.origin.advanced_to(self.text, place).offset;
         self.text.get(offset(start)..offset(end)).unwrap_or_default()
     }
 }
 
-fn given_twice(option: &str) -> Error {
+pub(super) fn given_twice(option: &str) -> Error {
     Error::new(Code::Syntax, format!("option {option} is given twice"))
 }

@@ -1,20 +1,26 @@
 //! Text to statements. `sqlparser` reads queries and expressions; the rest is read here, so that
 //! every clause is either understood or refused by name.
 
+mod alter;
 mod copy;
 mod create;
 mod cursor;
 mod dialect;
 mod dml;
 mod script;
+mod session;
+mod settings;
+mod show;
 
 use cursor::Cursor;
-use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::ast::{Expr, SelectItem, SetExpr};
+use datafusion::sql::sqlparser::keywords::{RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
-pub use script::{Parameter, Script, is_complete};
+pub(crate) use script::variable_name;
+pub use script::{Parameter, Parsed, Script, is_complete};
 
-use crate::statement::{Copy, Definition, Drop, Explain, ObjectKind, Query, Statement};
+use crate::statement::{Copy, Drop, ObjectKind, Query, Statement};
 use crate::{Code, Error, Name, Result};
 
 /// Reads a stored query again.
@@ -43,6 +49,37 @@ pub fn name(text: &str) -> Result<Name> {
     whole(text, Cursor::name)
 }
 
+/// A string as SQL would have it written.
+pub fn quoted_text(text: &str) -> String {
+    format!("'{}'", text.replace('\\', r"\\").replace('\'', "''"))
+}
+
+/// One part of a name, in quotes if it needs them.
+pub fn quoted_name(name: &str) -> String {
+    const OPENING_WORDS: [&str; 9] =
+        ["if", "not", "null", "primary", "foreign", "unique", "constraint", "check", "comment"];
+    let is_plain = name.starts_with(|first: char| first.is_ascii_lowercase() || first == '_')
+        && name.chars().all(|each| matches!(each, 'a'..='z' | '0'..='9' | '_'))
+        && !OPENING_WORDS.contains(&name);
+    let is_reserved = matches!(Token::make_word(name, None), Token::Word(word)
+        if RESERVED_FOR_COLUMN_ALIAS.contains(&word.keyword)
+            || RESERVED_FOR_TABLE_ALIAS.contains(&word.keyword));
+    if is_plain && !is_reserved {
+        name.to_owned()
+    } else {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+}
+
+/// The query whose one value is `value`.
+fn selecting(value: Expr) -> Result<Query> {
+    let mut query = query("SELECT 1")?;
+    if let SetExpr::Select(select) = query.body.as_mut() {
+        select.projection = vec![SelectItem::UnnamedExpr(value)];
+    }
+    Ok(query)
+}
+
 fn whole<'a, T>(text: &'a str, read: impl FnOnce(&mut Cursor<'a>) -> Result<T>) -> Result<T> {
     let empty = || Err(Error::new(Code::Syntax, "the text is empty"));
     let mut cursor = Script::new(text, &[]).next_cursor().unwrap_or_else(empty)?;
@@ -63,7 +100,7 @@ fn statement(cursor: &mut Cursor) -> Result<Statement> {
     } else if cursor.eat("DELETE") {
         dml::delete(cursor)
     } else if cursor.eat("TRUNCATE") {
-        cursor.eat("TABLE");
+        let _ = cursor.eat("TABLE") || cursor.eat("DYNAMIC TABLE");
         let if_exists = cursor.eat("IF EXISTS");
         Ok(Statement::Truncate { table: cursor.name()?, if_exists })
     } else if cursor.eat("COPY") {
@@ -71,17 +108,28 @@ fn statement(cursor: &mut Cursor) -> Result<Statement> {
         Ok(Statement::Copy(copy::copy(cursor)?))
     } else if cursor.eat("DROP") {
         drop(cursor)
+    } else if cursor.eat("UNDROP") {
+        Ok(Statement::Undrop { kind: object_kind(cursor, "")?, name: cursor.name()? })
     } else if cursor.eat("ALTER") {
-        alter(cursor)
+        alter::alter(cursor)
+    } else if cursor.eat("COMMENT") {
+        alter::comment(cursor)
+    } else if cursor.eat("REFRESH") {
+        refresh(cursor)
+    } else if cursor.eat("ANALYZE") {
+        analyze(cursor)
     } else if cursor.eat("USE") {
-        use_schema(cursor)
+        session::use_schema(cursor)
+    } else if cursor.eat("SET") {
+        session::assignment(cursor, true)
+    } else if cursor.eat("UNSET") || cursor.eat("RESET") {
+        session::assignment(cursor, false)
     } else if cursor.eat("EXPLAIN") {
-        explain(cursor).map(Statement::Explain)
+        show::explain(cursor)
     } else if cursor.eat("SHOW") {
-        show(cursor)
+        show::show(cursor)
     } else if cursor.eat("DESCRIBE") || cursor.eat("DESC") {
-        let _ = cursor.eat("TABLE") || cursor.eat("VIEW") || cursor.eat("DYNAMIC TABLE");
-        Ok(Statement::Describe(cursor.name()?))
+        show::describe(cursor)
     } else {
         Err(cursor.unexpected())
     }
@@ -99,61 +147,35 @@ fn drop(cursor: &mut Cursor) -> Result<Statement> {
     let kind = object_kind(cursor, "")?;
     let if_exists = cursor.eat("IF EXISTS");
     let name = cursor.name()?;
-    // A name has one function, so its parameters add nothing to it.
-    if kind == ObjectKind::Function && *cursor.peek() == Token::LParen {
-        cursor.parenthesised(|cursor| cursor.delegate(Parser::parse_data_type))?;
-    }
+    function_parameters(cursor, kind)?;
     let restrict = !cursor.eat("CASCADE") && cursor.eat("RESTRICT");
     Ok(Statement::Drop(Drop { kind, name, if_exists, restrict }))
 }
 
-fn alter(cursor: &mut Cursor) -> Result<Statement> {
-    if cursor.eat("PIPE") {
-        let if_exists = cursor.eat("IF EXISTS");
-        let pipe = cursor.name()?;
-        cursor.expect("REFRESH")?;
-        return Ok(Statement::RefreshPipe { pipe, if_exists });
+/// A name has one function, so its parameters add nothing to it.
+fn function_parameters(cursor: &mut Cursor, kind: ObjectKind) -> Result<()> {
+    if kind == ObjectKind::Function && *cursor.peek() == Token::LParen {
+        cursor.parenthesised(|cursor| cursor.delegate(Parser::parse_data_type))?;
     }
-    cursor.expect("DYNAMIC TABLE")?;
-    let if_exists = cursor.eat("IF EXISTS");
+    Ok(())
+}
+
+fn refresh(cursor: &mut Cursor) -> Result<Statement> {
+    if !cursor.eat("MATERIALIZED VIEW") {
+        cursor.expect("DYNAMIC TABLE")?;
+    }
     let tables = cursor.separated(Cursor::name)?;
-    cursor.expect("REFRESH")?;
-    Ok(Statement::RefreshDynamicTables { tables, if_exists })
-}
-
-fn use_schema(cursor: &mut Cursor) -> Result<Statement> {
-    if cursor.eat("SCHEMA") {
-        return Ok(Statement::UseSchema(cursor.name()?));
-    }
-    let said_database = cursor.eat("DATABASE");
-    let name = cursor.name()?;
-    if said_database || name.parts.len() == 1 {
-        Ok(Statement::UseDatabase(name))
-    } else {
-        Ok(Statement::UseSchema(name))
+    match cursor.is_word(0, "PARTITION") {
+        true => Err(alter::no_partitions("PARTITION").at(cursor.location())),
+        false => Ok(Statement::RefreshDynamicTables { tables, if_exists: false }),
     }
 }
 
-fn explain(cursor: &mut Cursor) -> Result<Explain> {
-    if cursor.at_query() {
-        return Ok(Explain::Query(cursor.query()?));
+fn analyze(cursor: &mut Cursor) -> Result<Statement> {
+    let _ = object_kind(cursor, "");
+    let table = cursor.name()?;
+    if cursor.eat("COMPUTE STATISTICS") {
+        cursor.eat("FOR ALL COLUMNS");
     }
-    if cursor.eat("DYNAMIC TABLE") {
-        return Ok(Explain::DynamicTable(cursor.name()?));
-    }
-    cursor.expect("CREATE")?;
-    match create::create(cursor)?.definition {
-        Definition::DynamicTable(table) => Ok(Explain::Query(table.query.parsed)),
-        other => Err(Error::unsupported(format!("EXPLAIN CREATE {}", other.kind().keywords()))),
-    }
-}
-
-fn show(cursor: &mut Cursor) -> Result<Statement> {
-    if cursor.eat("REJECTED RECORDS") {
-        return Ok(Statement::ShowRejectedRecords);
-    }
-    let kind =
-        if cursor.eat("USER FUNCTIONS") { ObjectKind::Function } else { object_kind(cursor, "S")? };
-    let like = if cursor.eat("LIKE") { Some(cursor.string()?) } else { None };
-    Ok(Statement::Show { kind, like })
+    Ok(Statement::Analyze(table))
 }

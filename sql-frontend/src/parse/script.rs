@@ -4,7 +4,7 @@ use std::iter::Peekable;
 use std::vec;
 
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer};
 
 use super::cursor::Cursor;
 use super::dialect::Dialect;
@@ -31,6 +31,8 @@ pub enum Parameter {
 /// keep those before it from running.
 pub struct Script<'a> {
     text: &'a str,
+    /// Where the last statement started.
+    place: Place,
     tokens: Peekable<vec::IntoIter<TokenWithSpan>>,
     /// Why the tokens end before the text does.
     cut_short: Option<Error>,
@@ -48,7 +50,14 @@ impl<'a> Script<'a> {
             Error::new(Code::Syntax, as_fact(&error.message)).at(location)
         });
         let tokens = tokens.into_iter().peekable();
-        Self { text, tokens, cut_short, parameters, question_marks: 0 }
+        Self {
+            text,
+            place: Place { at: tokenizer::Location::new(1, 1), offset: 0 },
+            tokens,
+            cut_short,
+            parameters,
+            question_marks: 0,
+        }
     }
 
     pub fn has_more(&mut self) -> bool {
@@ -62,7 +71,11 @@ impl<'a> Script<'a> {
             let mut tokens = Vec::new();
             let mut has_parameters = false;
             while let Some(next) = self.tokens.next_if(|next| next.token != Token::SemiColon) {
-                if let Token::Placeholder(placeholder) = &next.token {
+                if matches!(&next.token, Token::Placeholder(name) if variable_name(name).is_some())
+                {
+                    tokens.push(next);
+                    has_parameters = true;
+                } else if let Token::Placeholder(placeholder) = &next.token {
                     let value =
                         self.bind(placeholder).map_err(|e| e.at(Location::of(next.span)))?;
                     tokens.extend(value.into_iter().map(|t| TokenWithSpan::new(t, next.span)));
@@ -77,7 +90,10 @@ impl<'a> Script<'a> {
                 return Err(error);
             }
             check_depth(&tokens)?;
-            Ok(Cursor::new(self.text, tokens, has_parameters))
+            if let Some(first) = tokens.first() {
+                self.place = self.place.advanced_to(self.text, first.span.start);
+            }
+            Ok(Cursor::new((self.text, self.place), tokens, has_parameters))
         })
     }
 
@@ -109,17 +125,52 @@ impl<'a> Script<'a> {
     }
 }
 
-impl Iterator for Script<'_> {
-    type Item = Result<(Statement, Option<Location>)>;
+pub struct Parsed<'a> {
+    pub statement: Statement,
+    pub start: Option<Location>,
+    pub text: &'a str,
+}
+
+impl<'a> Iterator for Script<'a> {
+    type Item = Result<Parsed<'a>>;
 
     fn next(&mut self) -> Option<Self::Item> {
         Some(self.next_cursor()?.and_then(|mut cursor| {
             let start = cursor.location();
             let statement = super::statement(&mut cursor).map_err(|error| error.at(start))?;
             cursor.expect_end()?;
-            Ok((statement, start))
+            Ok(Parsed { statement, start, text: cursor.statement_text() })
         }))
     }
+}
+
+/// A line and column, with its offset in bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    at: tokenizer::Location,
+    pub offset: usize,
+}
+
+impl Place {
+    pub fn advanced_to(mut self, text: &str, target: tokenizer::Location) -> Self {
+        for character in text[self.offset..].chars() {
+            if self.at >= target {
+                break;
+            }
+            self.offset += character.len_utf8();
+            self.at = match character {
+                '\n' => tokenizer::Location::new(self.at.line + 1, 1),
+                _ => tokenizer::Location::new(self.at.line, self.at.column + 1),
+            };
+        }
+        self
+    }
+}
+
+/// The session variable that `$name` stands for.
+pub(crate) fn variable_name(placeholder: &str) -> Option<String> {
+    let name = placeholder.strip_prefix('$')?;
+    name.starts_with(|first: char| !first.is_ascii_digit()).then(|| name.to_lowercase())
 }
 
 /// Whether `text` ends at a statement's semicolon, outside any string or comment.

@@ -1,31 +1,28 @@
 //! Prints a plan as a tree, result first. A node that two others read is printed once.
 
-use std::fmt;
-
 use super::{
     Aggregate, Candidates, JoinInput, NodeId, Operator, Plan, Reduce, Scalar, SortKey, Window,
 };
 
 type Names<'a> = &'a dyn Fn(usize) -> String;
 
-impl fmt::Display for Plan {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut printed = vec![false; self.nodes.len()];
+impl Plan {
+    /// The lines of the tree, each with its node unless that is printed above.
+    pub fn lines(&self) -> Vec<(Option<NodeId>, String)> {
+        let (mut printed, mut lines) = (vec![false; self.nodes.len()], Vec::new());
         let mut pending = vec![(self.result(), 0)];
         while let Some((id, indent)) = pending.pop() {
             if std::mem::replace(&mut printed[id], true) {
-                writeln!(out, "{:indent$}#{id} (above)", "")?;
+                lines.push((None, format!("{:indent$}#{id} (above)", "")));
                 continue;
             }
-            writeln!(out, "{:indent$}#{id} {}", "", self.describe(id))?;
+            lines.push((Some(id), format!("{:indent$}#{id} {}", "", self.describe(id))));
             let inputs = self.nodes[id].operator.inputs();
             pending.extend(inputs.into_iter().rev().map(|input| (input, indent + 2)));
         }
-        Ok(())
+        lines
     }
-}
 
-impl Plan {
     fn names(&self, node: NodeId) -> impl Fn(usize) -> String {
         move |column| self.nodes[node].schema.field(column).name().clone()
     }

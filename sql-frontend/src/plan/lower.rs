@@ -80,13 +80,9 @@ impl Lowering<'_> {
         let columns = relation.columns();
         Ok(match relation {
             Relation::Scan { table, columns: scanned } => {
-                let positions = scanned.iter().map(|(_, position)| *position).collect();
+                let ids = scanned.iter().map(|(_, position)| table.column_ids[*position]).collect();
                 let rows = self.push(
-                    Operator::Scan {
-                        table: table.id,
-                        name: table.name.to_string(),
-                        columns: positions,
-                    },
+                    Operator::Scan { table: table.id, name: table.name.to_string(), columns: ids },
                     columns,
                 );
                 self.plan.nodes[rows.node].append_only = table.append_only;

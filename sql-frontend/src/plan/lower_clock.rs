@@ -7,6 +7,7 @@ use super::lower::{Lowering, Rows};
 use super::{ClockFilter, Comparison, Operator, Scalar};
 use crate::Result;
 use crate::functions::{Arithmetic, CAST, NOW};
+use crate::scalar::Function;
 
 /// `value keeps bound`, where `value` reads no clock and `bound` reads no column.
 struct ClockTest {
@@ -145,6 +146,18 @@ impl ClockTest {
                 .compare(how, subtrahend.clone()),
         };
         Self::of(&moved.ok()?)
+    }
+}
+
+/// Whether a row that passes a condition will pass it at every later time.
+pub(crate) fn only_grows(condition: &Scalar) -> bool {
+    match condition {
+        _ if !condition.reads_clock() => true,
+        Scalar::Apply(Function::And | Function::Or, operands, _) => operands.iter().all(only_grows),
+        _ => ClockTest::of(condition).is_some_and(|test| {
+            matches!(test.keeps, Comparison::Less | Comparison::AtMost)
+                && only_advances(&test.bound)
+        }),
     }
 }
 

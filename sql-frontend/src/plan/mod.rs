@@ -4,7 +4,10 @@
 //! reads only earlier ones and the last is the result. It is plain data, so that it can be sent to
 //! workers, which compile its expressions.
 
+mod bounds;
 mod explain;
+mod growth;
+mod key;
 mod lower;
 mod lower_clock;
 mod lower_join;
@@ -18,6 +21,9 @@ pub use crate::functions::SortKey;
 pub use crate::relation::{Aggregate, Window};
 pub use crate::scalar::{Comparison, Literal, Scalar};
 use crate::{Code, Error, Result};
+pub use bounds::Bound;
+pub(crate) use bounds::bounds;
+pub(crate) use lower_clock::only_grows;
 
 pub type TableId = u64;
 /// A node's position in its plan.
@@ -43,10 +49,11 @@ pub struct Node {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Operator {
+    /// `columns` are ids, not positions.
     Scan {
         table: TableId,
         name: String,
-        columns: Vec<usize>,
+        columns: Vec<u32>,
     },
     Constant {
         rows: Vec<Vec<Literal>>,
@@ -193,6 +200,22 @@ impl Plan {
     /// Whether the result can change while no table does.
     pub fn reads_clock(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node.operator, Operator::ClockFilter(_)))
+    }
+
+    /// Whether both plans compute the same rows from the same columns, whatever those are called.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        let essence = |node: &Node| {
+            let mut operator = node.operator.clone();
+            match &mut operator {
+                Operator::Scan { name, .. } => name.clear(),
+                Operator::Previous { name } => *name = 0,
+                Operator::Reduce(reduce) => reduce.candidates = Candidates::All,
+                _ => {}
+            }
+            let types = node.schema.fields().iter().map(|field| field.data_type().clone());
+            (operator, types.collect::<Vec<_>>())
+        };
+        self.nodes.iter().map(essence).eq(other.nodes.iter().map(essence))
     }
 
     /// A dataflow must compute the same value for a row's retraction as it did for the row.

@@ -11,7 +11,7 @@ use tidewell_sql::functions::{Total, Totals, Weights};
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::{Capability, Operator};
 
-use crate::dataflow::arrangement::{Update, Updates};
+use crate::dataflow::arrangement::{Diff, Update, Updates};
 use crate::dataflow::chunk::{Chunk, Chunks};
 use crate::dataflow::row::{Codec, Row};
 use crate::storage::Timestamp;
@@ -27,6 +27,15 @@ pub(super) struct Accumulator {
     pub totals: Totals,
     /// The first row so far in each order. Only input that never retracts has any.
     pub firsts: SmallVec<[Row; 1]>,
+}
+
+impl Diff for Accumulator {
+    fn bytes(diffs: &[Self]) -> usize {
+        let spilled = |diff: &Self| {
+            diff.totals.heap_bytes() + diff.firsts.iter().map(Row::heap_bytes).sum::<usize>()
+        };
+        size_of_val(diffs) + diffs.iter().map(spilled).sum::<usize>()
+    }
 }
 
 impl IsZero for Accumulator {

@@ -10,7 +10,7 @@ use timely::dataflow::operators::core::Map;
 use timely::order::Product;
 
 use super::failure::Fatal;
-use crate::dataflow::arrangement::{Builder, Spine, Update, arrange, encode};
+use crate::dataflow::arrangement::{Builder, Spine, Update, arrange, encode, watched};
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
 use crate::dataflow::row::{Codec, FlatRows, Row};
 use crate::error::Result;
@@ -44,6 +44,7 @@ pub fn settle<'scope>(
                 );
             },
         );
+        rows = watched(rows);
     }
     Ok(rows.stream.flat_map(move |span| {
         let mut groups: Vec<(Round, FlatRows, Vec<i64>)> = Vec::new();

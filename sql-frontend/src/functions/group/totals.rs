@@ -60,6 +60,10 @@ impl Totals {
         self.0.is_empty()
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        if self.0.spilled() { self.0.capacity() * size_of::<Lane>() } else { 0 }
+    }
+
     pub fn merge(&mut self, other: &Self) {
         for lane in &other.0 {
             self.add(lane.id, lane.value);

@@ -1,4 +1,4 @@
-//! `tidewell bench`: from JSON files to a readable dynamic table, through SQL, with every commit
+//! `tidewell bench iot`: from JSON files to a readable dynamic table, through SQL, with every commit
 //! synced. Each result is checked against the batch engine after the clock has stopped.
 
 use std::io::{self, Write};
@@ -9,20 +9,14 @@ use std::time::{Duration, Instant};
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
-use super::Failure;
-use super::feed::{self, Feed};
-use super::print::table;
+use crate::cli::Failure;
+use crate::cli::feed::{self, Feed};
+use crate::cli::print::table;
 use crate::{Engine, Output, Session};
 
 const ROWS_PER_FILE: u32 = 50_000;
 const COPY: &str =
     "COPY INTO readings FROM @feed/readings/ MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE";
-
-#[derive(clap::Subcommand)]
-pub enum Benchmark {
-    /// Load sensor readings from JSON files and keep a query over them fresh
-    Iot(Arguments),
-}
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -101,10 +95,7 @@ impl Query {
     }
 }
 
-pub fn run(Benchmark::Iot(arguments): &Benchmark) -> Result<(), Failure> {
-    if cfg!(debug_assertions) {
-        eprintln!("This build is not optimised; measure one made with --release.");
-    }
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let generated = tempfile::Builder::new().prefix("tidewell-feed-").tempdir()?;
     let root = arguments.feed.as_deref().unwrap_or(generated.path());
     if arguments.feed.is_none() {

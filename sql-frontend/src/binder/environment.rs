@@ -1,0 +1,198 @@
+//! What a statement can ask of its session: the past, variables, and the engine's own state. A
+//! dynamic table's query has no session, so it can use none of these.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::sql::sqlparser::ast::{
+    self, FunctionArg, FunctionArgExpr, FunctionArguments, TableVersion,
+};
+
+use super::from::Source;
+use super::scope::Scope;
+use super::{Binder, Table, invalid, lower, name_of};
+use crate::scalar::Scalar;
+use crate::{Code, ColumnType, Error, Name, Result};
+
+/// The scalar functions that a session answers. Each takes constants and gives text.
+pub(super) const FUNCTIONS: [&str; 6] = [
+    "current_database",
+    "current_schema",
+    "get_ddl",
+    "last_query_id",
+    "system$cancel_query",
+    "system$get_dynamic_table_refresh_history",
+];
+const SYSTEM_SCHEMAS: [&str; 2] = ["information_schema", "account_usage"];
+/// The system's table functions that need no schema before their names.
+const BARE_TABLE_FUNCTIONS: [&str; 7] = [
+    "dynamic_tables",
+    "dynamic_table_refresh_history",
+    "dynamic_table_graph_history",
+    "dynamic_table_lag",
+    "get_query_operator_stats",
+    "query_history",
+    "result_scan",
+];
+
+/// Constants, each with its parameter's name if that was written.
+pub type Arguments = Vec<(Option<String>, ScalarValue)>;
+
+pub trait Environment {
+    /// The statement's time.
+    fn now(&self) -> u64;
+    /// A variable's type, and its value as text.
+    fn variable(&self, name: &str) -> Result<(ColumnType, Option<String>)>;
+    /// The time that the statement with this query id read or committed at.
+    fn statement_time(&self, query_id: &str) -> Result<u64>;
+    fn call(&self, function: &str, arguments: Arguments) -> Result<Option<String>>;
+    /// A system view, or with `arguments` a system table function.
+    fn table(&self, name: &Name, arguments: Option<Arguments>) -> Result<Table>;
+}
+
+impl<'a> Binder<'a> {
+    pub fn with_environment(self, environment: &'a dyn Environment) -> Self {
+        Self { environment: Some(environment), ..self }
+    }
+
+    fn environment(&self, needed_by: impl std::fmt::Display) -> Result<&'a dyn Environment> {
+        self.environment.ok_or_else(|| Error::new(Code::Unsupported, format!("{needed_by} cannot be used in a dynamic table, whose rows must follow from its inputs")))
+    }
+
+    /// The time that AT, BEFORE or AS OF names.
+    pub fn moment(&mut self, version: &TableVersion) -> Result<u64> {
+        let usage = || {
+            invalid(
+                "write AT or BEFORE (TIMESTAMP => time), (OFFSET => seconds) or (STATEMENT => id)",
+            )
+        };
+        let (is_before, how, value) = match version {
+            TableVersion::TimestampAsOf(time) | TableVersion::ForSystemTimeAsOf(time) => {
+                (false, "timestamp".to_owned(), time)
+            }
+            TableVersion::Function(ast::Expr::Function(ast::Function {
+                name,
+                args: FunctionArguments::List(list),
+                ..
+            })) => match &list.args[..] {
+                [FunctionArg::Named { name: how, arg: FunctionArgExpr::Expr(value), .. }] => {
+                    (name_of(name)?.to_string() == "before", lower(how), value)
+                }
+                _ => return Err(usage()),
+            },
+            TableVersion::Changes { .. } => return Err(Error::unsupported("CHANGES")),
+            _ => return Err(usage()),
+        };
+        let environment = self.environment("time travel")?;
+        let mut constant = |to: ColumnType| {
+            self.constant(value, Some(&to.arrow_type()), "the time to read a table at")
+        };
+        let micros = match how.as_str() {
+            "timestamp" => match constant(ColumnType::TimestampLtz)? {
+                ScalarValue::TimestampMicrosecond(time, _) => time,
+                _ => None,
+            },
+            "offset" => match constant(ColumnType::Double)? {
+                ScalarValue::Float64(Some(seconds)) if !seconds.is_nan() => {
+                    Some((environment.now() as i64).saturating_add((seconds * 1e6) as i64))
+                }
+                _ => None,
+            },
+            "statement" => match constant(ColumnType::TEXT)? {
+                ScalarValue::Utf8(Some(id)) => Some(environment.statement_time(&id)? as i64),
+                _ => None,
+            },
+            _ => return Err(usage()),
+        };
+        let micros = micros.ok_or_else(|| invalid("the time to read a table at is NULL"))?;
+        Ok((micros.max(0) as u64).saturating_sub(is_before.into()))
+    }
+
+    pub(super) fn bind_version(
+        &mut self,
+        name: &ast::ObjectName,
+        version: Option<&TableVersion>,
+    ) -> Result<Source> {
+        let Some(version) = version else { return self.bind_name(name) };
+        let parts = name_of(name)?.parts;
+        if is_system(&parts) || self.ctes.iter().any(|cte| parts == [cte.name.clone()]) {
+            return Err(invalid(format!("{name} is not stored, so it has no past to read")));
+        }
+        let time = self.moment(version)?;
+        let outer = self.at.replace(time);
+        let source = self.bind_name(name);
+        self.at = outer;
+        source
+    }
+
+    pub(super) fn system_table(
+        &mut self,
+        name: &Name,
+        arguments: Option<&[FunctionArg]>,
+    ) -> Result<Option<Source>> {
+        let is_bare =
+            arguments.is_some() && BARE_TABLE_FUNCTIONS.contains(&name.to_string().as_str());
+        if !is_bare && !is_system(&name.parts) {
+            return Ok(None);
+        }
+        let environment = self.environment(name)?;
+        let mut argument = |argument: &FunctionArg| {
+            let (parameter, value) = match argument {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
+                FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
+                    (Some(lower(name)), value)
+                }
+                other => return Err(Error::unsupported(format!("{other} as an argument"))),
+            };
+            Ok((parameter, self.constant(value, None, &format!("an argument of {name}"))?))
+        };
+        let arguments = arguments.map(|all| all.iter().map(&mut argument).collect()).transpose()?;
+        Ok(Some(self.scan(&Arc::new(environment.table(name, arguments)?))))
+    }
+
+    pub(super) fn ask_session(&mut self, function: &str, arguments: Vec<Scalar>) -> Result<Scalar> {
+        let name = function.to_uppercase();
+        let environment = self.environment(format!("{name}()"))?;
+        let constant =
+            |value| Ok((None, evaluate(value, environment, &format!("an argument of {name}"))?));
+        let arguments = arguments.into_iter().map(constant).collect::<Result<_>>()?;
+        Ok(Scalar::constant(ScalarValue::Utf8(environment.call(function, arguments)?)))
+    }
+
+    pub(super) fn variable(&mut self, name: &str) -> Result<Scalar> {
+        let (column_type, text) = self.environment(format!("${name}"))?.variable(name)?;
+        let text = Scalar::constant(ScalarValue::Utf8(text));
+        match column_type {
+            ColumnType::Variant => self.call("parse_json", vec![text]),
+            _ => text.cast(&column_type.arrow_type()),
+        }
+    }
+
+    fn constant(
+        &mut self,
+        value: &ast::Expr,
+        to: Option<&DataType>,
+        what: &str,
+    ) -> Result<ScalarValue> {
+        let sealed = Scope { is_sealed: true, ..Scope::default() };
+        let value = self.scoped(sealed, |binder| binder.bind(value))?;
+        let value = match to {
+            Some(to) => value.cast(to)?,
+            None => value,
+        };
+        evaluate(value, self.environment(what)?, what)
+    }
+}
+
+fn is_system(parts: &[String]) -> bool {
+    matches!(parts, [.., schema, _] if SYSTEM_SCHEMAS.contains(&schema.as_str()))
+}
+
+fn evaluate(value: Scalar, environment: &dyn Environment, what: &str) -> Result<ScalarValue> {
+    if !value.columns().is_empty() {
+        return Err(invalid(format!("{what} must be a constant"))
+            .with_hint("SET name = (query) keeps a value to use as $name".to_owned()));
+    }
+    value.at(environment.now()).evaluate_constant()
+}

@@ -1,0 +1,172 @@
+//! Expressions over one stored row: the keys of CLUSTER BY, and the condition of FROZEN WHERE.
+
+use std::collections::BTreeSet;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::kernels::boolean::not;
+
+use super::from::Source;
+use super::scope::{Named, Scope};
+use super::{Binder, Catalog, Stored, Table, invalid};
+use crate::plan::only_grows;
+use crate::relation::{ColumnId, Relation};
+use crate::scalar::{Comparison, Scalar};
+use crate::statement::FunctionDefinition;
+use crate::{Column, Error, ObjectName, Resolved, Result, SchemaName, parse};
+
+/// A value computed from the columns of a row, which it knows by their positions.
+#[derive(Clone)]
+pub struct RowExpression(Scalar);
+
+/// The rows that FROZEN WHERE names. One for which its condition is NULL is not among them.
+#[derive(Clone)]
+pub struct Region(RowExpression);
+
+/// A row's expression can name no other object.
+struct NoCatalog;
+
+impl Catalog for NoCatalog {
+    fn relation(&self, _: &ObjectName, _: Option<u64>) -> Result<Stored> {
+        Err(not_of_one_row())
+    }
+
+    fn function(&self, _: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)> {
+        None
+    }
+}
+
+fn not_of_one_row() -> Error {
+    invalid("it can have no subquery, aggregate, window function or volatile function")
+}
+
+fn bind(text: &str, columns: &[Column]) -> Result<Scalar> {
+    let mut binder = Binder::new(&NoCatalog, &SchemaName::default());
+    let mut named = |column: &Column| {
+        let id = binder.columns.fresh(&column.name, column.column_type.arrow_type());
+        binder.named(&column.name, id)
+    };
+    let names = columns.iter().map(&mut named).collect();
+    let value = binder.scoped(Scope::of(names), |binder| binder.bind(&parse::expression(text)?))?;
+    let is_of_row = value.columns().iter().all(|column| *column < columns.len());
+    if is_of_row && value.volatile_call().is_none() { Ok(value) } else { Err(not_of_one_row()) }
+}
+
+fn within(clause: &str, text: &str) -> impl Fn(Error) -> Error {
+    move |error| Error { message: format!("{clause} ({text}): {error}"), location: None, ..error }
+}
+
+impl RowExpression {
+    /// A value whose bytes sort as the key does.
+    pub fn sort_key(text: &str, columns: &[Column]) -> Result<Self> {
+        let check = |value: Scalar| match value.reads_clock() || value.columns().is_empty() {
+            true => Err(invalid("a key must read a column, and not the clock")),
+            false => Ok(Self(value.order_key())),
+        };
+        bind(text, columns).and_then(check).map_err(within("CLUSTER BY", text))
+    }
+
+    pub fn evaluate(&self, rows: &RecordBatch) -> Result<ArrayRef> {
+        Ok(self.0.compile(rows.schema_ref())?.evaluate(rows)?.into_array(rows.num_rows())?)
+    }
+}
+
+impl Region {
+    pub fn new(text: &str, columns: &[Column]) -> Result<Self> {
+        let check = |condition: Scalar| match only_grows(&condition) {
+            true => Ok(Self(RowExpression(condition))),
+            false => Err(invalid("a frozen row must stay frozen as the clock moves")
+                .with_hint("compare with the clock as in day < CURRENT_DATE() - 30".to_owned())),
+        };
+        bind(text, columns)
+            .and_then(Scalar::condition)
+            .and_then(check)
+            .map_err(within("FROZEN WHERE", text))
+    }
+
+    pub fn moves_with_clock(&self) -> bool {
+        self.0.0.reads_clock()
+    }
+
+    /// Which rows are frozen at `time`.
+    pub fn holds(&self, rows: &RecordBatch, time: u64) -> Result<BooleanArray> {
+        let is_frozen = RowExpression(is_true(self.0.0.at(time))?).evaluate(rows)?;
+        Ok(is_frozen.as_boolean().clone())
+    }
+
+    pub fn spares(&self, rows: &RecordBatch, time: u64) -> Result<BooleanArray> {
+        Ok(not(&self.holds(rows, time)?)?)
+    }
+
+    /// Fails if the condition reads a value that an aggregate or a window makes. A change to such a
+    /// value could freeze a row halfway through its update.
+    pub fn check(&self, query: &Resolved) -> Result<()> {
+        let read = self.0.0.columns().iter().map(|position| query.outputs[*position]).collect();
+        match is_stable(&query.relation, read) {
+            true => Ok(()),
+            false => {
+                Err(invalid("FROZEN WHERE cannot read the result of an aggregate or a window")
+                    .with_hint("use the columns of GROUP BY or PARTITION BY".to_owned()))
+            }
+        }
+    }
+
+    /// The query's rows that are frozen at `time`, or else those that are not.
+    pub fn select(&self, mut query: Resolved, time: u64, is_frozen: bool) -> Result<Resolved> {
+        let condition = self.0.0.at(time).renumber(&|position| query.outputs[position]);
+        let condition = if is_frozen {
+            condition
+        } else {
+            Scalar::any([condition.clone().negate(), condition.null_test()])
+        };
+        query.relation = query.relation.filter(vec![condition]);
+        Ok(query)
+    }
+}
+
+fn is_true(condition: Scalar) -> Result<Scalar> {
+    condition.compare(Comparison::Same, Scalar::constant(true))
+}
+
+fn is_stable(relation: &Relation, mut read: BTreeSet<ColumnId>) -> bool {
+    let own = relation.columns();
+    read.retain(|column| own.contains(column));
+    match relation {
+        _ if read.is_empty() => return true,
+        Relation::Project { outputs, .. } => {
+            let used = outputs.iter().filter(|(column, _)| read.contains(column));
+            read = used.flat_map(|(_, value)| value.columns()).collect();
+        }
+        Relation::Aggregate { keys, .. }
+        | Relation::Window { window: crate::relation::Window { partition: keys, .. }, .. }
+            if !read.iter().all(|column| keys.contains(column)) =>
+        {
+            return false;
+        }
+        _ => {}
+    }
+    relation.inputs().into_iter().all(|input| is_stable(input, read.clone()))
+}
+
+impl Binder<'_> {
+    /// Adds the column that says which rows of a dynamic table are frozen.
+    pub(super) fn with_frozen_flag(&mut self, mut source: Source, table: &Table) -> Result<Source> {
+        let Some((text, time)) = &table.frozen else { return Ok(source) };
+        let ids = source.relation.columns();
+        let condition = Region::new(text, &table.columns)?.0.0;
+        // A dynamic table that read a flag which moves with the clock would miss its changes.
+        if condition.reads_clock() && self.environment.is_none() {
+            return Ok(source);
+        }
+        let value = is_true(condition.at(*time).renumber(&|position| ids[position]))?;
+        for name in ["metadata$is_frozen", "metadata$is_immutable"] {
+            let table = source.names[0].table.clone();
+            source.names.push(Named {
+                table,
+                name: name.to_owned(),
+                value: value.clone(),
+                is_hidden: true,
+            });
+        }
+        Ok(source)
+    }
+}

@@ -1,0 +1,162 @@
+//! ALTER and COMMENT.
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::create::{column, column_type};
+use super::settings::Settings;
+use super::{Cursor, function_parameters, object_kind, session};
+use crate::statement::{Alter, Alteration, ColumnChange, ObjectKind, Setting, Statement};
+use crate::{Code, Error, Name, Result};
+
+/// Reads what follows `ALTER`.
+pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
+    if cursor.eat("SESSION") {
+        let is_set = !cursor.eat("UNSET") && {
+            cursor.expect("SET")?;
+            true
+        };
+        return session::parameter(cursor, is_set);
+    }
+    let kind = object_kind(cursor, "")?;
+    let if_exists = cursor.eat("IF EXISTS");
+    let mut names = cursor.separated(Cursor::name)?;
+    function_parameters(cursor, kind)?;
+    if kind.is_dynamic() && cursor.eat("REFRESH") {
+        cursor.eat("COPY SESSION");
+        return Ok(Statement::RefreshDynamicTables { tables: names, if_exists });
+    }
+    if let Some(second) = names.get(1) {
+        return Err(
+            Error::new(Code::Syntax, "only REFRESH takes a list of names").at(second.location)
+        );
+    }
+    let name = names.remove(0);
+    if kind == ObjectKind::Pipe && cursor.eat("REFRESH") {
+        return Ok(Statement::RefreshPipe { pipe: name, if_exists });
+    }
+    Ok(Statement::Alter(Alter { kind: Some(kind), name, if_exists, action: action(cursor, kind)? }))
+}
+
+fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
+    let mut settings = Settings::new(kind);
+    let is_container = matches!(kind, ObjectKind::Database | ObjectKind::Schema);
+    Ok(if cursor.eat("SET") {
+        while settings.take(cursor)? {}
+        at_least_one(cursor, settings)?
+    } else if cursor.eat("UNSET") {
+        while settings.take_default(cursor)? {}
+        at_least_one(cursor, settings)?
+    } else if !is_container && cursor.eat("RENAME TO") {
+        Alteration::Rename(cursor.name()?)
+    } else if kind.is_dynamic() && cursor.eat("SUSPEND") {
+        Alteration::Suspend
+    } else if kind.is_dynamic() && cursor.eat("RESUME") {
+        Alteration::Resume
+    } else if !kind.has_rows() {
+        return Err(cursor.unexpected());
+    } else if cursor.eat("SWAP WITH") {
+        Alteration::Swap(cursor.name()?)
+    } else if cursor.is_word(0, "CLUSTER") && settings.take(cursor)? {
+        Alteration::Set(settings.list)
+    } else if cursor.eat("DROP CLUSTERING KEY") {
+        Alteration::Set(vec![Setting::ClusterBy(Vec::new())])
+    } else if cursor.eat("RECLUSTER") {
+        Alteration::Recluster
+    } else if cursor.eat("DROP PARTITION") || cursor.eat("DROP IF EXISTS PARTITION") {
+        return Err(no_partitions("DROP PARTITION"));
+    } else {
+        Alteration::Columns(column_changes(cursor)?)
+    })
+}
+
+pub(super) fn no_partitions(clause: &str) -> Error {
+    Error::new(
+        Code::Unsupported,
+        format!("{clause} is not supported, since tables have no partitions"),
+    )
+    .with_hint(
+        "DELETE the old rows from the table; FROZEN WHERE on a dynamic table keeps their rollups"
+            .to_owned(),
+    )
+}
+
+fn at_least_one(cursor: &Cursor, settings: Settings) -> Result<Alteration> {
+    if settings.list.is_empty() {
+        Err(cursor.unexpected())
+    } else {
+        Ok(Alteration::Set(settings.list))
+    }
+}
+
+fn column_changes(cursor: &mut Cursor) -> Result<Vec<ColumnChange>> {
+    if cursor.eat("RENAME COLUMN") {
+        let column = cursor.name()?;
+        cursor.expect("TO")?;
+        return Ok(vec![ColumnChange::Rename { column, to: cursor.identifier()? }]);
+    }
+    let verbs = ["ADD", "DROP", "ALTER", "MODIFY"];
+    let verb =
+        verbs.into_iter().find(|verb| cursor.eat(verb)).ok_or_else(|| cursor.unexpected())?;
+    let change = |cursor: &mut Cursor| {
+        cursor.eat(verb);
+        cursor.eat("COLUMN");
+        match verb {
+            "ADD" => Ok(ColumnChange::Add {
+                if_absent: cursor.eat("IF NOT EXISTS"),
+                column: column(cursor)?,
+            }),
+            "DROP" => Ok(ColumnChange::Drop {
+                if_exists: cursor.eat("IF EXISTS"),
+                column: cursor.name()?,
+            }),
+            _ => modification(cursor),
+        }
+    };
+    let _ = cursor.eat("COLUMNS") || cursor.eat("COLUMN");
+    match cursor.peek() {
+        Token::LParen => cursor.parenthesised(change),
+        _ => cursor.separated(change),
+    }
+}
+
+fn modification(cursor: &mut Cursor) -> Result<ColumnChange> {
+    let column = cursor.name()?;
+    Ok(if cursor.eat("DROP NOT NULL") {
+        ColumnChange::AllowNull { column }
+    } else if cursor.eat("COMMENT") {
+        ColumnChange::Comment { column, comment: Some(cursor.string()?) }
+    } else if cursor.eat("UNSET COMMENT") {
+        ColumnChange::Comment { column, comment: None }
+    } else if cursor.eat("SET DATA TYPE")
+        || cursor.eat("TYPE")
+        || !["SET", "DROP", "NOT"].iter().any(|word| cursor.is_word(0, word))
+    {
+        ColumnChange::Widen { column, to: column_type(cursor)? }
+    } else {
+        return Err(cursor.unexpected());
+    })
+}
+
+/// Reads what follows `COMMENT`.
+pub(super) fn comment(cursor: &mut Cursor) -> Result<Statement> {
+    let if_exists = cursor.eat("IF EXISTS");
+    cursor.expect("ON")?;
+    let kind = if cursor.eat("COLUMN") { None } else { Some(object_kind(cursor, "")?) };
+    let mut name = cursor.name()?;
+    kind.map(|kind| function_parameters(cursor, kind)).transpose()?;
+    cursor.expect("IS")?;
+    let comment = if cursor.eat("NULL") { None } else { Some(cursor.string()?) };
+    let action = match (kind, name.parts.len()) {
+        (Some(_), _) => Alteration::Set(vec![Setting::Comment(comment)]),
+        (None, 1) => {
+            return Err(
+                Error::new(Code::Syntax, "write the column as table.column").at(name.location)
+            );
+        }
+        (None, count) => {
+            let column = Name { parts: name.parts.split_off(count - 1), ..name };
+            Alteration::Columns(vec![ColumnChange::Comment { column, comment }])
+        }
+    };
+    Ok(Statement::Alter(Alter { kind, name, if_exists, action }))
+}

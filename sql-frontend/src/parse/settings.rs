@@ -1,0 +1,261 @@
+//! The options that CREATE, ALTER ... SET and ALTER ... UNSET share.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::Cursor;
+use crate::statement::{ObjectKind, RefreshMode, Setting, TargetLag};
+use crate::{Code, Error, Result};
+
+const MAX_RETENTION_DAYS: u32 = 90;
+const RETENTION: &str = "DATA_RETENTION_TIME_IN_DAYS";
+const EXTENSION: &str = "MAX_DATA_EXTENSION_TIME_IN_DAYS";
+const REFRESH_MODES: [(&str, RefreshMode); 4] = [
+    ("AUTO", RefreshMode::Auto),
+    ("INCREMENTAL", RefreshMode::Incremental),
+    ("ADAPTIVE", RefreshMode::Incremental),
+    ("FULL", RefreshMode::Full),
+];
+
+type Applies = fn(ObjectKind) -> bool;
+
+/// Each spelling, the setting that it is a spelling of, and the objects that take it.
+const SPELLINGS: [(&str, &str, Applies); 19] = [
+    ("COMMENT", "COMMENT", |_| true),
+    (RETENTION, RETENTION, ObjectKind::has_retention),
+    ("RETENTION_TIME", RETENTION, ObjectKind::has_retention),
+    ("NO DATA_RETENTION_TIME_IN_DAYS", RETENTION, ObjectKind::has_retention),
+    (EXTENSION, EXTENSION, ObjectKind::has_retention),
+    ("CLUSTER BY", "CLUSTER BY", ObjectKind::has_rows),
+    ("PARTITIONED BY", "PARTITIONED BY", ObjectKind::has_rows),
+    ("CLUSTERED BY", "CLUSTER BY", ObjectKind::has_rows),
+    ("PROPERTIES", "PROPERTIES", ObjectKind::has_rows),
+    ("CHANGE_TRACKING", "CHANGE_TRACKING", |kind| kind.has_rows() || kind == ObjectKind::View),
+    ("TARGET_LAG", "TARGET_LAG", |kind| kind == ObjectKind::DynamicTable),
+    ("REFRESH", "TARGET_LAG", |kind| kind == ObjectKind::DynamicTable),
+    ("SCHEDULER", "SCHEDULER", |kind| kind == ObjectKind::DynamicTable),
+    ("WAREHOUSE", "WAREHOUSE", ObjectKind::is_dynamic),
+    ("REFRESH_MODE", "REFRESH_MODE", ObjectKind::is_dynamic),
+    ("FROZEN WHERE", "FROZEN WHERE", ObjectKind::is_dynamic),
+    ("IMMUTABLE WHERE", "FROZEN WHERE", ObjectKind::is_dynamic),
+    ("INITIALIZATION_WAREHOUSE", "INITIALIZATION_WAREHOUSE", ObjectKind::is_dynamic),
+    ("LOG_LEVEL", "LOG_LEVEL", ObjectKind::is_dynamic),
+];
+
+/// The settings of one statement, each of which it may give once.
+pub(super) struct Settings {
+    kind: ObjectKind,
+    pub seen: BTreeSet<&'static str>,
+    pub list: Vec<Setting>,
+}
+
+impl Settings {
+    pub fn new(kind: ObjectKind) -> Self {
+        Self { kind, seen: BTreeSet::new(), list: Vec::new() }
+    }
+
+    /// Takes a setting, if one comes next.
+    pub fn take(&mut self, cursor: &mut Cursor) -> Result<bool> {
+        let Some(spelling) = self.spelling(cursor)? else { return Ok(false) };
+        let setting = match spelling {
+            "NO DATA_RETENTION_TIME_IN_DAYS" => Setting::RetentionDays(Some(0)),
+            "CLUSTER BY" | "PARTITIONED BY" | "CLUSTERED BY" => {
+                self.clustering(cursor, spelling)?
+            }
+            "FROZEN WHERE" | "IMMUTABLE WHERE" => {
+                cursor.expect_token(&Token::LParen)?;
+                let condition = cursor.written(Cursor::expression)?;
+                cursor.expect_token(&Token::RParen)?;
+                Setting::FrozenWhere(Some(condition.text))
+            }
+            "PROPERTIES" => {
+                self.list.extend(cursor.parenthesised(property)?);
+                return Ok(true);
+            }
+            "REFRESH" => self.refresh_clause(cursor)?,
+            "COMMENT" => {
+                cursor.eat_token(&Token::Eq);
+                Setting::Comment(Some(cursor.string()?))
+            }
+            _ => {
+                cursor.expect_token(&Token::Eq)?;
+                let location = cursor.location();
+                value(cursor, spelling).map_err(|error| error.at(location))?
+            }
+        };
+        self.list.push(setting);
+        let has = |wanted: fn(&TargetLag) -> bool| {
+            self.list.iter().any(|each| matches!(each, Setting::TargetLag(lag) if wanted(lag)))
+        };
+        if has(|lag| *lag == TargetLag::Unscheduled) && has(|lag| *lag != TargetLag::Unscheduled) {
+            let message = "a table with SCHEDULER = DISABLE cannot have a TARGET_LAG";
+            return Err(Error::new(Code::InvalidOption, message));
+        }
+        Ok(true)
+    }
+
+    /// Takes the name of a setting that is to have its default.
+    pub fn take_default(&mut self, cursor: &mut Cursor) -> Result<bool> {
+        let Some(spelling) = self.spelling(cursor)? else { return Ok(false) };
+        self.list.push(match spelling {
+            "COMMENT" => Setting::Comment(None),
+            RETENTION | "RETENTION_TIME" => Setting::RetentionDays(None),
+            EXTENSION => Setting::ExtensionDays(None),
+            "TARGET_LAG" => Setting::TargetLag(TargetLag::default()),
+            "SCHEDULER" => Setting::Scheduled,
+            "WAREHOUSE" => Setting::Warehouse(None),
+            "REFRESH_MODE" => Setting::RefreshMode(RefreshMode::Auto),
+            "FROZEN WHERE" | "IMMUTABLE WHERE" => Setting::FrozenWhere(None),
+            "CHANGE_TRACKING" | "INITIALIZATION_WAREHOUSE" | "LOG_LEVEL" => {
+                Setting::Recorded(spelling, None)
+            }
+            _ => return Err(Error::unsupported(format!("UNSET {spelling}"))),
+        });
+        Ok(true)
+    }
+
+    fn spelling(&mut self, cursor: &mut Cursor) -> Result<Option<&'static str>> {
+        cursor.skip_separators(!self.seen.is_empty());
+        let location = cursor.location();
+        let mut allowed = SPELLINGS.iter().filter(|(.., applies)| applies(self.kind));
+        let Some((spelling, name, _)) = allowed.find(|(spelling, ..)| cursor.eat(spelling)) else {
+            return Ok(None);
+        };
+        match self.seen.insert(name) {
+            true => Ok(Some(spelling)),
+            false => Err(super::cursor::given_twice(name).at(location)),
+        }
+    }
+
+    /// ClickZetta's partitions, buckets and sort keys all become keys to order the files by.
+    fn clustering(&mut self, cursor: &mut Cursor, spelling: &str) -> Result<Setting> {
+        let key = |cursor: &mut Cursor| cursor.written(Cursor::expression).map(|key| key.text);
+        let mut keys = self
+            .list
+            .iter()
+            .rev()
+            .find_map(|setting| match setting {
+                Setting::ClusterBy(earlier) => Some(earlier.clone()),
+                _ => None,
+            })
+            .unwrap_or_default();
+        cursor.eat("LINEAR");
+        keys.extend(cursor.parenthesised(key)?);
+        if spelling == "CLUSTERED BY" {
+            if cursor.eat("SORTED BY") {
+                keys.extend(cursor.parenthesised(key)?);
+            }
+            if cursor.eat("INTO") {
+                cursor.count()?;
+                cursor.expect("BUCKETS")?;
+            }
+        }
+        Ok(Setting::ClusterBy(keys))
+    }
+
+    /// `REFRESH [START WITH time] [INTERVAL n unit] [VCLUSTER name]`.
+    fn refresh_clause(&mut self, cursor: &mut Cursor) -> Result<Setting> {
+        let start = cursor.eat("START WITH").then(|| start_time(cursor)).transpose()?;
+        let location = cursor.location();
+        let schedule = if cursor.eat("INTERVAL") {
+            let mut text = cursor.value()?;
+            if text.trim().parse::<u32>().is_ok() {
+                text = format!("{text} {}", cursor.identifier()?);
+            }
+            let period = duration("REFRESH INTERVAL", &text).map_err(|error| error.at(location))?;
+            if period.is_zero() {
+                let hint = "TARGET_LAG = '0 seconds' refreshes after every commit".to_owned();
+                return Err(Error::new(Code::InvalidOption, "REFRESH INTERVAL cannot be zero")
+                    .with_hint(hint)
+                    .at(location));
+            }
+            TargetLag::Every { period, text, start }
+        } else if start.is_none() && cursor.is_word(0, "VCLUSTER") {
+            TargetLag::Unscheduled
+        } else {
+            return Err(cursor.unexpected());
+        };
+        if cursor.eat("VCLUSTER") {
+            self.list.push(Setting::Warehouse(Some(cursor.value()?.to_lowercase())));
+        }
+        Ok(Setting::TargetLag(schedule))
+    }
+}
+
+fn value(cursor: &mut Cursor, name: &'static str) -> Result<Setting> {
+    Ok(match name {
+        RETENTION | "RETENTION_TIME" => Setting::RetentionDays(Some(days(name, &cursor.value()?)?)),
+        EXTENSION => Setting::ExtensionDays(Some(days(name, &cursor.value()?)?)),
+        "TARGET_LAG" => Setting::TargetLag(match cursor.value()?.trim() {
+            text if text.eq_ignore_ascii_case("DOWNSTREAM") => TargetLag::Downstream,
+            text => TargetLag::Within { lag: duration(name, text)?, text: text.to_owned() },
+        }),
+        "SCHEDULER" => cursor.choice(
+            name,
+            &[
+                ("ENABLE", Setting::Scheduled),
+                ("DISABLE", Setting::TargetLag(TargetLag::Unscheduled)),
+            ],
+        )?,
+        "WAREHOUSE" => Setting::Warehouse(Some(cursor.value()?.to_lowercase())),
+        "REFRESH_MODE" => Setting::RefreshMode(cursor.choice(name, &REFRESH_MODES)?),
+        _ => Setting::Recorded(name, Some(cursor.value()?)),
+    })
+}
+
+/// One of ClickZetta's `'key' = 'value'`.
+fn property(cursor: &mut Cursor) -> Result<Setting> {
+    let (location, key) = (cursor.location(), cursor.value()?.to_lowercase());
+    cursor.expect_token(&Token::Eq)?;
+    let value = cursor.value()?;
+    match key.as_str() {
+        "data_retention_days" => days(&key, &value).map(|days| Setting::RetentionDays(Some(days))),
+        "change_tracking" => Ok(Setting::Recorded("CHANGE_TRACKING", Some(value))),
+        _ => Err(Error::unsupported(format!("property {key}"))),
+    }
+    .map_err(|error| error.at(location))
+}
+
+fn days(option: &str, text: &str) -> Result<u32> {
+    text.parse().ok().filter(|days| *days <= MAX_RETENTION_DAYS).ok_or_else(|| {
+        let message = format!("{option} must be a whole number from 0 to {MAX_RETENTION_DAYS}");
+        Error::new(Code::InvalidOption, message)
+    })
+}
+
+fn start_time(cursor: &mut Cursor) -> Result<u64> {
+    cursor.eat("TIMESTAMP");
+    let (location, text) = (cursor.location(), cursor.string()?);
+    let time = string_to_datetime(&chrono::Utc, &text).map_err(|_| {
+        Error::new(Code::InvalidOption, format!("'{text}' is not a timestamp")).at(location)
+    })?;
+    Ok(time.timestamp_micros().max(0) as u64)
+}
+
+/// A whole number and a unit, as in `30 seconds`.
+pub(super) fn duration(option: &str, text: &str) -> Result<Duration> {
+    const LONGEST: Duration = Duration::from_hours(24 * 36_500);
+    let text = text.trim();
+    let unit = text.trim_start_matches(|character: char| character.is_ascii_digit());
+    let count: Option<u32> = text[..text.len() - unit.len()].parse().ok();
+    let unit = match unit.trim().to_lowercase().as_str() {
+        "ms" | "millisecond" | "milliseconds" => Some(Duration::from_millis(1)),
+        "s" | "sec" | "secs" | "second" | "seconds" => Some(Duration::from_secs(1)),
+        "min" | "mins" | "minute" | "minutes" => Some(Duration::from_mins(1)),
+        "h" | "hour" | "hours" => Some(Duration::from_hours(1)),
+        "day" | "days" => Some(Duration::from_hours(24)),
+        _ => None,
+    };
+    count.zip(unit).map(|(count, unit)| (unit * count).min(LONGEST)).ok_or_else(|| {
+        let other = if option == "TARGET_LAG" { ", or DOWNSTREAM" } else { "" };
+        Error::new(Code::InvalidOption, format!("{option} '{text}' is not a duration")).with_hint(
+            format!(
+                "write a whole number of milliseconds, seconds, minutes, hours or days in quotes, \
+                 as in '30 seconds'{other}"
+            ),
+        )
+    })
+}

@@ -1,0 +1,119 @@
+//! SHOW, DESCRIBE and EXPLAIN.
+
+use datafusion::sql::sqlparser::ast::{self, SetExpr};
+
+use super::{Cursor, create, function_parameters, object_kind};
+use crate::statement::{Definition, Explain, Explained, ObjectKind, Show, ShowScope, Statement};
+use crate::{Error, Result};
+
+pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
+    if cursor.eat("REJECTED RECORDS") {
+        return Ok(Statement::ShowRejectedRecords);
+    } else if cursor.eat("VARIABLES") {
+        return Ok(Statement::ShowVariables);
+    } else if cursor.eat("DYNAMIC TABLE REFRESH HISTORY") {
+        return refresh_history(cursor);
+    } else if cursor.eat("CREATE") {
+        object_kind(cursor, "")?;
+        return Ok(Statement::ShowDefinition(cursor.name()?));
+    } else if cursor.eat("COLUMNS") {
+        if !cursor.eat("FROM") {
+            cursor.expect("IN")?;
+        }
+        let _ = object_kind(cursor, "");
+        return Ok(Statement::ShowColumns(cursor.name()?));
+    }
+    cursor.eat("TERSE");
+    let kind = if cursor.eat("USER FUNCTIONS") {
+        Some(ObjectKind::Function)
+    } else if cursor.eat("OBJECTS") {
+        None
+    } else {
+        Some(object_kind(cursor, "S")?)
+    };
+    let text_after =
+        |cursor: &mut Cursor, words| cursor.eat(words).then(|| cursor.string()).transpose();
+    Ok(Statement::Show(Show {
+        kind,
+        with_dropped: cursor.eat("HISTORY"),
+        like: text_after(cursor, "LIKE")?,
+        scope: scope(cursor)?,
+        starts_with: text_after(cursor, "STARTS WITH")?,
+        limit: cursor.eat("LIMIT").then(|| cursor.count()).transpose()?,
+        after: text_after(cursor, "FROM")?,
+    }))
+}
+
+fn scope(cursor: &mut Cursor) -> Result<ShowScope> {
+    let optional_name = |cursor: &mut Cursor| {
+        let is_absent =
+            cursor.at_end() || cursor.is_word(0, "STARTS") || cursor.is_word(0, "LIMIT");
+        (!is_absent).then(|| cursor.name()).transpose()
+    };
+    Ok(if !cursor.eat("IN") {
+        ShowScope::Database(None)
+    } else if cursor.eat("ACCOUNT") {
+        ShowScope::Account
+    } else if cursor.eat("DATABASE") {
+        ShowScope::Database(optional_name(cursor)?)
+    } else if cursor.eat("SCHEMA") {
+        ShowScope::Schema(optional_name(cursor)?)
+    } else {
+        ShowScope::Either(cursor.name()?)
+    })
+}
+
+/// ClickZetta's listing, which is a query of a table function.
+fn refresh_history(cursor: &mut Cursor) -> Result<Statement> {
+    let table = cursor.eat("FOR").then(|| cursor.name()).transpose()?;
+    let argument = table.map(|name| {
+        super::quoted_text(
+            &name.parts.iter().map(|part| super::quoted_name(part)).collect::<Vec<_>>().join("."),
+        )
+    });
+    let filter: Option<ast::Expr> = cursor.eat("WHERE").then(|| cursor.expression()).transpose()?;
+    let limit = cursor.eat("LIMIT").then(|| cursor.count()).transpose()?;
+    let mut query = super::query(&format!(
+        "SELECT * FROM TABLE(information_schema.refresh_jobs({})) ORDER BY start_time DESC {}",
+        argument.unwrap_or_default(),
+        limit.map(|count| format!("LIMIT {count}")).unwrap_or_default(),
+    ))?;
+    if let SetExpr::Select(select) = query.body.as_mut() {
+        select.selection = filter;
+    }
+    Ok(Statement::Query(query))
+}
+
+pub(super) fn describe(cursor: &mut Cursor) -> Result<Statement> {
+    let kind = object_kind(cursor, "").ok();
+    let name = cursor.name()?;
+    kind.map(|kind| function_parameters(cursor, kind)).transpose()?;
+    let kind = kind.filter(|kind| !kind.has_rows() && *kind != ObjectKind::View);
+    Ok(Statement::Describe { kind, name })
+}
+
+pub(super) fn explain(cursor: &mut Cursor) -> Result<Statement> {
+    let analyzes = cursor.eat("ANALYZE");
+    let subject = if cursor.at_query() {
+        Explained::Query(cursor.query()?)
+    } else if cursor.eat("CREATE") {
+        let create = create::create(cursor)?;
+        match create.definition {
+            Definition::DynamicTable(table) => Explained::Query(table.query.parsed),
+            _ => {
+                return Err(Error::unsupported(format!(
+                    "EXPLAIN of this CREATE {}",
+                    create.kind.keywords()
+                )));
+            }
+        }
+    } else if cursor.eat("DYNAMIC TABLE")
+        || cursor.eat("MATERIALIZED VIEW")
+        || cursor.has_only_a_name()
+    {
+        Explained::DynamicTable(cursor.name()?)
+    } else {
+        return Err(cursor.unexpected());
+    };
+    Ok(Statement::Explain(Explain { subject, analyzes }))
+}

@@ -1,0 +1,144 @@
+//! What a filter says of single columns, so that a scan can pass over files that have no match.
+
+use std::cmp::Ordering;
+
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+
+use super::{Comparison, NodeId, Operator, Plan, Scalar};
+use crate::functions::CAST;
+use crate::scalar::Function;
+
+/// No row that passes has a value of `column` outside `low..=high`. Some may have NULL.
+#[derive(Clone, Debug)]
+pub struct Bound {
+    pub column: usize,
+    pub low: Option<ScalarValue>,
+    pub high: Option<ScalarValue>,
+    pub allows_null: bool,
+}
+
+impl Bound {
+    /// The least that takes in both, if they are of one column.
+    fn hull(&self, other: &Self) -> Option<Self> {
+        let outer = |one: &Option<ScalarValue>, other: &Option<ScalarValue>, side| {
+            let (one, other) = (one.as_ref()?, other.as_ref()?);
+            Some(if one.partial_cmp(other)? == side { one } else { other }.clone())
+        };
+        (self.column == other.column).then(|| Self {
+            column: self.column,
+            low: outer(&self.low, &other.low, Ordering::Less),
+            high: outer(&self.high, &other.high, Ordering::Greater),
+            allows_null: self.allows_null || other.allows_null,
+        })
+    }
+}
+
+pub(crate) fn bounds(condition: &Scalar) -> Vec<Bound> {
+    match condition {
+        Scalar::Apply(Function::And, operands, _) => operands.iter().flat_map(bounds).collect(),
+        // The form that `Scalar::guarded` gives.
+        Scalar::Apply(Function::Case, arms, _)
+            if let [guard, rest, otherwise] = &arms[..]
+                && otherwise.as_truth() == Some(false) =>
+        {
+            // A row on which the guard fails must be read both when it comes and when it goes.
+            let own = bounds(guard);
+            if own.is_empty() && guard.can_fail() { own } else { [own, bounds(rest)].concat() }
+        }
+        Scalar::Apply(Function::Or, operands, _)
+            if let [test, Scalar::Apply(Function::IsNull, tested, _)] = &operands[..]
+                && tested[0].clone().negate() == *test
+                && test.as_comparison().is_some() =>
+        {
+            bounds(test).into_iter().map(|bound| Bound { allows_null: true, ..bound }).collect()
+        }
+        Scalar::Apply(Function::Or, operands, _) => operands
+            .iter()
+            .map(bounds)
+            .reduce(|one, other| {
+                one.iter()
+                    .filter_map(|one| other.iter().find_map(|other| one.hull(other)))
+                    .collect()
+            })
+            .unwrap_or_default(),
+        Scalar::Apply(Function::In, operands, _) => {
+            let values = || operands[1..].iter().filter_map(Scalar::as_literal);
+            let order = |one: &&ScalarValue, other: &&ScalarValue| {
+                one.partial_cmp(other).unwrap_or(Ordering::Equal)
+            };
+            Vec::from_iter(between(&operands[0], values().min_by(order), values().max_by(order)))
+        }
+        _ => Vec::from_iter(compared(condition)),
+    }
+}
+
+fn compared(condition: &Scalar) -> Option<Bound> {
+    let (value, how, limit) = match condition.as_comparison()? {
+        (limit, how, value) if limit.as_literal().is_some() => (value, how.mirrored(), limit),
+        written => written,
+    };
+    let limit = Some(limit.as_literal().filter(|limit| !limit.is_null())?);
+    match how {
+        Comparison::Equal => between(value, limit, limit),
+        Comparison::Greater | Comparison::AtLeast => between(value, limit, None),
+        Comparison::Less | Comparison::AtMost => between(value, None, limit),
+        Comparison::NotEqual | Comparison::Same => None,
+    }
+}
+
+/// Floats and VARIANTs have no bounds, since they do not compare as they are stored.
+fn between(value: &Scalar, low: Option<&ScalarValue>, high: Option<&ScalarValue>) -> Option<Bound> {
+    const DAY: i64 = 86_400_000_000;
+    if let Some(column) = value.as_column() {
+        let is_usable = !matches!(value.data_type(), DataType::Float64 | crate::types::VARIANT)
+            && low.iter().chain(&high).all(|limit| limit.data_type() == value.data_type());
+        return is_usable.then(|| Bound {
+            column,
+            low: low.cloned(),
+            high: high.cloned(),
+            allows_null: false,
+        });
+    }
+    // A time that is rounded down is at most `slack` microseconds before the time itself.
+    let (time, slack) = match (value.as_call()?, value.data_type()) {
+        ((CAST, [time]), DataType::Date32) => (time, DAY),
+        ((CAST, [time]), DataType::Timestamp(..)) => (time, 0),
+        (("date_trunc", [unit, time]), _) => (
+            time,
+            DAY * match unit.as_text()? {
+                "day" | "hour" | "minute" | "second" | "millisecond" | "microsecond" => 1,
+                "week" | "month" => 31,
+                _ => 366,
+            },
+        ),
+        _ => return None,
+    };
+    let shifted = |limit: Option<&ScalarValue>, by: i64| {
+        let micros = match limit? {
+            ScalarValue::Date32(days) => i64::from((*days)?).checked_mul(DAY)?,
+            ScalarValue::TimestampMicrosecond(micros, _) => (*micros)?,
+            _ => return None,
+        }
+        .checked_add(by)?;
+        match time.data_type() {
+            DataType::Timestamp(_, zone) => {
+                Some(ScalarValue::TimestampMicrosecond(Some(micros), zone))
+            }
+            DataType::Date32 => Some(ScalarValue::Date32(micros.div_euclid(DAY).try_into().ok())),
+            _ => None,
+        }
+    };
+    between(time, shifted(low, 0).as_ref(), shifted(high, slack).as_ref())
+}
+
+impl Plan {
+    /// The bounds of a scan that only a filter reads, by position among the scan's columns.
+    pub fn scan_bounds(&self, scan: NodeId) -> Vec<Bound> {
+        let mut readers = self.nodes.iter().filter(|node| node.operator.inputs().contains(&scan));
+        match (readers.next().map(|node| &node.operator), readers.next()) {
+            (Some(Operator::Filter { predicate, .. }), None) => bounds(predicate),
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Finds the operators whose state grows for as long as rows keep arriving.
+
+use std::collections::BTreeSet;
+
+use arrow::datatypes::DataType;
+
+use super::{Aggregate, Candidates, Comparison, NodeId, Operator, Plan, TableId};
+
+impl Plan {
+    /// A warning for each such operator. `is_fed` says which tables rows keep arriving in.
+    ///
+    /// Groups are taken to be bounded unless a time is among their keys.
+    pub fn growth_warnings(&self, is_fed: &dyn Fn(TableId) -> bool) -> Vec<String> {
+        // For each node, the tables that its rows grow with.
+        let mut growth: Vec<BTreeSet<&str>> = Vec::new();
+        let mut warnings = Vec::new();
+        for (id, node) in self.nodes.iter().enumerate() {
+            let inputs = node.operator.inputs();
+            let mut tables: BTreeSet<&str> =
+                inputs.iter().flat_map(|input| growth[*input].clone()).collect();
+            if let Some(kept) = self.kept_for_ever(id).filter(|_| !tables.is_empty()) {
+                let tables = tables.iter().copied().collect::<Vec<_>>().join(", ");
+                warnings.push(format!(
+                    "#{id} keeps {kept}, so its state grows without bound as rows arrive in {tables}"
+                ));
+            }
+            match &node.operator {
+                Operator::Scan { table, name, .. } if is_fed(*table) => _ = tables.insert(name),
+                Operator::ClockFilter(filter)
+                    if matches!(filter.keeps, Comparison::Greater | Comparison::AtLeast) =>
+                {
+                    tables.clear()
+                }
+                Operator::Reduce(_) if self.time_key(id).is_none() => tables.clear(),
+                _ => {}
+            }
+            growth.push(tables);
+        }
+        warnings
+    }
+
+    fn kept_for_ever(&self, node: NodeId) -> Option<String> {
+        let keeps_values = |aggregate: &Aggregate, candidates| match aggregate {
+            Aggregate::CountRows => false,
+            Aggregate::Total { distinct, .. } => *distinct,
+            Aggregate::First { .. } => candidates == Candidates::All,
+            Aggregate::Collected(_) => true,
+        };
+        match &self.nodes[node].operator {
+            Operator::Join { .. } | Operator::BandJoin { .. } => {
+                Some("every row of both sides".to_owned())
+            }
+            Operator::Window { .. } | Operator::Recursive { .. } => Some("every row".to_owned()),
+            Operator::ClockFilter(filter) if !filter.only_advances => Some("every row".to_owned()),
+            Operator::Reduce(reduce)
+                if reduce.aggregates.iter().any(|each| keeps_values(each, reduce.candidates)) =>
+            {
+                Some("every value".to_owned())
+            }
+            _ => self.time_key(node).map(|key| format!("a group for every {key}")),
+        }
+    }
+
+    fn time_key(&self, node: NodeId) -> Option<&str> {
+        let Operator::Reduce(reduce) = &self.nodes[node].operator else { return None };
+        let mut keys = self.nodes[node].schema.fields().iter().take(reduce.keys.len());
+        keys.find(|key| matches!(key.data_type(), DataType::Date32 | DataType::Timestamp(..)))
+            .map(|key| key.name().as_str())
+    }
+}

@@ -1,0 +1,35 @@
+//! The columns that a plan proves to tell its rows apart, by which an update is recognised.
+
+use super::{ClockFilter, NodeId, Operator, Plan};
+
+impl Plan {
+    pub fn unique_key(&self) -> Option<Vec<usize>> {
+        self.key_of(self.result())
+    }
+
+    fn key_of(&self, node: NodeId) -> Option<Vec<usize>> {
+        match &self.nodes[node].operator {
+            Operator::Reduce(reduce) => Some((0..reduce.keys.len()).collect()),
+            Operator::Filter { input, .. }
+            | Operator::Window { input, .. }
+            | Operator::ClockFilter(ClockFilter { input, .. }) => self.key_of(*input),
+            Operator::Project { input, outputs } => {
+                let kept = |key| outputs.iter().position(|output| output.as_column() == Some(key));
+                self.key_of(*input)?.into_iter().map(kept).collect()
+            }
+            Operator::Join { left, right, .. } => {
+                // A column of the right key that the join equates is told by the left row.
+                let width = self.nodes[left.node].schema.fields().len();
+                let (mut key, theirs) = (self.key_of(left.node)?, self.key_of(right.node)?);
+                key.extend(
+                    theirs
+                        .into_iter()
+                        .filter(|column| !right.keys.contains(column))
+                        .map(|column| width + column),
+                );
+                Some(key)
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! The statements that define objects: CREATE, ALTER and DROP.
+
+use std::fmt;
+use std::time::Duration;
+
+use datafusion::sql::sqlparser::ast;
+use serde::{Deserialize, Serialize};
+
+use super::{Copy, Options, Query};
+use crate::{ColumnType, Location, Name};
+
+#[derive(Clone, Debug)]
+pub struct Create {
+    pub kind: ObjectKind,
+    pub name: Name,
+    pub if_exists: IfExists,
+    pub is_transient: bool,
+    pub settings: Vec<Setting>,
+    pub definition: Definition,
+}
+
+/// What CREATE does when the name is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfExists {
+    Fail,
+    Keep,
+    Replace,
+    Alter,
+}
+
+#[derive(Clone, Debug)]
+pub enum Definition {
+    Database,
+    Schema,
+    Table { columns: Vec<ColumnDefinition>, query: Option<Query>, append_only: bool },
+    View { columns: Vec<ColumnDefinition>, query: Written<Query> },
+    DynamicTable(DynamicTable),
+    Clone(Version),
+    Stage { url: String, file_format: Option<Options> },
+    Pipe { auto_ingest: bool, copy: Written<Copy> },
+    Function(FunctionDefinition),
+}
+
+#[derive(Clone, Debug)]
+pub struct DynamicTable {
+    pub columns: Vec<ColumnDefinition>,
+    /// INITIALIZE = ON_SCHEDULE.
+    pub is_deferred: bool,
+    pub backfill: Option<Version>,
+    pub query: Written<Query>,
+}
+
+/// A table, now or in the past.
+#[derive(Clone, Debug)]
+pub struct Version {
+    pub table: Name,
+    pub moment: Option<Box<ast::TableVersion>>,
+}
+
+/// A property that both CREATE and ALTER can give. `None` is the default.
+#[derive(Clone, Debug)]
+pub enum Setting {
+    Comment(Option<String>),
+    RetentionDays(Option<u32>),
+    ExtensionDays(Option<u32>),
+    ClusterBy(Vec<String>),
+    TargetLag(TargetLag),
+    /// SCHEDULER = ENABLE.
+    Scheduled,
+    Warehouse(Option<String>),
+    RefreshMode(RefreshMode),
+    FrozenWhere(Option<String>),
+    /// An option that changes nothing here.
+    Recorded(&'static str, Option<String>),
+}
+
+/// The catalog stores its serialised form, so its fields keep their names.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FunctionDefinition {
+    pub parameters: Vec<(String, ColumnType)>,
+    pub returns: ColumnType,
+    /// An expression, or a query that gives one value.
+    pub body: String,
+    /// It gives NULL if any argument is NULL.
+    pub is_strict: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefreshMode {
+    Auto,
+    Incremental,
+    Full,
+}
+
+/// Part of a definition, with the text that the catalog keeps of it.
+#[derive(Clone, Debug)]
+pub struct Written<T> {
+    pub parsed: T,
+    pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct ColumnDefinition {
+    pub name: String,
+    pub location: Option<Location>,
+    /// Left out when a query gives the type.
+    pub column_type: Option<ColumnType>,
+    pub nullable: bool,
+    pub comment: Option<String>,
+}
+
+/// When a dynamic table refreshes. Each `text` is echoed as written, since tools compare it with
+/// what they sent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TargetLag {
+    Downstream,
+    Within {
+        lag: Duration,
+        text: String,
+    },
+    /// ClickZetta's REFRESH INTERVAL: a fixed period, from `start` in microseconds since the epoch.
+    Every {
+        period: Duration,
+        text: String,
+        start: Option<u64>,
+    },
+    /// SCHEDULER = DISABLE.
+    Unscheduled,
+}
+
+#[derive(Clone, Debug)]
+pub struct Alter {
+    /// `None` for COMMENT ON COLUMN, which takes any kind of table.
+    pub kind: Option<ObjectKind>,
+    pub name: Name,
+    pub if_exists: bool,
+    pub action: Alteration,
+}
+
+#[derive(Clone, Debug)]
+pub enum Alteration {
+    Set(Vec<Setting>),
+    Rename(Name),
+    Swap(Name),
+    Suspend,
+    Resume,
+    Recluster,
+    Columns(Vec<ColumnChange>),
+}
+
+#[derive(Clone, Debug)]
+pub enum ColumnChange {
+    Add { column: ColumnDefinition, if_absent: bool },
+    Drop { column: Name, if_exists: bool },
+    Rename { column: Name, to: String },
+    Widen { column: Name, to: ColumnType },
+    AllowNull { column: Name },
+    Comment { column: Name, comment: Option<String> },
+}
+
+#[derive(Clone, Debug)]
+pub struct Drop {
+    pub kind: ObjectKind,
+    pub name: Name,
+    pub if_exists: bool,
+    /// Refuse to drop a database or schema that holds objects.
+    pub restrict: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectKind {
+    Database,
+    Schema,
+    Table,
+    View,
+    DynamicTable,
+    MaterializedView,
+    Stage,
+    Pipe,
+    Function,
+}
+
+impl ObjectKind {
+    pub const ALL: [Self; 9] = [
+        Self::Database,
+        Self::Schema,
+        Self::Table,
+        Self::View,
+        Self::DynamicTable,
+        Self::MaterializedView,
+        Self::Stage,
+        Self::Pipe,
+        Self::Function,
+    ];
+
+    pub fn keywords(self) -> &'static str {
+        match self {
+            Self::Database => "DATABASE",
+            Self::Schema => "SCHEMA",
+            Self::Table => "TABLE",
+            Self::View => "VIEW",
+            Self::DynamicTable => "DYNAMIC TABLE",
+            Self::MaterializedView => "MATERIALIZED VIEW",
+            Self::Stage => "STAGE",
+            Self::Pipe => "PIPE",
+            Self::Function => "FUNCTION",
+        }
+    }
+
+    /// Whether refreshes keep its rows.
+    pub fn is_dynamic(self) -> bool {
+        matches!(self, Self::DynamicTable | Self::MaterializedView)
+    }
+
+    pub fn has_rows(self) -> bool {
+        self == Self::Table || self.is_dynamic()
+    }
+
+    /// Whether it is kept for a while after DROP.
+    pub fn has_retention(self) -> bool {
+        self.has_rows() || matches!(self, Self::Database | Self::Schema)
+    }
+}
+
+impl fmt::Display for ObjectKind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.keywords().to_lowercase())
+    }
+}
+
+impl RefreshMode {
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Auto => "AUTO",
+            Self::Incremental => "INCREMENTAL",
+            Self::Full => "FULL",
+        }
+    }
+}
+
+impl TargetLag {
+    pub fn zero() -> Self {
+        Self::Within { lag: Duration::ZERO, text: "0 seconds".to_owned() }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Downstream => Some("DOWNSTREAM"),
+            Self::Within { text, .. } | Self::Every { text, .. } => Some(text),
+            Self::Unscheduled => None,
+        }
+    }
+}
+
+impl Default for TargetLag {
+    fn default() -> Self {
+        Self::Within { lag: Duration::from_mins(1), text: "1 minute".to_owned() }
+    }
+}

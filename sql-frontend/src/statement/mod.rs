@@ -1,0 +1,162 @@
+//! Statements as parsed, before any name is resolved.
+
+mod definition;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use datafusion::sql::sqlparser::ast;
+pub use definition::*;
+
+use crate::Name;
+
+pub type Query = Box<ast::Query>;
+
+/// Upper-case option names, each with its value or list of values as written.
+pub type Options = BTreeMap<String, Vec<String>>;
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Query(Query),
+    Explain(Explain),
+    Insert(Insert),
+    Change(Box<Change>),
+    Truncate {
+        table: Name,
+        if_exists: bool,
+    },
+    Create(Create),
+    Drop(Drop),
+    Undrop {
+        kind: ObjectKind,
+        name: Name,
+    },
+    Alter(Alter),
+    UseDatabase(Name),
+    UseSchema(Name),
+    Set(Vec<Assignment>),
+    RefreshDynamicTables {
+        tables: Vec<Name>,
+        if_exists: bool,
+    },
+    RefreshPipe {
+        pipe: Name,
+        if_exists: bool,
+    },
+    Analyze(Name),
+    Copy(Copy),
+    Show(Show),
+    ShowColumns(Name),
+    ShowDefinition(Name),
+    ShowVariables,
+    ShowRejectedRecords,
+    /// With no kind, the name is a table's or a view's.
+    Describe {
+        kind: Option<ObjectKind>,
+        name: Name,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Explain {
+    pub subject: Explained,
+    /// Measure the operators too.
+    pub analyzes: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Explained {
+    /// The plan that a query has, or that a dynamic table over it would have.
+    Query(Query),
+    DynamicTable(Name),
+}
+
+/// A change to the session. `None` unsets.
+#[derive(Clone, Debug)]
+pub enum Assignment {
+    MaxStaleness(Option<Duration>),
+    Variable(String, Option<Query>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Show {
+    /// `None` for all tables and views.
+    pub kind: Option<ObjectKind>,
+    /// Also list what can be undropped.
+    pub with_dropped: bool,
+    pub like: Option<String>,
+    pub scope: ShowScope,
+    pub starts_with: Option<String>,
+    pub limit: Option<usize>,
+    /// List only the names after this.
+    pub after: Option<String>,
+}
+
+/// A name that is left out is the session's own.
+#[derive(Clone, Debug)]
+pub enum ShowScope {
+    Account,
+    Database(Option<Name>),
+    Schema(Option<Name>),
+    /// The statement does not say which it is.
+    Either(Name),
+}
+
+#[derive(Clone, Debug)]
+pub struct Insert {
+    pub table: Name,
+    /// Empty when the statement lists none.
+    pub columns: Vec<Name>,
+    pub source: Query,
+}
+
+/// An UPDATE or a DELETE.
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub table: Name,
+    pub alias: Option<String>,
+    /// `None` for a DELETE.
+    pub assignments: Option<Vec<(Name, ast::Expr)>>,
+    pub filter: Option<ast::Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Copy {
+    pub table: Name,
+    /// Empty when the statement lists none.
+    pub columns: Vec<Name>,
+    pub source: CopySource,
+    pub file_format: Option<Options>,
+    pub matching: Matching,
+    pub on_error: Option<OnError>,
+    pub force: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum CopySource {
+    Stage(StageFiles),
+    Kafka(Options),
+}
+
+#[derive(Clone, Debug)]
+pub struct StageFiles {
+    pub stage: Name,
+    pub prefix: String,
+    pub pattern: Option<String>,
+    pub files: Option<Vec<String>>,
+}
+
+/// MATCH_BY_COLUMN_NAME.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matching {
+    Position,
+    CaseInsensitive,
+    CaseSensitive,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnError {
+    Continue,
+    SkipFile,
+    AbortStatement,
+}

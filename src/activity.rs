@@ -1,0 +1,96 @@
+//! A statement or a refresh that is under way: how far it is, and whether it is still wanted.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use crate::clock::micros;
+use crate::error::{Code, Error, Result};
+
+/// How long a wait lasts before it looks whether it has been cancelled.
+pub const CANCEL_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+
+thread_local!(static CURRENT: RefCell<Option<Arc<Activity>>> = const { RefCell::new(None) });
+
+#[derive(Default)]
+pub struct Activity {
+    is_cancelled: AtomicBool,
+    /// The statement that it works for, whose cancellation is its own too.
+    parent: Option<Arc<Activity>>,
+    /// The stored rows that it must read, as far as that is known yet.
+    pub rows_to_read: Counter,
+    pub rows_read: Counter,
+    /// The row groups and inline segments of the tables that it scans.
+    pub partitions_total: Counter,
+    pub partitions_scanned: Counter,
+    pub cpu_micros: Counter,
+}
+
+#[derive(Default)]
+pub struct Counter(AtomicU64);
+
+impl Activity {
+    pub fn for_statement(parent: Option<&Arc<Self>>) -> Arc<Self> {
+        Arc::new(Self { parent: parent.cloned(), ..Self::default() })
+    }
+
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Ordering::Release);
+    }
+
+    pub fn check(&self) -> Result<()> {
+        match self.is_cancelled.load(Ordering::Acquire) {
+            true => Err(Error::new(Code::Cancelled, "the work was cancelled")),
+            false => self.parent.as_ref().map_or(Ok(()), |parent| parent.check()),
+        }
+    }
+
+    /// The activity that this thread's time is being counted for.
+    pub fn current() -> Option<Arc<Self>> {
+        CURRENT.with_borrow(Clone::clone)
+    }
+
+    /// The share of its input that it has read, in percent.
+    pub fn progress(&self) -> Option<f64> {
+        let total = self.rows_to_read.get();
+        (total > 0).then(|| (self.rows_read.get().min(total) * 1000 / total) as f64 / 10.0)
+    }
+
+    /// Runs `work`, and counts the processor time that this thread spends on it.
+    pub fn metered<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
+        if CURRENT.with_borrow(Option::is_some) {
+            return work();
+        }
+        let (before, _current) = (crate::clock::thread_cpu(), Current::set(self));
+        let outcome = work();
+        self.cpu_micros.add(micros(crate::clock::thread_cpu() - before));
+        outcome
+    }
+}
+
+/// Makes an activity this thread's own until it is dropped.
+struct Current;
+
+impl Current {
+    fn set(activity: &Arc<Activity>) -> Self {
+        CURRENT.set(Some(activity.clone()));
+        Self
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        CURRENT.set(None);
+    }
+}
+
+impl Counter {
+    pub fn add(&self, count: u64) {
+        self.0.fetch_add(count, Ordering::Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}

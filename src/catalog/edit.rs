@@ -1,0 +1,101 @@
+//! A change of definitions that is being put together.
+
+use std::sync::Arc;
+
+use tidewell_sql::SchemaName;
+
+use super::{DAY_MICROS, Definition, Dropped, Object, Objects, Path, Properties};
+use crate::error::{Code, Error, Result};
+use crate::storage::{Commit, Id, Store, Timestamp};
+
+pub struct Edit<'a> {
+    pub objects: Objects,
+    pub commit: Commit,
+    /// The last time before the change.
+    pub time: Timestamp,
+    pub(super) store: &'a Store,
+}
+
+impl Edit<'_> {
+    /// Stores an object, in place of any with its id.
+    pub fn put(&mut self, mut object: Object) {
+        object.altered_at = self.time;
+        self.commit.put(object.id, "", &object);
+        self.objects.insert(Arc::new(object));
+    }
+
+    /// Changes the latest version of an object.
+    pub fn update(&mut self, id: Id, change: impl FnOnce(&mut Object) -> Result<()>) -> Result<()> {
+        let gone = || Error::new(Code::Conflict, "the object was dropped or replaced meanwhile");
+        let mut object = Object::clone(self.objects.by_id(id).ok_or_else(gone)?);
+        change(&mut object)?;
+        self.put(object);
+        Ok(())
+    }
+
+    /// Adds an object, and drops any that has its name. A pipe takes over the old one's id, and with
+    /// it the offsets and the history of files. A database comes with its public schema.
+    pub fn create(&mut self, mut object: Object) {
+        match (self.objects.get(&object.path).cloned(), &object.path) {
+            (Some(old), Path::Pipe(_)) => object.id = old.id,
+            (Some(old), _) => self.drop_object(&old),
+            (None, _) => {}
+        }
+        if object.columns().is_some() {
+            self.commit.create_log(object.id);
+        }
+        if let Path::Database(database) = &object.path {
+            let path = Path::Schema(SchemaName::new(database, SchemaName::PUBLIC));
+            let (id, properties) = (self.store.new_id(), Properties::default());
+            self.create(Object {
+                id,
+                path,
+                properties,
+                definition: Definition::Schema,
+                ..object.clone()
+            });
+        }
+        self.put(Object { created_at: self.time, ..object });
+    }
+
+    /// Drops an object with all that is inside it. They can be undropped for its retention time.
+    pub fn drop_object(&mut self, root: &Object) {
+        let days = if root.kind().has_retention() { self.objects.retention_days(root) } else { 0 };
+        let dropped = Dropped {
+            at: self.time,
+            until: self.time + u64::from(days) * DAY_MICROS,
+            with: root.id,
+        };
+        let doomed = self
+            .objects
+            .iter()
+            .filter(|each| each.id == root.id || each.path.is_inside(&root.path));
+        for object in doomed.cloned().collect::<Vec<_>>() {
+            if days == 0 { self.purge(object.id) } else { self.set_dropped(&object, Some(dropped)) }
+        }
+    }
+
+    /// Brings back a dropped object with all that was inside it.
+    pub fn undrop(&mut self, root: Id) {
+        let returning = self
+            .objects
+            .dropped()
+            .filter(|each| each.dropped.is_some_and(|dropped| dropped.with == root));
+        for object in returning.cloned().collect::<Vec<_>>() {
+            self.set_dropped(&object, None);
+        }
+    }
+
+    /// Removes an object for good.
+    pub fn purge(&mut self, id: Id) {
+        self.commit.remove(id);
+        self.objects.remove(id);
+    }
+
+    fn set_dropped(&mut self, object: &Object, dropped: Option<Dropped>) {
+        if object.columns().is_some() {
+            self.commit.mark_dropped(object.id, dropped.is_some());
+        }
+        self.put(Object { dropped, ..object.clone() });
+    }
+}

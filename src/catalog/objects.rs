@@ -1,0 +1,136 @@
+//! One version of the catalog, and the lookup of names in it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::{Name, SchemaName, suggest};
+
+use super::{Object, Path, Properties};
+use crate::error::{Code, Error, Result};
+use crate::storage::Id;
+
+pub const DAY_MICROS: u64 = 86_400_000_000;
+const DEFAULT_RETENTION_DAYS: u32 = 1;
+const DEFAULT_EXTENSION_DAYS: u32 = 14;
+
+#[derive(Clone, Default)]
+pub struct Objects {
+    by_path: BTreeMap<Path, Arc<Object>>,
+    by_id: BTreeMap<Id, Arc<Object>>,
+    /// What can still be undropped.
+    dropped: BTreeMap<Id, Arc<Object>>,
+}
+
+impl Objects {
+    /// Adds an object, in place of any with its id.
+    pub fn insert(&mut self, object: Arc<Object>) {
+        self.remove(object.id);
+        if object.dropped.is_some() {
+            self.dropped.insert(object.id, object);
+        } else {
+            self.by_id.insert(object.id, object.clone());
+            self.by_path.insert(object.path.clone(), object);
+        }
+    }
+
+    pub(super) fn remove(&mut self, id: Id) {
+        self.dropped.remove(&id);
+        // In a swap, the other table may have taken the name already.
+        if let Some(old) = self.by_id.remove(&id)
+            && self.by_path.get(&old.path).is_some_and(|named| named.id == id)
+        {
+            self.by_path.remove(&old.path);
+        }
+    }
+
+    /// Whether an object exists or can be undropped.
+    pub fn is_kept(&self, id: Id) -> bool {
+        self.by_id.contains_key(&id) || self.dropped.contains_key(&id)
+    }
+
+    pub fn dropped(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.dropped.values()
+    }
+
+    /// For how many days an object's past can be read, and it can be undropped.
+    pub fn retention_days(&self, object: &Object) -> u32 {
+        let days =
+            self.inherited(object, |own| own.retention_days).unwrap_or(DEFAULT_RETENTION_DAYS);
+        if self.is_transient(object) { days.min(1) } else { days }
+    }
+
+    /// For how many days its changes are kept for a reader that has yet to take them.
+    pub fn extension_days(&self, object: &Object) -> u32 {
+        self.inherited(object, |own| own.extension_days).unwrap_or(DEFAULT_EXTENSION_DAYS)
+    }
+
+    pub fn is_transient(&self, object: &Object) -> bool {
+        self.inherited(object, |own| own.is_transient.then_some(())).is_some()
+    }
+
+    fn inherited<T>(&self, object: &Object, own: fn(&Properties) -> Option<T>) -> Option<T> {
+        own(&object.properties).or_else(|| self.inherited(self.get(&object.path.parent()?)?, own))
+    }
+
+    /// In order of namespace, then name.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.by_path.values()
+    }
+
+    pub fn get(&self, path: &Path) -> Option<&Arc<Object>> {
+        self.by_path.get(path)
+    }
+
+    pub fn by_id(&self, id: Id) -> Option<&Arc<Object>> {
+        self.by_id.get(&id)
+    }
+
+    /// The object at `path`, or an error that says which part of the name is wrong.
+    pub fn require(&self, path: &Path) -> Result<&Arc<Object>> {
+        if let Some(object) = self.get(path) {
+            return Ok(object);
+        }
+        if let Some(parent) = path.parent() {
+            self.require(&parent)?;
+        }
+        let (code, kind) = match path {
+            Path::Database(_) => (Code::UndefinedDatabase, "database"),
+            Path::Schema(_) => (Code::UndefinedSchema, "schema"),
+            Path::Relation(_) => (Code::UndefinedTable, "table"),
+            Path::Stage(_) => (Code::UndefinedObject, "stage"),
+            Path::Pipe(_) => (Code::UndefinedObject, "pipe"),
+            Path::Function(_) => (Code::UndefinedFunction, "function"),
+        };
+        let same_kind =
+            |other: &&Path| std::mem::discriminant(*other) == std::mem::discriminant(path);
+        let others = || self.by_path.keys().filter(same_kind);
+        let elsewhere = others().find(|other| other.parts().last() == path.parts().last());
+        let can_return = self.dropped().any(|old| {
+            old.path == *path && old.dropped.is_some_and(|dropped| dropped.with == old.id)
+        });
+        let hint = can_return
+            .then(|| "it was dropped, and UNDROP brings it back".to_owned())
+            .or(elsewhere.map(|other| format!("did you mean {}?", other.parts().join("."))))
+            .or_else(|| suggest(&path.to_string(), others().map(Path::to_string)));
+        Err(Error::new(code, format!("{kind} {path} does not exist")).with_hint(hint))
+    }
+
+    /// The object that a statement names, which must be of this kind.
+    pub fn find(
+        &self,
+        kind: ObjectKind,
+        name: &Name,
+        current: &SchemaName,
+    ) -> Result<&Arc<Object>> {
+        let path = Path::resolve(kind, name, current)?;
+        let object = self.require(&path).map_err(|error| error.at(name.location))?;
+        if object.kind() == kind {
+            return Ok(object);
+        }
+        let hint = (object.kind().is_dynamic() && kind == ObjectKind::Table)
+            .then(|| "its rows come from its query, so change the tables that it reads".to_owned());
+        let message = format!("{path} is a {}, not a {kind}", object.kind());
+        Err(Error::new(Code::WrongObjectKind, message).with_hint(hint).at(name.location))
+    }
+}

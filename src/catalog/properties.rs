@@ -1,0 +1,61 @@
+//! What the settings of CREATE and ALTER do to an object.
+
+use tidewell_sql::binder::RowExpression;
+use tidewell_sql::statement::{Setting, TargetLag};
+
+use super::Object;
+use crate::error::{Code, Error, Result};
+
+impl Object {
+    pub fn apply(&mut self, setting: &Setting) -> Result<()> {
+        let properties = &mut self.properties;
+        match setting.clone() {
+            Setting::Comment(comment) => properties.comment = comment,
+            Setting::RetentionDays(days) => properties.retention_days = days,
+            Setting::ExtensionDays(days) => properties.extension_days = days,
+            Setting::ClusterBy(keys) => properties.cluster_by = keys,
+            Setting::Recorded(name, Some(value)) => {
+                drop(properties.recorded.insert(name.to_owned(), value))
+            }
+            Setting::Recorded(name, None) => drop(properties.recorded.remove(name)),
+            other => {
+                let table = self
+                    .as_dynamic_table_mut()
+                    .expect("the parser gives only a dynamic table these");
+                match other {
+                    Setting::TargetLag(lag) => table.target_lag = lag,
+                    Setting::Scheduled if table.target_lag == TargetLag::Unscheduled => {
+                        table.target_lag = TargetLag::default()
+                    }
+                    Setting::Warehouse(name) => table.warehouse = name,
+                    Setting::RefreshMode(mode) => table.refresh_mode = mode,
+                    Setting::FrozenWhere(condition) => table.frozen_where = condition,
+                    _ => {}
+                }
+            }
+        }
+        if self.properties.is_transient && self.properties.retention_days > Some(1) {
+            return Err(Error::new(
+                Code::InvalidOption,
+                format!("{self} is TRANSIENT, so it keeps at most 1 day of history"),
+            ));
+        }
+        Ok(())
+    }
+
+    /// The keys of CLUSTER BY. This fails if they make no sense for the columns.
+    pub fn sort_keys(&self) -> Result<Vec<RowExpression>> {
+        let columns = self.columns().map_or(&[][..], |columns| &columns.list);
+        Ok(self
+            .properties
+            .cluster_by
+            .iter()
+            .map(|key| RowExpression::sort_key(key, columns))
+            .collect::<Result<_, _>>()?)
+    }
+
+    pub fn clustering_stamp(&self) -> Option<u32> {
+        let keys = &self.properties.cluster_by;
+        (!keys.is_empty()).then(|| crc32fast::hash(keys.join(",").as_bytes()))
+    }
+}

@@ -1,0 +1,152 @@
+//! The history of refreshes, which is bounded and yet loses no cost: records are merged, and never
+//! thrown away.
+//!
+//! A run of refreshes that say nothing new is stored as one record, so an idle table adds nothing to
+//! the disk. Beyond a table's newest records, those of an hour that ended alike become one, and
+//! after a week all that ended alike do.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use parking_lot::Mutex;
+
+use super::RefreshRecord;
+use crate::catalog::DAY_MICROS;
+use crate::error::Result;
+use crate::storage::{Commit, Id, Store, Timestamp};
+
+const KEPT_APART: usize = 500;
+const KEPT_PROFILES: usize = 20;
+/// How many of the last refreshes of a run are shown apart while the engine is up.
+const KEPT_OF_RUN: usize = 32;
+/// How many records are added between two merges.
+const MERGE_INTERVAL: usize = 100;
+/// How stale the stored record of a run may get.
+const RUN_STORE_MICROS: u64 = 300_000_000;
+
+#[derive(Default)]
+pub struct Refreshes {
+    unstored: Mutex<BTreeMap<Id, Unstored>>,
+    /// Held while records move to the disk, so that a reader finds each once.
+    moving: Mutex<()>,
+}
+
+#[derive(Clone, Default)]
+struct Unstored {
+    closed: Vec<RefreshRecord>,
+    /// The run that is going on. Its first record has absorbed any that are not apart.
+    run: VecDeque<RefreshRecord>,
+    /// The time of the run's last refresh when the run was last stored.
+    run_stored: Option<Timestamp>,
+    /// `None` until the first merge since the engine started.
+    since_merge: Option<usize>,
+}
+
+impl Refreshes {
+    pub fn add(&self, record: RefreshRecord) {
+        let mut all = self.unstored.lock();
+        let own = all.entry(record.table).or_default();
+        if !own.run.back().is_some_and(|last| record.repeats(last)) {
+            own.closed.extend(own.run.drain(..));
+            own.run_stored = None;
+        }
+        if record.is_uneventful() {
+            own.run.push_back(record)
+        } else {
+            own.closed.push(record)
+        }
+        if own.run.len() > KEPT_OF_RUN
+            && let Some(second) = own.run.remove(1)
+        {
+            own.run[0].absorb(&second);
+        }
+    }
+
+    /// A table's records, oldest first.
+    pub fn of(&self, table: Id, store: &Store) -> Result<Vec<RefreshRecord>> {
+        let _moving = self.moving.lock();
+        let mut records: BTreeMap<String, RefreshRecord> = store.records(table)?;
+        if let Some(own) = self.unstored.lock().get(&table) {
+            records.extend(
+                own.closed.iter().chain(&own.run).map(|record| (record.key(), record.clone())),
+            );
+        }
+        Ok(records.into_values().collect())
+    }
+
+    /// Stores what is new, and with `is_last` also how far each run has got. `is_kept` says which
+    /// tables still exist.
+    pub fn store(&self, store: &Store, is_kept: impl Fn(Id) -> bool, is_last: bool) -> Result<()> {
+        let _moving = self.moving.lock();
+        let mut taken = Vec::new();
+        self.unstored.lock().retain(|table, own| {
+            let is_kept = is_kept(*table);
+            taken.extend(is_kept.then(|| own.take(is_last)).flatten().map(|due| (*table, due)));
+            is_kept
+        });
+        let mut commit = Commit::default();
+        for (table, (records, merges)) in taken {
+            let stored: BTreeMap<String, RefreshRecord> =
+                if merges { store.records(table)? } else { BTreeMap::new() };
+            let mut wanted = stored.clone();
+            wanted.extend(records.into_iter().map(|record| (record.key(), record)));
+            if merges {
+                wanted = merged(wanted.into_values().collect(), store.now());
+            }
+            stored
+                .keys()
+                .filter(|key| !wanted.contains_key(*key))
+                .for_each(|key| commit.delete::<RefreshRecord>(table, key));
+            let is_new = |(key, record): &(&String, &RefreshRecord)| {
+                stored.get(*key).is_none_or(|old| old.count != record.count)
+            };
+            wanted.iter().filter(is_new).for_each(|(key, record)| commit.put(table, key, record));
+        }
+        if commit.is_empty() { Ok(()) } else { store.commit(commit).map(drop) }
+    }
+}
+
+impl Unstored {
+    /// The records that are due to be stored, and whether a merge is too.
+    fn take(&mut self, is_last: bool) -> Option<(Vec<RefreshRecord>, bool)> {
+        let mut records = std::mem::take(&mut self.closed);
+        let patience = if is_last { 0 } else { RUN_STORE_MICROS };
+        if let Some(last) = self.run.back()
+            && self.run_stored.is_none_or(|stored| last.time > stored + patience)
+        {
+            self.run_stored = Some(last.time);
+            let mut whole = self.run[0].clone();
+            self.run.iter().skip(1).for_each(|later| whole.absorb(later));
+            records.push(whole);
+        }
+        if records.is_empty() {
+            return None;
+        }
+        let added = self
+            .since_merge
+            .map(|count| count + records.len())
+            .filter(|count| *count < MERGE_INTERVAL);
+        self.since_merge = Some(added.unwrap_or(0));
+        Some((records, added.is_none()))
+    }
+}
+
+fn merged(mut records: Vec<RefreshRecord>, now: Timestamp) -> BTreeMap<String, RefreshRecord> {
+    let mut apart = records.split_off(records.len().saturating_sub(KEPT_APART));
+    let profiled = records.iter().rev().filter(|record| record.profile.is_some());
+    let oldest_profiled =
+        profiled.take(KEPT_PROFILES).last().map_or(Timestamp::MAX, |record| record.time);
+    let mut groups = BTreeMap::new();
+    for record in records {
+        if record.profile.is_some() && record.time >= oldest_profiled {
+            apart.push(record);
+            continue;
+        }
+        let hour = (record.time + 7 * DAY_MICROS > now).then_some(record.time / (DAY_MICROS / 24));
+        let group = (hour, record.outcome, record.action, record.warehouse.clone());
+        groups
+            .entry(group)
+            .and_modify(|earlier: &mut RefreshRecord| earlier.absorb(&record))
+            .or_insert(record);
+    }
+    groups.into_values().chain(apart).map(|record| (record.key(), record)).collect()
+}

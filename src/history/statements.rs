@@ -1,0 +1,164 @@
+//! The statements that are running, and the last that have run. Those are stored in a ring.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tidewell_sql::SchemaName;
+
+use super::{Fault, QueryId, clipped};
+use crate::activity::Activity;
+use crate::catalog::PAST_STATEMENTS;
+use crate::error::Result;
+use crate::storage::{Commit, Record, Store, Timestamp};
+
+const KEPT: u64 = 10_000;
+
+/// Stored as JSON, so its fields keep their names.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StatementRecord {
+    pub id: QueryId,
+    pub text: String,
+    pub kind: String,
+    pub schema: SchemaName,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    /// The time that it read or committed at.
+    pub time: Option<Timestamp>,
+    pub fault: Option<Fault>,
+    pub rows_produced: u64,
+    pub rows_affected: Option<u64>,
+    pub partitions_scanned: u64,
+    pub partitions_total: u64,
+    pub cpu_micros: u64,
+}
+
+impl Record for StatementRecord {
+    const KIND: &str = "statement";
+}
+
+/// How many statements there have been.
+#[derive(Serialize, Deserialize)]
+struct StatementCount(u64);
+
+impl Record for StatementCount {
+    const KIND: &str = "statement_count";
+}
+
+pub struct Statements {
+    recent: Mutex<Recent>,
+    /// Held while records move to the disk, so that a reader finds each.
+    moving: Mutex<()>,
+}
+
+#[derive(Default)]
+struct Recent {
+    count: u64,
+    running: BTreeMap<QueryId, (StatementRecord, Arc<Activity>)>,
+    unstored: VecDeque<StatementRecord>,
+}
+
+fn slot(id: QueryId) -> String {
+    (id.number() % KEPT).to_string()
+}
+
+impl StatementRecord {
+    fn measured(self, activity: &Activity) -> Self {
+        Self {
+            partitions_scanned: activity.partitions_scanned.get(),
+            partitions_total: activity.partitions_total.get(),
+            cpu_micros: activity.cpu_micros.get(),
+            ..self
+        }
+    }
+}
+
+impl Statements {
+    pub fn open(store: &Store) -> Result<Self> {
+        let count = store.record(PAST_STATEMENTS, "")?.map_or(0, |StatementCount(count)| count);
+        Ok(Self {
+            recent: Mutex::new(Recent { count, ..Recent::default() }),
+            moving: Mutex::default(),
+        })
+    }
+
+    pub fn begin(
+        &self,
+        (text, kind): (&str, String),
+        schema: &SchemaName,
+        now: Timestamp,
+        activity: &Arc<Activity>,
+    ) -> QueryId {
+        let mut recent = self.recent.lock();
+        let id = QueryId::of_statement(now, recent.count);
+        recent.count += 1;
+        let record = StatementRecord {
+            id,
+            text: clipped(text),
+            kind,
+            schema: schema.clone(),
+            started_at: now,
+            ended_at: None,
+            time: None,
+            fault: None,
+            rows_produced: 0,
+            rows_affected: None,
+            partitions_scanned: 0,
+            partitions_total: 0,
+            cpu_micros: 0,
+        };
+        recent.running.insert(id, (record, activity.clone()));
+        id
+    }
+
+    pub fn end(&self, id: QueryId, complete: impl FnOnce(&mut StatementRecord)) {
+        let mut recent = self.recent.lock();
+        let Some((mut record, activity)) = recent.running.remove(&id) else { return };
+        complete(&mut record);
+        recent.unstored.push_back(record.measured(&activity));
+        if recent.unstored.len() as u64 > KEPT {
+            recent.unstored.pop_front();
+        }
+    }
+
+    pub fn activity(&self, id: QueryId) -> Option<Arc<Activity>> {
+        self.recent.lock().running.get(&id).map(|(_, activity)| activity.clone())
+    }
+
+    pub fn find(&self, id: QueryId, store: &Store) -> Result<Option<StatementRecord>> {
+        let _moving = self.moving.lock();
+        let unstored = self.recent.lock().unstored.iter().rfind(|record| record.id == id).cloned();
+        match unstored {
+            Some(record) => Ok(Some(record)),
+            None => Ok(store
+                .record::<StatementRecord>(PAST_STATEMENTS, &slot(id))?
+                .filter(|record| record.id == id)),
+        }
+    }
+
+    pub fn all(&self, store: &Store) -> Result<Vec<StatementRecord>> {
+        let _moving = self.moving.lock();
+        let mut ring: BTreeMap<String, StatementRecord> = store.records(PAST_STATEMENTS)?;
+        let recent = self.recent.lock();
+        ring.extend(recent.unstored.iter().map(|record| (slot(record.id), record.clone())));
+        let running =
+            recent.running.values().map(|(record, activity)| record.clone().measured(activity));
+        Ok(ring.into_values().chain(running).collect())
+    }
+
+    pub fn store(&self, store: &Store) -> Result<()> {
+        let _moving = self.moving.lock();
+        let (count, records) = {
+            let mut recent = self.recent.lock();
+            (recent.count, std::mem::take(&mut recent.unstored))
+        };
+        if records.is_empty() {
+            return Ok(());
+        }
+        let mut commit = Commit::default();
+        records.iter().for_each(|record| commit.put(PAST_STATEMENTS, &slot(record.id), record));
+        commit.put(PAST_STATEMENTS, "", &StatementCount(count));
+        store.commit(commit).map(drop)
+    }
+}

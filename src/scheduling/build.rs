@@ -1,0 +1,218 @@
+//! Gives a dynamic table a new definition, or its first.
+//!
+//! The new dataflow is built beside the old, which goes on refreshing and serving. It then takes one
+//! of the table's turns to catch up, and commits the definition together with the difference from
+//! the stored rows. The table keeps its log, so its dependants see only that difference.
+
+use std::sync::Arc;
+
+use tidewell_sql::Resolved;
+
+use super::Refresher;
+use super::difference::Frozen;
+use super::graph::{Graph, cascade, dynamic_tables};
+use super::refresh::{Refresh, redefined_meanwhile, with_retries};
+use super::round::{Ended, Landed, Round, Setback};
+use super::standing::Standing;
+use super::turn::Attempt;
+use crate::activity::Activity;
+use crate::catalog::{DynamicTable, Edit, Object, State};
+use crate::error::{Code, Error, Result};
+use crate::history::{Outcome, Trigger};
+use crate::storage::{Commit, Timestamp};
+
+pub struct Build<'a> {
+    /// The new definition, under the id of the table that it replaces if there is one.
+    pub object: &'a Object,
+    pub frozen_rows: FrozenRows<'a>,
+    /// Puts the object in the catalog, or amends the one that is there.
+    pub install: &'a dyn Fn(&mut Edit) -> Result<()>,
+    pub statement: &'a Arc<Activity>,
+}
+
+/// Where the rows in the new definition's frozen region come from.
+#[derive(Clone, Copy)]
+pub enum FrozenRows<'a> {
+    /// They stay as they are stored.
+    Kept,
+    Computed,
+    /// Gives the query of BACKFILL FROM.
+    Backfilled(&'a dyn Fn(&State) -> Result<Resolved>),
+}
+
+/// A round in which the statement has a turn, which ends when this is dropped.
+struct Reservation<'a> {
+    refresher: &'a Arc<Refresher>,
+    round: Arc<Round>,
+    ended: Ended,
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        if let Some(table) = self.round.reserved {
+            self.refresher.rounds.end(
+                table,
+                &self.round,
+                self.ended.clone(),
+                self.refresher.catalog.store.clock.steady(),
+            );
+            self.refresher.admit();
+        }
+    }
+}
+
+impl Build<'_> {
+    fn table(&self) -> &DynamicTable {
+        self.object.as_dynamic_table().expect("only a dynamic table is built")
+    }
+}
+
+impl Refresher {
+    /// Gives the time of the commit.
+    pub fn build(self: &Arc<Self>, build: &Build) -> Result<Timestamp> {
+        let id = build.object.id;
+        let is_beside =
+            build.table().full_because.is_none() && self.catalog.objects().by_id(id).is_some();
+        let (mut reservation, mut inputs) = self.reserve(build, !is_beside)?;
+        let frozen_at = reservation.round.time();
+        let mut attempt = Attempt::begin(
+            self,
+            build.object,
+            &reservation.round,
+            reservation.round.graph.nodes.get(&id).and_then(|node| node.target),
+        );
+        attempt.record.reinit_reason = is_beside.then(|| "its definition was changed".to_owned());
+        let mut standing = None;
+        let mut steps = || {
+            if is_beside {
+                attempt.refresh(&reservation.round, &inputs, |refresh| {
+                    refresh.compute(build.table(), &mut standing, None, frozen_at)
+                })?;
+                // A rebuild of the old definition is of no use now, and the turn would wait for it.
+                attempt.state.cancel_rebuilds();
+                (reservation, inputs) = self.reserve(build, true)?;
+                let previous = self.catalog.store.log(id)?.frontier();
+                (attempt.record.time, attempt.record.previous_time) =
+                    (reservation.round.time(), Some(previous));
+                attempt.record.first_time = attempt.record.time;
+            }
+            attempt.refresh(&reservation.round, &inputs, |refresh| {
+                refresh.switch(build, standing.take(), frozen_at)
+            })
+        };
+        match steps() {
+            Ok((landed, committed_at)) => {
+                reservation.ended = attempt.conclude(&reservation.round, Ok(landed));
+                Ok(committed_at)
+            }
+            Err(error) => {
+                attempt.close(Some(&error.clone().into()));
+                Err(error)
+            }
+        }
+    }
+
+    /// Brings the new definition's inputs to one time, and with `takes_turn` waits for the table's turn.
+    fn reserve(
+        self: &Arc<Self>,
+        build: &Build,
+        takes_turn: bool,
+    ) -> Result<(Reservation<'_>, State)> {
+        loop {
+            let upstream = std::cell::RefCell::new(Vec::new());
+            let wanted = |state: &State, graph: &Graph| {
+                let inputs = state.binding(&state.resolve(build.table())?.dependencies);
+                graph.check_acyclic(build.object, &inputs)?;
+                upstream.replace(dynamic_tables(&inputs));
+                Ok(cascade(build.table(), &inputs, &state.objects))
+            };
+            let reserved = || (build.object.id, upstream.borrow().clone());
+            let round = self.start_round(
+                Trigger::Creation,
+                Some(build.statement),
+                takes_turn.then_some(&reserved),
+                wanted,
+            )?;
+            let unused = Error::new(Code::Conflict, "its new definition was not built");
+            let reservation =
+                Reservation { refresher: self, round: round.clone(), ended: Err(unused.into()) };
+            if takes_turn {
+                round.wait_for_reserved_turn()?
+            } else {
+                round.wait_for_all()?
+            }
+            match round.inputs(&upstream.borrow()) {
+                Ok(inputs) => return Ok((reservation, inputs)),
+                Err(Setback { outcome: Outcome::Skipped, .. }) => build.statement.check()?,
+                Err(setback) => return Err(setback.error),
+            }
+        }
+    }
+}
+
+impl Refresh<'_> {
+    fn switch(
+        &mut self,
+        build: &Build,
+        mut slot: Option<Standing>,
+        frozen_at: Timestamp,
+    ) -> Result<(Landed, Timestamp)> {
+        let (id, time, catalog) =
+            (build.object.id, self.inputs.snapshot.time, &self.refresher.catalog);
+        let query = self.meaning(build.table(), slot.as_ref())?;
+        let computed =
+            with_retries(|| self.compute(build.table(), &mut slot, query.clone(), frozen_at))?;
+        let (mut standing, computed) = slot.zip(computed).expect("a new plan has output");
+
+        // Only in its turn do a table's rows and columns stand still.
+        let (objects, stored) = (catalog.objects(), catalog.store.log(id).unwrap_or_default());
+        let old = objects.by_id(id).and_then(|old| old.as_dynamic_table());
+        let old_columns = old.map(|old| old.columns.clone()).unwrap_or_default();
+        let layout = old_columns.succeeded_by(standing.query.columns.clone()).layout();
+        let changes = match build.frozen_rows {
+            FrozenRows::Kept => self.changes(
+                &standing,
+                computed,
+                (&stored, &layout),
+                standing.region.as_ref().map(|region| Frozen(region, frozen_at)),
+            )?,
+            FrozenRows::Computed => {
+                self.first_changes(&standing, computed, (&stored, &layout), (None, frozen_at))?
+            }
+            FrozenRows::Backfilled(query) => self.first_changes(
+                &standing,
+                computed,
+                (&stored, &layout),
+                (Some(&query(self.inputs)?), frozen_at),
+            )?,
+        };
+        let mut commit = Commit::default();
+        commit.publish(id, with_retries(|| self.write(&changes, &standing, &layout))?, time);
+
+        self.activity.check()?;
+        self.state.status.lock().serving = None;
+        let committed_at = self.refresher.edit(|edit| {
+            let revision = |table: Option<&DynamicTable>| table.map(|table| table.revision);
+            if revision(edit.objects.by_id(id).and_then(|now| now.as_dynamic_table()))
+                != revision(old)
+            {
+                return Err(redefined_meanwhile());
+            }
+            (build.install)(edit)?;
+            edit.update(id, |object| {
+                let table = object.as_dynamic_table_mut().expect("it was installed as one");
+                let comments = std::mem::replace(&mut table.columns, old_columns);
+                (table.readable_from, table.revision) =
+                    old.map_or((None, 0), |old| (old.readable_from, old.revision));
+                table.adopt(&standing.query.columns, time);
+                table.columns.take_comments(&comments);
+                Ok(())
+            })?;
+            edit.commit.extend(commit);
+            Ok(())
+        })?;
+        self.publish(&mut standing, old.map_or(0, |old| old.revision) + 1, layout);
+        *self.state.standing.lock() = Some(standing);
+        Ok((self.landed(build.object, None)?, committed_at))
+    }
+}

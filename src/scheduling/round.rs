@@ -1,0 +1,185 @@
+//! One timestamp, and the tables that are to be brought to it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::graph::Graph;
+use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
+use crate::catalog::{Object, State};
+use crate::error::{Code, Error, Result};
+use crate::history::{Outcome, RefreshRecord, Trigger};
+use crate::storage::{Id, Log, Timestamp};
+
+pub struct Round {
+    pub state: State,
+    pub graph: Arc<Graph>,
+    pub trigger: Trigger,
+    /// The statement that asked for it.
+    pub statement: Option<Arc<Activity>>,
+    /// On the steady clock.
+    pub started: u64,
+    /// Its tables, each with those of them that it reads.
+    pub tables: BTreeMap<Id, Vec<Id>>,
+    /// A table whose turn the statement takes itself, to redefine it.
+    pub reserved: Option<Id>,
+    progress: Mutex<Progress>,
+    progressed: Condvar,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// How each table fared, and when on the steady clock.
+    ended: BTreeMap<Id, (Ended, u64)>,
+    is_reserved_ready: bool,
+}
+
+pub type Ended = Result<(Landed, Arc<RefreshRecord>), Setback>;
+
+/// A table at the round's time. Its readers in the round use this, so it is free to move on.
+#[derive(Clone)]
+pub struct Landed {
+    /// Its new version, if the refresh changed its definition.
+    pub redefined: Option<Arc<Object>>,
+    pub log: Arc<Log>,
+}
+
+#[derive(Clone)]
+pub struct Setback {
+    pub outcome: Outcome,
+    pub error: Error,
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        let outcome = match error.code() {
+            Code::Cancelled | Code::ShuttingDown => Outcome::Cancelled,
+            Code::Conflict => Outcome::Skipped,
+            _ => Outcome::Failed,
+        };
+        Self { outcome, error }
+    }
+}
+
+impl Round {
+    /// `reserved` comes with the dynamic tables that it will read.
+    pub(super) fn new(
+        (state, graph): (State, Arc<Graph>),
+        (trigger, statement, started): (Trigger, Option<&Arc<Activity>>, u64),
+        wanted: &[Id],
+        reserved: Option<(Id, Vec<Id>)>,
+    ) -> Self {
+        let mut tables: BTreeMap<Id, Vec<Id>> = graph
+            .closure(wanted)
+            .into_iter()
+            .map(|id| (id, graph.nodes[&id].upstream.clone()))
+            .collect();
+        tables.extend(reserved.clone());
+        let members: Vec<Id> = tables.keys().copied().collect();
+        tables.values_mut().for_each(|read| read.retain(|id| members.binary_search(id).is_ok()));
+        Self {
+            state,
+            graph,
+            trigger,
+            statement: statement.cloned(),
+            started,
+            tables,
+            reserved: reserved.map(|(id, _)| id),
+            progress: Mutex::default(),
+            progressed: Condvar::new(),
+        }
+    }
+
+    pub fn time(&self) -> Timestamp {
+        self.state.snapshot.time
+    }
+
+    /// When the last of the tables that `table` reads ended, or else the first that has not.
+    pub fn upstream_ended(&self, table: Id) -> Result<u64, Id> {
+        let progress = self.progress.lock();
+        self.tables[&table].iter().try_fold(self.started, |latest, id| {
+            Ok(latest.max(progress.ended.get(id).ok_or(*id)?.1))
+        })
+    }
+
+    /// The round's state, with its tables as it has left them.
+    pub fn outcome(&self) -> State {
+        let ended: Vec<Id> = self
+            .progress
+            .lock()
+            .ended
+            .iter()
+            .filter(|(_, (ended, _))| ended.is_ok())
+            .map(|(id, _)| *id)
+            .collect();
+        self.inputs(&ended).unwrap_or_else(|_| self.state.clone())
+    }
+
+    /// The same with only these tables, which must all have been refreshed.
+    pub(super) fn inputs(&self, upstream: &[Id]) -> Result<State, Setback> {
+        let (mut state, progress) = (self.state.clone(), self.progress.lock());
+        for (id, (ended, _)) in upstream.iter().filter_map(|id| progress.ended.get_key_value(id)) {
+            let object = &self.graph.nodes[id].object;
+            let (landed, _) = ended.clone().map_err(|setback| match setback.outcome {
+                Outcome::Skipped | Outcome::UpstreamFailed => setback,
+                _ => Setback {
+                    outcome: Outcome::UpstreamFailed,
+                    error: setback.error.within(format!("{object} failed to refresh")),
+                },
+            })?;
+            state.snapshot.substitute(*id, landed.log);
+            if let Some(redefined) = landed.redefined {
+                Arc::make_mut(&mut state.objects).insert(Arc::new(Object {
+                    path: object.path.clone(),
+                    ..Object::clone(&redefined)
+                }));
+            }
+        }
+        Ok(state)
+    }
+
+    /// Waits for a table of this round. A failure names it.
+    pub fn wait_for(&self, table: &Object) -> Result<Arc<RefreshRecord>> {
+        if !self.tables.contains_key(&table.id) {
+            return Err(Error::new(
+                Code::Conflict,
+                format!("{table} was dropped or replaced meanwhile"),
+            ));
+        }
+        let ended =
+            self.wait(|progress| progress.ended.get(&table.id).map(|(ended, _)| ended.clone()))?;
+        ended
+            .map(|(_, record)| record)
+            .map_err(|setback| setback.error.within(format!("{table} failed to refresh")))
+    }
+
+    pub fn wait_for_all(&self) -> Result<()> {
+        self.wait(|progress| (progress.ended.len() == self.tables.len()).then_some(()))
+    }
+
+    pub(super) fn wait_for_reserved_turn(&self) -> Result<()> {
+        self.wait(|progress| progress.is_reserved_ready.then_some(()))
+    }
+
+    fn wait<T>(&self, found: impl Fn(&Progress) -> Option<T>) -> Result<T> {
+        let mut progress = self.progress.lock();
+        loop {
+            if let Some(found) = found(&progress) {
+                return Ok(found);
+            }
+            self.statement.iter().try_for_each(|statement| statement.check())?;
+            self.progressed.wait_for(&mut progress, CANCEL_CHECK_INTERVAL);
+        }
+    }
+
+    pub(super) fn open_reserved_turn(&self) {
+        self.progress.lock().is_reserved_ready = true;
+        self.progressed.notify_all();
+    }
+
+    pub(super) fn end(&self, table: Id, ended: Ended, now: u64) {
+        self.progress.lock().ended.insert(table, (ended, now));
+        self.progressed.notify_all();
+    }
+}

@@ -1,0 +1,134 @@
+//! When a table's next refresh is due. All times are microseconds on the steady clock.
+//!
+//! A table refreshes at the points of a grid whose spacing is a little under its lag. Connected
+//! tables have grids that start at one instant, so those whose lags are equal, or multiples, get
+//! the same timestamps. Unconnected ones start at different instants, which spreads the load.
+
+use std::time::Duration;
+
+use crate::clock::micros;
+use crate::history::Outcome;
+use crate::storage::Id;
+
+const SECOND: u64 = 1_000_000;
+/// How often the frontier of a table with zero lag moves when nothing is committed.
+const IDLE_PERIOD: u64 = SECOND / 10;
+const SHORTEST_PERIOD: u64 = 1000;
+/// Few instants, so that an idle engine seldom wakes.
+const PHASES: u64 = 14;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Schedule {
+    /// `family` is the same for all connected tables. If it `is_covered`, a consumer's refreshes are
+    /// enough for it unless that consumer falls behind.
+    Within {
+        lag: Duration,
+        family: Id,
+        is_covered: bool,
+    },
+    Every {
+        period: Duration,
+        start: u64,
+    },
+}
+
+/// What a table's past refreshes say about its next.
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    /// When the last refresh took its timestamp; `None` if there has been none since the start.
+    pub last: Option<u64>,
+    /// How long after its timestamp the next may be expected to land.
+    pub expected: u64,
+    /// How many refreshes in a row have not succeeded, and how the last of them ended and when.
+    pub setbacks: Option<(u64, Outcome, u64)>,
+}
+
+impl Schedule {
+    /// The lag that it keeps. A fixed period is allowed an eighth more for the refresh itself.
+    pub fn lag(self) -> Duration {
+        match self {
+            Self::Within { lag, .. } => lag,
+            Self::Every { period, .. } => period + period / 8,
+        }
+    }
+
+    pub fn due(self, pace: &Pace, now: u64) -> u64 {
+        let planned = match (self, pace.last) {
+            (Self::Every { period, start }, last) => {
+                let (period, after) = (micros(period), last.unwrap_or(now));
+                if after < start {
+                    start
+                } else if last.is_none() {
+                    now
+                } else {
+                    after + period - (after - start) % period
+                }
+            }
+            (Self::Within { .. }, None) => now,
+            (Self::Within { lag: Duration::ZERO, .. }, Some(last)) => {
+                last + IDLE_PERIOD - last % IDLE_PERIOD
+            }
+            (Self::Within { lag, is_covered: true, .. }, Some(last)) => {
+                last + period(lag, pace) + micros(lag) / 16
+            }
+            (Self::Within { lag, family, .. }, Some(last)) => {
+                next_on_grid(last, period(lag, pace), family)
+            }
+        };
+        let (Some((count, outcome, ended)), Some(last)) = (pace.setbacks, pace.last) else {
+            return planned;
+        };
+        // Retries take at most a fifth of the time. Even a table with a long lag soon tries again,
+        // since it is late until it has healed.
+        let rest = 4 * ended.saturating_sub(last);
+        match outcome {
+            Outcome::Skipped => now,
+            Outcome::Cancelled => planned.max(ended + rest.max(10 * SECOND)),
+            _ if matches!(self, Self::Every { .. }) => planned.max(ended + SECOND),
+            _ => ended + rest.max((count.min(10) * SECOND).min(micros(self.lag())).max(SECOND)),
+        }
+    }
+}
+
+/// The longest of a few shares of the lag that leaves twice the time that a refresh takes.
+fn period(lag: Duration, pace: &Pace) -> u64 {
+    let mut periods = [7, 6, 4].into_iter().map(|eighths| micros(lag) / 8 * eighths);
+    let fitting = periods.find(|period| period + 2 * pace.expected <= micros(lag));
+    fitting.unwrap_or(micros(lag) / 4).max(SHORTEST_PERIOD)
+}
+
+/// A table that is off its grid, after CREATE or a manual refresh, joins it in steps of at least
+/// half a period.
+fn next_on_grid(last: u64, period: u64, family: Id) -> u64 {
+    let phase = u64::from(crc32fast::hash(&family.to_le_bytes())) % PHASES * (SECOND / 16);
+    let distance = period - (last + phase) % period;
+    last + if distance >= period / 2 { distance } else { (distance + period) / 2 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_refresh_starts_early_enough_to_land_within_its_lag() {
+        for (lag, duration, family) in [
+            (1000, 300, 1),
+            (1000, 10, 2),
+            (60_000, 20_000, 3),
+            (50, 12, 4),
+            (3_600_000, 500_000, 5),
+        ] {
+            let (schedule, duration) = (
+                Schedule::Within { lag: Duration::from_millis(lag), family, is_covered: false },
+                duration * 1000,
+            );
+            let mut pace = Pace { last: Some(1 << 50), expected: duration, setbacks: None };
+            for _ in 0..100 {
+                let last = pace.last.unwrap();
+                let start = schedule.due(&pace, last + duration).max(last + duration);
+                assert!(start + duration - last <= lag * 1000, "{lag} ms");
+                pace.last = Some(start);
+            }
+        }
+    }
+}

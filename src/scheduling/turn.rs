@@ -1,0 +1,216 @@
+//! A table's turn in a round: what comes before and after its refresh, and goes into history.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::refresh::{Refresh, redefined_meanwhile};
+use super::round::{Ended, Landed, Round, Setback};
+use super::{Refresher, TableState};
+use crate::activity::Activity;
+use crate::catalog::Object;
+use crate::clock::micros;
+use crate::error::{Code, Result, contain_panic};
+use crate::history::{Action, Outcome, RefreshRecord, Timing, operator_rows};
+use crate::storage::{Id, Timestamp};
+
+/// A refresh keeps its profile if it takes this long, or a tenth of it and longer than its lag.
+const SLOW: Duration = Duration::from_secs(1);
+
+/// A refresh that is listed as running until this is dropped.
+pub(super) struct Attempt<'a> {
+    refresher: &'a Refresher,
+    pub state: Arc<TableState>,
+    pub activity: Arc<Activity>,
+    pub record: RefreshRecord,
+    /// On the steady clock.
+    began: u64,
+}
+
+impl Refresher {
+    /// Takes turns for as long as there are any to take.
+    pub(super) fn run_turns(self: &Arc<Self>) {
+        while let Some((table, round)) = self.rounds.take() {
+            let ended = contain_panic(|| Ok(self.take_turn(table, &round)))
+                .unwrap_or_else(|error| Err(error.into()));
+            self.rounds.end(table, &round, ended, self.catalog.store.clock.steady());
+            self.admit();
+        }
+    }
+
+    fn take_turn(&self, table: Id, round: &Round) -> Ended {
+        let node = &round.graph.nodes[&table];
+        let mut attempt = Attempt::begin(self, &node.object, round, node.target);
+        let landed = round.inputs(&round.tables[&table]).and_then(|inputs| {
+            let current = self.catalog.objects();
+            if current
+                .by_id(table)
+                .and_then(|now| now.as_dynamic_table())
+                .is_none_or(|now| now.revision != node.table().revision)
+            {
+                return Err(redefined_meanwhile().into());
+            }
+            node.binding
+                .as_ref()
+                .err()
+                .filter(|_| node.is_cyclic)
+                .map_or(Ok(()), |cycle| Err(cycle.clone()))?;
+            Ok(attempt.refresh(round, &inputs, |refresh| refresh.run(&node.object))?)
+        });
+        let last_error = attempt.state.status.lock().error();
+        if let Err(Setback { outcome: Outcome::Failed, error }) = &landed
+            && last_error.as_deref() != Some(error.message())
+        {
+            tracing::warn!("{} failed to refresh: {error}", node.object);
+        }
+        attempt.conclude(round, landed)
+    }
+}
+
+impl<'a> Attempt<'a> {
+    pub fn begin(
+        refresher: &'a Refresher,
+        object: &Object,
+        round: &Round,
+        target: Option<Duration>,
+    ) -> Self {
+        let (store, table) = (
+            &refresher.catalog.store,
+            object.as_dynamic_table().expect("only a dynamic table is refreshed"),
+        );
+        let began = store.clock.steady();
+        let ready = round
+            .tables
+            .get(&object.id)
+            .and_then(|_| round.upstream_ended(object.id).ok())
+            .unwrap_or(began);
+        let record = RefreshRecord {
+            table: object.id,
+            name: object.path.clone(),
+            warehouse: table.warehouse().to_owned(),
+            target_micros: target.map(micros),
+            count: 1,
+            first_time: round.time(),
+            time: round.time(),
+            previous_time: store
+                .log(object.id)
+                .ok()
+                .map(|log| log.frontier())
+                .filter(|frontier| *frontier > 0),
+            started_at: round.time() + (began - round.started),
+            ended_at: None,
+            trigger: round.trigger,
+            outcome: Outcome::Executing,
+            action: None,
+            reinit_reason: None,
+            fault: None,
+            changed_inputs: Vec::new(),
+            inserted: 0,
+            updated: 0,
+            deleted: 0,
+            timing: Timing {
+                upstream: ready - round.started,
+                queued: began.saturating_sub(ready),
+                ..Timing::default()
+            },
+            profile: None,
+        };
+        let (state, activity) =
+            (refresher.table(object.id), Activity::for_statement(round.statement.as_ref()));
+        state.status.lock().running.push((record.clone(), activity.clone()));
+        Self { refresher, state, activity, record, began }
+    }
+
+    pub fn refresh<T>(
+        &mut self,
+        round: &Round,
+        inputs: &crate::catalog::State,
+        work: impl FnOnce(&mut Refresh) -> Result<T>,
+    ) -> Result<T> {
+        let Self { refresher, state, activity, record, .. } = self;
+        let mut refresh = Refresh {
+            refresher,
+            state,
+            graph: &round.graph,
+            inputs,
+            activity,
+            record,
+            oldest_change: None,
+        };
+        let outcome = activity
+            .check()
+            .and_then(|()| activity.metered(|| contain_panic(|| work(&mut refresh))));
+        if outcome.as_ref().is_err_and(|error| error.code() == Code::Internal) {
+            state.discard();
+        }
+        // A table with zero lag is not behind until there is a change.
+        let oldest_change = refresh.oldest_change;
+        let behind_since =
+            if record.target_micros == Some(0) { oldest_change } else { record.previous_time };
+        let mut status = state.status.lock();
+        if let (Ok(_), Some(since), true) = (
+            &outcome,
+            behind_since,
+            status.lags.is_counting() && record.action != Some(Action::Reinitialize),
+        ) {
+            status.lags.record_peak(refresher.catalog.store.now().saturating_sub(since));
+        }
+        outcome
+    }
+
+    /// Ends a refresh of the table itself, which sets the pace of its next.
+    pub fn conclude(mut self, round: &Round, landed: Result<Landed, Setback>) -> Ended {
+        let (now, record) =
+            (self.refresher.catalog.store.clock.steady(), self.close(landed.as_ref().err()));
+        let is_running =
+            round.graph.nodes.get(&record.table).is_none_or(|node| node.suspension.is_none());
+        let mut status = self.state.status.lock();
+        status.conclude(&record, round.started, now);
+        if landed.is_ok() && is_running {
+            let landed_at: Timestamp = record.ended_at.unwrap_or(record.time);
+            status.lags.count_to(
+                landed_at,
+                record.previous_time.unwrap_or(landed_at),
+                record.target_micros.map(Duration::from_micros),
+            );
+        }
+        drop(status);
+        landed.map(|landed| (landed, record))
+    }
+
+    /// Puts the refresh into history.
+    pub fn close(&mut self, setback: Option<&Setback>) -> Arc<RefreshRecord> {
+        let (mut record, took) =
+            (self.record.clone(), self.refresher.catalog.store.clock.steady() - self.began);
+        (record.timing.computing, record.timing.cpu) = (took, self.activity.cpu_micros.get());
+        record.ended_at = Some(record.started_at + took);
+        record.outcome = setback.map_or(Outcome::Succeeded, |setback| setback.outcome);
+        if let Some(setback) = setback {
+            record.fault = Some((&setback.error).into());
+            (record.inserted, record.updated, record.deleted) = (0, 0, 0);
+        }
+        let slow = record.target_micros.unwrap_or(u64::MAX).clamp(micros(SLOW) / 10, micros(SLOW));
+        if took >= slow && setback.is_none() && record.action != Some(Action::NoData) {
+            let dataflow =
+                self.state.standing.lock().as_ref().and_then(|standing| standing.dataflow.clone());
+            let of_last_refresh = record.action == Some(Action::Incremental);
+            record.profile = dataflow.and_then(|dataflow| {
+                Some(operator_rows(
+                    &dataflow.plan,
+                    &dataflow.profile(of_last_refresh, &self.activity).ok()?,
+                ))
+            });
+        }
+        self.refresher.history.add(record.clone());
+        Arc::new(record)
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        self.state
+            .status
+            .lock()
+            .running
+            .retain(|(_, activity)| !Arc::ptr_eq(activity, &self.activity));
+    }
+}

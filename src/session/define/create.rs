@@ -1,0 +1,269 @@
+//! CREATE. An object's rows are computed first, and it then appears whole or not at all.
+
+use std::sync::Arc;
+
+use tidewell_connectors::{Directory, FileFormat};
+use tidewell_sql::binder::{Binder, declared_columns, is_built_in};
+use tidewell_sql::statement::{
+    self, ColumnDefinition, CopySource, Create, IfExists, Query, TargetLag,
+};
+
+use crate::catalog::{Columns, Definition, Object, Objects, Path, State, StoredSql};
+use crate::error::{Code, Error, Result};
+use crate::ingest::{BoundCopy, Source};
+use crate::session::dml::checked;
+use crate::session::{Response, Session};
+use crate::storage::{Commit, Hidden, Written};
+
+/// A CREATE statement, and the place that it is for.
+pub(super) struct Creation<'a> {
+    pub statement: &'a Create,
+    pub path: Path,
+    /// The object that has the name now.
+    pub existing: Option<Arc<Object>>,
+}
+
+impl Creation<'_> {
+    /// False if the name is taken and the statement said IF NOT EXISTS.
+    pub fn may_proceed(&self, objects: &Objects) -> Result<bool> {
+        let (Create { kind, if_exists, name, .. }, path) = (self.statement, &self.path);
+        path.parent()
+            .map(|parent| {
+                objects.require(&parent).map(drop).map_err(|error| error.at(name.location))
+            })
+            .transpose()?;
+        let Some(existing) = objects.get(path) else { return Ok(true) };
+        let hint = match if_exists {
+            _ if existing.kind() != *kind => {
+                format!("drop it first, or give the {kind} another name")
+            }
+            IfExists::Fail => "use CREATE OR REPLACE, or add IF NOT EXISTS".to_owned(),
+            IfExists::Keep => return Ok(false),
+            IfExists::Replace | IfExists::Alter => return Ok(true),
+        };
+        Err(Error::new(Code::DuplicateObject, format!("{existing} already exists"))
+            .with_hint(hint)
+            .at(name.location))
+    }
+
+    /// Gives an object the statement's settings.
+    pub fn configured(&self, mut object: Object) -> Result<Object> {
+        object.properties.is_transient = self.statement.is_transient;
+        self.statement.settings.iter().try_for_each(|setting| object.apply(setting))?;
+        object.sort_keys()?;
+        Ok(object)
+    }
+}
+
+impl Session {
+    pub(in crate::session) fn create(&mut self, statement: Create) -> Result<Response> {
+        let (path, before) =
+            (Path::resolve(statement.kind, &statement.name, self.current())?, self.state());
+        let creation =
+            Creation { statement: &statement, existing: before.objects.get(&path).cloned(), path };
+        if !creation.may_proceed(&before.objects)? {
+            return Ok(self
+                .done()
+                .noting([format!("{} {} already exists", statement.kind, creation.path)]));
+        }
+        let response = match &statement.definition {
+            statement::Definition::DynamicTable(table) => {
+                self.create_dynamic_table(&creation, table, &before)?
+            }
+            statement::Definition::Clone(_)
+            | statement::Definition::Table { query: Some(_), .. }
+                if statement.if_exists == IfExists::Alter =>
+            {
+                return Err(tidewell_sql::Error::unsupported(
+                    "CREATE OR ALTER with rows from CLONE or AS",
+                )
+                .into());
+            }
+            statement::Definition::Clone(source) => self.create_clone(&creation, source)?,
+            _ => self.create_plain(&creation, &before)?,
+        };
+        let mut notices = self.first_steps(&creation.path);
+        if self.enter(&creation.path) {
+            notices.push(format!("the current schema is now {}", self.current()));
+        }
+        Ok(response.noting(notices))
+    }
+
+    fn create_plain(&self, creation: &Creation, state: &State) -> Result<Response> {
+        let (definition, rows) = self.define(&creation.statement.definition, state)?;
+        let object = creation
+            .configured(self.services.catalog.new_object(creation.path.clone(), definition))?;
+        self.check(&object, state)?;
+        match &creation.existing {
+            Some(existing)
+                if creation.statement.if_exists == IfExists::Alter
+                    && object.kind().has_retention() =>
+            {
+                self.alter_into(existing, object)
+            }
+            _ => self.install(creation, object, rows),
+        }
+    }
+
+    /// Commits an object that is new, or takes the place of another, with its rows.
+    pub(super) fn install(
+        &self,
+        creation: &Creation,
+        object: Object,
+        rows: Option<Written>,
+    ) -> Result<Response> {
+        let (rows_affected, mut contents) = (rows.as_ref().map(Written::rows), Commit::default());
+        contents.append(object.id, rows.unwrap_or_default());
+        Ok(Response { rows_affected, ..self.install_with(creation, object, contents)? })
+    }
+
+    pub(super) fn install_with(
+        &self,
+        creation: &Creation,
+        object: Object,
+        contents: Commit,
+    ) -> Result<Response> {
+        self.edit(|edit| {
+            if creation.may_proceed(&edit.objects)? {
+                edit.create(object);
+                edit.commit.extend(contents);
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn stored_sql(&self, text: &str) -> StoredSql {
+        StoredSql { text: text.to_owned(), written_in: self.current().clone() }
+    }
+
+    /// What the catalog will keep, and the rows of a CREATE TABLE AS.
+    fn define(
+        &self,
+        definition: &statement::Definition,
+        state: &State,
+    ) -> Result<(Definition, Option<Written>)> {
+        use statement::Definition as Parsed;
+        let definition = match definition.clone() {
+            Parsed::Database => Definition::Database,
+            Parsed::Schema => Definition::Schema,
+            Parsed::Table { columns, query: None, append_only } => Definition::Table {
+                columns: Columns::new(declared_columns(&columns)?).commented(&columns),
+                append_only,
+            },
+            Parsed::Table { columns, query: Some(query), append_only } => {
+                let (columns, rows) = self.compute(&query, &columns)?;
+                return Ok((Definition::Table { columns, append_only }, Some(rows)));
+            }
+            Parsed::View { columns, query } => {
+                if let Some(commented) = columns.iter().find(|column| column.comment.is_some()) {
+                    return Err(tidewell_sql::Error::unsupported("a comment on a view's column")
+                        .at(commented.location)
+                        .into());
+                }
+                Binder::new(state, self.current())
+                    .with_environment(&self.environment(state).dry())
+                    .definition(&query.parsed, &columns)?;
+                let column_names = columns.into_iter().map(|column| column.name).collect();
+                Definition::View { query: self.stored_sql(&query.text), column_names }
+            }
+            Parsed::Function(function) => {
+                Definition::Function { function, written_in: self.current().clone() }
+            }
+            Parsed::Stage { url, file_format } => {
+                Directory::from_url(&url)?;
+                file_format.as_ref().map(FileFormat::from_options).transpose()?;
+                Definition::Stage { url, file_format }
+            }
+            Parsed::Pipe { auto_ingest, copy } => {
+                BoundCopy::new(state, &copy.parsed, self.current())?;
+                let auto_ingest = auto_ingest || matches!(copy.parsed.source, CopySource::Kafka(_));
+                Definition::Pipe { auto_ingest, copy: self.stored_sql(&copy.text) }
+            }
+            Parsed::DynamicTable(_) | Parsed::Clone(_) => {
+                unreachable!("these are created in their own ways")
+            }
+        };
+        Ok((definition, None))
+    }
+
+    pub(super) fn compute(
+        &self,
+        query: &Query,
+        declared: &[ColumnDefinition],
+    ) -> Result<(Columns, Written)> {
+        let (query, state) = self.bind(|binder, _| Ok(binder.definition(query, declared)?))?;
+        let columns = Columns::new(query.columns.clone()).commented(declared);
+        let mut writer = self.services.catalog.store.writer(&columns.layout(), Hidden::NONE);
+        for batch in self.services.refresher.query(&query, &state, &self.activity)? {
+            writer.push(checked(batch?, &columns.list)?)?;
+        }
+        Ok((columns, writer.finish()?))
+    }
+
+    /// The checks that need the object as a whole.
+    pub(super) fn check(&self, object: &Object, state: &State) -> Result<()> {
+        let environment = self.environment(state).dry();
+        let read = match &object.definition {
+            Definition::Pipe { .. } => return BoundCopy::of_pipe(state, object).map(drop),
+            Definition::View { .. } => state.resolve_view(object, &environment)?.dependencies,
+            Definition::Function { .. } if is_built_in(object.path.name()) => {
+                return Err(Error::new(
+                    Code::DuplicateObject,
+                    format!("{object} has the name of a built-in one"),
+                ));
+            }
+            Definition::Function { function, written_in } => Binder::new(state, written_in)
+                .with_environment(&environment)
+                .function(function)
+                .map_err(|error| Error::from(error).within("in its body"))?,
+            _ => return Ok(()),
+        };
+        match read.into_keys().any(|name| Path::from(name) == object.path) {
+            true => Err(Error::new(Code::InvalidStatement, format!("{object} would read itself"))),
+            false => Ok(()),
+        }
+    }
+
+    /// Starts what a new object does only on request, and says so.
+    fn first_steps(&self, path: &Path) -> Vec<String> {
+        let Some(object) = self.services.catalog.objects().get(path).cloned() else {
+            return Vec::new();
+        };
+        match &object.definition {
+            Definition::Pipe { auto_ingest: false, .. } => {
+                let later = format!(
+                    "{object} has no AUTO_INGEST = TRUE, so it loads later files only on ALTER PIPE {path} REFRESH"
+                );
+                self.load_on_request(&object)
+                    .unwrap_or_else(|error| vec![error.to_string()])
+                    .into_iter()
+                    .chain([later])
+                    .collect()
+            }
+            Definition::Pipe { .. } => {
+                let source = BoundCopy::of_pipe(&self.state(), &object).map(|copy| copy.source);
+                let is_topic = matches!(source, Ok(Source::Kafka(_)));
+                let failure =
+                    is_topic.then(|| self.services.pipes.await_connection(object.id).err());
+                failure
+                    .flatten()
+                    .map(|error| format!("{object} has not started, and keeps trying: {error}"))
+                    .into_iter()
+                    .collect()
+            }
+            Definition::DynamicTable(table) if table.suspension.is_some() => vec![format!(
+                "{object} is suspended until ALTER {} {path} RESUME",
+                object.kind().keywords()
+            )],
+            Definition::DynamicTable(table) if table.target_lag == TargetLag::Downstream => {
+                let (_, graph) = self.services.refresher.graph();
+                let is_idle = graph.nodes.get(&object.id).is_some_and(|node| node.target.is_none());
+                let notice = format!(
+                    "{object} refreshes only on request until a dynamic table with a lag reads it"
+                );
+                is_idle.then_some(notice).into_iter().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}

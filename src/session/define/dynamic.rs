@@ -1,0 +1,246 @@
+//! CREATE DYNAMIC TABLE and CREATE MATERIALIZED VIEW.
+
+use tidewell_sql::Resolved;
+use tidewell_sql::binder::{Binder, Region};
+use tidewell_sql::statement::{
+    self, ColumnDefinition, IfExists, ObjectKind, RefreshMode, TargetLag,
+};
+
+use super::create::Creation;
+use crate::catalog::{Columns, Definition, DynamicTable, Edit, Object, State};
+use crate::error::{Code, Error, Result};
+use crate::scheduling::{Build, FrozenRows};
+use crate::session::{Response, Session};
+
+impl Session {
+    pub(super) fn create_dynamic_table(
+        &self,
+        creation: &Creation,
+        parsed: &statement::DynamicTable,
+        state: &State,
+    ) -> Result<Response> {
+        // Planned here too, where a mistake can be given its place in the script.
+        let query =
+            Binder::new(state, self.current()).definition(&parsed.query.parsed, &parsed.columns)?;
+        let object = self.new_dynamic_table(creation, parsed, &query)?;
+        let (new, old) = (table(&object), creation.existing.as_deref().map(table));
+        let mut notices = Vec::from_iter(
+            new.full_because
+                .as_ref()
+                .map(|reason| format!("{object} is refreshed in full, since {reason}")),
+        );
+        let is_alteration = creation.statement.if_exists == IfExists::Alter && old.is_some();
+        let keeps_frozen_rows = new.frozen_where.is_some()
+            && parsed.backfill.is_none()
+            && old.is_some_and(|old| {
+                old.readable_from.is_some() && (is_alteration || old.frozen_where.is_some())
+            });
+        if let Some(old) = old.filter(|_| keeps_frozen_rows) {
+            check_frozen_columns(old, new)?;
+            notices.extend((!is_alteration).then(|| {
+                format!("{object} has kept its frozen rows; to compute them again, drop it first")
+            }));
+        }
+        let install =
+            |edit: &mut Edit| match (&creation.existing, creation.may_proceed(&edit.objects)?) {
+                (None, _) if edit.objects.get(&creation.path).is_some() => {
+                    Err(Error::new(Code::Conflict, format!("{object} was created meanwhile")))
+                }
+                (None, _) => {
+                    edit.create(object.clone());
+                    Ok(())
+                }
+                (Some(_), _) => edit.update(object.id, |current| {
+                    redefine(current, &object, is_alteration);
+                    Ok(())
+                }),
+            };
+
+        let is_same_query = |old: &DynamicTable| {
+            (&old.query, &old.declared, &old.columns.list)
+                == (&new.query, &new.declared, &new.columns.list)
+        };
+        if let Some(old) =
+            old.filter(|old| is_alteration && is_same_query(old) && parsed.backfill.is_none())
+        {
+            creation
+                .existing
+                .iter()
+                .filter(|_| old.frozen_where != new.frozen_where)
+                .try_for_each(|existing| self.take_in_arrivals(existing))?;
+            return Ok(self.edit(install)?.noting(notices));
+        }
+        if parsed.is_deferred && !keeps_frozen_rows && !is_alteration {
+            return Ok(self
+                .edit(|edit| {
+                    install(edit).and_then(|()| {
+                        edit.update(object.id, |current| {
+                            let current =
+                                current.as_dynamic_table_mut().expect("it was installed as one");
+                            current.adopt(&query.columns, 0);
+                            current.columns.take_comments(&new.columns);
+                            current.readable_from = None;
+                            Ok(())
+                        })
+                    })
+                })?
+                .noting(notices));
+        }
+
+        let backfill =
+            parsed.backfill.as_ref().map(|source| self.backfill_query(source)).transpose()?;
+        let declared: Vec<ColumnDefinition> = query
+            .columns
+            .iter()
+            .map(|column| ColumnDefinition {
+                name: column.name.clone(),
+                location: None,
+                column_type: Some(column.column_type),
+                nullable: true,
+                comment: None,
+            })
+            .collect();
+        let bind_backfill = backfill.as_ref().map(|source| {
+            |state: &State| {
+                let environment = self.environment(state);
+                let bound = Binder::new(state, self.current())
+                    .with_environment(&environment)
+                    .definition(source, &declared);
+                bound.map_err(|error| Error::from(error).within("BACKFILL FROM"))
+            }
+        });
+        let frozen_rows = match &bind_backfill {
+            Some(bind) => FrozenRows::Backfilled(bind(&self.state()).map(|_| bind)?),
+            None if keeps_frozen_rows => creation
+                .existing
+                .iter()
+                .try_for_each(|old| self.take_in_arrivals(old))
+                .map(|()| FrozenRows::Kept)?,
+            None => FrozenRows::Computed,
+        };
+        let install = |edit: &mut Edit| {
+            install(edit).and_then(|()| {
+                edit.update(object.id, |current| {
+                    current
+                        .columns_mut()
+                        .into_iter()
+                        .for_each(|columns| columns.clone_from(&new.columns));
+                    Ok(())
+                })
+            })
+        };
+        let time = self.services.refresher.build(&Build {
+            object: &object,
+            frozen_rows,
+            install: &install,
+            statement: &self.activity,
+        })?;
+        Ok(self.edited(state, time)?.noting(notices))
+    }
+
+    /// It has the id of the table that it replaces, if there is one.
+    fn new_dynamic_table(
+        &self,
+        creation: &Creation,
+        parsed: &statement::DynamicTable,
+        query: &Resolved,
+    ) -> Result<Object> {
+        let is_materialized_view = creation.statement.kind == ObjectKind::MaterializedView;
+        let definition = Definition::DynamicTable(Box::new(DynamicTable {
+            columns: Columns::new(query.columns.clone()).commented(&parsed.columns),
+            query: self.stored_sql(&parsed.query.text),
+            declared: parsed
+                .columns
+                .iter()
+                .map(|column| (column.name.clone(), column.column_type))
+                .collect(),
+            target_lag: if is_materialized_view { TargetLag::zero() } else { TargetLag::default() },
+            warehouse: None,
+            refresh_mode: RefreshMode::Auto,
+            full_because: None,
+            frozen_where: None,
+            suspension: None,
+            readable_from: None,
+            revision: 0,
+            is_deferred: parsed.is_deferred,
+            is_clone: false,
+            is_materialized_view,
+        }));
+        let mut object = creation
+            .configured(self.services.catalog.new_object(creation.path.clone(), definition))?;
+        object.id = creation.existing.as_ref().map_or(object.id, |existing| existing.id);
+        let table = object.as_dynamic_table_mut().expect("it was made as one");
+        settle(table, query)?;
+        match &parsed.backfill {
+            Some(source) if table.frozen_where.is_none() || parsed.is_deferred => {
+                let message = "BACKFILL FROM copies the frozen rows at CREATE, so it needs FROZEN WHERE and INITIALIZE = ON_CREATE";
+                Err(Error::new(Code::InvalidOption, message).at(source.table.location))
+            }
+            _ => Ok(object),
+        }
+    }
+
+    fn backfill_query(&self, source: &statement::Version) -> Result<statement::Query> {
+        let table = self.require(ObjectKind::Table, &source.table, ObjectKind::has_rows)?;
+        if source.moment.is_none() {
+            self.take_in_arrivals(&table)?;
+        }
+        super::clone::all_rows(&table, self.moment(source, &self.state())?)
+    }
+}
+
+fn table(object: &Object) -> &DynamicTable {
+    object.as_dynamic_table().expect("its kind was checked")
+}
+
+/// Chooses the refresh mode, and checks the frozen region against the query.
+pub(super) fn settle(table: &mut DynamicTable, query: &Resolved) -> Result<()> {
+    table
+        .frozen_where
+        .iter()
+        .try_for_each(|text| Region::new(text, &query.columns)?.check(query))?;
+    table.full_because = match (table.refresh_mode, query.dataflow_plan()) {
+        (RefreshMode::Full, _) => Some("it has REFRESH_MODE = FULL".to_owned()),
+        (_, Ok(_)) => None,
+        (RefreshMode::Auto, Err(error)) if error.code == Code::NotIncremental => {
+            Some(error.message)
+        }
+        (_, Err(error)) if error.code == Code::NotIncremental => {
+            let error = Error::from(error).within("the query cannot be refreshed incrementally");
+            return Err(error.with_hint("use REFRESH_MODE = AUTO or FULL".to_owned()));
+        }
+        (_, Err(error)) => return Err(error.into()),
+    };
+    Ok(())
+}
+
+/// Gives `current` all of `new` but what describes its stored rows, and its name, which may have
+/// changed meanwhile. An alteration also leaves it suspended if it was.
+fn redefine(current: &mut Object, new: &Object, is_alteration: bool) {
+    let (old, mut next) = (table(current), table(new).clone());
+    let comments = std::mem::replace(&mut next.columns, old.columns.clone());
+    next.columns.take_comments(&comments);
+    next.suspension = old.suspension.filter(|_| is_alteration);
+    next.readable_from = old.readable_from;
+    next.revision = old.revision + u64::from(next.is_refreshed_otherwise_than(old));
+    (current.properties, current.definition) =
+        (new.properties.clone(), Definition::DynamicTable(next.into()));
+}
+
+/// Frozen rows cannot be computed again, so they can gain columns or lose some, but a column that
+/// seems renamed or retyped would lose its values.
+fn check_frozen_columns(old: &DynamicTable, new: &DynamicTable) -> Result<()> {
+    let next = old.columns.succeeded_by(new.columns.list.clone());
+    let lost = old.columns.list.iter().zip(&old.columns.ids).find(|(_, id)| !next.ids.contains(id));
+    match lost.filter(|_| next.ids.iter().any(|id| !old.columns.ids.contains(id))) {
+        Some((column, _)) => Err(Error::new(
+            Code::TypeMismatch,
+            format!("the frozen rows would lose the values of column {}", column.name),
+        )
+        .with_hint(
+            "give them with BACKFILL FROM, or drop the table first to compute them again"
+                .to_owned(),
+        )),
+        None => Ok(()),
+    }
+}

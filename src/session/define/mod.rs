@@ -1,0 +1,59 @@
+//! CREATE, ALTER, DROP and UNDROP. Dependants never block one, and its reply names those it breaks.
+
+mod alter;
+mod clone;
+mod create;
+mod drop;
+mod dynamic;
+
+use std::sync::Arc;
+
+use tidewell_sql::binder::Binder;
+
+use super::{Response, Session};
+use crate::catalog::{Definition, Edit, Object, State};
+use crate::error::Result;
+use crate::ingest::BoundCopy;
+use crate::storage::Timestamp;
+
+impl Session {
+    fn edit(&self, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Response> {
+        let before = self.state();
+        let time = self.services.refresher.edit(change)?;
+        self.edited(&before, time)
+    }
+
+    /// Sees to what follows from a change of definitions, and gives a notice for each object that made
+    /// sense `before` and does not now.
+    fn edited(&self, before: &State, time: Timestamp) -> Result<Response> {
+        self.services.pipes.reconcile()?;
+        let (now, graph) = self.services.refresher.graph();
+        let is_unchanged =
+            |old: &Arc<Object>| now.objects.get(&old.path).is_some_and(|new| Arc::ptr_eq(old, new));
+        if before.objects.iter().all(is_unchanged) {
+            return Ok(Response::done(time));
+        }
+        let notice = |object: &Arc<Object>| {
+            let error = match graph.nodes.get(&object.id) {
+                Some(node) => node.binding.as_ref().err()?.clone(),
+                None => self.makes_sense(object, &now).err()?,
+            };
+            self.makes_sense(object, before).is_ok().then(|| format!("{object} is broken: {error}"))
+        };
+        Ok(Response::done(time).noting(now.objects.iter().filter_map(notice)))
+    }
+
+    fn makes_sense(&self, object: &Object, state: &State) -> Result<()> {
+        let environment = self.environment(state).dry();
+        match &object.definition {
+            Definition::View { .. } => state.resolve_view(object, &environment).map(std::mem::drop),
+            Definition::DynamicTable(table) => state.resolve(table).map(std::mem::drop),
+            Definition::Pipe { .. } => BoundCopy::of_pipe(state, object).map(std::mem::drop),
+            Definition::Function { function, written_in } => Ok(Binder::new(state, written_in)
+                .with_environment(&environment)
+                .function(function)
+                .map(std::mem::drop)?),
+            _ => Ok(()),
+        }
+    }
+}

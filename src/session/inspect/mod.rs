@@ -1,0 +1,226 @@
+//! Everything that shows the engine's own state: SHOW and DESCRIBE, and the system's views and
+//! functions, which a query reaches through its [`Surroundings`].
+
+mod arguments;
+mod describe;
+mod dynamic_tables;
+mod lateness;
+mod queries;
+mod refreshes;
+mod schema;
+mod show;
+
+use arguments::Given;
+use tidewell_sql::binder::{Arguments, Environment, Origin, Table};
+use tidewell_sql::{ColumnType, Name, ObjectName, SchemaName, suggest};
+
+use super::Session;
+use super::listing::{Listed, Listing};
+use crate::catalog::{Path, State};
+use crate::error::{Code, Error, Result};
+use crate::history::QueryId;
+use crate::scheduling::Node;
+
+/// What a query can see beyond its tables.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    session: &'a Session,
+    state: &'a State,
+    /// Only the columns are wanted, so nothing is read or done.
+    is_dry: bool,
+}
+
+/// A system view or table function: its name, its parameters, and what makes its rows.
+type SystemTable =
+    (&'static str, &'static [&'static str], fn(&Surroundings, &Given) -> Result<Listed>);
+
+const SYSTEM_TABLES: [SystemTable; 17] = [
+    ("dynamic_tables", dynamic_tables::PARAMETERS, dynamic_tables::current),
+    (
+        "dynamic_table_graph_history",
+        dynamic_tables::GRAPH_PARAMETERS,
+        dynamic_tables::graph_history,
+    ),
+    ("dynamic_table_lag", &["name"], lateness::list),
+    ("dynamic_table_refresh_history", refreshes::PARAMETERS, refreshes::history),
+    ("refresh_jobs", &["name"], refreshes::jobs),
+    ("get_query_operator_stats", &["query_id"], refreshes::profile),
+    ("query_history", queries::PARAMETERS, queries::history),
+    ("result_scan", &["query_id"], queries::result),
+    ("databases", &[], schema::databases),
+    ("schemata", &[], schema::schemata),
+    ("tables", &[], schema::tables),
+    ("table_storage_metrics", &[], schema::storage),
+    ("columns", &[], schema::columns),
+    ("views", &[], schema::views),
+    ("functions", &[], schema::functions),
+    ("stages", &[], schema::stages),
+    ("pipes", &[], schema::pipes),
+];
+
+impl Session {
+    pub(super) fn environment<'a>(&'a self, state: &'a State) -> Surroundings<'a> {
+        Surroundings { session: self, state, is_dry: false }
+    }
+}
+
+impl Surroundings<'_> {
+    pub fn dry(self) -> Self {
+        Self { is_dry: true, ..self }
+    }
+
+    /// Runs `items` unless only the columns are wanted.
+    fn gather<T>(&self, items: impl FnOnce() -> Result<Vec<T>>) -> Result<Vec<T>> {
+        if self.is_dry { Ok(Vec::new()) } else { items() }
+    }
+
+    fn list(&self, name: &Name, arguments: Arguments) -> Result<Listed> {
+        let (last, containers) = name.parts.split_last().expect("a name has parts");
+        let (_, parameters, list) =
+            SYSTEM_TABLES.iter().find(|(known, ..)| known == last).ok_or_else(|| {
+                Error::new(Code::UndefinedTable, format!("system table {name} does not exist"))
+                    .with_hint(suggest(last, SYSTEM_TABLES.map(|(known, ..)| known)))
+            })?;
+        let database = match containers {
+            [.., schema] if schema == "account_usage" => None,
+            [database, _] => Some(
+                self.state
+                    .objects
+                    .require(&Path::Database(database.clone()))?
+                    .path
+                    .name()
+                    .to_owned(),
+            ),
+            _ => Some(self.session.current().database.clone()),
+        };
+        list(self, &Given::new(last, parameters, arguments)?.within(database))
+    }
+
+    fn answer(&self, function: &str, arguments: Arguments) -> Result<Option<String>> {
+        let given = |parameters| Given::new(function, parameters, arguments);
+        let (session, current) = (self.session, self.session.current());
+        Ok(match function {
+            "current_database" => given(&[]).map(|_| Some(current.database.clone()))?,
+            "current_schema" => given(&[]).map(|_| Some(current.schema.clone()))?,
+            "last_query_id" => {
+                let (ids, back) =
+                    (&session.memory.query_ids, given(&["index"])?.integer("index")?.unwrap_or(-1));
+                if back >= 0 {
+                    return Err(tidewell_sql::Error::unsupported(
+                        "LAST_QUERY_ID with an index that is not negative",
+                    )
+                    .into());
+                }
+                ids.len().checked_sub(back.unsigned_abs() as usize).map(|index| ids[index].clone())
+            }
+            _ if self.is_dry => None,
+            "get_ddl" => {
+                let given = given(&["kind", "name", "qualified"])?;
+                Some(session.ddl(
+                    &given.required("kind")?,
+                    &given.required("name")?,
+                    given.flag("qualified")?,
+                    self.state,
+                )?)
+            }
+            "system$cancel_query" => {
+                let id: QueryId = given(&["query_id"])?.required("query_id")?.parse()?;
+                let activity = session
+                    .services
+                    .journal
+                    .statements
+                    .activity(id)
+                    .or_else(|| session.services.refresher.activity(id));
+                Some(match activity.inspect(|activity| activity.cancel()) {
+                    Some(_) => format!("query [{id}] terminated."),
+                    None => "Identified SQL statement is not currently executing.".to_owned(),
+                })
+            }
+            _ => Some(refreshes::as_json(self, &given(&["name"])?)?),
+        })
+    }
+}
+
+impl Environment for Surroundings<'_> {
+    fn now(&self) -> u64 {
+        self.state.snapshot.time
+    }
+
+    fn variable(&self, name: &str) -> tidewell_sql::Result<(ColumnType, Option<String>)> {
+        let variables = &self.session.memory.variables;
+        variables.get(name).cloned().ok_or_else(|| {
+            tidewell_sql::Error::new(
+                Code::UndefinedObject,
+                format!("variable ${name} does not exist"),
+            )
+            .with_hint(format!("SET {name} = ..."))
+            .with_hint(suggest(name, variables.keys()))
+        })
+    }
+
+    fn statement_time(&self, query_id: &str) -> tidewell_sql::Result<u64> {
+        let find = || {
+            let (id, services): (QueryId, _) = (query_id.parse()?, &self.session.services);
+            let statement = || {
+                Ok::<_, Error>(
+                    services
+                        .journal
+                        .statements
+                        .find(id, &services.catalog.store)?
+                        .and_then(|record| record.time),
+                )
+            };
+            let time = id.as_refresh().map_or_else(statement, |(time, _)| Ok(Some(time)))?;
+            time.ok_or_else(|| {
+                Error::new(
+                    Code::UndefinedObject,
+                    format!("QUERY_HISTORY has no statement {id} that succeeded"),
+                )
+            })
+        };
+        find().map_err(|error| error.detail)
+    }
+
+    fn call(&self, function: &str, arguments: Arguments) -> tidewell_sql::Result<Option<String>> {
+        self.answer(function, arguments).map_err(|error| error.detail)
+    }
+
+    fn table(&self, name: &Name, arguments: Option<Arguments>) -> tidewell_sql::Result<Table> {
+        let Listed { columns, rows } =
+            self.list(name, arguments.unwrap_or_default()).map_err(|error| error.detail)?;
+        Ok(Table {
+            id: 0,
+            name: ObjectName { schema: SchemaName::default(), name: name.to_string() },
+            column_ids: (0..columns.len() as u32).collect(),
+            columns,
+            append_only: false,
+            rows: rows.num_rows() as u64,
+            distinct: Default::default(),
+            frozen: None,
+            origin: Origin::Given(rows),
+        })
+    }
+}
+
+pub fn scheduling_state(node: &Node) -> &'static str {
+    if node.suspension.is_some() { "SUSPENDED" } else { "RUNNING" }
+}
+
+/// Snowflake's monitoring functions print names in upper case, and the queries written for them
+/// expect that.
+fn qualified(path: &Path) -> String {
+    path.parts().join(".").to_uppercase()
+}
+
+fn named<'a, T>(items: &'a [T], path: impl Fn(&T) -> &Path) -> Listing<'a, T> {
+    let part = |item: &T, index: usize| path(item).parts()[index].to_uppercase();
+    Listing::of(items)
+        .text("name", |item| part(item, 2))
+        .text("schema_name", |item| part(item, 1))
+        .text("database_name", |item| part(item, 0))
+}
+
+/// A credit is an hour of one processor.
+fn credits(cpu_micros: u64) -> f64 {
+    crate::clock::seconds(cpu_micros) / 3600.0
+}

@@ -1,0 +1,211 @@
+//! The views of information_schema that list objects.
+
+use std::sync::Arc;
+
+use tidewell_sql::ColumnType;
+use tidewell_sql::statement::ObjectKind;
+
+use super::Surroundings;
+use super::arguments::Given;
+use super::describe::Described;
+use super::show::{body, clustering_key};
+use crate::catalog::{Definition, Object, Path};
+use crate::error::Result;
+use crate::session::listing::{Listed, Listing};
+use crate::storage::Log;
+
+fn objects(
+    surroundings: &Surroundings,
+    given: &Given,
+    is_wanted: fn(&Object) -> bool,
+) -> Result<Vec<Arc<Object>>> {
+    let is_listed = |object: &&Arc<Object>| {
+        is_wanted(object) && (object.kind() == ObjectKind::Database || is_in_scope(object, given))
+    };
+    surroundings
+        .gather(|| Ok(surroundings.state.objects.iter().filter(is_listed).cloned().collect()))
+}
+
+fn is_in_scope(object: &Object, given: &Given) -> bool {
+    given.database.as_ref().is_none_or(|database| object.path.parts()[0] == database)
+}
+
+fn is_relation(object: &Object) -> bool {
+    matches!(object.path, Path::Relation(_))
+}
+
+/// Starts with `{prefix}_catalog`, `{prefix}_schema` and `{prefix}_name`.
+fn named<'a, T>(items: &'a [T], prefix: &str, object: fn(&T) -> &Arc<Object>) -> Listing<'a, T> {
+    let columns = ["catalog", "schema", "name"].into_iter().enumerate();
+    columns.fold(Listing::of(items), |listing, (index, part)| {
+        listing
+            .text(&format!("{prefix}_{part}"), |item| object(item).path.parts()[index].to_owned())
+    })
+}
+
+fn finish(listing: Listing<Arc<Object>>) -> Result<Listed> {
+    listing
+        .time("created", |o| o.created_at)
+        .time("last_altered", |o| o.altered_at)
+        .text("comment", |o| o.properties.comment.clone())
+        .listed()
+}
+
+fn with_retention<'a>(
+    listing: Listing<'a, Arc<Object>>,
+    surroundings: &Surroundings,
+) -> Listing<'a, Arc<Object>> {
+    let objects = &surroundings.state.objects;
+    listing
+        .word("is_transient", |o| yes_or_no(objects.is_transient(o)))
+        .count("retention_time", |o| {
+            o.kind().has_retention().then(|| objects.retention_days(o).into())
+        })
+}
+
+fn yes_or_no(truth: bool) -> &'static str {
+    if truth { "YES" } else { "NO" }
+}
+
+fn of_log(
+    surroundings: &Surroundings,
+    read: fn(&Log) -> u64,
+) -> impl Fn(&Arc<Object>) -> Option<u64> {
+    move |object| surroundings.state.snapshot.log(object.id).ok().map(|log| read(log))
+}
+
+pub fn databases(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
+    let databases = objects(surroundings, given, |object| object.kind() == ObjectKind::Database)?;
+    finish(with_retention(
+        Listing::of(&databases).text("database_name", |o| o.path.name().to_owned()),
+        surroundings,
+    ))
+}
+
+pub fn schemata(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
+    let schemas = objects(surroundings, given, |object| object.kind() == ObjectKind::Schema)?;
+    let listing = Listing::of(&schemas)
+        .text("catalog_name", |o| o.path.parts()[0].to_owned())
+        .text("schema_name", |o| o.path.name().to_owned());
+    finish(with_retention(listing, surroundings))
+}
+
+pub fn tables(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
+    let tables = objects(surroundings, given, is_relation)?;
+    let listing = named(&tables, "table", |o| o)
+        .word("table_type", |o| match o.kind() {
+            ObjectKind::Table | ObjectKind::DynamicTable => "BASE TABLE",
+            kind => kind.keywords(),
+        })
+        .word("is_dynamic", |o| yes_or_no(o.kind() == ObjectKind::DynamicTable))
+        .text("clustering_key", |o| clustering_key(o))
+        .count("row_count", of_log(surroundings, |log| log.rows() as u64))
+        .count("bytes", of_log(surroundings, Log::active_bytes));
+    finish(with_retention(listing, surroundings))
+}
+
+/// Dropped tables are listed for as long as they take space.
+pub fn storage(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
+    let mut tables = objects(surroundings, given, |object| object.kind().has_rows())?;
+    tables.extend(
+        surroundings
+            .state
+            .objects
+            .dropped()
+            .filter(|object| object.kind().has_rows() && is_in_scope(object, given))
+            .cloned(),
+    );
+    named(&tables, "table", |o| o)
+        .count("active_bytes", of_log(surroundings, Log::active_bytes))
+        .count(
+            "time_travel_bytes",
+            of_log(surroundings, |log| log.bytes().saturating_sub(log.active_bytes())),
+        )
+        .time("table_created", |o| o.created_at)
+        .time("table_dropped", |o| o.dropped.map(|dropped| dropped.at))
+        .listed()
+}
+
+/// A broken view has no columns.
+pub fn columns(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
+    let tables = objects(surroundings, given, is_relation)?;
+    let columns: Vec<Described> = tables
+        .iter()
+        .flat_map(|table| {
+            surroundings.session.columns_of(table, surroundings.state).unwrap_or_default()
+        })
+        .collect();
+    let digits = |each: &Described| match each.column.column_type {
+        ColumnType::Number { precision, scale } => Some([precision, scale].map(u64::from)),
+        ColumnType::Int => Some([19, 0]),
+        _ => None,
+    };
+    named(&columns, "table", |each| &each.table)
+        .text("column_name", |each| each.column.name.clone())
+        .count("ordinal_position", |each| each.position as u64 + 1)
+        .word("is_nullable", |each| yes_or_no(each.column.nullable))
+        .text("data_type", |each| {
+            each.column.column_type.to_string().split('(').next().map(str::to_owned)
+        })
+        .count("character_maximum_length", |each| {
+            each.column.column_type.max_chars().map(u64::from)
+        })
+        .count("numeric_precision", |each| digits(each).map(|[precision, _]| precision))
+        .count("numeric_scale", |each| digits(each).map(|[_, scale]| scale))
+        .text("comment", Described::comment)
+        .listed()
+}
+
+pub fn views(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
+    let views = objects(surroundings, given, |object| {
+        matches!(object.kind(), ObjectKind::View | ObjectKind::MaterializedView)
+    })?;
+    finish(named(&views, "table", |o| o).text("view_definition", |o| body(o)))
+}
+
+pub fn functions(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
+    let functions = objects(surroundings, given, |object| object.kind() == ObjectKind::Function)?;
+    let definition = |object: &Arc<Object>| {
+        if let Definition::Function { function, .. } = &object.definition {
+            Some(function.clone())
+        } else {
+            None
+        }
+    };
+    let signature = |object: &Arc<Object>| {
+        let parameters: Vec<String> = definition(object)?
+            .parameters
+            .iter()
+            .map(|(name, of)| format!("{name} {of}"))
+            .collect();
+        Some(format!("({})", parameters.join(", ")))
+    };
+    finish(
+        named(&functions, "function", |o| o)
+            .text("argument_signature", signature)
+            .text("data_type", |o| definition(o).map(|function| function.returns.to_string()))
+            .text("function_definition", |o| body(o)),
+    )
+}
+
+pub fn stages(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
+    finish(
+        named(
+            &objects(surroundings, given, |object| object.kind() == ObjectKind::Stage)?,
+            "stage",
+            |o| o,
+        )
+        .text("stage_url", |o| body(o)),
+    )
+}
+
+pub fn pipes(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
+    let pipes = objects(surroundings, given, |object| object.kind() == ObjectKind::Pipe)?;
+    finish(
+        named(&pipes, "pipe", |o| o)
+            .text("definition", |o| body(o))
+            .word("is_autoingest_enabled", |o| {
+                yes_or_no(matches!(o.definition, Definition::Pipe { auto_ingest: true, .. }))
+            }),
+    )
+}

@@ -1,0 +1,208 @@
+//! SHOW.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, StringArray};
+use arrow::compute::kernels::comparison::ilike;
+use tidewell_sql::statement::{ObjectKind, Show, ShowScope};
+use tidewell_sql::{ColumnType, Name, arrow_schema};
+
+use super::scheduling_state;
+use crate::catalog::{Definition, DynamicTable, Object, Path, REJECTED_RECORDS, State};
+use crate::error::Result;
+use crate::ingest::rejected_columns;
+use crate::scheduling::Graph;
+use crate::session::listing::Listing;
+use crate::session::{Response, Session};
+use crate::storage::{Contents, LATEST, Log, Rows};
+
+type Objects<'a> = Listing<'a, Arc<Object>>;
+
+impl Session {
+    pub(in crate::session) fn show(&self, show: &Show) -> Result<Response> {
+        let (state, graph) = self.services.refresher.graph();
+        let container = self.container(show, &state)?;
+        let is_wanted = |object: &&Arc<Object>| {
+            let name = object.path.name();
+            show.kind.map_or(matches!(object.path, Path::Relation(_)), |kind| object.kind() == kind)
+                && container.as_ref().is_none_or(|container| object.path.is_inside(container))
+                && show
+                    .starts_with
+                    .as_ref()
+                    .is_none_or(|start| name.starts_with(&start.to_lowercase()))
+                && show.after.as_ref().is_none_or(|after| *name > *after.to_lowercase())
+        };
+        let dropped = state.objects.dropped().filter(|_| show.with_dropped);
+        let mut objects: Vec<Arc<Object>> =
+            state.objects.iter().chain(dropped).filter(is_wanted).cloned().collect();
+        if let Some(pattern) = &show.like {
+            let names =
+                StringArray::from_iter_values(objects.iter().map(|object| object.path.name()));
+            let matches = ilike(&names, &StringArray::new_scalar(pattern))?;
+            let mut matches = matches.values().iter();
+            objects.retain(|_| matches.next() == Some(true));
+        }
+        objects.truncate(show.limit.unwrap_or(usize::MAX));
+        let listing = self.listing(&objects, show.kind, (&state, &graph));
+        if show.with_dropped {
+            listing.time("dropped_on", |object| object.dropped.map(|dropped| dropped.at))
+        } else {
+            listing
+        }
+        .finish(state.snapshot.time)
+    }
+
+    fn container(&self, show: &Show, state: &State) -> Result<Option<Path>> {
+        let named = |kind, name: &Name| {
+            state.objects.find(kind, name, self.current()).map(|object| Some(object.path.clone()))
+        };
+        match &show.scope {
+            _ if show.kind == Some(ObjectKind::Database) => Ok(None),
+            ShowScope::Account => Ok(None),
+            ShowScope::Database(None) => Ok(Some(Path::Database(self.current().database.clone()))),
+            ShowScope::Schema(None) => Ok(Some(Path::Schema(self.current().clone()))),
+            ShowScope::Database(Some(name)) => named(ObjectKind::Database, name),
+            ShowScope::Schema(Some(name)) => named(ObjectKind::Schema, name),
+            ShowScope::Either(name) => named(ObjectKind::Schema, name)
+                .or_else(|error| named(ObjectKind::Database, name).or(Err(error))),
+        }
+    }
+
+    /// A row for each of these objects, which are all of `kind` if that is given.
+    pub(super) fn listing<'a>(
+        &self,
+        objects: &'a [Arc<Object>],
+        kind: Option<ObjectKind>,
+        (state, graph): (&State, &Graph),
+    ) -> Objects<'a> {
+        let part = |index: usize| move |object: &Arc<Object>| object.path.parts()[index].to_owned();
+        let mut listing = Listing::of(objects)
+            .time("created_on", |o| o.created_at)
+            .text("name", |o| o.path.name().to_owned());
+        if kind != Some(ObjectKind::Database) {
+            listing = listing.text("database_name", part(0));
+        }
+        if !matches!(kind, Some(ObjectKind::Database | ObjectKind::Schema)) {
+            listing = listing.text("schema_name", part(1));
+        }
+        let of_log = |read: fn(&Log) -> u64| {
+            move |o: &Arc<Object>| state.snapshot.log(o.id).ok().map(|log| read(log))
+        };
+        if kind.is_none_or(ObjectKind::has_rows) {
+            listing = listing
+                .text("cluster_by", |o| clustering_key(o))
+                .count("rows", of_log(|log| log.rows() as u64))
+                .count("bytes", of_log(Log::active_bytes));
+        }
+        let (pipes, text) = (&self.services.pipes, |object: &Arc<Object>| body(object));
+        let listing = match kind {
+            None | Some(ObjectKind::Table) => listing.word("kind", |o| o.kind().keywords()),
+            Some(ObjectKind::DynamicTable | ObjectKind::MaterializedView) => {
+                self.refresh_columns(listing, (state, graph))
+            }
+            Some(ObjectKind::Database | ObjectKind::Schema) => listing,
+            Some(ObjectKind::Stage) => listing.text("url", text),
+            Some(ObjectKind::Pipe) => listing
+                .text("definition", text)
+                .count("rows_loaded", |o| pipes.status(o.id).rows_loaded)
+                .count("records_rejected", |o| pipes.status(o.id).records_rejected)
+                .text("last_rejection", |o| pipes.status(o.id).last_rejection)
+                .text("last_error", |o| pipes.status(o.id).error.map(|error| error.to_string())),
+            Some(ObjectKind::View | ObjectKind::Function) => listing.text("text", text),
+        };
+        let listing = match kind.is_some_and(ObjectKind::has_retention) {
+            true => listing
+                .count("retention_time", |o| u64::from(state.objects.retention_days(o)))
+                .flag("is_transient", |o| state.objects.is_transient(o)),
+            false => listing,
+        };
+        if kind.is_some_and(ObjectKind::is_dynamic) {
+            listing
+        } else {
+            listing.text("comment", |o| o.properties.comment.clone())
+        }
+    }
+
+    /// In Snowflake's order, with those of its columns that mean nothing here left out.
+    fn refresh_columns<'a>(
+        &self,
+        listing: Objects<'a>,
+        (state, graph): (&State, &Graph),
+    ) -> Objects<'a> {
+        fn table(object: &Object) -> &DynamicTable {
+            object.as_dynamic_table().expect("the kind was asked for")
+        }
+        let status = |o: &Arc<Object>| {
+            self.services
+                .refresher
+                .with_status(o.id, |status| (status.last.clone(), status.error()))
+        };
+        listing
+            .text("target_lag", |o| table(o).target_lag.text().map(str::to_owned))
+            .word("scheduler", |o| table(o).target_lag.text().map_or("DISABLE", |_| "ENABLE"))
+            .word("refresh_mode", |o| table(o).mode())
+            .text("refresh_mode_reason", |o| table(o).full_because.clone())
+            .text("warehouse", |o| table(o).warehouse.clone())
+            .text("comment", |o| o.properties.comment.clone())
+            .text("text", |o| o.ddl(false))
+            .word("automatic_clustering", |o| {
+                if o.properties.cluster_by.is_empty() { "OFF" } else { "ON" }
+            })
+            .word("scheduling_state", |o| graph.nodes.get(&o.id).map(scheduling_state))
+            .time("last_suspended_on", |o| Some(graph.nodes.get(&o.id)?.suspension?.1.at))
+            .flag("is_clone", |o| table(o).is_clone)
+            .time("data_timestamp", |o| {
+                table(o).readable_from.and(state.snapshot.log(o.id).ok()).map(|log| log.frontier())
+            })
+            .text("immutable_where", |o| table(o).frozen_where.clone())
+            .also(&["frozen_where"])
+            .text("initialization_warehouse", |o| {
+                o.properties.recorded.get("INITIALIZATION_WAREHOUSE").cloned()
+            })
+            .word("last_refresh_state", |o| status(o).0.map(|last| last.outcome.name()))
+            .text("last_error", |o| status(o).1)
+    }
+
+    pub(in crate::session) fn show_rejected_records(&self) -> Result<Response> {
+        let (snapshot, stored) = (self.state().snapshot, rejected_columns());
+        let contents = Contents::new(
+            snapshot.log(REJECTED_RECORDS)?.parts_at(LATEST),
+            &stored.layout(),
+            true,
+            Default::default(),
+        )?;
+        let mut columns = stored.list;
+        let record = columns.len() - 1;
+        columns[record].column_type = ColumnType::TEXT;
+        let schema = arrow_schema(&columns);
+        let with_text = move |rows: Result<Rows>| {
+            let mut values = rows?.batch.columns().to_vec();
+            let texts = values[record]
+                .as_binary::<i32>()
+                .iter()
+                .map(|bytes| bytes.map(String::from_utf8_lossy));
+            values[record] = Arc::new(texts.collect::<StringArray>());
+            Ok(RecordBatch::try_new(schema.clone(), values)?)
+        };
+        let rows = contents.read(&(0..=record).collect::<Vec<_>>(), false, (0, 1));
+        Ok(Response::rows(columns, Box::new(rows.map(with_text)), snapshot.time))
+    }
+}
+
+pub(super) fn clustering_key(object: &Object) -> Option<String> {
+    let keys = &object.properties.cluster_by;
+    (!keys.is_empty()).then(|| format!("LINEAR({})", keys.join(", ")))
+}
+
+/// The text that defines an object, if one does.
+pub(super) fn body(object: &Object) -> Option<String> {
+    match &object.definition {
+        Definition::View { query, .. } | Definition::Pipe { copy: query, .. } => {
+            Some(query.text.clone())
+        }
+        Definition::DynamicTable(table) => Some(table.query.text.clone()),
+        Definition::Function { function, .. } => Some(function.body.clone()),
+        Definition::Stage { url, .. } => Some(url.clone()),
+        _ => None,
+    }
+}

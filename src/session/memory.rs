@@ -1,0 +1,81 @@
+//! What a session remembers between statements. An HTTP client carries it from request to request.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tidewell_connectors::encode::cell_text;
+use tidewell_sql::statement::{Assignment, Query};
+use tidewell_sql::{ColumnType, SchemaName};
+
+use super::listing::Listing;
+use super::{Response, Session};
+use crate::error::{Code, Error, Result};
+use crate::history::QueryId;
+
+const KEPT_QUERY_IDS: usize = 10;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Memory {
+    #[serde(flatten)]
+    pub current: SchemaName,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    max_staleness_ms: Option<u64>,
+    /// Each with its type, and its value as text.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) variables: BTreeMap<String, (ColumnType, Option<String>)>,
+    /// The last comes last.
+    #[serde(default)]
+    pub(super) query_ids: Vec<String>,
+}
+
+impl Memory {
+    pub(super) fn max_staleness(&self) -> Option<Duration> {
+        self.max_staleness_ms.map(Duration::from_millis)
+    }
+
+    pub(super) fn note(&mut self, id: QueryId) {
+        self.query_ids.push(id.to_string());
+        self.query_ids.drain(..self.query_ids.len().saturating_sub(KEPT_QUERY_IDS));
+    }
+}
+
+impl Session {
+    pub(super) fn set(&mut self, assignments: Vec<Assignment>) -> Result<Response> {
+        let mut memory = self.memory.clone();
+        for assignment in assignments {
+            match assignment {
+                Assignment::MaxStaleness(limit) => {
+                    memory.max_staleness_ms = limit.map(|limit| limit.as_millis() as u64)
+                }
+                Assignment::Variable(name, Some(value)) => {
+                    drop(memory.variables.insert(name, self.evaluate(value)?))
+                }
+                Assignment::Variable(name, None) => drop(memory.variables.remove(&name)),
+            }
+        }
+        self.memory = memory;
+        Ok(self.done())
+    }
+
+    fn evaluate(&self, value: Query) -> Result<(ColumnType, Option<String>)> {
+        let response = self.query(value)?;
+        let batches = response.batches.collect::<Result<Vec<_>>>()?;
+        let no_value = || Error::new(Code::InvalidStatement, "a variable needs a value");
+        let row = batches.iter().find(|batch| batch.num_rows() > 0).ok_or_else(no_value)?;
+        Ok((response.columns[0].column_type, cell_text(row.column(0), 0)?))
+    }
+
+    pub(super) fn show_variables(&self) -> Result<Response> {
+        let staleness = self.memory.max_staleness_ms.map(|limit| {
+            ("max_staleness".to_owned(), (ColumnType::TEXT, Some(format!("{limit} milliseconds"))))
+        });
+        let variables: Vec<_> =
+            self.memory.variables.clone().into_iter().chain(staleness).collect();
+        Listing::of(&variables)
+            .text("name", |(name, _)| name.clone())
+            .text("value", |(_, (_, value))| value.clone())
+            .text("type", |(_, (column_type, _))| column_type.to_string())
+            .finish(self.done().timestamp)
+    }
+}

@@ -1,0 +1,124 @@
+//! Tests of the whole engine on a clock that moves only when it is told to. Nothing runs by itself:
+//! the simulation calls the scheduler and the upkeep, and waits for what they start.
+
+mod history;
+mod retention;
+mod schedules;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::services::Services;
+use super::{Engine, Session};
+use crate::clock::{Clock, micros};
+use crate::error::Result;
+use crate::scheduling::Scheduler;
+
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_mins(1);
+const DAY: Duration = Duration::from_hours(24);
+/// 2030-01-01.
+const START: u64 = 1_893_456_000_000_000;
+
+struct Simulation {
+    running: Option<(Scheduler, Session)>,
+    now: Arc<AtomicU64>,
+    directory: TempDir,
+}
+
+impl Simulation {
+    fn new(script: &str) -> Self {
+        let mut simulation = Self {
+            running: None,
+            now: Arc::new(START.into()),
+            directory: tempfile::tempdir().unwrap(),
+        };
+        simulation.restart();
+        simulation.run(script);
+        simulation
+    }
+
+    fn restart(&mut self) {
+        self.running = None;
+        // The time that a real restart takes, which outlasts the lease on the timeline.
+        self.jump(2 * SECOND);
+        let services =
+            Services::open(self.directory.path(), 2, Clock::Simulated(self.now.clone())).unwrap();
+        let engine = Engine { services: Arc::new(services) };
+        self.running = Some((Scheduler::new(engine.services.refresher.clone()), engine.session()));
+    }
+
+    fn services(&self) -> &Services {
+        &self.running.as_ref().unwrap().1.services
+    }
+
+    fn now(&self) -> u64 {
+        self.now.load(Ordering::SeqCst)
+    }
+
+    /// The last statement's rows, sorted.
+    fn try_run(&mut self, script: &str) -> Result<Vec<String>> {
+        let output = self.running.as_mut().unwrap().1.execute(script)?.pop().unwrap();
+        let line = |row: &Vec<Option<String>>| {
+            row.iter().map(|cell| cell.as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join(" ")
+        };
+        let mut rows: Vec<String> = output.rows.iter().map(line).collect();
+        rows.sort();
+        Ok(rows)
+    }
+
+    #[track_caller]
+    fn run(&mut self, script: &str) -> Vec<String> {
+        match self.try_run(script) {
+            Ok(rows) => rows,
+            Err(error) => panic!("{error}\nin: {script}"),
+        }
+    }
+
+    #[track_caller]
+    fn number(&mut self, query: &str) -> f64 {
+        self.run(query)[0].parse().unwrap()
+    }
+
+    /// Moves the clock with nothing running.
+    fn jump(&mut self, time: Duration) {
+        self.now.fetch_add(micros(time), Ordering::SeqCst);
+    }
+
+    /// Lets time pass, stopping wherever the scheduler would wake.
+    fn pass(&mut self, time: Duration) {
+        let end = self.now() + micros(time);
+        loop {
+            let (scheduler, session) = self.running.as_mut().unwrap();
+            let mut tick = || {
+                let wait = scheduler.tick().unwrap();
+                while !session.services.refresher.rounds.is_idle() {
+                    std::thread::yield_now();
+                }
+                wait
+            };
+            // The second plans for the tables that the first has refreshed.
+            let wait = [tick(), tick()][1];
+            if self.now() == end {
+                return;
+            }
+            self.jump(wait.min(Duration::from_micros(end - self.now())));
+        }
+    }
+
+    fn keep_up(&self) {
+        self.services().upkeep.tend_storage(&|| false);
+        self.services().upkeep.store_history(false);
+    }
+
+    fn bytes_on_disk(&self) -> u64 {
+        crate::storage::bytes_in(self.directory.path()).unwrap()
+    }
+
+    fn refreshes(&mut self, table: &str) -> f64 {
+        self.number(&format!("SELECT refresh_count FROM TABLE(DYNAMIC_TABLES(name => '{table}'))"))
+    }
+}

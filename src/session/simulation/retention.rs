@@ -1,0 +1,162 @@
+//! The past: reading it, freezing it and freeing it.
+
+use rand::prelude::*;
+
+use super::*;
+
+fn numbers(count: u32) -> String {
+    format!("SELECT SEQ4() AS n, HASH(SEQ4()) AS noise FROM TABLE(GENERATOR(ROWCOUNT => {count}))")
+}
+
+#[test]
+fn expired_history_leaves_the_disk() {
+    let mut simulation = Simulation::new(&format!(
+        "CREATE TABLE emptied DATA_RETENTION_TIME_IN_DAYS = 2 AS {0};
+         CREATE TABLE thinned AS {0};
+         CREATE TABLE dropped AS {0};
+         SET before = CURRENT_TIMESTAMP()",
+        numbers(100_000)
+    ));
+    let files = |simulation: &Simulation| {
+        crate::storage::bytes_in(&simulation.directory.path().join("segments")).unwrap()
+    };
+    let one_table = files(&simulation) / 3;
+    simulation.jump(MINUTE);
+    simulation.run("DELETE FROM emptied; DELETE FROM thinned WHERE n % 10 = 0; DROP TABLE dropped");
+    let past = "SELECT COUNT(*) FROM emptied AT (TIMESTAMP => $before)";
+    simulation.jump(DAY - MINUTE);
+    simulation.keep_up();
+    assert!(files(&simulation) > 4 * one_table);
+
+    simulation.jump(DAY / 2);
+    simulation.keep_up();
+    assert_eq!(simulation.run(past), ["100000"]);
+    assert_eq!(simulation.try_run("UNDROP TABLE dropped").unwrap_err().sqlstate(), "42704");
+    simulation.jump(DAY);
+    simulation.keep_up();
+    assert_eq!(simulation.try_run(past).unwrap_err().sqlstate(), "55000");
+    assert!(files(&simulation) < one_table, "{} of {one_table}", files(&simulation));
+    assert_eq!(
+        simulation
+            .run("SELECT SUM(time_travel_bytes) FROM information_schema.table_storage_metrics"),
+        ["0"]
+    );
+    assert_eq!(simulation.run("SELECT COUNT(*) FROM thinned"), ["90000"]);
+}
+
+fn state_rows(simulation: &mut Simulation, table: &str) -> f64 {
+    simulation.number(&format!(
+        "EXPLAIN ANALYZE {table}; SELECT SUM(state_rows) FROM TABLE(RESULT_SCAN(LAST_QUERY_ID()))"
+    ))
+}
+
+#[test]
+fn deleted_rows_leave_memory() {
+    let mut simulation = Simulation::new(&format!(
+        "CREATE TABLE t AS {};
+         CREATE DYNAMIC TABLE v TARGET_LAG = '1 second' AS SELECT COUNT(DISTINCT noise) FROM t;
+         DELETE FROM t WHERE n >= 10",
+        numbers(100_000)
+    ));
+    simulation.pass(3 * SECOND);
+    assert_eq!(simulation.run("SELECT * FROM v"), ["10"]);
+    assert!(state_rows(&mut simulation, "v") < 20.0);
+}
+
+#[test]
+fn rollups_freeze_as_the_clock_moves_and_their_state_is_released() {
+    let mut simulation = Simulation::new(
+"CREATE TABLE events (at TIMESTAMP, n INT);
+         CREATE DYNAMIC TABLE hourly TARGET_LAG = '1 day' FROZEN WHERE (hour < CURRENT_TIMESTAMP() - INTERVAL '3 hours') AS
+           SELECT DATE_TRUNC('hour', at) AS hour, COUNT(DISTINCT n) AS n FROM events GROUP BY 1");
+    let insert =
+        "INSERT INTO events SELECT SYSDATE(), SEQ4() FROM TABLE(GENERATOR(ROWCOUNT => 100))";
+    for hour in 1..=40 {
+        simulation.run(insert);
+        simulation.jump(DAY / 24);
+        // These wait for a refresh until they are past the boundary, and must still be taken in.
+        if (10..20).contains(&hour) {
+            continue;
+        }
+        if hour > 20 {
+            simulation.run("DELETE FROM events WHERE at < DATEADD(hour, -3, SYSDATE())");
+        }
+        if hour == 25 {
+            simulation.restart();
+        }
+        simulation.run("ALTER DYNAMIC TABLE hourly REFRESH");
+        assert_eq!(
+            simulation.run("SELECT COUNT(*), MIN(n), MAX(n) FROM hourly"),
+            [format!("{hour} 100 100")]
+        );
+    }
+    assert!(state_rows(&mut simulation, "hourly") < 1000.0);
+}
+
+/// Each past state is noted, and must be read back the same after any amount of merging,
+/// summarising, clustering, cloning and expiry.
+#[test]
+fn every_retained_state_can_be_read_and_cloned() {
+    for seed in 0..std::env::var("SEEDS").map_or(2, |seeds| seeds.parse().unwrap()) {
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut simulation = Simulation::new(&format!(
+            "CREATE TABLE t AS {}; CREATE DYNAMIC TABLE v TARGET_LAG = DOWNSTREAM AS SELECT n % 1500 AS n, MAX(noise) AS noise FROM t GROUP BY 1",
+            numbers(3000)
+        ));
+        let digest = |from: &str| format!("SELECT COUNT(*), HASH_AGG(n::INT, noise) FROM {from}");
+        let mut states: Vec<(&str, u64, Vec<String>)> = Vec::new();
+        for step in 0..70 {
+            let (share, rest) =
+                (*[1, 2, 50, 700].choose(&mut random).unwrap(), random.random_range(0..2));
+            simulation.run(&match random.random_range(0..14) {
+                0..4 => format!("UPDATE t SET noise = HASH(noise) WHERE n % {share} = {rest}"),
+                4 => format!("DELETE FROM t WHERE n % {} = {rest}", share + 2),
+                5 => format!("INSERT INTO t (n, noise) {}", numbers(random.random_range(1..2000))),
+                6 => format!(
+                    "ALTER TABLE {0} CLUSTER BY (noise); ALTER TABLE {0} RECLUSTER",
+                    ["t", "v"][rest]
+                ),
+                7 => format!("ALTER TABLE t ADD COLUMN c{step} INT"),
+                _ => "INSERT INTO t (n, noise) VALUES (1, 1);".repeat(12),
+            });
+            simulation.run("ALTER DYNAMIC TABLE v REFRESH");
+            assert_eq!(
+                simulation.run(&digest("v")),
+                simulation
+                    .run(&digest("(SELECT n % 1500 AS n, MAX(noise) AS noise FROM t GROUP BY 1)")),
+                "seed {seed}"
+            );
+            simulation.jump(SECOND);
+            for table in ["t", "v"] {
+                states.push((table, simulation.now(), simulation.run(&digest(table))));
+            }
+            simulation.jump(DAY / random.random_range(8..40));
+            match random.random_range(0..12) {
+                0 => simulation.restart(),
+                1..6 => simulation.keep_up(),
+                _ => {}
+            }
+
+            states.retain(|(_, time, _)| time + micros(DAY) > simulation.now());
+            let (table, time, expected) = states.choose(&mut random).unwrap();
+            let past = format!("{table} AT (TIMESTAMP => TO_TIMESTAMP_LTZ({time}, 6))");
+            assert_eq!(simulation.run(&digest(&past)), *expected, "seed {seed}, step {step}");
+            let kind = if *table == "t" { "TABLE" } else { "DYNAMIC TABLE" };
+            simulation.run(&format!(
+                "CREATE OR REPLACE {kind} copy_{table} CLONE {past} RETENTION_TIME = 0"
+            ));
+            if step % 3 == 0 {
+                simulation.keep_up();
+            }
+            assert_eq!(
+                simulation.run(&digest(&format!("copy_{table}"))),
+                *expected,
+                "seed {seed}, step {step}"
+            );
+            let counted = format!(
+                "SELECT row_count FROM information_schema.tables WHERE table_name = 'copy_{table}'"
+            );
+            assert_eq!(simulation.run(&counted)[0], expected[0].split(' ').next().unwrap());
+        }
+    }
+}

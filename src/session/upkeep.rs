@@ -1,0 +1,156 @@
+//! The work that nobody asks for: freeing what has expired, compacting logs and storing history.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::RecordBatch;
+use parking_lot::Mutex;
+
+use super::journal::Journal;
+use crate::catalog::{Catalog, DAY_MICROS, Object, REJECTED_RECORDS};
+use crate::clock::micros;
+use crate::error::{Code, Result, contain_panic};
+use crate::history::GraphVersion;
+use crate::ingest::{KEY_LIFETIME, KeyedAppend, rejected_columns};
+use crate::scheduling::Refresher;
+use crate::storage::{Chore, Clustering, Id, Log, Rewritable, Timestamp};
+
+/// So that one busy table does not keep the others waiting.
+const CHORES_PER_VISIT: usize = 8;
+const RECORD_EXPIRY_INTERVAL: u64 = DAY_MICROS / 24;
+
+pub struct Upkeep {
+    catalog: Arc<Catalog>,
+    refresher: Arc<Refresher>,
+    journal: Arc<Journal>,
+    /// Held while a log is rewritten.
+    rewriting: Mutex<()>,
+    records_expired_at: AtomicU64,
+}
+
+impl Upkeep {
+    pub fn new(catalog: Arc<Catalog>, refresher: Arc<Refresher>, journal: Arc<Journal>) -> Self {
+        Self {
+            records_expired_at: catalog.store.now().into(),
+            rewriting: Mutex::default(),
+            catalog,
+            refresher,
+            journal,
+        }
+    }
+
+    pub fn tend_storage(&self, is_stopping: &dyn Fn() -> bool) {
+        self.refresher.forget_dropped();
+        attempt("free what has expired", || self.expire());
+        // A dataflow that is built after this will start from a later time.
+        let (state, holds) = (self.catalog.state(), self.refresher.holds.earliest());
+        for object in state
+            .objects
+            .iter()
+            .filter(|object| object.kind().has_rows())
+            .take_while(|_| !is_stopping())
+        {
+            let before =
+                |days: u32| state.snapshot.time.saturating_sub(u64::from(days) * DAY_MICROS);
+            let held = holds
+                .get(&object.id)
+                .map(|held| before(state.objects.extension_days(object)).max(*held));
+            let horizon =
+                before(state.objects.retention_days(object)).min(held.unwrap_or(Timestamp::MAX));
+            let chore = |log: &Log, object: &Object| log.chore(horizon, object.clustering_stamp());
+            if state.snapshot.log(object.id).is_ok_and(|log| chore(log, object).is_some()) {
+                attempt("compact", || {
+                    (0..CHORES_PER_VISIT).try_for_each(|_| self.rewrite(object.id, chore))
+                });
+            }
+        }
+        attempt("compact", || {
+            let (table, log) = (REJECTED_RECORDS, self.catalog.store.log(REJECTED_RECORDS)?);
+            let Some(chore) = log.chore(state.snapshot.time, None) else { return Ok(()) };
+            self.catalog.store.compact(
+                &Rewritable {
+                    table,
+                    log,
+                    layout: rejected_columns().layout(),
+                    has_row_ids: true,
+                    clustering: None,
+                },
+                chore,
+            )
+        });
+        attempt("tidy the metadata", || self.catalog.store.tidy());
+    }
+
+    /// Does the chore that `choose` finds, if any.
+    pub fn rewrite(
+        &self,
+        table: Id,
+        choose: impl Fn(&Log, &Object) -> Option<Chore>,
+    ) -> Result<()> {
+        let (_rewriting, state) = (self.rewriting.lock(), self.catalog.state());
+        let (Some(object), Ok(log)) = (state.objects.by_id(table), state.snapshot.log(table))
+        else {
+            return Ok(());
+        };
+        let Some(chore) = choose(log, object) else { return Ok(()) };
+        // A key can stop making sense when a dynamic table follows its source's columns.
+        let sort_keys = object.sort_keys();
+        let keys = |rows: &RecordBatch| {
+            Ok(sort_keys.clone()?.iter().map(|key| key.evaluate(rows)).collect::<Result<_, _>>()?)
+        };
+        let clustering = object.clustering_stamp().map(|stamp| Clustering { stamp, keys: &keys });
+        self.catalog.store.compact(&Rewritable { clustering, ..rewritable(object, log) }, chore)
+    }
+
+    fn expire(&self) -> Result<()> {
+        let (store, now) = (&self.catalog.store, self.catalog.store.now());
+        let is_expired =
+            |object: &&Arc<Object>| object.dropped.is_some_and(|dropped| dropped.until <= now);
+        if self.catalog.objects().dropped().any(|object| is_expired(&object)) {
+            self.refresher.edit(|edit| {
+                let expired: Vec<Id> =
+                    edit.objects.dropped().filter(is_expired).map(|object| object.id).collect();
+                expired.into_iter().for_each(|id| edit.purge(id));
+                Ok(())
+            })?;
+        }
+        if now > self.records_expired_at.load(Ordering::Relaxed) + RECORD_EXPIRY_INTERVAL {
+            self.records_expired_at.store(now, Ordering::Relaxed);
+            store.expire_records::<KeyedAppend>(now.saturating_sub(micros(KEY_LIFETIME)))?;
+            store.expire_records::<GraphVersion>(
+                now.saturating_sub(GraphVersion::LIFETIME_DAYS * DAY_MICROS),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// `is_last` when the engine is closing.
+    pub fn store_history(&self, is_last: bool) {
+        let store = &self.catalog.store;
+        attempt("store history", || {
+            self.refresher.history.store(store, |table| self.refresher.is_kept(table), is_last)?;
+            self.journal.statements.store(store)?;
+            if is_last { store.store_frontiers() } else { Ok(()) }
+        });
+    }
+}
+
+pub fn rewritable<'a>(table: &Object, log: &Arc<Log>) -> Rewritable<'a> {
+    let layout = table.columns().expect("a table has columns").layout();
+    Rewritable {
+        table: table.id,
+        log: log.clone(),
+        layout,
+        has_row_ids: !table.kind().is_dynamic(),
+        clustering: None,
+    }
+}
+
+/// A failure is only logged, since the work will be tried again.
+fn attempt(what: &str, work: impl FnOnce() -> Result<()>) {
+    if let Err(error) = contain_panic(work)
+        && error.code() != Code::Conflict
+    {
+        tracing::warn!("cannot {what}: {error}");
+    }
+}
