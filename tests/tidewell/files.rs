@@ -174,3 +174,22 @@ fn a_file_of_which_nothing_loaded_is_tried_again() {
     db.run(&format!("CREATE OR REPLACE PIPE p AS COPY INTO t {CSV} FILE_FORMAT = (TYPE = JSON)"));
     assert_eq!(db.rows("SELECT * FROM t"), ["1 NULL"]);
 }
+
+#[test]
+fn a_pipe_follows_its_table_and_a_stalled_one_explains_the_silence() {
+    let mut db = Db::new(1);
+    drop_file(&db.path("in/1.json"), r#"{"a": 1, "b": 1}"#);
+    db.run(&format!("CREATE TABLE t (a INT);
+         CREATE DYNAMIC TABLE v TARGET_LAG = '50 ms' AS SELECT * FROM t;
+         CREATE STAGE s URL = 'file://{}' FILE_FORMAT = (TYPE = JSON);
+         CREATE PIPE p AUTO_INGEST = TRUE AS COPY INTO t (a) FROM @s MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE", db.path("in").display()));
+    db.wait_for("SELECT pipe_name, pipe_sec >= 0, source_last_received_at IS NOT NULL FROM TABLE(DYNAMIC_TABLE_LAG())", &["TIDEWELL.PUBLIC.P true true"]);
+    db.run("ALTER TABLE t RENAME COLUMN a TO b");
+    db.wait_for(
+        "SELECT reason, pipe_error LIKE '%has no column a%' FROM TABLE(DYNAMIC_TABLE_LAG())",
+        &["PIPE true"],
+    );
+    drop_file(&db.path("in/2.json"), r#"{"a": 2}"#);
+    db.run("ALTER TABLE t ADD COLUMN a INT");
+    db.wait_for("SELECT * FROM v", &["1 NULL", "NULL 2"]);
+}
