@@ -15,7 +15,8 @@
 //! ```
 //!
 //! The modules follow a statement's path, and each imports only those after it: `cli`, `server`,
-//! `session`, `ingest`, `scheduling`, `history`, `query`, `dataflow`, `catalog`, `storage`.
+//! `session`, `ingest`, `writing`, `scheduling`,
+//! `history`, `query`, `dataflow`, `catalog`, `storage`.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -23,7 +24,7 @@
 mod activity;
 mod background;
 mod catalog;
-mod claims;
+
 mod cli;
 mod clock;
 mod dataflow;
@@ -35,6 +36,7 @@ mod scheduling;
 mod server;
 mod session;
 mod storage;
+mod writing;
 
 #[doc(hidden)]
 pub use cli::run as run_command_line;

@@ -1,14 +1,17 @@
 //! A table's columns, and the ways in which they can change without rewriting a row.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
-use tidewell_sql::statement::{ColumnChange, ColumnDefinition};
-use tidewell_sql::{Column, Name, suggest};
+use tidewell_sql::binder::{RowExpression, declared_columns};
+use tidewell_sql::plan::Literal;
+use tidewell_sql::statement::{ColumnChange, ColumnDefault, ColumnDefinition};
+use tidewell_sql::{Column, ColumnType, Name, suggest};
 
 use crate::error::{Code, Error, Result};
+use crate::storage::INITIAL_VALUE;
 
 /// Stored as JSON, so its fields keep their names.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -18,6 +21,10 @@ pub struct Columns {
     pub ids: Vec<u32>,
     next_id: u32,
     comments: BTreeMap<u32, String>,
+    defaults: BTreeMap<u32, ColumnDefault>,
+    /// The values that rows have in the columns which were added after them, as JSON.
+    initial_values: BTreeMap<u32, String>,
+    primary_key: Vec<u32>,
     /// How many values each column had when the table was last analyzed.
     pub distinct: BTreeMap<u32, u64>,
 }
@@ -46,14 +53,71 @@ impl Columns {
         Self { list, ..next }
     }
 
-    pub fn commented(mut self, declared: &[ColumnDefinition]) -> Self {
-        let comments = self
-            .ids
+    /// Takes the comments, defaults and key of the statement's list, which is in the same order.
+    pub fn declared(mut self, declared: &[ColumnDefinition]) -> Result<Self> {
+        for (position, column) in declared.iter().enumerate() {
+            self.comments
+                .extend(column.comment.clone().map(|comment| (self.ids[position], comment)));
+            self.set_default(position, column.default.clone())
+                .map_err(|error| error.at(column.location))?;
+        }
+        let mut key: Vec<(usize, usize)> = declared
             .iter()
-            .zip(declared)
-            .filter_map(|(id, column)| Some((*id, column.comment.clone()?)));
-        self.comments = comments.collect();
-        self
+            .enumerate()
+            .filter_map(|(position, column)| Some((column.key_position?, position)))
+            .collect();
+        key.sort_unstable();
+        for Column { name, column_type, .. } in
+            key.iter().map(|(_, position)| &self.list[*position])
+        {
+            if matches!(
+                column_type,
+                ColumnType::Double | ColumnType::Variant | ColumnType::Object | ColumnType::Array
+            ) {
+                return Err(Error::new(
+                    Code::TypeMismatch,
+                    format!("column {name} is {column_type}, so it cannot be in a primary key"),
+                ));
+            }
+        }
+        self.primary_key = key.iter().map(|(_, position)| self.ids[*position]).collect();
+        Ok(self)
+    }
+
+    /// The positions of its columns. It is empty if there is none.
+    pub fn primary_key(&self) -> Vec<usize> {
+        self.primary_key.iter().filter_map(|id| self.ids.iter().position(|own| own == id)).collect()
+    }
+
+    pub fn default_of(&self, position: usize) -> Option<&ColumnDefault> {
+        self.defaults.get(&self.ids[position])
+    }
+
+    fn set_default(&mut self, position: usize, default: Option<ColumnDefault>) -> Result<()> {
+        let Column { name, column_type, .. } = &self.list[position];
+        let is_serial = |position| {
+            matches!(self.default_of(position), Some(ColumnDefault::AutoIncrement { .. }))
+        };
+        match &default {
+            Some(ColumnDefault::Expression(text)) => {
+                drop(RowExpression::default(text, *column_type)?.constant()?)
+            }
+            Some(_)
+                if !matches!(column_type, ColumnType::Int | ColumnType::Number { .. })
+                    || (0..self.list.len()).any(|other| other != position && is_serial(other)) =>
+            {
+                return Err(Error::new(
+                    Code::InvalidStatement,
+                    format!(
+                        "column {name} cannot be AUTOINCREMENT: a table can have one, an INT or NUMBER"
+                    ),
+                ));
+            }
+            _ => {}
+        }
+        self.defaults.remove(&self.ids[position]);
+        self.defaults.extend(default.map(|default| (self.ids[position], default)));
+        Ok(())
     }
 
     /// Has the comments that columns of the same names have in `other`, and no others.
@@ -69,7 +133,7 @@ impl Columns {
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.list == other.list && self.ids == other.ids
+        (&self.list, &self.ids, &self.defaults) == (&other.list, &other.ids, &other.defaults)
     }
 
     /// The schema of the table's segments.
@@ -81,7 +145,12 @@ impl Columns {
     pub fn layout_of(&self, ids: &[u32]) -> SchemaRef {
         let field = |id: &u32| {
             let column = &self.list[self.ids.iter().position(|own| own == id)?];
-            Some(Field::new(format!("c{id}"), column.column_type.arrow_type(), true))
+            let initial =
+                self.initial_values.get(id).map(|value| (INITIAL_VALUE.to_owned(), value.clone()));
+            Some(
+                Field::new(format!("c{id}"), column.column_type.arrow_type(), true)
+                    .with_metadata(HashMap::from_iter(initial)),
+            )
         };
         Arc::new(Schema::new(ids.iter().filter_map(field).collect::<Vec<_>>()))
     }
@@ -94,7 +163,7 @@ impl Columns {
             }
             ColumnChange::Drop { column, if_exists: true } if self.position(column).is_err() => {}
             ColumnChange::Drop { column, .. } => {
-                let position = self.position(column)?;
+                let position = self.position_outside_key(column)?;
                 self.list.remove(position);
                 self.ids.remove(position);
                 if self.list.is_empty() {
@@ -125,9 +194,13 @@ impl Columns {
                 }
             }
             ColumnChange::AllowNull { column } => {
-                let position = self.position(column)?;
+                let position = self.position_outside_key(column)?;
                 self.list[position].nullable = true;
             }
+            ColumnChange::Default { column, expression } => self.set_default(
+                self.position(column)?,
+                expression.clone().map(ColumnDefault::Expression),
+            )?,
             ColumnChange::Comment { column, comment } => {
                 let id = self.ids[self.position(column)?];
                 self.comments.remove(&id);
@@ -139,34 +212,75 @@ impl Columns {
 
     /// Drops, widens and adds columns, and puts them in the order of `wanted`.
     pub fn become_like(&mut self, wanted: &Self) -> Result<()> {
-        for column in &wanted.list {
-            let is_nullable = match self.find(&column.name) {
-                Some(position) => {
-                    let name = Name { parts: vec![column.name.clone()], location: None };
-                    self.change(&ColumnChange::Widen { column: name, to: column.column_type })?;
-                    self.list[position].nullable
-                }
-                None => true,
-            };
-            if is_nullable && !column.nullable {
+        let key_names = |columns: &Self| {
+            columns
+                .primary_key()
+                .into_iter()
+                .map(|position| columns.list[position].name.clone())
+                .collect::<Vec<_>>()
+        };
+        if key_names(self) != key_names(wanted) {
+            return Err(tidewell_sql::Error::unsupported("changing a table's primary key").into());
+        }
+        for (position, column) in wanted.list.iter().enumerate() {
+            if self.find(&column.name).is_none() {
+                let plain = ColumnDefinition::plain(column.name.clone(), Some(column.column_type));
+                self.add(&ColumnDefinition {
+                    nullable: column.nullable,
+                    default: wanted.default_of(position).cloned(),
+                    ..plain
+                })?;
+            }
+            let name = Name { parts: vec![column.name.clone()], location: None };
+            if self.list[self.position(&name)?].nullable && !column.nullable {
                 return Err(not_null(&column.name));
             }
+            self.change(&ColumnChange::Widen { column: name, to: column.column_type })?;
         }
         *self = self.succeeded_by(wanted.list.clone());
         self.take_comments(wanted);
+        self.defaults = (0..self.ids.len())
+            .filter_map(|position| Some((self.ids[position], wanted.default_of(position)?.clone())))
+            .collect();
         Ok(())
     }
 
     fn add(&mut self, column: &ColumnDefinition) -> Result<()> {
         self.check_unused(&column.name)?;
-        if !column.nullable {
-            return Err(not_null(&column.name));
-        }
-        let id = self.new_id();
-        self.list.extend(tidewell_sql::binder::declared_columns(std::slice::from_ref(column))?);
+        let (id, position) = (self.new_id(), self.list.len());
+        self.list.extend(declared_columns(std::slice::from_ref(column))?);
         self.ids.push(id);
         self.comments.extend(column.comment.clone().map(|comment| (id, comment)));
+        self.set_default(position, column.default.clone())?;
+        let initial = match &column.default {
+            Some(ColumnDefault::Expression(text)) => {
+                RowExpression::default(text, self.list[position].column_type)?.constant()?
+            }
+            _ => None,
+        };
+        if column.key_position.is_some() || column.default.is_some() && initial.is_none() {
+            let message = format!(
+                "new column {} can have a constant DEFAULT for the stored rows, but no other and no key",
+                column.name
+            );
+            return Err(Error::new(Code::Unsupported, message));
+        }
+        match initial.filter(|value| !value.is_null()) {
+            Some(value) => {
+                drop(self.initial_values.insert(id, serde_json::json!(Literal(value)).to_string()))
+            }
+            None if !column.nullable => return Err(not_null(&column.name)),
+            None => {}
+        }
         Ok(())
+    }
+
+    fn position_outside_key(&self, name: &Name) -> Result<usize> {
+        let is_outside = |position: &usize| !self.primary_key().contains(position);
+        Some(self.position(name)?).filter(is_outside).ok_or_else(|| {
+            Error::new(Code::DependentObjects, format!("column {name} is in the primary key"))
+                .at(name.location)
+        })
     }
 
     fn new_id(&mut self) -> u32 {

@@ -20,15 +20,32 @@ impl Object {
         match &self.definition {
             Definition::Database | Definition::Schema => {}
             Definition::Table { columns, append_only } => {
-                head += &column_list(columns.list.iter().enumerate().map(|(position, column)| {
-                    let constraint = if column.nullable { "" } else { " NOT NULL" };
-                    format!(
-                        "{} {}{constraint}{}",
-                        quoted_name(&column.name),
-                        column.column_type,
-                        comment(position).unwrap_or_default()
-                    )
-                }));
+                let key: Vec<String> = columns
+                    .primary_key()
+                    .into_iter()
+                    .map(|position| quoted_name(&columns.list[position].name))
+                    .collect();
+                let key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", key.join(", ")));
+                head += &column_list(
+                    columns
+                        .list
+                        .iter()
+                        .enumerate()
+                        .map(|(position, column)| {
+                            let default = columns
+                                .default_of(position)
+                                .map(|default| format!(" {default}"))
+                                .unwrap_or_default();
+                            let constraint = if column.nullable { "" } else { " NOT NULL" };
+                            format!(
+                                "{} {}{constraint}{default}{}",
+                                quoted_name(&column.name),
+                                column.column_type,
+                                comment(position).unwrap_or_default()
+                            )
+                        })
+                        .chain(key),
+                );
                 options.extend(append_only.then(|| "APPEND_ONLY = TRUE".to_owned()));
             }
             Definition::View { query, column_names } => {

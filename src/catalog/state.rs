@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidewell_sql::binder::{self, Binder, Dependencies, Environment, Origin, Stored, Table};
-use tidewell_sql::statement::{ColumnDefinition, FunctionDefinition, ObjectKind};
+use tidewell_sql::statement::{ColumnDefault, ColumnDefinition, FunctionDefinition, ObjectKind};
 use tidewell_sql::{ColumnType, ObjectName, Resolved, SchemaName, parse};
 
 use super::{DAY_MICROS, Definition, DynamicTable, Object, Objects, Path, StoredSql};
@@ -54,6 +54,12 @@ impl State {
             append_only: object.kind() == ObjectKind::Table && log.last_retraction().is_none(),
             rows: log.rows() as u64,
             distinct: columns.distinct.clone(),
+            defaults: (0..columns.list.len())
+                .filter_map(|position| match columns.default_of(position)? {
+                    ColumnDefault::Expression(text) => Some((position, text.clone())),
+                    ColumnDefault::AutoIncrement { .. } => None,
+                })
+                .collect(),
             frozen: frozen_where
                 .map(|text| (text, log.frontier().min(at.unwrap_or(Timestamp::MAX)))),
             origin: at.map_or(Origin::Present, Origin::Past),
@@ -108,13 +114,7 @@ impl State {
         declared: impl Iterator<Item = (String, Option<ColumnType>)>,
         environment: Option<&dyn Environment>,
     ) -> Result<Resolved> {
-        let declare = |(name, column_type)| ColumnDefinition {
-            name,
-            location: None,
-            column_type,
-            nullable: true,
-            comment: None,
-        };
+        let declare = |(name, column_type)| ColumnDefinition::plain(name, column_type);
         let declared: Vec<_> = declared.map(declare).collect();
         let binder = environment
             .into_iter()

@@ -68,6 +68,19 @@ impl Client {
         Self::Remote { agent: config.into(), url, session: Memory::default() }
     }
 
+    /// Rolls back a transaction that was left open, which is a failure.
+    pub fn close(&mut self) -> Result<(), Failure> {
+        let memory = match self {
+            Self::Local(session) => &session.memory,
+            Self::Remote { session, .. } => session,
+        };
+        if memory.transaction.is_none() {
+            return Ok(());
+        }
+        self.run("ROLLBACK", |_| Ok(()))?;
+        Err(Failure::new("a transaction was left open, and has been rolled back"))
+    }
+
     pub fn run(
         &mut self,
         script: &str,

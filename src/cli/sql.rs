@@ -40,8 +40,11 @@ pub fn run(arguments: &Arguments, is_interactive: bool) -> Result<(), Failure> {
         None => Client::remote(&arguments.url),
     };
     match script {
-        Some(script) => run_script(&mut client, &script, arguments.format),
-        None => shell(&mut client, arguments.format),
+        Some(script) => {
+            let outcome = run_script(&mut client, &script, arguments.format);
+            outcome.and(client.close())
+        }
+        None => shell(&mut client, arguments.format).and(client.close()),
     }
 }
 

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use tidewell_connectors::{ColumnMatch, FileFormat};
 use tidewell_sql::statement::OnError;
 
-use super::load::{Load, Target};
-use crate::claims::Claims;
+use super::load::Load;
+use super::target::Target;
 use crate::error::{Code, Error, Result};
 use crate::storage::{Commit, Record, Store, Timestamp};
+use crate::writing::Transaction;
 
 /// How long an idempotency key is remembered, at least.
 pub const KEY_LIFETIME: Duration = Duration::from_hours(24);
@@ -35,7 +36,7 @@ pub struct Appended {
 }
 
 pub fn append(
-    (store, writers): (&Store, &Claims),
+    (store, mut transaction): (&Store, Transaction),
     target: &Target,
     format: FileFormat,
     body: Bytes,
@@ -48,8 +49,9 @@ pub fn append(
     let mut commit = Commit::default();
     let rows = load.finish(&mut commit)?.loaded;
 
-    let _claim = key.map(|_| writers.claim(&[target.table.id]));
+    let (table, always) = (target.table.id, &|| Ok(()));
     if let Some(key) = key {
+        transaction.lock(table, always)?;
         let this = KeyedAppend { rows, body: (body.len(), crc32fast::hash(&body)) };
         match store.record::<KeyedAppend>(target.table.id, key)? {
             None => commit.put(target.table.id, key, &this),
@@ -64,5 +66,10 @@ pub fn append(
             }
         }
     }
-    Ok(Appended { rows, time: store.commit(commit)?, is_repeat: false })
+    commit
+        .take_appends(table)
+        .into_iter()
+        .try_for_each(|written| transaction.write(table, written, always))?;
+    transaction.effects().extend(commit);
+    Ok(Appended { rows, time: transaction.commit()?, is_repeat: false })
 }

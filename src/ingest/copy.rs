@@ -4,7 +4,7 @@ use tidewell_connectors::{ColumnMatch, Decoder, Directory, FileFormat, KafkaConf
 use tidewell_sql::statement::{Copy, CopySource, Matching, ObjectKind, OnError};
 use tidewell_sql::{SchemaName, parse};
 
-use super::load::Target;
+use super::target::Target;
 use crate::catalog::{Definition, Object, State};
 use crate::error::{Code, Error, Result};
 

@@ -100,7 +100,7 @@ impl FileHistory {
                 }
             }
             if !commit.is_empty() {
-                let time = loader.store.commit(commit)?;
+                let time = pipe.commit(loader.copy.target.table.id, commit, is_stopping)?;
                 tallies.iter().for_each(|tally| pipe.count(tally, time));
                 pipe.status.lock().last_delay =
                     arrival(files).map(|since| time.saturating_sub(since));

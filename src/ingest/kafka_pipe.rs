@@ -70,7 +70,7 @@ pub fn follow(
             let mut commit = Commit::default();
             let tally = load.finish(&mut commit)?;
             commit.put(pipe.object.id, &config.topic, &offsets);
-            pipe.count(&tally, store.commit(commit)?);
+            pipe.count(&tally, pipe.commit(copy.target.table.id, commit, is_outdated)?);
         }
         let mut status = pipe.status.lock();
         (status.backlog, status.error, status.is_connected) = (backlog, None, true);

@@ -1,63 +1,15 @@
 //! Decoded records into a table: the part that files, topics and appends share.
 
-use std::sync::Arc;
-
-use arrow::array::{RecordBatch, new_null_array};
-use arrow::datatypes::SchemaRef;
-use tidewell_connectors::{ColumnMatch, Decoded, Decoder, FileFormat, Rejected, TargetColumn};
-use tidewell_sql::binder::Table;
+use arrow::array::RecordBatch;
+use tidewell_connectors::{Decoded, Rejected};
 use tidewell_sql::functions::canonical_variants;
 use tidewell_sql::statement::OnError;
 
 use super::rejected::Rejections;
-use crate::catalog::{Object, State};
+use super::target::Target;
+use crate::catalog::Object;
 use crate::error::{Code, Error, Result};
 use crate::storage::{Commit, Hidden, Store, Writer};
-
-/// Some of a table's columns, as the destination of rows.
-pub struct Target {
-    pub table: Arc<Table>,
-    pub layout: SchemaRef,
-    pub positions: Vec<usize>,
-}
-
-impl Target {
-    /// Every column, if `columns` names none.
-    pub fn new(state: &State, object: &Object, columns: &[tidewell_sql::Name]) -> Result<Self> {
-        let table = state.table(object, None)?;
-        let positions = table.positions(columns)?;
-        let mut unnamed = table.columns.iter().enumerate().filter(|(p, _)| !positions.contains(p));
-        if let Some((_, column)) = unnamed.find(|(_, column)| !column.nullable) {
-            let message = format!("column {} is NOT NULL and is given no value", column.name);
-            return Err(Error::new(Code::NullViolation, message));
-        }
-        let layout = object.columns().expect("a table has columns").layout();
-        Ok(Self { table, layout, positions })
-    }
-
-    pub fn decoder(&self, format: FileFormat, matching: ColumnMatch) -> Result<Decoder> {
-        let columns =
-            self.positions.iter().map(|p| &self.table.columns[*p]).map(|column| TargetColumn {
-                name: column.name.clone(),
-                data_type: column.column_type.arrow_type(),
-                nullable: column.nullable,
-                max_chars: column.column_type.max_chars(),
-                opening: column.column_type.opening(),
-            });
-        Ok(Decoder::new(columns.collect(), format, matching)?)
-    }
-
-    /// Whole rows, with NULL in the columns that were not named.
-    pub fn widen(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let columns = self.layout.fields().iter().enumerate().map(|(position, field)| {
-            match self.positions.iter().position(|named| *named == position) {
-                Some(index) => batch.column(index).clone(),
-                None => new_null_array(field.data_type(), batch.num_rows()),
-            }
-        });
-        Ok(RecordBatch::try_new(self.layout.clone(), columns.collect())?)
-    }
-}
 
 /// What became of the records of one input.
 #[derive(Clone, Default)]
@@ -72,6 +24,7 @@ pub struct Tally {
 
 /// One input on its way into a table.
 pub struct Load<'a> {
+    store: &'a Store,
     target: &'a Target,
     on_error: OnError,
     rows: Writer<'a>,
@@ -90,6 +43,7 @@ impl<'a> Load<'a> {
         pipe: Option<&Object>,
     ) -> Self {
         Self {
+            store,
             target,
             on_error,
             rows: store.writer(&target.layout, Hidden::NONE),
@@ -107,7 +61,9 @@ impl<'a> Load<'a> {
         if !self.is_skipped() {
             let columns =
                 batch.columns().iter().map(canonical_variants).collect::<Result<_, _>>()?;
-            self.rows.push(self.target.widen(&RecordBatch::try_new(batch.schema(), columns)?)?)?;
+            self.rows.push(
+                self.target.widen(&RecordBatch::try_new(batch.schema(), columns)?, self.store)?,
+            )?;
         }
         Ok(())
     }

@@ -11,10 +11,12 @@ mod kafka_pipe;
 mod load;
 mod pipes;
 mod rejected;
+mod target;
 
 pub use append::{KEY_LIFETIME, KeyedAppend, append};
 pub use copy::{BoundCopy, Source};
 pub use files::{FileLoader, LoadedFile, file_key};
-pub use load::{Tally, Target};
+pub use load::Tally;
 pub use pipes::{PipeStatus, Pipes};
 pub use rejected::rejected_columns;
+pub use target::Target;

@@ -14,7 +14,8 @@ use super::load::Tally;
 use crate::background::{Background, Stop};
 use crate::catalog::{Catalog, Definition, Object, Path, State};
 use crate::error::{Code, Error, Result, contain_panic};
-use crate::storage::{Id, Timestamp};
+use crate::storage::{Commit, Id, Timestamp};
+use crate::writing::Writing;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
@@ -25,6 +26,7 @@ type Running = (Arc<Pipe>, Option<Background>);
 
 pub struct Pipes {
     catalog: Arc<Catalog>,
+    writing: Arc<Writing>,
     threads: usize,
     running: Mutex<BTreeMap<Id, Running>>,
     /// Held while pipes are stopped and started, which takes too long to hold `running` for.
@@ -35,6 +37,7 @@ pub struct Pipe {
     pub object: Arc<Object>,
     pub status: Mutex<PipeStatus>,
     catalog: Arc<Catalog>,
+    writing: Arc<Writing>,
     threads: usize,
     /// `None` once the pipe has been dropped or replaced.
     files: Mutex<Option<FileHistory>>,
@@ -60,8 +63,8 @@ pub struct PipeStatus {
 }
 
 impl Pipes {
-    pub fn new(catalog: Arc<Catalog>, threads: usize) -> Self {
-        Self { catalog, threads, running: Mutex::default(), changing: Mutex::default() }
+    pub fn new(catalog: Arc<Catalog>, writing: Arc<Writing>, threads: usize) -> Self {
+        Self { catalog, writing, threads, running: Mutex::default(), changing: Mutex::default() }
     }
 
     /// Makes the running pipes those of the catalog. A pipe's old version has made its last commit
@@ -79,6 +82,7 @@ impl Pipes {
                 object: object.clone(),
                 status: Mutex::default(),
                 catalog: self.catalog.clone(),
+                writing: self.writing.clone(),
                 threads: self.threads,
                 files: Mutex::new(Some(FileHistory::default())),
             });
@@ -215,6 +219,17 @@ impl Pipe {
             tracing::warn!("{} is waiting: {error}", self.object);
         }
         status.error = outcome.clone().err();
+    }
+
+    /// It may have to wait for a transaction, and gives up if `is_stopping`.
+    pub(super) fn commit(
+        &self,
+        table: Id,
+        commit: Commit,
+        is_stopping: &dyn Fn() -> bool,
+    ) -> Result<Timestamp> {
+        self.writing
+            .commit_upserts(table, commit, &|| if is_stopping() { Err(replaced()) } else { Ok(()) })
     }
 
     pub(super) fn count(&self, tally: &Tally, time: Timestamp) {

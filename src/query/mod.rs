@@ -5,7 +5,7 @@ mod scan;
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
@@ -26,7 +26,7 @@ use crate::activity::Activity;
 use crate::catalog::{Object, State};
 use crate::dataflow::Dataflow;
 use crate::error::{Result, contain_panic};
-use crate::storage::Batches;
+use crate::storage::{Batches, Rows};
 
 /// Below this many rows, threads cost more than they save, and one keeps rows in their order.
 const PARALLEL_ROWS: i64 = 100_000;
@@ -45,6 +45,14 @@ pub struct Source<'a> {
     /// Gives the dataflow that holds a dynamic table's contents, if there is one.
     pub serving: &'a dyn Fn(&Object) -> Option<Arc<Dataflow>>,
     pub activity: &'a Arc<Activity>,
+    pub keyed: Option<Keyed<'a>>,
+}
+
+/// A table whose rows the query can look up by its primary key.
+#[derive(Clone, Copy)]
+pub struct Keyed<'a> {
+    pub table: &'a Object,
+    pub look_up: &'a dyn Fn(&[ArrayRef]) -> Result<Rows>,
 }
 
 /// One query's use of the engine.
@@ -121,12 +129,30 @@ impl BatchSource for Run<'_> {
         Ok(Arc::new(table.named(schema)))
     }
 
-    fn run(&mut self, plan: LogicalPlan) -> tidewell_sql::Result<Vec<RecordBatch>> {
+    fn key(&self, table: &Table) -> Option<Vec<usize>> {
+        let keyed = self.source.keyed.filter(|keyed| {
+            keyed.table.id == table.id && matches!(table.origin, Origin::Present)
+        })?;
+        Some(keyed.table.columns()?.primary_key()).filter(|key| !key.is_empty())
+    }
+
+    fn look_up(&mut self, keys: &[ArrayRef]) -> tidewell_sql::Result<Vec<ArrayRef>> {
+        let rows = (self.source.keyed.expect("it has a key").look_up)(keys)
+            .map_err(|error| error.detail)?;
+        let ids: ArrayRef = Arc::new(Int64Array::new(rows.ids.unwrap_or_default(), None));
+        Ok([rows.batch.columns(), &[ids]].concat())
+    }
+
+    fn run(
+        &mut self,
+        plan: LogicalPlan,
+        check: &dyn Fn(u64) -> tidewell_sql::Result<()>,
+    ) -> tidewell_sql::Result<Vec<RecordBatch>> {
         let (mut batches, mut rows) = (Vec::new(), 0);
         for batch in self.start(&plan).map_err(|error| error.detail)? {
             let batch = batch.map_err(|error| error.detail)?;
             rows += batch.num_rows() as u64;
-            tidewell_sql::plan::check_recursion(0, rows)?;
+            check(rows)?;
             batches.push(batch);
         }
         Ok(batches)

@@ -41,7 +41,7 @@ use crate::error::{Code, Result};
 use crate::history::{
     Action, OperatorRow, QueryId, RefreshRecord, Refreshes, Trigger, operator_rows,
 };
-use crate::query::{BatchEngine, Source};
+use crate::query::{BatchEngine, Keyed, Source};
 use crate::storage::{Batches, Id, Timestamp};
 
 pub struct Refresher {
@@ -201,7 +201,18 @@ impl Refresher {
         state: &State,
         activity: &Arc<Activity>,
     ) -> Result<Batches> {
-        self.batch.run(query, &Source { state, serving: &|table| self.serving(table), activity })
+        self.query_keyed(query, state, activity, None)
+    }
+
+    pub fn query_keyed(
+        &self,
+        query: &Resolved,
+        state: &State,
+        activity: &Arc<Activity>,
+        keyed: Option<Keyed>,
+    ) -> Result<Batches> {
+        self.batch
+            .run(query, &Source { state, serving: &|table| self.serving(table), activity, keyed })
     }
 
     pub fn serving(&self, table: &Object) -> Option<Arc<Dataflow>> {

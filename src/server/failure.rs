@@ -32,7 +32,9 @@ impl From<Error> for Failure {
             {
                 StatusCode::NOT_FOUND
             }
-            Code::Conflict | Code::InUse | Code::WrongState => StatusCode::CONFLICT,
+            Code::Conflict | Code::DuplicateKey | Code::InUse | Code::WrongState => {
+                StatusCode::CONFLICT
+            }
             Code::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
             Code::Io | Code::Corrupt | Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,

@@ -15,7 +15,7 @@ use tidewell_sql::parse::Parameter;
 use super::blocking;
 use super::encode::{negotiate, result_json, stream};
 use super::failure::Failure;
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::session::Memory;
 use crate::{Engine, Session};
 
@@ -38,9 +38,12 @@ pub async fn run(
         request.params.iter().flatten().map(|raw| parameter(raw)).collect::<Result<Vec<_>, _>>()?;
     blocking(move || {
         let mut session = engine.session();
+        let is_continued = request.session.is_some();
         session.memory = request.session.unwrap_or_default();
         match encoding {
-            Encoding::JsonArrays => Ok(all_results(&mut session, &request.sql, &parameters)),
+            Encoding::JsonArrays => {
+                Ok(all_results(&mut session, &request.sql, &parameters, is_continued))
+            }
             _ => last_result(&mut session, &request.sql, &parameters, encoding),
         }
     })
@@ -75,15 +78,25 @@ fn parameter(raw: &RawValue) -> Result<Parameter, Failure> {
     })
 }
 
-/// A failure comes with the results of the statements before it, which have committed.
-fn all_results(session: &mut Session, script: &str, parameters: &[Parameter]) -> Response {
+/// A failure comes with the results of the statements before it, which have committed unless they are
+/// in a transaction. That stays open only for a client that keeps a session.
+fn all_results(
+    session: &mut Session,
+    script: &str,
+    parameters: &[Parameter],
+    is_continued: bool,
+) -> Response {
     let mut results = Vec::new();
     let outcome = session.run(script, parameters, |response, _| {
         result_json(response).map(|json| results.push(json))
     });
+    if outcome.is_err() && !is_continued {
+        session.abandon();
+    }
     let (status, error) = outcome.err().map(|error| Failure::from(error).into_parts()).unzip();
     let error = error.map(|error| format!(r#""error":{error},"#)).unwrap_or_default();
-    let start = format!(r#"{{{error}"session":{},"results":["#, json!(session.memory));
+    let start =
+        format!(r#"{{{error}"session":{},"results":["#, json!(std::mem::take(&mut session.memory)));
     let body = [start.as_bytes(), &results.join(&b','), b"]}"].concat();
     (status.unwrap_or_default(), [("content-type", "application/json")], body).into_response()
 }
@@ -100,5 +113,9 @@ fn last_result(
         true => stream(response, encoding).map(|streamed| last = streamed),
         false => response.batches.try_for_each(|batch| batch.map(drop)),
     })?;
+    if session.memory.transaction.is_some() {
+        let message = "the script left a transaction open, which only a JSON response can carry on; it was rolled back";
+        return Err(Error::new(Code::InTransaction, message));
+    }
     Ok(last)
 }

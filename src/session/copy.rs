@@ -12,7 +12,7 @@ use crate::ingest::{BoundCopy, FileLoader, LoadedFile, Source, Tally, file_key};
 use crate::storage::Commit;
 
 impl Session {
-    /// Loads, in one commit, the files that this table has not had with these contents.
+    /// Loads, all or none, the files that this table has not had with these contents.
     pub(super) fn copy(&self, statement: &Copy) -> Result<Response> {
         let copy = &BoundCopy::new(&self.state(), statement, self.current())?;
         let Source::Files(directory, selection) = &copy.source else {
@@ -23,12 +23,12 @@ impl Session {
             .with_hint("write CREATE PIPE name AS COPY INTO ...".to_owned()));
         };
         let (store, table) = (&self.services.catalog.store, copy.target.table.id);
-        let _claim = self.services.writers.claim(&[table]);
+        self.lock(table)?;
         let loader =
             FileLoader { store, copy, directory, pipe: None, threads: self.services.threads };
         let (listed, mut files) = (loader.list(selection)?, Vec::new());
         for file in &listed {
-            let known: Option<LoadedFile> = store.record(table, &file_key(file))?;
+            let known: Option<LoadedFile> = self.transaction().record(table, &file_key(file))?;
             let is_loaded = match known
                 .filter(|known| known.failed_at.is_none() && !statement.force)
             {
@@ -56,7 +56,11 @@ impl Session {
             results.push((file, status, read.tally));
         }
         let rows = results.iter().map(|(.., tally)| tally.loaded).sum();
-        let time = self.commit(commit, rows)?.timestamp;
+        commit
+            .take_appends(table)
+            .into_iter()
+            .try_for_each(|written| self.write(table, written).map(drop))?;
+        self.transaction().effects().extend(commit);
         let notice = match (listed.len(), listed.len() - files.len()) {
             (0, _) => Some(format!("no file in {} matches", directory.path().display())),
             (_, 0) => None,
@@ -64,7 +68,7 @@ impl Session {
                 Some(format!("{skipped} files were loaded before; FORCE = TRUE loads them again"))
             }
         };
-        Ok(file_listing(&results).finish(time)?.affecting(rows).noting(notice))
+        Ok(file_listing(&results).finish(store.now())?.affecting(rows).noting(notice))
     }
 
     pub(super) fn refresh_pipe(&self, name: &Name, if_exists: bool) -> Result<Response> {

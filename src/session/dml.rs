@@ -1,105 +1,222 @@
-//! INSERT, UPDATE, DELETE and TRUNCATE.
+//! INSERT, UPDATE, DELETE, MERGE and TRUNCATE. Each adds its changes to the session's transaction.
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
-
+use arrow::row::{RowConverter, SortField};
+use hashbrown::HashMap;
 use tidewell_sql::functions::{check_length, check_shape};
-use tidewell_sql::statement::{Change, Insert, ObjectKind};
-use tidewell_sql::{Column, ColumnType, Name};
+use tidewell_sql::statement::{Change, Insert, InsertMany, ObjectKind, RowAction};
+use tidewell_sql::{Column, ColumnType, Name, Resolved};
 
 use super::{Response, Session};
-use crate::catalog::{Definition, State};
+use crate::catalog::{Definition, Object, State};
 use crate::error::{Code, Error, Result};
 use crate::ingest::{LoadedFile, Target};
-use crate::storage::{Commit, Hidden, Rows};
+use crate::query::Keyed;
+use crate::storage::{Hidden, Id, Rows, Written, dropped};
 
 impl Session {
     pub(super) fn insert(&self, insert: Insert) -> Result<Response> {
-        let target = |state: &State| {
-            Target::new(
-                state,
-                state.objects.find(ObjectKind::Table, &insert.table, self.current())?,
-                &insert.columns,
-            )
+        let table = self.writable(&insert.table, insert.overwrites)?;
+        let (source, state) = self.bind(|binder, state| {
+            let target = target(&table, &insert.columns, state)?;
+            Ok(binder.insert(&target.table, &target.positions, &insert.source)?)
+        })?;
+        let (target, store) =
+            (target(&table, &insert.columns, &state)?, &self.services.catalog.store);
+        let mut writer = store.writer(&target.layout, Hidden::NONE);
+        for batch in self.services.refresher.query(&source, &state, &self.activity)? {
+            writer.push(checked(target.widen(&batch?, store)?, &target.table.columns)?)?;
+        }
+        if insert.overwrites {
+            self.apply(&table, &Change::of_all(insert.table, RowAction::Delete))?;
+        }
+        Ok(self.done().affecting(self.write(table.id, writer.finish()?)?))
+    }
+
+    pub(super) fn insert_many(&self, insert: &InsertMany) -> Result<Response> {
+        let names: Vec<&Name> = insert
+            .branches
+            .iter()
+            .flat_map(|branch| &branch.destinations)
+            .map(|(name, _)| name)
+            .collect();
+        let tables = names
+            .iter()
+            .map(|name| self.writable(name, insert.overwrites))
+            .collect::<Result<Vec<_>>>()?;
+        let targets = |state: &State| {
+            tables.iter().map(|table| target(table, &[], state)).collect::<Result<Vec<_>>>()
         };
         let (source, state) = self.bind(|binder, state| {
-            target(state).and_then(|target| {
-                Ok(binder.insert(&target.table, &target.positions, &insert.source)?)
-            })
+            Ok(binder.insert_many(
+                &targets(state)?.into_iter().map(|target| target.table).collect::<Vec<_>>(),
+                insert,
+            )?)
         })?;
-        let target = target(&state)?;
-        let mut writer = self.services.catalog.store.writer(&target.layout, Hidden::NONE);
+        let (targets, store) = (targets(&state)?, &self.services.catalog.store);
+        let mut writers: Vec<_> =
+            targets.iter().map(|target| store.writer(&target.layout, Hidden::NONE)).collect();
         for batch in self.services.refresher.query(&source, &state, &self.activity)? {
-            writer.push(checked(target.widen(&batch?)?, &target.table.columns)?)?;
+            let (batch, mut start) = (batch?, 0);
+            for (target, writer) in targets.iter().zip(&mut writers) {
+                let rows = some_of(&batch, start + 1, target, batch.column(start).as_boolean())?;
+                writer.push(checked(target.widen(&rows, store)?, &target.table.columns)?)?;
+                start += 1 + target.table.columns.len();
+            }
         }
-        let (written, mut commit) = (writer.finish()?, Commit::default());
-        let rows = written.rows();
-        commit.append(target.table.id, written);
-        self.commit(commit, rows)
+        for (table, name) in tables.iter().zip(names).filter(|_| insert.overwrites) {
+            self.apply(table, &Change::of_all(name.clone(), RowAction::Delete))?;
+        }
+        let counts = tables
+            .iter()
+            .zip(writers)
+            .map(|(table, writer)| self.write(table.id, writer.finish()?));
+        Ok(self.done().affecting(counts.sum::<Result<u64>>()?))
     }
 
-    pub(super) fn change(&self, change: Change) -> Result<Response> {
-        self.change_with(change, |_, _| {})
+    pub(super) fn change(&self, change: &Change) -> Result<Response> {
+        let retracts =
+            change.clauses.iter().any(|clause| !matches!(clause.action, RowAction::Insert(_)));
+        let table = self.writable(&change.table, retracts)?;
+        Ok(self.done().affecting(self.apply(&table, change)?))
     }
 
-    pub(super) fn truncate(&self, table: Name, if_exists: bool) -> Result<Response> {
-        if self.find(ObjectKind::Table, &table, if_exists)?.is_none() {
+    pub(super) fn truncate(&self, name: Name, if_exists: bool) -> Result<Response> {
+        if self.find(ObjectKind::Table, &name, if_exists)?.is_none() {
             return Ok(self.done());
         }
-        let all = Change { table, alias: None, assignments: None, filter: None };
-        self.change_with(all, |commit, table| commit.clear::<LoadedFile>(table))
+        let table = self.writable(&name, true)?;
+        let count = self.apply(&table, &Change::of_all(name, RowAction::Delete))?;
+        self.transaction().effects().clear::<LoadedFile>(table.id);
+        Ok(self.done().affecting(count))
     }
 
-    /// Logs each row that is hit as a retraction of its old values, and for an UPDATE an insertion
-    /// of its new ones under the same id.
-    fn change_with(&self, change: Change, also: impl FnOnce(&mut Commit, u64)) -> Result<Response> {
-        let catalog = &self.services.catalog;
-        let object =
-            catalog.objects().find(ObjectKind::Table, &change.table, self.current())?.clone();
-        if let Definition::Table { append_only: true, .. } = object.definition {
+    /// A table that the statement `retracts` from is locked before anything is read.
+    fn writable(&self, name: &Name, retracts: bool) -> Result<Arc<Object>> {
+        let table = self.require(ObjectKind::Table, name, |_| false)?;
+        if retracts && matches!(table.definition, Definition::Table { append_only: true, .. }) {
             let message =
-                format!("{object} is APPEND_ONLY, so its rows cannot be changed or deleted");
-            return Err(Error::new(Code::WrongObjectKind, message).at(change.table.location));
+                format!("{table} is APPEND_ONLY, so its rows cannot be changed or deleted");
+            return Err(Error::new(Code::WrongObjectKind, message).at(name.location));
         }
-        // The state is read under the claim, so that no other statement has retracted these rows.
-        let _claim = self.services.writers.claim(&[object.id]);
-        let target = |state: &State| {
-            Target::new(
-                state,
-                state.objects.by_id(object.id).ok_or_else(crate::storage::dropped)?,
-                &[],
-            )
-        };
-        let (hit, state) =
-            self.bind(|binder, state| Ok(binder.change(&target(state)?.table, &change)?))?;
-        let (target, is_update) = (target(&state)?, change.assignments.is_some());
-        let width = target.table.columns.len();
-        let (mut writer, mut count) =
-            (catalog.store.writer(&target.layout, Hidden::DIFFS_AND_IDS), 0);
-        for batch in self.services.refresher.query(&hit, &state, &self.activity)? {
-            let batch = batch?;
-            let ids = Some(batch.column(width).as_primitive::<Int64Type>().values().clone());
-            let version = |start: usize| batch.project(&(start..start + width).collect::<Vec<_>>());
-            let diffs = Some(vec![-1; batch.num_rows()].into());
-            writer.push(Rows { ids: ids.clone(), diffs, ..version(0)?.into() })?;
-            if is_update {
-                writer.push(Rows {
-                    ids,
-                    ..checked(version(width + 1)?, &target.table.columns)?.into()
-                })?;
-            }
+        if retracts {
+            self.lock(table.id)?;
+        }
+        Ok(table)
+    }
+
+    pub(super) fn lock(&self, table: Id) -> Result<()> {
+        self.transaction().lock(table, &|| self.activity.check())
+    }
+
+    /// Gives how many rows there were.
+    pub(super) fn write(&self, table: Id, written: Written) -> Result<u64> {
+        let rows = written.rows();
+        self.transaction().write(table, written, &|| self.activity.check()).map(|()| rows)
+    }
+
+    /// Gives how many rows it inserted, updated or deleted.
+    fn apply(&self, table: &Object, change: &Change) -> Result<u64> {
+        self.lock(table.id)?;
+        self.transaction().open_index(table.id, &|| self.activity.check())?;
+        let (hits, state) = self
+            .bind(|binder, state| Ok(binder.change(&target(table, &[], state)?.table, change)?))?;
+        let (written, count) = self.changes(table, &hits, &state, !change.sources.is_empty())?;
+        self.write(table.id, written).map(|_| count)
+    }
+
+    /// A row that is hit is logged as a retraction of its old values, and if it stays an insertion of
+    /// its new ones under the same id.
+    fn changes(
+        &self,
+        table: &Object,
+        hits: &Resolved,
+        state: &State,
+        may_repeat: bool,
+    ) -> Result<(Written, u64)> {
+        let (target, store) = (target(table, &[], state)?, &self.services.catalog.store);
+        let look_up = |keys: &[ArrayRef]| self.transaction().look_up(table.id, keys);
+        let keyed =
+            Keyed { table: state.objects.by_id(table.id).ok_or_else(dropped)?, look_up: &look_up };
+        let (mut writer, mut count) = (store.writer(&target.layout, Hidden::DIFFS_AND_IDS), 0);
+        let (width, mut outcomes) = (target.table.columns.len(), Outcomes::default());
+        for batch in
+            self.services.refresher.query_keyed(hits, state, &self.activity, Some(keyed))?
+        {
+            let batch =
+                if may_repeat { outcomes.without_repeats(&batch?, 2 + width)? } else { batch? };
+            let (ids, stays) =
+                (batch.column(0).as_primitive::<Int64Type>(), batch.column(1).as_boolean());
+            let old = some_of(&batch, 2, &target, &arrow::compute::is_not_null(ids)?)?;
+            writer.push(Rows {
+                ids: Some(ids.iter().flatten().collect()),
+                diffs: Some(vec![-1; old.num_rows()].into()),
+                ..old.into()
+            })?;
+            let mut unused = store.new_row_ids(table.id, ids.null_count())..;
+            let new_ids = stays.values().set_indices().filter_map(|row| {
+                if ids.is_valid(row) { Some(ids.value(row)) } else { unused.next() }
+            });
+            let new = checked(
+                target.widen(&some_of(&batch, 2 + width, &target, stays)?, store)?,
+                &target.table.columns,
+            )?;
+            writer.push(Rows { ids: Some(new_ids.collect()), ..new.into() })?;
             count += batch.num_rows() as u64;
         }
-        let mut commit = Commit::default();
-        commit.append(object.id, writer.finish()?);
-        also(&mut commit, object.id);
-        self.commit(commit, count)
+        Ok((writer.finish()?, count))
     }
+}
 
-    pub(super) fn commit(&self, commit: Commit, rows: u64) -> Result<Response> {
-        let store = &self.services.catalog.store;
-        let time = if commit.is_empty() { store.now() } else { store.commit(commit)? };
-        Ok(Response::done(time).affecting(rows))
+fn target(table: &Object, columns: &[Name], state: &State) -> Result<Target> {
+    Target::new(state, state.objects.by_id(table.id).ok_or_else(dropped)?, columns)
+}
+
+/// The target's columns, which begin at `start`, of the rows that are `wanted`.
+fn some_of(
+    batch: &RecordBatch,
+    start: usize,
+    target: &Target,
+    wanted: &BooleanArray,
+) -> Result<RecordBatch> {
+    Ok(filter_record_batch(
+        &batch.project(&(start..start + target.table.columns.len()).collect::<Vec<_>>())?,
+        wanted,
+    )?)
+}
+
+/// What becomes of each row that has been hit, by its id.
+#[derive(Default)]
+struct Outcomes(HashMap<i64, Box<[u8]>>);
+
+impl Outcomes {
+    /// Several source rows may hit one row only if they agree on what becomes of it.
+    fn without_repeats(&mut self, hits: &RecordBatch, first_new: usize) -> Result<RecordBatch> {
+        let columns = [&hits.columns()[1..2], &hits.columns()[first_new..]].concat();
+        let converter = RowConverter::new(
+            columns.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
+        )?;
+        let mut is_first = Vec::new();
+        for (id, outcome) in hits
+            .column(0)
+            .as_primitive::<Int64Type>()
+            .iter()
+            .zip(&converter.convert_columns(&columns)?)
+        {
+            let earlier = id.and_then(|id| self.0.insert(id, outcome.data().into()));
+            if earlier.as_ref().is_some_and(|earlier| **earlier != *outcome.data()) {
+                let hint =
+                    "leave one source row for each, as with QUALIFY ROW_NUMBER() OVER (...) = 1"
+                        .to_owned();
+                return Err(Error::new(Code::TooManyRows, "several source rows match one row of the table, and disagree on what becomes of it").with_hint(hint));
+            }
+            is_first.push(earlier.is_none());
+        }
+        Ok(filter_record_batch(hits, &is_first.into())?)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidewell_sql::binder::Binder;
-use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::statement::{Limit, ObjectKind};
 use tidewell_sql::{Name, Resolved};
 
 use super::listing::Listing;
@@ -37,7 +37,7 @@ impl Session {
             .finish(round.time())
     }
 
-    /// Binds a query in a state that is as fresh as the session asks.
+    /// Binds a query in a state that is as fresh as the session asks, and has its own changes.
     pub(super) fn bind(
         &self,
         bind: impl Fn(Binder, &State) -> Result<Resolved>,
@@ -48,16 +48,23 @@ impl Session {
                 state,
             )
         };
-        let state = self.state();
-        let query = bind(&state)?;
-        match self.freshened(
+        let mut state = self.state();
+        let mut query = bind(&state)?;
+        if let Some(fresh) = self.freshened(
             &state.binding(&query.dependencies),
-            self.memory.max_staleness(),
+            self.memory.limit(Limit::MaxStaleness),
             &state,
         )? {
-            Some(state) => Ok((bind(&state)?, state)),
-            None => Ok((query, state)),
+            (query, state) = (bind(&fresh)?, fresh);
         }
+        if let Some(transaction) = self.transaction.lock().as_mut() {
+            query
+                .dependencies
+                .values()
+                .for_each(|table| transaction.note_read(*table, state.snapshot.time));
+            transaction.overlay(&mut state);
+        }
+        Ok((query, state))
     }
 
     /// Refreshes the materialized views among `read`, and all its dynamic tables if one is older than

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::encode::cell_text;
-use tidewell_sql::statement::{Assignment, Query};
+use tidewell_sql::statement::{Assignment, Limit, Query};
 use tidewell_sql::{ColumnType, SchemaName};
 
 use super::listing::Listing;
@@ -19,8 +19,12 @@ const KEPT_QUERY_IDS: usize = 10;
 pub struct Memory {
     #[serde(flatten)]
     pub current: SchemaName,
+    /// In milliseconds.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    limits: BTreeMap<Limit, u64>,
+    /// The token of the open transaction.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    max_staleness_ms: Option<u64>,
+    pub transaction: Option<String>,
     /// Each with its type, and its value as text.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) variables: BTreeMap<String, (ColumnType, Option<String>)>,
@@ -30,8 +34,8 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub(super) fn max_staleness(&self) -> Option<Duration> {
-        self.max_staleness_ms.map(Duration::from_millis)
+    pub(super) fn limit(&self, limit: Limit) -> Option<Duration> {
+        self.limits.get(&limit).copied().map(Duration::from_millis)
     }
 
     pub(super) fn note(&mut self, id: QueryId) {
@@ -45,9 +49,10 @@ impl Session {
         let mut memory = self.memory.clone();
         for assignment in assignments {
             match assignment {
-                Assignment::MaxStaleness(limit) => {
-                    memory.max_staleness_ms = limit.map(|limit| limit.as_millis() as u64)
+                Assignment::Limit(limit, Some(time)) => {
+                    _ = memory.limits.insert(limit, time.as_millis() as u64)
                 }
+                Assignment::Limit(limit, None) => _ = memory.limits.remove(&limit),
                 Assignment::Variable(name, Some(value)) => {
                     drop(memory.variables.insert(name, self.evaluate(value)?))
                 }
@@ -67,11 +72,13 @@ impl Session {
     }
 
     pub(super) fn show_variables(&self) -> Result<Response> {
-        let staleness = self.memory.max_staleness_ms.map(|limit| {
-            ("max_staleness".to_owned(), (ColumnType::TEXT, Some(format!("{limit} milliseconds"))))
+        let limits = self.memory.limits.iter().map(|(limit, millis)| {
+            (
+                limit.keyword().to_lowercase(),
+                (ColumnType::TEXT, Some(format!("{millis} milliseconds"))),
+            )
         });
-        let variables: Vec<_> =
-            self.memory.variables.clone().into_iter().chain(staleness).collect();
+        let variables: Vec<_> = self.memory.variables.clone().into_iter().chain(limits).collect();
         Listing::of(&variables)
             .text("name", |(name, _)| name.clone())
             .text("value", |(_, (_, value))| value.clone())

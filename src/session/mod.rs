@@ -1,4 +1,4 @@
-//! Runs statements. Each one is its own transaction.
+//! Runs statements.
 
 mod copy;
 mod define;
@@ -15,12 +15,14 @@ mod services;
 #[cfg(test)]
 mod simulation;
 mod tables;
+mod transactions;
 mod upkeep;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub use memory::Memory;
+use parking_lot::Mutex;
 pub use response::{Output, Response};
 use services::Services;
 pub use tables::TableRead;
@@ -34,6 +36,7 @@ use crate::catalog::{self, Object, State};
 use crate::clock::Clock;
 use crate::error::{Code, Error, Result, contain_panic};
 use crate::query::{Source, StoredTable};
+use crate::writing::Transaction;
 
 const MAX_WORKERS: usize = 256;
 
@@ -44,12 +47,14 @@ pub struct Engine {
     services: Arc<Services>,
 }
 
-/// Runs statements one after another, and remembers the current schema and its variables.
+/// Runs statements one after another, and remembers the current schema and its variables. Dropping
+/// it rolls back a transaction that is open.
 pub struct Session {
     services: Arc<Services>,
     pub(crate) memory: Memory,
     /// Of the statement that is running.
     activity: Arc<Activity>,
+    transaction: Mutex<Option<Transaction>>,
 }
 
 impl Engine {
@@ -79,6 +84,7 @@ impl Engine {
             services: self.services.clone(),
             memory: Memory::default(),
             activity: Arc::default(),
+            transaction: Mutex::default(),
         }
     }
 }
@@ -121,7 +127,7 @@ impl Session {
             (journal::query_type(&statement, text), self.services.catalog.store.clock.wall());
         let id = journal.statements.begin((text, kind), self.current(), now, &activity);
         self.activity = activity.clone();
-        let outcome = activity.metered(|| contain_panic(|| self.statement(statement)));
+        let outcome = activity.metered(|| contain_panic(|| self.transacted(statement)));
         self.memory.note(id);
         journal.follow(id, outcome)
     }
@@ -132,7 +138,11 @@ impl Session {
             Statement::Explain(explain) => self.explain(explain),
             Statement::Analyze(table) => self.analyze(&table),
             Statement::Insert(insert) => self.insert(insert),
-            Statement::Change(change) => self.change(*change),
+            Statement::InsertMany(insert) => self.insert_many(&insert),
+            Statement::Change(change) => self.change(&change),
+            Statement::Begin | Statement::Commit | Statement::Rollback => {
+                unreachable!("these are not run in a transaction")
+            }
             Statement::Truncate { table, if_exists } => self.truncate(table, if_exists),
             Statement::Create(create) => self.create(create),
             Statement::Alter(alter) => self.alter(&alter),
@@ -209,7 +219,7 @@ impl Session {
             table,
             None,
             bounds,
-            &Source { state, serving: &serving, activity: &self.activity },
+            &Source { state, serving: &serving, activity: &self.activity, keyed: None },
         )
     }
 

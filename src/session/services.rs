@@ -7,15 +7,16 @@ use std::time::Duration;
 use tokio::runtime::Runtime;
 
 use super::journal::Journal;
+use super::transactions::Parked;
 use super::upkeep::Upkeep;
 use crate::STACK_BYTES;
 use crate::background::Background;
 use crate::catalog::Catalog;
-use crate::claims::Claims;
 use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
 use crate::ingest::Pipes;
 use crate::scheduling::{Refresher, Scheduler};
+use crate::writing::Writing;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -25,8 +26,8 @@ pub struct Services {
     pub pipes: Pipes,
     pub journal: Arc<Journal>,
     pub upkeep: Arc<Upkeep>,
-    /// Taken by statements that decide what to write from what a table or its history holds.
-    pub writers: Claims,
+    pub writing: Arc<Writing>,
+    pub parked: Arc<Parked>,
     pub threads: usize,
     background: Vec<Background>,
     runtime: Option<Runtime>,
@@ -47,10 +48,17 @@ impl Services {
         let refresher = Arc::new(crate::with_deep_stack(|| {
             Refresher::new(catalog.clone(), runtime.handle().clone(), threads)
         }));
+        let writing = Arc::new(Writing::new(catalog.clone()));
         Ok(Self {
-            pipes: Pipes::new(catalog.clone(), threads),
-            upkeep: Arc::new(Upkeep::new(catalog.clone(), refresher.clone(), journal.clone())),
-            writers: Claims::default(),
+            pipes: Pipes::new(catalog.clone(), writing.clone(), threads),
+            upkeep: Arc::new(Upkeep::new(
+                catalog.clone(),
+                refresher.clone(),
+                journal.clone(),
+                writing.clone(),
+            )),
+            parked: Arc::default(),
+            writing,
             background: Vec::new(),
             runtime: Some(runtime),
             catalog,
@@ -62,6 +70,7 @@ impl Services {
 
     pub fn started(mut self) -> Result<Self> {
         let (storage, history) = (self.upkeep.clone(), self.upkeep.clone());
+        let (parked, clock) = (self.parked.clone(), self.catalog.store.clock.clone());
         self.background = vec![
             Scheduler::new(self.refresher.clone()).spawn()?,
             Background::spawn("upkeep", move |stop| {
@@ -71,6 +80,7 @@ impl Services {
             })?,
             Background::spawn("history", move |stop| {
                 while stop.sleep(UPKEEP_INTERVAL) {
+                    parked.roll_back_abandoned(clock.steady());
                     history.store_history(false);
                 }
             })?,

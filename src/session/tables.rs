@@ -77,7 +77,7 @@ impl Session {
     ) -> Result<Response> {
         let state = self.state();
         let object = state.objects.find(ObjectKind::Table, &table_name(name)?, self.current())?;
-        let storage = (&self.services.catalog.store, &self.services.writers);
+        let storage = (&self.services.catalog.store, self.services.writing.begin());
         let appended = append(storage, &Target::new(&state, object, &[])?, format, body, key)?;
         let notice =
             appended.is_repeat.then(|| "these rows were appended by an earlier request".to_owned());

@@ -14,6 +14,7 @@ use crate::history::GraphVersion;
 use crate::ingest::{KEY_LIFETIME, KeyedAppend, rejected_columns};
 use crate::scheduling::Refresher;
 use crate::storage::{Chore, Clustering, Id, Log, Rewritable, Timestamp};
+use crate::writing::Writing;
 
 /// So that one busy table does not keep the others waiting.
 const CHORES_PER_VISIT: usize = 8;
@@ -23,24 +24,32 @@ pub struct Upkeep {
     catalog: Arc<Catalog>,
     refresher: Arc<Refresher>,
     journal: Arc<Journal>,
+    writing: Arc<Writing>,
     /// Held while a log is rewritten.
     rewriting: Mutex<()>,
     records_expired_at: AtomicU64,
 }
 
 impl Upkeep {
-    pub fn new(catalog: Arc<Catalog>, refresher: Arc<Refresher>, journal: Arc<Journal>) -> Self {
+    pub fn new(
+        catalog: Arc<Catalog>,
+        refresher: Arc<Refresher>,
+        journal: Arc<Journal>,
+        writing: Arc<Writing>,
+    ) -> Self {
         Self {
             records_expired_at: catalog.store.now().into(),
             rewriting: Mutex::default(),
             catalog,
             refresher,
             journal,
+            writing,
         }
     }
 
     pub fn tend_storage(&self, is_stopping: &dyn Fn() -> bool) {
         self.refresher.forget_dropped();
+        self.writing.forget_dropped();
         attempt("free what has expired", || self.expire());
         // A dataflow that is built after this will start from a later time.
         let (state, holds) = (self.catalog.state(), self.refresher.holds.earliest());

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::counters::{Counters, Counts};
 use super::directory::DataFile;
 use super::log::{Log, LogFacts, Segment, Summary};
 use super::metadata::{CHANGES, Listing, Transaction, to_json};
@@ -105,14 +106,41 @@ impl Commit {
         self.0.push(Effect::Clear { owner, kind: R::KIND });
     }
 
+    /// Removes the changes that it would add to a table.
+    pub fn take_appends(&mut self, from: Id) -> Vec<Written> {
+        let appends = self.0.extract_if(
+            ..,
+            |effect| matches!(effect, Effect::Append { table, .. } if *table == from),
+        );
+        appends
+            .filter_map(|effect| {
+                if let Effect::Append { written, .. } = effect { Some(written) } else { None }
+            })
+            .collect()
+    }
+
+    /// What a record would be after it, if it touches that record.
+    pub fn record<R: Record>(&self, of: Id, named: &str) -> Option<Option<R>> {
+        self.0.iter().rev().find_map(|effect| match effect {
+            Effect::Put { owner, kind, key, value }
+                if (*owner, *kind, key.as_str()) == (of, R::KIND, named) =>
+            {
+                Some(serde_json::from_str(value).ok())
+            }
+            Effect::Clear { owner, kind } if (*owner, *kind) == (of, R::KIND) => Some(None),
+            _ => None,
+        })
+    }
+
     pub fn extend(&mut self, other: Self) {
         self.0.extend(other.0);
     }
 }
 
 /// What a commit has done so far, which becomes visible only once it is durable.
-struct Draft {
+struct Draft<'a> {
     time: Timestamp,
+    counters: &'a Counters,
     before: Arc<Logs>,
     /// `None` for a log that is removed.
     changed: BTreeMap<Id, Option<Log>>,
@@ -130,6 +158,7 @@ impl Store {
         };
         let mut draft = Draft {
             time,
+            counters: &self.counters,
             before,
             changed: BTreeMap::new(),
             added: Vec::new(),
@@ -171,7 +200,7 @@ fn files(segments: &[Arc<Segment>]) -> impl Iterator<Item = &DataFile> {
     segments.iter().filter_map(|segment| segment.data.file())
 }
 
-impl Draft {
+impl Draft<'_> {
     fn log(&mut self, table: Id) -> Result<&mut Log> {
         let copy = |old: &Arc<Log>| Log {
             facts: LogFacts { frontier: old.frontier(), ..old.facts },
@@ -196,6 +225,7 @@ impl Draft {
                     self.log(object).iter().flat_map(|log| log.segments()).cloned().collect();
                 self.removed.extend(segments);
                 self.changed.insert(object, None);
+                self.counters.forget(object);
                 transaction.remove_owner(object)?;
             }
             Effect::Append { table, written, frontier } => {
@@ -240,10 +270,12 @@ impl Draft {
         transaction: &Transaction,
     ) -> Result<()> {
         let time = frontier.unwrap_or(self.time);
+        let counters = self.counters;
         let log = &mut self.log(table)?.facts;
         if log.is_dropped {
             return Err(dropped());
         }
+        counters.number(table, log, &mut written);
         log.frontier = log.frontier.max(frontier.unwrap_or_default());
         for Segment { facts, .. } in &mut written.segments {
             (facts.first_time, facts.last_time, log.last_change) = (time, time, time);
@@ -251,11 +283,9 @@ impl Draft {
             if facts.retractions > 0 {
                 log.last_retraction = time;
             }
-            if !written.hidden.ids {
-                facts.first_row_id = log.next_row_id;
-                log.next_row_id += facts.rows as i64;
-            }
         }
+        let counts = counters.take(table, log, Counts::default());
+        (log.next_row_id, log.serials) = (counts.row_ids, counts.serials);
         let added = self.list((table, CHANGES), written, transaction)?;
         self.log(table)?.changes.extend(added);
         Ok(())

@@ -14,7 +14,6 @@ use super::{Batches, Hidden, Part, Pruning, Rows};
 use crate::error::Result;
 
 const BATCH_ROWS: usize = 8192;
-const IDS_AND_TIMES: Hidden = Hidden { diffs: true, ids: true, times: true };
 
 /// One pass over the rows that a log holds.
 pub struct Contents {
@@ -89,7 +88,7 @@ impl Contents {
         let projected = Arc::new(Schema::new(fields));
         let rows = match self.retracted {
             Retracted::Nothing => read(&projected, Hidden { ids: with_ids, ..Hidden::DIFFS }),
-            Retracted::ById(_) => read(&projected, IDS_AND_TIMES),
+            Retracted::ById(_) => read(&projected, Hidden::ALL),
             Retracted::ByValue(..) => read(&self.layout, Hidden::DIFFS),
         };
         let (contents, columns) = (self.clone(), columns.to_vec());
@@ -128,7 +127,7 @@ impl Contents {
 
 fn retracted_ids(parts: &[&Part]) -> Result<Retracted> {
     let (mut times_by_id, no_columns) = (HashMap::new(), Arc::new(Schema::empty()));
-    for rows in parts.iter().flat_map(|part| part.read(&no_columns, IDS_AND_TIMES)) {
+    for rows in parts.iter().flat_map(|part| part.read(&no_columns, Hidden::ALL)) {
         let rows = rows?;
         let changes = rows.ids.iter().flatten().zip(rows.times.iter().flatten()).enumerate();
         let retractions = changes.filter(|(row, _)| rows.diff(*row) < 0);

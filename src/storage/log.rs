@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::directory::DataFile;
 use super::part::Part;
-use super::{Id, Timestamp};
+use super::{Id, Timestamp, Written};
 
 /// The time at which a log has all its changes.
 pub const LATEST: Timestamp = Timestamp::MAX;
@@ -31,6 +31,8 @@ pub struct Log {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct LogFacts {
     pub next_row_id: i64,
+    /// How many AUTOINCREMENT values have been given out.
+    pub serials: i64,
     pub rows: i64,
     /// This and the next are 0 if there has been none.
     pub last_change: Timestamp,
@@ -141,6 +143,20 @@ impl Log {
             self.summary_at(time).map_or((0, &[][..]), |summary| (summary.time, &summary.segments));
         let changes = self.between(base, time).iter().map(|segment| Part::new(segment, base, time));
         summed.iter().map(|segment| Part::new(segment, 0, LATEST)).chain(changes).collect()
+    }
+
+    /// The log as the transaction that has yet to commit these steps sees it.
+    pub fn followed_by(&self, steps: &[Written]) -> Self {
+        let added: Vec<_> =
+            steps.iter().enumerate().flat_map(|(number, step)| step.as_step(number)).collect();
+        let rows =
+            self.facts.rows + added.iter().map(|segment| segment.facts.net_rows).sum::<i64>();
+        Self {
+            facts: LogFacts { rows, ..self.facts },
+            changes: [&self.changes[..], &added].concat(),
+            summaries: self.summaries.clone(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn summary_at(&self, time: Timestamp) -> Option<&Summary> {

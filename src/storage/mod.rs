@@ -7,9 +7,11 @@
 mod commit;
 mod compact;
 mod contents;
+mod counters;
 mod directory;
 mod log;
 mod metadata;
+mod net;
 mod part;
 mod prune;
 mod summary;
@@ -31,7 +33,8 @@ use directory::DataDirectory;
 pub use directory::bytes_in;
 pub use log::{LATEST, Log};
 use metadata::Metadata;
-pub use part::{Part, Rows};
+pub use net::net_changes;
+pub use part::{INITIAL_VALUE, Part, Rows};
 pub use prune::Pruning;
 use timeline::Timeline;
 pub use writer::{Hidden, Writer, Written};
@@ -52,6 +55,7 @@ pub struct Store {
     metadata: Mutex<Metadata>,
     current: Mutex<Current>,
     next_id: AtomicU64,
+    counters: counters::Counters,
     subscribers: Mutex<Vec<Sender<()>>>,
     directory: Arc<DataDirectory>,
     pub clock: Clock,
@@ -88,6 +92,7 @@ impl Store {
                 logs: Arc::new(logs),
             }),
             next_id: AtomicU64::new(counters.next_id.max(first_id)),
+            counters: Default::default(),
             subscribers: Mutex::default(),
             directory,
             clock,

@@ -2,7 +2,7 @@
 //!
 //! A segment has a field for each column, named after the column's permanent id. It may also have
 //! hidden fields for diffs, row ids and times; those that it lacks follow from its facts. A column
-//! that was added after it was written reads as NULL, and one that was widened is converted.
+//! that was added after it was written reads as NULL or its default, and a widened one is converted.
 
 use std::fs::File;
 use std::io::Cursor;
@@ -21,6 +21,8 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use serde::{Deserialize, Serialize};
 
+use tidewell_sql::plan::Literal;
+
 use super::log::{Data, Segment, SegmentFacts};
 use super::{Batches, Hidden, Pruning, Timestamp};
 use crate::error::{Code, Error, Result};
@@ -28,6 +30,8 @@ use crate::error::{Code, Error, Result};
 pub(super) const DIFF: &str = "$diff";
 pub(super) const ROW_ID: &str = "$row_id";
 pub(super) const TIME: &str = "$time";
+/// A field of a layout may have this key, with the value that segments which lack the field have.
+pub const INITIAL_VALUE: &str = "initial_value";
 const BATCH_ROWS: u64 = 8192;
 const BATCH_BYTES: u64 = 16 << 20;
 
@@ -178,7 +182,17 @@ impl Part {
         let count = stored.num_rows();
         let column = |field: &FieldRef| -> Result<ArrayRef> {
             let Some(column) = stored.column_by_name(field.name()) else {
-                return Ok(new_null_array(field.data_type(), count));
+                return match field
+                    .metadata()
+                    .get(INITIAL_VALUE)
+                    .map(|value| serde_json::from_str(value))
+                {
+                    Some(value) => {
+                        let Literal(value) = value.map_err(|cause| self.damaged(cause))?;
+                        Ok(value.cast_to(field.data_type())?.to_array_of_size(count)?)
+                    }
+                    None => Ok(new_null_array(field.data_type(), count)),
+                };
             };
             if column.data_type() == field.data_type() {
                 return Ok(column.clone());

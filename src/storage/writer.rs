@@ -16,7 +16,7 @@ use parquet::schema::types::ColumnPath;
 use super::directory::DataFile;
 use super::log::{Data, Segment, SegmentFacts};
 use super::part::{DIFF, ROW_ID, TIME};
-use super::{Id, Rows, Store};
+use super::{Id, LATEST, Part, Rows, Store};
 use crate::error::{Error, Result};
 
 /// Up to here, rows ride in the commit's own transaction and cost no sync of their own.
@@ -40,6 +40,7 @@ impl Hidden {
     pub const DIFFS: Self = Self { diffs: true, ..Self::NONE };
     /// Updates and deletions of a table's rows.
     pub const DIFFS_AND_IDS: Self = Self { ids: true, ..Self::DIFFS };
+    pub const ALL: Self = Self { times: true, ..Self::DIFFS_AND_IDS };
 }
 
 pub struct Writer<'a> {
@@ -67,9 +68,30 @@ struct OpenFile {
 pub struct Written {
     pub(super) segments: Vec<Segment>,
     pub(super) hidden: Hidden,
+    /// Its rows have been given their ids.
+    pub(super) is_numbered: bool,
 }
 
 impl Written {
+    pub fn has_retractions(&self) -> bool {
+        self.segments.iter().any(|segment| segment.facts.retractions > 0)
+    }
+
+    /// Its segments, as if it were the step with this number after every commit there can be.
+    pub(super) fn as_step(&self, number: usize) -> impl Iterator<Item = Arc<Segment>> {
+        let time = (1 << 62) + number as u64;
+        self.segments.iter().map(move |segment| {
+            Arc::new(Segment {
+                facts: SegmentFacts { first_time: time, last_time: time, ..segment.facts },
+                ..segment.clone()
+            })
+        })
+    }
+
+    pub fn parts(&self, step: usize) -> Vec<Part> {
+        self.as_step(step).map(|segment| Part::new(&segment, 0, LATEST)).collect()
+    }
+
     pub fn rows(&self) -> u64 {
         self.segments.iter().map(|segment| segment.facts.rows).sum()
     }
@@ -134,7 +156,7 @@ impl Writer<'_> {
             let data = Data::Inline(bytes.into());
             self.segments.push(Segment { id: self.store.new_id(), facts, data });
         }
-        Ok(Written { segments: self.segments, hidden: self.hidden })
+        Ok(Written { segments: self.segments, hidden: self.hidden, is_numbered: false })
     }
 
     fn count(&mut self, rows: &Rows) {

@@ -18,3 +18,4 @@ mod sensors;
 mod storage;
 mod support;
 mod tpch;
+mod transactions;

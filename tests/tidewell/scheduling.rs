@@ -201,7 +201,7 @@ fn readers_see_one_definition_or_the_other_while_a_table_is_replaced() {
 fn an_exported_schema_defines_the_same_objects() {
     let mut db = Db::new(1);
     db.run(&format!(r#"CREATE DATABASE d COMMENT = 'it''s \\ mine';
-         CREATE TRANSIENT TABLE "odd ""name" ("select" INT NOT NULL COMMENT 'a', b VARCHAR(3)) CLUSTER BY (b) APPEND_ONLY = TRUE;
+         CREATE TRANSIENT TABLE "odd ""name" ("select" INT IDENTITY(3, -1) COMMENT 'a', b VARCHAR(3) DEFAULT 'x', PRIMARY KEY (b, "select")) CLUSTER BY (b) APPEND_ONLY = TRUE;
          CREATE FUNCTION z_twice(n INT) RETURNS INT STRICT AS $$ n * LENGTH('\\') $$;
          CREATE VIEW y (n) AS SELECT z_twice("select") FROM "odd ""name";
          CREATE DYNAMIC TABLE x SCHEDULER = DISABLE FROZEN WHERE (n < 0) AS SELECT * FROM y;

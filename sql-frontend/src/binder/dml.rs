@@ -1,15 +1,15 @@
-//! INSERT, UPDATE and DELETE, as queries for the rows that they add and remove.
+//! INSERT, UPDATE, DELETE and MERGE, as queries for the rows that they add and remove.
 
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
 
-use super::scope::Scope;
+use super::scope::{Named, Scope};
 use super::{Binder, Bound, Table, at, check_width};
-use crate::relation::Relation;
-use crate::scalar::Scalar;
-use crate::statement::{Change, Query};
+use crate::relation::{JoinKind, Relation};
+use crate::scalar::{Comparison, Scalar};
+use crate::statement::{Change, InsertMany, NewRow, Pairing, Query, RowAction};
 use crate::{Code, ColumnType, Error, Name, Resolved, Result, suggest};
 
 impl Table {
@@ -58,49 +58,238 @@ impl Binder<'_> {
             && source.limit_clause.is_none()
             && source.fetch.is_none();
         let rows = match source.body.as_ref() {
-            SetExpr::Values(values) if is_plain => self.bind_values(values, Some(&types))?,
+            SetExpr::Values(values) if is_plain => {
+                let defaults = positions
+                    .iter()
+                    .map(|position| Scalar::default_of(table, *position))
+                    .collect::<Result<Vec<_>>>()?;
+                self.bind_values(values, Some(&defaults))?
+            }
             _ => self.bind_query(source)?,
         };
         check_width(types.len(), rows.outputs.len())?;
         self.finish(rows, &types.iter().map(ColumnType::holding).collect::<Vec<_>>())
     }
 
-    /// The rows that a change hits: their columns, their row id and, for an UPDATE, new columns.
+    /// For each destination in turn: whether it takes the row, and then all its columns.
+    pub fn insert_many(mut self, tables: &[Arc<Table>], insert: &InsertMany) -> Result<Resolved> {
+        let rows = self.bind_query(&insert.source)?;
+        let source = self.source(rows);
+        let own: Vec<Scalar> = source.names.iter().map(|named| named.value.clone()).collect();
+        let (relation, values) = self.scoped(Scope::of(source.names), |binder| {
+            let (mut tables, mut earlier, mut values) = (tables.iter(), Vec::new(), Vec::new());
+            for branch in &insert.branches {
+                let is_free = Scalar::any(earlier.clone()).negate();
+                let takes = match &branch.condition {
+                    Some(condition) if insert.takes_first => {
+                        binder.bind_condition(condition)?.only_if(is_free)?
+                    }
+                    Some(condition) => binder.bind_condition(condition)?,
+                    None => is_free,
+                };
+                let takes = binder.kept(takes.compare(Comparison::Same, Scalar::constant(true))?);
+                for ((_, row), table) in branch.destinations.iter().zip(&mut tables) {
+                    values.push(takes.clone());
+                    for value in binder.new_row(table, row, &own)? {
+                        values.push(value.only_if(takes.clone())?);
+                    }
+                }
+                earlier.push(takes);
+            }
+            binder.provide(source.relation, &values)
+        })?;
+        self.unnamed(relation, values)
+    }
+
+    /// A row for each that a change hits or adds: its row id or NULL, whether it is there afterwards,
+    /// its old columns and its new.
     pub fn change(mut self, table: &Arc<Table>, change: &Change) -> Result<Resolved> {
-        let (mut source, row_id) =
+        let (mut target, row_id) =
             (self.scan(table), self.columns.fresh("row id", DataType::Int64));
-        let alias = change.alias.as_ref().unwrap_or(&table.name.name);
-        source.names.iter_mut().for_each(|named| named.table = vec![alias.clone()]);
-        if let Relation::Scan { columns, .. } = &mut source.relation {
+        let name = &table.name;
+        let known_as = change.alias.clone().map_or_else(
+            || vec![name.schema.database.clone(), name.schema.schema.clone(), name.name.clone()],
+            |alias| vec![alias],
+        );
+        target.names.iter_mut().for_each(|named| named.table.clone_from(&known_as));
+        if let Relation::Scan { columns, .. } = &mut target.relation {
             columns.push((row_id, table.columns.len()));
         }
-        let old: Vec<Scalar> = source.names.iter().map(|named| named.value.clone()).collect();
-        let mut values = [old.clone(), vec![self.columns.scalar(row_id)]].concat();
-        let (relation, values) = self.scoped(Scope::of(source.names), |binder| {
-            if let Some(assignments) = &change.assignments {
-                let unqualified = |(name, _): &(Name, _)| Name {
-                    parts: name.parts
-                        [usize::from(name.parts.len() == 2 && name.parts[0] == *alias)..]
-                        .to_vec(),
-                    ..*name
+        let source = self.scoped(Scope::default(), |binder| binder.bind_from(&change.sources))?;
+        let has = |pairing| change.clauses.iter().any(|clause| clause.pairing == pairing);
+        let (row_id, in_source) =
+            (self.columns.scalar(row_id), self.columns.fresh("in source", DataType::Boolean));
+        let marker =
+            Vec::from_iter(has(Pairing::TargetOnly).then(|| (in_source, Scalar::constant(true))));
+        let is_in_source = if marker.is_empty() {
+            Scalar::constant(true)
+        } else {
+            self.columns.scalar(in_source).value_test()
+        };
+        let sides = [source.relation.extend(marker, &self.columns), target.relation];
+
+        let old: Vec<Scalar> = target.names.iter().map(|named| named.value.clone()).collect();
+        let (relation, values) =
+            self.scoped(Scope::of([&target.names[..], &source.names].concat()), |binder| {
+                let condition =
+                    change.condition.as_ref().map_or(Ok(Scalar::constant(true)), |condition| {
+                        binder.bind_condition(condition)
+                    })?;
+                let [source_rows, target_rows] = sides;
+                let pairs = match (has(Pairing::SourceOnly), has(Pairing::TargetOnly)) {
+                    (false, false) => binder.filter(
+                        source_rows.join(JoinKind::Inner, target_rows, Vec::new()),
+                        condition,
+                    )?,
+                    (true, false) => {
+                        binder.join_on(JoinKind::Left, [source_rows, target_rows], condition)?
+                    }
+                    (false, true) => {
+                        binder.join_on(JoinKind::Left, [target_rows, source_rows], condition)?
+                    }
+                    (true, true) => {
+                        binder.join_on(JoinKind::Full, [source_rows, target_rows], condition)?
+                    }
                 };
-                let mut new = old;
-                for (position, (_, value)) in table
-                    .positions(&assignments.iter().map(unqualified).collect::<Vec<_>>())?
-                    .into_iter()
-                    .zip(assignments)
-                {
-                    new[position] = binder.assigned(value, &new[position].data_type())?;
+                let is_in_target = if has(Pairing::SourceOnly) {
+                    row_id.clone().value_test()
+                } else {
+                    Scalar::constant(true)
+                };
+                let (mut choices, mut rows) = (Vec::new(), Vec::new());
+                for (clause, number) in change.clauses.iter().zip(0_i64..) {
+                    let (applies, visible) = match clause.pairing {
+                        Pairing::Matched => (
+                            Scalar::all([is_in_target.clone(), is_in_source.clone()]),
+                            binder.scope().names.clone(),
+                        ),
+                        Pairing::SourceOnly => {
+                            (is_in_target.clone().negate(), source.names.clone())
+                        }
+                        Pairing::TargetOnly => {
+                            (is_in_source.clone().negate(), target.names.clone())
+                        }
+                    };
+                    binder.seeing(visible, |binder| {
+                        let condition = clause
+                            .condition
+                            .as_ref()
+                            .map_or(Ok(Scalar::constant(true)), |condition| {
+                                binder.bind_condition(condition)
+                            })?;
+                        choices.push((condition.only_if(applies)?, Scalar::constant(number)));
+                        rows.push(binder.row_after(table, &clause.action, (&old, &known_as))?);
+                        Ok(())
+                    })?;
                 }
-                values.extend(new);
+                let chosen = Scalar::case(choices, None)?;
+                let chosen =
+                    if chosen.as_literal().is_some() { chosen } else { binder.kept(chosen) };
+                let by_clause = |value: &dyn Fn(&Option<Vec<Scalar>>) -> Scalar| {
+                    let branches = rows.iter().zip(0_i64..).map(|(row, number)| {
+                        Ok((
+                            chosen.clone().compare(Comparison::Equal, Scalar::constant(number))?,
+                            value(row),
+                        ))
+                    });
+                    Scalar::case(branches.collect::<Result<_>>()?, None)
+                };
+                let mut values = [
+                    vec![row_id.clone(), by_clause(&|row| Scalar::constant(row.is_some()))?],
+                    old.clone(),
+                ]
+                .concat();
+                for (position, column) in old.iter().enumerate() {
+                    let data_type = column.data_type();
+                    values.push(
+                        by_clause(&|row| {
+                            row.as_ref()
+                                .map_or(Scalar::null(&data_type), |row| row[position].clone())
+                        })?
+                        .cast(&data_type)?,
+                    );
+                }
+                let hit = binder.filter(pairs, chosen.clone().value_test())?;
+                binder.provide(hit, &values)
+            })?;
+        self.unnamed(relation, values)
+    }
+
+    /// `None` if the row is deleted.
+    fn row_after(
+        &mut self,
+        table: &Table,
+        action: &RowAction,
+        (old, known_as): (&[Scalar], &[String]),
+    ) -> Result<Option<Vec<Scalar>>> {
+        let assignments = match action {
+            RowAction::Delete => return Ok(None),
+            RowAction::Insert(row) => return self.new_row(table, row, &[]).map(Some),
+            RowAction::Update(assignments) => assignments,
+        };
+        let unqualified = |(name, _): &(Name, _)| match name.parts.split_last() {
+            Some((last, qualifier)) if known_as.ends_with(qualifier) => {
+                Name { parts: vec![last.clone()], ..*name }
             }
-            let filter = change
-                .filter
-                .as_ref()
-                .map_or(Ok(Scalar::constant(true)), |filter| binder.bind_condition(filter))?;
-            let hit = binder.filter(source.relation, filter)?;
-            binder.provide(hit, &values)
-        })?;
+            _ => name.clone(),
+        };
+        let mut new = old.to_vec();
+        for (position, (_, value)) in table
+            .positions(&assignments.iter().map(unqualified).collect::<Vec<_>>())?
+            .into_iter()
+            .zip(assignments)
+        {
+            new[position] = self.assigned(value, &Scalar::default_of(table, position)?)?;
+        }
+        Ok(Some(new))
+    }
+
+    /// All the columns of a new row, whose values are `source` unless it lists them.
+    fn new_row(&mut self, table: &Table, row: &NewRow, source: &[Scalar]) -> Result<Vec<Scalar>> {
+        let mut new = (0..table.columns.len())
+            .map(|position| Scalar::default_of(table, position))
+            .collect::<Result<Vec<_>>>()?;
+        let positions = table.positions(&row.columns)?;
+        check_width(positions.len(), row.values.as_ref().map_or(source.len(), Vec::len))?;
+        for (index, position) in positions.into_iter().enumerate() {
+            new[position] = match &row.values {
+                Some(values) => self.assigned(&values[index], &new[position])?,
+                None => source[index].clone().cast(&new[position].data_type())?,
+            };
+        }
+        Ok(new)
+    }
+
+    /// Converts a value to the type of the column's `default`.
+    pub(super) fn assigned(&mut self, value: &ast::Expr, default: &Scalar) -> Result<Scalar> {
+        match value {
+            ast::Expr::Identifier(word)
+                if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("DEFAULT") =>
+            {
+                Ok(default.clone())
+            }
+            _ => self.bind(value)?.cast(&default.data_type()).map_err(at(value)),
+        }
+    }
+
+    /// A value that is computed once for each row, however often it is used.
+    fn kept(&mut self, value: Scalar) -> Scalar {
+        let column = self.column_for(value);
+        self.columns.scalar(column)
+    }
+
+    fn seeing(
+        &mut self,
+        names: Vec<Named>,
+        bind: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let all = std::mem::replace(&mut self.scope().names, names);
+        let outcome = bind(self);
+        self.scope().names = all;
+        outcome
+    }
+
+    fn unnamed(mut self, relation: Relation, values: Vec<Scalar>) -> Result<Resolved> {
         let outputs: Vec<_> =
             values.into_iter().map(|value| (self.columns.holding(&value), value)).collect();
         let names = outputs.iter().map(|(column, _)| (String::new(), *column)).collect();
@@ -108,16 +297,5 @@ impl Binder<'_> {
             Bound { relation: relation.project(outputs), outputs: names, order: Vec::new() },
             &[],
         )
-    }
-
-    pub(super) fn assigned(&mut self, value: &ast::Expr, to: &DataType) -> Result<Scalar> {
-        match value {
-            ast::Expr::Identifier(word)
-                if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("DEFAULT") =>
-            {
-                Ok(Scalar::null(to))
-            }
-            _ => self.bind(value)?.cast(to).map_err(at(value)),
-        }
     }
 }

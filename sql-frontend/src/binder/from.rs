@@ -324,7 +324,7 @@ impl Binder<'_> {
         Ok(Source { relation, names: kept_names.unwrap_or(names) })
     }
 
-    fn join_on(
+    pub(super) fn join_on(
         &mut self,
         kind: JoinKind,
         [left, right]: [Relation; 2],

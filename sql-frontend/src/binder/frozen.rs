@@ -1,74 +1,23 @@
-//! Expressions over one stored row: the keys of CLUSTER BY, and the condition of FROZEN WHERE.
+//! The condition of FROZEN WHERE.
 
 use std::collections::BTreeSet;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::kernels::boolean::not;
 
 use super::from::Source;
-use super::scope::{Named, Scope};
-use super::{Binder, Catalog, Stored, Table, invalid};
+use super::row::{RowExpression, bind, within};
+use super::scope::Named;
+use super::{Binder, Table, invalid};
 use crate::plan::only_grows;
 use crate::relation::{ColumnId, Relation};
 use crate::scalar::{Comparison, Scalar};
-use crate::statement::FunctionDefinition;
-use crate::{Column, Error, ObjectName, Resolved, Result, SchemaName, parse};
 
-/// A value computed from the columns of a row, which it knows by their positions.
-#[derive(Clone)]
-pub struct RowExpression(Scalar);
+use crate::{Column, Resolved, Result};
 
 /// The rows that FROZEN WHERE names. One for which its condition is NULL is not among them.
 #[derive(Clone)]
 pub struct Region(RowExpression);
-
-/// A row's expression can name no other object.
-struct NoCatalog;
-
-impl Catalog for NoCatalog {
-    fn relation(&self, _: &ObjectName, _: Option<u64>) -> Result<Stored> {
-        Err(not_of_one_row())
-    }
-
-    fn function(&self, _: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)> {
-        None
-    }
-}
-
-fn not_of_one_row() -> Error {
-    invalid("it can have no subquery, aggregate, window function or volatile function")
-}
-
-fn bind(text: &str, columns: &[Column]) -> Result<Scalar> {
-    let mut binder = Binder::new(&NoCatalog, &SchemaName::default());
-    let mut named = |column: &Column| {
-        let id = binder.columns.fresh(&column.name, column.column_type.arrow_type());
-        binder.named(&column.name, id)
-    };
-    let names = columns.iter().map(&mut named).collect();
-    let value = binder.scoped(Scope::of(names), |binder| binder.bind(&parse::expression(text)?))?;
-    let is_of_row = value.columns().iter().all(|column| *column < columns.len());
-    if is_of_row && value.volatile_call().is_none() { Ok(value) } else { Err(not_of_one_row()) }
-}
-
-fn within(clause: &str, text: &str) -> impl Fn(Error) -> Error {
-    move |error| Error { message: format!("{clause} ({text}): {error}"), location: None, ..error }
-}
-
-impl RowExpression {
-    /// A value whose bytes sort as the key does.
-    pub fn sort_key(text: &str, columns: &[Column]) -> Result<Self> {
-        let check = |value: Scalar| match value.reads_clock() || value.columns().is_empty() {
-            true => Err(invalid("a key must read a column, and not the clock")),
-            false => Ok(Self(value.order_key())),
-        };
-        bind(text, columns).and_then(check).map_err(within("CLUSTER BY", text))
-    }
-
-    pub fn evaluate(&self, rows: &RecordBatch) -> Result<ArrayRef> {
-        Ok(self.0.compile(rows.schema_ref())?.evaluate(rows)?.into_array(rows.num_rows())?)
-    }
-}
 
 impl Region {
     pub fn new(text: &str, columns: &[Column]) -> Result<Self> {

@@ -10,6 +10,7 @@ mod from;
 mod frozen;
 mod pivot;
 mod query;
+mod row;
 mod scope;
 mod select;
 mod shorthand;
@@ -23,8 +24,9 @@ use std::sync::Arc;
 pub use call::is_built_in;
 use datafusion::sql::sqlparser::ast::{self, Spanned};
 pub use environment::{Arguments, Environment};
-pub use frozen::{Region, RowExpression};
+pub use frozen::Region;
 use query::Cte;
+pub use row::RowExpression;
 use scope::Scope;
 
 use crate::functions::SortKey;
@@ -67,6 +69,8 @@ pub struct Table {
     pub rows: u64,
     /// How many values a column had when the table was last analyzed, by id.
     pub distinct: BTreeMap<u32, u64>,
+    /// The expressions of DEFAULT, by position.
+    pub defaults: BTreeMap<usize, String>,
     /// The condition of a dynamic table's frozen rows, and the time that it is judged at.
     pub frozen: Option<(String, u64)>,
     pub origin: Origin,

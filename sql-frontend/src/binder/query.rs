@@ -128,17 +128,17 @@ impl Binder<'_> {
     pub(super) fn bind_values(
         &mut self,
         values: &ast::Values,
-        types: Option<&[DataType]>,
+        defaults: Option<&[Scalar]>,
     ) -> Result<Bound> {
         self.scoped(Scope::default(), |binder| {
-            let width = types.map_or(values.rows[0].content.len(), <[_]>::len);
+            let width = defaults.map_or(values.rows[0].content.len(), <[_]>::len);
             let mut by_column = vec![Vec::new(); width];
             for row in &values.rows {
                 check_width(width, row.content.len())
                     .map_err(|error| error.at(crate::Location::of(row.opening_token.0.span)))?;
                 for (index, value) in row.content.iter().enumerate() {
-                    by_column[index].push(match types {
-                        Some(types) => binder.assigned(value, &types[index])?,
+                    by_column[index].push(match defaults {
+                        Some(defaults) => binder.assigned(value, &defaults[index])?,
                         None => binder.bind(value)?,
                     });
                 }

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::create::{column, column_type};
+use super::columns::{column, column_type, default_expression};
 use super::settings::Settings;
 use super::{Cursor, function_parameters, object_kind, session};
 use crate::statement::{Alter, Alteration, ColumnChange, ObjectKind, Setting, Statement};
@@ -99,6 +99,13 @@ fn column_changes(cursor: &mut Cursor) -> Result<Vec<ColumnChange>> {
         verbs.into_iter().find(|verb| cursor.eat(verb)).ok_or_else(|| cursor.unexpected())?;
     let change = |cursor: &mut Cursor| {
         cursor.eat(verb);
+        if cursor.is_word(0, "CONSTRAINT")
+            || cursor.is_word(0, "PRIMARY") && cursor.is_word(1, "KEY")
+        {
+            return Err(Error::unsupported("changing a table's constraints")
+                .with_hint("give the primary key in CREATE TABLE".to_owned())
+                .at(cursor.location()));
+        }
         cursor.eat("COLUMN");
         match verb {
             "ADD" => Ok(ColumnChange::Add {
@@ -123,6 +130,10 @@ fn modification(cursor: &mut Cursor) -> Result<ColumnChange> {
     let column = cursor.name()?;
     Ok(if cursor.eat("DROP NOT NULL") {
         ColumnChange::AllowNull { column }
+    } else if cursor.eat("SET DEFAULT") {
+        ColumnChange::Default { column, expression: Some(default_expression(cursor)?) }
+    } else if cursor.eat("DROP DEFAULT") {
+        ColumnChange::Default { column, expression: None }
     } else if cursor.eat("COMMENT") {
         ColumnChange::Comment { column, comment: Some(cursor.string()?) }
     } else if cursor.eat("UNSET COMMENT") {

@@ -3,13 +3,14 @@
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::columns::{column_type, columns};
 use super::settings::Settings;
 use super::{Cursor, copy, object_kind};
 use crate::statement::{
     ColumnDefinition, Create, Definition, DynamicTable, FunctionDefinition, IfExists, ObjectKind,
     Version,
 };
-use crate::{Code, ColumnType, Error, Result};
+use crate::{Code, Error, Result};
 
 /// Reads what follows `CREATE`.
 pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
@@ -70,10 +71,15 @@ impl Body<'_, '_> {
         self.cursor.option(names, &mut self.settings.seen)
     }
 
-    fn columns(&mut self) -> Result<Vec<ColumnDefinition>> {
-        match self.cursor.peek() {
-            Token::LParen => self.cursor.parenthesised(column),
-            _ => Ok(Vec::new()),
+    /// The columns of a view or dynamic table, whose query gives all their values.
+    fn derived_columns(&mut self) -> Result<Vec<ColumnDefinition>> {
+        let columns = columns(self.cursor)?;
+        match columns.iter().find(|column| !column.nullable || column.default.is_some()) {
+            Some(column) => {
+                Err(Error::unsupported("a constraint or default on a column that a query defines")
+                    .at(column.location))
+            }
+            None => Ok(columns),
         }
     }
 
@@ -81,7 +87,7 @@ impl Body<'_, '_> {
         if self.cursor.is_word(0, "CLUSTER") {
             self.settings.take(self.cursor)?;
         }
-        let columns = self.columns()?;
+        let columns = columns(self.cursor)?;
         let mut append_only = false;
         while let Some(option) = self.option(&["APPEND_ONLY"])? {
             append_only = self.cursor.boolean(option)?;
@@ -94,8 +100,8 @@ impl Body<'_, '_> {
     }
 
     fn view(&mut self) -> Result<Definition> {
-        let columns = self.columns()?;
-        if let Some(typed) = columns.iter().find(|c| c.column_type.is_some() || !c.nullable) {
+        let columns = self.derived_columns()?;
+        if let Some(typed) = columns.iter().find(|c| c.column_type.is_some()) {
             return Err(Error::unsupported("a type on a view's column").at(typed.location));
         }
         self.option(&[])?;
@@ -104,10 +110,7 @@ impl Body<'_, '_> {
     }
 
     fn dynamic_table(&mut self) -> Result<Definition> {
-        let columns = self.columns()?;
-        if let Some(constrained) = columns.iter().find(|column| !column.nullable) {
-            return Err(Error::unsupported("NOT NULL on a dynamic table").at(constrained.location));
-        }
+        let columns = self.derived_columns()?;
         let (mut is_deferred, mut backfill) = (false, None);
         loop {
             if let Some(option) = self.option(&["INITIALIZE"])? {
@@ -198,26 +201,4 @@ impl Body<'_, '_> {
         }
         Ok(Definition::Pipe { auto_ingest, copy })
     }
-}
-
-pub(super) fn column(cursor: &mut Cursor) -> Result<ColumnDefinition> {
-    let location = cursor.location();
-    for constraint in ["PRIMARY KEY", "FOREIGN KEY", "UNIQUE", "CONSTRAINT", "CHECK"] {
-        if cursor.eat(constraint) {
-            return Err(Error::unsupported(constraint).at(location));
-        }
-    }
-    let name = cursor.identifier()?;
-    let is_typed = !matches!(cursor.peek(), Token::Comma | Token::RParen | Token::EOF)
-        && !cursor.is_word(0, "COMMENT");
-    let column_type = is_typed.then(|| column_type(cursor)).transpose()?;
-    let nullable = cursor.eat("NULL") || !cursor.eat("NOT NULL");
-    let comment = cursor.eat("COMMENT").then(|| cursor.string()).transpose()?;
-    Ok(ColumnDefinition { name, location, column_type, nullable, comment })
-}
-
-pub(super) fn column_type(cursor: &mut Cursor) -> Result<ColumnType> {
-    let location = cursor.location();
-    ColumnType::from_sql(&cursor.delegate(Parser::parse_data_type)?)
-        .map_err(|error| error.at(location))
 }

@@ -2,6 +2,7 @@
 //! every clause is either understood or refused by name.
 
 mod alter;
+mod columns;
 mod copy;
 mod create;
 mod cursor;
@@ -99,6 +100,14 @@ fn statement(cursor: &mut Cursor) -> Result<Statement> {
         dml::update(cursor)
     } else if cursor.eat("DELETE") {
         dml::delete(cursor)
+    } else if cursor.eat("MERGE") {
+        dml::merge(cursor)
+    } else if cursor.eat("BEGIN") || cursor.eat("START TRANSACTION") {
+        Ok(session::transaction_word(cursor, Statement::Begin))
+    } else if cursor.eat("COMMIT") {
+        Ok(session::transaction_word(cursor, Statement::Commit))
+    } else if cursor.eat("ROLLBACK") {
+        Ok(session::transaction_word(cursor, Statement::Rollback))
     } else if cursor.eat("TRUNCATE") {
         let _ = cursor.eat("TABLE") || cursor.eat("DYNAMIC TABLE");
         let if_exists = cursor.eat("IF EXISTS");

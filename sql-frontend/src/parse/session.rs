@@ -1,11 +1,11 @@
-//! The statements that change only the session: USE, SET and UNSET.
+//! The statements that change only the session: USE, SET, UNSET and those of transactions.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::Cursor;
 use super::settings::duration;
 use crate::Result;
-use crate::statement::{Assignment, Statement};
+use crate::statement::{Assignment, Limit, Statement};
 
 pub(super) fn use_schema(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.eat("SCHEMA") {
@@ -22,7 +22,7 @@ pub(super) fn use_schema(cursor: &mut Cursor) -> Result<Statement> {
 
 /// Reads what follows `SET`, or `UNSET` if not `is_set`.
 pub(super) fn assignment(cursor: &mut Cursor, is_set: bool) -> Result<Statement> {
-    if cursor.is_word(0, "MAX_STALENESS") {
+    if Limit::ALL.iter().any(|limit| cursor.is_word(0, limit.keyword())) {
         return parameter(cursor, is_set);
     }
     let is_list = *cursor.peek() == Token::LParen;
@@ -52,16 +52,25 @@ pub(super) fn assignment(cursor: &mut Cursor, is_set: bool) -> Result<Statement>
 }
 
 pub(super) fn parameter(cursor: &mut Cursor, is_set: bool) -> Result<Statement> {
-    cursor.expect("MAX_STALENESS")?;
+    let parameter = Limit::ALL
+        .into_iter()
+        .find(|limit| cursor.eat(limit.keyword()))
+        .ok_or_else(|| cursor.unexpected())?;
     if is_set && !cursor.eat("TO") {
         cursor.expect_token(&Token::Eq)?;
     }
     let location = cursor.location();
     let limit = match is_set && !cursor.eat("DEFAULT") && !cursor.eat("NULL") {
-        true => {
-            Some(duration("MAX_STALENESS", &cursor.value()?).map_err(|error| error.at(location))?)
-        }
+        true => Some(
+            duration(parameter.keyword(), &cursor.value()?).map_err(|error| error.at(location))?,
+        ),
         false => None,
     };
-    Ok(Statement::Set(vec![Assignment::MaxStaleness(limit)]))
+    Ok(Statement::Set(vec![Assignment::Limit(parameter, limit)]))
+}
+
+/// Passes the word that may follow BEGIN, COMMIT or ROLLBACK.
+pub(super) fn transaction_word(cursor: &mut Cursor, statement: Statement) -> Statement {
+    let _ = cursor.eat("TRANSACTION") || cursor.eat("WORK");
+    statement
 }

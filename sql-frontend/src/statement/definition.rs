@@ -108,6 +108,31 @@ pub struct ColumnDefinition {
     pub column_type: Option<ColumnType>,
     pub nullable: bool,
     pub comment: Option<String>,
+    pub default: Option<ColumnDefault>,
+    /// Its place in the primary key.
+    pub key_position: Option<usize>,
+}
+
+/// The catalog stores its serialised form, so its variants keep their names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnDefault {
+    Expression(String),
+    AutoIncrement { start: i64, step: i64 },
+}
+
+impl ColumnDefinition {
+    pub fn plain(name: String, column_type: Option<ColumnType>) -> Self {
+        Self {
+            name,
+            location: None,
+            column_type,
+            nullable: true,
+            comment: None,
+            default: None,
+            key_position: None,
+        }
+    }
 }
 
 /// When a dynamic table refreshes. Each `text` is echoed as written, since tools compare it with
@@ -157,6 +182,7 @@ pub enum ColumnChange {
     Rename { column: Name, to: String },
     Widen { column: Name, to: ColumnType },
     AllowNull { column: Name },
+    Default { column: Name, expression: Option<String> },
     Comment { column: Name, comment: Option<String> },
 }
 
@@ -257,5 +283,16 @@ impl TargetLag {
 impl Default for TargetLag {
     fn default() -> Self {
         Self::Within { lag: Duration::from_mins(1), text: "1 minute".to_owned() }
+    }
+}
+
+impl fmt::Display for ColumnDefault {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Expression(text) => write!(out, "DEFAULT {text}"),
+            Self::AutoIncrement { start, step } => {
+                write!(out, "AUTOINCREMENT START {start} INCREMENT {step}")
+            }
+        }
     }
 }

@@ -1,12 +1,15 @@
 //! Statements as parsed, before any name is resolved.
 
+mod change;
 mod definition;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use change::*;
 use datafusion::sql::sqlparser::ast;
 pub use definition::*;
+use serde::{Deserialize, Serialize};
 
 use crate::Name;
 
@@ -20,7 +23,11 @@ pub enum Statement {
     Query(Query),
     Explain(Explain),
     Insert(Insert),
+    InsertMany(InsertMany),
     Change(Box<Change>),
+    Begin,
+    Commit,
+    Rollback,
     Truncate {
         table: Name,
         if_exists: bool,
@@ -74,8 +81,27 @@ pub enum Explained {
 /// A change to the session. `None` unsets.
 #[derive(Clone, Debug)]
 pub enum Assignment {
-    MaxStaleness(Option<Duration>),
+    Limit(Limit, Option<Duration>),
     Variable(String, Option<Query>),
+}
+
+/// A session's parameter that is a length of time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    MaxStaleness,
+    TransactionTimeout,
+}
+
+impl Limit {
+    pub const ALL: [Self; 2] = [Self::MaxStaleness, Self::TransactionTimeout];
+
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::MaxStaleness => "MAX_STALENESS",
+            Self::TransactionTimeout => "TRANSACTION_TIMEOUT",
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -100,24 +126,6 @@ pub enum ShowScope {
     Schema(Option<Name>),
     /// The statement does not say which it is.
     Either(Name),
-}
-
-#[derive(Clone, Debug)]
-pub struct Insert {
-    pub table: Name,
-    /// Empty when the statement lists none.
-    pub columns: Vec<Name>,
-    pub source: Query,
-}
-
-/// An UPDATE or a DELETE.
-#[derive(Clone, Debug)]
-pub struct Change {
-    pub table: Name,
-    pub alias: Option<String>,
-    /// `None` for a DELETE.
-    pub assignments: Option<Vec<(Name, ast::Expr)>>,
-    pub filter: Option<ast::Expr>,
 }
 
 #[derive(Clone, Debug)]

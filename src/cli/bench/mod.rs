@@ -2,6 +2,7 @@
 
 mod iot;
 mod lag;
+mod merge;
 
 use super::Failure;
 
@@ -11,6 +12,8 @@ pub enum Benchmark {
     Iot(iot::Arguments),
     /// Keep many dynamic tables within their lags, and then leave them idle
     Lag(lag::Arguments),
+    /// Merge a thousand changed rows into a large table with a primary key
+    Merge(merge::Arguments),
 }
 
 pub fn run(benchmark: &Benchmark) -> Result<(), Failure> {
@@ -20,5 +23,6 @@ pub fn run(benchmark: &Benchmark) -> Result<(), Failure> {
     match benchmark {
         Benchmark::Iot(arguments) => iot::run(arguments),
         Benchmark::Lag(arguments) => lag::run(arguments),
+        Benchmark::Merge(arguments) => merge::run(arguments),
     }
 }

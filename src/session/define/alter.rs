@@ -190,7 +190,7 @@ impl Session {
         object: &Object,
         change: impl FnOnce(&mut Object) -> Result<()>,
     ) -> Result<Response> {
-        let _claim = self.services.writers.claim(&[object.id]);
+        self.lock(object.id)?;
         self.update(object, |table| {
             change(table)?;
             let hint = "change or drop its clustering key first".to_owned();

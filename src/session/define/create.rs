@@ -147,7 +147,7 @@ impl Session {
             Parsed::Database => Definition::Database,
             Parsed::Schema => Definition::Schema,
             Parsed::Table { columns, query: None, append_only } => Definition::Table {
-                columns: Columns::new(declared_columns(&columns)?).commented(&columns),
+                columns: Columns::new(declared_columns(&columns)?).declared(&columns)?,
                 append_only,
             },
             Parsed::Table { columns, query: Some(query), append_only } => {
@@ -192,12 +192,14 @@ impl Session {
         declared: &[ColumnDefinition],
     ) -> Result<(Columns, Written)> {
         let (query, state) = self.bind(|binder, _| Ok(binder.definition(query, declared)?))?;
-        let columns = Columns::new(query.columns.clone()).commented(declared);
+        let columns = Columns::new(query.columns.clone()).declared(declared)?;
         let mut writer = self.services.catalog.store.writer(&columns.layout(), Hidden::NONE);
         for batch in self.services.refresher.query(&query, &state, &self.activity)? {
             writer.push(checked(batch?, &columns.list)?)?;
         }
-        Ok((columns, writer.finish()?))
+        let rows = writer.finish()?;
+        self.services.writing.check_keys(&columns, &rows, &|| self.activity.check())?;
+        Ok((columns, rows))
     }
 
     /// The checks that need the object as a whole.

@@ -92,13 +92,7 @@ impl Session {
         let declared: Vec<ColumnDefinition> = query
             .columns
             .iter()
-            .map(|column| ColumnDefinition {
-                name: column.name.clone(),
-                location: None,
-                column_type: Some(column.column_type),
-                nullable: true,
-                comment: None,
-            })
+            .map(|column| ColumnDefinition::plain(column.name.clone(), Some(column.column_type)))
             .collect();
         let bind_backfill = backfill.as_ref().map(|source| {
             |state: &State| {
@@ -147,7 +141,7 @@ impl Session {
     ) -> Result<Object> {
         let is_materialized_view = creation.statement.kind == ObjectKind::MaterializedView;
         let definition = Definition::DynamicTable(Box::new(DynamicTable {
-            columns: Columns::new(query.columns.clone()).commented(&parsed.columns),
+            columns: Columns::new(query.columns.clone()).declared(&parsed.columns)?,
             query: self.stored_sql(&parsed.query.text),
             declared: parsed
                 .columns

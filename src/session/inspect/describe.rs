@@ -20,6 +20,17 @@ pub(super) struct Described {
 }
 
 impl Described {
+    pub fn default(&self) -> Option<String> {
+        Some(
+            self.table
+                .columns()?
+                .default_of(self.position)?
+                .to_string()
+                .trim_start_matches("DEFAULT ")
+                .to_owned(),
+        )
+    }
+
     pub fn comment(&self) -> Option<String> {
         self.table.columns()?.comment(self.position).cloned()
     }
@@ -62,6 +73,18 @@ impl Session {
             .text("type", |each| each.column.column_type.to_string())
             .word("kind", |_| "COLUMN")
             .word("null?", |each| if each.column.nullable { "Y" } else { "N" })
+            .text("default", Described::default)
+            .word("primary key", |each| {
+                if each
+                    .table
+                    .columns()
+                    .is_some_and(|all| all.primary_key().contains(&each.position))
+                {
+                    "Y"
+                } else {
+                    "N"
+                }
+            })
             .text("comment", Described::comment);
         let Some(node) = graph.nodes.get(&object.id) else {
             return listing.finish(state.snapshot.time);

@@ -196,6 +196,7 @@ impl Environment for Surroundings<'_> {
             append_only: false,
             rows: rows.num_rows() as u64,
             distinct: Default::default(),
+            defaults: Default::default(),
             frozen: None,
             origin: Origin::Given(rows),
         })

@@ -143,6 +143,7 @@ pub fn columns(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
     named(&columns, "table", |each| &each.table)
         .text("column_name", |each| each.column.name.clone())
         .count("ordinal_position", |each| each.position as u64 + 1)
+        .text("column_default", Described::default)
         .word("is_nullable", |each| yes_or_no(each.column.nullable))
         .text("data_type", |each| {
             each.column.column_type.to_string().split('(').next().map(str::to_owned)

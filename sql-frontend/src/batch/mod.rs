@@ -1,9 +1,11 @@
 //! An optimized [`Relation`] as DataFusion's logical plan, ready for its physical planner.
 
+mod keyed;
+
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
@@ -33,8 +35,17 @@ pub trait BatchSource {
         schema: SchemaRef,
         bounds: Vec<Bound>,
     ) -> Result<Arc<dyn TableProvider>>;
-    /// Runs a part of the plan at once: a round of a recursion.
-    fn run(&mut self, plan: LogicalPlan) -> Result<Vec<RecordBatch>>;
+    /// The positions of a table's key, if its rows can be looked up by it.
+    fn key(&self, table: &Table) -> Option<Vec<usize>>;
+    /// The rows that have these keys, with their row ids last.
+    fn look_up(&mut self, keys: &[ArrayRef]) -> Result<Vec<ArrayRef>>;
+    /// Runs a part of the plan at once: a round of a recursion, or what gives the keys to look up.
+    /// `check` is told how many rows there are so far.
+    fn run(
+        &mut self,
+        plan: LogicalPlan,
+        check: &dyn Fn(u64) -> Result<()>,
+    ) -> Result<Vec<RecordBatch>>;
 }
 
 struct Translator<'a> {
@@ -44,6 +55,8 @@ struct Translator<'a> {
     /// The last rows of each recursion that is being run.
     previous: BTreeMap<Vec<ColumnId>, Vec<RecordBatch>>,
     fillers: usize,
+    /// Rows that were looked up for the scan that has this first column, in place of all.
+    looked_up: BTreeMap<ColumnId, Vec<ArrayRef>>,
 }
 
 pub(crate) fn translate(
@@ -53,8 +66,14 @@ pub(crate) fn translate(
     now_micros: u64,
     source: &mut dyn BatchSource,
 ) -> Result<LogicalPlan> {
-    let mut translator =
-        Translator { columns, now_micros, source, previous: BTreeMap::new(), fillers: 0 };
+    let mut translator = Translator {
+        columns,
+        now_micros,
+        source,
+        previous: BTreeMap::new(),
+        fillers: 0,
+        looked_up: BTreeMap::new(),
+    };
     let rows = sort(translator.top(relation)?, order, None);
     translator.select(rows, outputs)
 }
@@ -124,6 +143,7 @@ impl Translator<'_> {
                 let condition = Scalar::guarded(conditions.clone()).at(self.now_micros);
                 let input = match input.as_ref() {
                     Relation::Scan { table, columns } => {
+                        self.look_up_constants(table, columns, conditions)?;
                         self.table(table, columns, bounds(&condition))?
                     }
                     other => self.plan(other)?,
@@ -222,8 +242,14 @@ impl Translator<'_> {
             Some(Bound { column: *position, ..bound })
         };
         let bounds = bounds.into_iter().filter_map(by_position).collect();
-        let provider =
-            self.source.table(table, arrow_schema(&numbered.collect::<Vec<_>>()), bounds)?;
+        let schema = arrow_schema(&numbered.collect::<Vec<_>>());
+        let provider = match columns.first().and_then(|(first, _)| self.looked_up.remove(first)) {
+            Some(rows) => Arc::new(MemTable::try_new(
+                schema.clone(),
+                vec![vec![RecordBatch::try_new(schema, rows)?]],
+            )?),
+            None => self.source.table(table, schema, bounds)?,
+        };
         self.scan(provider, columns)
     }
 
@@ -335,10 +361,10 @@ impl Translator<'_> {
         } else {
             NullEquality::NullEqualsNothing
         };
-        let sides = (self.plan(left)?.into(), self.plan(right)?.into());
+        let [left_plan, right_plan] = self.join_sides(kind, [left, right], &pairs)?;
         let joined = LogicalPlan::Join(logical::Join::try_new(
-            sides.0,
-            sides.1,
+            left_plan.into(),
+            right_plan.into(),
             keys,
             filter,
             join_type,
@@ -458,7 +484,7 @@ impl Translator<'_> {
                 .plan(if round == 0 { base } else { step })
                 .and_then(|plan| self.select(plan, columns))?;
             let mut fresh = Vec::new();
-            for batch in self.source.run(plan)? {
+            for batch in self.source.run(plan, &|rows| check_recursion(round, rows))? {
                 let mut batch = RecordBatch::try_new(schema.clone(), batch.columns().to_vec())?;
                 if is_distinct {
                     let is_new: BooleanArray = converter

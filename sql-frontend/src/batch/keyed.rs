@@ -1,0 +1,187 @@
+//! Finds the rows of a keyed table by lookups, where a condition or a join says which keys matter.
+//!
+//! A lookup may give more rows than are wanted, since the condition is still applied.
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::{cast, concat_batches};
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::LogicalPlan;
+
+use super::Translator;
+use crate::Result;
+use crate::binder::Table;
+use crate::functions::CAST;
+use crate::relation::{ColumnId, JoinKind, Relation};
+use crate::scalar::{Comparison, Function, Scalar};
+
+/// A scan reads about this many rows in the time of one lookup.
+const ROWS_PER_LOOKUP: u64 = 50;
+const ALWAYS_LOOKED_UP: u64 = 10_000;
+
+type Scanned = [(ColumnId, usize)];
+
+fn is_worthwhile(keys: u64, table: &Table) -> bool {
+    keys <= ALWAYS_LOOKED_UP.max(table.rows / ROWS_PER_LOOKUP)
+}
+
+impl Translator<'_> {
+    /// The columns of a scan that are its table's key, if that can be looked up.
+    fn key_columns(&self, table: &Table, scanned: &Scanned) -> Option<Vec<ColumnId>> {
+        let column =
+            |wanted| scanned.iter().find(|(_, position)| *position == wanted).map(|(id, _)| *id);
+        self.source.key(table)?.into_iter().map(column).collect()
+    }
+
+    fn look_up(
+        &mut self,
+        scanned: &Scanned,
+        key: &[ColumnId],
+        values: Vec<ArrayRef>,
+    ) -> Result<()> {
+        let converted = key
+            .iter()
+            .zip(values)
+            .map(|(column, values)| cast(&values, self.columns.field(*column).data_type()));
+        let rows = self.source.look_up(&converted.collect::<Result<Vec<_>, _>>()?)?;
+        self.looked_up.insert(scanned[0].0, rows);
+        Ok(())
+    }
+
+    /// Looks up every combination of the constants that the conditions allow each key column.
+    pub(super) fn look_up_constants(
+        &mut self,
+        table: &Table,
+        scanned: &Scanned,
+        conditions: &[Scalar],
+    ) -> Result<()> {
+        let Some(key) = self.key_columns(table, scanned) else { return Ok(()) };
+        let condition = Scalar::all(conditions.iter().cloned());
+        let Some(choices) =
+            key.iter().map(|column| constants(&condition, *column)).collect::<Option<Vec<_>>>()
+        else {
+            return Ok(());
+        };
+        let count =
+            choices.iter().try_fold(1_usize, |count, values| count.checked_mul(values.len()));
+        let Some(count) = count.filter(|count| *count > 0 && is_worthwhile(*count as u64, table))
+        else {
+            return Ok(());
+        };
+        let (mut repeats, mut values) = (1, Vec::new());
+        for (column, choice) in key.iter().zip(&choices) {
+            let data_type = self.columns.field(*column).data_type();
+            let converted = |value: &&ScalarValue| {
+                value.cast_to(data_type).or_else(|_| ScalarValue::try_from(data_type))
+            };
+            let choice = choice.iter().map(converted).collect::<Result<Vec<_>, _>>()?;
+            values.push(ScalarValue::iter_to_array(
+                (0..count).map(|row| choice[row / repeats % choice.len()].clone()),
+            )?);
+            repeats *= choice.len();
+        }
+        self.look_up(scanned, &key, values)
+    }
+
+    /// If one side is a keyed table of which only the matches matter, runs the other side now, and
+    /// looks up its keys.
+    pub(super) fn join_sides(
+        &mut self,
+        kind: JoinKind,
+        sides: [&Relation; 2],
+        pairs: &[[Scalar; 2]],
+    ) -> Result<[LogicalPlan; 2]> {
+        let only_matches: &[usize] = match kind {
+            JoinKind::Inner | JoinKind::Semi => &[1, 0],
+            JoinKind::Left | JoinKind::Anti | JoinKind::Mark(_) => &[1],
+            JoinKind::Full | JoinKind::Single => &[],
+        };
+        let keyed = only_matches.iter().find_map(|side| {
+            let (table, scanned) = scan_of(sides[*side])?;
+            let key = self.key_columns(table, scanned)?;
+            let partner = |column: &ColumnId| {
+                pairs
+                    .iter()
+                    .find(|pair| is_column(&pair[*side], *column))
+                    .map(|pair| &pair[1 - side])
+            };
+            Some((*side, table, scanned, key.iter().map(partner).collect::<Option<Vec<_>>>()?, key))
+        });
+        let Some((side, table, scanned, partners, key)) = keyed else {
+            return Ok([self.plan(sides[0])?, self.plan(sides[1])?]);
+        };
+
+        let columns = sides[1 - side].columns();
+        let other = self.plan(sides[1 - side]).and_then(|plan| self.select(plan, &columns))?;
+        let (schema, batches) = (self.schema(&columns), self.source.run(other, &|_| Ok(()))?);
+        let batches = batches
+            .iter()
+            .map(|batch| RecordBatch::try_new(schema.clone(), batch.columns().to_vec()))
+            .collect::<Result<Vec<_>, _>>()?;
+        if is_worthwhile(batches.iter().map(|batch| batch.num_rows() as u64).sum(), table) {
+            let rows = concat_batches(&schema, &batches)?;
+            let evaluate = |value: &Scalar| -> Result<ArrayRef> {
+                let local = value.renumber(&|id| {
+                    columns.iter().position(|own| *own == id).expect("a key reads one side")
+                });
+                Ok(local.compile(&schema)?.evaluate(&rows)?.into_array(rows.num_rows())?)
+            };
+            self.look_up(
+                scanned,
+                &key,
+                partners.into_iter().map(evaluate).collect::<Result<_>>()?,
+            )?;
+        }
+        let (keyed, other) = (self.plan(sides[side])?, self.memory(batches, &columns, &columns)?);
+        Ok(if side == 0 { [keyed, other] } else { [other, keyed] })
+    }
+}
+
+/// The scan that a relation is some rows and columns of.
+fn scan_of(relation: &Relation) -> Option<(&Table, &Scanned)> {
+    match relation {
+        Relation::Scan { table, columns } => Some((table, columns)),
+        Relation::Filter { input, .. } => scan_of(input),
+        Relation::Project { input, outputs }
+            if outputs.iter().all(|(id, value)| value.as_column() == Some(*id)) =>
+        {
+            scan_of(input)
+        }
+        _ => None,
+    }
+}
+
+/// Whether `value` is the column, or the same number with more digits.
+fn is_column(value: &Scalar, column: ColumnId) -> bool {
+    match (value.as_call(), value.data_type()) {
+        (Some((CAST, [inner])), DataType::Decimal128(..)) => {
+            inner.as_column() == Some(column) && !value.can_fail()
+        }
+        _ => value.as_column() == Some(column),
+    }
+}
+
+/// The only values of a column that a condition can hold for, if it lists them.
+fn constants(condition: &Scalar, column: ColumnId) -> Option<Vec<&ScalarValue>> {
+    match condition {
+        Scalar::Apply(Function::And, operands, _) => {
+            operands.iter().find_map(|operand| constants(operand, column))
+        }
+        Scalar::Apply(Function::Or, operands, _) => operands
+            .iter()
+            .map(|operand| constants(operand, column))
+            .collect::<Option<Vec<_>>>()
+            .map(|lists| lists.concat()),
+        Scalar::Apply(Function::In, operands, _) if is_column(&operands[0], column) => {
+            operands[1..].iter().map(Scalar::as_literal).collect()
+        }
+        _ => match condition.as_comparison()? {
+            (value, Comparison::Equal, constant) | (constant, Comparison::Equal, value)
+                if is_column(value, column) =>
+            {
+                Some(vec![constant.as_literal()?])
+            }
+            _ => None,
+        },
+    }
+}

@@ -1,0 +1,100 @@
+//! Expressions over one stored row, which can name no other object.
+
+use arrow::array::{ArrayRef, RecordBatch};
+use datafusion::common::ScalarValue;
+
+use super::scope::Scope;
+use super::{Binder, Catalog, Stored, cast_to_column, invalid};
+use crate::scalar::Scalar;
+use crate::statement::FunctionDefinition;
+use crate::{Column, ColumnType, Error, ObjectName, Result, SchemaName, parse};
+
+/// It knows the row's columns by their positions.
+#[derive(Clone)]
+pub struct RowExpression(pub(super) Scalar);
+
+struct NoCatalog;
+
+impl Catalog for NoCatalog {
+    fn relation(&self, _: &ObjectName, _: Option<u64>) -> Result<Stored> {
+        Err(not_of_one_row())
+    }
+
+    fn function(&self, _: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)> {
+        None
+    }
+}
+
+fn not_of_one_row() -> Error {
+    invalid("it can have no subquery, aggregate, window function or volatile function")
+}
+
+fn bind_any(text: &str, columns: &[Column]) -> Result<Scalar> {
+    let mut binder = Binder::new(&NoCatalog, &SchemaName::default());
+    let mut named = |column: &Column| {
+        let id = binder.columns.fresh(&column.name, column.column_type.arrow_type());
+        binder.named(&column.name, id)
+    };
+    let names = columns.iter().map(&mut named).collect();
+    let value = binder.scoped(Scope::of(names), |binder| binder.bind(&parse::expression(text)?))?;
+    if value.columns().iter().all(|column| *column < columns.len()) {
+        Ok(value)
+    } else {
+        Err(not_of_one_row())
+    }
+}
+
+/// The value must be the same each time for the same row and clock.
+pub(super) fn bind(text: &str, columns: &[Column]) -> Result<Scalar> {
+    Some(bind_any(text, columns)?)
+        .filter(|value| value.volatile_call().is_none())
+        .ok_or_else(not_of_one_row)
+}
+
+pub(super) fn within(clause: &str, text: &str) -> impl Fn(Error) -> Error {
+    move |error| Error { message: format!("{clause} ({text}): {error}"), location: None, ..error }
+}
+
+impl RowExpression {
+    /// A value whose bytes sort as the key does.
+    pub fn sort_key(text: &str, columns: &[Column]) -> Result<Self> {
+        let check = |value: Scalar| match value.reads_clock() || value.columns().is_empty() {
+            true => Err(invalid("a key must read a column, and not the clock")),
+            false => Ok(Self(value.order_key())),
+        };
+        bind(text, columns).and_then(check).map_err(within("CLUSTER BY", text))
+    }
+
+    /// A column's DEFAULT, which reads no column.
+    pub fn default(text: &str, column_type: ColumnType) -> Result<Self> {
+        bind_any(text, &[])
+            .and_then(|value| cast_to_column(value, column_type))
+            .map(Self)
+            .map_err(within("DEFAULT", text))
+    }
+
+    /// The same with the clock stopped.
+    pub fn at(&self, time: u64) -> Self {
+        Self(self.0.at(time))
+    }
+
+    /// Its value, if that is always the same.
+    pub fn constant(&self) -> Result<Option<ScalarValue>> {
+        (!self.0.reads_clock() && self.0.volatile_call().is_none())
+            .then(|| self.0.evaluate_constant())
+            .transpose()
+    }
+
+    pub fn evaluate(&self, rows: &RecordBatch) -> Result<ArrayRef> {
+        Ok(self.0.compile(rows.schema_ref())?.evaluate(rows)?.into_array(rows.num_rows())?)
+    }
+}
+
+impl Scalar {
+    pub(super) fn default_of(table: &super::Table, position: usize) -> Result<Self> {
+        let column_type = table.columns[position].column_type;
+        table.defaults.get(&position).map_or(Ok(Self::null(&column_type.arrow_type())), |text| {
+            Ok(RowExpression::default(text, column_type)?.0)
+        })
+    }
+}

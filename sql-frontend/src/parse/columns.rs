@@ -1,0 +1,138 @@
+//! Column definitions, with their defaults and constraints.
+
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::Cursor;
+use crate::statement::{ColumnDefault, ColumnDefinition};
+use crate::{Code, ColumnType, Error, Name, Result};
+
+enum Item {
+    Column(ColumnDefinition),
+    Key(Vec<Name>),
+}
+
+/// The list in parentheses, if one comes next. The columns of a primary key are NOT NULL.
+pub(super) fn columns(cursor: &mut Cursor) -> Result<Vec<ColumnDefinition>> {
+    if *cursor.peek() != Token::LParen {
+        return Ok(Vec::new());
+    }
+    let (location, mut columns, mut keys) = (cursor.location(), Vec::new(), Vec::new());
+    for item in cursor.parenthesised(item)? {
+        match item {
+            Item::Column(column) => columns.push(column),
+            Item::Key(names) => keys.push(names),
+        }
+    }
+    if keys.len() + columns.iter().filter(|column| column.key_position.is_some()).count() > 1 {
+        return Err(Error::new(Code::InvalidStatement, "a table has at most one primary key")
+            .with_hint("write PRIMARY KEY (a, b) for a key of several columns".to_owned())
+            .at(location));
+    }
+    for (position, name) in keys.into_iter().flatten().enumerate() {
+        let column = columns
+            .iter_mut()
+            .find(|column| column.name == name.to_string() && column.key_position.is_none());
+        let column = column.ok_or_else(|| {
+            Error::new(
+                Code::UndefinedColumn,
+                format!("the key names {name}, which is not one more of the table's columns"),
+            )
+            .at(name.location)
+        })?;
+        (column.key_position, column.nullable) = (Some(position), false);
+    }
+    Ok(columns)
+}
+
+fn item(cursor: &mut Cursor) -> Result<Item> {
+    if cursor.eat("CONSTRAINT") {
+        cursor.identifier()?;
+        refuse_other_constraints(cursor)?;
+        cursor.expect("PRIMARY KEY")?;
+    } else if !cursor.eat("PRIMARY KEY") {
+        return column(cursor).map(Item::Column);
+    }
+    cursor.expect_token(&Token::LParen)?;
+    let names = cursor.separated(Cursor::name)?;
+    cursor.expect_token(&Token::RParen).map(|()| Item::Key(names))
+}
+
+fn refuse_other_constraints(cursor: &mut Cursor) -> Result<()> {
+    let location = cursor.location();
+    let found = [("FOREIGN", "FOREIGN KEY"), ("UNIQUE", "UNIQUE"), ("CHECK", "CHECK")]
+        .into_iter()
+        .find(|(word, _)| cursor.is_word(0, word));
+    found.map_or(Ok(()), |(_, constraint)| Err(Error::unsupported(constraint).at(location)))
+}
+
+pub(super) fn column(cursor: &mut Cursor) -> Result<ColumnDefinition> {
+    refuse_other_constraints(cursor)?;
+    let (location, name) = (cursor.location(), cursor.identifier()?);
+    let is_typed = !matches!(cursor.peek(), Token::Comma | Token::RParen | Token::EOF)
+        && !["COMMENT", "PRIMARY"].iter().any(|word| cursor.is_word(0, word));
+    let mut column = ColumnDefinition {
+        location,
+        ..ColumnDefinition::plain(name, is_typed.then(|| column_type(cursor)).transpose()?)
+    };
+    loop {
+        if cursor.eat("NOT NULL") {
+            column.nullable = false;
+        } else if cursor.eat("PRIMARY KEY") {
+            (column.key_position, column.nullable) = (Some(0), false);
+        } else if column.comment.is_none() && cursor.eat("COMMENT") {
+            column.comment = Some(cursor.string()?);
+        } else if column.default.is_none() && cursor.eat("DEFAULT") {
+            column.default = Some(ColumnDefault::Expression(default_expression(cursor)?));
+        } else if column.default.is_none()
+            && ["AUTOINCREMENT", "AUTO_INCREMENT", "IDENTITY"].iter().any(|word| cursor.eat(word))
+        {
+            column.default = Some(auto_increment(cursor)?);
+        } else if !(column.nullable && cursor.eat("NULL")) {
+            return Ok(column);
+        }
+    }
+}
+
+/// It stops before NOT NULL, which is otherwise read as a test of the value.
+pub(super) fn default_expression(cursor: &mut Cursor) -> Result<String> {
+    const ABOVE_NOT_AND_IS: u8 = 20;
+    Ok(cursor
+        .written(|cursor| cursor.delegate(|parser| parser.parse_subexpr(ABOVE_NOT_AND_IS)))?
+        .text)
+}
+
+fn auto_increment(cursor: &mut Cursor) -> Result<ColumnDefault> {
+    let integer = |cursor: &mut Cursor| {
+        let sign = if cursor.eat_token(&Token::Minus) { -1 } else { 1 };
+        let (location, size) = (cursor.location(), cursor.count()?);
+        i64::try_from(size)
+            .map(|size| sign * size)
+            .map_err(|_| Error::new(Code::Overflow, format!("{size} is too large")).at(location))
+    };
+    let (location, mut start, mut step) = (cursor.location(), 1, 1);
+    if cursor.eat_token(&Token::LParen) {
+        start = integer(cursor)?;
+        cursor.expect_token(&Token::Comma)?;
+        step = integer(cursor)?;
+        cursor.expect_token(&Token::RParen)?;
+    } else {
+        if cursor.eat("START WITH") || cursor.eat("START") {
+            start = integer(cursor)?;
+        }
+        if cursor.eat("INCREMENT BY") || cursor.eat("INCREMENT") {
+            step = integer(cursor)?;
+        }
+    }
+    let _ = cursor.eat("ORDER") || cursor.eat("NOORDER");
+    if step == 0 {
+        return Err(Error::new(Code::InvalidOption, "AUTOINCREMENT cannot step by 0").at(location));
+    }
+    Ok(ColumnDefault::AutoIncrement { start, step })
+}
+
+pub(super) fn column_type(cursor: &mut Cursor) -> Result<ColumnType> {
+    let location = cursor.location();
+    ColumnType::from_sql(&cursor.delegate(Parser::parse_data_type)?)
+        .map_err(|error| error.at(location))
+}

@@ -1,0 +1,127 @@
+//! Some of a table's columns, as the destination of rows, and the values that the others get.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, new_null_array};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{CastOptions, cast_with_options, is_null};
+use arrow::datatypes::SchemaRef;
+use tidewell_connectors::{ColumnMatch, Decoder, FileFormat, TargetColumn};
+use tidewell_sql::binder::{RowExpression, Table};
+use tidewell_sql::statement::ColumnDefault;
+
+use crate::catalog::{Object, State};
+use crate::error::{Code, Error, Result};
+use crate::storage::Store;
+
+pub struct Target {
+    pub table: Arc<Table>,
+    pub layout: SchemaRef,
+    pub positions: Vec<usize>,
+    /// For each column.
+    defaults: Vec<Option<RowExpression>>,
+    /// The position, start and step of the AUTOINCREMENT column.
+    serial: Option<(usize, i64, i64)>,
+}
+
+impl Target {
+    /// Every column, if `columns` names none.
+    pub fn new(state: &State, object: &Object, columns: &[tidewell_sql::Name]) -> Result<Self> {
+        let (table, all) =
+            (state.table(object, None)?, object.columns().expect("a table has columns"));
+        let (positions, mut defaults, mut serial) = (table.positions(columns)?, Vec::new(), None);
+        for (position, column) in table.columns.iter().enumerate() {
+            defaults.push(
+                table
+                    .defaults
+                    .get(&position)
+                    .map(|text| RowExpression::default(text, column.column_type))
+                    .transpose()?,
+            );
+            match all.default_of(position) {
+                Some(&ColumnDefault::AutoIncrement { start, step }) => {
+                    serial = Some((position, start, step))
+                }
+                None if !column.nullable && !positions.contains(&position) => {
+                    return Err(Error::new(
+                        Code::NullViolation,
+                        format!("column {} is NOT NULL and is given no value", column.name),
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Ok(Self { layout: all.layout(), table, positions, defaults, serial })
+    }
+
+    pub fn decoder(&self, format: FileFormat, matching: ColumnMatch) -> Result<Decoder> {
+        let columns =
+            self.positions.iter().map(|position| (position, &self.table.columns[*position])).map(
+                |(position, column)| TargetColumn {
+                    name: column.name.clone(),
+                    data_type: column.column_type.arrow_type(),
+                    nullable: column.nullable
+                        || self.serial.is_some_and(|(serial, ..)| serial == *position),
+                    max_chars: column.column_type.max_chars(),
+                    opening: column.column_type.opening(),
+                },
+            );
+        Ok(Decoder::new(columns.collect(), format, matching)?)
+    }
+
+    /// Whole rows: a column that was not named has its default, and a NULL in the AUTOINCREMENT column
+    /// becomes its next value.
+    pub fn widen(&self, batch: &RecordBatch, store: &Store) -> Result<RecordBatch> {
+        let column = |position: usize| -> Result<ArrayRef> {
+            Ok(
+                match (
+                    self.positions.iter().position(|named| *named == position),
+                    &self.defaults[position],
+                ) {
+                    (Some(index), _) => batch.column(index).clone(),
+                    (None, Some(default)) => {
+                        let (values, column) = (
+                            default.at(store.now()).evaluate(batch)?,
+                            &self.table.columns[position],
+                        );
+                        if !column.nullable && values.null_count() > 0 {
+                            return Err(Error::new(
+                                Code::NullViolation,
+                                format!(
+                                    "column {} is NOT NULL and its default is NULL",
+                                    column.name
+                                ),
+                            ));
+                        }
+                        values
+                    }
+                    (None, None) => {
+                        new_null_array(self.layout.field(position).data_type(), batch.num_rows())
+                    }
+                },
+            )
+        };
+        let mut columns =
+            (0..self.layout.fields().len()).map(column).collect::<Result<Vec<_>>>()?;
+        if let Some((position, start, step)) =
+            self.serial.filter(|(position, ..)| columns[*position].null_count() > 0)
+        {
+            let given = &columns[position];
+            let mut counts = store.new_serials(self.table.id, given.null_count())..;
+            let mut next = || counts.next()?.checked_mul(step)?.checked_add(start);
+            let serials: Option<Vec<i64>> = (0..given.len())
+                .map(|row| if given.is_null(row) { next() } else { Some(0) })
+                .collect();
+            let serials = Int64Array::from(serials.ok_or_else(|| {
+                Error::new(Code::Overflow, "AUTOINCREMENT has run out of values")
+            })?);
+            let exactly = CastOptions { safe: false, ..CastOptions::default() };
+            columns[position] = zip(
+                &is_null(given)?,
+                &cast_with_options(&serials, given.data_type(), &exactly)?,
+                given,
+            )?;
+        }
+        Ok(RecordBatch::try_new(self.layout.clone(), columns)?)
+    }
+}

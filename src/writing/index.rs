@@ -1,0 +1,279 @@
+//! A keyed table's current rows by key, in a SQLite file of their own.
+//!
+//! It holds whole rows, since a change logs a row's old values and Parquet is slow to give a few rows.
+//! It is derived from the log and never ahead of it: after a crash it catches up, and it is rebuilt if
+//! it is missing, or was made by another build or for other columns. Only the holder of the table's
+//! lock uses it, with SQLite's own transaction for what is not committed yet.
+
+use std::path::{Path, PathBuf};
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use arrow::row::{RowConverter, SortField};
+use arrow::util::display::array_value_to_string;
+use rusqlite::{Connection, OptionalExtension, params};
+
+use super::StillWanted;
+use crate::catalog::Columns;
+use crate::error::{Code, Error, Result};
+use crate::storage::{Batches, Contents, LATEST, Log, Rows, Timestamp, net_changes};
+
+const SCHEMA: &str = "
+    PRAGMA locking_mode = EXCLUSIVE;
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL;
+    PRAGMA journal_size_limit = 16777216;
+    PRAGMA cache_size = -32768;
+    CREATE TABLE IF NOT EXISTS progress (stamp TEXT NOT NULL, through INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS rows (
+        key BLOB PRIMARY KEY,
+        id  INTEGER NOT NULL,
+        row BLOB NOT NULL
+    ) WITHOUT ROWID;
+";
+
+pub struct KeyIndex {
+    connection: Connection,
+    path: PathBuf,
+    /// Says how its bytes are to be read.
+    stamp: String,
+    layout: SchemaRef,
+    key: Vec<usize>,
+    key_names: Vec<String>,
+    keys: RowConverter,
+    rows: RowConverter,
+}
+
+pub fn remove_files(path: &Path) {
+    // One that cannot be removed is found again.
+    ["sqlite", "sqlite-wal"]
+        .iter()
+        .for_each(|extension| drop(std::fs::remove_file(path.with_extension(extension))));
+}
+
+fn stamp(columns: &Columns) -> String {
+    let fields = columns
+        .layout()
+        .fields()
+        .iter()
+        .map(|field| format!("{} {}", field.name(), field.data_type()))
+        .collect::<Vec<_>>();
+    format!("arrow {} {fields:?} {:?}", arrow::ARROW_VERSION, columns.primary_key())
+}
+
+impl KeyIndex {
+    /// With an empty path it is temporary.
+    pub fn open(path: &Path, columns: &Columns) -> Result<Self> {
+        let connect = || {
+            Connection::open(path)
+                .and_then(|connection| connection.execute_batch(SCHEMA).map(|()| connection))
+        };
+        let connection = connect()
+            .or_else(|_| {
+                remove_files(path);
+                connect()
+            })
+            .map_err(|cause| failure(path, cause))?;
+        let (layout, key) = (columns.layout(), columns.primary_key());
+        let converter = |positions: Vec<usize>| {
+            RowConverter::new(
+                positions
+                    .into_iter()
+                    .map(|position| SortField::new(layout.field(position).data_type().clone()))
+                    .collect(),
+            )
+        };
+        Ok(Self {
+            connection,
+            path: path.to_owned(),
+            stamp: stamp(columns),
+            keys: converter(key.clone())?,
+            rows: converter((0..layout.fields().len()).collect())?,
+            key_names: key.iter().map(|position| columns.list[*position].name.clone()).collect(),
+            key,
+            layout,
+        })
+    }
+
+    pub fn fits(&self, columns: &Columns) -> bool {
+        self.stamp == stamp(columns)
+            && self.key.iter().map(|position| &columns.list[*position].name).eq(&self.key_names)
+    }
+
+    /// Brings it level with the log, and opens a transaction.
+    pub fn begin(&self, log: &Log, still_wanted: StillWanted) -> Result<()> {
+        let latest = log.last_change().unwrap_or(0);
+        let through = self.sql(|sql| {
+            sql.query_row("SELECT through FROM progress WHERE stamp = ?", [&self.stamp], |row| {
+                row.get::<_, i64>(0)
+            })
+            .optional()
+        })?;
+        let through = through
+            .map(|time| time as Timestamp)
+            .filter(|time| (log.since().min(latest)..=latest).contains(time));
+        if through != Some(latest) {
+            self.run("BEGIN")?;
+            match through {
+                Some(through) => self.apply(
+                    || net_changes(log.changes_after(through), &self.layout),
+                    still_wanted,
+                )?,
+                None => {
+                    self.run("DELETE FROM rows")?;
+                    let contents = Contents::new(
+                        log.parts_at(LATEST),
+                        &self.layout,
+                        true,
+                        Default::default(),
+                    )?;
+                    self.insert(
+                        contents.read(
+                            &(0..self.layout.fields().len()).collect::<Vec<_>>(),
+                            true,
+                            (0, 1),
+                        ),
+                        still_wanted,
+                    )?;
+                }
+            }
+            self.commit(Some(latest))?;
+        }
+        self.run("BEGIN; SAVEPOINT statement")
+    }
+
+    /// Keeps what has been done since the last call, or undoes it.
+    pub fn end_statement(&self, is_kept: bool) -> Result<()> {
+        self.run(if is_kept {
+            "RELEASE statement; SAVEPOINT statement"
+        } else {
+            "ROLLBACK TO statement"
+        })
+    }
+
+    /// `through` is the time of the table's last change, if that has moved.
+    pub fn commit(&self, through: Option<Timestamp>) -> Result<()> {
+        if let Some(through) = through {
+            self.run("DELETE FROM progress")?;
+            self.sql(|sql| {
+                sql.execute(
+                    "INSERT INTO progress VALUES (?, ?)",
+                    params![self.stamp, through as i64],
+                )
+            })?;
+        }
+        self.run("COMMIT")
+    }
+
+    pub fn roll_back(&self) -> Result<()> {
+        if self.connection.is_autocommit() { Ok(()) } else { self.run("ROLLBACK") }
+    }
+
+    /// Takes changes that have at most one retraction and one insertion for each row. All retractions
+    /// come first, so that rows can take each other's keys.
+    pub fn apply(
+        &self,
+        changes: impl Fn() -> Result<Batches<Rows>>,
+        still_wanted: StillWanted,
+    ) -> Result<()> {
+        let mut delete = self.sql(|sql| sql.prepare_cached("DELETE FROM rows WHERE key = ?"))?;
+        for rows in changes()? {
+            let rows = still_wanted().and(rows)?;
+            if rows.diffs.is_some() {
+                let keys = self.keys.convert_columns(rows.batch.project(&self.key)?.columns())?;
+                for row in (0..keys.num_rows()).filter(|row| rows.diff(*row) < 0) {
+                    self.sql(|_| delete.execute([keys.row(row).data()]))?;
+                }
+            }
+        }
+        self.insert(changes()?, still_wanted)
+    }
+
+    pub fn insert(&self, changes: Batches<Rows>, still_wanted: StillWanted) -> Result<()> {
+        let mut insert =
+            self.sql(|sql| sql.prepare_cached("INSERT OR IGNORE INTO rows VALUES (?, ?, ?)"))?;
+        for rows in changes {
+            let rows = still_wanted().and(rows)?;
+            let key = rows.batch.project(&self.key)?;
+            let (keys, values) = (
+                self.keys.convert_columns(key.columns())?,
+                self.rows.convert_columns(rows.batch.columns())?,
+            );
+            for (row, id) in
+                rows.ids.iter().flatten().enumerate().filter(|(row, _)| rows.diff(*row) > 0)
+            {
+                if self.sql(|_| {
+                    insert.execute(params![keys.row(row).data(), id, values.row(row).data()])
+                })? == 0
+                {
+                    return Err(self.duplicate(&key, row));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The rows that have these keys, each once, with the position of its key's last appearance.
+    pub fn look_up(&self, keys: &[ArrayRef]) -> Result<(Rows, Vec<u32>)> {
+        let encoded = self.keys.convert_columns(keys)?;
+        let mut select =
+            self.sql(|sql| sql.prepare_cached("SELECT id, row FROM rows WHERE key = ?"))?;
+        let (mut ids, mut values, mut positions) = (Vec::new(), Vec::<Vec<u8>>::new(), Vec::new());
+        for position in self.last_of_each(keys)? {
+            let key = encoded.row(position as usize);
+            if let Some((id, value)) =
+                self.sql(|_| select.query_row([key.data()], |row| row.try_into()).optional())?
+            {
+                ids.push(id);
+                values.push(value);
+                positions.push(position);
+            }
+        }
+        let parser = self.rows.parser();
+        let batch = RecordBatch::try_new(
+            self.layout.clone(),
+            self.rows.convert_rows(values.iter().map(|value| parser.parse(value)))?,
+        )?;
+        Ok((Rows { ids: Some(ids.into()), ..batch.into() }, positions))
+    }
+
+    /// The position of the last appearance of each key, in order of key.
+    pub fn last_of_each(&self, keys: &[ArrayRef]) -> Result<Vec<u32>> {
+        let encoded = self.keys.convert_columns(keys)?;
+        let mut positions: Vec<u32> = (0..keys[0].len() as u32).rev().collect();
+        positions.sort_by_key(|position| encoded.row(*position as usize));
+        positions.dedup_by_key(|position| encoded.row(*position as usize));
+        Ok(positions)
+    }
+
+    fn duplicate(&self, keys: &RecordBatch, row: usize) -> Error {
+        let shown = |(name, values): (&String, &ArrayRef)| {
+            format!(
+                "{name} = {}",
+                array_value_to_string(values, row)
+                    .unwrap_or_default()
+                    .chars()
+                    .take(60)
+                    .collect::<String>()
+            )
+        };
+        let key: Vec<String> = self.key_names.iter().zip(keys.columns()).map(shown).collect();
+        Error::new(
+            Code::DuplicateKey,
+            format!("two rows would have the primary key {}", key.join(", ")),
+        )
+    }
+
+    fn run(&self, statements: &str) -> Result<()> {
+        self.sql(|sql| sql.execute_batch(statements))
+    }
+
+    fn sql<'a, T>(&'a self, work: impl FnOnce(&'a Connection) -> rusqlite::Result<T>) -> Result<T> {
+        work(&self.connection).map_err(|cause| failure(&self.path, cause))
+    }
+}
+
+fn failure(path: &Path, cause: rusqlite::Error) -> Error {
+    Error::new(Code::Io, format!("the key index {}: {cause}", path.display()))
+        .with_hint("it can be deleted while the server is stopped, and is then rebuilt".to_owned())
+}

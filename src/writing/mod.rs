@@ -1,0 +1,119 @@
+//! Transactions, and the locks and key indexes that they use.
+//!
+//! Each statement reads what was committed before it, with its own transaction's changes on top. One
+//! that updates or deletes, or adds to a keyed table, first locks that table until its transaction
+//! ends. Rows are added to any other table with no lock.
+
+mod index;
+mod locks;
+mod transaction;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::datatypes::SchemaRef;
+use index::KeyIndex;
+use locks::Locks;
+pub use locks::StillWanted;
+use parking_lot::Mutex;
+pub use transaction::Transaction;
+
+use crate::catalog::{Catalog, Columns};
+use crate::error::{Error, Result};
+use crate::storage::{Batches, Commit, Hidden, Id, Rows, Timestamp, Written};
+
+pub struct Writing {
+    catalog: Arc<Catalog>,
+    locks: Locks,
+    /// Those that no transaction is using.
+    indexes: Mutex<BTreeMap<Id, KeyIndex>>,
+    transactions: AtomicU64,
+}
+
+impl Writing {
+    pub fn new(catalog: Arc<Catalog>) -> Self {
+        Self {
+            catalog,
+            locks: Locks::default(),
+            indexes: Mutex::default(),
+            transactions: AtomicU64::new(0),
+        }
+    }
+
+    pub fn begin(self: &Arc<Self>) -> Transaction {
+        Transaction::new(self.clone(), self.transactions.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// Commits what a pipe has loaded, whose rows take the place of any with the same keys.
+    pub fn commit_upserts(
+        self: &Arc<Self>,
+        table: Id,
+        mut commit: Commit,
+        still_wanted: StillWanted,
+    ) -> Result<Timestamp> {
+        let mut transaction = self.begin();
+        commit
+            .take_appends(table)
+            .into_iter()
+            .try_for_each(|written| transaction.upsert(table, written, still_wanted))?;
+        transaction.effects().extend(commit);
+        transaction.commit()
+    }
+
+    /// Fails if two of a new table's first rows have one key.
+    pub fn check_keys(
+        &self,
+        columns: &Columns,
+        rows: &Written,
+        still_wanted: StillWanted,
+    ) -> Result<()> {
+        if columns.primary_key().is_empty() {
+            return Ok(());
+        }
+        let index = KeyIndex::open("".as_ref(), columns)?;
+        index.begin(&Default::default(), still_wanted)?;
+        index.insert(read(rows, &columns.layout()), still_wanted)
+    }
+
+    /// Removes the indexes of tables that are gone.
+    pub fn forget_dropped(&self) {
+        let store = &self.catalog.store;
+        self.indexes.lock().retain(|table, _| store.is_live(*table));
+        for path in std::fs::read_dir(self.index_directory())
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+        {
+            let table = path.file_stem().and_then(|stem| stem.to_str()?.parse::<Id>().ok());
+            if table.is_some_and(|table| !store.is_live(table)) {
+                index::remove_files(&path);
+            }
+        }
+    }
+
+    fn index_directory(&self) -> PathBuf {
+        self.catalog.store.path().join("keys")
+    }
+
+    fn take_index(&self, table: Id, columns: &Columns) -> Result<KeyIndex> {
+        let (idle, directory) = (self.indexes.lock().remove(&table), self.index_directory());
+        if let Some(index) = idle.filter(|index| index.fits(columns)) {
+            return Ok(index);
+        }
+        std::fs::create_dir_all(&directory).map_err(|cause| Error::io(&directory, cause))?;
+        KeyIndex::open(&directory.join(format!("{table}.sqlite")), columns)
+    }
+}
+
+fn read(written: &Written, layout: &SchemaRef) -> Batches<Rows> {
+    let layout = layout.clone();
+    Box::new(
+        written
+            .parts(0)
+            .into_iter()
+            .flat_map(move |part| part.read(&layout, Hidden::DIFFS_AND_IDS)),
+    )
+}

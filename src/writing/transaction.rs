@@ -1,0 +1,248 @@
+//! Changes to several tables that become durable and visible together.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use hashbrown::HashMap;
+
+use super::Writing;
+use super::index::KeyIndex;
+use super::locks::{Owner, StillWanted};
+use crate::catalog::{Columns, Object, State};
+use crate::error::{Code, Error, Result};
+use crate::storage::{Commit, Hidden, Id, Record, Rows, Timestamp, Written, dropped, net_changes};
+
+/// Dropping it rolls it back.
+pub struct Transaction {
+    writing: Arc<Writing>,
+    owner: Owner,
+    tables: BTreeMap<Id, Pending>,
+    /// The other effects of the statements that have ended, and of the one that has not.
+    effects: [Commit; 2],
+    /// When its earlier statements first read each table, and what the present one reads.
+    reads: [BTreeMap<Id, Timestamp>; 2],
+}
+
+#[derive(Default)]
+struct Pending {
+    /// Each has at most one retraction and one insertion for a row.
+    steps: Vec<Written>,
+    /// How many of them belong to statements that have ended.
+    settled: usize,
+    is_locked: bool,
+    index: Option<KeyIndex>,
+}
+
+impl Transaction {
+    pub(super) fn new(writing: Arc<Writing>, owner: Owner) -> Self {
+        Self {
+            writing,
+            owner,
+            tables: BTreeMap::new(),
+            effects: Default::default(),
+            reads: Default::default(),
+        }
+    }
+
+    /// Waits until no other transaction can update or delete the table's rows, or add keys to it.
+    ///
+    /// It fails if one has updated or deleted any since this one read the table, because what this one
+    /// writes could be based on the old values.
+    pub fn lock(&mut self, table: Id, still_wanted: StillWanted) -> Result<()> {
+        if self.tables.get(&table).is_some_and(|pending| pending.is_locked) {
+            return Ok(());
+        }
+        self.writing.locks.acquire(self.owner, table, still_wanted)?;
+        let (object, log) = (self.object(table)?, self.writing.catalog.store.log(table)?);
+        if self.reads[0].get(&table).is_some_and(|read| log.last_retraction() > Some(*read)) {
+            return Err(Error::new(
+                Code::Conflict,
+                format!("{object} was changed by another transaction after this one read it"),
+            ));
+        }
+        self.tables.entry(table).or_default().is_locked = true;
+        Ok(())
+    }
+
+    /// Readies the table's index, if it has a key. The table must be locked.
+    pub fn open_index(&mut self, table: Id, still_wanted: StillWanted) -> Result<()> {
+        let object = self.object(table)?;
+        let (columns, pending) = (columns(&object), self.tables.entry(table).or_default());
+        if pending.index.is_none() && !columns.primary_key().is_empty() {
+            let index = self.writing.take_index(table, columns)?;
+            index.begin(&*self.writing.catalog.store.log(table)?, still_wanted)?;
+            pending.index = Some(index);
+        }
+        Ok(())
+    }
+
+    /// The rows of a table whose index is open that have these keys.
+    pub fn look_up(&self, table: Id, keys: &[ArrayRef]) -> Result<Rows> {
+        Ok(self.index(table).expect("the index is open").look_up(keys)?.0)
+    }
+
+    /// Makes a state show this transaction's own changes.
+    pub fn overlay(&self, state: &mut State) {
+        for (table, pending) in self.tables.iter().filter(|(_, pending)| !pending.steps.is_empty())
+        {
+            if let Ok(log) = state.snapshot.log(*table) {
+                state.snapshot.substitute(*table, Arc::new(log.followed_by(&pending.steps)));
+            }
+        }
+    }
+
+    pub fn note_read(&mut self, table: Id, time: Timestamp) {
+        self.reads[1].entry(table).or_insert(time);
+    }
+
+    /// Adds changes, unless they would give two rows one key.
+    pub fn write(
+        &mut self,
+        table: Id,
+        mut written: Written,
+        still_wanted: StillWanted,
+    ) -> Result<()> {
+        if written.rows() == 0 {
+            return Ok(());
+        }
+        let object = self.object(table)?;
+        self.writing.catalog.store.number(table, &mut written);
+        if !columns(&object).primary_key().is_empty() {
+            self.lock(table, still_wanted)?;
+            self.open_index(table, still_wanted)?;
+            let layout = columns(&*self.object(table)?).layout();
+            let changes = || Ok(super::read(&written, &layout));
+            self.index(table).expect("it was just opened").apply(changes, still_wanted).map_err(
+                |error| match error.code() {
+                    Code::DuplicateKey => error.within(&object),
+                    _ => error,
+                },
+            )?;
+        }
+        self.tables.entry(table).or_default().steps.push(written);
+        Ok(())
+    }
+
+    /// Adds new rows, each in place of any that has its key.
+    pub fn upsert(&mut self, table: Id, written: Written, still_wanted: StillWanted) -> Result<()> {
+        if columns(&*self.object(table)?).primary_key().is_empty() {
+            return self.write(table, written, still_wanted);
+        }
+        self.lock(table, still_wanted)?;
+        self.open_index(table, still_wanted)?;
+        let (writing, object) = (self.writing.clone(), self.object(table)?);
+        let (store, layout) = (&writing.catalog.store, columns(&object).layout());
+        for rows in super::read(&written, &layout) {
+            let (rows, index) = (rows?, self.index(table).expect("it was just opened"));
+            let key = |batch: &RecordBatch| batch.project(&columns(&object).primary_key());
+            let mut last = index.last_of_each(key(&rows.batch)?.columns())?;
+            last.sort_unstable();
+            let new = rows.take(last)?.batch;
+            let (old, positions) = index.look_up(key(&new)?.columns())?;
+            let kept: HashMap<u32, i64> =
+                positions.into_iter().zip(old.ids.iter().flatten().copied()).collect();
+            let first_id = store.new_row_ids(table, new.num_rows());
+            let ids = (0..new.num_rows() as u32)
+                .map(|row| kept.get(&row).copied().unwrap_or(first_id + i64::from(row)));
+            let mut writer = store.writer(&layout, Hidden::DIFFS_AND_IDS);
+            writer.push(Rows { diffs: Some(vec![-1; kept.len()].into()), ..old })?;
+            writer.push(Rows { ids: Some(ids.collect()), ..new.into() })?;
+            self.write(table, writer.finish()?, still_wanted)?;
+        }
+        Ok(())
+    }
+
+    /// The effects beside rows that will be committed with them.
+    pub fn effects(&mut self) -> &mut Commit {
+        &mut self.effects[1]
+    }
+
+    /// A record as this transaction has left it.
+    pub fn record<R: Record>(&self, owner: Id, key: &str) -> Result<Option<R>> {
+        self.effects
+            .iter()
+            .rev()
+            .find_map(|effects| effects.record(owner, key))
+            .map_or_else(|| self.writing.catalog.store.record(owner, key), Ok)
+    }
+
+    /// Keeps what the statement has done, or undoes it. After an error, drop the transaction.
+    pub fn end_statement(&mut self, is_kept: bool) -> Result<()> {
+        let (effects, reads) =
+            (std::mem::take(&mut self.effects[1]), std::mem::take(&mut self.reads[1]));
+        reads.into_iter().for_each(|(table, time)| _ = self.reads[0].entry(table).or_insert(time));
+        if is_kept {
+            self.effects[0].extend(effects);
+        }
+        for pending in self.tables.values_mut() {
+            if is_kept {
+                pending.settled = pending.steps.len()
+            } else {
+                pending.steps.truncate(pending.settled)
+            }
+            pending.index.iter().try_for_each(|index| index.end_statement(is_kept))?;
+        }
+        Ok(())
+    }
+
+    pub fn commit(mut self) -> Result<Timestamp> {
+        let (writing, mut commit) = (self.writing.clone(), Commit::default());
+        std::mem::take(&mut self.effects).into_iter().for_each(|effects| commit.extend(effects));
+        let (store, mut changed) = (&writing.catalog.store, Vec::new());
+        for table in self.tables.keys().copied().collect::<Vec<_>>() {
+            let steps = std::mem::take(&mut self.tables.entry(table).or_default().steps);
+            let steps = self.netted(table, steps)?;
+            changed.extend(steps.iter().any(|step| step.rows() > 0).then_some(table));
+            steps.into_iter().for_each(|step| commit.append(table, step));
+        }
+        let time = if commit.is_empty() { store.now() } else { store.commit(commit)? };
+        for (table, pending) in &self.tables {
+            // The rows are safe, and the index will catch up with them.
+            if let Some(Err(error)) = pending
+                .index
+                .as_ref()
+                .map(|index| index.commit(changed.contains(table).then_some(time)))
+            {
+                tracing::warn!("{error}");
+            }
+        }
+        Ok(time)
+    }
+
+    /// All changes get one time, at which a row can have only one retraction and one insertion.
+    fn netted(&self, table: Id, steps: Vec<Written>) -> Result<Vec<Written>> {
+        if !steps.iter().skip(1).any(Written::has_retractions) {
+            return Ok(steps);
+        }
+        let layout = columns(&*self.object(table)?).layout();
+        let mut writer = self.writing.catalog.store.writer(&layout, Hidden::DIFFS_AND_IDS);
+        let parts =
+            steps.iter().enumerate().flat_map(|(number, step)| step.parts(number)).collect();
+        net_changes(parts, &layout)?.try_for_each(|rows| writer.push(rows?))?;
+        Ok(vec![writer.finish()?])
+    }
+
+    fn object(&self, table: Id) -> Result<Arc<Object>> {
+        self.writing.catalog.objects().by_id(table).cloned().ok_or_else(dropped)
+    }
+
+    fn index(&self, table: Id) -> Option<&KeyIndex> {
+        self.tables.get(&table)?.index.as_ref()
+    }
+}
+
+fn columns(table: &Object) -> &Columns {
+    table.columns().expect("only a table is written to")
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        for (table, pending) in std::mem::take(&mut self.tables) {
+            if let Some(index) = pending.index.filter(|index| index.roll_back().is_ok()) {
+                self.writing.indexes.lock().insert(table, index);
+            }
+        }
+        self.writing.locks.release_all(self.owner);
+    }
+}
