@@ -82,6 +82,8 @@ pub struct DynamicTable {
     /// The statement's column list, if it had one.
     pub declared: Vec<(String, Option<ColumnType>)>,
     pub target_lag: TargetLag,
+    /// What SCHEDULER = ENABLE brings back.
+    pub last_schedule: Option<TargetLag>,
     pub warehouse: Option<String>,
     pub refresh_mode: RefreshMode,
     /// Why it is refreshed in full; `None` if it is incremental.

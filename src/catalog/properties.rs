@@ -23,9 +23,13 @@ impl Object {
                     .as_dynamic_table_mut()
                     .expect("the parser gives only a dynamic table these");
                 match other {
-                    Setting::TargetLag(lag) => table.target_lag = lag,
+                    Setting::TargetLag(lag) => {
+                        let old = Some(std::mem::replace(&mut table.target_lag, lag))
+                            .filter(|old| *old != TargetLag::Unscheduled);
+                        table.last_schedule = old.or(table.last_schedule.take());
+                    }
                     Setting::Scheduled if table.target_lag == TargetLag::Unscheduled => {
-                        table.target_lag = TargetLag::default()
+                        table.target_lag = table.last_schedule.clone().unwrap_or_default()
                     }
                     Setting::Warehouse(name) => table.warehouse = name,
                     Setting::RefreshMode(mode) => table.refresh_mode = mode,

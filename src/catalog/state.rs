@@ -70,7 +70,7 @@ impl State {
         let (now, days) = (self.snapshot.time, self.objects.retention_days(object));
         let first = match object.as_dynamic_table() {
             Some(_) => object.readable_from()?,
-            None => object.created_at,
+            None => log.created(),
         };
         let oldest = now.saturating_sub(u64::from(days) * DAY_MICROS);
         let reason = match time {

@@ -6,6 +6,7 @@
 
 mod arrangement;
 mod chunk;
+mod halt;
 mod lanes;
 mod operators;
 mod output;

@@ -42,6 +42,7 @@ impl Pool {
         let shared = is_stopped.clone();
         let threads = timely::execute(timely::Config::process(size), move |worker| {
             let (notice, requests) = (EndNotice(shared.clone()), &receivers[worker.index()]);
+            super::halt::obey(&shared);
             crate::with_deep_stack(|| worker::run(worker, requests, &notice.0));
         });
         let failed = |cause| Error::new(Code::Io, format!("cannot start the workers: {cause}"));
@@ -122,7 +123,7 @@ impl Pool {
         Ok(gathered)
     }
 
-    /// Does not wait for the threads, since one may be far inside an operator. They write nothing.
+    /// Does not wait for the threads, which halt within a chunk of rows. They write nothing.
     pub fn stop(&self) {
         let workers = self.workers.lock().take();
         self.is_stopped.store(true, Ordering::Release);

@@ -29,6 +29,8 @@ pub struct RefreshRecord {
     pub reinit_reason: Option<String>,
     pub fault: Option<Fault>,
     pub changed_inputs: Vec<Path>,
+    /// The dynamic table that it waited for the longest.
+    pub last_dependency: Option<Path>,
     pub inserted: u64,
     pub updated: u64,
     pub deleted: u64,

@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, create_udf, lit};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -127,6 +127,20 @@ impl BatchSource for Run<'_> {
             StoredTable::new(object, at, bounds, self.source).map_err(|error| error.detail)?;
         self.rows += table.log.rows();
         Ok(Arc::new(table.named(schema)))
+    }
+
+    fn checkpoint(&self) -> Expr {
+        let activity = self.source.activity.clone();
+        let check =
+            move |truth: &[ColumnarValue]| Ok(activity.check().map(|()| truth[0].clone())?);
+        create_udf(
+            "$checkpoint",
+            vec![DataType::Boolean],
+            DataType::Boolean,
+            Volatility::Volatile,
+            Arc::new(check),
+        )
+        .call(vec![lit(true)])
     }
 
     fn key(&self, table: &Table) -> Option<Vec<usize>> {

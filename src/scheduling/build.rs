@@ -74,7 +74,10 @@ impl Refresher {
         let is_beside =
             build.table().full_because.is_none() && self.catalog.objects().by_id(id).is_some();
         let (mut reservation, mut inputs) = self.reserve(build, !is_beside)?;
-        let frozen_at = reservation.round.time();
+        let frozen_at = match build.frozen_rows {
+            FrozenRows::Kept => self.catalog.store.log(id)?.frontier(),
+            _ => reservation.round.time(),
+        };
         let mut attempt = Attempt::begin(
             self,
             build.object,
@@ -85,7 +88,7 @@ impl Refresher {
         let mut standing = None;
         let mut steps = || {
             if is_beside {
-                attempt.refresh(&reservation.round, &inputs, |refresh| {
+                attempt.refresh(&inputs, |refresh| {
                     refresh.compute(build.table(), &mut standing, None, frozen_at)
                 })?;
                 // A rebuild of the old definition is of no use now, and the turn would wait for it.
@@ -96,9 +99,7 @@ impl Refresher {
                     (reservation.round.time(), Some(previous));
                 attempt.record.first_time = attempt.record.time;
             }
-            attempt.refresh(&reservation.round, &inputs, |refresh| {
-                refresh.switch(build, standing.take(), frozen_at)
-            })
+            attempt.refresh(&inputs, |refresh| refresh.switch(build, standing.take(), frozen_at))
         };
         match steps() {
             Ok((landed, committed_at)) => {
@@ -174,7 +175,7 @@ impl Refresh<'_> {
                 &standing,
                 computed,
                 (&stored, &layout),
-                standing.region.as_ref().map(|region| Frozen(region, frozen_at)),
+                standing.region.as_ref().map(|region| Frozen(region, stored.frontier())),
             )?,
             FrozenRows::Computed => {
                 self.first_changes(&standing, computed, (&stored, &layout), (None, frozen_at))?

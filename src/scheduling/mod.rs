@@ -27,6 +27,7 @@ pub use graph::{Graph, Node};
 use parking_lot::Mutex;
 use queues::Queues;
 pub use queues::Stage;
+pub use refresh::redefined_meanwhile;
 pub use round::Round;
 pub use scheduler::Scheduler;
 use standing::{Holds, Standing};

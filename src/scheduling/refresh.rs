@@ -7,12 +7,12 @@ use arrow::datatypes::SchemaRef;
 use tidewell_sql::Resolved;
 
 use super::difference::{Frozen, count, difference};
-use super::graph::Graph;
+
 use super::round::Landed;
 use super::standing::Standing;
 use super::{Refresher, TableState};
 use crate::activity::Activity;
-use crate::catalog::{Binding, Columns, DynamicTable, Object, State};
+use crate::catalog::{Columns, DynamicTable, Object, State};
 use crate::dataflow::Refreshed;
 use crate::error::{Code, Error, Result};
 use crate::history::{Action, RefreshRecord, Trigger};
@@ -24,7 +24,7 @@ const IO_RETRY_PAUSES: [Duration; 3] =
 pub(super) struct Refresh<'a> {
     pub refresher: &'a Refresher,
     pub state: &'a TableState,
-    pub graph: &'a Graph,
+
     pub inputs: &'a State,
     pub activity: &'a Arc<Activity>,
     /// It is filled in as the refresh goes.
@@ -33,7 +33,7 @@ pub(super) struct Refresh<'a> {
     pub oldest_change: Option<Timestamp>,
 }
 
-pub(super) fn redefined_meanwhile() -> Error {
+pub fn redefined_meanwhile() -> Error {
     Error::new(Code::Conflict, "it was dropped or redefined meanwhile")
 }
 
@@ -57,9 +57,7 @@ impl Refresh<'_> {
             store.log(object.id)?,
         );
         let mut slot = self.state.standing.lock();
-        if slot.as_ref().is_some_and(|standing| {
-            standing.revision.is_some_and(|revision| revision != table.revision)
-        }) {
+        if slot.as_ref().is_some_and(|standing| standing.revision != table.revision) {
             *slot = None;
             self.state.status.lock().serving = None;
         }
@@ -70,12 +68,8 @@ impl Refresh<'_> {
             .filter(|query| query.columns != table.columns.list)
             .map(|query| followed(table, query))
             .transpose()?;
-        let binding = query.as_ref().map(|query| self.inputs.binding(&query.dependencies));
-        let frozen_at = self.frozen_at(
-            table,
-            &stored,
-            binding.as_ref().or(slot.as_ref().map(|standing| &standing.binding)),
-        );
+        // Rows freeze only at a refresh, so whatever has arrived since the last is still taken in.
+        let frozen_at = if table.readable_from.is_some() { stored.frontier() } else { time };
 
         let computed = with_retries(|| self.compute(table, &mut slot, query.clone(), frozen_at))?;
         let standing = slot.as_mut().expect("computing leaves it standing");
@@ -84,6 +78,14 @@ impl Refresh<'_> {
             store.advance_frontier(object.id, time)?;
             return self.landed(object, None);
         };
+        let mut computed = computed.peekable();
+        if computed.peek().is_none()
+            && self.record.action == Some(Action::Incremental)
+            && self.oldest_change.is_none()
+        {
+            self.record.action = Some(Action::NoData);
+        }
+        let computed = Box::new(computed);
         let columns = columns.unwrap_or_else(|| table.columns.clone());
         let layout = columns.layout();
         let region = standing.region.clone();
@@ -93,14 +95,7 @@ impl Refresh<'_> {
         } else {
             self.changes(standing, computed, (&stored, &layout), frozen)?
         };
-        if changes.iter().all(|rows| rows.batch.num_rows() == 0)
-            && self.record.action == Some(Action::Incremental)
-            && self.oldest_change.is_none()
-        {
-            self.record.action = Some(Action::NoData);
-        }
-
-        if standing.revision.is_none() {
+        if !standing.is_stored {
             self.state.status.lock().serving = None;
         }
         let mut redefined = None;
@@ -150,31 +145,6 @@ impl Refresh<'_> {
         (!is_known).then(|| self.inputs.resolve(table)).transpose()
     }
 
-    /// The time at which rows are judged to be frozen. It is the last frontier, so that no row that
-    /// arrived in time is lost; but rows that were frozen when a source lost some must not lose them.
-    fn frozen_at(
-        &self,
-        table: &DynamicTable,
-        stored: &Log,
-        binding: Option<&Binding>,
-    ) -> Timestamp {
-        let time = self.inputs.snapshot.time;
-        let Some(binding) =
-            binding.filter(|_| table.frozen_where.is_some() && table.readable_from.is_some())
-        else {
-            return time;
-        };
-        let lost_rows = |source: Arc<Object>| {
-            self.inputs.snapshot.log(source.id).ok()?.last_retraction().max(Some(source.created_at))
-        };
-        self.graph
-            .sources(binding)
-            .into_iter()
-            .filter_map(lost_rows)
-            .fold(stored.frontier(), Timestamp::max)
-            .min(time)
-    }
-
     /// Brings the standing plan to the refresh's time, or a new one if it must. Gives the output that
     /// is not stored yet, which for a new or a FULL plan is all its rows, or `None` if nothing changed.
     pub fn compute(
@@ -198,10 +168,10 @@ impl Refresh<'_> {
             slot.insert(standing).advance(self.inputs)?;
             return Ok(None);
         }
-        self.record.action = Some(match (&standing.dataflow, standing.revision) {
-            (None, _) => Action::Full,
-            (Some(_), None) => Action::Reinitialize,
-            (Some(_), Some(_)) => Action::Incremental,
+        self.record.action = Some(match &standing.dataflow {
+            None => Action::Full,
+            Some(_) if standing.is_stored => Action::Incremental,
+            Some(_) => Action::Reinitialize,
         });
         self.state.show(self.record);
         standing.note_size(self.inputs);
@@ -255,12 +225,13 @@ impl Refresh<'_> {
             });
         }
         let query = query.take().map_or_else(|| self.inputs.resolve(table), Ok)?;
-        Standing::new(
+        let new = Standing::new(
             (table.frozen_where.as_deref(), table.full_because.is_none(), query),
             (self.inputs, frozen_at),
             (&self.refresher.workers, &self.refresher.holds),
             self.activity,
-        )
+        )?;
+        Ok(new.for_revision(table.revision))
     }
 
     fn rows(&self, query: &Resolved) -> Result<Batches<Rows>> {
@@ -282,7 +253,7 @@ impl Refresh<'_> {
         let active = computed
             .map(|rows| frozen.into_iter().try_fold(rows?, |rows, frozen| frozen.leave_out(rows)));
         let is_difference =
-            standing.dataflow.is_some() && (standing.revision.is_some() || stored.0.rows() == 0);
+            standing.dataflow.is_some() && (standing.is_stored || stored.0.rows() == 0);
         if is_difference {
             active.collect()
         } else {
@@ -328,7 +299,7 @@ impl Refresh<'_> {
 
     /// Notes that the output is stored, and lets readers at it. A frozen table's dataflow lacks rows.
     pub fn publish(&self, standing: &mut Standing, revision: u64, layout: SchemaRef) {
-        (standing.is_ahead, standing.revision) = (false, Some(revision));
+        (standing.is_ahead, standing.is_stored, standing.revision) = (false, true, revision);
         standing.dataflow.iter().for_each(|dataflow| dataflow.publish(self.inputs.snapshot.time));
         self.state.status.lock().serving =
             standing.dataflow.clone().filter(|_| standing.region.is_none()).zip(Some(layout));

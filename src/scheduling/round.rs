@@ -7,7 +7,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::graph::Graph;
 use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
-use crate::catalog::{Object, State};
+use crate::catalog::{Object, Path, State};
 use crate::error::{Code, Error, Result};
 use crate::history::{Outcome, RefreshRecord, Trigger};
 use crate::storage::{Id, Log, Timestamp};
@@ -101,6 +101,16 @@ impl Round {
         self.tables[&table].iter().try_fold(self.started, |latest, id| {
             Ok(latest.max(progress.ended.get(id).ok_or(*id)?.1))
         })
+    }
+
+    pub(super) fn last_upstream(&self, table: Id) -> Option<Path> {
+        let progress = self.progress.lock();
+        let last = self
+            .tables
+            .get(&table)?
+            .iter()
+            .max_by_key(|id| progress.ended.get(id).map(|(_, at)| *at))?;
+        Some(self.graph.nodes[last].object.path.clone())
     }
 
     /// The round's state, with its tables as it has left them.

@@ -33,8 +33,10 @@ pub struct Standing {
     positions: Arc<Positions>,
     /// The time that it has been brought to, once it has.
     pub time: Option<Timestamp>,
-    /// The revision of the table that its output has been compared with and stored in, once it has.
-    pub revision: Option<u64>,
+    /// The revision of the table that it is right for.
+    pub revision: u64,
+    /// Its first output has been compared with the table and stored.
+    pub is_stored: bool,
     /// It holds output, or errors, that the stored table does not show.
     pub is_ahead: bool,
     pub thrift: super::thrift::Thrift,
@@ -104,10 +106,15 @@ impl Standing {
             dataflow,
             positions,
             time: None,
-            revision: None,
+            revision: 0,
+            is_stored: false,
             is_ahead: true,
             thrift: Default::default(),
         })
+    }
+
+    pub fn for_revision(self, revision: u64) -> Self {
+        Self { revision, ..self }
     }
 
     /// Why feeding the changes since the last refresh would not give the right result, if it would not.

@@ -7,7 +7,7 @@ use super::refresh::{Refresh, redefined_meanwhile};
 use super::round::{Ended, Landed, Round, Setback};
 use super::{Refresher, TableState};
 use crate::activity::Activity;
-use crate::catalog::Object;
+use crate::catalog::{Object, State};
 use crate::clock::micros;
 use crate::error::{Code, Result, contain_panic};
 use crate::history::{Action, Outcome, RefreshRecord, Timing, operator_rows};
@@ -54,7 +54,7 @@ impl Refresher {
                 .err()
                 .filter(|_| node.is_cyclic)
                 .map_or(Ok(()), |cycle| Err(cycle.clone()))?;
-            Ok(attempt.refresh(round, &inputs, |refresh| refresh.run(&node.object))?)
+            Ok(attempt.refresh(&inputs, |refresh| refresh.run(&node.object))?)
         });
         let last_error = attempt.state.status.lock().error();
         if let Err(Setback { outcome: Outcome::Failed, error }) = &landed
@@ -104,6 +104,7 @@ impl<'a> Attempt<'a> {
             reinit_reason: None,
             fault: None,
             changed_inputs: Vec::new(),
+            last_dependency: round.last_upstream(object.id),
             inserted: 0,
             updated: 0,
             deleted: 0,
@@ -122,20 +123,12 @@ impl<'a> Attempt<'a> {
 
     pub fn refresh<T>(
         &mut self,
-        round: &Round,
-        inputs: &crate::catalog::State,
+        inputs: &State,
         work: impl FnOnce(&mut Refresh) -> Result<T>,
     ) -> Result<T> {
         let Self { refresher, state, activity, record, .. } = self;
-        let mut refresh = Refresh {
-            refresher,
-            state,
-            graph: &round.graph,
-            inputs,
-            activity,
-            record,
-            oldest_change: None,
-        };
+        let mut refresh =
+            Refresh { refresher, state, inputs, activity, record, oldest_change: None };
         let outcome = activity
             .check()
             .and_then(|()| activity.metered(|| contain_panic(|| work(&mut refresh))));

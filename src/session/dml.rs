@@ -123,8 +123,12 @@ impl Session {
     fn apply(&self, table: &Object, change: &Change) -> Result<u64> {
         self.lock(table.id)?;
         self.transaction().open_index(table.id, &|| self.activity.check())?;
-        let (hits, state) = self
-            .bind(|binder, state| Ok(binder.change(&target(table, &[], state)?.table, change)?))?;
+        let deletes =
+            change.clauses.iter().any(|clause| matches!(clause.action, RowAction::Delete));
+        let state = if deletes { self.freeze_before_deleting(table)? } else { self.state() };
+        let (hits, state) = self.bind_from(state, |binder, state| {
+            Ok(binder.change(&target(table, &[], state)?.table, change)?)
+        })?;
         let (written, count) = self.changes(table, &hits, &state, !change.sources.is_empty())?;
         self.write(table.id, written).map(|_| count)
     }

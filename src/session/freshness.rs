@@ -12,6 +12,7 @@ use super::{Response, Session};
 use crate::catalog::{Binding, Object, State};
 use crate::error::{Code, Error, Result};
 use crate::history::Action;
+use crate::storage::Id;
 
 impl Session {
     pub(super) fn refresh(&self, names: &[Name], if_exists: bool) -> Result<Response> {
@@ -42,21 +43,24 @@ impl Session {
         &self,
         bind: impl Fn(Binder, &State) -> Result<Resolved>,
     ) -> Result<(Resolved, State)> {
+        self.bind_from(self.state(), bind)
+    }
+
+    /// The same, from a state that is no older than the statement.
+    pub(super) fn bind_from(
+        &self,
+        state: State,
+        bind: impl Fn(Binder, &State) -> Result<Resolved>,
+    ) -> Result<(Resolved, State)> {
         let bind = |state: &State| {
-            bind(
+            let query = bind(
                 Binder::new(state, self.current()).with_environment(&self.environment(state)),
                 state,
-            )
+            )?;
+            Ok((state.binding(&query.dependencies), query))
         };
-        let mut state = self.state();
-        let mut query = bind(&state)?;
-        if let Some(fresh) = self.freshened(
-            &state.binding(&query.dependencies),
-            self.memory.limit(Limit::MaxStaleness),
-            &state,
-        )? {
-            (query, state) = (bind(&fresh)?, fresh);
-        }
+        let (query, mut state) =
+            self.freshened(state, self.memory.limit(Limit::MaxStaleness), bind)?;
         if let Some(transaction) = self.transaction.lock().as_mut() {
             query
                 .dependencies
@@ -67,14 +71,42 @@ impl Session {
         Ok((query, state))
     }
 
-    /// Refreshes the materialized views among `read`, and all its dynamic tables if one is older than
-    /// `limit`. Gives the state at that one time, or `None` if nothing needed it.
-    pub(super) fn freshened(
+    /// Finds a state in which the materialized views that `bind` reads are current, and all its dynamic
+    /// tables are at one time if any was older than `limit`.
+    pub(super) fn freshened<T>(
+        &self,
+        mut state: State,
+        limit: Option<Duration>,
+        bind: impl Fn(&State) -> Result<(Binding, T)>,
+    ) -> Result<(T, State)> {
+        let mut refreshed: Vec<Id> = Vec::new();
+        loop {
+            // A name can come to mean another table during a refresh, so each is followed by a look.
+            let (read, bound) = bind(&state)?;
+            let tables = self.to_refresh(&read, limit, &state, !refreshed.is_empty())?;
+            if tables.iter().all(|table| refreshed.contains(&table.id)) {
+                return Ok((bound, state));
+            }
+            (state, refreshed) = match self.services.refresher.refresh(&tables, &self.activity) {
+                Ok((round, _)) => (round.outcome(), tables.iter().map(|table| table.id).collect()),
+                Err(error)
+                    if matches!(error.code(), Code::Conflict | Code::Cancelled)
+                        && !Arc::ptr_eq(&state.objects, &self.state().objects) =>
+                {
+                    self.activity.check().map(|()| (self.state(), Vec::new()))?
+                }
+                Err(error) => return Err(error),
+            };
+        }
+    }
+
+    fn to_refresh(
         &self,
         read: &Binding,
         limit: Option<Duration>,
         state: &State,
-    ) -> Result<Option<State>> {
+        has_begun: bool,
+    ) -> Result<Vec<Arc<Object>>> {
         let is_stale = |table: &Object| {
             let frontier = state.snapshot.log(table.id).map_or(0, |log| log.frontier());
             let age = Duration::from_micros(state.snapshot.time.saturating_sub(frontier));
@@ -82,8 +114,8 @@ impl Session {
         };
         let mut tables: Vec<Arc<Object>> =
             read.tables().filter(|table| table.kind().is_dynamic()).cloned().collect();
-        if !tables.iter().any(|table| is_stale(table)) {
-            return Ok(None);
+        if !has_begun && !tables.iter().any(|table| is_stale(table)) {
+            return Ok(Vec::new());
         }
         let (_, graph) = self.services.refresher.graph();
         let suspender =
@@ -101,35 +133,6 @@ impl Session {
             .with_hint(hint));
         }
         tables.retain(|table| is_stale(table) || limit.is_some() && suspender(table).is_none());
-        Ok(Some(self.services.refresher.refresh(&tables, &self.activity)?.0.outcome()))
-    }
-
-    /// Refreshes a table whose rows are about to be frozen or copied, so that none that has arrived is
-    /// left out. It does not if a source has lost rows since, which may be why they are to be kept.
-    pub(super) fn take_in_arrivals(&self, table: &Arc<Object>) -> Result<()> {
-        let (state, graph) = self.services.refresher.graph();
-        let Some(node) = graph
-            .nodes
-            .get(&table.id)
-            .filter(|node| node.suspension.is_none() && node.table().readable_from.is_some())
-        else {
-            return Ok(());
-        };
-        let (Ok(binding), frontier) = (&node.binding, state.snapshot.log(table.id)?.frontier())
-        else {
-            return Ok(());
-        };
-        let has_lost_rows = |source: &Arc<Object>| {
-            source.created_at > frontier
-                || state
-                    .snapshot
-                    .log(source.id)
-                    .is_ok_and(|log| log.last_retraction() > Some(frontier))
-        };
-        if !graph.sources(binding).iter().any(has_lost_rows) {
-            // If that fails the rows are taken as they are: freezing may be the cure for a bad one.
-            drop(self.services.refresher.refresh(std::slice::from_ref(table), &self.activity));
-        }
-        self.activity.check()
+        Ok(tables)
     }
 }

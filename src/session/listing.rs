@@ -67,8 +67,13 @@ impl<'a, T> Listing<'a, T> {
     }
 
     pub fn json(self, name: &str, value: impl Fn(&T) -> serde_json::Value) -> Self {
-        let values: LargeStringArray =
-            self.items.iter().map(|item| Some(value(item).to_string())).collect();
+        let values: LargeStringArray = self
+            .items
+            .iter()
+            .map(|item| {
+                Some(value(item)).filter(|value| !value.is_null()).map(|value| value.to_string())
+            })
+            .collect();
         self.with(name, ColumnType::Variant, Arc::new(values))
     }
 

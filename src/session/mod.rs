@@ -4,6 +4,7 @@ mod copy;
 mod define;
 mod dml;
 mod explain;
+mod freezing;
 mod freshness;
 mod inspect;
 mod journal;
@@ -55,6 +56,7 @@ pub struct Session {
     /// Of the statement that is running.
     activity: Arc<Activity>,
     transaction: Mutex<Option<Transaction>>,
+    notices: Mutex<Vec<String>>,
 }
 
 impl Engine {
@@ -85,6 +87,7 @@ impl Engine {
             memory: Memory::default(),
             activity: Arc::default(),
             transaction: Mutex::default(),
+            notices: Mutex::default(),
         }
     }
 }
@@ -129,7 +132,8 @@ impl Session {
         self.activity = activity.clone();
         let outcome = activity.metered(|| contain_panic(|| self.transacted(statement)));
         self.memory.note(id);
-        journal.follow(id, outcome)
+        let notices = std::mem::take(self.notices.get_mut());
+        journal.follow(id, outcome.map(|response| response.noting(notices)))
     }
 
     fn statement(&mut self, statement: Statement) -> Result<Response> {

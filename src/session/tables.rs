@@ -15,7 +15,7 @@ use tidewell_sql::statement::ObjectKind;
 use tidewell_sql::{Column, Name, arrow_schema, parse, suggest};
 
 use super::{Response, Session};
-use crate::catalog::{Binding, Object, Path};
+use crate::catalog::{Binding, Object, Path, State};
 use crate::dataflow::Equality;
 use crate::error::{Code, Error, Result};
 use crate::ingest::{Target, append};
@@ -34,17 +34,17 @@ pub struct TableRead {
 impl Session {
     pub(crate) fn read_table(&self, name: &str, read: &TableRead) -> Result<Response> {
         let path = Path::Relation(table_name(name)?.as_object(self.current())?);
-        let mut state = self.state();
-        let object = state.objects.require(&path)?;
-        let mut tables = Binding(vec![object.clone()]);
-        if object.columns().is_none() {
-            tables = state.binding(
-                &state.resolve_view(object, &self.environment(&state).dry())?.dependencies,
-            );
-        }
-        state =
-            self.freshened(&tables, read.fresh.then_some(Duration::ZERO), &state)?.unwrap_or(state);
-
+        let tables = |state: &State| match state.objects.require(&path)? {
+            table if table.columns().is_some() => Ok((Binding(vec![table.clone()]), ())),
+            view => Ok((
+                state.binding(
+                    &state.resolve_view(view, &self.environment(state).dry())?.dependencies,
+                ),
+                (),
+            )),
+        };
+        let ((), state) =
+            self.freshened(self.state(), read.fresh.then_some(Duration::ZERO), tables)?;
         let object = state.objects.require(&path)?;
         let Some(columns) = object.columns() else {
             let view = state.resolve_view(object, &self.environment(&state))?;

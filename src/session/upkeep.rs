@@ -139,7 +139,7 @@ impl Upkeep {
         attempt("store history", || {
             self.refresher.history.store(store, |table| self.refresher.is_kept(table), is_last)?;
             self.journal.statements.store(store)?;
-            if is_last { store.store_frontiers() } else { Ok(()) }
+            if is_last { store.store_frontiers(|_| true) } else { Ok(()) }
         });
     }
 }

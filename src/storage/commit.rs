@@ -214,9 +214,10 @@ impl Draft<'_> {
 
     fn apply(&mut self, effect: Effect, transaction: &Transaction) -> Result<()> {
         match effect {
-            Effect::CreateLog(table, facts) => {
-                drop(self.changed.insert(table, Some(Log { facts, ..Log::default() })))
-            }
+            Effect::CreateLog(table, facts) => drop(self.changed.insert(
+                table,
+                Some(Log { facts: LogFacts { created: self.time, ..facts }, ..Log::default() }),
+            )),
             Effect::MarkDropped { table, is_dropped } => {
                 self.log(table)?.facts.is_dropped = is_dropped
             }
@@ -277,6 +278,9 @@ impl Draft<'_> {
         }
         counters.number(table, log, &mut written);
         log.frontier = log.frontier.max(frontier.unwrap_or_default());
+        if log.first_frontier == 0 {
+            log.first_frontier = log.frontier;
+        }
         for Segment { facts, .. } in &mut written.segments {
             (facts.first_time, facts.last_time, log.last_change) = (time, time, time);
             log.rows = log.rows.saturating_add(facts.net_rows);

@@ -172,9 +172,14 @@ impl Store {
             .chain(&changes.segments)
             .map(|segment| segment.facts.net_rows)
             .sum();
-        facts.frontier = source.log.frontier().min(time);
-        facts.last_change = facts.last_change.min(time);
-        facts.last_retraction = facts.last_retraction.min(time);
+        let listed =
+            summed.segments.iter().chain(&changes.segments).map(|segment| segment.facts.last_time);
+        facts.last_change = listed.fold(base, Timestamp::max);
+        // Of a past time it is known only that the contents were those of the last change before it.
+        facts.frontier = Some(source.log.frontier())
+            .filter(|frontier| *frontier <= time)
+            .unwrap_or(facts.last_change.max(source.log.facts.first_frontier));
+        facts.last_retraction = facts.last_retraction.min(facts.last_change);
         facts.since = base;
         commit.copy_log(clone, facts);
         if summary.is_some() {

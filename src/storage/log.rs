@@ -41,6 +41,9 @@ pub(super) struct LogFacts {
     pub since: Timestamp,
     /// A dynamic table's frontier at its last write.
     pub frontier: Timestamp,
+    pub first_frontier: Timestamp,
+    /// The time of the commit that made it.
+    pub created: Timestamp,
     /// It is kept only for UNDROP, and takes no changes.
     pub is_dropped: bool,
 }
@@ -99,6 +102,10 @@ impl Log {
     /// When a row was last deleted or updated.
     pub fn last_retraction(&self) -> Option<Timestamp> {
         Some(self.facts.last_retraction).filter(|time| *time > 0)
+    }
+
+    pub fn created(&self) -> Timestamp {
+        self.facts.created
     }
 
     pub fn rows(&self) -> i64 {

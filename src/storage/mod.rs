@@ -146,13 +146,12 @@ impl Store {
         self.metadata.lock().tidy()
     }
 
-    /// Stores the frontiers that have moved with no write.
-    pub fn store_frontiers(&self) -> Result<()> {
+    /// Stores the frontiers that have moved with no write, of the tables that are wanted.
+    pub fn store_frontiers(&self, is_wanted: impl Fn(Id) -> bool) -> Result<()> {
         let (mut commit, logs) = (Commit::default(), self.current.lock().logs.clone());
-        for (id, log) in logs
-            .iter()
-            .filter(|(_, log)| log.frontier() > log.facts.frontier && !log.facts.is_dropped)
-        {
+        for (id, log) in logs.iter().filter(|(id, log)| {
+            is_wanted(**id) && log.frontier() > log.facts.frontier && !log.facts.is_dropped
+        }) {
             commit.publish(*id, Written::default(), log.frontier());
         }
         if commit.is_empty() { Ok(()) } else { self.commit(commit).map(drop) }

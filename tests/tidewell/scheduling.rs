@@ -215,3 +215,52 @@ fn an_exported_schema_defines_the_same_objects() {
     other.run(&script);
     assert_eq!(other.rows(export), [script]);
 }
+
+#[test]
+fn fresh_reads_and_definitions_hold_while_others_redefine() {
+    let mut db = Db::new(2);
+    let define = |name: &str, zero: &str| {
+        format!(
+            "CREATE OR ALTER DYNAMIC TABLE {name} TARGET_LAG = '1 day' AS SELECT COUNT(*) + {zero} AS n FROM t;"
+        )
+    };
+    db.run(&format!(
+        "CREATE TABLE t (n INT); {} {} SET MAX_STALENESS = '0 seconds'",
+        define("a", "0"),
+        define("b", "0")
+    ));
+    let scripts = [
+        "ALTER DYNAMIC TABLE a SWAP WITH b;".repeat(300),
+        (define("c", "1") + "CREATE DYNAMIC TABLE IF NOT EXISTS d AS SELECT 1 AS n;").repeat(40),
+        ("CREATE DYNAMIC TABLE IF NOT EXISTS d AS SELECT 1 AS n;".to_owned() + &define("c", "2"))
+            .repeat(40),
+    ];
+    std::thread::scope(|scope| {
+        for script in &scripts {
+            let mut session = db.engine().session();
+            scope.spawn(move || session.execute(script).unwrap());
+        }
+        for _ in 0..100 {
+            assert_eq!(
+                db.rows("INSERT INTO t VALUES (1); SELECT n = (SELECT COUNT(*) FROM t) FROM a"),
+                ["true"]
+            );
+        }
+    });
+    let ddl = db.rows("SELECT GET_DDL('table', 'c')").remove(0);
+    db.check("c", ddl.split_once("\nAS ").unwrap().1, "after the race");
+}
+
+#[test]
+fn a_cancelled_query_stops_inside_its_join() {
+    let mut db = Db::new(2);
+    db.run("CREATE TABLE big AS SELECT MD5(SEQ4()::VARCHAR) AS s FROM TABLE(GENERATOR(ROWCOUNT => 90000))");
+    let mut builder = db.engine().session();
+    std::thread::scope(|scope| {
+        let create = "CREATE DYNAMIC TABLE v REFRESH_MODE = FULL AS SELECT COUNT(*) FROM big a JOIN big b ON MD5(a.s || b.s) < '0000001'";
+        let build = scope.spawn(|| builder.execute(create));
+        let id = executing(&mut db, "v");
+        db.run(&format!("SELECT SYSTEM$CANCEL_QUERY('{id}')"));
+        assert_eq!(build.join().unwrap().unwrap_err().sqlstate(), "57014");
+    });
+}

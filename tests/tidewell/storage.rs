@@ -173,6 +173,36 @@ fn clustering_orders_the_files_and_scans_pass_over_them() {
 }
 
 #[test]
+fn a_row_that_can_fail_is_never_passed_over() {
+    let mut db = Db::new(1);
+    db.run("CREATE TABLE t AS SELECT SEQ4() AS id, SEQ4() AS x FROM TABLE(GENERATOR(ROWCOUNT => 50000)); DELETE FROM t WHERE id = 9");
+    let conditions = [
+        "(10 / x > 1 AND id > 1000000) OR id > 2000000",
+        "CASE WHEN 10 / x > 1 AND id > 1000000 THEN id > 0 ELSE FALSE END",
+        "10 / x > 1 AND id > 1000000",
+        "id > 2000000 OR (id > 1000000 AND 10 / x > 1)",
+    ];
+    let queries = conditions.map(|condition| format!("SELECT id FROM t WHERE {condition}"));
+    for (index, query) in queries.iter().enumerate() {
+        db.run(&format!("CREATE DYNAMIC TABLE v{index} TARGET_LAG = DOWNSTREAM INITIALIZE = ON_SCHEDULE AS {query}"));
+        db.check(&format!("v{index}"), query, "with the row");
+    }
+    db.run("DELETE FROM t WHERE x = 0");
+    queries
+        .iter()
+        .enumerate()
+        .for_each(|(index, query)| db.check(&format!("v{index}"), query, "without it"));
+}
+
+#[test]
+fn nothing_comes_before_a_table_was_made() {
+    let mut db = Db::new(1);
+    let before =
+        "CREATE TABLE t AS SELECT 1 AS n; SELECT * FROM t BEFORE (STATEMENT => LAST_QUERY_ID())";
+    assert_eq!(db.try_run(before).unwrap_err().sqlstate(), "55000");
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     let mut db = Db::new(1);
     db.close();

@@ -35,6 +35,8 @@ pub trait BatchSource {
         schema: SchemaRef,
         bounds: Vec<Bound>,
     ) -> Result<Arc<dyn TableProvider>>;
+    /// A condition that is true, and fails once the query is no longer wanted.
+    fn checkpoint(&self) -> Expr;
     /// The positions of a table's key, if its rows can be looked up by it.
     fn key(&self, table: &Table) -> Option<Vec<usize>>;
     /// The rows that have these keys, with their row ids last.
@@ -356,6 +358,9 @@ impl Translator<'_> {
             .map(|[left, right]| (self.expression(left), self.expression(right)))
             .collect();
         let filter = (!residual.is_empty()).then(|| self.expression(&Scalar::guarded(residual)));
+        // A join that compares many pairs can work for long between two batches of its inputs.
+        let checkpoint = (filter.is_some() || pairs.is_empty()).then(|| self.source.checkpoint());
+        let filter = checkpoint.into_iter().chain(filter).reduce(Expr::and);
         let nulls = if nulls_match {
             NullEquality::NullEqualsNull
         } else {

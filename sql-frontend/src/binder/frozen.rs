@@ -36,6 +36,10 @@ impl Region {
         self.0.0.reads_clock()
     }
 
+    pub fn moves_between(&self, one: u64, other: u64) -> bool {
+        self.0.0.at(one) != self.0.0.at(other)
+    }
+
     /// Which rows are frozen at `time`.
     pub fn holds(&self, rows: &RecordBatch, time: u64) -> Result<BooleanArray> {
         let is_frozen = RowExpression(is_true(self.0.0.at(time))?).evaluate(rows)?;

@@ -49,7 +49,7 @@ impl<'a> Script<'a> {
             let location = Location { line: error.location.line, column: error.location.column };
             Error::new(Code::Syntax, as_fact(&error.message)).at(location)
         });
-        let tokens = tokens.into_iter().peekable();
+        let tokens = without_pipes(tokens).into_iter().peekable();
         Self {
             text,
             place: Place { at: tokenizer::Location::new(1, 1), offset: 0 },
@@ -165,6 +165,45 @@ impl Place {
         }
         self
     }
+}
+
+/// `a ->> SELECT ... FROM $1` becomes two statements, of which the second scans the first's result.
+fn without_pipes(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    if tokens.iter().all(|next| next.token != Token::LongArrow) {
+        return tokens;
+    }
+    let is_one_of = |token: Option<&TokenWithSpan>, keywords: [Keyword; 2]| matches!(token.map(|next| &next.token), Some(Token::Word(word)) if keywords.contains(&word.keyword));
+    let (mut plain, mut is_piped) = (Vec::<TokenWithSpan>::new(), false);
+    for (index, next) in tokens.iter().enumerate() {
+        let mut later = tokens[index + 1..].iter().filter(|next| !is_blank(next));
+        match &next.token {
+            Token::LongArrow if is_one_of(later.next(), [Keyword::SELECT, Keyword::WITH]) => {
+                is_piped = true;
+                plain.push(TokenWithSpan::new(Token::SemiColon, next.span));
+            }
+            Token::Placeholder(name)
+                if is_piped
+                    && is_one_of(
+                        plain.iter().rfind(|last| !is_blank(last)),
+                        [Keyword::FROM, Keyword::JOIN],
+                    )
+                    && let Some(Ok(back)) = name.strip_prefix('$').map(str::parse::<u32>) =>
+            {
+                let scan = Tokenizer::new(
+                    &Dialect,
+                    &format!("TABLE(RESULT_SCAN(LAST_QUERY_ID(-{back})))"),
+                )
+                .tokenize()
+                .unwrap_or_default();
+                plain.extend(scan.into_iter().map(|token| TokenWithSpan::new(token, next.span)));
+            }
+            token => {
+                is_piped &= *token != Token::SemiColon;
+                plain.push(next.clone());
+            }
+        }
+    }
+    plain
 }
 
 /// The session variable that `$name` stands for.

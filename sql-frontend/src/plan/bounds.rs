@@ -36,15 +36,18 @@ impl Bound {
 
 pub(crate) fn bounds(condition: &Scalar) -> Vec<Bound> {
     match condition {
-        Scalar::Apply(Function::And, operands, _) => operands.iter().flat_map(bounds).collect(),
+        Scalar::Apply(Function::And, operands, _) => operands
+            .iter()
+            .map(unless_fallible)
+            .collect::<Option<Vec<_>>>()
+            .unwrap_or_default()
+            .concat(),
         // The form that `Scalar::guarded` gives.
         Scalar::Apply(Function::Case, arms, _)
             if let [guard, rest, otherwise] = &arms[..]
                 && otherwise.as_truth() == Some(false) =>
         {
-            // A row on which the guard fails must be read both when it comes and when it goes.
-            let own = bounds(guard);
-            if own.is_empty() && guard.can_fail() { own } else { [own, bounds(rest)].concat() }
+            unless_fallible(guard).map(|own| [own, bounds(rest)].concat()).unwrap_or_default()
         }
         Scalar::Apply(Function::Or, operands, _)
             if let [test, Scalar::Apply(Function::IsNull, tested, _)] = &operands[..]
@@ -55,7 +58,7 @@ pub(crate) fn bounds(condition: &Scalar) -> Vec<Bound> {
         }
         Scalar::Apply(Function::Or, operands, _) => operands
             .iter()
-            .map(bounds)
+            .map(|operand| unless_fallible(operand).unwrap_or_default())
             .reduce(|one, other| {
                 one.iter()
                     .filter_map(|one| other.iter().find_map(|other| one.hull(other)))
@@ -71,6 +74,14 @@ pub(crate) fn bounds(condition: &Scalar) -> Vec<Bound> {
         }
         _ => Vec::from_iter(compared(condition)),
     }
+}
+
+/// `None` if the condition could fail on a row outside its bounds. Such a row must be read both when
+/// it comes and when it goes, or its error would never be retracted.
+fn unless_fallible(condition: &Scalar) -> Option<Vec<Bound>> {
+    Some(bounds(condition)).filter(|own| {
+        !condition.can_fail() || !own.is_empty() && condition.as_comparison().is_some()
+    })
 }
 
 fn compared(condition: &Scalar) -> Option<Bound> {

@@ -5,6 +5,7 @@ use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::{Capability, Operator};
 
 use crate::dataflow::arrangement::{Arrangement, Batch, Diff};
+use crate::dataflow::halt::halt_if_stopped;
 use crate::dataflow::reader::Reader;
 use crate::dataflow::row::Row;
 use crate::storage::Timestamp;
@@ -73,6 +74,7 @@ pub(super) fn when_complete<'scope, K: Ord + Clone + 'static, O: Clone + 'static
                 keys.dedup();
                 let mut session = output.session(&capability);
                 logic(*capability.time(), &keys, &mut |result| {
+                    halt_if_stopped();
                     session.give_container(&mut vec![result])
                 });
             }

@@ -9,6 +9,7 @@ use timely::dataflow::Stream;
 
 use crate::dataflow::arrangement::Update;
 use crate::dataflow::chunk::{Chunk, Time};
+use crate::dataflow::halt::halt_if_stopped;
 use crate::dataflow::reader::Reader;
 use crate::dataflow::row::Row;
 use crate::error::{Error, Result, contain_panic};
@@ -56,6 +57,7 @@ pub(super) fn row_by_row<T: Time>(
     names: &[String],
     logic: &impl Fn(&Chunk<T>) -> Result<Chunk<T>>,
 ) -> Vec<Outcome<T>> {
+    halt_if_stopped();
     match contain_panic(|| logic(chunk)) {
         _ if chunk.len() == 0 => Vec::new(),
         Ok(result) if result.len() == 0 => Vec::new(),

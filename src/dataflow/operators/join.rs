@@ -15,6 +15,7 @@ use timely::dataflow::operators::core::Map;
 
 use crate::dataflow::arrangement::{Arrangement, arrange, encode};
 use crate::dataflow::chunk::{Chunk, Chunks, Time, is_full};
+use crate::dataflow::halt::halt_if_stopped;
 use crate::dataflow::row::{Codec, FlatRows};
 use crate::error::Result;
 
@@ -137,6 +138,7 @@ impl<T: Time> PairsBuilder<T> {
         pairs.diffs.push(diff);
         let bytes: usize = pairs.rows.iter().map(FlatRows::byte_count).sum();
         if is_full(pairs.diffs.len(), bytes) {
+            halt_if_stopped();
             self.full.push_back(self.filling.swap_remove(index));
         }
     }

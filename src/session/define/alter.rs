@@ -22,7 +22,7 @@ impl Session {
             Alteration::Set(settings) => self.configure(&object, settings),
             Alteration::Rename(name) => self.rename(&object, name),
             Alteration::Swap(name) => {
-                self.swap(&object, &*self.require(object.kind(), name, |_| false)?)
+                self.swap(&object, &*self.require(object.kind(), name, ObjectKind::has_rows)?)
             }
             Alteration::Suspend => self.suspend(&object, true),
             Alteration::Resume => self.suspend(&object, false),
@@ -102,6 +102,12 @@ impl Session {
     }
 
     fn swap(&self, one: &Object, other: &Object) -> Result<Response> {
+        if one.kind() != other.kind() {
+            return Err(Error::new(
+                Code::WrongObjectKind,
+                format!("{one} cannot be swapped with {other}, which is of another kind"),
+            ));
+        }
         if one.id == other.id {
             return Err(Error::new(
                 Code::InvalidStatement,

@@ -57,10 +57,25 @@ impl Creation<'_> {
 
 impl Session {
     pub(in crate::session) fn create(&mut self, statement: Create) -> Result<Response> {
+        loop {
+            let before = self.services.catalog.objects();
+            match self.try_create(&statement) {
+                // Another statement has defined the name first, and this one follows it.
+                Err(error)
+                    if error.code() == Code::Conflict
+                        && !Arc::ptr_eq(&before, &self.services.catalog.objects()) =>
+                {
+                    self.activity.check()?
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn try_create(&mut self, statement: &Create) -> Result<Response> {
         let (path, before) =
             (Path::resolve(statement.kind, &statement.name, self.current())?, self.state());
-        let creation =
-            Creation { statement: &statement, existing: before.objects.get(&path).cloned(), path };
+        let creation = Creation { statement, existing: before.objects.get(&path).cloned(), path };
         if !creation.may_proceed(&before.objects)? {
             return Ok(self
                 .done()

@@ -9,7 +9,7 @@ use tidewell_sql::statement::{
 use super::create::Creation;
 use crate::catalog::{Columns, Definition, DynamicTable, Edit, Object, State};
 use crate::error::{Code, Error, Result};
-use crate::scheduling::{Build, FrozenRows};
+use crate::scheduling::{Build, FrozenRows, redefined_meanwhile};
 use crate::session::{Response, Session};
 
 impl Session {
@@ -41,6 +41,9 @@ impl Session {
                 format!("{object} has kept its frozen rows; to compute them again, drop it first")
             }));
         }
+        if new.frozen_where.is_none() && old.is_some_and(|old| old.frozen_where.is_some()) {
+            notices.push(format!("{object} has no FROZEN WHERE now, so the rows that were frozen follow its sources again"));
+        }
         let install =
             |edit: &mut Edit| match (&creation.existing, creation.may_proceed(&edit.objects)?) {
                 (None, _) if edit.objects.get(&creation.path).is_some() => {
@@ -66,9 +69,18 @@ impl Session {
             creation
                 .existing
                 .iter()
-                .filter(|_| old.frozen_where != new.frozen_where)
+                .filter(|_| new.frozen_where.is_some() && old.frozen_where != new.frozen_where)
                 .try_for_each(|existing| self.take_in_arrivals(existing))?;
-            return Ok(self.edit(install)?.noting(notices));
+            let is_unchanged = |edit: &Edit| {
+                edit.objects.by_id(object.id).is_some_and(|now| is_same_query(table(now)))
+            };
+            return Ok(self
+                .edit(
+                    |edit| {
+                        if is_unchanged(edit) { install(edit) } else { Err(redefined_meanwhile()) }
+                    },
+                )?
+                .noting(notices));
         }
         if parsed.is_deferred && !keeps_frozen_rows && !is_alteration {
             return Ok(self
@@ -108,6 +120,7 @@ impl Session {
             None if keeps_frozen_rows => creation
                 .existing
                 .iter()
+                .filter(|old| table(old).frozen_where != new.frozen_where)
                 .try_for_each(|old| self.take_in_arrivals(old))
                 .map(|()| FrozenRows::Kept)?,
             None => FrozenRows::Computed,
@@ -149,6 +162,7 @@ impl Session {
                 .map(|column| (column.name.clone(), column.column_type))
                 .collect(),
             target_lag: if is_materialized_view { TargetLag::zero() } else { TargetLag::default() },
+            last_schedule: None,
             warehouse: None,
             refresh_mode: RefreshMode::Auto,
             full_because: None,

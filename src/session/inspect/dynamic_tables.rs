@@ -15,7 +15,8 @@ use crate::scheduling::{Graph, Lags, Node};
 use crate::session::listing::Listed;
 use crate::storage::{Id, Timestamp};
 
-pub const PARAMETERS: &[&str] = &["name", "result_limit", "include_connected"];
+pub const PARAMETERS: &[&str] =
+    &["name", "refresh_data_timestamp_start", "result_limit", "include_connected"];
 pub const GRAPH_PARAMETERS: &[&str] = &["as_of", "history_start", "history_end"];
 
 struct Current<'a> {
@@ -42,7 +43,7 @@ pub fn current(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
     if given.flag("include_connected")? {
         ids = connected(ids, &graph);
     }
-    let now = state.snapshot.time;
+    let (now, start) = (state.snapshot.time, given.time("refresh_data_timestamp_start")?);
     let gather = |id: Id| {
         let (node, records) =
             (&graph.nodes[&id], services.refresher.history.of(id, &services.catalog.store)?);
@@ -56,6 +57,7 @@ pub fn current(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
                     .map(|(record, activity)| (record.query_id(), activity.progress())),
             )
         });
+        let counted = || records.iter().filter(|record| Some(record.time) >= start);
         lags.count_to(now, frontier.unwrap_or(now), node.target);
         Ok(Current {
             node,
@@ -63,8 +65,8 @@ pub fn current(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
             frontier,
             lags,
             running,
-            refreshes: records.iter().map(|record| record.count).sum(),
-            cpu_micros: records.iter().map(|record| record.timing.cpu).sum(),
+            refreshes: counted().map(|record| record.count).sum(),
+            cpu_micros: counted().map(|record| record.timing.cpu).sum(),
             last: records
                 .into_iter()
                 .filter(|record| record.outcome != Outcome::Skipped)

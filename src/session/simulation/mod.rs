@@ -51,6 +51,17 @@ impl Simulation {
         self.running = Some((Scheduler::new(engine.services.refresher.clone()), engine.session()));
     }
 
+    /// Starts again from the metadata as it is now, with no chance to store anything more.
+    fn crash(&mut self) {
+        let copy = tempfile::tempdir().unwrap();
+        for name in ["metadata.sqlite", "metadata.sqlite-wal"] {
+            std::fs::copy(self.directory.path().join(name), copy.path().join(name)).unwrap();
+        }
+        self.running = None;
+        self.directory = copy;
+        self.restart();
+    }
+
     fn services(&self) -> &Services {
         &self.running.as_ref().unwrap().1.services
     }

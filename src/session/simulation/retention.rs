@@ -93,6 +93,35 @@ fn rollups_freeze_as_the_clock_moves_and_their_state_is_released() {
     assert!(state_rows(&mut simulation, "hourly") < 1000.0);
 }
 
+#[test]
+fn a_moving_region_loses_no_row_to_a_failure_an_update_or_a_crash() {
+    let mut simulation = Simulation::new(
+"CREATE TABLE e (at TIMESTAMP, x INT);
+         CREATE DYNAMIC TABLE kept TARGET_LAG = '1 day' FROZEN WHERE (at < SYSDATE() - INTERVAL '3 seconds') AS SELECT at, 10 / x AS n FROM e;
+         CREATE DYNAMIC TABLE windowed TARGET_LAG = '1 second' FROZEN WHERE (at < SYSDATE() - INTERVAL '3 seconds') AS
+           SELECT at FROM e WHERE at > SYSDATE() - INTERVAL '9 seconds' AND x > 0;
+         INSERT INTO e VALUES (SYSDATE(), 0)");
+    let counts = "ALTER DYNAMIC TABLE kept, windowed REFRESH; SELECT (SELECT COUNT(*) FROM kept), (SELECT COUNT(*) FROM windowed)";
+    for _ in 0..8 {
+        simulation.run("INSERT INTO e VALUES (SYSDATE(), 1)");
+        simulation.pass(SECOND);
+    }
+    simulation.run("DELETE FROM e WHERE x = 0");
+    assert_eq!(simulation.run(counts), ["8 8"]);
+
+    simulation.run("INSERT INTO e VALUES (SYSDATE(), 1)");
+    simulation.pass(20 * SECOND);
+    simulation.run("UPDATE e SET x = 2");
+    simulation.crash();
+    assert_eq!(simulation.run(counts), ["9 9"]);
+
+    simulation.run("INSERT INTO e VALUES (SYSDATE(), 1); ALTER DYNAMIC TABLE kept REFRESH");
+    simulation.pass(5 * SECOND);
+    simulation.run("DELETE FROM e");
+    simulation.crash();
+    assert_eq!(simulation.run(counts), ["10 10"]);
+}
+
 /// Each past state is noted, and must be read back the same after any amount of merging,
 /// summarising, clustering, cloning and expiry.
 #[test]
