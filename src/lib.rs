@@ -15,7 +15,7 @@
 //! ```
 //!
 //! The modules follow a statement's path, and each imports only those after it: `cli`, `server`,
-//! `session`, `ingest`, `writing`, `scheduling`,
+//! `session`, `ingest`, `writing`, `streams`, `scheduling`,
 //! `history`, `query`, `dataflow`, `catalog`, `storage`.
 
 #![forbid(unsafe_code)]
@@ -36,6 +36,7 @@ mod scheduling;
 mod server;
 mod session;
 mod storage;
+mod streams;
 mod writing;
 
 #[doc(hidden)]

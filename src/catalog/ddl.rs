@@ -68,6 +68,18 @@ impl Object {
                 options.extend(refresh_options(table));
                 body = Some(table.query.text.clone());
             }
+            Definition::Stream { source, options: own } => {
+                if own.is_table_stream {
+                    head = head.replacen("STREAM", "TABLE STREAM", 1);
+                }
+                options.push(format!(
+                    "ON TABLE {}",
+                    dotted(&[&source.schema.database, &source.schema.schema, &source.name])
+                ));
+                options.extend(own.append_only.then(|| "APPEND_ONLY = TRUE".to_owned()));
+                options
+                    .extend(own.shows_initial_rows.then(|| "SHOW_INITIAL_ROWS = TRUE".to_owned()));
+            }
             Definition::Stage { url, file_format } => {
                 options.push(format!("URL = {}", quoted_text(url)));
                 options.extend(
@@ -138,8 +150,11 @@ impl Objects {
         let is_inside =
             |object: &&Object| object.id == container.id || object.path.is_inside(&container.path);
         let mut objects: Vec<&Object> = self.iter().map(AsRef::as_ref).filter(is_inside).collect();
-        let mut ordered: Vec<&Object> =
-            objects.extract_if(.., |object| object.written_in().is_none()).collect();
+        let mut ordered: Vec<&Object> = objects
+            .extract_if(.., |object| {
+                object.written_in().is_none() && object.kind() != ObjectKind::Stream
+            })
+            .collect();
         let mut waiting: Vec<(&Object, Vec<Path>)> =
             objects.into_iter().map(|object| (object, reads(object))).collect();
         while !waiting.is_empty() {

@@ -5,7 +5,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use tidewell_sql::binder::{Dependency, Region};
-use tidewell_sql::statement::{FunctionDefinition, ObjectKind, Options, RefreshMode, TargetLag};
+use tidewell_sql::statement::{
+    FunctionDefinition, ObjectKind, Options, RefreshMode, StreamOptions, TargetLag,
+};
 use tidewell_sql::{Column, ColumnType, Name, ObjectName, SchemaName};
 
 use super::Columns;
@@ -43,7 +45,7 @@ pub struct Dropped {
     pub with: Id,
 }
 
-/// A name within its namespace. Tables, views and dynamic tables share one.
+/// A name within its namespace. Tables, views, dynamic tables and streams share one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Path {
@@ -63,6 +65,7 @@ pub enum Definition {
     Table { columns: Columns, append_only: bool },
     View { query: StoredSql, column_names: Vec<String> },
     DynamicTable(Box<DynamicTable>),
+    Stream { source: ObjectName, options: StreamOptions },
     Stage { url: String, file_format: Option<Options> },
     Pipe { auto_ingest: bool, copy: StoredSql },
     Function { function: FunctionDefinition, written_in: SchemaName },
@@ -153,6 +156,7 @@ impl Object {
                 ObjectKind::MaterializedView
             }
             Definition::DynamicTable(_) => ObjectKind::DynamicTable,
+            Definition::Stream { .. } => ObjectKind::Stream,
             Definition::Stage { .. } => ObjectKind::Stage,
             Definition::Pipe { .. } => ObjectKind::Pipe,
             Definition::Function { .. } => ObjectKind::Function,
@@ -217,6 +221,7 @@ impl Path {
             ObjectKind::Pipe => Self::Pipe(name.as_object(current)?),
             ObjectKind::Table
             | ObjectKind::View
+            | ObjectKind::Stream
             | ObjectKind::DynamicTable
             | ObjectKind::MaterializedView => Self::Relation(name.as_object(current)?),
         })

@@ -44,9 +44,13 @@ impl Objects {
         }
     }
 
+    pub fn kept(&self, id: Id) -> Option<&Arc<Object>> {
+        self.by_id.get(&id).or(self.dropped.get(&id))
+    }
+
     /// Whether an object exists or can be undropped.
     pub fn is_kept(&self, id: Id) -> bool {
-        self.by_id.contains_key(&id) || self.dropped.contains_key(&id)
+        self.kept(id).is_some()
     }
 
     pub fn dropped(&self) -> impl Iterator<Item = &Arc<Object>> {

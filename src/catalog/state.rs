@@ -166,6 +166,9 @@ impl binder::Catalog for State {
                 written_in: query.written_in.clone(),
                 column_names: column_names.clone(),
             }),
+            Definition::Stream { options, .. } => {
+                Ok(Stored::Stream { id: object.id, is_table_stream: options.is_table_stream })
+            }
             _ => self.table(object, at).map(Stored::Table).map_err(|error| error.detail),
         }
     }

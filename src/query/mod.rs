@@ -5,10 +5,10 @@ mod scan;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
-use datafusion::datasource::MemTable;
+
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, create_udf, lit};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
@@ -114,11 +114,12 @@ impl BatchSource for Run<'_> {
         let at = match &table.origin {
             Origin::Present => None,
             Origin::Past(time) => Some(*time),
-            Origin::Given(rows) => {
-                let no_ids = new_null_array(&DataType::Int64, rows.num_rows());
-                let rows =
-                    RecordBatch::try_new(schema.clone(), [rows.columns(), &[no_ids]].concat())?;
-                return Ok(Arc::new(MemTable::try_new(schema, vec![vec![rows]])?));
+            Origin::Generated(generate) => {
+                return Ok(Arc::new(scan::generated(
+                    generate.clone(),
+                    schema,
+                    self.source.activity,
+                )));
             }
         };
         let object =

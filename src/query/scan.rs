@@ -13,6 +13,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
+use tidewell_sql::binder::Generator;
 use tidewell_sql::plan::Bound;
 
 use super::{Source, renamed};
@@ -66,7 +67,7 @@ impl StoredTable {
     }
 
     pub(super) fn named(self, schema: SchemaRef) -> impl TableProvider {
-        Provider { table: self, schema }
+        Provider { activity: self.activity.clone(), rows: RowSource::Stored(self), schema }
     }
 
     /// All columns of at least the rows within the bounds, or of `limit` of those if each bound is
@@ -127,8 +128,22 @@ impl StoredTable {
 
 /// The schema has one column more than the table, which is the row id.
 struct Provider {
-    table: StoredTable,
+    rows: RowSource,
     schema: SchemaRef,
+    activity: Arc<Activity>,
+}
+
+enum RowSource {
+    Stored(StoredTable),
+    Generated(Generator),
+}
+
+pub(super) fn generated(
+    generate: Generator,
+    schema: SchemaRef,
+    activity: &Arc<Activity>,
+) -> impl TableProvider + use<> {
+    Provider { rows: RowSource::Generated(generate), schema, activity: activity.clone() }
 }
 
 struct Partition {
@@ -160,16 +175,29 @@ impl TableProvider for Provider {
             projection.map_or_else(|| (0..self.schema.fields().len()).collect(), <[_]>::to_vec);
         let schema = Arc::new(self.schema.project(&columns)?);
         let id_position =
-            columns.iter().position(|column| *column == self.table.layout.fields().len());
+            columns.iter().position(|column| *column == self.schema.fields().len() - 1);
         id_position.map(|position| columns.remove(position));
         let count = session.config().target_partitions();
-        let shares = self.table.shares(&columns, id_position.is_some(), limit, count)?;
+        let shares: Vec<Share> = match &self.rows {
+            RowSource::Stored(table) => {
+                table.shares(&columns, id_position.is_some(), limit, count)?
+            }
+            RowSource::Generated(generate) => {
+                let generate = generate.clone();
+                vec![Box::new(move || {
+                    let columns = columns.clone();
+                    Box::new(
+                        generate(&columns).map(move |batch| Ok(batch?.project(&columns)?.into())),
+                    )
+                })]
+            }
+        };
         let partition = |share| {
             Arc::new(Partition {
                 share,
                 schema: schema.clone(),
                 id_position,
-                activity: self.table.activity.clone(),
+                activity: self.activity.clone(),
             }) as _
         };
         let partitions = shares.into_iter().map(partition).collect();

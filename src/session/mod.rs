@@ -15,6 +15,7 @@ mod response;
 mod services;
 #[cfg(test)]
 mod simulation;
+mod streams;
 mod tables;
 mod transactions;
 mod upkeep;
@@ -57,6 +58,8 @@ pub struct Session {
     activity: Arc<Activity>,
     transaction: Mutex<Option<Transaction>>,
     notices: Mutex<Vec<String>>,
+    /// It writes rows, and so consumes the streams that it reads.
+    is_consuming: bool,
 }
 
 impl Engine {
@@ -88,6 +91,7 @@ impl Engine {
             activity: Arc::default(),
             transaction: Mutex::default(),
             notices: Mutex::default(),
+            is_consuming: false,
         }
     }
 }
@@ -130,6 +134,13 @@ impl Session {
             (journal::query_type(&statement, text), self.services.catalog.store.clock.wall());
         let id = journal.statements.begin((text, kind), self.current(), now, &activity);
         self.activity = activity.clone();
+        self.is_consuming = matches!(
+            statement,
+            Statement::Insert(_)
+                | Statement::InsertMany(_)
+                | Statement::Change(_)
+                | Statement::Create(_)
+        );
         let outcome = activity.metered(|| contain_panic(|| self.transacted(statement)));
         self.memory.note(id);
         let notices = std::mem::take(self.notices.get_mut());

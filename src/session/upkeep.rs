@@ -14,6 +14,7 @@ use crate::history::GraphVersion;
 use crate::ingest::{KEY_LIFETIME, KeyedAppend, rejected_columns};
 use crate::scheduling::Refresher;
 use crate::storage::{Chore, Clustering, Id, Log, Rewritable, Timestamp};
+use crate::streams::Offset;
 use crate::writing::Writing;
 
 /// So that one busy table does not keep the others waiting.
@@ -52,7 +53,13 @@ impl Upkeep {
         self.writing.forget_dropped();
         attempt("free what has expired", || self.expire());
         // A dataflow that is built after this will start from a later time.
-        let (state, holds) = (self.catalog.state(), self.refresher.holds.earliest());
+        let (state, mut holds) = (self.catalog.state(), self.refresher.holds.earliest());
+        match Offset::earliest(&state, &self.catalog.store) {
+            Ok(offsets) => offsets.into_iter().for_each(|(table, time)| {
+                _ = holds.entry(table).and_modify(|held| *held = time.min(*held)).or_insert(time)
+            }),
+            Err(error) => return tracing::warn!("cannot compact: {error}"),
+        }
         for object in state
             .objects
             .iter()

@@ -141,7 +141,14 @@ impl Log {
     }
 
     pub fn changes_after(&self, time: Timestamp) -> Vec<Part> {
-        self.between(time, LATEST).iter().map(|segment| Part::new(segment, time, LATEST)).collect()
+        self.changes_between(time, LATEST)
+    }
+
+    pub fn changes_between(&self, after: Timestamp, through: Timestamp) -> Vec<Part> {
+        self.between(after, through)
+            .iter()
+            .map(|segment| Part::new(segment, after, through))
+            .collect()
     }
 
     /// Changes that sum to the contents at `time`.

@@ -87,6 +87,10 @@ impl Part {
         Self { source, facts: segment.facts, after, through, segment: Some(segment.clone()) }
     }
 
+    pub fn may_retract(&self) -> bool {
+        self.facts.retractions > 0
+    }
+
     pub fn rows(&self) -> u64 {
         self.facts.rows
     }

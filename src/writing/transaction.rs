@@ -12,6 +12,7 @@ use super::locks::{Owner, StillWanted};
 use crate::catalog::{Columns, Object, State};
 use crate::error::{Code, Error, Result};
 use crate::storage::{Commit, Hidden, Id, Record, Rows, Timestamp, Written, dropped, net_changes};
+use crate::streams::{Changes, Offset, Position};
 
 /// Dropping it rolls it back.
 pub struct Transaction {
@@ -22,6 +23,8 @@ pub struct Transaction {
     effects: [Commit; 2],
     /// When its earlier statements first read each table, and what the present one reads.
     reads: [BTreeMap<Id, Timestamp>; 2],
+    /// Each stream that it has read, which gives the same rows until it ends.
+    streams: BTreeMap<Id, Position>,
 }
 
 #[derive(Default)]
@@ -42,6 +45,7 @@ impl Transaction {
             tables: BTreeMap::new(),
             effects: Default::default(),
             reads: Default::default(),
+            streams: BTreeMap::new(),
         }
     }
 
@@ -150,6 +154,41 @@ impl Transaction {
             writer.push(Rows { ids: Some(ids.collect()), ..new.into() })?;
             self.write(table, writer.finish()?, still_wanted)?;
         }
+        Ok(())
+    }
+
+    /// A stream's changes. If it `consumes` them, the stream is locked, and moves when this commits.
+    pub fn read_stream(
+        &mut self,
+        stream: &Object,
+        state: &State,
+        consumes: bool,
+        still_wanted: StillWanted,
+    ) -> Result<Changes> {
+        if consumes {
+            self.writing.locks.acquire(self.owner, stream.id, still_wanted)?;
+        }
+        let stored = Offset::of(stream, &self.writing.catalog.store)?;
+        let position = self
+            .streams
+            .get(&stream.id)
+            .cloned()
+            .map_or_else(|| stored.position(stream, state), Ok)?;
+        if consumes && position.from != stored {
+            return Err(Error::new(
+                Code::Conflict,
+                format!("{stream} was consumed by another transaction after this one read it"),
+            ));
+        }
+        if consumes {
+            self.effects().put(stream.id, "", &position.to);
+        }
+        Ok(self.streams.entry(stream.id).insert_entry(position).get().changes.clone())
+    }
+
+    pub fn move_stream(&mut self, stream: Id, to: Offset, still_wanted: StillWanted) -> Result<()> {
+        self.writing.locks.acquire(self.owner, stream, still_wanted)?;
+        self.effects().put(stream, "", &to);
         Ok(())
     }
 

@@ -64,3 +64,26 @@ fn a_rollout_is_compared_swapped_in_and_swapped_back() {
         db.wait_for("SELECT * FROM dashboard", &[total]);
     }
 }
+
+#[test]
+fn one_stream_feeds_a_history_table_and_an_audit_log() {
+    let mut db = Db::new(2);
+    db.run(include_str!("../../examples/history/tables.sql"));
+    for change in [
+        "SELECT 1",
+        "INSERT INTO customers VALUES (1, 'Oslo'), (2, 'Lima')",
+        "UPDATE customers SET city = 'Pune' WHERE id = 1; DELETE FROM customers WHERE id = 2",
+        "SELECT 1",
+    ] {
+        db.run(change);
+        db.run(include_str!("../../examples/history/apply.sql"));
+    }
+    assert_eq!(
+        db.rows("SELECT id, city, valid_to IS NULL FROM customer_history"),
+        ["1 Oslo false", "1 Pune true", "2 Lima false"]
+    );
+    assert_eq!(
+        db.rows("SELECT id, change FROM audit"),
+        ["1 INSERT", "1 UPDATE_AFTER", "1 UPDATE_BEFORE", "2 DELETE", "2 INSERT"]
+    );
+}

@@ -16,6 +16,7 @@ mod scheduling;
 mod scripts;
 mod sensors;
 mod storage;
+mod streams;
 mod support;
 mod tpch;
 mod transactions;

@@ -16,7 +16,9 @@ use crate::scalar::Scalar;
 use crate::{Code, ColumnType, Error, Name, Result};
 
 /// The scalar functions that a session answers. Each takes constants and gives text.
-pub(super) const FUNCTIONS: [&str; 6] = [
+pub(super) const FUNCTIONS: [&str; 8] = [
+    "system$set_stream_offset",
+    HAS_DATA,
     "current_database",
     "current_schema",
     "get_ddl",
@@ -24,6 +26,8 @@ pub(super) const FUNCTIONS: [&str; 6] = [
     "system$cancel_query",
     "system$get_dynamic_table_refresh_history",
 ];
+/// The one that gives a truth.
+const HAS_DATA: &str = "system$stream_has_data";
 const SYSTEM_SCHEMAS: [&str; 2] = ["information_schema", "account_usage"];
 /// The system's table functions that need no schema before their names.
 const BARE_TABLE_FUNCTIONS: [&str; 7] = [
@@ -46,6 +50,10 @@ pub trait Environment {
     fn variable(&self, name: &str) -> Result<(ColumnType, Option<String>)>;
     /// The time that the statement with this query id read or committed at.
     fn statement_time(&self, query_id: &str) -> Result<u64>;
+    fn stream_offset(&self, stream: &str) -> Result<u64>;
+    /// A stream's changes, and a table's: its columns, and then [`CHANGE_COLUMNS`](super::CHANGE_COLUMNS).
+    fn stream(&self, id: u64) -> Result<Table>;
+    fn changes(&self, table: u64, span: super::ChangeSpan) -> Result<Table>;
     fn call(&self, function: &str, arguments: Arguments) -> Result<Option<String>>;
     /// A system view, or with `arguments` a system table function.
     fn table(&self, name: &Name, arguments: Option<Arguments>) -> Result<Table>;
@@ -56,7 +64,10 @@ impl<'a> Binder<'a> {
         Self { environment: Some(environment), ..self }
     }
 
-    fn environment(&self, needed_by: impl std::fmt::Display) -> Result<&'a dyn Environment> {
+    pub(super) fn environment(
+        &self,
+        needed_by: impl std::fmt::Display,
+    ) -> Result<&'a dyn Environment> {
         self.environment.ok_or_else(|| Error::new(Code::Unsupported, format!("{needed_by} cannot be used in a dynamic table, whose rows must follow from its inputs")))
     }
 
@@ -64,7 +75,7 @@ impl<'a> Binder<'a> {
     pub fn moment(&mut self, version: &TableVersion) -> Result<u64> {
         let usage = || {
             invalid(
-                "write AT or BEFORE (TIMESTAMP => time), (OFFSET => seconds) or (STATEMENT => id)",
+                "write AT or BEFORE (TIMESTAMP => time), (OFFSET => seconds), (STATEMENT => id) or (STREAM => name)",
             )
         };
         let (is_before, how, value) = match version {
@@ -81,7 +92,7 @@ impl<'a> Binder<'a> {
                 }
                 _ => return Err(usage()),
             },
-            TableVersion::Changes { .. } => return Err(Error::unsupported("CHANGES")),
+
             _ => return Err(usage()),
         };
         let environment = self.environment("time travel")?;
@@ -97,6 +108,10 @@ impl<'a> Binder<'a> {
                 ScalarValue::Float64(Some(seconds)) if !seconds.is_nan() => {
                     Some((environment.now() as i64).saturating_add((seconds * 1e6) as i64))
                 }
+                _ => None,
+            },
+            "stream" => match constant(ColumnType::TEXT)? {
+                ScalarValue::Utf8(Some(stream)) => Some(environment.stream_offset(&stream)? as i64),
                 _ => None,
             },
             "statement" => match constant(ColumnType::TEXT)? {
@@ -118,6 +133,9 @@ impl<'a> Binder<'a> {
         let parts = name_of(name)?.parts;
         if is_system(&parts) || self.ctes.iter().any(|cte| parts == [cte.name.clone()]) {
             return Err(invalid(format!("{name} is not stored, so it has no past to read")));
+        }
+        if let TableVersion::Changes { changes, at, end } = version {
+            return self.bind_changes(&name_of(name)?, changes, at, end.as_ref());
         }
         let time = self.moment(version)?;
         let outer = self.at.replace(time);
@@ -157,7 +175,8 @@ impl<'a> Binder<'a> {
         let constant =
             |value| Ok((None, evaluate(value, environment, &format!("an argument of {name}"))?));
         let arguments = arguments.into_iter().map(constant).collect::<Result<_>>()?;
-        Ok(Scalar::constant(ScalarValue::Utf8(environment.call(function, arguments)?)))
+        let answer = Scalar::constant(ScalarValue::Utf8(environment.call(function, arguments)?));
+        if function == HAS_DATA { answer.condition() } else { Ok(answer) }
     }
 
     pub(super) fn variable(&mut self, name: &str) -> Result<Scalar> {
@@ -169,7 +188,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn constant(
+    pub(super) fn constant(
         &mut self,
         value: &ast::Expr,
         to: Option<&DataType>,

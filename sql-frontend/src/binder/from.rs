@@ -210,6 +210,11 @@ impl Binder<'_> {
                 let source = self.scan(&table).known_as(full_name);
                 return self.with_frozen_flag(source, &table);
             }
+            Stored::Stream { id, is_table_stream } => {
+                let source = self.bind_stream(id, is_table_stream)?;
+                self.dependencies.insert(Dependency::Relation(name), id);
+                source
+            }
             Stored::View { id, query, written_in, column_names } => {
                 self.within(Dependency::Relation(name), id, written_in, |binder| {
                     let sealed = Scope { is_sealed: true, ..Scope::default() };

@@ -3,6 +3,7 @@
 
 mod aggregate;
 mod call;
+mod changes;
 mod dml;
 mod environment;
 mod expression;
@@ -22,6 +23,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use call::is_built_in;
+pub use changes::{CHANGE_COLUMNS, ChangeSpan};
 use datafusion::sql::sqlparser::ast::{self, Spanned};
 pub use environment::{Arguments, Environment};
 pub use frozen::Region;
@@ -53,11 +55,11 @@ pub trait Catalog {
 
 pub enum Stored {
     Table(Arc<Table>),
+    Stream { id: u64, is_table_stream: bool },
     View { id: u64, query: String, written_in: SchemaName, column_names: Vec<String> },
 }
 
 /// A table or a dynamic table.
-#[derive(Debug)]
 pub struct Table {
     pub id: TableId,
     pub name: ObjectName,
@@ -76,13 +78,36 @@ pub struct Table {
     pub origin: Origin,
 }
 
-#[derive(Debug)]
+impl Table {
+    pub fn generated(name: ObjectName, columns: Vec<Column>, rows: u64, origin: Origin) -> Self {
+        Self {
+            id: 0,
+            name,
+            column_ids: (0..columns.len() as u32).collect(),
+            columns,
+            append_only: false,
+            rows,
+            distinct: BTreeMap::new(),
+            defaults: BTreeMap::new(),
+            frozen: None,
+            origin,
+        }
+    }
+}
+
 pub enum Origin {
     Present,
     Past(u64),
-    /// The rows of a system table, which were made for this statement.
-    Given(arrow::array::RecordBatch),
+    /// Rows that are made for this statement: those of a system table, or a table's changes.
+    Generated(Generator),
 }
+
+/// Starts a pass over rows. It gives all columns, but only those at these positions need values.
+pub type Generator = Arc<
+    dyn Fn(&[usize]) -> Box<dyn Iterator<Item = Result<arrow::array::RecordBatch>> + Send>
+        + Send
+        + Sync,
+>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dependency {

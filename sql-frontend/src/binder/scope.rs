@@ -29,7 +29,9 @@ pub(super) struct Named {
 impl Named {
     /// A column that can be named, and that `*` leaves out.
     pub fn is_metadata(&self) -> bool {
-        self.is_hidden && self.name.starts_with("metadata$")
+        self.is_hidden
+            && (self.name.starts_with("metadata$")
+                || super::CHANGE_COLUMNS.iter().any(|(name, _)| *name == self.name))
     }
 }
 

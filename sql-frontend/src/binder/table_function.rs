@@ -11,7 +11,8 @@ use crate::relation::{JoinKind, Relation, Window};
 use crate::scalar::Scalar;
 use crate::{Code, ColumnType, Error, Result, suggest};
 
-const NAMES: [&str; 6] = ["FLATTEN", "SPLIT_TO_TABLE", "GENERATOR", "TUMBLE", "HOP", "SESSION"];
+const NAMES: [&str; 7] =
+    ["TABLE_CHANGES", "FLATTEN", "SPLIT_TO_TABLE", "GENERATOR", "TUMBLE", "HOP", "SESSION"];
 const MAX_HOPS: i64 = 10_000;
 
 impl Binder<'_> {
@@ -87,6 +88,10 @@ impl Binder<'_> {
                 source.names[0].is_hidden = true;
                 source.names[0].table = vec!["$generator".to_owned()];
                 Ok(source)
+            }
+            "TABLE_CHANGES" => {
+                let written = given(&["table", "from", "to"], 2)?;
+                self.table_changes(&written.into_iter().flatten().collect::<Vec<_>>())
             }
             "TUMBLE" | "HOP" | "SESSION" => self.time_windows(&name, arguments),
             _ => Err(Error::new(

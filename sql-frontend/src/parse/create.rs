@@ -8,7 +8,7 @@ use super::settings::Settings;
 use super::{Cursor, copy, object_kind};
 use crate::statement::{
     ColumnDefinition, Create, Definition, DynamicTable, FunctionDefinition, IfExists, ObjectKind,
-    Version,
+    Stream, StreamOptions, Version,
 };
 use crate::{Code, Error, Result};
 
@@ -17,7 +17,7 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
     let ways = [("OR REPLACE", IfExists::Replace), ("OR ALTER", IfExists::Alter)];
     let way = ways.into_iter().find(|(words, _)| cursor.eat(words));
     let (transient_at, is_transient) = (cursor.location(), cursor.eat("TRANSIENT"));
-    let kind = object_kind(cursor, "")?;
+    let (is_table_stream, kind) = (cursor.at_table_stream(""), object_kind(cursor, "")?);
     if is_transient && !kind.has_retention() {
         return Err(Error::unsupported(format!("a TRANSIENT {kind}")).at(transient_at));
     }
@@ -43,6 +43,7 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
         ObjectKind::Table => body.table()?,
         ObjectKind::View => body.view()?,
         ObjectKind::DynamicTable | ObjectKind::MaterializedView => body.dynamic_table()?,
+        ObjectKind::Stream => body.stream(is_table_stream)?,
         ObjectKind::Stage => body.stage()?,
         ObjectKind::Pipe => body.pipe()?,
         ObjectKind::Function => body.function()?,
@@ -169,6 +170,41 @@ impl Body<'_, '_> {
         }
     }
 
+    fn stream(&mut self, is_table_stream: bool) -> Result<Definition> {
+        self.option(&[])?;
+        self.cursor.expect("ON")?;
+        let location = self.cursor.location();
+        if !["TABLE", "DYNAMIC TABLE", "MATERIALIZED VIEW"].iter().any(|kind| self.cursor.eat(kind))
+        {
+            return Err(match self.cursor.is_word(0, "VIEW") {
+                true => Error::unsupported("a stream on a view")
+                    .with_hint("put it on a dynamic table with the view's query".to_owned())
+                    .at(location),
+                false => self.cursor.unexpected(),
+            });
+        }
+        let (source, mut options) =
+            (version(self.cursor)?, StreamOptions { is_table_stream, ..StreamOptions::default() });
+        loop {
+            match self.option(&["APPEND_ONLY", "SHOW_INITIAL_ROWS"])? {
+                Some(option @ "APPEND_ONLY") => {
+                    options.append_only = self.cursor.boolean(option)?
+                }
+                Some(option) => options.shows_initial_rows = self.cursor.boolean(option)?,
+                None if self.cursor.eat("PROPERTIES") => {
+                    for (is_mode, truth) in self.cursor.parenthesised(stream_property)? {
+                        *(if is_mode {
+                            &mut options.append_only
+                        } else {
+                            &mut options.shows_initial_rows
+                        }) = truth;
+                    }
+                }
+                None => return Ok(Definition::Stream(Stream { source, options })),
+            }
+        }
+    }
+
     fn stage(&mut self) -> Result<Definition> {
         let (mut url, mut file_format) = (None, None);
         while let Some(option) = self.option(&["URL", "FILE_FORMAT"])? {
@@ -201,4 +237,18 @@ impl Body<'_, '_> {
         }
         Ok(Definition::Pipe { auto_ingest, copy })
     }
+}
+
+/// Whether it is the mode, and then whether that is APPEND_ONLY or the initial rows are shown.
+fn stream_property(cursor: &mut Cursor) -> Result<(bool, bool)> {
+    let is_mode =
+        cursor.choice("property", &[("TABLE_STREAM_MODE", true), ("SHOW_INITIAL_ROWS", false)])?;
+    cursor.expect_token(&Token::Eq)?;
+    let truth = match is_mode {
+        true => {
+            cursor.choice("TABLE_STREAM_MODE", &[("STANDARD", false), ("APPEND_ONLY", true)])?
+        }
+        false => cursor.boolean("SHOW_INITIAL_ROWS")?,
+    };
+    Ok((is_mode, truth))
 }

@@ -276,6 +276,19 @@ impl<'a> Cursor<'a> {
         Ok(count)
     }
 
+    /// Whether ClickZetta's TABLE STREAM comes next, and not a table that is called `stream`.
+    pub fn at_table_stream(&self, suffix: &str) -> bool {
+        let goes_on_as_table = [
+            "AS", "CLONE", "CLUSTER", "ADD", "DROP", "ALTER", "RENAME", "SWAP", "SET", "UNSET",
+            "IS", "CASCADE",
+        ];
+        let is_named = matches!(self.parser.peek_nth_token_ref(2).token, Token::Word(_))
+            && !goes_on_as_table.iter().any(|word| self.is_word(2, word));
+        self.is_word(0, "TABLE")
+            && self.is_word(1, &format!("STREAM{suffix}"))
+            && (is_named || !suffix.is_empty())
+    }
+
     /// Whether the rest of the statement is one name.
     pub fn has_only_a_name(&self) -> bool {
         let token = |ahead| &self.parser.peek_nth_token_ref(ahead).token;

@@ -146,6 +146,9 @@ fn statement(cursor: &mut Cursor) -> Result<Statement> {
 
 /// Reads the keywords of a kind of object, each followed by `suffix`.
 fn object_kind(cursor: &mut Cursor, suffix: &str) -> Result<ObjectKind> {
+    if cursor.at_table_stream(suffix) && cursor.eat(&format!("TABLE STREAM{suffix}")) {
+        return Ok(ObjectKind::Stream);
+    }
     ObjectKind::ALL
         .into_iter()
         .find(|kind| cursor.eat(&format!("{}{suffix}", kind.keywords())))

@@ -36,6 +36,7 @@ pub enum Definition {
     View { columns: Vec<ColumnDefinition>, query: Written<Query> },
     DynamicTable(DynamicTable),
     Clone(Version),
+    Stream(Stream),
     Stage { url: String, file_format: Option<Options> },
     Pipe { auto_ingest: bool, copy: Written<Copy> },
     Function(FunctionDefinition),
@@ -48,6 +49,22 @@ pub struct DynamicTable {
     pub is_deferred: bool,
     pub backfill: Option<Version>,
     pub query: Written<Query>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stream {
+    /// With the time to start from.
+    pub source: Version,
+    pub options: StreamOptions,
+}
+
+/// The catalog stores its serialised form, so its fields keep their names.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct StreamOptions {
+    pub append_only: bool,
+    pub shows_initial_rows: bool,
+    /// It was made by CREATE TABLE STREAM, and so `*` gives ClickZetta's columns.
+    pub is_table_stream: bool,
 }
 
 /// A table, now or in the past.
@@ -203,19 +220,21 @@ pub enum ObjectKind {
     View,
     DynamicTable,
     MaterializedView,
+    Stream,
     Stage,
     Pipe,
     Function,
 }
 
 impl ObjectKind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Database,
         Self::Schema,
         Self::Table,
         Self::View,
         Self::DynamicTable,
         Self::MaterializedView,
+        Self::Stream,
         Self::Stage,
         Self::Pipe,
         Self::Function,
@@ -229,6 +248,7 @@ impl ObjectKind {
             Self::View => "VIEW",
             Self::DynamicTable => "DYNAMIC TABLE",
             Self::MaterializedView => "MATERIALIZED VIEW",
+            Self::Stream => "STREAM",
             Self::Stage => "STAGE",
             Self::Pipe => "PIPE",
             Self::Function => "FUNCTION",

@@ -95,6 +95,9 @@ impl Session {
                 .into());
             }
             statement::Definition::Clone(source) => self.create_clone(&creation, source)?,
+            statement::Definition::Stream(stream) => {
+                self.create_stream(&creation, stream, &before)?
+            }
             _ => self.create_plain(&creation, &before)?,
         };
         let mut notices = self.first_steps(&creation.path);
@@ -102,6 +105,27 @@ impl Session {
             notices.push(format!("the current schema is now {}", self.current()));
         }
         Ok(response.noting(notices))
+    }
+
+    fn create_stream(
+        &self,
+        creation: &Creation,
+        stream: &statement::Stream,
+        state: &State,
+    ) -> Result<Response> {
+        if creation.statement.if_exists == IfExists::Alter {
+            return Err(tidewell_sql::Error::unsupported("CREATE OR ALTER STREAM").into());
+        }
+        let (definition, offset) =
+            self.define_stream(stream, self.moment(&stream.source, state)?, state)?;
+        let (object, mut contents) = (
+            creation
+                .configured(self.services.catalog.new_object(creation.path.clone(), definition))?,
+            Commit::default(),
+        );
+        offset.position(&object, state)?;
+        contents.put(object.id, "", &offset);
+        self.install_with(creation, object, contents)
     }
 
     fn create_plain(&self, creation: &Creation, state: &State) -> Result<Response> {
@@ -129,6 +153,8 @@ impl Session {
     ) -> Result<Response> {
         let (rows_affected, mut contents) = (rows.as_ref().map(Written::rows), Commit::default());
         contents.append(object.id, rows.unwrap_or_default());
+        // The streams that its query has read move in the same commit.
+        contents.extend(std::mem::take(self.transaction().effects()));
         Ok(Response { rows_affected, ..self.install_with(creation, object, contents)? })
     }
 
@@ -194,7 +220,7 @@ impl Session {
                 let auto_ingest = auto_ingest || matches!(copy.parsed.source, CopySource::Kafka(_));
                 Definition::Pipe { auto_ingest, copy: self.stored_sql(&copy.text) }
             }
-            Parsed::DynamicTable(_) | Parsed::Clone(_) => {
+            Parsed::DynamicTable(_) | Parsed::Clone(_) | Parsed::Stream(_) => {
                 unreachable!("these are created in their own ways")
             }
         };

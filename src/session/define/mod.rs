@@ -48,6 +48,7 @@ impl Session {
         match &object.definition {
             Definition::View { .. } => state.resolve_view(object, &environment).map(std::mem::drop),
             Definition::DynamicTable(table) => state.resolve(table).map(std::mem::drop),
+            Definition::Stream { .. } => self.read_stream(object, state, true).map(std::mem::drop),
             Definition::Pipe { .. } => BoundCopy::of_pipe(state, object).map(std::mem::drop),
             Definition::Function { function, written_in } => Ok(Binder::new(state, written_in)
                 .with_environment(&environment)

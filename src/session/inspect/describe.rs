@@ -36,7 +36,7 @@ impl Described {
     }
 }
 
-fn is_relation(kind: ObjectKind) -> bool {
+pub(super) fn is_relation(kind: ObjectKind) -> bool {
     kind.has_rows() || kind == ObjectKind::View
 }
 
@@ -48,7 +48,11 @@ impl Session {
         kind: Option<ObjectKind>,
         name: &Name,
     ) -> Result<Response> {
-        let object = self.require(kind.unwrap_or(ObjectKind::Table), name, is_relation)?;
+        let object = self.require(
+            kind.unwrap_or(ObjectKind::Table),
+            name,
+            if kind.is_none() { is_relation } else { |_| false },
+        )?;
         let (state, graph) = self.services.refresher.graph();
         if matches!(kind, Some(ObjectKind::Database | ObjectKind::Schema)) {
             let inside: Vec<_> = state
@@ -171,7 +175,7 @@ impl Session {
                 .with_environment(&environment)
                 .function(function)
                 .ok(),
-            _ => None,
+            _ => return Vec::from_iter(crate::session::streams::source_path(object)),
         };
         read.unwrap_or_default().into_keys().map(Path::from).collect()
     }

@@ -10,8 +10,10 @@ mod refreshes;
 mod schema;
 mod show;
 
+use std::sync::Arc;
+
 use arguments::Given;
-use tidewell_sql::binder::{Arguments, Environment, Origin, Table};
+use tidewell_sql::binder::{Arguments, ChangeSpan, Environment, Origin, Table};
 use tidewell_sql::{ColumnType, Name, ObjectName, SchemaName, suggest};
 
 use super::Session;
@@ -20,6 +22,7 @@ use crate::catalog::{Path, State};
 use crate::error::{Code, Error, Result};
 use crate::history::QueryId;
 use crate::scheduling::Node;
+use crate::streams::{Changes, Start};
 
 /// What a query can see beyond its tables.
 #[derive(Clone, Copy)]
@@ -123,6 +126,19 @@ impl Surroundings<'_> {
                     self.state,
                 )?)
             }
+            "system$stream_has_data" => {
+                let (stream, _) = session.stream_named(&given(&["stream"])?.required("stream")?)?;
+                let changes =
+                    session.transaction().read_stream(&stream, self.state, false, &|| Ok(()))?;
+                Some((!changes.is_empty()?).to_string())
+            }
+            "system$set_stream_offset" => {
+                let given = given(&["stream", "time"])?;
+                given.required("time")?;
+                let time = given.time("time")?.unwrap_or_default();
+                session.move_stream(&given.required("stream")?, time, self.state)?;
+                Some(crate::catalog::instant(time))
+            }
             "system$cancel_query" => {
                 let id: QueryId = given(&["query_id"])?.required("query_id")?.parse()?;
                 let activity = session
@@ -188,18 +204,38 @@ impl Environment for Surroundings<'_> {
     fn table(&self, name: &Name, arguments: Option<Arguments>) -> tidewell_sql::Result<Table> {
         let Listed { columns, rows } =
             self.list(name, arguments.unwrap_or_default()).map_err(|error| error.detail)?;
-        Ok(Table {
-            id: 0,
-            name: ObjectName { schema: SchemaName::default(), name: name.to_string() },
-            column_ids: (0..columns.len() as u32).collect(),
-            columns,
-            append_only: false,
-            rows: rows.num_rows() as u64,
-            distinct: Default::default(),
-            defaults: Default::default(),
-            frozen: None,
-            origin: Origin::Given(rows),
-        })
+        let (name, count) = (
+            ObjectName { schema: SchemaName::default(), name: name.to_string() },
+            rows.num_rows() as u64,
+        );
+        let generate = move |_: &[usize]| Box::new(std::iter::once(Ok(rows.clone()))) as _;
+        Ok(Table::generated(name, columns, count, Origin::Generated(Arc::new(generate))))
+    }
+
+    fn stream_offset(&self, stream: &str) -> tidewell_sql::Result<u64> {
+        self.session
+            .stream_named(stream)
+            .map(|(_, offset)| offset.time)
+            .map_err(|error| error.detail)
+    }
+
+    fn stream(&self, id: u64) -> tidewell_sql::Result<Table> {
+        let stream = self.state.objects.by_id(id).expect("it was found in this state");
+        self.session
+            .read_stream(stream, self.state, self.is_dry)
+            .and_then(|changes| changes.into_table(self.state))
+            .map_err(|error| error.detail)
+    }
+
+    fn changes(&self, table: u64, span: ChangeSpan) -> tidewell_sql::Result<Table> {
+        let table = self.state.objects.by_id(table).expect("it was found in this state");
+        let changes = Changes::new(
+            table,
+            (Start::After(span.after), span.through),
+            span.append_only,
+            self.state,
+        );
+        changes.and_then(|changes| changes.into_table(self.state)).map_err(|error| error.detail)
     }
 }
 

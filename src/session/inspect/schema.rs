@@ -9,7 +9,7 @@ use super::Surroundings;
 use super::arguments::Given;
 use super::describe::Described;
 use super::show::{body, clustering_key};
-use crate::catalog::{Definition, Object, Path};
+use crate::catalog::{Definition, Object};
 use crate::error::Result;
 use crate::session::listing::{Listed, Listing};
 use crate::storage::Log;
@@ -31,7 +31,7 @@ fn is_in_scope(object: &Object, given: &Given) -> bool {
 }
 
 fn is_relation(object: &Object) -> bool {
-    matches!(object.path, Path::Relation(_))
+    super::describe::is_relation(object.kind())
 }
 
 /// Starts with `{prefix}_catalog`, `{prefix}_schema` and `{prefix}_name`.

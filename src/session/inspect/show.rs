@@ -15,6 +15,7 @@ use crate::scheduling::Graph;
 use crate::session::listing::Listing;
 use crate::session::{Response, Session};
 use crate::storage::{Contents, LATEST, Log, Rows};
+use crate::streams::Offset;
 
 type Objects<'a> = Listing<'a, Arc<Object>>;
 
@@ -24,7 +25,8 @@ impl Session {
         let container = self.container(show, &state)?;
         let is_wanted = |object: &&Arc<Object>| {
             let name = object.path.name();
-            show.kind.map_or(matches!(object.path, Path::Relation(_)), |kind| object.kind() == kind)
+            show.kind
+                .map_or(super::describe::is_relation(object.kind()), |kind| object.kind() == kind)
                 && container.as_ref().is_none_or(|container| object.path.is_inside(container))
                 && show
                     .starts_with
@@ -101,6 +103,7 @@ impl Session {
                 self.refresh_columns(listing, (state, graph))
             }
             Some(ObjectKind::Database | ObjectKind::Schema) => listing,
+            Some(ObjectKind::Stream) => self.stream_columns(listing, state),
             Some(ObjectKind::Stage) => listing.text("url", text),
             Some(ObjectKind::Pipe) => listing
                 .text("definition", text)
@@ -121,6 +124,21 @@ impl Session {
         } else {
             listing.text("comment", |o| o.properties.comment.clone())
         }
+    }
+
+    fn stream_columns<'a>(&self, listing: Objects<'a>, state: &State) -> Objects<'a> {
+        let offset = |stream: &Object| Offset::of(stream, &self.services.catalog.store).ok();
+        let source = |stream: &Object| offset(stream)?.source(stream, state).ok();
+        listing
+            .text("table_name", |o| source(o).map(|(table, _)| table.path.to_string()))
+            .word("source_type", |o| source(o).map(|(table, _)| table.kind().keywords()))
+            .word("mode", |o| {
+                source(o)
+                    .map(|(_, options)| if options.append_only { "APPEND_ONLY" } else { "DEFAULT" })
+            })
+            .time("offset", |o| offset(o).map(|offset| offset.time))
+            .flag("stale", |o| offset(o).map(|offset| offset.position(o, state).is_err()))
+            .time("stale_after", |o| offset(o).map(|offset| offset.stale_after(state)))
     }
 
     /// In Snowflake's order, with those of its columns that mean nothing here left out.

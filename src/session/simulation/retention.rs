@@ -44,6 +44,29 @@ fn expired_history_leaves_the_disk() {
     assert_eq!(simulation.run("SELECT COUNT(*) FROM thinned"), ["90000"]);
 }
 
+#[test]
+fn a_stream_holds_history_back_for_a_time_and_then_is_stale() {
+    let mut simulation = Simulation::new(&format!(
+        "CREATE TABLE t RETENTION_TIME = 0 MAX_DATA_EXTENSION_TIME_IN_DAYS = 3 AS {};
+         CREATE STREAM s ON TABLE t",
+        numbers(5000)
+    ));
+    simulation.jump(9 * DAY);
+    simulation.run("DELETE FROM t WHERE n > 0");
+    simulation.jump(2 * DAY);
+    simulation.keep_up();
+    assert_eq!(simulation.run("SELECT COUNT(*) FROM s"), ["4999"]);
+    simulation.jump(2 * DAY);
+    simulation.keep_up();
+    for query in ["SELECT * FROM s", "SELECT SYSTEM$STREAM_HAS_DATA('s')"] {
+        assert!(simulation.try_run(query).unwrap_err().message().contains("STALE"));
+    }
+    assert_eq!(
+        simulation.run("SELECT time_travel_bytes FROM information_schema.table_storage_metrics"),
+        ["0"]
+    );
+}
+
 fn state_rows(simulation: &mut Simulation, table: &str) -> f64 {
     simulation.number(&format!(
         "EXPLAIN ANALYZE {table}; SELECT SUM(state_rows) FROM TABLE(RESULT_SCAN(LAST_QUERY_ID()))"
