@@ -125,7 +125,7 @@ impl Session {
         self.transaction().open_index(table.id, &|| self.activity.check())?;
         let deletes =
             change.clauses.iter().any(|clause| matches!(clause.action, RowAction::Delete));
-        let state = if deletes { self.freeze_before_deleting(table)? } else { self.state() };
+        let state = || if deletes { self.freeze_before_deleting(table) } else { Ok(self.state()) };
         let (hits, state) = self.bind_from(state, |binder, state| {
             Ok(binder.change(&target(table, &[], state)?.table, change)?)
         })?;

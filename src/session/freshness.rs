@@ -43,13 +43,13 @@ impl Session {
         &self,
         bind: impl Fn(Binder, &State) -> Result<Resolved>,
     ) -> Result<(Resolved, State)> {
-        self.bind_from(self.state(), bind)
+        self.bind_from(|| Ok(self.state()), bind)
     }
 
     /// The same, from a state that is no older than the statement.
     pub(super) fn bind_from(
         &self,
-        state: State,
+        state: impl Fn() -> Result<State>,
         bind: impl Fn(Binder, &State) -> Result<Resolved>,
     ) -> Result<(Resolved, State)> {
         let bind = |state: &State| {
@@ -59,16 +59,18 @@ impl Session {
             )?;
             Ok((state.binding(&query.dependencies), query))
         };
-        let (query, mut state) =
-            self.freshened(state, self.memory.limit(Limit::MaxStaleness), bind)?;
-        if let Some(transaction) = self.transaction.lock().as_mut() {
-            query
-                .dependencies
-                .values()
-                .for_each(|table| transaction.note_read(*table, state.snapshot.time));
-            transaction.overlay(&mut state);
+        loop {
+            let (query, mut state) =
+                self.freshened(state()?, self.memory.limit(Limit::MaxStaleness), bind)?;
+            if let Some(transaction) = self.transaction.lock().as_mut() {
+                if transaction.must_bind_again() {
+                    continue;
+                }
+                query.dependencies.values().for_each(|table| transaction.note_read(*table, &state));
+                transaction.overlay(&mut state);
+            }
+            return Ok((query, state));
         }
-        Ok((query, state))
     }
 
     /// Finds a state in which the materialized views that `bind` reads are current, and all its dynamic

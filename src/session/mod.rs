@@ -60,6 +60,8 @@ pub struct Session {
     notices: Mutex<Vec<String>>,
     /// It writes rows, and so consumes the streams that it reads.
     is_consuming: bool,
+    /// The function that it does nothing but call.
+    lone_call: Option<String>,
 }
 
 impl Engine {
@@ -92,6 +94,7 @@ impl Engine {
             transaction: Mutex::default(),
             notices: Mutex::default(),
             is_consuming: false,
+            lone_call: None,
         }
     }
 }
@@ -134,6 +137,7 @@ impl Session {
             (journal::query_type(&statement, text), self.services.catalog.store.clock.wall());
         let id = journal.statements.begin((text, kind), self.current(), now, &activity);
         self.activity = activity.clone();
+        self.lone_call = statement.lone_call();
         self.is_consuming = matches!(
             statement,
             Statement::Insert(_)

@@ -135,7 +135,9 @@ impl Offset {
                 },
                 latest,
             )
-        } else if self.owes_contents {
+        } else if self.owes_contents
+            && super::has_rows(table, state.snapshot.log(table.id)?, self.time)?
+        {
             (Start::Nothing, Self { owes_contents: false, ..self })
         } else {
             // Another consumer may have passed the state's time while this one waited for it.

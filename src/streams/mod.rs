@@ -166,3 +166,12 @@ fn contents(table: &Object, log: &Log, time: Timestamp) -> Result<Batches<Rows>>
     let contents = Contents::new(log.parts_at(time), &layout, has_ids, Default::default())?;
     Ok(contents.read(&(0..layout.fields().len()).collect::<Vec<_>>(), has_ids, (0, 1)))
 }
+
+fn has_rows(table: &Object, log: &Log, time: Timestamp) -> Result<bool> {
+    for rows in contents(table, log, time)? {
+        if rows?.batch.num_rows() > 0 {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

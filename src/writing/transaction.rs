@@ -1,6 +1,6 @@
 //! Changes to several tables that become durable and visible together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use super::Writing;
 use super::index::KeyIndex;
 use super::locks::{Owner, StillWanted};
-use crate::catalog::{Columns, Object, State};
+use crate::catalog::{Columns, Object, Path, State};
 use crate::error::{Code, Error, Result};
 use crate::storage::{Commit, Hidden, Id, Record, Rows, Timestamp, Written, dropped, net_changes};
 use crate::streams::{Changes, Offset, Position};
@@ -25,6 +25,12 @@ pub struct Transaction {
     reads: [BTreeMap<Id, Timestamp>; 2],
     /// Each stream that it has read, which gives the same rows until it ends.
     streams: BTreeMap<Id, Position>,
+    /// Those of them that the present statement was the first to read.
+    newly_read: Vec<Id>,
+    locked_streams: BTreeSet<Id>,
+    has_locked_another_stream: bool,
+    /// The table that each name meant when it was first read.
+    names: BTreeMap<Path, Id>,
 }
 
 #[derive(Default)]
@@ -46,6 +52,10 @@ impl Transaction {
             effects: Default::default(),
             reads: Default::default(),
             streams: BTreeMap::new(),
+            newly_read: Vec::new(),
+            locked_streams: BTreeSet::new(),
+            has_locked_another_stream: false,
+            names: BTreeMap::new(),
         }
     }
 
@@ -59,7 +69,9 @@ impl Transaction {
         }
         self.writing.locks.acquire(self.owner, table, still_wanted)?;
         let (object, log) = (self.object(table)?, self.writing.catalog.store.log(table)?);
-        if self.reads[0].get(&table).is_some_and(|read| log.last_retraction() > Some(*read)) {
+        if self.reads[0].get(&table).is_some_and(|read| log.last_retraction() > Some(*read))
+            || self.names.get(&object.path).is_some_and(|read| *read != table)
+        {
             return Err(Error::new(
                 Code::Conflict,
                 format!("{object} was changed by another transaction after this one read it"),
@@ -96,8 +108,11 @@ impl Transaction {
         }
     }
 
-    pub fn note_read(&mut self, table: Id, time: Timestamp) {
-        self.reads[1].entry(table).or_insert(time);
+    pub fn note_read(&mut self, table: Id, state: &State) {
+        self.reads[1].entry(table).or_insert(state.snapshot.time);
+        if let Some(object) = state.objects.by_id(table) {
+            self.names.entry(object.path.clone()).or_insert(table);
+        }
     }
 
     /// Adds changes, unless they would give two rows one key.
@@ -166,7 +181,7 @@ impl Transaction {
         still_wanted: StillWanted,
     ) -> Result<Changes> {
         if consumes {
-            self.writing.locks.acquire(self.owner, stream.id, still_wanted)?;
+            self.lock_stream(stream.id, still_wanted)?;
         }
         let stored = Offset::of(stream, &self.writing.catalog.store)?;
         let position = self
@@ -183,11 +198,34 @@ impl Transaction {
         if consumes {
             self.effects().put(stream.id, "", &position.to);
         }
-        Ok(self.streams.entry(stream.id).insert_entry(position).get().changes.clone())
+        self.note_read(position.to.table, state);
+        let changes = position.changes.clone();
+        if self.streams.insert(stream.id, position).is_none() {
+            self.newly_read.push(stream.id);
+        }
+        Ok(changes)
+    }
+
+    /// Waits until no other transaction can consume or move the stream.
+    pub fn lock_stream(&mut self, stream: Id, still_wanted: StillWanted) -> Result<()> {
+        self.writing.locks.acquire(self.owner, stream, still_wanted)?;
+        self.has_locked_another_stream |= self.locked_streams.insert(stream);
+        Ok(())
+    }
+
+    /// Says whether a stream has been locked since the last call, and then forgets what the statement
+    /// has read. Its state may lack what the stream's last consumer wrote, so it must bind again.
+    pub fn must_bind_again(&mut self) -> bool {
+        let must = std::mem::take(&mut self.has_locked_another_stream);
+        if must {
+            (self.effects[1], self.reads[1]) = Default::default();
+            self.newly_read.drain(..).for_each(|stream| drop(self.streams.remove(&stream)));
+        }
+        must
     }
 
     pub fn move_stream(&mut self, stream: Id, to: Offset, still_wanted: StillWanted) -> Result<()> {
-        self.writing.locks.acquire(self.owner, stream, still_wanted)?;
+        self.lock_stream(stream, still_wanted)?;
         self.effects().put(stream, "", &to);
         Ok(())
     }
@@ -211,6 +249,7 @@ impl Transaction {
         let (effects, reads) =
             (std::mem::take(&mut self.effects[1]), std::mem::take(&mut self.reads[1]));
         reads.into_iter().for_each(|(table, time)| _ = self.reads[0].entry(table).or_insert(time));
+        self.newly_read.clear();
         if is_kept {
             self.effects[0].extend(effects);
         }
@@ -226,6 +265,7 @@ impl Transaction {
     }
 
     pub fn commit(mut self) -> Result<Timestamp> {
+        self.locked_streams.iter().try_for_each(|stream| self.object(*stream).map(drop))?;
         let (writing, mut commit) = (self.writing.clone(), Commit::default());
         std::mem::take(&mut self.effects).into_iter().for_each(|effects| commit.extend(effects));
         let (store, mut changed) = (&writing.catalog.store, Vec::new());

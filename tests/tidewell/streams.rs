@@ -101,3 +101,35 @@ fn racing_consumers_never_both_get_a_change() {
         ["100 100"]
     );
 }
+
+#[test]
+fn whoever_waits_for_a_consumer_sees_all_that_it_did() {
+    let consume = "INSERT INTO got SELECT n FROM s WHERE n NOT IN (SELECT n FROM got)";
+    for waiting in [consume, "CREATE OR REPLACE STREAM s ON TABLE t AT (STREAM => 's')"] {
+        let mut db = Db::new(1);
+        db.run("CREATE TABLE t (n INT); CREATE TABLE got (n INT); CREATE STREAM s ON TABLE t");
+        let (mut first, mut second) = (db.engine().session(), db.engine().session());
+        first.execute(&format!("INSERT INTO t VALUES (1), (2); BEGIN; {consume}")).unwrap();
+        db.run("INSERT INTO t VALUES (1), (3)");
+        let waiter = std::thread::spawn(move || drop(second.execute(waiting).unwrap()));
+        db.wait_for(
+            "SELECT COUNT(*) FROM TABLE(QUERY_HISTORY()) WHERE execution_status = 'RUNNING'",
+            &["2"],
+        );
+        first.execute("COMMIT").unwrap();
+        waiter.join().unwrap();
+        assert_eq!(db.rows("SELECT COUNT(*) FROM s"), [if waiting == consume { "0" } else { "2" }]);
+        assert_eq!(db.rows(&format!("{consume}; SELECT n FROM got")), ["1", "2", "3"], "{waiting}");
+    }
+}
+
+#[test]
+fn a_consumer_of_a_stream_that_was_dropped_cannot_commit() {
+    let mut db = Db::new(1);
+    db.run("CREATE TABLE t (n INT); CREATE TABLE got (n INT); CREATE STREAM s ON TABLE t");
+    let mut consumer = db.engine().session();
+    consumer.execute("INSERT INTO t VALUES (1); BEGIN; INSERT INTO got SELECT n FROM s").unwrap();
+    db.run("DROP STREAM s");
+    assert_eq!(consumer.execute("COMMIT").unwrap_err().sqlstate(), "40001");
+    assert_eq!(db.rows("SELECT COUNT(*) FROM got"), ["0"]);
+}

@@ -214,3 +214,26 @@ fn restart_with_an_older_index(db: &mut Db) {
     }
     db.restart(2);
 }
+
+#[test]
+fn no_way_of_reading_lets_an_update_be_lost() {
+    let reads = ["t", "v", "s", "t CHANGES (INFORMATION => DEFAULT) AT (STREAM => 's')"];
+    let writes = [
+        "UPDATE t SET n = 70",
+        "CREATE TABLE other AS SELECT 70 AS n; ALTER TABLE t SWAP WITH other",
+        "CREATE OR REPLACE TABLE t AS SELECT 70 AS n",
+    ];
+    for (read, write) in reads.iter().flat_map(|read| writes.map(|write| (read, write))) {
+        let mut db = Db::new(1);
+        db.run(
+            "CREATE TABLE t (n INT); CREATE VIEW v AS SELECT * FROM t;
+             CREATE STREAM s ON TABLE t; INSERT INTO t VALUES (60)",
+        );
+        let mut slow = db.engine().session();
+        slow.execute(&format!("BEGIN; SELECT n FROM {read}")).unwrap();
+        db.run(write);
+        let outcome = slow.execute("UPDATE t SET n = 61; COMMIT").map(drop);
+        assert_eq!(outcome.unwrap_err().sqlstate(), "40001", "{read}; {write}");
+        assert_eq!(db.rows("SELECT * FROM t"), ["70"]);
+    }
+}

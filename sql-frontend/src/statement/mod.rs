@@ -168,3 +168,20 @@ pub enum OnError {
     SkipFile,
     AbortStatement,
 }
+
+impl Statement {
+    /// If this is a SELECT of one call and nothing else, the function's name in lower case.
+    pub fn lone_call(&self) -> Option<String> {
+        use ast::SelectItem::{ExprWithAlias, UnnamedExpr};
+        let Self::Query(query) = self else { return None };
+        let [item] = &query.body.as_select()?.projection[..] else { return None };
+        let (UnnamedExpr(ast::Expr::Function(call))
+        | ExprWithAlias { expr: ast::Expr::Function(call), .. }) = item
+        else {
+            return None;
+        };
+        // The text shows any other clause.
+        (query.to_string() == format!("SELECT {item}"))
+            .then(|| call.name.to_string().to_lowercase())
+    }
+}

@@ -95,9 +95,7 @@ impl Session {
                 .into());
             }
             statement::Definition::Clone(source) => self.create_clone(&creation, source)?,
-            statement::Definition::Stream(stream) => {
-                self.create_stream(&creation, stream, &before)?
-            }
+            statement::Definition::Stream(stream) => self.create_stream(&creation, stream)?,
             _ => self.create_plain(&creation, &before)?,
         };
         let mut notices = self.first_steps(&creation.path);
@@ -107,15 +105,15 @@ impl Session {
         Ok(response.noting(notices))
     }
 
-    fn create_stream(
-        &self,
-        creation: &Creation,
-        stream: &statement::Stream,
-        state: &State,
-    ) -> Result<Response> {
+    fn create_stream(&self, creation: &Creation, stream: &statement::Stream) -> Result<Response> {
         if creation.statement.if_exists == IfExists::Alter {
             return Err(tidewell_sql::Error::unsupported("CREATE OR ALTER STREAM").into());
         }
+        // The new stream may start at the old one's offset, which a consumer may be about to move.
+        if let Some(old) = &creation.existing {
+            self.transaction().lock_stream(old.id, &|| self.activity.check())?;
+        }
+        let state = &self.state();
         let (definition, offset) =
             self.define_stream(stream, self.moment(&stream.source, state)?, state)?;
         let (object, mut contents) = (

@@ -116,6 +116,17 @@ impl Surroundings<'_> {
                 }
                 ids.len().checked_sub(back.unsigned_abs() as usize).map(|index| ids[index].clone())
             }
+            // These act when they are bound, so nothing may be able to skip them or fail after them.
+            "system$set_stream_offset" | "system$cancel_query"
+                if session.lone_call.as_deref() != Some(function) =>
+            {
+                let name = function.to_uppercase();
+                return Err(Error::new(
+                    Code::Unsupported,
+                    format!("{name} must be a statement of its own"),
+                )
+                .with_hint(format!("write SELECT {name}(...)")));
+            }
             _ if self.is_dry => None,
             "get_ddl" => {
                 let given = given(&["kind", "name", "qualified"])?;
@@ -229,6 +240,9 @@ impl Environment for Surroundings<'_> {
 
     fn changes(&self, table: u64, span: ChangeSpan) -> tidewell_sql::Result<Table> {
         let table = self.state.objects.by_id(table).expect("it was found in this state");
+        if let Some(transaction) = self.session.transaction.lock().as_mut() {
+            transaction.note_read(table.id, self.state);
+        }
         let changes = Changes::new(
             table,
             (Start::After(span.after), span.through),
