@@ -197,9 +197,15 @@ fn a_row_that_can_fail_is_never_passed_over() {
 #[test]
 fn nothing_comes_before_a_table_was_made() {
     let mut db = Db::new(1);
-    let before =
-        "CREATE TABLE t AS SELECT 1 AS n; SELECT * FROM t BEFORE (STATEMENT => LAST_QUERY_ID())";
-    assert_eq!(db.try_run(before).unwrap_err().sqlstate(), "55000");
+    db.run("CREATE TABLE source AS SELECT 1 AS n; CREATE STREAM s ON TABLE source");
+    for how in ["(n INT)", "AS SELECT 1 AS n", "AS SELECT n FROM s", "CLONE source"] {
+        db.run(&format!(
+            "DROP TABLE IF EXISTS t; CREATE TABLE t {how}; SET made = LAST_QUERY_ID()"
+        ));
+        db.run("SELECT * FROM t AT (STATEMENT => $made)");
+        let before = db.try_run("SELECT * FROM t BEFORE (STATEMENT => $made)");
+        assert_eq!(before.unwrap_err().sqlstate(), "55000", "{how}");
+    }
 }
 
 #[test]

@@ -153,7 +153,10 @@ impl Session {
         contents.append(object.id, rows.unwrap_or_default());
         // The streams that its query has read move in the same commit.
         contents.extend(std::mem::take(self.transaction().effects()));
-        Ok(Response { rows_affected, ..self.install_with(creation, object, contents)? })
+        let response = self.install_with(creation, object, contents)?;
+        // That was the statement's commit, and another would give it a later time.
+        self.transaction.lock().take();
+        Ok(Response { rows_affected, ..response })
     }
 
     pub(super) fn install_with(
