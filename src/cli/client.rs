@@ -17,8 +17,8 @@ use crate::{Engine, Session};
 const START_PATIENCE: Duration = Duration::from_secs(2);
 
 pub enum Client {
-    Local(Session),
-    Remote { agent: ureq::Agent, url: String, session: Memory },
+    Local(Box<Session>),
+    Remote { agent: ureq::Agent, url: String, session: Box<Memory> },
 }
 
 /// Values stay as their JSON text, so that no digit is lost.
@@ -58,14 +58,14 @@ impl Client {
     pub fn local(directory: &Path) -> Result<Self, Failure> {
         let engine = Engine::open(directory)?;
         engine.catch_up();
-        Ok(Self::Local(engine.session()))
+        Ok(Self::Local(Box::new(engine.session())))
     }
 
     pub fn remote(url: &str) -> Self {
         let scheme = if url.contains("://") { "" } else { "http://" };
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build();
         let url = format!("{scheme}{}/v1/sql", url.trim_end_matches('/'));
-        Self::Remote { agent: config.into(), url, session: Memory::default() }
+        Self::Remote { agent: config.into(), url, session: Box::default() }
     }
 
     /// Rolls back a transaction that was left open, which is a failure.
@@ -123,7 +123,7 @@ impl Client {
                 let answer: Answer = serde_json::from_slice(&body).map_err(|cause| {
                     Failure::new(format!("{url} did not answer as Tidewell does: {cause}"))
                 })?;
-                *session = answer.session.unwrap_or_default();
+                **session = answer.session.unwrap_or_default();
                 answer.results.into_iter().try_for_each(take)?;
                 answer.error.map_or(Ok(()), |error| Err(error.in_script(script)))
             }
