@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::clock::micros;
 use crate::error::{Code, Error, Result};
@@ -18,6 +18,8 @@ pub struct Activity {
     is_cancelled: AtomicBool,
     /// The statement that it works for, whose cancellation is its own too.
     parent: Option<Arc<Activity>>,
+    /// When it began, and how long it may take.
+    timeout: Option<(Instant, Duration)>,
     /// The stored rows that it must read, as far as that is known yet.
     pub rows_to_read: Counter,
     pub rows_read: Counter,
@@ -35,11 +37,26 @@ impl Activity {
         Arc::new(Self { parent: parent.cloned(), ..Self::default() })
     }
 
+    pub fn with_timeout(parent: &Arc<Self>, timeout: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            parent: Some(parent.clone()),
+            timeout: Some((Instant::now(), timeout)),
+            ..Self::default()
+        })
+    }
     pub fn cancel(&self) {
         self.is_cancelled.store(true, Ordering::Release);
     }
 
     pub fn check(&self) -> Result<()> {
+        if let Some((_, timeout)) =
+            self.timeout.filter(|(began, timeout)| began.elapsed() > *timeout)
+        {
+            return Err(Error::new(
+                Code::Cancelled,
+                format!("the work reached its timeout of {} ms", timeout.as_millis()),
+            ));
+        }
         match self.is_cancelled.load(Ordering::Acquire) {
             true => Err(Error::new(Code::Cancelled, "the work was cancelled")),
             false => self.parent.as_ref().map_or(Ok(()), |parent| parent.check()),

@@ -17,12 +17,22 @@ pub struct Background {
 /// Disconnects when it is time to stop.
 pub struct Stop(pub Receiver<()>);
 
+/// A thread with room for the deepest statement.
+pub fn builder(name: &str) -> thread::Builder {
+    thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES)
+}
+
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    builder(name).spawn(work).map_err(no_thread)
+}
+
+pub fn no_thread(cause: std::io::Error) -> Error {
+    Error::new(Code::Io, format!("cannot start a thread: {cause}"))
+}
 impl Background {
     pub fn spawn(name: &str, work: impl FnOnce(Stop) + Send + 'static) -> Result<Self> {
         let (stop, stopped) = bounded(0);
-        let builder = thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES);
-        let thread = (builder.spawn(|| work(Stop(stopped))))
-            .map_err(|cause| Error::new(Code::Io, format!("cannot start a thread: {cause}")))?;
+        let thread = spawn(name, || work(Stop(stopped)))?;
         Ok(Self { stop: Some(stop), thread: Some(thread) })
     }
 

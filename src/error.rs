@@ -70,6 +70,10 @@ impl Error {
         self
     }
 
+    /// The same, with the line of the stored text.
+    pub(crate) fn within_text(self, text: impl fmt::Display) -> Self {
+        Self { detail: self.detail.within_text(text), ..self }
+    }
     pub(crate) fn io(path: &Path, cause: io::Error) -> Self {
         Self::new(Code::Io, format!("{}: {cause}", path.display()))
     }
@@ -127,6 +131,9 @@ impl From<ConnectorError> for Error {
     fn from(error: ConnectorError) -> Self {
         let code = match error {
             ConnectorError::InvalidOption(_) => Code::InvalidOption,
+            ConnectorError::Remote(_) => Code::Remote,
+            ConnectorError::Forbidden(_) => Code::Forbidden,
+            ConnectorError::Cancelled => Code::Cancelled,
             ConnectorError::UnsupportedOption(_) | ConnectorError::UnsupportedType(_) => {
                 Code::Unsupported
             }

@@ -15,8 +15,8 @@
 //! ```
 //!
 //! The modules follow a statement's path, and each imports only those after it: `cli`, `server`,
-//! `session`, `ingest`, `writing`, `streams`, `scheduling`,
-//! `history`, `query`, `dataflow`, `catalog`, `storage`.
+//! `session`, `tasks`, `ingest`, `writing`, `scheduling`, `streams`, `history`, `query`,
+//! `dataflow`, `catalog`, `storage`.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -24,7 +24,6 @@
 mod activity;
 mod background;
 mod catalog;
-
 mod cli;
 mod clock;
 mod dataflow;
@@ -37,6 +36,7 @@ mod server;
 mod session;
 mod storage;
 mod streams;
+mod tasks;
 mod writing;
 
 #[doc(hidden)]

@@ -20,6 +20,14 @@ pub enum Error {
     /// The brokers or the topic are unavailable, which may pass.
     #[error("{0}")]
     Kafka(String),
+    /// A service that was called failed, or did not answer as it must.
+    #[error("{0}")]
+    Remote(String),
+    /// An integration does not allow it.
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("the work was cancelled")]
+    Cancelled,
     /// Reading on would skip or repeat messages.
     #[error("{0}")]
     OffsetOutOfRange(String),

@@ -1,4 +1,4 @@
-//! Bytes to and from Arrow batches: file formats, stages, Kafka and result encodings.
+//! Bytes to and from Arrow batches: file formats, stages, Kafka, result encodings and calls to other services.
 //!
 //! Every record that is read becomes either a row or a [`Rejected`] with its place and reason.
 //! An [`Error`] means that the input as a whole cannot be used. All calls block.
@@ -11,6 +11,7 @@ mod error;
 mod format;
 mod kafka;
 mod options;
+pub mod outbound;
 mod stage;
 mod value;
 

@@ -35,3 +35,58 @@ pub(crate) fn require(key: &str, values: &[String], allowed: &[&str]) -> Result<
 pub(crate) fn invalid(key: &str, value: &str, expected: &str) -> Error {
     Error::InvalidOption(format!("{key} = '{value}' is not valid; use {expected}"))
 }
+
+/// The options of one thing, each of which is taken once. Any that is left is not supported.
+pub(crate) struct Given {
+    subject: &'static str,
+    rest: Options,
+    asked: Vec<&'static str>,
+}
+
+impl Given {
+    pub fn new(subject: &'static str, options: &Options) -> Self {
+        Self { subject, rest: options.clone(), asked: Vec::new() }
+    }
+
+    pub fn list(&mut self, key: &'static str) -> Option<Vec<String>> {
+        self.asked.push(key);
+        self.rest.remove(key)
+    }
+
+    pub fn text(&mut self, key: &'static str) -> Result<Option<String>, Error> {
+        self.list(key).map(|values| single(key, &values).map(str::to_owned)).transpose()
+    }
+
+    pub fn required(&mut self, key: &'static str) -> Result<String, Error> {
+        self.text(key)?.ok_or_else(|| self.missing(key))
+    }
+
+    pub fn missing(&self, key: &str) -> Error {
+        Error::InvalidOption(format!("{} needs {key}", self.subject))
+    }
+
+    pub fn flag(&mut self, key: &'static str) -> Result<Option<bool>, Error> {
+        self.list(key).map(|values| boolean(key, &values)).transpose()
+    }
+
+    /// `('name' = 'value', ...)`.
+    pub fn pairs(&mut self, key: &'static str) -> Result<Vec<(String, String)>, Error> {
+        let values = self.list(key).unwrap_or_default();
+        match values.as_chunks() {
+            (pairs, []) => {
+                Ok(pairs.iter().map(|[name, value]| (name.clone(), value.clone())).collect())
+            }
+            _ => Err(Error::InvalidOption(format!("write {key} = ('name' = 'value', ...)"))),
+        }
+    }
+
+    pub fn finish(self) -> Result<(), Error> {
+        self.rest.keys().next().map_or(Ok(()), |key| {
+            Err(Error::UnsupportedOption(format!(
+                "option {key} is not supported; {} takes {}",
+                self.subject,
+                self.asked.join(", ")
+            )))
+        })
+    }
+}

@@ -44,6 +44,13 @@ pub enum Code {
     InUse,
     /// An object is not ready for this: it is suspended, not initialized, or has no such history.
     WrongState,
+    /// A block raised it.
+    Raised,
+    /// A service that was called failed, or did not answer as it must.
+    Remote,
+    Forbidden,
+    /// The changes that were asked for are no longer kept.
+    Expired,
     Cancelled,
     ShuttingDown,
     Io,
@@ -84,6 +91,10 @@ impl Code {
             Self::Conflict => "40001",
             Self::InUse => "55006",
             Self::WrongState => "55000",
+            Self::Raised => "P0001",
+            Self::Remote => "38000",
+            Self::Forbidden => "42501",
+            Self::Expired => "72000",
             Self::Cancelled => "57014",
             Self::ShuttingDown => "57P01",
             Self::Io => "58030",
@@ -130,6 +141,11 @@ impl Error {
         self
     }
 
+    /// For a failure in SQL that is a string in this script, or is not in it at all.
+    pub fn within_text(self, text: impl std::fmt::Display) -> Self {
+        let line = self.location.map(|place| format!(", line {}", place.line)).unwrap_or_default();
+        Self { message: format!("in {text}{line}: {self}"), location: None, ..self }
+    }
     /// Gives the error a place, unless it has a more exact one already.
     pub fn at(mut self, location: impl Into<Option<Location>>) -> Self {
         self.location = self.location.or(location.into());

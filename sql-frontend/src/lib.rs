@@ -7,6 +7,7 @@
 
 mod batch;
 pub mod binder;
+mod delta;
 mod error;
 pub mod functions;
 mod name;
@@ -20,6 +21,7 @@ pub mod statement;
 mod types;
 
 pub use batch::BatchSource;
+pub use delta::{TableDelta, beyond_streams};
 pub use error::{Code, Error, Location, Result, suggest};
 pub use name::{Name, ObjectName, SchemaName};
 pub use resolved::Resolved;

@@ -27,10 +27,11 @@ pub struct ObjectName {
 }
 
 impl Name {
-    pub fn as_database(&self) -> Result<&str> {
+    /// The name of something that is in no schema.
+    pub fn as_single(&self, kind: &str) -> Result<&str> {
         match self.parts.as_slice() {
-            [database] => Ok(database),
-            _ => Err(self.too_many_parts("database")),
+            [name] => Ok(name),
+            _ => Err(self.too_many_parts(kind)),
         }
     }
 

@@ -1,5 +1,6 @@
 //! A query whose names and types are settled, and its plan for each engine.
 
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
 
 use crate::binder::Dependencies;
@@ -7,6 +8,7 @@ use crate::functions::SortKey;
 use crate::optimizer::{JoinOrder, optimize};
 use crate::plan::Plan;
 use crate::relation::{ColumnId, Columns, Relation};
+use crate::scalar::Scalar;
 use crate::{BatchSource, Column, Result, batch};
 
 #[derive(Clone)]
@@ -51,9 +53,28 @@ impl Resolved {
         Plan::lower(&relation, &self.outputs, &mut ids)
     }
 
+    /// The one row of a query that needs no engine to compute it.
+    pub fn constant_row(&self) -> Option<Vec<ScalarValue>> {
+        let values = constants(&self.relation)?;
+        let value =
+            |column: &ColumnId| self.ids.scalar(*column).substitute(&values).as_literal().cloned();
+        self.outputs.iter().map(value).collect()
+    }
     /// Whether the result can change while its tables do not.
     pub fn is_volatile(&self) -> bool {
         let mut expressions = self.relation.operators().flat_map(Relation::expressions);
         expressions.any(|value| value.reads_clock() || value.volatile_call().is_some())
+    }
+}
+
+fn constants(relation: &Relation) -> Option<Vec<(ColumnId, Scalar)>> {
+    match relation {
+        Relation::Project { input, outputs } => {
+            let known = constants(input)?;
+            Some(
+                outputs.iter().map(|(column, value)| (*column, value.substitute(&known))).collect(),
+            )
+        }
+        _ => relation.is_one_row().then(Vec::new),
     }
 }

@@ -1,10 +1,10 @@
 //! The statement that would create an object as it is now.
 
-use tidewell_sql::SchemaName;
-use tidewell_sql::parse::{quoted_name, quoted_text};
-use tidewell_sql::statement::{ObjectKind, Options, TargetLag};
+use tidewell_sql::parse::{quoted_name, quoted_text, without_secrets};
+use tidewell_sql::statement::{External, ObjectKind, Options, Procedure, Returns, TargetLag};
+use tidewell_sql::{ObjectName, SchemaName};
 
-use super::{Definition, DynamicTable, Object, Objects, Path, instant};
+use super::{Definition, DynamicTable, Object, Objects, Path, Task, instant};
 
 impl Object {
     /// With `is_qualified` its name has its database and schema.
@@ -68,14 +68,11 @@ impl Object {
                 options.extend(refresh_options(table));
                 body = Some(table.query.text.clone());
             }
-            Definition::Stream { source, options: own } => {
+            Definition::Stream { source, options: own, .. } => {
                 if own.is_table_stream {
                     head = head.replacen("STREAM", "TABLE STREAM", 1);
                 }
-                options.push(format!(
-                    "ON TABLE {}",
-                    dotted(&[&source.schema.database, &source.schema.schema, &source.name])
-                ));
+                options.push(format!("ON TABLE {}", full_name(source)));
                 options.extend(own.append_only.then(|| "APPEND_ONLY = TRUE".to_owned()));
                 options
                     .extend(own.shows_initial_rows.then(|| "SHOW_INITIAL_ROWS = TRUE".to_owned()));
@@ -104,19 +101,54 @@ impl Object {
                 );
                 options.extend(function.is_strict.then(|| "STRICT".to_owned()));
                 body = Some(quoted_text(&function.body));
+                if let Some(external) = &function.external {
+                    head = head.replacen("FUNCTION", "EXTERNAL FUNCTION", 1);
+                    options.extend(external_options(external));
+                }
+            }
+            Definition::Procedure(procedure) => {
+                head += &signature(procedure);
+                options.push("LANGUAGE SQL".to_owned());
+                options.extend(procedure.runs_as_caller.then(|| "EXECUTE AS CALLER".to_owned()));
+                let is_plain = !procedure.body.contains("$$") && !procedure.body.ends_with('$');
+                body = Some(if is_plain {
+                    format!("$${}$$", procedure.body)
+                } else {
+                    quoted_text(&procedure.body)
+                });
+            }
+            Definition::Task(task) => {
+                options.extend(task.options.iter().map(option));
+                options.extend(self.property_options().into_iter().chain(task_clauses(task)));
+                let before_body = if task.is_alert { "THEN" } else { "AS" };
+                let options: String =
+                    options.iter().map(|option| format!("\n  {option}")).collect();
+                return format!("{head}{options}\n{before_body} {};", task.body);
+            }
+            Definition::Integration { kind, options: own } => {
+                head = head.replacen("INTEGRATION", &format!("{} INTEGRATION", kind.keyword()), 1);
+                options.extend(own.iter().map(option));
             }
         }
         let options = options
             .into_iter()
             .chain(self.property_options())
             .map(|option| format!("\n  {option}"));
-        format!(
-            "{head}{}{};",
-            options.collect::<String>(),
-            body.map(|body| format!("\nAS {body}")).unwrap_or_default()
-        )
+        let body = body.map(|body| format!("\nAS {body}")).unwrap_or_default();
+        let text = format!("{head}{}{body};", options.collect::<String>());
+        if self.may_hold_secrets() { without_secrets(&text) } else { text }
     }
 
+    /// A comparison in a query or a block is no secret, whatever its column is called.
+    pub fn may_hold_secrets(&self) -> bool {
+        match &self.definition {
+            Definition::Function { function, .. } => function.external.is_some(),
+            other => matches!(
+                other,
+                Definition::Integration { .. } | Definition::Stage { .. } | Definition::Pipe { .. }
+            ),
+        }
+    }
     fn property_options(&self) -> Vec<String> {
         let own = &self.properties;
         let given = [
@@ -152,7 +184,9 @@ impl Objects {
         let mut objects: Vec<&Object> = self.iter().map(AsRef::as_ref).filter(is_inside).collect();
         let mut ordered: Vec<&Object> = objects
             .extract_if(.., |object| {
-                object.written_in().is_none() && object.kind() != ObjectKind::Stream
+                object.written_in().is_none()
+                    && object.kind() != ObjectKind::Stream
+                    && !object.kind().is_runnable()
             })
             .collect();
         let mut waiting: Vec<(&Object, Vec<Path>)> =
@@ -208,13 +242,64 @@ fn column_list(columns: impl Iterator<Item = String>) -> String {
 }
 
 fn option_list(options: &Options) -> String {
-    let option = |(name, values): (&String, &Vec<String>)| {
-        let texts: Vec<String> = values.iter().map(|value| quoted_text(value)).collect();
-        if texts.len() == 1 {
-            format!("{name} = {}", texts[0])
-        } else {
-            format!("{name} = ({})", texts.join(", "))
+    options.iter().map(option).collect::<Vec<_>>().join(" ")
+}
+
+fn option((name, values): (&String, &Vec<String>)) -> String {
+    let texts: Vec<String> = values.iter().map(|value| quoted_text(value)).collect();
+    match &texts[..] {
+        [text] => format!("{name} = {text}"),
+        _ if name.ends_with("HEADERS") => {
+            format!(
+                "{name} = ({})",
+                texts.chunks(2).map(|pair| pair.join(" = ")).collect::<Vec<_>>().join(", ")
+            )
+        }
+        _ => format!("{name} = ({})", texts.join(", ")),
+    }
+}
+
+fn full_name(name: &ObjectName) -> String {
+    dotted(&[&name.schema.database, &name.schema.schema, &name.name])
+}
+
+fn external_options(external: &External) -> Vec<String> {
+    let headers: Vec<String> =
+        external.headers.iter().flat_map(|(name, value)| [name.clone(), value.clone()]).collect();
+    let options = [
+        Some(format!("API_INTEGRATION = {}", quoted_name(&external.integration))),
+        (!headers.is_empty()).then(|| option((&"HEADERS".to_owned(), &headers))),
+        external.max_batch_rows.map(|rows| format!("MAX_BATCH_ROWS = {rows}")),
+    ];
+    options.into_iter().flatten().collect()
+}
+
+pub fn signature(procedure: &Procedure) -> String {
+    let parameters = procedure.parameters.iter().map(|(name, of, default)| {
+        let default = default.as_ref().map(|value| format!(" DEFAULT {value}")).unwrap_or_default();
+        format!("{} {of}{default}", quoted_name(name))
+    });
+    let returns = match &procedure.returns {
+        Returns::Value(of) => of.to_string(),
+        Returns::Table(columns) => {
+            let columns = columns
+                .iter()
+                .map(|column| format!("{} {}", quoted_name(&column.name), column.column_type));
+            format!("TABLE ({})", columns.collect::<Vec<_>>().join(", "))
         }
     };
-    options.iter().map(option).collect::<Vec<_>>().join(" ")
+    format!("({}) RETURNS {returns}", parameters.collect::<Vec<_>>().join(", "))
+}
+
+fn task_clauses(task: &Task) -> Vec<String> {
+    let after: Vec<String> = task.after.iter().map(full_name).collect();
+    let condition = |text: &String| {
+        if task.is_alert { format!("IF (EXISTS ({text}))") } else { format!("WHEN {text}") }
+    };
+    let clauses = [
+        task.finalizes.as_ref().map(|root| format!("FINALIZE = {}", full_name(root))),
+        (!after.is_empty()).then(|| format!("AFTER {}", after.join(", "))),
+        task.condition.as_ref().map(condition),
+    ];
+    clauses.into_iter().flatten().collect()
 }

@@ -20,6 +20,13 @@ impl Edit<'_> {
     /// Stores an object, in place of any with its id.
     pub fn put(&mut self, mut object: Object) {
         object.altered_at = self.time;
+        if self
+            .objects
+            .kept(object.id)
+            .is_some_and(|old| old.path != object.path || old.dropped.is_some())
+        {
+            object.renamed_at = Some(self.time);
+        }
         self.commit.put(object.id, "", &object);
         self.objects.insert(Arc::new(object));
     }
@@ -33,11 +40,11 @@ impl Edit<'_> {
         Ok(())
     }
 
-    /// Adds an object, and drops any that has its name. A pipe takes over the old one's id, and with
-    /// it the offsets and the history of files. A database comes with its public schema.
+    /// Adds an object, and drops any that has its name. A pipe, task or alert takes over the old one's
+    /// id, and with it its offsets and history. A database comes with its public schema.
     pub fn create(&mut self, mut object: Object) {
         match (self.objects.get(&object.path).cloned(), &object.path) {
-            (Some(old), Path::Pipe(_)) => object.id = old.id,
+            (Some(old), Path::Pipe(_) | Path::Task(_) | Path::Alert(_)) => object.id = old.id,
             (Some(old), _) => self.drop_object(&old),
             (None, _) => {}
         }

@@ -5,19 +5,24 @@ mod ddl;
 mod edit;
 mod object;
 mod objects;
+mod path;
 mod properties;
 mod state;
+mod task;
 
 use std::sync::Arc;
 
 pub use columns::Columns;
+pub use ddl::signature;
 pub use edit::Edit;
 pub use object::{
-    Definition, Dropped, DynamicTable, Object, Path, Properties, StoredSql, Suspension,
+    Definition, Dropped, DynamicTable, Object, Properties, StoredSql, StreamLog, Suspension,
 };
 pub use objects::{DAY_MICROS, Objects};
 use parking_lot::RwLock;
+pub use path::Path;
 pub use state::{Binding, State, instant};
+pub use task::Task;
 use tidewell_sql::SchemaName;
 
 use crate::clock::Clock;
@@ -74,6 +79,8 @@ impl Catalog {
             path,
             created_at: now,
             altered_at: now,
+            renamed_at: None,
+            original: None,
             dropped: None,
             properties: Properties::default(),
             definition,

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use tidewell_sql::binder::{Dependency, Region};
+use tidewell_sql::binder::Region;
 use tidewell_sql::statement::{
-    FunctionDefinition, ObjectKind, Options, RefreshMode, StreamOptions, TargetLag,
+    FunctionDefinition, IntegrationKind, ObjectKind, Options, Procedure, RefreshMode,
+    StreamOptions, TargetLag,
 };
-use tidewell_sql::{Column, ColumnType, Name, ObjectName, SchemaName};
+use tidewell_sql::{Column, ColumnType, ObjectName, SchemaName};
 
-use super::Columns;
+use super::{Columns, Path, Task};
 use crate::error::Result;
 use crate::storage::{Id, Record, Timestamp};
 
@@ -20,6 +21,12 @@ pub struct Object {
     pub path: Path,
     pub created_at: Timestamp,
     pub altered_at: Timestamp,
+    /// When it last took a name, by a rename, a swap or UNDROP.
+    #[serde(default)]
+    pub renamed_at: Option<Timestamp>,
+    /// For a clone, the first of the tables that it comes from.
+    #[serde(default)]
+    pub original: Option<Id>,
     pub dropped: Option<Dropped>,
     pub properties: Properties,
     pub definition: Definition,
@@ -45,18 +52,6 @@ pub struct Dropped {
     pub with: Id,
 }
 
-/// A name within its namespace. Tables, views, dynamic tables and streams share one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Path {
-    Database(String),
-    Schema(SchemaName),
-    Relation(ObjectName),
-    Stage(ObjectName),
-    Pipe(ObjectName),
-    Function(ObjectName),
-}
-
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Definition {
@@ -65,10 +60,23 @@ pub enum Definition {
     Table { columns: Columns, append_only: bool },
     View { query: StoredSql, column_names: Vec<String> },
     DynamicTable(Box<DynamicTable>),
-    Stream { source: ObjectName, options: StreamOptions },
+    Stream { source: ObjectName, options: StreamOptions, log: Box<StreamLog> },
     Stage { url: String, file_format: Option<Options> },
     Pipe { auto_ingest: bool, copy: StoredSql },
     Function { function: FunctionDefinition, written_in: SchemaName },
+    Procedure(Procedure),
+    Task(Box<Task>),
+    Integration { kind: IntegrationKind, options: Options },
+}
+
+/// A stream has a log of its own, to which its changes are copied once a dynamic table reads it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct StreamLog {
+    /// The source's columns, and then those that describe a change.
+    pub columns: Columns,
+    /// The source when those were settled, and its ids for them.
+    pub source: Id,
+    pub source_ids: Vec<u32>,
 }
 
 /// SQL as it was written, and the schema in which its names are looked up.
@@ -160,6 +168,10 @@ impl Object {
             Definition::Stage { .. } => ObjectKind::Stage,
             Definition::Pipe { .. } => ObjectKind::Pipe,
             Definition::Function { .. } => ObjectKind::Function,
+            Definition::Procedure(_) => ObjectKind::Procedure,
+            Definition::Task(ref task) if task.is_alert => ObjectKind::Alert,
+            Definition::Task(_) => ObjectKind::Task,
+            Definition::Integration { .. } => ObjectKind::Integration,
         }
     }
 
@@ -168,6 +180,7 @@ impl Object {
         match &self.definition {
             Definition::Table { columns, .. } => Some(columns),
             Definition::DynamicTable(table) => Some(&table.columns),
+            Definition::Stream { log, .. } => Some(&log.columns),
             _ => None,
         }
     }
@@ -208,72 +221,5 @@ impl Object {
 impl fmt::Display for Object {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} {}", self.kind(), self.path)
-    }
-}
-
-impl Path {
-    pub fn resolve(kind: ObjectKind, name: &Name, current: &SchemaName) -> Result<Self> {
-        Ok(match kind {
-            ObjectKind::Database => Self::Database(name.as_database()?.to_owned()),
-            ObjectKind::Schema => Self::Schema(name.as_schema(current)?),
-            ObjectKind::Stage => Self::Stage(name.as_object(current)?),
-            ObjectKind::Function => Self::Function(name.as_object(current)?),
-            ObjectKind::Pipe => Self::Pipe(name.as_object(current)?),
-            ObjectKind::Table
-            | ObjectKind::View
-            | ObjectKind::Stream
-            | ObjectKind::DynamicTable
-            | ObjectKind::MaterializedView => Self::Relation(name.as_object(current)?),
-        })
-    }
-
-    pub fn parent(&self) -> Option<Self> {
-        match self {
-            Self::Database(_) => None,
-            Self::Schema(name) => Some(Self::Database(name.database.clone())),
-            Self::Relation(name) | Self::Stage(name) | Self::Pipe(name) | Self::Function(name) => {
-                Some(Self::Schema(name.schema.clone()))
-            }
-        }
-    }
-
-    pub fn is_inside(&self, container: &Self) -> bool {
-        self.parent().is_some_and(|parent| parent == *container || parent.is_inside(container))
-    }
-
-    pub fn name(&self) -> &str {
-        self.parts().last().copied().unwrap_or_default()
-    }
-
-    /// The database, schema and name, as far as the object has them.
-    pub fn parts(&self) -> Vec<&str> {
-        match self {
-            Self::Database(name) => vec![name],
-            Self::Schema(name) => vec![&name.database, &name.schema],
-            Self::Relation(name) | Self::Stage(name) | Self::Pipe(name) | Self::Function(name) => {
-                vec![&name.schema.database, &name.schema.schema, &name.name]
-            }
-        }
-    }
-}
-
-impl From<Dependency> for Path {
-    fn from(dependency: Dependency) -> Self {
-        match dependency {
-            Dependency::Relation(name) => Self::Relation(name),
-            Dependency::Function(name) => Self::Function(name),
-        }
-    }
-}
-
-impl fmt::Display for Path {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Database(name) => name.fmt(out),
-            Self::Schema(name) => name.fmt(out),
-            Self::Relation(name) | Self::Stage(name) | Self::Pipe(name) | Self::Function(name) => {
-                name.fmt(out)
-            }
-        }
     }
 }

@@ -105,6 +105,10 @@ impl Objects {
             Path::Stage(_) => (Code::UndefinedObject, "stage"),
             Path::Pipe(_) => (Code::UndefinedObject, "pipe"),
             Path::Function(_) => (Code::UndefinedFunction, "function"),
+            Path::Procedure(_) => (Code::UndefinedFunction, "procedure"),
+            Path::Task(_) => (Code::UndefinedObject, "task"),
+            Path::Alert(_) => (Code::UndefinedObject, "alert"),
+            Path::Integration(_) => (Code::UndefinedObject, "integration"),
         };
         let same_kind =
             |other: &&Path| std::mem::discriminant(*other) == std::mem::discriminant(path);

@@ -3,7 +3,7 @@
 use tidewell_sql::binder::RowExpression;
 use tidewell_sql::statement::{Setting, TargetLag};
 
-use super::Object;
+use super::{Definition, Object};
 use crate::error::{Code, Error, Result};
 
 impl Object {
@@ -18,6 +18,19 @@ impl Object {
                 drop(properties.recorded.insert(name.to_owned(), value))
             }
             Setting::Recorded(name, None) => drop(properties.recorded.remove(name)),
+            Setting::Option(name, values) => {
+                let options = match &mut self.definition {
+                    Definition::Task(task) => &mut task.options,
+                    Definition::Integration { options, .. } => options,
+                    _ => unreachable!("the parser gives no other object these"),
+                };
+                options.remove(&name);
+                options.extend(values.map(|values| (name, values)));
+            }
+            other if self.kind().is_runnable() => {
+                let schema = self.schema().clone();
+                self.task_mut().apply(other, &schema)?
+            }
             other => {
                 let table = self
                     .as_dynamic_table_mut()

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use tidewell_sql::binder::{self, Binder, Dependencies, Environment, Origin, Stored, Table};
+use tidewell_sql::binder::{
+    self, Binder, CHANGE_COLUMNS, Dependencies, Dependency, Environment, Origin, Stored, Table,
+};
 use tidewell_sql::statement::{ColumnDefault, ColumnDefinition, FunctionDefinition, ObjectKind};
-use tidewell_sql::{ColumnType, ObjectName, Resolved, SchemaName, parse};
+use tidewell_sql::{ColumnType, ObjectName, Resolved, SchemaName, beyond_streams, parse};
 
 use super::{DAY_MICROS, Definition, DynamicTable, Object, Objects, Path, StoredSql};
 use crate::error::{Code, Error, Result};
-use crate::storage::{Log, Snapshot, Timestamp};
+use crate::storage::{Id, Log, Snapshot, Timestamp};
 
 #[derive(Clone)]
 pub struct State {
@@ -50,8 +52,9 @@ impl State {
             name: name.clone(),
             columns: columns.list.clone(),
             column_ids: columns.ids.clone(),
+            key: columns.primary_key(),
             // Most dynamic tables retract at their second refresh, so none is assumed not to.
-            append_only: object.kind() == ObjectKind::Table && log.last_retraction().is_none(),
+            append_only: !object.kind().is_dynamic() && log.last_retraction().is_none(),
             rows: log.rows() as u64,
             distinct: columns.distinct.clone(),
             defaults: (0..columns.list.len())
@@ -88,42 +91,94 @@ impl State {
         ))
     }
 
+    /// What a stream is on: whatever has the name, or else the table or view that had it.
+    pub fn source_of(&self, stream: &Object, last_known: Id) -> Result<&Arc<Object>> {
+        let Definition::Stream { source, .. } = &stream.definition else {
+            unreachable!("only a stream has a source")
+        };
+        let has_changes =
+            |object: &Object| object.kind().has_rows() || object.kind() == ObjectKind::View;
+        match (
+            self.objects.require(&Path::Relation(source.clone())),
+            self.objects.by_id(last_known),
+        ) {
+            (Ok(named), _) if has_changes(named) => Ok(named),
+            (_, Some(renamed)) => Ok(renamed),
+            (Ok(named), None) => Err(Error::new(
+                Code::WrongObjectKind,
+                format!("{stream} is on {named}, which has no changes"),
+            )),
+            (Err(error), None) => Err(error.within(stream)),
+        }
+    }
+
+    fn log_of_stream(&self, stream: &Object) -> Result<(Arc<Table>, Dependencies)> {
+        let Definition::Stream { log, .. } = &stream.definition else {
+            unreachable!("it was found as a stream")
+        };
+        let (source, mut table) =
+            (self.source_of(stream, log.source)?, Table::clone(&*self.table(stream, None)?));
+        let described = table.columns.iter_mut().rev().zip(CHANGE_COLUMNS.iter().rev());
+        described.for_each(|(column, (name, _))| column.name = (*name).to_owned());
+        let mut sources = match source.kind() {
+            ObjectKind::View => self.resolve_streamed_view(source)?.dependencies,
+            _ => Dependencies::new(),
+        };
+        sources.extend(
+            source.path.in_schema().map(|name| (Dependency::Relation(name.clone()), source.id)),
+        );
+        Ok((Arc::new(table), sources))
+    }
     pub fn binding(&self, dependencies: &Dependencies) -> Binding {
         Binding(dependencies.values().filter_map(|id| self.objects.by_id(*id).cloned()).collect())
     }
 
     /// A dynamic table's query over today's objects. Its columns may no longer be the table's.
     pub fn resolve(&self, table: &DynamicTable) -> Result<Resolved> {
-        self.resolve_stored(&table.query, table.declared.iter().cloned(), None)
+        resolve_stored(self, &table.query, table.declared.iter().cloned(), None)
     }
 
     pub fn resolve_view(&self, view: &Object, environment: &dyn Environment) -> Result<Resolved> {
+        self.resolve_view_in(view, self, Some(environment))
+    }
+
+    /// A view whose changes are to be read. It must mean the same whoever reads it.
+    pub fn resolve_streamed_view(&self, view: &Object) -> Result<Resolved> {
+        self.resolve_view_in(view, &PlainTables(self), None).map_err(|error| error.within(view))
+    }
+
+    fn resolve_view_in(
+        &self,
+        view: &Object,
+        catalog: &dyn binder::Catalog,
+        environment: Option<&dyn Environment>,
+    ) -> Result<Resolved> {
         let Definition::View { query, column_names } = &view.definition else {
             return Err(Error::new(Code::WrongObjectKind, format!("{view} is not a view")));
         };
-        self.resolve_stored(
+        resolve_stored(
+            catalog,
             query,
             column_names.iter().map(|name| (name.clone(), None)),
-            Some(environment),
+            environment,
         )
     }
+}
 
-    fn resolve_stored(
-        &self,
-        query: &StoredSql,
-        declared: impl Iterator<Item = (String, Option<ColumnType>)>,
-        environment: Option<&dyn Environment>,
-    ) -> Result<Resolved> {
-        let declare = |(name, column_type)| ColumnDefinition::plain(name, column_type);
-        let declared: Vec<_> = declared.map(declare).collect();
-        let binder = environment
-            .into_iter()
-            .fold(Binder::new(self, &query.written_in), Binder::with_environment);
-        let resolved =
-            parse::query(&query.text).and_then(|query| binder.definition(&query, &declared));
-        // A place in the stored text would mean nothing in the statement that is running.
-        resolved.map_err(|error| tidewell_sql::Error { location: None, ..error }.into())
-    }
+fn resolve_stored(
+    catalog: &dyn binder::Catalog,
+    query: &StoredSql,
+    declared: impl Iterator<Item = (String, Option<ColumnType>)>,
+    environment: Option<&dyn Environment>,
+) -> Result<Resolved> {
+    let declare = |(name, column_type)| ColumnDefinition::plain(name, column_type);
+    let declared: Vec<_> = declared.map(declare).collect();
+    let binder = environment
+        .into_iter()
+        .fold(Binder::new(catalog, &query.written_in), Binder::with_environment);
+    let resolved = parse::query(&query.text).and_then(|query| binder.definition(&query, &declared));
+    // A place in the stored text would mean nothing in the statement that is running.
+    resolved.map_err(|error| tidewell_sql::Error { location: None, ..error }.into())
 }
 
 impl Object {
@@ -151,6 +206,10 @@ pub fn instant(time: Timestamp) -> String {
 }
 
 impl binder::Catalog for State {
+    fn stream_log(&self, stream: u64) -> tidewell_sql::Result<(Arc<Table>, Dependencies)> {
+        self.log_of_stream(self.objects.by_id(stream).expect("it was found in this state"))
+            .map_err(|error| error.detail)
+    }
     fn function(&self, name: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)> {
         let object = self.objects.get(&Path::Function(name.clone()))?;
         let Definition::Function { function, written_in } = &object.definition else { return None };
@@ -171,5 +230,27 @@ impl binder::Catalog for State {
             }
             _ => self.table(object, at).map(Stored::Table).map_err(|error| error.detail),
         }
+    }
+}
+
+/// The catalog as a view under a stream sees it.
+struct PlainTables<'a>(&'a State);
+
+impl binder::Catalog for PlainTables<'_> {
+    fn relation(&self, name: &ObjectName, at: Option<u64>) -> tidewell_sql::Result<Stored> {
+        match self.0.objects.get(&Path::Relation(name.clone())) {
+            Some(other) if other.kind().is_dynamic() => {
+                Err(beyond_streams(&format!("reads {other}")))
+            }
+            _ => self.0.relation(name, at),
+        }
+    }
+
+    fn stream_log(&self, _: u64) -> tidewell_sql::Result<(Arc<Table>, Dependencies)> {
+        Err(beyond_streams("reads a stream"))
+    }
+
+    fn function(&self, name: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)> {
+        self.0.function(name)
     }
 }

@@ -71,10 +71,12 @@ pub fn serve(
                 let _ = socket.set_nodelay(true);
             },
         );
-        let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-        let serving = axum::serve(listener, server::router(engine.clone()));
+        let (stop, mut stopped) = tokio::sync::watch::channel(());
+        let serving = axum::serve(listener, server::router(engine.clone(), stopped.clone()));
         let serving = tokio::spawn(
-            serving.with_graceful_shutdown(async { drop(stopped.await) }).into_future(),
+            serving
+                .with_graceful_shutdown(async move { drop(stopped.changed().await) })
+                .into_future(),
         );
         tokio::select! {
             signalled = signal() => signalled?,

@@ -1,4 +1,4 @@
-//! What has happened: refreshes, statements, and versions of the graph of dynamic tables.
+//! What has happened: refreshes, statements, runs of tasks, and versions of the graph of dynamic tables.
 //!
 //! Entries gather in memory and are stored once a second, so that no work waits for its own
 //! history. Each kind is bounded in its own way.
@@ -6,6 +6,7 @@
 mod graph;
 mod refresh;
 mod refreshes;
+mod runs;
 mod statements;
 
 use std::fmt;
@@ -14,6 +15,7 @@ use std::str::FromStr;
 pub use graph::GraphVersion;
 pub use refresh::{Action, OperatorRow, Outcome, RefreshRecord, Timing, Trigger, operator_rows};
 pub use refreshes::Refreshes;
+pub use runs::{Cause, Report, RunRecord, RunState, Runs};
 use serde::{Deserialize, Serialize};
 pub use statements::{StatementRecord, Statements};
 
@@ -26,6 +28,7 @@ use crate::storage::{Id, Timestamp};
 pub struct QueryId(Timestamp, u64);
 
 const IS_STATEMENT: u64 = 1 << 63;
+const KEPT_BYTES: usize = 4096;
 
 impl QueryId {
     pub fn of_refresh(time: Timestamp, table: Id) -> Self {
@@ -81,6 +84,5 @@ impl From<&Error> for Fault {
 
 /// The start of a text that could be of any length.
 fn clipped(text: &str) -> String {
-    const KEPT_BYTES: usize = 4096;
     text[..text.floor_char_boundary(KEPT_BYTES)].to_owned()
 }

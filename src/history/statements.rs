@@ -6,8 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidewell_sql::SchemaName;
+use tidewell_sql::parse::without_secrets;
 
-use super::{Fault, QueryId, clipped};
+use super::{Fault, KEPT_BYTES, QueryId, clipped};
 use crate::activity::Activity;
 use crate::catalog::PAST_STATEMENTS;
 use crate::error::Result;
@@ -95,7 +96,7 @@ impl Statements {
         recent.count += 1;
         let record = StatementRecord {
             id,
-            text: clipped(text),
+            text: clipped(&without_secrets(text)),
             kind,
             schema: schema.clone(),
             started_at: now,
@@ -147,6 +148,22 @@ impl Statements {
         Ok(ring.into_values().chain(running).collect())
     }
 
+    /// Forgets the text and the error message of each past statement that has one of these names in it.
+    pub fn erase(&self, names: &[&str], store: &Store) -> Result<()> {
+        const ERASED: &str = "(removed by PURGE)";
+        self.store(store)?;
+        let (_moving, mut commit) = (self.moving.lock(), Commit::default());
+        for (slot, mut record) in store.records::<StatementRecord>(PAST_STATEMENTS)? {
+            let text = record.text.to_lowercase();
+            // The name may be in the part of a long text that was not kept.
+            if names.iter().any(|name| text.contains(name)) || text.len() + 4 > KEPT_BYTES {
+                record.text = ERASED.to_owned();
+                record.fault.iter_mut().for_each(|fault| fault.message = ERASED.to_owned());
+                commit.put(PAST_STATEMENTS, &slot, &record);
+            }
+        }
+        store.commit(commit).map(drop)
+    }
     pub fn store(&self, store: &Store) -> Result<()> {
         let _moving = self.moving.lock();
         let (count, records) = {

@@ -28,6 +28,8 @@ use crate::dataflow::Dataflow;
 use crate::error::{Result, contain_panic};
 use crate::storage::{Batches, Rows};
 
+/// Of the threads of the runtime that it is given.
+pub const THREAD_NAME: &str = "engine";
 /// Below this many rows, threads cost more than they save, and one keeps rows in their order.
 const PARALLEL_ROWS: i64 = 100_000;
 /// DataFusion's rules that move expressions. Ours have placed them, with their guards.
@@ -174,6 +176,14 @@ impl BatchSource for Run<'_> {
     }
 }
 
+/// Waits for something outside, and meanwhile lets another thread take over this one's queries.
+pub fn blocking<T>(wait: impl FnOnce() -> T) -> T {
+    if std::thread::current().name() == Some(THREAD_NAME) {
+        tokio::task::block_in_place(wait)
+    } else {
+        wait()
+    }
+}
 /// The caller may be a task of another runtime, whose budget of work must not pause this one.
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     futures::executor::block_on(tokio::task::unconstrained(future))

@@ -16,7 +16,7 @@ use super::round::{Ended, Landed, Round, Setback};
 use super::standing::Standing;
 use super::turn::Attempt;
 use crate::activity::Activity;
-use crate::catalog::{DynamicTable, Edit, Object, State};
+use crate::catalog::{Binding, DynamicTable, Edit, Object, State};
 use crate::error::{Code, Error, Result};
 use crate::history::{Outcome, Trigger};
 use crate::storage::{Commit, Timestamp};
@@ -120,14 +120,14 @@ impl Refresher {
         takes_turn: bool,
     ) -> Result<(Reservation<'_>, State)> {
         loop {
-            let upstream = std::cell::RefCell::new(Vec::new());
+            let read = std::cell::RefCell::new(Binding::default());
             let wanted = |state: &State, graph: &Graph| {
                 let inputs = state.binding(&state.resolve(build.table())?.dependencies);
                 graph.check_acyclic(build.object, &inputs)?;
-                upstream.replace(dynamic_tables(&inputs));
-                Ok(cascade(build.table(), &inputs, &state.objects))
+                read.replace(inputs);
+                Ok(cascade(build.table(), &read.borrow(), &state.objects))
             };
-            let reserved = || (build.object.id, upstream.borrow().clone());
+            let reserved = || (build.object.id, dynamic_tables(&read.borrow()));
             let round = self.start_round(
                 Trigger::Creation,
                 Some(build.statement),
@@ -142,8 +142,14 @@ impl Refresher {
             } else {
                 round.wait_for_all()?
             }
-            match round.inputs(&upstream.borrow()) {
-                Ok(inputs) => return Ok((reservation, inputs)),
+            let read = read.into_inner();
+            match round.inputs(&dynamic_tables(&read)) {
+                Ok(inputs) => {
+                    return Ok((
+                        reservation,
+                        self.with_stream_logs(inputs, &read, build.statement)?,
+                    ));
+                }
                 Err(Setback { outcome: Outcome::Skipped, .. }) => build.statement.check()?,
                 Err(setback) => return Err(setback.error),
             }

@@ -14,6 +14,7 @@ mod round;
 mod scheduler;
 mod standing;
 mod status;
+mod stream_logs;
 mod thrift;
 mod timetable;
 mod turn;
@@ -30,6 +31,7 @@ pub use queues::Stage;
 pub use refresh::redefined_meanwhile;
 pub use round::Round;
 pub use scheduler::Scheduler;
+pub use standing::Hold;
 use standing::{Holds, Standing};
 pub use status::{Lags, Status};
 use tidewell_sql::Resolved;
@@ -48,7 +50,7 @@ use crate::storage::{Batches, Id, Timestamp};
 pub struct Refresher {
     catalog: Arc<Catalog>,
     workers: Workers,
-    batch: BatchEngine,
+    pub batch: BatchEngine,
     runtime: Handle,
     graph: Mutex<Arc<Graph>>,
     tables: Mutex<BTreeMap<Id, Arc<TableState>>>,
@@ -66,6 +68,8 @@ pub struct Refresher {
 struct TableState {
     standing: Mutex<Option<Standing>>,
     status: Mutex<Status>,
+    /// For a stream, the time of the last round that copied to its log.
+    copied_at: Mutex<Timestamp>,
 }
 
 impl Refresher {

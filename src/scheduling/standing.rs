@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tidewell_sql::Resolved;
 use tidewell_sql::binder::Region;
 use tidewell_sql::plan::{Operator, Plan};
+use tidewell_sql::statement::ObjectKind;
 
 use crate::activity::Activity;
 use crate::catalog::{Binding, Object, State};
@@ -17,7 +18,10 @@ use crate::storage::{Id, LATEST, Pruning, Timestamp};
 /// For each input, the time through which its changes have been read.
 type Positions = Mutex<BTreeMap<Id, Timestamp>>;
 
-/// Every standing dataflow's positions, for as long as it stands.
+/// Keeps changes from expiring until it is dropped.
+pub type Hold = Arc<Positions>;
+
+/// The positions of every standing dataflow and every subscriber.
 #[derive(Default)]
 pub struct Holds(Mutex<Vec<Weak<Positions>>>);
 
@@ -43,6 +47,11 @@ pub struct Standing {
 }
 
 impl Holds {
+    pub fn hold(&self, positions: BTreeMap<Id, Timestamp>) -> Hold {
+        let hold = Arc::new(Mutex::new(positions));
+        self.0.lock().push(Arc::downgrade(&hold));
+        hold
+    }
     /// For each table that is read, the time after which its changes are still needed.
     pub fn earliest(&self) -> BTreeMap<Id, Timestamp> {
         let (mut earliest, mut all) = (BTreeMap::new(), self.0.lock());
@@ -59,10 +68,11 @@ impl Holds {
     }
 }
 
-/// A dynamic table that was not refreshed with this one may yet store changes before the state's time.
+/// A dynamic table that was not refreshed with this one may yet store changes before the state's time,
+/// and so may a stream on one.
 fn position(input: &Object, inputs: &State) -> Result<Timestamp> {
     let (log, time) = (inputs.snapshot.log(input.id)?, inputs.snapshot.time);
-    Ok(if input.kind().is_dynamic() { log.frontier().min(time) } else { time })
+    Ok(if input.kind() == ObjectKind::Table { time } else { log.frontier().min(time) })
 }
 
 impl Standing {
@@ -86,10 +96,10 @@ impl Standing {
             .tables()
             .map(|input| Ok((input.id, position(input, inputs)?)))
             .collect::<Result<_>>()?;
-        let positions = Arc::new(Mutex::new(positions));
+        let positions =
+            if is_incremental { holds.hold(positions) } else { Arc::new(Mutex::new(positions)) };
         let (rows, mut dataflow) = (input_rows(&binding, inputs), None);
         if is_incremental {
-            holds.0.lock().push(Arc::downgrade(&positions));
             dataflow = Some(Arc::new(workers.install(
                 plan.clone(),
                 inputs.snapshot.time,

@@ -54,6 +54,8 @@ impl Refresher {
                 .err()
                 .filter(|_| node.is_cyclic)
                 .map_or(Ok(()), |cycle| Err(cycle.clone()))?;
+            let read = node.binding.as_deref().cloned().unwrap_or_default();
+            let inputs = self.with_stream_logs(inputs, &read, &attempt.activity)?;
             Ok(attempt.refresh(&inputs, |refresh| refresh.run(&node.object))?)
         });
         let last_error = attempt.state.status.lock().error();

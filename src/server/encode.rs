@@ -5,7 +5,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use serde_json::json;
 use tidewell_connectors::encode::{Encoder, Encoding};
-use tidewell_sql::arrow_schema;
+use tidewell_sql::{Column, arrow_schema};
 
 use super::failure::Failure;
 use crate::error::{Error, Result};
@@ -61,13 +61,14 @@ fn pieces(response: Response, encoding: Encoding) -> Result<Batches<Vec<u8>>> {
     Ok(Box::new([Ok(open.into())].into_iter().chain(rows).chain([Ok(close.into())])))
 }
 
+pub fn columns_json(columns: &[Column]) -> serde_json::Value {
+    columns.iter().map(|c| json!({"name": c.name, "type": c.column_type.to_string()})).collect()
+}
 /// Everything of a result's JSON that comes before its first row.
 fn json_opening(response: &Response) -> String {
-    let columns =
-        response.columns.iter().map(|c| json!({"name": c.name, "type": c.column_type.to_string()}));
     let mut text = format!(
         r#"{{"columns":{},"timestamp":{}"#,
-        json!(columns.collect::<Vec<_>>()),
+        columns_json(&response.columns),
         response.timestamp
     );
     if let Some(id) = response.query_id {

@@ -36,6 +36,10 @@ impl From<Error> for Failure {
                 StatusCode::CONFLICT
             }
             Code::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Expired if error.statement.is_none() => StatusCode::GONE,
+            Code::Expired => StatusCode::CONFLICT,
+            Code::Forbidden => StatusCode::FORBIDDEN,
+            Code::Remote => StatusCode::BAD_GATEWAY,
             Code::Io | Code::Corrupt | Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         };

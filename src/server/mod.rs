@@ -1,5 +1,6 @@
 //! The HTTP API. Handlers parse a request, and do its work on a blocking thread.
 
+mod changes;
 mod encode;
 mod failure;
 mod sql;
@@ -17,7 +18,10 @@ use crate::error::{Code, Error, Result, contain_panic};
 
 const MAX_BODY_BYTES: usize = 256 << 20;
 
-pub fn router(engine: Engine) -> Router {
+/// Its sender is dropped when the server is to stop, which ends the requests that would wait on.
+pub type Closing = tokio::sync::watch::Receiver<()>;
+
+pub fn router(engine: Engine, closing: Closing) -> Router {
     let lag =
         |State(engine): State<Engine>| async { blocking(move || Ok(Json(engine.lag()))).await };
     let not_found = |status| {
@@ -34,10 +38,14 @@ pub fn router(engine: Engine) -> Router {
         .route("/v1/sql", post(sql::run))
         .route("/v1/tables/{name}", get(tables::read))
         .route("/v1/tables/{name}/rows", post(tables::append))
+        .route("/v1/tables/{name}/changes", get(changes::subscribe))
+        .route("/v1/streams/{name}", get(changes::read_stream))
+        .route("/v1/streams/{name}/ack", post(changes::acknowledge))
         .route("/v1/lag", get(lag))
         .fallback(not_found(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(not_found(StatusCode::METHOD_NOT_ALLOWED))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(axum::Extension(closing))
         .with_state(engine)
 }
 

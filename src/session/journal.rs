@@ -70,6 +70,9 @@ impl Journal {
         Ok(Response { batches: Box::new(followed), query_id: Some(id), ..response })
     }
 
+    pub fn forget_results(&self) {
+        self.results.lock().clear();
+    }
     pub fn result(&self, id: QueryId) -> Result<Listed> {
         let results = self.results.lock();
         let (_, columns, batches) =
@@ -134,6 +137,8 @@ pub fn query_type(statement: &Statement, text: &str) -> String {
         .to_uppercase();
     let kind = match statement {
         Statement::Query(_) if verb != "SHOW" => return "SELECT".to_owned(),
+        Statement::Block(_) => return "BLOCK".to_owned(),
+        Statement::Execute(execute) => Some(execute.kind),
         Statement::Create(create) => Some(create.kind),
         Statement::Drop(drop) => Some(drop.kind),
         Statement::Alter(alter) if verb == "ALTER" => alter.kind,

@@ -6,6 +6,7 @@ use arrow::array::{
     ArrayRef, BooleanArray, Float64Array, Int64Array, LargeStringArray, RecordBatch, StringArray,
     TimestampMicrosecondArray,
 };
+use arrow::compute::concat_batches;
 use tidewell_sql::functions::canonical_variants;
 use tidewell_sql::{Column, ColumnType, arrow_schema};
 
@@ -19,11 +20,26 @@ pub struct Listing<'a, T> {
     columns: Vec<(Column, ArrayRef)>,
 }
 
+#[derive(Clone)]
 pub struct Listed {
     pub columns: Vec<Column>,
     pub rows: RecordBatch,
 }
 
+impl Listed {
+    /// Takes all of a statement's rows into memory.
+    pub fn collect(response: Response) -> Result<Self> {
+        let batches = response.batches.collect::<Result<Vec<_>>>()?;
+        Ok(Self {
+            rows: concat_batches(&arrow_schema(&response.columns), &batches)?,
+            columns: response.columns,
+        })
+    }
+
+    pub fn into_response(self, timestamp: Timestamp) -> Response {
+        Response::rows(self.columns, Box::new(std::iter::once(Ok(self.rows))), timestamp)
+    }
+}
 impl<'a, T> Listing<'a, T> {
     pub fn of(items: &'a [T]) -> Self {
         Self { items, columns: Vec::new() }
@@ -92,8 +108,7 @@ impl<'a, T> Listing<'a, T> {
     }
 
     pub fn finish(self, timestamp: Timestamp) -> Result<Response> {
-        let Listed { columns, rows } = self.listed()?;
-        Ok(Response::rows(columns, Box::new(std::iter::once(Ok(rows))), timestamp))
+        Ok(self.listed()?.into_response(timestamp))
     }
 
     fn values<U, V: Into<Option<U>>>(

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::encode::cell_text;
 use tidewell_sql::statement::{Assignment, Limit, Query};
-use tidewell_sql::{ColumnType, SchemaName};
+use tidewell_sql::{ColumnType, SchemaName, suggest};
 
 use super::listing::Listing;
 use super::{Response, Session};
@@ -27,7 +27,7 @@ pub struct Memory {
     pub transaction: Option<String>,
     /// Each with its type, and its value as text.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(super) variables: BTreeMap<String, (ColumnType, Option<String>)>,
+    variables: BTreeMap<String, (ColumnType, Option<String>)>,
     /// The last comes last.
     #[serde(default)]
     pub(super) query_ids: Vec<String>,
@@ -38,6 +38,16 @@ impl Memory {
         self.limits.get(&limit).copied().map(Duration::from_millis)
     }
 
+    pub(super) fn set_limit(&mut self, limit: Limit, time: Duration) {
+        self.limits.insert(limit, time.as_millis() as u64);
+    }
+    pub(super) fn variable(&self, name: &str) -> Result<(ColumnType, Option<String>)> {
+        self.variables.get(name).cloned().ok_or_else(|| {
+            Error::new(Code::UndefinedObject, format!("variable ${name} does not exist"))
+                .with_hint(format!("SET {name} = ..."))
+                .with_hint(suggest(name, self.variables.keys()))
+        })
+    }
     pub(super) fn note(&mut self, id: QueryId) {
         self.query_ids.push(id.to_string());
         self.query_ids.drain(..self.query_ids.len().saturating_sub(KEPT_QUERY_IDS));
@@ -49,9 +59,7 @@ impl Session {
         let mut memory = self.memory.clone();
         for assignment in assignments {
             match assignment {
-                Assignment::Limit(limit, Some(time)) => {
-                    _ = memory.limits.insert(limit, time.as_millis() as u64)
-                }
+                Assignment::Limit(limit, Some(time)) => memory.set_limit(limit, time),
                 Assignment::Limit(limit, None) => _ = memory.limits.remove(&limit),
                 Assignment::Variable(name, Some(value)) => {
                     drop(memory.variables.insert(name, self.evaluate(value)?))

@@ -1,21 +1,27 @@
 //! Runs statements.
 
+mod consumers;
 mod copy;
 mod define;
 mod dml;
+mod erasure;
 mod explain;
 mod freezing;
 mod freshness;
 mod inspect;
+mod jobs;
 mod journal;
 mod lag;
 mod listing;
 mod memory;
+mod outbound;
 mod response;
+mod scripting;
 mod services;
 #[cfg(test)]
 mod simulation;
 mod streams;
+mod system;
 mod tables;
 mod transactions;
 mod upkeep;
@@ -23,45 +29,55 @@ mod upkeep;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use consumers::{Page, Paging, Subscription};
 pub use memory::Memory;
 use parking_lot::Mutex;
 pub use response::{Output, Response};
 use services::Services;
 pub use tables::TableRead;
-use tidewell_sql::parse::{Parameter, Parsed, Script};
+use tidewell_sql::parse::{Parameter, Parsed, Script, Unparsed};
 use tidewell_sql::plan::Bound;
 use tidewell_sql::statement::{ObjectKind, Query, Statement};
 use tidewell_sql::{Name, SchemaName};
 
 use crate::activity::Activity;
+use crate::background::Background;
 use crate::catalog::{self, Object, State};
 use crate::clock::Clock;
 use crate::error::{Code, Error, Result, contain_panic};
+use crate::history::QueryId;
 use crate::query::{Source, StoredTable};
+use crate::streams::Runner;
+use crate::tasks::Dispatcher;
 use crate::writing::Transaction;
 
 const MAX_WORKERS: usize = 256;
 
-/// A running engine over one data directory. It refreshes dynamic tables and runs pipes until it
+/// A running engine over one data directory. It refreshes dynamic tables and runs pipes and tasks until it
 /// and all its sessions are dropped. Its calls block.
 #[derive(Clone)]
 pub struct Engine {
+    /// The sessions that run tasks have none, so it stops with the last of the others. It is dropped first.
+    dispatcher: Option<Arc<Background>>,
     services: Arc<Services>,
 }
 
 /// Runs statements one after another, and remembers the current schema and its variables. Dropping
 /// it rolls back a transaction that is open.
 pub struct Session {
+    _dispatcher: Option<Arc<Background>>,
     services: Arc<Services>,
     pub(crate) memory: Memory,
-    /// Of the statement that is running.
+    /// Of the statement that is running, which works for any that it is a part of.
     activity: Arc<Activity>,
+    query_id: Option<QueryId>,
     transaction: Mutex<Option<Transaction>>,
     notices: Mutex<Vec<String>>,
     /// It writes rows, and so consumes the streams that it reads.
     is_consuming: bool,
-    /// The function that it does nothing but call.
-    lone_call: Option<String>,
+    locals: scripting::Locals,
+    /// The run of a task or an alert that it is for.
+    job: Option<jobs::Running>,
 }
 
 impl Engine {
@@ -78,23 +94,29 @@ impl Engine {
                 format!("the number of workers must be 1 to {MAX_WORKERS}, not {workers}");
             return Err(Error::new(Code::InvalidOption, message));
         }
-        Ok(Self {
-            services: Arc::new(
-                Services::open(directory.as_ref(), workers, Clock::Real)?.started()?,
-            ),
-        })
+        let services =
+            Arc::new(Services::open(directory.as_ref(), workers, Clock::Real)?.started()?);
+        let engine = Self { dispatcher: None, services };
+        Ok(Self { dispatcher: Some(Arc::new(engine.new_dispatcher().spawn()?)), ..engine })
+    }
+
+    fn new_dispatcher(&self) -> Dispatcher {
+        Dispatcher::new(self.services.tasks.clone(), Arc::new(jobs::Jobs(self.clone())))
     }
 
     /// A new session, in the schema `tidewell.public`.
     pub fn session(&self) -> Session {
         Session {
+            _dispatcher: self.dispatcher.clone(),
             services: self.services.clone(),
             memory: Memory::default(),
             activity: Arc::default(),
             transaction: Mutex::default(),
             notices: Mutex::default(),
             is_consuming: false,
-            lone_call: None,
+            query_id: None,
+            locals: Default::default(),
+            job: None,
         }
     }
 }
@@ -119,25 +141,41 @@ impl Session {
         crate::with_deep_stack(|| {
             let mut script = Script::new(script, parameters);
             for number in 1.. {
-                let Some(parsed) = script.next() else { break };
-                let outcome = parsed.map_err(Error::from).and_then(|parsed| {
-                    let start = parsed.start;
-                    contain_panic(|| take(self.journaled(parsed)?, !script.has_more()))
-                        .map_err(|error| error.at(start))
-                });
+                let Some(tokens) = script.next() else { break };
+                let outcome = tokens
+                    .map_err(Error::from)
+                    .and_then(|tokens| self.parsed(tokens))
+                    .and_then(|parsed| {
+                        let start = parsed.start;
+                        contain_panic(|| take(self.journaled(parsed)?, !script.has_more()))
+                            .map_err(|error| error.at(start))
+                    });
                 outcome.map_err(|error| Error { statement: Some(number), ..error })?;
             }
             Ok(())
         })
     }
 
+    fn parsed(&self, statement: Unparsed) -> Result<Parsed> {
+        Ok(statement.parse(&|variable| self.name_in(variable).map_err(|error| error.detail))?)
+    }
+
+    /// Runs a statement that is part of another, or of a task.
+    fn run_inner(&mut self, statement: Unparsed) -> Result<Response> {
+        let parsed = self.parsed(statement)?;
+        let start = parsed.start;
+        self.journaled(parsed).map_err(|error| error.at(start))
+    }
+
     fn journaled(&mut self, Parsed { statement, text, .. }: Parsed) -> Result<Response> {
-        let (journal, activity) = (self.services.journal.clone(), Arc::<Activity>::default());
+        let (journal, activity) =
+            (self.services.journal.clone(), Activity::for_statement(Some(&self.activity)));
+        activity.check()?;
         let (kind, now) =
-            (journal::query_type(&statement, text), self.services.catalog.store.clock.wall());
-        let id = journal.statements.begin((text, kind), self.current(), now, &activity);
-        self.activity = activity.clone();
-        self.lone_call = statement.lone_call();
+            (journal::query_type(&statement, &text), self.services.catalog.store.clock.wall());
+        let id = journal.statements.begin((&text, kind), self.current(), now, &activity);
+        let outer =
+            (std::mem::replace(&mut self.activity, activity.clone()), self.query_id.replace(id));
         self.is_consuming = matches!(
             statement,
             Statement::Insert(_)
@@ -146,6 +184,7 @@ impl Session {
                 | Statement::Create(_)
         );
         let outcome = activity.metered(|| contain_panic(|| self.transacted(statement)));
+        (self.activity, self.query_id, self.is_consuming) = (outer.0, outer.1, false);
         self.memory.note(id);
         let notices = std::mem::take(self.notices.get_mut());
         journal.follow(id, outcome.map(|response| response.noting(notices)))
@@ -159,7 +198,13 @@ impl Session {
             Statement::Insert(insert) => self.insert(insert),
             Statement::InsertMany(insert) => self.insert_many(&insert),
             Statement::Change(change) => self.change(&change),
-            Statement::Begin | Statement::Commit | Statement::Rollback => {
+            Statement::Execute(execute) => self.execute_task(&execute),
+            Statement::Begin
+            | Statement::Commit
+            | Statement::Rollback
+            | Statement::Block(_)
+            | Statement::Call(_)
+            | Statement::Immediate(_) => {
                 unreachable!("these are not run in a transaction")
             }
             Statement::Truncate { table, if_exists } => self.truncate(table, if_exists),
@@ -192,6 +237,9 @@ impl Session {
         self.services.catalog.state()
     }
 
+    fn runner(&self) -> Runner<'_> {
+        (&self.services.refresher.batch, &self.activity)
+    }
     fn done(&self) -> Response {
         Response::done(self.services.catalog.store.now())
     }

@@ -33,6 +33,10 @@ impl Response {
         }
     }
 
+    /// Takes all its rows, and says how many there were.
+    pub fn drain(self) -> Result<u64> {
+        self.batches.map(|batch| Ok(batch?.num_rows() as u64)).sum()
+    }
     pub fn affecting(self, rows: u64) -> Self {
         Self { rows_affected: Some(rows), ..self }
     }

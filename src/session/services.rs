@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 
+use super::consumers::Unread;
 use super::journal::Journal;
 use super::transactions::Parked;
 use super::upkeep::Upkeep;
@@ -16,6 +17,7 @@ use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
 use crate::ingest::Pipes;
 use crate::scheduling::{Refresher, Scheduler};
+use crate::tasks::Tasks;
 use crate::writing::Writing;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,6 +30,8 @@ pub struct Services {
     pub upkeep: Arc<Upkeep>,
     pub writing: Arc<Writing>,
     pub parked: Arc<Parked>,
+    pub tasks: Arc<Tasks>,
+    pub unread: Arc<Unread>,
     pub threads: usize,
     background: Vec<Background>,
     runtime: Option<Runtime>,
@@ -40,7 +44,7 @@ impl Services {
         let journal = Arc::new(Journal::open(&catalog.store)?);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
-            .thread_name("engine")
+            .thread_name(crate::query::THREAD_NAME)
             .thread_stack_size(STACK_BYTES)
             .enable_time()
             .build()
@@ -49,14 +53,18 @@ impl Services {
             Refresher::new(catalog.clone(), runtime.handle().clone(), threads)
         }));
         let writing = Arc::new(Writing::new(catalog.clone()));
+        let tasks = Arc::new(Tasks::open(catalog.clone())?);
         Ok(Self {
+            unread: Arc::default(),
             pipes: Pipes::new(catalog.clone(), writing.clone(), threads),
             upkeep: Arc::new(Upkeep::new(
                 catalog.clone(),
                 refresher.clone(),
                 journal.clone(),
                 writing.clone(),
+                tasks.history.clone(),
             )),
+            tasks,
             parked: Arc::default(),
             writing,
             background: Vec::new(),
@@ -70,6 +78,7 @@ impl Services {
 
     pub fn started(mut self) -> Result<Self> {
         let (storage, history) = (self.upkeep.clone(), self.upkeep.clone());
+        let unread = self.unread.clone();
         let (parked, clock) = (self.parked.clone(), self.catalog.store.clock.clone());
         self.background = vec![
             Scheduler::new(self.refresher.clone()).spawn()?,
@@ -81,6 +90,7 @@ impl Services {
             Background::spawn("history", move |stop| {
                 while stop.sleep(UPKEEP_INTERVAL) {
                     parked.roll_back_abandoned(clock.steady());
+                    unread.forget_abandoned(clock.steady());
                     history.store_history(false);
                 }
             })?,

@@ -1,42 +1,18 @@
-//! Creating, reading and moving streams.
+//! Reading and moving streams.
 
 use std::sync::Arc;
 
-use tidewell_sql::statement::{ObjectKind, Stream};
-use tidewell_sql::{Name, parse};
+use tidewell_sql::statement::ObjectKind;
 
 use super::Session;
 use crate::catalog::{Definition, Object, Path, State};
 use crate::error::{Code, Error, Result};
 use crate::storage::Timestamp;
-use crate::streams::{Changes, Offset};
+use crate::streams::{Changes, Offset, Start};
 
 impl Session {
-    pub(super) fn define_stream(
-        &self,
-        stream: &Stream,
-        at: Option<Timestamp>,
-        state: &State,
-    ) -> Result<(Definition, Offset)> {
-        let table = self.require(ObjectKind::Table, &stream.source.table, ObjectKind::has_rows)?;
-        let definition = Definition::Stream {
-            source: state.table(&table, at)?.name.clone(),
-            options: stream.options,
-        };
-        let offset = Offset {
-            owes_contents: stream.options.shows_initial_rows,
-            ..Offset::at(&table, at.unwrap_or(state.snapshot.time), state)?
-        };
-        Ok((definition, offset))
-    }
-
     pub(super) fn stream_named(&self, text: &str) -> Result<(Arc<Object>, Offset)> {
-        let name = Name {
-            location: None,
-            ..parse::name(text)
-                .map_err(|error| Error::from(error).within(format!("name '{text}'")))?
-        };
-        let stream = self.require(ObjectKind::Stream, &name, |_| false)?;
+        let stream = self.named(ObjectKind::Stream, text)?;
         Offset::of(&stream, &self.services.catalog.store).map(|offset| (stream, offset))
     }
 
@@ -46,36 +22,51 @@ impl Session {
         state: &State,
         is_dry: bool,
     ) -> Result<Changes> {
-        match is_dry {
-            true => {
-                let offset = Offset::of(stream, &self.services.catalog.store)?;
-                Changes::new(
-                    offset.source(stream, state)?.0,
-                    (crate::streams::Start::After(offset.time), offset.time),
-                    false,
-                    state,
-                )
-            }
-            false => self
-                .transaction()
-                .read_stream(stream, state, self.is_consuming, &|| self.activity.check()),
+        if !is_dry {
+            return self.transaction().read_stream(stream, state, self.is_consuming, self.runner());
         }
+        let offset = Offset::of(stream, &self.services.catalog.store)?;
+        Changes::new(
+            offset.source(stream, state)?.0,
+            (Start::After(offset.time), offset.time),
+            false,
+            state,
+        )
+    }
+
+    pub(super) fn has_data(&self, name: &str, state: &State) -> Result<bool> {
+        let (stream, offset) = self.stream_named(name)?;
+        let changes = self.transaction().read_stream(&stream, state, false, self.runner())?;
+        let is_empty = changes.is_empty(self.runner())?;
+        let is_ageing = offset.last_waiting(offset.source(&stream, state)?.0, state).is_some()
+            && offset.time.midpoint(offset.stale_after(state)) < state.snapshot.time;
+        // Changes that come to nothing must not make it stale. If a consumer has it, that will move it.
+        if is_empty && is_ageing && self.memory.transaction.is_none() && !self.is_consuming {
+            let (mut own, busy) =
+                (self.services.writing.begin(), || Err(Error::new(Code::InUse, "it is locked")));
+            if own.lock_stream(stream.id, &busy).is_ok()
+                && Offset::of(&stream, &self.services.catalog.store)? == offset
+            {
+                own.read_stream(&stream, state, true, self.runner())?;
+                own.commit()?;
+            }
+        }
+        Ok(!is_empty)
     }
 
     /// The stream will give the changes after `time`, which may be earlier or later than it stands.
-    pub(super) fn move_stream(&self, name: &str, time: Timestamp, state: &State) -> Result<()> {
-        if self.memory.transaction.is_some() || self.is_consuming {
+    pub(super) fn move_stream(&self, name: &str, time: Timestamp) -> Result<()> {
+        if self.memory.transaction.is_some() {
             return Err(Error::new(
                 Code::InTransaction,
                 "SYSTEM$SET_STREAM_OFFSET cannot be part of a transaction",
             ));
         }
-        let (stream, offset) = self.stream_named(name)?;
-        let (table, _) = offset.source(&stream, state)?;
-        state.table(table, Some(time))?;
+        let ((stream, offset), state) = (self.stream_named(name)?, self.state());
+        let offset = Offset::at(offset.source(&stream, &state)?.0, time, &state)?;
+        offset.check_past(Some(time), &state)?;
         let mut transaction = self.services.writing.begin();
-        transaction
-            .move_stream(stream.id, Offset::at(table, time, state)?, &|| self.activity.check())?;
+        transaction.move_stream(stream.id, offset, &|| self.activity.check())?;
         transaction.commit().map(drop)
     }
 }

@@ -35,7 +35,7 @@ impl Session {
     pub(crate) fn read_table(&self, name: &str, read: &TableRead) -> Result<Response> {
         let path = Path::Relation(table_name(name)?.as_object(self.current())?);
         let tables = |state: &State| match state.objects.require(&path)? {
-            table if table.columns().is_some() => Ok((Binding(vec![table.clone()]), ())),
+            table if table.kind().has_rows() => Ok((Binding(vec![table.clone()]), ())),
             view => Ok((
                 state.binding(
                     &state.resolve_view(view, &self.environment(state).dry())?.dependencies,
@@ -46,7 +46,7 @@ impl Session {
         let ((), state) =
             self.freshened(self.state(), read.fresh.then_some(Duration::ZERO), tables)?;
         let object = state.objects.require(&path)?;
-        let Some(columns) = object.columns() else {
+        let Some(columns) = object.columns().filter(|_| object.kind().has_rows()) else {
             let view = state.resolve_view(object, &self.environment(&state))?;
             let equalities = equalities(object, &view.columns, read)?;
             let rows = matching(
@@ -86,7 +86,7 @@ impl Session {
 }
 
 /// A name in a URL needs no quotes, whatever characters it has, unless it has a dot.
-fn table_name(text: &str) -> Result<Name> {
+pub(super) fn table_name(text: &str) -> Result<Name> {
     let parts = match text.contains('"') {
         true => {
             parse::name(text)

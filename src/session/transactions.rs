@@ -12,6 +12,7 @@ use tidewell_sql::statement::{Limit, Statement};
 use super::{Response, Session};
 use crate::clock::micros;
 use crate::error::{Code, Error, Result, contain_panic};
+use crate::storage::Timestamp;
 use crate::writing::Transaction;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
@@ -51,49 +52,86 @@ impl Session {
     }
 
     pub(super) fn transacted(&mut self, statement: Statement) -> Result<Response> {
-        let open = self.memory.transaction.as_ref().map(|token| self.services.parked.take(token));
-        match (statement, open) {
-            (Statement::Rollback | Statement::Commit, None) => {
+        let is_open = self.memory.transaction.is_some();
+        match statement {
+            Statement::Rollback | Statement::Commit if !is_open => {
                 Ok(self.done().noting(["no transaction is open".to_owned()]))
             }
-            (Statement::Rollback, Some(_)) => {
-                self.memory.transaction = None;
+            Statement::Rollback => {
+                self.abandon();
                 Ok(self.done())
             }
-            (Statement::Commit, Some(open)) => {
-                self.memory.transaction = None;
-                Ok(Response::done(open.ok_or_else(rolled_back)?.commit()?))
-            }
-            (_, Some(None)) => Err(rolled_back()),
-            (Statement::Begin, open) => {
-                let notice = open.is_some().then(|| "a transaction is open already".to_owned());
-                self.memory
-                    .transaction
-                    .get_or_insert_with(|| format!("{:032x}", rand::random::<u128>()));
-                self.park(open.flatten().unwrap_or_else(|| self.services.writing.begin()));
-                Ok(self.done().noting(notice))
-            }
-            (statement, None) => self.alone(statement),
+            Statement::Commit => self.commit().map(Response::done),
+            Statement::Begin => self.begin().map(|()| {
+                self.done().noting(is_open.then(|| "a transaction is open already".to_owned()))
+            }),
+            Statement::Block(block) => self.anonymous_block(&block),
+            Statement::Call(call) => self.call(&call),
+            Statement::Immediate(operands) => self.execute_immediate(&operands),
             // As in Snowflake, a definition is never part of a transaction.
-            (
-                statement @ (Statement::Create(_)
-                | Statement::Alter(_)
-                | Statement::Drop(_)
-                | Statement::Undrop { .. }),
-                Some(Some(open)),
-            ) => {
-                self.memory.transaction = None;
-                open.commit()?;
+            Statement::Create(_)
+            | Statement::Alter(_)
+            | Statement::Drop(_)
+            | Statement::Undrop { .. }
+                if is_open =>
+            {
+                self.unpark().and_then(|open| {
+                    self.memory.transaction = None;
+                    open.commit()
+                })?;
                 Ok(self
-                    .alone(statement)?
+                    .transacted(statement)?
                     .noting(["the open transaction was committed first".to_owned()]))
             }
-            (statement, Some(Some(open))) => self.within(open, statement),
+            Statement::RefreshDynamicTables { .. } | Statement::RefreshPipe { .. } if is_open => {
+                Err(Error::new(Code::InTransaction, "REFRESH cannot be part of a transaction"))
+            }
+            statement => self.in_transaction(|session| session.statement(statement)),
         }
     }
 
-    fn alone(&mut self, statement: Statement) -> Result<Response> {
-        let outcome = contain_panic(|| self.statement(statement));
+    pub(super) fn begin(&mut self) -> Result<()> {
+        let open = if self.memory.transaction.is_some() {
+            self.unpark()?
+        } else {
+            self.services.writing.begin()
+        };
+        self.memory.transaction.get_or_insert_with(|| format!("{:032x}", rand::random::<u128>()));
+        self.park(open);
+        Ok(())
+    }
+
+    pub(super) fn commit(&mut self) -> Result<Timestamp> {
+        let open = self.unpark();
+        self.memory.transaction = None;
+        open?.commit()
+    }
+
+    /// Runs `work` in the open transaction, or else in one of its own.
+    pub(super) fn in_transaction(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<Response>,
+    ) -> Result<Response> {
+        if self.memory.transaction.is_some() {
+            self.within(self.unpark()?, work)
+        } else {
+            self.alone(work)
+        }
+    }
+
+    /// The same for what only reads, which must still work in the handler of a conflict.
+    pub(super) fn reading(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<Response>,
+    ) -> Result<Response> {
+        match self.unpark() {
+            Ok(open) => self.within(open, work),
+            Err(_) => self.alone(work),
+        }
+    }
+
+    fn alone(&mut self, work: impl FnOnce(&mut Self) -> Result<Response>) -> Result<Response> {
+        let outcome = contain_panic(|| work(self));
         let (transaction, response) = (self.transaction.get_mut().take(), outcome?);
         match transaction.filter(|_| response.rows_affected.is_some()) {
             Some(transaction) => Ok(Response { timestamp: transaction.commit()?, ..response }),
@@ -102,14 +140,13 @@ impl Session {
     }
 
     /// A statement that fails is undone by itself, but a conflict ends the whole transaction.
-    fn within(&mut self, open: Transaction, statement: Statement) -> Result<Response> {
+    fn within(
+        &mut self,
+        open: Transaction,
+        work: impl FnOnce(&mut Self) -> Result<Response>,
+    ) -> Result<Response> {
         *self.transaction.get_mut() = Some(open);
-        let outcome = match statement {
-            Statement::RefreshDynamicTables { .. } | Statement::RefreshPipe { .. } => {
-                Err(Error::new(Code::InTransaction, "REFRESH cannot be part of a transaction"))
-            }
-            statement => contain_panic(|| self.statement(statement)),
-        };
+        let outcome = contain_panic(|| work(self));
         let mut open = self.transaction.get_mut().take().ok_or_else(rolled_back)?;
         match outcome {
             Err(error) if error.code() == Code::Conflict => Err(error.with_hint(
@@ -121,6 +158,28 @@ impl Session {
                 outcome
             }
         }
+    }
+
+    /// Runs statements that must end any transaction which they begin.
+    pub(super) fn balanced<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (before, outcome) = (self.memory.transaction.clone(), work(self));
+        if self.memory.transaction.is_none() || self.memory.transaction == before {
+            return outcome;
+        }
+        self.abandon();
+        outcome.and(Err(Error::new(
+            Code::InTransaction,
+            "a transaction was begun and left open, and has been rolled back",
+        )
+        .with_hint("end it with COMMIT".to_owned())))
+    }
+
+    fn unpark(&self) -> Result<Transaction> {
+        self.memory
+            .transaction
+            .as_ref()
+            .and_then(|token| self.services.parked.take(token))
+            .ok_or_else(rolled_back)
     }
 
     fn park(&self, transaction: Transaction) {

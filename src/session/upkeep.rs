@@ -10,7 +10,7 @@ use super::journal::Journal;
 use crate::catalog::{Catalog, DAY_MICROS, Object, REJECTED_RECORDS};
 use crate::clock::micros;
 use crate::error::{Code, Result, contain_panic};
-use crate::history::GraphVersion;
+use crate::history::{GraphVersion, Runs};
 use crate::ingest::{KEY_LIFETIME, KeyedAppend, rejected_columns};
 use crate::scheduling::Refresher;
 use crate::storage::{Chore, Clustering, Id, Log, Rewritable, Timestamp};
@@ -26,6 +26,7 @@ pub struct Upkeep {
     refresher: Arc<Refresher>,
     journal: Arc<Journal>,
     writing: Arc<Writing>,
+    runs: Arc<Runs>,
     /// Held while a log is rewritten.
     rewriting: Mutex<()>,
     records_expired_at: AtomicU64,
@@ -37,6 +38,7 @@ impl Upkeep {
         refresher: Arc<Refresher>,
         journal: Arc<Journal>,
         writing: Arc<Writing>,
+        runs: Arc<Runs>,
     ) -> Self {
         Self {
             records_expired_at: catalog.store.now().into(),
@@ -45,25 +47,33 @@ impl Upkeep {
             refresher,
             journal,
             writing,
+            runs,
         }
     }
 
     pub fn tend_storage(&self, is_stopping: &dyn Fn() -> bool) {
         self.refresher.forget_dropped();
         self.writing.forget_dropped();
+        attempt("checkpoint an index", || self.writing.checkpoint_indexes());
         attempt("free what has expired", || self.expire());
         // A dataflow that is built after this will start from a later time.
         let (state, mut holds) = (self.catalog.state(), self.refresher.holds.earliest());
-        match Offset::earliest(&state, &self.catalog.store) {
-            Ok(offsets) => offsets.into_iter().for_each(|(table, time)| {
-                _ = holds.entry(table).and_modify(|held| *held = time.min(*held)).or_insert(time)
-            }),
+        let offsets = match Offset::all(&state, &self.catalog.store) {
+            Ok(offsets) => offsets,
             Err(error) => return tracing::warn!("cannot compact: {error}"),
+        };
+        for (_, offset) in offsets {
+            for table in offset.tables() {
+                holds
+                    .entry(*table)
+                    .and_modify(|held| *held = offset.time.min(*held))
+                    .or_insert(offset.time);
+            }
         }
         for object in state
             .objects
             .iter()
-            .filter(|object| object.kind().has_rows())
+            .filter(|object| object.columns().is_some())
             .take_while(|_| !is_stopping())
         {
             let before =
@@ -146,6 +156,7 @@ impl Upkeep {
         attempt("store history", || {
             self.refresher.history.store(store, |table| self.refresher.is_kept(table), is_last)?;
             self.journal.statements.store(store)?;
+            self.runs.store(&self.catalog)?;
             if is_last { store.store_frontiers(|_| true) } else { Ok(()) }
         });
     }

@@ -76,7 +76,7 @@ impl Commit {
         }
     }
 
-    /// Adds a dynamic table's changes at its new frontier.
+    /// Adds changes at their log's new frontier, or at their own times if they were written with those.
     pub fn publish(&mut self, table: Id, written: Written, frontier: Timestamp) {
         self.0.push(Effect::Append { table, written, frontier: Some(frontier) });
     }
@@ -192,6 +192,7 @@ impl Store {
         for bell in self.subscribers.lock().iter() {
             let _ = bell.try_send(());
         }
+        self.moved.send_replace(());
         Ok(time)
     }
 }
@@ -282,7 +283,10 @@ impl Draft<'_> {
             log.first_frontier = log.frontier;
         }
         for Segment { facts, .. } in &mut written.segments {
-            (facts.first_time, facts.last_time, log.last_change) = (time, time, time);
+            if !written.hidden.times {
+                (facts.first_time, facts.last_time) = (time, time);
+            }
+            log.last_change = facts.last_time;
             log.rows = log.rows.saturating_add(facts.net_rows);
             if facts.retractions > 0 {
                 log.last_retraction = time;

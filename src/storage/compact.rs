@@ -67,6 +67,19 @@ impl Log {
         expired.map(Kind::Expire).or_else(summary).or_else(merge).map(Chore)
     }
 
+    /// The next step in removing the rows that were deleted by `horizon`, with the history that has them.
+    pub fn erasure(&self, horizon: Timestamp) -> Option<Chore> {
+        let time = self.last_retraction()?.min(horizon);
+        let is_summed = self.summary_at(time).is_some_and(|summary| summary.time == time);
+        let kind = if is_summed {
+            Kind::Expire(time)
+        } else {
+            Kind::Summarise { time, reorders_all: false }
+        };
+        let has_retractions =
+            self.between(0, time).iter().any(|segment| segment.facts.retractions > 0);
+        (time > self.facts.since && has_retractions).then_some(Chore(kind))
+    }
     /// Puts all rows in the order of the clustering key, as far as they fit in memory together.
     pub fn reclustering(&self) -> Option<Chore> {
         self.last_change().map(|time| Chore(Kind::Summarise { time, reorders_all: true }))

@@ -89,6 +89,9 @@ impl DataFile {
         self.listings.fetch_add(1, Ordering::AcqRel);
     }
 
+    pub fn is_listed(&self) -> bool {
+        self.listings.load(Ordering::Acquire) > 0
+    }
     pub fn unlist(&self) {
         self.listings.fetch_sub(1, Ordering::AcqRel);
     }
@@ -96,7 +99,7 @@ impl DataFile {
 
 impl Drop for DataFile {
     fn drop(&mut self) {
-        if self.listings.load(Ordering::Acquire) == 0 {
+        if !self.is_listed() {
             // If this fails, the next start removes the file.
             let _ = fs::remove_file(&self.path);
         }

@@ -5,8 +5,8 @@
 //! expires by dropping whatever comes before a summary.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,8 @@ pub struct Log {
     /// In order of time.
     pub(super) summaries: Arc<Vec<Arc<Summary>>>,
     pub(super) frontier: AtomicU64,
+    /// Changes after this time are not read.
+    pub(super) cut: Option<Timestamp>,
 }
 
 /// Stored as JSON, so its fields keep their names.
@@ -85,6 +87,19 @@ pub(super) enum Data {
     File(Arc<DataFile>),
 }
 
+/// Files that a log listed once. This does not keep them.
+#[derive(Default)]
+pub struct Files(pub(super) Vec<Weak<DataFile>>);
+
+impl Files {
+    pub fn add(&mut self, log: &Log) {
+        for segment in log.segments() {
+            if let Data::File(file) = &segment.data {
+                self.0.push(Arc::downgrade(file));
+            }
+        }
+    }
+}
 impl Log {
     /// The time at which a dynamic table equals its query.
     pub fn frontier(&self) -> Timestamp {
@@ -145,6 +160,7 @@ impl Log {
     }
 
     pub fn changes_between(&self, after: Timestamp, through: Timestamp) -> Vec<Part> {
+        let through = through.min(self.cut.unwrap_or(LATEST));
         self.between(after, through)
             .iter()
             .map(|segment| Part::new(segment, after, through))
@@ -155,10 +171,22 @@ impl Log {
     pub fn parts_at(&self, time: Timestamp) -> Vec<Part> {
         let (base, summed) =
             self.summary_at(time).map_or((0, &[][..]), |summary| (summary.time, &summary.segments));
-        let changes = self.between(base, time).iter().map(|segment| Part::new(segment, base, time));
-        summed.iter().map(|segment| Part::new(segment, 0, LATEST)).chain(changes).collect()
+        summed
+            .iter()
+            .map(|segment| Part::new(segment, 0, LATEST))
+            .chain(self.changes_between(base, time))
+            .collect()
     }
 
+    /// A log with no summaries, as it was at `time`.
+    pub fn through(&self, time: Timestamp) -> Self {
+        Self {
+            facts: LogFacts { frontier: self.frontier().min(time), ..self.facts },
+            changes: self.changes.clone(),
+            cut: Some(time),
+            ..Self::default()
+        }
+    }
     /// The log as the transaction that has yet to commit these steps sees it.
     pub fn followed_by(&self, steps: &[Written]) -> Self {
         let added: Vec<_> =

@@ -109,6 +109,10 @@ impl Metadata {
         )?)
     }
 
+    pub fn scrub(&self) -> Result<()> {
+        self.0.execute_batch("VACUUM")?;
+        Ok(self.0.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(()))?)
+    }
     pub fn counters(&self) -> Result<Counters> {
         let (lease, next_id): (i64, i64) =
             self.0.query_row("SELECT lease, next_id FROM counters", [], |row| row.try_into())?;

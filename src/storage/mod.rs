@@ -20,18 +20,20 @@ mod writer;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 pub use commit::{Commit, Record};
 pub use compact::{Chore, Clustering, Rewritable};
 pub use contents::Contents;
 use directory::DataDirectory;
 pub use directory::bytes_in;
-pub use log::{LATEST, Log};
+pub use log::{Files, LATEST, Log};
 use metadata::Metadata;
 pub use net::net_changes;
 pub use part::{INITIAL_VALUE, Part, Rows};
@@ -57,6 +59,7 @@ pub struct Store {
     next_id: AtomicU64,
     counters: counters::Counters,
     subscribers: Mutex<Vec<Sender<()>>>,
+    moved: watch::Sender<()>,
     directory: Arc<DataDirectory>,
     pub clock: Clock,
 }
@@ -94,6 +97,7 @@ impl Store {
             next_id: AtomicU64::new(counters.next_id.max(first_id)),
             counters: Default::default(),
             subscribers: Mutex::default(),
+            moved: watch::Sender::new(()),
             directory,
             clock,
         })
@@ -112,6 +116,10 @@ impl Store {
         self.subscribers.lock().push(bell);
     }
 
+    /// It changes after each commit, and each time that a frontier moves.
+    pub fn watch(&self) -> watch::Receiver<()> {
+        self.moved.subscribe()
+    }
     pub fn snapshot(&self) -> Snapshot {
         if self.current.lock().timeline.needs_lease() {
             // With a full disk time stands still, and reads go on.
@@ -146,6 +154,20 @@ impl Store {
         self.metadata.lock().tidy()
     }
 
+    /// Rewrites the metadata, so that nothing that has been removed from it can be found in its files.
+    pub fn scrub(&self) -> Result<()> {
+        self.metadata.lock().scrub()
+    }
+
+    /// Waits for readers to let go of the files that no log lists. Says whether they all have.
+    pub fn await_removal(&self, files: &Files, patience: Duration) -> bool {
+        let started = Instant::now();
+        let lingers = || files.0.iter().filter_map(Weak::upgrade).any(|file| !file.is_listed());
+        while lingers() && started.elapsed() < patience {
+            std::thread::sleep(patience / 100);
+        }
+        !lingers() && self.directory.sync_names().is_ok()
+    }
     /// Stores the frontiers that have moved with no write, of the tables that are wanted.
     pub fn store_frontiers(&self, is_wanted: impl Fn(Id) -> bool) -> Result<()> {
         let (mut commit, logs) = (Commit::default(), self.current.lock().logs.clone());
@@ -180,6 +202,7 @@ impl Store {
     /// a crash the table starts from an earlier frontier with the same contents.
     pub fn advance_frontier(&self, table: Id, frontier: Timestamp) -> Result<()> {
         self.current.lock().logs.get(&table).ok_or_else(dropped)?.advance_frontier(frontier);
+        self.moved.send_replace(());
         Ok(())
     }
 

@@ -1,31 +1,40 @@
-//! Where a stream stands, and what it has to give from there.
+//! Where a reader of changes stands, and what there is for it from there.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tidewell_sql::statement::{ObjectKind, StreamOptions};
 
-use super::{Changes, Start};
-use crate::catalog::{DAY_MICROS, Definition, Object, Path, State, instant};
+use super::{Changes, Runner, Start};
+use crate::catalog::{DAY_MICROS, Definition, Object, State, instant};
 use crate::error::{Code, Error, Result};
 use crate::storage::{Id, Record, Store, Timestamp};
 
 /// All that a stream stores. It is JSON, so its fields keep their names.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Offset {
+    /// A table or a view.
     pub table: Id,
     /// The changes through this time have been consumed.
     pub time: Timestamp,
     /// The contents at that time have not.
     pub owes_contents: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    view: Option<ViewMeaning>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct ViewMeaning {
+    tables: Vec<Id>,
+    /// The CRC-32 of its text, and of that of the views and functions that it uses.
+    checksum: u32,
 }
 
 impl Record for Offset {
     const KIND: &str = "offset";
 }
 
-/// A stream's next changes, and the offsets before and after them.
+/// The next changes, and the offsets before and after them.
 #[derive(Clone)]
 pub struct Position {
     pub from: Offset,
@@ -33,120 +42,195 @@ pub struct Position {
     pub changes: Changes,
 }
 
+impl ViewMeaning {
+    fn of(view: &Arc<Object>, state: &State) -> Result<Self> {
+        let (read, mut checksum) = (
+            state.binding(&state.resolve_streamed_view(view)?.dependencies),
+            crc32fast::Hasher::new(),
+        );
+        for object in read.0.iter().chain([view]) {
+            match &object.definition {
+                Definition::View { query, column_names } => column_names
+                    .iter()
+                    .chain([&query.text])
+                    .for_each(|text| checksum.update(text.as_bytes())),
+                Definition::Function { function, .. } => checksum.update(function.body.as_bytes()),
+                _ => {}
+            }
+        }
+        Ok(Self {
+            tables: read.tables().map(|table| table.id).collect(),
+            checksum: checksum.finalize(),
+        })
+    }
+}
+
 impl Offset {
-    /// The end of a table's changes, as far as they are final at `time`.
-    pub fn at(table: &Object, time: Timestamp, state: &State) -> Result<Self> {
-        let frontier =
-            if table.kind().is_dynamic() { state.snapshot.log(table.id)?.frontier() } else { time };
-        Ok(Self { table: table.id, time: time.min(frontier), owes_contents: false })
+    /// The end of a table's or view's changes, as far as they are final at `time`.
+    pub fn at(source: &Arc<Object>, time: Timestamp, state: &State) -> Result<Self> {
+        let frontier = if source.kind().is_dynamic() {
+            state.snapshot.log(source.id)?.frontier()
+        } else {
+            time
+        };
+        let view = (source.kind() == ObjectKind::View)
+            .then(|| ViewMeaning::of(source, state))
+            .transpose()?;
+        Ok(Self { table: source.id, time: time.min(frontier), owes_contents: false, view })
     }
 
     pub fn of(stream: &Object, store: &Store) -> Result<Self> {
         store.record(stream.id, "")?.ok_or_else(crate::storage::dropped)
     }
 
-    /// For each table, the earliest offset of its streams.
-    pub fn earliest(state: &State, store: &Store) -> Result<BTreeMap<Id, Timestamp>> {
-        let mut earliest = BTreeMap::new();
-        for stream in state.objects.iter().filter(|object| object.kind() == ObjectKind::Stream) {
-            let Some(Self { table, time, .. }) = store.record(stream.id, "")? else { continue };
-            earliest
-                .entry(table)
-                .and_modify(|held: &mut Timestamp| *held = time.min(*held))
-                .or_insert(time);
+    /// Those of the streams, their logs and the alerts on new data, each with its owner.
+    pub fn all(state: &State, store: &Store) -> Result<Vec<(Arc<Object>, Self)>> {
+        let is_reader = |object: &&Arc<Object>| {
+            object.kind() == ObjectKind::Stream
+                || object.as_task().is_some_and(|alert| alert.watches.is_some())
+        };
+        let mut all = Vec::new();
+        for reader in state.objects.iter().filter(is_reader) {
+            all.extend(
+                store.records(reader.id)?.into_values().map(|offset| (reader.clone(), offset)),
+            );
         }
-        Ok(earliest)
+        Ok(all)
     }
 
-    /// The table that the stream is on: whichever has the name, or else the one that had it.
+    /// Fails unless its tables can be read `at` a time.
+    pub fn check_past(&self, at: Option<Timestamp>, state: &State) -> Result<()> {
+        let mut tables = self.tables().iter().filter_map(|table| state.objects.by_id(*table));
+        tables.try_for_each(|table| state.table(table, at).map(drop))
+    }
+    /// The tables in whose logs it stands.
+    pub fn tables(&self) -> &[Id] {
+        self.view.as_ref().map_or(std::slice::from_ref(&self.table), |view| &view.tables)
+    }
+
     pub fn source<'a>(
-        self,
+        &self,
         stream: &Object,
         state: &'a State,
     ) -> Result<(&'a Arc<Object>, StreamOptions)> {
-        let Definition::Stream { source, options } = &stream.definition else {
-            unreachable!("only a stream has an offset")
+        let Definition::Stream { options, .. } = &stream.definition else {
+            unreachable!("only a stream has a source")
         };
-        let named = state.objects.require(&Path::Relation(source.clone()));
-        let table = match (named, state.objects.by_id(self.table)) {
-            (Ok(named), _) if named.kind().has_rows() => named,
-            (_, Some(renamed)) => renamed,
-            (Ok(named), None) => {
-                return Err(Error::new(
-                    Code::WrongObjectKind,
-                    format!("{stream} is on {named}, which has no changes"),
-                ));
-            }
-            (Err(error), None) => return Err(error.within(stream)),
+        Ok((state.source_of(stream, self.table)?, *options))
+    }
+
+    /// The time of the last change that may be waiting. It is quick, and `None` only if none is.
+    pub fn last_waiting(&self, source: &Object, state: &State) -> Option<Timestamp> {
+        let last_change = |table: &Id| {
+            state.snapshot.log(*table).map_or(Some(Timestamp::MAX), |log| log.last_change())
         };
-        Ok((table, *options))
+        let has_lost_name = |table: &Id| {
+            self.view.is_some()
+                && state
+                    .objects
+                    .by_id(*table)
+                    .is_none_or(|table| table.renamed_at >= Some(self.time))
+        };
+        let is_unsettled = self.owes_contents
+            || source.id != self.table
+            || self.tables().iter().any(has_lost_name);
+        let last = self
+            .tables()
+            .iter()
+            .chain(source.columns().map(|_| &source.id))
+            .filter_map(last_change)
+            .max();
+        last.filter(|last| *last > self.time).or(is_unsettled.then(|| last.unwrap_or(0)))
     }
 
     /// When its oldest unconsumed change may be lost. With none, that is yet to be made.
-    pub fn stale_after(self, state: &State) -> Timestamp {
-        let (Some(table), Ok(log)) =
-            (state.objects.kept(self.table), state.snapshot.log(self.table))
-        else {
-            return self.time;
+    pub fn stale_after(&self, state: &State) -> Timestamp {
+        let of_table = |id: &Id| {
+            let (table, log) = (
+                state.objects.kept(*id)?,
+                state.snapshot.log(*id).ok().filter(|log| log.since() <= self.time)?,
+            );
+            let days = state.objects.retention_days(table).max(state.objects.extension_days(table));
+            let expiry = log.first_change_after(self.time).unwrap_or(state.snapshot.time + 1)
+                + u64::from(days) * DAY_MICROS;
+            Some(table.dropped.map_or(expiry, |dropped| expiry.min(dropped.until)))
         };
-        if log.since() > self.time {
-            return self.time;
-        }
-        let days = state.objects.retention_days(table).max(state.objects.extension_days(table));
-        let expiry = log.first_change_after(self.time).unwrap_or(state.snapshot.time + 1)
-            + u64::from(days) * DAY_MICROS;
-        table.dropped.map_or(expiry, |dropped| expiry.min(dropped.until))
+        self.tables()
+            .iter()
+            .map(|table| of_table(table).unwrap_or(self.time))
+            .min()
+            .unwrap_or(Timestamp::MAX)
     }
 
-    pub fn position(self, stream: &Object, state: &State) -> Result<Position> {
-        let (table, options) = self.source(stream, state)?;
-        let stale = |reason: String| {
-            let hint = "create it again, or move it with SYSTEM$SET_STREAM_OFFSET".to_owned();
-            Error::new(Code::WrongState, format!("{stream} is STALE: {reason}")).with_hint(hint)
-        };
-        let old = state
-            .objects
-            .kept(self.table)
-            .filter(|_| self.stale_after(state) > state.snapshot.time);
-        let old = old.ok_or_else(|| {
-            stale(format!("its changes after {} are no longer kept", instant(self.time)))
-        })?;
-        let latest = Self::at(table, state.snapshot.time, state)?;
-        let (start, to) = if old.id != table.id {
-            let columns = |table: &Object| {
-                table.columns().map(|columns| {
-                    columns
-                        .list
-                        .iter()
-                        .map(|column| (column.name.clone(), column.column_type.arrow_type()))
-                        .collect::<Vec<_>>()
-                })
-            };
-            if options.append_only || columns(old) != columns(table) {
-                return Err(stale(format!(
-                    "{table} was replaced, and the difference cannot be told as its changes"
-                )));
+    pub fn position(&self, stream: &Object, state: &State, runner: Runner) -> Result<Position> {
+        self.position_through(stream, state.snapshot.time, state, runner)
+    }
+
+    pub fn position_through(
+        &self,
+        stream: &Object,
+        through: Timestamp,
+        state: &State,
+        runner: Runner,
+    ) -> Result<Position> {
+        let (source, options) = self.source(stream, state)?;
+        self.towards(source, (through, options.append_only), state, runner).map_err(|error| {
+            match error.code() {
+                Code::Expired => error.within(format!("{stream} is STALE")).with_hint(
+                    "create it again, or move it with SYSTEM$SET_STREAM_OFFSET".to_owned(),
+                ),
+                _ => error,
             }
-            (
-                if self.owes_contents {
-                    Start::Nothing
-                } else {
-                    Start::Predecessor(old.clone(), state.snapshot.log(old.id)?.clone(), self.time)
-                },
-                latest,
-            )
-        } else if self.owes_contents
-            && super::has_rows(table, state.snapshot.log(table.id)?, self.time)?
-        {
-            (Start::Nothing, Self { owes_contents: false, ..self })
-        } else {
-            // Another consumer may have passed the state's time while this one waited for it.
-            (Start::After(self.time), Self { time: latest.time.max(self.time), ..latest })
-        };
-        Ok(Position {
-            from: self,
-            to,
-            changes: Changes::new(table, (start, to.time), options.append_only, state)?,
         })
     }
+
+    /// The changes that lead to what `source` is at a time. It may have taken another table's name.
+    pub fn towards(
+        &self,
+        source: &Arc<Object>,
+        (through, append_only): (Timestamp, bool),
+        state: &State,
+        runner: Runner,
+    ) -> Result<Position> {
+        let expired = |reason: String| Err(Error::new(Code::Expired, reason));
+        let latest = Self::at(source, through, state)?;
+        if self.view != latest.view {
+            return expired(format!(
+                "{source} has another definition, or a table that it reads was replaced"
+            ));
+        } else if self.stale_after(state) <= state.snapshot.time {
+            return expired(format!("its changes after {} are no longer kept", instant(self.time)));
+        }
+        let predecessor =
+            state.objects.kept(self.table).filter(|old| self.view.is_none() && old.id != source.id);
+        let has_rows = || {
+            Changes::new(source, (Start::Nothing, self.time), append_only, state)?
+                .is_empty(runner)
+                .map(|is_empty| !is_empty)
+        };
+        let (start, to) = match predecessor {
+            Some(old) if append_only || shape(old) != shape(source) => {
+                return expired(format!(
+                    "{source} was replaced, and the difference cannot be told as its changes"
+                ));
+            }
+            Some(_) if self.owes_contents => (Start::Nothing, latest),
+            Some(old) => (
+                Start::Predecessor(old.clone(), state.snapshot.log(old.id)?.clone(), self.time),
+                latest,
+            ),
+            None if self.owes_contents && has_rows()? => {
+                (Start::Nothing, Self { time: self.time, ..latest })
+            }
+            // Another consumer may have passed the state's time while this one waited for it.
+            None => (Start::After(self.time), Self { time: latest.time.max(self.time), ..latest }),
+        };
+        let changes = Changes::new(source, (start, to.time), append_only, state)?;
+        Ok(Position { from: self.clone(), to, changes })
+    }
+}
+
+fn shape(table: &Object) -> Vec<(&String, arrow::datatypes::DataType)> {
+    let columns = table.columns().into_iter().flat_map(|columns| &columns.list);
+    columns.map(|column| (&column.name, column.column_type.arrow_type())).collect()
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::StringArray;
+use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::{HashMap, HashSet};
@@ -18,20 +19,15 @@ enum Fate {
     Unchanged,
 }
 
-/// The rows that `pick` says `Some(is_update)` of, given their position and id.
+/// The rows that `pick` says `Some(is_update)` of, given their position.
 fn picked(
     rows: Rows,
     (is_insertion, has_ids): (bool, bool),
-    pick: impl Fn(usize, i64) -> Option<bool>,
+    pick: impl Fn(usize) -> Option<bool>,
 ) -> Result<Changed> {
-    let own = rows
-        .ids
-        .iter()
-        .flatten()
-        .enumerate()
-        .filter(|(row, _)| (rows.diff(*row) > 0) == is_insertion);
+    let own = (0..rows.batch.num_rows()).filter(|row| (rows.diff(*row) > 0) == is_insertion);
     let (positions, is_update): (Vec<u32>, _) =
-        own.filter_map(|(row, id)| Some((row as u32, pick(row, *id)?))).unzip();
+        own.filter_map(|row| Some((row as u32, pick(row)?))).unzip();
     let Rows { batch, ids, times, .. } = rows.take(positions)?;
     let ids = has_ids.then(|| {
         StringArray::from_iter_values(ids.unwrap_or_default().iter().map(|id| format!("{id:040x}")))
@@ -51,13 +47,20 @@ pub fn inserted(contents: Batches<Rows>, time: Timestamp, has_ids: bool) -> Batc
         picked(
             Rows { times: Some(vec![time as i64; rows.batch.num_rows()].into()), ..rows },
             (true, has_ids),
-            |_, _| Some(false),
+            |_| Some(false),
         )
     }))
 }
 
-/// Each new row with its first values. An update inserts at the time at which it retracts.
 pub fn appended(parts: Vec<Part>, layout: &SchemaRef, has_ids: bool) -> Result<Batches<Changed>> {
+    Ok(Box::new(
+        first_values(parts, layout)?
+            .map(move |rows| picked(rows?, (true, has_ids), |_| Some(false))),
+    ))
+}
+
+/// Each new row with its first values. An update inserts at the time at which it retracts.
+pub fn first_values(parts: Vec<Part>, layout: &SchemaRef) -> Result<Batches<Rows>> {
     let (mut retracted, no_columns) = (HashSet::new(), Arc::new(layout.project(&[])?));
     for rows in parts
         .iter()
@@ -74,56 +77,99 @@ pub fn appended(parts: Vec<Part>, layout: &SchemaRef, has_ids: bool) -> Result<B
     Ok(Box::new(parts.into_iter().flat_map(move |part| part.read(&layout, Hidden::ALL)).map(
         move |rows| {
             let rows = rows?;
-            let times = rows.times.clone().unwrap_or_default();
-            picked(rows, (true, has_ids), |row, id| {
-                (!retracted.contains(&(id, times[row]))).then_some(false)
-            })
+            let changes = rows.ids.iter().flatten().zip(rows.times.iter().flatten()).enumerate();
+            let new = changes.filter(|(row, (id, time))| {
+                rows.diff(*row) > 0 && !retracted.contains(&(**id, **time))
+            });
+            rows.take(new.map(|(row, _)| row as u32).collect())
         },
     )))
 }
 
-/// Each row's values before and after all the changes, unless those are the same.
-pub fn netted(parts: Vec<Part>, layout: &SchemaRef, has_ids: bool) -> Result<Batches<Changed>> {
-    let converter = RowConverter::new(
-        layout.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect(),
-    )?;
-    let (mut fates, may_retract) = (HashMap::new(), parts.iter().any(Part::may_retract));
-    for is_insertion in [false, true].into_iter().filter(|_| may_retract) {
-        for rows in net_changes(parts.clone(), layout)? {
-            let rows = rows?;
-            let values = converter.convert_columns(rows.batch.columns())?;
-            for (row, id) in rows
-                .ids
-                .iter()
-                .flatten()
-                .enumerate()
-                .filter(|(row, _)| (rows.diff(*row) > 0) == is_insertion)
-            {
-                let fate = match (is_insertion, fates.get(id)) {
-                    (false, _) => Fate::Deleted(values.row(row).data().into()),
-                    (true, Some(Fate::Deleted(old))) if **old == *values.row(row).data() => {
-                        Fate::Unchanged
-                    }
-                    (true, Some(_)) => Fate::Updated,
-                    (true, None) => continue,
-                };
-                fates.insert(*id, fate);
+/// What becomes of each row that is retracted. With `is_by_commit`, at each time apart.
+struct Fates {
+    is_by_commit: bool,
+    of: HashMap<(i64, i64), Fate>,
+}
+
+impl Fates {
+    fn new(
+        changes: impl Fn() -> Result<Batches<Rows>>,
+        layout: &SchemaRef,
+        is_by_commit: bool,
+    ) -> Result<Self> {
+        let converter = RowConverter::new(
+            layout.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect(),
+        )?;
+        let mut fates = Self { is_by_commit, of: HashMap::new() };
+        for is_insertion in [false, true] {
+            for rows in changes()? {
+                let rows = rows?;
+                let values = converter.convert_columns(rows.batch.columns())?;
+                for row in
+                    (0..values.num_rows()).filter(|row| (rows.diff(*row) > 0) == is_insertion)
+                {
+                    let (key, value) = (fates.key(&rows, row), values.row(row).data());
+                    let fate = match (is_insertion, fates.of.get(&key)) {
+                        (false, _) => Fate::Deleted(value.into()),
+                        (true, Some(Fate::Deleted(old))) if **old == *value => Fate::Unchanged,
+                        (true, Some(_)) => Fate::Updated,
+                        (true, None) => continue,
+                    };
+                    fates.of.insert(key, fate);
+                }
             }
         }
+        Ok(fates)
     }
-    let fates = Arc::new(fates);
-    let side = |is_insertion: bool| -> Result<_> {
-        let fates = fates.clone();
-        Ok(net_changes(
-            if is_insertion || may_retract { parts.clone() } else { Vec::new() },
-            layout,
-        )?
-        .map(move |rows| {
-            picked(rows?, (is_insertion, has_ids), |_, id| match fates.get(&id) {
+
+    fn key(&self, rows: &Rows, row: usize) -> (i64, i64) {
+        let [id, time] = [&rows.ids, &rows.times].map(|all| all.as_ref().map_or(0, |all| all[row]));
+        (id, if self.is_by_commit { time } else { 0 })
+    }
+
+    fn side(&self, rows: &Rows, is_insertion: bool, has_ids: bool) -> Result<Changed> {
+        picked(rows.clone(), (is_insertion, has_ids), |row| {
+            match self.of.get(&self.key(rows, row)) {
                 Some(Fate::Unchanged) => None,
                 fate => Some(matches!(fate, Some(Fate::Updated))),
-            })
-        }))
+            }
+        })
+    }
+}
+
+fn if_any_retracts(parts: &[Part]) -> Vec<Part> {
+    if parts.iter().any(Part::may_retract) { parts.to_vec() } else { Vec::new() }
+}
+
+/// Each row's values before and after all the changes, unless those are the same.
+pub fn netted(parts: Vec<Part>, layout: &SchemaRef, has_ids: bool) -> Result<Batches<Changed>> {
+    let retracting = if_any_retracts(&parts);
+    let fates = Arc::new(Fates::new(|| net_changes(retracting.clone(), layout), layout, false)?);
+    let side = |parts, is_insertion| -> Result<_> {
+        let fates = fates.clone();
+        Ok(net_changes(parts, layout)?.map(move |rows| fates.side(&rows?, is_insertion, has_ids)))
     };
-    Ok(Box::new(side(false)?.chain(side(true)?)))
+    Ok(Box::new(side(retracting, false)?.chain(side(parts, true)?)))
+}
+
+/// The same of each commit in turn, with the columns of `described`.
+pub fn by_commit(parts: Vec<Part>, layout: &SchemaRef, described: SchemaRef) -> Result<Batches> {
+    let read = |parts: Vec<Part>| -> Batches<Rows> {
+        let layout = layout.clone();
+        Box::new(parts.into_iter().flat_map(move |part| part.read(&layout, Hidden::ALL)))
+    };
+    let fates = Fates::new(|| Ok(read(if_any_retracts(&parts))), layout, true)?;
+    Ok(Box::new(read(parts).map(move |rows| {
+        let rows = rows?;
+        let [deleted, inserted] = [fates.side(&rows, false, true)?, fates.side(&rows, true, true)?];
+        let times = [&deleted.times[..], &inserted.times].concat();
+        let mut order: Vec<u32> = (0..times.len() as u32).collect();
+        order.sort_by_key(|row| times[*row as usize]);
+        let both = concat_batches(
+            &described,
+            &[deleted.into_batch(&described)?, inserted.into_batch(&described)?],
+        )?;
+        Ok(Rows::from(both).take(order)?.batch)
+    })))
 }

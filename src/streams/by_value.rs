@@ -2,28 +2,45 @@
 //! with the number of its copy. The net change is held in memory.
 
 use arrow::array::{RecordBatch, StringArray};
+use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::{HashMap, HashSet};
 use md5::{Digest, Md5};
 use tidewell_connectors::encode::cell_text;
 
 use super::rows::Changed;
-use super::{Changes, layout};
+
 use crate::error::Result;
-use crate::storage::{Batches, Rows};
+use crate::storage::{Batches, Rows, Timestamp};
 
 const BATCH_ROWS: usize = 4096;
 
 type Before<'a> = Option<&'a dyn Fn() -> Result<Batches<Rows>>>;
 
+pub struct Shape {
+    pub layout: SchemaRef,
+    pub key: Option<Vec<usize>>,
+    /// The time that the changes are given.
+    pub time: Timestamp,
+}
+
+/// A table's whole contents, with no identities, and so with none of them held in memory.
+pub fn inserted(contents: Batches<Rows>, time: Timestamp) -> Batches<Changed> {
+    Box::new(contents.map(move |rows| {
+        let values = rows?.batch;
+        let (is_update, times) =
+            (vec![false; values.num_rows()], vec![time as i64; values.num_rows()]);
+        Ok(Changed { values, is_insertion: true, is_update, times, ids: None })
+    }))
+}
 /// `before` gives the rows that the changes start from, which are read only to number copies.
 pub fn netted(
     changes: Batches<Rows>,
     before: Before,
-    of: &Changes,
+    of: &Shape,
     has_ids: bool,
 ) -> Result<Batches<Changed>> {
-    let layout = layout(&of.table);
+    let layout = &of.layout;
     let all: Vec<usize> = (0..layout.fields().len()).collect();
     let converter = |columns: &[usize]| {
         RowConverter::new(
@@ -83,7 +100,7 @@ pub fn netted(
             .extend(ids.iter().flatten().filter(|_| of.key.is_some()).cloned());
         batches.push((batch, chunk[0].0, ids));
     }
-    let time = of.through as i64;
+    let time = of.time as i64;
     Ok(Box::new(batches.into_iter().map(move |(values, is_insertion, ids)| {
         let is_update = |row: usize| {
             ids.as_ref().is_some_and(|ids| seen[usize::from(!is_insertion)].contains(&ids[row]))

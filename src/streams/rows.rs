@@ -11,6 +11,7 @@ use tidewell_sql::ColumnType;
 use crate::error::Result;
 
 /// Rows that are all deleted, or all inserted.
+#[derive(Clone)]
 pub struct Changed {
     pub values: RecordBatch,
     pub is_insertion: bool,

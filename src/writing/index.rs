@@ -11,7 +11,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 
 use super::StillWanted;
 use crate::catalog::Columns;
@@ -19,8 +19,8 @@ use crate::error::{Code, Error, Result};
 use crate::storage::{Batches, Contents, LATEST, Log, Rows, Timestamp, net_changes};
 
 const SCHEMA: &str = "
-    PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA journal_mode = WAL;
+    PRAGMA wal_autocheckpoint = 32768;
     PRAGMA synchronous = NORMAL;
     PRAGMA journal_size_limit = 16777216;
     PRAGMA cache_size = -32768;
@@ -46,11 +46,18 @@ pub struct KeyIndex {
 
 pub fn remove_files(path: &Path) {
     // One that cannot be removed is found again.
-    ["sqlite", "sqlite-wal"]
+    ["sqlite", "sqlite-wal", "sqlite-shm"]
         .iter()
         .for_each(|extension| drop(std::fs::remove_file(path.with_extension(extension))));
 }
 
+/// Moves an index's journal into its file, beside whoever is using it. A commit that had to do this
+/// would take twice as long, and does only if the journal has grown large.
+pub fn checkpoint(path: &Path) -> Result<()> {
+    Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
+        .and_then(|own| own.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(())))
+        .map_err(|cause| failure(path, cause))
+}
 fn stamp(columns: &Columns) -> String {
     let fields = columns
         .layout()
@@ -165,6 +172,11 @@ impl KeyIndex {
         self.run("COMMIT")
     }
 
+    /// Rewrites its file, so that no row that has been removed can be found there.
+    pub fn scrub(&self) -> Result<()> {
+        self.run("COMMIT; VACUUM")?;
+        self.sql(|sql| sql.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(())))
+    }
     pub fn roll_back(&self) -> Result<()> {
         if self.connection.is_autocommit() { Ok(()) } else { self.run("ROLLBACK") }
     }

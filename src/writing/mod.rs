@@ -8,7 +8,7 @@ mod index;
 mod locks;
 mod transaction;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -29,6 +29,10 @@ pub struct Writing {
     locks: Locks,
     /// Those that no transaction is using.
     indexes: Mutex<BTreeMap<Id, KeyIndex>>,
+    /// The tables whose indexes have changed since their last checkpoint.
+    changed: Mutex<BTreeSet<Id>>,
+    /// Held during a checkpoint, since a second would give up.
+    checkpointing: Mutex<()>,
     transactions: AtomicU64,
 }
 
@@ -38,6 +42,8 @@ impl Writing {
             catalog,
             locks: Locks::default(),
             indexes: Mutex::default(),
+            changed: Mutex::default(),
+            checkpointing: Mutex::default(),
             transactions: AtomicU64::new(0),
         }
     }
@@ -77,6 +83,12 @@ impl Writing {
         index.insert(read(rows, &columns.layout()), still_wanted)
     }
 
+    pub fn checkpoint_indexes(&self) -> Result<()> {
+        let (_checkpointing, changed) =
+            (self.checkpointing.lock(), std::mem::take(&mut *self.changed.lock()));
+        let mut live = changed.into_iter().filter(|table| self.catalog.store.is_live(*table));
+        live.try_for_each(|table| index::checkpoint(&self.index_path(table)))
+    }
     /// Removes the indexes of tables that are gone.
     pub fn forget_dropped(&self) {
         let store = &self.catalog.store;
@@ -98,13 +110,16 @@ impl Writing {
         self.catalog.store.path().join("keys")
     }
 
+    fn index_path(&self, table: Id) -> PathBuf {
+        self.index_directory().join(format!("{table}.sqlite"))
+    }
     fn take_index(&self, table: Id, columns: &Columns) -> Result<KeyIndex> {
         let (idle, directory) = (self.indexes.lock().remove(&table), self.index_directory());
         if let Some(index) = idle.filter(|index| index.fits(columns)) {
             return Ok(index);
         }
         std::fs::create_dir_all(&directory).map_err(|cause| Error::io(&directory, cause))?;
-        KeyIndex::open(&directory.join(format!("{table}.sqlite")), columns)
+        KeyIndex::open(&self.index_path(table), columns)
     }
 }
 

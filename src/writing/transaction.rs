@@ -12,7 +12,7 @@ use super::locks::{Owner, StillWanted};
 use crate::catalog::{Columns, Object, Path, State};
 use crate::error::{Code, Error, Result};
 use crate::storage::{Commit, Hidden, Id, Record, Rows, Timestamp, Written, dropped, net_changes};
-use crate::streams::{Changes, Offset, Position};
+use crate::streams::{Changes, Offset, Position, Runner};
 
 /// Dropping it rolls it back.
 pub struct Transaction {
@@ -93,6 +93,13 @@ impl Transaction {
         Ok(())
     }
 
+    /// Rids a table's index of all trace of deleted rows. Nothing may be written afterwards.
+    pub fn scrub_index(&mut self, table: Id, still_wanted: StillWanted) -> Result<()> {
+        self.lock(table, still_wanted)?;
+        self.open_index(table, still_wanted)?;
+        let _checkpointing = self.writing.checkpointing.lock();
+        self.index(table).map_or(Ok(()), KeyIndex::scrub)
+    }
     /// The rows of a table whose index is open that have these keys.
     pub fn look_up(&self, table: Id, keys: &[ArrayRef]) -> Result<Rows> {
         Ok(self.index(table).expect("the index is open").look_up(keys)?.0)
@@ -178,17 +185,17 @@ impl Transaction {
         stream: &Object,
         state: &State,
         consumes: bool,
-        still_wanted: StillWanted,
+        runner: Runner,
     ) -> Result<Changes> {
         if consumes {
-            self.lock_stream(stream.id, still_wanted)?;
+            self.lock_stream(stream.id, &|| runner.1.check())?;
         }
         let stored = Offset::of(stream, &self.writing.catalog.store)?;
         let position = self
             .streams
             .get(&stream.id)
             .cloned()
-            .map_or_else(|| stored.position(stream, state), Ok)?;
+            .map_or_else(|| stored.position(stream, state, runner), Ok)?;
         if consumes && position.from != stored {
             return Err(Error::new(
                 Code::Conflict,
@@ -198,7 +205,7 @@ impl Transaction {
         if consumes {
             self.effects().put(stream.id, "", &position.to);
         }
-        self.note_read(position.to.table, state);
+        position.to.tables().iter().for_each(|table| self.note_read(*table, state));
         let changes = position.changes.clone();
         if self.streams.insert(stream.id, position).is_none() {
             self.newly_read.push(stream.id);
@@ -285,6 +292,7 @@ impl Transaction {
             {
                 tracing::warn!("{error}");
             }
+            writing.changed.lock().extend(pending.index.as_ref().map(|_| *table));
         }
         Ok(time)
     }

@@ -1,5 +1,6 @@
 //! The pipelines in `examples`, with no refresh that they do not ask for themselves.
 
+use crate::endpoints::Endpoint;
 use crate::support::*;
 
 #[test]
@@ -66,24 +67,54 @@ fn a_rollout_is_compared_swapped_in_and_swapped_back() {
 }
 
 #[test]
-fn one_stream_feeds_a_history_table_and_an_audit_log() {
+fn a_history_table_has_each_version() {
     let mut db = Db::new(2);
-    db.run(include_str!("../../examples/history/tables.sql"));
-    for change in [
-        "SELECT 1",
-        "INSERT INTO customers VALUES (1, 'Oslo'), (2, 'Lima')",
-        "UPDATE customers SET city = 'Pune' WHERE id = 1; DELETE FROM customers WHERE id = 2",
-        "SELECT 1",
-    ] {
-        db.run(change);
-        db.run(include_str!("../../examples/history/apply.sql"));
+    db.run(include_str!("../../examples/history/pipeline.sql"));
+    let versions = "SELECT id, city, valid_to IS NULL FROM customer_history";
+    db.run("INSERT INTO customers VALUES (1, 'Oslo'), (2, 'Lima')");
+    db.wait_for(versions, &["1 Oslo true", "2 Lima true"]);
+    db.run("UPDATE customers SET city = 'Pune' WHERE id = 1; DELETE FROM customers WHERE id = 2");
+    db.wait_for(versions, &["1 Oslo false", "1 Pune true", "2 Lima false"]);
+}
+
+#[test]
+fn two_targets_of_one_stream_always_agree() {
+    let mut db = Db::new(2);
+    db.run(include_str!("../../examples/two_targets/pipeline.sql"));
+    for payment in 1..=30 {
+        db.run(&format!("INSERT INTO payments VALUES ('{}', {payment})", payment % 2));
+        let agree = "SELECT EQUAL_NULL((SELECT SUM(amount) FROM ledger), (SELECT SUM(balance) FROM balances))";
+        assert_eq!(db.rows(agree), ["true"]);
     }
-    assert_eq!(
-        db.rows("SELECT id, city, valid_to IS NULL FROM customer_history"),
-        ["1 Oslo false", "1 Pune true", "2 Lima false"]
+    db.wait_for("SELECT * FROM balances", &["0 240.00", "1 225.00"]);
+}
+
+#[test]
+fn a_person_is_forgotten() {
+    let mut db = Db::new(2);
+    db.run(include_str!("../../examples/erasure/pipeline.sql"));
+    db.run(
+        "INSERT INTO people VALUES (7, 'seven@example.com', 'NO'), (8, 'eight@example.com', 'NO');
+            ALTER DYNAMIC TABLE mailing_list REFRESH",
     );
-    assert_eq!(
-        db.rows("SELECT id, change FROM audit"),
-        ["1 INSERT", "1 UPDATE_AFTER", "1 UPDATE_BEFORE", "2 DELETE", "2 INSERT"]
+    assert!(db.rows("CALL forget(7)").is_empty());
+    assert!(db.files_with("seven@").is_empty() && !db.files_with("eight@").is_empty());
+}
+
+#[test]
+fn the_breaker_trips_once_and_is_reset() {
+    let (mut db, hook) = (Db::new(2), Endpoint::start(|_| (200, String::new())));
+    db.run(
+        &include_str!("../../examples/circuit_breaker/pipeline.sql")
+            .replace("http://127.0.0.1:9000", &hook.url),
     );
+    let state = "SHOW DYNAMIC TABLES ->> SELECT scheduling_state FROM $1";
+    db.run("INSERT INTO events VALUES (1, 0)");
+    assert!(hook.next().json()["text"].as_str().unwrap().starts_with("shares is suspended"));
+    db.wait_for("SELECT * FROM breaker", &["0"]);
+    assert_eq!(db.try_run("CALL reset_breaker()").unwrap_err().sqlstate(), "22012");
+    assert_eq!(db.rows(state), ["SUSPENDED"]);
+    db.run("UPDATE events SET parts = 1; CALL reset_breaker()");
+    assert_eq!(db.rows(state), ["RUNNING"]);
+    assert!(hook.is_quiet());
 }

@@ -2,12 +2,16 @@
 
 mod cli;
 mod clock;
+mod consumers;
 mod corpus;
 mod crash;
+mod endpoints;
+mod erasure;
 mod examples;
 mod files;
 mod http;
 mod kafka;
+mod outbound;
 mod pitfalls;
 mod query_generator;
 mod random_changes;
@@ -18,5 +22,6 @@ mod sensors;
 mod storage;
 mod streams;
 mod support;
+mod tasks;
 mod tpch;
 mod transactions;

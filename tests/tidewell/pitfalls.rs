@@ -69,3 +69,39 @@ fn every_query_scenario_holds() {
         }
     }
 }
+
+/// A task applies the stream of `v` to a table that has its first column as key. It fails on a change to
+/// a row that is absent, and so never catches up.
+#[test]
+fn every_change_stream_scenario_holds() {
+    let Some(path) = shared("cases/pitfalls.sql") else { return };
+    let text = std::fs::read_to_string(path).unwrap();
+    let is_of_streams =
+        |text: &&str| text.contains("change stream") || text.contains("replaying the changes");
+    let scenarios: Vec<&str> = text.split("-- ## ").filter(is_of_streams).collect();
+    assert_eq!(scenarios.len(), 2);
+    for (scenario, workers) in
+        scenarios.into_iter().flat_map(|scenario| [(scenario, 1), (scenario, 3)])
+    {
+        let (definitions, steps) =
+            scenario.split_once('\n').unwrap().1.split_once("-- => empty").unwrap();
+        let mut db = Db::new(workers);
+        db.run(definitions);
+        db.run("CREATE STREAM s ON DYNAMIC TABLE v; CREATE TABLE target (k INT PRIMARY KEY, value VARCHAR);
+             CREATE VIEW changes (k, value, action, is_update, id) AS SELECT * FROM s;
+             CREATE TASK apply WHEN SYSTEM$STREAM_HAS_DATA('s') AS
+               MERGE INTO target t USING changes c ON t.k = c.k AND t.value = c.value AND action = 'DELETE'
+               WHEN MATCHED THEN DELETE
+               WHEN NOT MATCHED THEN INSERT VALUES (IFF(action = 'INSERT', c.k, NULL), c.value);
+             ALTER TASK apply RESUME");
+        for (sql, expected) in steps.lines().filter_map(|line| line.split_once("-- =>")) {
+            db.run(sql);
+            check(&mut db, expected, sql);
+            let rows = db.rows("SELECT * FROM v");
+            db.wait_for(
+                "SELECT * FROM target",
+                &rows.iter().map(String::as_str).collect::<Vec<_>>(),
+            );
+        }
+    }
+}

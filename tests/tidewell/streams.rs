@@ -17,21 +17,23 @@ fn replay(stream: &str, copy: &str) -> String {
          WHEN NOT MATCHED THEN INSERT VALUES (NULL, s.k, s.n)")
 }
 
-/// A change that does not fit the copy writes a NULL key, which fails.
+/// A change that does not fit the copy writes a NULL key, which fails. A dynamic table sums each stream too.
 #[test]
 fn replaying_a_stream_rebuilds_its_table_through_rollbacks_and_kills() {
-    const TABLES: [&str; 3] = ["t", "keyed", "keyless"];
+    const TABLES: [&str; 4] = ["t", "keyed", "keyless", "joined"];
     for seed in 0..setting("SEEDS", 2) {
         let (mut random, directory) = (StdRng::seed_from_u64(seed), tempfile::tempdir().unwrap());
         let mut server = Server::start(directory.path(), 2);
         server.client.sql("CREATE TABLE t RETENTION_TIME = 0 AS SELECT 1 AS k, 1 AS n;
              CREATE DYNAMIC TABLE keyed TARGET_LAG = '0 seconds' AS SELECT k, SUM(n) AS n FROM t GROUP BY k;
-             CREATE DYNAMIC TABLE keyless TARGET_LAG = '20 ms' AS SELECT k % 2 AS k, n % 2 AS n FROM t");
+             CREATE DYNAMIC TABLE keyless TARGET_LAG = '20 ms' AS SELECT k % 2 AS k, n % 2 AS n FROM t;
+             CREATE VIEW joined AS SELECT a.k, b.n FROM t a JOIN t b ON a.n = b.k WHERE a.k < 2 UNION ALL SELECT n, k FROM t");
         for table in TABLES {
             server.client.sql(&format!(
                 "CREATE STREAM s_{table} ON TABLE {table} SHOW_INITIAL_ROWS = TRUE;
-                 CREATE TABLE c_{table} (id VARCHAR PRIMARY KEY, k INT, n INT)"
-            ));
+                 CREATE TABLE c_{table} (id VARCHAR PRIMARY KEY, k INT, n INT);
+                 CREATE DYNAMIC TABLE d_{table} TARGET_LAG = '200 ms' AS
+                   SELECT k, n, SUM(IFF(metadata$action = 'INSERT', 1, -1)) AS copies FROM s_{table} GROUP BY k, n HAVING copies <> 0" ));
         }
         for _ in 0..120 {
             let (k, n, table) = (
@@ -70,6 +72,15 @@ fn replaying_a_stream_rebuilds_its_table_through_rollbacks_and_kills() {
                 .client
                 .sql(&format!("ALTER DYNAMIC TABLE keyed, keyless REFRESH; {consume}; {consume}"));
             assert_eq!(rows(&format!("c_{table}")), rows(table), "seed {seed}, {table}");
+            let summed = server.client.sql(&format!(
+                "ALTER DYNAMIC TABLE d_{table} REFRESH; SELECT * FROM d_{table} ORDER BY 1, 2"
+            ));
+            assert_eq!(
+                summed,
+                server.client.sql(&format!(
+                    "SELECT k, n, COUNT(*) FROM {table} GROUP BY 1, 2 ORDER BY 1, 2"
+                ))
+            );
         }
     }
 }

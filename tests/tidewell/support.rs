@@ -41,6 +41,24 @@ impl Db {
         self.directory.path().join(name)
     }
 
+    /// The files of the data directory that have this text in them.
+    pub fn files_with(&self, text: impl AsRef<[u8]>) -> Vec<PathBuf> {
+        let text = text.as_ref();
+        let folders = ["data", "data/segments", "data/keys"]
+            .map(|folder| std::fs::read_dir(self.path(folder)));
+        let has_text = |path: &PathBuf| {
+            std::fs::read(path)
+                .is_ok_and(|bytes| bytes.windows(text.len()).any(|part| part == text))
+        };
+        folders
+            .into_iter()
+            .flatten()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(has_text)
+            .collect()
+    }
     /// The last statement's result.
     pub fn try_run(&mut self, script: &str) -> Result<Output, Error> {
         Ok(self.session.as_mut().unwrap().1.execute(script)?.pop().unwrap())
@@ -207,6 +225,14 @@ impl Client {
         self.try_send("GET", path, &[], &[]).unwrap()
     }
 
+    /// The data of each server-sent event.
+    pub fn events(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
+        let response = self.agent.get(format!("{}{path}", self.url)).call().unwrap();
+        assert_eq!(response.headers()["content-type"], "text/event-stream");
+        let lines =
+            BufReader::new(response.into_body().into_reader()).lines().map_while(Result::ok);
+        lines.filter_map(|line| Some(serde_json::from_str(line.strip_prefix("data: ")?).unwrap()))
+    }
     /// The rows of the last statement.
     #[track_caller]
     pub fn sql(&self, script: &str) -> Value {

@@ -10,8 +10,8 @@ use super::{
     Binder, Dependency, aggregate, cast_to_column, environment, invalid, name_of, refuse,
     shorthand, window,
 };
-use crate::functions::{Builtin, builtin, builtin_names, date_part_name, type_of_kind};
-use crate::scalar::Scalar;
+use crate::functions::{Builtin, Remote, builtin, builtin_names, date_part_name, type_of_kind};
+use crate::scalar::{Function, Scalar};
 use crate::statement::FunctionDefinition;
 use crate::types::{MAX_PRECISION, VARIANT};
 use crate::{Code, ColumnType, Error, Result, parse, suggest};
@@ -38,7 +38,8 @@ pub(super) struct Call<'a> {
 fn names() -> impl Iterator<Item = &'static str> {
     builtin_names()
         .chain(shorthand::names())
-        .chain(environment::FUNCTIONS)
+        .chain(environment::FUNCTIONS.map(|(name, _)| name))
+        .chain(environment::SYSTEM_PROCEDURES)
         .chain(aggregate::NAMES.split(' '))
         .chain(window::NAMES.split(' '))
 }
@@ -140,8 +141,17 @@ impl Binder<'_> {
                 _ => self.bind(argument)?,
             });
         }
-        if environment::FUNCTIONS.contains(&call.name.as_str()) {
-            return self.ask_session(&call.name, spread);
+        if let Some(function) =
+            environment::FUNCTIONS.into_iter().find(|(own, _)| *own == call.name)
+        {
+            return self.ask_session(function, spread);
+        } else if environment::SYSTEM_PROCEDURES.contains(&call.name.as_str()) {
+            let name = call.name.to_uppercase();
+            return Err(Error::new(
+                Code::Unsupported,
+                format!("{name} must be a statement of its own"),
+            )
+            .with_hint(format!("write CALL {name}(...)")));
         }
         if is_built_in(&call.name) {
             return self.call(&call.name, spread);
@@ -156,13 +166,16 @@ impl Binder<'_> {
             return Err(wrong_count(&call.name, spread.len()));
         }
         self.within(Dependency::Function(full_name), id, schema, |binder| {
-            binder.expand_function(&definition, spread)
+            let remote = |_| binder.environment("an external function")?.external_function(id);
+            let remote = definition.external.as_ref().map(remote).transpose()?;
+            binder.expand_function(&definition, remote, spread)
         })
     }
 
     pub(super) fn expand_function(
         &mut self,
         definition: &FunctionDefinition,
+        remote: Option<Remote>,
         arguments: Vec<Scalar>,
     ) -> Result<Scalar> {
         let converted = definition
@@ -177,7 +190,16 @@ impl Binder<'_> {
                 .filter(|_| definition.is_strict)
                 .map(|(_, value)| value.clone().null_test()),
         );
-        let value = self.expand_with(&definition.body, arguments)?;
+        let value = match remote {
+            Some(remote) => {
+                let row = self.call(
+                    "array_construct",
+                    arguments.into_iter().map(|(_, value)| value).collect(),
+                )?;
+                Scalar::Apply(Function::Remote(remote), vec![row], VARIANT)
+            }
+            None => self.expand_with(&definition.body, arguments)?,
+        };
         cast_to_column(value, definition.returns)?.only_if(has_null.negate())
     }
 

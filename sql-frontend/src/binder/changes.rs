@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::from::Source;
 use super::{Binder, Stored, Table, invalid, lower};
+use crate::scalar::{Comparison, Scalar};
 use crate::{ColumnType, Name, Result, parse};
 
 /// Snowflake's three, which `*` puts last, and ClickZetta's, which it puts first.
@@ -32,7 +33,14 @@ impl Binder<'_> {
         if self.at.is_some() {
             return Err(invalid("a stream has no past to read"));
         }
-        let table = self.environment("a stream")?.stream(id)?;
+        let table = match self.environment {
+            Some(environment) => Arc::new(environment.stream(id)?),
+            None => {
+                let (log, sources) = self.catalog.stream_log(id)?;
+                self.dependencies.extend(sources);
+                log
+            }
+        };
         Ok(self.with_change_columns(table, is_table_stream))
     }
 
@@ -81,20 +89,32 @@ impl Binder<'_> {
             return Err(invalid("the changes end before they start"));
         }
         let full_name = name.as_object(&self.current)?;
-        let [_, Stored::Table(table)] = [
-            self.catalog.relation(&full_name, Some(span.after))?,
-            self.catalog.relation(&full_name, Some(span.through))?,
-        ] else {
-            return Err(invalid(format!("{name} is not a table, so it has no changes to read")));
+        self.catalog.relation(&full_name, Some(span.after))?;
+        let id = match self.catalog.relation(&full_name, Some(span.through))? {
+            Stored::Table(table) => table.id,
+            Stored::View { id, .. } => id,
+            Stored::Stream { .. } => {
+                return Err(invalid(format!(
+                    "{name} is a stream, so it has no changes of its own"
+                )));
+            }
         };
-        let table = self.environment("CHANGES")?.changes(table.id, span)?;
+        let table = Arc::new(self.environment("CHANGES")?.changes(id, span)?);
         let mut source = self.with_change_columns(table, is_clickzetta);
         source.names.iter_mut().for_each(|named| named.table.clone_from(&name.parts));
         Ok(source)
     }
 
-    fn with_change_columns(&mut self, table: Table, is_clickzetta: bool) -> Source {
-        let mut source = self.scan(&Arc::new(table));
+    /// The rows that some changes insert, with their table's columns.
+    pub(super) fn insertions(&mut self, changes: Table) -> Result<Source> {
+        let Source { relation, mut names } = self.scan(&Arc::new(changes));
+        let action = names.split_off(names.len() - CHANGE_COLUMNS.len()).remove(0).value;
+        let is_insertion = action.compare(Comparison::Equal, Scalar::constant("INSERT"))?;
+        Ok(Source { relation: relation.filter(vec![is_insertion]), names })
+    }
+
+    fn with_change_columns(&mut self, table: Arc<Table>, is_clickzetta: bool) -> Source {
+        let mut source = self.scan(&table);
         let count = source.names.len();
         let hidden = if is_clickzetta { count - 6..count - 3 } else { count - 3..count };
         source.names[hidden].iter_mut().for_each(|named| named.is_hidden = true);

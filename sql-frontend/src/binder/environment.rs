@@ -12,25 +12,43 @@ use datafusion::sql::sqlparser::ast::{
 use super::from::Source;
 use super::scope::Scope;
 use super::{Binder, Table, invalid, lower, name_of};
+use crate::functions::Remote;
 use crate::scalar::Scalar;
 use crate::{Code, ColumnType, Error, Name, Result};
 
-/// The scalar functions that a session answers. Each takes constants and gives text.
-pub(super) const FUNCTIONS: [&str; 8] = [
-    "system$set_stream_offset",
-    HAS_DATA,
-    "current_database",
-    "current_schema",
-    "get_ddl",
-    "last_query_id",
-    "system$cancel_query",
-    "system$get_dynamic_table_refresh_history",
+/// The scalar functions that a session answers. Each takes constants.
+pub(super) const FUNCTIONS: [(&str, ColumnType); 13] = [
+    ("current_database", ColumnType::TEXT),
+    ("current_schema", ColumnType::TEXT),
+    ("get_ddl", ColumnType::TEXT),
+    ("last_query_id", ColumnType::TEXT),
+    ("snowflake.alert.get_condition_query_uuid", ColumnType::TEXT),
+    ("snowflake.alert.last_successful_scheduled_time", ColumnType::TimestampLtz),
+    ("snowflake.alert.scheduled_time", ColumnType::TimestampLtz),
+    ("system$current_user_task_name", ColumnType::TEXT),
+    ("system$get_dynamic_table_refresh_history", ColumnType::TEXT),
+    ("system$get_predecessor_return_value", ColumnType::TEXT),
+    ("system$get_task_graph_config", ColumnType::TEXT),
+    ("system$stream_has_data", ColumnType::Boolean),
+    ("system$task_runtime_info", ColumnType::TEXT),
 ];
-/// The one that gives a truth.
-const HAS_DATA: &str = "system$stream_has_data";
+/// These act, so each is a statement of its own, which nothing can skip or repeat.
+pub const SYSTEM_PROCEDURES: [&str; 8] = [
+    "system$cancel_query",
+    "system$send_email",
+    "system$send_snowflake_notification",
+    "system$set_return_value",
+    "system$set_stream_offset",
+    "system$task_dependents_enable",
+    "system$user_task_cancel_ongoing_executions",
+    "system$wait",
+];
 const SYSTEM_SCHEMAS: [&str; 2] = ["information_schema", "account_usage"];
 /// The system's table functions that need no schema before their names.
-const BARE_TABLE_FUNCTIONS: [&str; 7] = [
+const BARE_TABLE_FUNCTIONS: [&str; 10] = [
+    "alert_history",
+    "task_dependents",
+    "task_history",
     "dynamic_tables",
     "dynamic_table_refresh_history",
     "dynamic_table_graph_history",
@@ -46,14 +64,19 @@ pub type Arguments = Vec<(Option<String>, ScalarValue)>;
 pub trait Environment {
     /// The statement's time.
     fn now(&self) -> u64;
-    /// A variable's type, and its value as text.
+    /// A block's variable.
+    fn local(&self, name: &str) -> Result<ScalarValue>;
+    /// A session's variable: its type, and its value as text.
     fn variable(&self, name: &str) -> Result<(ColumnType, Option<String>)>;
     /// The time that the statement with this query id read or committed at.
     fn statement_time(&self, query_id: &str) -> Result<u64>;
     fn stream_offset(&self, stream: &str) -> Result<u64>;
-    /// A stream's changes, and a table's: its columns, and then [`CHANGE_COLUMNS`](super::CHANGE_COLUMNS).
+    /// A stream's changes, and a table's or view's: its columns, and then [`CHANGE_COLUMNS`](super::CHANGE_COLUMNS).
     fn stream(&self, id: u64) -> Result<Table>;
     fn changes(&self, table: u64, span: super::ChangeSpan) -> Result<Table>;
+    /// For an alert on new data, the changes that stand in for a table.
+    fn new_rows(&self, table: u64) -> Result<Option<Table>>;
+    fn external_function(&self, id: u64) -> Result<Remote>;
     fn call(&self, function: &str, arguments: Arguments) -> Result<Option<String>>;
     /// A system view, or with `arguments` a system table function.
     fn table(&self, name: &Name, arguments: Option<Arguments>) -> Result<Table>;
@@ -64,6 +87,9 @@ impl<'a> Binder<'a> {
         Self { environment: Some(environment), ..self }
     }
 
+    pub fn with_bare_locals(self) -> Self {
+        Self { has_bare_locals: true, ..self }
+    }
     pub(super) fn environment(
         &self,
         needed_by: impl std::fmt::Display,
@@ -169,25 +195,39 @@ impl<'a> Binder<'a> {
         Ok(Some(self.scan(&Arc::new(environment.table(name, arguments)?))))
     }
 
-    pub(super) fn ask_session(&mut self, function: &str, arguments: Vec<Scalar>) -> Result<Scalar> {
+    pub(super) fn ask_session(
+        &mut self,
+        (function, result): (&str, ColumnType),
+        arguments: Vec<Scalar>,
+    ) -> Result<Scalar> {
         let name = function.to_uppercase();
         let environment = self.environment(format!("{name}()"))?;
         let constant =
             |value| Ok((None, evaluate(value, environment, &format!("an argument of {name}"))?));
         let arguments = arguments.into_iter().map(constant).collect::<Result<_>>()?;
         let answer = Scalar::constant(ScalarValue::Utf8(environment.call(function, arguments)?));
-        if function == HAS_DATA { answer.condition() } else { Ok(answer) }
+        answer.cast(&result.arrow_type())
     }
 
     pub(super) fn variable(&mut self, name: &str) -> Result<Scalar> {
         let (column_type, text) = self.environment(format!("${name}"))?.variable(name)?;
         let text = Scalar::constant(ScalarValue::Utf8(text));
         match column_type {
-            ColumnType::Variant => self.call("parse_json", vec![text]),
+            ColumnType::Variant | ColumnType::Object | ColumnType::Array => {
+                self.call("parse_json", vec![text])
+            }
             _ => text.cast(&column_type.arrow_type()),
         }
     }
 
+    pub(super) fn local(&self, name: &str) -> Result<Scalar> {
+        Ok(Scalar::constant(self.environment(format!(":{name}"))?.local(name)?))
+    }
+
+    /// In a block's own expressions, a variable needs no colon.
+    pub(super) fn bare_local(&self, name: &str) -> Option<Scalar> {
+        (self.has_bare_locals && self.expanding.is_empty()).then(|| self.local(name).ok())?
+    }
     pub(super) fn constant(
         &mut self,
         value: &ast::Expr,

@@ -57,7 +57,14 @@ impl Binder<'_> {
         Ok(match expression {
             Expr::Identifier(name) => self.bind_identifier(name)?,
             Expr::CompoundIdentifier(parts) => {
-                self.look_up(&parts.iter().map(lower).collect::<Vec<_>>())?
+                let parts: Vec<String> = parts.iter().map(lower).collect();
+                self.look_up(&parts)
+                    .or_else(|error| self.bare_local(&parts.join(".")).ok_or(error))?
+            }
+            Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. })
+                if let Some(name) = name.strip_prefix(':') =>
+            {
+                self.local(&name.to_lowercase())?
             }
             Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. })
                 if let Some(name) = crate::parse::variable_name(name) =>
@@ -245,7 +252,7 @@ impl Binder<'_> {
             "current_timestamp" | "current_date" | "current_time" | "localtimestamp" => {
                 self.call(&name, Vec::new())
             }
-            _ => Err(error),
+            _ => self.bare_local(&name).ok_or(error),
         })
     }
 

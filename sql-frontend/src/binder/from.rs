@@ -207,6 +207,11 @@ impl Binder<'_> {
         let source = match self.catalog.relation(&name, self.at)? {
             Stored::Table(table) => {
                 self.dependencies.insert(Dependency::Relation(name), table.id);
+                if let Some(new) =
+                    self.environment.map(|own| own.new_rows(table.id)).transpose()?.flatten()
+                {
+                    return self.insertions(new).map(|source| source.known_as(full_name));
+                }
                 let source = self.scan(&table).known_as(full_name);
                 return self.with_frozen_flag(source, &table);
             }

@@ -25,10 +25,10 @@ use std::sync::Arc;
 pub use call::is_built_in;
 pub use changes::{CHANGE_COLUMNS, ChangeSpan};
 use datafusion::sql::sqlparser::ast::{self, Spanned};
-pub use environment::{Arguments, Environment};
+pub use environment::{Arguments, Environment, SYSTEM_PROCEDURES};
 pub use frozen::Region;
 use query::Cte;
-pub use row::RowExpression;
+pub use row::{RowExpression, converted};
 use scope::Scope;
 
 use crate::functions::SortKey;
@@ -49,6 +49,8 @@ const MAX_NESTED_DEFINITIONS: usize = 64;
 pub trait Catalog {
     /// A table as it is, or as it was `at` a time.
     fn relation(&self, name: &ObjectName, at: Option<u64>) -> Result<Stored>;
+    /// The log in which a stream's changes are kept for dynamic tables, and all that those come from.
+    fn stream_log(&self, stream: u64) -> Result<(Arc<Table>, Dependencies)>;
     /// Its id, its definition, and the schema in which that was written.
     fn function(&self, name: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)>;
 }
@@ -60,12 +62,15 @@ pub enum Stored {
 }
 
 /// A table or a dynamic table.
+#[derive(Clone)]
 pub struct Table {
     pub id: TableId,
     pub name: ObjectName,
     pub columns: Vec<Column>,
     /// A column keeps its id when it is renamed, and when others come and go.
     pub column_ids: Vec<u32>,
+    /// The positions of its primary key, if it has one.
+    pub key: Vec<usize>,
     /// No row of it has ever been retracted.
     pub append_only: bool,
     pub rows: u64,
@@ -85,6 +90,7 @@ impl Table {
             name,
             column_ids: (0..columns.len() as u32).collect(),
             columns,
+            key: Vec::new(),
             append_only: false,
             rows,
             distinct: BTreeMap::new(),
@@ -95,6 +101,7 @@ impl Table {
     }
 }
 
+#[derive(Clone)]
 pub enum Origin {
     Present,
     Past(u64),
@@ -122,6 +129,7 @@ pub struct Binder<'a> {
     catalog: &'a dyn Catalog,
     /// `None` for a query that must mean the same whoever runs it.
     environment: Option<&'a dyn Environment>,
+    has_bare_locals: bool,
     /// The time at which the view that is being bound is read.
     at: Option<u64>,
     current: SchemaName,
@@ -148,6 +156,7 @@ impl<'a> Binder<'a> {
         Self {
             catalog,
             environment: None,
+            has_bare_locals: false,
             at: None,
             current: current.clone(),
             columns: Columns::default(),
@@ -182,6 +191,9 @@ impl<'a> Binder<'a> {
 
     /// Fails unless a function's body makes sense for its parameters. Gives what the body reads.
     pub fn function(mut self, definition: &FunctionDefinition) -> Result<Dependencies> {
+        if definition.external.is_some() {
+            return Ok(self.dependencies);
+        }
         let parameters = definition
             .parameters
             .iter()
@@ -190,6 +202,7 @@ impl<'a> Binder<'a> {
         self.scopes.push(Scope::default());
         self.expand_function(
             definition,
+            None,
             parameters.iter().map(|column| self.columns.scalar(*column)).collect(),
         )?;
         Ok(self.dependencies)

@@ -1,10 +1,12 @@
 //! Expressions over one stored row, which can name no other object.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::ScalarValue;
 
 use super::scope::Scope;
-use super::{Binder, Catalog, Stored, cast_to_column, invalid};
+use super::{Binder, Catalog, Dependencies, Stored, Table, cast_to_column, invalid};
 use crate::scalar::Scalar;
 use crate::statement::FunctionDefinition;
 use crate::{Column, ColumnType, Error, ObjectName, Result, SchemaName, parse};
@@ -20,6 +22,9 @@ impl Catalog for NoCatalog {
         Err(not_of_one_row())
     }
 
+    fn stream_log(&self, _: u64) -> Result<(Arc<Table>, Dependencies)> {
+        Err(not_of_one_row())
+    }
     fn function(&self, _: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)> {
         None
     }
@@ -90,8 +95,13 @@ impl RowExpression {
     }
 }
 
+/// The values as a column of this type would hold them.
+pub fn converted(values: &ArrayRef, to: ColumnType) -> Result<ArrayRef> {
+    let value = cast_to_column(Scalar::Column(0, values.data_type().clone()), to)?;
+    RowExpression(value).evaluate(&RecordBatch::try_from_iter([("value", values.clone())])?)
+}
 impl Scalar {
-    pub(super) fn default_of(table: &super::Table, position: usize) -> Result<Self> {
+    pub(super) fn default_of(table: &Table, position: usize) -> Result<Self> {
         let column_type = table.columns[position].column_type;
         table.defaults.get(&position).map_or(Ok(Self::null(&column_type.arrow_type())), |text| {
             Ok(RowExpression::default(text, column_type)?.0)

@@ -79,6 +79,24 @@ const DEFINITIONS: &[(&str, usize, &str)] = &[
     ("is_boolean", 1, "TYPEOF(a) = 'BOOLEAN'"),
     ("is_integer", 1, "TYPEOF(a) = 'INTEGER'"),
     ("is_varchar is_char", 1, "TYPEOF(a) = 'VARCHAR'"),
+    ("snowflake.notification.text_plain", 1, "TO_JSON(OBJECT_CONSTRUCT('text/plain', a))"),
+    ("snowflake.notification.text_html", 1, "TO_JSON(OBJECT_CONSTRUCT('text/html', a))"),
+    (
+        "snowflake.notification.application_json",
+        1,
+        "TO_JSON(OBJECT_CONSTRUCT('application/json', a))",
+    ),
+    ("snowflake.notification.integration", 1, "TO_JSON(OBJECT_CONSTRUCT(a, OBJECT_CONSTRUCT()))"),
+    (
+        "snowflake.notification.email_integration_config",
+        3,
+        "TO_JSON(OBJECT_CONSTRUCT(a, OBJECT_CONSTRUCT('subject', b, 'toAddress', c)))",
+    ),
+    (
+        "snowflake.notification.sanitize_webhook_content",
+        1,
+        "REPLACE(a, 'SNOWFLAKE_WEBHOOK_SECRET', 'REDACTED')",
+    ),
 ];
 
 const DATE_PARTS: &str = "year quarter month week weekofyear weekiso day dayofmonth dayofweek dayofweekiso dayofyear \

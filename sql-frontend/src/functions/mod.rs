@@ -2,10 +2,12 @@
 //! functions of a group or a window in [`group`].
 
 mod group;
+mod remote;
 mod scalar;
 
 pub use group::{Collected, Collector, Number, SortKey, Total, Totals, Weights, row_converter};
 pub use group::{Evaluated, FrameBound, WindowCall, WindowFunction};
 pub(crate) use group::{collect_udaf, total_udaf, window_udwf};
+pub use remote::Remote;
 pub(crate) use scalar::*;
 pub use scalar::{canonical_floats, canonical_variants, check_length, check_shape};

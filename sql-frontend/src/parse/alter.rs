@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::columns::{column, column_type, default_expression};
 use super::settings::Settings;
-use super::{Cursor, function_parameters, object_kind, session};
+use super::{Cursor, function_parameters, object_kind, session, tasks};
 use crate::statement::{Alter, Alteration, ColumnChange, ObjectKind, Setting, Statement};
 use crate::{Code, Error, Name, Result};
 
@@ -40,6 +40,7 @@ pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
 fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
     let mut settings = Settings::new(kind);
     let is_container = matches!(kind, ObjectKind::Database | ObjectKind::Schema);
+    let can_suspend = kind.is_dynamic() || kind.is_runnable();
     Ok(if cursor.eat("SET") {
         while settings.take(cursor)? {}
         at_least_one(cursor, settings)?
@@ -48,10 +49,14 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
         at_least_one(cursor, settings)?
     } else if !is_container && cursor.eat("RENAME TO") {
         Alteration::Rename(cursor.name()?)
-    } else if kind.is_dynamic() && cursor.eat("SUSPEND") {
+    } else if can_suspend && cursor.eat("SUSPEND") {
         Alteration::Suspend
-    } else if kind.is_dynamic() && cursor.eat("RESUME") {
+    } else if can_suspend && cursor.eat("RESUME") {
         Alteration::Resume
+    } else if kind.is_runnable()
+        && let Some(setting) = tasks::modification(cursor, kind)?
+    {
+        Alteration::Set(vec![setting])
     } else if !kind.has_rows() {
         return Err(cursor.unexpected());
     } else if cursor.eat("SWAP WITH") {
@@ -60,6 +65,8 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
         Alteration::Set(settings.list)
     } else if cursor.eat("DROP CLUSTERING KEY") {
         Alteration::Set(vec![Setting::ClusterBy(Vec::new())])
+    } else if cursor.eat("PURGE") {
+        Alteration::Purge
     } else if cursor.eat("RECLUSTER") {
         Alteration::Recluster
     } else if cursor.eat("DROP PARTITION") || cursor.eat("DROP IF EXISTS PARTITION") {

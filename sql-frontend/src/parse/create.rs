@@ -3,12 +3,12 @@
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::columns::{column_type, columns};
+use super::columns::columns;
 use super::settings::Settings;
-use super::{Cursor, copy, object_kind};
+use super::{Cursor, copy, integration_kind, object_kind, routines, tasks};
 use crate::statement::{
-    ColumnDefinition, Create, Definition, DynamicTable, FunctionDefinition, IfExists, ObjectKind,
-    Stream, StreamOptions, Version,
+    ColumnDefinition, Create, Definition, DynamicTable, IfExists, ObjectKind, Stream,
+    StreamOptions, Version,
 };
 use crate::{Code, Error, Result};
 
@@ -17,7 +17,11 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
     let ways = [("OR REPLACE", IfExists::Replace), ("OR ALTER", IfExists::Alter)];
     let way = ways.into_iter().find(|(words, _)| cursor.eat(words));
     let (transient_at, is_transient) = (cursor.location(), cursor.eat("TRANSIENT"));
-    let (is_table_stream, kind) = (cursor.at_table_stream(""), object_kind(cursor, "")?);
+    let (is_table_stream, is_external) =
+        (cursor.at_table_stream(""), cursor.is_word(0, "EXTERNAL"));
+    let (kind_at, integration) = (cursor.location(), integration_kind(cursor, ""));
+    let kind =
+        if integration.is_some() { ObjectKind::Integration } else { object_kind(cursor, "")? };
     if is_transient && !kind.has_retention() {
         return Err(Error::unsupported(format!("a TRANSIENT {kind}")).at(transient_at));
     }
@@ -34,7 +38,9 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
     let name = cursor.name()?;
     let mut body = Body { cursor, settings: Settings::new(kind) };
     let definition = match kind {
-        _ if kind.has_rows() && body.cursor.eat("CLONE") => {
+        _ if (kind.has_rows() || kind.is_runnable() || kind == ObjectKind::Stream)
+            && body.cursor.eat("CLONE") =>
+        {
             let source = version(body.cursor)?;
             body.option(&[]).map(|_| Definition::Clone(source))?
         }
@@ -46,7 +52,24 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
         ObjectKind::Stream => body.stream(is_table_stream)?,
         ObjectKind::Stage => body.stage()?,
         ObjectKind::Pipe => body.pipe()?,
-        ObjectKind::Function => body.function()?,
+        ObjectKind::Function => {
+            Definition::Function(routines::function(body.cursor, &mut body.settings, is_external)?)
+        }
+        ObjectKind::Procedure => {
+            Definition::Procedure(routines::procedure(body.cursor, &mut body.settings)?)
+        }
+        ObjectKind::Task => {
+            tasks::task(body.cursor, &mut body.settings).map(|()| Definition::Task)?
+        }
+        ObjectKind::Alert => {
+            tasks::alert(body.cursor, &mut body.settings).map(|()| Definition::Task)?
+        }
+        ObjectKind::Integration => {
+            let unknown =
+                || Error::new(Code::Syntax, "write API INTEGRATION or NOTIFICATION INTEGRATION");
+            let kind = integration.ok_or_else(|| unknown().at(kind_at))?;
+            body.option(&[]).map(|_| Definition::Integration(kind))?
+        }
     };
     Ok(Create { kind, name, if_exists, is_transient, settings: body.settings.list, definition })
 }
@@ -132,56 +155,12 @@ impl Body<'_, '_> {
         }
     }
 
-    fn function(&mut self) -> Result<Definition> {
-        let parameters =
-            self.cursor.parenthesised(|cursor| Ok((cursor.identifier()?, column_type(cursor)?)))?;
-        self.cursor.expect("RETURNS")?;
-        if self.cursor.eat("TABLE") {
-            return Err(
-                Error::unsupported("a function that returns a table").at(self.cursor.location())
-            );
-        }
-        let (returns, mut is_strict, mut body) = (column_type(self.cursor)?, false, None);
-        // The body is written into each query, which shows whether it is volatile.
-        let plain = [
-            "LANGUAGE SQL",
-            "IMMUTABLE",
-            "STABLE",
-            "VOLATILE",
-            "MEMOIZABLE",
-            "CALLED ON NULL INPUT",
-            "NULL",
-        ];
-        loop {
-            self.option(&[])?;
-            if self.cursor.eat("STRICT") || self.cursor.eat("RETURNS NULL ON NULL INPUT") {
-                is_strict = true;
-            } else if body.is_none() && self.cursor.eat("AS") {
-                body = Some(self.cursor.string()?);
-            } else if !plain.iter().any(|words| self.cursor.eat(words)) {
-                let body = body.ok_or_else(|| self.cursor.unexpected())?;
-                return Ok(Definition::Function(FunctionDefinition {
-                    parameters,
-                    returns,
-                    body,
-                    is_strict,
-                }));
-            }
-        }
-    }
-
     fn stream(&mut self, is_table_stream: bool) -> Result<Definition> {
         self.option(&[])?;
         self.cursor.expect("ON")?;
-        let location = self.cursor.location();
-        if !["TABLE", "DYNAMIC TABLE", "MATERIALIZED VIEW"].iter().any(|kind| self.cursor.eat(kind))
-        {
-            return Err(match self.cursor.is_word(0, "VIEW") {
-                true => Error::unsupported("a stream on a view")
-                    .with_hint("put it on a dynamic table with the view's query".to_owned())
-                    .at(location),
-                false => self.cursor.unexpected(),
-            });
+        let kinds = ["TABLE", "DYNAMIC TABLE", "MATERIALIZED VIEW", "VIEW"];
+        if !kinds.iter().any(|kind| self.cursor.eat(kind)) {
+            return Err(self.cursor.unexpected());
         }
         let (source, mut options) =
             (version(self.cursor)?, StreamOptions { is_table_stream, ..StreamOptions::default() });

@@ -7,8 +7,10 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan};
 
+use super::Unparsed;
 use super::dialect::Dialect;
-use super::script::{Place, is_blank};
+use super::script::{Place, variable_name};
+use super::split::{end_of_statement, starts_steps};
 use crate::error::as_fact;
 use crate::statement::{Options, Query, Written};
 use crate::{Code, Error, Location, Name, Result, suggest};
@@ -28,7 +30,10 @@ pub(super) struct Cursor<'a> {
     origin: Place,
     parser: Parser<'static>,
     end: tokenizer::Location,
-    has_parameters: bool,
+    /// See [`Unparsed::bound`].
+    bound: Vec<tokenizer::Location>,
+    /// How many blocks and branches are open.
+    nesting: usize,
     /// What was looked for at `tried_at` and not found, for the error if nothing is.
     tried: Vec<String>,
     tried_at: usize,
@@ -38,15 +43,14 @@ impl<'a> Cursor<'a> {
     pub fn new(
         (text, origin): (&'a str, Place),
         mut tokens: Vec<TokenWithSpan>,
-        has_parameters: bool,
+        bound: Vec<tokenizer::Location>,
     ) -> Self {
-        tokens.retain(|token| !is_blank(token));
         let end = tokens.last().map_or(tokenizer::Location::empty(), |last| last.span.end);
         tokens.push(TokenWithSpan::at(Token::EOF, end, end));
         let parser = Parser::new(&Dialect)
             .with_recursion_limit(MAX_NESTING)
             .with_tokens_with_locations(tokens);
-        Self { text, origin, parser, end, has_parameters, tried: Vec::new(), tried_at: 0 }
+        Self { text, origin, parser, end, bound, nesting: 0, tried: Vec::new(), tried_at: 0 }
     }
 
     pub fn location(&self) -> Option<Location> {
@@ -176,10 +180,7 @@ impl<'a> Cursor<'a> {
         parse: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
     ) -> Result<T> {
         parse(&mut self.parser).map_err(|error| match error {
-            ParserError::RecursionLimitExceeded => {
-                Error::new(Code::TooComplex, "the statement is nested too deeply")
-                    .at(self.location())
-            }
+            ParserError::RecursionLimitExceeded => too_deep().at(self.location()),
             ParserError::ParserError(text) | ParserError::TokenizerError(text) => {
                 let (message, place) = text.rsplit_once(" at Line: ").unwrap_or((&text, ""));
                 let location = place.split_once(", Column: ").and_then(|(line, column)| {
@@ -314,6 +315,19 @@ impl<'a> Cursor<'a> {
         Ok(Some(name))
     }
 
+    /// One value, a list of them, or `('name' = 'value', ...)` as names and values in turn.
+    pub fn values(&mut self) -> Result<Vec<String>> {
+        if *self.peek() != Token::LParen {
+            return Ok(vec![self.value()?]);
+        }
+        let item = |cursor: &mut Self| {
+            let first = cursor.value()?;
+            let second =
+                cursor.parser.consume_token(&Token::Eq).then(|| cursor.value()).transpose()?;
+            Ok([first].into_iter().chain(second))
+        };
+        Ok(self.parenthesised(item)?.into_iter().flatten().collect())
+    }
     /// `(KEY = value, KEY => (value, ...) ...)`, whose keys another crate gives meaning to.
     pub fn options(&mut self) -> Result<Options> {
         self.expect_token(&Token::LParen)?;
@@ -324,10 +338,7 @@ impl<'a> Cursor<'a> {
             if !self.eat_token(&Token::RArrow) {
                 self.expect_token(&Token::Eq)?;
             }
-            let values = match self.peek() {
-                Token::LParen => self.parenthesised(Self::value)?,
-                _ => vec![self.value()?],
-            };
+            let values = self.values()?;
             if options.insert(key.clone(), values).is_some() {
                 return Err(given_twice(&key).at(location));
             }
@@ -366,21 +377,102 @@ impl<'a> Cursor<'a> {
         self.slice(start, end).to_owned()
     }
 
-    /// Parses a part that the catalog will keep as text.
+    /// Parses a part that the catalog will keep as text, and that must mean the same to all.
     pub fn written<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<Written<T>> {
-        if self.has_parameters {
-            return Err(Error::unsupported("a parameter or variable in a stored definition"));
+        let first = self.parser.index();
+        let written = self.written_program(parse)?;
+        let is_variable = |index| matches!(&self.parser.token_at(index).token, Token::Placeholder(name) if variable_name(name).is_some());
+        if (first..self.parser.index()).any(is_variable) {
+            Err(not_storable())
+        } else {
+            Ok(written)
         }
+    }
+
+    /// The same for statements, which can set the variables that they use.
+    pub fn written_program<T>(
+        &mut self,
+        parse: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Written<T>> {
         let start = self.parser.peek_token_ref().span.start;
         let parsed = parse(self)?;
         let end = self.parser.token_at(self.parser.index().saturating_sub(1)).span.end;
         let end = if self.at_end() { self.end } else { end };
+        if self.bound.iter().any(|place| (start..end).contains(place)) {
+            return Err(not_storable());
+        }
         Ok(Written { parsed, text: self.slice(start, end).to_owned() })
     }
 
-    /// The whole statement.
-    pub fn statement_text(&self) -> &'a str {
-        self.slice(self.parser.token_at(0).span.start, self.end)
+    pub fn peek_ahead(&self, ahead: usize) -> &Token {
+        &self.parser.token_at(self.parser.index() + ahead).token
+    }
+
+    pub fn at_block(&self) -> bool {
+        self.is_word(0, "DECLARE")
+            || self.is_word(0, "BEGIN") && starts_steps(Some(self.parser.peek_nth_token_ref(1)))
+    }
+
+    /// How far ahead the parenthesis that comes next is closed.
+    pub fn closing_parenthesis(&self) -> Option<usize> {
+        let mut depth = 0;
+        for ahead in 0.. {
+            match self.peek_ahead(ahead) {
+                Token::LParen => depth += 1,
+                Token::RParen if depth == 1 => return Some(ahead),
+                Token::RParen => depth -= 1,
+                Token::EOF | Token::SemiColon => break,
+                _ => {}
+            }
+            if depth <= 0 {
+                break;
+            }
+        }
+        None
+    }
+
+    /// Takes the statement that comes next, but not its semicolon.
+    pub fn inner_statement(&mut self) -> Result<Unparsed> {
+        let token = |ahead| self.parser.token_at(self.parser.index() + ahead).clone();
+        let mut tokens: Vec<TokenWithSpan> = Vec::new();
+        while *self.peek_ahead(tokens.len()) != Token::EOF {
+            tokens.push(token(tokens.len()));
+            if *self.peek_ahead(tokens.len() - 1) == Token::SemiColon
+                && end_of_statement(&tokens).is_some()
+            {
+                return self.take_tokens(tokens.len() - 1);
+            }
+        }
+        self.take_tokens(tokens.len())
+    }
+
+    /// Takes a statement in parentheses.
+    pub fn enclosed_statement(&mut self) -> Result<Unparsed> {
+        let closing = self.closing_parenthesis();
+        self.expect_token(&Token::LParen)?;
+        let statement = self.take_tokens(closing.map_or(0, |closing| closing - 1))?;
+        self.expect_token(&Token::RParen).map(|()| statement)
+    }
+
+    fn take_tokens(&mut self, count: usize) -> Result<Unparsed> {
+        let tokens: Vec<_> = (0..count).map(|_| self.parser.next_token()).collect();
+        let Some((first, last)) = tokens.first().zip(tokens.last()) else {
+            return Err(self.expected("a statement"));
+        };
+        let span = first.span.start..last.span.end;
+        let bound = self.bound.iter().copied().filter(|place| span.contains(place)).collect();
+        Ok(Unparsed { text: self.slice(span.start, span.end).to_owned(), tokens, bound })
+    }
+
+    /// Parses something that may hold more of its own kind.
+    pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.nesting == MAX_NESTING {
+            return Err(too_deep().at(self.location()));
+        }
+        self.nesting += 1;
+        let parsed = parse(self);
+        self.nesting -= 1;
+        parsed
     }
 
     fn slice(&self, start: tokenizer::Location, end: tokenizer::Location) -> &'a str {
@@ -391,4 +483,12 @@ impl<'a> Cursor<'a> {
 
 pub(super) fn given_twice(option: &str) -> Error {
     Error::new(Code::Syntax, format!("option {option} is given twice"))
+}
+
+fn too_deep() -> Error {
+    Error::new(Code::TooComplex, "the statement is nested too deeply")
+}
+
+fn not_storable() -> Error {
+    Error::unsupported("a parameter or variable in a stored definition")
 }

@@ -2,16 +2,22 @@
 //! every clause is either understood or refused by name.
 
 mod alter;
+mod block;
 mod columns;
 mod copy;
 mod create;
 mod cursor;
 mod dialect;
 mod dml;
+mod routines;
 mod script;
+mod secrets;
 mod session;
 mod settings;
 mod show;
+mod split;
+mod tasks;
+mod unparsed;
 
 use cursor::Cursor;
 use datafusion::sql::sqlparser::ast::{Expr, SelectItem, SetExpr};
@@ -19,14 +25,18 @@ use datafusion::sql::sqlparser::keywords::{RESERVED_FOR_COLUMN_ALIAS, RESERVED_F
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 pub(crate) use script::variable_name;
-pub use script::{Parameter, Parsed, Script, is_complete};
+pub use script::{Parameter, Script, is_complete};
+pub use secrets::{HIDDEN, is_secret, without_secrets};
+pub use settings::duration;
+pub use tasks::watched_streams;
+pub use unparsed::{Parsed, Unparsed};
 
-use crate::statement::{Copy, Drop, ObjectKind, Query, Statement};
+use crate::statement::{Block, Copy, Drop, IntegrationKind, ObjectKind, Query, Statement};
 use crate::{Code, Error, Name, Result};
 
 /// Reads a stored query again.
 pub fn query(text: &str) -> Result<Query> {
-    whole(text, Cursor::query)
+    whole(text, |cursor| cursor.query())
 }
 
 /// Reads a pipe's stored COPY statement again.
@@ -45,9 +55,30 @@ pub(crate) fn expression(text: &str) -> Result<Expr> {
     })
 }
 
+/// Reads the body of a procedure.
+pub fn block(text: &str) -> Result<Block> {
+    whole(text, block::block)
+}
+
+/// Reads a stored expression again, as the query that selects it.
+pub fn value(text: &str) -> Result<Query> {
+    selecting([expression(text)?])
+}
+
+/// The one statement of a text.
+pub fn single(text: &str, parameters: &[Parameter]) -> Result<Unparsed> {
+    let mut script = Script::new(text, parameters);
+    let first =
+        script.next().unwrap_or_else(|| Err(Error::new(Code::Syntax, "the text is empty")))?;
+    match script.has_more() {
+        true => Err(Error::new(Code::Syntax, "the text has more than one statement")
+            .with_hint("put them between BEGIN and END".to_owned())),
+        false => Ok(first),
+    }
+}
 /// Reads `[database.][schema.]name`.
 pub fn name(text: &str) -> Result<Name> {
-    whole(text, Cursor::name)
+    whole(text, |cursor| cursor.name())
 }
 
 /// A string as SQL would have it written.
@@ -72,18 +103,19 @@ pub fn quoted_name(name: &str) -> String {
     }
 }
 
-/// The query whose one value is `value`.
-fn selecting(value: Expr) -> Result<Query> {
+/// The query whose one row is `values`.
+fn selecting(values: impl IntoIterator<Item = Expr>) -> Result<Query> {
     let mut query = query("SELECT 1")?;
     if let SetExpr::Select(select) = query.body.as_mut() {
-        select.projection = vec![SelectItem::UnnamedExpr(value)];
+        select.projection = values.into_iter().map(SelectItem::UnnamedExpr).collect();
     }
     Ok(query)
 }
 
-fn whole<'a, T>(text: &'a str, read: impl FnOnce(&mut Cursor<'a>) -> Result<T>) -> Result<T> {
-    let empty = || Err(Error::new(Code::Syntax, "the text is empty"));
-    let mut cursor = Script::new(text, &[]).next_cursor().unwrap_or_else(empty)?;
+fn whole<T>(text: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
+    let Unparsed { text, tokens, bound } = single(text, &[])?;
+    let origin = script::Place::start(tokens[0].span.start);
+    let mut cursor = Cursor::new((&text, origin), tokens, bound);
     let parsed = read(&mut cursor)?;
     cursor.expect_end()?;
     Ok(parsed)
@@ -91,7 +123,7 @@ fn whole<'a, T>(text: &'a str, read: impl FnOnce(&mut Cursor<'a>) -> Result<T>) 
 
 fn statement(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.at_query() {
-        Ok(Statement::Query(cursor.query()?))
+        routines::query_or_call(cursor.query()?)
     } else if cursor.eat("CREATE") {
         Ok(Statement::Create(create::create(cursor)?))
     } else if cursor.eat("INSERT") {
@@ -102,6 +134,12 @@ fn statement(cursor: &mut Cursor) -> Result<Statement> {
         dml::delete(cursor)
     } else if cursor.eat("MERGE") {
         dml::merge(cursor)
+    } else if cursor.at_block() {
+        block::block(cursor).map(Statement::Block)
+    } else if cursor.eat("CALL") {
+        routines::call(cursor)
+    } else if cursor.eat("EXECUTE") {
+        routines::execute(cursor)
     } else if cursor.eat("BEGIN") || cursor.eat("START TRANSACTION") {
         Ok(session::transaction_word(cursor, Statement::Begin))
     } else if cursor.eat("COMMIT") {
@@ -149,12 +187,21 @@ fn object_kind(cursor: &mut Cursor, suffix: &str) -> Result<ObjectKind> {
     if cursor.at_table_stream(suffix) && cursor.eat(&format!("TABLE STREAM{suffix}")) {
         return Ok(ObjectKind::Stream);
     }
+    if integration_kind(cursor, suffix).is_some() {
+        return Ok(ObjectKind::Integration);
+    }
+    let _ = cursor.is_word(1, &format!("FUNCTION{suffix}")) && cursor.eat("EXTERNAL");
     ObjectKind::ALL
         .into_iter()
         .find(|kind| cursor.eat(&format!("{}{suffix}", kind.keywords())))
         .ok_or_else(|| cursor.unexpected())
 }
 
+fn integration_kind(cursor: &mut Cursor, suffix: &str) -> Option<IntegrationKind> {
+    let noun = format!("INTEGRATION{suffix}");
+    cursor.is_word(1, &noun).then_some(())?;
+    IntegrationKind::ALL.into_iter().find(|kind| cursor.eat(&format!("{} {noun}", kind.keyword())))
+}
 fn drop(cursor: &mut Cursor) -> Result<Statement> {
     let kind = object_kind(cursor, "")?;
     let if_exists = cursor.eat("IF EXISTS");
@@ -164,9 +211,9 @@ fn drop(cursor: &mut Cursor) -> Result<Statement> {
     Ok(Statement::Drop(Drop { kind, name, if_exists, restrict }))
 }
 
-/// A name has one function, so its parameters add nothing to it.
+/// A name has one function or procedure, so its parameters add nothing to it.
 fn function_parameters(cursor: &mut Cursor, kind: ObjectKind) -> Result<()> {
-    if kind == ObjectKind::Function && *cursor.peek() == Token::LParen {
+    if kind.has_parameters() && *cursor.peek() == Token::LParen {
         cursor.parenthesised(|cursor| cursor.delegate(Parser::parse_data_type))?;
     }
     Ok(())

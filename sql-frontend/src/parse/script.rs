@@ -1,15 +1,13 @@
 //! Splits a script into statements and binds its parameters.
 
-use std::iter::Peekable;
-use std::vec;
-
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer};
 
-use super::cursor::Cursor;
+use super::Unparsed;
 use super::dialect::Dialect;
+use super::split::end_of_statement;
 use crate::error::as_fact;
-use crate::statement::Statement;
+
 use crate::{Code, Error, Location, Result};
 
 /// Planning recurses once for each operator in a chain, so chains are bounded to bound the stack.
@@ -27,13 +25,12 @@ pub enum Parameter {
     Text(String),
 }
 
-/// The statements of a script, each parsed only when it is asked for: a mistake in one does not
-/// keep those before it from running.
+/// The statements of a script. A mistake in one does not keep those before it from running.
 pub struct Script<'a> {
     text: &'a str,
     /// Where the last statement started.
     place: Place,
-    tokens: Peekable<vec::IntoIter<TokenWithSpan>>,
+    tokens: std::vec::IntoIter<TokenWithSpan>,
     /// Why the tokens end before the text does.
     cut_short: Option<Error>,
     parameters: &'a [Parameter],
@@ -49,10 +46,11 @@ impl<'a> Script<'a> {
             let location = Location { line: error.location.line, column: error.location.column };
             Error::new(Code::Syntax, as_fact(&error.message)).at(location)
         });
-        let tokens = without_pipes(tokens).into_iter().peekable();
+        tokens.retain(|token| !is_blank(token));
+        let tokens = without_pipes(tokens).into_iter();
         Self {
             text,
-            place: Place { at: tokenizer::Location::new(1, 1), offset: 0 },
+            place: Place::start(tokenizer::Location::new(1, 1)),
             tokens,
             cut_short,
             parameters,
@@ -61,40 +59,34 @@ impl<'a> Script<'a> {
     }
 
     pub fn has_more(&mut self) -> bool {
-        let separates = |next: &TokenWithSpan| is_blank(next) || next.token == Token::SemiColon;
-        while self.tokens.next_if(separates).is_some() {}
-        self.tokens.peek().is_some() || self.cut_short.is_some()
+        while self.tokens.as_slice().first().is_some_and(|next| next.token == Token::SemiColon) {
+            self.tokens.next();
+        }
+        self.tokens.len() > 0 || self.cut_short.is_some()
     }
 
-    pub(super) fn next_cursor(&mut self) -> Option<Result<Cursor<'a>>> {
-        self.has_more().then(|| {
-            let mut tokens = Vec::new();
-            let mut has_parameters = false;
-            while let Some(next) = self.tokens.next_if(|next| next.token != Token::SemiColon) {
-                if matches!(&next.token, Token::Placeholder(name) if variable_name(name).is_some())
-                {
-                    tokens.push(next);
-                    has_parameters = true;
-                } else if let Token::Placeholder(placeholder) = &next.token {
+    fn take_statement(&mut self) -> Result<Unparsed> {
+        let end = end_of_statement(self.tokens.as_slice());
+        let written: Vec<_> = self.tokens.by_ref().take(end.unwrap_or(usize::MAX)).collect();
+        if let Some(error) = self.cut_short.take_if(|_| end.is_none()) {
+            return Err(error);
+        }
+        let (mut tokens, mut bound) = (Vec::new(), Vec::new());
+        for next in written {
+            match &next.token {
+                Token::Placeholder(placeholder) if variable_name(placeholder).is_none() => {
                     let value =
                         self.bind(placeholder).map_err(|e| e.at(Location::of(next.span)))?;
                     tokens.extend(value.into_iter().map(|t| TokenWithSpan::new(t, next.span)));
-                    has_parameters = true;
-                } else {
-                    tokens.push(next);
+                    bound.push(next.span.start);
                 }
+                _ => tokens.push(next),
             }
-            if self.tokens.peek().is_none()
-                && let Some(error) = self.cut_short.take()
-            {
-                return Err(error);
-            }
-            check_depth(&tokens)?;
-            if let Some(first) = tokens.first() {
-                self.place = self.place.advanced_to(self.text, first.span.start);
-            }
-            Ok(Cursor::new((self.text, self.place), tokens, has_parameters))
-        })
+        }
+        check_depth(&tokens)?;
+        self.place = self.place.advanced_to(self.text, tokens[0].span.start);
+        let end = self.place.advanced_to(self.text, tokens[tokens.len() - 1].span.end);
+        Ok(Unparsed { text: self.text[self.place.offset..end.offset].to_owned(), tokens, bound })
     }
 
     /// Parameters become tokens and never text, so that no value can be read as SQL.
@@ -125,22 +117,11 @@ impl<'a> Script<'a> {
     }
 }
 
-pub struct Parsed<'a> {
-    pub statement: Statement,
-    pub start: Option<Location>,
-    pub text: &'a str,
-}
-
-impl<'a> Iterator for Script<'a> {
-    type Item = Result<Parsed<'a>>;
+impl Iterator for Script<'_> {
+    type Item = Result<Unparsed>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.next_cursor()?.and_then(|mut cursor| {
-            let start = cursor.location();
-            let statement = super::statement(&mut cursor).map_err(|error| error.at(start))?;
-            cursor.expect_end()?;
-            Ok(Parsed { statement, start, text: cursor.statement_text() })
-        }))
+        self.has_more().then(|| self.take_statement())
     }
 }
 
@@ -152,6 +133,10 @@ pub(super) struct Place {
 }
 
 impl Place {
+    /// The start of a text that begins `at` a place in a script.
+    pub fn start(at: tokenizer::Location) -> Self {
+        Self { at, offset: 0 }
+    }
     pub fn advanced_to(mut self, text: &str, target: tokenizer::Location) -> Self {
         for character in text[self.offset..].chars() {
             if self.at >= target {
@@ -175,18 +160,16 @@ fn without_pipes(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let is_one_of = |token: Option<&TokenWithSpan>, keywords: [Keyword; 2]| matches!(token.map(|next| &next.token), Some(Token::Word(word)) if keywords.contains(&word.keyword));
     let (mut plain, mut is_piped) = (Vec::<TokenWithSpan>::new(), false);
     for (index, next) in tokens.iter().enumerate() {
-        let mut later = tokens[index + 1..].iter().filter(|next| !is_blank(next));
         match &next.token {
-            Token::LongArrow if is_one_of(later.next(), [Keyword::SELECT, Keyword::WITH]) => {
+            Token::LongArrow
+                if is_one_of(tokens.get(index + 1), [Keyword::SELECT, Keyword::WITH]) =>
+            {
                 is_piped = true;
                 plain.push(TokenWithSpan::new(Token::SemiColon, next.span));
             }
             Token::Placeholder(name)
                 if is_piped
-                    && is_one_of(
-                        plain.iter().rfind(|last| !is_blank(last)),
-                        [Keyword::FROM, Keyword::JOIN],
-                    )
+                    && is_one_of(plain.last(), [Keyword::FROM, Keyword::JOIN])
                     && let Some(Ok(back)) = name.strip_prefix('$').map(str::parse::<u32>) =>
             {
                 let scan = Tokenizer::new(
@@ -195,7 +178,11 @@ fn without_pipes(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                 )
                 .tokenize()
                 .unwrap_or_default();
-                plain.extend(scan.into_iter().map(|token| TokenWithSpan::new(token, next.span)));
+                plain.extend(
+                    scan.into_iter()
+                        .filter(|token| !matches!(token, Token::Whitespace(_)))
+                        .map(|token| TokenWithSpan::new(token, next.span)),
+                );
             }
             token => {
                 is_piped &= *token != Token::SemiColon;
@@ -212,12 +199,15 @@ pub(crate) fn variable_name(placeholder: &str) -> Option<String> {
     name.starts_with(|first: char| !first.is_ascii_digit()).then(|| name.to_lowercase())
 }
 
-/// Whether `text` ends at a statement's semicolon, outside any string or comment.
+/// Whether `text` ends at a statement's semicolon, outside any string, comment or block.
 pub fn is_complete(text: &str) -> bool {
-    let tokens = Tokenizer::new(&Dialect, text).tokenize_with_location();
-    tokens.is_ok_and(|tokens| {
-        tokens.iter().rfind(|next| !is_blank(next)).is_some_and(|last| *last == Token::SemiColon)
-    })
+    let script = Script::new(text, &[]);
+    let mut rest = script.tokens.as_slice();
+    let is_empty = rest.is_empty();
+    while let Some(end) = end_of_statement(rest) {
+        rest = &rest[end + 1..];
+    }
+    !is_empty && rest.is_empty() && script.cut_short.is_none()
 }
 
 pub(super) fn is_blank(token: &TokenWithSpan) -> bool {
@@ -229,8 +219,9 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     // For each open parenthesis: the chain that it interrupts, and the longest chain beside that.
     let mut outer: Vec<(usize, usize)> = Vec::new();
     let (mut chain, mut longest, mut combinators) = (0, 0, 0);
-    for next in tokens.iter().filter(|next| !is_blank(next)) {
+    for next in tokens {
         match &next.token {
+            Token::SemiColon => (chain, combinators) = (0, 0),
             Token::LParen => outer.push((std::mem::take(&mut chain), std::mem::take(&mut longest))),
             Token::RParen => {
                 let inner = longest.max(chain);

@@ -42,7 +42,7 @@ pub(super) fn assignment(cursor: &mut Cursor, is_set: bool) -> Result<Statement>
         if is_set && !assignments.is_empty() {
             cursor.expect_token(&Token::Comma)?;
         }
-        let value = is_set.then(|| cursor.expression().and_then(super::selecting)).transpose()?;
+        let value = is_set.then(|| super::selecting([cursor.expression()?])).transpose()?;
         assignments.push(Assignment::Variable(name, value));
     }
     if is_set && is_list {

@@ -7,7 +7,7 @@ use arrow::compute::kernels::cast_utils::string_to_datetime;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::Cursor;
-use crate::statement::{ObjectKind, RefreshMode, Setting, TargetLag};
+use crate::statement::{ObjectKind, RefreshMode, Setting, TargetLag, TaskOptions};
 use crate::{Code, Error, Result};
 
 const MAX_RETENTION_DAYS: u32 = 90;
@@ -23,7 +23,8 @@ const REFRESH_MODES: [(&str, RefreshMode); 4] = [
 type Applies = fn(ObjectKind) -> bool;
 
 /// Each spelling, the setting that it is a spelling of, and the objects that take it.
-const SPELLINGS: [(&str, &str, Applies); 19] = [
+const SPELLINGS: [(&str, &str, Applies); 20] = [
+    ("FINALIZE", "FINALIZE", |kind| kind == ObjectKind::Task),
     ("COMMENT", "COMMENT", |_| true),
     (RETENTION, RETENTION, ObjectKind::has_retention),
     ("RETENTION_TIME", RETENTION, ObjectKind::has_retention),
@@ -59,7 +60,7 @@ impl Settings {
 
     /// Takes a setting, if one comes next.
     pub fn take(&mut self, cursor: &mut Cursor) -> Result<bool> {
-        let Some(spelling) = self.spelling(cursor)? else { return Ok(false) };
+        let Some(spelling) = self.spelling(cursor)? else { return self.take_option(cursor, true) };
         let setting = match spelling {
             "NO DATA_RETENTION_TIME_IN_DAYS" => Setting::RetentionDays(Some(0)),
             "CLUSTER BY" | "PARTITIONED BY" | "CLUSTERED BY" => {
@@ -99,8 +100,9 @@ impl Settings {
 
     /// Takes the name of a setting that is to have its default.
     pub fn take_default(&mut self, cursor: &mut Cursor) -> Result<bool> {
-        let Some(spelling) = self.spelling(cursor)? else { return Ok(false) };
+        let Some(spelling) = self.spelling(cursor)? else { return self.take_option(cursor, false) };
         self.list.push(match spelling {
+            "FINALIZE" => Setting::Finalize(None),
             "COMMENT" => Setting::Comment(None),
             RETENTION | "RETENTION_TIME" => Setting::RetentionDays(None),
             EXTENSION => Setting::ExtensionDays(None),
@@ -117,8 +119,34 @@ impl Settings {
         Ok(true)
     }
 
+    /// Takes `NAME = value`, or just the name, for an object that keeps its options as written.
+    fn take_option(&mut self, cursor: &mut Cursor, has_value: bool) -> Result<bool> {
+        let keeps_options = self.kind.is_runnable() || self.kind == ObjectKind::Integration;
+        let is_next = matches!(cursor.peek(), Token::Word(_))
+            && (*cursor.peek_ahead(1) == Token::Eq) == has_value;
+        if !keeps_options || !is_next {
+            return Ok(false);
+        }
+        let (location, name) = (cursor.location(), cursor.identifier()?.to_uppercase());
+        if self
+            .list
+            .iter()
+            .any(|each| matches!(each, Setting::Option(earlier, _) if *earlier == name))
+        {
+            return Err(super::cursor::given_twice(&name).at(location));
+        }
+        let values = cursor.eat_token(&Token::Eq).then(|| cursor.values()).transpose()?;
+        if self.kind.is_runnable() {
+            let own = values.iter().map(|values| (name.clone(), values.clone())).collect();
+            TaskOptions::check_name(self.kind, &name)
+                .and_then(|()| TaskOptions::new(self.kind, &own))
+                .map_err(|error| error.at(location))?;
+        }
+        self.list.push(Setting::Option(name, values));
+        Ok(true)
+    }
     fn spelling(&mut self, cursor: &mut Cursor) -> Result<Option<&'static str>> {
-        cursor.skip_separators(!self.seen.is_empty());
+        cursor.skip_separators(!self.seen.is_empty() || !self.list.is_empty());
         let location = cursor.location();
         let mut allowed = SPELLINGS.iter().filter(|(.., applies)| applies(self.kind));
         let Some((spelling, name, _)) = allowed.find(|(spelling, ..)| cursor.eat(spelling)) else {
@@ -200,6 +228,7 @@ fn value(cursor: &mut Cursor, name: &'static str) -> Result<Setting> {
                 ("DISABLE", Setting::TargetLag(TargetLag::Unscheduled)),
             ],
         )?,
+        "FINALIZE" => Setting::Finalize(Some(cursor.name()?)),
         "WAREHOUSE" => Setting::Warehouse(Some(cursor.value()?.to_lowercase())),
         "REFRESH_MODE" => Setting::RefreshMode(cursor.choice(name, &REFRESH_MODES)?),
         _ => Setting::Recorded(name, Some(cursor.value()?)),
@@ -236,7 +265,7 @@ fn start_time(cursor: &mut Cursor) -> Result<u64> {
 }
 
 /// A whole number and a unit, as in `30 seconds`.
-pub(super) fn duration(option: &str, text: &str) -> Result<Duration> {
+pub fn duration(option: &str, text: &str) -> Result<Duration> {
     const LONGEST: Duration = Duration::from_hours(24 * 36_500);
     let text = text.trim();
     let unit = text.trim_start_matches(|character: char| character.is_ascii_digit());
@@ -244,13 +273,17 @@ pub(super) fn duration(option: &str, text: &str) -> Result<Duration> {
     let unit = match unit.trim().to_lowercase().as_str() {
         "ms" | "millisecond" | "milliseconds" => Some(Duration::from_millis(1)),
         "s" | "sec" | "secs" | "second" | "seconds" => Some(Duration::from_secs(1)),
-        "min" | "mins" | "minute" | "minutes" => Some(Duration::from_mins(1)),
+        "m" | "min" | "mins" | "minute" | "minutes" => Some(Duration::from_mins(1)),
         "h" | "hour" | "hours" => Some(Duration::from_hours(1)),
         "day" | "days" => Some(Duration::from_hours(24)),
         _ => None,
     };
     count.zip(unit).map(|(count, unit)| (unit * count).min(LONGEST)).ok_or_else(|| {
-        let other = if option == "TARGET_LAG" { ", or DOWNSTREAM" } else { "" };
+        let other = match option {
+            "TARGET_LAG" => ", or DOWNSTREAM",
+            "SCHEDULE" => ", or 'USING CRON ...'",
+            _ => "",
+        };
         Error::new(Code::InvalidOption, format!("{option} '{text}' is not a duration")).with_hint(
             format!(
                 "write a whole number of milliseconds, seconds, minutes, hours or days in quotes, \

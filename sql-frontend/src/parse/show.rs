@@ -3,7 +3,9 @@
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
 
 use super::{Cursor, create, function_parameters, object_kind};
-use crate::statement::{Definition, Explain, Explained, ObjectKind, Show, ShowScope, Statement};
+use crate::statement::{
+    Definition, Explain, Explained, IntegrationKind, ObjectKind, Show, ShowScope, Statement,
+};
 use crate::{Error, Result};
 
 pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
@@ -24,6 +26,10 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
         return Ok(Statement::ShowColumns(cursor.name()?));
     }
     cursor.eat("TERSE");
+    let _ = cursor.is_word(1, "PROCEDURES") && cursor.eat("USER");
+    let integration =
+        IntegrationKind::ALL.into_iter().find(|kind| cursor.is_word(0, kind.keyword()));
+    let only_external = cursor.is_word(0, "EXTERNAL");
     let kind = if cursor.eat("USER FUNCTIONS") {
         Some(ObjectKind::Function)
     } else if cursor.eat("OBJECTS") {
@@ -35,6 +41,8 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
         |cursor: &mut Cursor, words| cursor.eat(words).then(|| cursor.string()).transpose();
     Ok(Statement::Show(Show {
         kind,
+        integration,
+        only_external,
         with_dropped: cursor.eat("HISTORY"),
         like: text_after(cursor, "LIKE")?,
         scope: scope(cursor)?,

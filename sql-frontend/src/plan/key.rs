@@ -9,6 +9,7 @@ impl Plan {
 
     fn key_of(&self, node: NodeId) -> Option<Vec<usize>> {
         match &self.nodes[node].operator {
+            Operator::Scan { key, .. } => key.clone(),
             Operator::Reduce(reduce) => Some((0..reduce.keys.len()).collect()),
             Operator::Filter { input, .. }
             | Operator::Window { input, .. }

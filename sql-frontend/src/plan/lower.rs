@@ -81,8 +81,20 @@ impl Lowering<'_> {
         Ok(match relation {
             Relation::Scan { table, columns: scanned } => {
                 let ids = scanned.iter().map(|(_, position)| table.column_ids[*position]).collect();
+                let read = |key: &usize| scanned.iter().position(|(_, position)| position == key);
+                let key = table
+                    .key
+                    .iter()
+                    .map(read)
+                    .collect::<Option<Vec<_>>>()
+                    .filter(|key| !key.is_empty());
                 let rows = self.push(
-                    Operator::Scan { table: table.id, name: table.name.to_string(), columns: ids },
+                    Operator::Scan {
+                        table: table.id,
+                        name: table.name.to_string(),
+                        columns: ids,
+                        key,
+                    },
                     columns,
                 );
                 self.plan.nodes[rows.node].append_only = table.append_only;

@@ -54,6 +54,8 @@ pub enum Operator {
         table: TableId,
         name: String,
         columns: Vec<u32>,
+        /// The positions of the primary key, if it is all among them.
+        key: Option<Vec<usize>>,
     },
     Constant {
         rows: Vec<Vec<Literal>>,

@@ -75,6 +75,7 @@ impl Scalar {
         let mut operands: Vec<Expr> = arguments.iter().map(Self::to_expr).collect();
         match function {
             Function::Named(name) => functions::as_udf(name, result.clone()).call(operands),
+            Function::Remote(remote) => remote.as_udf().call(operands),
             Function::Compare(how) => {
                 binary_expr(operands.remove(0), operator(*how), operands.remove(0))
             }

@@ -29,6 +29,9 @@ pub enum Scalar {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Function {
     Named(String),
+    /// No dataflow has one.
+    #[serde(skip)]
+    Remote(functions::Remote),
     Compare(Comparison),
     And,
     Or,
@@ -156,10 +159,10 @@ impl Scalar {
 
     /// The first call that may give another value for the same row.
     pub(crate) fn volatile_call(&self) -> Option<&str> {
-        self.parts()
-            .filter_map(Self::as_call)
-            .map(|(name, _)| name)
-            .find(|name| functions::is_volatile(name))
+        self.parts().find_map(|part| match part {
+            Self::Apply(Function::Remote(remote), ..) => Some(remote.name.as_str()),
+            _ => part.as_call().map(|(name, _)| name).filter(|name| functions::is_volatile(name)),
+        })
     }
 
     pub(crate) fn can_fail(&self) -> bool {
@@ -168,7 +171,7 @@ impl Scalar {
                 !coerce::always_converts(&value.data_type(), &part.data_type())
             }
             Some((name, _)) => name != CANONICAL && name != NOW,
-            None => false,
+            None => matches!(part, Self::Apply(Function::Remote(_), ..)),
         })
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use datafusion::sql::sqlparser::ast;
 use serde::{Deserialize, Serialize};
 
-use super::{Copy, Options, Query};
+use super::{Copy, Options, Procedure, Query};
 use crate::{ColumnType, Location, Name};
 
 #[derive(Clone, Debug)]
@@ -32,16 +32,50 @@ pub enum IfExists {
 pub enum Definition {
     Database,
     Schema,
-    Table { columns: Vec<ColumnDefinition>, query: Option<Query>, append_only: bool },
-    View { columns: Vec<ColumnDefinition>, query: Written<Query> },
+    Table {
+        columns: Vec<ColumnDefinition>,
+        query: Option<Query>,
+        append_only: bool,
+    },
+    View {
+        columns: Vec<ColumnDefinition>,
+        query: Written<Query>,
+    },
     DynamicTable(DynamicTable),
     Clone(Version),
     Stream(Stream),
-    Stage { url: String, file_format: Option<Options> },
-    Pipe { auto_ingest: bool, copy: Written<Copy> },
+    Stage {
+        url: String,
+        file_format: Option<Options>,
+    },
+    Pipe {
+        auto_ingest: bool,
+        copy: Written<Copy>,
+    },
     Function(FunctionDefinition),
+    Procedure(Procedure),
+    /// A task or an alert, all of which is in its settings.
+    Task,
+    Integration(IntegrationKind),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IntegrationKind {
+    Api,
+    Notification,
+}
+
+impl IntegrationKind {
+    pub const ALL: [Self; 2] = [Self::Api, Self::Notification];
+
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Api => "API",
+            Self::Notification => "NOTIFICATION",
+        }
+    }
+}
 #[derive(Clone, Debug)]
 pub struct DynamicTable {
     pub columns: Vec<ColumnDefinition>,
@@ -89,6 +123,17 @@ pub enum Setting {
     FrozenWhere(Option<String>),
     /// An option that changes nothing here.
     Recorded(&'static str, Option<String>),
+    /// One of the [`Options`] of an object that keeps them as they were written.
+    Option(String, Option<Vec<String>>),
+    /// What a task or an alert does.
+    Body(String),
+    /// A task's WHEN, or the statement in an alert's EXISTS.
+    Condition(Option<String>),
+    After {
+        tasks: Vec<Name>,
+        is_added: bool,
+    },
+    Finalize(Option<Name>),
 }
 
 /// The catalog stores its serialised form, so its fields keep their names.
@@ -96,10 +141,20 @@ pub enum Setting {
 pub struct FunctionDefinition {
     pub parameters: Vec<(String, ColumnType)>,
     pub returns: ColumnType,
-    /// An expression, or a query that gives one value.
+    /// An expression, a query that gives one value, or the URL of an external function.
     pub body: String,
     /// It gives NULL if any argument is NULL.
     pub is_strict: bool,
+    #[serde(default)]
+    pub external: Option<External>,
+}
+
+/// The catalog stores its serialised form, so its fields keep their names.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct External {
+    pub integration: String,
+    pub headers: Vec<(String, String)>,
+    pub max_batch_rows: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -189,6 +244,7 @@ pub enum Alteration {
     Suspend,
     Resume,
     Recluster,
+    Purge,
     Columns(Vec<ColumnChange>),
 }
 
@@ -224,10 +280,14 @@ pub enum ObjectKind {
     Stage,
     Pipe,
     Function,
+    Procedure,
+    Task,
+    Alert,
+    Integration,
 }
 
 impl ObjectKind {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 14] = [
         Self::Database,
         Self::Schema,
         Self::Table,
@@ -238,6 +298,10 @@ impl ObjectKind {
         Self::Stage,
         Self::Pipe,
         Self::Function,
+        Self::Procedure,
+        Self::Task,
+        Self::Alert,
+        Self::Integration,
     ];
 
     pub fn keywords(self) -> &'static str {
@@ -252,9 +316,28 @@ impl ObjectKind {
             Self::Stage => "STAGE",
             Self::Pipe => "PIPE",
             Self::Function => "FUNCTION",
+            Self::Procedure => "PROCEDURE",
+            Self::Task => "TASK",
+            Self::Alert => "ALERT",
+            Self::Integration => "INTEGRATION",
         }
     }
 
+    pub fn with_article(self) -> String {
+        format!(
+            "{} {self}",
+            if matches!(self, Self::Alert | Self::Integration) { "an" } else { "a" }
+        )
+    }
+
+    /// Whether it runs a statement by itself.
+    pub fn is_runnable(self) -> bool {
+        matches!(self, Self::Task | Self::Alert)
+    }
+
+    pub fn has_parameters(self) -> bool {
+        matches!(self, Self::Function | Self::Procedure)
+    }
     /// Whether refreshes keep its rows.
     pub fn is_dynamic(self) -> bool {
         matches!(self, Self::DynamicTable | Self::MaterializedView)

@@ -1,15 +1,19 @@
 //! Statements as parsed, before any name is resolved.
 
+mod block;
 mod change;
 mod definition;
+mod task;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use block::*;
 pub use change::*;
 use datafusion::sql::sqlparser::ast;
 pub use definition::*;
 use serde::{Deserialize, Serialize};
+pub use task::*;
 
 use crate::Name;
 
@@ -28,6 +32,11 @@ pub enum Statement {
     Begin,
     Commit,
     Rollback,
+    Block(Block),
+    Call(Call),
+    /// EXECUTE IMMEDIATE. The query gives the text, and then the values of USING.
+    Immediate(Query),
+    Execute(Execute),
     Truncate {
         table: Name,
         if_exists: bool,
@@ -108,6 +117,8 @@ impl Limit {
 pub struct Show {
     /// `None` for all tables and views.
     pub kind: Option<ObjectKind>,
+    pub integration: Option<IntegrationKind>,
+    pub only_external: bool,
     /// Also list what can be undropped.
     pub with_dropped: bool,
     pub like: Option<String>,
@@ -169,19 +180,12 @@ pub enum OnError {
     AbortStatement,
 }
 
-impl Statement {
-    /// If this is a SELECT of one call and nothing else, the function's name in lower case.
-    pub fn lone_call(&self) -> Option<String> {
-        use ast::SelectItem::{ExprWithAlias, UnnamedExpr};
-        let Self::Query(query) = self else { return None };
-        let [item] = &query.body.as_select()?.projection[..] else { return None };
-        let (UnnamedExpr(ast::Expr::Function(call))
-        | ExprWithAlias { expr: ast::Expr::Function(call), .. }) = item
-        else {
-            return None;
-        };
-        // The text shows any other clause.
-        (query.to_string() == format!("SELECT {item}"))
-            .then(|| call.name.to_string().to_lowercase())
-    }
+/// EXECUTE TASK, or EXECUTE ALERT.
+#[derive(Clone, Debug)]
+pub struct Execute {
+    pub kind: ObjectKind,
+    pub name: Name,
+    pub config: Option<String>,
+    pub retries_last: bool,
+    pub awaits: bool,
 }

@@ -8,7 +8,7 @@ use tidewell_sql::statement::{Alter, Alteration, ColumnChange, ObjectKind, Setti
 use super::dynamic::settle;
 use crate::catalog::{Definition, Object, Path, Suspension};
 use crate::error::{Code, Error, Result};
-use crate::session::{Response, Session};
+use crate::session::{Response, Session, outbound};
 
 impl Session {
     pub(in crate::session) fn alter(&self, alter: &Alter) -> Result<Response> {
@@ -19,6 +19,12 @@ impl Session {
             return Ok(self.done().noting([format!("{kind} {} does not exist", alter.name)]));
         };
         match &alter.action {
+            Alteration::Set(settings) if kind.is_runnable() => {
+                self.configure_task(&object, settings)
+            }
+            Alteration::Suspend if kind.is_runnable() => self.suspend_task(&object, true),
+            Alteration::Resume if kind.is_runnable() => self.suspend_task(&object, false),
+            Alteration::Purge => self.purge(&object),
             Alteration::Set(settings) => self.configure(&object, settings),
             Alteration::Rename(name) => self.rename(&object, name),
             Alteration::Swap(name) => {
@@ -62,6 +68,9 @@ impl Session {
         self.update(object, |current| {
             let old = current.as_dynamic_table().cloned();
             settings.iter().try_for_each(|setting| current.apply(setting))?;
+            if let Definition::Integration { kind, options } = &current.definition {
+                outbound::check_integration(*kind, options)?;
+            }
             if settings.iter().any(|setting| matches!(setting, Setting::ClusterBy(_))) {
                 current.sort_keys()?;
             }
@@ -82,7 +91,7 @@ impl Session {
             _ => self.current().clone(),
         };
         let path = Path::resolve(object.kind(), name, &own_schema)?;
-        if object.kind() == ObjectKind::Function {
+        if object.kind().has_parameters() {
             self.check(&Object { path: path.clone(), ..object.clone() }, &self.state())?;
         }
         self.edit(|edit| {
@@ -93,6 +102,7 @@ impl Session {
                     format!("{existing} already exists"),
                 ));
             }
+            super::tasks::follow_rename(&object.path, &path, edit)?;
             edit.update(object.id, |object| {
                 object.path = path;
                 Ok(())

@@ -29,6 +29,7 @@ impl Session {
         state.table(source, at)?;
         let mut clone = Object {
             properties: source.properties.clone(),
+            original: source.original.or(Some(source.id)),
             ..catalog.new_object(creation.path.clone(), source.definition.clone())
         };
         if creation.statement.is_transient {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use tidewell_connectors::{Directory, FileFormat};
 use tidewell_sql::binder::{Binder, declared_columns, is_built_in};
 use tidewell_sql::statement::{
-    self, ColumnDefinition, CopySource, Create, IfExists, Query, TargetLag,
+    self, ColumnDefinition, CopySource, Create, IfExists, ObjectKind, Query, TargetLag,
 };
 
 use crate::catalog::{Columns, Definition, Object, Objects, Path, State, StoredSql};
 use crate::error::{Code, Error, Result};
 use crate::ingest::{BoundCopy, Source};
 use crate::session::dml::checked;
-use crate::session::{Response, Session};
+use crate::session::{Response, Session, outbound};
 use crate::storage::{Commit, Hidden, Written};
 
 /// A CREATE statement, and the place that it is for.
@@ -83,7 +83,8 @@ impl Session {
         }
         let response = match &statement.definition {
             statement::Definition::DynamicTable(table) => {
-                self.create_dynamic_table(&creation, table, &before)?
+                self.services.refresher.follow_stream_sources(&self.activity)?;
+                self.create_dynamic_table(&creation, table, &self.state())?
             }
             statement::Definition::Clone(_)
             | statement::Definition::Table { query: Some(_), .. }
@@ -94,6 +95,24 @@ impl Session {
                 )
                 .into());
             }
+            statement::Definition::Clone(source)
+                if source.moment.is_some() && !statement.kind.has_rows() =>
+            {
+                return Err(tidewell_sql::Error::unsupported(format!(
+                    "a clone of the past of {}",
+                    statement.kind.with_article()
+                ))
+                .into());
+            }
+            statement::Definition::Clone(source) if statement.kind == ObjectKind::Stream => {
+                self.clone_stream(&creation, source)?
+            }
+            statement::Definition::Clone(source) if statement.kind.is_runnable() => self
+                .create_task(
+                    &creation,
+                    Some(self.require(statement.kind, &source.table, |_| false)?.task()),
+                )?,
+            statement::Definition::Task => self.create_task(&creation, None)?,
             statement::Definition::Clone(source) => self.create_clone(&creation, source)?,
             statement::Definition::Stream(stream) => self.create_stream(&creation, stream)?,
             _ => self.create_plain(&creation, &before)?,
@@ -103,27 +122,6 @@ impl Session {
             notices.push(format!("the current schema is now {}", self.current()));
         }
         Ok(response.noting(notices))
-    }
-
-    fn create_stream(&self, creation: &Creation, stream: &statement::Stream) -> Result<Response> {
-        if creation.statement.if_exists == IfExists::Alter {
-            return Err(tidewell_sql::Error::unsupported("CREATE OR ALTER STREAM").into());
-        }
-        // The new stream may start at the old one's offset, which a consumer may be about to move.
-        if let Some(old) = &creation.existing {
-            self.transaction().lock_stream(old.id, &|| self.activity.check())?;
-        }
-        let state = &self.state();
-        let (definition, offset) =
-            self.define_stream(stream, self.moment(&stream.source, state)?, state)?;
-        let (object, mut contents) = (
-            creation
-                .configured(self.services.catalog.new_object(creation.path.clone(), definition))?,
-            Commit::default(),
-        );
-        offset.position(&object, state)?;
-        contents.put(object.id, "", &offset);
-        self.install_with(creation, object, contents)
     }
 
     fn create_plain(&self, creation: &Creation, state: &State) -> Result<Response> {
@@ -221,7 +219,11 @@ impl Session {
                 let auto_ingest = auto_ingest || matches!(copy.parsed.source, CopySource::Kafka(_));
                 Definition::Pipe { auto_ingest, copy: self.stored_sql(&copy.text) }
             }
-            Parsed::DynamicTable(_) | Parsed::Clone(_) | Parsed::Stream(_) => {
+            Parsed::Procedure(procedure) => Definition::Procedure(procedure),
+            Parsed::Integration(kind) => {
+                Definition::Integration { kind, options: Default::default() }
+            }
+            Parsed::DynamicTable(_) | Parsed::Clone(_) | Parsed::Stream(_) | Parsed::Task => {
                 unreachable!("these are created in their own ways")
             }
         };
@@ -250,11 +252,20 @@ impl Session {
         let read = match &object.definition {
             Definition::Pipe { .. } => return BoundCopy::of_pipe(state, object).map(drop),
             Definition::View { .. } => state.resolve_view(object, &environment)?.dependencies,
-            Definition::Function { .. } if is_built_in(object.path.name()) => {
+            Definition::Integration { kind, options } => {
+                return outbound::check_integration(*kind, options)
+                    .map(|notice| self.notices.lock().extend(notice));
+            }
+            Definition::Function { .. } | Definition::Procedure(_)
+                if is_built_in(object.path.name()) =>
+            {
                 return Err(Error::new(
                     Code::DuplicateObject,
                     format!("{object} has the name of a built-in one"),
                 ));
+            }
+            Definition::Function { function, .. } if function.external.is_some() => {
+                return self.remote(object, &state.objects).map(drop);
             }
             Definition::Function { function, written_in } => Binder::new(state, written_in)
                 .with_environment(&environment)
@@ -295,6 +306,10 @@ impl Session {
                     .into_iter()
                     .collect()
             }
+            Definition::Task(task) if !task.is_resumed() => vec![format!(
+                "{object} is suspended until ALTER {} {path} RESUME",
+                object.kind().keywords()
+            )],
             Definition::DynamicTable(table) if table.suspension.is_some() => vec![format!(
                 "{object} is suspended until ALTER {} {path} RESUME",
                 object.kind().keywords()

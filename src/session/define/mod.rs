@@ -5,13 +5,15 @@ mod clone;
 mod create;
 mod drop;
 mod dynamic;
+mod streams;
+mod tasks;
 
 use std::sync::Arc;
 
 use tidewell_sql::binder::Binder;
 
 use super::{Response, Session};
-use crate::catalog::{Definition, Edit, Object, State};
+use crate::catalog::{Definition, Edit, Object, Path, State};
 use crate::error::Result;
 use crate::ingest::BoundCopy;
 use crate::storage::Timestamp;
@@ -50,6 +52,15 @@ impl Session {
             Definition::DynamicTable(table) => state.resolve(table).map(std::mem::drop),
             Definition::Stream { .. } => self.read_stream(object, state, true).map(std::mem::drop),
             Definition::Pipe { .. } => BoundCopy::of_pipe(state, object).map(std::mem::drop),
+            Definition::Function { function, .. } if function.external.is_some() => {
+                self.remote(object, &state.objects).map(std::mem::drop)
+            }
+            Definition::Task(task) => {
+                let named = task.after.iter().chain(&task.finalizes).cloned().map(Path::Task);
+                named
+                    .chain(crate::tasks::watched(object)?)
+                    .try_for_each(|path| state.objects.require(&path).map(std::mem::drop))
+            }
             Definition::Function { function, written_in } => Ok(Binder::new(state, written_in)
                 .with_environment(&environment)
                 .function(function)

@@ -144,11 +144,8 @@ impl Session {
                 Error::new(Code::InvalidOption, format!("GET_DDL knows no kind of object '{kind}'"))
                     .with_hint(suggest(&words, ObjectKind::ALL.map(ObjectKind::keywords)))
             })?;
-        let name = if kind == ObjectKind::Function {
-            name.split('(').next().unwrap_or(name)
-        } else {
-            name
-        };
+        let name =
+            if kind.has_parameters() { name.split('(').next().unwrap_or(name) } else { name };
         let name = Name {
             location: None,
             ..parse::name(name)
@@ -175,6 +172,10 @@ impl Session {
                 .with_environment(&environment)
                 .function(function)
                 .ok(),
+            Definition::Task(task) => {
+                let named = task.after.iter().chain(&task.finalizes).cloned().map(Path::Task);
+                return named.chain(crate::tasks::watched(object).unwrap_or_default()).collect();
+            }
             _ => return Vec::from_iter(crate::session::streams::source_path(object)),
         };
         read.unwrap_or_default().into_keys().map(Path::from).collect()

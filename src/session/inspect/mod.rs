@@ -9,20 +9,23 @@ mod queries;
 mod refreshes;
 mod schema;
 mod show;
+mod tasks;
 
 use std::sync::Arc;
 
-use arguments::Given;
+pub use arguments::Given;
+use datafusion::common::ScalarValue;
 use tidewell_sql::binder::{Arguments, ChangeSpan, Environment, Origin, Table};
+use tidewell_sql::functions::Remote;
 use tidewell_sql::{ColumnType, Name, ObjectName, SchemaName, suggest};
 
 use super::Session;
 use super::listing::{Listed, Listing};
-use crate::catalog::{Path, State};
+use crate::catalog::{Object, Path, State};
 use crate::error::{Code, Error, Result};
 use crate::history::QueryId;
 use crate::scheduling::Node;
-use crate::streams::{Changes, Start};
+use crate::streams::{Changes, Offset, Start};
 
 /// What a query can see beyond its tables.
 #[derive(Clone, Copy)]
@@ -37,7 +40,11 @@ pub struct Surroundings<'a> {
 type SystemTable =
     (&'static str, &'static [&'static str], fn(&Surroundings, &Given) -> Result<Listed>);
 
-const SYSTEM_TABLES: [SystemTable; 17] = [
+const SYSTEM_TABLES: [SystemTable; 21] = [
+    ("task_history", tasks::TASK_PARAMETERS, tasks::task_history),
+    ("alert_history", tasks::ALERT_PARAMETERS, tasks::alert_history),
+    ("task_dependents", &["task_name", "recursive"], tasks::dependents),
+    ("procedures", &[], schema::procedures),
     ("dynamic_tables", dynamic_tables::PARAMETERS, dynamic_tables::current),
     (
         "dynamic_table_graph_history",
@@ -116,17 +123,6 @@ impl Surroundings<'_> {
                 }
                 ids.len().checked_sub(back.unsigned_abs() as usize).map(|index| ids[index].clone())
             }
-            // These act when they are bound, so nothing may be able to skip them or fail after them.
-            "system$set_stream_offset" | "system$cancel_query"
-                if session.lone_call.as_deref() != Some(function) =>
-            {
-                let name = function.to_uppercase();
-                return Err(Error::new(
-                    Code::Unsupported,
-                    format!("{name} must be a statement of its own"),
-                )
-                .with_hint(format!("write SELECT {name}(...)")));
-            }
             _ if self.is_dry => None,
             "get_ddl" => {
                 let given = given(&["kind", "name", "qualified"])?;
@@ -137,34 +133,35 @@ impl Surroundings<'_> {
                     self.state,
                 )?)
             }
-            "system$stream_has_data" => {
-                let (stream, _) = session.stream_named(&given(&["stream"])?.required("stream")?)?;
-                let changes =
-                    session.transaction().read_stream(&stream, self.state, false, &|| Ok(()))?;
-                Some((!changes.is_empty()?).to_string())
+            "system$stream_has_data" => Some(
+                session.has_data(&given(&["stream"])?.required("stream")?, self.state)?.to_string(),
+            ),
+            "system$get_dynamic_table_refresh_history" => {
+                Some(refreshes::as_json(self, &given(&["name"])?)?)
             }
-            "system$set_stream_offset" => {
-                let given = given(&["stream", "time"])?;
-                given.required("time")?;
-                let time = given.time("time")?.unwrap_or_default();
-                session.move_stream(&given.required("stream")?, time, self.state)?;
-                Some(crate::catalog::instant(time))
-            }
-            "system$cancel_query" => {
-                let id: QueryId = given(&["query_id"])?.required("query_id")?.parse()?;
-                let activity = session
-                    .services
-                    .journal
-                    .statements
-                    .activity(id)
-                    .or_else(|| session.services.refresher.activity(id));
-                Some(match activity.inspect(|activity| activity.cancel()) {
-                    Some(_) => format!("query [{id}] terminated."),
-                    None => "Identified SQL statement is not currently executing.".to_owned(),
-                })
-            }
-            _ => Some(refreshes::as_json(self, &given(&["name"])?)?),
+            _ => session.about_run(function, &given(&["name"])?)?,
         })
+    }
+
+    fn object(&self, id: u64) -> &Arc<Object> {
+        self.state.objects.by_id(id).expect("it was found in this state")
+    }
+
+    fn changes_of(&self, source: &Arc<Object>, span: ChangeSpan) -> Result<Table> {
+        let end = Offset::at(source, span.through, self.state)?;
+        [span.after, span.through]
+            .into_iter()
+            .try_for_each(|time| end.check_past(Some(time), self.state))?;
+        if let Some(transaction) = self.session.transaction.lock().as_mut() {
+            end.tables().iter().for_each(|table| transaction.note_read(*table, self.state));
+        }
+        Changes::new(
+            source,
+            (Start::After(span.after), span.through),
+            span.append_only,
+            self.state,
+        )?
+        .into_table(self.session.runner())
     }
 }
 
@@ -174,15 +171,24 @@ impl Environment for Surroundings<'_> {
     }
 
     fn variable(&self, name: &str) -> tidewell_sql::Result<(ColumnType, Option<String>)> {
-        let variables = &self.session.memory.variables;
-        variables.get(name).cloned().ok_or_else(|| {
-            tidewell_sql::Error::new(
-                Code::UndefinedObject,
-                format!("variable ${name} does not exist"),
-            )
-            .with_hint(format!("SET {name} = ..."))
-            .with_hint(suggest(name, variables.keys()))
-        })
+        self.session.memory.variable(name).map_err(|error| error.detail)
+    }
+
+    fn local(&self, name: &str) -> tidewell_sql::Result<ScalarValue> {
+        match self.is_dry {
+            true => Err(tidewell_sql::Error::unsupported(
+                "a parameter or variable in a stored definition",
+            )),
+            false => self.session.locals.value(name).map_err(|error| error.detail),
+        }
+    }
+
+    fn new_rows(&self, table: u64) -> tidewell_sql::Result<Option<Table>> {
+        self.session.new_rows(self.object(table), self.state).map_err(|error| error.detail)
+    }
+
+    fn external_function(&self, id: u64) -> tidewell_sql::Result<Remote> {
+        self.session.remote(self.object(id), &self.state.objects).map_err(|error| error.detail)
     }
 
     fn statement_time(&self, query_id: &str) -> tidewell_sql::Result<u64> {
@@ -231,25 +237,14 @@ impl Environment for Surroundings<'_> {
     }
 
     fn stream(&self, id: u64) -> tidewell_sql::Result<Table> {
-        let stream = self.state.objects.by_id(id).expect("it was found in this state");
-        self.session
-            .read_stream(stream, self.state, self.is_dry)
-            .and_then(|changes| changes.into_table(self.state))
+        let changes = self.session.read_stream(self.object(id), self.state, self.is_dry);
+        changes
+            .and_then(|changes| changes.into_table(self.session.runner()))
             .map_err(|error| error.detail)
     }
 
     fn changes(&self, table: u64, span: ChangeSpan) -> tidewell_sql::Result<Table> {
-        let table = self.state.objects.by_id(table).expect("it was found in this state");
-        if let Some(transaction) = self.session.transaction.lock().as_mut() {
-            transaction.note_read(table.id, self.state);
-        }
-        let changes = Changes::new(
-            table,
-            (Start::After(span.after), span.through),
-            span.append_only,
-            self.state,
-        );
-        changes.and_then(|changes| changes.into_table(self.state)).map_err(|error| error.detail)
+        self.changes_of(self.object(table), span).map_err(|error| error.detail)
     }
 }
 

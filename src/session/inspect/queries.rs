@@ -119,5 +119,5 @@ pub fn history(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
 }
 
 pub fn result(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
-    surroundings.session.services.journal.result(given.required("query_id")?.parse()?)
+    surroundings.session.result(given.required("query_id")?.parse()?)
 }

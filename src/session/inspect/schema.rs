@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::session::listing::{Listed, Listing};
 use crate::storage::Log;
 
-fn objects(
+pub(super) fn objects(
     surroundings: &Surroundings,
     given: &Given,
     is_wanted: fn(&Object) -> bool,
@@ -189,6 +189,10 @@ pub fn functions(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
     )
 }
 
+pub fn procedures(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
+    let procedures = objects(surroundings, given, |object| object.kind() == ObjectKind::Procedure)?;
+    finish(named(&procedures, "procedure", |o| o).text("procedure_definition", |o| body(o)))
+}
 pub fn stages(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
     finish(
         named(

@@ -8,7 +8,7 @@ use tidewell_sql::statement::{ObjectKind, Show, ShowScope};
 use tidewell_sql::{ColumnType, Name, arrow_schema};
 
 use super::scheduling_state;
-use crate::catalog::{Definition, DynamicTable, Object, Path, REJECTED_RECORDS, State};
+use crate::catalog::{Definition, DynamicTable, Object, Path, REJECTED_RECORDS, State, signature};
 use crate::error::Result;
 use crate::ingest::rejected_columns;
 use crate::scheduling::Graph;
@@ -27,7 +27,9 @@ impl Session {
             let name = object.path.name();
             show.kind
                 .map_or(super::describe::is_relation(object.kind()), |kind| object.kind() == kind)
-                && container.as_ref().is_none_or(|container| object.path.is_inside(container))
+                && show.integration.is_none_or(|wanted| matches!(object.definition, Definition::Integration { kind, .. } if kind == wanted))
+&& (!show.only_external || matches!(&object.definition, Definition::Function { function, .. } if function.external.is_some()))
+&& container.as_ref().is_none_or(|container| object.path.is_inside(container))
                 && show
                     .starts_with
                     .as_ref()
@@ -59,7 +61,9 @@ impl Session {
             state.objects.find(kind, name, self.current()).map(|object| Some(object.path.clone()))
         };
         match &show.scope {
-            _ if show.kind == Some(ObjectKind::Database) => Ok(None),
+            _ if matches!(show.kind, Some(ObjectKind::Database | ObjectKind::Integration)) => {
+                Ok(None)
+            }
             ShowScope::Account => Ok(None),
             ShowScope::Database(None) => Ok(Some(Path::Database(self.current().database.clone()))),
             ShowScope::Schema(None) => Ok(Some(Path::Schema(self.current().clone()))),
@@ -81,10 +85,13 @@ impl Session {
         let mut listing = Listing::of(objects)
             .time("created_on", |o| o.created_at)
             .text("name", |o| o.path.name().to_owned());
-        if kind != Some(ObjectKind::Database) {
+        if !matches!(kind, Some(ObjectKind::Database | ObjectKind::Integration)) {
             listing = listing.text("database_name", part(0));
         }
-        if !matches!(kind, Some(ObjectKind::Database | ObjectKind::Schema)) {
+        if !matches!(
+            kind,
+            Some(ObjectKind::Database | ObjectKind::Schema | ObjectKind::Integration)
+        ) {
             listing = listing.text("schema_name", part(1));
         }
         let of_log = |read: fn(&Log) -> u64| {
@@ -112,6 +119,19 @@ impl Session {
                 .text("last_rejection", |o| pipes.status(o.id).last_rejection)
                 .text("last_error", |o| pipes.status(o.id).error.map(|error| error.to_string())),
             Some(ObjectKind::View | ObjectKind::Function) => listing.text("text", text),
+            Some(ObjectKind::Procedure) => listing
+                .text("arguments", |o| {
+                    if let Definition::Procedure(own) = &o.definition {
+                        Some(signature(own))
+                    } else {
+                        None
+                    }
+                })
+                .text("text", text),
+            Some(ObjectKind::Task | ObjectKind::Alert) => {
+                self.task_columns(listing, kind == Some(ObjectKind::Alert))
+            }
+            Some(ObjectKind::Integration) => integration_columns(listing),
         };
         let listing = match kind.is_some_and(ObjectKind::has_retention) {
             true => listing
@@ -137,7 +157,9 @@ impl Session {
                     .map(|(_, options)| if options.append_only { "APPEND_ONLY" } else { "DEFAULT" })
             })
             .time("offset", |o| offset(o).map(|offset| offset.time))
-            .flag("stale", |o| offset(o).map(|offset| offset.position(o, state).is_err()))
+            .flag("stale", |o| {
+                offset(o).map(|offset| offset.position(o, state, self.runner()).is_err())
+            })
             .time("stale_after", |o| offset(o).map(|offset| offset.stale_after(state)))
     }
 
@@ -207,6 +229,19 @@ impl Session {
     }
 }
 
+fn integration_columns(listing: Objects) -> Objects {
+    let of = |object: &Object, option: &str| match &object.definition {
+        Definition::Integration { kind, options } => (
+            kind.keyword(),
+            options.get(option).and_then(|values| values.first()).map(|value| value.to_uppercase()),
+        ),
+        _ => unreachable!("the kind was asked for"),
+    };
+    listing
+        .word("category", |o| of(o, "").0)
+        .text("type", |o| of(o, "TYPE").1.unwrap_or_else(|| "EXTERNAL_API".to_owned()))
+        .flag("enabled", |o| of(o, "ENABLED").1.is_none_or(|truth| truth == "TRUE"))
+}
 pub(super) fn clustering_key(object: &Object) -> Option<String> {
     let keys = &object.properties.cluster_by;
     (!keys.is_empty()).then(|| format!("LINEAR({})", keys.join(", ")))
@@ -220,6 +255,8 @@ pub(super) fn body(object: &Object) -> Option<String> {
         }
         Definition::DynamicTable(table) => Some(table.query.text.clone()),
         Definition::Function { function, .. } => Some(function.body.clone()),
+        Definition::Procedure(procedure) => Some(procedure.body.clone()),
+        Definition::Task(task) => Some(task.body.clone()),
         Definition::Stage { url, .. } => Some(url.clone()),
         _ => None,
     }

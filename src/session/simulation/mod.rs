@@ -4,6 +4,7 @@
 mod history;
 mod retention;
 mod schedules;
+mod tasks;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,6 +17,7 @@ use super::{Engine, Session};
 use crate::clock::{Clock, micros};
 use crate::error::Result;
 use crate::scheduling::Scheduler;
+use crate::tasks::Dispatcher;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_mins(1);
@@ -24,7 +26,7 @@ const DAY: Duration = Duration::from_hours(24);
 const START: u64 = 1_893_456_000_000_000;
 
 struct Simulation {
-    running: Option<(Scheduler, Session)>,
+    running: Option<(Scheduler, Session, Dispatcher)>,
     now: Arc<AtomicU64>,
     directory: TempDir,
 }
@@ -47,8 +49,12 @@ impl Simulation {
         self.jump(2 * SECOND);
         let services =
             Services::open(self.directory.path(), 2, Clock::Simulated(self.now.clone())).unwrap();
-        let engine = Engine { services: Arc::new(services) };
-        self.running = Some((Scheduler::new(engine.services.refresher.clone()), engine.session()));
+        let engine = Engine { dispatcher: None, services: Arc::new(services) };
+        self.running = Some((
+            Scheduler::new(engine.services.refresher.clone()),
+            engine.session(),
+            engine.new_dispatcher(),
+        ));
     }
 
     /// Starts again from the metadata as it is now, with no chance to store anything more.
@@ -103,10 +109,12 @@ impl Simulation {
     fn pass(&mut self, time: Duration) {
         let end = self.now() + micros(time);
         loop {
-            let (scheduler, session) = self.running.as_mut().unwrap();
+            let (scheduler, session, dispatcher) = self.running.as_mut().unwrap();
             let mut tick = || {
-                let wait = scheduler.tick().unwrap();
-                while !session.services.refresher.rounds.is_idle() {
+                let wait = scheduler.tick().unwrap().min(dispatcher.tick().unwrap());
+                while !session.services.refresher.rounds.is_idle()
+                    || !session.services.tasks.is_idle()
+                {
                     std::thread::yield_now();
                 }
                 wait

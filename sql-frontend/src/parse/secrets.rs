@@ -1,0 +1,82 @@
+//! Passwords and keys in the text of a statement, which nothing may show.
+
+use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer};
+
+use super::dialect::Dialect;
+use super::script::{Place, is_blank};
+
+pub const HIDDEN: &str = "'****'";
+/// Parts of the names of the options and headers that hold one.
+const MARKS: [&str; 10] = [
+    "password",
+    "secret",
+    "token",
+    "authorization",
+    "jaas",
+    "api_key",
+    "access_key",
+    "key_pem",
+    "user_info",
+    "webhook_",
+];
+
+pub fn is_secret(option: &str) -> bool {
+    let option = option.to_lowercase().replace(['-', '.'], "_");
+    MARKS.iter().any(|mark| option.contains(mark)) && option != "webhook_body_template"
+}
+
+/// The text with each secret's value hidden, also in a string of SQL within it.
+pub fn without_secrets(text: &str) -> String {
+    without_secrets_to(text, 4)
+}
+
+fn without_secrets_to(text: &str, depth: usize) -> String {
+    if !is_secret(text) || depth == 0 {
+        return text.to_owned();
+    }
+    let mut tokens = Vec::new();
+    // The tokens before a mistake are enough, since such a text never runs.
+    let _ = Tokenizer::new(&Dialect, text).tokenize_with_location_into_buf(&mut tokens);
+    tokens.retain(|token| !is_blank(token));
+    let (mut shown, mut place) = (String::new(), Place::start(tokenizer::Location::new(1, 1)));
+    let mut is_in_secret_list = false;
+    for (index, each) in tokens.iter().enumerate() {
+        let is_value = follows_secret(&tokens[..index]);
+        let replacement = match &each.token {
+            Token::LParen | Token::RParen => {
+                is_in_secret_list = is_value && each.token == Token::LParen;
+                continue;
+            }
+            Token::SingleQuotedString(_) | Token::DollarQuotedString(_) | Token::Number(..)
+                if is_value || is_in_secret_list && tokens[index - 1].token == Token::Eq =>
+            {
+                HIDDEN.to_owned()
+            }
+            Token::DollarQuotedString(inner) => {
+                format!("$${}$$", without_secrets_to(&inner.value, depth - 1))
+            }
+            Token::SingleQuotedString(inner) if inner.contains('\'') => {
+                super::quoted_text(&without_secrets_to(inner, depth - 1))
+            }
+            _ => continue,
+        };
+        let start = place.advanced_to(text, each.span.start);
+        shown += &text[place.offset..start.offset];
+        shown += &replacement;
+        place = start.advanced_to(text, each.span.end);
+    }
+    shown + &text[place.offset..]
+}
+
+fn follows_secret(before: &[TokenWithSpan]) -> bool {
+    let [.., name, separator] = before else { return false };
+    match (&name.token, &separator.token) {
+        (Token::Word(name), Token::Eq | Token::RArrow) => is_secret(&name.value),
+        (Token::SingleQuotedString(name), Token::Eq) => is_secret(name),
+        // MAP('kafka.sasl.password', ...).
+        (Token::SingleQuotedString(name), Token::Comma) => {
+            name.starts_with("kafka.") && is_secret(name)
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,106 @@
+//! The full name of an object. It is stored as JSON, so its variants keep their names.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tidewell_sql::binder::Dependency;
+use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::{Name, ObjectName, SchemaName};
+
+use crate::error::Result;
+
+/// A name within its namespace. Tables, views, dynamic tables and streams share one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Path {
+    Database(String),
+    Schema(SchemaName),
+    Relation(ObjectName),
+    Stage(ObjectName),
+    Pipe(ObjectName),
+    Function(ObjectName),
+    Procedure(ObjectName),
+    Task(ObjectName),
+    Alert(ObjectName),
+    Integration(String),
+}
+
+impl Path {
+    pub fn resolve(kind: ObjectKind, name: &Name, current: &SchemaName) -> Result<Self> {
+        Ok(match kind {
+            ObjectKind::Database => Self::Database(name.as_single("database")?.to_owned()),
+            ObjectKind::Schema => Self::Schema(name.as_schema(current)?),
+            ObjectKind::Stage => Self::Stage(name.as_object(current)?),
+            ObjectKind::Function => Self::Function(name.as_object(current)?),
+            ObjectKind::Pipe => Self::Pipe(name.as_object(current)?),
+            ObjectKind::Procedure => Self::Procedure(name.as_object(current)?),
+            ObjectKind::Task => Self::Task(name.as_object(current)?),
+            ObjectKind::Alert => Self::Alert(name.as_object(current)?),
+            ObjectKind::Integration => Self::Integration(name.as_single("integration")?.to_owned()),
+            ObjectKind::Table
+            | ObjectKind::View
+            | ObjectKind::Stream
+            | ObjectKind::DynamicTable
+            | ObjectKind::MaterializedView => Self::Relation(name.as_object(current)?),
+        })
+    }
+
+    /// `None` for what is not in a schema.
+    pub fn in_schema(&self) -> Option<&ObjectName> {
+        match self {
+            Self::Database(_) | Self::Schema(_) | Self::Integration(_) => None,
+            Self::Relation(name)
+            | Self::Stage(name)
+            | Self::Pipe(name)
+            | Self::Function(name)
+            | Self::Procedure(name)
+            | Self::Task(name)
+            | Self::Alert(name) => Some(name),
+        }
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        match self {
+            Self::Schema(name) => Some(Self::Database(name.database.clone())),
+            other => other.in_schema().map(|name| Self::Schema(name.schema.clone())),
+        }
+    }
+
+    pub fn is_inside(&self, container: &Self) -> bool {
+        self.parent().is_some_and(|parent| parent == *container || parent.is_inside(container))
+    }
+
+    pub fn name(&self) -> &str {
+        self.parts().last().copied().unwrap_or_default()
+    }
+
+    /// The database, schema and name, as far as the object has them.
+    pub fn parts(&self) -> Vec<&str> {
+        match (self, self.in_schema()) {
+            (Self::Database(name) | Self::Integration(name), _) => vec![name],
+            (Self::Schema(name), _) => vec![&name.database, &name.schema],
+            (_, name) => name
+                .into_iter()
+                .flat_map(|name| [&*name.schema.database, &name.schema.schema, &name.name])
+                .collect(),
+        }
+    }
+}
+
+impl From<Dependency> for Path {
+    fn from(dependency: Dependency) -> Self {
+        match dependency {
+            Dependency::Relation(name) => Self::Relation(name),
+            Dependency::Function(name) => Self::Function(name),
+        }
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.in_schema() {
+            Some(name) => name.fmt(out),
+            None => self.parts().join(".").fmt(out),
+        }
+    }
+}

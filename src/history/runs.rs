@@ -1,0 +1,188 @@
+//! The last runs of each task and alert, in a ring, and how far its schedule has come.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, QueryId, clipped};
+use crate::catalog::Catalog;
+use crate::error::{Code, Error, Result};
+use crate::storage::{Commit, Id, Record, Store, Timestamp};
+
+const KEPT: u64 = 1000;
+
+/// Stored as JSON, so its fields keep their names.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub task: Id,
+    /// Counts the task's records. `None` until it is in history.
+    pub number: Option<u64>,
+    pub root: Id,
+    /// It also names the graph's run.
+    pub scheduled_at: Timestamp,
+    pub attempt: u32,
+    pub cause: Cause,
+    pub config: Option<String>,
+    pub text: String,
+    pub condition: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    pub state: RunState,
+    pub report: Report,
+}
+
+/// What one run of one task has to tell.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Report {
+    pub condition_id: Option<QueryId>,
+    pub query_id: Option<QueryId>,
+    /// Its condition held.
+    pub has_acted: bool,
+    pub return_value: Option<String>,
+    pub fault: Option<Fault>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Schedule,
+    Trigger,
+    Execute,
+    ManualRetry,
+    AutomaticRetry,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunState {
+    Scheduled,
+    Executing,
+    Succeeded,
+    ConditionFalse,
+    /// The run before it had not ended.
+    Overlapped,
+    Failed,
+    FailedAndSuspended,
+    Cancelled,
+}
+
+/// Stored as JSON, so its fields keep their names.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Progress {
+    task: Id,
+    records: u64,
+    /// No time of its schedule up to this is run again.
+    pub scheduled_through: Timestamp,
+    pub last_success: Option<Timestamp>,
+    /// How many runs in a row have failed, and when it had been resumed before them.
+    pub failures: (u32, Option<Timestamp>),
+}
+
+impl Record for RunRecord {
+    const KIND: &str = "task_run";
+}
+
+impl Record for Progress {
+    const KIND: &str = "task_progress";
+}
+
+impl RunState {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::FailedAndSuspended | Self::Cancelled)
+    }
+}
+
+pub struct Runs {
+    recent: Mutex<Recent>,
+    /// Held while records move to the disk, so that a reader finds each.
+    moving: Mutex<()>,
+    opened_at: Timestamp,
+}
+
+struct Recent {
+    progress: BTreeMap<Id, Progress>,
+    /// For each task whose progress has changed, the records that have too, by their slots.
+    unstored: BTreeMap<Id, BTreeMap<String, RunRecord>>,
+}
+
+impl Runs {
+    pub fn open(store: &Store) -> Result<Self> {
+        let progress =
+            store.records_of_all::<Progress>()?.into_iter().map(|own| (own.task, own)).collect();
+        Ok(Self {
+            recent: Mutex::new(Recent { progress, unstored: BTreeMap::new() }),
+            moving: Mutex::default(),
+            opened_at: store.now(),
+        })
+    }
+
+    pub fn progress(&self, task: Id) -> Progress {
+        self.recent.lock().progress.get(&task).copied().unwrap_or_default()
+    }
+
+    pub fn advance<T>(&self, task: Id, change: impl FnOnce(&mut Progress) -> T) -> T {
+        let mut recent = self.recent.lock();
+        recent.unstored.entry(task).or_default();
+        change(recent.progress.entry(task).or_insert(Progress { task, ..Progress::default() }))
+    }
+
+    /// Adds a record, or a later version of one.
+    pub fn put(&self, record: &mut RunRecord) {
+        let task = record.task;
+        let number = *record.number.get_or_insert_with(|| {
+            self.advance(task, |progress| {
+                progress.records += 1;
+                progress.records
+            })
+        });
+        let kept = RunRecord {
+            text: clipped(&record.text),
+            condition: record.condition.as_deref().map(clipped),
+            ..record.clone()
+        };
+        self.recent
+            .lock()
+            .unstored
+            .entry(task)
+            .or_default()
+            .insert((number % KEPT).to_string(), kept);
+    }
+
+    pub fn of(&self, task: Id, store: &Store) -> Result<Vec<RunRecord>> {
+        let _moving = self.moving.lock();
+        let mut ring: BTreeMap<String, RunRecord> = store.records(task)?;
+        ring.extend(self.recent.lock().unstored.get(&task).cloned().unwrap_or_default());
+        let mut records: Vec<RunRecord> = ring.into_values().collect();
+        records.sort_by_key(|record| record.number);
+        let was_cut_off = |record: &&mut RunRecord| {
+            record.state == RunState::Executing && record.started_at < Some(self.opened_at)
+        };
+        for record in records.iter_mut().filter(was_cut_off) {
+            record.state = RunState::Cancelled;
+            record.report.fault = Some(
+                (&Error::new(
+                    Code::ShuttingDown,
+                    "the server stopped before the run's end was recorded",
+                ))
+                    .into(),
+            );
+        }
+        Ok(records)
+    }
+
+    pub fn store(&self, catalog: &Catalog) -> Result<()> {
+        let (_moving, objects, mut commit) =
+            (self.moving.lock(), catalog.objects(), Commit::default());
+        let mut recent = self.recent.lock();
+        recent.progress.retain(|task, _| objects.is_kept(*task));
+        for (task, records) in std::mem::take(&mut recent.unstored) {
+            if let Some(progress) = recent.progress.get(&task) {
+                commit.put(task, "", progress);
+                records.iter().for_each(|(slot, record)| commit.put(task, slot, record));
+            }
+        }
+        drop(recent);
+        if commit.is_empty() { Ok(()) } else { catalog.store.commit(commit).map(drop) }
+    }
+}

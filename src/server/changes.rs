@@ -1,0 +1,181 @@
+//! `GET /v1/streams/{name}`, `POST /v1/streams/{name}/ack` and `GET /v1/tables/{name}/changes`.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::encode::columns_json;
+use super::failure::Failure;
+use super::{Closing, blocking};
+use crate::Engine;
+use crate::error::Error;
+use crate::session::{Page, Paging, Subscription};
+
+const LONGEST_WAIT: Duration = Duration::from_mins(5);
+/// A subscriber hears something this often, which also finds out whether it is still there.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StreamQuery {
+    wait: Option<String>,
+    cursor: Option<String>,
+    limit: Option<std::num::NonZeroUsize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ChangesQuery {
+    since: Option<u64>,
+    cursor: Option<String>,
+    limit: Option<std::num::NonZeroUsize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Acknowledgement {
+    since: Option<u64>,
+    frontier: u64,
+}
+
+fn paging(cursor: Option<String>, limit: Option<std::num::NonZeroUsize>) -> Result<Paging, Error> {
+    Ok(Paging {
+        cursor: cursor.map(|text| text.parse()).transpose()?,
+        limit: limit.map(usize::from),
+    })
+}
+
+fn page_json(page: &Page) -> Vec<u8> {
+    let cursor = page.cursor.map(|cursor| format!(r#""cursor":"{cursor}","#)).unwrap_or_default();
+    let (since, frontier, columns) = (page.since, page.frontier, columns_json(&page.columns));
+    let opening =
+        format!(r#"{{"since":{since},"frontier":{frontier},{cursor}"columns":{columns},"rows":["#);
+    [opening.as_bytes(), &page.rows, b"]}"].concat()
+}
+
+/// Waits for something to look at. False at the deadline, or when the server is closing.
+async fn moved(moves: &mut watch::Receiver<()>, closing: &mut Closing, deadline: Instant) -> bool {
+    tokio::select! {
+        biased;
+        _ = closing.changed() => false,
+        () = tokio::time::sleep_until(deadline) => false,
+        moved = moves.changed() => moved.is_ok(),
+    }
+}
+
+pub async fn read_stream(
+    State(engine): State<Engine>,
+    Extension(mut closing): Extension<Closing>,
+    name: Result<Path<String>, PathRejection>,
+    query: Result<Query<StreamQuery>, QueryRejection>,
+) -> Result<Response, Failure> {
+    let (Path(name), Query(query)) = (name?, query?);
+    let duration = |text: String| match text.parse() {
+        Ok(seconds) => Ok(Duration::from_secs(seconds)),
+        Err(_) => tidewell_sql::parse::duration("wait", &text).map_err(Error::from),
+    };
+    let wait = query.wait.map(duration).transpose()?.unwrap_or_default().min(LONGEST_WAIT);
+    let (paging, deadline) = (paging(query.cursor, query.limit)?, Instant::now() + wait);
+    let (mut moves, mut may_wait) = (engine.moves(), !wait.is_zero());
+    loop {
+        let (engine, name) = (engine.clone(), name.clone());
+        if let Some(page) =
+            blocking(move || engine.session().stream_page(&name, paging, may_wait)).await?
+        {
+            return Ok(([("content-type", "application/json")], page_json(&page)).into_response());
+        }
+        may_wait = moved(&mut moves, &mut closing, deadline).await;
+    }
+}
+
+pub async fn acknowledge(
+    State(engine): State<Engine>,
+    name: Result<Path<String>, PathRejection>,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Response, Failure> {
+    let invalid = |cause| {
+        Failure::bad_request(
+            StatusCode::BAD_REQUEST,
+            format!(r#"the body is not {{"frontier": T}}: {cause}"#),
+        )
+    };
+    let (Path(name), Acknowledgement { since, frontier }) =
+        (name?, serde_json::from_slice(&body?).map_err(invalid)?);
+    let consumed = blocking(move || engine.session().acknowledge(&name, since, frontier)).await?;
+    Ok(Json(json!({"frontier": frontier, "consumed": consumed})).into_response())
+}
+
+pub async fn subscribe(
+    State(engine): State<Engine>,
+    Extension(closing): Extension<Closing>,
+    name: Result<Path<String>, PathRejection>,
+    query: Result<Query<ChangesQuery>, QueryRejection>,
+    headers: HeaderMap,
+) -> Result<Response, Failure> {
+    let (Path(name), Query(mut query)) = (name?, query?);
+    // A browser reconnects to the same address, with the id of the last event that it had.
+    if let Some(id) = headers.get("last-event-id").and_then(|id| id.to_str().ok()) {
+        query.since = id.parse().ok();
+        query.cursor = query.since.is_none().then(|| id.to_owned());
+    }
+    let (paging, moves) = (paging(query.cursor, query.limit)?, engine.moves());
+    let subscription =
+        blocking(move || engine.session().subscribe(&name, query.since, paging)).await?;
+    // The next event is made only when the connection has taken the last.
+    let events = futures::stream::unfold(Some((subscription, moves, closing)), async |state| {
+        let (subscription, mut moves, mut closing) = state?;
+        let (event, subscription) = match next_event(subscription, &mut moves, &mut closing).await {
+            Ok((event, subscription)) => (event, Some(subscription)),
+            Err(failure) => (
+                format!("event: error\ndata: {}\n\n", json!({"error": failure.into_parts().1}))
+                    .into(),
+                None,
+            ),
+        };
+        Some((
+            Ok::<Vec<u8>, Infallible>(event),
+            subscription.map(|subscription| (subscription, moves, closing)),
+        ))
+    });
+    Ok((
+        [("content-type", "text/event-stream"), ("cache-control", "no-cache")],
+        Body::from_stream(events),
+    )
+        .into_response())
+}
+
+async fn next_event(
+    mut subscription: Subscription,
+    moves: &mut watch::Receiver<()>,
+    closing: &mut Closing,
+) -> Result<(Vec<u8>, Subscription), Failure> {
+    let (deadline, mut is_overdue) = (Instant::now() + HEARTBEAT, false);
+    while closing.has_changed().is_ok() {
+        moves.mark_unchanged();
+        let page;
+        (page, subscription) =
+            blocking(move || Ok((subscription.next(is_overdue)?, subscription))).await?;
+        if let Some(page) = page {
+            let id = page.cursor.map_or(page.frontier.to_string(), |cursor| cursor.to_string());
+            return Ok((
+                [b"data: ", &page_json(&page)[..], format!("\nid: {id}\n\n").as_bytes()].concat(),
+                subscription,
+            ));
+        } else if is_overdue {
+            return Ok((b":\n\n".to_vec(), subscription));
+        }
+        is_overdue = !moved(moves, closing, deadline).await;
+    }
+    Err(Error::shutting_down().into())
+}

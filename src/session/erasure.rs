@@ -1,0 +1,157 @@
+//! ALTER TABLE ... PURGE: removes all trace of the rows that a table, and those that come from it, have
+//! lost. It takes nothing that another object still needs, and names that object instead.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidewell_sql::statement::ObjectKind;
+
+use super::listing::Listing;
+use super::{Response, Session};
+use crate::catalog::{Object, State, instant};
+use crate::error::Result;
+use crate::scheduling::{Graph, Node};
+use crate::storage::{Files, Id, Timestamp};
+use crate::streams::Offset;
+
+const READER_PATIENCE: Duration = Duration::from_secs(2);
+
+/// What may still have the rows, and what to do about it.
+struct Holder {
+    kind: &'static str,
+    name: String,
+    reason: String,
+}
+
+fn holder(object: &Object, reason: impl Into<String>) -> Holder {
+    Holder { kind: object.kind().keywords(), name: object.path.to_string(), reason: reason.into() }
+}
+
+impl Session {
+    pub(super) fn purge(&self, table: &Arc<Object>) -> Result<Response> {
+        let (store, (_, graph)) = (&self.services.catalog.store, self.services.refresher.graph());
+        let (derived, mut holders) = (derived_from(table.id, &graph), Vec::new());
+        for node in &derived {
+            holders.extend(self.pass_deletions_on(node)?);
+        }
+        let tables: Vec<&Arc<Object>> =
+            [table].into_iter().chain(derived.iter().map(|node| &node.object)).collect();
+        self.services.unread.forget_abandoned(Timestamp::MAX);
+        self.services.journal.forget_results();
+
+        let (state, mut files) = (self.state(), Files::default());
+        let offsets = Offset::all(&state, store)?;
+        for table in &tables {
+            let (log, mut horizon) = (store.log(table.id)?, Timestamp::MAX);
+            for (reader, offset) in
+                offsets.iter().filter(|(_, offset)| offset.tables().contains(&table.id))
+            {
+                if log.last_retraction() > Some(offset.time) && log.since() <= offset.time {
+                    horizon = horizon.min(offset.time);
+                    holders.push(holder(
+                        reader,
+                        format!(
+                            "it has yet to take the changes to {table} after {}",
+                            instant(offset.time)
+                        ),
+                    ));
+                }
+            }
+            holders.extend(copies(table, &state));
+            files.add(&log);
+            drop(log);
+            // One step sums the log, and the next drops what comes before.
+            (0..2).try_for_each(|_| {
+                self.services.upkeep.rewrite(table.id, |log, _| log.erasure(horizon))
+            })?;
+        }
+        if table.kind() == ObjectKind::Table {
+            self.services.writing.begin().scrub_index(table.id, &|| self.activity.check())?;
+        }
+        let names: Vec<&str> = tables.iter().map(|table| table.path.name()).collect();
+        self.services.journal.statements.erase(&names, store)?;
+        drop(state);
+        store.scrub()?;
+        if !store.await_removal(&files, READER_PATIENCE) {
+            let reason =
+                "it is reading a file that has them, which is removed when it ends".to_owned();
+            holders.push(Holder { kind: "QUERY", name: String::new(), reason });
+        }
+        holders.dedup_by(|one, other| one.name == other.name);
+        let notice = (!holders.is_empty()).then(|| {
+            "the objects listed may still hold deleted rows; see to them, and purge again"
+                .to_owned()
+        });
+        let listing = Listing::of(&holders)
+            .word("kind", |each| each.kind)
+            .text("name", |each| each.name.clone())
+            .text("reason", |each| each.reason.clone());
+        Ok(listing.finish(store.now())?.noting(notice))
+    }
+
+    fn pass_deletions_on(&self, node: &Node) -> Result<Option<Holder>> {
+        let reason = if node.suspension.is_some() {
+            "it is suspended".to_owned()
+        } else if let Err(error) =
+            self.services.refresher.refresh(std::slice::from_ref(&node.object), &self.activity)
+        {
+            self.activity.check().map(|()| error.to_string())?
+        } else if node.table().frozen_where.is_some() {
+            "its frozen rows do not follow deletions".to_owned()
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(holder(&node.object, reason)))
+    }
+}
+
+/// The dynamic tables that read a table, however indirectly.
+fn derived_from(table: Id, graph: &Graph) -> Vec<&Node> {
+    let (mut sources, mut found) = (BTreeSet::from([table]), Vec::new());
+    loop {
+        let is_next = |node: &&Node| {
+            !sources.contains(&node.object.id)
+                && node.inputs().any(|input| sources.contains(&input.id))
+        };
+        let Some(next) = graph.nodes.values().find(is_next) else { return found };
+        sources.insert(next.object.id);
+        found.push(next);
+    }
+}
+
+/// The objects that have rows of a table in logs of their own.
+fn copies(table: &Object, state: &State) -> Vec<Holder> {
+    let family = |object: &Object| object.original.unwrap_or(object.id);
+    let reads_it = |stream: &Object| {
+        let log = state.snapshot.log(stream.id).is_ok_and(|log| log.rows() > 0);
+        log && tidewell_sql::binder::Catalog::stream_log(state, stream.id)
+            .is_ok_and(|(_, sources)| sources.values().any(|id| *id == table.id))
+    };
+    let was_derived = |old: &Object| {
+        old.as_dynamic_table().is_some_and(|own| {
+            state
+                .resolve(own)
+                .is_ok_and(|query| query.dependencies.values().any(|id| *id == table.id))
+        })
+    };
+    let reason = |other: &Object| {
+        match other.dropped {
+        _ if other.id == table.id => None,
+        Some(dropped) if family(other) == family(table) || other.path == table.path || was_derived(other) => {
+            Some(format!("it was dropped, and is kept until {}; UNDROP it, set its retention to 0 and drop it again", instant(dropped.until)))
+        }
+        None if family(other) == family(table) => Some(format!("it shares its past with {table}, through CLONE; delete and purge there too")),
+        None if other.kind() == ObjectKind::Stream && reads_it(other) => {
+            Some("it keeps every change for the dynamic tables that read it, until it is dropped or replaced".to_owned())
+        }
+        _ => None,
+    }
+    };
+    let others = state
+        .objects
+        .iter()
+        .chain(state.objects.dropped())
+        .filter(|other| other.columns().is_some());
+    others.filter_map(|other| Some(holder(other, reason(other)?))).collect()
+}

@@ -1,0 +1,79 @@
+//! Runs blocks and procedures. Each statement in one is run as if the session had been sent it.
+
+mod locals;
+mod procedures;
+mod steps;
+
+use arrow::array::RecordBatch;
+use datafusion::common::ScalarValue;
+pub use locals::Locals;
+use tidewell_sql::binder::converted;
+use tidewell_sql::statement::Query;
+use tidewell_sql::{Column, ColumnType, arrow_schema};
+
+use super::listing::Listed;
+use super::{Response, Session};
+use crate::error::{Code, Error, Result};
+
+impl Session {
+    /// The one row of a query that selects some of a block's expressions.
+    pub(super) fn values(&mut self, expressions: &Query) -> Result<Vec<ScalarValue>> {
+        let mut constants = None;
+        let response = self.reading(|session| {
+            let (query, state) =
+                session.bind(|binder, _| Ok(binder.with_bare_locals().query(expressions)?))?;
+            constants = query.constant_row();
+            if constants.is_some() {
+                return Ok(session.done());
+            }
+            let rows = session.services.refresher.query(&query, &state, &session.activity)?;
+            Ok(Response::rows(query.columns, rows, state.snapshot.time))
+        })?;
+        constants.map_or_else(|| only_row(response), Ok)
+    }
+
+    /// The text of a variable in IDENTIFIER.
+    pub(super) fn name_in(&self, variable: &str) -> Result<String> {
+        let text = match variable.strip_prefix(':') {
+            Some(local) => self.locals.value(local)?.try_as_str().flatten().map(str::to_owned),
+            None => self.memory.variable(variable)?.1,
+        };
+        text.ok_or_else(|| Error::new(Code::TypeMismatch, "IDENTIFIER needs text"))
+    }
+
+    pub(super) fn one_value(&self, name: &str, value: &ScalarValue) -> Result<Response> {
+        let column_type = ColumnType::holding(&value.data_type()).unwrap_or(ColumnType::TEXT);
+        let columns = vec![Column { name: name.to_owned(), column_type, nullable: true }];
+        let rows = RecordBatch::try_new(
+            arrow_schema(&columns),
+            vec![converted(&value.to_array()?, column_type)?],
+        )?;
+        Ok(Listed { columns, rows }.into_response(self.done().timestamp))
+    }
+}
+
+/// With no row, its values are NULL.
+fn only_row(response: Response) -> Result<Vec<ScalarValue>> {
+    let mut found = None;
+    for batch in response.batches {
+        let batch = batch?;
+        if batch.num_rows() + usize::from(found.is_some()) > 1 {
+            return Err(Error::new(Code::TooManyRows, "the statement gives more than one row"));
+        }
+        found = found.or(Some(batch).filter(|batch| batch.num_rows() > 0));
+    }
+    row(&found.unwrap_or_else(|| RecordBatch::new_empty(arrow_schema(&response.columns))), 0)
+}
+
+/// Past the last row, its values are NULL.
+fn row(rows: &RecordBatch, index: usize) -> Result<Vec<ScalarValue>> {
+    let value = |values: &arrow::array::ArrayRef| match index < rows.num_rows() {
+        true => ScalarValue::try_from_array(values, index),
+        false => ScalarValue::try_from(values.data_type()),
+    };
+    Ok(rows.columns().iter().map(value).collect::<Result<_, _>>()?)
+}
+
+fn as_type(value: &ScalarValue, to: ColumnType) -> Result<ScalarValue> {
+    Ok(ScalarValue::try_from_array(&converted(&value.to_array()?, to)?, 0)?)
+}

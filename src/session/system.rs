@@ -1,0 +1,103 @@
+//! The system's procedures.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::common::ScalarValue;
+use tidewell_sql::binder::Arguments;
+use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::{Name, parse};
+
+use super::Session;
+use super::inspect::Given;
+use crate::activity::CANCEL_CHECK_INTERVAL;
+use crate::catalog::{Object, instant};
+use crate::error::{Code, Error, Result};
+use crate::history::QueryId;
+
+const MAX_RETURN_VALUE_BYTES: usize = 10_000;
+
+impl Session {
+    pub(super) fn call_system(&mut self, name: &str, arguments: Arguments) -> Result<ScalarValue> {
+        let count = arguments.len();
+        let given = |parameters| Given::new(name, parameters, arguments);
+        let text = match name {
+            "system$send_email" => {
+                let parameters: &[&str] = match count {
+                    2 => &["recipients", "body"],
+                    3 => &["recipients", "subject", "body"],
+                    _ => &["integration", "recipients", "subject", "body", "mime_type"],
+                };
+                return self.send_email(&given(parameters)?).map(|()| true.into());
+            }
+            "system$send_snowflake_notification" => {
+                self.send_notification(&given(&["message", "integration"])?)?
+            }
+            "system$cancel_query" => {
+                self.cancel_query(given(&["query_id"])?.required("query_id")?.parse()?)
+            }
+            "system$set_stream_offset" => {
+                let given = given(&["stream", "time"])?;
+                let time =
+                    given.required("time").and_then(|_| given.time("time"))?.unwrap_or_default();
+                self.move_stream(&given.required("stream")?, time).map(|()| instant(time))?
+            }
+            "system$set_return_value" => {
+                self.set_return_value(given(&["value"])?.required("value")?)?
+            }
+            "system$task_dependents_enable" => {
+                let root = self.named(ObjectKind::Task, &given(&["task"])?.required("task")?)?;
+                format!("{} tasks are resumed", self.resume_graph(&root)?)
+            }
+            "system$user_task_cancel_ongoing_executions" => {
+                let task = self.named(ObjectKind::Task, &given(&["task"])?.required("task")?)?;
+                format!("{} runs are cancelled", self.services.tasks.cancel(task.id))
+            }
+            _ => self.wait(&given(&["amount", "unit"])?)?,
+        };
+        Ok(text.into())
+    }
+
+    /// The object that a string names.
+    pub(super) fn named(&self, kind: ObjectKind, text: &str) -> Result<Arc<Object>> {
+        let name = parse::name(text)
+            .map_err(|error| Error::from(error).within(format!("name '{text}'")))?;
+        self.require(kind, &Name { location: None, ..name }, |_| false)
+    }
+
+    fn cancel_query(&self, id: QueryId) -> String {
+        let activity = self
+            .services
+            .journal
+            .statements
+            .activity(id)
+            .or_else(|| self.services.refresher.activity(id));
+        match activity.inspect(|activity| activity.cancel()) {
+            Some(_) => format!("query [{id}] terminated."),
+            None => "Identified SQL statement is not currently executing.".to_owned(),
+        }
+    }
+
+    fn set_return_value(&mut self, value: String) -> Result<String> {
+        if value.len() > MAX_RETURN_VALUE_BYTES {
+            return Err(Error::new(
+                Code::StringTooLong,
+                format!("a task's return value has at most {MAX_RETURN_VALUE_BYTES} bytes"),
+            ));
+        }
+        let job =
+            self.job.as_mut().ok_or_else(|| super::jobs::outside("SYSTEM$SET_RETURN_VALUE"))?;
+        Ok(job.report.return_value.insert(value).clone())
+    }
+
+    fn wait(&self, given: &Given) -> Result<String> {
+        let unit = given.text("unit")?.unwrap_or_else(|| "seconds".to_owned()).to_lowercase();
+        let text = format!("{} {unit}", given.required("amount")?);
+        let (time, started) = (parse::duration("SYSTEM$WAIT", &text)?, Instant::now());
+        while let Some(left) = time.checked_sub(started.elapsed()) {
+            self.activity.check()?;
+            std::thread::sleep(left.min(CANCEL_CHECK_INTERVAL));
+        }
+        Ok(format!("waited {text}"))
+    }
+}

@@ -1,0 +1,78 @@
+//! The log that a stream keeps for the dynamic tables that read it.
+//!
+//! It starts at the stream's offset when the first of them is built, and has each commit's changes from
+//! then on, at that commit's time. So what it holds depends neither on when they refresh nor on who
+//! consumes the stream. It never expires, since nothing could compute it again.
+
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+
+use super::{Changes, Offset, Position, Runner};
+use crate::catalog::{Object, State, StreamLog};
+use crate::error::Result;
+use crate::storage::{Commit, Hidden, Rows, Store};
+
+/// The key of the offset through which changes have been copied.
+const COPIED: &str = "log";
+
+/// Where the log stands, and whether it has begun.
+pub fn log_offset(stream: &Object, store: &Store) -> Result<(Offset, bool)> {
+    match store.record(stream.id, COPIED)? {
+        Some(offset) => Ok((offset, true)),
+        None => Ok((Offset::of(stream, store)?, false)),
+    }
+}
+
+/// The log's definition once it has the columns of `changes`. One that was renamed keeps its values.
+pub fn log_following(old: &StreamLog, source: &Object, changes: &Changes) -> StreamLog {
+    let (source_ids, mut kept) = (
+        source.columns().map(|columns| columns.ids.clone()).unwrap_or_default(),
+        old.columns.clone(),
+    );
+    for (column, id) in
+        kept.list.iter_mut().zip(&old.source_ids).filter(|_| old.source == source.id)
+    {
+        // One that was dropped must not lend its values to a new one of its name.
+        let position = source_ids.iter().position(|own| own == id);
+        column.name =
+            position.map(|position| changes.columns[position].name.clone()).unwrap_or_default();
+    }
+    let mut columns = changes.described_columns();
+    // No column of the source can have these names, which are in capitals.
+    columns[changes.columns.len()..]
+        .iter_mut()
+        .for_each(|column| column.name = column.name.to_uppercase());
+    columns.iter_mut().for_each(|column| column.nullable = true);
+    StreamLog { columns: kept.succeeded_by(columns), source: source.id, source_ids }
+}
+
+/// Copies the changes from `position` to the state's time. The log must have their columns.
+pub fn copy_to_log(
+    stream: &Object,
+    mut position: Position,
+    (state, store): (&State, &Store),
+    runner: Runner,
+) -> Result<()> {
+    let layout = super::layout(stream);
+    let mut writer = store.writer(&layout, Hidden { times: true, ..Hidden::NONE });
+    // A reader has seen all that there is up to the frontier, so nothing may be put before it.
+    let (earliest, mut frontier) = (store.log(stream.id)?.frontier() as i64 + 1, 0);
+    loop {
+        for batch in position.changes.by_commit(runner)? {
+            let batch = runner.1.check().and(batch)?;
+            let versions = batch.column(batch.num_columns() - 2).as_primitive::<Int64Type>();
+            let times: Vec<i64> =
+                versions.values().iter().map(|time| earliest.max(*time)).collect();
+            frontier = times.last().map_or(frontier, |last| *last as u64);
+            writer.push(Rows { times: Some(times.into()), ..batch.into() })?;
+        }
+        if !position.from.owes_contents {
+            break;
+        }
+        position = position.to.position(stream, state, runner)?;
+    }
+    let mut commit = Commit::default();
+    commit.publish(stream.id, writer.finish()?, frontier.max(position.to.time));
+    commit.put(stream.id, COPIED, &position.to);
+    store.commit(commit).map(drop)
+}

@@ -1,0 +1,148 @@
+//! Runs tasks and alerts. An alert is a task with a condition, and with no graph.
+//!
+//! The [`dispatcher`] starts a [`run`] of a root's [`graph`] when its schedule says, when a stream has
+//! changes for its [`trigger`], or on request. The SQL is run by an [`Executor`].
+
+mod dispatcher;
+mod graph;
+mod run;
+mod trigger;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+pub use dispatcher::Dispatcher;
+pub use graph::{check_graph, members};
+use parking_lot::Mutex;
+use run::GraphRun;
+use tidewell_sql::statement::{Limit, Schedule};
+pub use trigger::watched;
+
+use crate::activity::Activity;
+use crate::catalog::{Catalog, Object};
+use crate::error::{Code, Error, Result};
+use crate::history::{Cause, Report, RunRecord, Runs};
+use crate::storage::{Id, Timestamp};
+
+const MAX_REQUESTS: usize = 1000;
+
+pub struct Tasks {
+    catalog: Arc<Catalog>,
+    pub history: Arc<Runs>,
+    requests: Mutex<VecDeque<Request>>,
+    running: Mutex<Vec<Arc<GraphRun>>>,
+    /// Wakes the dispatcher.
+    bell: (Sender<()>, Receiver<()>),
+}
+
+/// A run that is to start.
+pub struct Request {
+    pub root: Arc<Object>,
+    pub cause: Cause,
+    pub scheduled_at: Timestamp,
+    /// In place of the root's own.
+    pub config: Option<String>,
+    /// The records of the run that it takes up.
+    pub earlier: Vec<RunRecord>,
+    /// Is told of the run's first failure, or that there was none.
+    pub done: Option<Sender<Result<()>>>,
+}
+
+/// One attempt of one task.
+pub struct Job {
+    pub task: Arc<Object>,
+    pub root: Arc<Object>,
+    pub scheduled_at: Timestamp,
+    pub attempt: u32,
+    pub last_success: Option<Timestamp>,
+    pub config: Option<String>,
+    pub limits: Vec<(Limit, std::time::Duration)>,
+    /// Each with its return value.
+    pub predecessors: Vec<(Arc<Object>, Option<String>)>,
+}
+
+pub trait Executor: Send + Sync {
+    /// Tests the condition, and if it holds calls `acting` and runs the body.
+    fn execute(
+        &self,
+        job: Job,
+        activity: Arc<Activity>,
+        acting: &mut dyn FnMut(),
+    ) -> (Report, Result<()>);
+    fn notify(
+        &self,
+        integration: &str,
+        subject: String,
+        body: String,
+        activity: &Activity,
+    ) -> Result<()>;
+}
+
+impl Request {
+    pub fn new(root: &Arc<Object>, cause: Cause, scheduled_at: Timestamp) -> Self {
+        Self {
+            root: root.clone(),
+            cause,
+            scheduled_at,
+            config: None,
+            earlier: Vec::new(),
+            done: None,
+        }
+    }
+}
+
+impl Tasks {
+    pub fn open(catalog: Arc<Catalog>) -> Result<Self> {
+        Ok(Self {
+            history: Arc::new(Runs::open(&catalog.store)?),
+            requests: Mutex::default(),
+            running: Mutex::default(),
+            bell: bounded(1),
+            catalog,
+        })
+    }
+
+    /// It starts as soon as no other run is in its way.
+    pub fn request(&self, request: Request) -> Result<()> {
+        let mut requests = self.requests.lock();
+        if requests.len() >= MAX_REQUESTS {
+            return Err(Error::new(
+                Code::InUse,
+                format!("{MAX_REQUESTS} runs are waiting to start already"),
+            ));
+        }
+        requests.push_back(request);
+        self.ring();
+        Ok(())
+    }
+
+    /// The runs that are waiting, and the next of the root's schedule.
+    pub fn upcoming(&self, root: &Arc<Object>) -> Vec<RunRecord> {
+        let scheduled =
+            root.task_options().ok().and_then(|options| self.next_time(root, &options.schedule?));
+        let scheduled = scheduled.map(|time| Request::new(root, Cause::Schedule, time));
+        let requests = self.requests.lock();
+        let own = requests.iter().filter(|request| request.root.id == root.id);
+        own.chain(&scheduled).map(|request| request.record(root)).collect()
+    }
+
+    fn next_time(&self, root: &Object, schedule: &Schedule) -> Option<Timestamp> {
+        schedule.next(root.task().resumed_at?, self.history.progress(root.id).scheduled_through)
+    }
+
+    /// Cancels the runs of the graphs that have this task, and says how many there were.
+    pub fn cancel(&self, task: Id) -> usize {
+        let running = self.running.lock();
+        running.iter().filter(|run| run.has(task)).map(|run| run.activity.cancel()).count()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let requests = self.requests.lock();
+        requests.is_empty() && self.running.lock().is_empty()
+    }
+
+    fn ring(&self) {
+        let _ = self.bell.0.try_send(());
+    }
+}

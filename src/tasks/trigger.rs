@@ -1,0 +1,78 @@
+//! When a task with WHEN and no schedule, or an alert on new data, has something to look at.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidewell_sql::parse::{self, watched_streams};
+use tidewell_sql::statement::ObjectKind;
+
+use crate::catalog::{Object, Path, State};
+use crate::clock::micros;
+use crate::error::Result;
+use crate::storage::{Store, Timestamp};
+use crate::streams::Offset;
+
+/// Changes that a run has left are offered again after this long.
+const REMINDER: Duration = Duration::from_secs(30);
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+
+/// The streams that a task watches, or the table that an alert does.
+pub fn watched(root: &Object) -> Result<Vec<Path>> {
+    if root.task().is_alert {
+        return Ok(root.task().watches.iter().cloned().map(Path::Relation).collect());
+    }
+    let path =
+        |stream: &String| Path::resolve(ObjectKind::Stream, &parse::name(stream)?, root.schema());
+    watched_streams(root.task().condition.as_deref().unwrap_or_default()).iter().map(path).collect()
+}
+
+/// Its times are on the steady clock.
+#[derive(Default)]
+pub struct Trigger {
+    /// What was waiting at the last start: each offset's time, and that of the last change after it.
+    seen: Vec<(Timestamp, Timestamp)>,
+    started: u64,
+    ended: Option<u64>,
+}
+
+impl Trigger {
+    /// In how many microseconds to start, if anything is waiting. No run may be under way, and after 0
+    /// one must be.
+    pub fn wait(
+        &mut self,
+        (root, watched): (&Object, &[Path]),
+        (least_interval, failures): (Duration, u32),
+        (state, store): (&State, &Store),
+    ) -> Option<u64> {
+        let now = store.clock.steady();
+        let ended = *self.ended.get_or_insert(now);
+        // What cannot be read counts as waiting, so that a run fails and says why.
+        let look = |path| {
+            state.objects.require(path).and_then(|source| waiting(root, source, state, store))
+        };
+        let waiting: Vec<_> =
+            watched.iter().filter_map(|path| look(path).unwrap_or(Some((0, 0)))).collect();
+        let rest = match failures {
+            _ if waiting.is_empty() => return None,
+            0 if waiting == self.seen => REMINDER,
+            0 => Duration::ZERO,
+            _ => (FIRST_BACKOFF * (1 << (failures - 1).min(16))).min(REMINDER),
+        };
+        let due = (ended + micros(rest)).max(self.started + micros(least_interval));
+        if due <= now {
+            (self.seen, self.started, self.ended) = (waiting, now, None);
+        }
+        Some(due.saturating_sub(now))
+    }
+}
+
+fn waiting(
+    root: &Object,
+    watched: &Arc<Object>,
+    state: &State,
+    store: &Store,
+) -> Result<Option<(Timestamp, Timestamp)>> {
+    let offset = Offset::of(if root.task().is_alert { root } else { watched }, store)?;
+    let source = if root.task().is_alert { watched } else { offset.source(watched, state)?.0 };
+    Ok(offset.last_waiting(source, state).map(|last| (offset.time, last)))
+}
