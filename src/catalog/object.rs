@@ -175,6 +175,24 @@ impl Object {
         }
     }
 
+    /// Whether it is a function or procedure with parameters of these kinds.
+    pub fn takes(&self, types: &[ColumnType]) -> bool {
+        let kinds =
+            |types: &[ColumnType]| types.iter().map(std::mem::discriminant).collect::<Vec<_>>();
+        kinds(&self.parameter_types()) == kinds(types)
+    }
+
+    pub fn parameter_types(&self) -> Vec<ColumnType> {
+        match &self.definition {
+            Definition::Function { function, .. } => {
+                function.parameters.iter().map(|own| own.1).collect()
+            }
+            Definition::Procedure(procedure) => {
+                procedure.parameters.iter().map(|own| own.1).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
     /// The columns of an object that has a log.
     pub fn columns(&self) -> Option<&Columns> {
         match &self.definition {

@@ -148,15 +148,24 @@ impl Statements {
         Ok(ring.into_values().chain(running).collect())
     }
 
-    /// Forgets the text and the error message of each past statement that has one of these names in it.
-    pub fn erase(&self, names: &[&str], store: &Store) -> Result<()> {
+    /// Forgets the text and the error message of each past statement that may have to do with these names:
+    /// it has one in it, calls a procedure, or ran when an object had another name.
+    pub fn erase(
+        &self,
+        names: &[&str],
+        renamed_at: Option<Timestamp>,
+        store: &Store,
+    ) -> Result<()> {
         const ERASED: &str = "(removed by PURGE)";
         self.store(store)?;
         let (_moving, mut commit) = (self.moving.lock(), Commit::default());
         for (slot, mut record) in store.records::<StatementRecord>(PAST_STATEMENTS)? {
             let text = record.text.to_lowercase();
             // The name may be in the part of a long text that was not kept.
-            if names.iter().any(|name| text.contains(name)) || text.len() + 4 > KEPT_BYTES {
+            if names.iter().chain(&["call"]).any(|name| has_word(&text, name))
+                || text.len() + 4 > KEPT_BYTES
+                || Some(record.started_at) < renamed_at
+            {
                 record.text = ERASED.to_owned();
                 record.fault.iter_mut().for_each(|fault| fault.message = ERASED.to_owned());
                 commit.put(PAST_STATEMENTS, &slot, &record);
@@ -178,4 +187,11 @@ impl Statements {
         commit.put(PAST_STATEMENTS, "", &StatementCount(count));
         store.commit(commit).map(drop)
     }
+}
+
+fn has_word(text: &str, word: &str) -> bool {
+    let is_part = |character: char| character.is_alphanumeric() || character == '_';
+    text.match_indices(word).any(|(start, _)| {
+        !text[..start].ends_with(is_part) && !text[start + word.len()..].starts_with(is_part)
+    })
 }

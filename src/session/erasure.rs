@@ -1,18 +1,18 @@
 //! ALTER TABLE ... PURGE: removes all trace of the rows that a table, and those that come from it, have
 //! lost. It takes nothing that another object still needs, and names that object instead.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tidewell_sql::statement::ObjectKind;
 
+use super::lineage::Ancestors;
 use super::listing::Listing;
 use super::{Response, Session};
 use crate::catalog::{Object, State, instant};
 use crate::error::Result;
-use crate::scheduling::{Graph, Node};
-use crate::storage::{Files, Id, Timestamp};
+use crate::scheduling::Node;
+use crate::storage::{Files, Id, Store, Timestamp};
 use crate::streams::Offset;
 
 const READER_PATIENCE: Duration = Duration::from_secs(2);
@@ -31,7 +31,9 @@ fn holder(object: &Object, reason: impl Into<String>) -> Holder {
 impl Session {
     pub(super) fn purge(&self, table: &Arc<Object>) -> Result<Response> {
         let (store, (_, graph)) = (&self.services.catalog.store, self.services.refresher.graph());
-        let (derived, mut holders) = (derived_from(table.id, &graph), Vec::new());
+        let (ancestors, mut holders) = (Ancestors::of_all(&graph, store)?, Vec::new());
+        let is_derived = |node: &&Node| ancestors[&node.object.id].0.contains(&table.id);
+        let derived: Vec<&Node> = graph.nodes.values().filter(is_derived).collect();
         for node in &derived {
             holders.extend(self.pass_deletions_on(node)?);
         }
@@ -58,7 +60,7 @@ impl Session {
                     ));
                 }
             }
-            holders.extend(copies(table, &state));
+            holders.extend(copies(table, &state, store));
             files.add(&log);
             drop(log);
             // One step sums the log, and the next drops what comes before.
@@ -69,8 +71,20 @@ impl Session {
         if table.kind() == ObjectKind::Table {
             self.services.writing.begin().scrub_index(table.id, &|| self.activity.check())?;
         }
-        let names: Vec<&str> = tables.iter().map(|table| table.path.name()).collect();
-        self.services.journal.statements.erase(&names, store)?;
+        let is_purged = |id: &Id| tables.iter().any(|table| table.id == *id);
+        let environment = self.environment(&state).dry();
+        let views = state.objects.iter().filter(|object| {
+            object.kind() == ObjectKind::View
+                && state
+                    .resolve_view(object, &environment)
+                    .is_ok_and(|view| view.dependencies.values().any(is_purged))
+        });
+        let streams = offsets.iter().filter(|(_, offset)| offset.tables().iter().any(is_purged));
+        let showing: Vec<_> =
+            tables.iter().copied().chain(views).chain(streams.map(|(stream, _)| stream)).collect();
+        let names: Vec<&str> = showing.iter().map(|object| object.path.name()).collect();
+        let renamed_at = showing.iter().filter_map(|object| object.renamed_at).max();
+        self.services.journal.statements.erase(&names, renamed_at, store)?;
         drop(state);
         store.scrub()?;
         if !store.await_removal(&files, READER_PATIENCE) {
@@ -106,35 +120,16 @@ impl Session {
     }
 }
 
-/// The dynamic tables that read a table, however indirectly.
-fn derived_from(table: Id, graph: &Graph) -> Vec<&Node> {
-    let (mut sources, mut found) = (BTreeSet::from([table]), Vec::new());
-    loop {
-        let is_next = |node: &&Node| {
-            !sources.contains(&node.object.id)
-                && node.inputs().any(|input| sources.contains(&input.id))
-        };
-        let Some(next) = graph.nodes.values().find(is_next) else { return found };
-        sources.insert(next.object.id);
-        found.push(next);
-    }
-}
-
 /// The objects that have rows of a table in logs of their own.
-fn copies(table: &Object, state: &State) -> Vec<Holder> {
+fn copies(table: &Object, state: &State, store: &Store) -> Vec<Holder> {
     let family = |object: &Object| object.original.unwrap_or(object.id);
     let reads_it = |stream: &Object| {
         let log = state.snapshot.log(stream.id).is_ok_and(|log| log.rows() > 0);
         log && tidewell_sql::binder::Catalog::stream_log(state, stream.id)
             .is_ok_and(|(_, sources)| sources.values().any(|id| *id == table.id))
     };
-    let was_derived = |old: &Object| {
-        old.as_dynamic_table().is_some_and(|own| {
-            state
-                .resolve(own)
-                .is_ok_and(|query| query.dependencies.values().any(|id| *id == table.id))
-        })
-    };
+    let was_derived =
+        |old: &Object| Ancestors::stored(old.id, store).is_ok_and(|own| own.0.contains(&table.id));
     let reason = |other: &Object| {
         match other.dropped {
         _ if other.id == table.id => None,

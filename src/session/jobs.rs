@@ -97,6 +97,13 @@ impl Session {
     }
 
     fn has_rows(&mut self, condition: &str) -> Result<bool> {
+        // New rows are offered once, so all are kept for the action, however many they are.
+        if self.running().new_data.is_some() {
+            let rows = Listed::collect(self.run_inner(parse::single(condition, &[])?)?)?;
+            let (id, has_any) = (self.last_query_id(), rows.rows.num_rows() > 0);
+            (self.running().report.condition_id, self.running().condition_rows) = (id, Some(rows));
+            return Ok(has_any);
+        }
         let (rows, id) = (self.run_stored(condition), self.last_query_id());
         let kept = id.and_then(|id| self.services.journal.result(id).ok());
         (self.running().report.condition_id, self.running().condition_rows) = (id, kept);
@@ -116,8 +123,8 @@ impl Session {
             session.transaction().move_stream(alert.id, to, &|| session.activity.check())?;
             Ok(session.done())
         })?;
-        self.act_if(alert, acting)?;
-        if self.memory.transaction.is_some() { self.commit().map(drop) } else { Ok(()) }
+        self.balanced(|session| session.act_if(alert, acting))?;
+        self.commit().map(drop)
     }
 
     /// For the condition of an alert on new data, what stands in for its table.
@@ -131,7 +138,7 @@ impl Session {
                 Code::WrongState,
                 format!("{table} is not the table that the alert watches"),
             ));
-        } else if state.snapshot.log(table.id)?.since() > from.time {
+        } else if from.table != to.table || state.snapshot.log(table.id)?.since() > from.time {
             let message = format!(
                 "the rows of {table} after {} are no longer told from the others",
                 instant(from.time)

@@ -12,6 +12,7 @@ mod inspect;
 mod jobs;
 mod journal;
 mod lag;
+mod lineage;
 mod listing;
 mod memory;
 mod outbound;
@@ -72,6 +73,8 @@ pub struct Session {
     activity: Arc<Activity>,
     query_id: Option<QueryId>,
     transaction: Mutex<Option<Transaction>>,
+    /// In a block whose caller began the open transaction, how many BEGINs of its own are open.
+    borrowed: Option<usize>,
     notices: Mutex<Vec<String>>,
     /// It writes rows, and so consumes the streams that it reads.
     is_consuming: bool,
@@ -112,6 +115,7 @@ impl Engine {
             memory: Memory::default(),
             activity: Arc::default(),
             transaction: Mutex::default(),
+            borrowed: None,
             notices: Mutex::default(),
             is_consuming: false,
             query_id: None,
@@ -191,6 +195,7 @@ impl Session {
     }
 
     fn statement(&mut self, statement: Statement) -> Result<Response> {
+        self.note_lineage_before(&statement)?;
         match statement {
             Statement::Query(query) => self.query(query),
             Statement::Explain(explain) => self.explain(explain),

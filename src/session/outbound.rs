@@ -161,11 +161,14 @@ impl Session {
     /// Takes what the functions of SNOWFLAKE.NOTIFICATION give, or a plain text and a plain name.
     pub(super) fn send_notification(&self, given: &Given) -> Result<String> {
         let (text, targets) = (given.required("message")?, given.required("integration")?);
-        let bodies = members(&text).unwrap_or_default();
+        let is_typed = |bodies: &Map<String, Value>| bodies.keys().all(|key| key.contains('/'));
+        let bodies = members(&text).filter(is_typed).unwrap_or_default();
         let objects = self.services.catalog.objects();
-        for (name, config) in
-            members(&targets).unwrap_or_else(|| Map::from_iter([(targets, Value::Null)]))
-        {
+        let targets = members(&targets).unwrap_or_else(|| Map::from_iter([(targets, Value::Null)]));
+        if targets.is_empty() {
+            return Err(Error::new(Code::InvalidOption, "the notification names no integration"));
+        }
+        for (name, config) in targets {
             let media_types = match notifier(&objects, &name)?.channel {
                 Channel::Email(_) => ["text/html", "text/plain", "application/json"],
                 Channel::Webhook(_) => ["application/json", "text/plain", "text/html"],

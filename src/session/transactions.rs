@@ -53,6 +53,11 @@ impl Session {
 
     pub(super) fn transacted(&mut self, statement: Statement) -> Result<Response> {
         let is_open = self.memory.transaction.is_some();
+        if let Some(nested) = self.borrowed
+            && let Some(outcome) = self.as_borrower(&statement, nested)
+        {
+            return outcome.map(|()| self.done());
+        }
         match statement {
             Statement::Rollback | Statement::Commit if !is_open => {
                 Ok(self.done().noting(["no transaction is open".to_owned()]))
@@ -90,6 +95,31 @@ impl Session {
         }
     }
 
+    /// Only the owner of a transaction ends it. A borrower's BEGIN and COMMIT are a part of it, and its
+    /// ROLLBACK makes the owner's next statement fail.
+    fn as_borrower(&mut self, statement: &Statement, nested: usize) -> Option<Result<()>> {
+        let refusal = |what: &str| {
+            let message = format!("{what} would end a transaction that the caller began");
+            Some(Err(Error::new(Code::InTransaction, message)))
+        };
+        self.borrowed = Some(match statement {
+            Statement::Begin => nested + 1,
+            Statement::Commit if nested == 0 => return refusal("COMMIT"),
+            Statement::Commit => nested - 1,
+            Statement::Rollback => {
+                drop(self.unpark());
+                0
+            }
+            Statement::Create(_)
+            | Statement::Alter(_)
+            | Statement::Drop(_)
+            | Statement::Undrop { .. } => {
+                return refusal("CREATE, ALTER or DROP");
+            }
+            _ => return None,
+        });
+        Some(Ok(()))
+    }
     pub(super) fn begin(&mut self) -> Result<()> {
         let open = if self.memory.transaction.is_some() {
             self.unpark()?
@@ -162,7 +192,10 @@ impl Session {
 
     /// Runs statements that must end any transaction which they begin.
     pub(super) fn balanced<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let (before, outcome) = (self.memory.transaction.clone(), work(self));
+        let before = self.memory.transaction.clone();
+        let outer = std::mem::replace(&mut self.borrowed, before.as_ref().map(|_| 0));
+        let outcome = contain_panic(|| work(self));
+        self.borrowed = outer;
         if self.memory.transaction.is_none() || self.memory.transaction == before {
             return outcome;
         }

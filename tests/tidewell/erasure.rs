@@ -64,3 +64,32 @@ fn what_still_holds_the_rows_is_named_and_left_whole() {
     );
     assert!(db.rows(holders).is_empty() && db.files_with(&secret).is_empty());
 }
+
+#[test]
+fn a_table_that_no_longer_reads_the_purged_one_is_purged_or_named() {
+    for cut in [
+        "ALTER TABLE people RENAME TO persons",
+        "ALTER DYNAMIC TABLE near SET DATA_RETENTION_TIME_IN_DAYS = 0; DROP DYNAMIC TABLE near",
+        "CREATE OR REPLACE DYNAMIC TABLE near AS SELECT 1 AS id, NULL::BINARY AS secret",
+        "DROP DYNAMIC TABLE far; DROP DYNAMIC TABLE near; ALTER TABLE people RENAME TO persons",
+    ] {
+        let (mut db, secret) = with_people(10);
+        let table = if cut.contains("persons") { "persons" } else { "people" };
+        db.run(&format!("{cut}; DELETE FROM {table} WHERE id = 3"));
+        let holders = db.rows(&format!("ALTER TABLE {table} PURGE"));
+        let is_named = holders.iter().any(|holder| holder.contains("far"));
+        assert!(is_named || db.files_with(&secret).is_empty(), "{cut}: {holders:?}");
+    }
+}
+
+#[test]
+fn a_purge_erases_the_statements_that_may_show_its_rows_and_no_others() {
+    let mut db = Db::new(1);
+    db.run(
+        "CREATE TABLE e (mail VARCHAR); CREATE VIEW v AS SELECT * FROM e; CREATE STREAM s ON TABLE e;
+         CREATE PROCEDURE p(mail VARCHAR) RETURNS INT AS BEGIN RETURN 1; END;
+         SELECT 'gone' FROM v; SELECT 'gone' FROM s; CALL p('gone'); SELECT 'kept';
+         ALTER TABLE e PURGE",
+    );
+    assert!(db.files_with("gone").is_empty() && !db.files_with("kept").is_empty());
+}

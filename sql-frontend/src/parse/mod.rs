@@ -22,7 +22,7 @@ mod unparsed;
 use cursor::Cursor;
 use datafusion::sql::sqlparser::ast::{Expr, SelectItem, SetExpr};
 use datafusion::sql::sqlparser::keywords::{RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS};
-use datafusion::sql::sqlparser::parser::Parser;
+
 use datafusion::sql::sqlparser::tokenizer::Token;
 pub(crate) use script::variable_name;
 pub use script::{Parameter, Script, is_complete};
@@ -32,7 +32,7 @@ pub use tasks::watched_streams;
 pub use unparsed::{Parsed, Unparsed};
 
 use crate::statement::{Block, Copy, Drop, IntegrationKind, ObjectKind, Query, Statement};
-use crate::{Code, Error, Name, Result};
+use crate::{Code, ColumnType, Error, Name, Result};
 
 /// Reads a stored query again.
 pub fn query(text: &str) -> Result<Query> {
@@ -206,17 +206,15 @@ fn drop(cursor: &mut Cursor) -> Result<Statement> {
     let kind = object_kind(cursor, "")?;
     let if_exists = cursor.eat("IF EXISTS");
     let name = cursor.name()?;
-    function_parameters(cursor, kind)?;
+    let parameters = function_parameters(cursor, kind)?;
     let restrict = !cursor.eat("CASCADE") && cursor.eat("RESTRICT");
-    Ok(Statement::Drop(Drop { kind, name, if_exists, restrict }))
+    Ok(Statement::Drop(Drop { kind, name, parameters, if_exists, restrict }))
 }
 
-/// A name has one function or procedure, so its parameters add nothing to it.
-fn function_parameters(cursor: &mut Cursor, kind: ObjectKind) -> Result<()> {
-    if kind.has_parameters() && *cursor.peek() == Token::LParen {
-        cursor.parenthesised(|cursor| cursor.delegate(Parser::parse_data_type))?;
-    }
-    Ok(())
+/// The types after the name of a function or procedure.
+fn function_parameters(cursor: &mut Cursor, kind: ObjectKind) -> Result<Option<Vec<ColumnType>>> {
+    let has_any = kind.has_parameters() && *cursor.peek() == Token::LParen;
+    has_any.then(|| cursor.parenthesised(columns::column_type)).transpose()
 }
 
 fn refresh(cursor: &mut Cursor) -> Result<Statement> {

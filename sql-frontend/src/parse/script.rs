@@ -8,7 +8,7 @@ use super::dialect::Dialect;
 use super::split::end_of_statement;
 use crate::error::as_fact;
 
-use crate::{Code, Error, Location, Result};
+use crate::{Code, ColumnType, Error, Location, Result};
 
 /// Planning recurses once for each operator in a chain, so chains are bounded to bound the stack.
 const MAX_CHAIN_TOKENS: usize = 4000;
@@ -23,6 +23,8 @@ pub enum Parameter {
     /// A number as SQL would spell it, so that no digit is lost.
     Number(String),
     Text(String),
+    /// A value of another type, as text.
+    Typed(String, ColumnType),
 }
 
 /// The statements of a script. A mistake in one does not keep those before it from running.
@@ -106,6 +108,18 @@ impl<'a> Script<'a> {
             Some(Parameter::Boolean(true)) => keyword("TRUE"),
             Some(Parameter::Boolean(false)) => keyword("FALSE"),
             Some(Parameter::Text(text)) => Ok(vec![Token::SingleQuotedString(text.clone())]),
+            Some(Parameter::Typed(text, column_type)) => {
+                let is_json = column_type.arrow_type() == crate::types::VARIANT;
+                let mut tokens: Vec<_> =
+                    is_json.then(|| Token::make_word("PARSE_JSON", None)).into_iter().collect();
+                tokens.extend([
+                    Token::LParen,
+                    Token::SingleQuotedString(text.clone()),
+                    Token::RParen,
+                ]);
+                tokens.extend([Token::DoubleColon, Token::make_keyword(&column_type.to_string())]);
+                Ok(tokens)
+            }
             Some(Parameter::Number(number)) => Ok(match number.strip_prefix('-') {
                 Some(digits) => {
                     let digits = Token::Number(digits.to_owned(), false);

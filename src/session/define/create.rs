@@ -129,6 +129,13 @@ impl Session {
         let object = creation
             .configured(self.services.catalog.new_object(creation.path.clone(), definition))?;
         self.check(&object, state)?;
+        if let Some(old) =
+            creation.existing.as_ref().filter(|old| !old.takes(&object.parameter_types()))
+        {
+            self.notices.lock().push(format!(
+                "{old} had other parameters, and is replaced: a name has one definition"
+            ));
+        }
         match &creation.existing {
             Some(existing)
                 if creation.statement.if_exists == IfExists::Alter

@@ -16,6 +16,14 @@ impl Session {
         let Some(found) = self.find_where(drop.kind, &drop.name, drop.if_exists, will_do)? else {
             return Ok(self.done().noting([format!("{} {} does not exist", drop.kind, drop.name)]));
         };
+        if drop.parameters.as_ref().is_some_and(|types| !found.takes(types)) {
+            let fact = format!("{found} has other parameters");
+            return if drop.if_exists {
+                Ok(self.done().noting([fact]))
+            } else {
+                Err(Error::new(Code::UndefinedFunction, fact))
+            };
+        }
         self.edit(|edit| {
             let object = edit.objects.find(found.kind(), &drop.name, self.current())?.clone();
             let is_content = |inner: &&Arc<Object>| {

@@ -8,7 +8,7 @@ use tidewell_connectors::encode::cell_text;
 use tidewell_sql::binder::{Arguments, SYSTEM_PROCEDURES, converted};
 use tidewell_sql::parse::{self, Parameter};
 use tidewell_sql::statement::{Block, Call, ObjectKind, Procedure, Query, Returns};
-use tidewell_sql::{Column, arrow_schema};
+use tidewell_sql::{Column, ColumnType, arrow_schema};
 
 use super::as_type;
 use super::locals::Local;
@@ -171,6 +171,9 @@ fn parameter(value: &ScalarValue) -> Result<Parameter> {
         (ScalarValue::Int64(_) | ScalarValue::Decimal128(..), Some(digits)) => {
             Parameter::Number(digits)
         }
-        (_, Some(text)) => Parameter::Text(text),
+        (_, Some(text)) => match ColumnType::holding(&value.data_type()) {
+            None | Some(ColumnType::Varchar { .. }) => Parameter::Text(text),
+            Some(column_type) => Parameter::Typed(text, column_type),
+        },
     })
 }

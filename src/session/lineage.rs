@@ -1,0 +1,68 @@
+//! Remembers which tables a dynamic table has had rows from, since a definition that changes no longer
+//! says, and PURGE must know.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use tidewell_sql::statement::{IfExists, Statement};
+
+use super::Session;
+use crate::error::Result;
+use crate::scheduling::Graph;
+use crate::storage::{Commit, Id, Record, Store};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ancestors(pub BTreeSet<Id>);
+
+impl Record for Ancestors {
+    const KIND: &str = "ancestors";
+}
+
+impl Ancestors {
+    pub fn stored(table: Id, store: &Store) -> Result<Self> {
+        Ok(store.record(table, "")?.unwrap_or_default())
+    }
+
+    /// Those of each dynamic table: the stored ones, and all that it reads now, however indirectly.
+    pub fn of_all(graph: &Graph, store: &Store) -> Result<BTreeMap<Id, Self>> {
+        let stored = graph.nodes.keys().map(|id| Ok((*id, Self::stored(*id, store)?)));
+        let mut all: BTreeMap<Id, Self> = stored.collect::<Result<_>>()?;
+        loop {
+            let mut has_grown = false;
+            for (id, node) in &graph.nodes {
+                let mut own = all[id].clone();
+                for input in node.inputs() {
+                    own.0.insert(input.id);
+                    own.0.extend(all.get(&input.id).into_iter().flat_map(|above| &above.0));
+                }
+                has_grown |= own != all[id];
+                all.insert(*id, own);
+            }
+            if !has_grown {
+                return Ok(all);
+            }
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn note_lineage_before(&self, statement: &Statement) -> Result<()> {
+        let may_cut_ties = match statement {
+            Statement::Create(create) => {
+                matches!(create.if_exists, IfExists::Replace | IfExists::Alter)
+            }
+            other => matches!(other, Statement::Alter(_) | Statement::Drop(_)),
+        };
+        if !may_cut_ties {
+            return Ok(());
+        }
+        let (store, (_, graph)) = (&self.services.catalog.store, self.services.refresher.graph());
+        let mut commit = Commit::default();
+        for (table, ancestors) in Ancestors::of_all(&graph, store)? {
+            if ancestors != Ancestors::stored(table, store)? {
+                commit.put(table, "", &ancestors);
+            }
+        }
+        if commit.is_empty() { Ok(()) } else { store.commit(commit).map(drop) }
+    }
+}
