@@ -137,7 +137,9 @@ impl From<ConnectorError> for Error {
             ConnectorError::UnsupportedOption(_) | ConnectorError::UnsupportedType(_) => {
                 Code::Unsupported
             }
-            ConnectorError::Io { .. } | ConnectorError::Kafka(_) => Code::Io,
+            ConnectorError::Io { .. } | ConnectorError::Write { .. } | ConnectorError::Kafka(_) => {
+                Code::Io
+            }
             ConnectorError::Malformed(_)
             | ConnectorError::InvalidValue(_)
             | ConnectorError::OffsetOutOfRange(_) => Code::BadData,

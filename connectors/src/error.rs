@@ -14,6 +14,8 @@ pub enum Error {
     UnsupportedOption(String),
     #[error("cannot read {}: {source}", path.display())]
     Io { path: PathBuf, source: io::Error },
+    #[error("cannot write {}: {source}", path.display())]
+    Write { path: PathBuf, source: io::Error },
     /// The whole input is unusable.
     #[error("{0}")]
     Malformed(String),

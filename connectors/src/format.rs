@@ -1,74 +1,108 @@
 //! File formats and their options.
 
-use crate::options::{boolean, invalid, require, single};
+use encoding_rs::Encoding;
+
+use crate::options::{boolean, choice, invalid, require, single};
+use crate::value::temporal::TimeFormat;
+use crate::value::{BinaryFormat, Spelling};
 use crate::{Error, Options};
 
-#[derive(Clone, Debug)]
-pub enum FileFormat {
-    Json(JsonFormat),
-    Csv(CsvFormat),
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FileType {
+    /// Whichever a file's first bytes show.
+    Auto,
+    #[default]
+    Csv,
+    Json,
     Parquet,
+    Avro,
     /// Arrow IPC, as a stream or a file.
     Arrow,
+    /// A message's bytes as they are.
+    Raw,
 }
 
-/// JSON Lines, which has no settings.
+const FILE_TYPES: [(&str, FileType); 7] = [
+    ("AUTO", FileType::Auto),
+    ("CSV", FileType::Csv),
+    ("JSON", FileType::Json),
+    ("PARQUET", FileType::Parquet),
+    ("AVRO", FileType::Avro),
+    ("ARROW", FileType::Arrow),
+    ("RAW", FileType::Raw),
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Compression {
+    #[default]
+    Auto,
+    None,
+    Gzip,
+    Zstd,
+    Snappy,
+}
+
+/// What Debezium's `decimal.handling.mode` was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DecimalMode {
+    Precise,
+    Text,
+}
+
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct JsonFormat;
+pub struct FileFormat {
+    pub file_type: FileType,
+    /// Each record is a Debezium change event.
+    pub has_events: bool,
+    pub(crate) decimal_mode: Option<DecimalMode>,
+    /// For writing. What is read is known by its first bytes.
+    pub(crate) compression: Compression,
+    /// Detected when absent.
+    pub(crate) encoding: Option<&'static Encoding>,
+    pub(crate) extension: Option<String>,
+    pub(crate) strips_outer_array: bool,
+    pub(crate) strips_nulls: bool,
+    pub(crate) csv: CsvFormat,
+    pub(crate) spelling: Spelling,
+}
 
 /// The settings of delimited text.
 #[derive(Clone, Debug)]
-pub struct CsvFormat {
+pub(crate) struct CsvFormat {
     /// Detected when absent.
-    pub(crate) delimiter: Option<u8>,
-    pub(crate) quote: Option<u8>,
-    pub(crate) skip_header: u64,
-    pub(crate) parse_header: Option<bool>,
+    pub delimiter: Option<u8>,
+    pub quote: Option<u8>,
+    /// What makes the next character data, inside quotes and outside them.
+    pub escapes: [Option<u8>; 2],
+    pub line_break: &'static str,
+    pub skip_header: u64,
+    pub parse_header: Option<bool>,
     /// When absent, an unquoted `\N` is NULL.
-    pub(crate) null_if: Option<Vec<String>>,
-    pub(crate) empty_field_as_null: bool,
-    pub(crate) trim_space: bool,
-    /// When absent, blank lines are skipped unless records have just one field.
-    pub(crate) skip_blank_lines: Option<bool>,
-    pub(crate) error_on_column_count_mismatch: bool,
+    pub null_if: Option<Vec<String>>,
+    pub empty_field_as_null: bool,
+    pub trim_space: Option<bool>,
+    /// When absent, empty rows are skipped unless records have just one field.
+    pub skip_blank_lines: Option<bool>,
+    pub error_on_column_count_mismatch: bool,
 }
 
 impl FileFormat {
-    /// Reads the contents of `FILE_FORMAT = (...)`. `TYPE` defaults to CSV.
+    /// Reads the contents of `FILE_FORMAT = (...)`. `TYPE` defaults to CSV. The formats of dates and
+    /// times are in the notation of `strftime`.
     pub fn from_options(options: &Options) -> Result<Self, Error> {
-        let name = match options.get("TYPE") {
-            Some(values) => single("TYPE", values)?.to_ascii_uppercase(),
-            None => "CSV".to_owned(),
-        };
-        let mut format = match name.as_str() {
-            "CSV" => Self::Csv(CsvFormat::default()),
-            "JSON" => Self::Json(JsonFormat),
-            "PARQUET" => Self::Parquet,
-            "ARROW" => Self::Arrow,
-            _ => {
+        let mut format = Self::default();
+        if let Some(values) = options.get("TYPE") {
+            format.file_type = choice("TYPE", values, &FILE_TYPES)?;
+        }
+        for (key, values) in options.iter().filter(|(key, _)| *key != "TYPE") {
+            if !format.set(key, values)? {
+                let name = format!("{:?}", format.file_type).to_uppercase();
                 return Err(Error::UnsupportedOption(format!(
-                    "TYPE = {name} is not supported; use CSV, JSON, PARQUET or ARROW"
+                    "option {key} is not supported for TYPE = {name}; remove it"
                 )));
             }
-        };
-        for (key, values) in options {
-            match (key.as_str(), &mut format) {
-                ("TYPE", _) => {}
-                ("COMPRESSION", _) => require(key, values, &["AUTO", "NONE"])?,
-                ("ENCODING", _) => require(key, values, &["UTF8", "UTF-8"])?,
-                ("DATE_FORMAT" | "TIME_FORMAT" | "TIMESTAMP_FORMAT", _) => {
-                    require(key, values, &["AUTO"])?;
-                }
-                ("BINARY_FORMAT", _) => require(key, values, &["HEX", "AUTO"])?,
-                (_, Self::Csv(csv)) => csv.set(key, values)?,
-                _ => return Err(unsupported(key, &name)),
-            }
         }
-        if let Self::Csv(csv) = &format
-            && csv.delimiter.is_some()
-            && csv.delimiter == csv.quote
-        {
+        if format.csv.delimiter.is_some() && format.csv.delimiter == format.csv.quote {
             return Err(Error::InvalidOption(
                 "FIELD_DELIMITER and FIELD_OPTIONALLY_ENCLOSED_BY are the same character; \
                  change one"
@@ -77,6 +111,95 @@ impl FileFormat {
         }
         Ok(format)
     }
+
+    /// Has text that is too long for its column cut short.
+    pub fn truncating(mut self, truncates: bool) -> Self {
+        self.spelling.truncates = truncates;
+        self
+    }
+
+    /// Whether a file's fields have names.
+    pub fn has_names(&self) -> bool {
+        self.file_type != FileType::Csv
+            || self.csv.parse_header == Some(true)
+            || self.csv.skip_header > 0
+    }
+
+    /// The same, for a query that knows the fields by their positions.
+    pub fn by_position(mut self) -> Self {
+        self.csv.skip_header += u64::from(self.csv.parse_header.take() == Some(true));
+        self.csv.error_on_column_count_mismatch = false;
+        self
+    }
+
+    /// False if the option is not one of this type's.
+    fn set(&mut self, key: &str, values: &[String]) -> Result<bool, Error> {
+        use FileType::{Auto, Avro, Csv, Json, Parquet};
+        match (key, self.file_type) {
+            ("COMPRESSION", _) => {
+                use Compression::{Gzip, Snappy, Zstd};
+                let all = [
+                    ("AUTO", Compression::Auto),
+                    ("NONE", Compression::None),
+                    ("GZIP", Gzip),
+                    ("ZSTD", Zstd),
+                    ("SNAPPY", Snappy),
+                ];
+                self.compression = choice(
+                    key,
+                    values,
+                    &all[..all.len() - usize::from(self.file_type != Parquet)],
+                )?;
+            }
+            ("ENCODING", _) => self.encoding = encoding(single(key, values)?)?,
+            ("FILE_EXTENSION", _) => self.extension = Some(single(key, values)?.to_owned()),
+            ("DATE_FORMAT", _) => self.spelling.date = TimeFormat::new(key, single(key, values)?)?,
+            ("TIME_FORMAT", _) => self.spelling.time = TimeFormat::new(key, single(key, values)?)?,
+            ("TIMESTAMP_FORMAT", _) => {
+                self.spelling.timestamp = TimeFormat::new(key, single(key, values)?)?
+            }
+            ("DECIMAL_SEPARATOR", _) => {
+                self.spelling.decimal = Some(choice(key, values, &[(".", b'.'), (",", b',')])?)
+            }
+            ("BINARY_FORMAT", _) => {
+                use BinaryFormat::{Base64, Hex, Utf8};
+                self.spelling.binary = choice(
+                    key,
+                    values,
+                    &[("HEX", Hex), ("BASE64", Base64), ("UTF8", Utf8), ("AUTO", Hex)],
+                )?;
+            }
+            ("ENVELOPE", Json | Avro) => {
+                self.has_events = choice(key, values, &[("DEBEZIUM", true), ("NONE", false)])?
+            }
+            ("DECIMAL_HANDLING_MODE", Json | Avro) => {
+                let modes = [
+                    ("PRECISE", DecimalMode::Precise),
+                    ("STRING", DecimalMode::Text),
+                    ("DOUBLE", DecimalMode::Text),
+                ];
+                self.decimal_mode = Some(choice(key, values, &modes)?);
+            }
+            ("STRIP_OUTER_ARRAY", Json | Auto) => self.strips_outer_array = boolean(key, values)?,
+            ("STRIP_NULL_VALUES", Json) => self.strips_nulls = boolean(key, values)?,
+            ("SKIP_BYTE_ORDER_MARK" | "MULTI_LINE" | "USE_LOGICAL_TYPE" | "VALIDATE_UTF8", _) => {
+                require(key, values, &["TRUE"])?
+            }
+            (
+                "REPLACE_INVALID_CHARACTERS"
+                | "IGNORE_UTF8_ERRORS"
+                | "ALLOW_DUPLICATE"
+                | "ENABLE_OCTAL"
+                | "BINARY_AS_TEXT",
+                _,
+            ) => {
+                require(key, values, &["FALSE"])?;
+            }
+            (_, Csv | Auto) => return self.csv.set(key, values),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
 }
 
 impl Default for CsvFormat {
@@ -84,11 +207,13 @@ impl Default for CsvFormat {
         Self {
             delimiter: None,
             quote: Some(b'"'),
+            escapes: [None; 2],
+            line_break: "\n",
             skip_header: 0,
             parse_header: None,
             null_if: None,
             empty_field_as_null: true,
-            trim_space: false,
+            trim_space: None,
             skip_blank_lines: None,
             error_on_column_count_mismatch: true,
         }
@@ -96,14 +221,19 @@ impl Default for CsvFormat {
 }
 
 impl CsvFormat {
-    fn set(&mut self, key: &str, values: &[String]) -> Result<(), Error> {
+    fn set(&mut self, key: &str, values: &[String]) -> Result<bool, Error> {
+        let optional_character = || match single(key, values)? {
+            value if value.eq_ignore_ascii_case("NONE") => Ok(None),
+            value => character(key, value).map(Some),
+        };
         match key {
             "FIELD_DELIMITER" => self.delimiter = Some(character(key, single(key, values)?)?),
-            "FIELD_OPTIONALLY_ENCLOSED_BY" => {
-                self.quote = match single(key, values)? {
-                    value if value.eq_ignore_ascii_case("NONE") => None,
-                    value => Some(character(key, value)?),
-                };
+            "FIELD_OPTIONALLY_ENCLOSED_BY" => self.quote = optional_character()?,
+            "ESCAPE" => self.escapes[0] = optional_character()?,
+            "ESCAPE_UNENCLOSED_FIELD" => self.escapes[1] = optional_character()?,
+            "RECORD_DELIMITER" => {
+                self.line_break =
+                    choice(key, values, &["\n", "\r\n", "\r"].map(|text| (text, text)))?
             }
             "SKIP_HEADER" => {
                 let value = single(key, values)?;
@@ -113,14 +243,14 @@ impl CsvFormat {
             "PARSE_HEADER" => self.parse_header = Some(boolean(key, values)?),
             "NULL_IF" => self.null_if = Some(values.to_vec()),
             "EMPTY_FIELD_AS_NULL" => self.empty_field_as_null = boolean(key, values)?,
-            "TRIM_SPACE" => self.trim_space = boolean(key, values)?,
+            "TRIM_SPACE" => self.trim_space = Some(boolean(key, values)?),
             "SKIP_BLANK_LINES" => self.skip_blank_lines = Some(boolean(key, values)?),
             "ERROR_ON_COLUMN_COUNT_MISMATCH" => {
-                self.error_on_column_count_mismatch = boolean(key, values)?;
+                self.error_on_column_count_mismatch = boolean(key, values)?
             }
-            _ => return Err(unsupported(key, "CSV")),
+            _ => return Ok(false),
         }
-        Ok(())
+        Ok(true)
     }
 }
 
@@ -132,8 +262,19 @@ fn character(key: &str, value: &str) -> Result<u8, Error> {
     }
 }
 
-fn unsupported(key: &str, format: &str) -> Error {
-    Error::UnsupportedOption(format!(
-        "option {key} is not supported for TYPE = {format}; remove it"
-    ))
+/// Takes the names that the web uses, and Snowflake's, which have no hyphens.
+fn encoding(name: &str) -> Result<Option<&'static Encoding>, Error> {
+    let label = name.to_lowercase();
+    if label == "auto" {
+        return Ok(None);
+    }
+    let hyphenated = (1..label.len())
+        .filter_map(|at| label.split_at_checked(at))
+        .map(|(head, tail)| format!("{head}-{tail}"));
+    let mut labels =
+        [label.clone(), label.replace("shiftjis", "shift_jis")].into_iter().chain(hyphenated);
+    let found = labels.find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
+    found.map(Some).ok_or_else(|| {
+        invalid("ENCODING", name, "a name such as UTF-8, UTF-16LE, WINDOWS-1252 or GBK")
+    })
 }

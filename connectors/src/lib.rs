@@ -16,10 +16,13 @@ mod stage;
 mod value;
 
 pub use decode::{
-    ColumnMatch, Decoded, Decoder, Place, Records, Rejected, TargetColumn, parse_value,
+    ColumnMatch, Decoded, Decoder, Dialect, Envelope, Inference, InferredColumn, Message, Place,
+    Record, RecordDecoder, Records, Rejected, Rules, SchemaRegistry, TargetColumn, parse_value,
 };
 pub use error::Error;
-pub use format::{CsvFormat, FileFormat, JsonFormat};
-pub use kafka::{KafkaBatch, KafkaConfig, KafkaReader, KafkaStart};
+pub use format::{FileFormat, FileType};
+pub use kafka::{KafkaBatch, KafkaConfig, KafkaReader, KafkaStart, Progress};
 pub use options::Options;
-pub use stage::{Directory, Selection, StagedFile};
+pub use stage::{
+    Bucket, Changes, Directory, Selection, Stage, StagedFile, Watch, open_for_writing,
+};

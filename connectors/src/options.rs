@@ -20,16 +20,25 @@ pub(crate) fn boolean(key: &str, values: &[String]) -> Result<bool, Error> {
     parsed.map_err(|_| invalid(key, value, "TRUE or FALSE"))
 }
 
+pub(crate) fn choice<T: Copy>(
+    key: &str,
+    values: &[String],
+    choices: &[(&str, T)],
+) -> Result<T, Error> {
+    let value = single(key, values)?;
+    let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value));
+    chosen.map(|(_, meaning)| *meaning).ok_or_else(|| {
+        let words: Vec<_> =
+            choices.iter().map(|(word, _)| word.escape_debug().to_string()).collect();
+        Error::UnsupportedOption(format!(
+            "{key} = '{value}' is not supported; use {}",
+            words.join(" or ")
+        ))
+    })
+}
 /// Accepts an option only with a value that describes what Tidewell does anyway.
 pub(crate) fn require(key: &str, values: &[String], allowed: &[&str]) -> Result<(), Error> {
-    let value = single(key, values)?;
-    if allowed.iter().any(|word| word.eq_ignore_ascii_case(value)) {
-        return Ok(());
-    }
-    Err(Error::UnsupportedOption(format!(
-        "{key} = '{value}' is not supported; use {}",
-        allowed.join(" or ")
-    )))
+    choice(key, values, &allowed.iter().map(|word| (*word, ())).collect::<Vec<_>>())
 }
 
 pub(crate) fn invalid(key: &str, value: &str, expected: &str) -> Error {

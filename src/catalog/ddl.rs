@@ -77,16 +77,17 @@ impl Object {
                 options
                     .extend(own.shows_initial_rows.then(|| "SHOW_INITIAL_ROWS = TRUE".to_owned()));
             }
-            Definition::Stage { url, file_format } => {
-                options.push(format!("URL = {}", quoted_text(url)));
+            Definition::FileFormat { options: own } => options.extend(own.iter().map(option)),
+            Definition::Stage { options: own, file_format } => {
+                options.extend(own.iter().map(option));
                 options.extend(
                     file_format
                         .as_ref()
                         .map(|format| format!("FILE_FORMAT = ({})", option_list(format))),
                 );
             }
-            Definition::Pipe { auto_ingest, copy } => {
-                options.extend(auto_ingest.then(|| "AUTO_INGEST = TRUE".to_owned()));
+            Definition::Pipe { options: own, copy } => {
+                options.extend(own.iter().map(option));
                 body = Some(copy.text.clone());
             }
             Definition::Function { function, .. } => {

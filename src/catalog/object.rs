@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tidewell_sql::binder::Region;
 use tidewell_sql::statement::{
-    FunctionDefinition, IntegrationKind, ObjectKind, Options, Procedure, RefreshMode,
+    FunctionDefinition, IntegrationKind, ObjectKind, Options, PipeOptions, Procedure, RefreshMode,
     StreamOptions, TargetLag,
 };
 use tidewell_sql::{Column, ColumnType, ObjectName, SchemaName};
@@ -61,8 +61,9 @@ pub enum Definition {
     View { query: StoredSql, column_names: Vec<String> },
     DynamicTable(Box<DynamicTable>),
     Stream { source: ObjectName, options: StreamOptions, log: Box<StreamLog> },
-    Stage { url: String, file_format: Option<Options> },
-    Pipe { auto_ingest: bool, copy: StoredSql },
+    Stage { options: Options, file_format: Option<Options> },
+    FileFormat { options: Options },
+    Pipe { options: Options, copy: StoredSql },
     Function { function: FunctionDefinition, written_in: SchemaName },
     Procedure(Procedure),
     Task(Box<Task>),
@@ -166,6 +167,7 @@ impl Object {
             Definition::DynamicTable(_) => ObjectKind::DynamicTable,
             Definition::Stream { .. } => ObjectKind::Stream,
             Definition::Stage { .. } => ObjectKind::Stage,
+            Definition::FileFormat { .. } => ObjectKind::FileFormat,
             Definition::Pipe { .. } => ObjectKind::Pipe,
             Definition::Function { .. } => ObjectKind::Function,
             Definition::Procedure(_) => ObjectKind::Procedure,
@@ -175,6 +177,12 @@ impl Object {
         }
     }
 
+    pub fn pipe_options(&self) -> Result<PipeOptions> {
+        let Definition::Pipe { options, .. } = &self.definition else {
+            unreachable!("it was found as a pipe")
+        };
+        Ok(PipeOptions::new(options)?)
+    }
     /// Whether it is a function or procedure with parameters of these kinds.
     pub fn takes(&self, types: &[ColumnType]) -> bool {
         let kinds =

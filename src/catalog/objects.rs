@@ -103,6 +103,7 @@ impl Objects {
             Path::Schema(_) => (Code::UndefinedSchema, "schema"),
             Path::Relation(_) => (Code::UndefinedTable, "table"),
             Path::Stage(_) => (Code::UndefinedObject, "stage"),
+            Path::FileFormat(_) => (Code::UndefinedObject, "file format"),
             Path::Pipe(_) => (Code::UndefinedObject, "pipe"),
             Path::Function(_) => (Code::UndefinedFunction, "function"),
             Path::Procedure(_) => (Code::UndefinedFunction, "procedure"),

@@ -17,6 +17,7 @@ pub enum Path {
     Schema(SchemaName),
     Relation(ObjectName),
     Stage(ObjectName),
+    FileFormat(ObjectName),
     Pipe(ObjectName),
     Function(ObjectName),
     Procedure(ObjectName),
@@ -31,6 +32,7 @@ impl Path {
             ObjectKind::Database => Self::Database(name.as_single("database")?.to_owned()),
             ObjectKind::Schema => Self::Schema(name.as_schema(current)?),
             ObjectKind::Stage => Self::Stage(name.as_object(current)?),
+            ObjectKind::FileFormat => Self::FileFormat(name.as_object(current)?),
             ObjectKind::Function => Self::Function(name.as_object(current)?),
             ObjectKind::Pipe => Self::Pipe(name.as_object(current)?),
             ObjectKind::Procedure => Self::Procedure(name.as_object(current)?),
@@ -51,6 +53,7 @@ impl Path {
             Self::Database(_) | Self::Schema(_) | Self::Integration(_) => None,
             Self::Relation(name)
             | Self::Stage(name)
+            | Self::FileFormat(name)
             | Self::Pipe(name)
             | Self::Function(name)
             | Self::Procedure(name)

@@ -21,11 +21,19 @@ impl Object {
             Setting::Option(name, values) => {
                 let options = match &mut self.definition {
                     Definition::Task(task) => &mut task.options,
-                    Definition::Integration { options, .. } => options,
+                    Definition::Integration { options, .. }
+                    | Definition::Stage { options, .. }
+                    | Definition::FileFormat { options }
+                    | Definition::Pipe { options, .. } => options,
                     _ => unreachable!("the parser gives no other object these"),
                 };
                 options.remove(&name);
                 options.extend(values.map(|values| (name, values)));
+            }
+            Setting::FileFormat(options) => {
+                if let Definition::Stage { file_format, .. } = &mut self.definition {
+                    *file_format = options;
+                }
             }
             other if self.kind().is_runnable() => {
                 let schema = self.schema().clone();

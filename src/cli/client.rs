@@ -1,6 +1,6 @@
 //! Runs scripts on a server or in this process, and gives results in the HTTP API's shape.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -68,6 +68,37 @@ impl Client {
         Self::Remote { agent: config.into(), url, session: Box::default() }
     }
 
+    /// Puts a file in the user's stage. Its name must need no escaping in a URL.
+    pub fn upload(&mut self, name: &str, contents: &mut dyn Read) -> Result<(), Failure> {
+        match self {
+            Self::Local(session) => Ok(session.upload("~", name, contents).map(drop)?),
+            Self::Remote { agent, url, .. } => {
+                let url = format!("{}/stages/~/{name}", url.trim_end_matches("/sql"));
+                let failed = |cause| Failure::new(format!("cannot upload to {url}: {cause}"));
+                let response =
+                    agent.put(&url).send(ureq::SendBody::from_reader(contents)).map_err(failed)?;
+                let is_stored = response.status().is_success();
+                let answer = serde_json::from_slice::<Answer>(
+                    &response.into_body().read_to_vec().map_err(failed)?,
+                );
+                match answer.ok().and_then(|answer| answer.error) {
+                    Some(error) => Err(error.in_script("")),
+                    None if is_stored => Ok(()),
+                    None => Err(Failure::new(format!("{url} did not answer as Tidewell does"))),
+                }
+            }
+        }
+    }
+
+    /// The last result of a script of ours, whose errors have no place that a user could look at.
+    pub fn ask(&mut self, script: &str) -> Result<Option<SqlResult>, Failure> {
+        let mut last = None;
+        self.run_showing(script, "", |result| {
+            last = Some(result);
+            Ok(())
+        })?;
+        Ok(last)
+    }
     /// Rolls back a transaction that was left open, which is a failure.
     pub fn close(&mut self) -> Result<(), Failure> {
         let memory = match self {
@@ -84,6 +115,15 @@ impl Client {
     pub fn run(
         &mut self,
         script: &str,
+        take: impl FnMut(SqlResult) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        self.run_showing(script, script, take)
+    }
+
+    fn run_showing(
+        &mut self,
+        script: &str,
+        shown: &str,
         mut take: impl FnMut(SqlResult) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         match self {
@@ -95,7 +135,7 @@ impl Client {
                     taken = std::mem::replace(&mut taken, Ok(())).and_then(|()| take(result?));
                     Ok(())
                 });
-                outcome.map_err(|error| SqlError::from(error).in_script(script)).and(taken)
+                outcome.map_err(|error| SqlError::from(error).in_script(shown)).and(taken)
             }
             Self::Remote { agent, url, session } => {
                 let unreachable = |cause| {
@@ -125,7 +165,7 @@ impl Client {
                 })?;
                 **session = answer.session.unwrap_or_default();
                 answer.results.into_iter().try_for_each(take)?;
-                answer.error.map_or(Ok(()), |error| Err(error.in_script(script)))
+                answer.error.map_or(Ok(()), |error| Err(error.in_script(shown)))
             }
         }
     }
@@ -152,7 +192,7 @@ impl SqlError {
         const CONTEXT: usize = 60;
         let mut text = format!("error {}: {}", self.code, self.message);
         if let (Some(statement), Some(line), Some(column)) =
-            (self.statement, self.line, self.column)
+            (self.statement.filter(|_| !script.is_empty()), self.line, self.column)
         {
             text += &format!("\n  in statement {statement}, at line {line}, column {column}");
             if let Some(source) = script.lines().nth(line.saturating_sub(1) as usize) {

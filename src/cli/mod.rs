@@ -4,6 +4,7 @@ mod bench;
 mod client;
 mod demo;
 mod feed;
+mod load;
 mod print;
 mod serve;
 mod sql;
@@ -27,6 +28,8 @@ enum Command {
     Serve(serve::Arguments),
     /// Run SQL on a server or a data directory; with no statement, start a shell
     Sql(sql::Arguments),
+    /// Load files from this machine into a table, which is created if need be
+    Load(load::Arguments),
     /// Feed made-up sensor readings through a chain of dynamic tables, and watch them
     Demo(demo::Arguments),
     /// Measure this build on this machine
@@ -63,6 +66,7 @@ pub fn run() -> ExitCode {
     let outcome = match command {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Sql(arguments) => sql::run(&arguments, io::stdin().is_terminal()),
+        Command::Load(arguments) => load::run(&arguments),
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Bench(benchmark) => bench::run(&benchmark),
     };

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tidewell_connectors::{ColumnMatch, FileFormat};
+use tidewell_connectors::{ColumnMatch, Decoder, FileFormat, Rules};
 use tidewell_sql::statement::OnError;
 
-use super::load::Load;
+use super::load::{Load, Tally};
+use super::rejected::Attempt;
 use super::target::Target;
 use crate::error::{Code, Error, Result};
 use crate::storage::{Commit, Record, Store, Timestamp};
@@ -32,7 +33,7 @@ pub struct Appended {
     pub rows: u64,
     /// A time at which the rows are in the table.
     pub time: Timestamp,
-    pub is_repeat: bool,
+    pub notes: Vec<&'static str>,
 }
 
 pub fn append(
@@ -42,12 +43,20 @@ pub fn append(
     body: Bytes,
     key: Option<&str>,
 ) -> Result<Appended> {
-    let mut load = Load::new(store, target, OnError::AbortStatement, "the request", None);
-    for decoded in target.decoder(format, ColumnMatch::CaseInsensitive)?.read_bytes(body.clone())? {
+    let mut load = Load::new(
+        store,
+        target,
+        (OnError::AbortStatement, false),
+        Attempt::new("the request", target, None, store),
+    );
+    let rules = Rules { matching: ColumnMatch::CaseInsensitive, ..Rules::default() };
+    for decoded in
+        Decoder::new(target.decoded_columns(), format, rules)?.read_bytes(body.clone())?
+    {
         load.push(decoded?)?;
     }
     let mut commit = Commit::default();
-    let rows = load.finish(&mut commit)?.loaded;
+    let Tally { loaded: rows, notes, .. } = load.finish(&mut commit)?;
 
     let (table, always) = (target.table.id, &|| Ok(()));
     if let Some(key) = key {
@@ -56,7 +65,8 @@ pub fn append(
         match store.record::<KeyedAppend>(target.table.id, key)? {
             None => commit.put(target.table.id, key, &this),
             Some(first) if first.body == this.body => {
-                return Ok(Appended { rows: first.rows, time: store.now(), is_repeat: true });
+                let notes = vec!["these rows were appended by an earlier request"];
+                return Ok(Appended { rows: first.rows, time: store.now(), notes });
             }
             Some(_) => {
                 let message = format!("Idempotency-Key {key} was already used for other rows");
@@ -71,5 +81,5 @@ pub fn append(
         .into_iter()
         .try_for_each(|written| transaction.write(table, written, always))?;
     transaction.effects().extend(commit);
-    Ok(Appended { rows, time: transaction.commit()?, is_repeat: false })
+    Ok(Appended { rows, time: transaction.commit()?, notes })
 }

@@ -1,81 +1,300 @@
 //! A COPY statement with its names looked up and its options checked.
 
-use tidewell_connectors::{ColumnMatch, Decoder, Directory, FileFormat, KafkaConfig, Selection};
-use tidewell_sql::statement::{Copy, CopySource, Matching, ObjectKind, OnError};
-use tidewell_sql::{SchemaName, parse};
+use std::cell::RefCell;
 
+use arrow::array::{Array, BooleanArray, RecordBatch};
+use arrow::compute::filter;
+use tidewell_connectors::{ColumnMatch, Decoded, Decoder, RecordDecoder, Rejected, Rules};
+use tidewell_sql::binder::{Binder, Environment};
+use tidewell_sql::parse::{self, quoted_name};
+use tidewell_sql::statement::{
+    Copy, CopyOptions, Input, Matching, ObjectKind, OnError, Query, Source,
+};
+use tidewell_sql::{RowProgram, Transformed, arrow_schema};
+
+use super::feed::{Feed, Supply};
+use super::metadata::FileFacts;
+use super::stages::Names;
 use super::target::Target;
 use crate::catalog::{Definition, Object, State};
 use crate::error::{Code, Error, Result};
+use crate::storage::{Store, Timestamp};
 
 pub struct BoundCopy {
     pub target: Target,
-    pub decoder: Decoder,
-    pub source: Source,
+    pub feed: Feed,
+    pub options: CopyOptions,
     pub on_error: OnError,
+    /// Its records can delete rows, and so they replace rows too.
+    pub has_changes: bool,
+    source: Source,
+    /// Makes the target's columns of the feed's. With none, those are decoded directly.
+    program: Option<RowProgram>,
 }
 
-pub enum Source {
-    Files(Directory, Selection),
-    Kafka(KafkaConfig),
+fn refusal<T>(message: impl Into<String>) -> Result<T> {
+    Err(Error::new(Code::InvalidOption, message))
+}
+
+/// The source, with the statement's own choice of files.
+fn narrowed(mut source: Source, options: &CopyOptions) -> Result<Source> {
+    if let Source::Files(files) = &mut source {
+        files.pattern = options.pattern.clone().or(files.pattern.take());
+        files.names = options.files.clone().or(files.names.take());
+        return Ok(source);
+    }
+    let of_files = [
+        ("PATTERN", options.pattern.is_some()),
+        ("FILES", options.files.is_some()),
+        ("PURGE", options.purges),
+    ];
+    let given = of_files.into_iter().find(|(_, is_given)| *is_given);
+    given.map_or(Ok(source), |(option, _)| {
+        refusal(format!("option {option} is for files, not for Kafka"))
+    })
 }
 
 impl BoundCopy {
-    pub fn new(state: &State, copy: &Copy, current: &SchemaName) -> Result<Self> {
-        let table = state.objects.find(ObjectKind::Table, &copy.table, current)?;
-        let target = Target::new(state, table, &copy.columns)?;
-        let mut format = copy.file_format.clone();
-        let source = match &copy.source {
-            CopySource::Kafka(options) => Source::Kafka(KafkaConfig::from_options(options)?),
-            CopySource::Stage(files) => {
-                let stage = state.objects.find(ObjectKind::Stage, &files.stage, current)?;
-                let Definition::Stage { url, file_format } = &stage.definition else {
-                    unreachable!("it was found as a stage");
+    /// A pipe has no `environment`.
+    pub fn new(names: Names, copy: &Copy, environment: Option<&dyn Environment>) -> Result<Self> {
+        let table = names.state.objects.find(ObjectKind::Table, &copy.table, names.current)?;
+        let (target, options) = (Target::new(names.state, table, &copy.columns)?, &copy.options);
+        let found = RefCell::new(None);
+        let compile = |query: &Query, open: &dyn Fn(Source, usize) -> Result<(Source, Feed)>| {
+            let sources = |source, fields| {
+                let (source, feed) = open(source, fields).map_err(|error| error.detail)?;
+                *found.borrow_mut() = Some((source, feed.clone()));
+                Ok(feed.into_table(Default::default(), 0))
+            };
+            let types: Vec<_> = target.columns().map(|column| column.column_type).collect();
+            let binder = environment
+                .into_iter()
+                .fold(Binder::new(names.state, names.current), Binder::with_environment);
+            Ok::<_, Error>(binder.transformation(query, &types, &sources)?.row_program()?)
+        };
+        let (program, has_events) = match &copy.input {
+            Input::Query(_)
+                if options.matching != Matching::Position
+                    || !options.metadata.is_empty()
+                    || options.truncates =>
+            {
+                return refusal(
+                    "MATCH_BY_COLUMN_NAME, INCLUDE_METADATA and TRUNCATECOLUMNS cannot be used with a SELECT",
+                );
+            }
+            Input::Query(query) => {
+                let open = |source, fields| {
+                    let source = narrowed(source, options)?;
+                    Feed::for_query(
+                        names,
+                        (&source, fields),
+                        options.file_format.as_ref(),
+                        environment.is_some(),
+                    )
+                    .map(|feed| (source, feed))
                 };
-                format = format.or(file_format.clone());
-                let selection =
-                    Selection::new(&files.prefix, files.pattern.as_deref(), files.files.clone());
-                Source::Files(Directory::from_url(url)?, selection?)
+                (Some(compile(query, &open)?), false)
+            }
+            Input::Source(Source::ReadKafka(_)) => {
+                return refusal("write COPY INTO t FROM (SELECT ... FROM READ_KAFKA(...))");
+            }
+            Input::Source(source) => {
+                let source = narrowed(source.clone(), options)?;
+                let (feed, query, has_events) = plain_feed(names, &source, &target, options)?;
+                *found.borrow_mut() = Some((source.clone(), feed.clone()));
+                (
+                    query
+                        .map(|query| compile(&query, &|_, _| Ok((source.clone(), feed.clone()))))
+                        .transpose()?,
+                    has_events,
+                )
             }
         };
-        let matching = match copy.matching {
-            Matching::Position => ColumnMatch::Position,
-            Matching::CaseInsensitive => ColumnMatch::CaseInsensitive,
-            Matching::CaseSensitive => ColumnMatch::CaseSensitive,
+        let Some((source, feed)) = found.take() else {
+            return refusal("the query of a COPY must read a stage or a topic");
         };
-        let decoder =
-            target.decoder(FileFormat::from_options(&format.unwrap_or_default())?, matching)?;
-        Ok(Self {
-            target,
-            decoder,
-            source,
-            on_error: copy.on_error.unwrap_or(OnError::AbortStatement),
-        })
+        let has_changes =
+            !target.table.key.is_empty() && (has_events || matches!(feed.supply, Supply::Kafka(_)));
+        let on_error = options.on_error.unwrap_or(OnError::AbortStatement);
+        Ok(Self { target, feed, options: options.clone(), on_error, has_changes, source, program })
     }
 
     /// A pipe's statement, which has defaults and limits of its own since nobody is watching it.
-    pub fn of_pipe(state: &State, pipe: &Object) -> Result<Self> {
-        let Definition::Pipe { copy: stored, .. } = &pipe.definition else {
+    pub fn of_pipe(state: &State, store: &Store, pipe: &Object) -> Result<Self> {
+        let (Definition::Pipe { copy: stored, .. }, own) = (&pipe.definition, pipe.pipe_options()?)
+        else {
             unreachable!("the caller found it as a pipe");
         };
-        let copy = parse::copy(&stored.text)?;
-        let mut bound = Self::new(state, &copy, &stored.written_in)?;
-        let refuse = |option| {
-            Err(Error::new(Code::InvalidOption, format!("{option} is not allowed in this pipe")))
+        let mut bound = Self::new(
+            Names { state, store, current: &stored.written_in },
+            &parse::copy(&stored.text)?,
+            None,
+        )?;
+        let (options, is_volume) = (&bound.options, bound.is_of_volume());
+        let is_topic = matches!(bound.feed.supply, Supply::Kafka(_));
+        let refused = [
+            (
+                "ON_ERROR = ABORT_STATEMENT",
+                options.on_error == Some(OnError::AbortStatement) && !is_volume,
+            ),
+            (
+                "ON_ERROR = SKIP_FILE",
+                is_topic
+                    && matches!(
+                        options.on_error,
+                        Some(OnError::SkipFile(_) | OnError::SkipShare(_))
+                    ),
+            ),
+            ("FORCE", options.force),
+            ("FILES", matches!(&bound.source, Source::Files(files) if files.names.is_some())),
+            ("VALIDATION_MODE", options.validation.is_some()),
+            ("SIZE_LIMIT", options.size_limit.is_some()),
+            ("RETURN_FAILED_ONLY", options.returns_failed_only),
+            ("RETRY_REJECTED", options.retries_rejected),
+            ("END", matches!(&bound.feed.supply, Supply::Kafka(config) if config.end.is_some())),
+            ("RESET_KAFKA_GROUP_OFFSETS", own.kafka_start.is_some() && !is_topic),
+            ("LIST_PURGE without PURGE = TRUE", own.needs_purge && !options.purges),
+        ];
+        if let Some((option, _)) = refused.into_iter().find(|(_, is_given)| *is_given) {
+            return refusal(format!("{option} is not allowed in this pipe"));
+        }
+        bound.on_error = match options.on_error {
+            _ if is_topic => OnError::Continue,
+            None | Some(OnError::AbortStatement) => OnError::SkipFile(1),
+            Some(given) => given,
         };
-        bound.on_error = match (&copy.source, copy.on_error) {
-            (_, Some(OnError::AbortStatement)) => return refuse("ON_ERROR = ABORT_STATEMENT"),
-            (CopySource::Stage(_), _) if copy.force => return refuse("FORCE"),
-            (CopySource::Stage(files), _) if files.files.is_some() => return refuse("FILES"),
-            (CopySource::Stage(_), on_error) => on_error.unwrap_or(OnError::SkipFile),
-            (CopySource::Kafka(_), Some(OnError::SkipFile)) => {
-                return refuse("ON_ERROR = SKIP_FILE");
-            }
-            (CopySource::Kafka(_), _) => {
-                KafkaConfig::check_format(&bound.decoder)?;
-                OnError::Continue
-            }
-        };
+        if let Source::Kafka(given) | Source::ReadKafka(given) = &bound.source
+            && (matches!(bound.source, Source::ReadKafka(_)) || own.kafka_start.is_some())
+        {
+            bound
+                .feed
+                .supply
+                .start_as_group(given.contains_key("START"), own.kafka_start.as_deref())?;
+        }
+        if let Supply::Kafka(config) = &mut bound.feed.supply {
+            config.group.get_or_insert_with(|| pipe.path.parts().join("."));
+            RecordDecoder::for_messages(&bound.feed.decoder, config.registry.as_ref())?;
+        }
         Ok(bound)
     }
+
+    pub fn is_of_volume(&self) -> bool {
+        matches!(&self.source, Source::Files(files) if files.volume.is_some())
+    }
+
+    /// The same records as the target's columns. One that the query fails on is rejected.
+    pub fn transform(
+        &self,
+        mut decoded: Decoded,
+        file: &FileFacts,
+        now: Timestamp,
+    ) -> Result<Decoded> {
+        let Some(program) = &self.program else { return Ok(decoded) };
+        let inputs =
+            program.inputs.iter().map(|position| self.feed.column(*position, &decoded, file));
+        let Transformed { columns, rows, failures } =
+            program.run(inputs.collect::<Result<_>>()?, decoded.batch.num_rows(), now)?;
+        let mut faults: Vec<_> =
+            failures.into_iter().map(|(row, error)| (row, error.message, None)).collect();
+        let failed = faults.len();
+        let (wanted, mut keep, mut deletions) =
+            (self.target.decoded_columns(), Vec::new(), Vec::new());
+        for (index, row) in rows.iter().enumerate() {
+            let is_deletion =
+                self.has_changes && decoded.deletions.binary_search(&(*row as usize)).is_ok();
+            let mut needed = wanted
+                .iter()
+                .zip(&columns)
+                .filter(|(own, _)| if is_deletion { own.is_key } else { !own.nullable });
+            let missing =
+                needed.find(|(_, values)| values.is_null(index)).map(|(own, _)| &own.name);
+            keep.push(missing.is_none());
+            match missing {
+                Some(name) => faults.push((
+                    *row,
+                    format!("column {name}: the value is NULL, and the column is NOT NULL"),
+                    Some(name.clone()),
+                )),
+                None if is_deletion => deletions.push(index - (faults.len() - failed)),
+                None => {}
+            }
+        }
+        let reject = |(row, reason, column): (u32, _, _)| Rejected {
+            record: decoded.records[row as usize].clone(),
+            reason,
+            column,
+        };
+        let rejected: Vec<_> = faults.into_iter().map(reject).collect();
+        decoded.rejected.extend(rejected);
+        decoded.rejected.sort_by_key(|bad| bad.record.number);
+        let keep = BooleanArray::from(keep);
+        let columns =
+            columns.iter().map(|values| filter(values, &keep)).collect::<Result<_, _>>()?;
+        let schema = arrow_schema(
+            &self
+                .target
+                .columns()
+                .map(|own| tidewell_sql::Column { nullable: true, ..own.clone() })
+                .collect::<Vec<_>>(),
+        );
+        Ok(Decoded { batch: RecordBatch::try_new(schema, columns)?, deletions, ..decoded })
+    }
+}
+
+/// The feed of a COPY with no SELECT, the query that adds its metadata if it has any, and whether its
+/// records are change events.
+fn plain_feed(
+    names: Names,
+    source: &Source,
+    target: &Target,
+    options: &CopyOptions,
+) -> Result<(Feed, Option<Query>, bool)> {
+    let (supply, format) = Supply::new(names, source, options.file_format.as_ref())?;
+    let format = Names::format(format.as_ref(), options.matching != Matching::Position)?
+        .truncating(options.truncates);
+    let volume = if let Source::Files(files) = source { files.volume.as_deref() } else { None };
+    let metadata =
+        |name: &str| options.metadata.iter().find(|(column, _)| column == name).map(|(_, of)| of);
+    if let Some((column, _)) =
+        options.metadata.iter().find(|(column, _)| target.columns().all(|own| own.name != *column))
+    {
+        return Err(Error::new(
+            Code::UndefinedColumn,
+            format!("INCLUDE_METADATA names column {column}, which is not being loaded"),
+        ));
+    }
+    let mut decoded = target.decoded_columns();
+    decoded.retain(|column| metadata(&column.name).is_none());
+    // The columns after a volume name the fields that fill the table's, in order.
+    if let Some(listed @ [_, ..]) = volume {
+        if listed.len() != decoded.len() || !options.metadata.is_empty() {
+            return refusal(format!(
+                "the volume lists {} columns for the table's {}; use a SELECT",
+                listed.len(),
+                decoded.len()
+            ));
+        }
+        decoded.iter_mut().zip(listed).for_each(|(own, field)| own.name.clone_from(&field.name));
+    }
+    let has_named_fields = format.has_events
+        || volume.is_some() && format.file_type != tidewell_connectors::FileType::Csv;
+    let matching = match options.matching {
+        Matching::Position if !has_named_fields => ColumnMatch::Position,
+        Matching::CaseSensitive => ColumnMatch::CaseSensitive,
+        _ => ColumnMatch::CaseInsensitive,
+    };
+    let (has_metadata, has_events) = (!options.metadata.is_empty(), format.has_events);
+    let rules = Rules {
+        matching,
+        keeps_records: has_metadata,
+        passes_tombstones: has_metadata && !target.table.key.is_empty(),
+    };
+    let values: Vec<_> =
+        target.columns().map(|own| quoted_name(metadata(&own.name).unwrap_or(&own.name))).collect();
+    let from = if matches!(supply, Supply::Files(_)) { "@~" } else { "KAFKA()" };
+    let query = has_metadata
+        .then(|| parse::query(&format!("SELECT {} FROM {from}", values.join(", "))))
+        .transpose()?;
+    let columns = target.columns().filter(|own| metadata(&own.name).is_none()).cloned().collect();
+    Ok((Feed::new(supply, Decoder::new(decoded, format, rules)?, columns), query, has_events))
 }

@@ -1,19 +1,24 @@
-//! A pipe over a directory: loads each file once, when it has stopped changing.
+//! A pipe over a stage: loads each file once, when it is complete.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use tidewell_connectors::{Selection, StagedFile};
+use tidewell_connectors::{Stage, StagedFile, Watch, open_for_writing};
 
-use super::files::{FileLoader, LoadedFile, file_key};
+use super::files::{FileLoader, LoadedFile};
 use super::load::Tally;
 use super::pipes::Pipe;
 use super::rejected::Rejections;
+use super::stages::StageFiles;
 use crate::error::{Code, Result};
 use crate::storage::{Commit, Timestamp};
 
-/// How long a file must be left alone before it is taken to be complete.
-const SETTLE_TIME: Duration = Duration::from_millis(500);
+/// A watch can miss changes, such as another machine's. So a directory is listed too, for this share of
+/// the time.
+const LISTING_SHARE: u32 = 50;
+const BUCKET_INTERVAL: Duration = Duration::from_millis(500);
 /// A commit takes files up to these limits, so that a long backlog shows progress.
 const COMMIT_BYTES: u64 = 64 << 20;
 const COMMIT_FILES: usize = 1000;
@@ -22,10 +27,12 @@ const COMMIT_FILES: usize = 1000;
 pub struct FileHistory {
     /// `None` until it is read from storage.
     loaded: Option<BTreeMap<String, LoadedFile>>,
-    /// The size and modification time with which each waiting file was first seen, and when.
+    /// By name, the size and modification time with which each waiting file was first seen, and when.
     settling: HashMap<String, ((u64, i64), Instant)>,
-    /// When the directory was last found to have nothing waiting.
+    /// When the stage was last found to have nothing waiting.
     drained_at: Timestamp,
+    watch: Option<(PathBuf, Watch)>,
+    next_listing: Option<Instant>,
 }
 
 /// Why a pipe is looking at its directory.
@@ -37,39 +44,99 @@ pub enum Occasion {
 }
 
 impl FileHistory {
+    /// The files that may be new, or `None` if it is too soon to look.
+    fn candidates(
+        &mut self,
+        files: &StageFiles,
+        occasion: Occasion,
+    ) -> Result<Option<Vec<StagedFile>>> {
+        let is_due = occasion == Occasion::Request
+            || self.next_listing.is_none_or(|time| time <= Instant::now());
+        let Stage::Local(directory) = &files.stage else {
+            let listed = is_due.then(|| files.list()).transpose()?;
+            self.next_listing =
+                self.next_listing.filter(|_| !is_due).or(Some(Instant::now() + BUCKET_INTERVAL));
+            return Ok(listed);
+        };
+        let watched = self.watch.as_ref().filter(|(path, _)| path == directory.path());
+        match watched.map(|(_, watch)| watch.take_changes()) {
+            Some(changes) if !is_due && !changes.are_incomplete => {
+                let paths = changes
+                    .paths
+                    .into_iter()
+                    .chain(self.settling.keys().map(|name| directory.path().join(name)));
+                return Ok(Some(files.without_own(directory.list_at(paths, &files.selection)?)));
+            }
+            None if occasion == Occasion::Watching => {
+                self.watch =
+                    Watch::new(directory.path()).map(|watch| (directory.path().to_owned(), watch))
+            }
+            _ => {}
+        }
+        let (started, listed) = (Instant::now(), files.list()?);
+        self.next_listing = Some(Instant::now() + started.elapsed() * LISTING_SHARE);
+        Ok(Some(listed))
+    }
+
     /// Loads what is new. A file that cannot be read is reported after the others are loaded.
-    pub fn catch_up(
+    pub fn catch_up(&mut self, pipe: &Pipe, loader: &FileLoader, occasion: Occasion) -> Result<()> {
+        let listed_at = loader.store.clock.wall();
+        let outcome = match self.candidates(loader.files, occasion) {
+            Ok(Some(candidates)) => self.load_new(pipe, loader, (candidates, listed_at), occasion),
+            other => other.map(drop),
+        };
+        self.next_listing = self.next_listing.filter(|_| outcome.is_ok());
+        outcome
+    }
+
+    fn load_new(
         &mut self,
         pipe: &Pipe,
-        (loader, selection): (&FileLoader, &Selection),
+        loader: &FileLoader,
+        (candidates, listed_at): (Vec<StagedFile>, Timestamp),
         occasion: Occasion,
-        is_stopping: &dyn Fn() -> bool,
     ) -> Result<()> {
         let mut loaded = match self.loaded.take() {
             Some(loaded) => loaded,
             None => loader.store.records(pipe.object.id)?,
         };
-        let (listed_at, mut waiting) = (loader.store.clock.wall(), Vec::new());
-        let mut settling = HashMap::new();
-        for file in loader.list(selection)? {
-            let key = file_key(&file);
-            let is_wanted = loaded.get(&key).is_none_or(|known| {
-                let may_pass_now =
-                    |time| occasion == Occasion::Request || time < pipe.object.created_at;
-                !known.looks_like(&file) || known.failed_at.is_some_and(may_pass_now)
-            });
-            if !is_wanted {
+        let (mut waiting, mut settling, mut spent) = (Vec::new(), HashMap::new(), Vec::new());
+        let (open, settle_time) =
+            (LazyCell::new(open_for_writing), pipe.object.pipe_options()?.settle_time);
+        // An object appears whole.
+        let may_be_partial =
+            occasion == Occasion::Watching && matches!(loader.files.stage, Stage::Local(_));
+        for file in candidates {
+            let known = loaded.get_mut(&loader.files.key(&file));
+            let may_pass_now =
+                |time| occasion == Occasion::Request || time < pipe.object.created_at;
+            if let Some(known) = known.as_ref().filter(|known| {
+                known.looks_like(&file) && !known.failed_at.is_some_and(may_pass_now)
+            }) {
+                spent.extend(
+                    (loader.copy.options.purges
+                        && known.failed_at.is_none()
+                        && !known.has_unloaded_part)
+                        .then_some(file),
+                );
                 continue;
             }
             let look = (file.size, file.modified_micros);
-            let seen = self.settling.get(&key).filter(|(seen, _)| *seen == look);
+            let seen = self.settling.get(&file.name).filter(|(seen, _)| *seen == look);
             let since = seen.map_or_else(Instant::now, |(_, since)| *since);
-            if occasion == Occasion::Watching && since.elapsed().max(age(&file)) < SETTLE_TIME {
-                settling.insert(key, (look, since));
-            } else if let Some(known) =
-                loaded.get_mut(&key).filter(|known| known.failed_at.is_none() && known.size > 0)
+            let is_written_to = || {
+                self.watch
+                    .iter()
+                    .any(|(path, watch)| watch.is_being_written(&path.join(&file.name)))
+                    || open.contains(&file.path)
+            };
+            if may_be_partial && (since.elapsed().max(age(&file)) < settle_time || is_written_to())
             {
-                report_change(pipe, loader, &key, known, &file)?;
+                settling.insert(file.name, (look, since));
+            } else if let Some(known) =
+                known.filter(|known| known.failed_at.is_none() && known.size > 0)
+            {
+                report_change(pipe, loader, known, &file)?;
             } else {
                 waiting.push(file);
             }
@@ -82,7 +149,7 @@ impl FileHistory {
         };
 
         let (mut rest, mut first_failure) = (&waiting[..], None);
-        while !rest.is_empty() && !is_stopping() {
+        while !rest.is_empty() && (loader.still_wanted)().is_ok() {
             pipe.status.lock().backlog = Some((rest.len() + self.settling.len()) as u64);
             pipe.status.lock().waiting_since = arrival(rest);
             let files = rest.split_off(..commit_size(rest, loader.threads)).unwrap_or_default();
@@ -91,16 +158,19 @@ impl FileHistory {
                 match outcome {
                     Ok(read) => {
                         commit.extend(read.commit);
-                        loaded.insert(file_key(file), read.record);
+                        let is_spent =
+                            loader.copy.options.purges && read.record.failed_at.is_none();
+                        spent.extend(is_spent.then(|| file.clone()));
+                        loaded.insert(loader.files.key(file), read.record);
                         tallies.push(read.tally);
                     }
                     // It is still being written, and will be seen again.
-                    Err(error) if error.code() == Code::Conflict => {}
+                    Err(error) if error.code() == Code::Conflict => self.next_listing = None,
                     Err(error) => first_failure = first_failure.or(Some(error)),
                 }
             }
             if !commit.is_empty() {
-                let time = pipe.commit(loader.copy.target.table.id, commit, is_stopping)?;
+                let time = pipe.commit(loader.copy.target.table.id, commit, loader.still_wanted)?;
                 tallies.iter().for_each(|tally| pipe.count(tally, time));
                 pipe.status.lock().last_delay =
                     arrival(files).map(|since| time.saturating_sub(since));
@@ -113,6 +183,7 @@ impl FileHistory {
                 self.drained_at = listed_at;
             }
         }
+        purge(loader, &spent, &mut loaded)?;
         // After a failed commit this is not reached, and the history is read from storage again.
         self.loaded = Some(loaded);
         first_failure.map_or(Ok(()), Err)
@@ -133,28 +204,48 @@ fn commit_size(files: &[StagedFile], threads: usize) -> usize {
     fits.count().max(1).next_multiple_of(threads).min(files.len())
 }
 
+/// Removes files that are loaded, and then forgets them, so that their names can be used again.
+fn purge(
+    loader: &FileLoader,
+    files: &[StagedFile],
+    loaded: &mut BTreeMap<String, LoadedFile>,
+) -> Result<()> {
+    let mut commit = Commit::default();
+    let removed = files.iter().try_for_each(|file| {
+        if loader.files.stage.remove(file)? {
+            commit.delete::<LoadedFile>(loader.owner(), &loader.files.key(file));
+            loaded.remove(&loader.files.key(file));
+        }
+        Ok(())
+    });
+    if !commit.is_empty() {
+        loader.store.commit(commit)?;
+    }
+    removed
+}
+
 /// Loading it again would repeat rows, and passing over it in silence could lose some.
 fn report_change(
     pipe: &Pipe,
     loader: &FileLoader,
-    key: &str,
     known: &mut LoadedFile,
     file: &StagedFile,
 ) -> Result<()> {
+    let label = loader.files.label(file);
     let reason = format!(
         "the file had {} bytes when it was loaded and has been written to since; \
          a pipe loads each name once, so put new rows in a new file",
         known.size
     );
     let tally =
-        Tally { rejected: 1, first_error: Some(format!("{key}: {reason}")), ..Tally::default() };
-    let mut rejections =
-        Rejections::new(loader.store, &loader.copy.target.table.name, loader.pipe, key);
-    rejections.push(None, reason, Vec::new())?;
-    (known.size, known.modified_micros) = (file.size, file.modified_micros);
+        Tally { rejected: 1, first_error: Some(format!("{label}: {reason}")), ..Tally::default() };
+    let mut rejections = Rejections::new(loader.store, loader.attempt(file));
+    rejections.note(label, reason)?;
+    (known.size, known.modified_micros, known.has_unloaded_part) =
+        (file.size, file.modified_micros, true);
     let mut commit = Commit::default();
     rejections.finish(&mut commit)?;
-    commit.put(pipe.object.id, key, known);
+    commit.put(pipe.object.id, &loader.files.key(file), known);
     pipe.count(&tally, loader.store.commit(commit)?);
     Ok(())
 }

@@ -3,16 +3,20 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
-use tidewell_connectors::{Directory, Error as ConnectorError, Selection, StagedFile};
+use tidewell_connectors::{Decoded, Error as ConnectorError, StagedFile};
 use tidewell_sql::statement::OnError;
 
 use super::copy::BoundCopy;
+use super::history::{LoadEvent, LoadStatus};
 use super::load::{Load, Tally};
+use super::metadata::FileFacts;
+use super::rejected::Attempt;
+use super::stages::StageFiles;
 use crate::catalog::Object;
 use crate::error::{Code, Error, Result, contain_panic};
 use crate::storage::{Commit, Id, Record, Store, Timestamp};
 
-/// Kept under the file's real path, for a pipe or for the table of a COPY.
+/// Kept under the file's key, for a pipe or for the table of a COPY.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LoadedFile {
     pub size: u64,
@@ -21,6 +25,9 @@ pub struct LoadedFile {
     pub checksum: Option<u32>,
     /// When the file was skipped, with none of its rows loaded.
     pub failed_at: Option<Timestamp>,
+    pub attempt: Id,
+    /// It was written to after it was loaded, and so is never purged.
+    pub has_unloaded_part: bool,
 }
 
 impl Record for LoadedFile {
@@ -33,10 +40,12 @@ impl LoadedFile {
     }
 }
 
-/// Bytes that are not UTF-8 are escaped, since replacing them could give two files one key.
-pub fn file_key(file: &StagedFile) -> String {
-    let escaped = || file.path.as_os_str().as_encoded_bytes().escape_ascii().to_string();
-    file.path.to_str().map_or_else(escaped, str::to_owned)
+/// Marks an attempt, by its id, that loaded a file but for some records, which may be tried again.
+#[derive(Serialize, Deserialize)]
+pub struct Unfinished;
+
+impl Record for Unfinished {
+    const KIND: &str = "unfinished_file";
 }
 
 /// A file that has been read and written to segments, but not committed.
@@ -44,24 +53,19 @@ pub struct ReadFile {
     pub commit: Commit,
     pub record: LoadedFile,
     pub tally: Tally,
+    pub event: LoadEvent,
 }
 
 pub struct FileLoader<'a> {
     pub store: &'a Store,
     pub copy: &'a BoundCopy,
-    pub directory: &'a Directory,
+    pub files: &'a StageFiles,
     pub pipe: Option<&'a Object>,
     pub threads: usize,
+    pub still_wanted: &'a (dyn Fn() -> Result<()> + Sync),
 }
 
 impl FileLoader<'_> {
-    /// The selected files, but never the engine's own, which would feed on themselves.
-    pub fn list(&self, selection: &Selection) -> Result<Vec<StagedFile>> {
-        let mut files = self.directory.list(selection)?;
-        files.retain(|file| !file.path.starts_with(self.store.path()));
-        Ok(files)
-    }
-
     /// The outcome for each file, in order. Under ABORT_STATEMENT the list may end at a failure.
     pub fn read_all(&self, files: &[StagedFile]) -> Vec<Result<ReadFile>> {
         let next = AtomicUsize::new(0);
@@ -93,20 +97,60 @@ impl FileLoader<'_> {
         self.pipe.map_or(self.copy.target.table.id, |pipe| pipe.id)
     }
 
-    fn read(&self, file: &StagedFile) -> Result<ReadFile> {
-        let key = file_key(file);
-        let checksum = self.pipe.is_none().then(|| file.checksum()).transpose()?;
-        let mut load =
-            Load::new(self.store, &self.copy.target, self.copy.on_error, &key, self.pipe);
-        let records = self.copy.decoder.read_file(&file.path);
-        for decoded in records.unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))) {
+    pub fn attempt(&self, file: &StagedFile) -> Attempt {
+        let facts = FileFacts::new(file, self.files.key(file), self.store.now());
+        Attempt::new(&self.files.label(file), &self.copy.target, self.pipe, self.store)
+            .of_file(facts)
+    }
+
+    /// Hands over a file's records until `take` has enough. Gives the reason if it is unusable as a whole.
+    pub fn decode(
+        &self,
+        file: &StagedFile,
+        attempt: &Attempt,
+        mut take: impl FnMut(Decoded) -> Result<bool>,
+    ) -> Result<Option<String>> {
+        let facts = attempt.file.clone().unwrap_or_default();
+        for decoded in self.copy.feed.read_file(self.files, file)? {
+            (self.still_wanted)()?;
             match decoded {
-                Ok(decoded) => load.push(decoded)?,
+                Ok(decoded) => {
+                    if !take(self.copy.transform(decoded, &facts, self.store.now())?)? {
+                        break;
+                    }
+                }
                 Err(error @ ConnectorError::Io { .. }) => return Err(error.into()),
-                Err(unusable) => load.reject_input(unusable.to_string())?,
+                Err(unusable) => return Ok(Some(unusable.to_string())),
             }
         }
-        if !file.is_unchanged() {
+        Ok(None)
+    }
+
+    pub fn event(&self, file: &StagedFile, tally: &Tally) -> LoadEvent {
+        let pipe = self.pipe.map(|pipe| pipe.path.parts().into_iter().map(str::to_owned).collect());
+        LoadEvent {
+            pipe,
+            ..LoadEvent::new(
+                file,
+                self.files.stage.url(),
+                tally,
+                self.copy.on_error,
+                self.store.now(),
+            )
+        }
+    }
+
+    fn read(&self, file: &StagedFile) -> Result<ReadFile> {
+        let (key, attempt, copy) = (self.files.key(file), self.attempt(file), self.copy);
+        let checksum = self.pipe.is_none().then(|| self.files.stage.checksum(file)).transpose()?;
+        let mut load =
+            Load::new(self.store, &copy.target, (copy.on_error, copy.has_changes), attempt.clone());
+        if let Some(reason) =
+            self.decode(file, &attempt, |decoded| load.push(decoded).map(|()| true))?
+        {
+            load.reject_input(reason)?;
+        }
+        if !self.files.stage.was_steady(file) {
             return Err(Error::new(
                 Code::Conflict,
                 format!("{key} changed while it was being read"),
@@ -114,14 +158,25 @@ impl FileLoader<'_> {
         }
         let mut commit = Commit::default();
         let tally = load.finish(&mut commit)?;
-        let failed_at = (tally.loaded == 0 && tally.rejected > 0).then(|| self.store.now());
+        let event = self.event(file, &tally);
+        let failed_at = (event.status == LoadStatus::Failed).then_some(event.at);
         let record = LoadedFile {
             size: file.size,
             modified_micros: file.modified_micros,
             checksum,
             failed_at,
+            attempt: attempt.id,
+            has_unloaded_part: false,
         };
+        // The records that an earlier reading left out come with this one.
+        if let Some(earlier) = self.store.record::<LoadedFile>(self.owner(), &key)? {
+            commit.delete::<Unfinished>(self.owner(), &earlier.attempt.to_string());
+        }
+        if event.status == LoadStatus::PartiallyLoaded {
+            commit.put(self.owner(), &attempt.id.to_string(), &Unfinished);
+        }
         commit.put(self.owner(), &key, &record);
-        Ok(ReadFile { commit, record, tally })
+        commit.put(copy.target.table.id, &attempt.id.to_string(), &event);
+        Ok(ReadFile { commit, record, tally, event })
     }
 }

@@ -1,80 +1,75 @@
-//! A pipe over a topic: commits each batch of messages with the offsets that follow it.
+//! A pipe over topics: commits each batch of messages with the offsets that follow it.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tidewell_connectors::{KafkaConfig, KafkaReader};
+use tidewell_connectors::{KafkaConfig, KafkaReader, Progress};
 
 use super::copy::BoundCopy;
 use super::load::Load;
 use super::pipes::Pipe;
-use crate::error::{Code, Error, Result};
+use super::rejected::Attempt;
+use crate::error::Result;
 use crate::storage::{Commit, Record, Store};
+use crate::writing::StillWanted;
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 /// While there is a backlog, messages are gathered for this long to share a commit.
 const GATHER_TIME: Duration = Duration::from_millis(100);
+const GROUP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The next offset in each partition, kept under the topic's name.
 #[derive(Default, Serialize, Deserialize)]
-struct Offsets {
-    cluster: Option<String>,
-    next: BTreeMap<i32, i64>,
+struct Stored(Progress);
+
+impl Record for Stored {
+    const KIND: &str = "kafka_progress";
 }
 
-impl Record for Offsets {
-    const KIND: &str = "kafka_offsets";
-}
-
-/// Reads from the stored offsets until `is_outdated`, or until something fails.
+/// Reads from the stored offsets while that is wanted, or until something fails.
 pub fn follow(
     pipe: &Pipe,
     store: &Store,
     (copy, config): (&BoundCopy, &KafkaConfig),
-    is_outdated: &dyn Fn() -> bool,
+    still_wanted: StillWanted,
 ) -> Result<()> {
-    let mut offsets: Offsets = store.record(pipe.object.id, &config.topic)?.unwrap_or_default();
-    let mut reader = KafkaReader::connect(config, copy.decoder.clone(), &offsets.next)?;
-    if let Some(cluster) = reader.cluster_id()
-        && *offsets.cluster.get_or_insert_with(|| cluster.clone()) != cluster
-    {
-        let message = format!(
-            "its offsets in topic {} are from another Kafka cluster; DROP PIPE forgets them",
-            config.topic
-        );
-        return Err(Error::new(Code::Conflict, message));
-    }
-    let source = format!("topic {}", config.topic);
-    while !is_outdated() {
-        let mut load = Load::new(store, &copy.target, copy.on_error, &source, Some(&pipe.object));
-        let (mut batch, started, mut has_moved) = (reader.poll(IDLE_WAIT)?, Instant::now(), false);
-        let mut produced_at = None;
+    let mut stored: Stored = store.record(pipe.object.id, "")?.unwrap_or_default();
+    let mut reader = KafkaReader::connect(config, &copy.feed.decoder, stored.0.clone())?;
+    let (mut told_at, mut is_group_behind) = (Instant::now(), true);
+    while still_wanted().is_ok() {
+        let attempt = Attempt::new("Kafka", &copy.target, Some(&pipe.object), store);
+        let mut load = Load::new(store, &copy.target, (copy.on_error, copy.has_changes), attempt);
+        // Starting positions are stored at once: until they are, a restart moves them.
+        let wait = if *reader.progress() == stored.0 { IDLE_WAIT } else { Duration::ZERO };
+        let (mut batch, started, mut produced_at) = (reader.poll(wait)?, Instant::now(), None);
         let backlog = loop {
+            let is_moving = batch.produced_at.is_some();
             produced_at = produced_at.or(batch.produced_at.map(|millis| {
                 (millis.max(0) as u64).saturating_mul(1000).max(pipe.object.created_at)
             }));
-            let is_moving = !batch.next_offsets.is_empty();
-            has_moved |= is_moving;
-            offsets.next.extend(batch.next_offsets);
-            load.push(batch.decoded)?;
-            if !is_moving
-                || batch.backlog.is_none_or(|behind| behind == 0)
-                || started.elapsed() > GATHER_TIME
-            {
+            batch
+                .losses
+                .into_iter()
+                .try_for_each(|(topic, fact)| load.report(Some(&topic), fact))?;
+            load.push(copy.transform(batch.decoded, &Default::default(), store.now())?)?;
+            if !is_moving || batch.backlog == 0 || started.elapsed() > GATHER_TIME {
                 break batch.backlog;
             }
             batch = reader.poll(Duration::ZERO)?;
         };
-        if has_moved {
-            let mut commit = Commit::default();
-            let tally = load.finish(&mut commit)?;
-            commit.put(pipe.object.id, &config.topic, &offsets);
-            pipe.count(&tally, pipe.commit(copy.target.table.id, commit, is_outdated)?);
+        let mut commit = Commit::default();
+        let tally = load.finish(&mut commit)?;
+        if *reader.progress() != stored.0 || !commit.is_empty() {
+            (stored, is_group_behind) = (Stored(reader.progress().clone()), true);
+            commit.put(pipe.object.id, "", &stored);
+            pipe.count(&tally, pipe.commit(copy.target.table.id, commit, still_wanted)?);
+        }
+        if is_group_behind && told_at.elapsed() >= GROUP_INTERVAL {
+            reader.tell_group();
+            (told_at, is_group_behind) = (Instant::now(), false);
         }
         let mut status = pipe.status.lock();
-        (status.backlog, status.error, status.is_connected) = (backlog, None, true);
-        status.waiting_since = produced_at.or(status.waiting_since).filter(|_| backlog > Some(0));
+        (status.backlog, status.error, status.is_connected) = (Some(backlog), None, true);
+        status.waiting_since = produced_at.or(status.waiting_since).filter(|_| backlog > 0);
         status.last_delay =
             produced_at.map(|time| store.clock.wall().saturating_sub(time)).or(status.last_delay);
     }

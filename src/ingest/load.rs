@@ -1,15 +1,14 @@
 //! Decoded records into a table: the part that files, topics and appends share.
 
 use arrow::array::RecordBatch;
-use tidewell_connectors::{Decoded, Rejected};
+use tidewell_connectors::{Decoded, Dialect, Rejected};
 use tidewell_sql::functions::canonical_variants;
 use tidewell_sql::statement::OnError;
 
-use super::rejected::Rejections;
+use super::rejected::{Attempt, Rejections};
 use super::target::Target;
-use crate::catalog::Object;
 use crate::error::{Code, Error, Result};
-use crate::storage::{Commit, Hidden, Store, Writer};
+use crate::storage::{Commit, Hidden, Rows, Store, Writer};
 
 /// What became of the records of one input.
 #[derive(Clone, Default)]
@@ -18,8 +17,11 @@ pub struct Tally {
     pub loaded: u64,
     pub rejected: u64,
     pub first_error: Option<String>,
+    pub first_error_line: Option<u64>,
+    pub first_error_column: Option<String>,
     /// What to tell the user if good records were left out with the bad.
     pub skipped: Option<String>,
+    pub notes: Vec<&'static str>,
 }
 
 /// One input on its way into a table.
@@ -34,77 +36,103 @@ pub struct Load<'a> {
 }
 
 impl<'a> Load<'a> {
-    /// `source` names the file or topic, and `pipe` whatever is loading it.
+    /// If it `has_changes`, a row with a diff of -1 stands for the deletion of its key.
     pub fn new(
         store: &'a Store,
         target: &'a Target,
-        on_error: OnError,
-        source: &str,
-        pipe: Option<&Object>,
+        (on_error, has_changes): (OnError, bool),
+        attempt: Attempt,
     ) -> Self {
         Self {
             store,
             target,
             on_error,
-            rows: store.writer(&target.layout, Hidden::NONE),
-            rejections: Rejections::new(store, &target.table.name, pipe, source),
+            rows: store
+                .writer(&target.layout, if has_changes { Hidden::DIFFS } else { Hidden::NONE }),
+            rejections: Rejections::new(store, attempt),
             is_unreadable: false,
             tally: Tally::default(),
         }
     }
 
-    pub fn push(&mut self, Decoded { batch, rejected }: Decoded) -> Result<()> {
+    pub fn push(
+        &mut self,
+        Decoded { batch, deletions, rejected, dialect, notes, .. }: Decoded,
+    ) -> Result<()> {
         self.tally.parsed += (batch.num_rows() + rejected.len()) as u64;
-        for Rejected { place, reason, bytes } in rejected {
-            self.reject(Some(place.to_string()), reason, bytes)?;
+        self.tally.notes.retain(|note| !notes.contains(note));
+        self.tally.notes.extend(notes);
+        rejected.into_iter().try_for_each(|bad| self.reject(bad, dialect.as_ref()))?;
+        if self.is_skipped(false) {
+            return Ok(());
         }
-        if !self.is_skipped() {
-            let columns =
-                batch.columns().iter().map(canonical_variants).collect::<Result<_, _>>()?;
-            self.rows.push(
-                self.target.widen(&RecordBatch::try_new(batch.schema(), columns)?, self.store)?,
-            )?;
-        }
-        Ok(())
+        let columns = batch.columns().iter().map(canonical_variants).collect::<Result<_, _>>()?;
+        let batch =
+            self.target.widen(&RecordBatch::try_new(batch.schema(), columns)?, self.store)?;
+        let diff = |row| if deletions.binary_search(&row).is_ok() { -1 } else { 1 };
+        let diffs = (!deletions.is_empty()).then(|| (0..batch.num_rows()).map(diff).collect());
+        self.rows.push(Rows { diffs, ..batch.into() })
     }
 
     /// Gives up on the input as a whole.
     pub fn reject_input(&mut self, reason: String) -> Result<()> {
         self.is_unreadable = true;
-        self.reject(None, reason, Vec::new())
+        self.report(None, reason)
     }
 
-    fn reject(&mut self, place: Option<String>, reason: String, record: Vec<u8>) -> Result<()> {
-        let source = &self.rejections.source;
-        let describe = || match &place {
-            Some(place) => format!("{source}, {place}: {reason}"),
-            None => format!("{source}: {reason}"),
-        };
-        if self.on_error == OnError::AbortStatement {
-            return Err(Error::new(Code::BadData, describe()));
+    /// Keeps a fault that is not of one record.
+    pub fn report(&mut self, topic: Option<&str>, reason: String) -> Result<()> {
+        let source = self.rejections.source(topic);
+        self.count(format!("{source}: {reason}"))?;
+        self.rejections.note(source, reason)
+    }
+
+    fn reject(&mut self, bad: Rejected, dialect: Option<&Dialect>) -> Result<()> {
+        if self.tally.rejected == 0 {
+            self.tally.first_error_column.clone_from(&bad.column);
+            self.tally.first_error_line = bad.record.place.line();
         }
-        self.tally.first_error.get_or_insert_with(describe);
-        self.tally.rejected += 1;
-        self.rejections.push(place, reason, record)
+        let source =
+            self.rejections.source(bad.record.envelope.as_ref().map(|own| own.topic.as_str()));
+        self.count(format!("{source}, {}: {}", bad.record.place, bad.reason))?;
+        self.rejections.push(source, bad, dialect)
     }
 
-    fn is_skipped(&self) -> bool {
-        self.is_unreadable || self.on_error == OnError::SkipFile && self.tally.rejected > 0
+    fn count(&mut self, description: String) -> Result<()> {
+        if self.on_error == OnError::AbortStatement {
+            return Err(Error::new(Code::BadData, description));
+        }
+        self.tally.first_error.get_or_insert(description);
+        self.tally.rejected += 1;
+        Ok(())
+    }
+
+    fn is_skipped(&self, has_ended: bool) -> bool {
+        self.is_unreadable
+            || match self.on_error {
+                OnError::SkipFile(limit) => self.tally.rejected >= limit,
+                OnError::SkipShare(percent) => {
+                    has_ended
+                        && self.tally.rejected * 100 > self.tally.parsed.saturating_mul(percent)
+                }
+                OnError::Continue | OnError::AbortStatement => false,
+            }
     }
 
     /// Adds the rows, unless the input is skipped, and the rejected records to `commit`.
     pub fn finish(mut self, commit: &mut Commit) -> Result<Tally> {
-        if !self.is_skipped() {
+        if !self.is_skipped(true) {
             let written = self.rows.finish()?;
             self.tally.loaded = written.rows();
             commit.append(self.target.table.id, written);
         } else if let good @ 1.. =
             self.tally.parsed.saturating_sub(self.tally.rejected - u64::from(self.is_unreadable))
         {
+            let other_way = if self.is_unreadable { "" } else { ", or use ON_ERROR = CONTINUE" };
             let reason = format!(
-                "the whole file was skipped, with its {good} good records; mend it, or use ON_ERROR = CONTINUE"
+                "the whole file was skipped, with its {good} good records; mend it{other_way}"
             );
-            self.rejections.push(None, reason.clone(), Vec::new())?;
+            self.rejections.note(self.rejections.source(None), reason.clone())?;
             self.tally.skipped = Some(reason);
         }
         self.rejections.finish(commit)?;

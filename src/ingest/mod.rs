@@ -5,18 +5,27 @@
 
 mod append;
 mod copy;
+mod feed;
 mod file_pipe;
 mod files;
+mod history;
 mod kafka_pipe;
 mod load;
+mod metadata;
 mod pipes;
 mod rejected;
+mod retry;
+mod stages;
 mod target;
 
 pub use append::{KEY_LIFETIME, KeyedAppend, append};
-pub use copy::{BoundCopy, Source};
-pub use files::{FileLoader, LoadedFile, file_key};
+pub use copy::BoundCopy;
+pub use feed::{Feed, Supply};
+pub use files::{FileLoader, LoadedFile};
+pub use history::{LoadEvent, LoadStatus};
 pub use load::Tally;
 pub use pipes::{PipeStatus, Pipes};
-pub use rejected::rejected_columns;
+pub use rejected::{SHOWN_COLUMNS, drop_rejected, has_rejected, read_rejected, rejected_columns};
+pub use retry::retry;
+pub use stages::{Names, StageFiles, check_storage, forget_dropped_stages};
 pub use target::Target;

@@ -5,23 +5,25 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tidewell_sql::statement::ObjectKind;
 
-use super::copy::{BoundCopy, Source};
+use super::copy::BoundCopy;
+use super::feed::Supply;
 use super::file_pipe::{FileHistory, Occasion};
 use super::files::FileLoader;
 use super::kafka_pipe;
 use super::load::Tally;
 use crate::background::{Background, Stop};
-use crate::catalog::{Catalog, Definition, Object, Path, State};
+use crate::catalog::{Catalog, Definition, Object, Objects, Path, State};
 use crate::error::{Code, Error, Result, contain_panic};
 use crate::storage::{Commit, Id, Timestamp};
-use crate::writing::Writing;
+use crate::writing::{StillWanted, Writing};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A pipe that loads only on request has no thread.
+/// A pipe that is paused has no thread.
 type Running = (Arc<Pipe>, Option<Background>);
 
 pub struct Pipes {
@@ -41,9 +43,11 @@ pub struct Pipe {
     threads: usize,
     /// `None` once the pipe has been dropped or replaced.
     files: Mutex<Option<FileHistory>>,
+    /// Its statement, and the definitions that it was bound in.
+    bound: Mutex<Option<(Arc<Objects>, Arc<BoundCopy>)>>,
 }
 
-/// Counts are since the pipe last started.
+/// Counts are since the pipe was created, or the server started.
 #[derive(Clone, Default)]
 pub struct PipeStatus {
     pub rows_loaded: u64,
@@ -62,6 +66,20 @@ pub struct PipeStatus {
     pub error: Option<Error>,
 }
 
+impl PipeStatus {
+    pub fn state(&self, pipe: &Object) -> &'static str {
+        match &self.error {
+            _ if pipe.pipe_options().is_ok_and(|own| own.is_paused) => "PAUSED",
+            Some(_) => "STALLED",
+            None => "RUNNING",
+        }
+    }
+
+    /// How long the oldest record that is waiting has waited, in microseconds.
+    pub fn lag(&self, now: Timestamp) -> u64 {
+        self.waiting_since.map_or(0, |since| now.saturating_sub(since))
+    }
+}
 impl Pipes {
     pub fn new(catalog: Arc<Catalog>, writing: Arc<Writing>, threads: usize) -> Self {
         Self { catalog, writing, threads, running: Mutex::default(), changing: Mutex::default() }
@@ -72,22 +90,29 @@ impl Pipes {
     pub fn reconcile(&self) -> Result<()> {
         let _changing = self.changing.lock();
         let objects = self.catalog.objects();
-        self.stop_where(|pipe| objects.by_id(pipe.id).is_none_or(|now| !Arc::ptr_eq(now, pipe)));
-        for object in objects.iter() {
-            let Definition::Pipe { auto_ingest, .. } = object.definition else { continue };
+        let stopped = self
+            .stop_where(|pipe| objects.by_id(pipe.id).is_none_or(|now| !Arc::ptr_eq(now, pipe)));
+        for object in objects.iter().filter(|object| object.kind() == ObjectKind::Pipe) {
             if self.running.lock().contains_key(&object.id) {
                 continue;
             }
+            let altered = stopped.iter().find(|old| {
+                (old.object.id, old.object.created_at) == (object.id, object.created_at)
+            });
             let pipe = Arc::new(Pipe {
                 object: object.clone(),
-                status: Mutex::default(),
+                status: Mutex::new(
+                    altered.map(|old| old.status.lock().clone()).unwrap_or_default(),
+                ),
+                bound: Mutex::default(),
                 catalog: self.catalog.clone(),
                 writing: self.writing.clone(),
                 threads: self.threads,
                 files: Mutex::new(Some(FileHistory::default())),
             });
             let own = pipe.clone();
-            let thread = auto_ingest.then(|| Background::spawn("pipe", move |stop| own.run(&stop)));
+            let thread = (!object.pipe_options()?.is_paused)
+                .then(|| Background::spawn("pipe", move |stop| own.run(&stop)));
             self.running.lock().insert(object.id, (pipe, thread.transpose()?));
         }
         Ok(())
@@ -98,14 +123,16 @@ impl Pipes {
         self.stop_where(|_| true);
     }
 
-    fn stop_where(&self, is_stale: impl Fn(&Arc<Object>) -> bool) {
+    fn stop_where(&self, is_stale: impl Fn(&Arc<Object>) -> bool) -> Vec<Arc<Pipe>> {
         let mut stale: Vec<_> =
             self.running.lock().extract_if(.., |_, (pipe, _)| is_stale(&pipe.object)).collect();
         stale.iter_mut().flat_map(|(_, (_, thread))| thread).for_each(Background::signal);
-        for (_, (pipe, thread)) in stale {
+        let stop = |(_, (pipe, thread)): (Id, Running)| {
             drop(thread);
             *pipe.files.lock() = None;
-        }
+            pipe
+        };
+        stale.into_iter().map(stop).collect()
     }
 
     /// Each pipe, with the table that it loads.
@@ -144,12 +171,13 @@ impl Pipes {
     }
 
     /// Loads the files that a pipe has not loaded, and returns when it has.
-    pub fn refresh(&self, pipe: Id) -> Result<()> {
+    pub fn refresh(&self, pipe: Id, still_wanted: &(dyn Fn() -> Result<()> + Sync)) -> Result<()> {
         let changing = self.changing.lock();
         let pipe =
             self.running.lock().get(&pipe).map(|(pipe, _)| pipe.clone()).ok_or_else(replaced)?;
         drop(changing);
-        let outcome = pipe.load(Occasion::Request, &|| false);
+        let outcome = pipe.load(Occasion::Request, still_wanted);
+        still_wanted()?;
         pipe.note(&outcome);
         outcome
     }
@@ -159,11 +187,26 @@ fn replaced() -> Error {
     Error::new(Code::Conflict, "the pipe was dropped or replaced meanwhile")
 }
 
+/// Whether a table, and every file format and function, is as it was.
+fn reads_same(then: &Arc<Objects>, now: &Arc<Objects>, table: &Path) -> bool {
+    let mut used = then
+        .iter()
+        .filter(|object| matches!(object.kind(), ObjectKind::FileFormat | ObjectKind::Function));
+    Arc::ptr_eq(then, now)
+        || then.get(table).zip(now.get(table)).is_some_and(|(old, new)| new.reads_same_as(old))
+            && used.all(|old| now.get(&old.path).is_some_and(|new| Arc::ptr_eq(old, new)))
+}
 impl Pipe {
     fn run(&self, stop: &Stop) {
         loop {
             let (started, rows_before) = (Instant::now(), self.status.lock().rows_loaded);
-            let outcome = contain_panic(|| self.load(Occasion::Watching, &|| stop.is_requested()));
+            let still_wanted = || if stop.is_requested() { Err(replaced()) } else { Ok(()) };
+            let outcome = contain_panic(|| {
+                crate::with_deep_stack(|| self.load(Occasion::Watching, &still_wanted))
+            });
+            if stop.is_requested() {
+                return;
+            }
             self.note(&outcome);
             let pause = match outcome {
                 Err(_) => RETRY_INTERVAL,
@@ -177,37 +220,51 @@ impl Pipe {
         }
     }
 
-    fn load(&self, occasion: Occasion, is_stopping: &dyn Fn() -> bool) -> Result<()> {
-        let (state, store) = (self.catalog.state(), &self.catalog.store);
-        let copy = &BoundCopy::of_pipe(&state, &self.object).map_err(|e| e.within(&self.object))?;
-        let table = state.objects.by_id(copy.target.table.id).cloned();
-        drop(state);
-        match (&copy.source, occasion) {
-            (Source::Files(directory, selection), _) => {
+    fn bound(&self) -> Result<(Arc<Objects>, Arc<BoundCopy>)> {
+        let (state, mut bound) = (self.catalog.state(), self.bound.lock());
+        if let Some(own) =
+            bound.as_ref().filter(|(objects, _)| Arc::ptr_eq(objects, &state.objects))
+        {
+            return Ok(own.clone());
+        }
+        let copy = BoundCopy::of_pipe(&state, &self.catalog.store, &self.object)
+            .map_err(|error| error.within(&self.object))?;
+        Ok(bound.insert((state.objects.clone(), Arc::new(copy))).clone())
+    }
+
+    fn load(
+        &self,
+        occasion: Occasion,
+        still_wanted: &(dyn Fn() -> Result<()> + Sync),
+    ) -> Result<()> {
+        let ((objects, copy), store) = (self.bound()?, &self.catalog.store);
+        match (&copy.feed.supply, occasion) {
+            (Supply::Files(_), Occasion::Watching) if !self.object.pipe_options()?.is_automatic => {
+                Ok(())
+            }
+            (Supply::Files(files), _) => {
                 let loader = FileLoader {
                     store,
-                    copy,
-                    directory,
+                    copy: &copy,
+                    files,
                     pipe: Some(&self.object),
                     threads: self.threads,
+                    still_wanted,
                 };
-                let mut history = self.files.lock();
-                history.as_mut().ok_or_else(replaced)?.catch_up(
-                    self,
-                    (&loader, selection),
-                    occasion,
-                    is_stopping,
-                )
+                self.files.lock().as_mut().ok_or_else(replaced)?.catch_up(self, &loader, occasion)
             }
-            (Source::Kafka(config), Occasion::Watching) => {
-                let path = Path::Relation(copy.target.table.name.clone());
-                let is_same =
-                    |now: &Arc<Object>| table.as_ref().is_some_and(|then| now.reads_same_as(then));
-                let is_outdated =
-                    || is_stopping() || !self.catalog.objects().get(&path).is_some_and(is_same);
-                kafka_pipe::follow(self, store, (copy, config), &is_outdated)
+            (Supply::Kafka(config), Occasion::Watching) => {
+                let table = Path::Relation(copy.target.table.name.clone());
+                let is_current = || {
+                    if reads_same(&objects, &self.catalog.objects(), &table) {
+                        still_wanted()
+                    } else {
+                        Err(replaced())
+                    }
+                };
+                kafka_pipe::follow(self, store, (&copy, config), &is_current)
             }
-            (Source::Kafka(_), Occasion::Request) => Ok(()),
+            (Supply::Kafka(_), Occasion::Request) => Ok(()),
         }
     }
 
@@ -221,21 +278,21 @@ impl Pipe {
         status.error = outcome.clone().err();
     }
 
-    /// It may have to wait for a transaction, and gives up if `is_stopping`.
+    /// It may have to wait for a transaction.
     pub(super) fn commit(
         &self,
         table: Id,
         commit: Commit,
-        is_stopping: &dyn Fn() -> bool,
+        still_wanted: StillWanted,
     ) -> Result<Timestamp> {
-        self.writing
-            .commit_upserts(table, commit, &|| if is_stopping() { Err(replaced()) } else { Ok(()) })
+        self.writing.commit_upserts(table, commit, still_wanted)
     }
 
     pub(super) fn count(&self, tally: &Tally, time: Timestamp) {
         let mut status = self.status.lock();
         status.rows_loaded += tally.loaded;
         status.records_rejected += tally.rejected;
+        tally.notes.iter().for_each(|note| tracing::info!("{}: {note}", self.object));
         if tally.loaded > 0 {
             status.last_loaded_at = Some(time);
         }

@@ -6,7 +6,8 @@ use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, new_null_array};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{CastOptions, cast_with_options, is_null};
 use arrow::datatypes::SchemaRef;
-use tidewell_connectors::{ColumnMatch, Decoder, FileFormat, TargetColumn};
+use tidewell_connectors::TargetColumn;
+use tidewell_sql::Column;
 use tidewell_sql::binder::{RowExpression, Table};
 use tidewell_sql::statement::ColumnDefault;
 
@@ -24,6 +25,14 @@ pub struct Target {
     serial: Option<(usize, i64, i64)>,
 }
 
+pub(super) fn decoded_column(column: &Column) -> TargetColumn {
+    TargetColumn {
+        nullable: column.nullable,
+        max_chars: column.column_type.max_chars(),
+        opening: column.column_type.opening(),
+        ..TargetColumn::plain(&column.name, column.column_type.arrow_type())
+    }
+}
 impl Target {
     /// Every column, if `columns` names none.
     pub fn new(state: &State, object: &Object, columns: &[tidewell_sql::Name]) -> Result<Self> {
@@ -54,19 +63,18 @@ impl Target {
         Ok(Self { layout: all.layout(), table, positions, defaults, serial })
     }
 
-    pub fn decoder(&self, format: FileFormat, matching: ColumnMatch) -> Result<Decoder> {
-        let columns =
-            self.positions.iter().map(|position| (position, &self.table.columns[*position])).map(
-                |(position, column)| TargetColumn {
-                    name: column.name.clone(),
-                    data_type: column.column_type.arrow_type(),
-                    nullable: column.nullable
-                        || self.serial.is_some_and(|(serial, ..)| serial == *position),
-                    max_chars: column.column_type.max_chars(),
-                    opening: column.column_type.opening(),
-                },
-            );
-        Ok(Decoder::new(columns.collect(), format, matching)?)
+    pub fn columns(&self) -> impl Iterator<Item = &Column> {
+        self.positions.iter().map(|position| &self.table.columns[*position])
+    }
+
+    pub fn decoded_columns(&self) -> Vec<TargetColumn> {
+        let column = |(position, column): (&usize, &Column)| TargetColumn {
+            nullable: column.nullable
+                || self.serial.is_some_and(|(serial, ..)| serial == *position),
+            is_key: self.table.key.contains(position),
+            ..decoded_column(column)
+        };
+        self.positions.iter().zip(self.columns()).map(column).collect()
     }
 
     /// Whole rows: a column that was not named has its default, and a NULL in the AUTOINCREMENT column

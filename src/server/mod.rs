@@ -4,6 +4,7 @@ mod changes;
 mod encode;
 mod failure;
 mod sql;
+mod stages;
 mod tables;
 
 use axum::extract::{DefaultBodyLimit, State};
@@ -41,6 +42,7 @@ pub fn router(engine: Engine, closing: Closing) -> Router {
         .route("/v1/tables/{name}/changes", get(changes::subscribe))
         .route("/v1/streams/{name}", get(changes::read_stream))
         .route("/v1/streams/{name}/ack", post(changes::acknowledge))
+        .route("/v1/stages/{stage}/{*name}", get(stages::download).put(stages::upload))
         .route("/v1/lag", get(lag))
         .fallback(not_found(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(not_found(StatusCode::METHOD_NOT_ALLOWED))

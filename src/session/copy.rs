@@ -1,96 +1,303 @@
-//! COPY INTO and ALTER PIPE ... REFRESH.
+//! COPY INTO a table, and what a pipe does on request.
 
-use tidewell_connectors::StagedFile;
-use tidewell_sql::Name;
-use tidewell_sql::statement::{Copy, ObjectKind};
+use tidewell_connectors::{Rejected, StagedFile};
+use tidewell_sql::statement::{Copy, ObjectKind, Validation};
+use tidewell_sql::{Column, Name, arrow_schema};
 
 use super::listing::Listing;
 use super::{Response, Session};
-use crate::catalog::Object;
+use crate::catalog::{Object, State};
 use crate::error::{Code, Error, Result};
-use crate::ingest::{BoundCopy, FileLoader, LoadedFile, Source, Tally, file_key};
-use crate::storage::Commit;
+use crate::ingest::{
+    BoundCopy, FileLoader, LoadEvent, LoadStatus, LoadedFile, Names, Supply, Tally, drop_rejected,
+    retry,
+};
+use crate::storage::{Commit, Id};
+
+/// VALIDATION_MODE lists no more than this.
+const MAX_LISTED_ERRORS: usize = 100_000;
 
 impl Session {
+    pub(super) fn names<'a>(&'a self, state: &'a State) -> Names<'a> {
+        Names { state, store: &self.services.catalog.store, current: self.current() }
+    }
+
+    pub(super) fn bound_pipe(&self, pipe: &Object, state: &State) -> Result<BoundCopy> {
+        BoundCopy::of_pipe(state, &self.services.catalog.store, pipe)
+    }
+
     /// Loads, all or none, the files that this table has not had with these contents.
     pub(super) fn copy(&self, statement: &Copy) -> Result<Response> {
-        let copy = &BoundCopy::new(&self.state(), statement, self.current())?;
-        let Source::Files(directory, selection) = &copy.source else {
+        let copy = &{
+            let state = self.state();
+            BoundCopy::new(self.names(&state), statement, Some(&self.environment(&state)))?
+        };
+        let Supply::Files(files) = &copy.feed.supply else {
             return Err(Error::new(
                 Code::Unsupported,
                 "a topic has no end, so only a pipe can read it",
             )
             .with_hint("write CREATE PIPE name AS COPY INTO ...".to_owned()));
         };
-        let (store, table) = (&self.services.catalog.store, copy.target.table.id);
+        let (store, table, activity) =
+            (&self.services.catalog.store, copy.target.table.id, &self.activity);
+        if copy.options.retries_rejected {
+            return self.retry_rejected(copy, table);
+        }
+        let loader = FileLoader {
+            store,
+            copy,
+            files,
+            pipe: None,
+            threads: self.services.threads,
+            still_wanted: &|| activity.check(),
+        };
         self.lock(table)?;
-        let loader =
-            FileLoader { store, copy, directory, pipe: None, threads: self.services.threads };
-        let (listed, mut files) = (loader.list(selection)?, Vec::new());
-        for file in &listed {
-            let known: Option<LoadedFile> = self.transaction().record(table, &file_key(file))?;
-            let is_loaded = match known
-                .filter(|known| known.failed_at.is_none() && !statement.force)
-            {
-                Some(known) if known.looks_like(file) => true,
-                Some(known) => known.size == file.size && known.checksum == Some(file.checksum()?),
-                None => false,
-            };
-            files.extend((!is_loaded).then(|| file.clone()));
-        }
-
-        let (mut commit, mut results) = (Commit::default(), Vec::new());
-        for (file, read) in files.iter().zip(loader.read_all(&files)) {
-            let read = read.map_err(|error| match error.code() {
-                Code::BadData => error.with_hint(
-                    "nothing was loaded; ON_ERROR = CONTINUE loads the good records and keeps the rest".to_owned(),
-                ),
-                _ => error,
-            })?;
-            commit.extend(read.commit);
-            let status = match (read.record.failed_at, read.tally.rejected) {
-                (Some(_), _) => "LOAD_FAILED",
-                (None, 0) => "LOADED",
-                (None, _) => "PARTIALLY_LOADED",
-            };
-            results.push((file, status, read.tally));
-        }
-        let rows = results.iter().map(|(.., tally)| tally.loaded).sum();
-        commit
-            .take_appends(table)
-            .into_iter()
-            .try_for_each(|written| self.write(table, written).map(drop))?;
-        self.transaction().effects().extend(commit);
-        let notice = match (listed.len(), listed.len() - files.len()) {
-            (0, _) => Some(format!("no file in {} matches", directory.path().display())),
-            (_, 0) => None,
+        let listed = files.list()?;
+        let (mut new, mut bytes) = (self.not_loaded(&loader, &listed)?, 0);
+        let mut notices: Vec<String> = match (listed.len(), listed.len() - new.len()) {
+            (0, _) => vec![format!("no file in {} matches", files.stage.url())],
+            (_, 0) => Vec::new(),
             (_, skipped) => {
-                Some(format!("{skipped} files were loaded before; FORCE = TRUE loads them again"))
+                vec![format!("{skipped} files were loaded before; FORCE = TRUE loads them again")]
             }
         };
-        Ok(file_listing(&results).finish(store.now())?.affecting(rows).noting(notice))
+        new.retain(|file| {
+            bytes += file.size;
+            copy.options.size_limit.is_none_or(|limit| bytes - file.size <= limit)
+        });
+        if let Some(validation) = copy.options.validation {
+            return Ok(self.validate(&loader, &new, validation)?.noting(notices));
+        }
+
+        let (mut commit, mut events) = (Commit::default(), Vec::new());
+        for (file, read) in new.iter().zip(loader.read_all(&new)) {
+            let read = read.map_err(|error| self.abort(&loader, file, error))?;
+            notices.extend(read.tally.notes.iter().map(|note| format!("{}: {note}", file.name)));
+            commit.extend(read.commit);
+            events.push(read.event);
+        }
+        self.take_in(table, commit, copy.has_changes)?;
+        if copy.options.purges {
+            let is_loaded =
+                |(_, event): &(StagedFile, &LoadEvent)| event.status != LoadStatus::Failed;
+            let (stage, spent): (_, Vec<_>) = (
+                files.stage.clone(),
+                new.into_iter().zip(&events).filter(is_loaded).map(|(file, _)| file).collect(),
+            );
+            let purge = move || {
+                spent
+                    .iter()
+                    .filter_map(|file| stage.remove(file).err())
+                    .for_each(|error| tracing::warn!("cannot purge: {error}"))
+            };
+            self.transaction().afterwards.push(Box::new(purge));
+        }
+        let rows = events.iter().map(|event| event.loaded).sum();
+        events.retain(|event| !copy.options.returns_failed_only || event.errors > 0);
+        Ok(file_listing(&events).finish(store.now())?.affecting(rows).noting(notices))
     }
 
-    pub(super) fn refresh_pipe(&self, name: &Name, if_exists: bool) -> Result<Response> {
+    /// As in ClickZetta, a volume's files are loaded whether they have been or not.
+    fn not_loaded(&self, loader: &FileLoader, listed: &[StagedFile]) -> Result<Vec<StagedFile>> {
+        let (is_forced, mut new) =
+            (loader.copy.options.force || loader.copy.is_of_volume(), Vec::new());
+        for file in listed {
+            let known: Option<LoadedFile> =
+                self.transaction().record(loader.owner(), &loader.files.key(file))?;
+            let is_loaded = match known.filter(|known| known.failed_at.is_none() && !is_forced) {
+                Some(known) if known.looks_like(file) && file.tag.is_none() => true,
+                Some(known) => {
+                    known.size == file.size
+                        && known.checksum == Some(loader.files.stage.checksum(file)?)
+                }
+                None => false,
+            };
+            new.extend((!is_loaded).then(|| file.clone()));
+        }
+        Ok(new)
+    }
+
+    /// Records a file's failure in the history, though nothing else of the statement is kept.
+    fn abort(&self, loader: &FileLoader, file: &StagedFile, error: Error) -> Error {
+        if error.code() != Code::BadData {
+            return error;
+        }
+        let (tally, mut commit) = (
+            Tally { rejected: 1, first_error: Some(error.to_string()), ..Tally::default() },
+            Commit::default(),
+        );
+        commit.put(loader.owner(), &loader.store.new_id().to_string(), &loader.event(file, &tally));
+        drop(loader.store.commit(commit));
+        error.with_hint(
+            "nothing was loaded; ON_ERROR = CONTINUE loads the good records and keeps the rest"
+                .to_owned(),
+        )
+    }
+
+    fn take_in(&self, table: Id, mut commit: Commit, replaces: bool) -> Result<()> {
+        for written in commit.take_appends(table) {
+            match replaces {
+                true => self.transaction().upsert(table, written, &|| self.activity.check())?,
+                false => _ = self.write(table, written)?,
+            }
+        }
+        self.transaction().effects().extend(commit);
+        Ok(())
+    }
+
+    /// Reads the files, and loads nothing.
+    fn validate(
+        &self,
+        loader: &FileLoader,
+        files: &[StagedFile],
+        validation: Validation,
+    ) -> Result<Response> {
+        let (mut faults, mut batches, mut count) =
+            (Vec::<(&StagedFile, Result<Rejected, String>)>::new(), Vec::new(), 0);
+        let (wanted_rows, wanted_faults) = if let Validation::Rows(rows) = validation {
+            (rows, 1)
+        } else {
+            (usize::MAX, MAX_LISTED_ERRORS)
+        };
+        for file in files {
+            if count >= wanted_rows || faults.len() >= wanted_faults {
+                break;
+            }
+            let before = count;
+            let unusable = loader.decode(file, &loader.attempt(file), |decoded| {
+                let is_among_wanted =
+                    |bad: &Rejected| before + bad.record.number as usize <= wanted_rows;
+                faults.extend(
+                    decoded.rejected.into_iter().filter(is_among_wanted).map(|bad| (file, Ok(bad))),
+                );
+                let rows = decoded.batch.num_rows().min(wanted_rows - count);
+                batches.extend((wanted_faults == 1).then(|| decoded.batch.slice(0, rows)));
+                count += rows;
+                Ok(count < wanted_rows && faults.len() < wanted_faults)
+            })?;
+            faults.extend(unusable.map(|reason| (file, Err(reason))));
+        }
+        let reason = |fault: &Result<Rejected, String>| {
+            fault.as_ref().map_or_else(String::clone, |bad| bad.reason.clone())
+        };
+        match (validation, faults.first()) {
+            (Validation::Rows(_), Some((file, fault))) => {
+                let place =
+                    fault.as_ref().map_or(String::new(), |bad| format!(", {}", bad.record.place));
+                Err(Error::new(
+                    Code::BadData,
+                    format!("{}{place}: {}", loader.files.label(file), reason(fault)),
+                ))
+            }
+            (Validation::Rows(_), None) => {
+                let columns: Vec<_> = loader
+                    .copy
+                    .target
+                    .columns()
+                    .map(|own| Column { nullable: true, ..own.clone() })
+                    .collect();
+                let schema = arrow_schema(&columns);
+                Ok(Response::rows(
+                    columns,
+                    Box::new(
+                        batches
+                            .into_iter()
+                            .map(move |batch| crate::query::renamed(&batch, &schema)),
+                    ),
+                    loader.store.now(),
+                ))
+            }
+            (Validation::Errors, _) => Listing::of(&faults)
+                .text("error", |(_, fault)| reason(fault))
+                .text("file", |(file, _)| file.name.clone())
+                .count("line", |(_, fault)| fault.as_ref().ok()?.record.place.line())
+                .text("column_name", |(_, fault)| fault.as_ref().ok()?.column.clone())
+                .count("row_number", |(_, fault)| Some(fault.as_ref().ok()?.record.number))
+                .text("rejected_record", |(_, fault)| {
+                    Some(String::from_utf8_lossy(&fault.as_ref().ok()?.record.bytes).into_owned())
+                })
+                .finish(loader.store.now()),
+        }
+    }
+
+    /// `retry` says to try its rejected records again too, and whether they may replace rows.
+    pub(super) fn refresh_pipe(
+        &self,
+        name: &Name,
+        if_exists: bool,
+        retry: Option<bool>,
+    ) -> Result<Response> {
         let Some(pipe) = self.find(ObjectKind::Pipe, name, if_exists)? else {
             return Ok(self.done());
         };
-        if let Source::Kafka(_) =
-            BoundCopy::of_pipe(&self.state(), &pipe).map_err(|e| e.within(&pipe))?.source
-        {
-            let message =
-                format!("{pipe} reads its topic all the time, and has no files to refresh");
-            return Err(Error::new(Code::WrongObjectKind, message));
+        let copy = self.bound_pipe(&pipe, &self.state()).map_err(|error| error.within(&pipe))?;
+        if retry == Some(false) && !copy.target.table.key.is_empty() {
+            let message = "a record that is tried again takes the place of the row with its key, even a newer one";
+            return Err(Error::new(Code::WrongState, message)
+                .with_hint("write RETRY OVERWRITE to accept that".to_owned()));
         }
-        let notices = self.load_on_request(&pipe)?;
-        Ok(self.done().noting(notices))
+        let notices = match (&copy.feed.supply, retry) {
+            (Supply::Kafka(_), None) => {
+                return Err(Error::new(
+                    Code::WrongObjectKind,
+                    format!("{pipe} reads its topic all the time, and has no files to refresh"),
+                ));
+            }
+            (Supply::Files(_), _) if !pipe.pipe_options()?.is_paused => {
+                self.load_on_request(&pipe)?
+            }
+            (_, None) => return Err(Error::new(Code::WrongState, format!("{pipe} is paused"))),
+            _ => Vec::new(),
+        };
+        Ok(if retry.is_some() { self.retry_rejected(&copy, pipe.id)? } else { self.done() }
+            .noting(notices))
+    }
+
+    /// The rejected records are not part of a transaction's own view, so a second statement would take them again.
+    fn lock_rejected(&self, table: Id) -> Result<State> {
+        if self.memory.transaction.is_some() {
+            return Err(Error::new(
+                Code::InTransaction,
+                "rejected records cannot be retried or dropped in a transaction",
+            ));
+        }
+        self.lock(table).map(|()| self.state())
+    }
+
+    fn retry_rejected(&self, copy: &BoundCopy, owner: Id) -> Result<Response> {
+        let (table, store) = (copy.target.table.id, &self.services.catalog.store);
+        let (commit, tally) = retry(copy, owner, &self.lock_rejected(table)?, store)?;
+        self.take_in(table, commit, copy.has_changes || owner != table)?;
+        let tallies = [tally];
+        let listing = Listing::of(&tallies)
+            .count("rows_loaded", |own| own.loaded)
+            .count("errors_seen", |own| own.rejected)
+            .text("first_error", |own| own.first_error.clone());
+        Ok(listing.finish(store.now())?.affecting(tallies[0].loaded))
+    }
+
+    /// The messages in the load history go with them, since those quote values.
+    pub(super) fn drop_rejected(&self, name: &Name) -> Result<Response> {
+        let (table, store) =
+            (self.require(ObjectKind::Table, name, |_| false)?, &self.services.catalog.store);
+        let (mut commit, count) = drop_rejected(&table, &self.lock_rejected(table.id)?, store)?;
+        for (key, event) in store
+            .records::<LoadEvent>(table.id)?
+            .into_iter()
+            .filter(|(_, event)| event.first_error.is_some())
+        {
+            commit.put(table.id, &key, &LoadEvent { first_error: None, ..event });
+        }
+        self.transaction().effects().extend(commit);
+        Ok(self.done().affecting(count))
     }
 
     /// Has a pipe load its waiting files, and gives a notice if it rejected any records.
     pub(super) fn load_on_request(&self, pipe: &Object) -> Result<Vec<String>> {
-        let pipes = &self.services.pipes;
+        let (pipes, activity) = (&self.services.pipes, &self.activity);
         let before = pipes.status(pipe.id).records_rejected;
-        pipes.refresh(pipe.id)?;
+        pipes.refresh(pipe.id, &|| activity.check())?;
         let after = pipes.status(pipe.id);
         let rejection = after.last_rejection.filter(|_| after.records_rejected > before);
         Ok(rejection
@@ -100,14 +307,15 @@ impl Session {
     }
 }
 
-type FileResult<'a> = (&'a StagedFile, &'static str, Tally);
-
-fn file_listing<'a>(results: &'a [FileResult<'a>]) -> Listing<'a, FileResult<'a>> {
-    Listing::of(results)
-        .text("file", |(file, ..)| file.name.clone())
-        .text("status", |(_, status, _)| (*status).to_owned())
-        .count("rows_parsed", |(.., tally)| tally.parsed)
-        .count("rows_loaded", |(.., tally)| tally.loaded)
-        .count("errors_seen", |(.., tally)| tally.rejected)
-        .text("first_error", |(.., tally)| tally.first_error.clone())
+fn file_listing(events: &[LoadEvent]) -> Listing<'_, LoadEvent> {
+    Listing::of(events)
+        .text("file", |event| event.file.clone())
+        .word("status", |event| event.status.keyword())
+        .count("rows_parsed", |event| event.parsed)
+        .count("rows_loaded", |event| event.loaded)
+        .count("error_limit", |event| event.error_limit)
+        .count("errors_seen", |event| event.errors)
+        .text("first_error", |event| event.first_error.clone())
+        .count("first_error_line", |event| event.first_error_line)
+        .text("first_error_column_name", |event| event.first_error_column.clone())
 }

@@ -9,8 +9,9 @@ use tidewell_sql::statement::ObjectKind;
 use super::lineage::Ancestors;
 use super::listing::Listing;
 use super::{Response, Session};
-use crate::catalog::{Object, State, instant};
+use crate::catalog::{Object, REJECTED_RECORDS, State, instant};
 use crate::error::Result;
+use crate::ingest::has_rejected;
 use crate::scheduling::Node;
 use crate::storage::{Files, Id, Store, Timestamp};
 use crate::streams::Offset;
@@ -68,6 +69,19 @@ impl Session {
                 self.services.upkeep.rewrite(table.id, |log, _| log.erasure(horizon))
             })?;
         }
+        if has_rejected(table, &state)? {
+            holders.push(holder(
+                table,
+                format!(
+                    "it has rejected records; ALTER TABLE {} DROP REJECTED RECORDS removes them",
+                    table.path
+                ),
+            ));
+        }
+        files.add(&*store.log(REJECTED_RECORDS)?);
+        (0..2).try_for_each(|_| {
+            self.services.upkeep.rewrite_rejected(|log| log.erasure(Timestamp::MAX))
+        })?;
         if table.kind() == ObjectKind::Table {
             self.services.writing.begin().scrub_index(table.id, &|| self.activity.check())?;
         }

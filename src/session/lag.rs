@@ -9,7 +9,7 @@ use super::Engine;
 use super::inspect::scheduling_state;
 use crate::error::Error;
 use crate::history::Action;
-use crate::ingest::PipeStatus;
+
 use crate::scheduling::Node;
 use crate::storage::Timestamp;
 
@@ -36,6 +36,8 @@ pub struct TableLag {
 #[derive(Serialize)]
 pub struct PipeLag {
     pub name: String,
+    pub state: &'static str,
+    pub lag_ms: f64,
     pub rows_loaded: u64,
     pub records_rejected: u64,
     pub backlog: Option<u64>,
@@ -97,24 +99,17 @@ impl Engine {
         };
         let pipes =
             state.objects.iter().filter(|object| object.kind() == ObjectKind::Pipe).map(|pipe| {
-                let PipeStatus {
-                    rows_loaded,
-                    records_rejected,
-                    last_loaded_at,
-                    last_rejection,
-                    backlog,
-                    error,
-                    ..
-                } = self.services.pipes.status(pipe.id);
-                let (name, error) = (pipe.path.to_string(), error.as_ref().map(Error::to_string));
+                let status = self.services.pipes.status(pipe.id);
                 PipeLag {
-                    name,
-                    rows_loaded,
-                    records_rejected,
-                    backlog,
-                    last_loaded_at,
-                    last_rejection,
-                    error,
+                    name: pipe.path.to_string(),
+                    state: status.state(pipe),
+                    lag_ms: millis(Duration::from_micros(status.lag(state.snapshot.time))),
+                    rows_loaded: status.rows_loaded,
+                    records_rejected: status.records_rejected,
+                    backlog: status.backlog,
+                    last_loaded_at: status.last_loaded_at,
+                    last_rejection: status.last_rejection,
+                    error: status.error.as_ref().map(Error::to_string),
                 }
             });
         let tables = state.objects.iter().filter_map(|object| table(object.id));

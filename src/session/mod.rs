@@ -21,6 +21,7 @@ mod scripting;
 mod services;
 #[cfg(test)]
 mod simulation;
+mod stages;
 mod streams;
 mod system;
 mod tables;
@@ -223,7 +224,12 @@ impl Session {
             Statement::RefreshDynamicTables { tables, if_exists } => {
                 self.refresh(&tables, if_exists)
             }
-            Statement::RefreshPipe { pipe, if_exists } => self.refresh_pipe(&pipe, if_exists),
+            Statement::RefreshPipe { pipe, if_exists, retry } => {
+                self.refresh_pipe(&pipe, if_exists, retry)
+            }
+            Statement::DropRejected(table) => self.drop_rejected(&table),
+            Statement::Unload(unload) => self.unload(&unload),
+            Statement::Staged(files, action) => self.act_on_files(&files, &action),
             Statement::Copy(copy) => self.copy(&copy),
             Statement::Show(show) => self.show(&show),
             Statement::ShowColumns(name) => self.show_columns(&name),

@@ -58,6 +58,7 @@ pub(super) fn check_integration(
             Api::from_options(options)?.names_identity.then(|| unsigned.to_owned())
         }
         IntegrationKind::Notification => Notifier::from_options(options).map(|_| None)?,
+        IntegrationKind::Storage => crate::ingest::check_storage(options).map(|()| None)?,
     })
 }
 

@@ -79,9 +79,9 @@ impl Session {
         let object = state.objects.find(ObjectKind::Table, &table_name(name)?, self.current())?;
         let storage = (&self.services.catalog.store, self.services.writing.begin());
         let appended = append(storage, &Target::new(&state, object, &[])?, format, body, key)?;
-        let notice =
-            appended.is_repeat.then(|| "these rows were appended by an earlier request".to_owned());
-        Ok(Response::done(appended.time).affecting(appended.rows).noting(notice))
+        Ok(Response::done(appended.time)
+            .affecting(appended.rows)
+            .noting(appended.notes.into_iter().map(str::to_owned)))
     }
 }
 

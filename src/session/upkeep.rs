@@ -11,7 +11,9 @@ use crate::catalog::{Catalog, DAY_MICROS, Object, REJECTED_RECORDS};
 use crate::clock::micros;
 use crate::error::{Code, Result, contain_panic};
 use crate::history::{GraphVersion, Runs};
-use crate::ingest::{KEY_LIFETIME, KeyedAppend, rejected_columns};
+use crate::ingest::{
+    KEY_LIFETIME, KeyedAppend, LoadEvent, forget_dropped_stages, rejected_columns,
+};
 use crate::scheduling::Refresher;
 use crate::storage::{Chore, Clustering, Id, Log, Rewritable, Timestamp};
 use crate::streams::Offset;
@@ -54,6 +56,7 @@ impl Upkeep {
     pub fn tend_storage(&self, is_stopping: &dyn Fn() -> bool) {
         self.refresher.forget_dropped();
         self.writing.forget_dropped();
+        forget_dropped_stages(&self.catalog);
         attempt("checkpoint an index", || self.writing.checkpoint_indexes());
         attempt("free what has expired", || self.expire());
         // A dataflow that is built after this will start from a later time.
@@ -90,23 +93,18 @@ impl Upkeep {
                 });
             }
         }
-        attempt("compact", || {
-            let (table, log) = (REJECTED_RECORDS, self.catalog.store.log(REJECTED_RECORDS)?);
-            let Some(chore) = log.chore(state.snapshot.time, None) else { return Ok(()) };
-            self.catalog.store.compact(
-                &Rewritable {
-                    table,
-                    log,
-                    layout: rejected_columns().layout(),
-                    has_row_ids: true,
-                    clustering: None,
-                },
-                chore,
-            )
-        });
+        attempt("compact", || self.rewrite_rejected(|log| log.chore(state.snapshot.time, None)));
         attempt("tidy the metadata", || self.catalog.store.tidy());
     }
 
+    pub fn rewrite_rejected(&self, choose: impl Fn(&Log) -> Option<Chore>) -> Result<()> {
+        let (_rewriting, table) = (self.rewriting.lock(), REJECTED_RECORDS);
+        let (log, layout) = (self.catalog.store.log(table)?, rejected_columns().layout());
+        let Some(chore) = choose(&log) else { return Ok(()) };
+        self.catalog
+            .store
+            .compact(&Rewritable { table, log, layout, has_row_ids: true, clustering: None }, chore)
+    }
     /// Does the chore that `choose` finds, if any.
     pub fn rewrite(
         &self,
@@ -143,6 +141,9 @@ impl Upkeep {
         if now > self.records_expired_at.load(Ordering::Relaxed) + RECORD_EXPIRY_INTERVAL {
             self.records_expired_at.store(now, Ordering::Relaxed);
             store.expire_records::<KeyedAppend>(now.saturating_sub(micros(KEY_LIFETIME)))?;
+            store.expire_records::<LoadEvent>(
+                now.saturating_sub(LoadEvent::LIFETIME_DAYS * DAY_MICROS),
+            )?;
             store.expire_records::<GraphVersion>(
                 now.saturating_sub(GraphVersion::LIFETIME_DAYS * DAY_MICROS),
             )?;

@@ -31,6 +31,8 @@ pub struct Transaction {
     has_locked_another_stream: bool,
     /// The table that each name meant when it was first read.
     names: BTreeMap<Path, Id>,
+    /// What is done once it has committed.
+    pub afterwards: Vec<Box<dyn FnOnce() + Send>>,
 }
 
 #[derive(Default)]
@@ -56,6 +58,7 @@ impl Transaction {
             locked_streams: BTreeSet::new(),
             has_locked_another_stream: false,
             names: BTreeMap::new(),
+            afterwards: Vec::new(),
         }
     }
 
@@ -150,7 +153,7 @@ impl Transaction {
         Ok(())
     }
 
-    /// Adds new rows, each in place of any that has its key.
+    /// Adds new rows, each in place of any that has its key. One that is retracted only deletes its key.
     pub fn upsert(&mut self, table: Id, written: Written, still_wanted: StillWanted) -> Result<()> {
         if columns(&*self.object(table)?).primary_key().is_empty() {
             return self.write(table, written, still_wanted);
@@ -164,7 +167,7 @@ impl Transaction {
             let key = |batch: &RecordBatch| batch.project(&columns(&object).primary_key());
             let mut last = index.last_of_each(key(&rows.batch)?.columns())?;
             last.sort_unstable();
-            let new = rows.take(last)?.batch;
+            let Rows { batch: new, diffs, .. } = rows.take(last)?;
             let (old, positions) = index.look_up(key(&new)?.columns())?;
             let kept: HashMap<u32, i64> =
                 positions.into_iter().zip(old.ids.iter().flatten().copied()).collect();
@@ -173,7 +176,10 @@ impl Transaction {
                 .map(|row| kept.get(&row).copied().unwrap_or(first_id + i64::from(row)));
             let mut writer = store.writer(&layout, Hidden::DIFFS_AND_IDS);
             writer.push(Rows { diffs: Some(vec![-1; kept.len()].into()), ..old })?;
-            writer.push(Rows { ids: Some(ids.collect()), ..new.into() })?;
+            let staying = (0..new.num_rows() as u32)
+                .filter(|row| diffs.as_ref().is_none_or(|own| own[*row as usize] > 0))
+                .collect();
+            writer.push(Rows { ids: Some(ids.collect()), ..new.into() }.take(staying)?)?;
             self.write(table, writer.finish()?, still_wanted)?;
         }
         Ok(())
@@ -294,6 +300,7 @@ impl Transaction {
             }
             writing.changed.lock().extend(pending.index.as_ref().map(|_| *table));
         }
+        self.afterwards.drain(..).for_each(|deed| deed());
         Ok(time)
     }
 

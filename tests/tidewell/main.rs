@@ -1,5 +1,6 @@
 //! Every test that drives the product from outside, in one binary so that it links once.
 
+mod buckets;
 mod cli;
 mod clock;
 mod consumers;
@@ -16,6 +17,7 @@ mod pitfalls;
 mod query_generator;
 mod random_changes;
 mod random_queries;
+mod saved_files;
 mod scheduling;
 mod scripts;
 mod sensors;

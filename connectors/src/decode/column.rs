@@ -9,14 +9,17 @@ use arrow::array::{
 };
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType, TimeUnit};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 
-use crate::Error;
-use crate::value::number::{ShortNumber, parse_decimal, parse_float, parse_int};
+use crate::value::number::{ShortNumber, parse_decimal, parse_float, parse_int, parse_written};
 use crate::value::temporal::{Calendar, parse_time};
-use crate::value::{Invalid, parse_boolean};
+use crate::value::{BinaryFormat, Invalid, Spelling, parse_boolean};
+use crate::{Error, TargetColumn};
 
 pub(super) struct ColumnBuffer {
     values: Values,
+    spelling: Spelling,
     null_rows: Vec<usize>,
     len: usize,
 }
@@ -43,11 +46,8 @@ enum Values {
 }
 
 impl ColumnBuffer {
-    pub fn new(
-        data_type: &DataType,
-        max_chars: Option<u32>,
-        opening: Option<u8>,
-    ) -> Result<Self, Error> {
+    pub fn new(column: &TargetColumn, spelling: &Spelling) -> Result<Self, Error> {
+        let &TargetColumn { ref data_type, max_chars, opening, .. } = column;
         let values = match data_type {
             DataType::Boolean => Values::Boolean(Vec::new()),
             DataType::Int64 => Values::Int(Vec::new()),
@@ -61,14 +61,14 @@ impl ColumnBuffer {
             },
             DataType::LargeUtf8 => Values::Json(ByteStrings::new(), opening),
             DataType::Binary => Values::Binary(ByteStrings::new()),
-            DataType::Date32 => Values::Date(Vec::new(), Calendar::default()),
+            DataType::Date32 => Values::Date(Vec::new(), Calendar::new(spelling, true)),
             DataType::Time64(TimeUnit::Microsecond) => Values::Time(Vec::new()),
             DataType::Timestamp(TimeUnit::Microsecond, zone) => {
-                Values::Timestamp(Vec::new(), Calendar::default(), zone.clone())
+                Values::Timestamp(Vec::new(), Calendar::new(spelling, false), zone.clone())
             }
             other => return Err(Error::UnsupportedType(other.clone())),
         };
-        Ok(Self { values, null_rows: Vec::new(), len: 0 })
+        Ok(Self { values, spelling: spelling.clone(), null_rows: Vec::new(), len: 0 })
     }
 
     #[inline]
@@ -79,14 +79,23 @@ impl ColumnBuffer {
     /// Appends the value that `text` spells. A failure appends nothing.
     #[inline]
     pub fn push_text(&mut self, text: &str) -> Result<(), Invalid> {
-        let trimmed = || text.as_bytes().trim_ascii();
+        self.push_spelled(text, false)
+    }
+
+    #[inline]
+    fn push_spelled(&mut self, text: &str, is_number: bool) -> Result<(), Invalid> {
+        let (trimmed, decimal) =
+            (|| text.as_bytes().trim_ascii(), self.spelling.decimal.filter(|_| !is_number));
         match &mut self.values {
             Values::Text { strings, max_chars } => {
                 let limit = *max_chars as usize;
-                if text.len() > limit && text.chars().count() > limit {
-                    return Err(Invalid::Length(*max_chars));
-                }
-                strings.push(text.as_bytes())?;
+                let end =
+                    match (text.len() > limit).then(|| text.char_indices().nth(limit)).flatten() {
+                        Some((end, _)) if self.spelling.truncates => end,
+                        Some(_) => return Err(Invalid::Length(*max_chars)),
+                        None => text.len(),
+                    };
+                strings.push(&text.as_bytes()[..end])?;
             }
             Values::Json(strings, opening) => {
                 let value: serde_json::Value =
@@ -99,16 +108,25 @@ impl ColumnBuffer {
                 strings.push(text.as_bytes())?;
             }
             Values::Boolean(values) => values.push(parse_boolean(trimmed())?),
-            Values::Int(values) => values.push(parse_int(trimmed())?),
-            Values::Float(values) => values.push(parse_float(trimmed())?),
+            Values::Int(values) => values.push(parse_written(trimmed(), decimal, parse_int)?),
+            Values::Float(values) => values.push(parse_written(trimmed(), decimal, parse_float)?),
             Values::Decimal { values, precision, scale } => {
-                values.push(parse_decimal(trimmed(), *precision, *scale)?)
+                values.push(parse_written(trimmed(), decimal, |plain| {
+                    parse_decimal(plain, *precision, *scale)
+                })?)
             }
-            Values::Binary(strings) => strings.push_hex(trimmed())?,
-            Values::Date(values, calendar) => values.push(calendar.parse_date(trimmed())?),
-            Values::Time(values) => values.push(parse_time(trimmed())?),
+            Values::Binary(strings) => match self.spelling.binary {
+                BinaryFormat::Hex => strings.push_hex(trimmed())?,
+                BinaryFormat::Base64 => strings
+                    .push(&BASE64_STANDARD.decode(trimmed()).map_err(|_| Invalid::Base64)?)?,
+                BinaryFormat::Utf8 => strings.push(text.as_bytes())?,
+            },
+            Values::Date(values, calendar) => {
+                values.push(calendar.parse_date(trimmed(), is_number)?)
+            }
+            Values::Time(values) => values.push(parse_time(trimmed(), &self.spelling.time)?),
             Values::Timestamp(values, calendar, _) => {
-                values.push(calendar.parse_timestamp(trimmed())?)
+                values.push(calendar.parse_timestamp(trimmed(), is_number)?)
             }
         }
         self.len += 1;
@@ -133,7 +151,7 @@ impl ColumnBuffer {
                 values.push(number.signed_digits())
             }
             (Values::Binary(_), _) => return Err(Invalid::Hex),
-            _ => return self.push_text(text),
+            _ => return self.push_spelled(text, true),
         }
         self.len += 1;
         Ok(())

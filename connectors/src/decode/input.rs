@@ -1,43 +1,156 @@
-//! A sliding window over a text input.
+//! Opens an input: undoes its compression, finds its type, and slides a window over its text.
 
-use std::io::Read;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use memchr::memchr;
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use flate2::bufread::MultiGzDecoder;
+use memchr::{memchr, memchr2};
 
 use super::MAX_RECORD_BYTES;
-use crate::Error;
+use super::transcode::Transcoder;
+use crate::{Error, FileFormat, FileType};
 
 /// Small enough to stay in the processor's cache between validating and parsing.
 pub(super) const BLOCK_BYTES: usize = 64 << 10;
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
-pub(super) struct TextInput {
-    source: Box<dyn Read>,
+const HEAD_BYTES: u64 = 4096;
+
+pub(super) type Stream = Box<dyn BufRead + Send>;
+
+pub(super) struct Opened {
+    /// Never `Auto`.
+    pub file_type: FileType,
+    pub bytes: Stream,
+    /// As its first bytes show it.
+    encoding: Option<&'static Encoding>,
     path: PathBuf,
-    buffer: Vec<u8>,
-    consumed: usize,
-    exhausted: bool,
 }
 
-impl TextInput {
-    /// Reads the first block, drops a byte-order mark and refuses what is plainly not UTF-8 text.
-    pub fn open(source: impl Read + 'static, path: &Path) -> Result<Self, Error> {
-        let mut input = Self {
-            source: Box::new(source),
-            path: path.to_owned(),
+impl Opened {
+    pub fn new(
+        source: impl Read + Send + 'static,
+        path: &Path,
+        format: &FileFormat,
+    ) -> Result<Self, Error> {
+        let failure = |cause| unreadable(path, cause);
+        let (head, bytes) = peek(Box::new(BufReader::new(source))).map_err(failure)?;
+        let (is_compressed, (head, bytes)) = match head[..] {
+            [0x1F, 0x8B, ..] => {
+                (true, peek(Box::new(BufReader::new(MultiGzDecoder::new(bytes)))).map_err(failure)?)
+            }
+            [0x28, 0xB5, 0x2F, 0xFD, ..] => {
+                let plain = zstd::Decoder::with_buffer(bytes).map_err(failure)?;
+                (true, peek(Box::new(BufReader::new(plain))).map_err(failure)?)
+            }
+            _ => (false, (head, bytes)),
+        };
+        let refuse = |cause: &str| Err(Error::Malformed(format!("the input is {cause}")));
+        let binary = match head[..] {
+            [b'P', b'A', b'R', b'1', 0x15, ..] => Some(FileType::Parquet),
+            [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] | [0xFF, 0xFF, 0xFF, 0xFF, ..] => {
+                Some(FileType::Arrow)
+            }
+            [b'O', b'b', b'j', 1, ..] => Some(FileType::Avro),
+            [b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..] => {
+                return refuse("a zip archive or a spreadsheet; extract it or save it as CSV");
+            }
+            [b'B', b'Z', b'h', _, b'1', b'A', ..]
+            | [0xFD, b'7', b'z', b'X', b'Z', ..]
+            | [0x1F, 0x8B, ..] => {
+                return refuse(
+                    "compressed, and not just once with gzip or zstd; decompress it first",
+                );
+            }
+            _ => None,
+        };
+        let encoding = Encoding::for_bom(&head).map(|(encoding, _)| encoding).or(match head[..] {
+            [1..=0xFF, 0, 1..=0xFF, 0, ..] => Some(UTF_16LE),
+            [0, 1..=0xFF, 0, 1..=0xFF, ..] => Some(UTF_16BE),
+            _ => None,
+        });
+        let file_type = match (format.file_type, binary) {
+            (FileType::Csv | FileType::Json, Some(found)) => {
+                return refuse(&format!(
+                    "{found:?}; use TYPE = {}",
+                    format!("{found:?}").to_uppercase()
+                ));
+            }
+            (_, Some(found @ (FileType::Parquet | FileType::Arrow))) if is_compressed => {
+                return refuse(&format!("{found:?} inside a compressed file; decompress it first"));
+            }
+            (FileType::Auto, _) => {
+                binary.unwrap_or_else(|| text_type(&encoding.unwrap_or(UTF_8).decode(&head).0))
+            }
+            (given, _) => given,
+        };
+        Ok(Self { file_type, bytes, encoding, path: path.to_owned() })
+    }
+
+    /// Reads the first block, as UTF-8 with no byte-order mark.
+    pub fn into_text(self, format: &FileFormat) -> Result<TextInput, Error> {
+        let is_guessed = Arc::<AtomicBool>::default();
+        let source: Box<dyn Read + Send> = match self.encoding.or(format.encoding) {
+            Some(encoding) if encoding == UTF_8 => Box::new(self.bytes),
+            Some(encoding) => Box::new(Transcoder::from(encoding, self.bytes)),
+            None if self.file_type == FileType::Json => Box::new(self.bytes),
+            None => Box::new(Transcoder::detecting(self.bytes, is_guessed.clone())),
+        };
+        let mut input = TextInput {
+            source,
+            path: self.path,
             buffer: Vec::new(),
             consumed: 0,
             exhausted: false,
+            is_guessed,
         };
         input.read_more()?;
-        if let Some(cause) = foreign_content(input.pending()) {
-            return Err(Error::Malformed(format!("the input is {cause}")));
-        }
         if input.pending().starts_with(BYTE_ORDER_MARK) {
             input.consume(BYTE_ORDER_MARK.len());
         }
         Ok(input)
+    }
+}
+
+/// The first bytes, and the whole.
+fn peek(mut source: Stream) -> io::Result<(Vec<u8>, Stream)> {
+    let mut head = Vec::new();
+    source.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    Ok((head.clone(), Box::new(Cursor::new(head).chain(source))))
+}
+
+fn text_type(head: &str) -> FileType {
+    let mut marks = head.chars().filter(|each| !each.is_whitespace());
+    match [marks.next(), marks.next()] {
+        [Some('{'), _] | [Some('['), Some('{' | '[' | ']')] => FileType::Json,
+        _ => FileType::Csv,
+    }
+}
+
+/// Only the system's failures may pass. The others are of the input's compression or encoding.
+fn unreadable(path: &Path, cause: io::Error) -> Error {
+    match cause.raw_os_error() {
+        Some(_) => Error::io(path, cause),
+        None => Error::Malformed(format!("the input is damaged or cut short: {cause}")),
+    }
+}
+
+pub(super) struct TextInput {
+    source: Box<dyn Read + Send>,
+    path: PathBuf,
+    buffer: Vec<u8>,
+    consumed: usize,
+    exhausted: bool,
+    is_guessed: Arc<AtomicBool>,
+}
+
+impl TextInput {
+    /// Whether what has been read was taken to be Windows-1252.
+    pub fn is_guessed(&self) -> bool {
+        self.is_guessed.load(Ordering::Relaxed)
     }
 
     /// The bytes that are read and not yet consumed.
@@ -67,7 +180,7 @@ impl TextInput {
         let wanted = held.min(MAX_RECORD_BYTES.saturating_sub(held)).max(BLOCK_BYTES);
         self.buffer.reserve(wanted);
         let read = self.source.by_ref().take(wanted as u64).read_to_end(&mut self.buffer);
-        self.exhausted = read.map_err(|source| Error::io(&self.path, source))? < wanted;
+        self.exhausted = read.map_err(|cause| unreadable(&self.path, cause))? < wanted;
         Ok(())
     }
 
@@ -87,21 +200,14 @@ impl TextInput {
     }
 }
 
-fn foreign_content(head: &[u8]) -> Option<&'static str> {
-    Some(match head {
-        [0x1F, 0x8B, ..] => "compressed with gzip; decompress it first",
-        [0x28, 0xB5, 0x2F, 0xFD, ..] => "compressed with zstd; decompress it first",
-        [b'P', b'K', 3, 4, ..] => "a zip archive or a spreadsheet; extract it or save it as CSV",
-        [b'P', b'A', b'R', b'1', 0x15, ..] => "Parquet; use TYPE = PARQUET",
-        [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] | [0xFF, 0xFF, 0xFF, 0xFF, ..] => {
-            "Arrow; use TYPE = ARROW"
-        }
-        [0xFF, 0xFE, ..]
-        | [0xFE, 0xFF, ..]
-        | [1..=0xFF, 0, 1..=0xFF, 0, ..]
-        | [0, 1..=0xFF, 0, 1..=0xFF, ..] => "UTF-16; save it as UTF-8",
-        _ => return None,
-    })
+/// The length of the first line with its break, of any kind. `None` if it has none yet.
+pub(super) fn line_length(bytes: &[u8], is_last: bool) -> Option<usize> {
+    let end = memchr2(b'\n', b'\r', bytes).or(is_last.then_some(bytes.len()))?;
+    match bytes[end..] {
+        [b'\r', b'\n', ..] => Some(end + 2),
+        [] | [b'\r'] => is_last.then_some(bytes.len()),
+        _ => Some(end + 1),
+    }
 }
 
 /// A line without its LF or CRLF.

@@ -1,71 +1,161 @@
-//! Decodes messages, each of which is exactly one record.
+//! Decodes records that come one at a time: messages, and rejected records that are tried again.
+
+use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::csv::RecordParser;
 use super::input::BYTE_ORDER_MARK;
-use super::json::ObjectParser;
-use super::rows::{Outcome, RowBuilder, as_text};
-use super::{ColumnMatch, Decoded, Decoder, MAX_RECORD_BYTES, Place};
-use crate::{Error, FileFormat};
+use super::json::{JsonParser, set_key};
+use super::registry::AvroReader;
+use super::rows::{Origin, RowBuilder, as_text};
+use super::target::Target;
+use super::{
+    Decoded, Decoder, Dialect, Envelope, MAX_RECORD_BYTES, Message, Record, SchemaRegistry,
+};
+use crate::{Error, FileType};
 
-pub(crate) struct MessageDecoder {
+pub struct RecordDecoder {
     parser: Parser,
+    avro: Option<AvroReader>,
+    dialect: Option<Dialect>,
     rows: RowBuilder,
 }
 
 enum Parser {
-    Json(ObjectParser),
-    Csv(RecordParser),
+    Json(JsonParser),
+    Csv(Box<RecordParser>),
+    Raw,
 }
 
-impl MessageDecoder {
-    pub fn new(decoder: &Decoder) -> Result<Self, Error> {
-        let target = &decoder.target;
-        let parser = match &*decoder.format {
-            FileFormat::Json(_) => Parser::Json(ObjectParser::default()),
-            FileFormat::Csv(format)
-                if target.matching != ColumnMatch::Position || format.skip_header > 0 =>
-            {
-                return Err(Error::InvalidOption(
-                    "a CSV message has no header; remove MATCH_BY_COLUMN_NAME and \
-                     SKIP_HEADER, or use TYPE = JSON"
-                        .to_owned(),
-                ));
+impl RecordDecoder {
+    pub fn for_messages(
+        Decoder(target): &Decoder,
+        registry: Option<&SchemaRegistry>,
+    ) -> Result<Self, Error> {
+        let refuse = |fault: &str| Err(Error::InvalidOption(fault.to_owned()));
+        match (target.format.file_type, registry) {
+            (FileType::Csv, _) if target.is_by_name() || target.format.csv.skip_header > 0 => {
+                refuse(
+                    "a CSV message has no header; remove MATCH_BY_COLUMN_NAME and SKIP_HEADER, or use TYPE = JSON",
+                )
             }
-            // Detecting would let the separator depend on the message at which a reader starts.
-            FileFormat::Csv(format) => {
-                let feeds = (0..target.columns.len()).map(Some).collect();
-                Parser::Csv(RecordParser::new(format, format.delimiter.unwrap_or(b','), feeds))
-            }
-            FileFormat::Parquet | FileFormat::Arrow => {
-                return Err(Error::InvalidOption(
-                    "messages cannot be read as Parquet or Arrow; use TYPE = JSON or CSV"
-                        .to_owned(),
-                ));
-            }
-        };
-        let rows = RowBuilder::new(target.clone())?;
-        Ok(Self { parser, rows })
+            (FileType::Avro, None) => refuse("Avro messages need a SCHEMA_REGISTRY"),
+            (FileType::Avro, Some(registry)) => Ok(Self {
+                avro: Some(AvroReader::new(registry.clone())),
+                ..Self::new(target, None)?
+            }),
+            (_, Some(_)) => refuse("SCHEMA_REGISTRY is for TYPE = AVRO"),
+            (FileType::Csv, _) => Ok(Self {
+                dialect: None,
+                ..Self::new(target, Some(Dialect::of_messages(&target.format.csv)))?
+            }),
+            (FileType::Json | FileType::Raw, _) => Self::new(target, None),
+            _ => refuse("messages can be read with TYPE = JSON, CSV, AVRO or RAW"),
+        }
     }
 
-    pub fn push(&mut self, payload: Option<&[u8]>, place: Place) {
-        let outcome = match payload {
-            None => Err("the message is a tombstone, which has no value".to_owned()),
-            Some(bytes) if bytes.len() > MAX_RECORD_BYTES => {
-                return self.rows.reject_oversized(place, bytes);
-            }
-            Some(bytes) => self.parse(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes)),
-        };
-        self.rows.end_record(outcome, place, payload.unwrap_or_default());
+    /// For the records of a file, which had this dialect if it was CSV.
+    pub fn for_retries(Decoder(target): &Decoder, dialect: Option<Dialect>) -> Result<Self, Error> {
+        Self::new(target, dialect)
     }
 
-    fn parse(&mut self, bytes: &[u8]) -> Outcome {
-        if bytes.trim_ascii().is_empty() {
-            return Err("the message is empty".to_owned());
+    fn new(target: &Arc<Target>, dialect: Option<Dialect>) -> Result<Self, Error> {
+        let rows = || RowBuilder::new(target.clone(), &target.format.spelling);
+        let (parser, rows) = match &dialect {
+            Some(dialect) => RecordParser::new(target, dialect)
+                .map(|(parser, rows)| (Parser::Csv(parser.into()), rows))?,
+            None if target.format.file_type == FileType::Raw => (Parser::Raw, rows()?),
+            None => (Parser::Json(JsonParser::new(target)), rows()?),
+        };
+        Ok(Self { parser, avro: None, dialect, rows })
+    }
+
+    /// It fails only if the schema registry does.
+    pub fn push(&mut self, message: &Message) -> Result<(), Error> {
+        let origin = Origin {
+            place: message.place,
+            bytes: message.value.unwrap_or_default(),
+            envelope: Some(message.envelope),
+        };
+        self.decode(message.key, message.value.is_none(), origin)
+    }
+
+    pub fn push_again(&mut self, record: &Record) -> Result<(), Error> {
+        let envelope = record.envelope.as_deref();
+        let copy = envelope.map(|envelope| || envelope.clone());
+        let origin = Origin {
+            place: record.place,
+            bytes: &record.bytes,
+            envelope: copy.as_ref().map(|copy| copy as &dyn Fn() -> Envelope),
+        };
+        self.rows.number = record.number.saturating_sub(1);
+        self.decode(
+            envelope.and_then(|own| own.key.as_deref()),
+            envelope.is_some_and(|own| own.is_tombstone),
+            origin,
+        )
+    }
+
+    fn decode(
+        &mut self,
+        key: Option<&[u8]>,
+        is_tombstone: bool,
+        origin: Origin,
+    ) -> Result<(), Error> {
+        let rows = &mut self.rows;
+        let has_key = rows.target().columns.iter().any(|column| column.is_key);
+        let key = match (key.filter(|_| has_key), &mut self.avro) {
+            (Some(framed @ [0, ..]), Some(avro)) => {
+                Some(avro.json_of(framed)?.map(|json| Cow::Owned(json.into_bytes())))
+            }
+            (key, _) => key.map(|key| Ok(Cow::Borrowed(key))),
+        };
+        let is_keyless = key.is_none();
+        let complete =
+            |rows: &mut RowBuilder| match key.filter(|_| rows.unset_keys().next().is_some()) {
+                Some(key) => set_key(&key?, rows),
+                None => Ok(()),
+            };
+        if is_tombstone {
+            // Debezium's follows an event that has said the same.
+            if !(is_keyless && rows.target().format.has_events) {
+                let outcome = match has_key || rows.target().rules.passes_tombstones {
+                    true => complete(rows),
+                    false => Err(
+                        "the message is a tombstone, and the table has no PRIMARY KEY to delete by"
+                            .to_owned(),
+                    ),
+                };
+                rows.end_deletion(outcome, origin);
+            }
+            return Ok(());
         }
-        match &mut self.parser {
-            Parser::Json(parser) => parser.parse(as_text(bytes)?, &mut self.rows),
-            Parser::Csv(parser) => parser.parse_message(bytes, &mut self.rows),
-        }
+        let bytes = origin.bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(origin.bytes);
+        let outcome = match (&mut self.parser, &mut self.avro) {
+            _ if bytes.len() > MAX_RECORD_BYTES => {
+                rows.reject_oversized(origin);
+                return Ok(());
+            }
+            (Parser::Raw, _) => rows.set_bytes(0, origin.bytes),
+            _ if bytes.trim_ascii().is_empty() => Err("the message is empty".to_owned()),
+            (Parser::Csv(parser), _) => parser.parse_message(bytes, rows),
+            (Parser::Json(parser), Some(avro)) => {
+                parser.read(
+                    avro.json_of(bytes)?.as_deref().map_err(String::clone),
+                    origin,
+                    rows,
+                    complete,
+                );
+                return Ok(());
+            }
+            (Parser::Json(parser), None) => {
+                parser.read(as_text(bytes), origin, rows, complete);
+                return Ok(());
+            }
+        };
+        let outcome = outcome.and_then(|()| complete(rows));
+        rows.end_record(outcome, origin);
+        Ok(())
     }
 
     pub fn is_full(&self) -> bool {
@@ -77,6 +167,6 @@ impl MessageDecoder {
     }
 
     pub fn take(&mut self) -> Result<Decoded, Error> {
-        self.rows.take()
+        Ok(Decoded { dialect: self.dialect.clone(), ..self.rows.take()? })
     }
 }

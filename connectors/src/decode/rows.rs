@@ -7,30 +7,77 @@ use arrow::array::RecordBatch;
 
 use super::column::ColumnBuffer;
 use super::target::Target;
-use super::{BATCH_BYTES, BATCH_RECORDS, Decoded, MAX_RECORD_BYTES, Place, Rejected};
+use super::{
+    BATCH_BYTES, BATCH_RECORDS, Decoded, Envelope, MAX_RECORD_BYTES, Place, Record, Rejected,
+};
 use crate::Error;
-use crate::value::Invalid;
 use crate::value::number::ShortNumber;
+use crate::value::{Invalid, Spelling};
 
 /// How far a record got. The error is the reason for its rejection.
 pub(super) type Outcome = Result<(), String>;
+
+/// What a row or a rejection is made of.
+#[derive(Clone, Copy)]
+pub(super) struct Origin<'a> {
+    pub place: Place,
+    pub bytes: &'a [u8],
+    pub envelope: Option<&'a dyn Fn() -> Envelope>,
+}
+
+impl<'a> Origin<'a> {
+    #[inline]
+    pub fn line(line: u64, bytes: &'a [u8]) -> Self {
+        Self { place: Place::Line(line), bytes, envelope: None }
+    }
+}
 
 pub(super) struct RowBuilder {
     target: Arc<Target>,
     buffers: Vec<ColumnBuffer>,
     rows: usize,
     input_bytes: usize,
+    /// How many records have ended.
+    pub number: u64,
+    blamed: Option<usize>,
+    deletions: Vec<usize>,
+    records: Vec<Record>,
     rejected: Vec<Rejected>,
+    notes: Vec<&'static str>,
 }
 
 impl RowBuilder {
-    pub fn new(target: Arc<Target>) -> Result<Self, Error> {
-        let buffers = target
-            .columns
-            .iter()
-            .map(|column| ColumnBuffer::new(&column.data_type, column.max_chars, column.opening))
-            .collect::<Result<_, _>>()?;
-        Ok(Self { target, buffers, rows: 0, input_bytes: 0, rejected: Vec::new() })
+    pub fn new(target: Arc<Target>, spelling: &Spelling) -> Result<Self, Error> {
+        let buffers = target.columns.iter().map(|column| ColumnBuffer::new(column, spelling));
+        Ok(Self {
+            buffers: buffers.collect::<Result<_, _>>()?,
+            target,
+            rows: 0,
+            input_bytes: 0,
+            number: 0,
+            blamed: None,
+            deletions: Vec::new(),
+            records: Vec::new(),
+            rejected: Vec::new(),
+            notes: Vec::new(),
+        })
+    }
+
+    pub fn note(&mut self, note: &'static str) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn set_bytes(&mut self, column: usize, bytes: &[u8]) -> Outcome {
+        let pushed = self.buffers[column].push_bytes(bytes);
+        pushed.map_err(|invalid| self.blame(column, &String::from_utf8_lossy(bytes), invalid))
+    }
+
+    /// The columns of the key that the current record has not set.
+    pub fn unset_keys(&self) -> impl Iterator<Item = usize> {
+        (0..self.buffers.len())
+            .filter(|column| self.target.columns[*column].is_key && !self.is_set(*column))
     }
 
     #[inline]
@@ -64,6 +111,7 @@ impl RowBuilder {
 
     pub fn set_null(&mut self, column: usize) -> Outcome {
         if !self.target.columns[column].nullable {
+            self.blamed = Some(column);
             return Err(self.target.columns[column].blame_null());
         }
         self.buffers[column].push_null();
@@ -71,19 +119,52 @@ impl RowBuilder {
     }
 
     #[cold]
-    fn blame(&self, column: usize, text: &str, invalid: Invalid) -> String {
+    fn blame(&mut self, column: usize, text: &str, invalid: Invalid) -> String {
+        self.blamed = Some(column);
         self.target.columns[column].blame(&invalid.describe(text))
     }
 
-    /// Ends the current record: as a row, with NULL in the columns not set, or as a rejection.
+    /// Ends the current record: as a row, with NULL in the columns not set, or as a rejection. Says
+    /// whether it is a row.
     #[inline]
-    pub fn end_record(&mut self, outcome: Outcome, place: Place, record: &[u8]) {
-        match outcome.and_then(|()| self.fill_unset()) {
-            Ok(()) => {
-                self.rows += 1;
-                self.input_bytes += record.len();
-            }
-            Err(reason) => self.reject(reason, place, record),
+    pub fn end_record(&mut self, outcome: Outcome, origin: Origin) -> bool {
+        let outcome = outcome.and_then(|()| self.fill_unset());
+        self.end(outcome, origin)
+    }
+
+    /// Ends the current record as the deletion of the key that it has set.
+    pub fn end_deletion(&mut self, outcome: Outcome, origin: Origin) {
+        let missing =
+            self.unset_keys().next().map(|column| self.target.columns[column].blame_null());
+        for buffer in self.buffers.iter_mut().filter(|buffer| buffer.len() == self.rows) {
+            buffer.push_null();
+        }
+        if self.end(outcome.and(missing.map_or(Ok(()), Err)), origin) {
+            self.deletions.push(self.rows - 1);
+        }
+    }
+
+    #[inline]
+    fn end(&mut self, outcome: Outcome, origin: Origin) -> bool {
+        if let Err(reason) = outcome {
+            self.reject(reason, origin);
+            return false;
+        }
+        (self.rows, self.number) = (self.rows + 1, self.number + 1);
+        self.input_bytes += origin.bytes.len();
+        if self.target.rules.keeps_records {
+            self.records.push(self.record(origin));
+        }
+        true
+    }
+
+    fn record(&self, Origin { place, bytes, envelope }: Origin) -> Record {
+        Record {
+            place,
+            number: self.number,
+            bytes: bytes.to_vec(),
+            is_cut: false,
+            envelope: envelope.map(|make| Box::new(make())),
         }
     }
 
@@ -98,22 +179,27 @@ impl RowBuilder {
     }
 
     #[cold]
-    pub fn reject(&mut self, reason: String, place: Place, record: &[u8]) {
+    pub fn reject(&mut self, reason: String, origin: Origin) {
         for buffer in &mut self.buffers {
             buffer.truncate(self.rows);
         }
-        self.input_bytes += record.len();
-        let bytes = record.to_vec();
-        self.rejected.push(Rejected { place, reason, bytes });
+        self.input_bytes += origin.bytes.len();
+        self.number += 1;
+        let column = self.blamed.take().map(|column| self.target.columns[column].name.clone());
+        self.rejected.push(Rejected { record: self.record(origin), reason, column });
     }
 
     /// Rejects a record that is too large to read, and keeps only its start.
-    pub fn reject_oversized(&mut self, place: Place, record: &[u8]) {
+    pub fn reject_oversized(&mut self, origin: Origin) {
         let reason = format!(
             "the record is larger than {} MiB; check its line breaks and quotes",
             MAX_RECORD_BYTES >> 20
         );
-        self.reject(reason, place, &record[..record.len().min(1024)]);
+        self.reject(
+            reason,
+            Origin { bytes: &origin.bytes[..origin.bytes.len().min(1024)], ..origin },
+        );
+        self.rejected.last_mut().into_iter().for_each(|last| last.record.is_cut = true);
     }
 
     pub fn is_full(&self) -> bool {
@@ -121,7 +207,7 @@ impl RowBuilder {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.rows == 0 && self.rejected.is_empty()
+        self.rows == 0 && self.rejected.is_empty() && self.notes.is_empty()
     }
 
     /// Hands over the ended records and starts again empty.
@@ -130,7 +216,11 @@ impl RowBuilder {
         (self.rows, self.input_bytes) = (0, 0);
         Ok(Decoded {
             batch: RecordBatch::try_new(self.target.schema.clone(), arrays)?,
+            deletions: mem::take(&mut self.deletions),
+            records: mem::take(&mut self.records),
             rejected: mem::take(&mut self.rejected),
+            dialect: None,
+            notes: mem::take(&mut self.notes),
         })
     }
 
@@ -143,7 +233,7 @@ impl RowBuilder {
 pub(super) fn as_text(record: &[u8]) -> Result<&str, String> {
     simdutf8::compat::from_utf8(record).map_err(|error| {
         format!(
-            "byte {} of the record is not valid UTF-8; save the data as UTF-8",
+            "byte {} of the record is not valid UTF-8; set ENCODING, or save the data as UTF-8",
             error.valid_up_to() + 1
         )
     })

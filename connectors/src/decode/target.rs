@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::column::ColumnBuffer;
-use crate::Error;
+use crate::{Error, FileFormat, FileType};
 
 #[derive(Clone, Debug)]
 pub struct TargetColumn {
@@ -17,9 +17,22 @@ pub struct TargetColumn {
     pub max_chars: Option<u32>,
     /// The byte that JSON must start with, for a column of objects or of arrays.
     pub opening: Option<u8>,
+    /// It is a part of the primary key.
+    pub is_key: bool,
 }
 
 impl TargetColumn {
+    pub fn plain(name: &str, data_type: DataType) -> Self {
+        Self {
+            name: name.to_owned(),
+            data_type,
+            nullable: true,
+            max_chars: None,
+            opening: None,
+            is_key: false,
+        }
+    }
+
     /// The reason for rejecting a record over this column.
     pub(super) fn blame(&self, fault: &str) -> String {
         format!("column {}: {fault}", self.name)
@@ -30,33 +43,46 @@ impl TargetColumn {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ColumnMatch {
+    #[default]
     Position,
     CaseInsensitive,
     CaseSensitive,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rules {
+    pub matching: ColumnMatch,
+    pub keeps_records: bool,
+    /// A tombstone is a deletion even if no column is of the key, since the caller can find that.
+    pub passes_tombstones: bool,
 }
 
 #[derive(Debug)]
 pub(super) struct Target {
     pub columns: Vec<TargetColumn>,
     pub schema: SchemaRef,
-    pub matching: ColumnMatch,
+    pub format: FileFormat,
+    pub rules: Rules,
     by_name: HashMap<String, usize>,
 }
 
 impl Target {
-    pub fn new(columns: Vec<TargetColumn>, matching: ColumnMatch) -> Result<Self, Error> {
-        if columns.is_empty() {
-            return Err(Error::InvalidOption(
-                "there are no columns to load; name at least one".to_owned(),
-            ));
+    pub fn new(
+        columns: Vec<TargetColumn>,
+        format: FileFormat,
+        rules: Rules,
+    ) -> Result<Self, Error> {
+        if let Some(conflict) = conflict(&columns, &format, rules.matching != ColumnMatch::Position)
+        {
+            return Err(Error::InvalidOption(conflict.to_owned()));
         }
         let mut by_name = HashMap::new();
         let mut fields = Vec::new();
         for (index, column) in columns.iter().enumerate() {
             // Refuses an unsupported type before any input is opened.
-            ColumnBuffer::new(&column.data_type, column.max_chars, column.opening)?;
+            ColumnBuffer::new(column, &format.spelling)?;
             if by_name.insert(column.name.clone(), index).is_some() {
                 return Err(Error::InvalidOption(format!(
                     "column {} is listed twice; remove one",
@@ -66,13 +92,31 @@ impl Target {
             fields.push(Field::new(&column.name, column.data_type.clone(), true));
         }
         let schema = Arc::new(Schema::new(fields));
-        Ok(Self { columns, schema, matching, by_name })
+        Ok(Self { columns, schema, format, rules, by_name })
+    }
+
+    pub fn is_by_name(&self) -> bool {
+        self.rules.matching != ColumnMatch::Position
+    }
+
+    /// Whether a record with a structure of its own goes whole into the one column.
+    pub fn takes_whole_records(&self) -> bool {
+        !self.is_by_name() && is_one_variant(&self.columns)
+    }
+
+    /// The column that a header's name feeds, also if that has spaces for underscores.
+    pub fn find_loosely(&self, name: &str) -> Option<usize> {
+        let is_loose = self.rules.matching != ColumnMatch::CaseSensitive;
+        self.find(name).or_else(|| {
+            let plain = is_loose.then(|| plain_name(name)).filter(|plain| !plain.is_empty())?;
+            self.columns.iter().position(|column| plain_name(&column.name) == plain)
+        })
     }
 
     /// The column that a source field of this name feeds.
     pub fn find(&self, name: &str) -> Option<usize> {
         let may_fold = |byte: u8| byte.is_ascii_uppercase() || !byte.is_ascii();
-        if self.matching == ColumnMatch::CaseInsensitive && name.bytes().any(may_fold) {
+        if self.rules.matching != ColumnMatch::CaseSensitive && name.bytes().any(may_fold) {
             self.by_name.get(&name.to_lowercase()).copied()
         } else {
             self.by_name.get(name).copied()
@@ -81,7 +125,11 @@ impl Target {
 
     /// For each field of a header or schema, the column that it feeds.
     pub fn match_names(&self, names: &[impl AsRef<str>]) -> Result<Vec<Option<usize>>, Error> {
-        let feeds: Vec<_> = names.iter().map(|name| self.find(name.as_ref())).collect();
+        let exact: Vec<_> = names.iter().map(|name| self.find(name.as_ref())).collect();
+        let feed = |(name, own): (&str, &Option<usize>)| {
+            own.or_else(|| self.find_loosely(name).filter(|column| !exact.contains(&Some(*column))))
+        };
+        let feeds: Vec<_> = names.iter().map(AsRef::as_ref).zip(&exact).map(feed).collect();
         let mut fed = vec![false; self.columns.len()];
         for &column in feeds.iter().flatten() {
             if std::mem::replace(&mut fed[column], true) {
@@ -104,6 +152,39 @@ impl Target {
     }
 }
 
+fn is_one_variant(columns: &[TargetColumn]) -> bool {
+    matches!(columns, [only] if only.data_type == DataType::LargeUtf8)
+}
+
+fn conflict(columns: &[TargetColumn], format: &FileFormat, by_name: bool) -> Option<&'static str> {
+    Some(match (format.file_type, format.csv.parse_header) {
+        _ if columns.is_empty() => "there are no columns to load; name at least one",
+        _ if format.has_events && !columns.iter().any(|column| column.is_key) => {
+            "ENVELOPE = DEBEZIUM needs the columns of a PRIMARY KEY, and no SELECT"
+        }
+        (FileType::Json, _) if !by_name && !format.has_events && !is_one_variant(columns) => {
+            "JSON fields have no position; add MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE, or load one VARIANT column"
+        }
+        (FileType::Auto, _) if !by_name => "TYPE = AUTO needs MATCH_BY_COLUMN_NAME",
+        (FileType::Raw, _) if columns.len() > 1 => {
+            "TYPE = RAW fills one column; name it after the table"
+        }
+        (_, Some(true)) if !by_name => {
+            "PARSE_HEADER = TRUE reads names that nothing uses; \
+             add MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE, or use SKIP_HEADER = 1"
+        }
+        (_, Some(false)) if by_name => {
+            "MATCH_BY_COLUMN_NAME needs a header; remove PARSE_HEADER = FALSE"
+        }
+        _ => return None,
+    })
+}
+
+/// In lower case, with one underscore between words.
+pub(super) fn plain_name(name: &str) -> String {
+    let words = name.split(|each: char| !each.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("_").to_lowercase()
+}
 fn list_names<'a>(mut names: impl Iterator<Item = &'a str>) -> String {
     let mut shown: Vec<_> = names.by_ref().take(12).map(|name| format!("{name:.60}")).collect();
     shown.extend(names.next().map(|_| "...".to_owned()));

@@ -2,6 +2,7 @@
 
 pub(crate) mod cell;
 mod csv;
+mod file;
 mod json;
 
 use std::mem;
@@ -11,7 +12,11 @@ use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
 
 use self::cell::{Cell, read_cell};
+pub use self::file::{FileWriter, gzip};
 use crate::Error;
+
+/// Marks a column of text as JSON, in Arrow and in Parquet.
+pub(crate) const JSON_EXTENSION: &str = "arrow.json";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {

@@ -1,53 +1,68 @@
-//! A librdkafka consumer of one topic, and the questions that the reader asks the brokers.
+//! A librdkafka consumer, and the questions that the reader asks the brokers.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, ClientContext, Offset, Statistics, TopicPartitionList};
 
 use super::KafkaConfig;
 use crate::Error;
 
-/// An offset for each partition.
-pub(super) type Offsets = BTreeMap<i32, i64>;
+/// A topic's name and a partition's number.
+pub(super) type Partition = (String, i32);
+pub(super) type Offsets = BTreeMap<Partition, i64>;
 
 pub(super) struct Client {
-    consumer: BaseConsumer<EndTracker>,
-    config: KafkaConfig,
+    /// `None` only while it is dropped.
+    consumer: Option<BaseConsumer<Observer>>,
+    pub config: KafkaConfig,
 }
 
-/// Keeps the high watermarks, which librdkafka learns from fetches and reports as statistics.
+/// Keeps what librdkafka reports by itself: the high watermarks, and why a connection failed.
 #[derive(Default)]
-struct EndTracker(Mutex<Offsets>);
+struct Observer(Mutex<(Offsets, Option<String>)>);
 
-impl EndTracker {
-    fn ends(&self) -> MutexGuard<'_, Offsets> {
+impl Observer {
+    fn lock(&self) -> MutexGuard<'_, (Offsets, Option<String>)> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl ClientContext for EndTracker {
+impl ClientContext for Observer {
     fn stats(&self, statistics: Statistics) {
-        let partitions = statistics.topics.values().flat_map(|topic| topic.partitions.values());
-        let known = partitions.filter(|partition| partition.hi_offset >= 0);
-        self.ends().extend(known.map(|partition| (partition.partition, partition.hi_offset)));
+        for (name, topic) in &statistics.topics {
+            let known = topic.partitions.values().filter(|partition| partition.hi_offset >= 0);
+            self.lock().0.extend(
+                known.map(|partition| ((name.clone(), partition.partition), partition.hi_offset)),
+            );
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if matches!(
+            error.rdkafka_error_code(),
+            Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL)
+        ) {
+            self.lock().1 = Some(reason.to_owned());
+        }
     }
 }
 
-impl ConsumerContext for EndTracker {}
+impl ConsumerContext for Observer {}
 
 impl Client {
     pub fn new(config: &KafkaConfig) -> Result<Self, Error> {
-        let consumer = ClientConfig::new()
+        let mut settings: ClientConfig = config.properties.clone().into_iter().collect();
+        let consumer = settings
             .set("bootstrap.servers", &config.brokers)
             .set("client.id", "tidewell")
-            // librdkafka will not assign without a group, though the group is never joined.
-            .set("group.id", "tidewell")
+            // The group is never joined. It only gets the offsets.
+            .set("group.id", config.group.as_deref().unwrap_or("tidewell"))
             .set("enable.auto.commit", "false")
             .set("enable.auto.offset.store", "false")
             .set("auto.offset.reset", "error")
@@ -60,100 +75,191 @@ impl Client {
             // The default pauses fetching for a second whenever the local queue fills.
             .set("fetch.queue.backoff.ms", "10")
             .set("queued.max.messages.kbytes", "32768")
-            .create_with_context(EndTracker::default())
-            .map_err(|error| Error::Kafka(format!("cannot create a Kafka client: {error}")))?;
-        Ok(Self { consumer, config: config.clone() })
+            .create_with_context(Observer::default())
+            .map_err(|error| match error {
+                // Its own text has the value, which may be a secret.
+                KafkaError::ClientConfig(_, _, key, _) => {
+                    Error::InvalidOption(format!("Kafka's {key} has a value that is not valid"))
+                }
+                error => Error::Kafka(format!("cannot create a Kafka client: {error}")),
+            })?;
+        Ok(Self { consumer: Some(consumer), config: config.clone() })
     }
 
-    pub fn topic(&self) -> &str {
-        &self.config.topic
+    fn consumer(&self) -> &BaseConsumer<Observer> {
+        self.consumer.as_ref().expect("it has not been dropped")
     }
 
     pub fn cluster_id(&self, wait: Duration) -> Option<String> {
-        self.consumer.client().fetch_cluster_id(wait)
+        self.consumer().client().fetch_cluster_id(wait)
     }
 
-    pub fn partitions(&self, deadline: Instant) -> Result<Vec<i32>, Error> {
-        let KafkaConfig { brokers, topic, .. } = &self.config;
-        let metadata =
-            self.consumer.fetch_metadata(Some(topic), time_left(deadline)).map_err(|error| {
-                Error::Kafka(format!(
-                    "cannot reach the Kafka brokers at {brokers} ({error}); check BROKERS \
-             and that they are up"
-                ))
-            })?;
-        let found = metadata.topics().iter().find(|found| found.name() == topic);
-        match found.map(|found| (found.error().map(RDKafkaErrorCode::from), found.partitions())) {
-            Some((None, partitions @ [_, ..])) => {
-                Ok(partitions.iter().map(|partition| partition.id()).collect())
+    /// Those of every topic that is named, or that matches.
+    pub fn partitions(&self, deadline: Instant) -> Result<Vec<Partition>, Error> {
+        let KafkaConfig { brokers, topics, pattern, .. } = &self.config;
+        let mut found = Vec::new();
+        for asked in
+            topics.iter().map(|topic| Some(topic.as_str())).chain(pattern.iter().map(|_| None))
+        {
+            let metadata = self
+                .consumer()
+                .fetch_metadata(asked, time_left(deadline))
+                .map_err(|error| self.unreachable(&error))?;
+            let is_wanted = |name: &str| {
+                asked.map_or_else(
+                    || !name.starts_with("__") && pattern.iter().any(|own| own.is_match(name)),
+                    |own| own == name,
+                )
+            };
+            for topic in metadata.topics().iter().filter(|topic| is_wanted(topic.name())) {
+                match topic.error().map(RDKafkaErrorCode::from) {
+                    None | Some(RDKafkaErrorCode::UnknownTopicOrPartition) => {}
+                    Some(code) => {
+                        return Err(self.failure(format!("topic {}: {code}", topic.name())));
+                    }
+                }
+                found.extend(
+                    topic
+                        .partitions()
+                        .iter()
+                        .map(|partition| (topic.name().to_owned(), partition.id())),
+                );
             }
-            Some((Some(code), _)) if code != RDKafkaErrorCode::UnknownTopicOrPartition => {
-                Err(self.failure(code))
+            if let Some(topic) = asked.filter(|asked| found.iter().all(|(name, _)| name != asked)) {
+                return Err(Error::Kafka(format!(
+                    "topic {topic} does not exist at {brokers}; create it, or check TOPIC"
+                )));
             }
-            _ => Err(Error::Kafka(format!(
-                "topic {topic} does not exist at {brokers}; create it, or check TOPIC"
-            ))),
         }
+        found.sort();
+        found.dedup();
+        Ok(found)
+    }
+
+    fn unreachable(&self, error: &KafkaError) -> Error {
+        // The reasons wait in the queue. No message is lost with them, since the caller connects again.
+        (0..100).map_while(|_| self.poll(Duration::from_millis(1))).for_each(drop);
+        let brokers = &self.config.brokers;
+        Error::Kafka(match self.consumer().context().lock().1.take() {
+            Some(reason) => format!(
+                "the Kafka brokers at {brokers} refuse the connection ({reason}); check the SASL and SSL options"
+            ),
+            None => format!(
+                "cannot reach the Kafka brokers at {brokers} ({error}); check BROKERS and that they are up"
+            ),
+        })
     }
 
     /// The first offset of each partition, and the offset after its last committed message.
     pub fn bounds(
         &self,
-        partitions: &[i32],
+        partitions: &[Partition],
         deadline: Instant,
     ) -> Result<(Offsets, Offsets), Error> {
         let resolve = |edge| {
-            let request = self.list(partitions.iter().map(|&partition| (partition, edge)))?;
-            let answer = self.consumer.offsets_for_times(request, time_left(deadline));
-            let offsets = concrete_offsets(&answer.map_err(|error| self.failure(error))?);
+            let offsets = self.offsets_at(partitions, edge, deadline)?;
             match partitions.iter().find(|partition| !offsets.contains_key(partition)) {
-                Some(partition) => Err(self.failure(format!("partition {partition} is offline"))),
+                Some((topic, number)) => {
+                    Err(self.failure(format!("partition {number} of topic {topic} is offline")))
+                }
                 None => Ok(offsets),
             }
         };
         let (starts, ends) = (resolve(Offset::Beginning)?, resolve(Offset::End)?);
-        self.consumer.context().ends().extend(&ends);
+        self.consumer().context().lock().0.extend(ends.clone());
         Ok((starts, ends))
+    }
+
+    /// For an edge, or a time in milliseconds. A partition with no message so late is left out.
+    pub fn offsets_at(
+        &self,
+        partitions: &[Partition],
+        at: Offset,
+        deadline: Instant,
+    ) -> Result<Offsets, Error> {
+        if partitions.is_empty() {
+            return Ok(Offsets::new());
+        }
+        let request = self.list(partitions.iter().map(|partition| (partition, at)))?;
+        let answer = self
+            .consumer()
+            .offsets_for_times(request, time_left(deadline))
+            .map_err(|error| self.failure(error))?;
+        answer
+            .elements()
+            .iter()
+            .try_for_each(|element| element.error())
+            .map_err(|error| self.failure(error))?;
+        Ok(concrete_offsets(&answer))
+    }
+
+    pub fn group_offsets(
+        &self,
+        partitions: &[Partition],
+        deadline: Instant,
+    ) -> Result<Offsets, Error> {
+        let request = self.list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
+        let answer = self.consumer().committed_offsets(request, time_left(deadline));
+        Ok(concrete_offsets(&answer.map_err(|error| self.failure(error))?))
+    }
+
+    /// It does not wait, and may fail: these are only for monitoring.
+    pub fn tell_group(&self, offsets: &Offsets) {
+        if let Ok(list) = self
+            .list(offsets.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))))
+        {
+            drop(self.consumer().commit(&list, CommitMode::Async));
+        }
     }
 
     /// The ends of the partitions as last heard, without asking.
     pub fn known_ends(&self) -> Offsets {
-        self.consumer.context().ends().clone()
+        self.consumer().context().lock().0.clone()
     }
 
     /// Starts to read more partitions.
     pub fn assign(&self, offsets: &Offsets) -> Result<(), Error> {
-        let list = self.list(
-            offsets.iter().map(|(&partition, &offset)| (partition, Offset::Offset(offset))),
-        )?;
-        self.consumer.incremental_assign(&list).map_err(|error| self.failure(error))
+        let list = self
+            .list(offsets.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))))?;
+        self.consumer().incremental_assign(&list).map_err(|error| self.failure(error))
     }
 
     pub fn poll(&self, wait: Duration) -> Option<KafkaResult<BorrowedMessage<'_>>> {
-        self.consumer.poll(wait)
+        self.consumer().poll(wait)
     }
 
     /// The offsets after all that has been polled, including transaction markers.
     pub fn positions(&self) -> Result<Offsets, Error> {
-        let positions = self.consumer.position().map_err(|error| self.failure(error))?;
+        let positions = self.consumer().position().map_err(|error| self.failure(error))?;
         Ok(concrete_offsets(&positions))
     }
 
     pub fn failure(&self, cause: impl Display) -> Error {
-        let KafkaConfig { brokers, topic, .. } = &self.config;
-        Error::Kafka(format!("cannot read topic {topic} at {brokers}: {cause}"))
+        Error::Kafka(format!("cannot read from Kafka at {}: {cause}", self.config.brokers))
     }
 
-    fn list(
+    fn list<'a>(
         &self,
-        offsets: impl Iterator<Item = (i32, Offset)>,
+        offsets: impl Iterator<Item = (&'a Partition, Offset)>,
     ) -> Result<TopicPartitionList, Error> {
         let mut list = TopicPartitionList::new();
-        for (partition, offset) in offsets {
-            list.add_partition_offset(self.topic(), partition, offset)
+        for ((topic, number), offset) in offsets {
+            list.add_partition_offset(topic, *number, offset)
                 .map_err(|error| self.failure(error))?;
         }
         Ok(list)
+    }
+}
+
+/// Closing waits for the group's answers, which is long if the brokers are down.
+impl Drop for Client {
+    fn drop(&mut self) {
+        let consumer = self.consumer.take();
+        drop(
+            std::thread::Builder::new()
+                .name("kafka-close".to_owned())
+                .spawn(move || drop(consumer)),
+        );
     }
 }
 
@@ -161,7 +267,9 @@ fn concrete_offsets(list: &TopicPartitionList) -> Offsets {
     list.elements()
         .iter()
         .filter_map(|element| match (element.error(), element.offset()) {
-            (Ok(()), Offset::Offset(offset)) => Some((element.partition(), offset)),
+            (Ok(()), Offset::Offset(offset)) => {
+                Some(((element.topic().to_owned(), element.partition()), offset))
+            }
             _ => None,
         })
         .collect()
@@ -169,5 +277,5 @@ fn concrete_offsets(list: &TopicPartitionList) -> Offsets {
 
 /// Never zero, which some of librdkafka's calls take to mean "do not ask".
 fn time_left(deadline: Instant) -> Duration {
-    deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(100))
+    deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(500))
 }

@@ -1,11 +1,14 @@
-//! Reads a Kafka topic from offsets that the caller stores.
+//! Reads Kafka topics from offsets that the caller stores.
 //!
 //! The caller commits each batch together with its offsets, which is what makes a load exactly
-//! once. So the reader assigns partitions itself, and keeps no position at the brokers.
+//! once. So the reader assigns partitions itself, and gives the consumer group its offsets only for
+//! monitoring.
 
 mod client;
 mod config;
+mod progress;
 mod reader;
 
 pub use self::config::{KafkaConfig, KafkaStart};
+pub use self::progress::Progress;
 pub use self::reader::{KafkaBatch, KafkaReader};

@@ -1,112 +1,116 @@
-//! Turns a topic's messages into batches, and tracks the position in each partition.
+//! Hands over the messages of some topics, and tracks the position in each partition.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use rdkafka::Message;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::{Message as _, Offset, Timestamp};
 
-use super::client::{Client, Offsets};
+use super::client::{Client, Offsets, Partition};
+use super::progress::{Mark, Position, Progress};
 use super::{KafkaConfig, KafkaStart};
-use crate::decode::MessageDecoder;
-use crate::{Decoded, Decoder, Error, Place};
+use crate::{Decoded, Decoder, Envelope, Error, Message, Place, RecordDecoder};
 
 const BROKER_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often to look for added partitions, which also shows whether the brokers still answer.
-const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct KafkaReader {
     client: Client,
-    messages: MessageDecoder,
-    /// The next offset to read in each assigned partition.
-    positions: Offsets,
-    /// The positions from which the caller would resume.
-    reported: Offsets,
-    caught_up: BTreeSet<i32>,
-    topic_checked: Instant,
+    messages: RecordDecoder,
+    progress: Progress,
+    assigned: BTreeSet<Partition>,
+    /// For a reader that stops, the offsets before which it does.
+    limits: Option<Offsets>,
+    losses: Vec<(String, String)>,
+    topics_checked: Instant,
     oldest_produced: Option<i64>,
 }
 
 #[derive(Debug)]
 pub struct KafkaBatch {
     pub decoded: Decoded,
-    /// The partitions whose position has changed. Store these even if there are no rows.
-    pub next_offsets: BTreeMap<i32, i64>,
+    /// Each topic of which messages were passed over, and what became of them.
+    pub losses: Vec<(String, String)>,
     /// Offsets behind the high watermarks, as last heard.
-    pub backlog: Option<u64>,
+    pub backlog: u64,
     /// When its oldest message was produced, in milliseconds since the Unix epoch.
     pub produced_at: Option<i64>,
 }
 
 impl KafkaReader {
-    /// Resumes at `next_offsets`. Fails within about two seconds if the topic is unavailable.
+    /// Fails within a few seconds if a topic is unavailable.
     pub fn connect(
         config: &KafkaConfig,
-        decoder: Decoder,
-        next_offsets: &BTreeMap<i32, i64>,
+        decoder: &Decoder,
+        progress: Progress,
     ) -> Result<Self, Error> {
-        let messages = MessageDecoder::new(&decoder)?;
-        let client = Client::new(config)?;
-        let deadline = Instant::now() + BROKER_TIMEOUT;
-        let partitions = client.partitions(deadline)?;
-        check_none_removed(&client, next_offsets, &partitions)?;
-        let (starts, ends) = client.bounds(&partitions, deadline)?;
-        // An offset past the end is left for the first fetch to find, since some brokers report
-        // an end below the messages that they serve.
-        if let Some((&partition, &offset)) =
-            next_offsets.iter().find(|(partition, offset)| **offset < starts[partition])
-        {
-            return Err(out_of_range(&client, partition, offset, &starts, &ends));
-        }
-
-        // Once any offset is stored, a partition without one was added later, and is all new.
-        let (positions, reported) = if config.start == KafkaStart::Latest && next_offsets.is_empty()
-        {
-            (ends, Offsets::new())
-        } else {
-            let mut positions = starts;
-            positions.extend(next_offsets);
-            (positions.clone(), positions)
-        };
-        client.assign(&positions)?;
-        Ok(Self {
-            client,
-            messages,
-            positions,
-            reported,
-            caught_up: BTreeSet::new(),
-            topic_checked: Instant::now(),
+        let mut reader = Self {
+            messages: RecordDecoder::for_messages(decoder, config.registry.as_ref())?,
+            client: Client::new(config)?,
+            progress,
+            assigned: BTreeSet::new(),
+            limits: None,
+            losses: Vec::new(),
+            topics_checked: Instant::now(),
             oldest_produced: None,
-        })
+        };
+        let partitions = reader.client.partitions(Instant::now() + BROKER_TIMEOUT)?;
+        if let Some(cluster) = reader.client.cluster_id(BROKER_TIMEOUT)
+            && reader
+                .progress
+                .cluster
+                .replace(cluster.clone())
+                .is_some_and(|known| known != cluster)
+        {
+            for topic in std::mem::take(&mut reader.progress.topics).into_keys() {
+                reader.lose(&topic, "its offsets are from another Kafka cluster".to_owned())?;
+            }
+        }
+        reader.take_up(&partitions).map(|()| reader)
     }
 
-    /// Offsets mean something only on the cluster that gave them. Old brokers have no id.
-    pub fn cluster_id(&self) -> Option<String> {
-        self.client.cluster_id(BROKER_TIMEOUT)
+    /// Has it stop at what the topics hold now, or at the configured end.
+    pub fn limit(&mut self) -> Result<(), Error> {
+        let (partitions, deadline) =
+            (Vec::from_iter(self.assigned.clone()), Instant::now() + BROKER_TIMEOUT);
+        let (_, mut ends) = self.client.bounds(&partitions, deadline)?;
+        if let Some(time) = self.client.config.end {
+            ends.extend(self.client.offsets_at(&partitions, Offset::Offset(time), deadline)?);
+        }
+        self.limits = Some(ends);
+        Ok(())
+    }
+
+    /// Store it with the rows of every batch so far, even if they have none.
+    pub fn progress(&self) -> &Progress {
+        &self.progress
+    }
+
+    /// Gives the consumer group the offsets that have been stored.
+    pub fn tell_group(&self) {
+        let mut offsets = self.progress.offsets();
+        offsets.retain(|partition, _| self.assigned.contains(partition));
+        self.client.tell_group(&offsets);
     }
 
     /// Waits up to `wait` for a first message, then takes those at hand, up to one batch.
-    /// After an error, drop the reader and connect again from the stored offsets.
+    /// After an error, drop the reader and connect again from the stored progress.
     pub fn poll(&mut self, wait: Duration) -> Result<KafkaBatch, Error> {
-        if self.topic_checked.elapsed() >= TOPIC_CHECK_INTERVAL {
-            self.check_topic()?;
+        if self.topics_checked.elapsed() >= TOPIC_CHECK_INTERVAL {
+            self.check_topics()?;
         }
-        // Starting positions are reported at once: until they are stored, a restart moves them.
-        let wait = if self.reported.is_empty() { Duration::ZERO } else { wait };
         self.receive(wait)?;
-
         // Passes trailing transaction markers, whose expiry would later look like lost messages.
         for (partition, offset) in self.client.positions()? {
-            self.positions
-                .entry(partition)
-                .and_modify(|position| *position = offset.max(*position));
+            if let Some(own) = self.progress.get(&partition).filter(|own| own.next < offset) {
+                self.progress.set(&partition, Position { next: offset, ..own });
+            }
         }
-        let mut next_offsets = self.positions.clone();
-        next_offsets.retain(|partition, offset| self.reported.get(partition) != Some(offset));
-        self.reported.extend(&next_offsets);
         Ok(KafkaBatch {
             decoded: self.messages.take()?,
-            next_offsets,
+            losses: std::mem::take(&mut self.losses),
             backlog: self.backlog(),
             produced_at: self.oldest_produced.take(),
         })
@@ -120,24 +124,48 @@ impl KafkaReader {
             } else {
                 Duration::ZERO
             };
-            let event = match self.client.poll(wait) {
-                None => break,
-                Some(Err(event)) => event,
-                Some(Ok(message)) => {
-                    let (partition, offset) = (message.partition(), message.offset());
-                    let position = self.positions.entry(partition).or_insert(offset);
-                    if offset >= *position {
-                        *position = offset + 1;
-                        let produced = message.timestamp().to_millis();
-                        self.oldest_produced =
-                            self.oldest_produced.into_iter().chain(produced).min();
-                        self.caught_up.remove(&partition);
-                        self.messages.push(message.payload(), Place::Offset { partition, offset });
-                    }
-                    continue;
-                }
+            let Some(polled) = self.client.poll(wait) else { break };
+            if let Some(event) = polled.as_ref().err().cloned() {
+                drop(polled);
+                self.handle(event)?;
+                continue;
+            }
+            let message = polled.map_err(|error| self.client.failure(error))?;
+            let (topic, partition, offset) =
+                (message.topic(), message.partition(), message.offset());
+            let Some(position) =
+                self.progress.topics.get_mut(topic).and_then(|own| own.get_mut(&partition))
+            else {
+                continue;
             };
-            self.handle(event)?;
+            let mark = Mark {
+                offset,
+                timestamp: message.timestamp().to_millis(),
+                bytes: message.key_len() + message.payload_len(),
+            };
+
+            if position.last.is_some_and(|last| last.offset == offset && last != mark) {
+                let (topic, partition) = (topic.to_owned(), partition);
+                drop(message);
+                return self.start_again(&topic, format!("offset {offset} of partition {partition} has another message now, so it was recreated"));
+            }
+            let is_past_limit = self.limits.as_ref().is_some_and(|limits| {
+                limits.get(&(topic.to_owned(), partition)).is_none_or(|limit| offset >= *limit)
+            });
+            if offset >= position.next {
+                *position = Position { next: offset + 1, last: Some(mark) };
+                self.oldest_produced = self.oldest_produced.into_iter().chain(mark.timestamp).min();
+                if !is_past_limit {
+                    let (place, envelope) =
+                        (Place::Offset { partition, offset }, &|| envelope(&message));
+                    self.messages.push(&Message {
+                        place,
+                        key: message.key(),
+                        value: message.payload(),
+                        envelope,
+                    })?;
+                }
+            }
         }
         Ok(())
     }
@@ -145,85 +173,131 @@ impl KafkaReader {
     fn handle(&mut self, event: KafkaError) -> Result<(), Error> {
         use RDKafkaErrorCode::*;
         match event {
-            KafkaError::PartitionEOF(partition) => {
-                self.caught_up.insert(partition);
-                Ok(())
-            }
             // librdkafka reconnects to a single broker by itself.
-            KafkaError::MessageConsumption(BrokerTransportFailure | Resolve) => Ok(()),
+            KafkaError::PartitionEOF(_)
+            | KafkaError::MessageConsumption(BrokerTransportFailure | Resolve) => Ok(()),
             // Idle connections closing can raise this too, so ask before believing it.
-            KafkaError::MessageConsumption(AllBrokersDown) => self.check_topic(),
+            KafkaError::MessageConsumption(AllBrokersDown) => self.check_topics(),
             KafkaError::MessageConsumption(AutoOffsetReset | OffsetOutOfRange) => {
-                let partitions: Vec<_> = self.positions.keys().copied().collect();
-                let (starts, ends) =
-                    self.client.bounds(&partitions, Instant::now() + BROKER_TIMEOUT)?;
-                let lost = self.positions.iter().find(|(partition, offset)| {
-                    !(starts[partition]..=ends[partition]).contains(offset)
-                });
-                Err(match lost {
-                    Some((&partition, &offset)) => {
-                        out_of_range(&self.client, partition, offset, &starts, &ends)
+                let partitions = Vec::from_iter(self.assigned.clone());
+                let (_, ends) = self.client.bounds(&partitions, Instant::now() + BROKER_TIMEOUT)?;
+                let offsets = self.progress.offsets();
+                // Messages that were deleted are found on connecting again.
+                match ends.iter().find(|(partition, end)| offsets.get(partition) > Some(end)) {
+                    Some((partition @ (topic, number), end)) => {
+                        let next = offsets[partition];
+                        self.start_again(topic, format!("offset {next} is out of range for partition {number}, which ends at {end}, so it was probably recreated"))
                     }
-                    None => self.client.failure(event),
-                })
+                    None => Err(self.client.failure(event)),
+                }
             }
             _ => Err(self.client.failure(event)),
         }
     }
 
-    fn check_topic(&mut self) -> Result<(), Error> {
-        let deadline = Instant::now() + BROKER_TIMEOUT;
-        let mut partitions = self.client.partitions(deadline)?;
-        check_none_removed(&self.client, &self.positions, &partitions)?;
-        partitions.retain(|partition| !self.positions.contains_key(partition));
-        if !partitions.is_empty() {
-            let (starts, _) = self.client.bounds(&partitions, deadline)?;
-            self.client.assign(&starts)?;
-            self.positions.extend(starts);
+    fn check_topics(&mut self) -> Result<(), Error> {
+        let partitions = self.client.partitions(Instant::now() + BROKER_TIMEOUT)?;
+        self.take_up(&partitions)
+    }
+
+    /// Starts to read those of `partitions` that it does not yet.
+    fn take_up(&mut self, partitions: &[Partition]) -> Result<(), Error> {
+        let is_removed = |own: &Partition| {
+            !partitions.contains(own) && partitions.iter().any(|(topic, _)| *topic == own.0)
+        };
+        if let Some((topic, number)) = self.progress.offsets().into_keys().find(is_removed) {
+            return self.start_again(
+                &topic,
+                format!("it no longer has partition {number}, so it was probably recreated"),
+            );
         }
-        self.topic_checked = Instant::now();
+        let new: Vec<_> =
+            partitions.iter().filter(|own| !self.assigned.contains(own)).cloned().collect();
+        let (starts, ends) = self.client.bounds(&new, Instant::now() + BROKER_TIMEOUT)?;
+        let (firsts, mut resumed) = (self.first_offsets(&new, (&starts, &ends))?, Offsets::new());
+        for (partition @ (topic, number), &start) in &starts {
+            let mut own = self
+                .progress
+                .get(partition)
+                .unwrap_or(Position { next: firsts[partition], last: None });
+            // An offset past the end is left for the first fetch to find, since some brokers report
+            // an end below the messages that they serve.
+            if own.next < start {
+                self.lose(topic, format!("offsets {} to {} of partition {number} were deleted before they were loaded", own.next, start - 1))?;
+                own = Position { next: start, last: None };
+            }
+            self.progress.set(partition, own);
+            // The last message is read again, to see that it is still the same.
+            let last = own.last.map(|last| last.offset).filter(|offset| *offset >= start);
+            resumed.insert(partition.clone(), last.unwrap_or(own.next));
+        }
+        if !resumed.is_empty() {
+            self.client.assign(&resumed)?;
+        }
+        self.assigned.extend(new);
+        (self.progress.has_started, self.topics_checked) = (true, Instant::now());
         Ok(())
     }
 
-    /// Unknown while a partition has been read past the end last heard of.
-    fn backlog(&self) -> Option<u64> {
-        let ends = self.client.known_ends();
-        self.positions
-            .iter()
-            .filter(|(partition, _)| !self.caught_up.contains(partition))
-            .map(|(partition, position)| u64::try_from(ends.get(partition)? - position).ok())
-            .sum()
+    fn first_offsets(
+        &self,
+        partitions: &[Partition],
+        (starts, ends): (&Offsets, &Offsets),
+    ) -> Result<Offsets, Error> {
+        let (config, deadline) = (&self.client.config, Instant::now() + 2 * BROKER_TIMEOUT);
+        if self.progress.has_started || partitions.is_empty() {
+            return Ok(starts.clone());
+        }
+        let mut offsets = if config.start == KafkaStart::Earliest { starts } else { ends }.clone();
+        if let KafkaStart::Time(time) = config.start {
+            offsets.extend(self.client.offsets_at(partitions, Offset::Offset(time), deadline)?);
+        }
+        if config.starts_with_group {
+            offsets.extend(self.client.group_offsets(partitions, deadline)?);
+        }
+        Ok(offsets)
+    }
+
+    /// Reads a topic from its start, as another one with the same name.
+    fn start_again(&mut self, topic: &str, fact: String) -> Result<(), Error> {
+        self.lose(topic, fact)?;
+        self.progress.topics.remove(topic);
+        (self.client, self.assigned) = (Client::new(&self.client.config)?, BTreeSet::new());
+        self.check_topics()
+    }
+
+    fn lose(&mut self, topic: &str, fact: String) -> Result<(), Error> {
+        if !self.client.config.passes_losses {
+            return Err(Error::OffsetOutOfRange(format!(
+                "topic {topic}: {fact}; to go on with what it holds now, replace the pipe with ON_DATA_LOSS => 'continue'"
+            )));
+        }
+        self.losses.push((topic.to_owned(), fact));
+        Ok(())
+    }
+
+    /// A partition that has been read past the end last heard of has none, as far as is known.
+    fn backlog(&self) -> u64 {
+        let ends = self.limits.clone().unwrap_or_else(|| self.client.known_ends());
+        let behind = |partition| {
+            u64::try_from(ends.get(partition)? - self.progress.get(partition)?.next).ok()
+        };
+        self.assigned.iter().filter_map(behind).sum()
     }
 }
 
-fn check_none_removed(client: &Client, known: &Offsets, partitions: &[i32]) -> Result<(), Error> {
-    match known.keys().find(|partition| !partitions.contains(partition)) {
-        None => Ok(()),
-        Some(partition) => Err(Error::OffsetOutOfRange(format!(
-            "topic {} no longer has partition {partition}, so it was probably \
-             recreated; {RESTART_ADVICE}",
-            client.topic()
-        ))),
+fn envelope(message: &BorrowedMessage) -> Envelope {
+    // A header whose name is not UTF-8 makes the library panic.
+    let headers = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        let all = message.headers().into_iter().flat_map(Headers::iter);
+        all.map(|header| (header.key.to_owned(), header.value.map(<[u8]>::to_vec))).collect()
+    }));
+    Envelope {
+        topic: message.topic().to_owned(),
+        key: message.key().map(<[u8]>::to_vec),
+        headers: headers.unwrap_or_default(),
+        timestamp: message.timestamp().to_millis(),
+        is_append_time: matches!(message.timestamp(), Timestamp::LogAppendTime(_)),
+        is_tombstone: message.payload().is_none(),
     }
-}
-
-const RESTART_ADVICE: &str = "drop the pipe and create it again to read what the topic holds now";
-
-fn out_of_range(
-    client: &Client,
-    partition: i32,
-    offset: i64,
-    starts: &Offsets,
-    ends: &Offsets,
-) -> Error {
-    let (topic, start, end) = (client.topic(), starts[&partition], ends[&partition]);
-    let cause = if offset < start {
-        "messages were deleted before they were loaded"
-    } else {
-        "the topic was probably recreated"
-    };
-    Error::OffsetOutOfRange(format!(
-        "offset {offset} is out of range for partition {partition} of topic \
-         {topic}, which runs from {start} to {end}: {cause}; {RESTART_ADVICE}"
-    ))
 }

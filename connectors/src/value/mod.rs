@@ -2,6 +2,29 @@
 
 pub(crate) mod number;
 pub(crate) mod temporal;
+mod written_dates;
+
+use temporal::TimeFormat;
+
+/// How an input spells its values, where that could be in doubt.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Spelling {
+    pub date: TimeFormat,
+    pub time: TimeFormat,
+    pub timestamp: TimeFormat,
+    /// The point or the comma.
+    pub decimal: Option<u8>,
+    pub binary: BinaryFormat,
+    pub truncates: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum BinaryFormat {
+    #[default]
+    Hex,
+    Base64,
+    Utf8,
+}
 
 /// Why a value does not fit its column. Each message continues a sentence that quotes the value.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -20,7 +43,7 @@ pub(crate) enum Invalid {
     Length(u32),
     #[error("is too large to load")]
     Size,
-    #[error("is not binary; write a string of hex digit pairs")]
+    #[error("is not binary; write a string of hex digit pairs, or set BINARY_FORMAT")]
     Hex,
     #[error("is not JSON, or is nested over 127 levels deep")]
     Json,
@@ -28,14 +51,30 @@ pub(crate) enum Invalid {
     Shape(&'static str),
     #[error("is not valid UTF-8; use a BINARY column")]
     Utf8,
-    #[error("is not a date; write YYYY-MM-DD")]
+    #[error("is not a date; write YYYY-MM-DD, or set DATE_FORMAT")]
     Date,
-    #[error("is not a time; write HH:MM:SS")]
+    #[error("is not a time; write HH:MM:SS, or set TIME_FORMAT")]
     Time,
-    #[error("is not a timestamp; write YYYY-MM-DD HH:MM:SS")]
+    #[error("is not a timestamp; write YYYY-MM-DD HH:MM:SS, or set TIMESTAMP_FORMAT")]
     Timestamp,
-    #[error("is ambiguous, as the day or the month could come first; write YYYY-MM-DD")]
-    DayMonthOrder,
+    #[error(
+        "is ambiguous, as the day or the month could come first; set DATE_FORMAT = 'DD{0}MM{0}YYYY' or 'MM{0}DD{0}YYYY'"
+    )]
+    DayMonthOrder(char),
+    #[error("is ambiguous, as its year has two digits; set DATE_FORMAT, such as 'DD/MM/YY'")]
+    ShortYear,
+    #[error(
+        "is ambiguous, as it could count days or seconds or be a date's digits; set {0} = 'SPREADSHEET', 'EPOCH_SECONDS' or a pattern such as 'YYYYMMDD'"
+    )]
+    Count(&'static str),
+    #[error(
+        "is ambiguous, as its comma could start the decimals or part the thousands; set DECIMAL_SEPARATOR = ',' or '.'"
+    )]
+    Comma,
+    #[error("does not match {0}")]
+    Pattern(&'static str),
+    #[error("is not Base64")]
+    Base64,
     #[error("is not a day in the calendar")]
     Calendar,
     #[error("is outside the years 1 to 9999")]

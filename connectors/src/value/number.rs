@@ -56,6 +56,56 @@ pub(crate) fn parse_float(text: &[u8]) -> Result<f64, Invalid> {
     Ok(value)
 }
 
+/// Has `parse` read a number that may have a decimal comma, or its thousands apart.
+#[inline]
+pub(crate) fn parse_written<T>(
+    text: &[u8],
+    decimal: Option<u8>,
+    parse: impl Fn(&[u8]) -> Result<T, Invalid>,
+) -> Result<T, Invalid> {
+    match parse(text) {
+        Err(Invalid::Number) => {}
+        _ if decimal == Some(b',') && text.contains(&b'.') => {}
+        outcome => return outcome,
+    }
+    parse(&plain_number(text, decimal.or_else(|| decimal_mark(text)).ok_or_else(|| doubt(text))?)?)
+}
+
+fn doubt(text: &[u8]) -> Invalid {
+    if plain_number(text, b',').is_ok() { Invalid::Comma } else { Invalid::Number }
+}
+
+/// The decimal mark, if the number makes sense with only one of the two or has neither.
+pub(crate) fn decimal_mark(text: &[u8]) -> Option<u8> {
+    match [b'.', b','].map(|mark| plain_number(text, mark)) {
+        [Ok(one), Ok(other)] => (one == other).then_some(b'.'),
+        [Ok(_), Err(_)] => Some(b'.'),
+        [Err(_), Ok(_)] => Some(b','),
+        [Err(_), Err(_)] => None,
+    }
+}
+
+fn plain_number(text: &[u8], mark: u8) -> Result<Vec<u8>, Invalid> {
+    let (negative, rest) = split_sign(text);
+    let rest = str::from_utf8(rest).map_err(|_| Invalid::Number)?;
+    let (whole, fraction) = rest.split_once(char::from(mark)).unwrap_or((rest, "0"));
+    let groups: Vec<&str> = whole.split([',', '.', ' ', '\'', '\u{a0}', '\u{202f}']).collect();
+    let is_grouped = |(first, others): (&&str, &[&str])| {
+        others.is_empty()
+            || (1..=3).contains(&first.len())
+                && !first.starts_with('0')
+                && others.iter().all(|group| group.len() == 3)
+    };
+    let plain =
+        format!("{}{}.{fraction}", if negative { "-" } else { "" }, groups.concat()).into_bytes();
+    let is_number = groups.split_first().is_some_and(is_grouped)
+        && parse_scaled(&plain, 0).err() != Some(Invalid::Number);
+    if is_number && rest.bytes().any(|byte| byte.is_ascii_digit()) {
+        Ok(plain)
+    } else {
+        Err(Invalid::Number)
+    }
+}
 /// A number times a power of ten, rounded half away from zero.
 pub(super) struct Scaled {
     pub value: i128,

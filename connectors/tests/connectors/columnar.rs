@@ -79,7 +79,7 @@ fn values_convert_without_loss_or_reject_their_row() {
             (Row(5), "column at"),
             (Row(6), "out of range"),
         ]);
-        assert!(loaded.rejected[0].bytes.starts_with(br#"{"big":1,"Name":"a","ID":1.5,"#));
+        assert!(loaded.rejected[0].record.bytes.starts_with(br#"{"big":1,"Name":"a","ID":1.5,"#));
     }
 }
 
@@ -157,7 +157,7 @@ fn parquet_from_other_writers_loads_whole() {
             .map(|field| column(field.name(), DataType::Utf8))
             .collect();
         let read = |path, format: &[(&str, &str)]| {
-            Loaded::collect(decoder(columns.clone(), format, ColumnMatch::Position).read_file(path))
+            Loaded::collect(decoder(columns.clone(), format, ColumnMatch::Position).read_path(path))
                 .unwrap()
         };
         let loaded = read(&path, &[("TYPE", "PARQUET")]);
@@ -178,7 +178,7 @@ fn parquet_from_other_writers_loads_whole() {
     }
 
     let first_row = |file: &str, columns| {
-        Loaded::collect(by_name(columns, "PARQUET").read_file(&data.join(file)))
+        Loaded::collect(by_name(columns, "PARQUET").read_path(&data.join(file)))
             .unwrap()
             .rows()
             .remove(0)

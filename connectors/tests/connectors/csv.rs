@@ -32,7 +32,7 @@ fn a_rejection_names_the_line_on_which_its_record_starts() {
         (Line(7), "found 3"),
         (Line(8), "UTF-8"),
     ]);
-    assert_eq!(loaded.rejected[0].bytes, b"x,\"c\nd\"");
+    assert_eq!(loaded.rejected[0].record.bytes, b"x,\"c\nd\"");
 }
 
 #[test]
@@ -171,8 +171,10 @@ fn every_letter_of_random_text_is_in_a_row_or_a_rejection() {
         for _ in 0..3_000 {
             let input = format!("\n{}", awkward_text(&mut random, 30));
             let loaded = load(&decoder, &input);
-            let rejected =
-                loaded.rejected.iter().map(|one| String::from_utf8(one.bytes.clone()).unwrap());
+            let rejected = loaded
+                .rejected
+                .iter()
+                .map(|one| String::from_utf8(one.record.bytes.clone()).unwrap());
             let seen: String = rejected.chain(loaded.rows()).collect();
             assert_eq!(
                 seen.matches(['a', 'é']).count(),
@@ -192,7 +194,7 @@ fn csv_spectrum_loads_to_its_expected_rows() {
             serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
         let names: Vec<_> = expected[0].keys().map(String::as_str).collect();
         let csv = data.join("csvs").join(path.file_name().unwrap()).with_extension("csv");
-        let loaded = Loaded::collect(by_name(text_columns(&names), "CSV").read_file(&csv)).unwrap();
+        let loaded = Loaded::collect(by_name(text_columns(&names), "CSV").read_path(&csv)).unwrap();
         let expected: Vec<Vec<_>> =
             expected.into_iter().map(|row| row.into_values().collect()).collect();
         assert_eq!(loaded.cells(), expected, "{csv:?}");

@@ -57,7 +57,7 @@ fn a_bad_record_leaves_nothing_behind() {
         (Line(8), "UTF-8"),
         (Line(9), "invalid JSON at byte 9"),
     ]);
-    assert_eq!(loaded.rejected[1].bytes, lines[1]);
+    assert_eq!(loaded.rejected[1].record.bytes, lines[1]);
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn other_layouts_and_encodings_get_one_error() {
     }
     let format = FileFormat::from_options(&options(&[("TYPE", "json")])).unwrap();
     assert_fails(
-        Decoder::new(id_and_name(), format, ColumnMatch::Position),
+        Decoder::new(id_and_name(), format, Default::default()),
         "MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE",
     );
 }
@@ -99,7 +99,7 @@ fn a_large_file_streams_in_batches_with_exact_lines() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, (1..=30_000).map(line).collect::<String>()).unwrap();
     let loaded = Loaded::collect(
-        by_name(vec![column("id", DataType::Int64)], "JSON").read_file(file.path()),
+        by_name(vec![column("id", DataType::Int64)], "JSON").read_path(file.path()),
     )
     .unwrap();
     let expected: Vec<_> =

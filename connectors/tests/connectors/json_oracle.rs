@@ -171,7 +171,8 @@ fn the_decoder_agrees_with_serde_json() {
         let mut rows = loaded.cells().into_iter();
         let mut rejected = loaded.rejected.iter().peekable();
         for (number, line) in (1..).zip(&lines) {
-            let rejection = rejected.next_if(|rejected| rejected.place == Place::Line(number));
+            let rejection =
+                rejected.next_if(|rejected| rejected.record.place == Place::Line(number));
             let row = if rejection.is_some() { None } else { rows.next() };
             assert_eq!(
                 row,

@@ -7,7 +7,8 @@ use rdkafka::ClientConfig;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 use tidewell_connectors::{
-    ColumnMatch, Decoder, Error, KafkaConfig, KafkaReader, KafkaStart, Place,
+    ColumnMatch, Decoder, Error, KafkaConfig, KafkaReader, KafkaStart, Place, Progress,
+    RecordDecoder,
 };
 
 use crate::support::*;
@@ -41,7 +42,12 @@ impl Topic {
     }
 
     fn connect(&self, stored: &[(i32, i64)]) -> Result<KafkaReader, Error> {
-        KafkaReader::connect(&self.config, json(), &stored.iter().copied().collect())
+        let progress = if stored.is_empty() {
+            Progress::default()
+        } else {
+            Progress::at("t", stored.iter().copied())
+        };
+        KafkaReader::connect(&self.config, &json(), progress)
     }
 }
 
@@ -49,15 +55,24 @@ fn json() -> Decoder {
     by_name(id_and_name(), "JSON")
 }
 
-/// Polls until the offsets reported are exactly `expected`, with no backlog.
+fn offsets(reader: &KafkaReader) -> BTreeMap<i32, i64> {
+    reader
+        .progress()
+        .offsets()
+        .into_iter()
+        .map(|((_, partition), next)| (partition, next))
+        .collect()
+}
+
+/// Polls until the reader is at these offsets, with no backlog.
 fn read_to(reader: &mut KafkaReader, expected: &[(i32, i64)]) -> Result<Loaded, Error> {
-    let (mut loaded, mut offsets) = (Loaded::default(), BTreeMap::new());
-    let started = Instant::now();
+    let (mut loaded, started) = (Loaded::default(), Instant::now());
     loop {
-        let batch = reader.poll(Duration::from_millis(50))?;
+        let (batch, offsets) = (reader.poll(Duration::from_millis(50))?, offsets(reader));
         loaded.add(batch.decoded);
-        offsets.extend(batch.next_offsets);
-        if offsets == expected.iter().copied().collect() && batch.backlog == Some(0) {
+        if expected.iter().all(|(partition, next)| offsets.get(partition) == Some(next))
+            && batch.backlog == 0
+        {
             return Ok(loaded);
         }
         assert!(started.elapsed() < PATIENCE, "stuck at {offsets:?}");
@@ -86,9 +101,7 @@ fn latest_reports_where_it_starts_and_applies_only_once() {
     let mut topic = Topic::new(2);
     topic.config.start = KafkaStart::Latest;
     topic.send(0, &[Some(r#"{"id":1}"#)]);
-    let first = topic.connect(&[]).unwrap().poll(Duration::ZERO).unwrap();
-    assert_eq!(first.next_offsets, BTreeMap::from([(0, 1), (1, 0)]));
-    assert_eq!(first.decoded.batch.num_rows(), 0);
+    assert_eq!(offsets(&topic.connect(&[]).unwrap()), BTreeMap::from([(0, 1), (1, 0)]));
 
     // With no offset stored for it, partition 1 looks as if it was added later.
     topic.send(1, &[Some(r#"{"id":2}"#)]);
@@ -103,7 +116,7 @@ fn a_backlog_comes_in_bounded_batches() {
     topic.send(0, &[Some("2,b\n3,c"), Some("4,\"d\ne\"\n")]);
     let csv = decoder(id_and_name(), &[], ColumnMatch::Position);
     let loaded = read_to(
-        &mut KafkaReader::connect(&topic.config, csv, &BTreeMap::new()).unwrap(),
+        &mut KafkaReader::connect(&topic.config, &csv, Progress::default()).unwrap(),
         &[(0, 20_002)],
     )
     .unwrap();
@@ -148,9 +161,13 @@ fn an_offset_out_of_range_is_an_error() {
 #[test]
 fn a_missing_topic_and_an_outage_are_errors() {
     let topic = Topic::new(1);
-    let absent = KafkaConfig { topic: "absent".to_owned(), ..topic.config.clone() };
+    let absent = KafkaConfig::from_options(&options(&[
+        ("BROKERS", &topic.config.brokers),
+        ("TOPIC", "absent"),
+    ]))
+    .unwrap();
     assert_fails(
-        KafkaReader::connect(&absent, json(), &BTreeMap::new()),
+        KafkaReader::connect(&absent, &json(), Progress::default()),
         "topic absent does not exist",
     );
 
@@ -169,8 +186,11 @@ fn options_and_formats_are_checked_without_connecting() {
     assert_fails(config(("START", "now")), "START");
     assert_fails(config(("GROUP", "g")), "GROUP");
     assert_fails(KafkaConfig::from_options(&options(&[("TOPIC", "t")])), "BROKERS");
-    assert_fails(KafkaConfig::check_format(&by_name(id_and_name(), "PARQUET")), "Parquet");
-    assert_fails(KafkaConfig::check_format(&by_name(id_and_name(), "CSV")), "no header");
+    assert_fails(
+        RecordDecoder::for_messages(&by_name(id_and_name(), "PARQUET"), None),
+        "JSON, CSV, AVRO or RAW",
+    );
+    assert_fails(RecordDecoder::for_messages(&by_name(id_and_name(), "CSV"), None), "no header");
 }
 
 #[test]
@@ -180,4 +200,27 @@ fn what_an_ingest_thread_holds_can_be_sent_to_it() {
     let mut reader = topic.connect(&[]).unwrap();
     let loaded = std::thread::spawn(move || read_to(&mut reader, &[(0, 1)])).join().unwrap();
     assert_eq!(loaded.unwrap().rows(), ["1|NULL"]);
+}
+
+#[test]
+fn another_message_at_the_last_offset_shows_a_recreated_topic() {
+    let [old, new] = [Topic::new(1), Topic::new(1)];
+    old.send(0, &[Some(r#"{"id":1}"#)]);
+    new.send(0, &[Some(r#"{"id":20}"#), Some(r#"{"id":30}"#)]);
+    let mut reader = old.connect(&[]).unwrap();
+    read_to(&mut reader, &[(0, 1)]).unwrap();
+    // As if both were one cluster.
+    let mut stored = serde_json::to_value(reader.progress()).unwrap();
+    stored["cluster"].take();
+    let resume = |on_loss| {
+        let config =
+            options(&[("BROKERS", &new.config.brokers), ("TOPIC", "t"), ("ON_DATA_LOSS", on_loss)]);
+        let progress = serde_json::from_value(stored.clone()).unwrap();
+        read_to(
+            &mut KafkaReader::connect(&KafkaConfig::from_options(&config)?, &json(), progress)?,
+            &[(0, 2)],
+        )
+    };
+    assert_fails(resume("stop"), "was recreated");
+    assert_eq!(resume("continue").unwrap().rows(), ["20|NULL", "30|NULL"]);
 }

@@ -3,14 +3,13 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use tempfile::TempDir;
-use tidewell_connectors::{Directory, Error, Selection};
+use tidewell_connectors::{Directory, Error, Selection, Stage};
 
-use crate::support::assert_fails;
+use crate::support::{assert_fails, options};
 
 fn stage(names: &[&str]) -> (TempDir, Directory) {
     let root = TempDir::new().unwrap();
-    let directory =
-        Directory::from_url(&format!("file://{}/in%20box/", root.path().display())).unwrap();
+    let directory = Directory::at(root.path().join("in box"));
     for name in names {
         let path = root.path().join("in box").join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -31,11 +30,15 @@ fn names(
 }
 
 #[test]
-fn only_absolute_file_urls_are_stages() {
-    assert_eq!(Directory::from_url("FILE:///a%20b").unwrap().path(), Path::new("/a b"));
-    assert_fails(Directory::from_url("s3://bucket/key"), "s3:// are not supported");
-    assert_fails(Directory::from_url("file://feeds"), "not an absolute path");
-    assert_fails(Directory::from_url("feeds"), "no scheme");
+fn a_url_is_checked_without_asking_its_place() {
+    let open = |url, access: &[_]| Stage::new(url, &options(access), Path::new(""));
+    assert_eq!(open("FILE:///a%20b", &[]).unwrap().url(), "/a b");
+    assert_fails(open("gcs://bucket/key", &[]), "gcs:// are not supported");
+    assert_fails(open("file://feeds", &[]), "not an absolute path");
+    assert_fails(open("feeds", &[]), "no scheme");
+    assert_fails(open("oss://bucket", &[]), "needs an ENDPOINT");
+    assert_fails(open("s3://bucket", &[("AWS_KEY_ID", "a")]), "AWS_SECRET_KEY");
+    assert_fails(open("s3://bucket", &[("AWS_ROLE", "a")]), "AWS_ROLE");
 }
 
 #[test]
@@ -81,8 +84,9 @@ fn named_files_must_exist_inside_the_stage() {
 fn a_file_has_the_standard_checksum_and_notices_changes() {
     let (_root, directory) = stage(&["a.csv"]);
     let file = directory.list(&Selection::default()).unwrap().remove(0);
-    assert_eq!((file.size, file.checksum().unwrap()), (9, 0xCBF4_3926));
-    assert!(file.is_unchanged());
+    let stage = Stage::Local(directory);
+    assert_eq!((file.size, stage.checksum(&file).unwrap()), (9, 0xCBF4_3926));
+    assert!(stage.was_steady(&file));
     fs::write(&file.path, "1").unwrap();
-    assert!(!file.is_unchanged());
+    assert!(!stage.was_steady(&file));
 }

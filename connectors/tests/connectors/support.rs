@@ -7,20 +7,14 @@ use arrow::datatypes::{DataType, TimeUnit};
 use bytes::Bytes;
 use tidewell_connectors::encode::cell_text;
 use tidewell_connectors::{
-    ColumnMatch, Decoded, Decoder, Error, FileFormat, Options, Place, Records, Rejected,
+    ColumnMatch, Decoded, Decoder, Error, FileFormat, Options, Place, Records, Rejected, Rules,
     TargetColumn,
 };
 
 pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 pub fn column(name: &str, data_type: DataType) -> TargetColumn {
-    TargetColumn {
-        name: name.to_owned(),
-        data_type,
-        nullable: true,
-        max_chars: None,
-        opening: None,
-    }
+    TargetColumn::plain(name, data_type)
 }
 
 pub fn id_and_name() -> Vec<TargetColumn> {
@@ -41,13 +35,27 @@ pub fn decoder(
     format: &[(&str, &str)],
     matching: ColumnMatch,
 ) -> Decoder {
-    Decoder::new(columns, FileFormat::from_options(&options(format)).unwrap(), matching).unwrap()
+    Decoder::new(
+        columns,
+        FileFormat::from_options(&options(format)).unwrap(),
+        Rules { matching, ..Rules::default() },
+    )
+    .unwrap()
 }
 
 pub fn by_name(columns: Vec<TargetColumn>, format: &str) -> Decoder {
     decoder(columns, &[("TYPE", format)], ColumnMatch::CaseInsensitive)
 }
 
+pub trait ReadPath {
+    fn read_path(&self, path: &Path) -> Result<Records, Error>;
+}
+
+impl ReadPath for Decoder {
+    fn read_path(&self, path: &Path) -> Result<Records, Error> {
+        self.read_file(std::fs::File::open(path).unwrap(), path)
+    }
+}
 #[derive(Debug, Default)]
 pub struct Loaded {
     pub batches: Vec<RecordBatch>,
@@ -92,7 +100,8 @@ impl Loaded {
     /// Checks the place of every rejection, and a part of its reason.
     #[track_caller]
     pub fn assert_rejected(&self, expected: &[(Place, &str)]) {
-        let found: Vec<_> = self.rejected.iter().map(|one| (one.place, &one.reason)).collect();
+        let found: Vec<_> =
+            self.rejected.iter().map(|one| (one.record.place, &one.reason)).collect();
         assert_eq!(found.len(), expected.len(), "{found:#?}");
         for ((place, reason), (expected_place, part)) in found.into_iter().zip(expected) {
             assert_eq!(place, *expected_place, "{reason}");

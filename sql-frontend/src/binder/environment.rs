@@ -14,10 +14,10 @@ use super::scope::Scope;
 use super::{Binder, Table, invalid, lower, name_of};
 use crate::functions::Remote;
 use crate::scalar::Scalar;
-use crate::{Code, ColumnType, Error, Name, Result};
+use crate::{Code, ColumnType, Error, Name, Result, SchemaName};
 
 /// The scalar functions that a session answers. Each takes constants.
-pub(super) const FUNCTIONS: [(&str, ColumnType); 13] = [
+pub(super) const FUNCTIONS: [(&str, ColumnType); 14] = [
     ("current_database", ColumnType::TEXT),
     ("current_schema", ColumnType::TEXT),
     ("get_ddl", ColumnType::TEXT),
@@ -29,6 +29,7 @@ pub(super) const FUNCTIONS: [(&str, ColumnType); 13] = [
     ("system$get_dynamic_table_refresh_history", ColumnType::TEXT),
     ("system$get_predecessor_return_value", ColumnType::TEXT),
     ("system$get_task_graph_config", ColumnType::TEXT),
+    ("system$pipe_status", ColumnType::TEXT),
     ("system$stream_has_data", ColumnType::Boolean),
     ("system$task_runtime_info", ColumnType::TEXT),
 ];
@@ -45,8 +46,11 @@ pub const SYSTEM_PROCEDURES: [&str; 8] = [
 ];
 const SYSTEM_SCHEMAS: [&str; 2] = ["information_schema", "account_usage"];
 /// The system's table functions that need no schema before their names.
-const BARE_TABLE_FUNCTIONS: [&str; 10] = [
+const BARE_TABLE_FUNCTIONS: [&str; 13] = [
     "alert_history",
+    "copy_history",
+    "infer_schema",
+    "load_history",
     "task_dependents",
     "task_history",
     "dynamic_tables",
@@ -76,6 +80,12 @@ pub trait Environment {
     fn changes(&self, table: u64, span: super::ChangeSpan) -> Result<Table>;
     /// For an alert on new data, the changes that stand in for a table.
     fn new_rows(&self, table: u64) -> Result<Option<Table>>;
+    fn source(
+        &self,
+        source: crate::statement::Source,
+        fields: usize,
+        current: &SchemaName,
+    ) -> Result<Table>;
     fn external_function(&self, id: u64) -> Result<Remote>;
     fn call(&self, function: &str, arguments: Arguments) -> Result<Option<String>>;
     /// A system view, or with `arguments` a system table function.
@@ -94,7 +104,7 @@ impl<'a> Binder<'a> {
         &self,
         needed_by: impl std::fmt::Display,
     ) -> Result<&'a dyn Environment> {
-        self.environment.ok_or_else(|| Error::new(Code::Unsupported, format!("{needed_by} cannot be used in a dynamic table, whose rows must follow from its inputs")))
+        self.environment.ok_or_else(|| Error::new(Code::Unsupported, format!("{needed_by} cannot be used in a dynamic table or a pipe, whose rows must follow from its inputs")))
     }
 
     /// The time that AT, BEFORE or AS OF names.
@@ -181,7 +191,7 @@ impl<'a> Binder<'a> {
             return Ok(None);
         }
         let environment = self.environment(name)?;
-        let mut argument = |argument: &FunctionArg| {
+        let mut argument = |argument: &FunctionArg| -> Result<_> {
             let (parameter, value) = match argument {
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
                 FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
@@ -189,7 +199,15 @@ impl<'a> Binder<'a> {
                 }
                 other => return Err(Error::unsupported(format!("{other} as an argument"))),
             };
-            Ok((parameter, self.constant(value, None, &format!("an argument of {name}"))?))
+            let mut constant =
+                |value| self.constant(value, None, &format!("an argument of {name}"));
+            // A list is given as one text, with an item a line.
+            let ast::Expr::Tuple(items) = value else { return Ok((parameter, constant(value)?)) };
+            let items = items
+                .iter()
+                .map(|item| Ok(constant(item)?.to_string()))
+                .collect::<Result<Vec<_>>>()?;
+            Ok((parameter, items.join("\n").into()))
         };
         let arguments = arguments.map(|all| all.iter().map(&mut argument).collect()).transpose()?;
         Ok(Some(self.scan(&Arc::new(environment.table(name, arguments)?))))

@@ -149,6 +149,7 @@ impl Binder<'_> {
             Expr::Cast { kind, expr, data_type, format } => {
                 refuse([(format.is_some(), "FORMAT in a cast")])?;
                 let (value, to) = (self.bind(expr)?, ColumnType::from_sql(data_type)?);
+                let value = self.ready_for(value, to);
                 match (kind, to.max_chars()) {
                     (ast::CastKind::Cast | ast::CastKind::DoubleColon, _) => {
                         cast_to_column(value, to)?

@@ -194,6 +194,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn bind_name(&mut self, written: &ast::ObjectName) -> Result<Source> {
+        if let Some(source) = self.bind_source(written)? {
+            return Ok(source);
+        }
         let name = name_of(written)?;
         if let Some(index) = self.ctes.iter().rposition(|cte| name.parts == [cte.name.clone()]) {
             return Ok(self.bind_cte(index)?.known_as(name.parts));

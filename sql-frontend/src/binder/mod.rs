@@ -15,6 +15,7 @@ mod row;
 mod scope;
 mod select;
 mod shorthand;
+mod source;
 mod subquery;
 mod table_function;
 mod window;
@@ -30,6 +31,7 @@ pub use frozen::Region;
 use query::Cte;
 pub use row::{RowExpression, converted};
 use scope::Scope;
+pub use source::Sources;
 
 use crate::functions::SortKey;
 use crate::plan::TableId;
@@ -130,6 +132,10 @@ pub struct Binder<'a> {
     /// `None` for a query that must mean the same whoever runs it.
     environment: Option<&'a dyn Environment>,
     has_bare_locals: bool,
+    /// For the query of a COPY, what its stage or topic is.
+    sources: Option<Sources<'a>>,
+    /// It reads a topic, whose bytes are cast as UTF-8 text.
+    has_text_in_bytes: bool,
     /// The time at which the view that is being bound is read.
     at: Option<u64>,
     current: SchemaName,
@@ -157,6 +163,8 @@ impl<'a> Binder<'a> {
             catalog,
             environment: None,
             has_bare_locals: false,
+            sources: None,
+            has_text_in_bytes: false,
             at: None,
             current: current.clone(),
             columns: Columns::default(),
@@ -221,7 +229,7 @@ impl<'a> Binder<'a> {
                     type_name(&value.data_type())
                 ))
             })?;
-            let value = cast_to_column(value, column_type)
+            let value = cast_to_column(self.ready_for(value, column_type), column_type)
                 .map_err(|error| Error { message: format!("column {name}: {error}"), ..error })?;
             outputs.push((self.columns.fresh(&name, column_type.arrow_type()), value));
             columns.push(Column { name, column_type, nullable: true });

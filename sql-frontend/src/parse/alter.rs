@@ -32,7 +32,15 @@ pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
     }
     let name = names.remove(0);
     if kind == ObjectKind::Pipe && cursor.eat("REFRESH") {
-        return Ok(Statement::RefreshPipe { pipe: name, if_exists });
+        return Ok(Statement::RefreshPipe { pipe: name, if_exists, retry: None });
+    } else if kind == ObjectKind::Pipe && cursor.eat("RETRY") {
+        return Ok(Statement::RefreshPipe {
+            pipe: name,
+            if_exists,
+            retry: Some(cursor.eat("OVERWRITE")),
+        });
+    } else if kind == ObjectKind::Table && cursor.eat("DROP REJECTED RECORDS") {
+        return Ok(Statement::DropRejected(name));
     }
     Ok(Statement::Alter(Alter { kind: Some(kind), name, if_exists, action: action(cursor, kind)? }))
 }
@@ -41,6 +49,16 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
     let mut settings = Settings::new(kind);
     let is_container = matches!(kind, ObjectKind::Database | ObjectKind::Schema);
     let can_suspend = kind.is_dynamic() || kind.is_runnable();
+    let mut pauses = [("PAUSE", true), ("SUSPEND", true), ("RESUME", false)].into_iter();
+    if let Some((_, is_paused)) =
+        pauses.find(|(word, _)| kind == ObjectKind::Pipe && cursor.eat(word))
+    {
+        let value = is_paused.then(|| vec!["TRUE".to_owned()]);
+        return Ok(Alteration::Set(vec![Setting::Option(
+            "PIPE_EXECUTION_PAUSED".to_owned(),
+            value,
+        )]));
+    }
     Ok(if cursor.eat("SET") {
         while settings.take(cursor)? {}
         at_least_one(cursor, settings)?

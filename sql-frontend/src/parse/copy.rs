@@ -1,84 +1,192 @@
-//! COPY INTO, alone or inside a pipe.
+//! COPY INTO, alone or inside a pipe, and the statements that act on staged files.
 
 use std::collections::BTreeSet;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::Cursor;
-use crate::statement::{Copy, CopySource, Matching, OnError, StageFiles};
-use crate::{Code, Error, Result};
+use super::source::{file_format, files, source};
+use crate::statement::{
+    Copy, CopyOptions, FileAction, Input, Matching, OnError, Statement, Unload, Validation,
+};
+use crate::{Error, Result};
 
-const OPTIONS: [&str; 6] =
-    ["FILE_FORMAT", "MATCH_BY_COLUMN_NAME", "ON_ERROR", "PATTERN", "FILES", "FORCE"];
+const OPTIONS: [&str; 15] = [
+    "FILE_FORMAT",
+    "MATCH_BY_COLUMN_NAME",
+    "ON_ERROR",
+    "PATTERN",
+    "FILES",
+    "FORCE",
+    "PURGE",
+    "VALIDATION_MODE",
+    "INCLUDE_METADATA",
+    "SIZE_LIMIT",
+    "TRUNCATECOLUMNS",
+    "ENFORCE_LENGTH",
+    "RETURN_FAILED_ONLY",
+    "LOAD_UNCERTAIN_FILES",
+    "RETRY_REJECTED",
+];
 const MATCHINGS: [(&str, Matching); 3] = [
     ("CASE_INSENSITIVE", Matching::CaseInsensitive),
     ("CASE_SENSITIVE", Matching::CaseSensitive),
     ("NONE", Matching::Position),
 ];
-const ON_ERRORS: [(&str, OnError); 3] = [
-    ("CONTINUE", OnError::Continue),
-    ("SKIP_FILE", OnError::SkipFile),
-    ("ABORT_STATEMENT", OnError::AbortStatement),
-];
+const DEFAULT_FILE_BYTES: u64 = 16 << 20;
 
 /// Reads what follows `COPY INTO`.
+pub(super) fn copy_or_unload(cursor: &mut Cursor) -> Result<Statement> {
+    let is_volume = cursor.is_word(0, "VOLUME")
+        && matches!(cursor.peek_ahead(1), Token::Word(_))
+        && !cursor.is_word(1, "FROM");
+    match is_volume || matches!(cursor.peek(), Token::AtSign | Token::SingleQuotedString(_)) {
+        true => unload(cursor).map(|unload| Statement::Unload(unload.into())),
+        false => copy(cursor).map(|copy| Statement::Copy(copy.into())),
+    }
+}
+
 pub(super) fn copy(cursor: &mut Cursor) -> Result<Copy> {
     let table = cursor.name()?;
     let lists_columns = *cursor.peek() == Token::LParen;
     let columns = if lists_columns { cursor.parenthesised(Cursor::name)? } else { Vec::new() };
-    cursor.expect("FROM")?;
-    let mut copy = Copy {
-        table,
-        columns,
-        source: source(cursor)?,
-        file_format: None,
-        matching: Matching::Position,
-        on_error: None,
-        force: false,
+    let input = if !cursor.eat("FROM") {
+        let own = format!(
+            "@%{}",
+            table.parts.iter().map(|part| super::quoted_name(part)).collect::<Vec<_>>().join(".")
+        );
+        Input::Source(crate::statement::Source::Files(super::stage(&own)?))
+    } else if cursor.eat_token(&Token::LParen) {
+        let query = cursor.query()?;
+        cursor.expect_token(&Token::RParen).map(|()| Input::Query(query))?
+    } else {
+        Input::Source(source(cursor)?)
     };
-    let mut seen = BTreeSet::new();
+    let (mut options, mut seen) = (CopyOptions::default(), BTreeSet::new());
     while let Some(option) = cursor.option(&OPTIONS, &mut seen)? {
-        match (option, &mut copy.source) {
-            ("FILE_FORMAT", _) => copy.file_format = Some(cursor.options()?),
-            ("MATCH_BY_COLUMN_NAME", _) => copy.matching = cursor.choice(option, &MATCHINGS)?,
-            ("ON_ERROR", _) => copy.on_error = Some(cursor.choice(option, &ON_ERRORS)?),
-            ("PATTERN", CopySource::Stage(stage)) => stage.pattern = Some(cursor.string()?),
-            ("FILES", CopySource::Stage(stage)) => {
-                stage.files = Some(cursor.parenthesised(Cursor::string)?);
-            }
-            ("FORCE", CopySource::Stage(_)) => copy.force = cursor.boolean(option)?,
-            _ => {
-                let message = format!("option {option} is for files, not for Kafka");
-                return Err(Error::new(Code::InvalidOption, message).at(cursor.location()));
-            }
+        match option {
+            "FILE_FORMAT" => options.file_format = Some(file_format(cursor)?),
+            "MATCH_BY_COLUMN_NAME" => options.matching = cursor.choice(option, &MATCHINGS)?,
+            "ON_ERROR" => options.on_error = Some(on_error(cursor)?),
+            "PATTERN" => options.pattern = Some(cursor.string()?),
+            "FILES" => options.files = Some(cursor.parenthesised(Cursor::string)?),
+            "FORCE" => options.force = cursor.boolean(option)?,
+            "PURGE" => options.purges = cursor.boolean(option)?,
+            "VALIDATION_MODE" => options.validation = Some(validation(cursor)?),
+            "INCLUDE_METADATA" => options.metadata = cursor.parenthesised(metadata)?,
+            "SIZE_LIMIT" => options.size_limit = Some(cursor.count()? as u64),
+            "TRUNCATECOLUMNS" => options.truncates |= cursor.boolean(option)?,
+            "ENFORCE_LENGTH" => options.truncates |= !cursor.boolean(option)?,
+            "RETURN_FAILED_ONLY" => options.returns_failed_only = cursor.boolean(option)?,
+            "RETRY_REJECTED" => options.retries_rejected = cursor.boolean(option)?,
+            // No load is ever forgotten, so none is uncertain.
+            _ => _ = cursor.boolean(option)?,
         }
     }
-    Ok(copy)
+    Ok(Copy { table, columns, input, options })
 }
 
-fn source(cursor: &mut Cursor) -> Result<CopySource> {
-    if cursor.eat("KAFKA") {
-        return Ok(CopySource::Kafka(cursor.options()?));
+fn on_error(cursor: &mut Cursor) -> Result<OnError> {
+    let (location, word) = (cursor.location(), cursor.value()?.to_uppercase());
+    let limit = word.strip_prefix("SKIP_FILE_").and_then(|limit| match limit.strip_suffix('%') {
+        Some(percent) => percent.parse().ok().map(OnError::SkipShare),
+        None => limit.parse().ok().filter(|count| *count > 0).map(OnError::SkipFile),
+    });
+    match word.as_str() {
+        "CONTINUE" => Ok(OnError::Continue),
+        "SKIP_FILE" => Ok(OnError::SkipFile(1)),
+        "ABORT_STATEMENT" | "ABORT" => Ok(OnError::AbortStatement),
+        _ => limit.ok_or_else(|| {
+            let hint = "use CONTINUE, SKIP_FILE, SKIP_FILE_10, 'SKIP_FILE_5%' or ABORT_STATEMENT";
+            Error::unsupported(format!("ON_ERROR = {word}")).with_hint(hint.to_owned()).at(location)
+        }),
     }
-    let location = cursor.location();
-    let reference = match cursor.peek() {
-        Token::LParen => return Err(Error::unsupported("a SELECT inside COPY").at(location)),
-        Token::SingleQuotedString(_) => cursor.string()?,
-        _ => {
-            cursor.expect_token(&Token::AtSign)?;
-            format!("@{}", cursor.adjoining_text())
+}
+
+fn validation(cursor: &mut Cursor) -> Result<Validation> {
+    let (location, word) = (cursor.location(), cursor.value()?.to_uppercase());
+    let rows =
+        word.strip_prefix("RETURN_").and_then(|rest| rest.strip_suffix("_ROWS")?.parse().ok());
+    match word.as_str() {
+        "RETURN_ERRORS" | "RETURN_ALL_ERRORS" => Ok(Validation::Errors),
+        _ => rows.map(Validation::Rows).ok_or_else(|| {
+            let hint = "use RETURN_ERRORS, RETURN_ALL_ERRORS or RETURN_10_ROWS";
+            Error::unsupported(format!("VALIDATION_MODE = {word}"))
+                .with_hint(hint.to_owned())
+                .at(location)
+        }),
+    }
+}
+
+fn metadata(cursor: &mut Cursor) -> Result<(String, String)> {
+    let column = cursor.identifier()?;
+    cursor.expect_token(&Token::Eq)?;
+    Ok((column, cursor.identifier()?))
+}
+
+fn unload(cursor: &mut Cursor) -> Result<Unload> {
+    let to = files(cursor)?;
+    cursor.expect("FROM")?;
+    let query = if cursor.eat_token(&Token::LParen) {
+        let query = cursor.query()?;
+        cursor.expect_token(&Token::RParen).map(|()| query)?
+    } else {
+        cursor.eat("TABLE");
+        super::query(&format!("SELECT * FROM {}", cursor.written_program(Cursor::name)?.text))?
+    };
+    let mut unload = Unload {
+        to,
+        query,
+        has_header: false,
+        is_single: false,
+        overwrites: false,
+        max_file_bytes: DEFAULT_FILE_BYTES,
+    };
+    let mut seen = BTreeSet::new();
+    loop {
+        match cursor
+            .option(&["FILE_FORMAT", "HEADER", "SINGLE", "OVERWRITE", "MAX_FILE_SIZE"], &mut seen)?
+        {
+            Some("FILE_FORMAT") => unload.to.format = Some(file_format(cursor)?),
+            Some(option @ "HEADER") => unload.has_header = cursor.boolean(option)?,
+            Some(option @ "SINGLE") => unload.is_single = cursor.boolean(option)?,
+            Some(option @ "OVERWRITE") => unload.overwrites = cursor.boolean(option)?,
+            Some(_) => unload.max_file_bytes = cursor.count()? as u64,
+            None => return Ok(unload),
         }
+    }
+}
+
+/// LIST, REMOVE or PUT, if one comes next.
+pub(super) fn file_statement(cursor: &mut Cursor) -> Result<Option<Statement>> {
+    let mut action = if cursor.eat("LIST") || cursor.eat("LS") {
+        FileAction::List
+    } else if cursor.eat("REMOVE") || cursor.eat("RM") {
+        FileAction::Remove
+    } else if cursor.eat("PUT") {
+        let url = cursor
+            .string()
+            .map_err(|error| error.with_hint("write PUT 'file:///path' @stage".to_owned()))?;
+        FileAction::Put { url, compresses: true, overwrites: false }
+    } else {
+        return Ok(None);
     };
-    let Some(reference) = reference.strip_prefix('@') else {
-        return Err(Error::unsupported("COPY from a path")
-            .with_hint("CREATE STAGE s URL = 'file:///path/', then COPY ... FROM @s".to_owned())
-            .at(location));
-    };
-    let (stage, prefix) = reference.split_once('/').unwrap_or((reference, ""));
-    let mut stage = super::name(stage).map_err(|_| {
-        Error::new(Code::Syntax, format!("@{stage} is not the name of a stage")).at(location)
-    })?;
-    stage.location = location;
-    let prefix = prefix.to_owned();
-    Ok(CopySource::Stage(StageFiles { stage, prefix, pattern: None, files: None }))
+    let (mut files, mut seen) = (files(cursor)?, BTreeSet::new());
+    let is_put = matches!(action, FileAction::Put { .. });
+    while let Some(option) = cursor.option(
+        if is_put { &["AUTO_COMPRESS", "OVERWRITE", "PARALLEL"] } else { &["PATTERN"] },
+        &mut seen,
+    )? {
+        match (option, &mut action) {
+            ("AUTO_COMPRESS", FileAction::Put { compresses, .. }) => {
+                *compresses = cursor.boolean(option)?
+            }
+            ("OVERWRITE", FileAction::Put { overwrites, .. }) => {
+                *overwrites = cursor.boolean(option)?
+            }
+            ("PATTERN", _) => files.pattern = Some(cursor.string()?),
+            _ => _ = cursor.count()?,
+        }
+    }
+    Ok(Some(Statement::Staged(files.into(), action)))
 }

@@ -7,7 +7,7 @@ use super::columns::columns;
 use super::settings::Settings;
 use super::{Cursor, copy, integration_kind, object_kind, routines, tasks};
 use crate::statement::{
-    ColumnDefinition, Create, Definition, DynamicTable, IfExists, ObjectKind, Stream,
+    ColumnDefinition, Create, Definition, DynamicTable, IfExists, ObjectKind, Setting, Stream,
     StreamOptions, Version,
 };
 use crate::{Code, Error, Result};
@@ -50,7 +50,11 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
         ObjectKind::View => body.view()?,
         ObjectKind::DynamicTable | ObjectKind::MaterializedView => body.dynamic_table()?,
         ObjectKind::Stream => body.stream(is_table_stream)?,
-        ObjectKind::Stage => body.stage()?,
+        ObjectKind::Stage => body.spelled(
+            &[("LOCATION", "URL"), ("USING CONNECTION", "STORAGE_INTEGRATION")],
+            Definition::Stage,
+        )?,
+        ObjectKind::FileFormat => body.spelled(&[], Definition::FileFormat)?,
         ObjectKind::Pipe => body.pipe()?,
         ObjectKind::Function => {
             Definition::Function(routines::function(body.cursor, &mut body.settings, is_external)?)
@@ -66,9 +70,9 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
         }
         ObjectKind::Integration => {
             let unknown =
-                || Error::new(Code::Syntax, "write API INTEGRATION or NOTIFICATION INTEGRATION");
+                || Error::new(Code::Syntax, "write API, NOTIFICATION or STORAGE INTEGRATION");
             let kind = integration.ok_or_else(|| unknown().at(kind_at))?;
-            body.option(&[]).map(|_| Definition::Integration(kind))?
+            body.spelled(&[("TYPE", "TYPE")], Definition::Integration(kind))?
         }
     };
     Ok(Create { kind, name, if_exists, is_transient, settings: body.settings.list, definition })
@@ -108,6 +112,10 @@ impl Body<'_, '_> {
     }
 
     fn table(&mut self) -> Result<Definition> {
+        if self.cursor.eat("USING TEMPLATE") {
+            let query = self.cursor.query()?;
+            return self.option(&[]).map(|_| Definition::Template(query));
+        }
         if self.cursor.is_word(0, "CLUSTER") {
             self.settings.take(self.cursor)?;
         }
@@ -184,27 +192,25 @@ impl Body<'_, '_> {
         }
     }
 
-    fn stage(&mut self) -> Result<Definition> {
-        let (mut url, mut file_format) = (None, None);
-        while let Some(option) = self.option(&["URL", "FILE_FORMAT"])? {
-            match option {
-                "URL" => url = Some(self.cursor.string()?),
-                _ => file_format = Some(self.cursor.options()?),
-            }
+    /// Takes settings, and the options that ClickZetta writes as these words with no equals sign.
+    fn spelled(
+        &mut self,
+        spellings: &[(&str, &str)],
+        definition: Definition,
+    ) -> Result<Definition> {
+        loop {
+            self.option(&[])?;
+            let Some((_, name)) = spellings.iter().find(|(words, _)| self.cursor.eat(words)) else {
+                return Ok(definition);
+            };
+            self.settings
+                .list
+                .push(Setting::Option((*name).to_owned(), Some(vec![self.cursor.value()?])));
         }
-        self.cursor.expect_end()?;
-        let url = url.ok_or_else(|| {
-            Error::unsupported("a stage without a URL")
-                .with_hint("add URL = 'file:///path/to/directory/'".to_owned())
-        })?;
-        Ok(Definition::Stage { url, file_format })
     }
 
     fn pipe(&mut self) -> Result<Definition> {
-        let mut auto_ingest = false;
-        while let Some(option) = self.option(&["AUTO_INGEST"])? {
-            auto_ingest = self.cursor.boolean(option)?;
-        }
+        self.option(&[])?;
         self.cursor.expect("AS")?;
         let in_parentheses = self.cursor.eat_token(&Token::LParen);
         let copy = self.cursor.written(|cursor| {
@@ -214,7 +220,7 @@ impl Body<'_, '_> {
         if in_parentheses {
             self.cursor.expect_token(&Token::RParen)?;
         }
-        Ok(Definition::Pipe { auto_ingest, copy })
+        Ok(Definition::Pipe(copy.into()))
     }
 }
 

@@ -22,8 +22,7 @@ const MOST_LISTED: usize = 12;
 const CLAUSE_WORDS: &str = "SELECT DISTINCT FROM WHERE GROUP HAVING QUALIFY ORDER LIMIT JOIN LEFT \
     RIGHT INNER UNION VALUES PARTITION BETWEEN";
 /// The vendors' statements and options that their documentation has and Tidewell does not.
-const VENDOR_WORDS: &str = "CREDENTIALS VALIDATION_MODE PIPE_EXECUTION_PAUSED \
-    ROW_TIMESTAMP";
+const VENDOR_WORDS: &str = "CREDENTIALS ENCRYPTION ROW_TIMESTAMP";
 
 pub(super) struct Cursor<'a> {
     text: &'a str,
@@ -334,11 +333,13 @@ impl<'a> Cursor<'a> {
         let mut options = Options::new();
         while !self.eat_token(&Token::RParen) {
             let location = self.location();
-            let key = self.identifier()?.to_uppercase();
+            let key = self.value()?.to_uppercase();
             if !self.eat_token(&Token::RArrow) {
                 self.expect_token(&Token::Eq)?;
             }
-            let values = self.values()?;
+            let is_name = key == "FORMAT_NAME" && matches!(self.peek(), Token::Word(_));
+            let values =
+                if is_name { vec![self.written_program(Self::name)?.text] } else { self.values()? };
             if options.insert(key.clone(), values).is_some() {
                 return Err(given_twice(&key).at(location));
             }
@@ -370,7 +371,10 @@ impl<'a> Cursor<'a> {
         let start = self.parser.get_current_token().span.end;
         let mut end = start;
         while self.parser.peek_token_ref().span.start == end
-            && !matches!(self.peek(), Token::EOF | Token::RParen)
+            && !matches!(
+                self.peek(),
+                Token::EOF | Token::LParen | Token::RParen | Token::Comma | Token::SemiColon
+            )
         {
             end = self.parser.next_token().span.end;
         }
@@ -404,6 +408,9 @@ impl<'a> Cursor<'a> {
         Ok(Written { parsed, text: self.slice(start, end).to_owned() })
     }
 
+    pub fn tokens_taken(&self) -> usize {
+        self.parser.index()
+    }
     pub fn peek_ahead(&self, ahead: usize) -> &Token {
         &self.parser.token_at(self.parser.index() + ahead).token
     }

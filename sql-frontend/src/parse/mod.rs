@@ -15,6 +15,7 @@ mod secrets;
 mod session;
 mod settings;
 mod show;
+mod source;
 mod split;
 mod tasks;
 mod unparsed;
@@ -28,6 +29,8 @@ pub(crate) use script::variable_name;
 pub use script::{Parameter, Script, is_complete};
 pub use secrets::{HIDDEN, is_secret, without_secrets};
 pub use settings::duration;
+pub(crate) use source::folded_source;
+pub use source::stage;
 pub use tasks::watched_streams;
 pub use unparsed::{Parsed, Unparsed};
 
@@ -47,6 +50,13 @@ pub fn copy(text: &str) -> Result<Copy> {
     })
 }
 
+pub fn column_type(text: &str) -> Result<ColumnType> {
+    whole(text, columns::column_type)
+}
+/// Reads `(TYPE = ...)`, or the name of a file format.
+pub fn file_format(text: &str) -> Result<crate::statement::Options> {
+    whole(text, source::file_format)
+}
 /// Reads the body of a function, in which a query needs no parentheses.
 pub(crate) fn expression(text: &str) -> Result<Expr> {
     whole(text, |cursor| match cursor.peek() != &Token::LParen && cursor.at_query() {
@@ -152,7 +162,9 @@ fn statement(cursor: &mut Cursor) -> Result<Statement> {
         Ok(Statement::Truncate { table: cursor.name()?, if_exists })
     } else if cursor.eat("COPY") {
         cursor.expect("INTO")?;
-        Ok(Statement::Copy(copy::copy(cursor)?))
+        copy::copy_or_unload(cursor)
+    } else if let Some(statement) = copy::file_statement(cursor)? {
+        Ok(statement)
     } else if cursor.eat("DROP") {
         drop(cursor)
     } else if cursor.eat("UNDROP") {
@@ -190,6 +202,12 @@ fn object_kind(cursor: &mut Cursor, suffix: &str) -> Result<ObjectKind> {
     if integration_kind(cursor, suffix).is_some() {
         return Ok(ObjectKind::Integration);
     }
+    let volume = format!("VOLUME{suffix}");
+    if (cursor.is_word(0, &volume) && cursor.eat(&volume))
+        || (cursor.is_word(1, &volume) && cursor.eat(&format!("EXTERNAL {volume}")))
+    {
+        return Ok(ObjectKind::Stage);
+    }
     let _ = cursor.is_word(1, &format!("FUNCTION{suffix}")) && cursor.eat("EXTERNAL");
     ObjectKind::ALL
         .into_iter()
@@ -198,6 +216,12 @@ fn object_kind(cursor: &mut Cursor, suffix: &str) -> Result<ObjectKind> {
 }
 
 fn integration_kind(cursor: &mut Cursor, suffix: &str) -> Option<IntegrationKind> {
+    let connection = format!("CONNECTION{suffix}");
+    if let Some(ahead) = (0..2).find(|ahead| cursor.is_word(*ahead, &connection))
+        && cursor.eat(&format!("{}{connection}", "STORAGE ".repeat(ahead)))
+    {
+        return Some(IntegrationKind::Storage);
+    }
     let noun = format!("INTEGRATION{suffix}");
     cursor.is_word(1, &noun).then_some(())?;
     IntegrationKind::ALL.into_iter().find(|kind| cursor.eat(&format!("{} {noun}", kind.keyword())))

@@ -5,6 +5,7 @@ use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenize
 
 use super::Unparsed;
 use super::dialect::Dialect;
+use super::source::fold_sources;
 use super::split::end_of_statement;
 use crate::error::as_fact;
 
@@ -73,8 +74,11 @@ impl<'a> Script<'a> {
         if let Some(error) = self.cut_short.take_if(|_| end.is_none()) {
             return Err(error);
         }
+        self.place = self.place.advanced_to(self.text, written[0].span.start);
+        let end = self.place.advanced_to(self.text, written[written.len() - 1].span.end);
+        let text = &self.text[self.place.offset..end.offset];
         let (mut tokens, mut bound) = (Vec::new(), Vec::new());
-        for next in written {
+        for next in fold_sources(text, written)? {
             match &next.token {
                 Token::Placeholder(placeholder) if variable_name(placeholder).is_none() => {
                     let value =
@@ -86,9 +90,7 @@ impl<'a> Script<'a> {
             }
         }
         check_depth(&tokens)?;
-        self.place = self.place.advanced_to(self.text, tokens[0].span.start);
-        let end = self.place.advanced_to(self.text, tokens[tokens.len() - 1].span.end);
-        Ok(Unparsed { text: self.text[self.place.offset..end.offset].to_owned(), tokens, bound })
+        Ok(Unparsed { text: text.to_owned(), tokens, bound })
     }
 
     /// Parameters become tokens and never text, so that no value can be read as SQL.

@@ -47,6 +47,9 @@ fn without_secrets_to(text: &str, depth: usize) -> String {
                 is_in_secret_list = is_value && each.token == Token::LParen;
                 continue;
             }
+            Token::Word(_) if is_value && tokens[index - 1].token == Token::RArrow => {
+                HIDDEN.to_owned()
+            }
             Token::SingleQuotedString(_) | Token::DollarQuotedString(_) | Token::Number(..)
                 if is_value || is_in_secret_list && tokens[index - 1].token == Token::Eq =>
             {

@@ -23,7 +23,8 @@ const REFRESH_MODES: [(&str, RefreshMode); 4] = [
 type Applies = fn(ObjectKind) -> bool;
 
 /// Each spelling, the setting that it is a spelling of, and the objects that take it.
-const SPELLINGS: [(&str, &str, Applies); 20] = [
+const SPELLINGS: [(&str, &str, Applies); 21] = [
+    ("FILE_FORMAT", "FILE_FORMAT", |kind| kind == ObjectKind::Stage),
     ("FINALIZE", "FINALIZE", |kind| kind == ObjectKind::Task),
     ("COMMENT", "COMMENT", |_| true),
     (RETENTION, RETENTION, ObjectKind::has_retention),
@@ -102,6 +103,7 @@ impl Settings {
     pub fn take_default(&mut self, cursor: &mut Cursor) -> Result<bool> {
         let Some(spelling) = self.spelling(cursor)? else { return self.take_option(cursor, false) };
         self.list.push(match spelling {
+            "FILE_FORMAT" => Setting::FileFormat(None),
             "FINALIZE" => Setting::Finalize(None),
             "COMMENT" => Setting::Comment(None),
             RETENTION | "RETENTION_TIME" => Setting::RetentionDays(None),
@@ -121,10 +123,9 @@ impl Settings {
 
     /// Takes `NAME = value`, or just the name, for an object that keeps its options as written.
     fn take_option(&mut self, cursor: &mut Cursor, has_value: bool) -> Result<bool> {
-        let keeps_options = self.kind.is_runnable() || self.kind == ObjectKind::Integration;
         let is_next = matches!(cursor.peek(), Token::Word(_))
             && (*cursor.peek_ahead(1) == Token::Eq) == has_value;
-        if !keeps_options || !is_next {
+        if !self.kind.keeps_options() || !is_next {
             return Ok(false);
         }
         let (location, name) = (cursor.location(), cursor.identifier()?.to_uppercase());
@@ -134,6 +135,14 @@ impl Settings {
             .any(|each| matches!(each, Setting::Option(earlier, _) if *earlier == name))
         {
             return Err(super::cursor::given_twice(&name).at(location));
+        }
+        if ["CREDENTIALS", "DIRECTORY"].contains(&name.as_str()) && cursor.eat_token(&Token::Eq) {
+            let prefix = if name == "DIRECTORY" { "DIRECTORY_" } else { "" };
+            let inner = cursor.options()?.into_iter();
+            self.list.extend(
+                inner.map(|(key, values)| Setting::Option(format!("{prefix}{key}"), Some(values))),
+            );
+            return Ok(true);
         }
         let values = cursor.eat_token(&Token::Eq).then(|| cursor.values()).transpose()?;
         if self.kind.is_runnable() {
@@ -228,6 +237,7 @@ fn value(cursor: &mut Cursor, name: &'static str) -> Result<Setting> {
                 ("DISABLE", Setting::TargetLag(TargetLag::Unscheduled)),
             ],
         )?,
+        "FILE_FORMAT" => Setting::FileFormat(Some(super::source::file_format(cursor)?)),
         "FINALIZE" => Setting::Finalize(Some(cursor.name()?)),
         "WAREHOUSE" => Setting::Warehouse(Some(cursor.value()?.to_lowercase())),
         "REFRESH_MODE" => Setting::RefreshMode(cursor.choice(name, &REFRESH_MODES)?),

@@ -94,6 +94,7 @@ fn refresh_history(cursor: &mut Cursor) -> Result<Statement> {
 
 pub(super) fn describe(cursor: &mut Cursor) -> Result<Statement> {
     let kind = object_kind(cursor, "").ok();
+    let _ = kind == Some(ObjectKind::Pipe) && !cursor.has_only_a_name() && cursor.eat("EXTENDED");
     let name = cursor.name()?;
     kind.map(|kind| function_parameters(cursor, kind)).transpose()?;
     let kind = kind.filter(|kind| !kind.has_rows() && *kind != ObjectKind::View);

@@ -44,14 +44,12 @@ pub enum Definition {
     DynamicTable(DynamicTable),
     Clone(Version),
     Stream(Stream),
-    Stage {
-        url: String,
-        file_format: Option<Options>,
-    },
-    Pipe {
-        auto_ingest: bool,
-        copy: Written<Copy>,
-    },
+    /// All of these two is in their settings.
+    Stage,
+    FileFormat,
+    Pipe(Box<Written<Copy>>),
+    /// A table whose columns are what a query says.
+    Template(Query),
     Function(FunctionDefinition),
     Procedure(Procedure),
     /// A task or an alert, all of which is in its settings.
@@ -64,15 +62,17 @@ pub enum Definition {
 pub enum IntegrationKind {
     Api,
     Notification,
+    Storage,
 }
 
 impl IntegrationKind {
-    pub const ALL: [Self; 2] = [Self::Api, Self::Notification];
+    pub const ALL: [Self; 3] = [Self::Api, Self::Notification, Self::Storage];
 
     pub fn keyword(self) -> &'static str {
         match self {
             Self::Api => "API",
             Self::Notification => "NOTIFICATION",
+            Self::Storage => "STORAGE",
         }
     }
 }
@@ -125,6 +125,8 @@ pub enum Setting {
     Recorded(&'static str, Option<String>),
     /// One of the [`Options`] of an object that keeps them as they were written.
     Option(String, Option<Vec<String>>),
+    /// A stage's own.
+    FileFormat(Option<Options>),
     /// What a task or an alert does.
     Body(String),
     /// A task's WHEN, or the statement in an alert's EXISTS.
@@ -279,6 +281,7 @@ pub enum ObjectKind {
     MaterializedView,
     Stream,
     Stage,
+    FileFormat,
     Pipe,
     Function,
     Procedure,
@@ -288,7 +291,7 @@ pub enum ObjectKind {
 }
 
 impl ObjectKind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Database,
         Self::Schema,
         Self::Table,
@@ -297,6 +300,7 @@ impl ObjectKind {
         Self::MaterializedView,
         Self::Stream,
         Self::Stage,
+        Self::FileFormat,
         Self::Pipe,
         Self::Function,
         Self::Procedure,
@@ -315,6 +319,7 @@ impl ObjectKind {
             Self::MaterializedView => "MATERIALIZED VIEW",
             Self::Stream => "STREAM",
             Self::Stage => "STAGE",
+            Self::FileFormat => "FILE FORMAT",
             Self::Pipe => "PIPE",
             Self::Function => "FUNCTION",
             Self::Procedure => "PROCEDURE",
@@ -336,6 +341,11 @@ impl ObjectKind {
         matches!(self, Self::Task | Self::Alert)
     }
 
+    /// Whether it keeps its options as they were written.
+    pub fn keeps_options(self) -> bool {
+        self.is_runnable()
+            || matches!(self, Self::Integration | Self::Stage | Self::FileFormat | Self::Pipe)
+    }
     pub fn has_parameters(self) -> bool {
         matches!(self, Self::Function | Self::Procedure)
     }

@@ -3,6 +3,7 @@
 mod block;
 mod change;
 mod definition;
+mod ingest;
 mod task;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ pub use block::*;
 pub use change::*;
 use datafusion::sql::sqlparser::ast;
 pub use definition::*;
+pub use ingest::*;
 use serde::{Deserialize, Serialize};
 pub use task::*;
 
@@ -58,9 +60,14 @@ pub enum Statement {
     RefreshPipe {
         pipe: Name,
         if_exists: bool,
+        /// Whether it tries rejected records again, and then whether they may replace rows.
+        retry: Option<bool>,
     },
+    DropRejected(Name),
+    Unload(Box<Unload>),
+    Staged(Box<Files>, FileAction),
     Analyze(Name),
-    Copy(Copy),
+    Copy(Box<Copy>),
     Show(Show),
     ShowColumns(Name),
     ShowDefinition(Name),
@@ -137,47 +144,6 @@ pub enum ShowScope {
     Schema(Option<Name>),
     /// The statement does not say which it is.
     Either(Name),
-}
-
-#[derive(Clone, Debug)]
-pub struct Copy {
-    pub table: Name,
-    /// Empty when the statement lists none.
-    pub columns: Vec<Name>,
-    pub source: CopySource,
-    pub file_format: Option<Options>,
-    pub matching: Matching,
-    pub on_error: Option<OnError>,
-    pub force: bool,
-}
-
-#[derive(Clone, Debug)]
-pub enum CopySource {
-    Stage(StageFiles),
-    Kafka(Options),
-}
-
-#[derive(Clone, Debug)]
-pub struct StageFiles {
-    pub stage: Name,
-    pub prefix: String,
-    pub pattern: Option<String>,
-    pub files: Option<Vec<String>>,
-}
-
-/// MATCH_BY_COLUMN_NAME.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Matching {
-    Position,
-    CaseInsensitive,
-    CaseSensitive,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnError {
-    Continue,
-    SkipFile,
-    AbortStatement,
 }
 
 /// EXECUTE TASK, or EXECUTE ALERT.

@@ -65,6 +65,16 @@ impl Session {
             .filter(|_| replans)
             .map(|table| self.state().resolve(table))
             .transpose()?;
+        if matches!(object.kind(), ObjectKind::Stage | ObjectKind::FileFormat | ObjectKind::Pipe) {
+            let mut wanted = Object::clone(object);
+            settings.iter().try_for_each(|setting| wanted.apply(setting))?;
+            // A pipe that is broken can still be paused.
+            if wanted.kind() == ObjectKind::Pipe {
+                wanted.pipe_options().map(drop)
+            } else {
+                self.check(&wanted, &self.state())
+            }?;
+        }
         self.update(object, |current| {
             let old = current.as_dynamic_table().cloned();
             settings.iter().try_for_each(|setting| current.apply(setting))?;

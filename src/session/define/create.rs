@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use tidewell_connectors::{Directory, FileFormat};
 use tidewell_sql::binder::{Binder, declared_columns, is_built_in};
 use tidewell_sql::statement::{
-    self, ColumnDefinition, CopySource, Create, IfExists, ObjectKind, Query, TargetLag,
+    self, ColumnDefinition, Create, IfExists, ObjectKind, Query, TargetLag,
 };
 
 use crate::catalog::{Columns, Definition, Object, Objects, Path, State, StoredSql};
 use crate::error::{Code, Error, Result};
-use crate::ingest::{BoundCopy, Source};
+use crate::ingest::{BoundCopy, Names, Supply};
 use crate::session::dml::checked;
 use crate::session::{Response, Session, outbound};
 use crate::storage::{Commit, Hidden, Written};
@@ -216,15 +215,18 @@ impl Session {
             Parsed::Function(function) => {
                 Definition::Function { function, written_in: self.current().clone() }
             }
-            Parsed::Stage { url, file_format } => {
-                Directory::from_url(&url)?;
-                file_format.as_ref().map(FileFormat::from_options).transpose()?;
-                Definition::Stage { url, file_format }
+            Parsed::Stage => Definition::Stage { options: Default::default(), file_format: None },
+            Parsed::FileFormat => Definition::FileFormat { options: Default::default() },
+            Parsed::Pipe(copy) => {
+                BoundCopy::new(self.names(state), &copy.parsed, None)?;
+                Definition::Pipe { options: Default::default(), copy: self.stored_sql(&copy.text) }
             }
-            Parsed::Pipe { auto_ingest, copy } => {
-                BoundCopy::new(state, &copy.parsed, self.current())?;
-                let auto_ingest = auto_ingest || matches!(copy.parsed.source, CopySource::Kafka(_));
-                Definition::Pipe { auto_ingest, copy: self.stored_sql(&copy.text) }
+            Parsed::Template(query) => {
+                let columns = self.template_columns(&query)?;
+                Definition::Table {
+                    columns: Columns::new(declared_columns(&columns)?).declared(&columns)?,
+                    append_only: false,
+                }
             }
             Parsed::Procedure(procedure) => Definition::Procedure(procedure),
             Parsed::Integration(kind) => {
@@ -257,7 +259,17 @@ impl Session {
     pub(super) fn check(&self, object: &Object, state: &State) -> Result<()> {
         let environment = self.environment(state).dry();
         let read = match &object.definition {
-            Definition::Pipe { .. } => return BoundCopy::of_pipe(state, object).map(drop),
+            Definition::Pipe { .. } => return self.bound_pipe(object, state).map(drop),
+            Definition::FileFormat { options } => {
+                return Names::format(Some(options), false).map(drop);
+            }
+            Definition::Stage { .. } => {
+                return Names::format(
+                    self.names(state).stage(object, Default::default())?.format.as_ref(),
+                    false,
+                )
+                .map(drop);
+            }
             Definition::View { .. } => state.resolve_view(object, &environment)?.dependencies,
             Definition::Integration { kind, options } => {
                 return outbound::check_integration(*kind, options)
@@ -286,32 +298,38 @@ impl Session {
         }
     }
 
+    fn start_pipe(&self, pipe: &Object) -> Result<Vec<String>> {
+        let (options, path) = (pipe.pipe_options()?, &pipe.path);
+        Ok(match self.bound_pipe(pipe, &self.state())?.feed.supply {
+            _ if options.is_paused => Vec::new(),
+            Supply::Kafka(_) => {
+                let failure = self.services.pipes.await_connection(pipe.id).err();
+                Vec::from_iter(
+                    failure
+                        .map(|error| format!("{pipe} has not started, and keeps trying: {error}")),
+                )
+            }
+            Supply::Files(_) if options.is_automatic => Vec::new(),
+            Supply::Files(_) => {
+                let later = format!(
+                    "{pipe} has no AUTO_INGEST = TRUE, so it loads later files only on ALTER PIPE {path} REFRESH"
+                );
+                [
+                    self.load_on_request(pipe).unwrap_or_else(|error| vec![error.to_string()]),
+                    vec![later],
+                ]
+                .concat()
+            }
+        })
+    }
     /// Starts what a new object does only on request, and says so.
     fn first_steps(&self, path: &Path) -> Vec<String> {
         let Some(object) = self.services.catalog.objects().get(path).cloned() else {
             return Vec::new();
         };
         match &object.definition {
-            Definition::Pipe { auto_ingest: false, .. } => {
-                let later = format!(
-                    "{object} has no AUTO_INGEST = TRUE, so it loads later files only on ALTER PIPE {path} REFRESH"
-                );
-                self.load_on_request(&object)
-                    .unwrap_or_else(|error| vec![error.to_string()])
-                    .into_iter()
-                    .chain([later])
-                    .collect()
-            }
             Definition::Pipe { .. } => {
-                let source = BoundCopy::of_pipe(&self.state(), &object).map(|copy| copy.source);
-                let is_topic = matches!(source, Ok(Source::Kafka(_)));
-                let failure =
-                    is_topic.then(|| self.services.pipes.await_connection(object.id).err());
-                failure
-                    .flatten()
-                    .map(|error| format!("{object} has not started, and keeps trying: {error}"))
-                    .into_iter()
-                    .collect()
+                self.start_pipe(&object).unwrap_or_else(|error| vec![error.to_string()])
             }
             Definition::Task(task) if !task.is_resumed() => vec![format!(
                 "{object} is suspended until ALTER {} {path} RESUME",

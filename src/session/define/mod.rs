@@ -7,6 +7,7 @@ mod drop;
 mod dynamic;
 mod streams;
 mod tasks;
+mod template;
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use tidewell_sql::binder::Binder;
 use super::{Response, Session};
 use crate::catalog::{Definition, Edit, Object, Path, State};
 use crate::error::Result;
-use crate::ingest::BoundCopy;
+
 use crate::storage::Timestamp;
 
 impl Session {
@@ -51,7 +52,7 @@ impl Session {
             Definition::View { .. } => state.resolve_view(object, &environment).map(std::mem::drop),
             Definition::DynamicTable(table) => state.resolve(table).map(std::mem::drop),
             Definition::Stream { .. } => self.read_stream(object, state, true).map(std::mem::drop),
-            Definition::Pipe { .. } => BoundCopy::of_pipe(state, object).map(std::mem::drop),
+            Definition::Pipe { .. } | Definition::Stage { .. } => self.check(object, state),
             Definition::Function { function, .. } if function.external.is_some() => {
                 self.remote(object, &state.objects).map(std::mem::drop)
             }

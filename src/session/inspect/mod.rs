@@ -5,6 +5,7 @@ mod arguments;
 mod describe;
 mod dynamic_tables;
 mod lateness;
+mod loads;
 mod queries;
 mod refreshes;
 mod schema;
@@ -17,6 +18,7 @@ pub use arguments::Given;
 use datafusion::common::ScalarValue;
 use tidewell_sql::binder::{Arguments, ChangeSpan, Environment, Origin, Table};
 use tidewell_sql::functions::Remote;
+use tidewell_sql::statement::Source;
 use tidewell_sql::{ColumnType, Name, ObjectName, SchemaName, suggest};
 
 use super::Session;
@@ -24,6 +26,7 @@ use super::listing::{Listed, Listing};
 use crate::catalog::{Object, Path, State};
 use crate::error::{Code, Error, Result};
 use crate::history::QueryId;
+use crate::ingest::{Feed, Names};
 use crate::scheduling::Node;
 use crate::streams::{Changes, Offset, Start};
 
@@ -40,7 +43,10 @@ pub struct Surroundings<'a> {
 type SystemTable =
     (&'static str, &'static [&'static str], fn(&Surroundings, &Given) -> Result<Listed>);
 
-const SYSTEM_TABLES: [SystemTable; 21] = [
+const SYSTEM_TABLES: [SystemTable; 24] = [
+    ("copy_history", loads::COPY_PARAMETERS, loads::copy_history),
+    ("load_history", &["table_name"], loads::load_history),
+    ("infer_schema", loads::INFER_PARAMETERS, loads::infer_schema),
     ("task_history", tasks::TASK_PARAMETERS, tasks::task_history),
     ("alert_history", tasks::ALERT_PARAMETERS, tasks::alert_history),
     ("task_dependents", &["task_name", "recursive"], tasks::dependents),
@@ -133,6 +139,7 @@ impl Surroundings<'_> {
                     self.state,
                 )?)
             }
+            "system$pipe_status" => Some(self.pipe_status(&given(&["pipe"])?.required("pipe")?)?),
             "system$stream_has_data" => Some(
                 session.has_data(&given(&["stream"])?.required("stream")?, self.state)?.to_string(),
             ),
@@ -187,6 +194,22 @@ impl Environment for Surroundings<'_> {
         self.session.new_rows(self.object(table), self.state).map_err(|error| error.detail)
     }
 
+    fn source(
+        &self,
+        source: Source,
+        fields: usize,
+        current: &SchemaName,
+    ) -> tidewell_sql::Result<Table> {
+        let feed = Feed::for_query(
+            Names { current, ..self.session.names(self.state) },
+            (&source, fields),
+            None,
+            true,
+        );
+        Ok(feed
+            .map_err(|error| error.detail)?
+            .into_table(self.session.activity.clone(), self.now()))
+    }
     fn external_function(&self, id: u64) -> tidewell_sql::Result<Remote> {
         self.session.remote(self.object(id), &self.state.objects).map_err(|error| error.detail)
     }
@@ -219,6 +242,9 @@ impl Environment for Surroundings<'_> {
     }
 
     fn table(&self, name: &Name, arguments: Option<Arguments>) -> tidewell_sql::Result<Table> {
+        if name.parts.last().is_some_and(|last| last == "rejected_records") && arguments.is_none() {
+            return Ok(self.rejected_records());
+        }
         let Listed { columns, rows } =
             self.list(name, arguments.unwrap_or_default()).map_err(|error| error.detail)?;
         let (name, count) = (

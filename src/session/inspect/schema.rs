@@ -210,7 +210,7 @@ pub fn pipes(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
         named(&pipes, "pipe", |o| o)
             .text("definition", |o| body(o))
             .word("is_autoingest_enabled", |o| {
-                yes_or_no(matches!(o.definition, Definition::Pipe { auto_ingest: true, .. }))
+                yes_or_no(o.pipe_options().is_ok_and(|own| own.is_automatic))
             }),
     )
 }

@@ -8,13 +8,13 @@ use tidewell_sql::statement::{ObjectKind, Show, ShowScope};
 use tidewell_sql::{ColumnType, Name, arrow_schema};
 
 use super::scheduling_state;
-use crate::catalog::{Definition, DynamicTable, Object, Path, REJECTED_RECORDS, State, signature};
+use crate::catalog::{Definition, DynamicTable, Object, Path, State, signature};
 use crate::error::Result;
-use crate::ingest::rejected_columns;
+use crate::ingest::{SHOWN_COLUMNS, read_rejected, rejected_columns};
 use crate::scheduling::Graph;
 use crate::session::listing::Listing;
 use crate::session::{Response, Session};
-use crate::storage::{Contents, LATEST, Log, Rows};
+use crate::storage::{Log, Rows};
 use crate::streams::Offset;
 
 type Objects<'a> = Listing<'a, Arc<Object>>;
@@ -111,13 +111,17 @@ impl Session {
             }
             Some(ObjectKind::Database | ObjectKind::Schema) => listing,
             Some(ObjectKind::Stream) => self.stream_columns(listing, state),
-            Some(ObjectKind::Stage) => listing.text("url", text),
+            Some(ObjectKind::Stage) => listing
+                .text("url", text)
+                .word("type", |o| if text(o).is_some() { "EXTERNAL" } else { "INTERNAL" }),
+            Some(ObjectKind::FileFormat) => listing.text("type", text),
             Some(ObjectKind::Pipe) => listing
                 .text("definition", text)
                 .count("rows_loaded", |o| pipes.status(o.id).rows_loaded)
                 .count("records_rejected", |o| pipes.status(o.id).records_rejected)
                 .text("last_rejection", |o| pipes.status(o.id).last_rejection)
-                .text("last_error", |o| pipes.status(o.id).error.map(|error| error.to_string())),
+                .text("last_error", |o| pipes.status(o.id).error.map(|error| error.to_string()))
+                .word("status", |o| pipes.status(o.id).state(o)),
             Some(ObjectKind::View | ObjectKind::Function) => listing.text("text", text),
             Some(ObjectKind::Procedure) => listing
                 .text("arguments", |o| {
@@ -204,19 +208,13 @@ impl Session {
     }
 
     pub(in crate::session) fn show_rejected_records(&self) -> Result<Response> {
-        let (snapshot, stored) = (self.state().snapshot, rejected_columns());
-        let contents = Contents::new(
-            snapshot.log(REJECTED_RECORDS)?.parts_at(LATEST),
-            &stored.layout(),
-            true,
-            Default::default(),
-        )?;
-        let mut columns = stored.list;
+        let (state, mut columns) =
+            (self.state(), rejected_columns().list[..SHOWN_COLUMNS].to_vec());
         let record = columns.len() - 1;
         columns[record].column_type = ColumnType::TEXT;
         let schema = arrow_schema(&columns);
         let with_text = move |rows: Result<Rows>| {
-            let mut values = rows?.batch.columns().to_vec();
+            let mut values = rows?.batch.columns()[..SHOWN_COLUMNS].to_vec();
             let texts = values[record]
                 .as_binary::<i32>()
                 .iter()
@@ -224,8 +222,11 @@ impl Session {
             values[record] = Arc::new(texts.collect::<StringArray>());
             Ok(RecordBatch::try_new(schema.clone(), values)?)
         };
-        let rows = contents.read(&(0..=record).collect::<Vec<_>>(), false, (0, 1));
-        Ok(Response::rows(columns, Box::new(rows.map(with_text)), snapshot.time))
+        Ok(Response::rows(
+            columns,
+            Box::new(read_rejected(&state)?.map(with_text)),
+            state.snapshot.time,
+        ))
     }
 }
 
@@ -250,14 +251,16 @@ pub(super) fn clustering_key(object: &Object) -> Option<String> {
 /// The text that defines an object, if one does.
 pub(super) fn body(object: &Object) -> Option<String> {
     match &object.definition {
-        Definition::View { query, .. } | Definition::Pipe { copy: query, .. } => {
-            Some(query.text.clone())
-        }
+        Definition::View { query, .. } => Some(query.text.clone()),
+        Definition::Pipe { copy, .. } => Some(tidewell_sql::parse::without_secrets(&copy.text)),
         Definition::DynamicTable(table) => Some(table.query.text.clone()),
         Definition::Function { function, .. } => Some(function.body.clone()),
         Definition::Procedure(procedure) => Some(procedure.body.clone()),
         Definition::Task(task) => Some(task.body.clone()),
-        Definition::Stage { url, .. } => Some(url.clone()),
+        Definition::Stage { options, .. } => Some(options.get("URL")?.concat()),
+        Definition::FileFormat { options } => {
+            Some(options.get("TYPE").map_or("CSV".to_owned(), |own| own.concat().to_uppercase()))
+        }
         _ => None,
     }
 }

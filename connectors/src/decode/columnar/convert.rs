@@ -9,19 +9,23 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Int64Type, TimeUnit, TimestampMicrosecondType,
+    DataType, Date32Type, Decimal128Type, Field, Int64Type, TimeUnit, TimestampMicrosecondType,
 };
 
 use crate::decode::column::ColumnBuffer;
+use crate::encode::JSON_EXTENSION;
 use crate::encode::cell::{Cell, read_cell};
+use crate::value::Spelling;
 use crate::value::temporal::TIMESTAMP_RANGE;
 use crate::{Error, TargetColumn};
 
+/// For each row that is rejected, the column to blame and the reason.
+pub(super) type Reasons = BTreeMap<usize, (String, String)>;
 /// A value that does not convert becomes NULL, and its row gets a reason if it has none yet.
 pub(super) fn convert(
-    array: &ArrayRef,
-    column: &TargetColumn,
-    reasons: &mut BTreeMap<usize, String>,
+    (field, array): (&Field, &ArrayRef),
+    (column, spelling): (&TargetColumn, &Spelling),
+    reasons: &mut Reasons,
 ) -> Result<ArrayRef, Error> {
     let array = match array.data_type() {
         DataType::Dictionary(_, values) => &cast(array, values)?,
@@ -30,13 +34,20 @@ pub(super) fn convert(
     if let Some(converted) = convert_whole(array, column) {
         return Ok(converted);
     }
-    let mut buffer = ColumnBuffer::new(&column.data_type, column.max_chars, column.opening)?;
+    // The formats that were given are of the input's own text.
+    let usual = Spelling { truncates: spelling.truncates, ..Spelling::default() };
+    let mut buffer =
+        ColumnBuffer::new(column, if array.data_type().is_string() { spelling } else { &usual })?;
+    let is_json = field.extension_type_name() == Some(JSON_EXTENSION);
     let mut scratch = String::new();
     for row in 0..array.len() {
         let pushed = match read_cell(array, row, &mut scratch) {
             Ok(Cell::Null) => {
                 buffer.push_null();
                 Ok(())
+            }
+            Ok(Cell::Text(text)) if is_json => {
+                buffer.push_text(text).map_err(|why| why.describe(text))
             }
             Ok(Cell::Text(text)) => buffer.push_string(text).map_err(|why| why.describe(text)),
             Ok(Cell::Json(text)) => {
@@ -48,7 +59,7 @@ pub(super) fn convert(
             Err(error) => Err(error.to_string()),
         };
         if let Err(fault) = pushed {
-            reasons.entry(row).or_insert_with(|| column.blame(&fault));
+            reasons.entry(row).or_insert_with(|| (column.name.clone(), column.blame(&fault)));
             buffer.push_null();
         }
     }

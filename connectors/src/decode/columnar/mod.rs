@@ -1,21 +1,23 @@
-//! Parquet and Arrow IPC: inputs that already have typed columns.
+//! Parquet, Avro and Arrow IPC: inputs that already have typed columns.
 
 mod convert;
 mod open;
 
-use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray, RecordBatch, StructArray, new_null_array};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Schema, SchemaRef};
 use parquet::file::reader::ChunkReader;
 
 use self::open::{Fault, Source};
-use super::target::{ColumnMatch, Target};
-use super::{BATCH_RECORDS, Decoded, Place, Records, Rejected, records};
+use super::input::Stream;
+use super::json::JsonParser;
+use super::rows::{Origin, RowBuilder};
+use super::target::Target;
+use super::{BATCH_RECORDS, Decoded, Place, Record, Records, Rejected, records};
 use crate::Error;
 use crate::encode::cell_text;
 
@@ -28,20 +30,31 @@ pub(super) fn read_parquet(
 }
 
 pub(super) fn read_arrow(
-    input: impl Read + Seek + 'static,
+    input: impl Read + Seek + Send + 'static,
     target: Arc<Target>,
 ) -> Result<Records, Error> {
     let source = guard("Arrow", || open::arrow(input, &target))?;
     Ok(read("Arrow", source, target))
 }
 
+pub(super) fn read_avro(input: Stream, target: Arc<Target>) -> Result<Records, Error> {
+    let source = guard("Avro", || open::avro(input, &target))?;
+    Ok(read("Avro", source, target))
+}
+
+pub(super) fn schema(
+    opened: super::input::Opened,
+    file: std::fs::File,
+) -> Result<SchemaRef, Error> {
+    guard(&format!("{:?}", opened.file_type), || open::schema(opened, file))
+}
 fn read(format: &'static str, source: Source, target: Arc<Target>) -> Records {
     let mut reader = BatchReader { source, target, unread: None, rows_read: 0 };
     records(move || guard(format, || reader.next_batch()))
 }
 
 /// Runs a step of reading. The libraries panic on some corrupt files, and fail on others.
-fn guard<T>(format: &str, step: impl FnOnce() -> Result<T, Fault>) -> Result<T, Error> {
+pub(super) fn guard<T>(format: &str, step: impl FnOnce() -> Result<T, Fault>) -> Result<T, Error> {
     let cause = match catch_unwind(AssertUnwindSafe(step)) {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(fault)) => match fault.downcast::<Error>() {
@@ -68,7 +81,9 @@ impl Projection {
     fn new(schema: &Schema, target: &Target) -> Result<Self, Error> {
         let names: Vec<_> = schema.fields().iter().map(|field| field.name()).collect();
         let width = target.columns.len();
-        let feeds = if target.matching != ColumnMatch::Position {
+        let feeds = if takes_json(target) {
+            return Ok(Self { fields: (0..names.len()).collect(), sources: Vec::new() });
+        } else if target.is_by_name() {
             target.match_names(&names)?
         } else if names.len() == width {
             (0..width).map(Some).collect()
@@ -90,6 +105,10 @@ impl Projection {
     }
 }
 
+/// Whether each row is read as the JSON object that spells it.
+fn takes_json(target: &Target) -> bool {
+    target.takes_whole_records() || target.format.has_events
+}
 struct BatchReader {
     source: Source,
     target: Arc<Target>,
@@ -123,34 +142,75 @@ impl BatchReader {
     }
 
     fn decode(&self, input: &RecordBatch) -> Result<Decoded, Error> {
-        let mut reasons = BTreeMap::new();
-        let mut arrays = Vec::new();
+        let originals = StructArray::from(input.clone());
+        if takes_json(&self.target) {
+            return self.decode_as_json(&originals);
+        }
+        let (mut reasons, mut arrays) = (convert::Reasons::new(), Vec::new());
         for (column, source) in self.target.columns.iter().zip(&self.source.projection.sources) {
             let array = match *source {
-                Some(field) => convert::convert(input.column(field), column, &mut reasons)?,
+                Some(field) => convert::convert(
+                    (input.schema_ref().field(field), input.column(field)),
+                    (column, &self.target.format.spelling),
+                    &mut reasons,
+                )?,
                 None => new_null_array(&column.data_type, input.num_rows()),
             };
             if !column.nullable && array.null_count() > 0 {
                 for row in (0..array.len()).filter(|&row| array.is_null(row)) {
-                    reasons.entry(row).or_insert_with(|| column.blame_null());
+                    reasons
+                        .entry(row)
+                        .or_insert_with(|| (column.name.clone(), column.blame_null()));
                 }
             }
             arrays.push(array);
         }
         let mut batch = RecordBatch::try_new(self.target.schema.clone(), arrays)?;
+        let is_kept = |row: &usize| !reasons.contains_key(row);
         if !reasons.is_empty() {
-            let keep: Vec<_> =
-                (0..input.num_rows()).map(|row| !reasons.contains_key(&row)).collect();
+            let keep: Vec<_> = (0..input.num_rows()).map(|row| is_kept(&row)).collect();
             batch = filter_record_batch(&batch, &BooleanArray::from(keep))?;
         }
-        let originals = StructArray::from(input.clone());
-        let reject = |(row, reason)| Rejected {
-            place: Place::Row(self.rows_read + row as u64 + 1),
-            reason,
+        let record = |row: usize| {
+            let number = self.rows_read + row as u64 + 1;
             // A row may be rejected for the very reason that it cannot be printed.
-            bytes: cell_text(&originals, row).ok().flatten().unwrap_or_default().into_bytes(),
+            let bytes = cell_text(&originals, row).ok().flatten().unwrap_or_default().into_bytes();
+            Record { place: Place::Row(number), number, bytes, is_cut: false, envelope: None }
+        };
+        let traced = if self.target.rules.keeps_records { input.num_rows() } else { 0 };
+        let records = (0..traced).filter(is_kept).map(record).collect();
+        let reject = |(row, (column, reason))| Rejected {
+            record: record(row),
+            reason,
+            column: Some(column),
         };
         let rejected = reasons.into_iter().map(reject).collect();
-        Ok(Decoded { batch, rejected })
+        Ok(Decoded {
+            batch,
+            deletions: Vec::new(),
+            records,
+            rejected,
+            dialect: None,
+            notes: Vec::new(),
+        })
+    }
+
+    fn decode_as_json(&self, originals: &StructArray) -> Result<Decoded, Error> {
+        let mut parser = JsonParser::new(&self.target);
+        let mut rows = RowBuilder::new(self.target.clone(), &Default::default())?;
+        rows.number = self.rows_read;
+        for row in 0..originals.len() {
+            let text = cell_text(originals, row)
+                .map(Option::unwrap_or_default)
+                .map_err(|error| error.to_string());
+            let place = Place::Row(self.rows_read + row as u64 + 1);
+            let origin = Origin {
+                place,
+                bytes: text.as_deref().unwrap_or_default().as_bytes(),
+                envelope: None,
+            };
+            parser.read(text.as_deref().map_err(String::clone), origin, &mut rows, |_| Ok(()));
+        }
+        rows.take()
     }
 }

@@ -1,10 +1,11 @@
 //! Opens the library readers, for the matched columns only.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use parquet::arrow::ProjectionMask;
@@ -15,14 +16,16 @@ use parquet::basic::Type as PhysicalType;
 use parquet::file::reader::ChunkReader;
 
 use super::Projection;
+use crate::FileType;
 use crate::decode::BATCH_RECORDS;
+use crate::decode::input::{Opened, Stream};
 use crate::decode::target::Target;
 
 /// One of this crate's errors, or a library's complaint about the input.
-pub(super) type Fault = Box<dyn std::error::Error>;
+pub(in crate::decode) type Fault = Box<dyn std::error::Error>;
 
 pub(super) struct Source {
-    pub batches: Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>>>,
+    pub batches: Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>,
     pub projection: Projection,
     /// To check against, since a damaged page can end a column early without an error.
     pub declared_rows: Option<u64>,
@@ -67,23 +70,16 @@ fn int96_as_micros(metadata: ArrowReaderMetadata) -> Result<ArrowReaderMetadata,
     Ok(ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?)
 }
 
-pub(super) fn arrow(input: impl Read + Seek + 'static, target: &Target) -> Result<Source, Fault> {
+pub(super) fn arrow(
+    input: impl Read + Seek + Send + 'static,
+    target: &Target,
+) -> Result<Source, Fault> {
     let mut input = BufReader::new(input);
-    let mut magic = [0; 6];
-    input.read_exact(&mut magic)?;
-    let is_file = &magic == b"ARROW1";
-    input.rewind()?;
-
     // A reader takes its projection when it is opened, so the schema is read first on its own.
-    let schema = if is_file {
-        FileReader::try_new(&mut input, None)?.schema()
-    } else {
-        StreamReader::try_new(&mut input, None)?.schema()
-    };
-    input.rewind()?;
+    let (schema, is_file) = arrow_schema(&mut input)?;
     let projection = Projection::new(&schema, target)?;
     let fields = Some(projection.fields.clone());
-    let batches: Box<dyn Iterator<Item = _>> = if is_file {
+    let batches: Box<dyn Iterator<Item = _> + Send> = if is_file {
         Box::new(FileReader::try_new(input, fields)?)
     } else {
         Box::new(whole_stream(StreamReader::try_new(input, fields)?))
@@ -91,6 +87,40 @@ pub(super) fn arrow(input: impl Read + Seek + 'static, target: &Target) -> Resul
     Ok(Source { batches, projection, declared_rows: None })
 }
 
+/// With whether the input is a file, and not a stream. It is left at its start.
+fn arrow_schema(mut input: impl Read + Seek) -> Result<(SchemaRef, bool), Fault> {
+    let mut magic = [0; 6];
+    input.rewind()?;
+    input.read_exact(&mut magic)?;
+    let is_file = &magic == b"ARROW1";
+    input.rewind()?;
+    let schema = if is_file {
+        FileReader::try_new(&mut input, None)?.schema()
+    } else {
+        StreamReader::try_new(&mut input, None)?.schema()
+    };
+    input.rewind()?;
+    Ok((schema, is_file))
+}
+
+pub(super) fn avro(input: Stream, target: &Target) -> Result<Source, Fault> {
+    let reader =
+        arrow_avro::reader::ReaderBuilder::new().with_batch_size(BATCH_RECORDS).build(input)?;
+    let projection = Projection::new(&reader.schema(), target)?;
+    let fields = projection.fields.clone();
+    let batches = Box::new(reader.map(move |batch| batch?.project(&fields)));
+    Ok(Source { batches, projection, declared_rows: None })
+}
+
+pub(super) fn schema(opened: Opened, file: File) -> Result<SchemaRef, Fault> {
+    Ok(match opened.file_type {
+        FileType::Parquet => {
+            ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?.schema().clone()
+        }
+        FileType::Arrow => arrow_schema(BufReader::new(file))?.0,
+        _ => arrow_avro::reader::ReaderBuilder::new().build(opened.bytes)?.schema(),
+    })
+}
 /// The library stops at the end marker, which would drop a second stream appended to the first.
 fn whole_stream(
     mut stream: StreamReader<impl BufRead>,

@@ -6,131 +6,231 @@ mod split;
 
 use std::sync::Arc;
 
-use memchr::{memchr, memchr_iter};
+use memchr::memchr_iter;
+use serde::{Deserialize, Serialize};
 
 pub(super) use self::record::RecordParser;
-use self::split::Split;
-use super::input::{TextInput, trim_line_break};
-use super::rows::{RowBuilder, as_text};
-use super::target::{ColumnMatch, Target};
-use super::{Decoded, MAX_RECORD_BYTES, Place, Records, records};
-use crate::{CsvFormat, Error};
+use self::split::{Split, Splitter};
+use super::input::{TextInput, line_length, trim_line_break};
+use super::rows::{Origin, RowBuilder, as_text};
+use super::target::{Target, plain_name};
+use super::{ColumnMatch, Decoded, MAX_RECORD_BYTES, Records, Rules, TargetColumn, records};
+use crate::format::CsvFormat;
+use crate::{Error, FileFormat};
 
-pub(super) fn read(
-    mut input: TextInput,
-    format: &CsvFormat,
-    target: Arc<Target>,
-) -> Result<Records, Error> {
-    // The last of the lines to skip is the header, which is read as a record.
-    let mut line = 1;
-    while line < format.skip_header && !input.is_finished() {
-        check_line_breaks(&mut input)?;
-        input.skip_line()?;
-        line += 1;
-    }
-    check_line_breaks(&mut input)?;
-    let delimiter = match format.delimiter {
-        Some(delimiter) => delimiter,
-        None => detect::delimiter(input.pending(), format, &target)?,
-    };
-    let by_name = target.matching != ColumnMatch::Position;
-    let feeds = (0..target.columns.len()).map(Some).collect();
-    let mut reader = RecordReader {
-        input,
-        parser: RecordParser::new(format, delimiter, feeds),
-        rows: RowBuilder::new(target)?,
-        line,
-    };
-    if by_name {
-        reader.read_header()?;
-    } else if format.skip_header > 0 {
-        let header = reader.split_header()?;
-        reader.consume(header.len);
-    }
-    Ok(records(move || reader.next_batch()))
+const TITLE_NOTE: &str = "lines above the header were skipped";
+const EMPTY_NOTE: &str = "empty rows were skipped; SKIP_BLANK_LINES = FALSE loads them as NULLs";
+const ENCODING_NOTE: &str =
+    "the text is not UTF-8, and was read as Windows-1252; ENCODING names another";
+
+/// What was found out about one input. It is stored as JSON, so its fields keep their names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dialect {
+    delimiter: u8,
+    trims: bool,
+    names: Option<Vec<String>>,
+    decimal: Option<u8>,
 }
 
-/// Brings a whole line into the window, and refuses lines that end in a bare carriage return:
-/// they would all be taken for one header, and no rows would load.
-fn check_line_breaks(input: &mut TextInput) -> Result<(), Error> {
-    while memchr(b'\n', input.pending()).is_none()
-        && !input.is_exhausted()
-        && input.pending().len() <= MAX_RECORD_BYTES
-    {
-        input.read_more()?;
+pub(super) fn read(input: TextInput, target: Arc<Target>) -> Result<Records, Error> {
+    let (format, mut lines) = (&target.format.csv, Lines { input, line: 1 });
+    let has_header = target.is_by_name() || format.skip_header > 0;
+    let (mut dialect, has_title) = lines.read_layout(format, Some(&target), has_header)?;
+    let feeds = dialect.feeds(&target)?;
+    let is_numeric = |field: usize| matches!(feeds.get(field), Some(Some(column)) if target.columns[*column].data_type.is_numeric());
+    dialect.decimal = detect::decimal(lines.input.pending(), format, dialect.delimiter, is_numeric);
+    let (mut parser, mut rows) = RecordParser::new(&target, &dialect)?;
+    if has_title {
+        rows.note(TITLE_NOTE);
     }
-    let head = trim_line_break(input.pending());
-    if memchr(b'\n', head).is_none() && memchr(b'\r', head).is_some() {
-        return Err(Error::Malformed(
-            "the input's lines end in a bare carriage return; save it with LF or CRLF".to_owned(),
-        ));
-    }
-    Ok(())
+    Ok(records(move || {
+        lines.read_records(&mut parser, &mut rows)?;
+        Ok(rows.take_if_any()?.map(|decoded| Decoded { dialect: Some(dialect.clone()), ..decoded }))
+    }))
 }
 
-struct RecordReader {
+/// The names of the fields, and the records with every field as text.
+pub(super) fn read_as_text(
     input: TextInput,
-    parser: RecordParser,
-    rows: RowBuilder,
-    /// The line on which the pending input starts.
+    format: &FileFormat,
+) -> Result<(Vec<String>, Records), Error> {
+    let mut lines = Lines { input, line: 1 };
+    let (mut dialect, _) = lines.read_layout(&format.csv, None, format.has_names())?;
+    let unnamed = || {
+        vec![String::new(); detect::width(lines.input.pending(), &format.csv, dialect.delimiter)]
+    };
+    let given = dialect.names.take().unwrap_or_else(unnamed);
+    let plain = |name: &String| {
+        if name.bytes().all(|byte| byte == b'_' || byte.is_ascii_alphanumeric()) {
+            name.to_lowercase()
+        } else {
+            plain_name(name)
+        }
+    };
+    let names = numbered(&given.iter().map(plain).collect::<Vec<_>>());
+    if names.is_empty() {
+        return Ok((names, Box::new(std::iter::empty())));
+    }
+    let columns =
+        names.iter().map(|name| TargetColumn::plain(name, arrow::datatypes::DataType::Utf8));
+    let rules = Rules { matching: ColumnMatch::Position, ..Rules::default() };
+    let target = Arc::new(Target::new(columns.collect(), format.clone().by_position(), rules)?);
+    let (mut parser, mut rows) = RecordParser::new(&target, &dialect)?;
+    Ok((
+        names,
+        records(move || {
+            lines.read_records(&mut parser, &mut rows).and_then(|()| rows.take_if_any())
+        }),
+    ))
+}
+
+/// A field with no name is known by its number.
+fn numbered(names: &[String]) -> Vec<String> {
+    let named = |(name, number): (&String, usize)| {
+        if name.is_empty() { format!("c{number}") } else { name.clone() }
+    };
+    names.iter().zip(1..).map(named).collect()
+}
+
+impl Dialect {
+    /// Detecting would let the separator depend on the message at which a reader starts.
+    pub(super) fn of_messages(format: &CsvFormat) -> Self {
+        Self {
+            delimiter: format.delimiter.unwrap_or(b','),
+            trims: format.trim_space == Some(true),
+            names: None,
+            decimal: None,
+        }
+    }
+
+    /// For each field, the column that it feeds.
+    fn feeds(&self, target: &Target) -> Result<Vec<Option<usize>>, Error> {
+        match self.names.as_ref().filter(|names| target.is_by_name() && !names.is_empty()) {
+            Some(names) => target.match_names(&numbered(names)),
+            None => Ok((0..target.columns.len()).map(Some).collect()),
+        }
+    }
+}
+
+struct Lines {
+    input: TextInput,
+    /// The one on which the pending input starts.
     line: u64,
 }
 
-impl RecordReader {
-    fn read_header(&mut self) -> Result<(), Error> {
-        while !self.input.is_finished() {
-            let split = self.split_header()?;
-            let header = trim_line_break(&self.input.pending()[..split.len]);
-            if header.is_empty() {
-                self.consume(split.len);
-                continue;
-            }
-            let text = split.fault.map_or_else(|| as_text(header), |fault| Err(fault.to_owned()));
-            let text = text
-                .map_err(|reason| Error::Malformed(format!("cannot read the header: {reason}")))?;
-            let names = self.parser.splitter.names(text);
-            self.parser.feeds = self.rows.target().match_names(&names)?;
-            self.consume(split.len);
-            break;
+impl Lines {
+    /// Consumes all that comes before the first row. Says too whether that had a title.
+    fn read_layout(
+        &mut self,
+        format: &CsvFormat,
+        target: Option<&Target>,
+        has_header: bool,
+    ) -> Result<(Dialect, bool), Error> {
+        let mut format = format.clone();
+        // Spreadsheets write this line to name the separator.
+        if let [b's', b'e', b'p', b'=', delimiter @ 0..0x80, b'\r' | b'\n', ..] =
+            *self.input.pending()
+        {
+            format.delimiter.get_or_insert(delimiter);
+            self.skip_line()?;
         }
-        Ok(())
+        // The last of the lines to skip is the header, which is read as a record.
+        for _ in 1..format.skip_header {
+            if self.input.is_finished() {
+                break;
+            }
+            self.skip_line()?;
+        }
+        self.next_line()?;
+        self.input.read_more()?;
+        let (mut dialect, start) =
+            detect::layout(self.input.pending(), &format, target, has_header)?;
+        let has_title = self.input.pending()[..start].iter().any(u8::is_ascii_alphanumeric);
+        self.consume(start);
+        if has_header {
+            dialect.names = Some(self.read_header(
+                Splitter::new(&format, dialect.delimiter, true),
+                target.is_none_or(Target::is_by_name),
+            )?);
+        }
+        Ok((dialect, has_title))
     }
 
-    fn split_header(&mut self) -> Result<Split, Error> {
-        self.split_next()?.ok_or_else(|| {
-            Error::Malformed(format!(
-                "the header is larger than {} MiB; check its line breaks and quotes",
+    fn read_header(
+        &mut self,
+        mut splitter: Splitter,
+        is_needed: bool,
+    ) -> Result<Vec<String>, Error> {
+        let unreadable = |reason| Error::Malformed(format!("cannot read the header: {reason}"));
+        let too_large = || {
+            format!(
+                "it is larger than {} MiB; check its line breaks and quotes",
                 MAX_RECORD_BYTES >> 20
-            ))
-        })
+            )
+        };
+        let split = self.split_next(&mut splitter)?.ok_or_else(|| unreadable(too_large()))?;
+        let header = trim_line_break(&self.input.pending()[..split.len]);
+        let mut names =
+            match split.fault.map_or_else(|| as_text(header), |fault| Err(fault.to_owned())) {
+                Ok(text) => splitter.texts(text),
+                Err(reason) if is_needed => return Err(unreadable(reason)),
+                Err(_) => Vec::new(),
+            };
+        while names.pop_if(|last| last.is_empty()).is_some() {}
+        self.consume(split.len);
+        Ok(names)
     }
 
-    fn next_batch(&mut self) -> Result<Option<Decoded>, Error> {
-        while !self.rows.is_full() && !self.input.is_finished() {
-            let place = Place::Line(self.line);
-            let Some(split) = self.split_next()? else {
-                self.rows.reject_oversized(place, self.input.pending());
+    fn read_records(
+        &mut self,
+        parser: &mut RecordParser,
+        rows: &mut RowBuilder,
+    ) -> Result<(), Error> {
+        while !rows.is_full() && !self.input.is_finished() {
+            let Some(split) = self.split_next(&mut parser.splitter)? else {
+                rows.reject_oversized(Origin::line(self.line, self.input.pending()));
                 self.input.skip_line()?;
                 self.line += 1;
                 continue;
             };
             let record = trim_line_break(&self.input.pending()[..split.len]);
-            let is_skipped =
-                split.len == 0 || (record.is_empty() && self.parser.skips_blank_lines());
-            if !is_skipped {
-                let outcome = self.parser.parse(record, &split, &mut self.rows);
-                self.rows.end_record(outcome, place, record);
+            if split.fault.is_none() && parser.is_skipped(record) {
+                if parser.splitter.field_count() > 1 {
+                    rows.note(EMPTY_NOTE);
+                }
+            } else if split.len > 0 {
+                let outcome = parser.parse(record, &split, rows);
+                rows.end_record(outcome, Origin::line(self.line, record));
             }
             self.consume(split.len);
         }
-        self.rows.take_if_any()
+        if self.input.is_guessed() && !rows.is_empty() {
+            rows.note(ENCODING_NOTE);
+        }
+        Ok(())
+    }
+
+    /// Brings a whole line into the window, unless it is too large, and gives its length.
+    fn next_line(&mut self) -> Result<usize, Error> {
+        loop {
+            let is_last =
+                self.input.is_exhausted() || self.input.pending().len() > MAX_RECORD_BYTES;
+            match line_length(self.input.pending(), is_last) {
+                Some(len) => return Ok(len),
+                None => self.input.read_more()?,
+            }
+        }
+    }
+
+    fn skip_line(&mut self) -> Result<(), Error> {
+        self.next_line().map(|len| self.consume(len))
     }
 
     /// Splits the next record, which is empty at the end of the input. None if it is too large.
-    fn split_next(&mut self) -> Result<Option<Split>, Error> {
+    fn split_next(&mut self, splitter: &mut Splitter) -> Result<Option<Split>, Error> {
         loop {
             let pending = self.input.pending();
-            match self.parser.splitter.split(pending, self.input.is_exhausted()) {
+            match splitter.split(pending, self.input.is_exhausted()) {
                 Some(split) => return Ok((split.len <= MAX_RECORD_BYTES).then_some(split)),
                 None if pending.len() > MAX_RECORD_BYTES => return Ok(None),
                 None => self.input.read_more()?,
@@ -139,7 +239,8 @@ impl RecordReader {
     }
 
     fn consume(&mut self, len: usize) {
-        self.line += memchr_iter(b'\n', &self.input.pending()[..len]).count() as u64;
+        let bytes = &self.input.pending()[..len];
+        self.line += memchr_iter(b'\n', bytes).count() as u64 + u64::from(bytes.ends_with(b"\r"));
         self.input.consume(len);
     }
 }

@@ -1,25 +1,36 @@
 //! The fields of one record into one row.
 
+use std::sync::Arc;
+
+use super::Dialect;
 use super::split::{Split, Splitter};
-use crate::CsvFormat;
+use crate::Error;
 use crate::decode::rows::{Outcome, RowBuilder, as_text};
+use crate::decode::target::Target;
+use crate::format::CsvFormat;
+use crate::value::Spelling;
 
 pub(in crate::decode) struct RecordParser {
     pub(super) splitter: Splitter,
     /// For each field, the column that it feeds.
-    pub(super) feeds: Vec<Option<usize>>,
+    feeds: Vec<Option<usize>>,
     format: CsvFormat,
     unescaped: String,
 }
 
 impl RecordParser {
-    pub fn new(format: &CsvFormat, delimiter: u8, feeds: Vec<Option<usize>>) -> Self {
-        Self {
-            splitter: Splitter::new(format, delimiter),
-            feeds,
-            format: format.clone(),
-            unescaped: String::new(),
-        }
+    /// With the builder that its values are for.
+    pub fn new(target: &Arc<Target>, dialect: &Dialect) -> Result<(Self, RowBuilder), Error> {
+        let (format, given) = (target.format.csv.clone(), &target.format.spelling);
+        let splitter = Splitter::new(
+            &format,
+            format.delimiter.unwrap_or(dialect.delimiter),
+            format.trim_space.unwrap_or(dialect.trims),
+        );
+        let spelling = Spelling { decimal: given.decimal.or(dialect.decimal), ..given.clone() };
+        let parser =
+            Self { splitter, feeds: dialect.feeds(target)?, format, unescaped: String::new() };
+        Ok((parser, RowBuilder::new(target.clone(), &spelling)?))
     }
 
     /// Sets the columns of the current record from `bytes`, which must hold just one record.
@@ -39,7 +50,9 @@ impl RecordParser {
         }
         let record = as_text(record)?;
         let (found, expected) = (self.splitter.field_count(), self.feeds.len());
-        if found != expected && self.format.error_on_column_count_mismatch {
+        let has_more =
+            || (expected..found).any(|extra| !self.splitter.is_blank(extra, record.as_bytes()));
+        if self.format.error_on_column_count_mismatch && (found < expected || has_more()) {
             return Err(format!(
                 "expected {expected} fields but found {found}; check the separator and quotes"
             ));
@@ -57,8 +70,9 @@ impl RecordParser {
     }
 
     /// With one field a record, a blank line is how NULL is written, so it counts as a record.
-    pub(super) fn skips_blank_lines(&self) -> bool {
+    pub(super) fn is_skipped(&self, record: &[u8]) -> bool {
         self.format.skip_blank_lines.unwrap_or(self.feeds.len() > 1)
+            && (0..self.splitter.field_count()).all(|field| self.splitter.is_blank(field, record))
     }
 }
 

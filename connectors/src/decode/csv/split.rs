@@ -5,13 +5,15 @@
 
 use std::ops::Range;
 
-use memchr::{memchr, memchr2};
+use memchr::{memchr2, memchr3};
 
-use crate::CsvFormat;
+use crate::decode::input::line_length;
+use crate::format::CsvFormat;
 
 pub(super) struct Splitter {
     delimiter: u8,
     quote: Option<u8>,
+    escapes: [Option<u8>; 2],
     trim_space: bool,
     fields: Vec<Field>,
 }
@@ -20,7 +22,7 @@ struct Field {
     /// Without the enclosing quotes.
     range: Range<usize>,
     quoted: bool,
-    has_doubled_quotes: bool,
+    has_escapes: bool,
 }
 
 /// The extent of a record, with its line break.
@@ -32,8 +34,9 @@ pub(super) struct Split {
 }
 
 impl Splitter {
-    pub fn new(format: &CsvFormat, delimiter: u8) -> Self {
-        Self { delimiter, quote: format.quote, trim_space: format.trim_space, fields: Vec::new() }
+    pub fn new(format: &CsvFormat, delimiter: u8, trim_space: bool) -> Self {
+        let escapes = format.escapes.map(|escape| escape.filter(|_| escape != format.quote));
+        Self { delimiter, quote: format.quote, escapes, trim_space, fields: Vec::new() }
     }
 
     /// Splits the first record of `bytes`. None means that it takes more input to find its end.
@@ -43,8 +46,7 @@ impl Splitter {
         loop {
             start = self.skip_padding(bytes, start);
             let broken = |fault| {
-                let line_end = memchr(b'\n', &bytes[start..]).map(|at| start + at + 1);
-                let len = line_end.or(is_last.then_some(bytes.len()))?;
+                let len = start + line_length(&bytes[start..], is_last)?;
                 Some(Split { len, fault: Some(fault) })
             };
             let end = match self.quote {
@@ -69,6 +71,7 @@ impl Splitter {
                 [b'\n', ..] => end + 1,
                 [b'\r', b'\n', ..] => end + 2,
                 [] | [b'\r'] => is_last.then_some(bytes.len())?,
+                [b'\r', ..] => end + 1,
                 _ => {
                     return broken(
                         "a quoted field does not end at a separator; close its quote, or \
@@ -82,27 +85,37 @@ impl Splitter {
 
     /// Takes a field from after its opening quote, and returns where its separator should be.
     fn quoted_field(&mut self, bytes: &[u8], start: usize, quote: u8) -> Option<usize> {
-        let mut has_doubled_quotes = false;
-        let mut end = start + memchr(quote, &bytes[start..])?;
-        while bytes.get(end + 1) == Some(&quote) {
-            has_doubled_quotes = true;
-            end += 2 + memchr(quote, &bytes[end + 2..])?;
+        let (escape, mut end) = (self.escapes[0].unwrap_or(quote), start);
+        let mut has_escapes = false;
+        loop {
+            end += memchr2(quote, escape, bytes.get(end..)?)?;
+            if bytes[end] == quote && bytes.get(end + 1) != Some(&quote) {
+                self.fields.push(Field { range: start..end, quoted: true, has_escapes });
+                return Some(self.skip_padding(bytes, end + 1));
+            }
+            (has_escapes, end) = (true, end + 2);
         }
-        self.fields.push(Field { range: start..end, quoted: true, has_doubled_quotes });
-        Some(self.skip_padding(bytes, end + 1))
     }
 
     fn plain_field(&mut self, bytes: &[u8], start: usize) -> usize {
-        let separator =
-            memchr2(self.delimiter, b'\n', &bytes[start..]).map_or(bytes.len(), |at| start + at);
+        let (mut from, escape) = (start, self.escapes[1]);
+        let separator = loop {
+            let found = memchr3(self.delimiter, b'\n', b'\r', &bytes[from..])
+                .map_or(bytes.len(), |at| from + at);
+            let escapes =
+                bytes[from..found].iter().rev().take_while(|byte| Some(**byte) == escape).count();
+            if escapes % 2 == 0 || found == bytes.len() {
+                break found;
+            }
+            from = found + 1;
+        };
         let mut end = separator;
-        if bytes.get(separator) != Some(&self.delimiter) && bytes[start..end].ends_with(b"\r") {
-            end -= 1;
-        }
         while end > start && self.is_padding(bytes[end - 1]) {
             end -= 1;
         }
-        self.fields.push(Field { range: start..end, quoted: false, has_doubled_quotes: false });
+        let field = &bytes[start..end];
+        let has_escapes = escape.is_some_and(|escape| field.contains(&escape) && field != br"\N");
+        self.fields.push(Field { range: start..end, quoted: false, has_escapes });
         separator
     }
 
@@ -128,6 +141,20 @@ impl Splitter {
             .any(|field| !field.quoted && record[field.range.clone()].windows(2).any(opens_field))
     }
 
+    /// Whether a field of `record` is unquoted, and has nothing but spaces.
+    pub fn is_blank(&self, index: usize, record: &[u8]) -> bool {
+        let field = &self.fields[index];
+        !field.quoted
+            && record.get(field.range.clone()).is_none_or(|text| text.trim_ascii().is_empty())
+    }
+
+    /// Whether a space follows each separator of `record`.
+    pub fn is_spaced(&self, record: &[u8]) -> bool {
+        self.fields.len() > 1
+            && self.fields[1..]
+                .iter()
+                .all(|field| !field.quoted && record.get(field.range.start) == Some(&b' '))
+    }
     pub fn is_quoted(&self, index: usize) -> bool {
         self.fields[index].quoted
     }
@@ -135,18 +162,26 @@ impl Splitter {
     /// The contents of a field of `record`, which must be the text last split.
     pub fn text<'a>(&self, index: usize, record: &'a str, unescaped: &'a mut String) -> &'a str {
         let field = &self.fields[index];
-        let source = &record[field.range.clone()];
-        let Some(quote) = self.quote.filter(|_| field.has_doubled_quotes) else {
+        let source = record.get(field.range.clone()).unwrap_or_default();
+        if !field.has_escapes {
             return source;
-        };
+        }
+        let marks =
+            if field.quoted { [self.quote, self.escapes[0]] } else { [self.escapes[1], None] };
+        let is_mark = |each: char| marks.contains(&Some(each as u8)) && each.is_ascii();
+        let is_special =
+            |each: &char| is_mark(*each) || [char::from(self.delimiter), '\n', '\r'].contains(each);
+        let mut rest = source.chars().peekable();
         unescaped.clear();
-        // Every second piece is just the second quote of a pair.
-        unescaped.extend(source.split_inclusive(char::from(quote)).step_by(2));
+        while let Some(next) = rest.next() {
+            unescaped
+                .push(rest.next_if(|after| is_mark(next) && is_special(after)).unwrap_or(next));
+        }
         unescaped
     }
 
-    /// The fields of `record`, which must be the text last split, as column names.
-    pub fn names(&self, record: &str) -> Vec<String> {
+    /// The fields of `record`, which must be the text last split, trimmed.
+    pub fn texts(&self, record: &str) -> Vec<String> {
         let mut unescaped = String::new();
         (0..self.fields.len())
             .map(|index| self.text(index, record, &mut unescaped).trim().to_owned())

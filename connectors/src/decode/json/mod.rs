@@ -1,8 +1,11 @@
-//! JSON Lines: one object a line.
+//! JSON: one value a line, or arrays and values over many lines.
 //!
-//! This is the hot path of ingest, so it does not use a general parser. UTF-8 is validated a block
+//! Lines are the hot path of ingest, so they do not use a general parser. UTF-8 is validated a block
 //! at a time, and each line goes into the column buffers in one pass, without allocating.
 
+mod debezium;
+mod documents;
+mod members;
 mod object;
 mod scanner;
 
@@ -10,43 +13,107 @@ use std::sync::Arc;
 
 use memchr::{memchr, memchr_iter, memrchr};
 
-pub(super) use self::object::ObjectParser;
+pub(super) use self::members::Members;
+use self::object::ObjectParser;
 use super::input::{BLOCK_BYTES, TextInput, trim_line_break};
-use super::rows::{RowBuilder, as_text};
+use super::rows::{Origin, Outcome, RowBuilder, as_text};
 use super::target::Target;
-use super::{Decoded, MAX_RECORD_BYTES, Place, Records, records};
+use super::{Decoded, MAX_RECORD_BYTES, Records, records};
 use crate::Error;
 
 pub(super) fn read(input: TextInput, target: Arc<Target>) -> Result<Records, Error> {
-    check_layout(input.pending())?;
-    let mut reader = LineReader {
-        input,
-        parser: ObjectParser::default(),
-        rows: RowBuilder::new(target)?,
-        lines_read: 0,
-    };
+    let splits_arrays = !target.takes_whole_records() || target.format.strips_outer_array;
+    let (parser, rows) =
+        (JsonParser::new(&target), RowBuilder::new(target.clone(), &target.format.spelling)?);
+    if !is_in_lines(input.pending(), splits_arrays) {
+        return Ok(documents::read(input, parser, rows, splits_arrays));
+    }
+    let mut reader = LineReader { input, parser, rows, lines_read: 0 };
     Ok(records(move || reader.next_batch()))
 }
 
-/// Gives other layouts of JSON one error, in place of a rejection for every line. A first line
-/// that is merely bad, with objects after it, is left to be rejected alone.
-fn check_layout(head: &[u8]) -> Result<(), Error> {
-    let mut lines =
-        head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
-    let layout = match (lines.next(), lines.next()) {
-        (Some([b'[', .., b']']), Some([b'{', ..])) | (Some([b'{', .., b'}']), _) => return Ok(()),
-        (Some([b'[', ..]), _) => "a JSON array",
-        (Some([b'{', ..]), Some([b'"', ..])) => "pretty-printed JSON",
-        _ => return Ok(()),
+/// A first line that is merely bad, with objects after it, is left to be rejected alone.
+fn is_in_lines(head: &[u8], splits_arrays: bool) -> bool {
+    let mut lines = head
+        .split(|&byte| byte == b'\n')
+        .map(<[u8]>::trim_ascii_end)
+        .filter(|line| !line.is_empty());
+    let closes_value = lines.clone().any(|line| matches!(line, b"}" | b"]" | b"},"));
+    let Some(first) = lines.next().map(<[u8]>::trim_ascii_start) else { return true };
+    let is_one_value = documents::value_length(first) == Some(first.len());
+    match (first, lines.next()) {
+        ([b'[', .., b']'], Some([b'{', .., b'}'])) => true,
+        ([b'[', ..], _) => is_one_value && !splits_arrays,
+        ([b'{', ..], second) => {
+            !closes_value
+                && (is_one_value
+                    || !first.ends_with(b"},") && matches!(second, Some([b'{', .., b'}'])))
+        }
+        _ => !closes_value,
+    }
+}
+
+/// One JSON value into rows.
+pub(super) enum JsonParser {
+    Fields(ObjectParser),
+    Whole,
+    Events,
+}
+
+impl JsonParser {
+    pub fn new(target: &Target) -> Self {
+        if target.format.has_events {
+            Self::Events
+        } else if target.takes_whole_records() {
+            Self::Whole
+        } else {
+            Self::Fields(ObjectParser::default())
+        }
+    }
+
+    /// Reads a record and ends it. `complete` may set the columns that it has not.
+    #[inline]
+    pub fn read(
+        &mut self,
+        text: Result<&str, String>,
+        origin: Origin,
+        rows: &mut RowBuilder,
+        complete: impl FnOnce(&mut RowBuilder) -> Outcome,
+    ) {
+        let outcome = match (self, text) {
+            (_, Err(reason)) => Err(reason),
+            (Self::Fields(parser), Ok(text)) => parser.parse(text, rows),
+            (Self::Whole, Ok(text)) if rows.target().format.strips_nulls => {
+                rows.set_text(0, &members::without_nulls(text))
+            }
+            (Self::Whole, Ok(text)) => rows.set_text(0, text),
+            (Self::Events, Ok(text)) => return debezium::read_event(text, origin, rows, complete),
+        };
+        let outcome = outcome.and_then(|()| complete(rows));
+        rows.end_record(outcome, origin);
+    }
+}
+
+/// Sets the columns of the key that are not set, from a message's key: an object, or the one value.
+pub(super) fn set_key(key: &[u8], rows: &mut RowBuilder) -> Outcome {
+    let unset: Vec<usize> = rows.unset_keys().collect();
+    let text = as_text(key);
+    let outcome = match (text.as_deref().ok().and_then(Members::parse), &unset[..]) {
+        (Some(members), _) => debezium::set_key(&members, rows),
+        (None, &[only]) => {
+            match text.ok().and_then(|text| serde_json::from_str::<String>(text).ok()) {
+                Some(unquoted) => rows.set_string(only, &unquoted),
+                None => rows.set_bytes(only, key),
+            }
+        }
+        _ => Err("it is not a JSON object".to_owned()),
     };
-    Err(Error::Malformed(format!(
-        "the input is {layout}; write JSON Lines, with one object a line"
-    )))
+    outcome.map_err(|reason| format!("the message's key: {reason}"))
 }
 
 struct LineReader {
     input: TextInput,
-    parser: ObjectParser,
+    parser: JsonParser,
     rows: RowBuilder,
     lines_read: u64,
 }
@@ -60,7 +127,7 @@ impl LineReader {
             let block_len = last_break.unwrap_or(pending.len());
             if block_len > MAX_RECORD_BYTES {
                 self.lines_read += 1;
-                self.rows.reject_oversized(Place::Line(self.lines_read), pending);
+                self.rows.reject_oversized(Origin::line(self.lines_read, pending));
                 self.input.skip_line()?;
             } else if last_break.is_some() || self.input.is_exhausted() {
                 self.parse_block(block_len);
@@ -85,8 +152,8 @@ impl LineReader {
                     Some(text) => Ok(&text[start..start + line.len()]),
                     None => as_text(line),
                 };
-                let outcome = text.and_then(|text| self.parser.parse(text, &mut self.rows));
-                self.rows.end_record(outcome, Place::Line(self.lines_read), line);
+                self.parser
+                    .read(text, Origin::line(self.lines_read, line), &mut self.rows, |_| Ok(()));
             }
             start = end + 1;
         }

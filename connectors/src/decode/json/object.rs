@@ -72,7 +72,13 @@ impl ObjectParser {
     ) -> Result<Option<usize>, String> {
         let start = scanner.position();
         scanner.expect(b'"', "a key in double quotes")?;
-        let column = rows.target().find(scanner.string(&mut self.unescaped)?);
+        let (name, target) = (scanner.string(&mut self.unescaped)?, rows.target());
+        // Only a rejected row of a columnar file is matched by position, when it is tried again.
+        let column = if target.is_by_name() {
+            target.find(name)
+        } else {
+            Some(position).filter(|position| *position < target.columns.len())
+        };
         scanner.expect(b':', "':'")?;
 
         let source = scanner.since(start).as_bytes();

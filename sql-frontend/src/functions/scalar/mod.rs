@@ -34,6 +34,7 @@ pub use json::canonical_variants;
 pub(crate) use json::{array_of, object_of};
 use row::{Row, Value};
 pub(crate) use time::date_part_name;
+pub use time_text::reading_format;
 pub use variant::check_shape;
 
 use crate::types::VARIANT;

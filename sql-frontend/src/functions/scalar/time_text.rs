@@ -82,14 +82,18 @@ fn translate(mut format: &str) -> String {
     translated
 }
 
+/// A format in the notation of `strftime`, with any number of digits for a fraction of a second.
+pub fn reading_format(format: &str) -> String {
+    ["3", "6", "9"]
+        .iter()
+        .fold(translate(format), |format, n| format.replace(&format!(".%{n}f"), "%.f"))
+}
 /// The parts that a format leaves out are those of the epoch.
 fn parse_formatted(row: &Row) -> Option<Value<'static>> {
     if row.text(1).eq_ignore_ascii_case("AUTO") {
         return from_text(row.text(0), row.result).ok();
     }
-    let format = ["3", "6", "9"]
-        .iter()
-        .fold(translate(row.text(1)), |format, n| format.replace(&format!(".%{n}f"), "%.f"));
+    let format = reading_format(row.text(1));
     let mut parts = Parsed::new();
     chrono::format::parse(&mut parts, row.text(0).trim(), StrftimeItems::new(&format)).ok()?;
     let short_year = parts.year_mod_100().map(|year| year + if year < 70 { 2000 } else { 1900 });

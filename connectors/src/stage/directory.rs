@@ -2,55 +2,28 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind};
-use std::path::{Component, Path, PathBuf};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use flate2::CrcWriter;
 use percent_encoding::percent_decode_str;
-use regex::Regex;
 use walkdir::{DirEntry, WalkDir};
 
+use super::{Selection, StagedFile, check_name, is_ignored};
 use crate::Error;
-
-/// How common writers name a file until it is complete.
-const UNFINISHED_SUFFIXES: [&str; 3] = [".tmp", ".part", ".crdownload"];
 
 #[derive(Clone, Debug)]
 pub struct Directory {
     path: PathBuf,
 }
 
-/// Which files of a stage a statement means. The default is all of them.
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    prefix: String,
-    pattern: Option<Regex>,
-    files: Option<Vec<String>>,
-}
-
-#[derive(Clone, Debug)]
-pub struct StagedFile {
-    /// Relative to the stage.
-    pub name: String,
-    /// With links resolved, so that a file has one path however it is reached.
-    pub path: PathBuf,
-    pub size: u64,
-    pub modified_micros: i64,
-}
-
 impl Directory {
     /// Takes `file:///absolute/path`. The directory need not exist yet.
-    pub fn from_url(url: &str) -> Result<Self, Error> {
+    pub(super) fn from_url(url: &str) -> Result<Self, Error> {
         let invalid = |fact| {
             Error::InvalidOption(format!("stage URL '{url}' {fact}; write file:///absolute/path"))
         };
-        let (scheme, path) = url.split_once("://").ok_or_else(|| invalid("has no scheme"))?;
-        if !scheme.eq_ignore_ascii_case("file") {
-            return Err(Error::UnsupportedOption(format!(
-                "stages on {scheme}:// are not supported; write file:///absolute/path"
-            )));
-        }
+        let (_, path) = url.split_once("://").ok_or_else(|| invalid("has no scheme"))?;
         if !path.starts_with('/') {
             return Err(invalid("is not an absolute path"));
         }
@@ -79,7 +52,7 @@ impl Directory {
                 .iter()
                 .map(|name| self.look_up(&root, &selection.prefix, name))
                 .collect::<Result<_, _>>()?,
-            None => self.walk(selection)?,
+            None => self.walk(&self.path, selection)?,
         };
         files.sort_unstable_by(|one, other| one.name.cmp(&other.name));
         let mut seen = HashSet::new();
@@ -87,15 +60,56 @@ impl Directory {
         Ok(files)
     }
 
-    fn walk(&self, selection: &Selection) -> Result<Vec<StagedFile>, Error> {
+    /// The selected files at or under these paths, which need not exist.
+    pub fn list_at(
+        &self,
+        paths: impl IntoIterator<Item = PathBuf>,
+        selection: &Selection,
+    ) -> Result<Vec<StagedFile>, Error> {
+        let mut files = Vec::new();
+        for path in paths.into_iter().filter(|path| path.exists()) {
+            files.extend(
+                self.walk(&path, selection)
+                    .or_else(|error| if path.exists() { Err(error) } else { Ok(Vec::new()) })?,
+            );
+        }
+        files.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        let mut seen = HashSet::new();
+        files.retain(|file| seen.insert(file.path.clone()));
+        Ok(files)
+    }
+
+    /// The file appears whole, and is on the disk when this returns.
+    pub(super) fn put(&self, name: &str, contents: &mut dyn Read) -> Result<u64, Error> {
+        let path = self.path.join(check_name(name)?);
+        let mut write = || {
+            let folder = path.parent().unwrap_or(&self.path);
+            fs::create_dir_all(folder)?;
+            let mut file =
+                tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+            let size = io::copy(contents, &mut file)?;
+            file.persist(&path)?.sync_all()?;
+            File::open(folder)?.sync_all().map(|()| size)
+        };
+        write().map_err(|source| Error::Write { path: path.clone(), source })
+    }
+
+    /// Whether the file still has the size and modification time with which it was listed.
+    pub(super) fn is_unchanged(file: &StagedFile) -> bool {
+        let is_same = |now: Metadata| {
+            now.len() == file.size && modified_micros(&now).ok() == Some(file.modified_micros)
+        };
+        fs::metadata(&file.path).is_ok_and(is_same)
+    }
+
+    fn walk(&self, from: &Path, selection: &Selection) -> Result<Vec<StagedFile>, Error> {
         let worth_visiting = |entry: &DirEntry| {
-            let is_dir = entry.file_type().is_dir();
-            entry.depth() == 0
-                || (!is_ignored(entry) && selection.admits(&self.name_of(entry.path()), is_dir))
+            let name = self.name_of(entry.path());
+            name.is_empty()
+                || (!is_ignored(&name) && selection.admits(&name, entry.file_type().is_dir()))
         };
         let (mut files, mut real_folders) = (Vec::new(), HashMap::new());
-        for entry in
-            WalkDir::new(&self.path).follow_links(true).into_iter().filter_entry(worth_visiting)
+        for entry in WalkDir::new(from).follow_links(true).into_iter().filter_entry(worth_visiting)
         {
             match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
                 Ok((metadata, entry)) if metadata.is_file() => {
@@ -121,14 +135,7 @@ impl Directory {
         let refuse = |fact| {
             Error::InvalidOption(format!("'{relative}' {fact}; name a file inside the stage"))
         };
-        let mut path = self.path.clone();
-        for component in Path::new(&relative).components() {
-            match component {
-                Component::Normal(part) => path.push(part),
-                Component::CurDir => {}
-                _ => return Err(refuse("leaves the stage")),
-            }
-        }
+        let path = self.path.join(check_name(&relative)?);
         let unreadable = |source| Error::io(&path, source);
         let real = path.canonicalize().map_err(unreadable)?;
         if !real.starts_with(root) {
@@ -153,6 +160,7 @@ impl Directory {
             modified_micros: modified_micros(metadata)
                 .map_err(|source| Error::io(&path, source))?,
             path,
+            tag: None,
         })
     }
 
@@ -180,13 +188,6 @@ fn real_path(entry: &DirEntry, folders: &mut HashMap<PathBuf, Option<PathBuf>>) 
     )
 }
 
-fn is_ignored(entry: &DirEntry) -> bool {
-    let name = entry.file_name().to_string_lossy();
-    name.starts_with(['.', '_'])
-        || name == "lost+found"
-        || UNFINISHED_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
-}
-
 /// Whether the entry has vanished since it was listed, or is a link that dangles or loops.
 fn leads_nowhere(error: &walkdir::Error) -> bool {
     match error.io_error().map(io::Error::kind) {
@@ -202,68 +203,4 @@ fn modified_micros(metadata: &Metadata) -> io::Result<i64> {
         Ok(after) => after.as_micros() as i64,
         Err(before) => -(before.duration().as_micros() as i64),
     })
-}
-
-impl Selection {
-    /// `prefix` is a string prefix of the relative path, `pattern` must match the whole of that
-    /// path, and `files` are named from the prefix on.
-    pub fn new(
-        prefix: &str,
-        pattern: Option<&str>,
-        files: Option<Vec<String>>,
-    ) -> Result<Self, Error> {
-        if pattern.is_some() && files.is_some() {
-            return Err(Error::InvalidOption(
-                "FILES and PATTERN cannot be combined; remove one".to_owned(),
-            ));
-        }
-        let compile = |pattern| {
-            // Checked alone first, since the anchoring group could balance a stray parenthesis.
-            Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))).map_err(
-                |error| {
-                    let error = error.to_string();
-                    let cause =
-                        error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-                    Error::InvalidOption(format!(
-                        "PATTERN '{pattern}' is not a regular expression ({cause}); write one \
-                     such as '.*[.]csv'"
-                    ))
-                },
-            )
-        };
-        Ok(Self {
-            prefix: prefix.trim_start_matches('/').to_owned(),
-            pattern: pattern.map(compile).transpose()?,
-            files,
-        })
-    }
-
-    /// Whether a file is selected, or a directory could hold one that is.
-    fn admits(&self, name: &str, is_dir: bool) -> bool {
-        let has_prefix = name.starts_with(&self.prefix);
-        if is_dir {
-            return has_prefix
-                || self.prefix.strip_prefix(name).is_some_and(|rest| rest.starts_with('/'));
-        }
-        has_prefix && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(name))
-    }
-}
-
-impl StagedFile {
-    /// The CRC-32 of the contents, as gzip computes it. Callers store it, so it must not change.
-    pub fn checksum(&self) -> Result<u32, Error> {
-        let mut summed = CrcWriter::new(io::sink());
-        File::open(&self.path)
-            .and_then(|mut file| io::copy(&mut file, &mut summed))
-            .map_err(|source| Error::io(&self.path, source))?;
-        Ok(summed.crc().sum())
-    }
-
-    /// Whether the file still has the size and modification time with which it was listed.
-    pub fn is_unchanged(&self) -> bool {
-        fs::metadata(&self.path).is_ok_and(|metadata| {
-            metadata.len() == self.size
-                && modified_micros(&metadata).ok() == Some(self.modified_micros)
-        })
-    }
 }

@@ -1,0 +1,214 @@
+//! Debezium's change events, with or without their schema, as rows and deletions by key.
+
+use arrow::datatypes::DataType;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use chrono::{DateTime, NaiveTime};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Members;
+use crate::FileType;
+use crate::decode::rows::{Origin, Outcome, RowBuilder};
+use crate::format::DecimalMode;
+
+/// What Debezium sends for a large value that has not changed.
+const UNAVAILABLE: &str = "__debezium_unavailable_value";
+const NANOS_PER_DAY: i128 = 86_400_000_000_000;
+
+/// Kafka Connect's description of a value.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Schema {
+    field: String,
+    r#type: String,
+    name: String,
+    parameters: Value,
+    fields: Vec<Schema>,
+}
+
+impl Schema {
+    fn of(&self, field: &str) -> &Self {
+        static UNKNOWN: std::sync::LazyLock<Schema> = std::sync::LazyLock::new(Schema::default);
+        self.fields.iter().find(|own| own.field == field).unwrap_or(&UNKNOWN)
+    }
+}
+
+/// What is inside `{"schema": ..., "payload": ...}`, or else the object itself.
+fn unwrapped<'a>(outer: &Members<'a>) -> (Schema, Members<'a>) {
+    let is_wrapped = outer.0.iter().all(|(name, _)| name == "schema" || name == "payload");
+    match outer.get("payload").filter(|_| is_wrapped).and_then(Members::parse) {
+        Some(payload) => (
+            outer
+                .get("schema")
+                .and_then(|text| serde_json::from_str(text).ok())
+                .unwrap_or_default(),
+            payload,
+        ),
+        None => (Schema::default(), Members(outer.0.clone())),
+    }
+}
+
+pub(super) fn read_event(
+    text: &str,
+    origin: Origin,
+    rows: &mut RowBuilder,
+    complete: impl FnOnce(&mut RowBuilder) -> Outcome,
+) {
+    let (schema, event) = unwrapped(&Members::parse(text).unwrap_or(Members(Vec::new())));
+    let [before, after] = ["before", "after"].map(|side| event.get(side).and_then(Members::parse));
+    let old_key = |rows: &mut RowBuilder| {
+        before.as_ref().map_or(Ok(()), |row| set_columns(row, schema.of("before"), true, rows))
+    };
+    match (event.get("op").map(|op| op.trim_matches('"')), after) {
+        (Some("d"), _) => {
+            let outcome = old_key(rows).and_then(|()| complete(rows));
+            rows.end_deletion(outcome, origin);
+        }
+        (Some("c" | "r" | "u"), Some(after)) => {
+            let outcome =
+                set_columns(&after, schema.of("after"), false, rows).and_then(|()| complete(rows));
+            let is_key = |name: &str| {
+                rows.target().find(name).is_some_and(|column| rows.target().columns[column].is_key)
+            };
+            let mut old_values = before.iter().flat_map(|row| &row.0);
+            let has_moved = old_values.any(|(name, value)| {
+                is_key(name) && *value != "null" && after.get(name) != Some(value)
+            });
+            // The old row stays if the new one is rejected.
+            if rows.end_record(outcome, origin) && has_moved {
+                let outcome = old_key(rows);
+                rows.end_deletion(outcome, origin);
+            }
+        }
+        (Some("t"), _) => rows.reject(
+            "the source table was truncated, which a pipe does not follow".to_owned(),
+            origin,
+        ),
+        _ => rows.reject(
+            "the record is not a Debezium event: it needs op, and before or after".to_owned(),
+            origin,
+        ),
+    }
+}
+
+pub(super) fn set_key(key: &Members, rows: &mut RowBuilder) -> Outcome {
+    let (schema, key) = unwrapped(key);
+    set_columns(&key, &schema, true, rows)
+}
+
+fn set_columns(row: &Members, schema: &Schema, only_key: bool, rows: &mut RowBuilder) -> Outcome {
+    for (name, value) in &row.0 {
+        let is_wanted = |column: &usize| {
+            !rows.is_set(*column) && (!only_key || rows.target().columns[*column].is_key)
+        };
+        if let Some(column) =
+            rows.target().find(name).filter(is_wanted).filter(|_| *value != "null")
+        {
+            set_value(column, value, schema.of(name), rows)?;
+        }
+    }
+    Ok(())
+}
+
+/// With no schema, the column's type says how the value is encoded.
+fn set_value(column: usize, value: &str, schema: &Schema, rows: &mut RowBuilder) -> Outcome {
+    let (format, own) = (&rows.target().format, &rows.target().columns[column]);
+    let kind = schema.name.rsplit('.').next().unwrap_or_default();
+    let out_of_range = || own.blame(&format!("{value:.80} is out of range"));
+    let Ok(text) = serde_json::from_str::<String>(value) else {
+        let count = value.parse::<i64>().ok().filter(|_| format.has_events);
+        let spelled = match (
+            count.and_then(|count| instant(count, kind, &own.data_type)),
+            Members::parse(value),
+        ) {
+            (Some(spelled), _) => spelled.ok_or_else(out_of_range)?,
+            (_, Some(parts)) if own.data_type.is_numeric() && format.has_events => {
+                let bytes = parts
+                    .get("value")
+                    .and_then(|digits| BASE64_STANDARD.decode(digits.trim_matches('"')).ok());
+                let number = bytes
+                    .zip(parts.get("scale"))
+                    .and_then(|(bytes, scale)| decimal(&bytes, scale.parse().ok()?));
+                number.ok_or_else(out_of_range)?
+            }
+            _ => return rows.set_number(column, value, None),
+        };
+        return rows.set_string(column, &spelled);
+    };
+    // Avro's bytes and decimals have been spelled as any columnar value is.
+    let bytes = BASE64_STANDARD
+        .decode(&text)
+        .ok()
+        .filter(|_| format.has_events && format.file_type != FileType::Avro);
+    if text == UNAVAILABLE || bytes.as_deref() == Some(UNAVAILABLE.as_bytes()) {
+        return Err(own.blame(
+            "the event leaves its value out; set REPLICA IDENTITY FULL on the source table",
+        ));
+    }
+    let scale = match (kind, &own.data_type) {
+        ("Decimal", _) => schema.parameters["scale"].as_str().and_then(|scale| scale.parse().ok()),
+        _ if schema.r#type == "string" || format.decimal_mode == Some(DecimalMode::Text) => None,
+        (_, DataType::Decimal128(_, scale)) => Some(i32::from(*scale)),
+        (_, DataType::Int64) => Some(0),
+        _ => None,
+    };
+    match (bytes, scale, &own.data_type) {
+        (Some(bytes), Some(scale), _) => {
+            if kind != "Decimal" && format.decimal_mode.is_none() && text.parse::<i128>().is_ok() {
+                return Err(own.blame(&format!(
+                    "'{text}' is ambiguous, as it could be digits or Base64; set DECIMAL_HANDLING_MODE = STRING or PRECISE"
+                )));
+            }
+            let number = decimal(&bytes, scale).ok_or_else(out_of_range)?;
+            rows.set_number(column, &number, None)
+        }
+        (Some(bytes), _, DataType::Binary) => rows.set_bytes(column, &bytes),
+        (Some(bytes), _, DataType::Utf8) if schema.r#type == "bytes" => {
+            rows.set_bytes(column, &bytes)
+        }
+        (.., DataType::LargeUtf8)
+            if kind == "Json" || kind.is_empty() && text.starts_with(['{', '[']) =>
+        {
+            rows.set_text(column, &text)
+        }
+        _ => rows.set_string(column, &text),
+    }
+}
+
+/// `None` if the count is not of time, and otherwise its text if it is in range.
+fn instant(count: i64, kind: &str, to: &DataType) -> Option<Option<String>> {
+    // Debezium never counts seconds. Milliseconds up to the year 9999 have fewer digits than this.
+    let is_millis = count.unsigned_abs() < 253_402_300_800_000;
+    let (unit, has_date) = match (kind, to) {
+        ("Date", _) | ("", DataType::Date32) => (NANOS_PER_DAY, true),
+        ("Timestamp", _) => (1_000_000, true),
+        ("", DataType::Timestamp(..)) if is_millis => (1_000_000, true),
+        ("NanoTimestamp", _) => (1, true),
+        ("", DataType::Timestamp(..)) if count.unsigned_abs() >= 253_402_300_800_000_000 => {
+            (1, true)
+        }
+        ("MicroTimestamp", _) | ("", DataType::Timestamp(..)) => (1_000, true),
+        ("Time", _) => (1_000_000, false),
+        ("MicroTime", _) | ("", DataType::Time64(_)) => (1_000, false),
+        ("NanoTime", _) => (1, false),
+        _ => return None,
+    };
+    let nanos = i128::from(count) * unit;
+    let moment =
+        i64::try_from(nanos.div_euclid(1000)).ok().and_then(DateTime::from_timestamp_micros);
+    Some(moment.and_then(|moment| match has_date {
+        true if unit == NANOS_PER_DAY => Some(moment.date_naive().to_string()),
+        true => Some(moment.naive_utc().to_string()),
+        false => (0..NANOS_PER_DAY).contains(&nanos).then(|| NaiveTime::to_string(&moment.time())),
+    }))
+}
+
+/// Big-endian two's complement.
+fn decimal(bytes: &[u8], scale: i32) -> Option<String> {
+    let sign = -i128::from(*bytes.first()? >= 0x80);
+    let digits = bytes
+        .iter()
+        .try_fold(sign, |sum, byte| sum.checked_mul(256)?.checked_add(i128::from(*byte)))?;
+    Some(format!("{digits}e{}", scale.checked_neg()?))
+}

@@ -1,0 +1,261 @@
+//! Rows into a file that its format reads back the same.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression as Codec;
+use parquet::file::properties::WriterProperties;
+
+use super::{Encoder, Encoding, JSON_EXTENSION, cell_text};
+use crate::format::{Compression, CsvFormat};
+use crate::value::temporal::TimeFormat;
+use crate::value::{BinaryFormat, Spelling};
+use crate::{Error, FileFormat, FileType};
+
+const ROW_GROUP_BYTES: usize = 64 << 20;
+
+/// The file has no name until its contents are put in a stage.
+pub struct FileWriter {
+    file: File,
+    scratch: PathBuf,
+    schema: SchemaRef,
+    compression: Compression,
+    layout: Layout,
+    /// Before compression.
+    pub bytes: u64,
+}
+
+enum Layout {
+    Csv(CsvFormat),
+    /// The values of one VARIANT column, one a line.
+    Variants,
+    Encoded(Encoder),
+    Parquet(Box<ArrowWriter<File>>),
+}
+
+impl FileWriter {
+    pub fn new(
+        format: &FileFormat,
+        schema: &Schema,
+        has_header: bool,
+        scratch: &Path,
+    ) -> Result<Self, Error> {
+        let refuse = |what: &str| {
+            Err(Error::UnsupportedOption(format!("{what} is not supported in writing a file")))
+        };
+        let Spelling {
+            date: TimeFormat::Auto,
+            time: TimeFormat::Auto,
+            timestamp: TimeFormat::Auto,
+            decimal: None,
+            binary: BinaryFormat::Hex,
+            ..
+        } = format.spelling
+        else {
+            return refuse("a format for dates, times, numbers or bytes");
+        };
+        if format.encoding.is_some_and(|encoding| encoding != encoding_rs::UTF_8)
+            || format.has_events
+            || format.csv.escapes != [None; 2]
+        {
+            return refuse("ENCODING, ENVELOPE or ESCAPE");
+        }
+        let marked = |field: &Arc<Field>| match field.data_type() {
+            DataType::LargeUtf8 => Field::clone(field).with_metadata(HashMap::from([(
+                "ARROW:extension:name".to_owned(),
+                JSON_EXTENSION.to_owned(),
+            )])),
+            _ => Field::clone(field),
+        };
+        let schema = Arc::new(Schema::new(schema.fields().iter().map(marked).collect::<Vec<_>>()));
+        let file = tempfile::tempfile_in(scratch)
+            .map_err(|source| Error::Write { path: scratch.to_owned(), source })?;
+        let layout = match (format.file_type, &schema.fields()[..]) {
+            (FileType::Csv, _) => Layout::Csv(format.csv.clone()),
+            (FileType::Json, [only]) if *only.data_type() == DataType::LargeUtf8 => {
+                Layout::Variants
+            }
+            (FileType::Json, _) => {
+                Layout::Encoded(Encoder::new(Encoding::JsonLines, schema.clone())?)
+            }
+            (FileType::Arrow, _) if format.compression() == Compression::None => {
+                Layout::Encoded(Encoder::new(Encoding::Arrow, schema.clone())?)
+            }
+            (FileType::Parquet, _) => {
+                let codec = match format.compression {
+                    Compression::Auto | Compression::Snappy => Codec::SNAPPY,
+                    Compression::None => Codec::UNCOMPRESSED,
+                    Compression::Gzip => Codec::GZIP(Default::default()),
+                    Compression::Zstd => Codec::ZSTD(Default::default()),
+                };
+                let properties = WriterProperties::builder().set_compression(codec).build();
+                let own = file.try_clone().map_err(ArrowError::from)?;
+                Layout::Parquet(
+                    ArrowWriter::try_new(own, schema.clone(), Some(properties))
+                        .map_err(ArrowError::from)?
+                        .into(),
+                )
+            }
+            _ => return refuse("this TYPE, or its COMPRESSION,"),
+        };
+        let mut writer = Self {
+            file,
+            scratch: scratch.to_owned(),
+            schema,
+            compression: format.compression(),
+            layout,
+            bytes: 0,
+        };
+        if has_header && format.file_type == FileType::Csv {
+            let mut header = Vec::new();
+            csv_record(
+                writer.schema.fields().iter().map(|field| Ok(Some(field.name().clone()))),
+                &format.csv,
+                &mut header,
+            )?;
+            writer.emit(&header)?;
+        }
+        Ok(writer)
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<(), Error> {
+        let mut out = Vec::new();
+        match &mut self.layout {
+            Layout::Csv(format) => {
+                for row in 0..batch.num_rows() {
+                    csv_record(
+                        batch.columns().iter().map(|column| cell_text(column, row)),
+                        format,
+                        &mut out,
+                    )?;
+                }
+            }
+            Layout::Variants => {
+                for row in 0..batch.num_rows() {
+                    out.extend(
+                        cell_text(batch.column(0), row)?
+                            .as_deref()
+                            .unwrap_or("null")
+                            .bytes()
+                            .chain(*b"\n"),
+                    );
+                }
+            }
+            Layout::Encoded(encoder) => out = encoder.encode(batch)?,
+            Layout::Parquet(writer) => {
+                writer
+                    .write(&RecordBatch::try_new(self.schema.clone(), batch.columns().to_vec())?)
+                    .map_err(ArrowError::from)?;
+                if writer.in_progress_size() > ROW_GROUP_BYTES {
+                    writer.flush().map_err(ArrowError::from)?;
+                }
+                self.bytes = (writer.bytes_written() + writer.in_progress_size()) as u64;
+            }
+        }
+        self.emit(&out)
+    }
+
+    fn emit(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.bytes += bytes.len() as u64;
+        self.file
+            .write_all(bytes)
+            .map_err(|source| Error::Write { path: self.scratch.clone(), source })
+    }
+
+    /// The file's contents, which are compressed as they are read.
+    pub fn finish(mut self) -> Result<Box<dyn Read>, Error> {
+        match std::mem::replace(&mut self.layout, Layout::Variants) {
+            Layout::Encoded(encoder) => self.emit(&encoder.finish()?)?,
+            Layout::Parquet(writer) => drop(writer.close().map_err(ArrowError::from)?),
+            Layout::Csv(_) | Layout::Variants => {}
+        }
+        let unreadable = |source| Error::io(&self.scratch, source);
+        self.file.rewind().map_err(unreadable)?;
+        Ok(match self.compression {
+            Compression::Gzip => Box::new(gzip(io::BufReader::new(self.file))),
+            Compression::Zstd => {
+                Box::new(zstd::stream::read::Encoder::new(self.file, 0).map_err(unreadable)?)
+            }
+            _ => Box::new(self.file),
+        })
+    }
+}
+
+pub fn gzip(plain: impl BufRead) -> impl Read {
+    flate2::bufread::GzEncoder::new(plain, flate2::Compression::fast())
+}
+
+impl FileFormat {
+    /// Of a whole file that is written.
+    fn compression(&self) -> Compression {
+        match (self.file_type, self.compression) {
+            (FileType::Csv | FileType::Json, Compression::Auto) => Compression::Gzip,
+            (FileType::Parquet, _) | (_, Compression::Auto) => Compression::None,
+            (_, given) => given,
+        }
+    }
+
+    /// What the name of a file that is written ends in.
+    pub fn extension(&self) -> String {
+        let own = self
+            .extension
+            .clone()
+            .unwrap_or_else(|| format!("{:?}", self.file_type).to_lowercase());
+        let compressed = match self.compression() {
+            Compression::Gzip => ".gz",
+            Compression::Zstd => ".zst",
+            _ => "",
+        };
+        format!(".{}{compressed}", own.trim_start_matches('.'))
+    }
+}
+
+fn csv_record(
+    fields: impl Iterator<Item = Result<Option<String>, Error>>,
+    format: &CsvFormat,
+    out: &mut Vec<u8>,
+) -> Result<(), Error> {
+    let null =
+        format.null_if.as_ref().map_or(r"\N", |markers| markers.first().map_or("", String::as_str));
+    let delimiter = format.delimiter.unwrap_or(b',');
+    // Any separator that a reader might detect is quoted too.
+    let is_special = |byte: u8| {
+        byte == delimiter
+            || b"\r\n".contains(&byte)
+            || format.quote.is_some_and(|quote| byte == quote || b",;\t|".contains(&byte))
+    };
+    for (index, field) in fields.enumerate() {
+        out.extend((index > 0).then_some(delimiter));
+        match (field?, format.quote) {
+            (None, _) => out.extend(null.bytes()),
+            (Some(text), Some(quote))
+                if text.is_empty()
+                    || text == null
+                    || text.trim() != text
+                    || text.bytes().any(is_special) =>
+            {
+                out.push(quote);
+                out.extend(
+                    text.bytes()
+                        .flat_map(|byte| std::iter::repeat_n(byte, 1 + usize::from(byte == quote))),
+                );
+                out.push(quote);
+            }
+            (Some(text), None) if text.bytes().any(is_special) => {
+                return Err(Error::InvalidValue(format!(
+                    "'{text:.80}' needs quotes; set FIELD_OPTIONALLY_ENCLOSED_BY"
+                )));
+            }
+            (Some(text), _) => out.extend(text.bytes()),
+        }
+    }
+    out.extend(format.line_break.bytes());
+    Ok(())
+}

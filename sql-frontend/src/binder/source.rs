@@ -1,0 +1,58 @@
+//! A stage or a topic in FROM.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::ast;
+
+use super::from::Source;
+use super::{Binder, Table};
+use crate::scalar::Scalar;
+use crate::statement::{self, Query};
+use crate::{ColumnType, Resolved, Result, parse};
+
+/// Gives the table for a source, whose statement names its fields up to `$n`.
+pub type Sources<'a> = &'a dyn Fn(statement::Source, usize) -> Result<Table>;
+
+impl<'a> Binder<'a> {
+    /// The query of a COPY, with its values converted to these types.
+    pub fn transformation(
+        mut self,
+        query: &Query,
+        types: &[ColumnType],
+        sources: Sources<'a>,
+    ) -> Result<Resolved> {
+        self.sources = Some(sources);
+        let bound = self.bind_query(query)?;
+        super::check_width(types.len(), bound.outputs.len())?;
+        self.finish(bound, &types.iter().copied().map(Some).collect::<Vec<_>>())
+    }
+
+    pub(super) fn bind_source(&mut self, name: &ast::ObjectName) -> Result<Option<Source>> {
+        let folded = name.0.first().and_then(|part| parse::folded_source(&part.as_ident()?.value));
+        let Some((source, fields)) = folded.transpose()? else { return Ok(None) };
+        self.has_text_in_bytes |= !matches!(source, statement::Source::Files(_));
+        let table = match self.sources {
+            Some(sources) => sources(source, fields)?,
+            None => {
+                self.environment("a stage or a topic")?.source(source, fields, &self.current)?
+            }
+        };
+        let mut source = self.scan(&Arc::new(table));
+        source
+            .names
+            .iter_mut()
+            .for_each(|named| named.is_hidden = named.name.starts_with("metadata$"));
+        Ok(Some(source))
+    }
+
+    pub(super) fn ready_for(&self, value: Scalar, to: ColumnType) -> Scalar {
+        match self.has_text_in_bytes
+            && value.data_type() == DataType::Binary
+            && to != ColumnType::Binary
+        {
+            true => Scalar::named("$utf8_text", vec![value], DataType::Utf8),
+            false => value,
+        }
+    }
+}

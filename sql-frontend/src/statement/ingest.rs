@@ -1,0 +1,165 @@
+//! The statements that move files and messages.
+
+use std::time::Duration;
+
+use super::{ColumnDefinition, Options, Query};
+use crate::{Code, Error, Name, Result};
+
+#[derive(Clone, Debug)]
+pub struct Copy {
+    pub table: Name,
+    /// Empty when the statement lists none.
+    pub columns: Vec<Name>,
+    pub input: Input,
+    pub options: CopyOptions,
+}
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    Source(Source),
+    /// It reads one [`Source`].
+    Query(Query),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CopyOptions {
+    pub file_format: Option<Options>,
+    pub pattern: Option<String>,
+    pub files: Option<Vec<String>>,
+    pub matching: Matching,
+    /// Columns, each with the name of the metadata that fills it.
+    pub metadata: Vec<(String, String)>,
+    pub on_error: Option<OnError>,
+    pub validation: Option<Validation>,
+    pub size_limit: Option<u64>,
+    pub force: bool,
+    pub purges: bool,
+    pub truncates: bool,
+    pub returns_failed_only: bool,
+    pub retries_rejected: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    Files(Files),
+    Kafka(Options),
+    /// ClickZetta's READ_KAFKA, with its arguments as the options of `KAFKA(...)`.
+    ReadKafka(Options),
+}
+
+#[derive(Clone, Debug)]
+pub struct Files {
+    pub stage: StageName,
+    pub prefix: String,
+    pub pattern: Option<String>,
+    pub names: Option<Vec<String>>,
+    pub format: Option<Options>,
+    /// For ClickZetta's VOLUME, the columns that it lists.
+    pub volume: Option<Vec<ColumnDefinition>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum StageName {
+    Named(Name),
+    OfTable(Name),
+    OfUser,
+}
+
+/// MATCH_BY_COLUMN_NAME.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Matching {
+    #[default]
+    Position,
+    CaseInsensitive,
+    CaseSensitive,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnError {
+    Continue,
+    /// A file with at least this many errors.
+    SkipFile(u64),
+    /// A file in which more than this percentage of the records have errors.
+    SkipShare(u64),
+    AbortStatement,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Validation {
+    Errors,
+    Rows(usize),
+}
+
+/// COPY INTO a stage.
+#[derive(Clone, Debug)]
+pub struct Unload {
+    pub to: Files,
+    pub query: Query,
+    pub has_header: bool,
+    pub is_single: bool,
+    pub overwrites: bool,
+    pub max_file_bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub enum FileAction {
+    List,
+    Remove,
+    Put { url: String, compresses: bool, overwrites: bool },
+}
+
+/// The options of a pipe that change what it does.
+#[derive(Clone, Debug)]
+pub struct PipeOptions {
+    pub is_automatic: bool,
+    pub is_paused: bool,
+    pub needs_purge: bool,
+    /// How long a file must be left alone before it is taken to be complete.
+    pub settle_time: Duration,
+    /// RESET_KAFKA_GROUP_OFFSETS.
+    pub kafka_start: Option<String>,
+}
+
+impl PipeOptions {
+    /// These say how a vendor should schedule or notify, and a pipe here loads as soon as it can.
+    const RECORDED: &str = "VIRTUAL_CLUSTER INITIAL_DELAY_IN_SECONDS BATCH_INTERVAL_IN_SECONDS \
+        BATCH_SIZE_PER_KAFKA_PARTITION MAX_SKIP_BATCH_COUNT_ON_ERROR COPY_JOB_HINT INTEGRATION AWS_SNS_TOPIC";
+
+    pub fn new(options: &Options) -> Result<Self> {
+        let settle_time = Duration::from_millis(500);
+        let mut own = Self {
+            is_automatic: false,
+            is_paused: false,
+            needs_purge: false,
+            settle_time,
+            kafka_start: None,
+        };
+        for (name, values) in options {
+            let value = values.join(",");
+            let is_first = |[one, other]: [&str; 2]| match value.to_uppercase() {
+                word if word == one || word == other => Ok(word == one),
+                _ => {
+                    Err(Error::new(Code::InvalidOption, format!("{name} must be {one} or {other}")))
+                }
+            };
+            match name.as_str() {
+                "AUTO_INGEST" => own.is_automatic = is_first(["TRUE", "FALSE"])?,
+                "PIPE_EXECUTION_PAUSED" => own.is_paused = is_first(["TRUE", "FALSE"])?,
+                "INGEST_MODE" => {
+                    (own.is_automatic, own.needs_purge) =
+                        (true, is_first(["LIST_PURGE", "EVENT_NOTIFICATION"])?)
+                }
+                "SETTLE_TIME" => own.settle_time = crate::parse::duration(name, &value)?,
+                "RESET_KAFKA_GROUP_OFFSETS" => own.kafka_start = Some(value.to_lowercase()),
+                _ if Self::RECORDED.split_whitespace().any(|known| known == name) => {}
+                _ => {
+                    let known =
+                        ["AUTO_INGEST", "PIPE_EXECUTION_PAUSED", "INGEST_MODE", "SETTLE_TIME"];
+                    return Err(Error::unsupported(format!("option {name} of a pipe"))
+                        .with_hint(crate::suggest(name, known)));
+                }
+            }
+        }
+        Ok(own)
+    }
+}

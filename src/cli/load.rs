@@ -1,0 +1,165 @@
+//! `tidewell load`: uploads files to the user's stage, makes a table of their columns, and copies them in.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tidewell_sql::parse::{self, quoted_name, quoted_text};
+
+use super::Failure;
+use super::client::{Client, SqlResult};
+use super::print::{Format, write_rows};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// CSV, JSON, Parquet, Avro or Arrow, plain or compressed with gzip or zstd
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The table [default: the first file's name]
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
+    /// The server
+    #[arg(long, default_value = "http://127.0.0.1:7480", conflicts_with = "data")]
+    url: String,
+    /// Open this data directory in this process, with no server
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// An option of FILE_FORMAT, such as DATE_FORMAT=DD/MM/YYYY
+    #[arg(long = "set", value_name = "OPTION=VALUE", value_parser = option)]
+    options: Vec<(String, String)>,
+    /// Load the good records of a file that has bad ones, and keep those as rejected
+    #[arg(long)]
+    keep_going: bool,
+    /// Load a file even if the table has had it with the same contents
+    #[arg(long)]
+    force: bool,
+}
+
+fn option(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write OPTION=VALUE")?;
+    Ok((name.trim().to_uppercase(), value.trim_matches('\'').to_owned()))
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Each path has a folder of its own, so that a table knows a file that it has had.
+fn staged_name(path: &Path, table: &str) -> Result<String, Failure> {
+    let real = path.canonicalize().ok().filter(|real| real.is_file());
+    let real = real.ok_or_else(|| Failure::new(format!("{} is not a file", path.display())))?;
+    let folder = crc32fast::hash(&[real.as_os_str().as_encoded_bytes(), table.as_bytes()].concat());
+    let plain = file_name(path)
+        .replace(|each: char| !each.is_ascii_alphanumeric() && !".-".contains(each), "_");
+    Ok(format!("load/{folder:08x}-{plain}"))
+}
+
+fn table_name(arguments: &Arguments) -> Result<String, Failure> {
+    let Some(given) = &arguments.table else {
+        let name = file_name(&arguments.files[0]).to_lowercase();
+        let words = name
+            .trim_start_matches('.')
+            .split('.')
+            .next()
+            .unwrap_or_default()
+            .split(|each: char| !each.is_alphanumeric());
+        let plain = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
+        return if plain.is_empty() {
+            Err(Failure::new("the file's name makes no table's; add --table"))
+        } else {
+            Ok(quoted_name(&plain))
+        };
+    };
+    let parts = parse::name(given).map_or_else(|_| vec![given.to_lowercase()], |name| name.parts);
+    Ok(parts.iter().map(|part| quoted_name(part)).collect::<Vec<_>>().join("."))
+}
+
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let table = table_name(arguments)?;
+    let names = arguments
+        .files
+        .iter()
+        .map(|path| staged_name(path, &table))
+        .collect::<Result<Vec<_>, _>>()?;
+    let mut client = match &arguments.data {
+        Some(directory) => Client::local(directory)?,
+        None => Client::remote(&arguments.url),
+    };
+    client.ask("SELECT 1")?;
+    let outcome = upload_and_copy(&mut client, arguments, &table, &names);
+    let removals: Vec<_> = names.iter().map(|name| format!("REMOVE '@~/{name}'")).collect();
+    drop(client.ask(&removals.join(";")));
+    let mut result = outcome?.ok_or_else(|| Failure::new("the server gave no result"))?;
+    for (path, name) in arguments.files.iter().zip(&names) {
+        let own =
+            serde_json::value::to_raw_value(&path.display().to_string()).map_err(Failure::new)?;
+        result
+            .rows
+            .iter_mut()
+            .filter(|row| row[0].get().trim_matches('"') == name)
+            .for_each(|row| row[0] = own.clone());
+    }
+    if !result.rows.is_empty() {
+        write_rows(&result, Format::Table, &mut std::io::stdout())?;
+    }
+    result
+        .notices
+        .iter()
+        .for_each(|notice| eprintln!("notice: {}", notice.replace("FORCE = TRUE", "--force")));
+    eprintln!("{} rows loaded into {table}", result.rows_affected.unwrap_or(0));
+    Ok(())
+}
+
+fn upload_and_copy(
+    client: &mut Client,
+    arguments: &Arguments,
+    table: &str,
+    names: &[String],
+) -> Result<Option<SqlResult>, Failure> {
+    let style = |template| ProgressStyle::with_template(template).map_err(Failure::new);
+    let bytes = arguments.files.iter().flat_map(|path| path.metadata()).map(|own| own.len()).sum();
+    let bar = ProgressBar::new(bytes).with_finish(ProgressFinish::AndClear);
+    bar.set_style(style("sending {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}")?);
+    for (path, name) in arguments.files.iter().zip(names) {
+        let file = File::open(path)
+            .map_err(|cause| Failure::new(format!("cannot read {}: {cause}", path.display())))?;
+        client.upload(name, &mut bar.wrap_read(file))?;
+    }
+    bar.set_style(style("{spinner} {msg} {elapsed}")?);
+    bar.enable_steady_tick(Duration::from_millis(100));
+
+    let mut options = std::collections::BTreeMap::from([("TYPE".to_owned(), "AUTO".to_owned())]);
+    options.extend(arguments.options.iter().cloned());
+    if options["TYPE"].eq_ignore_ascii_case("CSV") {
+        options.entry("PARSE_HEADER".to_owned()).or_insert_with(|| "TRUE".to_owned());
+    }
+    let format: Vec<_> = options
+        .iter()
+        .map(|(name, value)| format!("{} = {}", quoted_text(name), quoted_text(value)))
+        .collect();
+    let (format, files) =
+        (format!("({})", format.join(" ")), format!("('{}')", names.join("', '")));
+    bar.set_message("finding the columns");
+    let template = format!(
+        "SELECT ARRAY_AGG(OBJECT_CONSTRUCT(*))
+         FROM TABLE(INFER_SCHEMA(LOCATION => '@~', FILES => {files}, FILE_FORMAT => {}))",
+        quoted_text(&format)
+    );
+    let created =
+        client.ask(&format!("CREATE TABLE IF NOT EXISTS {table} USING TEMPLATE ({template})"))?;
+    bar.set_message("loading");
+    let on_error = if arguments.keep_going { "CONTINUE" } else { "ABORT_STATEMENT" };
+    let outcome = client.ask(&format!(
+        "COPY INTO {table} FROM @~ FILES = {files} FILE_FORMAT = {format}
+         MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE ON_ERROR = {on_error} FORCE = {}",
+        arguments.force
+    ));
+    // The next try may find other columns. CREATE has a notice only if the table was there.
+    if outcome.is_err() && created.is_some_and(|result| result.notices.is_empty()) {
+        drop(client.ask(&format!(
+            "BEGIN IF (NOT EXISTS (SELECT 1 FROM {table})) THEN DROP TABLE {table}; END IF; END"
+        )));
+    }
+    outcome.map_err(|failure| Failure::Described(format!("{failure}\nhere, --keep-going is ON_ERROR = CONTINUE, and --set OPTION=VALUE sets an option")))
+}

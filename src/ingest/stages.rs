@@ -1,0 +1,290 @@
+//! What the names of stages and file formats stand for.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use tidewell_connectors::{
+    Directory, FileFormat, Inference, InferredColumn, Selection, Stage, StagedFile,
+};
+use tidewell_sql::functions::reading_format;
+use tidewell_sql::statement::{Files, IntegrationKind, ObjectKind, Options, StageName};
+use tidewell_sql::{Name, SchemaName, parse};
+
+use crate::catalog::{Catalog, Definition, Object, Path, State};
+use crate::error::{Code, Error, Result};
+use crate::storage::{Id, Store};
+
+/// In the data directory. It has a folder for each internal stage, named by its owner's id.
+const INTERNAL_STAGES: &str = "stages";
+
+/// Where a statement's names are looked up.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub state: &'a State,
+    pub store: &'a Store,
+    pub current: &'a SchemaName,
+}
+
+/// Some of a stage's files.
+#[derive(Clone)]
+pub struct StageFiles {
+    pub stage: Stage,
+    pub selection: Selection,
+    /// The statement's, or else the stage's.
+    pub format: Option<Options>,
+    /// The folder of an internal stage.
+    internal: Option<String>,
+    data_directory: PathBuf,
+}
+
+fn take_text(options: &mut Options, key: &str) -> Option<String> {
+    options.remove(key).map(|values| values.join(","))
+}
+
+fn take_flag(options: &mut Options, key: &str) -> Result<bool> {
+    let flag = take_text(options, key).map_or(Ok(true), |text| text.to_lowercase().parse());
+    flag.map_err(|_| Error::new(Code::InvalidOption, format!("{key} must be TRUE or FALSE")))
+}
+
+/// A connection's endpoint and keys, if it may be used for `url`.
+fn access(options: &Options, url: Option<&str>) -> Result<Options> {
+    let mut options = options.clone();
+    let covers = |places: Vec<String>, url: &str| {
+        places.iter().any(|place| {
+            place == "*"
+                || format!("{url}/").starts_with(&format!("{}/", place.trim_end_matches('/')))
+        })
+    };
+    let [allowed, blocked] =
+        ["STORAGE_ALLOWED_LOCATIONS", "STORAGE_BLOCKED_LOCATIONS"].map(|key| options.remove(key));
+    let is_enabled = take_flag(&mut options, "ENABLED")?;
+    // The scheme of a stage's URL says what these do.
+    options.retain(|key, _| !["TYPE", "STORAGE_PROVIDER", "APP_ID"].contains(&key.as_str()));
+    let Some(url) = url else { return Ok(options) };
+    let is_above_blocked =
+        blocked.iter().flatten().any(|place| covers(vec![url.to_owned()], place));
+    if !is_enabled
+        || is_above_blocked
+        || allowed.is_some_and(|own| !covers(own, url))
+        || blocked.is_some_and(|own| covers(own, url))
+    {
+        return Err(Error::new(
+            Code::Forbidden,
+            format!("the stage's integration does not allow {url}"),
+        ));
+    }
+    Ok(options)
+}
+
+pub fn check_storage(options: &Options) -> Result<()> {
+    Ok(Stage::new("s3://bucket/", &access(options, None)?, "".as_ref()).map(drop)?)
+}
+
+/// Removes the files of the internal stages whose owners are gone.
+pub fn forget_dropped_stages(catalog: &Catalog) {
+    let folders: Vec<_> = std::fs::read_dir(catalog.store.path().join(INTERNAL_STAGES))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .collect();
+    let objects = catalog.objects();
+    for folder in folders {
+        let owner = folder.file_name().to_str().and_then(|name| name.parse::<Id>().ok());
+        if owner.is_some_and(|id| {
+            objects.by_id(id).is_none() && objects.dropped().all(|kept| kept.id != id)
+        }) {
+            drop(std::fs::remove_dir_all(folder.path()));
+        }
+    }
+}
+
+impl Names<'_> {
+    pub fn files(&self, files: &Files) -> Result<StageFiles> {
+        let selection =
+            Selection::new(&files.prefix, files.pattern.as_deref(), files.names.clone())?;
+        let find = |kind, name| self.state.objects.find(kind, name, self.current);
+        let mut found = match &files.stage {
+            StageName::OfUser => self.internal("user".to_owned(), selection),
+            StageName::OfTable(name) => {
+                self.internal(find(ObjectKind::Table, name)?.id.to_string(), selection)
+            }
+            StageName::Named(name) => self.stage(find(ObjectKind::Stage, name)?, selection)?,
+        };
+        if let (Some(_), Stage::Local(directory)) = (&found.internal, &found.stage) {
+            std::fs::create_dir_all(directory.path())
+                .map_err(|cause| Error::io(directory.path(), cause))?;
+        }
+        found.format =
+            files.format.as_ref().map(|own| self.format_options(own)).transpose()?.or(found.format);
+        Ok(found)
+    }
+
+    fn internal(&self, folder: String, selection: Selection) -> StageFiles {
+        let stage =
+            Stage::Local(Directory::at(self.store.path().join(INTERNAL_STAGES).join(&folder)));
+        StageFiles {
+            stage,
+            selection,
+            format: None,
+            internal: Some(folder),
+            data_directory: self.store.path().to_owned(),
+        }
+    }
+
+    pub fn stage(&self, object: &Object, selection: Selection) -> Result<StageFiles> {
+        let Definition::Stage { options, file_format } = &object.definition else {
+            unreachable!("it was found as a stage")
+        };
+        let mut options = options.clone();
+        // A listing is always fresh, so there is no directory table to keep.
+        options.retain(|key, _| {
+            !["DIRECTORY_ENABLE", "DIRECTORY_AUTO_REFRESH"].contains(&key.as_str())
+        });
+        let selection = selection.shallow(!take_flag(&mut options, "RECURSIVE")?);
+        let format = file_format
+            .as_ref()
+            .map(|own| Names { current: object.schema(), ..*self }.format_options(own))
+            .transpose()?;
+        let internal = StageFiles { format, ..self.internal(object.id.to_string(), selection) };
+        let Some(url) = take_text(&mut options, "URL") else {
+            let needs_url = |key| {
+                Error::new(
+                    Code::InvalidOption,
+                    format!("option {key} is not supported for a stage with no URL"),
+                )
+            };
+            return options.keys().next().map_or(Ok(internal), |key| Err(needs_url(key)));
+        };
+        if let Some(name) = take_text(&mut options, "STORAGE_INTEGRATION") {
+            let integration =
+                self.state.objects.require(&Path::Integration(name.to_lowercase()))?;
+            let Definition::Integration { kind: IntegrationKind::Storage, options: own } =
+                &integration.definition
+            else {
+                return Err(Error::new(
+                    Code::WrongObjectKind,
+                    format!("{integration} is not for storage"),
+                ));
+            };
+            // An endpoint of the stage's would be sent the integration's keys.
+            if let Some(key) = options.keys().next() {
+                return Err(Error::new(
+                    Code::InvalidOption,
+                    format!("{key} belongs in {integration}, not in the stage"),
+                ));
+            }
+            options = access(own, Some(&url))?;
+        }
+        Ok(StageFiles {
+            stage: Stage::new(&url, &options, self.store.path())?,
+            internal: None,
+            ..internal
+        })
+    }
+
+    /// With those of the FILE FORMAT that FORMAT_NAME names, unless they are given again.
+    pub fn format_options(&self, options: &Options) -> Result<Options> {
+        let mut options = options.clone();
+        if let Some(text) = take_text(&mut options, "FORMAT_NAME") {
+            let name = parse::name(&text)
+                .map_err(|error| Error::from(error).within(format!("file format '{text}'")))?;
+            let object = self.state.objects.find(
+                ObjectKind::FileFormat,
+                &Name { location: None, ..name },
+                self.current,
+            )?;
+            if let Definition::FileFormat { options: own } = &object.definition {
+                options = own.clone().into_iter().chain(options).collect();
+            }
+        }
+        Ok(options)
+    }
+
+    /// With no options, a file that is read by name is of whatever type it shows.
+    pub fn format(options: Option<&Options>, is_by_name: bool) -> Result<FileFormat> {
+        let automatic = || {
+            is_by_name.then(|| ("TYPE".to_owned(), vec!["AUTO".to_owned()])).into_iter().collect()
+        };
+        let mut options: Options = options.cloned().unwrap_or_else(automatic);
+        let is_pattern = |text: &&mut String| {
+            !["AUTO", "SPREADSHEET", "EPOCH_"]
+                .iter()
+                .any(|word| text.to_uppercase().starts_with(word))
+        };
+        for key in ["DATE_FORMAT", "TIME_FORMAT", "TIMESTAMP_FORMAT"] {
+            options
+                .get_mut(key)
+                .into_iter()
+                .flatten()
+                .filter(is_pattern)
+                .for_each(|text| *text = reading_format(text));
+        }
+        Ok(FileFormat::from_options(&options)?)
+    }
+}
+
+impl StageFiles {
+    pub fn list(&self) -> Result<Vec<StagedFile>> {
+        Ok(self.without_own(self.stage.list(&self.selection)?))
+    }
+
+    /// The engine's own files would feed on themselves.
+    pub fn without_own(&self, mut files: Vec<StagedFile>) -> Vec<StagedFile> {
+        files
+            .retain(|file| self.internal.is_some() || !file.path.starts_with(&self.data_directory));
+        files
+    }
+
+    pub fn put(&self, name: &str, contents: &mut dyn Read) -> Result<u64> {
+        if let (None, Stage::Local(directory)) = (&self.internal, &self.stage)
+            && directory.path().join(name).ancestors().any(|above| {
+                above.canonicalize().is_ok_and(|real| real.starts_with(&self.data_directory))
+            })
+        {
+            return Err(Error::new(
+                Code::Forbidden,
+                format!("{name} would be in the data directory"),
+            ));
+        }
+        Ok(self.stage.put(name, contents)?)
+    }
+
+    /// What a file is remembered by. Bytes that are not UTF-8 are escaped, since replacing them could give
+    /// two files one key.
+    pub fn key(&self, file: &StagedFile) -> String {
+        let escaped = || file.path.as_os_str().as_encoded_bytes().escape_ascii().to_string();
+        match &self.internal {
+            Some(folder) => format!("@{folder}/{}", file.name),
+            None => file.path.to_str().map_or_else(escaped, str::to_owned),
+        }
+    }
+
+    /// What messages call a file.
+    pub fn label(&self, file: &StagedFile) -> String {
+        if self.internal.is_some() { file.name.clone() } else { self.key(file) }
+    }
+
+    /// The columns of the first `files`, from the first `records` of each.
+    pub fn infer(
+        &self,
+        format: &FileFormat,
+        files: usize,
+        records: usize,
+    ) -> Result<Vec<InferredColumn>> {
+        let mut inference = Inference::new(format);
+        for file in self.list()?.iter().take(files) {
+            let added = inference.add(self.stage.open(file)?, &file.name, records);
+            added.map_err(|error| Error::from(error).within(self.label(file)))?;
+        }
+        let none = || {
+            Error::new(
+                Code::BadData,
+                format!(
+                    "no file in {} matches and has a field to make a column of",
+                    self.stage.url()
+                ),
+            )
+        };
+        Some(inference.finish()).filter(|columns| !columns.is_empty()).ok_or_else(none)
+    }
+}

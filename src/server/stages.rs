@@ -1,0 +1,65 @@
+//! `PUT` and `GET /v1/stages/{stage}/{name}`. A file of any size passes through, a part at a time.
+
+use std::io::{self, Read};
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
+use bytes::{Buf, Bytes};
+use serde_json::{Value, json};
+
+use super::blocking;
+use super::failure::Failure;
+use crate::Engine;
+
+const PART_BYTES: u64 = 1 << 20;
+
+type Names = Result<Path<(String, String)>, PathRejection>;
+
+struct Parts<I> {
+    rest: I,
+    current: Bytes,
+}
+
+impl<I: Iterator<Item = Result<Bytes, axum::Error>>> Read for Parts<I> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while self.current.is_empty()
+            && let Some(next) = self.rest.next()
+        {
+            self.current = next.map_err(io::Error::other)?;
+        }
+        (&mut self.current).reader().read(out)
+    }
+}
+
+pub async fn upload(
+    State(engine): State<Engine>,
+    names: Names,
+    body: Body,
+) -> Result<Json<Value>, Failure> {
+    let Path((stage, name)) = names?;
+    blocking(move || {
+        let mut parts = Parts {
+            rest: futures::executor::block_on_stream(body.into_data_stream()),
+            current: Bytes::new(),
+        };
+        let size = engine.session().upload(&stage, &name, &mut parts)?;
+        Ok(Json(json!({"name": name, "size": size})))
+    })
+    .await
+}
+
+pub async fn download(State(engine): State<Engine>, names: Names) -> Result<Body, Failure> {
+    let Path((stage, name)) = names?;
+    let file = blocking(move || engine.session().download(&stage, &name)).await?;
+    let next_part = |mut file: std::fs::File| async {
+        let read = move || {
+            let mut part = Vec::new();
+            let size = file.by_ref().take(PART_BYTES).read_to_end(&mut part)?;
+            io::Result::Ok((size > 0).then_some((part, file)))
+        };
+        tokio::task::spawn_blocking(read).await?
+    };
+    Ok(Body::from_stream(futures::stream::try_unfold(file, next_part)))
+}

@@ -1,0 +1,195 @@
+//! The files of a stage: LIST, REMOVE, PUT, uploads, downloads, and COPY INTO a stage.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use tidewell_connectors::encode::{FileWriter, gzip};
+use tidewell_connectors::{Selection, Stage, StagedFile};
+use tidewell_sql::statement::{FileAction, Files, Unload};
+use tidewell_sql::{arrow_schema, parse};
+
+use super::listing::Listing;
+use super::{Response, Session};
+use crate::error::{Code, Error, Result};
+use crate::ingest::{Names, StageFiles};
+
+/// A file's name inside the folder that a prefix names.
+fn within(prefix: &str, name: &str) -> String {
+    let folder = prefix.trim_matches('/');
+    if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
+}
+
+impl Session {
+    fn staged_files(&self, files: &Files) -> Result<StageFiles> {
+        self.names(&self.state()).files(files)
+    }
+
+    pub(super) fn act_on_files(&self, written: &Files, action: &FileAction) -> Result<Response> {
+        let (files, now) = (self.staged_files(written)?, self.services.catalog.store.now());
+        let listed = files.list()?;
+        match action {
+            FileAction::List => Listing::of(&listed)
+                .text("name", |file| file.name.clone())
+                .count("size", |file| file.size)
+                .text("md5", |file| Some(file.tag.as_ref()?.replace('"', "")))
+                .time("last_modified", |file| file.modified_micros.max(0) as u64)
+                .finish(now),
+            FileAction::Remove => {
+                let outcomes = listed
+                    .iter()
+                    .map(|file| Ok((file, files.stage.remove(file)?)))
+                    .collect::<Result<Vec<_>>>()?;
+                Listing::of(&outcomes)
+                    .text("name", |(file, _)| file.name.clone())
+                    .word(
+                        "result",
+                        |(_, is_removed)| if *is_removed { "removed" } else { "changed meanwhile" },
+                    )
+                    .finish(now)
+            }
+            FileAction::Put { url, compresses, overwrites } => {
+                let mut outcomes = Vec::new();
+                for source in files.without_own(local_files(url)?) {
+                    self.activity.check()?;
+                    let unreadable = |cause| Error::io(&source.path, cause);
+                    let mut plain = BufReader::new(File::open(&source.path).map_err(unreadable)?);
+                    let head = plain.fill_buf().map_err(unreadable)?;
+                    let is_packed = [
+                        &b"\x1F\x8B"[..],
+                        b"\x28\xB5\x2F\xFD",
+                        b"PAR1",
+                        b"Obj\x01",
+                        b"ARROW1",
+                        b"\xFF\xFF\xFF\xFF",
+                    ]
+                    .iter()
+                    .any(|magic| head.starts_with(magic));
+                    let (name, mut contents): (_, Box<dyn Read>) = match *compresses && !is_packed {
+                        true => (
+                            within(&written.prefix, &format!("{}.gz", source.name)),
+                            Box::new(gzip(plain)),
+                        ),
+                        false => (within(&written.prefix, &source.name), Box::new(plain)),
+                    };
+                    let is_skipped = !overwrites && listed.iter().any(|file| file.name == name);
+                    let size =
+                        (!is_skipped).then(|| files.put(&name, &mut contents)).transpose()?;
+                    outcomes.push((source, name, size));
+                }
+                Listing::of(&outcomes)
+                    .text("source", |(source, ..)| source.name.clone())
+                    .text("target", |(_, name, _)| name.clone())
+                    .count("source_size", |(source, ..)| source.size)
+                    .count("target_size", |(.., size)| *size)
+                    .word(
+                        "status",
+                        |(.., size)| if size.is_some() { "UPLOADED" } else { "SKIPPED" },
+                    )
+                    .finish(now)
+            }
+        }
+    }
+
+    /// `stage` is written as after an `@`. Gives the file's size.
+    pub(crate) fn upload(&self, stage: &str, name: &str, contents: &mut dyn Read) -> Result<u64> {
+        self.staged_files(&parse::stage(&format!("@{stage}"))?)?.put(name, contents)
+    }
+
+    pub(crate) fn download(&self, stage: &str, name: &str) -> Result<File> {
+        let files = self.staged_files(&parse::stage(&format!("@{stage}/{name}"))?)?;
+        let file = files.list()?.into_iter().find(|file| file.name == name);
+        let file = file.ok_or_else(|| {
+            Error::new(Code::UndefinedObject, format!("stage {stage} has no file {name}"))
+        })?;
+        Ok(files.stage.open(&file)?)
+    }
+
+    /// No file appears before the query has ended well.
+    pub(super) fn unload(&self, unload: &Unload) -> Result<Response> {
+        let (files, store) = (self.staged_files(&unload.to)?, &self.services.catalog.store);
+        let format = Names::format(files.format.as_ref(), false)?;
+        let prefix = unload.to.prefix.trim_start_matches('/');
+        let is_folder = prefix.is_empty() || prefix.ends_with('/');
+        let stem = if is_folder { format!("{prefix}data") } else { prefix.to_owned() };
+        let name = |number: usize| match (unload.is_single, is_folder) {
+            (true, false) => stem.clone(),
+            (true, true) => format!("{stem}{}", format.extension()),
+            (false, _) => format!("{stem}_0_0_{number}{}", format.extension()),
+        };
+        if let Stage::Local(directory) = &files.stage {
+            std::fs::create_dir_all(directory.path())
+                .map_err(|cause| Error::io(directory.path(), cause))?;
+        }
+        let mut earlier = files.list()?;
+        earlier.retain(|file| {
+            if unload.is_single {
+                file.name == name(0)
+            } else {
+                file.name.starts_with(&format!("{stem}_0_0_"))
+            }
+        });
+        if let Some(file) = earlier.first().filter(|_| !unload.overwrites) {
+            return Err(Error::new(
+                Code::DuplicateObject,
+                format!("the stage has a file {} already", file.name),
+            )
+            .with_hint("add OVERWRITE = TRUE".to_owned()));
+        }
+
+        let (query, state) = self.bind(|binder, _| Ok(binder.query(&unload.query)?))?;
+        let (schema, has_header) =
+            (arrow_schema(&query.columns), unload.has_header || format.has_names());
+        let new_file = || FileWriter::new(&format, &schema, has_header, store.path());
+        let (mut written, mut open, mut rows) = (Vec::new(), new_file()?, 0);
+        for batch in self.services.refresher.query(&query, &state, &self.activity)? {
+            let batch = batch?;
+            if !unload.is_single
+                && open.bytes >= unload.max_file_bytes
+                && rows > 0
+                && batch.num_rows() > 0
+            {
+                written.push(std::mem::replace(&mut open, new_file()?));
+            }
+            open.write(&batch)?;
+            rows += batch.num_rows() as u64;
+        }
+        written.extend((rows > 0).then_some(open));
+        let (names, mut totals) = (Vec::from_iter((0..written.len()).map(name)), [rows, 0, 0]);
+        for (name, file) in names.iter().zip(written) {
+            totals[1] += file.bytes;
+            totals[2] += files.put(name, &mut file.finish()?)?;
+        }
+        // What is left of a longer unload would be read as a part of this one.
+        earlier
+            .iter()
+            .filter(|file| !names.contains(&file.name))
+            .try_for_each(|file| files.stage.remove(file).map(drop))?;
+        Listing::of(&[totals])
+            .count("rows_unloaded", |own| own[0])
+            .count("input_bytes", |own| own[1])
+            .count("output_bytes", |own| own[2])
+            .finish(store.now())
+    }
+}
+
+/// The files of the server's machine that a URL names, with `*` and `?` in its last part.
+fn local_files(url: &str) -> Result<Vec<StagedFile>> {
+    let (folder, name) =
+        url.rsplit_once('/').filter(|_| url.starts_with("file://")).unwrap_or(("", url));
+    let part = |each: char| match each {
+        '*' => ".*".to_owned(),
+        '?' => ".".to_owned(),
+        _ => format!(r"\x{{{:x}}}", u32::from(each)),
+    };
+    let selection =
+        Selection::new("", Some(&name.chars().map(part).collect::<String>()), None)?.shallow(true);
+    let files = Stage::new(&format!("{folder}/"), &Default::default(), Path::new(""))?
+        .list(&selection)
+        .ok()
+        .filter(|files| !files.is_empty());
+    files.ok_or_else(|| {
+        Error::new(Code::UndefinedObject, format!("the server's machine has no file {url}"))
+            .with_hint("`tidewell load` sends one from another machine".to_owned())
+    })
+}

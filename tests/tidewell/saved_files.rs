@@ -1,0 +1,173 @@
+//! A file as people save it gives the rows of a clean one, or says what would settle it.
+
+use std::io::Write;
+use std::time::Duration;
+
+use crate::support::*;
+
+const CLEAN: &str =
+    "device_id,name,reading,day,ok\n1,Zoë,1234.5,2026-03-14,true\n2,Bo,0.125,2026-04-25,false\n";
+const ROWS: [&str; 2] = ["1 Zoë 1234.5 2026-03-14 true", "2 Bo 0.125 2026-04-25 false"];
+
+fn load(bytes: &[u8], options: &str) -> Result<Vec<String>, String> {
+    let mut db = Db::new(1);
+    let file = db.path("inbox/data");
+    drop_file(&file, bytes);
+    db.try_run(&format!(
+        "CREATE TABLE t (device_id INT, name VARCHAR, reading DOUBLE, day DATE, ok BOOLEAN);
+         CREATE STAGE s URL = 'file://{}';
+         COPY INTO t FROM @s FILE_FORMAT = (TYPE = AUTO {options}) MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE",
+        db.path("inbox").display()
+    ))
+    .map_err(|error| error.to_string())?;
+    Ok(db.rows("SELECT * FROM t"))
+}
+
+fn with_days(one: &str, other: &str) -> String {
+    CLEAN.replace("2026-03-14", one).replace("2026-04-25", other)
+}
+
+#[test]
+fn each_way_of_saving_gives_the_same_rows() {
+    let objects = [
+        r#"{"device_id": 1, "name": "Zoë", "reading": 1234.5, "day": "2026-03-14", "ok": true}"#,
+        r#"{"device_id": 2, "name": "Bo", "reading": 0.125, "day": "2026-04-25", "ok": false}"#,
+    ];
+    let texts = [
+        format!("\u{feff}{}", CLEAN.trim_end()),
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "\r"),
+        CLEAN.replace(',', "\t"),
+        CLEAN.replace(',', ", "),
+        CLEAN.replace('\n', ",\n"),
+        CLEAN.replace(',', ";").replace("1234.5", "1.234,5").replace("0.125", "0,125"),
+        format!("sep=|\n{}", CLEAN.replace(',', "|")),
+        format!("Readings, March\n\n{CLEAN}"),
+        format!("Readings,,,,\n,,,,\n{CLEAN},,,,\n  \n"),
+        CLEAN
+            .replace("device_id,name", " Device ID ,NAME")
+            .replace("true", "Yes")
+            .replace("false", "N"),
+        CLEAN.replace("1234.5", "\"1,234.5\""),
+        with_days("14/03/2026", "4/25/2026"),
+        with_days("14 March 2026", "\"Apr 25th, 2026\""),
+        with_days("2026/3/14", "20260425"),
+        with_days("1773446400", "25.04.2026 12:00 AM"),
+        format!("[{}]", objects.join(",")),
+        format!("[\n{}\n]", objects.join(",\n").replace(", ", ",\n  ")),
+        objects.join("").replace('}', "\n}\n"),
+    ];
+    let encoded = [
+        CLEAN.chars().map(|each| each as u8).collect(),
+        format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        CLEAN.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    ];
+    for bytes in texts.map(String::into_bytes).into_iter().chain(encoded) {
+        assert_eq!(
+            load(&bytes, ""),
+            Ok(ROWS.map(str::to_owned).to_vec()),
+            "{}",
+            bytes.escape_ascii()
+        );
+    }
+}
+
+#[test]
+fn what_is_ambiguous_names_the_option_that_settles_it() {
+    for (text, option, row) in [
+        (
+            with_days("03/04/2026", "25/04/2026"),
+            "DATE_FORMAT = 'DD/MM/YYYY'",
+            "1 Zoë 1234.5 2026-04-03 true",
+        ),
+        (with_days("14/03/26", "25/04/26"), "DATE_FORMAT = 'DD/MM/YY'", ROWS[0]),
+        (with_days("46095", "46137"), "DATE_FORMAT = 'SPREADSHEET'", ROWS[0]),
+        (
+            CLEAN.replace("1234.5", "\"1,234\"").replace("0.125", "7"),
+            "DECIMAL_SEPARATOR = ','",
+            "1 Zoë 1.234 2026-03-14 true",
+        ),
+    ] {
+        let message = load(text.as_bytes(), "").unwrap_err();
+        assert!(message.contains("ambiguous") && message.contains(option), "{message}");
+        assert_eq!(load(text.as_bytes(), option).unwrap()[0], row);
+    }
+    let chinese = b"name\n\xD6\xD0\xCE\xC4\n";
+    assert!(load(chinese, "").unwrap_err().contains("ENCODING"));
+    assert_eq!(load(chinese, "ENCODING = 'GBK'").unwrap(), ["NULL 中文 NULL NULL NULL"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_file_is_not_loaded_while_its_writer_pauses() {
+    let mut db = Db::new(1);
+    drop_file(&db.path("inbox/first"), "1\n");
+    db.run(&format!(
+        "CREATE TABLE t (n INT); CREATE STAGE s URL = 'file://{}';
+         CREATE PIPE p AUTO_INGEST = TRUE SETTLE_TIME = '10 ms' AS COPY INTO t FROM @s",
+        db.path("inbox").display()
+    ));
+    let mut file = std::fs::File::create(db.path("inbox/slow")).unwrap();
+    file.write_all(b"2\n3").unwrap();
+    std::thread::sleep(Duration::from_millis(50));
+    drop_file(&db.path("inbox/later"), "4\n");
+    db.wait_for("SELECT * FROM t", &["1", "4"]);
+    file.write_all(b"0\n").unwrap();
+    drop(file);
+    db.wait_for("SELECT * FROM t", &["1", "2", "30", "4"]);
+}
+
+#[test]
+fn the_load_command_makes_a_table_and_loads_a_file_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let (server, file) = (
+        Server::start(&directory.path().join("data"), 1),
+        directory.path().join("My Readings.CSV"),
+    );
+    let load = |options: &[&str]| {
+        tidewell()
+            .arg("load")
+            .arg(&file)
+            .args(["--url", &server.client.url])
+            .args(options)
+            .output()
+            .unwrap()
+    };
+    drop_file(&file, with_days("03/04/2026", "25/04/2026"));
+    assert!(String::from_utf8_lossy(&load(&[]).stderr).contains("DATE_FORMAT"));
+    for _ in 0..2 {
+        let output = load(&["--set", "DATE_FORMAT=DD/MM/YYYY"]);
+        assert!(output.status.success(), "{output:?}");
+    }
+    let rows = server
+        .client
+        .sql("SELECT device_id + reading, day + 1, NOT ok FROM my_readings ORDER BY 1");
+    assert_eq!(
+        rows,
+        serde_json::json!([[2.125, "2026-04-26", true], [1235.5, "2026-04-04", false]])
+    );
+    assert_eq!(server.client.sql("LIST @~"), serde_json::json!([]));
+}
+
+#[test]
+fn published_debezium_events_load() {
+    let Some(data) = shared("data/debezium") else { return };
+    for name in ["include", "exclude", "exclude-with-numeric-decimal"] {
+        let (mut db, text) = (
+            Db::new(1),
+            std::fs::read(data.join(format!("debezium-data-schema-{name}.json"))).unwrap(),
+        );
+        let events: serde_json::Value = serde_json::from_slice(&text).unwrap();
+        db.run(&format!(
+            "CREATE TABLE t (id INT PRIMARY KEY, decimal_c NUMBER(8,4), date_c DATE, time_c TIME,
+                             datetime3_c TIMESTAMP, datetime6_c TIMESTAMP, text_c VARCHAR, json_c VARIANT);
+             CREATE STAGE s URL = 'file://{}' FILE_FORMAT = (TYPE = JSON ENVELOPE = DEBEZIUM)",
+            db.path("inbox").display()
+        ));
+        for event in ["expected_snapshot", "expected_binlog"] {
+            drop_file(&db.path("inbox").join(event), events[event].to_string());
+            let rows = db.rows("COPY INTO t FROM @s; SELECT * EXCLUDE (json_c, datetime6_c), json_c:key1, datetime6_c FROM t");
+            assert_eq!(rows, ["x"], "{name}, {event}");
+        }
+    }
+}
