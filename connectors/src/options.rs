@@ -31,8 +31,8 @@ pub(crate) fn choice<T: Copy>(
         let words: Vec<_> =
             choices.iter().map(|(word, _)| word.escape_debug().to_string()).collect();
         Error::UnsupportedOption(format!(
-            "{key} = '{value}' is not supported; use {}",
-            words.join(" or ")
+            "{key} = '{value}' is not supported; it can be {}",
+            words.join(", ")
         ))
     })
 }

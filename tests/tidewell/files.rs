@@ -67,15 +67,15 @@ fn copy_stops_at_a_bad_record_or_keeps_it_as_it_is_told() {
 
     let skipped = db.rows(&format!("COPY INTO t {CSV} ON_ERROR = SKIP_FILE"));
     assert!(
-        skipped[0].starts_with("a.csv LOADED 1 1 0")
-            && skipped[1].starts_with("b.csv LOAD_FAILED 4 0 3"),
+        skipped[0].starts_with("a.csv LOADED 1 1 1 0")
+            && skipped[1].starts_with("b.csv LOAD_FAILED 4 0 1 3"),
         "{skipped:?}"
     );
     assert_eq!(db.rows("SELECT * FROM t"), ["1 ant"]);
 
     let continued = db.rows(&format!("COPY INTO t {CSV} ON_ERROR = CONTINUE"));
     assert!(
-        continued.len() == 1 && continued[0].starts_with("b.csv PARTIALLY_LOADED 4 1 3"),
+        continued.len() == 1 && continued[0].starts_with("b.csv PARTIALLY_LOADED 4 1 4 3"),
         "{continued:?}"
     );
     db.restart(1);

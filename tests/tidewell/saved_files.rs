@@ -167,7 +167,13 @@ fn published_debezium_events_load() {
         for event in ["expected_snapshot", "expected_binlog"] {
             drop_file(&db.path("inbox").join(event), events[event].to_string());
             let rows = db.rows("COPY INTO t FROM @s; SELECT * EXCLUDE (json_c, datetime6_c), json_c:key1, datetime6_c FROM t");
-            assert_eq!(rows, ["x"], "{name}, {event}");
+            assert_eq!(
+                rows,
+                [
+                    r#"1 123.4567 2020-07-17 18:00:22 2020-07-17T18:00:22.123000 text "value1" 2020-07-17T18:00:22.123456"#
+                ],
+                "{name}, {event}"
+            );
         }
     }
 }

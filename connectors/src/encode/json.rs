@@ -57,7 +57,13 @@ pub(super) fn write_nested(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> 
         DataType::Struct(fields) => {
             return write_separated(("{", "}"), fields.len(), out, |field, out| {
                 write_key(fields[field].name(), out);
-                write_value(array.as_struct().column(field), row, scratch, out)
+                let is_json = fields[field].extension_type_name() == Some(super::JSON_EXTENSION);
+                (if is_json { write_column } else { write_value })(
+                    array.as_struct().column(field),
+                    row,
+                    scratch,
+                    out,
+                )
             });
         }
         DataType::Map(..) => {

@@ -135,7 +135,7 @@ impl Directory {
         let refuse = |fact| {
             Error::InvalidOption(format!("'{relative}' {fact}; name a file inside the stage"))
         };
-        let path = self.path.join(check_name(&relative)?);
+        let path: PathBuf = self.path.join(check_name(&relative)?).components().collect();
         let unreadable = |source| Error::io(&path, source);
         let real = path.canonicalize().map_err(unreadable)?;
         if !real.starts_with(root) {

@@ -61,7 +61,9 @@ pub(crate) enum Invalid {
         "is ambiguous, as the day or the month could come first; set DATE_FORMAT = 'DD{0}MM{0}YYYY' or 'MM{0}DD{0}YYYY'"
     )]
     DayMonthOrder(char),
-    #[error("is ambiguous, as its year has two digits; set DATE_FORMAT, such as 'DD/MM/YY'")]
+    #[error(
+        "is ambiguous, as its year has two digits; set DATE_FORMAT = 'DD/MM/YY', 'MM/DD/YY' or another"
+    )]
     ShortYear,
     #[error(
         "is ambiguous, as it could count days or seconds or be a date's digits; set {0} = 'SPREADSHEET', 'EPOCH_SECONDS' or a pattern such as 'YYYYMMDD'"

@@ -202,3 +202,18 @@ fn parquet_from_other_writers_loads_whole() {
         r#"{"a":{"1":true,"2":false}}"#
     );
 }
+
+#[test]
+fn an_avro_file_loads_whole_or_not_at_all() {
+    let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(0..3));
+    let batch = RecordBatch::try_from_iter([("id", ids)]).unwrap();
+    let mut writer =
+        arrow_avro::writer::AvroWriter::new(Vec::new(), batch.schema().as_ref().clone()).unwrap();
+    writer.write(&batch).unwrap();
+    writer.finish().unwrap();
+    let (bytes, avro) = (writer.into_inner(), by_name(id_and_name(), "AVRO"));
+    assert_eq!(load(&avro, &bytes).rows(), ["0|NULL", "1|NULL", "2|NULL"]);
+    for missing in 1..20 {
+        assert_fails(try_load(&avro, &bytes[..bytes.len() - missing]), "not valid Avro");
+    }
+}

@@ -24,7 +24,10 @@ fn quoting_separates_null_from_empty() {
 
 #[test]
 fn a_rejection_names_the_line_on_which_its_record_starts() {
-    let loaded = load(&positional(&[]), b"1,\"a\nb\"\nx,\"c\nd\"\n\n2\n3,a,b\n4,\xff\n5,e\n");
+    let loaded = load(
+        &positional(&[("ENCODING", "UTF8")]),
+        b"1,\"a\nb\"\nx,\"c\nd\"\n\n2\n3,a,b\n4,\xff\n5,e\n",
+    );
     assert_eq!(loaded.rows(), ["1|a\nb", "5|e"]);
     loaded.assert_rejected(&[
         (Line(3), "column id: 'x'"),
@@ -71,7 +74,7 @@ fn headers() {
     assert!(load(&named, "").batches.is_empty());
     assert_fails(try_load(&named, "a,b\n1,2"), "no field matches any of the columns (id, name)");
     assert_fails(try_load(&named, "id,ID\n1,2"), "two fields match column id");
-    assert_fails(try_load(&named, "id,name\r1,a\r"), "carriage return");
+    assert_eq!(load(&named, "id,name\r1,a\r").rows(), ["1|a"]);
     for matching in [ColumnMatch::Position, ColumnMatch::CaseInsensitive] {
         let loaded = load(
             &decoder(id_and_name(), &[("SKIP_HEADER", "2")], matching),
@@ -112,11 +115,12 @@ fn options_change_how_fields_are_read() {
 #[test]
 fn an_option_that_is_not_honoured_is_named() {
     for (key, value) in [
-        ("TYPE", "AVRO"),
-        ("ESCAPE", "\\"),
-        ("COMPRESSION", "GZIP"),
-        ("ENCODING", "UTF16"),
-        ("DATE_FORMAT", "DD/MM/YYYY"),
+        ("TYPE", "ORC"),
+        ("ESCAPE", "ab"),
+        ("COMPRESSION", "BROTLI"),
+        ("ENCODING", "UTF32"),
+        ("DATE_FORMAT", "soon"),
+        ("RECORD_DELIMITER", ";"),
         ("FIELD_DELIMITER", "||"),
         ("FIELD_DELIMITER", "\""),
         ("SKIP_HEADER", "-1"),
@@ -150,7 +154,8 @@ fn what_the_csv_crate_writes_reads_back_across_blocks() {
     for record in &records {
         writer.write_record(record).unwrap();
     }
-    let format = [("FIELD_DELIMITER", ","), ("EMPTY_FIELD_AS_NULL", "FALSE")];
+    let format =
+        [("FIELD_DELIMITER", ","), ("EMPTY_FIELD_AS_NULL", "FALSE"), ("SKIP_BLANK_LINES", "FALSE")];
     let loaded = load(
         &decoder(text_columns(&["a", "b"]), &format, ColumnMatch::Position),
         writer.into_inner().unwrap(),
@@ -199,4 +204,11 @@ fn csv_spectrum_loads_to_its_expected_rows() {
             expected.into_iter().map(|row| row.into_values().collect()).collect();
         assert_eq!(loaded.cells(), expected, "{csv:?}");
     }
+}
+
+#[test]
+fn an_escape_makes_the_next_character_data() {
+    let escaped = positional(&[("ESCAPE", "\\"), ("ESCAPE_UNENCLOSED_FIELD", "\\")]);
+    let loaded = load(&escaped, "1,\"a\\\"b\\\\\"\n2,c\\,d\\\ne\n3,\\N\n4,f\\g\n");
+    assert_eq!(loaded.rows(), ["1|a\"b\\", "2|c,d\ne", "3|NULL", "4|f\\g"]);
 }

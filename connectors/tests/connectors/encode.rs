@@ -57,7 +57,13 @@ fn every_type_reads_back_from_every_encoding() {
     for (encoding, format) in
         [(Encoding::JsonLines, "JSON"), (Encoding::Csv, "CSV"), (Encoding::Arrow, "ARROW")]
     {
-        let loaded = load(&by_name(columns.clone(), format), encode(encoding, &batch));
+        let given = [("TYPE", format), ("SKIP_BLANK_LINES", "FALSE")];
+        let reader = decoder(
+            columns.clone(),
+            &given[..1 + usize::from(format == "CSV")],
+            tidewell_connectors::ColumnMatch::CaseInsensitive,
+        );
+        let loaded = load(&reader, encode(encoding, &batch));
         loaded.assert_rejected(&[]);
         assert_eq!(
             arrow::compute::concat_batches(&batch.schema(), &loaded.batches).unwrap(),

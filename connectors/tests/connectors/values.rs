@@ -38,7 +38,7 @@ fn integers_are_exact() {
             ("", "not a number"),
             ("-", "not a number"),
             ("1e", "not a number"),
-            ("1,000", "not a number"),
+            ("1,000", "ambiguous"),
         ],
     );
 }
@@ -79,7 +79,7 @@ fn floats_keep_their_special_values_but_do_not_overflow() {
             ("-inf", "-Infinity"),
             ("Infinity", "Infinity"),
         ],
-        &[("1e999", "out of range"), ("1,5", "not a number"), ("", "not a number")],
+        &[("1e999", "out of range"), ("1,5,2", "not a number"), ("", "not a number")],
     );
 }
 
@@ -102,6 +102,8 @@ fn timestamps_are_iso_or_epochs() {
             ("31535999999", "2969-05-02T23:59:59"),
             ("31536000000", "1971-01-01T00:00:00"),
             ("-1", "1969-12-31T23:59:59"),
+            ("1767225600.5", "2026-01-01T00:00:00.500000"),
+            ("Wed, 04 Mar 2026 1:05:00 PM GMT", "2026-03-04T13:05:00"),
         ],
         &[
             ("03/04/2026", "ambiguous"),
@@ -112,7 +114,9 @@ fn timestamps_are_iso_or_epochs() {
             ("2026-01-01 00:00:00.", "not a timestamp"),
             ("0000-12-31", "years"),
             ("9999-12-31 23:00:00-01", "years"),
-            ("1767225600.5", "not a timestamp"),
+            ("46095.5", "ambiguous"),
+            ("20260304", "ambiguous"),
+            ("1767225600.5.5", "not a timestamp"),
         ],
     );
     let zoned = DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into()));
@@ -126,7 +130,7 @@ fn dates_and_times_lose_nothing() {
         &[("1969-12-31", "1969-12-31"), ("2026-01-01 00:00:00", "2026-01-01")],
         &[
             ("2026-01-01 10:00:00", "time of day"),
-            ("20260101", "time of day"),
+            ("20261301", "time of day"),
             ("soon", "not a date"),
         ],
     );

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
@@ -103,13 +103,36 @@ fn arrow_schema(mut input: impl Read + Seek) -> Result<(SchemaRef, bool), Fault>
     Ok((schema, is_file))
 }
 
+/// The library ends quietly at a block that is cut short, so the input must end in its sync marker.
 pub(super) fn avro(input: Stream, target: &Target) -> Result<Source, Fault> {
+    let tail = Arc::<Mutex<Vec<u8>>>::default();
+    let input = BufReader::new(Tailed(input, tail.clone()));
     let reader =
         arrow_avro::reader::ReaderBuilder::new().with_batch_size(BATCH_RECORDS).build(input)?;
-    let projection = Projection::new(&reader.schema(), target)?;
+    let (projection, marker) =
+        (Projection::new(&reader.schema(), target)?, reader.avro_header().sync());
     let fields = projection.fields.clone();
-    let batches = Box::new(reader.map(move |batch| batch?.project(&fields)));
+    let ending =
+        std::iter::once_with(move || tail.lock().is_ok_and(|tail| tail.ends_with(&marker)))
+            .filter(|is_whole| !is_whole);
+    let ending = ending.map(|_| Err(ArrowError::ParseError("it ends inside a block".to_owned())));
+    let batches = Box::new(reader.map(move |batch| batch?.project(&fields)).chain(ending));
     Ok(Source { batches, projection, declared_rows: None })
+}
+
+/// Keeps the last bytes that were read.
+struct Tailed(Stream, Arc<Mutex<Vec<u8>>>);
+
+impl Read for Tailed {
+    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
+        const KEPT: usize = 16;
+        let (read, mut tail) =
+            (self.0.read(out)?, self.1.lock().unwrap_or_else(PoisonError::into_inner));
+        tail.extend(&out[read.saturating_sub(KEPT)..read]);
+        let excess = tail.len().saturating_sub(KEPT);
+        tail.drain(..excess);
+        Ok(read)
+    }
 }
 
 pub(super) fn schema(opened: Opened, file: File) -> Result<SchemaRef, Fault> {

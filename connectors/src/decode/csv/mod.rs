@@ -16,7 +16,7 @@ use super::rows::{Origin, RowBuilder, as_text};
 use super::target::{Target, plain_name};
 use super::{ColumnMatch, Decoded, MAX_RECORD_BYTES, Records, Rules, TargetColumn, records};
 use crate::format::CsvFormat;
-use crate::{Error, FileFormat};
+use crate::{Error, FileFormat, FileType};
 
 const TITLE_NOTE: &str = "lines above the header were skipped";
 const EMPTY_NOTE: &str = "empty rows were skipped; SKIP_BLANK_LINES = FALSE loads them as NULLs";
@@ -74,7 +74,11 @@ pub(super) fn read_as_text(
     let columns =
         names.iter().map(|name| TargetColumn::plain(name, arrow::datatypes::DataType::Utf8));
     let rules = Rules { matching: ColumnMatch::Position, ..Rules::default() };
-    let target = Arc::new(Target::new(columns.collect(), format.clone().by_position(), rules)?);
+    let target = Arc::new(Target::new(
+        columns.collect(),
+        FileFormat { file_type: FileType::Csv, ..format.clone() }.by_position(),
+        rules,
+    )?);
     let (mut parser, mut rows) = RecordParser::new(&target, &dialect)?;
     Ok((
         names,
