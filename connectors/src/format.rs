@@ -195,6 +195,7 @@ impl FileFormat {
             ) => {
                 require(key, values, &["FALSE"])?;
             }
+            ("USE_VECTORIZED_SCANNER", Parquet) => _ = boolean(key, values)?,
             (_, Csv | Auto) => return self.csv.set(key, values),
             _ => return Ok(false),
         }
@@ -227,7 +228,8 @@ impl CsvFormat {
             value => character(key, value).map(Some),
         };
         match key {
-            "FIELD_DELIMITER" => self.delimiter = Some(character(key, single(key, values)?)?),
+            // No text has this byte.
+            "FIELD_DELIMITER" => self.delimiter = optional_character()?.or(Some(0xFF)),
             "FIELD_OPTIONALLY_ENCLOSED_BY" => self.quote = optional_character()?,
             "ESCAPE" => self.escapes[0] = optional_character()?,
             "ESCAPE_UNENCLOSED_FIELD" => self.escapes[1] = optional_character()?,

@@ -161,5 +161,10 @@ fn upload_and_copy(
             "BEGIN IF (NOT EXISTS (SELECT 1 FROM {table})) THEN DROP TABLE {table}; END IF; END"
         )));
     }
-    outcome.map_err(|failure| Failure::Described(format!("{failure}\nhere, --keep-going is ON_ERROR = CONTINUE, and --set OPTION=VALUE sets an option")))
+    let in_flags = |failure: Failure| {
+        failure
+            .to_string()
+            .replace("ON_ERROR = CONTINUE", "--set OPTION=VALUE sets an option; --keep-going")
+    };
+    outcome.map_err(|failure| Failure::Described(in_flags(failure)))
 }

@@ -104,8 +104,7 @@ impl FileHistory {
         let (open, settle_time) =
             (LazyCell::new(open_for_writing), pipe.object.pipe_options()?.settle_time);
         // An object appears whole.
-        let may_be_partial =
-            occasion == Occasion::Watching && matches!(loader.files.stage, Stage::Local(_));
+        let is_local = matches!(loader.files.stage, Stage::Local(_));
         for file in candidates {
             let known = loaded.get_mut(&loader.files.key(&file));
             let may_pass_now =
@@ -124,13 +123,15 @@ impl FileHistory {
             let look = (file.size, file.modified_micros);
             let seen = self.settling.get(&file.name).filter(|(seen, _)| *seen == look);
             let since = seen.map_or_else(Instant::now, |(_, since)| *since);
-            let is_written_to = || {
-                self.watch
-                    .iter()
-                    .any(|(path, watch)| watch.is_being_written(&path.join(&file.name)))
-                    || open.contains(&file.path)
+            let is_recent = || {
+                since.elapsed().max(age(&file)) < settle_time
+                    || self
+                        .watch
+                        .iter()
+                        .any(|(path, watch)| watch.is_being_written(&path.join(&file.name)))
             };
-            if may_be_partial && (since.elapsed().max(age(&file)) < settle_time || is_written_to())
+            if is_local
+                && (occasion == Occasion::Watching && is_recent() || open.contains(&file.path))
             {
                 settling.insert(file.name, (look, since));
             } else if let Some(known) =

@@ -169,7 +169,11 @@ impl FileLoader<'_> {
             has_unloaded_part: false,
         };
         // The records that an earlier reading left out come with this one.
-        if let Some(earlier) = self.store.record::<LoadedFile>(self.owner(), &key)? {
+        if let Some(earlier) = self
+            .store
+            .record::<LoadedFile>(self.owner(), &key)?
+            .filter(|earlier| earlier.checksum == checksum)
+        {
             commit.delete::<Unfinished>(self.owner(), &earlier.attempt.to_string());
         }
         if event.status == LoadStatus::PartiallyLoaded {

@@ -21,7 +21,7 @@ mod target;
 pub use append::{KEY_LIFETIME, KeyedAppend, append};
 pub use copy::BoundCopy;
 pub use feed::{Feed, Supply};
-pub use files::{FileLoader, LoadedFile};
+pub use files::{FileLoader, LoadedFile, Unfinished};
 pub use history::{LoadEvent, LoadStatus};
 pub use load::Tally;
 pub use pipes::{PipeStatus, Pipes};

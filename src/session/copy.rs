@@ -1,6 +1,6 @@
 //! COPY INTO a table, and what a pipe does on request.
 
-use tidewell_connectors::{Rejected, StagedFile};
+use tidewell_connectors::{Rejected, StagedFile, open_for_writing};
 use tidewell_sql::statement::{Copy, ObjectKind, Validation};
 use tidewell_sql::{Column, Name, arrow_schema};
 
@@ -41,8 +41,18 @@ impl Session {
         };
         let (store, table, activity) =
             (&self.services.catalog.store, copy.target.table.id, &self.activity);
-        if copy.options.retries_rejected {
-            return self.retry_rejected(copy, table);
+        match (copy.options.retries_rejected, copy.options.validation) {
+            (false, _) => {}
+            (true, Some(_)) => {
+                return Err(Error::new(
+                    Code::InvalidOption,
+                    "RETRY_REJECTED and VALIDATION_MODE cannot be combined",
+                ));
+            }
+            (true, None) if copy.has_changes && !copy.options.force => {
+                return Err(may_overwrite("add FORCE = TRUE"));
+            }
+            (true, None) => return self.retry_rejected(copy, table),
         }
         let loader = FileLoader {
             store,
@@ -62,6 +72,12 @@ impl Session {
                 vec![format!("{skipped} files were loaded before; FORCE = TRUE loads them again")]
             }
         };
+        let open = if new.is_empty() { Default::default() } else { open_for_writing() };
+        let unfinished = new.extract_if(.., |file| open.contains(&file.path));
+        notices.extend(
+            unfinished
+                .map(|file| format!("{} is still being written, and was not loaded", file.name)),
+        );
         new.retain(|file| {
             bytes += file.size;
             copy.options.size_limit.is_none_or(|limit| bytes - file.size <= limit)
@@ -233,9 +249,7 @@ impl Session {
         };
         let copy = self.bound_pipe(&pipe, &self.state()).map_err(|error| error.within(&pipe))?;
         if retry == Some(false) && !copy.target.table.key.is_empty() {
-            let message = "a record that is tried again takes the place of the row with its key, even a newer one";
-            return Err(Error::new(Code::WrongState, message)
-                .with_hint("write RETRY OVERWRITE to accept that".to_owned()));
+            return Err(may_overwrite("write RETRY OVERWRITE"));
         }
         let notices = match (&copy.feed.supply, retry) {
             (Supply::Kafka(_), None) => {
@@ -269,12 +283,13 @@ impl Session {
         let (table, store) = (copy.target.table.id, &self.services.catalog.store);
         let (commit, tally) = retry(copy, owner, &self.lock_rejected(table)?, store)?;
         self.take_in(table, commit, copy.has_changes || owner != table)?;
+        let notice = (tally.loaded + tally.rejected == 0).then(|| "there is no record to try by itself; those of a skipped file are loaded with the file".to_owned());
         let tallies = [tally];
         let listing = Listing::of(&tallies)
             .count("rows_loaded", |own| own.loaded)
             .count("errors_seen", |own| own.rejected)
             .text("first_error", |own| own.first_error.clone());
-        Ok(listing.finish(store.now())?.affecting(tallies[0].loaded))
+        Ok(listing.finish(store.now())?.affecting(tallies[0].loaded).noting(notice))
     }
 
     /// The messages in the load history go with them, since those quote values.
@@ -300,13 +315,21 @@ impl Session {
         pipes.refresh(pipe.id, &|| activity.check())?;
         let after = pipes.status(pipe.id);
         let rejection = after.last_rejection.filter(|_| after.records_rejected > before);
-        Ok(rejection
-            .map(|last| format!("{last}; SHOW REJECTED RECORDS lists all that were rejected"))
-            .into_iter()
-            .collect())
+        let rejection = rejection
+            .map(|last| format!("{last}; SHOW REJECTED RECORDS lists all that were rejected"));
+        let waiting = after
+            .backlog
+            .filter(|count| *count > 0)
+            .map(|count| format!("{count} files are still being written, and were not loaded"));
+        Ok(rejection.into_iter().chain(waiting).collect())
     }
 }
 
+fn may_overwrite(remedy: &str) -> Error {
+    let message =
+        "a record that is tried again takes the place of the row with its key, even a newer one";
+    Error::new(Code::WrongState, message).with_hint(format!("{remedy} to accept that"))
+}
 fn file_listing(events: &[LoadEvent]) -> Listing<'_, LoadEvent> {
     Listing::of(events)
         .text("file", |event| event.file.clone())

@@ -14,7 +14,7 @@ use tidewell_sql::{Column, ColumnType, Name, Resolved};
 use super::{Response, Session};
 use crate::catalog::{Definition, Object, State};
 use crate::error::{Code, Error, Result};
-use crate::ingest::{LoadedFile, Target};
+use crate::ingest::{LoadedFile, Target, Unfinished};
 use crate::query::Keyed;
 use crate::storage::{Hidden, Id, Rows, Written, dropped};
 
@@ -92,6 +92,7 @@ impl Session {
         let table = self.writable(&name, true)?;
         let count = self.apply(&table, &Change::of_all(name, RowAction::Delete))?;
         self.transaction().effects().clear::<LoadedFile>(table.id);
+        self.transaction().effects().clear::<Unfinished>(table.id);
         Ok(self.done().affecting(count))
     }
 

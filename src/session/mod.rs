@@ -233,7 +233,7 @@ impl Session {
             Statement::Copy(copy) => self.copy(&copy),
             Statement::Show(show) => self.show(&show),
             Statement::ShowColumns(name) => self.show_columns(&name),
-            Statement::ShowDefinition(name) => self.show_definition(&name),
+            Statement::ShowDefinition(kind, name) => self.show_definition(kind, &name),
             Statement::ShowVariables => self.show_variables(),
             Statement::ShowRejectedRecords => self.show_rejected_records(),
             Statement::Describe { kind, name } => self.describe(kind, &name),

@@ -49,7 +49,8 @@ fn each_way_of_saving_gives_the_same_rows() {
             .replace("true", "Yes")
             .replace("false", "N"),
         CLEAN.replace("1234.5", "\"1,234.5\""),
-        with_days("14/03/2026", "4/25/2026"),
+        with_days("14/03/2026", "25/4/2026"),
+        with_days("3/14/2026", "04-25-2026"),
         with_days("14 March 2026", "\"Apr 25th, 2026\""),
         with_days("2026/3/14", "20260425"),
         with_days("1773446400", "25.04.2026 12:00 AM"),
@@ -92,6 +93,11 @@ fn what_is_ambiguous_names_the_option_that_settles_it() {
         assert!(message.contains("ambiguous") && message.contains(option), "{message}");
         assert_eq!(load(text.as_bytes(), option).unwrap()[0], row);
     }
+    assert!(
+        load(with_days("14/03/2026", "4/25/2026").as_bytes(), "")
+            .unwrap_err()
+            .contains("another order")
+    );
     let chinese = b"name\n\xD6\xD0\xCE\xC4\n";
     assert!(load(chinese, "").unwrap_err().contains("ENCODING"));
     assert_eq!(load(chinese, "ENCODING = 'GBK'").unwrap(), ["NULL 中文 NULL NULL NULL"]);
@@ -112,6 +118,8 @@ fn a_file_is_not_loaded_while_its_writer_pauses() {
     std::thread::sleep(Duration::from_millis(50));
     drop_file(&db.path("inbox/later"), "4\n");
     db.wait_for("SELECT * FROM t", &["1", "4"]);
+    db.run("ALTER PIPE p REFRESH; COPY INTO t FROM @s/slow PURGE = TRUE");
+    assert_eq!(db.rows("SELECT * FROM t"), ["1", "4"]);
     file.write_all(b"0\n").unwrap();
     drop(file);
     db.wait_for("SELECT * FROM t", &["1", "2", "30", "4"]);

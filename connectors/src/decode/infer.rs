@@ -167,9 +167,9 @@ impl Inference {
 
     fn shape_of_field(&mut self, text: &str) -> Shape {
         let Spelling { decimal, .. } = self.format.spelling;
-        // Spaces and several points are more likely to be of a telephone number or an address.
+        // Spaces, or three points, are more likely to be of a telephone number or an address.
         let is_plain = !text.contains([' ', '+']) || text.contains([',', 'e', 'E']);
-        let is_plain = is_plain && (text.matches('.').count() < 2 || text.contains(','));
+        let is_plain = is_plain && (text.matches('.').count() != 3 || text.contains(','));
         let number = parse_written(text.as_bytes(), decimal, |plain| {
             parse_float(plain).map(|_| Shape::of_number(plain))
         });
@@ -194,10 +194,10 @@ impl Inference {
         let has_zone =
             text.rsplit_once([' ', 'T']).is_some_and(|(_, clock)| clock.contains(['Z', '+', '-']));
         match self.calendar.parse_timestamp(text.as_bytes(), false) {
-            Ok(_) | Err(Invalid::DayMonthOrder(_)) if text.contains(':') => {
+            Ok(_) | Err(Invalid::DayMonthOrder(_) | Invalid::MixedOrder) if text.contains(':') => {
                 Shape::Timestamp { has_zone }
             }
-            Ok(_) | Err(Invalid::DayMonthOrder(_)) => Shape::Date,
+            Ok(_) | Err(Invalid::DayMonthOrder(_) | Invalid::MixedOrder) => Shape::Date,
             _ if parse_time(text.as_bytes(), &self.format.spelling.time).is_ok() => Shape::Time,
             _ => Shape::Text,
         }
@@ -213,7 +213,8 @@ impl Shape {
         Some(match (u8::try_from(whole.len()).ok()?, u8::try_from(fraction.len()).ok()?) {
             _ if whole.len() > 1 && whole.starts_with('0') => return None,
             _ if unsigned.contains(char::is_alphabetic) => Self::Decimal(38, 38, true),
-            (_, 0) if unsigned.parse::<i64>().is_ok() => Self::Int,
+            // A double holds every whole number of so few digits.
+            (..=15, 0) => Self::Int,
             (whole, fraction) => {
                 Self::Decimal(whole, fraction, fraction > 0 && digits <= DOUBLE_DIGITS)
             }
@@ -256,7 +257,7 @@ impl InferredColumn {
             (Variant, _) | (_, Variant) => Variant,
             (Int, Decimal(whole, fraction, is_double))
             | (Decimal(whole, fraction, is_double), Int) => {
-                Decimal(whole.max(19), fraction, is_double)
+                Decimal(whole.max(15), fraction, is_double)
             }
             (Decimal(a, b, one), Decimal(c, d, other)) => Decimal(a.max(c), b.max(d), one && other),
             (Date, later @ Timestamp { .. }) | (later @ Timestamp { .. }, Date) => later,
@@ -269,7 +270,7 @@ impl InferredColumn {
     pub fn data_type(&self) -> DataType {
         match self.shape {
             Shape::Boolean => DataType::Boolean,
-            Shape::Int => DataType::Int64,
+            Shape::Int | Shape::Decimal(..=18, 0, false) => DataType::Int64,
             Shape::Decimal(_, _, true) => DataType::Float64,
             Shape::Decimal(whole, fraction, _) if whole.saturating_add(fraction) <= 38 => {
                 DataType::Decimal128(38, fraction as i8)

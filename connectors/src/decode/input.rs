@@ -123,7 +123,10 @@ fn peek(mut source: Stream) -> io::Result<(Vec<u8>, Stream)> {
 }
 
 fn text_type(head: &str) -> FileType {
-    let mut marks = head.chars().filter(|each| !each.is_whitespace());
+    let lines = head
+        .lines()
+        .skip_while(|line| ["#", "//", "```"].iter().any(|remark| line.starts_with(remark)));
+    let mut marks = lines.flat_map(str::chars).filter(|each| !each.is_whitespace());
     match [marks.next(), marks.next()] {
         [Some('{'), _] | [Some('['), Some('{' | '[' | ']')] => FileType::Json,
         _ => FileType::Csv,

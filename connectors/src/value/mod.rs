@@ -75,6 +75,10 @@ pub(crate) enum Invalid {
     Comma,
     #[error("does not match {0}")]
     Pattern(&'static str),
+    #[error(
+        "has its day and month in another order than earlier dates; mend it, or set DATE_FORMAT"
+    )]
+    MixedOrder,
     #[error("is not Base64")]
     Base64,
     #[error("is not a day in the calendar")]

@@ -109,6 +109,7 @@ pub(crate) struct Calendar {
     /// The format was given for dates, and these are timestamps, which may be written otherwise.
     is_lent: bool,
     is_of_dates: bool,
+    is_day_first: Option<bool>,
 }
 
 impl Calendar {
@@ -122,6 +123,7 @@ impl Calendar {
             option: if is_of_dates { "DATE_FORMAT" } else { "TIMESTAMP_FORMAT" },
             is_lent,
             is_of_dates,
+            is_day_first: None,
         }
     }
 
@@ -145,7 +147,7 @@ impl Calendar {
         if TIMESTAMP_RANGE.contains(&micros) { Ok(micros) } else { Err(Invalid::Year) }
     }
 
-    fn parse_unusual(&self, text: &[u8], is_number: bool) -> Result<i64, Invalid> {
+    fn parse_unusual(&mut self, text: &[u8], is_number: bool) -> Result<i64, Invalid> {
         if let Some(micros) = self.format.read(text, true) {
             return Ok(micros);
         }
@@ -162,7 +164,10 @@ impl Calendar {
             if is_given && whole.len() <= 2 {
                 return Err(Invalid::Pattern("DATE_FORMAT"));
             }
-            let (day, rest) = split_date(str::from_utf8(text).map_err(|_| Invalid::Timestamp)?)?;
+            let (day, rest) = split_date(
+                str::from_utf8(text).map_err(|_| Invalid::Timestamp)?,
+                &mut self.is_day_first,
+            )?;
             return Ok(i64::from(day) * MICROS_PER_DAY
                 + parse_after_date(rest.as_bytes()).ok_or(Invalid::Timestamp)?);
         }

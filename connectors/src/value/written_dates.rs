@@ -4,8 +4,12 @@ use chrono::{Month, NaiveDate, Weekday};
 
 use super::Invalid;
 
-/// The days since the Unix epoch, and what follows the date.
-pub(super) fn split_date(text: &str) -> Result<(i32, &str), Invalid> {
+/// The days since the Unix epoch, and what follows the date. `is_day_first` keeps what earlier dates
+/// have shown, which this one must not contradict.
+pub(super) fn split_date<'a>(
+    text: &'a str,
+    is_day_first: &mut Option<bool>,
+) -> Result<(i32, &'a str), Invalid> {
     let (first, rest) = next_part(text);
     let (first, rest) =
         if first.parse::<Weekday>().is_ok() { next_part(rest) } else { (first, rest) };
@@ -21,6 +25,11 @@ pub(super) fn split_date(text: &str) -> Result<(i32, &str), Invalid> {
         (Some(month), None) => (third, month, number(second)?),
         (None, Some(month)) => (third, month, number(first)?),
         _ => match (number(first)?, number(second)?, number(third)?) {
+            (one @ 13.., ..=12, _) | (one @ ..=12, 13.., _)
+                if *is_day_first.get_or_insert(one > 12) != (one > 12) =>
+            {
+                return Err(Invalid::MixedOrder);
+            }
             (day @ 13.., month, _) | (month, day @ 13.., _) => (third, month, day),
             (day, month, _) if day == month || third.len() != 4 => (third, month, day),
             _ => return Err(Invalid::DayMonthOrder(separator)),

@@ -9,6 +9,7 @@ mod create;
 mod cursor;
 mod dialect;
 mod dml;
+mod escapes;
 mod routines;
 mod script;
 mod secrets;

@@ -5,6 +5,7 @@ use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenize
 
 use super::Unparsed;
 use super::dialect::Dialect;
+use super::escapes::read_numbered_escapes;
 use super::source::fold_sources;
 use super::split::end_of_statement;
 use crate::error::as_fact;
@@ -50,6 +51,7 @@ impl<'a> Script<'a> {
             Error::new(Code::Syntax, as_fact(&error.message)).at(location)
         });
         tokens.retain(|token| !is_blank(token));
+        read_numbered_escapes(text, &mut tokens);
         let tokens = without_pipes(tokens).into_iter();
         Self {
             text,

@@ -7,7 +7,8 @@ use super::script::{Place, is_blank};
 
 pub const HIDDEN: &str = "'****'";
 /// Parts of the names of the options and headers that hold one.
-const MARKS: [&str; 10] = [
+const MARKS: [&str; 11] = [
+    "master_key",
     "password",
     "secret",
     "token",
@@ -31,7 +32,7 @@ pub fn without_secrets(text: &str) -> String {
 }
 
 fn without_secrets_to(text: &str, depth: usize) -> String {
-    if !is_secret(text) || depth == 0 {
+    if !is_secret(text) && !has_user(text) || depth == 0 {
         return text.to_owned();
     }
     let mut tokens = Vec::new();
@@ -47,7 +48,8 @@ fn without_secrets_to(text: &str, depth: usize) -> String {
                 is_in_secret_list = is_value && each.token == Token::LParen;
                 continue;
             }
-            Token::Word(_) if is_value && tokens[index - 1].token == Token::RArrow => {
+            Token::Word(_) if is_value && is_key(&tokens[index - 2].token) => HIDDEN.to_owned(),
+            Token::SingleQuotedString(url) if !url.contains([' ', '\'']) && has_user(url) => {
                 HIDDEN.to_owned()
             }
             Token::SingleQuotedString(_) | Token::DollarQuotedString(_) | Token::Number(..)
@@ -71,6 +73,17 @@ fn without_secrets_to(text: &str, depth: usize) -> String {
     shown + &text[place.offset..]
 }
 
+/// Whether it may have a URL with a user and a password in it.
+fn has_user(text: &str) -> bool {
+    text.split("://")
+        .skip(1)
+        .any(|rest| rest.split(['/', ' ']).next().is_some_and(|authority| authority.contains('@')))
+}
+
+/// An option whose value is a secret even with no quotes, and which no query is likely to compare.
+fn is_key(name: &Token) -> bool {
+    name.to_string().contains(['_', '.'])
+}
 fn follows_secret(before: &[TokenWithSpan]) -> bool {
     let [.., name, separator] = before else { return false };
     match (&name.token, &separator.token) {
@@ -78,7 +91,7 @@ fn follows_secret(before: &[TokenWithSpan]) -> bool {
         (Token::SingleQuotedString(name), Token::Eq) => is_secret(name),
         // MAP('kafka.sasl.password', ...).
         (Token::SingleQuotedString(name), Token::Comma) => {
-            name.starts_with("kafka.") && is_secret(name)
+            name.contains(['.', '_']) && is_secret(name)
         }
         _ => false,
     }

@@ -16,8 +16,7 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
     } else if cursor.eat("DYNAMIC TABLE REFRESH HISTORY") {
         return refresh_history(cursor);
     } else if cursor.eat("CREATE") {
-        object_kind(cursor, "")?;
-        return Ok(Statement::ShowDefinition(cursor.name()?));
+        return Ok(Statement::ShowDefinition(object_kind(cursor, "")?, cursor.name()?));
     } else if cursor.eat("COLUMNS") {
         if !cursor.eat("FROM") {
             cursor.expect("IN")?;

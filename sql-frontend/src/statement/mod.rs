@@ -70,7 +70,7 @@ pub enum Statement {
     Copy(Box<Copy>),
     Show(Show),
     ShowColumns(Name),
-    ShowDefinition(Name),
+    ShowDefinition(ObjectKind, Name),
     ShowVariables,
     ShowRejectedRecords,
     /// With no kind, the name is a table's or a view's.

@@ -125,8 +125,13 @@ impl Session {
             .collect())
     }
 
-    pub(in crate::session) fn show_definition(&self, name: &Name) -> Result<Response> {
-        Listing::of(&[self.require(ObjectKind::Table, name, is_relation)?])
+    pub(in crate::session) fn show_definition(
+        &self,
+        kind: ObjectKind,
+        name: &Name,
+    ) -> Result<Response> {
+        let will_do = if is_relation(kind) { is_relation } else { |_| false };
+        Listing::of(&[self.require(kind, name, will_do)?])
             .text("sql", |object| object.ddl(false))
             .finish(self.done().timestamp)
     }

@@ -114,9 +114,16 @@ fn usual_width(records: &[Sample]) -> (usize, usize) {
 /// How many of the first records are a title, or notes about the file.
 fn titles(records: &[Sample]) -> usize {
     let (width, _) = usual_width(records);
+    // Else two fields under one may be one column whose values have commas.
+    let has_number =
+        |record: &Sample| record.fields.iter().any(|field| field.parse::<f64>().is_ok());
+    let mut wide = records.iter().filter(|record| record.filled() > 1);
+    let has_evident_header =
+        wide.next().is_some_and(|header| !has_number(header)) && wide.any(has_number);
     let is_title = |record: &&Sample| {
-        let is_lone =
-            record.filled() == 1 && record.fields.first().is_some_and(|first| !first.is_empty());
+        let is_lone = (width > 2 || has_evident_header)
+            && record.filled() == 1
+            && record.fields.first().is_some_and(|first| !first.is_empty());
         let is_note = record.fields.len() < width && record.fields.len() <= 2 && width > 3;
         width > 1 && (is_lone || is_note)
     };
@@ -160,21 +167,27 @@ fn by_shape<'a>(
     }
 }
 
-/// The decimal mark, if all the numbers that show one agree.
+/// The decimal mark, if all the numbers that show one agree. An error if none does, and yet some have a point.
 pub(super) fn decimal(
     head: &[u8],
     format: &CsvFormat,
     delimiter: u8,
     is_numeric: impl Fn(usize) -> bool,
-) -> Option<u8> {
+) -> Result<Option<u8>, InDoubt> {
     let numbers = samples(head, format, delimiter)
         .take(NUMBER_SAMPLE_RECORDS)
         .flat_map(|record| record.fields.into_iter().enumerate());
     let marked = numbers.filter(|(field, text)| is_numeric(*field) && text.contains(['.', ',']));
-    let mut marks = marked.filter_map(|(_, text)| decimal_mark(text.as_bytes()));
-    let first = marks.next()?;
-    marks.all(|mark| mark == first).then_some(first)
+    let marks: Vec<_> = marked.map(|(_, text)| decimal_mark(text.as_bytes())).collect();
+    match marks.iter().flatten().next() {
+        None if !marks.is_empty() => Err(InDoubt),
+        first => {
+            Ok(first.copied().filter(|first| marks.iter().flatten().all(|mark| mark == first)))
+        }
+    }
 }
+
+pub(super) struct InDoubt;
 
 pub(super) fn width(head: &[u8], format: &CsvFormat, delimiter: u8) -> usize {
     usual_width(&samples(head, format, delimiter).take(SAMPLE_RECORDS).collect::<Vec<_>>()).0

@@ -20,6 +20,7 @@ use crate::{Error, FileFormat, FileType};
 
 const TITLE_NOTE: &str = "lines above the header were skipped";
 const EMPTY_NOTE: &str = "empty rows were skipped; SKIP_BLANK_LINES = FALSE loads them as NULLs";
+const POINT_NOTE: &str = "a point as in 1.234 was read as the decimal mark; if it parts thousands, set DECIMAL_SEPARATOR = ','";
 const ENCODING_NOTE: &str =
     "the text is not UTF-8, and was read as Windows-1252; ENCODING names another";
 
@@ -38,8 +39,14 @@ pub(super) fn read(input: TextInput, target: Arc<Target>) -> Result<Records, Err
     let (mut dialect, has_title) = lines.read_layout(format, Some(&target), has_header)?;
     let feeds = dialect.feeds(&target)?;
     let is_numeric = |field: usize| matches!(feeds.get(field), Some(Some(column)) if target.columns[*column].data_type.is_numeric());
-    dialect.decimal = detect::decimal(lines.input.pending(), format, dialect.delimiter, is_numeric);
+    let decimal = detect::decimal(lines.input.pending(), format, dialect.delimiter, is_numeric);
+    let is_in_doubt =
+        decimal.is_err() && dialect.delimiter == b';' && target.format.spelling.decimal.is_none();
+    dialect.decimal = decimal.unwrap_or_default();
     let (mut parser, mut rows) = RecordParser::new(&target, &dialect)?;
+    if is_in_doubt {
+        rows.note(POINT_NOTE);
+    }
     if has_title {
         rows.note(TITLE_NOTE);
     }

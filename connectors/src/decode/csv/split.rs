@@ -150,10 +150,10 @@ impl Splitter {
 
     /// Whether a space follows each separator of `record`.
     pub fn is_spaced(&self, record: &[u8]) -> bool {
-        self.fields.len() > 1
+        self.fields.iter().skip(1).any(|field| !field.quoted)
             && self.fields[1..]
                 .iter()
-                .all(|field| !field.quoted && record.get(field.range.start) == Some(&b' '))
+                .all(|field| field.quoted || record.get(field.range.start) == Some(&b' '))
     }
     pub fn is_quoted(&self, index: usize) -> bool {
         self.fields[index].quoted
