@@ -90,7 +90,18 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let outcome = upload_and_copy(&mut client, arguments, &table, &names);
     let removals: Vec<_> = names.iter().map(|name| format!("REMOVE '@~/{name}'")).collect();
     drop(client.ask(&removals.join(";")));
-    let mut result = outcome?.ok_or_else(|| Failure::new("the server gave no result"))?;
+    let in_own_terms = |message: String| {
+        let files = names.iter().zip(&arguments.files);
+        files
+            .fold(message, |message, (name, path)| {
+                message.replace(name, &path.display().to_string())
+            })
+            .replace("FORCE = TRUE", "--force")
+            .replace("ON_ERROR = CONTINUE", "--set OPTION=VALUE sets an option; --keep-going")
+    };
+    let mut result = outcome
+        .map_err(|failure| Failure::Described(in_own_terms(failure.to_string())))?
+        .ok_or_else(|| Failure::new("the server gave no result"))?;
     for (path, name) in arguments.files.iter().zip(&names) {
         let own =
             serde_json::value::to_raw_value(&path.display().to_string()).map_err(Failure::new)?;
@@ -103,10 +114,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     if !result.rows.is_empty() {
         write_rows(&result, Format::Table, &mut std::io::stdout())?;
     }
-    result
-        .notices
-        .iter()
-        .for_each(|notice| eprintln!("notice: {}", notice.replace("FORCE = TRUE", "--force")));
+    result.notices.iter().for_each(|notice| eprintln!("notice: {}", in_own_terms(notice.clone())));
     eprintln!("{} rows loaded into {table}", result.rows_affected.unwrap_or(0));
     Ok(())
 }
@@ -161,10 +169,5 @@ fn upload_and_copy(
             "BEGIN IF (NOT EXISTS (SELECT 1 FROM {table})) THEN DROP TABLE {table}; END IF; END"
         )));
     }
-    let in_flags = |failure: Failure| {
-        failure
-            .to_string()
-            .replace("ON_ERROR = CONTINUE", "--set OPTION=VALUE sets an option; --keep-going")
-    };
-    outcome.map_err(|failure| Failure::Described(in_flags(failure)))
+    outcome
 }

@@ -185,3 +185,21 @@ fn published_debezium_events_load() {
         }
     }
 }
+
+#[test]
+fn put_takes_a_url_with_or_without_quotes() {
+    let mut db = Db::new(1);
+    ["é1.csv", "é2.csv", "other.txt"]
+        .iter()
+        .for_each(|name| drop_file(&db.path("local").join(name), "7\n"));
+    let folder = db.path("local").display().to_string();
+    db.run(&format!(
+        "CREATE TABLE t (n INT); PUT file://{folder}/*.csv @%t; PUT 'file://{folder}/é1.csv' @%t;
+         PUT file://{folder}/other.txt @%t/in AUTO_COMPRESS = FALSE; COPY INTO t"
+    ));
+    assert_eq!(
+        db.rows("LIST @%t ->> SELECT name FROM $1"),
+        ["in/other.txt", "é1.csv.gz", "é2.csv.gz"]
+    );
+    assert_eq!(db.rows("SELECT SUM(n) FROM t"), ["21"]);
+}

@@ -1,6 +1,7 @@
 //! Hands over the messages of some topics, and tracks the position in each partition.
 
 use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -287,15 +288,15 @@ impl KafkaReader {
 }
 
 fn envelope(message: &BorrowedMessage) -> Envelope {
-    // A header whose name is not UTF-8 makes the library panic.
-    let headers = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        let all = message.headers().into_iter().flat_map(Headers::iter);
-        all.map(|header| (header.key.to_owned(), header.value.map(<[u8]>::to_vec))).collect()
-    }));
+    // A header whose name is not UTF-8 makes the library panic, and is left out.
+    let header = |index| {
+        let own = catch_unwind(AssertUnwindSafe(|| message.headers()?.try_get(index))).ok()??;
+        Some((own.key.to_owned(), own.value.map(<[u8]>::to_vec)))
+    };
     Envelope {
         topic: message.topic().to_owned(),
         key: message.key().map(<[u8]>::to_vec),
-        headers: headers.unwrap_or_default(),
+        headers: (0..message.headers().map_or(0, Headers::count)).filter_map(header).collect(),
         timestamp: message.timestamp().to_millis(),
         is_append_time: matches!(message.timestamp(), Timestamp::LogAppendTime(_)),
         is_tombstone: message.payload().is_none(),

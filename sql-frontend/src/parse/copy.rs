@@ -164,9 +164,7 @@ pub(super) fn file_statement(cursor: &mut Cursor) -> Result<Option<Statement>> {
     } else if cursor.eat("REMOVE") || cursor.eat("RM") {
         FileAction::Remove
     } else if cursor.eat("PUT") {
-        let url = cursor
-            .string()
-            .map_err(|error| error.with_hint("write PUT 'file:///path' @stage".to_owned()))?;
+        let url = cursor.string()?;
         FileAction::Put { url, compresses: true, overwrites: false }
     } else {
         return Ok(None);

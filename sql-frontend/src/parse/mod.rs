@@ -9,7 +9,7 @@ mod create;
 mod cursor;
 mod dialect;
 mod dml;
-mod escapes;
+
 mod routines;
 mod script;
 mod secrets;
@@ -19,6 +19,7 @@ mod show;
 mod source;
 mod split;
 mod tasks;
+mod tokens;
 mod unparsed;
 
 use cursor::Cursor;

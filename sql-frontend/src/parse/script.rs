@@ -5,9 +5,9 @@ use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenize
 
 use super::Unparsed;
 use super::dialect::Dialect;
-use super::escapes::read_numbered_escapes;
 use super::source::fold_sources;
 use super::split::end_of_statement;
+use super::tokens::tokenize;
 use crate::error::as_fact;
 
 use crate::{Code, ColumnType, Error, Location, Result};
@@ -44,14 +44,12 @@ pub struct Script<'a> {
 impl<'a> Script<'a> {
     pub fn new(text: &'a str, parameters: &'a [Parameter]) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let mut tokens = Vec::new();
-        let outcome = Tokenizer::new(&Dialect, text).tokenize_with_location_into_buf(&mut tokens);
-        let cut_short = outcome.err().map(|error| {
+        let (tokens, error) = tokenize(text);
+        let cut_short = error.map(|error| {
             let location = Location { line: error.location.line, column: error.location.column };
             Error::new(Code::Syntax, as_fact(&error.message)).at(location)
         });
-        tokens.retain(|token| !is_blank(token));
-        read_numbered_escapes(text, &mut tokens);
+
         let tokens = without_pipes(tokens).into_iter();
         Self {
             text,

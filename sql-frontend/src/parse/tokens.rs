@@ -1,0 +1,93 @@
+//! Tokens, with two things that the tokenizer does not know: the escapes `\ooo`, `\xhh` and `\uhhhh` in a
+//! string, and the URL of a PUT, whose slashes it takes for a comment.
+
+use datafusion::sql::sqlparser::tokenizer::{
+    self, Token, TokenWithSpan, Tokenizer, TokenizerError,
+};
+
+use super::dialect::Dialect;
+use super::script::{Place, is_blank};
+use super::split::is_word;
+
+/// Those that are not blank, and why they end before the text does.
+pub(super) fn tokenize(text: &str) -> (Vec<TokenWithSpan>, Option<TokenizerError>) {
+    let (mut masked, mut urls) =
+        (std::borrow::Cow::Borrowed(text), std::collections::BTreeMap::new());
+    loop {
+        let mut tokens = Vec::new();
+        let error =
+            Tokenizer::new(&Dialect, &masked).tokenize_with_location_into_buf(&mut tokens).err();
+        tokens.retain(|token| !is_blank(token));
+        let is_url = |three: &&[TokenWithSpan]| {
+            is_word(three.first(), "PUT")
+                && is_word(three.get(1), "FILE")
+                && three[2].token == Token::Colon
+        };
+        let Some(start) = tokens.windows(3).find(is_url).map(|three| three[1].span.start) else {
+            read_numbered_escapes(text, &mut tokens);
+            for each in &mut tokens {
+                urls.remove(&each.span.start)
+                    .into_iter()
+                    .for_each(|url| each.token = Token::SingleQuotedString(url));
+            }
+            return (tokens, error);
+        };
+        // A word of as many characters leaves every other token in its place.
+        let offset =
+            Place::start(tokenizer::Location::new(1, 1)).advanced_to(&masked, start).offset;
+        let url = masked[offset..].split(char::is_whitespace).next().unwrap_or_default().to_owned();
+        masked.to_mut().replace_range(offset..offset + url.len(), &"x".repeat(url.chars().count()));
+        urls.insert(start, url);
+    }
+}
+
+fn read_numbered_escapes(text: &str, tokens: &mut [TokenWithSpan]) {
+    if !text.contains('\\') {
+        return;
+    }
+    let mut place = Place::start(tokenizer::Location::new(1, 1));
+    for each in tokens.iter_mut().filter(|each| matches!(each.token, Token::SingleQuotedString(_)))
+    {
+        let start = place.advanced_to(text, each.span.start);
+        place = start.advanced_to(text, each.span.end);
+        let spelled = spelled_out(&text[start.offset..place.offset]);
+        if let Ok([token]) = Tokenizer::new(&Dialect, &spelled).tokenize().as_deref() {
+            each.token = token.clone();
+        }
+    }
+}
+
+/// The same string with each numbered escape as its character.
+fn spelled_out(mut source: &str) -> String {
+    let mut spelled = String::new();
+    while let Some((before, rest)) = source.split_once('\\') {
+        spelled += before;
+        let (digits, radix) = match rest.as_bytes().first() {
+            Some(b'x') => (1..3, 16),
+            Some(b'u') => (1..5, 16),
+            _ => (0..3, 8),
+        };
+        let number = rest
+            .get(digits.clone())
+            .filter(|own| !own.starts_with('+'))
+            .and_then(|own| u32::from_str_radix(own, radix).ok());
+        let length = match number.and_then(char::from_u32) {
+            Some(character) => {
+                spelled.extend(
+                    ['\\', '\'']
+                        .contains(&character)
+                        .then_some('\\')
+                        .into_iter()
+                        .chain([character]),
+                );
+                digits.end
+            }
+            None => {
+                spelled.extend(['\\'].into_iter().chain(rest.chars().next()));
+                rest.chars().next().map_or(0, char::len_utf8)
+            }
+        };
+        source = &rest[length..];
+    }
+    spelled + source
+}
