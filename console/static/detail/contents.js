@@ -1,0 +1,93 @@
+// Tabs that several kinds of object share.
+
+import { execute, select } from "../lib/api.js";
+import { h, patch } from "../lib/dom.js";
+import { bytes, time } from "../lib/format.js";
+import { placeholder } from "../widgets/parts.js";
+import { sqlBlock } from "../widgets/sql-text.js";
+import { recordTable, resultTable, rowsShown, scroller } from "../widgets/tables.js";
+import { live } from "./live.js";
+
+/** @import { Context } from "./live.js" */
+
+const MAX_ROWS = 200;
+/** Sorting keeps rows in place between polls, but would read all of a large table each time. */
+const MAX_SORTED_ROWS = 20_000;
+
+/** @param {Context} context */
+export function sqlTab(context) {
+  const load = async () => {
+    const { kind, sql_name: name } = context.node;
+    const { rows } = await execute("SELECT GET_DDL(?, ?)", [kind, name], context.signal);
+    return [sqlBlock(String(rows[0][0]))];
+  };
+  return live(context.signal, load, { intervalMs: 5000 });
+}
+
+/** @param {Context} context */
+export function rowsTab(context) {
+  const caption = h("p", { class: "caption" });
+  /** @type {Set<string> | null} */
+  let previous = null;
+  const load = async () => {
+    const { sql_name: name, rows: total } = context.node;
+    const order = total !== null && total <= MAX_SORTED_ROWS ? "ORDER BY ALL" : "";
+    const result = await execute(
+      `SELECT * FROM ${name} ${order} LIMIT ${MAX_ROWS + 1}`,
+      [],
+      context.signal,
+    );
+    const seen = previous;
+    previous = new Set(result.rows.map((row) => JSON.stringify(row)));
+    patch(caption, h("span", { class: "pulse" }, "Live"), extent(result.rows.length, total));
+    return [
+      resultTable(result, MAX_ROWS, (row) => seen !== null && !seen.has(JSON.stringify(row))),
+    ];
+  };
+  const table = live(context.signal, load, { element: scroller(), intervalMs: 1000 });
+  return h("div", { class: "fitted" }, table, caption);
+}
+
+/** @param {number} fetched @param {number | null} total */
+function extent(fetched, total) {
+  if (fetched <= MAX_ROWS) return rowsShown(fetched, MAX_ROWS);
+  if (total === null) return `Showing the first ${MAX_ROWS} rows`;
+  return rowsShown(Math.max(total, fetched), MAX_ROWS);
+}
+
+/** @param {Context} context */
+export function columnsTab(context) {
+  /** @type {import("../widgets/tables.js").Field[]} */
+  const fields = [
+    { title: "Name", cell: (row) => row.name },
+    { title: "Type", cell: (row) => row.type },
+    { title: "Nullable", cell: (row) => (row["null?"] === "Y" ? "Yes" : "No") },
+    { title: "Comment", class: "wrap", cell: (row) => row.comment },
+  ];
+  const load = async () => {
+    const { kind, sql_name: name } = context.node;
+    return [recordTable(fields, await select(`DESCRIBE ${kind} ${name}`, [], context.signal))];
+  };
+  return live(context.signal, load, { element: scroller(), intervalMs: 5000 });
+}
+
+/** @param {Context} context */
+export function filesTab(context) {
+  /** @type {import("../widgets/tables.js").Field[]} */
+  const fields = [
+    { title: "File", class: "wrap", cell: (row) => row.name },
+    { title: "Size", class: "number", cell: (row) => bytes(row.size) },
+    { title: "Modified", class: "number", cell: (row) => time(row.last_modified) },
+  ];
+  const load = async () => {
+    const sql = `LIST @${context.node.sql_name} ->> SELECT * FROM $1 ORDER BY last_modified DESC LIMIT ${MAX_ROWS}`;
+    const files = await select(sql, [], context.signal);
+    if (files.length === 0) return [placeholder("This stage has no files.")];
+    return [
+      recordTable(fields, files),
+      files.length === MAX_ROWS && placeholder(`Showing the newest ${MAX_ROWS} files`),
+    ];
+  };
+  // Listing a bucket costs requests.
+  return live(context.signal, load, { element: scroller(), intervalMs: 10_000 });
+}
