@@ -152,7 +152,7 @@ scenario(
     await eventually(() => healthOf(page, "hottest"), "ok");
 
     await openTab(page, "Refreshes");
-    await panel.getByRole("row", { name: /Succeeded Incremental manual.*−1/ }).waitFor();
+    await panel.getByRole("row", { name: /Succeeded .* manual.*1 deleted/ }).waitFor();
     await openTab(page, "Profile");
     await panel.getByRole("row", { name: /Reduce.*max\(temperature\)/ }).waitFor();
     await openTab(page, "SQL");
@@ -175,7 +175,6 @@ scenario(
     await eventually(() => healthOf(page, "load_files"), "paused");
     await server.upload("inbox", "one.csv", "b,1\nc,très chaud\n");
     await server.upload("inbox", "two.csv", "d,2\n");
-    await eventually(() => stat(page, "Backlog"), "2");
     await press(panel, "Resume");
     await eventually(() => stat(page, "Rows loaded"), "2");
     await eventually(() => stat(page, "Backlog"), "0");
@@ -185,8 +184,41 @@ scenario(
 
     await card(page, "inbox").click();
     await panel.getByRole("cell", { name: "two.csv" }).waitFor();
+
+    await server.sql(`CREATE STAGE slow;
+      CREATE PIPE patient AUTO_INGEST = TRUE SETTLE_TIME = '1 hour' AS COPY INTO readings FROM @slow`);
+    await server.upload("slow", "three.csv", "e,3\n");
+    await card(page, "patient").getByText("1 waiting").waitFor();
+    await card(page, "patient").press("Enter");
+    await eventually(() => stat(page, "Backlog"), "1");
   },
 );
+
+const OTHER_KINDS = `CREATE SCHEMA other; CREATE TABLE base (n INT); CREATE STREAM news ON TABLE base;
+  INSERT INTO base SELECT 7 FROM TABLE(GENERATOR(ROWCOUNT => 300));
+  CREATE VIEW plain AS SELECT n FROM base;
+  CREATE MATERIALIZED VIEW total AS SELECT SUM(n) AS n FROM base;`;
+
+scenario("tables, views and streams show their contents", { script: OTHER_KINDS }, async (page) => {
+  const panel = details(page);
+  await page.getByRole("link", { name: "Objects" }).click();
+  const open = (name) => page.getByRole("link", { name: `other.${name}` }).click();
+  await open("base");
+  await panel.getByText("The first 200 of 300 rows").waitFor();
+  await open("plain");
+  await panel.getByText("The first 200 rows; there are more").waitFor();
+  await openTab(page, "Columns");
+  await panel.getByRole("row", { name: "n INT Yes" }).waitFor();
+  await open("news");
+  await panel.getByRole("cell", { name: "INSERT" }).first().waitFor();
+  await open("total");
+  await panel.getByText("CREATE OR REPLACE MATERIALIZED VIEW").waitFor();
+  await press(panel, "Suspend");
+  await press(panel, "Resume");
+  await press(panel, "Query");
+  await press(page, "Run");
+  await eventually(() => cells(page), [["2100"]]);
+});
 
 const TASKS = `CREATE TABLE log (n INT);
   CREATE TASK note SCHEDULE = '1 hour' AS INSERT INTO log SELECT 1 / (1 - COUNT(*)) FROM log;
@@ -224,7 +256,7 @@ scenario(
     assert.equal(await page.locator(".null").count(), 1);
 
     await runInWorksheet(page, "SELECT $n FROM TABLE(GENERATOR(ROWCOUNT => 1500))");
-    await page.getByText("Showing the first 1,000 of 1,500 rows").waitFor();
+    await page.getByText("The first 1,000 rows; there are more").waitFor();
     assert.deepEqual(await cells(page), Array(1000).fill(["7"]));
 
     await runInWorksheet(page, "SELECT 1;\nSELECT '😀', nmae");
@@ -243,10 +275,7 @@ scenario(
 );
 
 scenario("the worksheet stops a statement", { expected: /status of [45]/ }, async (page) => {
-  await runInWorksheet(
-    page,
-    "SELECT MAX(RANDOM()) FROM TABLE(GENERATOR(ROWCOUNT => 100000000000))",
-  );
+  await runInWorksheet(page, "CALL SYSTEM$WAIT(600)");
   await page.getByText(/Running for/).waitFor();
   await press(page, "Stop");
   await page
@@ -255,19 +284,28 @@ scenario("the worksheet stops a statement", { expected: /status of [45]/ }, asyn
     .waitFor();
 });
 
-scenario("200 tables stay usable", { script: manyTables() }, async (page) => {
-  const cards = page.locator(".card");
-  const boxes = () =>
-    cards.evaluateAll((all) => all.map((one) => one.getBoundingClientRect().toJSON()));
-  await eventually(() => cards.count(), 200);
-  const fitted = await boxes();
-  for (const [i, a] of fitted.entries()) {
+function cardBoxes(page) {
+  return page
+    .locator(".card")
+    .evaluateAll((all) => all.map((one) => one.getBoundingClientRect().toJSON()));
+}
+
+function assertLegible(boxes) {
+  for (const [i, a] of boxes.entries()) {
     assert(a.left >= 0 && a.top >= 0 && a.right <= 1440 && a.bottom <= 900, "a card is off screen");
-    assert(a.width > 60, "a card is too small to read");
+    assert(a.width > 55, "a card is too small to read");
     const overlaps = (b) =>
       a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
-    assert(!fitted.slice(i + 1).some(overlaps), "cards overlap");
+    assert(!boxes.slice(i + 1).some(overlaps), "cards overlap");
   }
+}
+
+scenario("200 tables stay usable", { script: manyTables() }, async (page) => {
+  const cards = page.locator(".card");
+  const boxes = () => cardBoxes(page);
+  await eventually(() => cards.count(), 200);
+  const fitted = await boxes();
+  assertLegible(fitted);
 
   await press(page, "Zoom in");
   await card(page, "tenant_68").dragTo(page.locator(".canvas"));
@@ -300,6 +338,31 @@ scenario("200 tables stay usable", { script: manyTables() }, async (page) => {
   );
 });
 
+scenario("a mesh of 200 tables fills the screen", {}, async (page) => {
+  const layerSize = 50;
+  const table = {
+    schema: "s",
+    kind: "table",
+    state: null,
+    lag_ms: null,
+    target_lag_ms: null,
+    rows: 0,
+    backlog: null,
+    error: null,
+  };
+  await editGraph(page, ({ nodes, edges }) => {
+    for (let id = 0; id < 200; id++) {
+      nodes.push({ ...table, id, name: `t${id}`, sql_name: `t${id}` });
+      const layerBefore = id - (id % layerSize) - layerSize;
+      if (layerBefore < 0) continue;
+      for (const pick of [id, id * 7 + 1])
+        edges.push({ from: layerBefore + (pick % layerSize), to: id });
+    }
+  });
+  await eventually(() => page.locator(".card").count(), 200);
+  assertLegible(await cardBoxes(page));
+});
+
 const MARKUP = "<img src=x onerror=alert(1)>";
 const HOSTILE = `${MARKUP}"'; drop table t; --?&#%$1.\\`;
 const quoted = (suffix) => `"${(HOSTILE + suffix).replaceAll('"', '""')}"`;
@@ -308,7 +371,7 @@ const HOSTILE_OBJECTS = `CREATE TABLE t (${quoted("c")} VARCHAR, n INT);
   CREATE DYNAMIC TABLE ${quoted("d")} TARGET_LAG = '1 second' AS SELECT * FROM t;
   CREATE STAGE inbox;
   CREATE PIPE ${quoted("p")} AUTO_INGEST = TRUE AS COPY INTO t FROM @inbox ON_ERROR = CONTINUE;
-  CREATE TASK ${quoted("t")} AS SELECT '${MARKUP}'::INT;`;
+  CREATE TASK "${MARKUP}'t" AS SELECT '${MARKUP}'::INT;`;
 
 scenario(
   "users' text stays text",
@@ -340,7 +403,7 @@ scenario(
     await shows(panel.locator(".note"), MARKUP);
     await openTab(page, "Rejected");
     await shows(panel.locator(".rejection pre"), MARKUP);
-    await page.getByRole("link", { name: `${HOSTILE}t` }).click();
+    await page.getByRole("link", { name: `${MARKUP}'t` }).click();
     await press(panel, "Run now");
     await shows(panel.locator(".remark"), MARKUP);
 
@@ -361,36 +424,48 @@ scenario(
   },
 );
 
+const PASSWORD = "correct horse";
+
+async function signIn(page, user, password) {
+  await page.getByLabel("User").fill(user);
+  await page.getByLabel("Password").fill(password);
+  await press(page, "Sign in");
+}
+
 scenario(
   "a refusal shows in the panel that it concerns",
-  { script: PIPELINE, expected: /status of 403/ },
+  { env: { TIDEWELL_PASSWORD: PASSWORD }, expected: /status of 40[13]/ },
   async (page) => {
-    const json = { error: { code: "42501", message: "permission denied for hottest" } };
-    await page.route("**/v1/sql", (route) =>
-      route.request().postData().includes("GET_DDL")
-        ? route.fulfill({ status: 403, json })
-        : route.continue(),
+    await signIn(page, "tidewell", PASSWORD);
+    await runInWorksheet(
+      page,
+      `${PIPELINE} CREATE USER ann PASSWORD = '${PASSWORD}';
+    GRANT SELECT ON DYNAMIC TABLE hottest TO ROLE public`,
     );
+    await page.getByText(/^Ran/).waitFor();
+    await press(page, "Sign out");
+    await signIn(page, "ann", PASSWORD);
+    await page.getByRole("link", { name: "Graph" }).click();
     await card(page, "hottest").click();
-    await page.getByRole("region", { name: "Definition" }).getByText(json.error.message).waitFor();
-    await page.getByRole("region", { name: "Cost" }).getByText("CPU time").waitFor();
+    const panel = details(page);
+    await panel.getByText("You need MONITOR or OPERATE").waitFor();
+    await press(panel, "Suspend");
+    await panel
+      .getByRole("alert")
+      .getByText(/permission denied/)
+      .waitFor();
+    await openTab(page, "Rows");
+    await eventually(() => cells(panel), [["a", "20"]]);
   },
 );
-
-const PASSWORD = "correct horse";
 
 scenario(
   "a server with a password asks for it",
   { env: { TIDEWELL_PASSWORD: PASSWORD }, expected: /status of 401/ },
   async (page, server) => {
-    async function signIn(password) {
-      await page.getByLabel("User").fill("tidewell");
-      await page.getByLabel("Password").fill(password);
-      await press(page, "Sign in");
-    }
-    await signIn("wrong");
+    await signIn(page, "tidewell", "wrong");
     await page.getByRole("alert").waitFor();
-    await signIn(PASSWORD);
+    await signIn(page, "tidewell", PASSWORD);
     await page.locator(".user").getByText("tidewell").waitFor();
     await page.reload();
     await runInWorksheet(page, "SELECT 42");

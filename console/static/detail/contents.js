@@ -39,20 +39,17 @@ export function rowsTab(context) {
     );
     const seen = previous;
     previous = new Set(result.rows.map((row) => JSON.stringify(row)));
-    patch(caption, h("span", { class: "pulse" }, "Live"), extent(result.rows.length, total));
+    patch(
+      caption,
+      h("span", { class: "pulse" }, "Live"),
+      rowsShown(result.rows.length, MAX_ROWS, total),
+    );
     return [
       resultTable(result, MAX_ROWS, (row) => seen !== null && !seen.has(JSON.stringify(row))),
     ];
   };
   const table = live(context.signal, load, { element: scroller(), intervalMs: 1000 });
   return h("div", { class: "fitted" }, table, caption);
-}
-
-/** @param {number} fetched @param {number | null} total */
-function extent(fetched, total) {
-  if (fetched <= MAX_ROWS) return rowsShown(fetched, MAX_ROWS);
-  if (total === null) return `Showing the first ${MAX_ROWS} rows`;
-  return rowsShown(Math.max(total, fetched), MAX_ROWS);
 }
 
 /** @param {Context} context */
@@ -80,12 +77,11 @@ export function filesTab(context) {
     { title: "Modified", class: "number", cell: (row) => time(row.last_modified) },
   ];
   const load = async () => {
-    const sql = `LIST @${context.node.sql_name} ->> SELECT * FROM $1 ORDER BY last_modified DESC LIMIT ${MAX_ROWS}`;
-    const files = await select(sql, [], context.signal);
+    const files = await select(`LIST @${context.node.sql_name}`, [], context.signal);
     if (files.length === 0) return [placeholder("This stage has no files.")];
     return [
-      recordTable(fields, files),
-      files.length === MAX_ROWS && placeholder(`Showing the newest ${MAX_ROWS} files`),
+      recordTable(fields, files.slice(0, MAX_ROWS)),
+      files.length > MAX_ROWS && placeholder(`Showing the first ${MAX_ROWS} files`),
     ];
   };
   // Listing a bucket costs requests.

@@ -132,14 +132,10 @@ function actionOf({ refresh_action: action, refresh_count: times, refresh_trigge
 
 /** @param {Row} refresh */
 function changesOf(refresh) {
-  const parts = Object.entries({ inserted: "+", updated: "~", deleted: "−" }).flatMap(
-    ([change, sign]) => {
-      const rows = refresh[`rows_${change}`];
-      return rows > 0
-        ? [h("span", { class: change, title: `Rows ${change}` }, sign + count(rows))]
-        : [];
-    },
-  );
+  const parts = ["inserted", "updated", "deleted"].flatMap((change) => {
+    const rows = refresh[`rows_${change}`];
+    return rows > 0 ? [h("span", { class: change }, `${count(rows)} ${change}`)] : [];
+  });
   return h("span", { class: "changes" }, ...(parts.length > 0 ? parts : ["0"]));
 }
 

@@ -13,6 +13,7 @@ const MIN_SPAN_MS = 20_000;
 const MAX_SPAN_MS = 180_000;
 /** No line is drawn across a longer time with no samples, as while the tab was hidden. */
 const GAP_MS = 10_000;
+const SERIES_COLOURS = ["--accent", "--violet", "--late"];
 
 export class LagChart {
   element = h("div", { class: "chart" });
@@ -86,13 +87,16 @@ function options(refreshes) {
     font: `11px ${style.fontFamily}`,
     ticks: { show: false },
   };
-  const hiddenUnlessRefreshed = { show: refreshes, class: refreshes ? "" : "absent", value };
+  const [lag, peak, target] = SERIES_COLOURS.map(colour);
+  const hiddenUnlessRefreshed = { show: refreshes, class: refreshes ? undefined : "absent", value };
   return {
     width: 480,
     height: HEIGHT,
     ms: 1,
-    padding: [8, 8, 0, 0],
+    padding: [8, 26, 0, 0],
     cursor: { y: false, drag: { x: false, y: false } },
+    // The markers are elements, so variables keep them in step with the theme.
+    legend: { markers: { stroke: (_plot, series) => `var(${SERIES_COLOURS[series - 1]})` } },
     scales: { y: { range: (_plot, _min, max) => [0, Math.max(max ?? 0, 100) * 1.15] } },
     axes: [
       {
@@ -104,7 +108,7 @@ function options(refreshes) {
       },
       {
         ...axis,
-        size: 56,
+        size: 52,
         grid: { stroke: colour("--line"), width: 1 },
         values: (_plot, ticks) => ticks.map(duration),
       },
@@ -114,7 +118,7 @@ function options(refreshes) {
       {
         label: "Lag",
         value,
-        stroke: colour("--accent"),
+        stroke: lag,
         fill: colour("--accent-wash"),
         width: 1.5,
         points: { show: false },
@@ -122,14 +126,14 @@ function options(refreshes) {
       {
         ...hiddenUnlessRefreshed,
         label: "Before a refresh",
-        stroke: colour("--violet"),
+        stroke: peak,
         paths: () => null,
-        points: { show: true, size: 4, fill: colour("--violet") },
+        points: { show: true, size: 4, fill: peak },
       },
       {
         ...hiddenUnlessRefreshed,
         label: "Target",
-        stroke: colour("--late"),
+        stroke: target,
         dash: [5, 5],
         points: { show: false },
       },

@@ -15,6 +15,19 @@ import { failureNote, placeholder } from "../widgets/parts.js";
  */
 
 /**
+ * A tab that needs a privilege. Without it the server gives no state, and empty histories that
+ * would read as if nothing had run.
+ * @param {(context: Context) => HTMLElement} tab
+ * @returns {(context: Context) => HTMLElement}
+ */
+export function monitored(tab) {
+  return (context) =>
+    context.node.state === null
+      ? placeholder("You need MONITOR or OPERATE on this object to see this.")
+      : tab(context);
+}
+
+/**
  * An element that keeps showing what `load` gives, or why that failed.
  * @param {AbortSignal} signal
  * @param {() => Promise<Child[]>} load

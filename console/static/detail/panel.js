@@ -9,6 +9,7 @@ import { badge, failureNote, iconButton } from "../widgets/parts.js";
 import { ActionBar } from "./actions.js";
 import { columnsTab, filesTab, rowsTab, sqlTab } from "./contents.js";
 import { overviewTab, profileTab, refreshesTab } from "./dynamic-table.js";
+import { monitored } from "./live.js";
 import { pipeTab, rejectedTab } from "./pipe.js";
 import { alertRunsTab, taskRunsTab } from "./runs.js";
 
@@ -17,9 +18,9 @@ import { alertRunsTab, taskRunsTab } from "./runs.js";
 /** @typedef {Record<string, (context: Context) => HTMLElement>} Tabs */
 
 const REFRESHED = {
-  Overview: overviewTab,
+  Overview: monitored(overviewTab),
   Rows: rowsTab,
-  Refreshes: refreshesTab,
+  Refreshes: monitored(refreshesTab),
   Profile: profileTab,
 };
 
@@ -31,9 +32,9 @@ const TABS = {
   view: { Rows: rowsTab, Columns: columnsTab },
   stream: { Changes: rowsTab },
   stage: { Files: filesTab },
-  pipe: { Overview: pipeTab, Rejected: rejectedTab },
-  task: { Runs: taskRunsTab },
-  alert: { Runs: alertRunsTab },
+  pipe: { Overview: monitored(pipeTab), Rejected: rejectedTab },
+  task: { Runs: monitored(taskRunsTab) },
+  alert: { Runs: monitored(alertRunsTab) },
 };
 
 export class DetailPanel {

@@ -21,7 +21,8 @@ export function pipeTab(context) {
     const loadedAt = status.lastIngestedTimestamp?.replace(" ", "T").concat("Z") ?? null;
     return [
       stats({
-        Backlog: count(node.backlog),
+        // A paused pipe does not look at its source.
+        Backlog: node.state === "PAUSED" && !node.backlog ? "Not counted" : count(node.backlog),
         "Oldest has waited": duration(node.backlog ? node.lag_ms : null),
         "Last load": time(loadedAt),
       }),
@@ -57,7 +58,7 @@ export function rejectedTab(context) {
       total > MAX_REJECTED ? `The newest ${MAX_REJECTED} of ${count(total)}` : count(total);
     const retry = h("code", {}, `ALTER PIPE ${context.node.sql_name} RETRY`);
     return [
-      h("p", { class: "muted" }, `${extent} set aside. To read them again, run `, retry),
+      h("p", { class: "muted" }, `${extent} set aside. To read them again:`, h("br"), retry),
       ...records.map(rejection),
     ];
   });

@@ -50,9 +50,12 @@ export class GraphCanvas {
 
   /** @param {AbortSignal} signal */
   constructor(signal) {
-    const observer = new ResizeObserver(() => {
-      this.#viewport.resize();
-      this.#revealSelected();
+    let width = 0;
+    const observer = new ResizeObserver(([{ contentRect }]) => {
+      // The details may have opened over their own card.
+      if (contentRect.width !== width) this.#revealSelected();
+      else this.#viewport.resize();
+      width = contentRect.width;
     });
     observer.observe(this.#frame);
     signal.addEventListener("abort", () => observer.disconnect());
@@ -84,6 +87,7 @@ export class GraphCanvas {
   }
 
   #revealSelected() {
+    this.#viewport.resize();
     const card = this.#cards.get(this.#selectedId ?? NaN);
     if (card && this.#frame.clientWidth) this.#viewport.reveal(card.box);
   }
@@ -91,7 +95,7 @@ export class GraphCanvas {
   /** @param {Graph} graph */
   #rebuild(graph) {
     const layout = layOut(graph);
-    const fans = layout.blocks
+    const fans = [...new Set(layout.links.flatMap(({ from, to }) => [from, to]))]
       .filter(({ ids }) => ids.length > 1)
       .map(({ x, y, width, height }) => svg("rect", { class: "fan", x, y, width, height, rx: 16 }));
     this.#edges = new Map(layout.links.map((link) => [link, drawLink(link)]));

@@ -5,11 +5,11 @@ import { svg } from "../lib/dom.js";
 const CORNER_RADIUS = 10;
 
 /** @param {Link} link */
-export function drawLink({ points, detour }) {
+export function drawLink({ points, detour, dense }) {
   const [first, last] = [points[0], points[points.length - 1]];
   const line = `M${first.x} ${first.y}${detour ? corners(points) : curves(points)}`;
   const arrow = `M${last.x - 6} ${last.y - 4}l5 4l-5 4`;
-  return svg("path", { class: "edge", d: line + arrow });
+  return svg("path", { class: dense ? "edge dense" : "edge", d: line + arrow });
 }
 
 /** Curves that leave and meet each point level. @param {Point[]} points */

@@ -1,19 +1,20 @@
-// Places a graph. Dagre orders each connected part, and three steps around it keep a large graph
-// near the shape of a screen: a wide fan becomes a grid, a long chain wraps like text, and the
-// parts are packed in rows.
+// Places a graph. Dagre orders each connected part, and four steps around it keep a large graph
+// near the shape of a screen: a wide fan becomes a grid, a long chain wraps like text, the ranks of
+// a tall mesh are split into columns, and the parts are packed together.
 
 /** @import { Edge, Graph } from "../lib/objects.js" */
 /** @typedef {{x: number, y: number}} Point */
 /** @typedef {{width: number, height: number}} Size */
 /** @typedef {Point & Size} Box */
-/** One object, or a fan of objects with the same neighbours. @typedef {Box & {ids: number[], columns: number}} Block */
-/** @typedef {{from: Block, to: Block, points: Point[], detour: boolean}} Link */
+/** One object, or many with the same neighbours, or with none. @typedef {Box & {ids: number[], columns: number}} Block */
+/** @typedef {{from: Block, to: Block, points: Point[], detour: boolean, dense: boolean}} Link */
 /** @typedef {Size & {blocks: Block[], links: Link[]}} Layout */
 
 export const CARD = { width: 196, height: 58 };
 const RANK_GAP = 48;
 const CARD_GAP = 16;
 const PART_GAP = 44;
+const MESH_RANK_GAP = 200;
 const MIN_FAN = 7;
 const SCREEN_ASPECT = 1.75;
 const MIN_WRAP_WIDTH = 2000;
@@ -51,7 +52,7 @@ function groupFans({ nodes, edges }) {
   /** @type {Map<string, number[]>} */
   const alike = new Map();
   for (const [id, list] of neighbours) {
-    const key = list.sort().join() || `alone ${id}`;
+    const key = list.sort().join();
     alike.set(key, [...(alike.get(key) ?? []), id]);
   }
   return [...alike.values()].flatMap((ids) =>
@@ -76,7 +77,7 @@ function linkBlocks(blocks, edges) {
   for (const edge of edges) {
     const [from, to] = [owners.get(edge.from), owners.get(edge.to)];
     if (!from || !to || from === to) continue;
-    links.set(`${keyOf(from)} ${keyOf(to)}`, { from, to, points: [], detour: false });
+    links.set(`${keyOf(from)} ${keyOf(to)}`, { from, to, points: [], detour: false, dense: false });
   }
   return [...links.values()];
 }
@@ -107,9 +108,12 @@ function connectedParts(blocks, links) {
  * @returns {Layout}
  */
 function arrange({ blocks, links }, wrapWidth) {
-  if (blocks.length === 1) return { blocks, links, ...CARD };
+  if (blocks.length === 1)
+    return { blocks, links, width: blocks[0].width, height: blocks[0].height };
   rank(blocks, links);
-  const bands = wrap(blocks, links, wrapWidth);
+  const isTall = blocks.some(({ y }) => y > wrapWidth);
+  if (isTall) splitRanks(blocks, links, wrapWidth / SCREEN_ASPECT);
+  const bands = wrap(blocks, links, isTall ? Infinity : wrapWidth);
   const bandOf = new Map(bands.flatMap((band) => band.blocks.map((block) => [block, band])));
   for (const link of links) {
     const band = bandOf.get(link.from) ?? bands[0];
@@ -156,6 +160,43 @@ function rank(blocks, links) {
         : [];
     });
   }
+}
+
+/**
+ * Deals each rank into columns of about `height`, in dagre's order. Links then pass behind cards.
+ * @param {Block[]} blocks
+ * @param {Link[]} links
+ * @param {number} height
+ */
+function splitRanks(blocks, links, height) {
+  /** @param {Block} block */
+  const centreOf = (block) => block.x + block.width / 2;
+  /** @param {Block[]} column */
+  const heightOf = (column) => column.reduce((sum, block) => sum + block.height + CARD_GAP, 0);
+  const ranks = [...new Set(blocks.map(centreOf))]
+    .sort(ascending)
+    .map((centre) =>
+      blocks.filter((block) => centreOf(block) === centre).sort((a, b) => a.y - b.y),
+    );
+
+  let x = 0;
+  for (const members of ranks) {
+    const length = Math.min(members.length, Math.ceil(heightOf(members) / height));
+    const columns = Array.from({ length }, () => /** @type {Block[]} */ ([]));
+    for (const block of members)
+      columns.reduce((a, b) => (heightOf(b) < heightOf(a) ? b : a)).push(block);
+    for (const column of columns) {
+      const slack = Math.max(0, height - heightOf(column)) / column.length;
+      let y = slack / 2;
+      for (const block of column) {
+        Object.assign(block, { x, y });
+        y += block.height + CARD_GAP + slack;
+      }
+      x += Math.max(...column.map(({ width }) => width)) + 2 * CARD_GAP;
+    }
+    x += MESH_RANK_GAP;
+  }
+  for (const link of links) Object.assign(link, { points: [], dense: true });
 }
 
 /**
@@ -229,23 +270,30 @@ function pack(parts) {
   /** @param {Size} size */
   const area = ({ width, height }) => (width + PART_GAP) * (height + PART_GAP);
   const total = parts.reduce((sum, part) => sum + area(part), 0);
-  const limit = Math.max(Math.sqrt(total * SCREEN_ASPECT), ...parts.map(({ width }) => width));
+  const limit = Math.max(
+    Math.sqrt(total * SCREEN_ASPECT) * 1.1,
+    ...parts.map(({ width }) => width),
+  );
   /** @type {Box[]} */
   const placed = [];
-  const lefts = new Set([0]);
+  /** Where a part may go: beside or under one that is placed. */
+  const [lefts, tops] = [new Set([0]), new Set([0])];
   for (const part of parts.toSorted((a, b) => area(b) - area(a))) {
     const [width, height] = [part.width + RANK_GAP, part.height + PART_GAP];
-    const place = [...lefts]
-      .filter((x) => x + part.width <= limit)
-      .map((x) => {
-        const above = placed.filter((box) => box.x < x + width && x < box.x + box.width);
-        return { x, y: Math.max(0, ...above.map((box) => box.y + box.height)) };
-      })
-      .reduce((a, b) => (b.y < a.y || (b.y === a.y && b.x < a.x) ? b : a));
+    const corners = [...tops]
+      .sort(ascending)
+      .flatMap((y) => [...lefts].sort(ascending).map((x) => ({ x, y })));
+    const place =
+      corners.find(
+        (corner) =>
+          corner.x + part.width <= limit &&
+          !placed.some((box) => overlap(box, { ...corner, width, height })),
+      ) ?? corners[0];
     for (const point of [...part.blocks, ...part.links.flatMap((link) => link.points)])
       move(point, place);
     placed.push({ ...place, width, height });
     lefts.add(place.x + width);
+    tops.add(place.y + height);
   }
   return {
     blocks: parts.flatMap((part) => part.blocks),
@@ -253,6 +301,16 @@ function pack(parts) {
     width: Math.max(0, ...placed.map((box) => box.x + box.width - RANK_GAP)),
     height: Math.max(0, ...placed.map((box) => box.y + box.height - PART_GAP)),
   };
+}
+
+/** @param {number} a @param {number} b */
+function ascending(a, b) {
+  return a - b;
+}
+
+/** @param {Box} a @param {Box} b */
+function overlap(a, b) {
+  return a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
 }
 
 /** @param {Point} point @param {Point} by */

@@ -60,6 +60,10 @@ export class Viewport {
     if (inside && this.#scale >= FAR_SCALE) return;
     this.#scale = Math.max(this.#scale, 0.85);
     this.#centre(box);
+    this.#pan(
+      gapToClose(this.#x, this.#content.width * this.#scale, this.#frame.clientWidth),
+      gapToClose(this.#y, this.#content.height * this.#scale, this.#frame.clientHeight),
+    );
   }
 
   /** @param {number} factor @param {Point} around a point of the frame that stays put */
@@ -134,4 +138,16 @@ export class Viewport {
     event.preventDefault();
     actions[event.key]();
   }
+}
+
+/**
+ * How far to move along one axis so that no part of the frame is needlessly empty.
+ * @param {number} start of the content
+ * @param {number} length of the content
+ * @param {number} room the frame's length
+ */
+function gapToClose(start, length, room) {
+  const lowest = room - MARGIN - length;
+  const wanted = lowest > MARGIN ? (room - length) / 2 : Math.max(lowest, Math.min(start, MARGIN));
+  return wanted - start;
 }

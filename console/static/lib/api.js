@@ -10,7 +10,9 @@ import { parseExact } from "./json.js";
 /** @typedef {{method?: string, json?: unknown, headers?: Record<string, string>, signal?: AbortSignal}} Options */
 
 const TOKEN_KEY = "tidewell.token";
-const MAX_ANSWER_MIB = 32;
+
+/** The most rows that are drawn. One more is asked for, to tell whether there are others. */
+export const MAX_ROWS = 1000;
 
 /** Sends `signedout` when the server asks for credentials, or the user gives them up. */
 export const account = new EventTarget();
@@ -40,7 +42,7 @@ export function failureOf(error) {
  */
 export async function request(path, options = {}) {
   const response = await send(path, options);
-  const text = await readBounded(response);
+  const text = await response.text();
   const isJson = response.headers.get("Content-Type")?.includes("json");
   const parse = path === "/v1/sql" ? parseExact : JSON.parse;
   const answer = isJson && text ? parse(text) : {};
@@ -62,7 +64,7 @@ export async function execute(sql, params = [], signal) {
   const headers = { "Tidewell-Unlisted": "true" };
   const answer = await request("/v1/sql", {
     method: "POST",
-    json: { sql, params },
+    json: { sql, params, max_rows: MAX_ROWS + 1 },
     headers,
     signal,
   });
@@ -121,24 +123,4 @@ async function send(path, { method, json, headers: extra, signal }) {
   } catch {
     throw new ServerError(0, { error: { message: "the server cannot be reached" } });
   }
-}
-
-/**
- * Reads a body, but not one so large that it would freeze the tab.
- * @param {Response} response
- */
-async function readBounded(response) {
-  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-  let text = "";
-  while (reader) {
-    const { done, value } = await reader.read();
-    if (done) break;
-    text += value;
-    if (text.length > MAX_ANSWER_MIB * 2 ** 20) {
-      await reader.cancel();
-      const message = `the result is over ${MAX_ANSWER_MIB} MiB, which is too large to show`;
-      throw new ServerError(response.status, { error: { message, hint: "add a LIMIT" } });
-    }
-  }
-  return text;
 }

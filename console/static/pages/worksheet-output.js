@@ -1,5 +1,6 @@
 // What a script's answer looks like: its results, and the place of its error.
 
+import { MAX_ROWS } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { note } from "../widgets/parts.js";
@@ -7,7 +8,6 @@ import { resultTable, rowsShown, scroller } from "../widgets/tables.js";
 
 /** @import { Result } from "../lib/api.js" */
 
-const MAX_ROWS = 1000;
 const EXCERPT_REACH = 60;
 
 /**
@@ -24,7 +24,11 @@ export function showResults(results) {
   chooser.addEventListener("change", () =>
     fill(body, ...showResult(results[chooser.selectedIndex])),
   );
-  const notices = results.flatMap((result) => result.notices ?? []).map((text) => note(text));
+  // The caption says that a result was cut short, so the server's notice of it is left out.
+  const notices = results
+    .flatMap((result) => result.notices ?? [])
+    .filter((text) => !text.includes("max_rows"))
+    .map((text) => note(text));
   return [
     notices.length > 0 && h("div", { class: "notices" }, ...notices),
     results.length > 1 && chooser,
@@ -69,5 +73,5 @@ function showResult(result) {
 /** @param {Result} result */
 function summaryOf({ columns, rows, rows_affected: affected }) {
   if (affected !== undefined) return `${counted(affected, "row")} affected`;
-  return columns.length > 0 ? counted(rows.length, "row") : "Done";
+  return columns.length > 0 ? rowsShown(rows.length, MAX_ROWS) : "Done";
 }

@@ -1,6 +1,6 @@
 // Runs scripts in one session. The page is kept while others are shown, so a script goes on running.
 
-import { failureOf, request, ServerError } from "../lib/api.js";
+import { failureOf, MAX_ROWS, request, ServerError } from "../lib/api.js";
 import { fill, h, patch } from "../lib/dom.js";
 import { counted, duration } from "../lib/format.js";
 import { poll, pollNow } from "../lib/poll.js";
@@ -107,7 +107,7 @@ export class Worksheet {
     this.#setRunning(id);
     poll(ended.signal, 500, () => this.#showProgress(id, started));
     try {
-      const json = { sql, session: this.#session };
+      const json = { sql, session: this.#session, max_rows: MAX_ROWS + 1 };
       return await request("/v1/sql", {
         method: "POST",
         json,

@@ -1,5 +1,5 @@
 import { h } from "../lib/dom.js";
-import { counted } from "../lib/format.js";
+import { count, counted } from "../lib/format.js";
 
 /** @import { Child } from "../lib/dom.js" */
 /** @import { Result, Row } from "../lib/api.js" */
@@ -58,10 +58,11 @@ export function resultTable({ columns, rows }, limit, isNew) {
   );
 }
 
-/** @param {number} total @param {number} limit */
-export function rowsShown(total, limit) {
-  const all = counted(total, "row");
-  return total > limit ? `Showing the first ${limit.toLocaleString("en")} of ${all}` : all;
+/** @param {number} fetched @param {number} limit @param {number | null} total if it is known */
+export function rowsShown(fetched, limit, total = null) {
+  if (fetched <= limit) return counted(fetched, "row");
+  if (total === null || total <= limit) return `The first ${counted(limit, "row")}; there are more`;
+  return `The first ${count(limit)} of ${counted(total, "row")}`;
 }
 
 /** @param {Child[]} children */
