@@ -1,12 +1,13 @@
 //! A statement or a refresh that is under way: how far it is, and whether it is still wanted.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crate::clock::micros;
 use crate::error::{Code, Error, Result};
+use parking_lot::Mutex;
 
 /// How long a wait lasts before it looks whether it has been cancelled.
 pub const CANCEL_CHECK_INTERVAL: Duration = Duration::from_millis(20);
@@ -18,6 +19,8 @@ pub struct Activity {
     is_cancelled: AtomicBool,
     /// The statement that it works for, whose cancellation is its own too.
     parent: Option<Arc<Activity>>,
+    /// The last that began to work for it.
+    child: Mutex<Weak<Activity>>,
     /// When it began, and how long it may take.
     timeout: Option<(Instant, Duration)>,
     /// The stored rows that it must read, as far as that is known yet.
@@ -34,16 +37,26 @@ pub struct Counter(AtomicU64);
 
 impl Activity {
     pub fn for_statement(parent: Option<&Arc<Self>>) -> Arc<Self> {
-        Arc::new(Self { parent: parent.cloned(), ..Self::default() })
+        Self { parent: parent.cloned(), ..Self::default() }.adopted()
     }
 
     pub fn with_timeout(parent: &Arc<Self>, timeout: Duration) -> Arc<Self> {
-        Arc::new(Self {
-            parent: Some(parent.clone()),
-            timeout: Some((Instant::now(), timeout)),
-            ..Self::default()
-        })
+        let timeout = Some((Instant::now(), timeout));
+        Self { parent: Some(parent.clone()), timeout, ..Self::default() }.adopted()
     }
+
+    fn adopted(self) -> Arc<Self> {
+        let child = Arc::new(self);
+        child.parent.iter().for_each(|parent| *parent.child.lock() = Arc::downgrade(&child));
+        child
+    }
+
+    /// The part of its work that is being done now.
+    pub fn innermost(self: &Arc<Self>) -> Arc<Self> {
+        let child = self.child.lock().upgrade();
+        child.map_or_else(|| self.clone(), |child| child.innermost())
+    }
+
     pub fn cancel(&self) {
         self.is_cancelled.store(true, Ordering::Release);
     }

@@ -14,7 +14,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The modules follow a statement's path, and each imports only those after it: `cli`, `server`,
+//! An [`Engine`] owns a data directory and keeps its tables fresh in the background. A [`Session`] runs SQL,
+//! with [`Value`]s for parameters, and follows a table's [`Changes`]. `examples/embedded.rs` uses them all.
+//!
+//! The modules follow a statement's path, and each imports only those after it: `cli`, `postgres`,
+//! `server`,
 //! `session`, `tasks`, `ingest`, `writing`, `scheduling`, `streams`, `history`, `query`,
 //! `dataflow`, `catalog`, `storage`.
 
@@ -30,6 +34,7 @@ mod dataflow;
 mod error;
 mod history;
 mod ingest;
+mod postgres;
 mod query;
 mod scheduling;
 mod server;
@@ -42,7 +47,7 @@ mod writing;
 #[doc(hidden)]
 pub use cli::run as run_command_line;
 pub use error::Error;
-pub use session::{Engine, Output, Session};
+pub use session::{ChangeBatch, Changes, Engine, Output, Session, Value};
 
 /// Planning and evaluation recurse on a statement's depth, which the parser bounds to fit in this.
 /// Only the pages that are touched take memory.

@@ -18,6 +18,7 @@ mod value;
 pub use decode::{
     ColumnMatch, Decoded, Decoder, Dialect, Envelope, Inference, InferredColumn, Message, Place,
     Record, RecordDecoder, Records, Rejected, Rules, SchemaRegistry, TargetColumn, parse_value,
+    parse_values,
 };
 pub use error::Error;
 pub use format::{FileFormat, FileType};

@@ -49,6 +49,13 @@ pub enum Code {
     /// A service that was called failed, or did not answer as it must.
     Remote,
     Forbidden,
+    /// The credentials are missing or wrong.
+    Unauthenticated,
+    /// A statement has failed, so the transaction can only be rolled back.
+    FailedTransaction,
+    ReadOnly,
+    Protocol,
+    TooManyConnections,
     /// The changes that were asked for are no longer kept.
     Expired,
     Cancelled,
@@ -94,6 +101,11 @@ impl Code {
             Self::Raised => "P0001",
             Self::Remote => "38000",
             Self::Forbidden => "42501",
+            Self::Unauthenticated => "28P01",
+            Self::FailedTransaction => "25P02",
+            Self::ReadOnly => "25006",
+            Self::Protocol => "08P01",
+            Self::TooManyConnections => "53300",
             Self::Expired => "72000",
             Self::Cancelled => "57014",
             Self::ShuttingDown => "57P01",

@@ -27,4 +27,5 @@ pub use error::{Code, Error, Location, Result, suggest};
 pub use name::{Name, ObjectName, SchemaName};
 pub use resolved::Resolved;
 pub use row_program::{RowProgram, Transformed};
+pub use scalar::ParameterType;
 pub use types::{Column, ColumnType, arrow_schema};

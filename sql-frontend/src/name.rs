@@ -53,6 +53,10 @@ impl Name {
         Ok(ObjectName { schema, name: name.clone() })
     }
 
+    /// As SQL would have it written.
+    pub fn quoted(&self) -> String {
+        self.parts.iter().map(|part| crate::parse::quoted_name(part)).collect::<Vec<_>>().join(".")
+    }
     fn too_many_parts(&self, form: &str) -> Error {
         Error::new(Code::Syntax, format!("name {self} has too many parts"))
             .with_hint(format!("write {form}"))

@@ -144,12 +144,14 @@ impl ColumnType {
                 _ => Self::TEXT,
             },
             Sql::String(Some(length)) => varchar(*length)?,
-            Sql::String(None) | Sql::Text => Self::TEXT,
+            Sql::String(None) | Sql::Text | Sql::Uuid => Self::TEXT,
             Sql::Binary(None) | Sql::Varbinary(None) | Sql::Bytea => Self::Binary,
             Sql::Date => Self::Date,
             Sql::Array(ast::ArrayElemTypeDef::None) => Self::Array,
-            Sql::JSON => Self::Variant,
-            Sql::Time(digits, TimezoneInfo::None) => in_microseconds(Self::Time, *digits)?,
+            Sql::JSON | Sql::JSONB => Self::Variant,
+            Sql::Time(digits, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+                in_microseconds(Self::Time, *digits)?
+            }
             Sql::Timestamp(digits, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone)
             | Sql::TimestampNtz(digits)
             | Sql::Datetime(digits) => in_microseconds(Self::Timestamp, *digits)?,

@@ -4,7 +4,7 @@ use tidewell_sql::parse::{quoted_name, quoted_text, without_secrets};
 use tidewell_sql::statement::{External, ObjectKind, Options, Procedure, Returns, TargetLag};
 use tidewell_sql::{ObjectName, SchemaName};
 
-use super::{Definition, DynamicTable, Object, Objects, Path, Task, instant};
+use super::{Definition, DynamicTable, Object, Objects, Path, Rights, Task, instant};
 
 impl Object {
     /// With `is_qualified` its name has its database and schema.
@@ -19,6 +19,15 @@ impl Object {
         };
         match &self.definition {
             Definition::Database | Definition::Schema => {}
+            Definition::Principal(principal) => {
+                options.extend(
+                    principal
+                        .default_role
+                        .as_ref()
+                        .map(|role| format!("DEFAULT_ROLE = {}", quoted_name(role))),
+                );
+                options.extend(principal.is_disabled.then(|| "DISABLED = TRUE".to_owned()));
+            }
             Definition::Table { columns, append_only } => {
                 let key: Vec<String> = columns
                     .primary_key()
@@ -179,9 +188,16 @@ impl Object {
 
 impl Objects {
     /// A script that creates a database or schema and its objects, each after those that it `reads`.
-    pub fn script(&self, container: &Object, reads: &dyn Fn(&Object) -> Vec<Path>) -> String {
-        let is_inside =
-            |object: &&Object| object.id == container.id || object.path.is_inside(&container.path);
+    pub fn script(
+        &self,
+        container: &Object,
+        rights: &Rights,
+        reads: &dyn Fn(&Object) -> Vec<Path>,
+    ) -> String {
+        let is_inside = |object: &&Object| {
+            object.id == container.id
+                || object.path.is_inside(&container.path) && rights.sees(object)
+        };
         let mut objects: Vec<&Object> = self.iter().map(AsRef::as_ref).filter(is_inside).collect();
         let mut ordered: Vec<&Object> = objects
             .extract_if(.., |object| {

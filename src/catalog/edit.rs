@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidewell_sql::SchemaName;
 
-use super::{DAY_MICROS, Definition, Dropped, Object, Objects, Path, Properties};
+use super::{DAY_MICROS, Definition, Dropped, Grants, Object, Objects, Path, Properties};
 use crate::error::{Code, Error, Result};
 use crate::storage::{Commit, Id, Store, Timestamp};
 
@@ -58,6 +58,7 @@ impl Edit<'_> {
                 id,
                 path,
                 properties,
+                grants: Grants::owned_by(object.grants.owner),
                 definition: Definition::Schema,
                 ..object.clone()
             });

@@ -1,18 +1,23 @@
 //! Names and definitions, committed in the same transactions as rows.
 
+mod access;
 mod columns;
+mod credentials;
 mod ddl;
 mod edit;
 mod object;
 mod objects;
 mod path;
 mod properties;
+mod reader;
 mod state;
 mod task;
 
 use std::sync::Arc;
 
+pub use access::{ADMIN_ROLE, FIRST_USER, Grants, NOBODY, PUBLIC_ROLE, Principal, Rights};
 pub use columns::Columns;
+pub use credentials::{Token, Verifier};
 pub use ddl::signature;
 pub use edit::Edit;
 pub use object::{
@@ -24,6 +29,7 @@ pub use path::Path;
 pub use state::{Binding, State, instant};
 pub use task::Task;
 use tidewell_sql::SchemaName;
+use tidewell_sql::statement::Privilege;
 
 use crate::clock::Clock;
 use crate::error::Result;
@@ -33,8 +39,8 @@ use crate::storage::{Commit, Id, Store, Timestamp};
 pub const REJECTED_RECORDS: Id = 1;
 /// The owner of the records of past statements.
 pub const PAST_STATEMENTS: Id = 2;
-/// Lower ids are kept for the system's own logs.
-const FIRST_USER_ID: Id = 1000;
+/// Lower ids are kept for the system's own logs, users and roles.
+const FIRST_FREE_ID: Id = 1000;
 
 pub struct Catalog {
     pub store: Store,
@@ -44,7 +50,7 @@ pub struct Catalog {
 impl Catalog {
     pub fn open(directory: &std::path::Path, clock: Clock) -> Result<Self> {
         let (store, mut objects) =
-            (Store::open(directory, FIRST_USER_ID, clock)?, Objects::default());
+            (Store::open(directory, FIRST_FREE_ID, clock)?, Objects::default());
         store
             .records_of_all::<Object>()?
             .into_iter()
@@ -59,9 +65,57 @@ impl Catalog {
                 Ok(())
             })?;
         }
+        if catalog.objects().by_id(FIRST_USER).is_none() {
+            catalog.create_first_principals()?;
+        }
         Ok(catalog)
     }
 
+    /// Everyone may use the schema that sessions start in.
+    fn create_first_principals(&self) -> Result<Timestamp> {
+        let user = Principal { is_user: true, roles: [ADMIN_ROLE].into(), ..Principal::default() };
+        let principals = [
+            (FIRST_USER, Path::User("tidewell".to_owned()), user),
+            (ADMIN_ROLE, Path::Role("accountadmin".to_owned()), Principal::default()),
+            (PUBLIC_ROLE, Path::Role("public".to_owned()), Principal::default()),
+        ]
+        .map(|(id, path, own)| Object {
+            id,
+            ..self.new_object(path, Definition::Principal(own.into()))
+        });
+        self.edit(|edit| {
+            principals.into_iter().for_each(|principal| edit.create(principal));
+            for path in
+                std::iter::successors(Some(Path::Schema(SchemaName::default())), Path::parent)
+            {
+                if let Some(mut container) = edit.objects.get(&path).map(|own| Object::clone(own)) {
+                    container.grants.give(PUBLIC_ROLE, Privilege::Usage);
+                    edit.put(container);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes another catalog's definitions in place of its own, with no rows. Its new ids start after `last_id`.
+    pub fn adopt(&self, other: &Objects, last_id: Id) -> Result<Timestamp> {
+        self.store.skip_ids_through(last_id);
+        self.edit(|edit| {
+            let own: Vec<Id> = edit
+                .objects
+                .iter()
+                .map(|object| object.id)
+                .filter(|id| other.by_id(*id).is_none())
+                .collect();
+            own.into_iter().for_each(|id| edit.purge(id));
+            edit.objects = Objects::default();
+            for object in other.iter() {
+                object.columns().into_iter().for_each(|_| edit.commit.create_log(object.id));
+                edit.put(Object::clone(object));
+            }
+            Ok(())
+        })
+    }
     pub fn objects(&self) -> Arc<Objects> {
         self.objects.read().clone()
     }
@@ -83,6 +137,7 @@ impl Catalog {
             original: None,
             dropped: None,
             properties: Properties::default(),
+            grants: Grants::default(),
             definition,
         }
     }

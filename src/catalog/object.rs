@@ -11,7 +11,7 @@ use tidewell_sql::statement::{
 };
 use tidewell_sql::{Column, ColumnType, ObjectName, SchemaName};
 
-use super::{Columns, Path, Task};
+use super::{Columns, Grants, Path, Principal, Task};
 use crate::error::Result;
 use crate::storage::{Id, Record, Timestamp};
 
@@ -29,6 +29,8 @@ pub struct Object {
     pub original: Option<Id>,
     pub dropped: Option<Dropped>,
     pub properties: Properties,
+    #[serde(default)]
+    pub grants: Grants,
     pub definition: Definition,
 }
 
@@ -68,6 +70,7 @@ pub enum Definition {
     Procedure(Procedure),
     Task(Box<Task>),
     Integration { kind: IntegrationKind, options: Options },
+    Principal(Box<Principal>),
 }
 
 /// A stream has a log of its own, to which its changes are copied once a dynamic table reads it.
@@ -174,6 +177,8 @@ impl Object {
             Definition::Task(ref task) if task.is_alert => ObjectKind::Alert,
             Definition::Task(_) => ObjectKind::Task,
             Definition::Integration { .. } => ObjectKind::Integration,
+            Definition::Principal(ref principal) if principal.is_user => ObjectKind::User,
+            Definition::Principal(_) => ObjectKind::Role,
         }
     }
 

@@ -20,11 +20,15 @@ pub struct Objects {
     by_id: BTreeMap<Id, Arc<Object>>,
     /// What can still be undropped.
     dropped: BTreeMap<Id, Arc<Object>>,
+    /// Counts the changes to who may do what.
+    access_revision: u64,
 }
 
 impl Objects {
     /// Adds an object, in place of any with its id.
     pub fn insert(&mut self, object: Arc<Object>) {
+        let old = self.by_id.get(&object.id);
+        self.access_revision += u64::from(old.is_some_and(|old| old.grants != object.grants));
         self.remove(object.id);
         if object.dropped.is_some() {
             self.dropped.insert(object.id, object);
@@ -36,6 +40,7 @@ impl Objects {
 
     pub(super) fn remove(&mut self, id: Id) {
         self.dropped.remove(&id);
+        self.access_revision += u64::from(self.principal(id).is_some());
         // In a swap, the other table may have taken the name already.
         if let Some(old) = self.by_id.remove(&id)
             && self.by_path.get(&old.path).is_some_and(|named| named.id == id)
@@ -44,6 +49,9 @@ impl Objects {
         }
     }
 
+    pub fn access_revision(&self) -> u64 {
+        self.access_revision
+    }
     pub fn kept(&self, id: Id) -> Option<&Arc<Object>> {
         self.by_id.get(&id).or(self.dropped.get(&id))
     }
@@ -110,6 +118,8 @@ impl Objects {
             Path::Task(_) => (Code::UndefinedObject, "task"),
             Path::Alert(_) => (Code::UndefinedObject, "alert"),
             Path::Integration(_) => (Code::UndefinedObject, "integration"),
+            Path::User(_) => (Code::UndefinedObject, "user"),
+            Path::Role(_) => (Code::UndefinedObject, "role"),
         };
         let same_kind =
             |other: &&Path| std::mem::discriminant(*other) == std::mem::discriminant(path);

@@ -24,6 +24,8 @@ pub enum Path {
     Task(ObjectName),
     Alert(ObjectName),
     Integration(String),
+    User(String),
+    Role(String),
 }
 
 impl Path {
@@ -39,6 +41,8 @@ impl Path {
             ObjectKind::Task => Self::Task(name.as_object(current)?),
             ObjectKind::Alert => Self::Alert(name.as_object(current)?),
             ObjectKind::Integration => Self::Integration(name.as_single("integration")?.to_owned()),
+            ObjectKind::User => Self::User(name.as_single("user")?.to_owned()),
+            ObjectKind::Role => Self::Role(name.as_single("role")?.to_owned()),
             ObjectKind::Table
             | ObjectKind::View
             | ObjectKind::Stream
@@ -50,7 +54,11 @@ impl Path {
     /// `None` for what is not in a schema.
     pub fn in_schema(&self) -> Option<&ObjectName> {
         match self {
-            Self::Database(_) | Self::Schema(_) | Self::Integration(_) => None,
+            Self::Database(_)
+            | Self::Schema(_)
+            | Self::Integration(_)
+            | Self::User(_)
+            | Self::Role(_) => None,
             Self::Relation(name)
             | Self::Stage(name)
             | Self::FileFormat(name)
@@ -77,10 +85,20 @@ impl Path {
         self.parts().last().copied().unwrap_or_default()
     }
 
+    /// The full name, as SQL would have it written.
+    pub fn quoted(&self) -> String {
+        self.parts().into_iter().map(tidewell_sql::parse::quoted_name).collect::<Vec<_>>().join(".")
+    }
     /// The database, schema and name, as far as the object has them.
     pub fn parts(&self) -> Vec<&str> {
         match (self, self.in_schema()) {
-            (Self::Database(name) | Self::Integration(name), _) => vec![name],
+            (
+                Self::Database(name)
+                | Self::Integration(name)
+                | Self::User(name)
+                | Self::Role(name),
+                _,
+            ) => vec![name],
             (Self::Schema(name), _) => vec![&name.database, &name.schema],
             (_, name) => name
                 .into_iter()

@@ -3,7 +3,7 @@
 use tidewell_sql::binder::RowExpression;
 use tidewell_sql::statement::{Setting, TargetLag};
 
-use super::{Definition, Object};
+use super::{Definition, FIRST_USER, Object, Verifier};
 use crate::error::{Code, Error, Result};
 
 impl Object {
@@ -35,6 +35,20 @@ impl Object {
                     *file_format = options;
                 }
             }
+            Setting::Password(Some(password)) if password.is_empty() => {
+                return Err(Error::new(Code::InvalidOption, "a password cannot be empty"));
+            }
+            Setting::Password(None) | Setting::Disabled(true) if self.id == FIRST_USER => {
+                let message = format!(
+                    "{self} can be given another password, but cannot lose it or be disabled"
+                );
+                return Err(Error::new(Code::InvalidOption, message));
+            }
+            Setting::Password(password) => {
+                self.principal_mut().password = password.as_deref().map(Verifier::new)
+            }
+            Setting::Disabled(is_disabled) => self.principal_mut().is_disabled = is_disabled,
+            Setting::DefaultRole(role) => self.principal_mut().default_role = role,
             other if self.kind().is_runnable() => {
                 let schema = self.schema().clone();
                 self.task_mut().apply(other, &schema)?

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use tidewell_sql::binder::{
-    self, Binder, CHANGE_COLUMNS, Dependencies, Dependency, Environment, Origin, Stored, Table,
+    Binder, CHANGE_COLUMNS, Dependencies, Dependency, Environment, Origin, Table,
 };
-use tidewell_sql::statement::{ColumnDefault, ColumnDefinition, FunctionDefinition, ObjectKind};
-use tidewell_sql::{ColumnType, ObjectName, Resolved, SchemaName, beyond_streams, parse};
+use tidewell_sql::statement::{ColumnDefault, ColumnDefinition, ObjectKind};
+use tidewell_sql::{ColumnType, Resolved, parse};
 
+use super::reader::Reader;
 use super::{DAY_MICROS, Definition, DynamicTable, Object, Objects, Path, StoredSql};
 use crate::error::{Code, Error, Result};
 use crate::storage::{Id, Log, Snapshot, Timestamp};
@@ -20,12 +21,19 @@ pub struct State {
 
 /// The objects that the names in a query stood for, through views and functions too.
 #[derive(Clone, Default)]
-pub struct Binding(pub Vec<Arc<Object>>);
+pub struct Binding {
+    pub objects: Vec<Arc<Object>>,
+    access_revision: u64,
+}
 
 impl Binding {
-    /// Whether the query would mean the same among `objects`.
+    /// Whether the query would mean the same among `objects`, and still be allowed.
     pub fn holds_in(&self, objects: &Objects) -> bool {
-        self.0.iter().all(|then| {
+        self.access_revision == objects.access_revision() && self.means_same_in(objects)
+    }
+
+    pub fn means_same_in(&self, objects: &Objects) -> bool {
+        self.objects.iter().all(|then| {
             objects
                 .get(&then.path)
                 .is_some_and(|now| Arc::ptr_eq(now, then) || now.reads_same_as(then))
@@ -33,7 +41,7 @@ impl Binding {
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.0.iter().filter(|object| object.columns().is_some())
+        self.objects.iter().filter(|object| object.columns().is_some())
     }
 }
 
@@ -112,7 +120,7 @@ impl State {
         }
     }
 
-    fn log_of_stream(&self, stream: &Object) -> Result<(Arc<Table>, Dependencies)> {
+    pub(super) fn log_of_stream(&self, stream: &Object) -> Result<(Arc<Table>, Dependencies)> {
         let Definition::Stream { log, .. } = &stream.definition else {
             unreachable!("it was found as a stream")
         };
@@ -130,27 +138,38 @@ impl State {
         Ok((Arc::new(table), sources))
     }
     pub fn binding(&self, dependencies: &Dependencies) -> Binding {
-        Binding(dependencies.values().filter_map(|id| self.objects.by_id(*id).cloned()).collect())
+        self.binding_of(dependencies.values().copied())
     }
 
-    /// A dynamic table's query over today's objects. Its columns may no longer be the table's.
-    pub fn resolve(&self, table: &DynamicTable) -> Result<Resolved> {
-        resolve_stored(self, &table.query, table.declared.iter().cloned(), None)
+    pub fn binding_of(&self, ids: impl IntoIterator<Item = Id>) -> Binding {
+        let objects = ids.into_iter().filter_map(|id| self.objects.by_id(id).cloned()).collect();
+        Binding { objects, access_revision: self.objects.access_revision() }
+    }
+
+    /// A dynamic table's query over today's objects, with its owner's rights. Its columns may no longer be
+    /// the table's.
+    pub fn resolve(&self, table: &Object) -> Result<Resolved> {
+        self.resolve_as(table.as_dynamic_table().expect("it was found as one"), table.grants.owner)
+    }
+
+    pub fn resolve_as(&self, table: &DynamicTable, actor: Id) -> Result<Resolved> {
+        resolve_stored(&self.read_by(actor), &table.query, table.declared.iter().cloned(), None)
     }
 
     pub fn resolve_view(&self, view: &Object, environment: &dyn Environment) -> Result<Resolved> {
-        self.resolve_view_in(view, self, Some(environment))
+        self.resolve_view_in(view, &self.read_by(view.grants.owner), Some(environment))
     }
 
     /// A view whose changes are to be read. It must mean the same whoever reads it.
     pub fn resolve_streamed_view(&self, view: &Object) -> Result<Resolved> {
-        self.resolve_view_in(view, &PlainTables(self), None).map_err(|error| error.within(view))
+        self.resolve_view_in(view, &self.read_by(view.grants.owner).streamed(), None)
+            .map_err(|error| error.within(view))
     }
 
     fn resolve_view_in(
         &self,
         view: &Object,
-        catalog: &dyn binder::Catalog,
+        catalog: &Reader,
         environment: Option<&dyn Environment>,
     ) -> Result<Resolved> {
         let Definition::View { query, column_names } = &view.definition else {
@@ -166,7 +185,7 @@ impl State {
 }
 
 fn resolve_stored(
-    catalog: &dyn binder::Catalog,
+    catalog: &Reader,
     query: &StoredSql,
     declared: impl Iterator<Item = (String, Option<ColumnType>)>,
     environment: Option<&dyn Environment>,
@@ -203,54 +222,4 @@ pub fn instant(time: Timestamp) -> String {
     time.map_or("a time beyond the calendar".to_owned(), |time| {
         time.format("%Y-%m-%d %H:%M:%S%.f").to_string()
     })
-}
-
-impl binder::Catalog for State {
-    fn stream_log(&self, stream: u64) -> tidewell_sql::Result<(Arc<Table>, Dependencies)> {
-        self.log_of_stream(self.objects.by_id(stream).expect("it was found in this state"))
-            .map_err(|error| error.detail)
-    }
-    fn function(&self, name: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)> {
-        let object = self.objects.get(&Path::Function(name.clone()))?;
-        let Definition::Function { function, written_in } = &object.definition else { return None };
-        Some((object.id, function.clone(), written_in.clone()))
-    }
-
-    fn relation(&self, name: &ObjectName, at: Option<u64>) -> tidewell_sql::Result<Stored> {
-        let object = self.objects.require(&Path::Relation(name.clone())).map_err(|e| e.detail)?;
-        match &object.definition {
-            Definition::View { query, column_names } => Ok(Stored::View {
-                id: object.id,
-                query: query.text.clone(),
-                written_in: query.written_in.clone(),
-                column_names: column_names.clone(),
-            }),
-            Definition::Stream { options, .. } => {
-                Ok(Stored::Stream { id: object.id, is_table_stream: options.is_table_stream })
-            }
-            _ => self.table(object, at).map(Stored::Table).map_err(|error| error.detail),
-        }
-    }
-}
-
-/// The catalog as a view under a stream sees it.
-struct PlainTables<'a>(&'a State);
-
-impl binder::Catalog for PlainTables<'_> {
-    fn relation(&self, name: &ObjectName, at: Option<u64>) -> tidewell_sql::Result<Stored> {
-        match self.0.objects.get(&Path::Relation(name.clone())) {
-            Some(other) if other.kind().is_dynamic() => {
-                Err(beyond_streams(&format!("reads {other}")))
-            }
-            _ => self.0.relation(name, at),
-        }
-    }
-
-    fn stream_log(&self, _: u64) -> tidewell_sql::Result<(Arc<Table>, Dependencies)> {
-        Err(beyond_streams("reads a stream"))
-    }
-
-    fn function(&self, name: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)> {
-        self.0.function(name)
-    }
 }

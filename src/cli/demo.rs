@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::Failure;
 use super::feed::{self, Feed};
-use super::print::table;
-use super::serve::{listen, serve};
+use super::print::{CLEAR_SCREEN, table};
+use super::serve::Doors;
 use crate::Engine;
 use crate::background::{Background, Stop};
 
@@ -16,49 +16,52 @@ const VIEWS: [&str; 2] = [
     "SELECT * FROM per_site ORDER BY minute DESC, site LIMIT 4",
     "SELECT * FROM low_battery ORDER BY battery, device_id LIMIT 3",
 ];
-const DEFAULT_ADDRESS: &str = "127.0.0.1:7480";
+
 const FILE_INTERVAL: Duration = Duration::from_millis(250);
 const ROWS_PER_FILE: u32 = 500;
 const FILES_PER_FRAME: u64 = 2;
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Where to listen for HTTP [default: 127.0.0.1:7480, or a free port if that is taken]
     #[arg(long, env = "TIDEWELL_HTTP", value_name = "ADDR")]
     http: Option<String>,
+    /// Where to listen for PostgreSQL clients [default: 127.0.0.1:7432, or a free port if that is taken]
+    #[arg(long, env = "TIDEWELL_PG", value_name = "ADDR")]
+    pg: Option<String>,
     /// Stop after this long, and not at Ctrl-C
     #[arg(long, value_name = "N")]
     seconds: Option<u64>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let listener = match &arguments.http {
-        Some(address) => listen(address)?,
-        None => listen(DEFAULT_ADDRESS).or_else(|_| listen("127.0.0.1:0"))?,
-    };
-    let url = format!("http://{}", listener.local_addr()?);
+    let doors = Doors::new(arguments.http.as_deref(), arguments.pg.as_deref())?;
+    let (http, pg) = (doors.http_url()?, doors.pg_url()?);
+    let invitation = format!(
+        "The console is at {http}\nTry: psql {pg} -c 'SELECT * FROM per_site'\n     curl '{http}/v1/tables/latest?device_id=dev-000007'\nCtrl-C stops.\n"
+    );
     let directory = tempfile::Builder::new().prefix("tidewell-demo-").tempdir()?;
     let (root, feed) = (directory.path().join("feed"), Feed::new(200, 4));
     feed.prepare(&root)?;
     let engine = Engine::open(directory.path().join("data"))?;
+    doors.check(&engine)?;
     engine.session().execute(&(feed::tables(&root)? + PIPELINE))?;
 
     let (finish, finished) = tokio::sync::oneshot::channel();
     let (watched, duration) =
         (engine.clone(), arguments.seconds.map_or(Duration::MAX, Duration::from_secs));
     let _show = Background::spawn("demo", move |stop| {
-        drop(finish.send(feed_and_watch(&watched, (feed, &root), &url, duration, &stop)));
+        drop(finish.send(feed_and_watch(&watched, (feed, &root), &invitation, duration, &stop)));
     })?;
     let mut outcome = Ok(());
-    serve(&engine, listener, async { outcome = finished.await.unwrap_or(Ok(())) })?;
+    doors.serve(&engine, async { outcome = finished.await.unwrap_or(Ok(())) })?;
     outcome
 }
 
 fn feed_and_watch(
     engine: &Engine,
     (mut feed, root): (Feed, &Path),
-    url: &str,
+    invitation: &str,
     duration: Duration,
     stop: &Stop,
 ) -> Result<(), Failure> {
@@ -72,7 +75,7 @@ fn feed_and_watch(
         )?;
         if number % FILES_PER_FRAME == 0 {
             let clear = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" };
-            write!(io::stdout(), "{clear}{}", frame(engine, url)?)?;
+            write!(io::stdout(), "{clear}{}", frame(engine, invitation)?)?;
         }
         if started.elapsed() >= duration || !stop.sleep(FILE_INTERVAL) {
             break;
@@ -81,8 +84,8 @@ fn feed_and_watch(
     Ok(())
 }
 
-fn frame(engine: &Engine, url: &str) -> Result<String, Failure> {
-    let lag = engine.lag();
+fn frame(engine: &Engine, invitation: &str) -> Result<String, Failure> {
+    let lag = engine.session().lag();
     let loaded: u64 = lag.pipes.iter().map(|pipe| pipe.rows_loaded).sum();
     let millis =
         |value: Option<f64>| value.map_or("NULL".to_owned(), |value| format!("{value:.0}"));
@@ -105,6 +108,5 @@ fn frame(engine: &Engine, url: &str) -> Result<String, Failure> {
             table(output.columns.iter().map(String::as_str), output.rows.into_iter().map(cells));
         text += &format!("{query}\n{rows}\n");
     }
-    Ok(text
-        + &format!("Try: curl '{url}/v1/tables/latest?device_id=dev-000007'    Ctrl-C stops.\n"))
+    Ok(text + invitation)
 }

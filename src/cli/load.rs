@@ -1,14 +1,14 @@
 //! `tidewell load`: uploads files to the user's stage, makes a table of their columns, and copies them in.
 
 use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tidewell_sql::parse::{self, quoted_name, quoted_text};
 
 use super::Failure;
-use super::client::{Client, SqlResult};
+use super::client::{Client, Mode, Place, SqlResult, take_interruption};
 use super::print::{Format, write_rows};
 
 #[derive(clap::Args)]
@@ -19,12 +19,6 @@ pub struct Arguments {
     /// The table [default: the first file's name]
     #[arg(long, value_name = "NAME")]
     table: Option<String>,
-    /// The server
-    #[arg(long, default_value = "http://127.0.0.1:7480", conflicts_with = "data")]
-    url: String,
-    /// Open this data directory in this process, with no server
-    #[arg(long, value_name = "DIR")]
-    data: Option<PathBuf>,
     /// An option of FILE_FORMAT, such as DATE_FORMAT=DD/MM/YYYY
     #[arg(long = "set", value_name = "OPTION=VALUE", value_parser = option)]
     options: Vec<(String, String)>,
@@ -34,6 +28,8 @@ pub struct Arguments {
     /// Load a file even if the table has had it with the same contents
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    place: Place,
 }
 
 fn option(text: &str) -> Result<(String, String), &'static str> {
@@ -82,14 +78,12 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         .iter()
         .map(|path| staged_name(path, &table))
         .collect::<Result<Vec<_>, _>>()?;
-    let mut client = match &arguments.data {
-        Some(directory) => Client::local(directory)?,
-        None => Client::remote(&arguments.url),
-    };
-    client.ask("SELECT 1")?;
-    let outcome = upload_and_copy(&mut client, arguments, &table, &names);
+    let client = &mut Client::new(&arguments.place)?;
+    ask(client, "SELECT 1")?;
+    let outcome = upload_and_copy(client, arguments, &table, &names);
+    take_interruption();
     let removals: Vec<_> = names.iter().map(|name| format!("REMOVE '@~/{name}'")).collect();
-    drop(client.ask(&removals.join(";")));
+    drop(ask(client, &removals.join(";")));
     let in_own_terms = |message: String| {
         let files = names.iter().zip(&arguments.files);
         files
@@ -119,6 +113,22 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     Ok(())
 }
 
+fn ask(client: &mut Client, script: &str) -> Result<Option<SqlResult>, Failure> {
+    client.last_result(script, Mode::Generated)
+}
+
+/// Ctrl-C ends its reading.
+struct Interruptible(File);
+
+impl Read for Interruptible {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        if take_interruption() {
+            Err(io::Error::other("the load was cancelled"))
+        } else {
+            self.0.read(out)
+        }
+    }
+}
 fn upload_and_copy(
     client: &mut Client,
     arguments: &Arguments,
@@ -132,10 +142,9 @@ fn upload_and_copy(
     for (path, name) in arguments.files.iter().zip(names) {
         let file = File::open(path)
             .map_err(|cause| Failure::new(format!("cannot read {}: {cause}", path.display())))?;
-        client.upload(name, &mut bar.wrap_read(file))?;
+        client.upload(name, &mut bar.wrap_read(Interruptible(file)))?;
     }
-    bar.set_style(style("{spinner} {msg} {elapsed}")?);
-    bar.enable_steady_tick(Duration::from_millis(100));
+    bar.finish_and_clear();
 
     let mut options = std::collections::BTreeMap::from([("TYPE".to_owned(), "AUTO".to_owned())]);
     options.extend(arguments.options.iter().cloned());
@@ -148,26 +157,32 @@ fn upload_and_copy(
         .collect();
     let (format, files) =
         (format!("({})", format.join(" ")), format!("('{}')", names.join("', '")));
-    bar.set_message("finding the columns");
+
     let template = format!(
         "SELECT ARRAY_AGG(OBJECT_CONSTRUCT(*))
          FROM TABLE(INFER_SCHEMA(LOCATION => '@~', FILES => {files}, FILE_FORMAT => {}))",
         quoted_text(&format)
     );
     let created =
-        client.ask(&format!("CREATE TABLE IF NOT EXISTS {table} USING TEMPLATE ({template})"))?;
-    bar.set_message("loading");
+        ask(client, &format!("CREATE TABLE IF NOT EXISTS {table} USING TEMPLATE ({template})"))?;
+
     let on_error = if arguments.keep_going { "CONTINUE" } else { "ABORT_STATEMENT" };
-    let outcome = client.ask(&format!(
-        "COPY INTO {table} FROM @~ FILES = {files} FILE_FORMAT = {format}
+    let outcome = ask(
+        client,
+        &format!(
+            "COPY INTO {table} FROM @~ FILES = {files} FILE_FORMAT = {format}
          MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE ON_ERROR = {on_error} FORCE = {}",
-        arguments.force
-    ));
+            arguments.force
+        ),
+    );
     // The next try may find other columns. CREATE has a notice only if the table was there.
     if outcome.is_err() && created.is_some_and(|result| result.notices.is_empty()) {
-        drop(client.ask(&format!(
-            "BEGIN IF (NOT EXISTS (SELECT 1 FROM {table})) THEN DROP TABLE {table}; END IF; END"
-        )));
+        drop(ask(
+            client,
+            &format!(
+                "BEGIN IF (NOT EXISTS (SELECT 1 FROM {table})) THEN DROP TABLE {table}; END IF; END"
+            ),
+        ));
     }
     outcome
 }

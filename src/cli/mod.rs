@@ -7,16 +7,28 @@ mod feed;
 mod load;
 mod print;
 mod serve;
+mod shell;
 mod sql;
+mod watch;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use serve::LogFormat;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
+const FIRST_STEPS: &str = "\
+First steps:
+  tidewell demo                 see it work, with made-up data
+  tidewell serve                start a server, with its console at http://127.0.0.1:7480
+  tidewell load orders.csv      make a table of a file
+  tidewell sql                  open a shell, or use psql -h 127.0.0.1 -p 7432 -U tidewell";
 /// Dynamic tables in one binary: write a SELECT and a TARGET_LAG, and the result stays fresh.
 #[derive(Parser)]
-#[command(name = "tidewell", version)]
+#[command(name = "tidewell", version, after_help = FIRST_STEPS)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -24,7 +36,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the server
+    /// Run the server: HTTP, the console and the PostgreSQL protocol
     Serve(serve::Arguments),
     /// Run SQL on a server or a data directory; with no statement, start a shell
     Sql(sql::Arguments),
@@ -35,6 +47,8 @@ enum Command {
     /// Measure this build on this machine
     #[command(subcommand)]
     Bench(bench::Benchmark),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Why a command failed.
@@ -62,13 +76,18 @@ impl From<crate::Error> for Failure {
 /// Runs the `tidewell` command with this process's arguments.
 pub fn run() -> ExitCode {
     let command = Arguments::parse().command;
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    start_log(&command);
     let outcome = match command {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Sql(arguments) => sql::run(&arguments, io::stdin().is_terminal()),
         Command::Load(arguments) => load::run(&arguments),
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Bench(benchmark) => bench::run(&benchmark),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "tidewell", &mut script);
+            io::stdout().write_all(&script).map_err(Failure::from)
+        }
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -81,6 +100,20 @@ pub fn run() -> ExitCode {
     }
 }
 
+/// The libraries' own detail is left out, since it may have data in it.
+fn start_log(command: &Command) {
+    let (format, level) = match command {
+        Command::Serve(arguments) => (arguments.log_format, arguments.log_level),
+        _ => (LogFormat::Text, Level::INFO),
+    };
+    let wanted = Targets::new().with_default(level.min(Level::INFO)).with_target("tidewell", level);
+    let log =
+        tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_max_level(level);
+    match format {
+        LogFormat::Text => log.finish().with(wanted).init(),
+        LogFormat::Json => log.json().flatten_event(true).finish().with(wanted).init(),
+    }
+}
 fn read_script(path: &std::path::Path) -> Result<String, Failure> {
     std::fs::read_to_string(path)
         .map_err(|cause| Failure::new(format!("cannot read {}: {cause}", path.display())))

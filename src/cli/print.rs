@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::client::SqlResult;
 
+pub const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     /// Aligned columns
@@ -72,7 +73,7 @@ pub fn table<'a>(
 }
 
 /// `None` for NULL.
-fn text(value: &RawValue) -> Option<String> {
+pub fn text(value: &RawValue) -> Option<String> {
     serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().to_owned()))
 }
 

@@ -1,13 +1,18 @@
 //! `tidewell serve`.
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use axum::serve::ListenerExt;
+
 use super::client::SqlError;
 use super::{Failure, read_script};
-use crate::{Engine, STACK_BYTES, server};
+use crate::server::{Hosts, Tls, TlsListener};
+use crate::{Engine, STACK_BYTES, postgres, server};
 
+pub const DEFAULT_HTTP: &str = "127.0.0.1:7480";
+pub const DEFAULT_PG: &str = "127.0.0.1:7432";
 /// How long requests in flight are given to finish after a signal.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -16,79 +21,181 @@ pub struct Arguments {
     /// The data directory, which is created if need be
     #[arg(long, env = "TIDEWELL_DATA", value_name = "DIR", default_value = "./tidewell-data")]
     data: PathBuf,
-    /// Where to listen for HTTP; port 0 picks a free one
-    #[arg(long, env = "TIDEWELL_HTTP", value_name = "ADDR", default_value = "127.0.0.1:7480")]
+    /// Where to listen for HTTP and serve the console; port 0 picks a free one
+    #[arg(long, env = "TIDEWELL_HTTP", value_name = "ADDR", default_value = DEFAULT_HTTP)]
     http: String,
+    /// Where to listen for PostgreSQL clients [default: 127.0.0.1:7432, or a free port if that is taken]
+    #[arg(long, env = "TIDEWELL_PG", value_name = "ADDR")]
+    pg: Option<String>,
     /// Dataflow workers [default: one a core]
     #[arg(long, env = "TIDEWELL_WORKERS", value_name = "N")]
     workers: Option<usize>,
     /// A script to run at each start, before any request
     #[arg(long, env = "TIDEWELL_INIT", value_name = "FILE.sql")]
     init: Option<PathBuf>,
+    /// Give the administrator `tidewell` this password. From then on every client needs credentials
+    #[arg(long, env = "TIDEWELL_PASSWORD", hide_env_values = true)]
+    password: Option<String>,
+    /// A certificate chain in PEM. With it, both protocols take only TLS
+    #[arg(long, env = "TIDEWELL_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key in PEM
+    #[arg(long, env = "TIDEWELL_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// A name that HTTP clients may call the server by, as through a proxy
+    #[arg(long, env = "TIDEWELL_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
+    allow_host: Vec<String>,
+    /// How to write the log, which goes to standard error
+    #[arg(long, env = "TIDEWELL_LOG_FORMAT", value_enum, default_value = "text")]
+    pub log_format: LogFormat,
+    /// The least that is logged: error, warn, info, or debug for each statement
+    #[arg(long, env = "TIDEWELL_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// An object a line
+    Json,
+}
+
+/// Where and how clients come in.
+pub struct Doors {
+    http: TcpListener,
+    pg: TcpListener,
+    tls: Option<Tls>,
+    host_names: Vec<String>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let script = arguments.init.as_deref().map(read_script).transpose()?.unwrap_or_default();
-    let listener = listen(&arguments.http)?;
+    let files = arguments.tls_cert.as_deref().zip(arguments.tls_key.as_deref());
+    let doors = Doors {
+        tls: files.map(|(certificates, key)| Tls::read(certificates, key)).transpose()?,
+        host_names: arguments.allow_host.clone(),
+        ..Doors::new(Some(&arguments.http), arguments.pg.as_deref())?
+    };
     let engine = match arguments.workers {
         Some(workers) => Engine::open_with_workers(&arguments.data, workers)?,
         None => Engine::open(&arguments.data)?,
     };
+    if let Some(password) = &arguments.password {
+        engine.set_first_password(password)?;
+    }
     let outputs = engine
         .session()
         .execute(&script)
         .map_err(|error| SqlError::from(error).in_script(&script))?;
     outputs.iter().flat_map(|output| &output.notices).for_each(|notice| tracing::info!("{notice}"));
-    tracing::info!("serving {} on http://{}", arguments.data.display(), listener.local_addr()?);
-    serve(&engine, listener, std::future::pending())
+    doors.check(&engine)?;
+    tracing::info!("serving PostgreSQL clients on {}", doors.pg_url()?);
+    tracing::info!("serving {} on {}", arguments.data.display(), doors.http_url()?);
+    doors.serve(&engine, std::future::pending())
 }
 
-pub fn listen(address: &str) -> Result<TcpListener, Failure> {
-    TcpListener::bind(address).map_err(|cause| {
-        Failure::new(format!("cannot listen on {address}: {cause}; choose another with --http"))
-    })
-}
-
-/// Answers requests until a signal comes or `finished` does.
-pub fn serve(
-    engine: &Engine,
-    listener: TcpListener,
-    finished: impl Future<Output = ()>,
-) -> Result<(), Failure> {
-    // These threads only move bytes, so a busy engine still answers /healthz.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
-        .thread_name("http")
-        .thread_stack_size(STACK_BYTES)
-        .enable_all()
-        .build()?;
+/// With no address it takes the default, or else any free port.
+fn listen(address: Option<&str>, (flag, default): (&str, &str)) -> Result<TcpListener, Failure> {
+    let listener = match address {
+        Some(address) => TcpListener::bind(address),
+        None => TcpListener::bind(default).or_else(|_| TcpListener::bind("127.0.0.1:0")),
+    };
+    let listener = listener.map_err(|cause| {
+        let address = address.unwrap_or(default);
+        Failure::new(format!("cannot listen on {address}: {cause}; choose another with {flag}"))
+    })?;
     listener.set_nonblocking(true)?;
-    let outcome = runtime.block_on(async {
-        let listener = axum::serve::ListenerExt::tap_io(
-            tokio::net::TcpListener::from_std(listener)?,
-            |socket| {
-                // Without it a small response can wait for the client's delayed acknowledgement.
-                let _ = socket.set_nodelay(true);
-            },
-        );
-        let (stop, mut stopped) = tokio::sync::watch::channel(());
-        let serving = axum::serve(listener, server::router(engine.clone(), stopped.clone()));
-        let serving = tokio::spawn(
-            serving
-                .with_graceful_shutdown(async move { drop(stopped.changed().await) })
-                .into_future(),
-        );
-        tokio::select! {
-            signalled = signal() => signalled?,
-            () = finished => {}
+    Ok(listener)
+}
+
+impl Doors {
+    pub fn new(http: Option<&str>, pg: Option<&str>) -> Result<Self, Failure> {
+        let (http, pg) =
+            (listen(http, ("--http", DEFAULT_HTTP))?, listen(pg, ("--pg", DEFAULT_PG))?);
+        Ok(Self { http, pg, tls: None, host_names: Vec::new() })
+    }
+
+    pub fn http_url(&self) -> Result<String, Failure> {
+        Ok(format!(
+            "http{}://{}",
+            if self.tls.is_some() { "s" } else { "" },
+            self.http.local_addr()?
+        ))
+    }
+
+    pub fn pg_url(&self) -> Result<String, Failure> {
+        Ok(format!("postgres://tidewell@{}/tidewell", self.pg.local_addr()?))
+    }
+
+    /// No connection has been accepted before this has passed.
+    pub fn check(&self, engine: &Engine) -> Result<(), Failure> {
+        let is_outside = |address: &SocketAddr| !address.ip().to_canonical().is_loopback();
+        let Some(address) =
+            [self.http.local_addr()?, self.pg.local_addr()?].into_iter().find(is_outside)
+        else {
+            return Ok(());
+        };
+        if !engine.needs_credentials() {
+            return Err(Failure::new(format!(
+                "no password is set, so anyone who reached {address} would be an administrator\n\
+                 hint: set one with TIDEWELL_PASSWORD, or listen on 127.0.0.1"
+            )));
+        } else if self.tls.is_none() {
+            tracing::warn!("passwords and data reach {address} unencrypted; see --tls-cert");
         }
-        drop(stop);
-        // Whatever has not been acknowledged by then may be cut off safely.
-        let _ = tokio::time::timeout(GRACE, serving).await;
         Ok(())
-    });
-    runtime.shutdown_timeout(Duration::from_millis(100));
-    outcome
+    }
+
+    /// Answers clients until a signal comes or `finished` does.
+    pub fn serve(self, engine: &Engine, finished: impl Future<Output = ()>) -> Result<(), Failure> {
+        // These threads only move bytes, so a busy engine still answers /healthz.
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .thread_name("network")
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?;
+        // Beyond loopback there is a password, which a page of another site does not have.
+        let allows_any = self.host_names.is_empty()
+            && !self.http.local_addr()?.ip().is_loopback()
+            && engine.needs_credentials();
+        let hosts = Hosts { names: self.host_names.into(), allows_any };
+        let outcome = runtime.block_on(async {
+            let (stop, closing) = tokio::sync::watch::channel(());
+            let (http, pg) = (
+                tokio::net::TcpListener::from_std(self.http)?,
+                tokio::net::TcpListener::from_std(self.pg)?,
+            );
+            let (router, mut stopped) =
+                (server::router(engine.clone(), hosts, closing.clone()), closing.clone());
+            let stopped = async move { drop(stopped.changed().await) };
+            let http = match &self.tls {
+                Some(tls) => tokio::spawn(
+                    axum::serve(TlsListener::new(http, tls), router)
+                        .with_graceful_shutdown(stopped)
+                        .into_future(),
+                ),
+                None => {
+                    // Without it a small response can wait for the client's delayed acknowledgement.
+                    let http = http.tap_io(|socket| _ = socket.set_nodelay(true));
+                    tokio::spawn(
+                        axum::serve(http, router).with_graceful_shutdown(stopped).into_future(),
+                    )
+                }
+            };
+            let pg = tokio::spawn(postgres::serve(pg, engine.clone(), self.tls.clone(), closing));
+            tokio::select! {
+                signalled = signal() => signalled?,
+                () = finished => {}
+            }
+            drop(stop);
+            // Whatever has not been acknowledged by then may be cut off safely.
+            let _ = tokio::time::timeout(GRACE, futures::future::join(http, pg)).await;
+            Ok(())
+        });
+        runtime.shutdown_timeout(Duration::from_millis(100));
+        outcome
+    }
 }
 
 #[cfg(unix)]

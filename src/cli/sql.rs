@@ -3,53 +3,65 @@
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use tidewell_sql::parse::is_complete;
-
-use super::client::Client;
+use super::client::{Client, Mode, Place};
 use super::print::{Format, write_rows};
-use super::{Failure, read_script};
+use super::{Failure, read_script, shell, watch};
+
+const EXAMPLES: &str = "\
+Examples:
+  tidewell sql                                  a shell; \\? lists its commands
+  tidewell sql -c 'SHOW DYNAMIC TABLES'
+  tidewell sql -f pipeline.sql --dry-run
+  tidewell sql --watch per_minute
+  tidewell sql --format csv -c \"SELECT GET_DDL('SCHEMA', 'public')\"";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// The server
-    #[arg(long, default_value = "http://127.0.0.1:7480", conflicts_with = "data")]
-    url: String,
-    /// Open this data directory in this process, with no server
-    #[arg(long, value_name = "DIR")]
-    data: Option<PathBuf>,
     /// The statements to run
-    #[arg(short, long, value_name = "SQL", conflicts_with = "file", allow_hyphen_values = true)]
+    #[arg(short, long, value_name = "SQL", group = "input", allow_hyphen_values = true)]
     command: Option<String>,
     /// A file of statements to run
-    #[arg(short, long)]
+    #[arg(short, long, group = "input")]
     file: Option<PathBuf>,
+    /// Show a table or a query as it changes, until Ctrl-C
+    #[arg(long, value_name = "NAME|QUERY", group = "input", conflicts_with = "dry_run")]
+    watch: Option<String>,
+    /// Say what the statements would create, rebuild or break, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     /// How to print rows
     #[arg(long, value_enum, default_value = "table")]
     format: Format,
+    #[command(flatten)]
+    place: Place,
 }
 
 pub fn run(arguments: &Arguments, is_interactive: bool) -> Result<(), Failure> {
     let script = match (&arguments.command, &arguments.file) {
         (Some(command), _) => Some(command.clone()),
         (_, Some(file)) => Some(read_script(file)?),
-        _ if is_interactive => None,
+        _ if is_interactive || arguments.watch.is_some() => None,
         _ => Some(io::read_to_string(io::stdin())?),
     };
-    let mut client = match &arguments.data {
-        Some(directory) => Client::local(directory)?,
-        None => Client::remote(&arguments.url),
+    let (mut client, mode) = (
+        Client::new(&arguments.place)?,
+        if arguments.dry_run { Mode::DryRun } else { Mode::Written },
+    );
+    let outcome = match (script, &arguments.watch) {
+        (Some(script), _) => run_script(&mut client, &script, (mode, arguments.format)),
+        (_, Some(subject)) => watch::run(&mut client, subject, arguments.format),
+        _ => shell::run(&mut client, (mode, arguments.format)),
     };
-    match script {
-        Some(script) => {
-            let outcome = run_script(&mut client, &script, arguments.format);
-            outcome.and(client.close())
-        }
-        None => shell(&mut client, arguments.format).and(client.close()),
-    }
+    outcome.and(client.close())
 }
 
-fn run_script(client: &mut Client, script: &str, format: Format) -> Result<(), Failure> {
-    client.run(script, |result| {
+pub fn run_script(
+    client: &mut Client,
+    script: &str,
+    (mode, format): (Mode, Format),
+) -> Result<(), Failure> {
+    client.run(script, mode, |result| {
         if !result.columns.is_empty() {
             let mut out = BufWriter::new(io::stdout().lock());
             write_rows(&result, format, &mut out)?;
@@ -65,24 +77,4 @@ fn run_script(client: &mut Client, script: &str, format: Format) -> Result<(), F
         }
         Ok(())
     })
-}
-
-fn shell(client: &mut Client, format: Format) -> Result<(), Failure> {
-    eprintln!("End each statement with a semicolon. Ctrl-D or \\q leaves.");
-    let mut script = String::new();
-    loop {
-        eprint!("{}", if script.is_empty() { "tidewell> " } else { "       -> " });
-        let has_ended = io::stdin().read_line(&mut script)? == 0;
-        if has_ended {
-            return run_script(client, &script, format);
-        }
-        if ["\\q", "quit", "exit"].contains(&script.trim().trim_end_matches(';')) {
-            return Ok(());
-        }
-        if (script.trim().is_empty() || is_complete(&script))
-            && let Err(failure) = run_script(client, &std::mem::take(&mut script), format)
-        {
-            eprintln!("{failure}");
-        }
-    }
 }

@@ -12,7 +12,7 @@ use super::{Fault, KEPT_BYTES, QueryId, clipped};
 use crate::activity::Activity;
 use crate::catalog::PAST_STATEMENTS;
 use crate::error::Result;
-use crate::storage::{Commit, Record, Store, Timestamp};
+use crate::storage::{Commit, Id, Record, Store, Timestamp};
 
 const KEPT: u64 = 10_000;
 
@@ -23,6 +23,9 @@ pub struct StatementRecord {
     pub text: String,
     pub kind: String,
     pub schema: SchemaName,
+    /// The user, or the owner of the task or procedure that ran it.
+    #[serde(default)]
+    pub author: Id,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     /// The time that it read or committed at.
@@ -87,7 +90,7 @@ impl Statements {
     pub fn begin(
         &self,
         (text, kind): (&str, String),
-        schema: &SchemaName,
+        (schema, author): (&SchemaName, Id),
         now: Timestamp,
         activity: &Arc<Activity>,
     ) -> QueryId {
@@ -99,6 +102,7 @@ impl Statements {
             text: clipped(&without_secrets(text)),
             kind,
             schema: schema.clone(),
+            author,
             started_at: now,
             ended_at: None,
             time: None,
@@ -117,14 +121,33 @@ impl Statements {
         let mut recent = self.recent.lock();
         let Some((mut record, activity)) = recent.running.remove(&id) else { return };
         complete(&mut record);
+        tracing::debug!(
+        query_id = %record.id,
+        kind = record.kind,
+        micros = record.ended_at.map(|end| end.saturating_sub(record.started_at)),
+        rows = record.rows_affected.unwrap_or(record.rows_produced),
+        sqlstate = record.fault.as_ref().map(|fault| fault.code.as_str()),
+        "a statement ended"
+        );
         recent.unstored.push_back(record.measured(&activity));
         if recent.unstored.len() as u64 > KEPT {
             recent.unstored.pop_front();
         }
     }
 
-    pub fn activity(&self, id: QueryId) -> Option<Arc<Activity>> {
-        self.recent.lock().running.get(&id).map(|(_, activity)| activity.clone())
+    /// With its author.
+    pub fn activity(&self, id: QueryId) -> Option<(Id, Arc<Activity>)> {
+        self.recent
+            .lock()
+            .running
+            .get(&id)
+            .map(|(record, activity)| (record.author, activity.clone()))
+    }
+
+    /// How many have begun, and how many of them are running.
+    pub fn counts(&self) -> (u64, usize) {
+        let recent = self.recent.lock();
+        (recent.count, recent.running.len())
     }
 
     pub fn find(&self, id: QueryId, store: &Store) -> Result<Option<StatementRecord>> {

@@ -8,7 +8,7 @@ use tidewell_connectors::{ColumnMatch, Decoded, Decoder, RecordDecoder, Rejected
 use tidewell_sql::binder::{Binder, Environment};
 use tidewell_sql::parse::{self, quoted_name};
 use tidewell_sql::statement::{
-    Copy, CopyOptions, Input, Matching, ObjectKind, OnError, Query, Source,
+    Copy, CopyOptions, Input, Matching, ObjectKind, OnError, Privilege, Query, Source,
 };
 use tidewell_sql::{RowProgram, Transformed, arrow_schema};
 
@@ -58,6 +58,8 @@ impl BoundCopy {
     /// A pipe has no `environment`.
     pub fn new(names: Names, copy: &Copy, environment: Option<&dyn Environment>) -> Result<Self> {
         let table = names.state.objects.find(ObjectKind::Table, &copy.table, names.current)?;
+        names.rights().require(table, Privilege::Insert)?;
+        let reader = names.state.read_by(names.actor);
         let (target, options) = (Target::new(names.state, table, &copy.columns)?, &copy.options);
         let found = RefCell::new(None);
         let compile = |query: &Query, open: &dyn Fn(Source, usize) -> Result<(Source, Feed)>| {
@@ -69,7 +71,7 @@ impl BoundCopy {
             let types: Vec<_> = target.columns().map(|column| column.column_type).collect();
             let binder = environment
                 .into_iter()
-                .fold(Binder::new(names.state, names.current), Binder::with_environment);
+                .fold(Binder::new(&reader, names.current), Binder::with_environment);
             Ok::<_, Error>(binder.transformation(query, &types, &sources)?.row_program()?)
         };
         let (program, has_events) = match &copy.input {
@@ -115,6 +117,16 @@ impl BoundCopy {
         };
         let has_changes =
             !target.table.key.is_empty() && (has_events || matches!(feed.supply, Supply::Kafka(_)));
+        // A pipe's record takes the place of the row with its key.
+        if has_changes || environment.is_none() && !target.table.key.is_empty() {
+            names.rights().require(table, Privilege::Update)?;
+        }
+        if has_changes {
+            names.rights().require(table, Privilege::Delete)?;
+        }
+        if let (true, Source::Files(files)) = (options.purges, &source) {
+            names.check_stage(&files.stage, Privilege::Write)?;
+        }
         let on_error = options.on_error.unwrap_or(OnError::AbortStatement);
         Ok(Self { target, feed, options: options.clone(), on_error, has_changes, source, program })
     }
@@ -126,7 +138,7 @@ impl BoundCopy {
             unreachable!("the caller found it as a pipe");
         };
         let mut bound = Self::new(
-            Names { state, store, current: &stored.written_in },
+            Names { state, store, current: &stored.written_in, actor: pipe.grants.owner },
             &parse::copy(&stored.text)?,
             None,
         )?;

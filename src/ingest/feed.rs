@@ -59,6 +59,7 @@ impl Supply {
             Source::Kafka(options) => (options, false),
             Source::ReadKafka(options) => (options, true),
         };
+        names.rights().require_admin("name a Kafka broker")?;
         let mut options = options.clone();
         let own_type = if is_raw { Some(vec!["RAW".to_owned()]) } else { options.remove("FORMAT") };
         if own_type.is_some() && given.is_some() {

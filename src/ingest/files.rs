@@ -12,6 +12,7 @@ use super::load::{Load, Tally};
 use super::metadata::FileFacts;
 use super::rejected::Attempt;
 use super::stages::StageFiles;
+use crate::activity::Counter;
 use crate::catalog::Object;
 use crate::error::{Code, Error, Result, contain_panic};
 use crate::storage::{Commit, Id, Record, Store, Timestamp};
@@ -63,6 +64,7 @@ pub struct FileLoader<'a> {
     pub pipe: Option<&'a Object>,
     pub threads: usize,
     pub still_wanted: &'a (dyn Fn() -> Result<()> + Sync),
+    pub rows_read: &'a Counter,
 }
 
 impl FileLoader<'_> {
@@ -115,6 +117,7 @@ impl FileLoader<'_> {
             (self.still_wanted)()?;
             match decoded {
                 Ok(decoded) => {
+                    self.rows_read.add(decoded.batch.num_rows() as u64);
                     if !take(self.copy.transform(decoded, &facts, self.store.now())?)? {
                         break;
                     }

@@ -25,7 +25,7 @@ pub use files::{FileLoader, LoadedFile, Unfinished};
 pub use history::{LoadEvent, LoadStatus};
 pub use load::Tally;
 pub use pipes::{PipeStatus, Pipes};
-pub use rejected::{SHOWN_COLUMNS, drop_rejected, has_rejected, read_rejected, rejected_columns};
+pub use rejected::{SHOWN_COLUMNS, drop_rejected, has_rejected, rejected_columns, rejected_for};
 pub use retry::retry;
 pub use stages::{Names, StageFiles, check_storage, forget_dropped_stages};
 pub use target::Target;

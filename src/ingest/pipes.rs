@@ -75,6 +75,14 @@ impl PipeStatus {
         }
     }
 
+    /// A pipe that is not looking for records knows only of those that it has left.
+    pub fn known_backlog(&self, pipe: &Object) -> Option<u64> {
+        let is_looking = pipe
+            .pipe_options()
+            .is_ok_and(|own| !own.is_paused && (own.is_automatic || self.is_connected));
+        self.backlog.filter(|count| *count > 0).or(is_looking.then_some(0))
+    }
+
     /// How long the oldest record that is waiting has waited, in microseconds.
     pub fn lag(&self, now: Timestamp) -> u64 {
         self.waiting_since.map_or(0, |since| now.saturating_sub(since))
@@ -187,13 +195,14 @@ fn replaced() -> Error {
     Error::new(Code::Conflict, "the pipe was dropped or replaced meanwhile")
 }
 
-/// Whether a table, and every file format and function, is as it was.
+/// Whether a table, every file format and function, and who may use them, are as they were.
 fn reads_same(then: &Arc<Objects>, now: &Arc<Objects>, table: &Path) -> bool {
     let mut used = then
         .iter()
         .filter(|object| matches!(object.kind(), ObjectKind::FileFormat | ObjectKind::Function));
     Arc::ptr_eq(then, now)
-        || then.get(table).zip(now.get(table)).is_some_and(|(old, new)| new.reads_same_as(old))
+        || then.access_revision() == now.access_revision()
+            && then.get(table).zip(now.get(table)).is_some_and(|(old, new)| new.reads_same_as(old))
             && used.all(|old| now.get(&old.path).is_some_and(|new| Arc::ptr_eq(old, new)))
 }
 impl Pipe {
@@ -250,6 +259,7 @@ impl Pipe {
                     pipe: Some(&self.object),
                     threads: self.threads,
                     still_wanted,
+                    rows_read: &Default::default(),
                 };
                 self.files.lock().as_mut().ok_or_else(replaced)?.catch_up(self, &loader, occasion)
             }
@@ -273,7 +283,7 @@ impl Pipe {
         if let Err(error) = outcome
             && status.error.as_ref().map(Error::message) != Some(error.message())
         {
-            tracing::warn!("{} is waiting: {error}", self.object);
+            tracing::warn!(pipe = %self.object.path, sqlstate = error.sqlstate(), %error, "a pipe is waiting");
         }
         status.error = outcome.clone().err();
     }
@@ -292,7 +302,7 @@ impl Pipe {
         let mut status = self.status.lock();
         status.rows_loaded += tally.loaded;
         status.records_rejected += tally.rejected;
-        tally.notes.iter().for_each(|note| tracing::info!("{}: {note}", self.object));
+        tally.notes.iter().for_each(|note| tracing::info!(pipe = %self.object.path, "{note}"));
         if tally.loaded > 0 {
             status.last_loaded_at = Some(time);
         }
@@ -303,7 +313,7 @@ impl Pipe {
                 .cloned()
                 .collect::<Vec<_>>()
                 .join("; ");
-            tracing::warn!("{} rejected {} records: {text}", self.object, tally.rejected);
+            tracing::warn!(pipe = %self.object.path, records = tally.rejected, first = text, "a pipe rejected records");
             status.last_rejection = Some(text);
         }
     }

@@ -7,6 +7,7 @@ use arrow::array::{
 };
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::{Dialect, Record, Rejected};
+use tidewell_sql::statement::Privilege;
 use tidewell_sql::{Column, ColumnType};
 
 use super::metadata::FileFacts;
@@ -83,6 +84,26 @@ pub fn read_rejected(state: &State) -> Result<Batches<Rows>> {
     ))
 }
 
+/// The shown columns of the records that were meant for tables which an actor may read.
+pub fn rejected_for(actor: Id, state: &State) -> Result<Batches> {
+    let objects = state.objects.clone();
+    let shown = move |rows: Rows| {
+        let (rights, batch) =
+            (objects.rights(actor), rows.batch.project(&Vec::from_iter(0..SHOWN_COLUMNS))?);
+        if rights.is_admin() {
+            return Ok(batch);
+        }
+        let is_readable = |context: Context| {
+            objects
+                .by_id(context.attempt.table)
+                .is_some_and(|table| rights.has(table, Privilege::Select))
+        };
+        let wanted =
+            contexts(&rows).map(|context| context.map(is_readable)).collect::<Result<Vec<_>>>()?;
+        Ok(arrow::compute::filter_record_batch(&batch, &wanted.into())?)
+    };
+    Ok(Box::new(read_rejected(state)?.map(move |rows| shown(rows?))))
+}
 fn contexts(rows: &Rows) -> impl Iterator<Item = Result<Context>> {
     let (texts, records) = (
         rows.batch.column(SHOWN_COLUMNS).as_string::<i32>(),

@@ -7,10 +7,10 @@ use tidewell_connectors::{
     Directory, FileFormat, Inference, InferredColumn, Selection, Stage, StagedFile,
 };
 use tidewell_sql::functions::reading_format;
-use tidewell_sql::statement::{Files, IntegrationKind, ObjectKind, Options, StageName};
+use tidewell_sql::statement::{Files, IntegrationKind, ObjectKind, Options, Privilege, StageName};
 use tidewell_sql::{Name, SchemaName, parse};
 
-use crate::catalog::{Catalog, Definition, Object, Path, State};
+use crate::catalog::{Catalog, Definition, FIRST_USER, Object, Path, Rights, State};
 use crate::error::{Code, Error, Result};
 use crate::storage::{Id, Store};
 
@@ -23,6 +23,8 @@ pub struct Names<'a> {
     pub state: &'a State,
     pub store: &'a Store,
     pub current: &'a SchemaName,
+    /// The user or role whose rights it has.
+    pub actor: Id,
 }
 
 /// Some of a stage's files.
@@ -76,6 +78,16 @@ fn access(options: &Options, url: Option<&str>) -> Result<Options> {
     Ok(options)
 }
 
+/// The path need not exist, and may lead through links.
+fn check_outside(path: &std::path::Path, data_directory: &std::path::Path) -> Result<()> {
+    match path.ancestors().find_map(|above| above.canonicalize().ok()) {
+        Some(real) if real.starts_with(data_directory) => Err(Error::new(
+            Code::Forbidden,
+            format!("{} is in the data directory, which is never a stage", path.display()),
+        )),
+        _ => Ok(()),
+    }
+}
 pub fn check_storage(options: &Options) -> Result<()> {
     Ok(Stage::new("s3://bucket/", &access(options, None)?, "".as_ref()).map(drop)?)
 }
@@ -99,12 +111,35 @@ pub fn forget_dropped_stages(catalog: &Catalog) {
 }
 
 impl Names<'_> {
+    pub fn rights(&self) -> Rights<'_> {
+        self.state.objects.rights(self.actor)
+    }
+
+    /// A table's own stage is its owner's.
+    pub fn check_stage(&self, stage: &StageName, privilege: Privilege) -> Result<()> {
+        let (kind, name, privilege) = match stage {
+            StageName::OfUser if self.rights().holds(self.actor) => return Ok(()),
+            StageName::OfUser => return Err(self.rights().refusal("has no stage".to_owned())),
+            StageName::OfTable(name) => (ObjectKind::Table, name, Privilege::Ownership),
+            StageName::Named(name) => (ObjectKind::Stage, name, privilege),
+        };
+        self.rights().require(self.state.objects.find(kind, name, self.current)?, privilege)
+    }
+
     pub fn files(&self, files: &Files) -> Result<StageFiles> {
+        self.files_for(files, Privilege::Usage)
+    }
+
+    pub fn files_for(&self, files: &Files, privilege: Privilege) -> Result<StageFiles> {
+        self.check_stage(&files.stage, privilege)?;
         let selection =
             Selection::new(&files.prefix, files.pattern.as_deref(), files.names.clone())?;
         let find = |kind, name| self.state.objects.find(kind, name, self.current);
         let mut found = match &files.stage {
-            StageName::OfUser => self.internal("user".to_owned(), selection),
+            StageName::OfUser if self.actor == FIRST_USER => {
+                self.internal("user".to_owned(), selection)
+            }
+            StageName::OfUser => self.internal(self.actor.to_string(), selection),
             StageName::OfTable(name) => {
                 self.internal(find(ObjectKind::Table, name)?.id.to_string(), selection)
             }
@@ -143,7 +178,10 @@ impl Names<'_> {
         let selection = selection.shallow(!take_flag(&mut options, "RECURSIVE")?);
         let format = file_format
             .as_ref()
-            .map(|own| Names { current: object.schema(), ..*self }.format_options(own))
+            .map(|own| {
+                Names { current: object.schema(), actor: object.grants.owner, ..*self }
+                    .format_options(own)
+            })
             .transpose()?;
         let internal = StageFiles { format, ..self.internal(object.id.to_string(), selection) };
         let Some(url) = take_text(&mut options, "URL") else {
@@ -175,11 +213,11 @@ impl Names<'_> {
             }
             options = access(own, Some(&url))?;
         }
-        Ok(StageFiles {
-            stage: Stage::new(&url, &options, self.store.path())?,
-            internal: None,
-            ..internal
-        })
+        let stage = Stage::new(&url, &options, self.store.path())?;
+        if let Stage::Local(directory) = &stage {
+            check_outside(directory.path(), self.store.path())?;
+        }
+        Ok(StageFiles { stage, internal: None, ..internal })
     }
 
     /// With those of the FILE FORMAT that FORMAT_NAME names, unless they are given again.
@@ -193,6 +231,7 @@ impl Names<'_> {
                 &Name { location: None, ..name },
                 self.current,
             )?;
+            self.rights().require(object, Privilege::Usage)?;
             if let Definition::FileFormat { options: own } = &object.definition {
                 options = own.clone().into_iter().chain(options).collect();
             }
@@ -236,15 +275,8 @@ impl StageFiles {
     }
 
     pub fn put(&self, name: &str, contents: &mut dyn Read) -> Result<u64> {
-        if let (None, Stage::Local(directory)) = (&self.internal, &self.stage)
-            && directory.path().join(name).ancestors().any(|above| {
-                above.canonicalize().is_ok_and(|real| real.starts_with(&self.data_directory))
-            })
-        {
-            return Err(Error::new(
-                Code::Forbidden,
-                format!("{name} would be in the data directory"),
-            ));
+        if let (None, Stage::Local(directory)) = (&self.internal, &self.stage) {
+            check_outside(&directory.path().join(name), &self.data_directory)?;
         }
         Ok(self.stage.put(name, contents)?)
     }

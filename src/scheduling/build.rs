@@ -122,7 +122,7 @@ impl Refresher {
         loop {
             let read = std::cell::RefCell::new(Binding::default());
             let wanted = |state: &State, graph: &Graph| {
-                let inputs = state.binding(&state.resolve(build.table())?.dependencies);
+                let inputs = state.binding(&state.resolve(build.object)?.dependencies);
                 graph.check_acyclic(build.object, &inputs)?;
                 read.replace(inputs);
                 Ok(cascade(build.table(), &read.borrow(), &state.objects))
@@ -166,7 +166,7 @@ impl Refresh<'_> {
     ) -> Result<(Landed, Timestamp)> {
         let (id, time, catalog) =
             (build.object.id, self.inputs.snapshot.time, &self.refresher.catalog);
-        let query = self.meaning(build.table(), slot.as_ref())?;
+        let query = self.meaning(build.object, slot.as_ref())?;
         let computed =
             with_retries(|| self.compute(build.table(), &mut slot, query.clone(), frozen_at))?;
         let (mut standing, computed) = slot.zip(computed).expect("a new plan has output");

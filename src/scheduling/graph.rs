@@ -58,7 +58,7 @@ impl Node {
     }
 
     pub fn version(&self) -> GraphVersion {
-        let inputs = self.binding.iter().flat_map(|binding| &binding.0);
+        let inputs = self.binding.iter().flat_map(|binding| &binding.objects);
         GraphVersion {
             name: self.object.path.clone(),
             inputs: inputs
@@ -103,7 +103,7 @@ impl Graph {
             {
                 Some(binding) => Ok(binding.clone()),
                 None => {
-                    state.resolve(table).map(|query| Arc::new(state.binding(&query.dependencies)))
+                    state.resolve(object).map(|query| Arc::new(state.binding(&query.dependencies)))
                 }
             };
             let inputs = binding.as_deref().cloned().unwrap_or_default();

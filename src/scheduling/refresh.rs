@@ -12,7 +12,7 @@ use super::round::Landed;
 use super::standing::Standing;
 use super::{Refresher, TableState};
 use crate::activity::Activity;
-use crate::catalog::{Columns, DynamicTable, Object, State};
+use crate::catalog::{Columns, DynamicTable, FIRST_USER, Object, State};
 use crate::dataflow::Refreshed;
 use crate::error::{Code, Error, Result};
 use crate::history::{Action, RefreshRecord, Trigger};
@@ -61,7 +61,7 @@ impl Refresh<'_> {
             *slot = None;
             self.state.status.lock().serving = None;
         }
-        let query = self.meaning(table, slot.as_ref())?;
+        let query = self.meaning(object, slot.as_ref())?;
         let columns = query
             .as_ref()
             .or(slot.as_ref().map(|standing| &standing.query))
@@ -135,11 +135,7 @@ impl Refresh<'_> {
     }
 
     /// The table's query, unless it surely means what it did to the standing plan.
-    pub fn meaning(
-        &self,
-        table: &DynamicTable,
-        standing: Option<&Standing>,
-    ) -> Result<Option<Resolved>> {
+    pub fn meaning(&self, table: &Object, standing: Option<&Standing>) -> Result<Option<Resolved>> {
         let is_known =
             standing.is_some_and(|standing| standing.binding.holds_in(&self.inputs.objects));
         (!is_known).then(|| self.inputs.resolve(table)).transpose()
@@ -224,7 +220,8 @@ impl Refresh<'_> {
                     .to_owned()
             });
         }
-        let query = query.take().map_or_else(|| self.inputs.resolve(table), Ok)?;
+        // The owner's rights were checked when its meaning was asked for.
+        let query = query.take().map_or_else(|| self.inputs.resolve_as(table, FIRST_USER), Ok)?;
         let new = Standing::new(
             (table.frozen_where.as_deref(), table.full_because.is_none(), query),
             (self.inputs, frozen_at),

@@ -22,6 +22,14 @@ pub struct Status {
     /// The dataflow that has published the contents, and the layout that those have.
     pub serving: Option<(Arc<Dataflow>, SchemaRef)>,
     pub lags: Lags,
+    pub totals: Totals,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub refreshes: u64,
+    pub failures: u64,
+    pub cpu_micros: u64,
 }
 
 /// The lag over time, which climbs between refreshes and drops at each. All is in microseconds.
@@ -59,6 +67,9 @@ impl Status {
         }
         if record.outcome != Outcome::Skipped {
             self.last = Some(record.clone());
+            self.totals.refreshes += 1;
+            self.totals.failures += u64::from(record.outcome == Outcome::Failed);
+            self.totals.cpu_micros += record.timing.cpu;
         }
     }
 }

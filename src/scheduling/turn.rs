@@ -62,7 +62,7 @@ impl Refresher {
         if let Err(Setback { outcome: Outcome::Failed, error }) = &landed
             && last_error.as_deref() != Some(error.message())
         {
-            tracing::warn!("{} failed to refresh: {error}", node.object);
+            tracing::warn!(table = %node.object.path, sqlstate = error.sqlstate(), %error, "a refresh failed");
         }
         attempt.conclude(round, landed)
     }

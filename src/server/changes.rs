@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
@@ -17,8 +17,8 @@ use tokio::time::Instant;
 
 use super::encode::columns_json;
 use super::failure::Failure;
+use super::guard::Caller;
 use super::{Closing, blocking};
-use crate::Engine;
 use crate::error::Error;
 use crate::session::{Page, Paging, Subscription};
 
@@ -75,7 +75,7 @@ async fn moved(moves: &mut watch::Receiver<()>, closing: &mut Closing, deadline:
 }
 
 pub async fn read_stream(
-    State(engine): State<Engine>,
+    caller: Caller,
     Extension(mut closing): Extension<Closing>,
     name: Result<Path<String>, PathRejection>,
     query: Result<Query<StreamQuery>, QueryRejection>,
@@ -87,11 +87,11 @@ pub async fn read_stream(
     };
     let wait = query.wait.map(duration).transpose()?.unwrap_or_default().min(LONGEST_WAIT);
     let (paging, deadline) = (paging(query.cursor, query.limit)?, Instant::now() + wait);
-    let (mut moves, mut may_wait) = (engine.moves(), !wait.is_zero());
+    let (mut moves, mut may_wait) = (caller.engine.moves(), !wait.is_zero());
     loop {
-        let (engine, name) = (engine.clone(), name.clone());
+        let (caller, name) = (caller.clone(), name.clone());
         if let Some(page) =
-            blocking(move || engine.session().stream_page(&name, paging, may_wait)).await?
+            blocking(move || caller.session().stream_page(&name, paging, may_wait)).await?
         {
             return Ok(([("content-type", "application/json")], page_json(&page)).into_response());
         }
@@ -100,7 +100,7 @@ pub async fn read_stream(
 }
 
 pub async fn acknowledge(
-    State(engine): State<Engine>,
+    caller: Caller,
     name: Result<Path<String>, PathRejection>,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, Failure> {
@@ -112,12 +112,12 @@ pub async fn acknowledge(
     };
     let (Path(name), Acknowledgement { since, frontier }) =
         (name?, serde_json::from_slice(&body?).map_err(invalid)?);
-    let consumed = blocking(move || engine.session().acknowledge(&name, since, frontier)).await?;
+    let consumed = blocking(move || caller.session().acknowledge(&name, since, frontier)).await?;
     Ok(Json(json!({"frontier": frontier, "consumed": consumed})).into_response())
 }
 
 pub async fn subscribe(
-    State(engine): State<Engine>,
+    caller: Caller,
     Extension(closing): Extension<Closing>,
     name: Result<Path<String>, PathRejection>,
     query: Result<Query<ChangesQuery>, QueryRejection>,
@@ -129,9 +129,9 @@ pub async fn subscribe(
         query.since = id.parse().ok();
         query.cursor = query.since.is_none().then(|| id.to_owned());
     }
-    let (paging, moves) = (paging(query.cursor, query.limit)?, engine.moves());
+    let (paging, moves) = (paging(query.cursor, query.limit)?, caller.engine.moves());
     let subscription =
-        blocking(move || engine.session().subscribe(&name, query.since, paging)).await?;
+        blocking(move || caller.session().subscribe(&name, query.since, paging)).await?;
     // The next event is made only when the connection has taken the last.
     let events = futures::stream::unfold(Some((subscription, moves, closing)), async |state| {
         let (subscription, mut moves, mut closing) = state?;

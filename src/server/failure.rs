@@ -39,6 +39,7 @@ impl From<Error> for Failure {
             Code::Expired if error.statement.is_none() => StatusCode::GONE,
             Code::Expired => StatusCode::CONFLICT,
             Code::Forbidden => StatusCode::FORBIDDEN,
+            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
             Code::Remote => StatusCode::BAD_GATEWAY,
             Code::Io | Code::Corrupt | Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
@@ -77,6 +78,9 @@ impl Failure {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let (status, error) = self.into_parts();
-        (status, Json(json!({"error": error}))).into_response()
+        // Naming Basic would make a browser keep the password, and send it for any page.
+        let challenge =
+            (status == StatusCode::UNAUTHORIZED).then_some([("www-authenticate", "Bearer")]);
+        (status, challenge, Json(json!({"error": error}))).into_response()
     }
 }

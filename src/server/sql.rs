@@ -1,6 +1,6 @@
 //! `POST /v1/sql`.
 
-use axum::extract::State;
+use axum::Extension;
 use axum::extract::rejection::BytesRejection;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -15,48 +15,72 @@ use tidewell_sql::parse::Parameter;
 use super::blocking;
 use super::encode::{negotiate, result_json, stream};
 use super::failure::Failure;
+use super::guard::Caller;
+use super::requests::Requests;
+use crate::Session;
 use crate::error::{Code, Error, Result};
-use crate::session::Memory;
-use crate::{Engine, Session};
+use crate::session::{self, Memory};
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Request {
     sql: String,
     params: Option<Vec<Box<RawValue>>>,
     /// Where an earlier response left off, so that a client can keep its schema and variables.
     session: Option<Memory>,
+    /// Each result ends after so many rows, with a notice.
+    max_rows: Option<usize>,
+    #[serde(default)]
+    dry_run: bool,
 }
 
 pub async fn run(
-    State(engine): State<Engine>,
+    caller: Caller,
+    Extension(requests): Extension<Requests>,
     headers: HeaderMap,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, Failure> {
-    let (encoding, request) = (negotiate(&headers)?, parse(&body?)?);
+    let (encoding, mut request) = (negotiate(&headers)?, parse(&body?)?);
     let parameters =
         request.params.iter().flatten().map(|raw| parameter(raw)).collect::<Result<Vec<_>, _>>()?;
     blocking(move || {
-        let mut session = engine.session();
+        let mut session = caller.session();
+        let id = headers.get("tidewell-request").map(|id| id.as_bytes().escape_ascii().to_string());
+        let _known =
+            id.map(|id| requests.begin((caller.user, id), &session.activity)).transpose()?;
+        session.is_unlisted = headers.get("tidewell-unlisted").is_some_and(|truth| truth == "true");
         let is_continued = request.session.is_some();
-        session.memory = request.session.unwrap_or_default();
+        session.memory = request.session.take().unwrap_or_default();
         match encoding {
             Encoding::JsonArrays => {
-                Ok(all_results(&mut session, &request.sql, &parameters, is_continued))
+                Ok(all_results(&mut session, &request, &parameters, is_continued))
             }
-            _ => last_result(&mut session, &request.sql, &parameters, encoding),
+            _ => last_result(&mut session, &request, &parameters, encoding),
         }
     })
     .await
 }
 
+impl Request {
+    fn run(
+        &self,
+        session: &mut Session,
+        parameters: &[Parameter],
+        mut take: impl FnMut(session::Response, bool) -> Result<()>,
+    ) -> Result<()> {
+        match self.dry_run {
+            true => take(session.rehearse(&self.sql, parameters)?, true),
+            false => session.run(&self.sql, parameters, take),
+        }
+    }
+}
 /// No SQL starts with a brace, so the body says what it is better than its `Content-Type` does.
 fn parse(body: &[u8]) -> Result<Request, Failure> {
     let invalid = |message| Failure::bad_request(StatusCode::BAD_REQUEST, message);
     let text =
         str::from_utf8(body).map_err(|cause| invalid(format!("the body is not UTF-8: {cause}")))?;
     if !text.trim_start().starts_with('{') {
-        return Ok(Request { sql: text.to_owned(), params: None, session: None });
+        return Ok(Request { sql: text.to_owned(), ..Request::default() });
     }
     serde_json::from_str(text)
         .map_err(|cause| invalid(format!(r#"the body is not {{"sql", "params"}}: {cause}"#)))
@@ -82,13 +106,13 @@ fn parameter(raw: &RawValue) -> Result<Parameter, Failure> {
 /// in a transaction. That stays open only for a client that keeps a session.
 fn all_results(
     session: &mut Session,
-    script: &str,
+    request: &Request,
     parameters: &[Parameter],
     is_continued: bool,
 ) -> Response {
     let mut results = Vec::new();
-    let outcome = session.run(script, parameters, |response, _| {
-        result_json(response).map(|json| results.push(json))
+    let outcome = request.run(session, parameters, |response, _| {
+        result_json(response.at_most(request.max_rows)?).map(|json| results.push(json))
     });
     if outcome.is_err() && !is_continued {
         session.abandon();
@@ -104,13 +128,15 @@ fn all_results(
 /// These formats hold one table, so earlier statements are run to their end and not shown.
 fn last_result(
     session: &mut Session,
-    script: &str,
+    request: &Request,
     parameters: &[Parameter],
     encoding: Encoding,
 ) -> Result<Response> {
     let mut last = ().into_response();
-    session.run(script, parameters, |mut response, is_last| match is_last {
-        true => stream(response, encoding).map(|streamed| last = streamed),
+    request.run(session, parameters, |mut response, is_last| match is_last {
+        true => {
+            stream(response.at_most(request.max_rows)?, encoding).map(|streamed| last = streamed)
+        }
         false => response.batches.try_for_each(|batch| batch.map(drop)),
     })?;
     if session.memory.transaction.is_some() {

@@ -4,14 +4,14 @@ use std::io::{self, Read};
 
 use axum::Json;
 use axum::body::Body;
+use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
 use bytes::{Buf, Bytes};
 use serde_json::{Value, json};
 
 use super::blocking;
 use super::failure::Failure;
-use crate::Engine;
+use super::guard::Caller;
 
 const PART_BYTES: u64 = 1 << 20;
 
@@ -33,26 +33,22 @@ impl<I: Iterator<Item = Result<Bytes, axum::Error>>> Read for Parts<I> {
     }
 }
 
-pub async fn upload(
-    State(engine): State<Engine>,
-    names: Names,
-    body: Body,
-) -> Result<Json<Value>, Failure> {
+pub async fn upload(caller: Caller, names: Names, body: Body) -> Result<Json<Value>, Failure> {
     let Path((stage, name)) = names?;
     blocking(move || {
         let mut parts = Parts {
             rest: futures::executor::block_on_stream(body.into_data_stream()),
             current: Bytes::new(),
         };
-        let size = engine.session().upload(&stage, &name, &mut parts)?;
+        let size = caller.session().upload(&stage, &name, &mut parts)?;
         Ok(Json(json!({"name": name, "size": size})))
     })
     .await
 }
 
-pub async fn download(State(engine): State<Engine>, names: Names) -> Result<Body, Failure> {
+pub async fn download(caller: Caller, names: Names) -> Result<Body, Failure> {
     let Path((stage, name)) = names?;
-    let file = blocking(move || engine.session().download(&stage, &name)).await?;
+    let file = blocking(move || caller.session().download(&stage, &name)).await?;
     let next_part = |mut file: std::fs::File| async {
         let read = move || {
             let mut part = Vec::new();

@@ -1,7 +1,7 @@
 //! `GET /v1/tables/{name}` and `POST /v1/tables/{name}/rows`.
 
 use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
 use bytes::Bytes;
@@ -11,14 +11,14 @@ use tidewell_connectors::{FileFormat, Options};
 use super::blocking;
 use super::encode::{negotiate, stream};
 use super::failure::Failure;
-use crate::Engine;
+use super::guard::Caller;
 use crate::error::Error;
 use crate::session::TableRead;
 
 const MAX_KEY_BYTES: usize = 1024;
 
 pub async fn read(
-    State(engine): State<Engine>,
+    caller: Caller,
     name: Result<Path<String>, PathRejection>,
     parameters: Result<Query<Vec<(String, String)>>, QueryRejection>,
     headers: HeaderMap,
@@ -39,11 +39,11 @@ pub async fn read(
             _ => read.filters.push((key, value)),
         }
     }
-    blocking(move || stream(engine.session().read_table(&name, &read)?, encoding)).await
+    blocking(move || stream(caller.session().read_table(&name, &read)?, encoding)).await
 }
 
 pub async fn append(
-    State(engine): State<Engine>,
+    caller: Caller,
     name: Result<Path<String>, PathRejection>,
     headers: HeaderMap,
     body: Result<Bytes, BytesRejection>,
@@ -57,7 +57,7 @@ pub async fn append(
         key => key.map(|key| key.escape_ascii().to_string()),
     };
     blocking(move || {
-        stream(engine.session().append(&name, format, body, key.as_deref())?, Encoding::JsonArrays)
+        stream(caller.session().append(&name, format, body, key.as_deref())?, Encoding::JsonArrays)
     })
     .await
 }

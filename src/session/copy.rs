@@ -19,7 +19,12 @@ const MAX_LISTED_ERRORS: usize = 100_000;
 
 impl Session {
     pub(super) fn names<'a>(&'a self, state: &'a State) -> Names<'a> {
-        Names { state, store: &self.services.catalog.store, current: self.current() }
+        Names {
+            state,
+            store: &self.services.catalog.store,
+            current: self.current(),
+            actor: self.actor(&state.objects),
+        }
     }
 
     pub(super) fn bound_pipe(&self, pipe: &Object, state: &State) -> Result<BoundCopy> {
@@ -61,6 +66,7 @@ impl Session {
             pipe: None,
             threads: self.services.threads,
             still_wanted: &|| activity.check(),
+            rows_read: &activity.rows_read,
         };
         self.lock(table)?;
         let listed = files.list()?;

@@ -130,13 +130,13 @@ impl Session {
         let (hits, state) = self.bind_from(state, |binder, state| {
             Ok(binder.change(&target(table, &[], state)?.table, change)?)
         })?;
-        let (written, count) = self.changes(table, &hits, &state, !change.sources.is_empty())?;
+        let (written, count) = self.logged(table, &hits, &state, !change.sources.is_empty())?;
         self.write(table.id, written).map(|_| count)
     }
 
     /// A row that is hit is logged as a retraction of its old values, and if it stays an insertion of
     /// its new ones under the same id.
-    fn changes(
+    fn logged(
         &self,
         table: &Object,
         hits: &Resolved,
@@ -177,7 +177,7 @@ impl Session {
     }
 }
 
-fn target(table: &Object, columns: &[Name], state: &State) -> Result<Target> {
+pub(super) fn target(table: &Object, columns: &[Name], state: &State) -> Result<Target> {
     Target::new(state, state.objects.by_id(table.id).ok_or_else(dropped)?, columns)
 }
 

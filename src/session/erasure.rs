@@ -139,8 +139,11 @@ fn copies(table: &Object, state: &State, store: &Store) -> Vec<Holder> {
     let family = |object: &Object| object.original.unwrap_or(object.id);
     let reads_it = |stream: &Object| {
         let log = state.snapshot.log(stream.id).is_ok_and(|log| log.rows() > 0);
-        log && tidewell_sql::binder::Catalog::stream_log(state, stream.id)
-            .is_ok_and(|(_, sources)| sources.values().any(|id| *id == table.id))
+        log && tidewell_sql::binder::Catalog::stream_log(
+            &state.read_by(crate::catalog::FIRST_USER),
+            stream.id,
+        )
+        .is_ok_and(|(_, sources)| sources.values().any(|id| *id == table.id))
     };
     let was_derived =
         |old: &Object| Ancestors::stored(old.id, store).is_ok_and(|own| own.0.contains(&table.id));

@@ -21,20 +21,18 @@ impl Session {
         let state = self.state();
         let (table, query) = match explain.subject {
             Explained::Query(query) if explain.analyzes => {
-                (None, Binder::new(&state, self.current()).query(&query)?)
+                (None, Binder::new(&self.reader(&state), self.current()).query(&query)?)
             }
             Explained::Query(query) => (
                 None,
-                Binder::new(&state, self.current())
+                Binder::new(&self.reader(&state), self.current())
                     .with_environment(&self.environment(&state).dry())
                     .query(&query)?,
             ),
             Explained::DynamicTable(name) => {
                 let object =
                     self.require(ObjectKind::DynamicTable, &name, ObjectKind::is_dynamic)?;
-                let query = state
-                    .resolve(object.as_dynamic_table().expect("it was found as one"))
-                    .map_err(|error| error.within(&object))?;
+                let query = state.resolve(&object).map_err(|error| error.within(&object))?;
                 (Some(object), query)
             }
         };

@@ -54,7 +54,8 @@ impl Session {
     ) -> Result<(Resolved, State)> {
         let bind = |state: &State| {
             let query = bind(
-                Binder::new(state, self.current()).with_environment(&self.environment(state)),
+                Binder::new(&self.reader(state), self.current())
+                    .with_environment(&self.environment(state)),
                 state,
             )?;
             Ok((state.binding(&query.dependencies), query))

@@ -7,6 +7,7 @@ use tidewell_sql::binder::Table;
 use tidewell_sql::parse;
 use tidewell_sql::statement::{Execute, ObjectKind, TaskOptions};
 
+use super::access::Identity;
 use super::inspect::Given;
 use super::listing::{Listed, Listing};
 use super::{Engine, Response, Session, outbound};
@@ -42,6 +43,7 @@ impl Executor for Jobs {
         let (mut session, task) = (self.0.session(), job.task.clone());
         job.limits.iter().for_each(|(limit, time)| session.memory.set_limit(*limit, *time));
         (session.memory.current, session.activity) = (task.schema().clone(), activity);
+        session.identity = Identity { user: task.grants.owner, definer: Some(task.grants.owner) };
         session.job =
             Some(Running { job, report: Report::default(), new_data: None, condition_rows: None });
         let outcome = if task.task().watches.is_some() {
@@ -105,7 +107,7 @@ impl Session {
             return Ok(has_any);
         }
         let (rows, id) = (self.run_stored(condition), self.last_query_id());
-        let kept = id.and_then(|id| self.services.journal.result(id).ok());
+        let kept = id.and_then(|id| self.services.journal.result(id, self.author()).ok());
         (self.running().report.condition_id, self.running().condition_rows) = (id, kept);
         Ok(rows? > 0)
     }
@@ -159,7 +161,7 @@ impl Session {
     pub(super) fn result(&self, id: QueryId) -> Result<Listed> {
         let own = self.job.as_ref().filter(|running| running.report.condition_id == Some(id));
         own.and_then(|running| running.condition_rows.clone())
-            .map_or_else(|| self.services.journal.result(id), Ok)
+            .map_or_else(|| self.services.journal.result(id, self.author()), Ok)
     }
 
     /// One of the functions that are about the run. Their one argument is `name`.

@@ -14,12 +14,13 @@ use super::listing::Listed;
 use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
 use crate::history::{Fault, QueryId, Statements};
-use crate::storage::{Batches, Store, Timestamp};
+use crate::storage::{Batches, Id, Store, Timestamp};
 
 const KEPT_RESULTS: usize = 32;
 const KEPT_RESULT_BYTES: usize = 4 << 20;
 
-type KeptResult = (QueryId, Vec<Column>, Vec<RecordBatch>);
+/// It starts with its statement and the author of that.
+type KeptResult = ((QueryId, Id), Vec<Column>, Vec<RecordBatch>);
 
 pub struct Journal {
     pub statements: Statements,
@@ -31,6 +32,7 @@ pub struct Journal {
 struct Followed {
     journal: Arc<Journal>,
     id: QueryId,
+    author: Id,
     batches: Batches,
     columns: Vec<Column>,
     /// `None` once the rows are too many to keep.
@@ -50,7 +52,11 @@ impl Journal {
         })
     }
 
-    pub fn follow(self: &Arc<Self>, id: QueryId, outcome: Result<Response>) -> Result<Response> {
+    pub fn follow(
+        self: &Arc<Self>,
+        (id, author): (QueryId, Id),
+        outcome: Result<Response>,
+    ) -> Result<Response> {
         let response = outcome.inspect_err(|error| {
             self.statements.end(id, |record| {
                 (record.ended_at, record.fault) = (Some(self.clock.wall()), Some(error.into()))
@@ -59,6 +65,7 @@ impl Journal {
         let followed = Followed {
             journal: self.clone(),
             id,
+            author,
             batches: response.batches,
             columns: response.columns.clone(),
             kept: Some((Vec::new(), 0)).filter(|_| !response.columns.is_empty()),
@@ -73,10 +80,11 @@ impl Journal {
     pub fn forget_results(&self) {
         self.results.lock().clear();
     }
-    pub fn result(&self, id: QueryId) -> Result<Listed> {
+    /// To any but its `author`, there is none.
+    pub fn result(&self, id: QueryId, author: Id) -> Result<Listed> {
         let results = self.results.lock();
         let (_, columns, batches) =
-            results.iter().find(|(kept, ..)| *kept == id).ok_or_else(|| {
+            results.iter().find(|(kept, ..)| *kept == (id, author)).ok_or_else(|| {
                 let hint = format!(
                     "only the last {KEPT_RESULTS} results of up to {} MiB are",
                     KEPT_RESULT_BYTES >> 20
@@ -110,7 +118,11 @@ impl Iterator for Followed {
             (None, Some((batches, _))) => {
                 let mut results = self.journal.results.lock();
                 results.truncate(KEPT_RESULTS - 1);
-                results.push_front((self.id, std::mem::take(&mut self.columns), batches));
+                results.push_front((
+                    (self.id, self.author),
+                    std::mem::take(&mut self.columns),
+                    batches,
+                ));
             }
             (None, None) => {}
         }

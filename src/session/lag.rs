@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::statement::{ObjectKind, Privilege};
 
-use super::Engine;
 use super::inspect::scheduling_state;
+use super::{Engine, Session};
 use crate::error::Error;
 use crate::history::Action;
 
 use crate::scheduling::Node;
-use crate::storage::Timestamp;
+use crate::storage::{Id, Timestamp};
 
 #[derive(Serialize)]
 pub struct LagReport {
@@ -21,6 +21,8 @@ pub struct LagReport {
 
 #[derive(Serialize)]
 pub struct TableLag {
+    #[serde(skip)]
+    pub id: Id,
     pub name: String,
     pub frontier: Timestamp,
     pub lag_ms: f64,
@@ -35,6 +37,8 @@ pub struct TableLag {
 
 #[derive(Serialize)]
 pub struct PipeLag {
+    #[serde(skip)]
+    pub id: Id,
     pub name: String,
     pub state: &'static str,
     pub lag_ms: f64,
@@ -68,15 +72,22 @@ impl Engine {
             self.services.refresher.refresh(&late, &Default::default())
         }));
     }
+}
 
+impl Session {
+    /// Of what the session may monitor.
     pub(crate) fn lag(&self) -> LagReport {
         let (state, graph) = self.services.refresher.graph();
+        let rights = self.rights(&state.objects);
+        let monitored =
+            || state.objects.iter().filter(|object| rights.has(object, Privilege::Monitor));
         let millis = |duration: Duration| duration.as_micros() as f64 / 1000.0;
         let table = |id| {
             let (node, log) = (graph.nodes.get(&id)?, state.snapshot.log(id).ok()?);
             let frontier = log.frontier();
             Some(self.services.refresher.with_status(id, |status| {
                 TableLag {
+                    id,
                     name: node.object.path.to_string(),
                     frontier,
                     lag_ms: millis(Duration::from_micros(state.snapshot.time.saturating_sub(
@@ -97,22 +108,22 @@ impl Engine {
                 }
             }))
         };
-        let pipes =
-            state.objects.iter().filter(|object| object.kind() == ObjectKind::Pipe).map(|pipe| {
-                let status = self.services.pipes.status(pipe.id);
-                PipeLag {
-                    name: pipe.path.to_string(),
-                    state: status.state(pipe),
-                    lag_ms: millis(Duration::from_micros(status.lag(state.snapshot.time))),
-                    rows_loaded: status.rows_loaded,
-                    records_rejected: status.records_rejected,
-                    backlog: status.backlog,
-                    last_loaded_at: status.last_loaded_at,
-                    last_rejection: status.last_rejection,
-                    error: status.error.as_ref().map(Error::to_string),
-                }
-            });
-        let tables = state.objects.iter().filter_map(|object| table(object.id));
+        let pipes = monitored().filter(|object| object.kind() == ObjectKind::Pipe).map(|pipe| {
+            let status = self.services.pipes.status(pipe.id);
+            PipeLag {
+                id: pipe.id,
+                name: pipe.path.to_string(),
+                state: status.state(pipe),
+                lag_ms: millis(Duration::from_micros(status.lag(state.snapshot.time))),
+                rows_loaded: status.rows_loaded,
+                records_rejected: status.records_rejected,
+                backlog: status.known_backlog(pipe),
+                last_loaded_at: status.last_loaded_at,
+                last_rejection: status.last_rejection,
+                error: status.error.as_ref().map(Error::to_string),
+            }
+        });
+        let tables = monitored().filter_map(|object| table(object.id));
         LagReport { tables: tables.collect(), pipes: pipes.collect() }
     }
 }

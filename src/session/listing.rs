@@ -55,11 +55,13 @@ impl<'a, T> Listing<'a, T> {
     }
 
     pub fn count<V: Into<Option<u64>>>(self, name: &str, value: impl Fn(&T) -> V) -> Self {
-        let values: Int64Array =
-            self.values(value).map(|count| count.map(|count| count as i64)).collect();
-        self.with(name, ColumnType::Int, Arc::new(values))
+        self.integer(name, |item| value(item).into().map(|count| count as i64))
     }
 
+    pub fn integer<V: Into<Option<i64>>>(self, name: &str, value: impl Fn(&T) -> V) -> Self {
+        let values: Int64Array = self.values(value).collect();
+        self.with(name, ColumnType::Int, Arc::new(values))
+    }
     pub fn number<V: Into<Option<f64>>>(self, name: &str, value: impl Fn(&T) -> V) -> Self {
         let values: Float64Array = self.values(value).collect();
         self.with(name, ColumnType::Double, Arc::new(values))

@@ -19,6 +19,9 @@ const KEPT_QUERY_IDS: usize = 10;
 pub struct Memory {
     #[serde(flatten)]
     pub current: SchemaName,
+    /// The role of USE ROLE.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) role: Option<String>,
     /// In milliseconds.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     limits: BTreeMap<Limit, u64>,

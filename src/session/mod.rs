@@ -1,5 +1,6 @@
 //! Runs statements.
 
+mod access;
 mod consumers;
 mod copy;
 mod define;
@@ -12,10 +13,14 @@ mod inspect;
 mod jobs;
 mod journal;
 mod lag;
+mod library;
 mod lineage;
 mod listing;
 mod memory;
 mod outbound;
+mod overview;
+mod prepared;
+mod rehearsal;
 mod response;
 mod scripting;
 mod services;
@@ -28,11 +33,18 @@ mod tables;
 mod transactions;
 mod upkeep;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use consumers::{Page, Paging, Subscription};
+pub use access::Credentials;
+pub use consumers::{Page, Pages, Paging, Subscription};
+pub use inspect::postgres_type;
+pub use journal::query_type;
+pub use library::{ChangeBatch, Changes, Value};
+pub use listing::Listing;
 pub use memory::Memory;
+pub use overview::{Figures, Overview, Part};
 use parking_lot::Mutex;
 pub use response::{Output, Response};
 use services::Services;
@@ -67,11 +79,16 @@ pub struct Engine {
 /// Runs statements one after another, and remembers the current schema and its variables. Dropping
 /// it rolls back a transaction that is open.
 pub struct Session {
-    _dispatcher: Option<Arc<Background>>,
+    dispatcher: Option<Arc<Background>>,
     services: Arc<Services>,
     pub(crate) memory: Memory,
+    identity: access::Identity,
+    /// What only reads is left out of QUERY_HISTORY.
+    pub(crate) is_unlisted: bool,
+    /// The settings of the PostgreSQL connection that it is for.
+    pub(crate) connection: Option<BTreeMap<&'static str, String>>,
     /// Of the statement that is running, which works for any that it is a part of.
-    activity: Arc<Activity>,
+    pub(crate) activity: Arc<Activity>,
     query_id: Option<QueryId>,
     transaction: Mutex<Option<Transaction>>,
     /// In a block whose caller began the open transaction, how many BEGINs of its own are open.
@@ -108,12 +125,15 @@ impl Engine {
         Dispatcher::new(self.services.tasks.clone(), Arc::new(jobs::Jobs(self.clone())))
     }
 
-    /// A new session, in the schema `tidewell.public`.
+    /// A new session of the administrator `tidewell`, in the schema `tidewell.public`.
     pub fn session(&self) -> Session {
         Session {
-            _dispatcher: self.dispatcher.clone(),
+            dispatcher: self.dispatcher.clone(),
             services: self.services.clone(),
             memory: Memory::default(),
+            identity: Default::default(),
+            is_unlisted: false,
+            connection: None,
             activity: Arc::default(),
             transaction: Mutex::default(),
             borrowed: None,
@@ -127,15 +147,6 @@ impl Engine {
 }
 
 impl Session {
-    /// Runs a script, which stops at its first failure, and gives each statement's result.
-    pub fn execute(&mut self, script: &str) -> Result<Vec<Output>> {
-        let mut outputs = Vec::new();
-        self.run(script, &[], |response, _| {
-            Output::collect(response).map(|output| outputs.push(output))
-        })?;
-        Ok(outputs)
-    }
-
     /// Hands each statement's response to `take`, with whether it is the last, before the next runs.
     pub(crate) fn run(
         &mut self,
@@ -173,26 +184,45 @@ impl Session {
     }
 
     fn journaled(&mut self, Parsed { statement, text, .. }: Parsed) -> Result<Response> {
+        let (kind, is_unlisted) =
+            (query_type(&statement, &text), self.is_unlisted && statement.only_reads());
+        let run = |session: &mut Self| {
+            session.authorize(&statement)?;
+            session.is_consuming = matches!(
+                statement,
+                Statement::Insert(_)
+                    | Statement::InsertMany(_)
+                    | Statement::Change(_)
+                    | Statement::Create(_)
+            );
+            session.transacted(statement)
+        };
+        if is_unlisted { contain_panic(|| run(self)) } else { self.recorded((&text, kind), run) }
+    }
+
+    /// Runs `work` as a statement with this text and type.
+    fn recorded(
+        &mut self,
+        statement: (&str, String),
+        work: impl FnOnce(&mut Self) -> Result<Response>,
+    ) -> Result<Response> {
         let (journal, activity) =
             (self.services.journal.clone(), Activity::for_statement(Some(&self.activity)));
         activity.check()?;
-        let (kind, now) =
-            (journal::query_type(&statement, &text), self.services.catalog.store.clock.wall());
-        let id = journal.statements.begin((&text, kind), self.current(), now, &activity);
+        let now = self.services.catalog.store.clock.wall();
+        let id =
+            journal.statements.begin(statement, (self.current(), self.author()), now, &activity);
         let outer =
             (std::mem::replace(&mut self.activity, activity.clone()), self.query_id.replace(id));
-        self.is_consuming = matches!(
-            statement,
-            Statement::Insert(_)
-                | Statement::InsertMany(_)
-                | Statement::Change(_)
-                | Statement::Create(_)
-        );
-        let outcome = activity.metered(|| contain_panic(|| self.transacted(statement)));
+        let outcome = activity.metered(|| contain_panic(|| work(self)));
         (self.activity, self.query_id, self.is_consuming) = (outer.0, outer.1, false);
         self.memory.note(id);
         let notices = std::mem::take(self.notices.get_mut());
-        journal.follow(id, outcome.map(|response| response.noting(notices)))
+        journal.follow((id, self.author()), outcome.map(|response| response.noting(notices)))
+    }
+
+    pub(crate) fn engine(&self) -> Engine {
+        Engine { dispatcher: self.dispatcher.clone(), services: self.services.clone() }
     }
 
     fn statement(&mut self, statement: Statement) -> Result<Response> {
@@ -237,6 +267,7 @@ impl Session {
             Statement::ShowVariables => self.show_variables(),
             Statement::ShowRejectedRecords => self.show_rejected_records(),
             Statement::Describe { kind, name } => self.describe(kind, &name),
+            Statement::Access(statement) => self.access(&statement),
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 use tidewell_connectors::outbound::{Api, Channel, ExternalFunction, Message, Notifier};
 use tidewell_sql::functions::Remote;
-use tidewell_sql::statement::{IntegrationKind, ObjectKind, Options};
+use tidewell_sql::statement::{IntegrationKind, ObjectKind, Options, Privilege};
 
 use super::Session;
 use super::inspect::Given;
@@ -85,8 +85,13 @@ impl Session {
             self.query_id.map(|id| id.to_string()).unwrap_or_default(),
         );
         let client = client.map_err(|error| Error::from(error).within(owner))?;
-        let disabled = (!api.is_enabled)
-            .then(|| Error::new(Code::Forbidden, format!("{owner} has ENABLED = FALSE")));
+        let disabled = match (api.is_enabled, self.services.is_idle) {
+            (false, _) => Some(Error::new(Code::Forbidden, format!("{owner} has ENABLED = FALSE"))),
+            (_, true) => {
+                Some(Error::new(Code::Unsupported, "a dry run calls no external function"))
+            }
+            _ => None,
+        };
         let (activity, subject) = (self.activity.clone(), object.to_string());
         let call = move |rows: &[&str]| {
             let call = || {
@@ -156,7 +161,15 @@ impl Session {
             subject: given.text("subject")?,
             recipients,
         };
-        notify(&objects, &name, &message, &self.activity)
+        self.send(&objects, &name, &message)
+    }
+
+    fn send(&self, objects: &Objects, name: &str, message: &Message) -> Result<()> {
+        self.rights(objects).require(
+            integration(objects, name, IntegrationKind::Notification)?.0,
+            Privilege::Usage,
+        )?;
+        notify(objects, name, message, &self.activity)
     }
 
     /// Takes what the functions of SNOWFLAKE.NOTIFICATION give, or a plain text and a plain name.
@@ -199,7 +212,7 @@ impl Session {
                     .map(plain)
                     .collect(),
             };
-            notify(&objects, &name, &message, &self.activity)?;
+            self.send(&objects, &name, &message)?;
         }
         Ok("Enqueued notifications".to_owned())
     }

@@ -37,6 +37,21 @@ impl Response {
     pub fn drain(self) -> Result<u64> {
         self.batches.map(|batch| Ok(batch?.num_rows() as u64)).sum()
     }
+    /// Leaves out the rows after the first `most`, and says so.
+    pub fn at_most(mut self, most: Option<usize>) -> Result<Self> {
+        let Some(mut room) = most else { return Ok(self) };
+        let mut kept = Vec::new();
+        for batch in &mut self.batches {
+            let batch = batch?;
+            kept.push(Ok(batch.slice(0, batch.num_rows().min(room))));
+            let Some(left) = room.checked_sub(batch.num_rows()) else {
+                self.notices.push("the result has more rows than max_rows".to_owned());
+                break;
+            };
+            room = left;
+        }
+        Ok(Self { batches: Box::new(kept.into_iter()), ..self })
+    }
     pub fn affecting(self, rows: u64) -> Self {
         Self { rows_affected: Some(rows), ..self }
     }

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 
+use super::access::Logins;
 use super::consumers::Unread;
 use super::journal::Journal;
+use super::overview::KnownEdges;
 use super::transactions::Parked;
 use super::upkeep::Upkeep;
 use crate::STACK_BYTES;
@@ -32,7 +34,12 @@ pub struct Services {
     pub parked: Arc<Parked>,
     pub tasks: Arc<Tasks>,
     pub unread: Arc<Unread>,
+    pub logins: Logins,
+    pub edges: KnownEdges,
     pub threads: usize,
+    /// It only rehearses definitions, so it must load nothing and call nobody.
+    pub is_idle: bool,
+    pub started_at: crate::storage::Timestamp,
     background: Vec<Background>,
     runtime: Option<Runtime>,
 }
@@ -56,6 +63,10 @@ impl Services {
         let tasks = Arc::new(Tasks::open(catalog.clone())?);
         Ok(Self {
             unread: Arc::default(),
+            logins: Logins::default(),
+            is_idle: false,
+            started_at: catalog.store.now(),
+            edges: KnownEdges::default(),
             pipes: Pipes::new(catalog.clone(), writing.clone(), threads),
             upkeep: Arc::new(Upkeep::new(
                 catalog.clone(),
@@ -76,6 +87,10 @@ impl Services {
         })
     }
 
+    pub fn idle(mut self) -> Self {
+        self.is_idle = true;
+        self
+    }
     pub fn started(mut self) -> Result<Self> {
         let (storage, history) = (self.upkeep.clone(), self.upkeep.clone());
         let unread = self.unread.clone();

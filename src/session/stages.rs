@@ -6,7 +6,7 @@ use std::path::Path;
 
 use tidewell_connectors::encode::{FileWriter, gzip};
 use tidewell_connectors::{Selection, Stage, StagedFile};
-use tidewell_sql::statement::{FileAction, Files, Unload};
+use tidewell_sql::statement::{FileAction, Files, Privilege, Unload};
 use tidewell_sql::{arrow_schema, parse};
 
 use super::listing::Listing;
@@ -21,12 +21,15 @@ fn within(prefix: &str, name: &str) -> String {
 }
 
 impl Session {
-    fn staged_files(&self, files: &Files) -> Result<StageFiles> {
-        self.names(&self.state()).files(files)
+    fn staged_files(&self, files: &Files, privilege: Privilege) -> Result<StageFiles> {
+        self.names(&self.state()).files_for(files, privilege)
     }
 
     pub(super) fn act_on_files(&self, written: &Files, action: &FileAction) -> Result<Response> {
-        let (files, now) = (self.staged_files(written)?, self.services.catalog.store.now());
+        let privilege =
+            if matches!(action, FileAction::List) { Privilege::Usage } else { Privilege::Write };
+        let (files, now) =
+            (self.staged_files(written, privilege)?, self.services.catalog.store.now());
         let listed = files.list()?;
         match action {
             FileAction::List => Listing::of(&listed)
@@ -50,7 +53,7 @@ impl Session {
             }
             FileAction::Put { url, compresses, overwrites } => {
                 let mut outcomes = Vec::new();
-                for source in files.without_own(local_files(url)?) {
+                for source in local_files(url, self.services.catalog.store.path())? {
                     self.activity.check()?;
                     let unreadable = |cause| Error::io(&source.path, cause);
                     let mut plain = BufReader::new(File::open(&source.path).map_err(unreadable)?);
@@ -93,11 +96,13 @@ impl Session {
 
     /// `stage` is written as after an `@`. Gives the file's size.
     pub(crate) fn upload(&self, stage: &str, name: &str, contents: &mut dyn Read) -> Result<u64> {
-        self.staged_files(&parse::stage(&format!("@{stage}"))?)?.put(name, contents)
+        self.staged_files(&parse::stage(&format!("@{stage}"))?, Privilege::Write)?
+            .put(name, contents)
     }
 
     pub(crate) fn download(&self, stage: &str, name: &str) -> Result<File> {
-        let files = self.staged_files(&parse::stage(&format!("@{stage}/{name}"))?)?;
+        let files =
+            self.staged_files(&parse::stage(&format!("@{stage}/{name}"))?, Privilege::Usage)?;
         let file = files.list()?.into_iter().find(|file| file.name == name);
         let file = file.ok_or_else(|| {
             Error::new(Code::UndefinedObject, format!("stage {stage} has no file {name}"))
@@ -107,7 +112,8 @@ impl Session {
 
     /// No file appears before the query has ended well.
     pub(super) fn unload(&self, unload: &Unload) -> Result<Response> {
-        let (files, store) = (self.staged_files(&unload.to)?, &self.services.catalog.store);
+        let (files, store) =
+            (self.staged_files(&unload.to, Privilege::Write)?, &self.services.catalog.store);
         let format = Names::format(files.format.as_ref(), false)?;
         let prefix = unload.to.prefix.trim_start_matches('/');
         let is_folder = prefix.is_empty() || prefix.ends_with('/');
@@ -174,7 +180,7 @@ impl Session {
 }
 
 /// The files of the server's machine that a URL names, with `*` and `?` in its last part.
-fn local_files(url: &str) -> Result<Vec<StagedFile>> {
+fn local_files(url: &str, data_directory: &Path) -> Result<Vec<StagedFile>> {
     let (folder, name) =
         url.rsplit_once('/').filter(|_| url.starts_with("file://")).unwrap_or(("", url));
     let part = |each: char| match each {
@@ -187,6 +193,9 @@ fn local_files(url: &str) -> Result<Vec<StagedFile>> {
     let files = Stage::new(&format!("{folder}/"), &Default::default(), Path::new(""))?
         .list(&selection)
         .ok()
+        .map(|files| {
+            Vec::from_iter(files.into_iter().filter(|file| !file.path.starts_with(data_directory)))
+        })
         .filter(|files| !files.is_empty());
     files.ok_or_else(|| {
         Error::new(Code::UndefinedObject, format!("the server's machine has no file {url}"))

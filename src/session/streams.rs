@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::statement::{ObjectKind, Privilege};
 
 use super::Session;
 use crate::catalog::{Definition, Object, Path, State};
@@ -13,6 +13,7 @@ use crate::streams::{Changes, Offset, Start};
 impl Session {
     pub(super) fn stream_named(&self, text: &str) -> Result<(Arc<Object>, Offset)> {
         let stream = self.named(ObjectKind::Stream, text)?;
+        self.readable(&stream.path, &self.state())?;
         Offset::of(&stream, &self.services.catalog.store).map(|offset| (stream, offset))
     }
 
@@ -63,6 +64,8 @@ impl Session {
             ));
         }
         let ((stream, offset), state) = (self.stream_named(name)?, self.state());
+        // Going back shows what its readers were never given.
+        self.rights(&state.objects).require(&stream, Privilege::Ownership)?;
         let offset = Offset::at(offset.source(&stream, &state)?.0, time, &state)?;
         offset.check_past(Some(time), &state)?;
         let mut transaction = self.services.writing.begin();

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use datafusion::common::ScalarValue;
 use tidewell_sql::binder::Arguments;
-use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::statement::{ObjectKind, Privilege};
 use tidewell_sql::{Name, parse};
 
 use super::Session;
@@ -34,7 +34,7 @@ impl Session {
                 self.send_notification(&given(&["message", "integration"])?)?
             }
             "system$cancel_query" => {
-                self.cancel_query(given(&["query_id"])?.required("query_id")?.parse()?)
+                self.cancel_query(given(&["query_id"])?.required("query_id")?.parse()?)?
             }
             "system$set_stream_offset" => {
                 let given = given(&["stream", "time"])?;
@@ -46,11 +46,19 @@ impl Session {
                 self.set_return_value(given(&["value"])?.required("value")?)?
             }
             "system$task_dependents_enable" => {
-                let root = self.named(ObjectKind::Task, &given(&["task"])?.required("task")?)?;
+                let root = self.named_with(
+                    ObjectKind::Task,
+                    &given(&["task"])?.required("task")?,
+                    Privilege::Operate,
+                )?;
                 format!("{} tasks are resumed", self.resume_graph(&root)?)
             }
             "system$user_task_cancel_ongoing_executions" => {
-                let task = self.named(ObjectKind::Task, &given(&["task"])?.required("task")?)?;
+                let task = self.named_with(
+                    ObjectKind::Task,
+                    &given(&["task"])?.required("task")?,
+                    Privilege::Operate,
+                )?;
                 format!("{} runs are cancelled", self.services.tasks.cancel(task.id))
             }
             _ => self.wait(&given(&["amount", "unit"])?)?,
@@ -65,17 +73,38 @@ impl Session {
         self.require(kind, &Name { location: None, ..name }, |_| false)
     }
 
-    fn cancel_query(&self, id: QueryId) -> String {
-        let activity = self
-            .services
-            .journal
-            .statements
-            .activity(id)
-            .or_else(|| self.services.refresher.activity(id));
-        match activity.inspect(|activity| activity.cancel()) {
+    pub(super) fn named_with(
+        &self,
+        kind: ObjectKind,
+        text: &str,
+        privilege: Privilege,
+    ) -> Result<Arc<Object>> {
+        let object = self.named(kind, text)?;
+        self.rights(&self.services.catalog.objects()).require(&object, privilege).map(|()| object)
+    }
+    fn cancel_query(&self, id: QueryId) -> Result<String> {
+        let objects = self.services.catalog.objects();
+        let rights = self.rights(&objects);
+        let activity = match (self.services.journal.statements.activity(id), id.as_refresh()) {
+            (Some((author, _)), _) if !self.answers_for(author, &objects) => {
+                return Err(rights.refusal(format!("did not start {id}")));
+            }
+            (Some((_, activity)), _) => Some(activity),
+            (None, Some((_, table))) => {
+                // A table that is being created is not in the catalog yet.
+                match objects.by_id(table) {
+                    Some(table) => rights.require(table, Privilege::Operate),
+                    None => rights
+                        .require_admin("cancel the refresh of a table that does not exist yet"),
+                }?;
+                self.services.refresher.activity(id)
+            }
+            (None, None) => None,
+        };
+        Ok(match activity.inspect(|activity| activity.cancel()) {
             Some(_) => format!("query [{id}] terminated."),
             None => "Identified SQL statement is not currently executing.".to_owned(),
-        }
+        })
     }
 
     fn set_return_value(&mut self, value: String) -> Result<String> {

@@ -11,11 +11,11 @@ use datafusion::common::ScalarValue;
 use tidewell_connectors::{FileFormat, parse_value};
 use tidewell_sql::functions::{canonical_floats, canonical_variants};
 use tidewell_sql::plan::Bound;
-use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::statement::{ObjectKind, Privilege};
 use tidewell_sql::{Column, Name, arrow_schema, parse, suggest};
 
 use super::{Response, Session};
-use crate::catalog::{Binding, Object, Path, State};
+use crate::catalog::{Object, Path, State};
 use crate::dataflow::Equality;
 use crate::error::{Code, Error, Result};
 use crate::ingest::{Target, append};
@@ -34,8 +34,8 @@ pub struct TableRead {
 impl Session {
     pub(crate) fn read_table(&self, name: &str, read: &TableRead) -> Result<Response> {
         let path = Path::Relation(table_name(name)?.as_object(self.current())?);
-        let tables = |state: &State| match state.objects.require(&path)? {
-            table if table.kind().has_rows() => Ok((Binding(vec![table.clone()]), ())),
+        let tables = |state: &State| match self.readable(&path, state)? {
+            table if table.kind().has_rows() => Ok((state.binding_of([table.id]), ())),
             view => Ok((
                 state.binding(
                     &state.resolve_view(view, &self.environment(state).dry())?.dependencies,
@@ -45,7 +45,7 @@ impl Session {
         };
         let ((), state) =
             self.freshened(self.state(), read.fresh.then_some(Duration::ZERO), tables)?;
-        let object = state.objects.require(&path)?;
+        let object = self.readable(&path, &state)?;
         let Some(columns) = object.columns().filter(|_| object.kind().has_rows()) else {
             let view = state.resolve_view(object, &self.environment(&state))?;
             let equalities = equalities(object, &view.columns, read)?;
@@ -68,6 +68,10 @@ impl Session {
         Ok(Response::rows(columns.list.clone(), rows, table.time))
     }
 
+    pub(super) fn readable<'a>(&self, path: &Path, state: &'a State) -> Result<&'a Arc<Object>> {
+        let object = state.objects.require(path)?;
+        state.check_reading(object, self.actor(&state.objects)).map(|()| object)
+    }
     pub(crate) fn append(
         &self,
         name: &str,
@@ -77,6 +81,7 @@ impl Session {
     ) -> Result<Response> {
         let state = self.state();
         let object = state.objects.find(ObjectKind::Table, &table_name(name)?, self.current())?;
+        self.rights(&state.objects).require(object, Privilege::Insert)?;
         let storage = (&self.services.catalog.store, self.services.writing.begin());
         let appended = append(storage, &Target::new(&state, object, &[])?, format, body, key)?;
         Ok(Response::done(appended.time)

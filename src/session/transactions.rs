@@ -74,12 +74,7 @@ impl Session {
             Statement::Call(call) => self.call(&call),
             Statement::Immediate(operands) => self.execute_immediate(&operands),
             // As in Snowflake, a definition is never part of a transaction.
-            Statement::Create(_)
-            | Statement::Alter(_)
-            | Statement::Drop(_)
-            | Statement::Undrop { .. }
-                if is_open =>
-            {
+            statement if is_open && statement.defines() => {
                 self.unpark().and_then(|open| {
                     self.memory.transaction = None;
                     open.commit()
@@ -110,17 +105,12 @@ impl Session {
                 drop(self.unpark());
                 0
             }
-            Statement::Create(_)
-            | Statement::Alter(_)
-            | Statement::Drop(_)
-            | Statement::Undrop { .. } => {
-                return refusal("CREATE, ALTER or DROP");
-            }
+            _ if statement.defines() => return refusal("CREATE, ALTER, DROP or GRANT"),
             _ => return None,
         });
         Some(Ok(()))
     }
-    pub(super) fn begin(&mut self) -> Result<()> {
+    pub(crate) fn begin(&mut self) -> Result<()> {
         let open = if self.memory.transaction.is_some() {
             self.unpark()?
         } else {
@@ -217,7 +207,11 @@ impl Session {
 
     fn park(&self, transaction: Transaction) {
         let timeout = self.memory.limit(Limit::TransactionTimeout).unwrap_or(DEFAULT_TIMEOUT);
-        let deadline = self.services.catalog.store.clock.steady().saturating_add(micros(timeout));
+        // A driver opens one for any query, and its connection's end is noticed.
+        let deadline = match self.connection.is_some() && transaction.is_untouched() {
+            true => u64::MAX,
+            false => self.services.catalog.store.clock.steady().saturating_add(micros(timeout)),
+        };
         self.services
             .parked
             .0

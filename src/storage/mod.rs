@@ -111,6 +111,9 @@ impl Store {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
+    pub fn skip_ids_through(&self, last: Id) {
+        self.next_id.fetch_max(last + 1, Ordering::Relaxed);
+    }
     /// Rings `bell` after each commit, unless it is full.
     pub fn subscribe(&self, bell: Sender<()>) {
         self.subscribers.lock().push(bell);

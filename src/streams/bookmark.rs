@@ -48,7 +48,7 @@ impl ViewMeaning {
             state.binding(&state.resolve_streamed_view(view)?.dependencies),
             crc32fast::Hasher::new(),
         );
-        for object in read.0.iter().chain([view]) {
+        for object in read.objects.iter().chain([view]) {
             match &object.definition {
                 Definition::View { query, column_names } => column_names
                     .iter()

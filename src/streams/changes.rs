@@ -67,7 +67,7 @@ impl Changes {
         } else {
             let plan = source.as_dynamic_table().and_then(|table| {
                 state
-                    .resolve(table)
+                    .resolve_as(table, crate::catalog::FIRST_USER)
                     .ok()
                     .filter(|query| query.columns == table.columns.list)?
                     .lowered()

@@ -270,7 +270,7 @@ impl Attempt<'_> {
             return Ok(());
         };
         if record.state == RunState::Failed {
-            tracing::warn!("{task} failed: {error}");
+            tracing::warn!(task = %task.path, sqlstate = error.sqlstate(), %error, "a run failed");
             let is_counted = u32::from(matches!(request.cause, Cause::Schedule | Cause::Trigger));
             let failures = history.advance(root.id, |progress| {
                 let earlier =

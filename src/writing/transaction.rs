@@ -62,6 +62,13 @@ impl Transaction {
         }
     }
 
+    /// Whether it has written and locked nothing, and read no stream, so that nobody can be waiting for it.
+    pub fn is_untouched(&self) -> bool {
+        self.tables.is_empty()
+            && self.streams.is_empty()
+            && self.locked_streams.is_empty()
+            && self.effects[0].is_empty()
+    }
     /// Waits until no other transaction can update or delete the table's rows, or add keys to it.
     ///
     /// It fails if one has updated or deleted any since this one read the table, because what this one

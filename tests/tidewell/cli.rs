@@ -56,7 +56,7 @@ fn sql_prints_the_same_with_a_server_and_without() {
 #[test]
 fn the_demo_shows_rows_and_lag() {
     let mut demo = tidewell();
-    demo.args(["demo", "--http", "127.0.0.1:0", "--seconds", "120"]);
+    demo.args(["demo", "--http", "127.0.0.1:0", "--pg", "127.0.0.1:0", "--seconds", "120"]);
     let directory = tempfile::tempdir().unwrap();
     let mut demo =
         demo.env("TMPDIR", directory.path()).stdout(std::process::Stdio::piped()).spawn().unwrap();

@@ -1,6 +1,7 @@
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -152,6 +153,8 @@ pub fn tidewell() -> Command {
 pub struct Server {
     child: Child,
     pub client: Client,
+    pub postgres_url: String,
+    pub log: Arc<Mutex<Vec<String>>>,
 }
 
 #[derive(Clone)]
@@ -173,16 +176,33 @@ impl Server {
     }
 
     pub fn from_command(command: &mut Command) -> Self {
-        let mut child =
-            command.env("TIDEWELL_HTTP", "127.0.0.1:0").stderr(Stdio::piped()).spawn().unwrap();
-        let mut log = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let mut announcements = log.by_ref().inspect(|line| eprintln!("{line}"));
-        let url =
-            announcements.find_map(|line| Some(line[line.find("http://")?..].to_owned())).unwrap();
-        std::thread::spawn(move || log.for_each(|line| eprintln!("{line}")));
+        let mut child = command
+            .env("TIDEWELL_HTTP", "127.0.0.1:0")
+            .env("TIDEWELL_PG", "127.0.0.1:0")
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let log = Arc::new(Mutex::new(Vec::new()));
+        let (kept, errors) = (log.clone(), BufReader::new(child.stderr.take().unwrap()));
+        let mut lines = errors.lines().map_while(Result::ok).inspect(move |line| {
+            eprintln!("{line}");
+            kept.lock().unwrap().push(line.clone());
+        });
+        let mut announced = |scheme| {
+            let url = lines
+                .find_map(|line| {
+                    Some(line[line.find(" on ").and(line.rfind(scheme))?..].to_owned())
+                })
+                .unwrap();
+            url.split('"').next().unwrap().to_owned()
+        };
+        let (postgres_url, url) = (announced("postgres://"), announced("http"));
+        std::thread::spawn(move || lines.for_each(drop));
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
         Self {
             child,
+            postgres_url,
+            log,
             client: Client { url, agent: config.timeout_global(Some(PATIENCE)).build().into() },
         }
     }

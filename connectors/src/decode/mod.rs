@@ -104,12 +104,26 @@ impl Decoder {
 
 /// Reads `text` as the contents of a CSV field would be read, into an array of one element.
 pub fn parse_value(text: &str, data_type: &DataType) -> Result<ArrayRef, Error> {
-    let mut buffer =
-        ColumnBuffer::new(&TargetColumn::plain("", data_type.clone()), &Default::default())?;
-    buffer.push_text(text).map_err(|invalid| Error::InvalidValue(invalid.describe(text)))?;
-    buffer.take()
+    parse_values(std::iter::once(Some(text)), data_type).map_err(|(_, error)| error)
 }
 
+/// The same for a column's worth of fields. A failure comes with the position of its field.
+pub fn parse_values<'a>(
+    texts: impl Iterator<Item = Option<&'a str>>,
+    data_type: &DataType,
+) -> Result<ArrayRef, (usize, Error)> {
+    let column = TargetColumn::plain("", data_type.clone());
+    let mut buffer = ColumnBuffer::new(&column, &Default::default()).map_err(|error| (0, error))?;
+    for (row, text) in texts.enumerate() {
+        match text {
+            Some(text) => buffer
+                .push_text(text)
+                .map_err(|invalid| (row, Error::InvalidValue(invalid.describe(text))))?,
+            None => buffer.push_null(),
+        }
+    }
+    buffer.take().map_err(|error| (0, error))
+}
 /// Calls `next_batch` until it has no more or fails.
 fn records(
     mut next_batch: impl FnMut() -> Result<Option<Decoded>, Error> + Send + 'static,

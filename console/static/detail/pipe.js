@@ -21,8 +21,8 @@ export function pipeTab(context) {
     const loadedAt = status.lastIngestedTimestamp?.replace(" ", "T").concat("Z") ?? null;
     return [
       stats({
-        // A paused pipe does not look at its source.
-        Backlog: node.state === "PAUSED" && !node.backlog ? "Not counted" : count(node.backlog),
+        // A paused pipe does not ask its brokers.
+        Backlog: status.pendingFileCount === null ? "Not counted" : count(status.pendingFileCount),
         "Oldest has waited": duration(node.backlog ? node.lag_ms : null),
         "Last load": time(loadedAt),
       }),

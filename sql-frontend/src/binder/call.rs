@@ -158,7 +158,7 @@ impl Binder<'_> {
         }
         let full_name = name.as_object(&self.current)?;
         let Some((id, definition, schema)) =
-            self.catalog.function(&full_name).filter(|_| !is_modified)
+            self.catalog.function(&full_name, self.innermost)?.filter(|_| !is_modified)
         else {
             return Err(unknown_function(&call.name));
         };

@@ -89,8 +89,8 @@ impl Binder<'_> {
             return Err(invalid("the changes end before they start"));
         }
         let full_name = name.as_object(&self.current)?;
-        self.catalog.relation(&full_name, Some(span.after))?;
-        let id = match self.catalog.relation(&full_name, Some(span.through))? {
+        self.catalog.relation(&full_name, Some(span.after), self.innermost)?;
+        let id = match self.catalog.relation(&full_name, Some(span.through), self.innermost)? {
             Stored::Table(table) => table.id,
             Stored::View { id, .. } => id,
             Stored::Stream { .. } => {

@@ -13,13 +13,16 @@ use super::from::Source;
 use super::scope::Scope;
 use super::{Binder, Table, invalid, lower, name_of};
 use crate::functions::Remote;
-use crate::scalar::Scalar;
+use crate::scalar::{Function, ParameterType, Scalar};
 use crate::{Code, ColumnType, Error, Name, Result, SchemaName};
 
 /// The scalar functions that a session answers. Each takes constants.
-pub(super) const FUNCTIONS: [(&str, ColumnType); 14] = [
+pub(super) const FUNCTIONS: [(&str, ColumnType); 18] = [
     ("current_database", ColumnType::TEXT),
     ("current_schema", ColumnType::TEXT),
+    ("current_role", ColumnType::TEXT),
+    ("current_user", ColumnType::TEXT),
+    ("current_version", ColumnType::TEXT),
     ("get_ddl", ColumnType::TEXT),
     ("last_query_id", ColumnType::TEXT),
     ("snowflake.alert.get_condition_query_uuid", ColumnType::TEXT),
@@ -29,6 +32,7 @@ pub(super) const FUNCTIONS: [(&str, ColumnType); 14] = [
     ("system$get_dynamic_table_refresh_history", ColumnType::TEXT),
     ("system$get_predecessor_return_value", ColumnType::TEXT),
     ("system$get_task_graph_config", ColumnType::TEXT),
+    ("system$pg_lookup", ColumnType::TEXT),
     ("system$pipe_status", ColumnType::TEXT),
     ("system$stream_has_data", ColumnType::Boolean),
     ("system$task_runtime_info", ColumnType::TEXT),
@@ -44,7 +48,7 @@ pub const SYSTEM_PROCEDURES: [&str; 8] = [
     "system$user_task_cancel_ongoing_executions",
     "system$wait",
 ];
-const SYSTEM_SCHEMAS: [&str; 2] = ["information_schema", "account_usage"];
+const SYSTEM_SCHEMAS: [&str; 3] = ["information_schema", "account_usage", "pg_catalog"];
 /// The system's table functions that need no schema before their names.
 const BARE_TABLE_FUNCTIONS: [&str; 13] = [
     "alert_history",
@@ -97,6 +101,19 @@ impl<'a> Binder<'a> {
         Self { environment: Some(environment), ..self }
     }
 
+    /// Those that are not set yet are given the types that their places want.
+    pub fn with_parameters(self, parameters: &'a [ParameterType]) -> Self {
+        Self { parameters, ..self }
+    }
+
+    pub(super) fn parameter(&self, placeholder: &str) -> Option<Scalar> {
+        let wanted = self
+            .parameters
+            .get(placeholder.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)?)?;
+        let unsettled =
+            || Scalar::Apply(Function::Parameter(wanted.clone()), Vec::new(), DataType::Null);
+        Some(wanted.get().map_or_else(unsettled, Scalar::null))
+    }
     pub fn with_bare_locals(self) -> Self {
         Self { has_bare_locals: true, ..self }
     }

@@ -71,6 +71,11 @@ impl Binder<'_> {
             {
                 self.variable(&name)?
             }
+            Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. })
+                if let Some(parameter) = self.parameter(name) =>
+            {
+                parameter
+            }
             Expr::Value(literal) => Scalar::constant(constant(&literal.value)?),
             Expr::TypedString(typed) => cast_to_column(
                 Scalar::constant(constant(&typed.value.value)?),
@@ -253,6 +258,9 @@ impl Binder<'_> {
             "current_timestamp" | "current_date" | "current_time" | "localtimestamp" => {
                 self.call(&name, Vec::new())
             }
+            "current_user" | "current_role" | "current_schema" => {
+                self.ask_session((&name, ColumnType::TEXT), Vec::new())
+            }
             _ => self.bare_local(&name).ok_or(error),
         })
     }
@@ -345,9 +353,24 @@ impl Binder<'_> {
     ) -> Result<Scalar> {
         let how =
             comparison(operator).and_then(|how| if is_all { how.negated() } else { Some(how) });
-        let (Some(how), Expr::Subquery(query)) = (how, right) else {
-            return Err(Error::unsupported("ANY or ALL without a comparison and a subquery"));
+        let (how, query) = match (how, right) {
+            (Some(how), Expr::Subquery(query)) => (how, query),
+            (Some(Comparison::Equal), array) => {
+                let arguments =
+                    vec![self.bind(left)?, self.bind(array)?.cast(&crate::types::VARIANT)?];
+                let any = self.expand(
+                    "a IN (SELECT STRIP_NULL_VALUE(value) FROM TABLE(FLATTEN(INPUT => b)))",
+                    arguments,
+                )?;
+                return Ok(if is_all { any.negate() } else { any });
+            }
+            _ => {
+                return Err(Error::unsupported("this ANY or ALL").with_hint(
+                    "compare with a subquery, or write = ANY (array) or <> ALL (array)".to_owned(),
+                ));
+            }
         };
+
         let tested = self.bind_row(left)?;
         self.any(tested, how, query).map(|any| if is_all { any.negate() } else { any })
     }

@@ -207,7 +207,7 @@ impl Binder<'_> {
         let name = name.as_object(&self.current)?;
         let full_name =
             vec![name.schema.database.clone(), name.schema.schema.clone(), name.name.clone()];
-        let source = match self.catalog.relation(&name, self.at)? {
+        let source = match self.catalog.relation(&name, self.at, self.innermost)? {
             Stored::Table(table) => {
                 self.dependencies.insert(Dependency::Relation(name), table.id);
                 if let Some(new) =

@@ -36,7 +36,7 @@ pub use source::Sources;
 use crate::functions::SortKey;
 use crate::plan::TableId;
 use crate::relation::{ColumnId, Columns, Relation};
-use crate::scalar::Scalar;
+use crate::scalar::{ParameterType, Scalar};
 use crate::statement::{ColumnDefinition, FunctionDefinition, Query};
 use crate::types::type_name;
 use crate::{
@@ -47,15 +47,18 @@ use crate::{
 const MAX_COLUMNS: usize = 500_000;
 const MAX_NESTED_DEFINITIONS: usize = 64;
 
-/// What the binder needs of the catalog.
+/// What the binder needs of the catalog. A name is looked up with the rights of the statement, or with
+/// those of the owner of the view or function that it is `within`.
 pub trait Catalog {
     /// A table as it is, or as it was `at` a time.
-    fn relation(&self, name: &ObjectName, at: Option<u64>) -> Result<Stored>;
+    fn relation(&self, name: &ObjectName, at: Option<u64>, within: Option<u64>) -> Result<Stored>;
     /// The log in which a stream's changes are kept for dynamic tables, and all that those come from.
     fn stream_log(&self, stream: u64) -> Result<(Arc<Table>, Dependencies)>;
-    /// Its id, its definition, and the schema in which that was written.
-    fn function(&self, name: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)>;
+    fn function(&self, name: &ObjectName, within: Option<u64>) -> Result<Option<StoredFunction>>;
 }
+
+/// Its id, its definition, and the schema in which that was written.
+pub type StoredFunction = (u64, FunctionDefinition, SchemaName);
 
 pub enum Stored {
     Table(Arc<Table>),
@@ -132,6 +135,8 @@ pub struct Binder<'a> {
     /// `None` for a query that must mean the same whoever runs it.
     environment: Option<&'a dyn Environment>,
     has_bare_locals: bool,
+    /// For a statement that is being described, the types of `$1` and so on.
+    parameters: &'a [ParameterType],
     /// For the query of a COPY, what its stage or topic is.
     sources: Option<Sources<'a>>,
     /// It reads a topic, whose bytes are cast as UTF-8 text.
@@ -146,6 +151,8 @@ pub struct Binder<'a> {
     ctes: Vec<Cte>,
     /// The views and functions whose definitions are being bound.
     expanding: Vec<Dependency>,
+    /// The id of the innermost of them.
+    innermost: Option<u64>,
     /// Columns that a FLATTEN needs the tables to its left to have.
     owed_seqs: Vec<ColumnId>,
 }
@@ -163,6 +170,7 @@ impl<'a> Binder<'a> {
             catalog,
             environment: None,
             has_bare_locals: false,
+            parameters: &[],
             sources: None,
             has_text_in_bytes: false,
             at: None,
@@ -172,6 +180,7 @@ impl<'a> Binder<'a> {
             scopes: Vec::new(),
             ctes: Vec::new(),
             expanding: Vec::new(),
+            innermost: None,
             owed_seqs: Vec::new(),
         }
     }
@@ -267,8 +276,9 @@ impl<'a> Binder<'a> {
         self.dependencies.insert(object.clone(), id);
         self.expanding.push(object);
         let outer = (std::mem::replace(&mut self.current, schema), std::mem::take(&mut self.ctes));
+        let user = self.innermost.replace(id);
         let outcome = bind(self);
-        (self.current, self.ctes) = outer;
+        ((self.current, self.ctes), self.innermost) = (outer, user);
         self.expanding.pop();
         // A place in the definition's own text would mean nothing in this statement.
         outcome.map_err(|error| Error {

@@ -339,7 +339,10 @@ impl Binder<'_> {
         let name = crate::Name { parts: vec![cte.name.clone()], location: None }
             .as_object(&self.current)?;
         let may_recurse = cte.is_recursive
-            || self.catalog.relation(&name, None).is_err()
+            || self
+                .catalog
+                .relation(&name, None, self.innermost)
+                .is_err_and(|error| error.code != crate::Code::Forbidden)
                 && self.ctes.iter().all(|other| other.name != cte.name);
         let mentions_itself = |step: &SetExpr| {
             ast::visit_relations(step, |table| match super::name_of(table) {

@@ -8,7 +8,7 @@ use datafusion::common::ScalarValue;
 use super::scope::Scope;
 use super::{Binder, Catalog, Dependencies, Stored, Table, cast_to_column, invalid};
 use crate::scalar::Scalar;
-use crate::statement::FunctionDefinition;
+
 use crate::{Column, ColumnType, Error, ObjectName, Result, SchemaName, parse};
 
 /// It knows the row's columns by their positions.
@@ -18,15 +18,15 @@ pub struct RowExpression(pub(super) Scalar);
 struct NoCatalog;
 
 impl Catalog for NoCatalog {
-    fn relation(&self, _: &ObjectName, _: Option<u64>) -> Result<Stored> {
+    fn relation(&self, _: &ObjectName, _: Option<u64>, _: Option<u64>) -> Result<Stored> {
         Err(not_of_one_row())
     }
 
     fn stream_log(&self, _: u64) -> Result<(Arc<Table>, Dependencies)> {
         Err(not_of_one_row())
     }
-    fn function(&self, _: &ObjectName) -> Option<(u64, FunctionDefinition, SchemaName)> {
-        None
+    fn function(&self, _: &ObjectName, _: Option<u64>) -> Result<Option<super::StoredFunction>> {
+        Ok(None)
     }
 }
 

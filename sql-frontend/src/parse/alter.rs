@@ -31,7 +31,11 @@ pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
         );
     }
     let name = names.remove(0);
-    if kind == ObjectKind::Pipe && cursor.eat("REFRESH") {
+    if kind == ObjectKind::User
+        && let Some(statement) = super::access::token(cursor, &name)?
+    {
+        return Ok(statement);
+    } else if kind == ObjectKind::Pipe && cursor.eat("REFRESH") {
         return Ok(Statement::RefreshPipe { pipe: name, if_exists, retry: None });
     } else if kind == ObjectKind::Pipe && cursor.eat("RETRY") {
         return Ok(Statement::RefreshPipe {
@@ -59,7 +63,9 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
             value,
         )]));
     }
-    Ok(if cursor.eat("SET") {
+    let is_postgres =
+        kind == ObjectKind::User && ["WITH", "PASSWORD"].iter().any(|word| cursor.is_word(0, word));
+    Ok(if is_postgres || cursor.eat("SET") {
         while settings.take(cursor)? {}
         at_least_one(cursor, settings)?
     } else if cursor.eat("UNSET") {

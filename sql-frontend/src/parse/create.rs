@@ -46,6 +46,7 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
         }
         ObjectKind::Database => body.option(&[]).map(|_| Definition::Database)?,
         ObjectKind::Schema => body.option(&[]).map(|_| Definition::Schema)?,
+        ObjectKind::User | ObjectKind::Role => body.option(&[]).map(|_| Definition::Principal)?,
         ObjectKind::Table => body.table()?,
         ObjectKind::View => body.view()?,
         ObjectKind::DynamicTable | ObjectKind::MaterializedView => body.dynamic_table()?,
@@ -75,7 +76,8 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
             body.spelled(&[("TYPE", "TYPE")], Definition::Integration(kind))?
         }
     };
-    Ok(Create { kind, name, if_exists, is_transient, settings: body.settings.list, definition })
+    let Settings { list: settings, copies_grants, .. } = body.settings;
+    Ok(Create { kind, name, if_exists, is_transient, copies_grants, settings, definition })
 }
 
 fn version(cursor: &mut Cursor) -> Result<Version> {
@@ -94,8 +96,7 @@ struct Body<'c, 'a> {
 impl Body<'_, '_> {
     /// The next of these options, taking on the way the settings that ALTER can give too.
     fn option(&mut self, names: &[&'static str]) -> Result<Option<&'static str>> {
-        // There are no grants to copy.
-        while self.settings.take(self.cursor)? || self.cursor.eat("COPY GRANTS") {}
+        while self.settings.take(self.cursor)? || self.settings.take_copy_grants(self.cursor) {}
         self.cursor.option(names, &mut self.settings.seen)
     }
 

@@ -461,7 +461,7 @@ impl<'a> Cursor<'a> {
         self.expect_token(&Token::RParen).map(|()| statement)
     }
 
-    fn take_tokens(&mut self, count: usize) -> Result<Unparsed> {
+    pub(super) fn take_tokens(&mut self, count: usize) -> Result<Unparsed> {
         let tokens: Vec<_> = (0..count).map(|_| self.parser.next_token()).collect();
         let Some((first, last)) = tokens.first().zip(tokens.last()) else {
             return Err(self.expected("a statement"));

@@ -75,3 +75,23 @@ impl dialect::Dialect for Dialect {
         supports_within_after_array_aggregation() -> bool;
     }
 }
+
+/// Makes the same tokens, but for strings, which it reads as PostgreSQL does.
+#[derive(Debug)]
+pub(super) struct PostgresTokens;
+
+impl dialect::Dialect for PostgresTokens {
+    fn supports_string_escape_constant(&self) -> bool {
+        true
+    }
+
+    fn supports_unicode_string_literal(&self) -> bool {
+        true
+    }
+
+    as_snowflake! {
+        dialect() -> TypeId;
+        is_identifier_part(character: char) -> bool;
+        is_identifier_start(character: char) -> bool;
+    }
+}

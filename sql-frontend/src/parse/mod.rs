@@ -1,6 +1,7 @@
 //! Text to statements. `sqlparser` reads queries and expressions; the rest is read here, so that
 //! every clause is either understood or refused by name.
 
+mod access;
 mod alter;
 mod block;
 mod columns;
@@ -9,7 +10,8 @@ mod create;
 mod cursor;
 mod dialect;
 mod dml;
-
+mod mentions;
+pub mod postgres;
 mod routines;
 mod script;
 mod secrets;
@@ -27,8 +29,9 @@ use datafusion::sql::sqlparser::ast::{Expr, SelectItem, SetExpr};
 use datafusion::sql::sqlparser::keywords::{RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS};
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+pub use mentions::{Mention, mentions};
 pub(crate) use script::variable_name;
-pub use script::{Parameter, Script, is_complete};
+pub use script::{Parameter, Script, count_parameters, is_complete};
 pub use secrets::{HIDDEN, is_secret, without_secrets};
 pub use settings::duration;
 pub(crate) use source::folded_source;
@@ -36,7 +39,7 @@ pub use source::stage;
 pub use tasks::watched_streams;
 pub use unparsed::{Parsed, Unparsed};
 
-use crate::statement::{Block, Copy, Drop, IntegrationKind, ObjectKind, Query, Statement};
+use crate::statement::{Access, Block, Copy, Drop, IntegrationKind, ObjectKind, Query, Statement};
 use crate::{Code, ColumnType, Error, Name, Result};
 
 /// Reads a stored query again.
@@ -179,6 +182,16 @@ fn statement(cursor: &mut Cursor) -> Result<Statement> {
         refresh(cursor)
     } else if cursor.eat("ANALYZE") {
         analyze(cursor)
+    } else if cursor.eat("GRANT") {
+        access::grant(cursor, true)
+    } else if cursor.eat("REVOKE") {
+        access::grant(cursor, false)
+    } else if !matches!(cursor.peek_ahead(2), Token::Eq | Token::Period | Token::EOF)
+        && (cursor.eat("USE ROLE") || cursor.eat("SET ROLE"))
+    {
+        access::use_role(cursor)
+    } else if cursor.eat("RESET ROLE") {
+        Ok(Statement::Access(Access::UseRole(None)))
     } else if cursor.eat("USE") {
         session::use_schema(cursor)
     } else if cursor.eat("SET") {

@@ -27,7 +27,7 @@ const PLAIN_WORDS: [&str; 7] = [
 
 fn skip_plain_words(cursor: &mut Cursor, settings: &mut Settings) -> Result<()> {
     while settings.take(cursor)?
-        || cursor.eat("COPY GRANTS")
+        || settings.take_copy_grants(cursor)
         || PLAIN_WORDS.iter().any(|words| cursor.eat(words))
     {}
     Ok(())

@@ -27,6 +27,8 @@ pub enum Parameter {
     Text(String),
     /// A value of another type, as text.
     Typed(String, ColumnType),
+    /// It has no value yet, and the statement is only being described.
+    Absent,
 }
 
 /// The statements of a script. A mistake in one does not keep those before it from running.
@@ -107,6 +109,9 @@ impl<'a> Script<'a> {
             None => Err(Error::new(Code::Syntax, format!("parameter {placeholder} has no value"))
                 .with_hint(format!("{} values were given", self.parameters.len()))),
             Some(Parameter::Null) => keyword("NULL"),
+            Some(Parameter::Absent) => {
+                Ok(vec![Token::Placeholder(format!("${}", position.unwrap_or_default()))])
+            }
             Some(Parameter::Boolean(true)) => keyword("TRUE"),
             Some(Parameter::Boolean(false)) => keyword("FALSE"),
             Some(Parameter::Text(text)) => Ok(vec![Token::SingleQuotedString(text.clone())]),
@@ -119,7 +124,10 @@ impl<'a> Script<'a> {
                     Token::SingleQuotedString(text.clone()),
                     Token::RParen,
                 ]);
-                tokens.extend([Token::DoubleColon, Token::make_keyword(&column_type.to_string())]);
+                tokens.push(Token::DoubleColon);
+                tokens.extend(
+                    tokenize(&column_type.to_string()).0.into_iter().map(|each| each.token),
+                );
                 Ok(tokens)
             }
             Some(Parameter::Number(number)) => Ok(match number.strip_prefix('-') {
@@ -215,6 +223,17 @@ pub(crate) fn variable_name(placeholder: &str) -> Option<String> {
     name.starts_with(|first: char| !first.is_ascii_digit()).then(|| name.to_lowercase())
 }
 
+/// The highest `$n` that stands for a parameter in one statement.
+pub fn count_parameters(text: &str) -> usize {
+    let tokens =
+        if text.contains('$') { Script::new(text, &[]).tokens.collect() } else { Vec::new() };
+    let number = |each: TokenWithSpan| match each.token {
+        Token::Placeholder(name) => name.strip_prefix('$')?.parse().ok(),
+        _ => None,
+    };
+    let folded = (!tokens.is_empty()).then(|| fold_sources(text, tokens).ok()).flatten();
+    folded.into_iter().flatten().filter_map(number).max().unwrap_or(0)
+}
 /// Whether `text` ends at a statement's semicolon, outside any string, comment or block.
 pub fn is_complete(text: &str) -> bool {
     let script = Script::new(text, &[]);
@@ -231,7 +250,7 @@ pub(super) fn is_blank(token: &TokenWithSpan) -> bool {
 }
 
 /// Bounds the depth of the tree that these tokens would make, before anything recurses on it.
-fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
+pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     // For each open parenthesis: the chain that it interrupts, and the longest chain beside that.
     let mut outer: Vec<(usize, usize)> = Vec::new();
     let (mut chain, mut longest, mut combinators) = (0, 0, 0);

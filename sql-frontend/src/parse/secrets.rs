@@ -4,6 +4,7 @@ use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenize
 
 use super::dialect::Dialect;
 use super::script::{Place, is_blank};
+use super::split::is_word;
 
 pub const HIDDEN: &str = "'****'";
 /// Parts of the names of the options and headers that hold one.
@@ -48,7 +49,12 @@ fn without_secrets_to(text: &str, depth: usize) -> String {
                 is_in_secret_list = is_value && each.token == Token::LParen;
                 continue;
             }
-            Token::Word(_) if is_value && is_key(&tokens[index - 2].token) => HIDDEN.to_owned(),
+            Token::Word(_)
+                if is_value
+                    && (is_key(&tokens[index - 2].token) || is_word(tokens.get(1), "USER")) =>
+            {
+                HIDDEN.to_owned()
+            }
             Token::SingleQuotedString(url) if !url.contains([' ', '\'']) && has_user(url) => {
                 HIDDEN.to_owned()
             }
@@ -89,6 +95,11 @@ fn follows_secret(before: &[TokenWithSpan]) -> bool {
     match (&name.token, &separator.token) {
         (Token::Word(name), Token::Eq | Token::RArrow) => is_secret(&name.value),
         (Token::SingleQuotedString(name), Token::Eq) => is_secret(name),
+        (_, Token::Word(option)) => {
+            option.value.eq_ignore_ascii_case("password")
+                && is_word(before.first(), "CREATE ALTER")
+                && is_word(before.get(1), "USER ROLE OR")
+        }
         // MAP('kafka.sasl.password', ...).
         (Token::SingleQuotedString(name), Token::Comma) => {
             name.contains(['.', '_']) && is_secret(name)

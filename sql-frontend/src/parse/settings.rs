@@ -52,11 +52,18 @@ pub(super) struct Settings {
     kind: ObjectKind,
     pub seen: BTreeSet<&'static str>,
     pub list: Vec<Setting>,
+    pub copies_grants: bool,
 }
 
 impl Settings {
     pub fn new(kind: ObjectKind) -> Self {
-        Self { kind, seen: BTreeSet::new(), list: Vec::new() }
+        Self { kind, seen: BTreeSet::new(), list: Vec::new(), copies_grants: false }
+    }
+
+    pub fn take_copy_grants(&mut self, cursor: &mut Cursor) -> bool {
+        let is_next = cursor.eat("COPY GRANTS");
+        self.copies_grants |= is_next;
+        is_next
     }
 
     /// Takes a setting, if one comes next.
@@ -123,6 +130,10 @@ impl Settings {
 
     /// Takes `NAME = value`, or just the name, for an object that keeps its options as written.
     fn take_option(&mut self, cursor: &mut Cursor, has_value: bool) -> Result<bool> {
+        if self.kind == ObjectKind::User {
+            let setting = super::access::user_setting(cursor, has_value)?;
+            return Ok(setting.map(|setting| self.list.push(setting)).is_some());
+        }
         let is_next = matches!(cursor.peek(), Token::Word(_))
             && (*cursor.peek_ahead(1) == Token::Eq) == has_value;
         if !self.kind.keeps_options() || !is_next {

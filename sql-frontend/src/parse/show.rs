@@ -9,7 +9,9 @@ use crate::statement::{
 use crate::{Error, Result};
 
 pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
-    if cursor.eat("REJECTED RECORDS") {
+    if let Some(statement) = super::access::show(cursor)? {
+        return Ok(statement);
+    } else if cursor.eat("REJECTED RECORDS") {
         return Ok(Statement::ShowRejectedRecords);
     } else if cursor.eat("VARIABLES") {
         return Ok(Statement::ShowVariables);
@@ -73,11 +75,7 @@ fn scope(cursor: &mut Cursor) -> Result<ShowScope> {
 /// ClickZetta's listing, which is a query of a table function.
 fn refresh_history(cursor: &mut Cursor) -> Result<Statement> {
     let table = cursor.eat("FOR").then(|| cursor.name()).transpose()?;
-    let argument = table.map(|name| {
-        super::quoted_text(
-            &name.parts.iter().map(|part| super::quoted_name(part)).collect::<Vec<_>>().join("."),
-        )
-    });
+    let argument = table.map(|name| super::quoted_text(&name.quoted()));
     let filter: Option<ast::Expr> = cursor.eat("WHERE").then(|| cursor.expression()).transpose()?;
     let limit = cursor.eat("LIMIT").then(|| cursor.count()).transpose()?;
     let mut query = super::query(&format!(
@@ -92,7 +90,7 @@ fn refresh_history(cursor: &mut Cursor) -> Result<Statement> {
 }
 
 pub(super) fn describe(cursor: &mut Cursor) -> Result<Statement> {
-    let kind = object_kind(cursor, "").ok();
+    let kind = (!cursor.has_only_a_name()).then(|| object_kind(cursor, "").ok()).flatten();
     let _ = kind == Some(ObjectKind::Pipe) && !cursor.has_only_a_name() && cursor.eat("EXTENDED");
     let name = cursor.name()?;
     kind.map(|kind| function_parameters(cursor, kind)).transpose()?;

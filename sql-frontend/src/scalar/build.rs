@@ -32,7 +32,7 @@ impl Scalar {
             {
                 return Self::null(&result);
             }
-            Function::Remote(_) => false,
+            Function::Remote(_) | Function::Parameter(_) => false,
             Function::Named(name) if name == NOW || functions::is_volatile(name) => false,
             _ => arguments.iter().all(|argument| argument.as_literal().is_some()),
         };

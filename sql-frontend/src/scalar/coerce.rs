@@ -120,7 +120,7 @@ impl Scalar {
     fn convert(self, to: &DataType, function: &str) -> Result<Self> {
         match self.data_type() {
             from if from == *to => Ok(self),
-            DataType::Null => Ok(Self::null(to)),
+            DataType::Null => Ok(self.null_of(to)),
             from if is_convertible(&from, to) => Ok(Self::named(function, vec![self], to.clone())),
             from => {
                 let message =
@@ -137,6 +137,13 @@ impl Scalar {
 
     /// An untyped NULL as text, since a column needs a type.
     pub(crate) fn typed(self) -> Self {
-        if self.data_type() == DataType::Null { Self::null(&Utf8) } else { self }
+        if self.data_type() == DataType::Null { self.null_of(&Utf8) } else { self }
+    }
+
+    fn null_of(self, to: &DataType) -> Self {
+        if let Self::Apply(super::Function::Parameter(wanted), ..) = self {
+            wanted.get_or_init(|| to.clone());
+        }
+        Self::null(to)
     }
 }

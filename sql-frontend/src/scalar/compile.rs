@@ -75,6 +75,9 @@ impl Scalar {
         let mut operands: Vec<Expr> = arguments.iter().map(Self::to_expr).collect();
         match function {
             Function::Named(name) => functions::as_udf(name, result.clone()).call(operands),
+            Function::Parameter(_) => {
+                datafusion::logical_expr::lit(datafusion::common::ScalarValue::Null)
+            }
             Function::Remote(remote) => remote.as_udf().call(operands),
             Function::Compare(how) => {
                 binary_expr(operands.remove(0), operator(*how), operands.remove(0))

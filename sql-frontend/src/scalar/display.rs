@@ -37,6 +37,7 @@ impl Scalar {
                 symbol if Arithmetic::from_symbol(symbol).is_some() => infix(symbol),
                 name => format!("{}({})", name.trim_start_matches('$'), texts.join(", ")),
             },
+            Function::Parameter(_) => "?".to_owned(),
             Function::Remote(remote) => format!("{}({})", remote.name, texts.concat()),
             Function::Compare(how) => infix(how.symbol()),
             Function::And => infix("AND"),

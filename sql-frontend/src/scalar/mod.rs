@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::functions::{self, CANONICAL, CAST, NOW};
 
+pub type ParameterType = std::sync::Arc<std::sync::OnceLock<DataType>>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Scalar {
     Column(usize, DataType),
@@ -32,6 +33,9 @@ pub enum Function {
     /// No dataflow has one.
     #[serde(skip)]
     Remote(functions::Remote),
+    /// A parameter that has no value yet. It takes the first type that it is converted to, and is then NULL.
+    #[serde(skip)]
+    Parameter(ParameterType),
     Compare(Comparison),
     And,
     Or,

@@ -15,6 +15,7 @@ pub struct Create {
     pub name: Name,
     pub if_exists: IfExists,
     pub is_transient: bool,
+    pub copies_grants: bool,
     pub settings: Vec<Setting>,
     pub definition: Definition,
 }
@@ -55,6 +56,8 @@ pub enum Definition {
     /// A task or an alert, all of which is in its settings.
     Task,
     Integration(IntegrationKind),
+    /// A user or a role.
+    Principal,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,6 +139,9 @@ pub enum Setting {
         is_added: bool,
     },
     Finalize(Option<Name>),
+    Password(Option<String>),
+    Disabled(bool),
+    DefaultRole(Option<String>),
 }
 
 /// The catalog stores its serialised form, so its fields keep their names.
@@ -271,7 +277,9 @@ pub struct Drop {
     pub restrict: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The catalog stores its serialised form, so its variants keep their names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ObjectKind {
     Database,
     Schema,
@@ -288,10 +296,12 @@ pub enum ObjectKind {
     Task,
     Alert,
     Integration,
+    User,
+    Role,
 }
 
 impl ObjectKind {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::Database,
         Self::Schema,
         Self::Table,
@@ -307,6 +317,8 @@ impl ObjectKind {
         Self::Task,
         Self::Alert,
         Self::Integration,
+        Self::User,
+        Self::Role,
     ];
 
     pub fn keywords(self) -> &'static str {
@@ -326,6 +338,8 @@ impl ObjectKind {
             Self::Task => "TASK",
             Self::Alert => "ALERT",
             Self::Integration => "INTEGRATION",
+            Self::User => "USER",
+            Self::Role => "ROLE",
         }
     }
 
@@ -336,6 +350,23 @@ impl ObjectKind {
         )
     }
 
+    pub fn is_principal(self) -> bool {
+        matches!(self, Self::User | Self::Role)
+    }
+
+    /// The kind that holds it. `None` for what is in no database.
+    pub fn container(self) -> Option<Self> {
+        match self {
+            Self::Database | Self::Integration | Self::User | Self::Role => None,
+            Self::Schema => Some(Self::Database),
+            _ => Some(Self::Schema),
+        }
+    }
+
+    /// Whether a query can read it.
+    pub fn is_readable(self) -> bool {
+        self.has_rows() || matches!(self, Self::View | Self::Stream)
+    }
     /// Whether it runs a statement by itself.
     pub fn is_runnable(self) -> bool {
         matches!(self, Self::Task | Self::Alert)

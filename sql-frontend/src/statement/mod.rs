@@ -1,5 +1,6 @@
 //! Statements as parsed, before any name is resolved.
 
+mod access;
 mod block;
 mod change;
 mod definition;
@@ -9,6 +10,7 @@ mod task;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use access::*;
 pub use block::*;
 pub use change::*;
 use datafusion::sql::sqlparser::ast;
@@ -73,6 +75,7 @@ pub enum Statement {
     ShowDefinition(ObjectKind, Name),
     ShowVariables,
     ShowRejectedRecords,
+    Access(Access),
     /// With no kind, the name is a table's or a view's.
     Describe {
         kind: Option<ObjectKind>,
@@ -80,6 +83,40 @@ pub enum Statement {
     },
 }
 
+impl Statement {
+    /// Whether it changes nothing but, perhaps, the session.
+    pub fn only_reads(&self) -> bool {
+        matches!(
+            self,
+            Self::Query(_)
+                | Self::Explain(_)
+                | Self::UseDatabase(_)
+                | Self::UseSchema(_)
+                | Self::Set(_)
+                | Self::Staged(_, FileAction::List)
+                | Self::Show(_)
+                | Self::ShowColumns(_)
+                | Self::ShowDefinition(..)
+                | Self::ShowVariables
+                | Self::ShowRejectedRecords
+                | Self::Describe { .. }
+                | Self::Access(
+                    Access::UseRole(_)
+                        | Access::ShowGrants(_)
+                        | Access::Token { action: TokenAction::Show, .. }
+                )
+        )
+    }
+
+    /// Whether it changes the catalog, which no transaction can undo.
+    pub fn defines(&self) -> bool {
+        match self {
+            Self::Create(_) | Self::Alter(_) | Self::Drop(_) | Self::Undrop { .. } => true,
+            Self::Access(_) => !self.only_reads(),
+            _ => false,
+        }
+    }
+}
 #[derive(Clone, Debug)]
 pub struct Explain {
     pub subject: Explained,

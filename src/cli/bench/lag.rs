@@ -125,7 +125,7 @@ fn sample(engine: &Engine, tables: u32, duration: Duration) -> Vec<f64> {
     let (started, mut within, mut samples) = (Instant::now(), vec![0.0; tables as usize], 0.0);
     while started.elapsed() < duration {
         std::thread::sleep(Duration::from_millis(rand::rng().random_range(10..50)));
-        for (count, table) in within.iter_mut().zip(engine.lag().tables) {
+        for (count, table) in within.iter_mut().zip(engine.session().lag().tables) {
             *count +=
                 f64::from(table.target_lag_ms.is_some_and(|target| table.lag_ms <= target as f64));
         }

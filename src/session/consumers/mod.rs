@@ -5,7 +5,7 @@ mod pages;
 mod stream;
 mod subscription;
 
-pub use pages::{Page, Paging};
+pub use pages::{Page, Pages, Paging};
 pub use stream::Unread;
 pub use subscription::Subscription;
 use tokio::sync::watch;

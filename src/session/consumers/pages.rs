@@ -99,6 +99,14 @@ impl Pages {
         })
     }
 
+    /// The rows that no page has had.
+    pub fn into_rows(self) -> Batches {
+        Box::new(self.next.map(Ok).into_iter().chain(self.rest))
+    }
+
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
     fn has_more(&mut self) -> Result<bool> {
         while self.next.as_ref().is_none_or(|batch| batch.num_rows() == 0) {
             let Some(batch) = self.rest.next() else { return Ok(false) };

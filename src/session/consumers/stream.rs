@@ -148,7 +148,8 @@ impl Session {
     }
 
     fn stream_in_route(&self, name: &str) -> Result<Arc<Object>> {
-        self.require(ObjectKind::Stream, &table_name(name)?, |_| false)
+        let stream = self.require(ObjectKind::Stream, &table_name(name)?, |_| false)?;
+        self.readable(&stream.path, &self.state()).cloned()
     }
 }
 

@@ -35,7 +35,7 @@ impl Session {
     ) -> Result<Subscription> {
         let (path, state) =
             (Path::Relation(table_name(name)?.as_object(self.current())?), self.state());
-        let source = source(&path, &state)?;
+        let source = source(self.readable(&path, &state)?)?;
         let through = paging.cursor.map_or(state.snapshot.time, |cursor| cursor.frontier);
         let mut end = Offset::at(source, through.min(state.snapshot.time), &state)?;
         let since = paging.cursor.map(|cursor| cursor.since).or(since).filter(|since| *since > 0);
@@ -96,11 +96,20 @@ impl Subscription {
     /// The next page, if the frontier has moved. A plain table's always has, so that with no change it
     /// gives one only if it `is_overdue`.
     pub fn next(&mut self, is_overdue: bool) -> Result<Option<Page>> {
-        let mut pages = match self.pages.take() {
+        let Some(mut pages) = self.next_batch(is_overdue)? else { return Ok(None) };
+        let page = pages.page(self.limit)?;
+        self.pages = page.cursor.map(|_| pages);
+        Ok(Some(page))
+    }
+
+    /// The same, but all that is left of a batch.
+    pub fn next_batch(&mut self, is_overdue: bool) -> Result<Option<Pages>> {
+        self.session.readable(&self.path, &self.session.state())?;
+        let pages = match self.pages.take() {
             Some(pages) => pages,
             None => {
                 let (state, from) = (self.session.state(), &self.end.0);
-                let source = source(&self.path, &state)?;
+                let source = source(state.objects.require(&self.path)?)?;
                 let has_moved = source.kind().is_dynamic()
                     && state.snapshot.log(source.id)?.frontier() > from.time;
                 if !has_moved && !is_overdue && from.last_waiting(source, &state).is_none() {
@@ -121,17 +130,14 @@ impl Subscription {
                 pages
             }
         };
-        let page = pages.page(self.limit)?;
-        self.pages = page.cursor.map(|_| pages);
-        Ok(Some(page))
+        Ok(Some(pages))
     }
 }
 
-fn source<'a>(path: &Path, state: &'a State) -> Result<&'a Arc<Object>> {
-    let source = state.objects.require(path)?;
+fn source(source: &Arc<Object>) -> Result<&Arc<Object>> {
     if source.kind() == ObjectKind::Stream {
         return Err(Error::new(Code::WrongObjectKind, format!("{source} is not a table"))
-            .with_hint(format!("read it at /v1/streams/{path}")));
+            .with_hint(format!("read it at /v1/streams/{}", source.path)));
     }
     source.readable_from().map(|_| source)
 }

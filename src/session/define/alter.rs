@@ -14,7 +14,14 @@ impl Session {
     pub(in crate::session) fn alter(&self, alter: &Alter) -> Result<Response> {
         // As in Snowflake, ALTER TABLE also takes a dynamic table.
         let kind = alter.kind.unwrap_or(ObjectKind::Table);
-        let will_do = if kind == ObjectKind::Table { ObjectKind::has_rows } else { |_| false };
+        let will_do: fn(ObjectKind) -> bool = match (kind, &alter.action) {
+            // As in PostgreSQL, it renames a view too.
+            (ObjectKind::Table, Alteration::Rename(_)) => {
+                |kind| kind.has_rows() || kind == ObjectKind::View
+            }
+            (ObjectKind::Table, _) => ObjectKind::has_rows,
+            _ => |_| false,
+        };
         let Some(object) = self.find_where(kind, &alter.name, alter.if_exists, will_do)? else {
             return Ok(self.done().noting([format!("{kind} {} does not exist", alter.name)]));
         };
@@ -63,7 +70,7 @@ impl Session {
         let query = object
             .as_dynamic_table()
             .filter(|_| replans)
-            .map(|table| self.state().resolve(table))
+            .map(|_| self.state().resolve(object))
             .transpose()?;
         if matches!(object.kind(), ObjectKind::Stage | ObjectKind::FileFormat | ObjectKind::Pipe) {
             let mut wanted = Object::clone(object);

@@ -1,7 +1,7 @@
 //! CREATE ... CLONE.
 
 use tidewell_sql::binder::Binder;
-use tidewell_sql::parse::{self, quoted_name};
+use tidewell_sql::parse;
 use tidewell_sql::statement::{ObjectKind, Query, Version};
 
 use super::create::Creation;
@@ -47,7 +47,7 @@ impl Session {
         let (mut clone, log) = (creation.configured(clone)?, state.snapshot.log(source.id)?);
         let time = at.unwrap_or(state.snapshot.time);
         if let Some(table) = clone.as_dynamic_table_mut() {
-            if let Ok(query) = state.resolve(table) {
+            if let Ok(query) = state.resolve_as(table, creation.grants.owner) {
                 settle(table, &query)?;
             }
             table.suspension = Some(Suspension { at: state.snapshot.time, is_of_clone: true });
@@ -61,14 +61,16 @@ impl Session {
     pub(super) fn moment(&self, version: &Version, state: &State) -> Result<Option<Timestamp>> {
         let environment = self.environment(state);
         let moment = |moment| {
-            Binder::new(state, self.current()).with_environment(&environment).moment(moment)
+            Binder::new(&self.reader(state), self.current())
+                .with_environment(&environment)
+                .moment(moment)
         };
         Ok(version.moment.as_deref().map(moment).transpose()?)
     }
 }
 
 pub(super) fn all_rows(table: &Object, at: Option<Timestamp>) -> Result<Query> {
-    let name = table.path.parts().into_iter().map(quoted_name).collect::<Vec<_>>().join(".");
+    let name = table.path.quoted();
     let moment = at.map(|time| format!("AT (TIMESTAMP => TO_TIMESTAMP_LTZ({time}, 6))"));
     Ok(parse::query(&format!("SELECT * FROM {name} {}", moment.unwrap_or_default()))?)
 }

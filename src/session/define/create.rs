@@ -7,7 +7,9 @@ use tidewell_sql::statement::{
     self, ColumnDefinition, Create, IfExists, ObjectKind, Query, TargetLag,
 };
 
-use crate::catalog::{Columns, Definition, Object, Objects, Path, State, StoredSql};
+use crate::catalog::{
+    Columns, Definition, Grants, Object, Objects, Path, Principal, State, StoredSql,
+};
 use crate::error::{Code, Error, Result};
 use crate::ingest::{BoundCopy, Names, Supply};
 use crate::session::dml::checked;
@@ -20,6 +22,7 @@ pub(super) struct Creation<'a> {
     pub path: Path,
     /// The object that has the name now.
     pub existing: Option<Arc<Object>>,
+    pub grants: Grants,
 }
 
 impl Creation<'_> {
@@ -47,7 +50,8 @@ impl Creation<'_> {
 
     /// Gives an object the statement's settings.
     pub fn configured(&self, mut object: Object) -> Result<Object> {
-        object.properties.is_transient = self.statement.is_transient;
+        (object.properties.is_transient, object.grants) =
+            (self.statement.is_transient, self.grants.clone());
         self.statement.settings.iter().try_for_each(|setting| object.apply(setting))?;
         object.sort_keys()?;
         Ok(object)
@@ -74,7 +78,11 @@ impl Session {
     fn try_create(&mut self, statement: &Create) -> Result<Response> {
         let (path, before) =
             (Path::resolve(statement.kind, &statement.name, self.current())?, self.state());
-        let creation = Creation { statement, existing: before.objects.get(&path).cloned(), path };
+        let (existing, grants) = (
+            before.objects.get(&path).cloned(),
+            self.grants_of_new(statement, &path, &before.objects)?,
+        );
+        let creation = Creation { statement, existing, grants, path };
         if !creation.may_proceed(&before.objects)? {
             return Ok(self
                 .done()
@@ -117,14 +125,31 @@ impl Session {
             _ => self.create_plain(&creation, &before)?,
         };
         let mut notices = self.first_steps(&creation.path);
-        if self.enter(&creation.path) {
+        // PostgreSQL's clients expect to stay where they are.
+        if self.connection.is_none() && self.enter(&creation.path) {
             notices.push(format!("the current schema is now {}", self.current()));
         }
         Ok(response.noting(notices))
     }
 
+    /// An alteration keeps the owner and the grants. COPY GRANTS keeps the grants of what is replaced or cloned.
+    fn grants_of_new(&self, statement: &Create, path: &Path, objects: &Objects) -> Result<Grants> {
+        let original = match (objects.get(path), &statement.definition) {
+            (Some(existing), _) if statement.if_exists == IfExists::Alter => {
+                return Ok(existing.grants.clone());
+            }
+            (None, statement::Definition::Clone(source)) => {
+                objects.get(&Path::resolve(statement.kind, &source.table, self.current())?)
+            }
+            (existing, _) => existing,
+        };
+        Ok(match original.filter(|_| statement.copies_grants) {
+            Some(original) => Grants { owner: self.creator(objects), ..original.grants.clone() },
+            None => objects.first_grants(statement.kind, path, self.creator(objects)),
+        })
+    }
     fn create_plain(&self, creation: &Creation, state: &State) -> Result<Response> {
-        let (definition, rows) = self.define(&creation.statement.definition, state)?;
+        let (definition, rows) = self.define(creation.statement, state)?;
         let object = creation
             .configured(self.services.catalog.new_object(creation.path.clone(), definition))?;
         self.check(&object, state)?;
@@ -183,15 +208,15 @@ impl Session {
     }
 
     /// What the catalog will keep, and the rows of a CREATE TABLE AS.
-    fn define(
-        &self,
-        definition: &statement::Definition,
-        state: &State,
-    ) -> Result<(Definition, Option<Written>)> {
+    fn define(&self, statement: &Create, state: &State) -> Result<(Definition, Option<Written>)> {
         use statement::Definition as Parsed;
-        let definition = match definition.clone() {
+        let definition = match statement.definition.clone() {
             Parsed::Database => Definition::Database,
             Parsed::Schema => Definition::Schema,
+            Parsed::Principal => Definition::Principal(
+                Principal { is_user: statement.kind == ObjectKind::User, ..Principal::default() }
+                    .into(),
+            ),
             Parsed::Table { columns, query: None, append_only } => Definition::Table {
                 columns: Columns::new(declared_columns(&columns)?).declared(&columns)?,
                 append_only,
@@ -206,7 +231,7 @@ impl Session {
                         .at(commented.location)
                         .into());
                 }
-                Binder::new(state, self.current())
+                Binder::new(&self.reader(state), self.current())
                     .with_environment(&self.environment(state).dry())
                     .definition(&query.parsed, &columns)?;
                 let column_names = columns.into_iter().map(|column| column.name).collect();
@@ -247,7 +272,9 @@ impl Session {
         let (query, state) = self.bind(|binder, _| Ok(binder.definition(query, declared)?))?;
         let columns = Columns::new(query.columns.clone()).declared(declared)?;
         let mut writer = self.services.catalog.store.writer(&columns.layout(), Hidden::NONE);
-        for batch in self.services.refresher.query(&query, &state, &self.activity)? {
+        let rows = (!self.services.is_idle)
+            .then(|| self.services.refresher.query(&query, &state, &self.activity));
+        for batch in rows.transpose()?.into_iter().flatten() {
             writer.push(checked(batch?, &columns.list)?)?;
         }
         let rows = writer.finish()?;
@@ -286,10 +313,12 @@ impl Session {
             Definition::Function { function, .. } if function.external.is_some() => {
                 return self.remote(object, &state.objects).map(drop);
             }
-            Definition::Function { function, written_in } => Binder::new(state, written_in)
-                .with_environment(&environment)
-                .function(function)
-                .map_err(|error| Error::from(error).within("in its body"))?,
+            Definition::Function { function, written_in } => {
+                Binder::new(&state.read_by(object.grants.owner), written_in)
+                    .with_environment(&environment)
+                    .function(function)
+                    .map_err(|error| Error::from(error).within("in its body"))?
+            }
             _ => return Ok(()),
         };
         match read.into_keys().any(|name| Path::from(name) == object.path) {
@@ -328,10 +357,11 @@ impl Session {
             return Vec::new();
         };
         match &object.definition {
-            Definition::Pipe { .. } => {
-                self.start_pipe(&object).unwrap_or_else(|error| vec![error.to_string()])
+            Definition::Pipe { .. } if !self.services.is_idle => { self.start_pipe(&object).unwrap_or_else(|error| vec![error.to_string()])
             }
-            Definition::Task(task) if !task.is_resumed() => vec![format!(
+            Definition::Principal(user) if user.is_user && !self.services.catalog.objects().needs_credentials() => vec![
+"until user tidewell has a password, anyone on this machine can connect as that administrator".to_owned()],
+Definition::Task(task) if !task.is_resumed() => vec![format!(
                 "{object} is suspended until ALTER {} {path} RESUME",
                 object.kind().keywords()
             )],

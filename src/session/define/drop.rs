@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidewell_sql::Name;
-use tidewell_sql::statement::{Drop, ObjectKind};
+use tidewell_sql::statement::{Drop, ObjectKind, Privilege};
 
 use crate::catalog::{Object, Path};
 use crate::error::{Code, Error, Result};
@@ -68,6 +68,9 @@ impl Session {
                     Code::UndefinedObject,
                     format!("{kind} {path} was not dropped within its retention time"),
                 )
+            })?;
+            edit.objects.kept(last.with).map_or(Ok(()), |old| {
+                self.rights(&edit.objects).require(old, Privilege::Ownership)
             })?;
             edit.undrop(last.with);
             Ok(())

@@ -20,8 +20,8 @@ impl Session {
         state: &State,
     ) -> Result<Response> {
         // Planned here too, where a mistake can be given its place in the script.
-        let query =
-            Binder::new(state, self.current()).definition(&parsed.query.parsed, &parsed.columns)?;
+        let query = Binder::new(&self.reader(state), self.current())
+            .definition(&parsed.query.parsed, &parsed.columns)?;
         let object = self.new_dynamic_table(creation, parsed, &query)?;
         let (new, old) = (table(&object), creation.existing.as_deref().map(table));
         let mut notices = Vec::from_iter(
@@ -109,7 +109,7 @@ impl Session {
         let bind_backfill = backfill.as_ref().map(|source| {
             |state: &State| {
                 let environment = self.environment(state);
-                let bound = Binder::new(state, self.current())
+                let bound = Binder::new(&self.reader(state), self.current())
                     .with_environment(&environment)
                     .definition(source, &declared);
                 bound.map_err(|error| Error::from(error).within("BACKFILL FROM"))
@@ -231,6 +231,7 @@ fn redefine(current: &mut Object, new: &Object, is_alteration: bool) {
     next.suspension = old.suspension.filter(|_| is_alteration);
     next.readable_from = old.readable_from;
     next.revision = old.revision + u64::from(next.is_refreshed_otherwise_than(old));
+    current.grants = new.grants.clone();
     (current.properties, current.definition) =
         (new.properties.clone(), Definition::DynamicTable(next.into()));
 }

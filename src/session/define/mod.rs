@@ -15,12 +15,12 @@ use tidewell_sql::binder::Binder;
 
 use super::{Response, Session};
 use crate::catalog::{Definition, Edit, Object, Path, State};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 use crate::storage::Timestamp;
 
 impl Session {
-    fn edit(&self, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Response> {
+    pub(super) fn edit(&self, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Response> {
         let before = self.state();
         let time = self.services.refresher.edit(change)?;
         self.edited(&before, time)
@@ -29,28 +29,36 @@ impl Session {
     /// Sees to what follows from a change of definitions, and gives a notice for each object that made
     /// sense `before` and does not now.
     fn edited(&self, before: &State, time: Timestamp) -> Result<Response> {
-        self.services.pipes.reconcile()?;
+        if !self.services.is_idle {
+            self.services.pipes.reconcile()?;
+        }
+        let broken = self.broken_since(before).into_iter();
+        Ok(Response::done(time)
+            .noting(broken.map(|(object, error)| format!("{object} is broken: {error}"))))
+    }
+
+    pub(super) fn broken_since(&self, before: &State) -> Vec<(Arc<Object>, Error)> {
         let (now, graph) = self.services.refresher.graph();
         let is_unchanged =
             |old: &Arc<Object>| now.objects.get(&old.path).is_some_and(|new| Arc::ptr_eq(old, new));
         if before.objects.iter().all(is_unchanged) {
-            return Ok(Response::done(time));
+            return Vec::new();
         }
-        let notice = |object: &Arc<Object>| {
+        let fault = |object: &Arc<Object>| {
             let error = match graph.nodes.get(&object.id) {
                 Some(node) => node.binding.as_ref().err()?.clone(),
                 None => self.makes_sense(object, &now).err()?,
             };
-            self.makes_sense(object, before).is_ok().then(|| format!("{object} is broken: {error}"))
+            self.makes_sense(object, before).is_ok().then(|| (object.clone(), error))
         };
-        Ok(Response::done(time).noting(now.objects.iter().filter_map(notice)))
+        now.objects.iter().filter_map(fault).collect()
     }
 
     fn makes_sense(&self, object: &Object, state: &State) -> Result<()> {
         let environment = self.environment(state).dry();
         match &object.definition {
             Definition::View { .. } => state.resolve_view(object, &environment).map(std::mem::drop),
-            Definition::DynamicTable(table) => state.resolve(table).map(std::mem::drop),
+            Definition::DynamicTable(_) => state.resolve(object).map(std::mem::drop),
             Definition::Stream { .. } => self.read_stream(object, state, true).map(std::mem::drop),
             Definition::Pipe { .. } | Definition::Stage { .. } => self.check(object, state),
             Definition::Function { function, .. } if function.external.is_some() => {
@@ -62,10 +70,12 @@ impl Session {
                     .chain(crate::tasks::watched(object)?)
                     .try_for_each(|path| state.objects.require(&path).map(std::mem::drop))
             }
-            Definition::Function { function, written_in } => Ok(Binder::new(state, written_in)
-                .with_environment(&environment)
-                .function(function)
-                .map(std::mem::drop)?),
+            Definition::Function { function, written_in } => {
+                Ok(Binder::new(&state.read_by(object.grants.owner), written_in)
+                    .with_environment(&environment)
+                    .function(function)
+                    .map(std::mem::drop)?)
+            }
             _ => Ok(()),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidewell_sql::binder::Binder;
 use tidewell_sql::parse;
-use tidewell_sql::statement::{IfExists, ObjectKind, Setting, Statement};
+use tidewell_sql::statement::{IfExists, ObjectKind, Privilege, Setting, Statement};
 
 use super::create::Creation;
 use crate::catalog::{Definition, Edit, Object, Path, State, Task};
@@ -70,6 +70,8 @@ impl Session {
         let mut all = members(root, &self.services.catalog.objects());
         // One that can only be executed stays as it is.
         all.retain(|task| task.id != root.id || has_occasion(root));
+        let objects = self.services.catalog.objects();
+        all.iter().try_for_each(|task| self.rights(&objects).require(task, Privilege::Operate))?;
         self.edit(|edit| all.iter().try_for_each(|task| set_suspended(task, false, edit)))
             .map(|_| all.len())
     }
@@ -110,7 +112,8 @@ impl Session {
         for integration in options.error_integration.iter().chain(&options.success_integration) {
             outbound::notifier(&state.objects, integration)?;
         }
-        let binder = Binder::new(state, object.schema()).with_environment(&environment);
+        let reader = state.read_by(object.grants.owner);
+        let binder = Binder::new(&reader, object.schema()).with_environment(&environment);
         object.task_mut().watches = match (&object.task().condition, object.task().is_alert) {
             (Some(condition), false) => binder
                 .query(&parse::value(condition)?)

@@ -58,7 +58,10 @@ impl Session {
             let inside: Vec<_> = state
                 .objects
                 .iter()
-                .filter(|inner| inner.path.parent().as_ref() == Some(&object.path))
+                .filter(|inner| {
+                    inner.path.parent().as_ref() == Some(&object.path)
+                        && self.rights(&state.objects).sees(inner)
+                })
                 .collect();
             return Listing::of(&inside)
                 .time("created_on", |o| o.created_at)
@@ -156,27 +159,31 @@ impl Session {
             ..parse::name(name)
                 .map_err(|error| Error::from(error).within(format!("name '{name}'")))?
         };
-        let object = self.require(kind, &name, is_relation)?;
+        let (object, rights) =
+            (self.require(kind, &name, is_relation)?, self.rights(&state.objects));
+        rights.require_sight(&object)?;
         if !matches!(kind, ObjectKind::Database | ObjectKind::Schema) {
             return Ok(object.ddl(is_qualified));
         }
-        Ok(state.objects.script(&object, &|object| self.names_read_by(object, state)))
+        Ok(state.objects.script(&object, &rights, &|object| self.names_read_by(object, state)))
     }
 
     /// Nothing, if its definition is broken.
-    fn names_read_by(&self, object: &Object, state: &State) -> Vec<Path> {
+    pub(in crate::session) fn names_read_by(&self, object: &Object, state: &State) -> Vec<Path> {
         let environment = self.environment(state).dry();
         let read = match &object.definition {
             Definition::View { .. } => {
                 state.resolve_view(object, &environment).ok().map(|query| query.dependencies)
             }
-            Definition::DynamicTable(table) => {
-                state.resolve(table).ok().map(|query| query.dependencies)
+            Definition::DynamicTable(_) => {
+                state.resolve(object).ok().map(|query| query.dependencies)
             }
-            Definition::Function { function, written_in } => Binder::new(state, written_in)
-                .with_environment(&environment)
-                .function(function)
-                .ok(),
+            Definition::Function { function, written_in } => {
+                Binder::new(&state.read_by(object.grants.owner), written_in)
+                    .with_environment(&environment)
+                    .function(function)
+                    .ok()
+            }
             Definition::Task(task) => {
                 let named = task.after.iter().chain(&task.finalizes).cloned().map(Path::Task);
                 return named.chain(crate::tasks::watched(object).unwrap_or_default()).collect();

@@ -43,6 +43,7 @@ pub fn current(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
     if given.flag("include_connected")? {
         ids = connected(ids, &graph);
     }
+    ids.retain(|id| surroundings.monitors(&graph.nodes[id].object));
     let (now, start) = (state.snapshot.time, given.time("refresh_data_timestamp_start")?);
     let gather = |id: Id| {
         let (node, records) =
@@ -147,7 +148,7 @@ pub fn graph_history(surroundings: &Surroundings, given: &Given) -> Result<Liste
             .objects
             .iter()
             .chain(state.objects.dropped())
-            .filter(|table| table.kind().is_dynamic())
+            .filter(|table| table.kind().is_dynamic() && surroundings.monitors(table))
         {
             let ended = services
                 .catalog

@@ -72,7 +72,7 @@ pub fn list(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
         Ok(graph
             .nodes
             .values()
-            .filter(|node| is_named(&node.object.path))
+            .filter(|node| is_named(&node.object.path) && surroundings.monitors(&node.object))
             .flat_map(rows_of)
             .collect())
     })?;

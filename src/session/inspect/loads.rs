@@ -5,13 +5,15 @@ use std::sync::Arc;
 use serde_json::json;
 use tidewell_sql::binder::{Origin, Table};
 use tidewell_sql::parse::{self, quoted_name};
-use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::statement::{ObjectKind, Privilege};
 use tidewell_sql::{ColumnType, ObjectName, SchemaName, arrow_schema};
 
 use super::{Given, Surroundings};
 use crate::catalog::{Object, instant};
 use crate::error::{Error, Result};
-use crate::ingest::{LoadEvent, LoadStatus, Names, SHOWN_COLUMNS, read_rejected, rejected_columns};
+use crate::ingest::{
+    LoadEvent, LoadStatus, LoadedFile, Names, SHOWN_COLUMNS, Supply, rejected_columns, rejected_for,
+};
 use crate::query::renamed;
 use crate::session::listing::{Listed, Listing};
 
@@ -44,8 +46,17 @@ fn events(surroundings: &Surroundings, given: &Given) -> Result<Vec<Entry>> {
             let own = session.services.catalog.store.records::<LoadEvent>(table.id)?.into_values();
             all.extend(own.map(|event| (table.clone(), event)));
         }
-        all.retain(|(_, event)| {
+        let is_monitored = |table: &Object, event: &LoadEvent| {
+            let is_its_pipe =
+                |pipe: &Object| event.pipe.as_ref().is_some_and(|own| *own == pipe.path.parts());
+            surroundings.monitors(table)
+                || pipe
+                    .as_ref()
+                    .is_some_and(|pipe| is_its_pipe(pipe) && surroundings.monitors(pipe))
+        };
+        all.retain(|(table, event)| {
             span.contains(&event.at)
+                && is_monitored(table, event)
                 && pipe.as_ref().is_none_or(|pipe| {
                     event.pipe.as_ref().is_some_and(|own| *own == pipe.path.parts())
                 })
@@ -155,14 +166,13 @@ impl Surroundings<'_> {
     pub(super) fn rejected_records(&self) -> Table {
         let (state, columns) =
             (self.state.clone(), rejected_columns().list[..SHOWN_COLUMNS].to_vec());
-        let schema = arrow_schema(&columns);
+        let (schema, actor) = (arrow_schema(&columns), self.session.actor(&state.objects));
         let generate = move |_: &[usize]| {
-            let (schema, shown) = (schema.clone(), Vec::from_iter(0..SHOWN_COLUMNS));
-            let rows =
-                read_rejected(&state).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
+            let schema = schema.clone();
+            let rows = rejected_for(actor, &state)
+                .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
             Box::new(rows.map(move |rows| {
-                rows.and_then(|rows| renamed(&rows.batch.project(&shown)?, &schema))
-                    .map_err(|error| error.detail)
+                rows.and_then(|rows| renamed(&rows, &schema)).map_err(|error| error.detail)
             })) as _
         };
         let name =
@@ -170,12 +180,25 @@ impl Surroundings<'_> {
         Table::generated(name, columns, 1000, Origin::Generated(Arc::new(generate)))
     }
 
+    /// The files that wait for a pipe which is not looking for any.
+    fn unwatched_files(&self, pipe: &Object) -> Option<u64> {
+        pipe.pipe_options().ok().filter(|own| own.is_paused || !own.is_automatic)?;
+        let Supply::Files(files) = self.session.bound_pipe(pipe, self.state).ok()?.feed.supply
+        else {
+            return None;
+        };
+        let loaded = self.session.services.catalog.store.records::<LoadedFile>(pipe.id).ok()?;
+        Some(
+            files.list().ok()?.iter().filter(|file| !loaded.contains_key(&files.key(file))).count()
+                as u64,
+        )
+    }
     pub(super) fn pipe_status(&self, name: &str) -> Result<String> {
-        let pipe = self.session.named(ObjectKind::Pipe, name)?;
+        let pipe = self.session.named_with(ObjectKind::Pipe, name, Privilege::Monitor)?;
         let status = self.session.services.pipes.status(pipe.id);
         let report = json!({
             "executionState": status.state(&pipe),
-            "pendingFileCount": status.backlog.unwrap_or(0),
+            "pendingFileCount": self.unwatched_files(&pipe).or(status.known_backlog(&pipe)),
             "oldestFileTimestamp": status.waiting_since.map(instant),
             "lastIngestedTimestamp": status.last_loaded_at.map(instant),
             "rowsLoaded": status.rows_loaded,

@@ -6,6 +6,7 @@ mod describe;
 mod dynamic_tables;
 mod lateness;
 mod loads;
+mod postgres;
 mod queries;
 mod refreshes;
 mod schema;
@@ -16,14 +17,15 @@ use std::sync::Arc;
 
 pub use arguments::Given;
 use datafusion::common::ScalarValue;
+pub use postgres::postgres_type;
 use tidewell_sql::binder::{Arguments, ChangeSpan, Environment, Origin, Table};
 use tidewell_sql::functions::Remote;
-use tidewell_sql::statement::Source;
+use tidewell_sql::statement::{Privilege, Source};
 use tidewell_sql::{ColumnType, Name, ObjectName, SchemaName, suggest};
 
 use super::Session;
 use super::listing::{Listed, Listing};
-use crate::catalog::{Object, Path, State};
+use crate::catalog::{Object, Path, Rights, State};
 use crate::error::{Code, Error, Result};
 use crate::history::QueryId;
 use crate::ingest::{Feed, Names};
@@ -90,8 +92,19 @@ impl Surroundings<'_> {
         if self.is_dry { Ok(Vec::new()) } else { items() }
     }
 
+    fn rights(&self) -> Rights<'_> {
+        self.session.rights(&self.state.objects)
+    }
+
+    /// Histories need this, since their errors quote rows.
+    fn monitors(&self, object: &Object) -> bool {
+        self.rights().has(object, Privilege::Monitor)
+    }
     fn list(&self, name: &Name, arguments: Arguments) -> Result<Listed> {
         let (last, containers) = name.parts.split_last().expect("a name has parts");
+        if containers.last().is_some_and(|schema| schema == "pg_catalog") {
+            return postgres::table(self, last);
+        }
         let (_, parameters, list) =
             SYSTEM_TABLES.iter().find(|(known, ..)| known == last).ok_or_else(|| {
                 Error::new(Code::UndefinedTable, format!("system table {name} does not exist"))
@@ -118,6 +131,12 @@ impl Surroundings<'_> {
         Ok(match function {
             "current_database" => given(&[]).map(|_| Some(current.database.clone()))?,
             "current_schema" => given(&[]).map(|_| Some(current.schema.clone()))?,
+            "current_user" => {
+                given(&[]).map(|_| self.state.objects.principal_name(session.identity.user))?
+            }
+            "current_role" => given(&[])
+                .map(|_| self.state.objects.principal_name(session.creator(&self.state.objects)))?,
+            "current_version" => given(&[]).map(|_| Some(env!("CARGO_PKG_VERSION").to_owned()))?,
             "last_query_id" => {
                 let (ids, back) =
                     (&session.memory.query_ids, given(&["index"])?.integer("index")?.unwrap_or(-1));
@@ -130,6 +149,9 @@ impl Surroundings<'_> {
                 ids.len().checked_sub(back.unsigned_abs() as usize).map(|index| ids[index].clone())
             }
             _ if self.is_dry => None,
+            "system$pg_lookup" => {
+                Some(postgres::lookup(self, &given(&["kind"])?.required("kind")?)?)
+            }
             "get_ddl" => {
                 let given = given(&["kind", "name", "qualified"])?;
                 Some(session.ddl(

@@ -1,10 +1,12 @@
 //! QUERY_HISTORY, which lists statements and refreshes together, and RESULT_SCAN.
 
 use tidewell_sql::SchemaName;
+use tidewell_sql::statement::Privilege;
 
 use super::arguments::Given;
 use super::refreshes::Entry;
 use super::{Surroundings, credits};
+use crate::catalog::NOBODY;
 use crate::error::Result;
 use crate::history::StatementRecord;
 use crate::session::listing::{Listed, Listing};
@@ -30,6 +32,7 @@ impl Job {
             text: format!("ALTER DYNAMIC TABLE {} REFRESH", super::qualified(&record.name)),
             kind: "DYNAMIC_TABLE_REFRESH".to_owned(),
             schema: SchemaName::new(parts[0], parts[1]),
+            author: NOBODY,
             started_at: record.started_at,
             ended_at: record.ended_at,
             time: Some(record.time),
@@ -55,7 +58,12 @@ pub fn history(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
     let (services, now) = (&surroundings.session.services, surroundings.state.snapshot.time);
     let statements =
         surroundings.gather(|| services.journal.statements.all(&services.catalog.store))?;
-    let statements = statements.into_iter().map(|statement| Job { statement, refresh: None });
+    let (objects, sees_all) =
+        (&surroundings.state.objects, surroundings.rights().has_on_account(Privilege::Monitor));
+    let statements = statements
+        .into_iter()
+        .filter(|own| sees_all || surroundings.session.answers_for(own.author, objects))
+        .map(|statement| Job { statement, refresh: None });
     let mut jobs: Vec<Job> = statements
         .chain(surroundings.refreshes(|_| true)?.into_iter().map(Job::of_refresh))
         .collect();
@@ -115,6 +123,9 @@ pub fn history(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
         })
         .count("refresh_count", |j| j.refresh.as_ref().map(|entry| entry.record.count))
         .number("progress_percent", |j| j.refresh.as_ref()?.progress)
+        .text("user_name", |j| {
+            objects.principal_name(j.statement.author).map(|name| name.to_uppercase())
+        })
         .listed()
 }
 

@@ -1,7 +1,7 @@
 //! The history of refreshes, in each vendor's shape.
 
 use serde_json::{Value, json};
-use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::statement::{ObjectKind, Privilege};
 use tidewell_sql::{Name, parse};
 
 use super::arguments::Given;
@@ -12,6 +12,7 @@ use crate::error::{Code, Error, Result};
 use crate::history::{Action, Outcome, QueryId, RefreshRecord, Trigger};
 use crate::session::explain::operator_listing;
 use crate::session::listing::{Listed, Listing};
+use crate::storage::Id;
 
 pub const PARAMETERS: &[&str] = &[
     "data_timestamp_start",
@@ -43,24 +44,30 @@ impl Entry {
 }
 
 impl Surroundings<'_> {
+    /// One that is being created has no owner yet.
+    fn monitors_table(&self, table: Id) -> bool {
+        self.state.objects.kept(table).map_or_else(
+            || self.rights().has_on_account(Privilege::Monitor),
+            |table| self.monitors(table),
+        )
+    }
     /// The refreshes of the tables that are wanted, newest first, under the tables' present names.
     pub(super) fn refreshes(&self, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<Entry>> {
         let (services, objects) = (&self.session.services, &self.state.objects);
         self.gather(|| {
             let (running, mut entries) = (services.refresher.running(), Vec::new());
-            for table in objects
-                .iter()
-                .chain(objects.dropped())
-                .filter(|table| table.kind().is_dynamic() && is_wanted(&table.path))
-            {
+            for table in objects.iter().chain(objects.dropped()).filter(|table| {
+                table.kind().is_dynamic() && is_wanted(&table.path) && self.monitors(table)
+            }) {
                 let records = services.refresher.history.of(table.id, &services.catalog.store)?;
                 entries.extend(records.into_iter().map(|record| Entry {
                     record: RefreshRecord { name: table.path.clone(), ..record },
                     progress: None,
                 }));
             }
-            for (mut record, activity) in
-                running.into_iter().filter(|(record, _)| is_wanted(&record.name))
+            for (mut record, activity) in running
+                .into_iter()
+                .filter(|(record, _)| is_wanted(&record.name) && self.monitors_table(record.table))
             {
                 record.timing.computing =
                     self.state.snapshot.time.saturating_sub(record.started_at);
@@ -167,13 +174,18 @@ pub fn jobs(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
 pub fn profile(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
     let services = &surroundings.session.services;
     let operators = surroundings.gather(|| {
-let id: QueryId = given.required("query_id")?.parse()?;
-let records = id.as_refresh().map(|(_, table)| services.refresher.history.of(table, &services.catalog.store)).transpose()?;
-records.into_iter().flatten().find(|record| record.query_id() == id).and_then(|record| record.profile).ok_or_else(|| {
-let hint = "only a slow refresh of a dataflow keeps one; EXPLAIN ANALYZE measures a table now".to_owned();
-Error::new(Code::UndefinedObject, format!("{id} has no profile")).with_hint(hint)
-})
-})?;
+        let id: QueryId = given.required("query_id")?.parse()?;
+        let table =
+            id.as_refresh().map(|(_, table)| table).filter(|id| surroundings.monitors_table(*id));
+        let records =
+            table.map(|table| services.refresher.history.of(table, &services.catalog.store));
+        let record = records.transpose()?.into_iter().flatten().find(|own| own.query_id() == id);
+        record.and_then(|record| record.profile).ok_or_else(|| {
+            let hint = "only a slow refresh keeps one; EXPLAIN ANALYZE measures a table now";
+            Error::new(Code::UndefinedObject, format!("{id} has no profile"))
+                .with_hint(hint.to_owned())
+        })
+    })?;
     operator_listing(&operators).listed()
 }
 
@@ -185,6 +197,7 @@ pub fn as_json(surroundings: &Surroundings, given: &Given) -> Result<String> {
         ..parse::name(&text).map_err(|error| Error::from(error).within(format!("name '{text}'")))?
     };
     let table = session.require(ObjectKind::DynamicTable, &name, ObjectKind::is_dynamic)?;
+    surroundings.rights().require(&table, Privilege::Monitor)?;
     let (state, graph) = session.services.refresher.graph();
     let node = graph.nodes.get(&table.id).ok_or_else(crate::storage::dropped)?;
     let frontier = node.table().readable_from.and(Some(state.snapshot.log(table.id)?.frontier()));

@@ -19,8 +19,11 @@ pub(super) fn objects(
     given: &Given,
     is_wanted: fn(&Object) -> bool,
 ) -> Result<Vec<Arc<Object>>> {
+    let rights = surroundings.rights();
     let is_listed = |object: &&Arc<Object>| {
-        is_wanted(object) && (object.kind() == ObjectKind::Database || is_in_scope(object, given))
+        is_wanted(object)
+            && rights.sees(object)
+            && (object.kind() == ObjectKind::Database || is_in_scope(object, given))
     };
     surroundings
         .gather(|| Ok(surroundings.state.objects.iter().filter(is_listed).cloned().collect()))
@@ -112,7 +115,11 @@ pub fn storage(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
             .state
             .objects
             .dropped()
-            .filter(|object| object.kind().has_rows() && is_in_scope(object, given))
+            .filter(|object| {
+                object.kind().has_rows()
+                    && is_in_scope(object, given)
+                    && surroundings.rights().sees(object)
+            })
             .cloned(),
     );
     named(&tables, "table", |o| o)

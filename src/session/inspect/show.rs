@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, StringArray};
 use arrow::compute::kernels::comparison::ilike;
-use tidewell_sql::statement::{ObjectKind, Show, ShowScope};
+use tidewell_sql::statement::{ObjectKind, Privilege, Show, ShowScope};
 use tidewell_sql::{ColumnType, Name, arrow_schema};
 
 use super::scheduling_state;
 use crate::catalog::{Definition, DynamicTable, Object, Path, State, signature};
 use crate::error::Result;
-use crate::ingest::{SHOWN_COLUMNS, read_rejected, rejected_columns};
+use crate::ingest::{SHOWN_COLUMNS, rejected_columns, rejected_for};
 use crate::scheduling::Graph;
 use crate::session::listing::Listing;
 use crate::session::{Response, Session};
-use crate::storage::{Log, Rows};
+use crate::storage::Log;
 use crate::streams::Offset;
 
 type Objects<'a> = Listing<'a, Arc<Object>>;
@@ -22,14 +22,14 @@ type Objects<'a> = Listing<'a, Arc<Object>>;
 impl Session {
     pub(in crate::session) fn show(&self, show: &Show) -> Result<Response> {
         let (state, graph) = self.services.refresher.graph();
-        let container = self.container(show, &state)?;
+        let (container, rights) = (self.container(show, &state)?, self.rights(&state.objects));
         let is_wanted = |object: &&Arc<Object>| {
             let name = object.path.name();
             show.kind
                 .map_or(super::describe::is_relation(object.kind()), |kind| object.kind() == kind)
-                && show.integration.is_none_or(|wanted| matches!(object.definition, Definition::Integration { kind, .. } if kind == wanted))
-&& (!show.only_external || matches!(&object.definition, Definition::Function { function, .. } if function.external.is_some()))
-&& container.as_ref().is_none_or(|container| object.path.is_inside(container))
+                && is_of_wanted_sort(object, show)
+                && rights.sees(object)
+                && container.as_ref().is_none_or(|container| object.path.is_inside(container))
                 && show
                     .starts_with
                     .as_ref()
@@ -61,9 +61,7 @@ impl Session {
             state.objects.find(kind, name, self.current()).map(|object| Some(object.path.clone()))
         };
         match &show.scope {
-            _ if matches!(show.kind, Some(ObjectKind::Database | ObjectKind::Integration)) => {
-                Ok(None)
-            }
+            _ if show.kind.is_some_and(|kind| kind.container().is_none()) => Ok(None),
             ShowScope::Account => Ok(None),
             ShowScope::Database(None) => Ok(Some(Path::Database(self.current().database.clone()))),
             ShowScope::Schema(None) => Ok(Some(Path::Schema(self.current().clone()))),
@@ -85,13 +83,10 @@ impl Session {
         let mut listing = Listing::of(objects)
             .time("created_on", |o| o.created_at)
             .text("name", |o| o.path.name().to_owned());
-        if !matches!(kind, Some(ObjectKind::Database | ObjectKind::Integration)) {
+        if kind.is_none_or(|kind| kind.container().is_some()) {
             listing = listing.text("database_name", part(0));
         }
-        if !matches!(
-            kind,
-            Some(ObjectKind::Database | ObjectKind::Schema | ObjectKind::Integration)
-        ) {
+        if kind.is_none_or(|kind| kind.container() == Some(ObjectKind::Schema)) {
             listing = listing.text("schema_name", part(1));
         }
         let of_log = |read: fn(&Log) -> u64| {
@@ -103,13 +98,18 @@ impl Session {
                 .count("rows", of_log(|log| log.rows() as u64))
                 .count("bytes", of_log(Log::active_bytes));
         }
+        let monitors = |o: &Object| self.rights(&state.objects).has(o, Privilege::Monitor);
         let (pipes, text) = (&self.services.pipes, |object: &Arc<Object>| body(object));
         let listing = match kind {
             None | Some(ObjectKind::Table) => listing.word("kind", |o| o.kind().keywords()),
             Some(ObjectKind::DynamicTable | ObjectKind::MaterializedView) => {
                 self.refresh_columns(listing, (state, graph))
             }
-            Some(ObjectKind::Database | ObjectKind::Schema) => listing,
+            Some(ObjectKind::Database | ObjectKind::Schema | ObjectKind::Role) => listing,
+            Some(ObjectKind::User) => listing
+                .flag("has_password", |o| o.as_principal().map(|user| user.password.is_some()))
+                .flag("disabled", |o| o.as_principal().map(|user| user.is_disabled))
+                .text("default_role", |o| o.as_principal()?.default_role.clone()),
             Some(ObjectKind::Stream) => self.stream_columns(listing, state),
             Some(ObjectKind::Stage) => listing
                 .text("url", text)
@@ -119,8 +119,12 @@ impl Session {
                 .text("definition", text)
                 .count("rows_loaded", |o| pipes.status(o.id).rows_loaded)
                 .count("records_rejected", |o| pipes.status(o.id).records_rejected)
-                .text("last_rejection", |o| pipes.status(o.id).last_rejection)
-                .text("last_error", |o| pipes.status(o.id).error.map(|error| error.to_string()))
+                .text("last_rejection", |o| {
+                    pipes.status(o.id).last_rejection.filter(|_| monitors(o))
+                })
+                .text("last_error", |o| {
+                    pipes.status(o.id).error.filter(|_| monitors(o)).map(|error| error.to_string())
+                })
                 .word("status", |o| pipes.status(o.id).state(o)),
             Some(ObjectKind::View | ObjectKind::Function) => listing.text("text", text),
             Some(ObjectKind::Procedure) => listing
@@ -143,10 +147,14 @@ impl Session {
                 .flag("is_transient", |o| state.objects.is_transient(o)),
             false => listing,
         };
-        if kind.is_some_and(ObjectKind::is_dynamic) {
+        let listing = if kind.is_some_and(ObjectKind::is_dynamic) {
             listing
         } else {
             listing.text("comment", |o| o.properties.comment.clone())
+        };
+        match kind.is_some_and(ObjectKind::is_principal) {
+            true => listing,
+            false => listing.text("owner", |o| state.objects.principal_name(o.grants.owner)),
         }
     }
 
@@ -204,7 +212,9 @@ impl Session {
                 o.properties.recorded.get("INITIALIZATION_WAREHOUSE").cloned()
             })
             .word("last_refresh_state", |o| status(o).0.map(|last| last.outcome.name()))
-            .text("last_error", |o| status(o).1)
+            .text("last_error", |o| {
+                status(o).1.filter(|_| self.rights(&state.objects).has(o, Privilege::Monitor))
+            })
     }
 
     pub(in crate::session) fn show_rejected_records(&self) -> Result<Response> {
@@ -213,8 +223,8 @@ impl Session {
         let record = columns.len() - 1;
         columns[record].column_type = ColumnType::TEXT;
         let schema = arrow_schema(&columns);
-        let with_text = move |rows: Result<Rows>| {
-            let mut values = rows?.batch.columns()[..SHOWN_COLUMNS].to_vec();
+        let with_text = move |batch: Result<RecordBatch>| {
+            let mut values = batch?.columns().to_vec();
             let texts = values[record]
                 .as_binary::<i32>()
                 .iter()
@@ -224,12 +234,21 @@ impl Session {
         };
         Ok(Response::rows(
             columns,
-            Box::new(read_rejected(&state)?.map(with_text)),
+            Box::new(rejected_for(self.actor(&state.objects), &state)?.map(with_text)),
             state.snapshot.time,
         ))
     }
 }
 
+fn is_of_wanted_sort(object: &Object, show: &Show) -> bool {
+    match &object.definition {
+        Definition::Integration { kind, .. } => {
+            show.integration.is_none_or(|wanted| wanted == *kind)
+        }
+        Definition::Function { function, .. } => !show.only_external || function.external.is_some(),
+        _ => !show.only_external,
+    }
+}
 fn integration_columns(listing: Objects) -> Objects {
     let of = |object: &Object, option: &str| match &object.definition {
         Definition::Integration { kind, options } => (

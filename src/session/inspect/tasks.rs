@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::statement::{ObjectKind, Privilege};
 
 use super::arguments::Given;
 use super::{Surroundings, named, qualified, schema};
@@ -81,7 +81,8 @@ fn runs(
     let name = given
         .text("task_name")?
         .or(given.text("alert_name")?)
-        .map(|name| format!(".{}", name.replace('"', "").to_uppercase()));
+        .map(|text| tidewell_sql::parse::name(&text).map_or(text, |name| name.to_string()))
+        .map(|name| format!(".{}", name.to_uppercase()));
     let (errors_only, root) = (given.flag("error_only")?, given.text("root_task_id")?);
     let mut runs = Vec::new();
     for task in schema::objects(surroundings, given, is_wanted)? {
@@ -194,11 +195,16 @@ pub fn alert_history(surroundings: &Surroundings, given: &Given) -> Result<Liste
 pub fn dependents(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
     let is_recursive = given.text("recursive")?.is_none() || given.flag("recursive")?;
     let tasks = surroundings.gather(|| {
-        let first = surroundings.session.named(ObjectKind::Task, &given.required("task_name")?)?;
+        let first = surroundings.session.named_with(
+            ObjectKind::Task,
+            &given.required("task_name")?,
+            Privilege::Monitor,
+        )?;
         let is_child = |task: &Object| {
             first.path.in_schema().is_some_and(|name| task.task().after.contains(name))
         };
         let mut tasks = members(&first, &surroundings.state.objects);
+        tasks.retain(|task| surroundings.monitors(task));
         tasks.retain(|task| is_recursive || task.id == first.id || is_child(task));
         Ok(tasks)
     })?;

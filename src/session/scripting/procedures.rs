@@ -43,9 +43,13 @@ impl Session {
         let schema =
             if procedure.runs_as_caller { self.current() } else { object.schema() }.clone();
         let caller = std::mem::replace(&mut self.memory.current, schema);
+        let (identity, role) = (self.identity, self.memory.role.clone());
+        if !procedure.runs_as_caller {
+            (self.identity.definer, self.memory.role) = (Some(object.grants.owner), None);
+        }
         let returned = self.apart(|session| session.run_procedure((&object, procedure), arguments));
         if !procedure.runs_as_caller {
-            self.memory.current = caller;
+            (self.memory.current, self.identity, self.memory.role) = (caller, identity, role);
         }
         self.returning(&call.column, returned?)
     }

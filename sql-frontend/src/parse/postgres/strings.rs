@@ -1,0 +1,44 @@
+//! The constants that drivers write into a statement, as we would write them.
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::Spelled;
+use crate::functions::number_literal;
+use crate::parse::quoted_text;
+use crate::parse::split::is_word;
+
+pub(super) fn respelled(statement: Spelled) -> String {
+    let Spelled { text, tokens } = statement;
+    let (mut spelled, mut place) = (String::new(), statement.origin());
+    for (index, each) in tokens.iter().enumerate() {
+        let (value, is_plain) = match &each.token {
+            Token::SingleQuotedString(value) => (value, !value.contains('\\')),
+            Token::EscapedStringLiteral(value)
+            | Token::UnicodeStringLiteral(value)
+            | Token::NationalStringLiteral(value) => (value, false),
+            _ => continue,
+        };
+        let token = |ahead: usize| tokens.get(index + ahead).map(|next| &next.token);
+        let is_cast_to =
+            |types| token(1) == Some(&Token::DoubleColon) && is_word(tokens.get(index + 2), types);
+        let (replacement, last) = match value.strip_prefix(r"\x") {
+            Some(digits) if is_cast_to("BYTEA") => (quoted_text(digits), each),
+            // Our cast would make a JSON string of it.
+            _ if is_cast_to("JSON JSONB") => (format!("PARSE_JSON({})", quoted_text(value)), each),
+            // Our NUMERIC has no decimals unless it says so.
+            _ if is_cast_to("NUMERIC DECIMAL")
+                && token(3) != Some(&Token::LParen)
+                && number_literal(value).is_some() =>
+            {
+                (format!("({value})"), &tokens[index + 2])
+            }
+            _ if is_plain => continue,
+            _ => (quoted_text(value), each),
+        };
+        let start = place.advanced_to(text, each.span.start);
+        spelled += &text[place.offset..start.offset];
+        spelled += &replacement;
+        place = start.advanced_to(text, last.span.end);
+    }
+    spelled + &text[place.offset..]
+}

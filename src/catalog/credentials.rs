@@ -1,0 +1,90 @@
+//! What is kept of passwords and tokens. Neither can be had back from it. It is stored as JSON, so its
+//! fields keep their names.
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use aws_lc_rs::digest::{SHA256, digest};
+use pgwire::api::auth::sasl::scram::{ScramSecret, gen_salted_password};
+use serde::{Deserialize, Serialize};
+
+use crate::storage::{Id, Timestamp};
+
+/// PostgreSQL's own, which every driver expects to afford at each connection.
+const ITERATIONS: usize = 4096;
+
+/// A SCRAM-SHA-256 verifier.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Verifier {
+    salt: Vec<u8>,
+    iterations: usize,
+    stored_key: Vec<u8>,
+    server_key: Vec<u8>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Token {
+    /// The SHA-256 of its text, in hex.
+    digest: String,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+}
+
+impl Verifier {
+    pub fn new(password: &str) -> Self {
+        Self::salted(password, rand::random::<[u8; 16]>().to_vec(), ITERATIONS)
+    }
+
+    /// For a name that has no password. It matches none, and looks the same at each try as a real one does.
+    pub fn decoy(name: &str) -> Self {
+        static PEPPER: std::sync::LazyLock<[u8; 16]> = std::sync::LazyLock::new(rand::random);
+        let salt =
+            digest(&SHA256, &[&PEPPER[..], name.as_bytes()].concat()).as_ref()[..16].to_vec();
+        let key = || rand::random::<[u8; 32]>().to_vec();
+        Self { salt, iterations: ITERATIONS, stored_key: key(), server_key: key() }
+    }
+
+    fn salted(password: &str, salt: Vec<u8>, iterations: usize) -> Self {
+        let salted = gen_salted_password(password, &salt, iterations);
+        let ScramSecret::Verifier { salt, iterations, stored_key, server_key } =
+            ScramSecret::verifier_from_salted_password(salt, salted, iterations)
+        else {
+            unreachable!("a verifier was asked for")
+        };
+        Self { salt, iterations, stored_key, server_key }
+    }
+
+    pub fn accepts(&self, password: &str) -> bool {
+        let other = Self::salted(password, self.salt.clone(), self.iterations);
+        verify_slices_are_equal(&other.stored_key, &self.stored_key).is_ok()
+    }
+
+    pub fn into_secret(self) -> ScramSecret {
+        let Self { salt, iterations, stored_key, server_key } = self;
+        ScramSecret::Verifier { salt, iterations, stored_key, server_key }
+    }
+}
+
+impl Token {
+    /// With its text, which says whose it is.
+    pub fn new(user: Id, now: Timestamp, expires_at: Option<Timestamp>) -> (Self, String) {
+        let text = format!("tw_{user}_{}", hex::encode(rand::random::<[u8; 24]>()));
+        (Self { digest: digest_of(&text), created_at: now, expires_at }, text)
+    }
+
+    pub fn user_in(text: &str) -> Option<Id> {
+        text.strip_prefix("tw_")?.split_once('_')?.0.parse().ok()
+    }
+
+    /// Whether `text` is that of any of these that has not expired.
+    pub fn is_among<'a>(
+        text: &str,
+        mut tokens: impl Iterator<Item = &'a Self>,
+        now: Timestamp,
+    ) -> bool {
+        let digest = digest_of(text);
+        tokens.any(|token| token.digest == digest && token.expires_at.is_none_or(|end| now < end))
+    }
+}
+
+fn digest_of(text: &str) -> String {
+    hex::encode(digest(&SHA256, text.as_bytes()))
+}

@@ -1,0 +1,104 @@
+//! The catalog as one user or role may read it. The binder gets at no table or function but through this.
+
+use std::sync::Arc;
+
+use tidewell_sql::binder::{self, Dependencies, Stored, StoredFunction, Table};
+use tidewell_sql::statement::Privilege;
+use tidewell_sql::{ObjectName, beyond_streams};
+
+use super::{Definition, Object, Path, State};
+use crate::error::Result;
+use crate::storage::{Id, Timestamp};
+
+pub struct Reader<'a> {
+    state: &'a State,
+    actor: Id,
+    /// It binds a view under a stream, which can read only plain tables.
+    is_streamed: bool,
+}
+
+impl State {
+    pub fn read_by(&self, actor: Id) -> Reader<'_> {
+        Reader { state: self, actor, is_streamed: false }
+    }
+
+    /// A stream shows its source as a view does: with its owner's rights.
+    pub fn check_reading(&self, object: &Object, actor: Id) -> Result<()> {
+        self.objects.rights(actor).require(object, Privilege::Select)?;
+        let Definition::Stream { source, log, .. } = &object.definition else { return Ok(()) };
+        let sources =
+            [self.objects.get(&Path::Relation(source.clone())), self.objects.by_id(log.source)];
+        let check =
+            |source| self.objects.rights(object.grants.owner).require(source, Privilege::Select);
+        let mut sources =
+            sources.into_iter().flatten().filter(|source| source.kind() != object.kind());
+        sources.next().map_or(Ok(()), |source| check(source).map_err(|error| error.within(object)))
+    }
+}
+
+impl Reader<'_> {
+    pub(super) fn streamed(self) -> Self {
+        Self { is_streamed: true, ..self }
+    }
+
+    fn actor(&self, within: Option<Id>) -> Id {
+        let definition = within.and_then(|id| self.state.objects.by_id(id));
+        definition.map_or(self.actor, |definition| definition.grants.owner)
+    }
+
+    fn stored(&self, name: &ObjectName, at: Option<Timestamp>, actor: Id) -> Result<Stored> {
+        let object = self.state.objects.require(&Path::Relation(name.clone()))?;
+        self.state.check_reading(object, actor)?;
+        match &object.definition {
+            Definition::DynamicTable(_) if self.is_streamed => {
+                Err(beyond_streams(&format!("reads {object}")).into())
+            }
+            Definition::View { query, column_names } => Ok(Stored::View {
+                id: object.id,
+                query: query.text.clone(),
+                written_in: query.written_in.clone(),
+                column_names: column_names.clone(),
+            }),
+            Definition::Stream { options, .. } => {
+                Ok(Stored::Stream { id: object.id, is_table_stream: options.is_table_stream })
+            }
+            _ => self.state.table(object, at).map(Stored::Table),
+        }
+    }
+}
+
+impl binder::Catalog for Reader<'_> {
+    fn relation(
+        &self,
+        name: &ObjectName,
+        at: Option<u64>,
+        within: Option<u64>,
+    ) -> tidewell_sql::Result<Stored> {
+        self.stored(name, at, self.actor(within)).map_err(|error| error.detail)
+    }
+
+    fn stream_log(&self, stream: u64) -> tidewell_sql::Result<(Arc<Table>, Dependencies)> {
+        if self.is_streamed {
+            return Err(beyond_streams("reads a stream"));
+        }
+        let stream = self.state.objects.by_id(stream).expect("it was found in this state");
+        self.state.log_of_stream(stream).map_err(|error| error.detail)
+    }
+
+    fn function(
+        &self,
+        name: &ObjectName,
+        within: Option<u64>,
+    ) -> tidewell_sql::Result<Option<StoredFunction>> {
+        let objects = &self.state.objects;
+        let Some(object) = objects.get(&Path::Function(name.clone())) else { return Ok(None) };
+        let Definition::Function { function, written_in } = &object.definition else {
+            return Ok(None);
+        };
+        objects
+            .rights(self.actor(within))
+            .require(object, Privilege::Usage)
+            .map_err(|error| error.detail)?;
+        Ok(Some((object.id, function.clone(), written_in.clone())))
+    }
+}

@@ -1,0 +1,175 @@
+//! Runs scripts on a server or in this process, and gives results in the HTTP API's shape.
+
+mod error;
+mod remote;
+mod waiting;
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::time::Instant;
+
+pub use error::SqlError;
+use remote::Remote;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+pub use waiting::take_interruption;
+use waiting::{Job, await_job};
+
+use super::Failure;
+use crate::activity::Activity;
+use crate::server::{Progress, result_json};
+use crate::session::{Memory, Response};
+use crate::{Engine, Session};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Where")]
+pub struct Place {
+    /// The server
+    #[arg(long, env = "TIDEWELL_URL", default_value = "http://127.0.0.1:7480")]
+    url: String,
+    /// Open this data directory in this process, with no server and no need of a password
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Whom to connect as [default: tidewell]
+    #[arg(long, env = "TIDEWELL_USER", value_name = "NAME")]
+    user: Option<String>,
+    /// That user's password
+    #[arg(long, env = "TIDEWELL_PASSWORD", hide_env_values = true)]
+    password: Option<String>,
+    /// A token, in place of a user and a password
+    #[arg(long, env = "TIDEWELL_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Trust the certificates in this PEM file, in place of the system's
+    #[arg(long, env = "TIDEWELL_CA_CERT", value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+}
+
+pub enum Client {
+    Local(Box<Session>),
+    Remote(Remote, Box<Memory>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// The user wrote the script, so an error points into it.
+    Written,
+    DryRun,
+    /// We wrote it.
+    Generated,
+    /// We wrote it, and it is of no interest to QUERY_HISTORY.
+    Unlisted,
+}
+
+/// Values stay as their JSON text, so that no digit is lost.
+#[derive(Deserialize)]
+pub struct SqlResult {
+    pub columns: Vec<ResultColumn>,
+    pub rows: Vec<Vec<Box<RawValue>>>,
+    pub rows_affected: Option<u64>,
+    #[serde(default)]
+    pub notices: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct ResultColumn {
+    pub name: String,
+}
+
+impl Client {
+    pub fn new(place: &Place) -> Result<Self, Failure> {
+        let Some(directory) = &place.data else {
+            return Ok(Self::Remote(Remote::new(place)?, Box::default()));
+        };
+        let engine = Engine::open(directory)?;
+        engine.catch_up();
+        Ok(Self::Local(Box::new(
+            place
+                .user
+                .as_ref()
+                .map_or_else(|| Ok(engine.session()), |user| engine.session_as(user))?,
+        )))
+    }
+
+    pub fn memory(&self) -> &Memory {
+        match self {
+            Self::Local(session) => &session.memory,
+            Self::Remote(_, memory) => memory,
+        }
+    }
+
+    /// Puts a file in the user's stage. Its name must need no escaping in a URL.
+    pub fn upload(&mut self, name: &str, contents: &mut dyn Read) -> Result<(), Failure> {
+        match self {
+            Self::Local(session) => Ok(session.upload("~", name, contents).map(drop)?),
+            Self::Remote(remote, _) => remote.upload(name, contents),
+        }
+    }
+
+    pub fn last_result(&mut self, script: &str, mode: Mode) -> Result<Option<SqlResult>, Failure> {
+        let mut last = None;
+        self.run(script, mode, |result| {
+            last = Some(result);
+            Ok(())
+        })?;
+        Ok(last)
+    }
+
+    /// Rolls back a transaction that was left open, which is a failure.
+    pub fn close(&mut self) -> Result<(), Failure> {
+        if self.memory().transaction.is_none() {
+            return Ok(());
+        }
+        self.last_result("ROLLBACK", Mode::Generated)?;
+        Err(Failure::new("a transaction was left open, and has been rolled back"))
+    }
+
+    /// Meanwhile it shows how far the script is, and Ctrl-C cancels it.
+    pub fn run(
+        &mut self,
+        script: &str,
+        mode: Mode,
+        take: impl FnMut(SqlResult) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let shown = if matches!(mode, Mode::Written | Mode::DryRun) { script } else { "" };
+        let outcome = match self {
+            Self::Local(session) => {
+                let (activity, started) = (Activity::for_statement(None), Instant::now());
+                (session.activity, session.is_unlisted) =
+                    (activity.clone(), mode == Mode::Unlisted);
+                let job = Job {
+                    progress: &|| Some(Progress::of(&activity, started)),
+                    cancel: &|| activity.cancel(),
+                };
+                await_job(&job, take, |give| {
+                    Ok(run_here(session, script, mode, give).err().map(SqlError::from))
+                })
+            }
+            Self::Remote(remote, memory) => {
+                let id = format!("{:032x}", rand::random::<u128>());
+                let job =
+                    Job { progress: &|| remote.progress(&id), cancel: &|| remote.cancel(&id) };
+                await_job(&job, take, |give| remote.run((script, mode), &id, memory, give))
+            }
+        };
+        outcome?.map_or(Ok(()), |error| Err(error.in_script(shown)))
+    }
+}
+
+fn run_here(
+    session: &mut Session,
+    script: &str,
+    mode: Mode,
+    give: &dyn Fn(SqlResult),
+) -> crate::error::Result<()> {
+    let take = |response: Response, _| {
+        let result = serde_json::from_slice(&result_json(response)?);
+        result
+            .map(give)
+            .map_err(|cause| crate::Error::new(crate::error::Code::Internal, cause.to_string()))
+    };
+    if mode == Mode::DryRun {
+        take(session.rehearse(script, &[])?, true)
+    } else {
+        session.run(script, &[], take)
+    }
+}

@@ -1,0 +1,55 @@
+//! A client cancels over a second connection, with the key that its first was given.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::activity::Activity;
+
+/// What the protocol calls a process id, and a secret.
+pub type Key = (i32, i32);
+
+#[derive(Default)]
+pub struct Cancellers(Mutex<HashMap<Key, Weak<Canceller>>>);
+
+#[derive(Default)]
+pub struct Canceller {
+    running: Mutex<Option<Arc<Activity>>>,
+    /// Its client has gone, so all that it starts is cancelled too.
+    connection: Arc<Activity>,
+}
+
+impl Cancellers {
+    pub fn add(&self) -> (Key, Arc<Canceller>) {
+        let (key, canceller) = ((rand::random_range(1..i32::MAX), rand::random()), Arc::default());
+        let mut all = self.0.lock();
+        all.retain(|_, own| own.strong_count() > 0);
+        all.insert(key, Arc::downgrade(&canceller));
+        (key, canceller)
+    }
+
+    pub fn cancel(&self, key: Key) {
+        let canceller = self.0.lock().get(&key).and_then(Weak::upgrade);
+        canceller.and_then(|own| own.running.lock().clone()).iter().for_each(|own| own.cancel());
+    }
+}
+
+impl Canceller {
+    pub fn new_activity(&self, timeout: Option<std::time::Duration>) -> Arc<Activity> {
+        let activity = match timeout {
+            Some(timeout) => Activity::with_timeout(&self.connection, timeout),
+            None => Activity::for_statement(Some(&self.connection)),
+        };
+        self.watch(Some(&activity));
+        activity
+    }
+
+    pub fn watch(&self, activity: Option<&Arc<Activity>>) {
+        *self.running.lock() = activity.cloned();
+    }
+
+    pub fn cancel_all(&self) {
+        self.connection.cancel();
+    }
+}

@@ -1,0 +1,221 @@
+//! PostgreSQL's settings. One is taken only with a value that is true here.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use pgwire::messages::PgWireBackendMessage as Backend;
+use pgwire::messages::startup::ParameterStatus;
+use tidewell_sql::parse::{self, quoted_name};
+use tidewell_sql::{SchemaName, suggest};
+
+use super::connection::Connection;
+use super::rows::Outcome;
+use super::wire::notice;
+use crate::error::{Code, Error, Result};
+use crate::session::Listing;
+
+enum Takes {
+    Nothing,
+    Anything,
+    /// Other ways to write the one value that it can have, in lower case and without punctuation.
+    Spellings(&'static str),
+    OneOf(&'static str),
+}
+
+static SETTINGS: [(&str, &str, Takes); 21] = [
+    ("application_name", "", Takes::Anything),
+    ("bytea_output", "hex", Takes::Spellings("")),
+    // With SQL_ASCII a client asks for no conversion.
+    ("client_encoding", "UTF8", Takes::Spellings("unicode sqlascii")),
+    ("client_min_messages", "notice", Takes::OneOf("debug log notice warning error")),
+    ("DateStyle", "ISO, MDY", Takes::Spellings("iso isoymd")),
+    ("default_transaction_isolation", "read committed", Takes::Spellings("readuncommitted")),
+    ("default_transaction_read_only", "off", Takes::OneOf("on off")),
+    ("extra_float_digits", "1", Takes::OneOf("1 2 3")),
+    ("integer_datetimes", "on", Takes::Nothing),
+    ("IntervalStyle", "postgres", Takes::Anything),
+    ("lock_timeout", "0", Takes::Spellings("")),
+    ("max_identifier_length", "255", Takes::Nothing),
+    ("max_index_keys", "32", Takes::Nothing),
+    ("search_path", "public", Takes::Anything),
+    ("server_encoding", "UTF8", Takes::Nothing),
+    ("server_version", "15.0", Takes::Nothing),
+    ("server_version_num", "150000", Takes::Nothing),
+    ("standard_conforming_strings", "on", Takes::Spellings("true")),
+    ("statement_timeout", "0", Takes::Anything),
+    ("TimeZone", "UTC", Takes::Spellings("gmt etcutc etcgmt z 0 0000")),
+    ("transaction_isolation", "read committed", Takes::Spellings("readuncommitted")),
+];
+/// A client is told of these without asking.
+const REPORTED: &str = "application_name client_encoding DateStyle default_transaction_read_only integer_datetimes \
+    IntervalStyle server_encoding server_version standard_conforming_strings TimeZone";
+
+type Values = BTreeMap<&'static str, String>;
+
+#[derive(Default)]
+pub struct Settings {
+    now: Values,
+    first: Values,
+    first_schema: SchemaName,
+    /// What SET LOCAL has replaced.
+    shadowed: Values,
+}
+
+fn timeout_in(value: &str) -> Result<Option<Duration>> {
+    let time = value
+        .parse()
+        .map(Duration::from_millis)
+        .or_else(|_| parse::duration("statement_timeout", value))?;
+    Ok(Some(time).filter(|time| !time.is_zero()))
+}
+
+fn plain(text: &str) -> String {
+    text.to_lowercase().replace(|each: char| !each.is_ascii_alphanumeric(), "")
+}
+
+impl Settings {
+    pub fn timeout(&self) -> Option<Duration> {
+        timeout_in(self.now.get("statement_timeout")?).ok()?
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.now["default_transaction_read_only"] == "on"
+    }
+}
+
+impl Connection {
+    pub(super) fn take_first_settings(
+        &mut self,
+        startup: &BTreeMap<String, String>,
+        process: i32,
+    ) -> Result<()> {
+        let mut first = SETTINGS.iter().map(|(name, value, _)| (*name, (*value).to_owned()));
+        self.settings.now.insert("pid", process.to_string());
+        first.try_for_each(|(name, value)| self.store(name, value))?;
+        // A client that names no database sends its user's name.
+        let database = startup.get("database").filter(|own| !own.is_empty());
+        let entered = database
+            .map(|own| self.enter(&format!("DATABASE {}", quoted_name(&own.to_lowercase()))));
+        let is_default =
+            database == startup.get("user") || database == Some(&SchemaName::default().database);
+        entered.filter(|_| !is_default).transpose()?;
+        let options = startup.get("options").into_iter().flat_map(|own| own.split_whitespace());
+        let options = options.filter_map(|own| {
+            own.trim_start_matches("-c").trim_start_matches("--").split_once('=')
+        });
+        for (name, value) in
+            startup.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(options)
+        {
+            // Drivers send their machine's zone unasked. They are told that it is UTC, and times carry their offset.
+            if !["user", "database", "options", "timezone"].contains(&&*name.to_lowercase())
+                && !name.starts_with("_pq_.")
+            {
+                self.set(name, Some(value), false)?;
+            }
+        }
+        (self.settings.first, self.settings.first_schema) =
+            (self.settings.now.clone(), self.session.memory.current.clone());
+        Ok(())
+    }
+
+    fn enter(&mut self, container: &str) -> Result<()> {
+        self.session.is_unlisted = true;
+        let outcome = self.session.execute(&format!("USE {container}"));
+        self.session.is_unlisted = false;
+        outcome.map(drop)
+    }
+
+    pub(super) fn set(&mut self, name: &str, value: Option<&str>, is_local: bool) -> Result<()> {
+        let (name, only, takes) = find(name)?;
+        let value =
+            value.or(self.settings.first.get(name).map(String::as_str)).unwrap_or(only).to_owned();
+        let refusal = |allowed: &str| {
+            let error = Error::new(Code::Unsupported, format!("{name} cannot be '{value}'"));
+            Err(error.with_hint(format!("it can be {allowed}")))
+        };
+        let is_in =
+            |list: &str| list.split(' ').any(|known| !known.is_empty() && known == plain(&value));
+        let value = match takes {
+            Takes::Anything => value,
+            Takes::OneOf(list) if is_in(list) => plain(&value),
+            Takes::OneOf(list) => return refusal(&list.replace(' ', " or ")),
+            Takes::Spellings(list) if is_in(list) || plain(only) == plain(&value) => {
+                (*only).to_owned()
+            }
+            Takes::Spellings(_) | Takes::Nothing => return refusal(&format!("only {only}")),
+        };
+        match *name {
+            "statement_timeout" => drop(timeout_in(&value)?),
+            "search_path" => self.follow_search_path(&value)?,
+            _ => {}
+        }
+        if is_local {
+            self.settings.shadowed.entry(name).or_insert_with(|| self.settings.now[name].clone());
+        }
+        self.store(name, value)?;
+        if self.transaction.is_open() { Ok(()) } else { self.drop_local_settings() }
+    }
+
+    /// A name is looked up in one schema only.
+    fn follow_search_path(&mut self, path: &str) -> Result<()> {
+        let all = path.split(',').map(|schema| schema.trim().trim_matches('"').to_lowercase());
+        let schemas: Vec<_> =
+            all.filter(|own| !["$user", "pg_catalog", ""].contains(&own.as_str())).collect();
+        let Some(first) = schemas.first() else { return Ok(()) };
+        self.enter(&format!("SCHEMA {}", quoted_name(first)))?;
+        self.tell(&Vec::from_iter(
+            (schemas.len() > 1)
+                .then(|| format!("only {first}, the first schema of search_path, is searched")),
+        ))
+    }
+
+    fn store(&mut self, name: &'static str, value: String) -> Result<()> {
+        let is_new = self.settings.now.insert(name, value.clone()).as_ref() != Some(&value);
+        self.session.connection = Some(self.settings.now.clone());
+        match is_new && REPORTED.split_whitespace().any(|own| own == name) {
+            true => self
+                .wire
+                .send(Backend::ParameterStatus(ParameterStatus::new(name.to_owned(), value))),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn drop_local_settings(&mut self) -> Result<()> {
+        std::mem::take(&mut self.settings.shadowed)
+            .into_iter()
+            .try_for_each(|(name, value)| self.set(name, Some(&value), false))
+    }
+
+    pub(super) fn reset_settings(&mut self) -> Result<()> {
+        self.session.memory.current = self.settings.first_schema.clone();
+        self.settings
+            .first
+            .clone()
+            .into_iter()
+            .try_for_each(|(name, value)| self.store(name, value))
+    }
+
+    pub(super) fn show(&self, name: &str) -> Result<Outcome> {
+        let is_read_only = self.transaction.is_read_only().unwrap_or(self.settings.is_read_only());
+        let value = match name {
+            "transaction_read_only" => if is_read_only { "on" } else { "off" }.to_owned(),
+            "search_path" => quoted_name(&self.session.memory.current.schema),
+            _ => self.settings.now[find(name)?.0].clone(),
+        };
+        let response = Listing::of(&[value]).text(name, String::clone).finish(0)?;
+        Ok(Outcome::of(response, "SHOW".to_owned(), &self.session.activity))
+    }
+
+    pub(super) fn tell(&mut self, notices: &[String]) -> Result<()> {
+        let is_wanted =
+            !["warning", "error"].contains(&self.settings.now["client_min_messages"].as_str());
+        self.wire.send_all(notices.iter().filter(|_| is_wanted).map(|text| notice(text)))
+    }
+}
+
+fn find(name: &str) -> Result<&'static (&'static str, &'static str, Takes)> {
+    SETTINGS.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name)).ok_or_else(|| {
+        Error::new(Code::UndefinedObject, format!("there is no setting {name} to change"))
+            .with_hint(suggest(name, SETTINGS.iter().map(|(known, ..)| known)))
+    })
+}

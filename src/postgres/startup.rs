@@ -1,0 +1,137 @@
+//! From a new socket to a session: TLS, then who the client is.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{SinkExt, StreamExt};
+use pgwire::api::auth::protocol_negotiation;
+use pgwire::api::auth::sasl::scram::ScramServerAuth;
+use pgwire::api::auth::sasl::{SCRAM_SHA_256_METHOD, SCRAM_SHA_256_PLUS_METHOD};
+use pgwire::api::{ClientInfo, PgWireConnectionState};
+use pgwire::messages::startup::{Authentication, PasswordMessageFamily, Startup};
+use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
+use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec, negotiate_tls};
+use tokio::net::TcpStream;
+use tokio_util::codec::Framed;
+
+use super::Door;
+use super::connection::Connection;
+use super::wire::{Wire, failure, violation};
+use crate::error::{Code, Error, Result};
+use crate::session::Credentials;
+use crate::storage::Id;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub type Socket = Framed<MaybeTls, PgWireMessageServerCodec<()>>;
+
+pub(super) async fn admit(socket: TcpStream, door: Arc<Door>) {
+    let acceptor = door.tls.as_ref().map(|tls| tls.acceptor("postgresql"));
+    let Ok(Ok(Some(mut socket))) =
+        tokio::time::timeout(PATIENCE, negotiate_tls(socket, acceptor)).await
+    else {
+        return;
+    };
+    let Ok(greeted) = tokio::time::timeout(PATIENCE, greet(&mut socket, &door)).await else {
+        return;
+    };
+    let full = |_| {
+        Error::new(
+            Code::TooManyConnections,
+            format!("the server has {} connections already", super::MAX_CONNECTIONS),
+        )
+    };
+    match greeted.and_then(|own| {
+        own.map(|own| Ok((own, door.places.clone().try_acquire_owned().map_err(full)?))).transpose()
+    }) {
+        Ok(Some(((user, startup), place))) => {
+            let (key, canceller) = door.cancellers.add();
+            let wire = Wire::new(socket, canceller.clone(), door.closing.clone());
+            let connection = Connection::new(door.engine.session_of(user), wire, canceller);
+            let work = move || {
+                connection.serve(&startup.parameters, key);
+                drop(place);
+            };
+            let thread = std::thread::Builder::new()
+                .name("postgres".to_owned())
+                .stack_size(crate::STACK_BYTES);
+            drop(
+                thread.spawn(work).inspect_err(
+                    |error| tracing::warn!(%error, "cannot start a connection's thread"),
+                ),
+            );
+        }
+        Ok(None) => {}
+        Err(error) => drop(socket.send(failure(&error, "FATAL", None)).await),
+    }
+}
+
+/// `None` if it has come only to cancel, or has left.
+async fn greet(socket: &mut Socket, door: &Door) -> Result<Option<(Id, Startup)>> {
+    let startup = match socket.next().await.transpose().map_err(violation)? {
+        Some(Frontend::Startup(startup)) => startup,
+        Some(Frontend::CancelRequest(request)) => {
+            let secret = request.secret_key.to_bytes()[..].try_into().map(i32::from_be_bytes);
+            secret.into_iter().for_each(|secret| door.cancellers.cancel((request.pid, secret)));
+            return Ok(None);
+        }
+        _ => return Ok(None),
+    };
+    protocol_negotiation(socket, &startup).await.map_err(violation)?;
+    socket.set_state(PgWireConnectionState::AuthenticationInProgress);
+    if door.tls.is_some() && !socket.is_secure() {
+        return Err(Error::new(Code::Unauthenticated, "this server takes only TLS")
+            .with_hint("add sslmode=require".to_owned()));
+    }
+    let name = startup.parameters.get("user").map_or("", String::as_str);
+    let user = match door.engine.authenticate(&Credentials::Name(name)) {
+        Ok(user) => user,
+        // With no password on the server, a client would be asked for one that nobody has.
+        Err(_) if !door.engine.needs_credentials() && door.engine.verifier(name).0.is_none() => {
+            let message = format!("user {name} does not exist, or is disabled");
+            return Err(Error::new(Code::Unauthenticated, message)
+                .with_hint("connect as user tidewell".to_owned()));
+        }
+        Err(_) => scram(socket, door, name).await?,
+    };
+    Ok(Some((user, startup)))
+}
+
+async fn scram(socket: &mut Socket, door: &Door, name: &str) -> Result<Id> {
+    let ((user, verifier), mut server) = (door.engine.verifier(name), ScramServerAuth::new());
+    // A certificate of a kind that cannot be bound to leaves plain SCRAM.
+    door.tls.iter().for_each(|tls| drop(server.configure_certificate(&tls.certificates_pem)));
+    let methods = server
+        .supports_channel_binding()
+        .then_some(SCRAM_SHA_256_PLUS_METHOD)
+        .into_iter()
+        .chain([SCRAM_SHA_256_METHOD]);
+    let first = ask(socket, Authentication::SASL(methods.map(str::to_owned).collect())).await?;
+    let first = first.into_sasl_initial_response().map_err(violation)?.data.unwrap_or_default();
+    let (challenge, waiting) = server
+        .on_client_first_message_with_secret(&first, verifier.into_secret())
+        .map_err(violation)?;
+    let last = ask(socket, Authentication::SASLContinue(challenge.into())).await?;
+    let proof =
+        waiting.on_client_final_message(&last.into_sasl_response().map_err(violation)?.data);
+    let Some((user, proof)) = user.zip(proof.ok()) else {
+        tracing::warn!(protocol = "postgres", user = name, "credentials were refused");
+        return Err(Error::new(
+            Code::Unauthenticated,
+            format!("password authentication failed for user {name}"),
+        ));
+    };
+    socket
+        .feed(Backend::Authentication(Authentication::SASLFinal(proof.into())))
+        .await
+        .map_err(violation)?;
+    Ok(user)
+}
+
+async fn ask(socket: &mut Socket, question: Authentication) -> Result<PasswordMessageFamily> {
+    socket.send(Backend::Authentication(question)).await.map_err(violation)?;
+    match socket.next().await {
+        Some(Ok(Frontend::PasswordMessageFamily(answer))) => Ok(answer),
+        _ => Err(violation("a password was expected")),
+    }
+}

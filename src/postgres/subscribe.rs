@@ -1,0 +1,118 @@
+//! SUBSCRIBE: a table's changes, as a result that does not end.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, new_null_array};
+use arrow::datatypes::SchemaRef;
+use tidewell_sql::parse::postgres::Subscribe;
+use tidewell_sql::{Column, ColumnType, arrow_schema};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use super::rows::Outcome;
+use crate::Session;
+use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
+use crate::error::{Code, Error, Result};
+use crate::session::{Pages, Paging, Response, Subscription};
+use crate::storage::{Batches, Timestamp};
+
+/// A plain table's frontier is reported this often while nothing changes.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+struct Following {
+    subscription: Subscription,
+    schema: SchemaRef,
+    shows_progress: bool,
+    until: Option<Timestamp>,
+    /// That of the last batch, and what is left of that.
+    frontier: Timestamp,
+    rest: Batches,
+    moves: watch::Receiver<()>,
+    runtime: Handle,
+    activity: Arc<Activity>,
+}
+
+pub fn start(wanted: &Subscribe, session: &Session, runtime: &Handle) -> Result<Outcome> {
+    let (name, moves) = (wanted.table.quoted(), session.engine().moves());
+    let mut subscription = session.fork().subscribe(&name, wanted.since, Paging::default())?;
+    let first = subscription.next_batch(true)?.expect("a subscription starts with a batch");
+    let columns = with_frontier(first.columns());
+    let mut following = Following {
+        subscription,
+        schema: arrow_schema(&columns),
+        shows_progress: wanted.shows_progress,
+        until: wanted.until,
+        frontier: 0,
+        rest: Box::new(std::iter::empty()),
+        moves,
+        runtime: runtime.clone(),
+        activity: session.activity.clone(),
+    };
+    following.begin(first)?;
+    let batches = Box::new(std::iter::from_fn(move || following.next().transpose()));
+    Ok(Outcome::of(Response::rows(columns, batches, 0), "SUBSCRIBE".to_owned(), &session.activity))
+}
+
+fn with_frontier(columns: &[Column]) -> Vec<Column> {
+    [
+        &[Column { name: "frontier".to_owned(), column_type: ColumnType::Int, nullable: true }],
+        columns,
+    ]
+    .concat()
+}
+
+impl Following {
+    /// A batch ends with its row of progress, which has only a frontier, and then no rows.
+    fn begin(&mut self, batch: Pages) -> Result<()> {
+        if arrow_schema(&with_frontier(batch.columns())) != self.schema {
+            return Err(Error::new(Code::WrongState, "the table's columns have changed")
+                .with_hint("subscribe again".to_owned()));
+        }
+        let (frontier, schema) = (batch.position.frontier, self.schema.clone());
+        let stamped = move |columns: Vec<ArrayRef>| {
+            let frontiers: ArrayRef =
+                Arc::new(Int64Array::from_value(frontier as i64, columns[0].len()));
+            Ok(RecordBatch::try_new(schema.clone(), [vec![frontiers], columns].concat())?)
+        };
+        let nulls = |rows| {
+            self.schema.fields()[1..]
+                .iter()
+                .map(|field| new_null_array(field.data_type(), rows))
+                .collect()
+        };
+        let ending = self.shows_progress.then(|| nulls(1)).into_iter().chain([nulls(0)]).map(Ok);
+        let rows = batch.into_rows().map(|rows| Ok(rows?.columns().to_vec()));
+        (self.frontier, self.rest) = (
+            frontier,
+            Box::new(rows.chain(ending).map(move |columns: Result<_>| stamped(columns?))),
+        );
+        Ok(())
+    }
+
+    fn next(&mut self) -> Result<Option<RecordBatch>> {
+        let (started, mut has_moved) = (Instant::now(), true);
+        loop {
+            if let Some(rows) = self.rest.next() {
+                return rows.map(Some);
+            } else if self.until.is_some_and(|until| until <= self.frontier) {
+                return Ok(None);
+            }
+            self.activity.check()?;
+            let is_overdue = started.elapsed() >= PROGRESS_INTERVAL;
+            let batch = (has_moved || is_overdue)
+                .then(|| self.subscription.next_batch(is_overdue))
+                .transpose()?;
+            match batch.flatten() {
+                Some(batch) => self.begin(batch)?,
+                None if is_overdue => return Ok(Some(RecordBatch::new_empty(self.schema.clone()))),
+                None => {
+                    let moved = async {
+                        tokio::time::timeout(CANCEL_CHECK_INTERVAL, self.moves.changed()).await
+                    };
+                    has_moved = self.runtime.block_on(moved).is_ok();
+                }
+            }
+        }
+    }
+}

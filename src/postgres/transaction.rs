@@ -1,0 +1,163 @@
+//! A transaction as PostgreSQL's clients expect one: after a failure it can only be rolled back, and it
+//! stays open across a definition, though that is never a part of it.
+
+use pgwire::messages::response::TransactionStatus;
+
+use super::connection::Connection;
+use crate::Session;
+use crate::error::{Code, Error, Result};
+use crate::session::Response;
+
+#[derive(Default)]
+pub struct Transaction(Option<Open>);
+
+#[derive(Default)]
+struct Open {
+    has_failed: bool,
+    is_read_only: bool,
+    has_uncommitted_rows: bool,
+    has_committed_definitions: bool,
+    /// How many statements have changed something.
+    changes: u64,
+    /// Each with that count as it was.
+    savepoints: Vec<(String, u64)>,
+}
+
+impl Transaction {
+    pub fn is_open(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn status(&self) -> TransactionStatus {
+        match &self.0 {
+            None => TransactionStatus::Idle,
+            Some(Open { has_failed: true, .. }) => TransactionStatus::Error,
+            Some(_) => TransactionStatus::Transaction,
+        }
+    }
+
+    pub fn fail(&mut self) {
+        self.0.iter_mut().for_each(|open| open.has_failed = true);
+    }
+
+    pub fn check_usable(&self) -> Result<()> {
+        match self.status() {
+            TransactionStatus::Error => Err(Error::new(
+                Code::FailedTransaction,
+                "a statement of this transaction has failed",
+            )
+            .with_hint("run ROLLBACK".to_owned())),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn is_read_only(&self) -> Option<bool> {
+        self.0.as_ref().map(|open| open.is_read_only)
+    }
+
+    pub fn set_read_only(&mut self, is_read_only: Option<bool>) {
+        self.0
+            .iter_mut()
+            .for_each(|open| open.is_read_only = is_read_only.unwrap_or(open.is_read_only));
+    }
+
+    /// Runs a statement that changes something. A definition or a refresh `is_outside` any transaction.
+    pub fn changing(
+        &mut self,
+        session: &mut Session,
+        (is_outside, is_read_only_by_default): (bool, bool),
+        work: impl FnOnce(&mut Session) -> Result<Response>,
+    ) -> Result<Response> {
+        if self.is_read_only().unwrap_or(is_read_only_by_default) {
+            return Err(Error::new(Code::ReadOnly, "the transaction is READ ONLY"));
+        }
+        let Some(open) = &mut self.0 else { return work(session) };
+        if is_outside && !open.has_uncommitted_rows {
+            session.abandon();
+        }
+        let outcome = work(session);
+        open.changes += u64::from(outcome.is_ok());
+        if session.memory.transaction.is_none() {
+            (open.has_uncommitted_rows, open.has_committed_definitions) = (false, true);
+            session.begin()?;
+        } else {
+            // A block that fails may have run some of its statements.
+            open.has_uncommitted_rows = true;
+        }
+        outcome
+    }
+    fn open(&mut self) -> Result<&mut Open> {
+        self.0
+            .as_mut()
+            .ok_or_else(|| Error::new(Code::InTransaction, "a savepoint needs a transaction"))
+    }
+
+    fn find(&mut self, name: &str) -> Result<(&mut Open, usize)> {
+        let open = self.open()?;
+        let index = open.savepoints.iter().rposition(|(own, _)| own == name);
+        Ok((
+            open,
+            index.ok_or_else(|| {
+                Error::new(Code::UndefinedObject, format!("savepoint {name} does not exist"))
+            })?,
+        ))
+    }
+
+    pub fn save(&mut self, name: &str) -> Result<()> {
+        self.open().map(|open| open.savepoints.push((name.to_owned(), open.changes)))
+    }
+
+    pub fn release(&mut self, name: &str) -> Result<()> {
+        self.find(name).map(|(open, index)| open.savepoints.truncate(index))
+    }
+
+    /// A statement that fails undoes itself, which is all that there is to roll back here.
+    pub fn roll_back_to(&mut self, name: &str) -> Result<()> {
+        let (open, index) = self.find(name)?;
+        if open.savepoints[index].1 != open.changes {
+            return Err(Error::new(
+                Code::Unsupported,
+                "ROLLBACK TO cannot undo a statement that has succeeded",
+            )
+            .with_hint("roll back the whole transaction".to_owned()));
+        }
+        open.savepoints.truncate(index + 1);
+        open.has_failed = false;
+        Ok(())
+    }
+}
+
+impl Connection {
+    pub(super) fn begin(&mut self, is_read_only: Option<bool>) -> Result<()> {
+        if self.transaction.is_open() {
+            return self.tell(&["a transaction is open already".to_owned()]);
+        }
+        self.session.begin()?;
+        self.transaction.0 = Some(Open {
+            is_read_only: is_read_only.unwrap_or(self.settings.is_read_only()),
+            ..Open::default()
+        });
+        Ok(())
+    }
+
+    /// Gives the word for what it did.
+    pub(super) fn end_transaction(&mut self, commits: bool) -> Result<&'static str> {
+        let open = self.transaction.0.take();
+        let commits = commits && open.as_ref().is_none_or(|open| !open.has_failed);
+        match open {
+            None => self.tell(&["no transaction is open".to_owned()])?,
+            Some(Open { has_uncommitted_rows: true, .. }) if commits => {
+                let outcome = self.session.execute("COMMIT");
+                self.session.abandon();
+                outcome?;
+            }
+            Some(Open { has_committed_definitions: true, .. }) if !commits => self.tell(&[
+                "its definitions, and all before them, had been committed and stay".to_owned(),
+            ])?,
+            Some(_) => {}
+        }
+        self.session.abandon();
+        self.drop_local_settings()?;
+        Ok(if commits { "COMMIT" } else { "ROLLBACK" })
+    }
+}

@@ -1,0 +1,155 @@
+//! A client's socket, for a thread that blocks. A task reads ahead, so that it notices when the client goes.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use futures::stream::SplitSink;
+use futures::{SinkExt, StreamExt};
+use pgwire::messages::response::{ErrorResponse, NoticeResponse};
+use pgwire::messages::{
+    DecodeContext, PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend,
+};
+use pgwire::tokio::server::MaybeTls;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio_util::codec::{Decoder, Encoder, Framed};
+
+use super::cancellation::Canceller;
+use super::startup::Socket;
+use crate::error::{Code, Error, Result};
+use crate::server::Closing;
+
+const MAX_MESSAGE_BYTES: usize = 256 << 20;
+const HEADER_BYTES: usize = 5;
+
+pub struct Wire {
+    pub runtime: Handle,
+    sink: SplitSink<Framed<MaybeTls, Codec>, Backend>,
+    received: mpsc::Receiver<Result<Incoming>>,
+}
+
+pub struct Incoming {
+    pub message: Frontend,
+    /// `pgwire` replaces the bytes of a statement that are not UTF-8, which would store other text.
+    pub is_garbled: bool,
+}
+
+struct Codec(DecodeContext);
+
+impl Decoder for Codec {
+    type Item = Incoming;
+    type Error = io::Error;
+
+    fn decode(&mut self, bytes: &mut BytesMut) -> io::Result<Option<Incoming>> {
+        let Some(&[kind, length @ ..]) = bytes.first_chunk::<HEADER_BYTES>() else {
+            return Ok(None);
+        };
+        let end = 1 + u32::from_be_bytes(length) as usize;
+        if !(HEADER_BYTES..=MAX_MESSAGE_BYTES).contains(&end) {
+            return Err(io::Error::other(format!(
+                "a message has {end} bytes, and may have {MAX_MESSAGE_BYTES}"
+            )));
+        }
+        let Some(body) = bytes.get(HEADER_BYTES..end) else { return Ok(None) };
+        let is_garbled = b"QP".contains(&kind)
+            && body.split(|byte| *byte == 0).take(2).any(|text| str::from_utf8(text).is_err());
+        let message =
+            Frontend::decode(&mut bytes.split_to(end), &self.0).map_err(io::Error::other)?;
+        Ok(message.map(|message| Incoming { message, is_garbled }))
+    }
+}
+
+impl Encoder<Backend> for Codec {
+    type Error = io::Error;
+
+    fn encode(&mut self, message: Backend, bytes: &mut BytesMut) -> io::Result<()> {
+        Ok(message.encode(bytes)?)
+    }
+}
+
+impl Wire {
+    pub fn new(socket: Socket, canceller: Arc<Canceller>, mut closing: Closing) -> Self {
+        let mut context = DecodeContext::default();
+        (context.awaiting_frontend_ssl, context.awaiting_frontend_startup) = (false, false);
+        let ((sink, mut stream), (sender, received)) =
+            (socket.map_codec(|_| Codec(context)).split(), mpsc::channel(4));
+        tokio::spawn(async move {
+            let reading = async {
+                while let Some(next) = stream.next().await {
+                    // What it sent before it said goodbye is still wanted.
+                    let has_left =
+                        matches!(next, Ok(Incoming { message: Frontend::Terminate(_), .. }));
+                    if has_left || sender.send(next.map_err(violation)).await.is_err() {
+                        return has_left;
+                    }
+                }
+                false
+            };
+            let has_left = tokio::select! {
+                has_left = reading => has_left,
+                () = sender.closed() => false,
+                _ = closing.changed() => { drop(sender.try_send(Err(Error::shutting_down()))); false }
+            };
+            if !has_left {
+                canceller.cancel_all();
+            }
+        });
+        Self { runtime: Handle::current(), sink, received }
+    }
+
+    /// `None` once the client has gone.
+    pub fn receive(&mut self) -> Result<Option<Incoming>> {
+        self.received.blocking_recv().transpose()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.received.is_closed()
+    }
+
+    /// They may wait in a buffer until the next `flush`.
+    pub fn send_all(&mut self, messages: impl IntoIterator<Item = Backend>) -> Result<()> {
+        self.runtime.block_on(async {
+            for message in messages {
+                self.sink.feed(message).await.map_err(violation)?;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn send(&mut self, message: Backend) -> Result<()> {
+        self.send_all([message])
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.runtime.block_on(self.sink.flush()).map_err(violation)
+    }
+}
+
+pub fn violation(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::Protocol, cause.to_string())
+}
+
+/// A zero byte would end the field.
+fn fields(severity: &str, sqlstate: &str, message: &str) -> Vec<(u8, String)> {
+    const MAX_CHARS: usize = 4000;
+    let message = message.chars().filter(|each| *each != '\0').take(MAX_CHARS).collect();
+    vec![
+        (b'S', severity.to_owned()),
+        (b'V', severity.to_owned()),
+        (b'C', sqlstate.to_owned()),
+        (b'M', message),
+    ]
+}
+
+/// `position` counts the characters of the client's text, from 1.
+pub fn failure(error: &Error, severity: &str, position: Option<usize>) -> Backend {
+    let mut fields = fields(severity, error.sqlstate(), error.message());
+    fields.extend(error.hint().map(|hint| (b'H', hint.replace('\0', ""))));
+    fields.extend(position.map(|position| (b'P', position.to_string())));
+    Backend::ErrorResponse(ErrorResponse::new(fields))
+}
+
+pub fn notice(text: &str) -> Backend {
+    Backend::NoticeResponse(NoticeResponse::new(fields("NOTICE", "00000", text)))
+}

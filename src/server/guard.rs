@@ -1,0 +1,132 @@
+//! What every request passes first: that no other site's page has sent it, and whose it is.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+
+use super::blocking;
+use super::failure::Failure;
+use crate::error::{Code, Error};
+use crate::session::Credentials;
+use crate::storage::Id;
+use crate::{Engine, Session};
+
+/// The names that the server may be called by. Another site can point a name of its own at this machine,
+/// and its pages would then be of the same origin; it cannot do so with an address or with `localhost`.
+#[derive(Clone, Default)]
+pub struct Hosts {
+    pub names: Arc<[String]>,
+    pub allows_any: bool,
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    pub engine: Engine,
+    pub user: Id,
+}
+
+impl Hosts {
+    fn allows(&self, host: &str) -> bool {
+        let name =
+            host.parse::<Authority>().map(|own| own.host().to_lowercase()).unwrap_or_default();
+        self.allows_any
+            || name == "localhost"
+            || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || self.names.iter().any(|own| own.eq_ignore_ascii_case(&name))
+    }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or("?"))
+}
+
+pub async fn check_site(
+    State(hosts): State<Hosts>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    let (headers, forbidden) =
+        (request.headers(), |fact: String| Error::new(Code::Forbidden, fact));
+    let host = text(headers, "host");
+    if let Some(host) = host.filter(|host| !hosts.allows(host)) {
+        let hint = "start the server with --allow-host NAME to be called by that name";
+        return Err(forbidden(format!("this server is not called {host}"))
+            .with_hint(hint.to_owned())
+            .into());
+    }
+    let is_own = |origin: &str| {
+        origin
+            .split_once("://")
+            .zip(host)
+            .is_some_and(|((_, from), host)| from.eq_ignore_ascii_case(host))
+    };
+    // A link or an image sends no Origin, and may lead only to the console's page.
+    let is_from_elsewhere =
+        matches!(text(headers, "sec-fetch-site"), Some("cross-site" | "same-site"));
+    if text(headers, "origin").is_some_and(|origin| !is_own(origin))
+        || is_from_elsewhere && request.uri().path() != "/"
+    {
+        return Err(forbidden("a page of another site may not use this server".to_owned()).into());
+    }
+    let mut response = next.run(request).await;
+    response
+        .headers_mut()
+        .insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    Ok(response)
+}
+
+/// What follows the scheme in `Authorization`, if it has that one.
+pub fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (given, rest) = text(headers, "authorization")?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then_some(rest.trim())
+}
+
+pub async fn identify(
+    State(engine): State<Engine>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    let headers = request.headers();
+    let user = if let Some(token) = authorization(headers, "Bearer") {
+        engine.authenticate(&Credentials::Token(token)).map_err(Failure::from)
+    } else if headers.contains_key(header::AUTHORIZATION) {
+        let pair =
+            authorization(headers, "Basic").and_then(|text| BASE64_STANDARD.decode(text).ok());
+        let (pair, engine) =
+            (String::from_utf8(pair.unwrap_or_default()).unwrap_or_default(), engine.clone());
+        blocking(move || {
+            let (user, password) = pair.split_once(':').unwrap_or_default();
+            engine.authenticate(&Credentials::Password { user, password })
+        })
+        .await
+    } else {
+        engine.authenticate(&Credentials::None).map_err(Failure::from)
+    };
+    if user.is_err() && request.headers().contains_key(header::AUTHORIZATION) {
+        tracing::warn!(protocol = "http", path = request.uri().path(), "credentials were refused");
+    }
+    request.extensions_mut().insert(Caller { engine, user: user? });
+    Ok(next.run(request).await)
+}
+
+impl Caller {
+    pub fn session(&self) -> Session {
+        self.engine.session_of(self.user)
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = StatusCode;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, StatusCode> {
+        parts.extensions.remove().ok_or(StatusCode::UNAUTHORIZED)
+    }
+}

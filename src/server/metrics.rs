@@ -1,0 +1,151 @@
+//! `GET /metrics`, for Prometheus. Each scrape is made afresh, so an object's series end with it.
+
+use std::sync::atomic::AtomicU64;
+
+use axum::response::{IntoResponse, Response};
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+
+use super::blocking;
+use super::failure::Failure;
+use super::guard::Caller;
+use crate::error::{Code, Error};
+use crate::session::{Figures, Overview, Part};
+
+const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// A name, its meaning, and its value for an object that has one.
+type Metric = (&'static str, &'static str, fn(&Part, &Figures) -> Option<f64>);
+type Labels = [(&'static str, String); 2];
+
+const GAUGES: [Metric; 10] = [
+    ("lag_seconds", "How far a dynamic table or a pipe is behind", |part, _| {
+        Some(part.lag_ms? / 1000.0)
+    }),
+    ("target_lag_seconds", "How far a dynamic table may be behind", |part, _| {
+        Some(part.target_lag_ms? as f64 / 1000.0)
+    }),
+    ("suspended", "1 if a dynamic table, pipe, task or alert is suspended or paused", |part, _| {
+        part.state
+            .filter(|own| *own != "STALE")
+            .map(|own| u8::from(matches!(own, "SUSPENDED" | "PAUSED")).into())
+    }),
+    ("failing", "1 if the last refresh, load or run failed", |part, figures| {
+        let of_runs = figures.failures_in_a_row.map(|count| count > 0);
+        of_runs
+            .or(part.lag_ms.map(|_| part.error.is_some()))
+            .map(|is_failing| u8::from(is_failing).into())
+    }),
+    ("rows", "The rows of a table", |part, _| Some(part.rows? as f64)),
+    ("stored_bytes", "What a table and its history take on disk", |_, figures| {
+        Some(figures.bytes? as f64)
+    }),
+    ("pipe_backlog", "The files or messages that wait for a pipe", |part, _| {
+        Some(part.backlog? as f64)
+    }),
+    (
+        "pipe_silent_seconds",
+        "The time since a pipe last loaded a row, or the server started",
+        |_, figures| figures.silent_seconds,
+    ),
+    (
+        "stream_time_to_stale_seconds",
+        "The time until a stream loses changes if it is not consumed",
+        |_, figures| figures.seconds_to_stale,
+    ),
+    (
+        "task_failures_in_a_row",
+        "The runs of a task or an alert that have failed since one succeeded",
+        |_, figures| Some(figures.failures_in_a_row? as f64),
+    ),
+];
+
+const COUNTERS: [Metric; 5] = [
+    ("refreshes", "The refreshes of a dynamic table", |_, figures| Some(figures.refreshes? as f64)),
+    ("refresh_failures", "Those of them that failed", |_, figures| {
+        Some(figures.failed_refreshes? as f64)
+    }),
+    ("refresh_cpu_seconds", "The processor time that they took", |_, figures| figures.cpu_seconds),
+    ("pipe_rows_loaded", "The rows that a pipe has loaded", |_, figures| {
+        Some(figures.rows_loaded? as f64)
+    }),
+    ("pipe_records_rejected", "The records that a pipe could not load", |_, figures| {
+        Some(figures.records_rejected? as f64)
+    }),
+];
+
+pub async fn scrape(caller: Caller) -> Result<Response, Failure> {
+    blocking(move || {
+        let mut text = String::new();
+        encode(&mut text, &registry(&caller.session().overview()))
+            .map_err(|_| Error::new(Code::Internal, "the metrics cannot be written"))?;
+        Ok(([("content-type", MEDIA_TYPE)], text).into_response())
+    })
+    .await
+}
+
+fn registry(overview: &Overview) -> Registry {
+    let mut registry = Registry::with_prefix("tidewell");
+    let series = |value: fn(&Part, &Figures) -> Option<f64>| {
+        overview
+            .nodes
+            .iter()
+            .filter_map(move |part| Some((labels(part), value(part, part.figures.as_ref()?)?)))
+    };
+    for (name, meaning, value) in GAUGES {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        series(value).for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value));
+        registry.register(name, meaning, family);
+    }
+    for (name, meaning, value) in COUNTERS {
+        let family = Family::<Labels, Counter<f64, AtomicU64>>::default();
+        series(value).for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+        registry.register(name, meaning, family);
+    }
+    let Some(server) = &overview.server else { return registry };
+    registry.register(
+        "statements",
+        "The statements that have been run",
+        ConstCounter::new(server.statements),
+    );
+    let disk = rustix::fs::statvfs(&server.directory).ok();
+    let gauges = [
+        (
+            "statements_running",
+            "The statements that are running",
+            Some(server.running_statements as u64),
+        ),
+        (
+            "disk_available_bytes",
+            "The free space for the data directory",
+            disk.as_ref().map(|own| own.f_bavail * own.f_frsize),
+        ),
+        (
+            "disk_size_bytes",
+            "The size of its file system",
+            disk.as_ref().map(|own| own.f_blocks * own.f_frsize),
+        ),
+        ("resident_memory_bytes", "The memory of the process", resident_bytes()),
+    ];
+    for (name, meaning, value) in gauges {
+        value
+            .into_iter()
+            .for_each(|value| registry.register(name, meaning, ConstGauge::new(value)));
+    }
+    registry
+}
+
+/// The library writes a label as it is given.
+fn labels(part: &Part) -> Labels {
+    let name = part.name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    [("kind", part.kind.clone()), ("name", name)]
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}

@@ -1,0 +1,120 @@
+//! What only a program that embeds the engine uses.
+
+use std::time::{Duration, Instant};
+
+use tidewell_sql::ColumnType;
+use tidewell_sql::parse::Parameter;
+
+use super::{Output, Paging, Response, Session, Subscription};
+use crate::activity::CANCEL_CHECK_INTERVAL;
+use crate::error::Result;
+
+/// The value of a `?` or `$1`. It is never read as SQL.
+///
+/// One is made by `.into()` from a `bool`, an `i64`, an `f64`, a string, or an `Option` of those. Text is
+/// converted wherever another type is wanted, as a string in SQL is.
+#[derive(Clone, Debug)]
+pub struct Value(Parameter);
+
+/// A table's changes, from [`Session::changes`]. They wait in storage until they are taken.
+pub struct Changes(Subscription);
+
+/// The net changes to a table between two times, with deletions first.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ChangeBatch {
+    /// The time that the table has reached, in microseconds since the Unix epoch.
+    pub frontier: u64,
+    /// The names of the columns.
+    pub columns: Vec<String>,
+    /// Each row as [`Output`] spells it, with 1 if it came and -1 if it went.
+    pub rows: Vec<(Vec<Option<String>>, i64)>,
+}
+
+impl From<bool> for Value {
+    fn from(truth: bool) -> Self {
+        Self(Parameter::Boolean(truth))
+    }
+}
+
+impl From<i64> for Value {
+    fn from(number: i64) -> Self {
+        Self(Parameter::Number(number.to_string()))
+    }
+}
+
+impl From<f64> for Value {
+    fn from(number: f64) -> Self {
+        Self(Parameter::Typed(format!("{number:?}"), ColumnType::Double))
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self(Parameter::Text(text))
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl<T: Into<Self>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self(Parameter::Null), Into::into)
+    }
+}
+
+impl Session {
+    /// Runs a script, which stops at its first failure, and gives each statement's result.
+    pub fn execute(&mut self, script: &str) -> Result<Vec<Output>> {
+        self.execute_with(script, &[])
+    }
+
+    /// The same, with values for its parameters.
+    pub fn execute_with(&mut self, script: &str, values: &[Value]) -> Result<Vec<Output>> {
+        let (parameters, mut outputs) =
+            (Vec::from_iter(values.iter().map(|value| value.0.clone())), Vec::new());
+        self.run(script, &parameters, |response, _| {
+            Output::collect(response).map(|output| outputs.push(output))
+        })?;
+        Ok(outputs)
+    }
+
+    /// Follows a table, a dynamic table or a view. The first batch is all its rows, or with `since` what has
+    /// changed after that frontier of an earlier batch.
+    pub fn changes(&self, table: &str, since: Option<u64>) -> Result<Changes> {
+        crate::with_deep_stack(|| {
+            self.fork().subscribe(table, since, Paging::default()).map(Changes)
+        })
+    }
+}
+
+impl Changes {
+    /// Waits for the next batch that has rows, and gives `None` if none comes within `patience`.
+    pub fn next(&mut self, patience: Duration) -> Result<Option<ChangeBatch>> {
+        let started = Instant::now();
+        loop {
+            match crate::with_deep_stack(|| self.batch())? {
+                Some(batch) if !batch.rows.is_empty() => return Ok(Some(batch)),
+                _ if started.elapsed() >= patience => return Ok(None),
+                _ => std::thread::sleep(CANCEL_CHECK_INTERVAL),
+            }
+        }
+    }
+
+    fn batch(&mut self) -> Result<Option<ChangeBatch>> {
+        let Some(batch) = self.0.next_batch(false)? else { return Ok(None) };
+        let (frontier, columns) = (batch.position.frontier, batch.columns().to_vec());
+        let Output { mut columns, rows, .. } =
+            Output::collect(Response::rows(columns, batch.into_rows(), frontier))?;
+        let with_diff = |mut row: Vec<Option<String>>| {
+            let diff = row.pop().flatten().and_then(|diff| diff.parse().ok());
+            (row, diff.expect("a change ends in its diff"))
+        };
+        columns.pop();
+        Ok(Some(ChangeBatch { frontier, columns, rows: rows.into_iter().map(with_diff).collect() }))
+    }
+}
