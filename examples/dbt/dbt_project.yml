@@ -1,0 +1,9 @@
+name: shop
+profile: tidewell
+
+flags:
+  send_anonymous_usage_stats: false
+
+models:
+  shop:
+    +materialized: view

@@ -1,0 +1,3 @@
+{{ config(materialized='table') }}
+
+select id, name, region from {{ ref('raw_customers') }}

@@ -1,0 +1,81 @@
+"""Each test has a server of its own, which is the binary that TIDEWELL names."""
+
+import os
+import re
+import subprocess
+import threading
+from dataclasses import dataclass
+
+import pytest
+
+BINARY = os.environ["TIDEWELL"]
+
+
+@dataclass
+class Server:
+    http: str
+    port: int
+
+    @property
+    def url(self):
+        return f"postgresql://tidewell@127.0.0.1:{self.port}/tidewell"
+
+    def psql(self, *commands, url=None, **options):
+        arguments = [part for command in commands for part in ("-c", command)]
+        return subprocess.run(
+            ["psql", "-X", "-v", "ON_ERROR_STOP=1", url or self.url, *arguments],
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=False,
+            **options,
+        )
+
+    def run(self, *commands, **options):
+        outcome = self.psql(*commands, **options)
+        assert outcome.returncode == 0, outcome.stderr
+        return outcome.stdout
+
+
+@pytest.fixture
+def start(tmp_path):
+    processes = []
+
+    def start(*flags):
+        places = ["--data", tmp_path / "data", "--http", "127.0.0.1:0", "--pg", "127.0.0.1:0"]
+        process = subprocess.Popen(
+            [BINARY, "serve", *places, *flags], stderr=subprocess.PIPE, text=True
+        )
+        processes.append(process)
+        log = ""
+        while not (http := re.search(r"https?://\S+", log)):
+            line = process.stderr.readline()
+            assert line, log
+            log += line
+        threading.Thread(target=process.stderr.read, daemon=True).start()
+        return Server(http[0], int(re.search(r"@127\.0\.0\.1:(\d+)", log)[1]))
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def server(start):
+    return start()
+
+
+@pytest.fixture
+def shop(server):
+    server.run(
+        """CREATE TABLE orders (
+               id INT PRIMARY KEY, customer VARCHAR(20) NOT NULL COMMENT 'who paid',
+               amount NUMBER(10,2) DEFAULT 0, placed TIMESTAMP) COMMENT = 'what was sold';
+           INSERT INTO orders VALUES
+               (1, 'ann', 10.50, '2026-01-01 12:00'), (2, 'ann', 2, NULL), (3, 'bo', 7, NULL);
+           CREATE VIEW large AS SELECT * FROM orders WHERE amount > 5;
+           CREATE DYNAMIC TABLE per_customer TARGET_LAG = '0 seconds' AS
+               SELECT customer, SUM(amount) AS total FROM orders GROUP BY 1"""
+    )
+    return server
