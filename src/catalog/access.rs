@@ -124,7 +124,11 @@ impl Objects {
         let mut grants = Grants::owned_by(owner);
         let containers: Vec<_> = self.containers(path).collect();
         for (of, grantee, privilege) in containers.iter().rev().flat_map(|own| &own.grants.future) {
-            if *of == kind && self.principal(*grantee).is_some() {
+            // Its creator wrote what it would do with the new owner's rights.
+            let lends_rights = *privilege == Privilege::Ownership
+                && !matches!(kind, ObjectKind::Schema | ObjectKind::Table | ObjectKind::Stage | ObjectKind::FileFormat)
+                && !self.rights(owner).acts_for(*grantee);
+            if *of == kind && self.principal(*grantee).is_some() && !lends_rights {
                 grants.give(*grantee, *privilege);
             }
         }

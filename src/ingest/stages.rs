@@ -162,7 +162,7 @@ impl Names<'_> {
             selection,
             format: None,
             internal: Some(folder),
-            data_directory: self.store.path().to_owned(),
+            data_directory: self.store.private_path().to_owned(),
         }
     }
 
@@ -215,7 +215,7 @@ impl Names<'_> {
         }
         let stage = Stage::new(&url, &options, self.store.path())?;
         if let Stage::Local(directory) = &stage {
-            check_outside(directory.path(), self.store.path())?;
+            check_outside(directory.path(), self.store.private_path())?;
         }
         Ok(StageFiles { stage, internal: None, ..internal })
     }

@@ -117,13 +117,20 @@ impl Connection {
                     Statement::RefreshDynamicTables { .. } | Statement::RefreshPipe { .. }
                 )
         };
-        let mut response = match statements.iter().all(|own| own.statement.only_reads()) {
-            true => self.session.run_parsed(statements),
-            false => self.transaction.changing(
+        let is_whole = |own: &Parsed| {
+            !matches!(own.statement, Statement::Block(_) | Statement::Call(_) | Statement::Immediate(_))
+        };
+        let mut response = if statements.iter().all(|own| own.statement.only_reads()) {
+            self.session.run_parsed(statements)
+        } else {
+            if !matches!(&statements[..], [only] if is_whole(only)) {
+                self.transaction.note_partial_change();
+            }
+            self.transaction.changing(
                 &mut self.session,
                 (statements.iter().any(is_outside), self.settings.is_read_only()),
                 |session| session.run_parsed(statements),
-            ),
+            )
         }?;
         self.tell(&std::mem::take(&mut response.notices))?;
         Ok(Outcome::of(response, tag, &self.session.activity))

@@ -50,8 +50,8 @@ pub struct Prepared {
     /// With `None` for each that the client has left to us.
     declared: Vec<Option<Type>>,
     settled: std::sync::OnceLock<Vec<Type>>,
-    /// The columns that the client has been told of. It will read every later result as those.
-    promised: std::sync::OnceLock<Vec<Column>>,
+    /// The columns that the client was last told of. It reads any result that is not described as those.
+    promised: parking_lot::Mutex<Option<Vec<Column>>>,
 }
 
 pub struct Portal {
@@ -272,8 +272,9 @@ impl Connection {
             )));
         }
         let read = |(index, (value, of)): (usize, (&Option<bytes::Bytes>, &Type))| {
-            parameters::read(value.as_deref(), of, formats.is_binary(index))
-                .map_err(|error| error.within(format!("parameter ${}", index + 1)))
+            let text = statement.part.as_ref().and_then(|part| text_of(&part.command));
+            let is_list = || text.is_some_and(|text| parameters::is_list(text, index));
+            parameters::read(value.as_deref(), of, formats.is_binary(index), is_list).map_err(|error| error.within(format!("parameter ${}", index + 1)))
         };
         let parameters =
             bind.parameters.iter().zip(types).enumerate().map(read).collect::<Result<_>>()?;
@@ -298,7 +299,8 @@ impl Connection {
         self.wire.send(Backend::ParameterDescription(ParameterDescription::new(
             types.iter().map(Type::oid).collect(),
         )))?;
-        Ok(self.describe(statement.promised.get_or_init(|| columns), &Formats::default())?)
+        *statement.promised.lock() = Some(columns.clone());
+        Ok(self.describe(&columns, &Formats::default())?)
     }
 
     fn describe(&mut self, columns: &[Column], formats: &Formats) -> Result<()> {
@@ -337,7 +339,8 @@ impl Connection {
             && portal.outcome.is_none()
             && self.may_have_rows(&part.command, &portal.parameters)?
         {
-            portal.outcome = Some(self.start(&part.command, &portal.parameters)?);
+            let outcome = portal.outcome.insert(self.start(&part.command, &portal.parameters)?);
+            *portal.statement.promised.lock() = Some(outcome.columns.clone());
         }
         self.describe(
             portal.outcome.as_ref().map_or(&[], |outcome| &outcome.columns),
@@ -353,7 +356,7 @@ impl Connection {
             Some(outcome) => outcome,
             none => none.insert(
                 self.start(&part.command, &portal.parameters)?
-                    .keeping(portal.statement.promised.get())?,
+                    .keeping(portal.statement.promised.lock().as_ref())?,
             ),
         };
         match self.send_rows(outcome, &portal.formats, most)? {

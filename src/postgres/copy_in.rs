@@ -203,7 +203,10 @@ impl Records<'_> {
             _ if self.input.fill_buf().map_err(unreadable)?.is_empty() => return Ok(None),
             CopyFormat::Binary => self.binary_fields()?,
             _ if self.input.line(&mut line)? && without_end(&line) == br"\." => None,
-            CopyFormat::Text => Some(self.text_fields(without_end(&line))),
+            CopyFormat::Text => {
+                while has_escaped_end(&line) && self.input.line(&mut line)? {}
+                Some(self.text_fields(without_end(&line)))
+            }
             CopyFormat::Csv => Some(self.csv_fields(line)?),
         };
         // PostgreSQL would drop the rest unread.
@@ -284,6 +287,11 @@ impl Records<'_> {
     }
 }
 
+/// After a backslash, a line feed is a part of the field.
+fn has_escaped_end(line: &[u8]) -> bool {
+    let backslashes = |text: &[u8]| text.iter().rev().take_while(|byte| **byte == b'\\').count();
+    line.strip_suffix(b"\n").is_some_and(|text| backslashes(text) % 2 == 1)
+}
 fn without_end(line: &[u8]) -> &[u8] {
     line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line))
 }

@@ -87,7 +87,13 @@ pub fn settled(session: &Session, text: Option<&str>, declared: &[Option<Type>])
         .collect()
 }
 
-pub fn read(bytes: Option<&[u8]>, of: &Type, is_binary: bool) -> Result<Parameter> {
+/// Whether a parameter is what `= ANY (...)` or `<> ALL (...)` compares with.
+pub fn is_list(statement: &str, index: usize) -> bool {
+    let compact = statement.split_whitespace().collect::<String>().to_uppercase();
+    ["ANY", "ALL"].iter().any(|word| compact.contains(&format!("{word}(${})", index + 1)))
+}
+
+pub fn read(bytes: Option<&[u8]>, of: &Type, is_binary: bool, is_list: impl Fn() -> bool) -> Result<Parameter> {
     let Some(bytes) = bytes else { return Ok(Parameter::Null) };
     let invalid = || {
         Error::new(
@@ -114,7 +120,7 @@ pub fn read(bytes: Option<&[u8]>, of: &Type, is_binary: bool) -> Result<Paramete
             number => Parameter::Typed(number.to_string(), ColumnType::Double),
         },
         // A driver sends a list with no type, which `= ANY ($1)` wants as JSON.
-        ColumnType::Variant if serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() => {
+        ColumnType::Variant if text.starts_with('{') && is_list() => {
             as_array(text_array(&text).ok_or_else(invalid)?, &Type::TEXT)
         }
         other => Parameter::Typed(text, other),

@@ -86,6 +86,11 @@ impl Transaction {
         }
         outcome
     }
+    /// A block that fails keeps what its earlier statements did.
+    pub fn note_partial_change(&mut self) {
+        self.0.iter_mut().for_each(|open| open.changes += 1);
+    }
+
     fn open(&mut self) -> Result<&mut Open> {
         self.0
             .as_mut()
@@ -117,7 +122,7 @@ impl Transaction {
         if open.savepoints[index].1 != open.changes {
             return Err(Error::new(
                 Code::Unsupported,
-                "ROLLBACK TO cannot undo a statement that has succeeded",
+                "ROLLBACK TO cannot undo a statement that has succeeded, or a part of a block",
             )
             .with_hint("roll back the whole transaction".to_owned()));
         }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use tidewell_sql::parse::{Parameter, Parsed, Script};
-use tidewell_sql::statement::{Access, Statement};
+use tidewell_sql::statement::{Access, ObjectKind, Statement};
 
 use super::listing::Listing;
 use super::services::Services;
@@ -52,6 +52,7 @@ impl Session {
 
     fn double(&self, directory: &std::path::Path, real: &State) -> Result<Self> {
         let services = Services::open(directory, 1, Clock::Real)?.idle();
+services.catalog.store.stand_in_for(&self.services.catalog.store);
         let streams = Offset::all(real, &self.services.catalog.store)?;
         services.catalog.adopt(&real.objects, self.services.catalog.store.new_id())?;
         let state = services.catalog.state();
@@ -83,7 +84,15 @@ impl Session {
         );
         if !steers && !statement.defines() {
             let kind = query_type(statement, &parsed.text);
-            let detail = match self.outline(statement, &[])? {
+            match statement {
+                Statement::Truncate { table, if_exists } => drop(self.find(ObjectKind::Table, table, *if_exists)?),
+                Statement::Copy(copy) => drop(self.find(ObjectKind::Table, &copy.table, false)?),
+                _ => {}
+            }
+            // What it reads is the result of a statement that was not run.
+            let reads_result = ["RESULT_SCAN", "FROM $"].iter().any(|sign| parsed.text.to_uppercase().contains(sign));
+            let columns = if reads_result { None } else { self.outline(statement, &[])? };
+            let detail = match columns {
                 Some(_) if !matches!(statement, Statement::Call(_)) => {
                     format!("{kind} is valid, and was not run")
                 }

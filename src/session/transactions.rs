@@ -12,14 +12,17 @@ use tidewell_sql::statement::{Limit, Statement};
 use super::{Response, Session};
 use crate::clock::micros;
 use crate::error::{Code, Error, Result, contain_panic};
-use crate::storage::Timestamp;
+use crate::storage::{Id, Timestamp};
 use crate::writing::Transaction;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
 
+/// A user, and a token of theirs.
+type Ticket = (Id, String);
+
 /// Each with its deadline on the steady clock.
 #[derive(Default)]
-pub struct Parked(Mutex<BTreeMap<String, (Transaction, u64)>>);
+pub struct Parked(Mutex<BTreeMap<Ticket, (Transaction, u64)>>);
 
 impl Parked {
     pub fn roll_back_abandoned(&self, now: u64) {
@@ -30,8 +33,8 @@ impl Parked {
         }
     }
 
-    fn take(&self, token: &str) -> Option<Transaction> {
-        self.0.lock().remove(token).map(|(transaction, _)| transaction)
+    fn take(&self, ticket: &Ticket) -> Option<Transaction> {
+        self.0.lock().remove(ticket).map(|(transaction, _)| transaction)
     }
 }
 
@@ -197,12 +200,12 @@ impl Session {
         .with_hint("end it with COMMIT".to_owned())))
     }
 
+    fn ticket(&self) -> Option<Ticket> {
+        Some((self.identity.user, self.memory.transaction.clone()?))
+    }
+
     fn unpark(&self) -> Result<Transaction> {
-        self.memory
-            .transaction
-            .as_ref()
-            .and_then(|token| self.services.parked.take(token))
-            .ok_or_else(rolled_back)
+        self.ticket().and_then(|ticket| self.services.parked.take(&ticket)).ok_or_else(rolled_back)
     }
 
     fn park(&self, transaction: Transaction) {
@@ -216,12 +219,13 @@ impl Session {
             .parked
             .0
             .lock()
-            .extend(self.memory.transaction.clone().map(|token| (token, (transaction, deadline))));
+            .extend(self.ticket().map(|ticket| (ticket, (transaction, deadline))));
     }
 
     /// Rolls back the open transaction, if there is one.
     pub(crate) fn abandon(&mut self) {
-        drop(self.memory.transaction.take().map(|token| self.services.parked.take(&token)));
+        drop(self.unpark());
+ self.memory.transaction = None;
     }
 }
 

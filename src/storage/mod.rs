@@ -19,9 +19,9 @@ mod timeline;
 mod writer;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
@@ -62,6 +62,8 @@ pub struct Store {
     moved: watch::Sender<()>,
     directory: Arc<DataDirectory>,
     pub clock: Clock,
+ /// For a scratch store, the directory of the real one.
+ stands_in_for: OnceLock<PathBuf>,
 }
 
 /// The logs change together with the timeline, so that a snapshot's time is exact.
@@ -99,15 +101,23 @@ impl Store {
             subscribers: Mutex::default(),
             moved: watch::Sender::new(()),
             directory,
-            clock,
-        })
+ clock, stands_in_for: OnceLock::new(),
+ })
     }
 
     pub fn path(&self) -> &Path {
         &self.directory.root
     }
 
-    pub fn new_id(&self) -> Id {
+    pub fn stand_in_for(&self, real: &Self) {
+        self.stands_in_for.get_or_init(|| real.path().to_owned());
+    }
+
+    /// The directory that no stage may reach into.
+    pub fn private_path(&self) -> &Path {
+        self.stands_in_for.get().unwrap_or(&self.directory.root)
+    }
+pub fn new_id(&self) -> Id {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 

@@ -8,6 +8,7 @@ public class Jdbc {
         try (Connection connection = DriverManager.getConnection(arguments[0])) {
             metadata(connection.getMetaData());
             values(connection);
+            changingTypes(connection);
             batchesAndFetches(connection);
         }
     }
@@ -47,6 +48,24 @@ public class Jdbc {
                 assert Objects.deepEquals(result.getObject(column + 1), row[column]) : result.getString(column + 1);
             }
             assert result.getMetaData().getScale(2) == 3;
+        }
+    }
+
+    /** The driver stops asking for a result's columns, and would read the bytes of one type as another. */
+    static void changingTypes(Connection connection) throws SQLException {
+        connection.createStatement().execute("CREATE TABLE q AS SELECT 10 AS n");
+        PreparedStatement select = connection.prepareStatement("SELECT n FROM q");
+        for (int run = 0; run < 8; run++) {
+            expect(select.executeQuery(), "n", "10");
+        }
+        try (Connection other = DriverManager.getConnection(connection.getMetaData().getURL(), "tidewell", "")) {
+            other.createStatement().execute("CREATE OR REPLACE TABLE q AS SELECT 10::DOUBLE AS n");
+        }
+        try {
+            select.executeQuery();
+            assert false;
+        } catch (SQLException failure) {
+            assert failure.getSQLState().equals("0A000");
         }
     }
 

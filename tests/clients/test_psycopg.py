@@ -86,6 +86,28 @@ def test_a_transaction_is_all_or_nothing(shop):
             one.execute("DELETE FROM orders")
 
 
+def test_what_cannot_be_done_exactly_is_refused(server):
+    with psycopg.connect(server.url, autocommit=True) as connection:
+        connection.execute("CREATE TABLE t (n SERIAL, v VARIANT)")
+        with pytest.raises(errors.DataError):
+            connection.execute("INSERT INTO t (v) VALUES (%s)", ["{1,2}"])
+        connection.execute("BEGIN; SAVEPOINT a")
+        with pytest.raises(errors.DivisionByZero):
+            block = "BEGIN INSERT INTO t (v) VALUES (NULL); SELECT 1 / 0; END"
+            connection.execute(f"EXECUTE IMMEDIATE $$ {block} $$")
+        with pytest.raises(errors.FeatureNotSupported):
+            connection.execute("ROLLBACK TO a")
+
+
+def test_an_escaped_line_feed_and_an_interval(server):
+    with psycopg.connect(server.url) as connection:
+        connection.execute("CREATE TABLE t (s TEXT)")
+        with connection.cursor().copy("COPY t FROM STDIN") as copy:
+            copy.write("a\\\nb\nc\\\\\n")
+        assert connection.execute("SELECT s FROM t ORDER BY s").fetchall() == [("a\nb",), ("c\\",)]
+    cursor = psycopg2.connect(server.url).cursor()
+    cursor.execute("SELECT '2026-01-02'::TIMESTAMP - %s", [dt.timedelta(hours=1)])
+    assert cursor.fetchone() == (dt.datetime.fromisoformat("2026-01-01 23:00"),)
 def test_cancelling_and_timing_out(server):
     with psycopg.connect(server.url, autocommit=True) as connection:
         done = threading.Event()

@@ -63,6 +63,36 @@ fn refreshes_tasks_pipes_and_views_have_their_owners_rights() {
 }
 
 #[test]
+fn a_future_owner_does_not_lend_its_rights_to_a_creator() {
+    let mut db = Db::new(1);
+    db.run(
+        "CREATE USER u; CREATE TABLE secret (n INT); GRANT CREATE ON SCHEMA public TO u;
+         GRANT OWNERSHIP ON FUTURE PROCEDURES IN SCHEMA public TO ROLE accountadmin;
+         GRANT OWNERSHIP ON FUTURE TABLES IN SCHEMA public TO ROLE accountadmin;
+         GRANT USAGE ON FUTURE PROCEDURES IN SCHEMA public TO u",
+    );
+    let mut session = db.engine().session_as("u").unwrap();
+    let script = "CREATE TABLE given (n INT);
+                  CREATE PROCEDURE p() RETURNS INT LANGUAGE SQL AS $$ BEGIN RETURN (SELECT MAX(n) FROM secret); END $$";
+    session.execute(script).unwrap();
+    for statement in ["CALL p()", "DROP TABLE given"] {
+        assert_eq!(session.execute(statement).unwrap_err().sqlstate(), "42501", "{statement}");
+    }
+}
+
+#[test]
+fn a_transaction_goes_on_only_for_its_user() {
+    let directory = tempfile::tempdir().unwrap();
+    let server = secured(&directory);
+    let run = |token: &str, body: String| server.client.post("/v1/sql", &[("authorization", token)], body);
+    let admin = sign_in(&server.client, "tidewell", "secret");
+    let script = "CREATE USER u PASSWORD = 'pw'; CREATE TABLE t (n INT); BEGIN; INSERT INTO t VALUES (1)";
+    let session = run(&admin, script.to_owned()).ok()["session"].clone();
+    let commit = json!({"sql": "COMMIT", "session": session}).to_string();
+    assert_ne!(run(&sign_in(&server.client, "u", "pw"), commit.clone()).status, 200);
+    run(&admin, commit).ok();
+}
+#[test]
 fn tokens_and_passwords_work_until_they_end_and_are_never_stored() {
     let directory = tempfile::tempdir().unwrap();
     let server = secured(&directory);

@@ -20,7 +20,7 @@ fn a_dry_run_says_what_would_happen_and_changes_nothing() {
     let export = "SELECT GET_DDL('SCHEMA', 'public'), (SELECT COUNT(*) FROM t)";
     let before = db.rows(export);
     db.close();
-    let dry_run = |script| {
+    let dry_run = |script: &str| {
         let output = tidewell()
             .args(["sql", "--dry-run", "--format", "csv", "-c", script, "--data"])
             .arg(db.path("data"))
@@ -52,6 +52,12 @@ fn a_dry_run_says_what_would_happen_and_changes_nothing() {
     ];
     assert_eq!(report.lines().skip(1).collect::<Vec<_>>(), expected);
     assert!(dry_run("DROP TABLE t;\nINSERT INTO t VALUES (1)").contains("statement 2, at line 2"));
+    for script in ["TRUNCATE TABLE absent", "COPY INTO absent FROM @inbox"] {
+        assert!(dry_run(script).contains("absent does not exist"), "{script}");
+    }
+    assert!(dry_run("SHOW TABLES ->> SELECT name FROM $1").contains("SELECT was not run"));
+    let inside = format!("CREATE STAGE own URL = 'file://{}'", db.path("data").display());
+    assert!(dry_run(&inside).contains("data directory"));
     db.restart(1);
     assert!(db.rows(export) == before && db.path("inbox/a.csv").exists());
 }

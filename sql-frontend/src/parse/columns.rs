@@ -71,9 +71,15 @@ pub(super) fn column(cursor: &mut Cursor) -> Result<ColumnDefinition> {
     let (location, name) = (cursor.location(), cursor.identifier()?);
     let is_typed = !matches!(cursor.peek(), Token::Comma | Token::RParen | Token::EOF)
         && !["COMMENT", "PRIMARY"].iter().any(|word| cursor.is_word(0, word));
+    let is_serial = ["SERIAL", "BIGSERIAL", "SMALLSERIAL"].iter().any(|word| cursor.eat(word));
+    let given = match is_serial {
+        true => Some(ColumnType::Int),
+        false => is_typed.then(|| column_type(cursor)).transpose()?,
+    };
     let mut column = ColumnDefinition {
         location,
-        ..ColumnDefinition::plain(name, is_typed.then(|| column_type(cursor)).transpose()?)
+        default: is_serial.then_some(ColumnDefault::AutoIncrement { start: 1, step: 1 }),
+        ..ColumnDefinition::plain(name, given)
     };
     loop {
         if cursor.eat("NOT NULL") {
