@@ -161,6 +161,17 @@ pub enum Aggregate {
         only: Option<usize>,
     },
     Collected(Collected),
+    /// The first half of a total that a dataflow splits around a join. With no column it counts rows.
+    Partial {
+        function: Total,
+        column: Option<usize>,
+    },
+    /// The second half, of a column of the first. `input` is the type of the values that were added.
+    Merged {
+        function: Total,
+        column: usize,
+        input: DataType,
+    },
 }
 
 /// Rows that tie in `order` are ordered by their other columns, so that both engines agree.
@@ -184,7 +195,8 @@ impl Aggregate {
     pub(crate) fn columns(&self) -> Vec<usize> {
         match self {
             Self::CountRows => Vec::new(),
-            Self::Total { column, .. } => vec![*column],
+            Self::Total { column, .. } | Self::Merged { column, .. } => vec![*column],
+            Self::Partial { column, .. } => Vec::from_iter(*column),
             Self::First { order, .. } | Self::Collected(Collected { order, .. }) => {
                 order.iter().map(|key| key.column).collect()
             }
@@ -202,6 +214,12 @@ impl Aggregate {
                 only: *only,
             },
             Self::Collected(collected) => Self::Collected(collected.renumber(number)),
+            &Self::Partial { function, column } => {
+                Self::Partial { function, column: column.map(number) }
+            }
+            Self::Merged { function, column, input } => {
+                Self::Merged { function: *function, column: number(*column), input: input.clone() }
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use crate::binder::Dependencies;
 use crate::functions::SortKey;
-use crate::optimizer::{JoinOrder, optimize};
+use crate::optimizer::{JoinOrder, optimize, shrink_state};
 use crate::plan::Plan;
 use crate::relation::{ColumnId, Columns, Relation};
 use crate::scalar::Scalar;
@@ -49,7 +49,10 @@ impl Resolved {
 
     fn lower(&self, joins: JoinOrder) -> Result<Plan> {
         let mut ids = self.ids.clone();
-        let relation = optimize(self.relation.clone(), &self.outputs, &mut ids, joins)?;
+        let mut relation = optimize(self.relation.clone(), &self.outputs, &mut ids, joins)?;
+        if joins == JoinOrder::ByStatistics {
+            relation = shrink_state(relation, &self.outputs, &mut ids)?;
+        }
         Plan::lower(&relation, &self.outputs, &mut ids)
     }
 

@@ -126,7 +126,13 @@ impl Objects {
         for (of, grantee, privilege) in containers.iter().rev().flat_map(|own| &own.grants.future) {
             // Its creator wrote what it would do with the new owner's rights.
             let lends_rights = *privilege == Privilege::Ownership
-                && !matches!(kind, ObjectKind::Schema | ObjectKind::Table | ObjectKind::Stage | ObjectKind::FileFormat)
+                && !matches!(
+                    kind,
+                    ObjectKind::Schema
+                        | ObjectKind::Table
+                        | ObjectKind::Stage
+                        | ObjectKind::FileFormat
+                )
                 && !self.rights(owner).acts_for(*grantee);
             if *of == kind && self.principal(*grantee).is_some() && !lends_rights {
                 grants.give(*grantee, *privilege);

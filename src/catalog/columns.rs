@@ -27,6 +27,9 @@ pub struct Columns {
     primary_key: Vec<u32>,
     /// How many values each column had when the table was last analyzed.
     pub distinct: BTreeMap<u32, u64>,
+    /// The key of each index, by its name. One that has lost a column is as good as dropped.
+    #[serde(default)]
+    indexes: BTreeMap<String, Vec<u32>>,
 }
 
 impl Columns {
@@ -89,6 +92,41 @@ impl Columns {
         self.primary_key.iter().filter_map(|id| self.ids.iter().position(|own| own == id)).collect()
     }
 
+    pub fn indexes(&self) -> impl Iterator<Item = (&str, &[u32])> {
+        let whole =
+            self.indexes.iter().filter(|(_, key)| key.iter().all(|id| self.ids.contains(id)));
+        whole.map(|(name, key)| (name.as_str(), &key[..]))
+    }
+
+    pub fn add_index(&mut self, name: &str, columns: &[Name]) -> Result<()> {
+        let id = |column: &Name| {
+            let position = self.position(column)?;
+            match self.list[position].column_type {
+                ColumnType::Double => Err(Error::new(
+                    Code::TypeMismatch,
+                    format!("column {column} is DOUBLE, so it cannot be in an index"),
+                )
+                .at(column.location)),
+                _ => Ok(self.ids[position]),
+            }
+        };
+        let key: Vec<u32> = columns.iter().map(id).collect::<Result<_>>()?;
+        if key.is_empty() {
+            return Err(Error::new(Code::InvalidStatement, "an index needs at least one column"));
+        }
+        self.indexes.insert(name.to_owned(), key);
+        Ok(())
+    }
+
+    pub fn drop_index(&mut self, name: &str) {
+        self.indexes.remove(name);
+    }
+
+    pub fn names_of(&self, ids: &[u32]) -> Vec<&str> {
+        let name =
+            |id: &u32| Some(self.list[self.ids.iter().position(|own| own == id)?].name.as_str());
+        ids.iter().filter_map(name).collect()
+    }
     pub fn default_of(&self, position: usize) -> Option<&ColumnDefault> {
         self.defaults.get(&self.ids[position])
     }

@@ -145,7 +145,17 @@ impl Object {
             .chain(self.property_options())
             .map(|option| format!("\n  {option}"));
         let body = body.map(|body| format!("\nAS {body}")).unwrap_or_default();
-        let text = format!("{head}{}{body};", options.collect::<String>());
+        let mut text = format!("{head}{}{body};", options.collect::<String>());
+        if let Some(columns) = self.columns() {
+            for (index, key) in columns.indexes() {
+                let key: Vec<String> = columns.names_of(key).into_iter().map(quoted_name).collect();
+                text += &format!(
+                    "\nCREATE INDEX IF NOT EXISTS {} ON {name} ({});",
+                    quoted_name(index),
+                    key.join(", ")
+                );
+            }
+        }
         if self.may_hold_secrets() { without_secrets(&text) } else { text }
     }
 

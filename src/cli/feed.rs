@@ -19,6 +19,11 @@ impl Feed {
         Self { devices, sites, random: StdRng::seed_from_u64(0) }
     }
 
+    /// The same devices, with other readings.
+    pub fn reseeded(self, seed: u64) -> Self {
+        Self { random: StdRng::seed_from_u64(seed), ..self }
+    }
+
     /// Writes `devices/devices.json`, and makes the folder `readings`.
     pub fn prepare(&self, root: &Path) -> io::Result<()> {
         fs::create_dir_all(root.join("devices"))?;
@@ -41,10 +46,21 @@ impl Feed {
         root: &Path,
         number: u64,
         rows: u32,
-        (start, span): (NaiveDateTime, Duration),
+        times: (NaiveDateTime, Duration),
     ) -> io::Result<()> {
         let unfinished = root.join("readings/next.tmp");
         let mut out = BufWriter::new(File::create(&unfinished)?);
+        self.write_to(&mut out, rows, times)?;
+        out.flush()?;
+        fs::rename(unfinished, root.join(format!("readings/{number:06}.json")))
+    }
+
+    pub fn write_to(
+        &mut self,
+        out: &mut impl Write,
+        rows: u32,
+        (start, span): (NaiveDateTime, Duration),
+    ) -> io::Result<()> {
         for row in 0..rows {
             let random = &mut self.random;
             let time = (start + span * row / rows).format("%Y-%m-%d %H:%M:%S%.6f");
@@ -58,14 +74,17 @@ impl Feed {
                  \"temperature\":{temperature:.2},\"humidity\":{humidity:.1},\"battery\":{battery}}}"
             )?;
         }
-        out.flush()?;
-        fs::rename(unfinished, root.join(format!("readings/{number:06}.json")))
+        Ok(())
     }
 }
 
 /// The statements that make the feed's two tables, and a stage over `root`.
 pub fn tables(root: &Path) -> io::Result<String> {
-    let path = root.canonicalize()?.display().to_string();
-    let url = path.replace('%', "%25").replace('\'', "%27").replace('\\', "%5C");
-    Ok(include_str!("../../examples/iot/tables.sql").replace("/tmp/iot", &url))
+    Ok(include_str!("../../examples/iot/tables.sql").replace("file:///tmp/iot", &url(root)?))
+}
+
+/// A folder's URL, which is safe between quotes.
+pub fn url(folder: &Path) -> io::Result<String> {
+    let path = folder.canonicalize()?.display().to_string();
+    Ok(format!("file://{}", path.replace('%', "%25").replace('\'', "%27").replace('\\', "%5C")))
 }

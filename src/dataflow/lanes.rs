@@ -38,12 +38,12 @@ impl Workers {
     pub fn install(
         &self,
         plan: Arc<Plan>,
-        start: Timestamp,
-        rows: u64,
+        index_key: Option<Vec<usize>>,
+        (start, rows): (Timestamp, u64),
         activity: &Activity,
     ) -> Result<Dataflow> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        Dataflow::install(self.lane(rows >= LARGE_ROWS)?, id, plan, start, activity)
+        Dataflow::install(self.lane(rows >= LARGE_ROWS)?, id, (plan, index_key), start, activity)
     }
 
     /// A lane ends with its last dataflow, or with a worker's panic, after which they are rebuilt.

@@ -2,11 +2,15 @@
 //!
 //! The engine holds a [`Dataflow`] handle and speaks to the workers through [`protocol`]. Each
 //! worker builds the plan's [`operators`] with [`render`], reads its share of the changes straight
-//! from storage, and keeps its share of the result in an [`output`] arrangement.
+//! from storage, and keeps its share of the result in an [`output`] arrangement. Readers take a
+//! [`snapshot`] of that, and joins one of each [`index`] that they share.
 
 mod arrangement;
+mod batch;
 mod chunk;
+mod containers;
 mod halt;
+mod index;
 mod lanes;
 mod operators;
 mod output;
@@ -16,34 +20,43 @@ mod protocol;
 mod reader;
 mod render;
 mod row;
+mod snapshot;
 mod worker;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::time::Duration;
 
-use arrow::array::{ArrayRef, new_null_array};
-use arrow::datatypes::DataType;
+pub use index::{Index, IndexFacts, Indexes};
 pub use lanes::Workers;
+use parking_lot::Mutex;
 use pool::Pool;
 pub use profile::Measures;
-pub use protocol::Feed;
-use protocol::{Answer, Command, DataflowId, Read};
-use row::{Codec, Row};
-use tidewell_sql::plan::Plan;
+use protocol::{Answer, Command, DataflowId};
+pub use protocol::{Briefing, Feed};
+use snapshot::Snapshot;
+pub use snapshot::{Equality, IndexView, Reading};
+use tidewell_sql::plan::{NodeId, Plan};
 
 use crate::activity::Activity;
 use crate::error::{Error, Result};
-use crate::storage::{Rows, Timestamp};
-
-/// How long a reader waits for workers that are busy, before it turns to storage.
-const READ_PATIENCE: Duration = Duration::from_millis(200);
+use crate::storage::{LATEST, Rows, Timestamp};
 
 /// Dropping the handle drops the dataflow.
 pub struct Dataflow {
     pool: Arc<Pool>,
     id: DataflowId,
     pub plan: Arc<Plan>,
+    output: Mutex<Published>,
+    /// The indexes that its joins read, each after its join.
+    pub indexes: Vec<(NodeId, Arc<Index>)>,
+}
+
+struct Published {
+    /// As of the last refresh, which may be ahead of `time`.
+    snapshot: Snapshot,
+    time: Option<Timestamp>,
+    /// The earliest time that can be read.
+    since: Timestamp,
 }
 
 pub enum Refreshed {
@@ -53,19 +66,23 @@ pub enum Refreshed {
     RowFailed(Error),
 }
 
-/// A condition that a column equals a value, which is an array of one.
-pub type Equality = (usize, ArrayRef);
-
 impl Dataflow {
     fn install(
         pool: Arc<Pool>,
         id: DataflowId,
-        plan: Arc<Plan>,
+        (plan, index_key): (Arc<Plan>, Option<Vec<usize>>),
         start: Timestamp,
         activity: &Activity,
     ) -> Result<Self> {
-        let dataflow = Self { pool, id, plan };
-        dataflow.ask(activity, |_| Command::Install { plan: dataflow.plan.clone(), start })?;
+        let layout = output::layout(&plan, index_key.as_deref())?;
+        let snapshot = Snapshot { schema: plan.schema().clone(), layout, shares: Arc::default() };
+        let output = Mutex::new(Published { snapshot, time: None, since: LATEST });
+        let dataflow = Self { pool, id, plan, output, indexes: Vec::new() };
+        dataflow.ask(activity, |_| Command::Install {
+            plan: dataflow.plan.clone(),
+            start,
+            index_key: index_key.clone(),
+        })?;
         Ok(dataflow)
     }
 
@@ -73,10 +90,10 @@ impl Dataflow {
         !self.pool.is_stopped()
     }
 
-    /// Feeds changes at `time` and waits for their effect. After an error, drop the dataflow.
+    /// Feeds changes at the briefing's time and waits for their effect. After an error, drop the dataflow.
     pub fn refresh(
         &self,
-        time: Timestamp,
+        briefing: &Briefing,
         mut feeds: Vec<Feed>,
         activity: &Activity,
     ) -> Result<Refreshed> {
@@ -89,71 +106,63 @@ impl Dataflow {
                 share.push(feed);
             }
         }
-        let (mut changes, mut failures) = (Vec::new(), Vec::new());
-        let command =
-            |worker: usize| Command::Refresh { time, feeds: std::mem::take(&mut shares[worker].1) };
+        let (mut changes, mut failures, mut outputs) =
+            (Vec::new(), Vec::new(), vec![Vec::new(); shares.len()]);
+        let command = |worker: usize| Command::Refresh {
+            briefing: briefing.clone(),
+            feeds: std::mem::take(&mut shares[worker].1),
+        };
         for answer in self.ask(activity, command)? {
             match answer {
-                Answer::Rows(rows) => changes.extend(rows),
+                Answer::Refreshed { worker, changes: own, output } => {
+                    changes.extend(own);
+                    outputs[worker] = output;
+                }
                 Answer::RowFailed(error) | Answer::Broken(error) => failures.push(error),
                 _ => unreachable!("a refresh has no other answer while its handle lives"),
             }
+        }
+        if failures.is_empty() {
+            // Freeing batches that have been merged takes time, which readers should not wait for.
+            let _old = std::mem::replace(&mut self.output.lock().snapshot.shares, outputs.into());
         }
         let first = failures.into_iter().min_by(|one, other| one.message().cmp(other.message()));
         Ok(first.map_or(Refreshed::Changes(changes), Refreshed::RowFailed))
     }
 
     pub fn publish(&self, time: Timestamp) {
-        self.pool.send(self.id, |_| Command::Publish { time });
+        let mut output = self.output.lock();
+        // The state before stays readable, for the statements that began just before this one came.
+        let since = output.time.replace(time).unwrap_or(time);
+        output.since = since;
+        drop(output);
+        self.pool.send(self.id, |_| Command::Publish { time, since });
     }
 
-    /// The contents at a published `time`, with counts as diffs, or `None` if that time has been
-    /// compacted away. `equalities` and `limit` only save work: the caller must still apply them.
-    pub fn read(
-        &self,
-        time: Timestamp,
-        columns: &[usize],
-        equalities: &[Equality],
-        limit: Option<usize>,
-    ) -> Result<Option<Vec<Rows>>> {
-        let (prefix, used) = self.prefix(equalities)?;
-        let limit = limit.filter(|_| used == equalities.len());
-        let read = Read { time, prefix, columns: columns.to_vec(), limit };
-        let answers = self.pool.send(self.id, |_| Command::Read(read.clone()));
-        let answers =
-            self.pool.gather(&answers, &Activity::default(), READ_PATIENCE)?.into_iter().map(
-                |answer| match answer {
-                    Answer::Rows(rows) => Some(rows),
-                    _ => None,
-                },
-            );
-        Ok(answers.collect::<Option<Vec<_>>>().map(|shares| shares.concat()))
+    /// The contents at a published `time`, or `None` if that time has been compacted away.
+    pub fn read(&self, time: Timestamp, equalities: &[Equality]) -> Option<Reading> {
+        let snapshot =
+            Some(self.output.lock()).filter(|output| output.since <= time)?.snapshot.clone();
+        snapshot.reading(0..=time, equalities).ok()
     }
 
-    /// What all rows that pass start with, and how many of the equalities that takes care of.
-    fn prefix(&self, equalities: &[Equality]) -> Result<(Row, usize)> {
-        let schema = self.plan.schema();
-        let mut values: Vec<_> =
-            schema.fields().iter().map(|f| new_null_array(f.data_type(), 1)).collect();
-        let mut known = output::stored_order(&self.plan);
-        let count = known.iter().map_while(|column| {
-            // Floats can be equal and differ in their bits.
-            let is_usable =
-                |(c, value): &&Equality| c == column && *value.data_type() != DataType::Float64;
-            values[*column] = equalities.iter().find(is_usable)?.1.clone();
-            Some(())
-        });
-        let count = count.count();
-        known.truncate(count);
-        Ok((Row::new(Codec::new(schema, known)?.encode(&values).row(0)), count))
-    }
-
-    /// The measures of each node and then of the result, summed over the workers.
+    /// The measures of each node and then of the result, summed over the workers. A join's
+    /// state has the whole of each index that it shares.
     pub fn profile(&self, of_last_refresh: bool, activity: &Activity) -> Result<Vec<Measures>> {
         let mut sums = vec![Measures::default(); self.plan.nodes.len() + 1];
         for answer in self.ask(activity, |_| Command::Profile { of_last_refresh })? {
             if let Answer::Profile(share) = answer {
                 sums.iter_mut().zip(share).for_each(|(sum, measures)| *sum += measures);
+            }
+        }
+        for (position, (join, index)) in self.indexes.iter().enumerate() {
+            if !self.indexes[..position].iter().any(|(_, other)| Arc::ptr_eq(index, other)) {
+                let size = index.size();
+                sums[*join] += Measures {
+                    state_rows: size.rows,
+                    state_bytes: size.bytes,
+                    ..Measures::default()
+                };
             }
         }
         Ok(sums)
@@ -164,7 +173,7 @@ impl Dataflow {
         activity: &Activity,
         command: impl FnMut(usize) -> Command,
     ) -> Result<Vec<Answer>> {
-        self.pool.gather(&self.pool.send(self.id, command), activity, Duration::MAX)
+        self.pool.gather(&self.pool.send(self.id, command), activity)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use parking_lot::Mutex;
@@ -85,30 +84,19 @@ impl Pool {
         answers
     }
 
-    /// Waits for every worker's answer, unless one is that the dataflow is broken, the activity is
-    /// cancelled, or a worker has not even taken the command up within `patience`.
-    pub fn gather(
-        &self,
-        answers: &Receiver<Answer>,
-        activity: &Activity,
-        patience: Duration,
-    ) -> Result<Vec<Answer>> {
-        let (started, mut gathered, mut working) = (Instant::now(), Vec::new(), 0);
+    /// Waits for every worker's answer, unless one is that the dataflow is broken or the activity is cancelled.
+    pub fn gather(&self, answers: &Receiver<Answer>, activity: &Activity) -> Result<Vec<Answer>> {
+        let mut gathered = Vec::new();
         let _waiter = self.waiters.clone();
         while gathered.len() < self.size {
             match answers.recv_timeout(CANCEL_CHECK_INTERVAL) {
                 Ok(Answer::Broken(error)) => return Err(error),
                 Ok(Answer::Working { rows, cpu }) => {
-                    working += 1;
                     activity.rows_read.add(rows);
                     activity.cpu_micros.add(micros(cpu));
                 }
                 Ok(answer) => gathered.push(answer),
-                Err(RecvTimeoutError::Timeout) if !self.is_stopped() => {
-                    if working < self.size && started.elapsed() > patience {
-                        return Err(Error::new(Code::InUse, "the workers are busy"));
-                    }
-                }
+                Err(RecvTimeoutError::Timeout) if !self.is_stopped() => {}
                 // `stop` takes the workers away, and a panic does not.
                 Err(_) if self.workers.lock().is_none() => return Err(Error::shutting_down()),
                 Err(_) => {

@@ -13,11 +13,11 @@ use timely::dataflow::operators::core::Map;
 use timely::logging::{StartStop, TimelyEvent, TimelyEventBuilder};
 use timely::worker::Worker;
 
+use super::batch::Size;
 use super::chunk::{Chunks, Time};
 use crate::clock::micros;
 
-/// Gives an arrangement's rows and bytes.
-type Gauge = Box<dyn Fn() -> (u64, u64)>;
+type Gauge = Box<dyn Fn() -> Size>;
 
 thread_local! {
     /// The arrangements that have been built since the last node began.
@@ -104,7 +104,7 @@ impl Profiler {
             let (rows, time) = if of_last_refresh { node.earlier } else { Default::default() };
             let sizes = node.gauges.iter().map(|gauge| gauge());
             let (state_rows, state_bytes) =
-                sizes.fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1));
+                sizes.fold((0, 0), |sum, size| (sum.0 + size.rows, sum.1 + size.bytes));
             Measures {
                 rows: node.rows.get() - rows,
                 micros: micros(node.time - time),

@@ -1,6 +1,9 @@
 //! Everything that the engine says to a worker. Commands are plain data, and every worker gets
 //! the commands of all dataflows in the same order.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +12,9 @@ use crossbeam_channel::Sender;
 use serde::{Deserialize, Serialize};
 use tidewell_sql::plan::{NodeId, Plan};
 
+use super::batch::Batch;
 use super::profile::Measures;
-use super::row::Row;
+use super::snapshot::IndexView;
 use crate::error::Error;
 use crate::storage::{Part, Pruning, Rows, Timestamp};
 
@@ -22,18 +26,20 @@ pub enum Command {
     Install {
         plan: Arc<Plan>,
         start: Timestamp,
+        /// For an index, the columns that its rows are kept by. Nobody wants its changes.
+        index_key: Option<Vec<usize>>,
     },
-    /// Feeds this worker's share of the changes at `time`, and answers, once all workers are done,
-    /// with its share of the output that is not published yet.
+    /// Feeds this worker's share of the changes, and answers once all workers are done.
     Refresh {
-        time: Timestamp,
+        briefing: Briefing,
         feeds: Vec<Feed>,
     },
-    /// The output up to `time` is stored, so that older states can be compacted away.
+    /// The output up to `time` is stored, and the states before `since` can be compacted away.
     Publish {
         time: Timestamp,
+        since: Timestamp,
     },
-    Read(Read),
+
     /// Asks for the measures of each node: since it was built, or of the last refresh alone.
     Profile {
         of_last_refresh: bool,
@@ -47,29 +53,41 @@ pub struct Feed {
     pub layout: SchemaRef,
     pub part: Part,
     pub pruning: Pruning,
+    /// The changes are taken back.
+    pub is_undone: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Read {
+/// What operators need to know of the refresh that is running.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Briefing {
     pub time: Timestamp,
-    /// What the stored rows must start with.
-    pub prefix: Row,
-    pub columns: Vec<usize>,
-    pub limit: Option<usize>,
+    /// For each clock filter that reads rows again, the times whose bounds it has kept rows up to, and
+    /// is now to keep them up to.
+    pub horizons: BTreeMap<NodeId, [Timestamp; 2]>,
+    /// For each shared side, by its join and its place in that. These are in the process's memory.
+    #[serde(skip)]
+    pub indexes: BTreeMap<(NodeId, usize), IndexView>,
 }
+
+pub type Briefed = Rc<RefCell<Briefing>>;
 
 pub enum Answer {
-    /// The worker has taken the command up, and has done this much since it last said so.
+    /// The worker has done this much since it last said so.
     Working {
         rows: u64,
         cpu: Duration,
     },
     Profile(Vec<Measures>),
-    Rows(Vec<Rows>),
+    Installed,
+    /// A worker's share of the changes that are not published yet, and of the whole output.
+    Refreshed {
+        worker: usize,
+        changes: Vec<Rows>,
+        output: Vec<Batch>,
+    },
     /// A row cannot be evaluated. The dataflow is sound, and heals when that row is retracted.
     RowFailed(Error),
-    /// The time of a read has been compacted away.
-    Expired,
+
     /// The dataflow is of no further use.
     Broken(Error),
 }

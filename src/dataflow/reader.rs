@@ -8,7 +8,9 @@ use differential_dataflow::trace::implementations::BatchContainer;
 use smallvec::SmallVec;
 use timely::progress::Antichain;
 
-use super::arrangement::{Batch, Diff, Trace};
+use super::arrangement::{Trace, batches_of};
+use super::batch::{Batch, Diff};
+use super::row::compare;
 use crate::storage::Timestamp;
 
 /// A handle that reads the present and the moment before, and holds nothing else back.
@@ -20,10 +22,14 @@ impl<R: Diff> State<R> {
         Self(trace)
     }
 
+    pub fn forget_before(&mut self, time: Timestamp) {
+        self.0.set_logical_compaction(Antichain::from_elem(time.saturating_sub(1)).borrow());
+    }
+
     /// A reader that can tell the changes at `time` from all before. Times must increase.
     pub fn read(&mut self, time: Timestamp) -> Reader<R> {
-        self.0.set_logical_compaction(Antichain::from_elem(time - 1).borrow());
-        Reader::whole(&self.0)
+        self.forget_before(time);
+        Reader::new(batches_of(&self.0))
     }
 }
 
@@ -31,6 +37,8 @@ impl<R: Diff> State<R> {
 pub struct Reader<R: Diff = i64> {
     batches: Vec<Batch<Timestamp, R>>,
     positions: Vec<usize>,
+    /// How far the last seek went in each, which is the best guess for the next.
+    distances: Vec<usize>,
 }
 
 /// A place among the values of one key, which are in order.
@@ -54,20 +62,18 @@ pub struct Entry<'a, R: Diff = i64> {
 
 impl<R: Diff> Reader<R> {
     pub fn new(batches: Vec<Batch<Timestamp, R>>) -> Self {
-        Self { positions: vec![0; batches.len()], batches }
-    }
-
-    pub fn whole(trace: &Trace<Timestamp, R>) -> Self {
-        let mut batches = Vec::new();
-        trace.map_spans(|span| batches.extend(span.inner.clone()));
-        Self::new(batches)
+        let distances = batches.iter().map(|batch| batch.storage.keys.len()).collect();
+        Self { positions: vec![0; batches.len()], distances, batches }
     }
 
     /// Passes the keys that are less than `key`.
     pub fn skip_to(&mut self, key: &[u8]) {
-        for (batch, position) in self.batches.iter().zip(&mut self.positions) {
+        for ((batch, position), distance) in
+            self.batches.iter().zip(&mut self.positions).zip(&mut self.distances)
+        {
             let keys = &batch.storage.keys;
-            *position += keys.advance(*position, keys.len(), |other| other < key);
+            let found = keys.seek((*position, keys.len()), key, *distance);
+            (*distance, *position) = (found - *position, found);
         }
     }
 
@@ -91,7 +97,7 @@ fn take_key<'a, R: Diff>(
 ) -> Values<'a, R> {
     let mut runs = SmallVec::new();
     for (batch, position) in batches.iter().zip(positions) {
-        if batch.storage.keys.get(*position) == Some(key) {
+        if batch.storage.keys.get(*position).is_some_and(|own| compare(own, key).is_eq()) {
             let (start, end) = batch.storage.vals.bounds(*position);
             runs.push(Run { batch, start, position: start, end });
             *position += 1;
@@ -130,8 +136,7 @@ impl<'a, R: Diff> Values<'a, R> {
     /// Passes the values that are less than `value`.
     pub fn skip_to(&mut self, value: &[u8]) {
         for run in &mut self.0 {
-            run.position +=
-                run.batch.storage.vals.vals.advance(run.position, run.end, |other| other < value);
+            run.position = run.batch.storage.vals.vals.seek((run.position, run.end), value, 1);
         }
     }
 }
@@ -155,7 +160,7 @@ impl<R: Diff> Entry<'_, R> {
         self.places.iter().flat_map(|(batch, position)| {
             let updates = &batch.storage.upds;
             let (start, end) = updates.bounds(*position);
-            updates.times[start..end].iter().copied().zip(&updates.diffs[start..end])
+            (start..end).map(|index| (*updates.times.index(index), &updates.diffs[index]))
         })
     }
 }

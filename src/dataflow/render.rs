@@ -14,21 +14,24 @@ use timely::dataflow::{InputHandle, Scope, Stream};
 
 use super::arrangement::Updates;
 use super::chunk::{Chunk, Chunks, Time};
-use super::operators::{self, BandSide, Fatal, JoinSide, Outcomes, Round};
+use super::operators::{self, BandSide, Fatal, JoinSide, Outcomes, Probed, Prober, Round};
 use super::profile::Profiler;
+use super::protocol::Briefed;
+use super::row::Layout;
 use crate::error::Result;
 use crate::storage::Timestamp;
 
 pub type Inlet<T = Chunk> = InputHandle<Timestamp, CapacityContainerBuilder<Vec<T>>>;
 
 pub struct Rendered<'scope> {
-    /// Where each scan is fed.
+    /// Where each scan is fed, and each clock filter the rows that are read again for it.
     pub scans: BTreeMap<NodeId, Inlet>,
     /// Where each refresh is announced.
     pub clock: Inlet<()>,
     pub rows: Chunks<'scope>,
     pub failures: Updates<'scope>,
     pub fatal: Fatal,
+    pub briefing: Briefed,
 }
 
 /// The nodes that have been built in one scope: the dataflow's own, or a recursion's.
@@ -49,6 +52,7 @@ struct Renderer<'scope, 'plan> {
     scans: BTreeMap<NodeId, Inlet>,
     ticks: Stream<'scope, Timestamp, Vec<()>>,
     fatal: Fatal,
+    briefing: Briefed,
 }
 
 pub fn render<'scope>(
@@ -65,19 +69,21 @@ pub fn render<'scope>(
         scans: BTreeMap::new(),
         ticks,
         fatal: Fatal::default(),
+        briefing: Briefed::default(),
     };
     for (id, node) in plan.nodes.iter().enumerate().filter(|(_, node)| !node.is_in_loop) {
         renderer.profiler.begin(id, scope.worker());
         let stream = renderer.node(id, node)?;
         renderer.built.streams.insert(id, renderer.profiler.counted(id, stream));
     }
-    let Renderer { built, scans, fatal, .. } = renderer;
+    let Renderer { built, scans, fatal, briefing, .. } = renderer;
     Ok(Rendered {
         scans,
         clock,
         rows: built.stream(plan.result()),
         failures: scope.concatenate(built.failures),
         fatal,
+        briefing,
     })
 }
 
@@ -195,13 +201,22 @@ impl<'scope> Renderer<'scope, '_> {
                 operators::window(stream(input), (schema(input), &node.schema), window, fatal)?
             }
             Operator::ClockFilter(filter) => {
+                let (inlet, reread) = scope.new_input();
+                let inputs = [stream(&filter.input), reread];
+                self.scans.insert(id, inlet);
                 return operators::clock_filter(
-                    stream(&filter.input),
+                    inputs,
                     self.ticks.clone(),
-                    &node.schema,
-                    filter,
-                    fatal,
+                    (id, &node.schema, filter),
+                    (self.briefing.clone(), fatal),
                 );
+            }
+            Operator::Join { left, right, .. } if left.is_shared || right.is_shared => {
+                return Ok(self.probe(id, [left, right], 0)?.concat(self.probe(
+                    id,
+                    [left, right],
+                    1,
+                )?));
             }
             Operator::Recursive { base, step, is_distinct } => {
                 return self.recursion((id, node), [*base, *step], *is_distinct);
@@ -211,6 +226,41 @@ impl<'scope> Renderer<'scope, '_> {
         Ok(self.built.keep_failures(outcomes))
     }
 
+    /// The changes of the side at `place` against the other.
+    fn probe(
+        &mut self,
+        join: NodeId,
+        sides: [&JoinInput; 2],
+        place: usize,
+    ) -> Result<Chunks<'scope>> {
+        let (plan, own, other) = (self.built.plan, sides[place], sides[1 - place]);
+        let probed = match plan.stored_side(other).filter(|_| other.is_shared) {
+            Some(side) => Probed::Shared {
+                place: (join, 1 - place),
+                scan: plan.nodes[side.scan].schema.clone(),
+                side,
+            },
+            None => Probed::Own(self.built.join_side(other, false)?),
+        };
+        // Before the first refresh there were no rows.
+        let skipped = plan.is_read_as_before((join, 1 - place)).then_some(self.start);
+        let changes = self
+            .built
+            .stream(own.node)
+            .flat_map(move |chunk: Chunk| (Some(chunk.time) != skipped).then_some(chunk));
+        let schema = &plan.nodes[own.node].schema;
+        let prober = Prober {
+            changes,
+            layout: Layout::new(schema, &own.keys, schema.fields().len())?,
+            is_left: place == 0,
+        };
+        operators::probe(
+            prober,
+            probed,
+            plan.nodes[join].schema.clone(),
+            (self.briefing.clone(), self.fatal.clone()),
+        )
+    }
     fn recursion(
         &mut self,
         (own, node): (NodeId, &Node),

@@ -1,20 +1,21 @@
-//! Rows as bytes that sort as their values do, and the flat buffers that hold many of them.
+//! Rows as bytes that sort as their values do.
 
+use std::cmp::Ordering;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
 use arrow::row::RowConverter;
-use differential_dataflow::trace::implementations::{BatchContainer, OffsetList};
+
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use tidewell_sql::functions::{SortKey, row_converter};
-use timely::container::PushInto;
 
 use crate::error::Result;
 
 /// A row in flight. Most keys fit inline.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Row(SmallVec<[u8; 32]>);
 
 impl Row {
@@ -34,6 +35,34 @@ impl Row {
     }
 }
 
+/// The order of byte strings. Rows are short, so a call to the C library would cost more than this does.
+#[inline(always)]
+pub fn compare(mut one: &[u8], mut other: &[u8]) -> Ordering {
+    while let (Some((first, rest)), Some((second, others))) =
+        (one.split_first_chunk(), other.split_first_chunk())
+    {
+        let (first, second) = (u64::from_be_bytes(*first), u64::from_be_bytes(*second));
+        if first != second {
+            return first.cmp(&second);
+        }
+        (one, other) = (rest, others);
+    }
+    one.iter().cmp(other)
+}
+
+impl Ord for Row {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        compare(self, other)
+    }
+}
+
+impl PartialOrd for Row {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 impl Deref for Row {
     type Target = [u8];
 
@@ -47,86 +76,6 @@ impl PartialEq<Row> for [u8] {
     #[inline]
     fn eq(&self, other: &Row) -> bool {
         *self == **other
-    }
-}
-
-/// Rows at rest: one buffer, and no allocation for each.
-#[derive(Clone)]
-pub struct FlatRows {
-    bytes: Vec<u8>,
-    /// Costs nothing while the rows are all of one length.
-    offsets: OffsetList,
-}
-
-impl FlatRows {
-    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        (0..self.len()).map(|index| self.index(index))
-    }
-
-    pub fn byte_count(&self) -> usize {
-        self.bytes.len()
-    }
-}
-
-impl Default for FlatRows {
-    fn default() -> Self {
-        Self::with_capacity(0)
-    }
-}
-
-impl PushInto<Row> for FlatRows {
-    fn push_into(&mut self, row: Row) {
-        self.push_ref(&row);
-    }
-}
-
-impl BatchContainer for FlatRows {
-    type Owned = Row;
-    type ReadItem<'a> = &'a [u8];
-
-    fn into_owned(item: &[u8]) -> Row {
-        Row::new(item)
-    }
-
-    #[inline]
-    fn push_ref(&mut self, item: &[u8]) {
-        self.bytes.extend_from_slice(item);
-        self.offsets.push(self.bytes.len());
-    }
-
-    fn push_own(&mut self, item: &Row) {
-        self.push_ref(item);
-    }
-
-    fn clear(&mut self) {
-        *self = Self::default();
-    }
-
-    fn with_capacity(_: usize) -> Self {
-        let mut offsets = OffsetList::with_capacity(0);
-        offsets.push(0);
-        Self { bytes: Vec::new(), offsets }
-    }
-
-    fn merge_capacity(first: &Self, second: &Self) -> Self {
-        Self {
-            bytes: Vec::with_capacity(first.bytes.len() + second.bytes.len()),
-            ..Self::default()
-        }
-    }
-
-    fn reborrow<'b, 'a: 'b>(item: Self::ReadItem<'a>) -> Self::ReadItem<'b> {
-        item
-    }
-
-    #[inline]
-    fn index(&self, index: usize) -> &[u8] {
-        &self.bytes[self.offsets.index(index)..self.offsets.index(index + 1)]
-    }
-
-    #[inline]
-    fn len(&self) -> usize {
-        self.offsets.len() - 1
     }
 }
 
@@ -185,5 +134,37 @@ impl Encoded {
     #[inline]
     pub fn row(&self, index: usize) -> &[u8] {
         self.0.as_ref().map_or(&[], |rows| rows.row(index).data())
+    }
+}
+
+/// How the columns of an arrangement's rows are stored. Key columns are stored once, in the key.
+#[derive(Clone)]
+pub struct Layout {
+    pub key: Arc<Codec>,
+    pub value: Arc<Codec>,
+    width: usize,
+}
+
+impl Layout {
+    /// Of the first `width` columns.
+    pub fn new(schema: &Schema, keys: &[usize], width: usize) -> Result<Self> {
+        let key = Arc::new(Codec::new(schema, keys.iter().copied())?);
+        let value =
+            Arc::new(Codec::new(schema, (0..width).filter(|column| !keys.contains(column)))?);
+        Ok(Self { key, value, width })
+    }
+
+    /// All the columns, from those of the key and the encoded values.
+    pub fn columns<'a>(
+        &self,
+        keys: &[ArrayRef],
+        values: impl Iterator<Item = &'a [u8]>,
+    ) -> Vec<ArrayRef> {
+        let mut columns: Vec<Option<ArrayRef>> = vec![None; self.width];
+        self.value.decode_into(values, &mut columns);
+        for (column, values) in self.key.columns.iter().zip(keys) {
+            columns[*column] = Some(values.clone());
+        }
+        columns.into_iter().flatten().collect()
     }
 }

@@ -15,7 +15,7 @@ use super::chunk::Chunk;
 use super::operators::{Fatal, first_failure};
 use super::output::Output;
 use super::profile::{Profiler, Stopwatch};
-use super::protocol::{Answer, Command, DataflowId, Feed, Request};
+use super::protocol::{Answer, Briefed, Command, DataflowId, Feed, Request};
 use super::reader::State;
 use super::render::{Inlet, render};
 use crate::clock::thread_cpu;
@@ -34,6 +34,7 @@ struct Installed {
     output: Output,
     failures: State,
     fatal: Fatal,
+    briefing: Briefed,
     probe: ProbeHandle<Timestamp>,
     profiler: Profiler,
     /// The work that no refresh has reported yet.
@@ -73,24 +74,26 @@ impl Dataflows {
         // Nobody may be waiting for an answer, and that is no failure.
         let answer = |answer| drop(reply.send(answer));
         match (command, self.installed.get_mut(&id)) {
-            (Command::Install { plan, start }, _) => match install(worker, &plan, start) {
-                Ok(installed) => {
-                    self.by_first_operator.insert(installed.first_operator, id);
-                    self.installed.insert(id, installed);
-                    answer(Answer::Rows(Vec::new()));
+            (Command::Install { plan, start, index_key }, _) => {
+                match install(worker, &plan, start, index_key) {
+                    Ok(installed) => {
+                        self.by_first_operator.insert(installed.first_operator, id);
+                        self.installed.insert(id, installed);
+                        answer(Answer::Installed);
+                    }
+                    Err(error) => answer(Answer::Broken(error)),
                 }
-                Err(error) => answer(Answer::Broken(error)),
-            },
-            (Command::Refresh { time, feeds }, Some(dataflow)) => {
+            }
+            (Command::Refresh { briefing, feeds }, Some(dataflow)) => {
+                let time = briefing.time;
+                dataflow.briefing.replace(briefing);
                 dataflow.profiler.start_refresh();
                 dataflow.advance_to(time);
                 dataflow.clock.send(());
                 self.refreshes.insert(id, Refresh { time, input: Some(read(feeds)), reply });
             }
-            (Command::Publish { time }, Some(dataflow)) => dataflow.output.publish(time),
-            (Command::Read(read), Some(dataflow)) => {
-                answer(Answer::Working { rows: 0, cpu: Duration::ZERO });
-                answer(dataflow.output.read(&read));
+            (Command::Publish { time, since }, Some(dataflow)) => {
+                dataflow.output.publish(time, since)
             }
             (Command::Profile { of_last_refresh }, Some(dataflow)) => {
                 answer(Answer::Profile(dataflow.profiler.measures(of_last_refresh)))
@@ -102,7 +105,8 @@ impl Dataflows {
                 self.installed.remove(&id);
                 worker.drop_dataflow(index);
             }
-            (_, None) => answer(Answer::Expired),
+            // Its installation has failed, and said so.
+            (_, None) => {}
         }
     }
 
@@ -133,14 +137,19 @@ impl Dataflows {
     }
 }
 
-fn install(worker: &mut Worker, plan: &Plan, start: Timestamp) -> Result<Installed> {
+fn install(
+    worker: &mut Worker,
+    plan: &Plan,
+    start: Timestamp,
+    index_key: Option<Vec<usize>>,
+) -> Result<Installed> {
     let (index, first_operator) = (worker.next_dataflow_index(), worker.peek_identifier());
     let installed = worker.dataflow(|scope| {
         let (mut profiler, probe, result) =
             (Profiler::new(plan), ProbeHandle::new(), plan.nodes.len());
         let rendered = render(scope, plan, start, &mut profiler)?;
         profiler.begin(result, scope.worker());
-        let output = Output::new(profiler.counted(result, rendered.rows), plan, &probe)?;
+        let output = Output::new(profiler.counted(result, rendered.rows), plan, index_key, &probe)?;
         let failures = arrange(rendered.failures, "Failures");
         failures.stream.probe_with(&probe);
         profiler.begin(result, scope.worker());
@@ -152,6 +161,7 @@ fn install(worker: &mut Worker, plan: &Plan, start: Timestamp) -> Result<Install
             output,
             failures: State::new(failures.trace),
             fatal: rendered.fatal,
+            briefing: rendered.briefing,
             probe,
             profiler,
             unreported: Default::default(),
@@ -163,8 +173,14 @@ fn install(worker: &mut Worker, plan: &Plan, start: Timestamp) -> Result<Install
 }
 
 fn read(feeds: Vec<Feed>) -> Batches<(NodeId, Rows)> {
-    Box::new(feeds.into_iter().flat_map(|Feed { scan, layout, part, pruning }| {
-        part.read_pruned(&layout, Hidden::DIFFS, &pruning).map(move |rows| Ok((scan, rows?)))
+    Box::new(feeds.into_iter().flat_map(|Feed { scan, layout, part, pruning, is_undone }| {
+        part.read_pruned(&layout, Hidden::DIFFS, &pruning).map(move |rows| {
+            let mut rows = rows?;
+            if is_undone {
+                rows.diffs = Some((0..rows.batch.num_rows()).map(|row| -rows.diff(row)).collect());
+            }
+            Ok((scan, rows))
+        })
     }))
 }
 
@@ -190,9 +206,10 @@ impl Installed {
             }
             None if self.probe.less_equal(&time) => {}
             None => {
+                self.briefing.take();
                 return Some(match first_failure(self.failures.read(time)) {
                     Some(error) => Answer::RowFailed(error),
-                    None => self.output.unpublished(),
+                    None => self.output.answer(),
                 });
             }
         }

@@ -20,7 +20,7 @@ use crate::storage::{Commit, Timestamp};
 const LISTING_SHARE: u32 = 50;
 const BUCKET_INTERVAL: Duration = Duration::from_millis(500);
 /// A commit takes files up to these limits, so that a long backlog shows progress.
-const COMMIT_BYTES: u64 = 64 << 20;
+const COMMIT_BYTES: u64 = 256 << 20;
 const COMMIT_FILES: usize = 1000;
 
 #[derive(Default)]

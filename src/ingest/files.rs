@@ -13,10 +13,13 @@ use super::metadata::FileFacts;
 use super::rejected::Attempt;
 use super::stages::StageFiles;
 use crate::activity::Counter;
+use crate::background;
 use crate::catalog::Object;
 use crate::error::{Code, Error, Result, contain_panic};
 use crate::storage::{Commit, Id, Record, Store, Timestamp};
 
+/// A smaller one is not worth a second thread.
+const LARGE_FILE_BYTES: u64 = 2 << 20;
 /// Kept under the file's key, for a pipe or for the table of a COPY.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LoadedFile {
@@ -76,7 +79,7 @@ impl FileLoader<'_> {
             loop {
                 let index = next.fetch_add(1, Ordering::Relaxed);
                 let Some(file) = files.get(index) else { return outcomes };
-                let outcome = contain_panic(|| self.read(file));
+                let outcome = contain_panic(|| self.read(file, files.len() < self.threads));
                 if outcome.is_err() && self.copy.on_error == OnError::AbortStatement {
                     next.fetch_max(files.len(), Ordering::Relaxed);
                 }
@@ -84,8 +87,9 @@ impl FileLoader<'_> {
             }
         };
         let mut outcomes = std::thread::scope(|scope| {
+            // With one more than there are cores, they stay busy while a file is being synced.
             let helpers: Vec<_> =
-                (1..self.threads.min(files.len())).map(|_| scope.spawn(work)).collect();
+                (1..(self.threads + 1).min(files.len())).map(|_| scope.spawn(work)).collect();
             let mut outcomes = work();
             outcomes
                 .extend(helpers.into_iter().flat_map(|h| h.join().expect("panics are contained")));
@@ -143,14 +147,38 @@ impl FileLoader<'_> {
         }
     }
 
-    fn read(&self, file: &StagedFile) -> Result<ReadFile> {
+    /// Decodes on one thread while another takes the records.
+    fn decode_ahead(
+        &self,
+        file: &StagedFile,
+        attempt: &Attempt,
+        load: &mut Load,
+    ) -> Result<Option<String>> {
+        let (sender, decoded) = crossbeam_channel::bounded(2);
+        std::thread::scope(|scope| {
+            let decode = move || {
+                contain_panic(|| {
+                    self.decode(file, attempt, |decoded| Ok(sender.send(decoded).is_ok()))
+                })
+            };
+            let decoder = background::builder("decoder")
+                .spawn_scoped(scope, decode)
+                .map_err(background::no_thread)?;
+            let taken = decoded.into_iter().try_for_each(|decoded| load.push(decoded));
+            taken.and(decoder.join().expect("panics are contained"))
+        })
+    }
+
+    fn read(&self, file: &StagedFile, has_spare_core: bool) -> Result<ReadFile> {
         let (key, attempt, copy) = (self.files.key(file), self.attempt(file), self.copy);
         let checksum = self.pipe.is_none().then(|| self.files.stage.checksum(file)).transpose()?;
         let mut load =
             Load::new(self.store, &copy.target, (copy.on_error, copy.has_changes), attempt.clone());
-        if let Some(reason) =
-            self.decode(file, &attempt, |decoded| load.push(decoded).map(|()| true))?
-        {
+        let unusable = match has_spare_core && file.size >= LARGE_FILE_BYTES {
+            true => self.decode_ahead(file, &attempt, &mut load)?,
+            false => self.decode(file, &attempt, |decoded| load.push(decoded).map(|()| true))?,
+        };
+        if let Some(reason) = unusable {
             load.reject_input(reason)?;
         }
         if !self.files.stage.was_steady(file) {

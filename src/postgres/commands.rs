@@ -118,7 +118,10 @@ impl Connection {
                 )
         };
         let is_whole = |own: &Parsed| {
-            !matches!(own.statement, Statement::Block(_) | Statement::Call(_) | Statement::Immediate(_))
+            !matches!(
+                own.statement,
+                Statement::Block(_) | Statement::Call(_) | Statement::Immediate(_)
+            )
         };
         let mut response = if statements.iter().all(|own| own.statement.only_reads()) {
             self.session.run_parsed(statements)

@@ -274,7 +274,8 @@ impl Connection {
         let read = |(index, (value, of)): (usize, (&Option<bytes::Bytes>, &Type))| {
             let text = statement.part.as_ref().and_then(|part| text_of(&part.command));
             let is_list = || text.is_some_and(|text| parameters::is_list(text, index));
-            parameters::read(value.as_deref(), of, formats.is_binary(index), is_list).map_err(|error| error.within(format!("parameter ${}", index + 1)))
+            parameters::read(value.as_deref(), of, formats.is_binary(index), is_list)
+                .map_err(|error| error.within(format!("parameter ${}", index + 1)))
         };
         let parameters =
             bind.parameters.iter().zip(types).enumerate().map(read).collect::<Result<_>>()?;

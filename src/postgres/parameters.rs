@@ -93,7 +93,12 @@ pub fn is_list(statement: &str, index: usize) -> bool {
     ["ANY", "ALL"].iter().any(|word| compact.contains(&format!("{word}(${})", index + 1)))
 }
 
-pub fn read(bytes: Option<&[u8]>, of: &Type, is_binary: bool, is_list: impl Fn() -> bool) -> Result<Parameter> {
+pub fn read(
+    bytes: Option<&[u8]>,
+    of: &Type,
+    is_binary: bool,
+    is_list: impl Fn() -> bool,
+) -> Result<Parameter> {
     let Some(bytes) = bytes else { return Ok(Parameter::Null) };
     let invalid = || {
         Error::new(

@@ -24,9 +24,9 @@ use tokio::runtime::Handle;
 
 use crate::activity::Activity;
 use crate::catalog::{Object, State};
-use crate::dataflow::Dataflow;
+use crate::dataflow::{Equality, Reading};
 use crate::error::{Result, contain_panic};
-use crate::storage::{Batches, Rows};
+use crate::storage::{Batches, Rows, Timestamp};
 
 /// Of the threads of the runtime that it is given.
 pub const THREAD_NAME: &str = "engine";
@@ -44,12 +44,20 @@ pub struct BatchEngine {
 /// Where a query finds its tables, and whom it works for.
 pub struct Source<'a> {
     pub state: &'a State,
-    /// Gives the dataflow that holds a dynamic table's contents, if there is one.
-    pub serving: &'a dyn Fn(&Object) -> Option<Arc<Dataflow>>,
+    pub serving: Option<&'a dyn Serving>,
     pub activity: &'a Arc<Activity>,
     pub keyed: Option<Keyed<'a>>,
 }
 
+pub trait Serving {
+    /// At least the rows that pass the equalities, if the table is in memory as of this state, where it is at this time.
+    fn reading(
+        &self,
+        table: &Object,
+        equalities: &[Equality],
+        at: (&State, Timestamp),
+    ) -> Option<Reading>;
+}
 /// A table whose rows the query can look up by its primary key.
 #[derive(Clone, Copy)]
 pub struct Keyed<'a> {

@@ -19,7 +19,7 @@ use tidewell_sql::plan::Bound;
 use super::{Source, renamed};
 use crate::activity::Activity;
 use crate::catalog::Object;
-use crate::dataflow::{Dataflow, Equality};
+use crate::dataflow::{Equality, Reading};
 use crate::error::Result;
 use crate::storage::{Batches, Contents, LATEST, Log, Pruning, Rows, Timestamp};
 
@@ -31,7 +31,7 @@ pub struct StoredTable {
     at: Timestamp,
     layout: SchemaRef,
     is_dynamic: bool,
-    arrangement: Option<Arc<Dataflow>>,
+    arrangement: Option<Reading>,
     bounds: Vec<Bound>,
     activity: Arc<Activity>,
 }
@@ -53,7 +53,9 @@ impl StoredTable {
         let is_dynamic = object.as_dynamic_table().is_some();
         // The time comes first: whichever dataflow is serving after that has published it.
         let time = if is_dynamic { log.frontier() } else { source.state.snapshot.time };
-        let arrangement = (is_dynamic && at.is_none()).then(|| (source.serving)(object)).flatten();
+        let serving = source.serving.filter(|_| at.is_none());
+        let arrangement =
+            serving.and_then(|own| own.reading(object, &equalities(&bounds), (source.state, time)));
         Ok(Self {
             log,
             time,
@@ -85,14 +87,20 @@ impl StoredTable {
         limit: Option<usize>,
         count: usize,
     ) -> Result<Vec<Share>> {
-        // If the workers cannot answer, storage has the same rows.
-        let read = |dataflow: &Arc<Dataflow>| {
-            dataflow.read(self.time, columns, &self.equalities(), limit).ok()?
-        };
-        if let Some(rows) = self.arrangement.as_ref().and_then(read) {
-            return Ok(vec![Box::new(move || {
-                Box::new(rows.clone().into_iter().flat_map(Rows::repeated))
-            })]);
+        if let Some(reading) = self.arrangement.as_ref().filter(|_| !with_ids) {
+            let limit = limit.filter(|_| reading.equalities_used == self.bounds.len());
+            let share = |first: usize| -> Share {
+                let (reading, columns) = (reading.clone(), columns.to_vec());
+                Box::new(move || {
+                    let own = (first..reading.share_count()).step_by(count);
+                    let rows: Vec<_> =
+                        own.map(|share| reading.rows(share, &columns, limit)).collect();
+                    Box::new(rows.into_iter().flatten().flat_map(|rows| {
+                        rows.map_or_else(|error| Box::new([Err(error)].into_iter()), Rows::repeated)
+                    }))
+                })
+            };
+            return Ok((0..count).map(share).collect());
         }
         let pruning = Pruning::new(&self.bounds, &self.layout, &self.activity);
         let (parts, layout) = (self.log.parts_at(self.at), self.layout.clone());
@@ -114,16 +122,13 @@ impl StoredTable {
         };
         Ok((0..count).map(share).collect())
     }
+}
 
-    fn equalities(&self) -> Vec<Equality> {
-        let exact = self
-            .bounds
-            .iter()
-            .filter(|bound| bound.low.is_some() && bound.low == bound.high && !bound.allows_null);
-        exact
-            .filter_map(|bound| Some((bound.column, bound.low.as_ref()?.to_array().ok()?)))
-            .collect()
-    }
+fn equalities(bounds: &[Bound]) -> Vec<Equality> {
+    let exact = bounds
+        .iter()
+        .filter(|bound| bound.low.is_some() && bound.low == bound.high && !bound.allows_null);
+    exact.filter_map(|bound| Some((bound.column, bound.low.as_ref()?.to_array().ok()?))).collect()
 }
 
 /// The schema has one column more than the table, which is the row id.

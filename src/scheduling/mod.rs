@@ -8,6 +8,7 @@
 mod build;
 mod difference;
 mod graph;
+mod lookahead;
 mod queues;
 mod refresh;
 mod round;
@@ -39,17 +40,18 @@ use tokio::runtime::Handle;
 
 use crate::activity::Activity;
 use crate::catalog::{Catalog, DynamicTable, Edit, Object, State};
-use crate::dataflow::{Dataflow, Refreshed, Workers};
+use crate::dataflow::{Dataflow, Equality, Indexes, Reading, Refreshed, Workers};
 use crate::error::{Code, Result};
 use crate::history::{
     Action, OperatorRow, QueryId, RefreshRecord, Refreshes, Trigger, operator_rows,
 };
-use crate::query::{BatchEngine, Keyed, Source};
+use crate::query::{BatchEngine, Keyed, Serving, Source};
 use crate::storage::{Batches, Id, Timestamp};
 
 pub struct Refresher {
     catalog: Arc<Catalog>,
-    workers: Workers,
+    workers: Arc<Workers>,
+    pub indexes: Indexes,
     pub batch: BatchEngine,
     runtime: Handle,
     graph: Mutex<Arc<Graph>>,
@@ -75,9 +77,11 @@ struct TableState {
 impl Refresher {
     /// Refreshes run on the blocking threads of `runtime`.
     pub fn new(catalog: Arc<Catalog>, runtime: Handle, workers: usize) -> Self {
+        let lanes = Arc::new(Workers::new(workers));
         Self {
             batch: BatchEngine::new(runtime.clone(), workers),
-            workers: Workers::new(workers),
+            indexes: Indexes::new(catalog.clone(), lanes.clone()),
+            workers: lanes,
             graph: Mutex::new(Arc::new(Graph::new(&catalog.state(), None))),
             tables: Mutex::default(),
             last_round: Mutex::new(catalog.store.now()),
@@ -216,13 +220,30 @@ impl Refresher {
         activity: &Arc<Activity>,
         keyed: Option<Keyed>,
     ) -> Result<Batches> {
-        self.batch
-            .run(query, &Source { state, serving: &|table| self.serving(table), activity, keyed })
+        self.batch.run(query, &Source { state, serving: Some(self), activity, keyed })
     }
 
-    pub fn serving(&self, table: &Object) -> Option<Arc<Dataflow>> {
-        let (dataflow, layout) = self.with_status(table.id, |status| status.serving.clone())?;
-        (table.columns()?.layout() == layout).then_some(dataflow)
+    /// Builds the declared indexes of one table or of all, or brings them up to date. Those that have been
+    /// dropped go.
+    pub fn tend_indexes(&self, only: Option<Id>, activity: &Activity) -> Result<()> {
+        let mut outcome = Ok(());
+        for (id, index) in self
+            .indexes
+            .declared()
+            .into_iter()
+            .filter(|(id, _)| only.is_none_or(|only| only == *id))
+        {
+            let state = self.catalog.state();
+            if let Some(columns) = state
+                .objects
+                .by_id(id)
+                .filter(|table| table.readable_from().is_ok())
+                .and_then(|table| table.columns())
+            {
+                outcome = outcome.and(index.at(&state, &columns.ids, activity).map(drop));
+            }
+        }
+        outcome
     }
 
     /// What has been measured of a table's dataflow since it was built. If it has none, or there is
@@ -250,7 +271,7 @@ impl Refresher {
                 let mut standing = Standing::new(
                     (frozen_where, true, query),
                     (state, state.snapshot.time),
-                    (&self.workers, &self.holds),
+                    (table.map_or(0, |table| table.id), self),
                     activity,
                 )?;
                 let dataflow = standing.dataflow.clone().expect("it is incremental");
@@ -311,6 +332,25 @@ impl Refresher {
     }
 }
 
+impl Serving for Refresher {
+    fn reading(
+        &self,
+        table: &Object,
+        equalities: &[Equality],
+        (state, time): (&State, Timestamp),
+    ) -> Option<Reading> {
+        let serving = table
+            .as_dynamic_table()
+            .and_then(|_| self.with_status(table.id, |status| status.serving.clone()));
+        let serving = serving
+            .filter(|(_, layout)| table.columns().is_some_and(|own| own.layout() == *layout));
+        let own = serving.and_then(|(dataflow, _)| dataflow.read(time, equalities));
+        let used = own.as_ref().map_or(0, |own| own.equalities_used);
+        let indexed =
+            (used < equalities.len()).then(|| self.indexes.look_up(table, equalities, state));
+        indexed.flatten().filter(|indexed| indexed.equalities_used > used).or(own)
+    }
+}
 impl TableState {
     /// Updates what is shown of a refresh that is running.
     fn show(&self, record: &RefreshRecord) {

@@ -161,6 +161,7 @@ impl Refresh<'_> {
         };
         if self.oldest_change.is_none() && !standing.is_ahead && !moves_by_itself {
             self.record.action = Some(Action::NoData);
+            standing.index_views(self.inputs, self.activity)?;
             slot.insert(standing).advance(self.inputs)?;
             return Ok(None);
         }
@@ -225,7 +226,7 @@ impl Refresh<'_> {
         let new = Standing::new(
             (table.frozen_where.as_deref(), table.full_because.is_none(), query),
             (self.inputs, frozen_at),
-            (&self.refresher.workers, &self.refresher.holds),
+            (self.record.table, self.refresher),
             self.activity,
         )?;
         Ok(new.for_revision(table.revision))

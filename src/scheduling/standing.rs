@@ -6,12 +6,14 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tidewell_sql::Resolved;
 use tidewell_sql::binder::Region;
-use tidewell_sql::plan::{Operator, Plan};
+use tidewell_sql::plan::{NodeId, Operator, Plan, StoredSide};
 use tidewell_sql::statement::ObjectKind;
 
+use super::Refresher;
+use super::lookahead::Lookahead;
 use crate::activity::Activity;
 use crate::catalog::{Binding, Object, State};
-use crate::dataflow::{Dataflow, Feed, Refreshed, Workers};
+use crate::dataflow::{Briefing, Dataflow, Feed, IndexView, Refreshed};
 use crate::error::Result;
 use crate::storage::{Id, LATEST, Pruning, Timestamp};
 
@@ -35,6 +37,9 @@ pub struct Standing {
     /// `None` for a FULL table.
     pub dataflow: Option<Arc<Dataflow>>,
     positions: Arc<Positions>,
+    /// One for each of the dataflow's indexes, in their order.
+    shared: Vec<SharedSide>,
+    lookaheads: BTreeMap<NodeId, Lookahead>,
     /// The time that it has been brought to, once it has.
     pub time: Option<Timestamp>,
     /// The revision of the table that it is right for.
@@ -46,6 +51,12 @@ pub struct Standing {
     pub thrift: super::thrift::Thrift,
 }
 
+struct SharedSide {
+    place: (NodeId, usize),
+    side: StoredSide,
+    /// The table as of the last refresh, if the next will read it so.
+    before: Option<IndexView>,
+}
 impl Holds {
     pub fn hold(&self, positions: BTreeMap<Id, Timestamp>) -> Hold {
         let hold = Arc::new(Mutex::new(positions));
@@ -80,7 +91,7 @@ impl Standing {
     pub fn new(
         (frozen_where, is_incremental, query): (Option<&str>, bool, Resolved),
         (inputs, frozen_at): (&State, Timestamp),
-        (workers, holds): (&Workers, &Holds),
+        (table, Refresher { workers, holds, indexes, .. }): (Id, &Refresher),
         activity: &Activity,
     ) -> Result<Self> {
         let binding = inputs.binding(&query.dependencies);
@@ -90,22 +101,28 @@ impl Standing {
             .iter()
             .try_fold(query.clone(), |query, region| region.select(query, frozen_at, false))?;
 
-        let plan =
-            Arc::new(if is_incremental { active.dataflow_plan()? } else { active.lowered()? });
+        let plan = if is_incremental {
+            indexes.share(active.dataflow_plan()?, table, inputs)
+        } else {
+            Arc::new(active.lowered()?)
+        };
         let positions = binding
             .tables()
             .map(|input| Ok((input.id, position(input, inputs)?)))
             .collect::<Result<_>>()?;
         let positions =
             if is_incremental { holds.hold(positions) } else { Arc::new(Mutex::new(positions)) };
-        let (rows, mut dataflow) = (input_rows(&binding, inputs), None);
+        let (mut dataflow, mut shared) = (None, Vec::new());
         if is_incremental {
-            dataflow = Some(Arc::new(workers.install(
-                plan.clone(),
-                inputs.snapshot.time,
-                rows,
-                activity,
-            )?));
+            let start = (inputs.snapshot.time, input_rows(&binding, inputs));
+            let mut installed = workers.install(plan.clone(), None, start, activity)?;
+            for (place, side) in
+                plan.stored_sides().into_iter().filter(|(place, _)| plan.is_shared(*place))
+            {
+                installed.indexes.push((place.0, indexes.get(side.table, &side.key)));
+                shared.push(SharedSide { place, side, before: None });
+            }
+            dataflow = Some(Arc::new(installed));
         }
         Ok(Self {
             query,
@@ -115,6 +132,8 @@ impl Standing {
             plan,
             dataflow,
             positions,
+            shared,
+            lookaheads: BTreeMap::new(),
             time: None,
             revision: 0,
             is_stored: false,
@@ -170,31 +189,72 @@ impl Standing {
         inputs: &State,
         activity: &Arc<Activity>,
     ) -> Result<Refreshed> {
-        let mut feeds = Vec::new();
-        for (scan, node) in self.plan.nodes.iter().enumerate() {
-            let Operator::Scan { table, columns, .. } = &node.operator else { continue };
-            let log = inputs.snapshot.log(*table)?;
-            let parts = if self.time.is_some() {
-                log.changes_after(self.positions.lock()[table])
-            } else {
-                log.parts_at(LATEST)
+        let (time, mut feeds) = (inputs.snapshot.time, Vec::new());
+        let mut briefing = Briefing { time, ..Briefing::default() };
+        for (id, node) in self.plan.nodes.iter().enumerate() {
+            let (scan, filter) = match &node.operator {
+                Operator::ClockFilter(filter) if filter.rereads => {
+                    (&self.plan.nodes[filter.input], Some(filter))
+                }
+                _ => (node, None),
             };
-            if parts.is_empty() {
-                continue;
-            }
+            let Operator::Scan { table, columns, .. } = &scan.operator else { continue };
+            let (log, position) = (inputs.snapshot.log(*table)?, self.positions.lock()[table]);
             let all = inputs.objects.by_id(*table).and_then(|input| input.columns());
             let layout = all.expect("the binding holds").layout_of(columns);
-            let pruning = Pruning::new(&self.plan.scan_bounds(scan), &layout, activity);
-            feeds.extend(parts.into_iter().map(|part| Feed {
-                scan,
+            let (parts, bounds) = match filter {
+                Some(filter) => {
+                    let lookahead =
+                        self.lookaheads.entry(id).or_insert_with(|| Lookahead::new(time));
+                    let (before, field) = (lookahead.horizon, &layout.fields()[filter.column]);
+                    let reread = lookahead.advance((filter, field), (log, position), time)?;
+                    briefing.horizons.insert(id, [before, lookahead.horizon]);
+                    reread.map(|(parts, bound)| (parts, vec![bound])).unwrap_or_default()
+                }
+                None => {
+                    let parts = if self.time.is_some() {
+                        log.changes_after(position)
+                    } else {
+                        log.parts_at(LATEST)
+                    };
+                    let bounds =
+                        if parts.is_empty() { Vec::new() } else { self.plan.scan_bounds(id, time) };
+                    (parts, bounds)
+                }
+            };
+            let pruning = Pruning::new(&bounds, &layout, activity);
+            let feed = |part| Feed {
+                scan: id,
                 layout: layout.clone(),
                 part,
                 pruning: pruning.clone(),
-            }));
+                is_undone: false,
+            };
+            feeds.extend(parts.into_iter().map(feed));
         }
         self.is_ahead = true;
+        briefing.indexes = self.index_views(inputs, activity)?;
         self.advance(inputs)?;
-        dataflow.refresh(inputs.snapshot.time, feeds, activity)
+        dataflow.refresh(&briefing, feeds, activity)
+    }
+
+    /// Brings the shared indexes to `inputs`, and gives each as its join reads it. Doing so when nothing has
+    /// changed lets go of one that has since been built again, with more columns.
+    pub fn index_views(
+        &mut self,
+        inputs: &State,
+        activity: &Activity,
+    ) -> Result<BTreeMap<(NodeId, usize), IndexView>> {
+        let (mut views, indexes) =
+            (BTreeMap::new(), self.dataflow.iter().flat_map(|dataflow| &dataflow.indexes));
+        for (SharedSide { place, side, before }, (_, index)) in self.shared.iter_mut().zip(indexes)
+        {
+            let now = index.at(inputs, &side.columns, activity)?;
+            let view =
+                if self.plan.is_read_as_before(*place) { before.replace(now) } else { Some(now) };
+            views.extend(view.map(|view| (*place, view)));
+        }
+        Ok(views)
     }
 
     /// Notes that all changes in `inputs` have been read.

@@ -5,6 +5,7 @@
 
 use super::standing::{Standing, input_rows};
 use crate::catalog::State;
+use crate::dataflow::Reading;
 use crate::error::Result;
 use crate::storage::Timestamp;
 
@@ -43,9 +44,10 @@ impl Standing {
             return Ok(None);
         }
         *counted = now;
-        let columns: Vec<usize> = (0..self.query.columns.len()).collect();
+
         let (mut all, mut frozen) = (0, 0);
-        for rows in dataflow.read(time, &columns, &[], None).ok().flatten().unwrap_or_default() {
+        for rows in dataflow.read(time, &[]).iter().flat_map(Reading::all_rows) {
+            let rows = rows?;
             all += rows.batch.num_rows();
             frozen += region.holds(&rows.batch, frozen_at)?.true_count();
         }

@@ -150,6 +150,7 @@ pub fn query_type(statement: &Statement, text: &str) -> String {
     let kind = match statement {
         Statement::Query(_) if verb != "SHOW" => return "SELECT".to_owned(),
         Statement::Block(_) => return "BLOCK".to_owned(),
+        Statement::Index(_) if verb != "SHOW" => return format!("{verb}_INDEX"),
         Statement::Execute(execute) => Some(execute.kind),
         Statement::Create(create) => Some(create.kind),
         Statement::Drop(drop) => Some(drop.kind),

@@ -9,6 +9,7 @@ mod erasure;
 mod explain;
 mod freezing;
 mod freshness;
+mod indexes;
 mod inspect;
 mod jobs;
 mod journal;
@@ -268,6 +269,7 @@ impl Session {
             Statement::ShowRejectedRecords => self.show_rejected_records(),
             Statement::Describe { kind, name } => self.describe(kind, &name),
             Statement::Access(statement) => self.access(&statement),
+            Statement::Index(statement) => self.index(&statement),
         }
     }
 
@@ -323,12 +325,12 @@ impl Session {
     }
 
     fn stored(&self, table: &Object, bounds: Vec<Bound>, state: &State) -> Result<StoredTable> {
-        let serving = |table: &Object| self.services.refresher.serving(table);
+        let serving = &*self.services.refresher;
         StoredTable::new(
             table,
             None,
             bounds,
-            &Source { state, serving: &serving, activity: &self.activity, keyed: None },
+            &Source { state, serving: Some(serving), activity: &self.activity, keyed: None },
         )
     }
 

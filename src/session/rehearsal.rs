@@ -52,7 +52,7 @@ impl Session {
 
     fn double(&self, directory: &std::path::Path, real: &State) -> Result<Self> {
         let services = Services::open(directory, 1, Clock::Real)?.idle();
-services.catalog.store.stand_in_for(&self.services.catalog.store);
+        services.catalog.store.stand_in_for(&self.services.catalog.store);
         let streams = Offset::all(real, &self.services.catalog.store)?;
         services.catalog.adopt(&real.objects, self.services.catalog.store.new_id())?;
         let state = services.catalog.state();
@@ -85,12 +85,16 @@ services.catalog.store.stand_in_for(&self.services.catalog.store);
         if !steers && !statement.defines() {
             let kind = query_type(statement, &parsed.text);
             match statement {
-                Statement::Truncate { table, if_exists } => drop(self.find(ObjectKind::Table, table, *if_exists)?),
+                Statement::Truncate { table, if_exists } => {
+                    drop(self.find(ObjectKind::Table, table, *if_exists)?)
+                }
                 Statement::Copy(copy) => drop(self.find(ObjectKind::Table, &copy.table, false)?),
                 _ => {}
             }
             // What it reads is the result of a statement that was not run.
-            let reads_result = ["RESULT_SCAN", "FROM $"].iter().any(|sign| parsed.text.to_uppercase().contains(sign));
+            let reads_result = ["RESULT_SCAN", "FROM $"]
+                .iter()
+                .any(|sign| parsed.text.to_uppercase().contains(sign));
             let columns = if reads_result { None } else { self.outline(statement, &[])? };
             let detail = match columns {
                 Some(_) if !matches!(statement, Statement::Call(_)) => {

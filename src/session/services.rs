@@ -92,7 +92,7 @@ impl Services {
         self
     }
     pub fn started(mut self) -> Result<Self> {
-        let (storage, history) = (self.upkeep.clone(), self.upkeep.clone());
+        let [storage, history, indexes] = [(); 3].map(|()| self.upkeep.clone());
         let unread = self.unread.clone();
         let (parked, clock) = (self.parked.clone(), self.catalog.store.clock.clone());
         self.background = vec![
@@ -100,6 +100,12 @@ impl Services {
             Background::spawn("upkeep", move |stop| {
                 while stop.sleep(UPKEEP_INTERVAL) {
                     storage.tend_storage(&|| stop.is_requested());
+                }
+            })?,
+            Background::spawn("indexes", move |stop| {
+                indexes.tend_indexes();
+                while stop.sleep(UPKEEP_INTERVAL) {
+                    indexes.tend_indexes();
                 }
             })?,
             Background::spawn("history", move |stop| {
@@ -119,8 +125,9 @@ impl Services {
 impl Drop for Services {
     fn drop(&mut self) {
         self.pipes.stop();
-        self.background.clear();
+        self.background.iter_mut().for_each(Background::signal);
         self.refresher.stop();
+        self.background.clear();
         // A runtime may not be dropped inside another, and the caller might be in one.
         let runtime = self.runtime.take();
         std::thread::scope(|scope| drop(scope.spawn(|| drop(runtime))));

@@ -225,7 +225,7 @@ impl Session {
     /// Rolls back the open transaction, if there is one.
     pub(crate) fn abandon(&mut self) {
         drop(self.unpark());
- self.memory.transaction = None;
+        self.memory.transaction = None;
     }
 }
 

@@ -65,13 +65,16 @@ impl Upkeep {
             Ok(offsets) => offsets,
             Err(error) => return tracing::warn!("cannot compact: {error}"),
         };
-        for (_, offset) in offsets {
-            for table in offset.tables() {
-                holds
-                    .entry(*table)
-                    .and_modify(|held| *held = offset.time.min(*held))
-                    .or_insert(offset.time);
-            }
+        let streams = offsets
+            .iter()
+            .flat_map(|(_, offset)| offset.tables().iter().map(|table| (*table, offset.time)));
+        let indexes =
+            self.refresher.indexes.facts().into_iter().map(|index| (index.table, index.position));
+        let is_behind = |(table, time): &(Id, Timestamp)| {
+            state.snapshot.log(*table).is_ok_and(|log| log.last_change() > Some(*time))
+        };
+        for (table, time) in streams.chain(indexes.filter(is_behind)) {
+            holds.entry(table).and_modify(|held| *held = time.min(*held)).or_insert(time);
         }
         for object in state
             .objects
@@ -97,6 +100,11 @@ impl Upkeep {
         attempt("tidy the metadata", || self.catalog.store.tidy());
     }
 
+    pub fn tend_indexes(&self) {
+        attempt("keep an index up to date", || {
+            self.refresher.tend_indexes(None, &Default::default())
+        });
+    }
     pub fn rewrite_rejected(&self, choose: impl Fn(&Log) -> Option<Chore>) -> Result<()> {
         let (_rewriting, table) = (self.rewriting.lock(), REJECTED_RECORDS);
         let (log, layout) = (self.catalog.store.log(table)?, rejected_columns().layout());
@@ -177,7 +185,7 @@ pub fn rewritable<'a>(table: &Object, log: &Arc<Log>) -> Rewritable<'a> {
 /// A failure is only logged, since the work will be tried again.
 fn attempt(what: &str, work: impl FnOnce() -> Result<()>) {
     if let Err(error) = contain_panic(work)
-        && error.code() != Code::Conflict
+        && !matches!(error.code(), Code::Conflict | Code::ShuttingDown)
     {
         tracing::warn!("cannot {what}: {error}");
     }

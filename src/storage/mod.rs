@@ -9,6 +9,7 @@ mod compact;
 mod contents;
 mod counters;
 mod directory;
+mod encoding;
 mod log;
 mod metadata;
 mod net;
@@ -62,8 +63,8 @@ pub struct Store {
     moved: watch::Sender<()>,
     directory: Arc<DataDirectory>,
     pub clock: Clock,
- /// For a scratch store, the directory of the real one.
- stands_in_for: OnceLock<PathBuf>,
+    /// For a scratch store, the directory of the real one.
+    stands_in_for: OnceLock<PathBuf>,
 }
 
 /// The logs change together with the timeline, so that a snapshot's time is exact.
@@ -101,8 +102,9 @@ impl Store {
             subscribers: Mutex::default(),
             moved: watch::Sender::new(()),
             directory,
- clock, stands_in_for: OnceLock::new(),
- })
+            clock,
+            stands_in_for: OnceLock::new(),
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -117,7 +119,7 @@ impl Store {
     pub fn private_path(&self) -> &Path {
         self.stands_in_for.get().unwrap_or(&self.directory.root)
     }
-pub fn new_id(&self) -> Id {
+    pub fn new_id(&self) -> Id {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 

@@ -13,8 +13,8 @@ use arrow::array::{
     ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array,
 };
 use arrow::buffer::ScalarBuffer;
-use arrow::compute::{CastOptions, cast_with_options, filter_record_batch};
-use arrow::datatypes::{FieldRef, Int64Type, SchemaRef};
+use arrow::compute::{CastOptions, cast, cast_with_options, filter_record_batch};
+use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use parquet::arrow::ProjectionMask;
@@ -24,7 +24,8 @@ use serde::{Deserialize, Serialize};
 use tidewell_sql::plan::Literal;
 
 use super::log::{Data, Segment, SegmentFacts};
-use super::{Batches, Hidden, Pruning, Timestamp};
+use super::prune::stored_range;
+use super::{Batches, Hidden, Id, Pruning, Timestamp};
 use crate::error::{Code, Error, Result};
 
 pub(super) const DIFF: &str = "$diff";
@@ -38,6 +39,7 @@ const BATCH_BYTES: u64 = 16 << 20;
 /// The changes of one segment between two times. It is plain data, so that workers can be sent it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Part {
+    id: Id,
     source: Source,
     pub(super) facts: SegmentFacts,
     after: Timestamp,
@@ -84,7 +86,14 @@ impl Part {
             Data::Inline(bytes) => Source::Inline(bytes.clone()),
             Data::File(file) => Source::File(file.path.clone()),
         };
-        Self { source, facts: segment.facts, after, through, segment: Some(segment.clone()) }
+        Self {
+            id: segment.id,
+            source,
+            facts: segment.facts,
+            after,
+            through,
+            segment: Some(segment.clone()),
+        }
     }
 
     pub fn may_retract(&self) -> bool {
@@ -95,6 +104,35 @@ impl Part {
         self.facts.rows
     }
 
+    /// Its segment's.
+    pub fn id(&self) -> Id {
+        self.id
+    }
+
+    /// No value of the segment's is outside this, for a column of integers, dates or timestamps.
+    pub fn range(&self, field: &FieldRef) -> Result<Option<(i64, i64)>> {
+        if let Source::File(path) = &self.source {
+            let file = File::open(path).map_err(|cause| Error::io(path, cause))?;
+            let footer = ArrowReaderMetadata::load(&file, Default::default())
+                .map_err(|cause| self.damaged(cause))?;
+            if let Some(range) = stored_range(&footer, field) {
+                return Ok(Some(range));
+            }
+        }
+        let (whole, mut range) = (Self { after: 0, through: Timestamp::MAX, ..self.clone() }, None);
+        for rows in whole.read(&Arc::new(Schema::new([field.clone()])), Hidden::NONE) {
+            for value in cast(rows?.batch.column(0), &DataType::Int64)?
+                .as_primitive::<Int64Type>()
+                .iter()
+                .flatten()
+            {
+                range = Some(range.map_or((value, value), |(least, greatest): (i64, i64)| {
+                    (least.min(value), greatest.max(value))
+                }));
+            }
+        }
+        Ok(range)
+    }
     /// The segment, if this is all of it.
     pub(super) fn whole_segment(&self) -> Option<&Arc<Segment>> {
         self.segment.as_ref().filter(|_| !self.is_cut())

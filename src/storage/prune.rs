@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Scalar};
+use arrow::array::{Array, ArrayRef, AsArray, Scalar};
 use arrow::compute::cast;
 use arrow::compute::kernels::cmp;
-use arrow::datatypes::{DataType, FieldRef, Schema};
+use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema};
 use datafusion::common::ScalarValue;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
@@ -90,4 +90,18 @@ impl Range {
         };
         Some((0..groups.len()).map(excludes).collect())
     }
+}
+
+/// The least and greatest value of a field in a file, as integers, if its statistics give them.
+pub(super) fn stored_range(footer: &ArrowReaderMetadata, field: &FieldRef) -> Option<(i64, i64)> {
+    let statistics =
+        StatisticsConverter::try_new(field.name(), footer.schema(), footer.parquet_schema())
+            .ok()?;
+    let integers = |values: ArrayRef| -> Option<Vec<i64>> {
+        let values = cast(&cast(&values, field.data_type()).ok()?, &DataType::Int64).ok()?;
+        values.as_primitive::<Int64Type>().iter().collect()
+    };
+    let groups = footer.metadata().row_groups();
+    let least = integers(statistics.row_group_mins(groups).ok()?)?.into_iter().min()?;
+    Some((least, integers(statistics.row_group_maxes(groups).ok()?)?.into_iter().max()?))
 }

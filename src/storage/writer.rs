@@ -1,26 +1,24 @@
 //! Writes rows into segments that a commit can then list.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, BufWriter};
 use std::sync::Arc;
 
+use super::directory::DataFile;
+use super::encoding::properties;
+use super::log::{Data, Segment, SegmentFacts};
+use super::part::{DIFF, ROW_ID, TIME};
+use super::{Id, LATEST, Part, Rows, Store};
+use crate::error::{Error, Result};
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::ipc::MetadataVersion;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use parquet::arrow::ArrowWriter;
-use parquet::basic::{Compression, Encoding};
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::ColumnPath;
-
-use super::directory::DataFile;
-use super::log::{Data, Segment, SegmentFacts};
-use super::part::{DIFF, ROW_ID, TIME};
-use super::{Id, LATEST, Part, Rows, Store};
-use crate::error::{Error, Result};
 
 /// Up to here, rows ride in the commit's own transaction and cost no sync of their own.
 const INLINE_BYTES: usize = 256 << 10;
+const WRITE_BYTES: usize = 256 << 10;
 /// A segment is also the unit of parallel reading, so it is kept small.
 pub(super) const SEGMENT_ROWS: u64 = 1 << 19;
 pub(super) const SEGMENT_BYTES: u64 = 64 << 20;
@@ -59,7 +57,7 @@ pub struct Writer<'a> {
 
 struct OpenFile {
     id: Id,
-    parquet: ArrowWriter<File>,
+    parquet: ArrowWriter<BufWriter<File>>,
     file: DataFile,
 }
 
@@ -214,27 +212,21 @@ impl Writer<'_> {
         let file = self.store.directory.file(id);
         let failed = |cause| Error::io(&file.path, cause);
         let created = File::create_new(&file.path).map_err(failed)?;
-        let parquet = ArrowWriter::try_new(created, self.schema.clone(), Some(self.properties()))
-            .map_err(|cause| failed(io::Error::other(cause)))?;
-        Ok(OpenFile { id, parquet, file })
-    }
-
-    /// Encodings that are cheap to write: ingest waits for them.
-    fn properties(&self) -> WriterProperties {
         // A row group is what a scan can pass over, so ordered rows get smaller ones.
         let groups = if self.clustered_by.is_some() { 32 } else { 4 };
-        let mut properties = WriterProperties::builder()
-            .set_compression(Compression::LZ4_RAW)
-            .set_dictionary_enabled(false)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_max_row_group_row_count(Some(SEGMENT_ROWS as usize / groups));
-        for field in self.schema.fields() {
-            let path = ColumnPath::from(field.name().as_str());
-            if matches!(field.data_type(), DataType::Int64 | DataType::Timestamp(..)) {
-                properties = properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
-            }
-        }
-        properties.build()
+        let largest = self
+            .buffered
+            .iter()
+            .max_by_key(|batch| batch.num_rows())
+            .expect("a file is made for rows");
+        let properties = properties(largest, SEGMENT_ROWS as usize / groups);
+        let parquet = ArrowWriter::try_new(
+            BufWriter::with_capacity(WRITE_BYTES, created),
+            self.schema.clone(),
+            Some(properties),
+        )
+        .map_err(|cause| failed(io::Error::other(cause)))?;
+        Ok(OpenFile { id, parquet, file })
     }
 
     fn close_file(&mut self) -> Result<()> {
@@ -242,7 +234,7 @@ impl Writer<'_> {
             return Ok(());
         };
         let sync = || -> io::Result<u64> {
-            let written = parquet.into_inner()?;
+            let written = parquet.into_inner()?.into_inner()?;
             written.sync_all()?;
             Ok(written.metadata()?.len())
         };

@@ -76,7 +76,7 @@ impl ViewChanges {
             let diffs = batch.column(width + 1).as_primitive::<Int64Type>().values().clone();
             Ok(Rows { diffs: Some(diffs), ..batch.project(&first(width + 1))?.into() })
         };
-        let source = Source { state: &self.state, serving: &|_| None, activity, keyed: None };
+        let source = Source { state: &self.state, serving: None, activity, keyed: None };
         let rows = Box::new(engine.run(&query, &source)?.map(signed));
         let shape = Shape {
             layout: arrow_schema(&query.columns[..=width]),

@@ -84,9 +84,12 @@ fn a_future_owner_does_not_lend_its_rights_to_a_creator() {
 fn a_transaction_goes_on_only_for_its_user() {
     let directory = tempfile::tempdir().unwrap();
     let server = secured(&directory);
-    let run = |token: &str, body: String| server.client.post("/v1/sql", &[("authorization", token)], body);
+    let run = |token: &str, body: String| {
+        server.client.post("/v1/sql", &[("authorization", token)], body)
+    };
     let admin = sign_in(&server.client, "tidewell", "secret");
-    let script = "CREATE USER u PASSWORD = 'pw'; CREATE TABLE t (n INT); BEGIN; INSERT INTO t VALUES (1)";
+    let script =
+        "CREATE USER u PASSWORD = 'pw'; CREATE TABLE t (n INT); BEGIN; INSERT INTO t VALUES (1)";
     let session = run(&admin, script.to_owned()).ok()["session"].clone();
     let commit = json!({"sql": "COMMIT", "session": session}).to_string();
     assert_ne!(run(&sign_in(&server.client, "u", "pw"), commit.clone()).status, 200);

@@ -69,13 +69,3 @@ fn the_demo_shows_rows_and_lag() {
     assert!(demo.wait().unwrap().success() && is_shown);
     assert_eq!(std::fs::read_dir(&directory).unwrap().count(), 0);
 }
-
-#[test]
-fn the_benchmark_loads_every_row_of_its_feed() {
-    let (succeeded, out, errors) = run(&["bench", "iot", "--json", "--files", "1", "--runs", "1"]);
-    assert!(succeeded, "{errors}");
-    let rows = out
-        .lines()
-        .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["rows"].as_u64());
-    assert_eq!(rows.collect::<Vec<_>>(), [Some(50_000); 2]);
-}

@@ -1,6 +1,7 @@
 //! Every test that drives the product from outside, in one binary so that it links once.
 
 mod access;
+mod benchmarks;
 mod buckets;
 mod cli;
 mod clock;
@@ -30,5 +31,5 @@ mod storage;
 mod streams;
 mod support;
 mod tasks;
-mod tpch;
+
 mod transactions;

@@ -145,16 +145,42 @@ impl ColumnBuffer {
     /// Appends a value that its source typed as a number, and may already have parsed.
     #[inline]
     pub fn push_number(&mut self, text: &str, short: Option<ShortNumber>) -> Result<(), Invalid> {
-        match (&mut self.values, short) {
-            (Values::Float(values), Some(number)) => values.push(number.to_float()),
-            (Values::Int(values), Some(number)) if number.scale == 0 => {
-                values.push(number.signed_digits())
-            }
-            (Values::Binary(_), _) => return Err(Invalid::Hex),
-            _ => return self.push_spelled(text, true),
+        match &self.values {
+            Values::Binary(_) => Err(Invalid::Hex),
+            _ => match short.is_some_and(|number| self.push_short(number)) {
+                true => Ok(()),
+                false => self.push_spelled(text, true),
+            },
+        }
+    }
+
+    /// Appends the number if it needs no conversion, and says whether it did.
+    #[inline(always)]
+    pub fn push_short(&mut self, number: ShortNumber) -> bool {
+        match &mut self.values {
+            Values::Float(values) => values.push(number.to_float()),
+            Values::Int(values) if number.scale == 0 => values.push(number.signed_digits()),
+            _ => return false,
         }
         self.len += 1;
-        Ok(())
+        true
+    }
+
+    /// The same for a string, which must be UTF-8.
+    #[inline(always)]
+    pub fn push_plain_string(&mut self, text: &[u8]) -> bool {
+        let is_pushed = match &mut self.values {
+            Values::Text { strings, max_chars } => {
+                text.len() <= *max_chars as usize && strings.push(text).is_ok()
+            }
+            Values::Timestamp(values, calendar, _) => calendar
+                .parse_timestamp(text.trim_ascii(), false)
+                .map(|micros| values.push(micros))
+                .is_ok(),
+            _ => false,
+        };
+        self.len += usize::from(is_pushed);
+        is_pushed
     }
 
     /// Appends raw bytes. Some writers store text without marking it as such.
@@ -274,7 +300,16 @@ impl ByteStrings {
     #[inline]
     fn push(&mut self, value: &[u8]) -> Result<(), Invalid> {
         self.offsets.push(self.end_after(value.len())?);
-        self.bytes.extend_from_slice(value);
+        // Two copies of a fixed size cost less than a call, and most strings are short.
+        match value.first_chunk::<8>().zip(value.last_chunk::<8>()).filter(|_| value.len() <= 16) {
+            Some((first, last)) => {
+                let overlap = self.bytes.len() + value.len() - 8;
+                self.bytes.extend_from_slice(first);
+                self.bytes.truncate(overlap);
+                self.bytes.extend_from_slice(last);
+            }
+            None => self.bytes.extend_from_slice(value),
+        }
         Ok(())
     }
 

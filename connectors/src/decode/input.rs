@@ -104,6 +104,7 @@ impl Opened {
             path: self.path,
             buffer: Vec::new(),
             consumed: 0,
+            filled: 0,
             exhausted: false,
             is_guessed,
         };
@@ -146,6 +147,8 @@ pub(super) struct TextInput {
     path: PathBuf,
     buffer: Vec<u8>,
     consumed: usize,
+    /// The rest of the buffer is kept, so that it need not be cleared for each read.
+    filled: usize,
     exhausted: bool,
     is_guessed: Arc<AtomicBool>,
 }
@@ -158,7 +161,7 @@ impl TextInput {
 
     /// The bytes that are read and not yet consumed.
     pub fn pending(&self) -> &[u8] {
-        &self.buffer[self.consumed..]
+        &self.buffer[self.consumed..self.filled]
     }
 
     /// Whether the pending bytes are the last.
@@ -177,13 +180,18 @@ impl TextInput {
     /// Doubles the window, so that rescanning a long record stays linear, up to just past the
     /// largest record.
     pub fn read_more(&mut self) -> Result<(), Error> {
-        self.buffer.drain(..self.consumed);
-        self.consumed = 0;
-        let held = self.buffer.len();
-        let wanted = held.min(MAX_RECORD_BYTES.saturating_sub(held)).max(BLOCK_BYTES);
-        self.buffer.reserve(wanted);
-        let read = self.source.by_ref().take(wanted as u64).read_to_end(&mut self.buffer);
-        self.exhausted = read.map_err(|cause| unreadable(&self.path, cause))? < wanted;
+        self.buffer.copy_within(self.consumed..self.filled, 0);
+        let held = self.filled - self.consumed;
+        (self.consumed, self.filled, self.exhausted) = (0, held, false);
+        let end = held + held.min(MAX_RECORD_BYTES.saturating_sub(held)).max(BLOCK_BYTES);
+        self.buffer.resize(end.max(self.buffer.len()), 0);
+        while self.filled < end && !self.exhausted {
+            match self.source.read(&mut self.buffer[self.filled..end]) {
+                Ok(count) => (self.filled, self.exhausted) = (self.filled + count, count == 0),
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => return Err(unreadable(&self.path, cause)),
+            }
+        }
         Ok(())
     }
 
@@ -194,7 +202,7 @@ impl TextInput {
                 self.consume(end + 1);
                 return Ok(());
             }
-            self.consumed = self.buffer.len();
+            self.consumed = self.filled;
             if self.exhausted {
                 return Ok(());
             }

@@ -92,6 +92,10 @@ impl RowBuilder {
     }
 
     #[inline]
+    pub fn unset_buffer(&mut self, column: usize) -> Option<&mut ColumnBuffer> {
+        self.buffers.get_mut(column).filter(|buffer| buffer.len() == self.rows)
+    }
+    #[inline]
     pub fn set_text(&mut self, column: usize, text: &str) -> Outcome {
         let pushed = self.buffers[column].push_text(text);
         pushed.map_err(|invalid| self.blame(column, text, invalid))

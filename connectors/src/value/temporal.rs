@@ -99,8 +99,9 @@ impl TimeFormat {
     }
 }
 
-/// Reads timestamps or dates. Neighbouring records mostly share a day, so it remembers the last.
+/// Reads timestamps or dates. Neighbouring records mostly share a day and a minute, so it remembers the last.
 pub(crate) struct Calendar {
+    last_minute: Option<([u8; 16], i64)>,
     last_text: [u8; 10],
     last_day: i32,
     format: TimeFormat,
@@ -116,6 +117,7 @@ impl Calendar {
     pub fn new(spelling: &Spelling, is_of_dates: bool) -> Self {
         let is_lent = !is_of_dates && matches!(spelling.timestamp, TimeFormat::Auto);
         Self {
+            last_minute: None,
             last_text: *b"1970-01-01",
             last_day: 0,
             format: if is_of_dates || is_lent { &spelling.date } else { &spelling.timestamp }
@@ -128,8 +130,31 @@ impl Calendar {
     }
 
     /// Microseconds since the Unix epoch, in UTC. What its source `is_number` is no date's digits.
-    #[inline]
+    #[inline(always)]
     pub fn parse_timestamp(&mut self, text: &[u8], is_number: bool) -> Result<i64, Invalid> {
+        let Some((minute, within)) = text
+            .split_first_chunk()
+            .and_then(|(minute, rest)| Some((minute, parse_seconds(rest)?)))
+        else {
+            return self.parse_whole(text, is_number);
+        };
+        if let Some((known, start)) = &self.last_minute
+            && known == minute
+        {
+            return Ok(start + within);
+        }
+        let micros = self.parse_whole(text, is_number)?;
+        if let (
+            TimeFormat::Auto,
+            [_, _, _, _, b'-', _, _, b'-', _, b'0'..=b'9', _, _, _, b':', _, _],
+        ) = (&self.format, minute)
+        {
+            self.last_minute = Some((*minute, micros - within));
+        }
+        Ok(micros)
+    }
+
+    fn parse_whole(&mut self, text: &[u8], is_number: bool) -> Result<i64, Invalid> {
         let micros = match (&self.format, text.split_first_chunk()) {
             (
                 TimeFormat::Auto,
@@ -211,6 +236,22 @@ pub(crate) fn parse_time(text: &[u8], format: &TimeFormat) -> Result<i64, Invali
     }
 }
 
+/// Reads `:SS`, with no decimals or three or six, and nothing after that but `Z`.
+#[inline(always)]
+fn parse_seconds(text: &[u8]) -> Option<i64> {
+    let [b':', tens, ones, ref rest @ ..] = *text.strip_suffix(b"Z").unwrap_or(text) else {
+        return None;
+    };
+    let micros = match *rest {
+        [] => 0,
+        [b'.', a, b, c] => two_digits(a, b)? * 10_000 + two_digits(c, b'0')? * 100,
+        [b'.', a, b, c, d, e, f] => {
+            two_digits(a, b)? * 10_000 + two_digits(c, d)? * 100 + two_digits(e, f)?
+        }
+        _ => return None,
+    };
+    Some(two_digits(tens, ones).filter(|second| *second < 60)? * MICROS_PER_SECOND + micros)
+}
 fn parse_day(text: &[u8; 10]) -> Result<i32, Invalid> {
     let pair = |at: usize| two_digits(text[at], text[at + 1]).ok_or(Invalid::Timestamp);
     let year = pair(0)? * 100 + pair(2)?;

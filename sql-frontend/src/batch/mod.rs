@@ -402,6 +402,9 @@ impl Translator<'_> {
                     arguments.push(lit(1));
                     count_udaf()
                 }
+                Aggregate::Partial { .. } | Aggregate::Merged { .. } => {
+                    unreachable!("only a dataflow splits its aggregates")
+                }
                 Aggregate::Total { function: Total::Count, .. } => count_udaf(),
                 Aggregate::Total { function, .. } => functions::total_udaf(*function).into(),
                 Aggregate::First { order, .. } if order.len() == 1 => {

@@ -196,6 +196,9 @@ impl Binder<'_> {
                 );
                 return self.finished(value, planned.finish);
             }
+            Aggregate::Partial { .. } | Aggregate::Merged { .. } => {
+                unreachable!("only the optimizer splits an aggregate")
+            }
             Aggregate::CountRows => {
                 WindowFunction::Total(Total::Count, self.column_for(Scalar::constant(true)))
             }

@@ -5,7 +5,9 @@ mod group;
 mod remote;
 mod scalar;
 
-pub use group::{Collected, Collector, Number, SortKey, Total, Totals, Weights, row_converter};
+pub use group::{
+    Collected, Collector, Grouped, Number, Running, SortKey, Total, Totals, Weights, row_converter,
+};
 pub use group::{Evaluated, FrameBound, WindowCall, WindowFunction};
 pub(crate) use group::{collect_udaf, total_udaf, window_udwf};
 pub use remote::Remote;

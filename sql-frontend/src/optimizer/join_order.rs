@@ -8,7 +8,7 @@ use crate::relation::{ColumnId, JoinKind, Relation};
 use crate::scalar::{Comparison, Function, Scalar};
 
 /// What a table is taken to hold at least, since a dynamic table may be created before its data.
-const FEWEST_ROWS: f64 = 10.0;
+pub(super) const FEWEST_ROWS: f64 = 10.0;
 
 struct Part {
     relation: Relation,
@@ -145,7 +145,7 @@ fn joined_rows(
     (keys.is_empty(), (one * other / values.max(1.0)).max(1.0))
 }
 
-fn rows(relation: &Relation, is_filtered: bool) -> f64 {
+pub(super) fn rows(relation: &Relation, is_filtered: bool) -> f64 {
     let inputs = || relation.inputs().into_iter().map(|input| rows(input, is_filtered));
     let share = |condition: &Scalar| match condition {
         Scalar::Apply(Function::Compare(Comparison::Equal), ..) => 0.1,

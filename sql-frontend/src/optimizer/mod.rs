@@ -6,6 +6,7 @@ mod decorrelate;
 mod join_order;
 mod prune;
 mod pushdown;
+mod split_aggregates;
 
 use crate::Result;
 use crate::relation::{ColumnId, Columns, Relation};
@@ -30,5 +31,15 @@ pub(crate) fn optimize(
     if joins == JoinOrder::ByStatistics {
         relation = join_order::order_joins(relation)?;
     }
+    prune::prune(relation, &wanted.iter().copied().collect(), columns)
+}
+
+/// A further step for a dataflow, whose joins keep all that they are given.
+pub(crate) fn shrink_state(
+    relation: Relation,
+    wanted: &[ColumnId],
+    columns: &mut Columns,
+) -> Result<Relation> {
+    let relation = split_aggregates::split_aggregates(relation, columns)?;
     prune::prune(relation, &wanted.iter().copied().collect(), columns)
 }

@@ -10,6 +10,7 @@ mod create;
 mod cursor;
 mod dialect;
 mod dml;
+mod index;
 mod mentions;
 pub mod postgres;
 mod routines;
@@ -139,6 +140,8 @@ fn whole<T>(text: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T
 fn statement(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.at_query() {
         routines::query_or_call(cursor.query()?)
+    } else if let Some(index) = index::statement(cursor)? {
+        Ok(Statement::Index(index))
     } else if cursor.eat("CREATE") {
         Ok(Statement::Create(create::create(cursor)?))
     } else if cursor.eat("INSERT") {

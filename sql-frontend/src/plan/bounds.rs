@@ -145,10 +145,16 @@ fn between(value: &Scalar, low: Option<&ScalarValue>, high: Option<&ScalarValue>
 
 impl Plan {
     /// The bounds of a scan that only a filter reads, by position among the scan's columns.
-    pub fn scan_bounds(&self, scan: NodeId) -> Vec<Bound> {
+    pub fn scan_bounds(&self, scan: NodeId, now_micros: u64) -> Vec<Bound> {
         let mut readers = self.nodes.iter().filter(|node| node.operator.inputs().contains(&scan));
         match (readers.next().map(|node| &node.operator), readers.next()) {
             (Some(Operator::Filter { predicate, .. }), None) => bounds(predicate),
+            (Some(Operator::ClockFilter(filter)), None)
+                if filter.rereads && filter.keeps_later() =>
+            {
+                let low = filter.bound.at(now_micros).evaluate_constant().ok();
+                vec![Bound { column: filter.column, low, high: None, allows_null: false }]
+            }
             _ => Vec::new(),
         }
     }

@@ -59,7 +59,14 @@ impl Plan {
             }
             Operator::Join { left, .. } if left.keys.is_empty() => "Join every pair".to_owned(),
             Operator::Join { left, right, nulls_match } => {
-                format!("Join {}", keys(left, right, nulls_match))
+                let shared = [left, right].into_iter().filter(|side| side.is_shared);
+                let shared = list(shared.filter_map(|side| Some(self.stored_side(side)?.name)));
+                let note = if shared.is_empty() {
+                    shared
+                } else {
+                    format!(" [reads the shared index of {shared}]")
+                };
+                format!("Join {}{note}", keys(left, right, nulls_match))
             }
             Operator::BandJoin { points, ranges, nulls_match } => {
                 let last =
@@ -84,7 +91,9 @@ impl Plan {
                 format!("{kind} by ({partition}) in order of ({}): {calls}", sort_keys(order, &own))
             }
             Operator::ClockFilter(filter) => {
-                let state = if filter.only_advances {
+                let state = if filter.rereads {
+                    "only the rows about to cross, which it reads from storage"
+                } else if filter.only_advances {
                     "the rows that the bound has yet to pass"
                 } else {
                     "every row"
@@ -142,6 +151,10 @@ impl Aggregate {
                     name(*column)
                 )
             }
+            Self::Partial { function, column } => {
+                format!("partial {}({})", function.name(), column.map_or("*".to_owned(), name))
+            }
+            Self::Merged { column, .. } => format!("merge({})", name(*column)),
             Self::First { order, .. } => match order[..] {
                 [only] if !only.nulls_first => format!(
                     "{}({})",

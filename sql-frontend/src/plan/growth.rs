@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use arrow::datatypes::DataType;
 
-use super::{Aggregate, Candidates, Comparison, NodeId, Operator, Plan, TableId};
+use super::{Aggregate, Candidates, NodeId, Operator, Plan, TableId};
 
 impl Plan {
     /// A warning for each such operator. `is_fed` says which tables rows keep arriving in.
@@ -26,11 +26,7 @@ impl Plan {
             }
             match &node.operator {
                 Operator::Scan { table, name, .. } if is_fed(*table) => _ = tables.insert(name),
-                Operator::ClockFilter(filter)
-                    if matches!(filter.keeps, Comparison::Greater | Comparison::AtLeast) =>
-                {
-                    tables.clear()
-                }
+                Operator::ClockFilter(filter) if filter.keeps_later() => tables.clear(),
                 Operator::Reduce(_) if self.time_key(id).is_none() => tables.clear(),
                 _ => {}
             }
@@ -41,7 +37,7 @@ impl Plan {
 
     fn kept_for_ever(&self, node: NodeId) -> Option<String> {
         let keeps_values = |aggregate: &Aggregate, candidates| match aggregate {
-            Aggregate::CountRows => false,
+            Aggregate::CountRows | Aggregate::Partial { .. } | Aggregate::Merged { .. } => false,
             Aggregate::Total { distinct, .. } => *distinct,
             Aggregate::First { .. } => candidates == Candidates::All,
             Aggregate::Collected(_) => true,

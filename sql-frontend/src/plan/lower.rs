@@ -49,7 +49,9 @@ impl Plan {
         let mut lowering = Lowering { plan: Self::default(), columns };
         let rows = lowering.lower(relation)?;
         let result = lowering.select(&rows, outputs).node;
-        Ok(lowering.plan.reachable_from(result))
+        let mut plan = lowering.plan.reachable_from(result);
+        plan.share(|side| side.filter.is_none());
+        Ok(plan)
     }
 
     /// Drops the nodes that merging left unread, and makes `result` the last.

@@ -21,7 +21,26 @@ impl Lowering<'_> {
         let columns = input.columns.clone();
         let conditions =
             conditions.iter().flat_map(|condition| as_inequalities(condition).conjuncts());
-        let (timed, plain): (Vec<Scalar>, Vec<Scalar>) = conditions.partition(Scalar::reads_clock);
+        let (mut timed, plain): (Vec<Scalar>, Vec<Scalar>) =
+            conditions.partition(Scalar::reads_clock);
+        // A test of a stored column cannot fail, so it may come first. The one that ends a row's stay
+        // would otherwise keep the most.
+        let stored = timed.iter().enumerate().filter_map(|(index, condition)| {
+            Some((
+                index,
+                ClockTest::of(condition)
+                    .filter(|test| self.of_stored_column(&input, test).is_some())?,
+            ))
+        });
+        let input = match stored
+            .min_by_key(|(_, test)| matches!(test.keeps, Comparison::Less | Comparison::AtMost))
+        {
+            Some((index, test)) => {
+                timed.remove(index);
+                self.clock_filter(&input, &test, test.keeps)
+            }
+            None => input,
+        };
         let (mut rows, mut rest) = (self.filter(input, plain), Vec::new());
         for condition in timed {
             match ClockTest::of(&condition) {
@@ -80,7 +99,32 @@ impl Lowering<'_> {
         Ok(rows)
     }
 
+    /// The same test, of a column that storage can find rows by.
+    fn of_stored_column(&self, input: &Rows, test: &ClockTest) -> Option<ClockTest> {
+        let is_instant = |value: &Scalar| matches!(value.data_type(), DataType::Timestamp(..));
+        let (value, bound) = match test.value.as_call() {
+            // Both kinds of timestamp are in UTC.
+            Some((CAST, [time])) if is_instant(time) && is_instant(&test.value) => {
+                (time.clone(), Scalar::named(CAST, vec![test.bound.clone()], time.data_type()))
+            }
+            _ => (test.value.clone(), test.bound.clone()),
+        };
+        let is_stored = value.as_column().is_some()
+            && matches!(self.plan.nodes[input.node].operator, Operator::Scan { .. })
+            && matches!(
+                value.data_type(),
+                DataType::Timestamp(..) | DataType::Date32 | DataType::Int64
+            );
+        (is_stored && only_advances(&bound)).then_some(ClockTest {
+            value,
+            keeps: test.keeps,
+            bound,
+        })
+    }
+
     fn clock_filter(&mut self, input: &Rows, test: &ClockTest, keeps: Comparison) -> Rows {
+        let stored = self.of_stored_column(input, test);
+        let test = stored.as_ref().unwrap_or(test);
         let (rows, column) = self.with_columns(input, [test.value.clone()]);
         let (column, bound) = (rows.position(column[0]), test.bound.clone());
         let filter = ClockFilter {
@@ -88,6 +132,7 @@ impl Lowering<'_> {
             column,
             keeps,
             only_advances: only_advances(&bound),
+            rereads: stored.is_some(),
             bound,
         };
         let kept = self.push(Operator::ClockFilter(filter), rows.columns);

@@ -177,7 +177,7 @@ impl Lowering<'_> {
 
 impl Side {
     fn input(&self) -> JoinInput {
-        JoinInput { node: self.rows.node, keys: self.rows.positions(&self.keys) }
+        JoinInput { node: self.rows.node, keys: self.rows.positions(&self.keys), is_shared: false }
     }
 }
 

@@ -11,6 +11,7 @@ mod key;
 mod lower;
 mod lower_clock;
 mod lower_join;
+mod sharing;
 
 use std::collections::BTreeSet;
 
@@ -24,6 +25,7 @@ use crate::{Code, Error, Result};
 pub use bounds::Bound;
 pub(crate) use bounds::bounds;
 pub(crate) use lower_clock::only_grows;
+pub use sharing::StoredSide;
 
 pub type TableId = u64;
 /// A node's position in its plan.
@@ -119,6 +121,8 @@ pub enum Operator {
 pub struct JoinInput {
     pub node: NodeId,
     pub keys: Vec<usize>,
+    /// It is a [`StoredSide`] whose rows are found in an index that the dataflow does not own.
+    pub is_shared: bool,
 }
 
 /// One row a group: its keys, then the columns of each aggregate.
@@ -150,8 +154,17 @@ pub struct ClockFilter {
     pub bound: Scalar,
     /// The bound never goes back, so a row that it has passed can be forgotten.
     pub only_advances: bool,
+    /// Its input is a scan, so the rows that the bound is about to reach can be read again and need
+    /// not be kept until then.
+    pub rereads: bool,
 }
 
+impl ClockFilter {
+    /// Whether the rows from the bound on are the ones that pass.
+    pub fn keeps_later(&self) -> bool {
+        matches!(self.keeps, Comparison::Greater | Comparison::AtLeast)
+    }
+}
 /// Fails a recursion that has run away.
 pub fn check_recursion(round: u32, rows: u64) -> Result<()> {
     if round <= MAX_RECURSION_ROUNDS && rows <= MAX_RECURSION_ROWS {

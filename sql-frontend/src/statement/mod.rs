@@ -76,6 +76,7 @@ pub enum Statement {
     ShowVariables,
     ShowRejectedRecords,
     Access(Access),
+    Index(Index),
     /// With no kind, the name is a table's or a view's.
     Describe {
         kind: Option<ObjectKind>,
@@ -98,6 +99,7 @@ impl Statement {
                 | Self::ShowColumns(_)
                 | Self::ShowDefinition(..)
                 | Self::ShowVariables
+                | Self::Index(Index::Show(_))
                 | Self::ShowRejectedRecords
                 | Self::Describe { .. }
                 | Self::Access(
@@ -112,10 +114,25 @@ impl Statement {
     pub fn defines(&self) -> bool {
         match self {
             Self::Create(_) | Self::Alter(_) | Self::Drop(_) | Self::Undrop { .. } => true,
-            Self::Access(_) => !self.only_reads(),
+            Self::Access(_) | Self::Index(_) => !self.only_reads(),
             _ => false,
         }
     }
+}
+#[derive(Clone, Debug)]
+pub enum Index {
+    Create {
+        name: Option<String>,
+        table: Name,
+        columns: Vec<Name>,
+        if_absent: bool,
+    },
+    Drop {
+        name: Name,
+        if_exists: bool,
+    },
+    /// Those of one table, or of all.
+    Show(Option<Name>),
 }
 #[derive(Clone, Debug)]
 pub struct Explain {

@@ -1,28 +1,33 @@
-//! `tidewell bench iot`: from JSON files to a readable dynamic table, through SQL, with every commit
-//! synced. Each result is checked against the batch engine after the clock has stopped.
+//! `tidewell bench iot`: from JSON to a readable dynamic table, through SQL.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use chrono::NaiveDate;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use tidewell_sql::parse::{Parameter, quoted_text};
 
+use super::http::Server;
+use super::kafka::Topic;
+use super::measure::{Scratch, in_parallel, peak_rss_mb};
+use super::report::{Figures, Report};
 use crate::cli::Failure;
 use crate::cli::feed::{self, Feed};
-use crate::cli::print::table;
-use crate::{Engine, Output, Session};
 
+const HTTP_CLIENTS: usize = 3;
+/// How long a pipe may go without loading a message.
+const KAFKA_PATIENCE: Duration = Duration::from_secs(60);
 const ROWS_PER_FILE: u32 = 50_000;
 const COPY: &str =
     "COPY INTO readings FROM @feed/readings/ MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Print a line of JSON for each result
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    report: Report,
     /// A feed with folders `readings` and `devices` [default: generate one]
     #[arg(long, value_name = "DIR")]
     feed: Option<PathBuf>,
@@ -32,17 +37,19 @@ pub struct Arguments {
     /// The queries to measure
     #[arg(long, value_enum, num_args = 1.., default_value = "rollup")]
     query: Vec<Query>,
-    /// How the files are committed
+    /// How the rows come in
     #[arg(long, value_enum, num_args = 1.., default_values = ["pipe", "commits"])]
     mode: Vec<Mode>,
+    /// For the mode kafka, brokers at which it may create a topic and delete it
+    #[arg(long, value_name = "ADDR", required_if_eq("mode", "kafka"))]
+    brokers: Option<String>,
     /// Report the median of this many runs
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-enum Query {
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Query {
     /// AVG, MAX and COUNT for each device and minute
     Rollup,
     /// A join to the devices, then AVG and COUNT for each site and minute
@@ -51,28 +58,27 @@ enum Query {
     Latest,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum Mode {
     /// A pipe takes the files that are waiting, and the lag is 1 second
     Pipe,
     /// A COPY commits each file in turn, and the lag is zero
     Commits,
+    /// Three clients post the files, and the lag is 1 second
+    Http,
+    /// A pipe reads a topic that has a message for each line, and the lag is 1 second
+    Kafka,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct Measurement {
-    query: Query,
-    mode: Mode,
     rows: u64,
     seconds: f64,
-    rows_per_second: u64,
-    /// Of the whole process, where the system tells it.
     peak_rss_mb: Option<u64>,
 }
 
 impl Query {
-    fn sql(self) -> &'static str {
+    pub fn sql(self) -> &'static str {
         match self {
             Self::Rollup => {
                 "SELECT device_id, DATE_TRUNC('minute', event_ts) AS minute,
@@ -101,24 +107,53 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     if arguments.feed.is_none() {
         generate(root, arguments.files)?;
     }
+    let brokers = arguments.brokers.as_deref();
     if let ([query], [mode], 1) = (&arguments.query[..], &arguments.mode[..], arguments.runs) {
-        return report(&[measure(root, *query, *mode)?], arguments.json);
+        return arguments.report.print(&[figures(
+            *query,
+            *mode,
+            measure(root, brokers, *query, *mode)?,
+        )]);
     }
     let mut medians = Vec::new();
     for query in &arguments.query {
         for mode in &arguments.mode {
-            let runs = (0..arguments.runs).map(|_| measure_apart(root, *query, *mode));
+            let runs = (0..arguments.runs).map(|_| measure_apart(root, brokers, *query, *mode));
             let mut runs = runs.collect::<Result<Vec<_>, _>>()?;
             let peak_rss_mb = runs.iter().filter_map(|run| run.peak_rss_mb).max();
             runs.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
-            medians.push(Measurement { peak_rss_mb, ..runs.swap_remove(runs.len() / 2) });
+            medians.push(figures(
+                *query,
+                *mode,
+                Measurement { peak_rss_mb, ..runs.swap_remove(runs.len() / 2) },
+            ));
         }
     }
-    report(&medians, arguments.json)
+    arguments.report.print(&medians)
+}
+
+fn figures(
+    query: Query,
+    mode: Mode,
+    Measurement { rows, seconds, peak_rss_mb }: Measurement,
+) -> Figures {
+    vec![
+        ("query", name(query).into()),
+        ("mode", name(mode).into()),
+        ("rows", rows.into()),
+        ("seconds", seconds.into()),
+        ("rows_per_second", ((rows as f64 / seconds) as u64).into()),
+        ("peak_rss_mb", peak_rss_mb.into()),
+    ]
 }
 
 /// Measures in a process of its own, whose peak memory owes nothing to earlier runs.
-fn measure_apart(root: &Path, query: Query, mode: Mode) -> Result<Measurement, Failure> {
+fn measure_apart(
+    root: &Path,
+    brokers: Option<&str>,
+    query: Query,
+    mode: Mode,
+) -> Result<Measurement, Failure> {
     let output = Command::new(std::env::current_exe()?)
         .args([
             "bench",
@@ -131,6 +166,7 @@ fn measure_apart(root: &Path, query: Query, mode: Mode) -> Result<Measurement, F
             "--mode",
             &name(mode),
         ])
+        .args(brokers.into_iter().flat_map(|brokers| ["--brokers", brokers]))
         .arg("--feed")
         .arg(root)
         .output()?;
@@ -142,7 +178,7 @@ fn name(choice: impl clap::ValueEnum) -> String {
     choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-fn generate(root: &Path, files: u32) -> io::Result<()> {
+pub fn generate(root: &Path, files: u32) -> io::Result<()> {
     eprintln!("Writing {files} files of {ROWS_PER_FILE} readings.");
     let (mut feed, second) = (Feed::new(10_000, 100), Duration::from_secs(1));
     let start = NaiveDate::from_yo_opt(2026, 1).unwrap_or_default().and_time(Default::default());
@@ -151,84 +187,84 @@ fn generate(root: &Path, files: u32) -> io::Result<()> {
         .try_for_each(|n| feed.write(root, n.into(), ROWS_PER_FILE, (start + second * n, second)))
 }
 
-fn measure(root: &Path, query: Query, mode: Mode) -> Result<Measurement, Failure> {
-    let directory = tempfile::Builder::new().prefix("tidewell-bench-").tempdir()?;
-    let mut session = Engine::open(&directory)?.session();
-    let lag = if matches!(mode, Mode::Pipe) { "1 second" } else { "0 seconds" };
-    session.execute(&feed::tables(root)?)?;
-    session
-        .execute(&format!("CREATE DYNAMIC TABLE result TARGET_LAG = '{lag}' AS {}", query.sql()))?;
+fn measure(
+    root: &Path,
+    brokers: Option<&str>,
+    query: Query,
+    mode: Mode,
+) -> Result<Measurement, Failure> {
+    let mut scratch = Scratch::new()?;
+    let lag = if matches!(mode, Mode::Commits) { "0 seconds" } else { "1 second" };
+    scratch.run(&feed::tables(root)?)?;
+    scratch.run(&format!("CREATE DYNAMIC TABLE result TARGET_LAG = '{lag}' AS {}", query.sql()))?;
     let stage = tidewell_connectors::Directory::at(root.join("readings"));
     let files = stage.list(&Default::default()).map_err(crate::Error::from)?;
+    let paths: Vec<PathBuf> = files.iter().map(|file| file.path.clone()).collect();
+    let brokers = brokers.filter(|_| matches!(mode, Mode::Kafka));
+    let topic = brokers.map(|brokers| Topic::filled(brokers, &paths)).transpose()?;
+    let server =
+        matches!(mode, Mode::Http).then(|| Server::start(scratch.session.engine())).transpose()?;
 
     let started = Instant::now();
-    match mode {
-        Mode::Pipe => drop(session.execute(&format!("CREATE PIPE load AS {COPY}"))?),
-        Mode::Commits => {
+    match (mode, &server, brokers.zip(topic.as_ref())) {
+        (_, Some(server), _) => post(server, &paths)?,
+        (_, _, Some((brokers, topic))) => consume(&mut scratch, brokers, topic)?,
+        (Mode::Commits, ..) => {
             for file in files {
-                let name = [tidewell_sql::parse::Parameter::Text(file.name)];
-                session.run(&format!("{COPY} FILES = (?)"), &name, |_, _| Ok(()))?;
+                scratch.session.run(
+                    &format!("{COPY} FILES = (?)"),
+                    &[Parameter::Text(file.name)],
+                    |_, _| Ok(()),
+                )?;
             }
         }
+        _ => drop(scratch.run(&format!("CREATE PIPE load AS {COPY}"))?),
     }
-    session.execute("ALTER DYNAMIC TABLE result REFRESH; SELECT * FROM result LIMIT 1")?;
+    scratch.run("ALTER DYNAMIC TABLE result REFRESH; SELECT * FROM result LIMIT 1")?;
     let (seconds, peak_rss_mb) = (started.elapsed().as_secs_f64(), peak_rss_mb());
 
-    if sorted(&mut session, "SELECT * FROM result")? != sorted(&mut session, query.sql())? {
-        return Err(Failure::new("the dynamic table differs from its query"));
-    }
-    if let Some(rejected) = sorted(&mut session, "SHOW REJECTED RECORDS")?.first() {
+    scratch.check("result", query.sql())?;
+    if let Some(rejected) = scratch.session.execute("SHOW REJECTED RECORDS")?[0].rows.first() {
         return Err(Failure::new(format!("the feed has a bad record: {rejected:?}")));
     }
-    let count = sorted(&mut session, "SELECT COUNT(*) FROM readings")?
-        .concat()
-        .into_iter()
-        .flatten()
-        .next();
-    let rows: u64 = count.unwrap_or_default().parse().map_err(Failure::new)?;
     Ok(Measurement {
-        query,
-        mode,
-        rows,
+        rows: scratch.number("SELECT COUNT(*) FROM readings")? as u64,
         seconds,
-        rows_per_second: (rows as f64 / seconds) as u64,
         peak_rss_mb,
     })
 }
 
-fn sorted(session: &mut Session, query: &str) -> Result<Vec<Vec<Option<String>>>, Failure> {
-    let mut rows: Vec<_> =
-        session.execute(query)?.into_iter().flat_map(|Output { rows, .. }| rows).collect();
-    rows.sort();
-    Ok(rows)
+fn post(server: &Server, files: &[PathBuf]) -> Result<(), Failure> {
+    let next = AtomicUsize::new(0);
+    let send = |_| {
+        let client = server.client();
+        while let Some(file) = files.get(next.fetch_add(1, Ordering::Relaxed)) {
+            client.append("readings", &std::fs::read(file)?)?;
+        }
+        Ok(())
+    };
+    in_parallel(HTTP_CLIENTS, send).map(drop)
 }
 
-fn peak_rss_mb() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(kilobytes.trim().strip_suffix("kB")?.trim().parse::<u64>().ok()? / 1024)
-}
-
-fn report(measurements: &[Measurement], as_json: bool) -> Result<(), Failure> {
-    let mut out = io::stdout().lock();
-    if as_json {
-        return Ok(measurements
-            .iter()
-            .try_for_each(|each| writeln!(out, "{}", serde_json::json!(each)))?);
+fn consume(scratch: &mut Scratch, brokers: &str, topic: &Topic) -> Result<(), Failure> {
+    scratch.run(&format!(
+        "CREATE PIPE load AS COPY INTO readings FROM KAFKA(BROKERS => {}, TOPIC => '{}')
+         FILE_FORMAT = (TYPE = JSON) MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE",
+        quoted_text(brokers),
+        topic.name
+    ))?;
+    let (mut loaded, mut moved_at) = (0, Instant::now());
+    while loaded < topic.messages {
+        std::thread::sleep(Duration::from_millis(10));
+        let now: u64 = scratch.session.lag().pipes.iter().map(|pipe| pipe.rows_loaded).sum();
+        if now > loaded {
+            (loaded, moved_at) = (now, Instant::now());
+        } else if moved_at.elapsed() > KAFKA_PATIENCE {
+            return Err(Failure::new(format!(
+                "the pipe stopped at {loaded} of {} messages",
+                topic.messages
+            )));
+        }
     }
-    let rows = measurements.iter().map(|each| {
-        vec![
-            name(each.query),
-            name(each.mode),
-            each.rows.to_string(),
-            format!("{:.2}", each.seconds),
-            format!("{:.2}", each.rows_per_second as f64 / 1e6),
-            each.peak_rss_mb.map_or("NULL".to_owned(), |peak| peak.to_string()),
-        ]
-    });
-    Ok(writeln!(
-        out,
-        "{}",
-        table(["query", "mode", "rows", "seconds", "M rows/s", "peak MB"], rows)
-    )?)
+    Ok(())
 }

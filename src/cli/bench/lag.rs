@@ -3,15 +3,13 @@
 //! Each source has ten rollups, with lags spread from a second to a minute, and a tenth of the
 //! sources get rows. The lags are sampled from outside, and not taken from the scheduler's account.
 
-use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use rand::Rng;
-use rustix::time::{ClockId, clock_gettime};
-use serde::Serialize;
 
+use super::measure::{Scratch, process_cpu};
+use super::report::Report;
 use crate::cli::Failure;
-use crate::cli::print::table;
 use crate::storage::bytes_in;
 use crate::{Engine, Session};
 
@@ -23,9 +21,8 @@ const ROLLUP: &str = "SELECT k, COUNT(*) AS n, SUM(x) AS total, MAX(x) AS top FR
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Print the result as a line of JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    report: Report,
     /// How many dynamic tables, in hundreds
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=1000))]
     hundreds: u32,
@@ -34,25 +31,13 @@ pub struct Arguments {
     seconds: u32,
 }
 
-#[derive(Serialize)]
-struct Measurement {
-    tables: u32,
-    rows_per_second: u64,
-    within_target_percent: f64,
-    changing_within_target_percent: f64,
-    worst_table_within_target_percent: f64,
-    busy_core_percent: f64,
-    idle_core_percent: f64,
-    idle_disk_growth_bytes: i64,
-}
-
 fn is_changing(source: u32) -> bool {
     source.is_multiple_of(10)
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let directory = tempfile::Builder::new().prefix("tidewell-bench-").tempdir()?;
-    let (engine, tables) = (Engine::open(&directory)?, 100 * arguments.hundreds);
+    let scratch = Scratch::new()?;
+    let (engine, tables) = (scratch.session.engine(), 100 * arguments.hundreds);
     let (mut session, duration) = (engine.session(), Duration::from_secs(arguments.seconds.into()));
     eprintln!("Creating {tables} dynamic tables.");
     for number in 0..tables {
@@ -87,22 +72,27 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let settling = duration.min(Duration::from_secs((LONGEST_LAG_SECONDS + 5).into()));
     eprintln!("Leaving them idle for {} seconds.", (settling + duration).as_secs());
     std::thread::sleep(settling);
-    let (cpu, bytes) = (process_cpu(), bytes_in(directory.path())?);
+    let (cpu, bytes) = (process_cpu(), bytes_in(scratch.path())?);
     std::thread::sleep(duration);
     let mean = |shares: Vec<f64>| 100.0 * shares.iter().sum::<f64>() / shares.len() as f64;
     let changing =
         (0..tables).zip(&within).filter(|(number, _)| is_changing(number / TABLES_PER_SOURCE));
-    let measurement = Measurement {
-        tables,
-        rows_per_second: rows / u64::from(arguments.seconds),
-        changing_within_target_percent: mean(changing.map(|(_, share)| *share).collect()),
-        worst_table_within_target_percent: 100.0 * within.iter().copied().fold(1.0, f64::min),
-        within_target_percent: mean(within),
-        busy_core_percent: 100.0 * busy_cpu.div_duration_f64(duration),
-        idle_core_percent: 100.0 * (process_cpu() - cpu).div_duration_f64(duration),
-        idle_disk_growth_bytes: bytes_in(directory.path())? as i64 - bytes as i64,
-    };
-    report(&measurement, arguments.json)
+    arguments.report.print(&[vec![
+        ("tables", tables.into()),
+        ("rows_per_second", (rows / u64::from(arguments.seconds)).into()),
+        (
+            "changing_within_target_percent",
+            mean(changing.map(|(_, share)| *share).collect()).into(),
+        ),
+        (
+            "worst_table_within_target_percent",
+            (100.0 * within.iter().copied().fold(1.0, f64::min)).into(),
+        ),
+        ("within_target_percent", mean(within).into()),
+        ("busy_core_percent", (100.0 * busy_cpu.div_duration_f64(duration)).into()),
+        ("idle_core_percent", (100.0 * (process_cpu() - cpu).div_duration_f64(duration)).into()),
+        ("idle_disk_growth_bytes", (bytes_in(scratch.path())? as i64 - bytes as i64).into()),
+    ]])
 }
 
 /// Gives how many rows it wrote.
@@ -132,26 +122,4 @@ fn sample(engine: &Engine, tables: u32, duration: Duration) -> Vec<f64> {
         samples += 1.0;
     }
     within.into_iter().map(|count| count / samples).collect()
-}
-
-fn process_cpu() -> Duration {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
-fn report(measurement: &Measurement, as_json: bool) -> Result<(), Failure> {
-    let figures = serde_json::json!(measurement);
-    if as_json {
-        return Ok(writeln!(io::stdout(), "{figures}")?);
-    }
-    let rows = figures.as_object().into_iter().flatten().map(|(name, value)| {
-        vec![
-            name.replace('_', " "),
-            value
-                .as_f64()
-                .filter(|_| value.is_f64())
-                .map_or(value.to_string(), |value| format!("{value:.3}")),
-        ]
-    });
-    Ok(writeln!(io::stdout(), "{}", table(["figure", "value"], rows))?)
 }

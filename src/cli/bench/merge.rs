@@ -1,11 +1,11 @@
 //! `tidewell bench merge`: a task that merges a stream's few changed rows into a large keyed table.
 
-use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
+use super::measure::Scratch;
+use super::report::Report;
+use crate::Session;
 use crate::cli::Failure;
-use crate::cli::print::table;
-use crate::{Engine, Session};
 
 const LOAD_ROWS: u64 = 500_000;
 const CHANGED_ROWS: u64 = 1000;
@@ -14,9 +14,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Print the result as a line of JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    report: Report,
     /// The table's rows, in millions
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=1000))]
     millions: u64,
@@ -26,8 +25,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let directory = tempfile::Builder::new().prefix("tidewell-bench-").tempdir()?;
-    let (mut session, rows) = (Engine::open(&directory)?.session(), arguments.millions * 1_000_000);
+    let mut scratch = Scratch::new()?;
+    let (session, rows) = (&mut scratch.session, arguments.millions * 1_000_000);
     let numbers = |count: u64| format!("TABLE(GENERATOR(ROWCOUNT => {count}))");
     session.execute("CREATE TABLE accounts (id INT PRIMARY KEY, name VARCHAR, balance INT); CREATE TABLE deposits (id INT);
          CREATE STREAM changes ON TABLE deposits;
@@ -52,7 +51,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
             "INSERT INTO deposits SELECT DISTINCT ABS(HASH({run}, SEQ4()) % {keys}) FROM {source}"
         );
         let inserted = session.execute(&insert)?.remove(0);
-        let [delay, duration] = await_run(&mut session, inserted.timestamp)?;
+        let [delay, duration] = await_run(session, inserted.timestamp)?;
         delays.push(delay);
         durations.push(duration);
         merged += inserted.rows_affected.unwrap_or_default();
@@ -69,15 +68,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         ("median_run_ms", durations[durations.len() / 2]),
         ("slowest_run_ms", durations[durations.len() - 1]),
     ];
-    let text = match arguments.json {
-        true => serde_json::json!(std::collections::BTreeMap::from(figures)).to_string(),
-        false => table(
-            ["figure", "value"],
-            figures.iter().map(|(name, value)| vec![name.replace('_', " "), format!("{value:.1}")]),
-        )
-        .to_string(),
-    };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    arguments.report.print(&[figures.map(|(name, value)| (name, value.into())).into()])
 }
 
 /// For the run that a commit triggers: the milliseconds from the commit to its start, and from there to

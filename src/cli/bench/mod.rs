@@ -1,15 +1,34 @@
-//! `tidewell bench`.
+//! `tidewell bench`. Every benchmark syncs its commits, and checks its result once the clock has stopped.
 
+mod change;
+mod http;
 mod iot;
+mod kafka;
 mod lag;
+mod latency;
+mod measure;
 mod merge;
+mod nexmark;
+mod report;
+mod state;
+mod tpch;
 
 use super::Failure;
 
 #[derive(clap::Subcommand)]
 pub enum Benchmark {
-    /// Load sensor readings from JSON files and keep a query over them fresh
+    /// Load sensor readings as JSON and keep a query over them fresh
     Iot(iot::Arguments),
+    /// Time a windowed rollup from acknowledgement to visible, and lookups in it
+    Latency(latency::Arguments),
+    /// Compare the cost of a one-row change on a small table and on a large one
+    Change(change::Arguments),
+    /// Measure the index that ten joins share
+    State(state::Arguments),
+    /// Keep the Nexmark queries fresh
+    Nexmark(nexmark::Arguments),
+    /// Build the TPC-H queries, and refresh them after a small change
+    Tpch(tpch::Arguments),
     /// Keep many dynamic tables within their lags, and then leave them idle
     Lag(lag::Arguments),
     /// Merge a thousand changed rows into a large table with a primary key
@@ -22,6 +41,11 @@ pub fn run(benchmark: &Benchmark) -> Result<(), Failure> {
     }
     match benchmark {
         Benchmark::Iot(arguments) => iot::run(arguments),
+        Benchmark::Latency(arguments) => latency::run(arguments),
+        Benchmark::Change(arguments) => change::run(arguments),
+        Benchmark::State(arguments) => state::run(arguments),
+        Benchmark::Nexmark(arguments) => nexmark::run(arguments),
+        Benchmark::Tpch(arguments) => tpch::run(arguments),
         Benchmark::Lag(arguments) => lag::run(arguments),
         Benchmark::Merge(arguments) => merge::run(arguments),
     }

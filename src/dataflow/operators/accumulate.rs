@@ -1,18 +1,22 @@
 //! The first half of an aggregation: sums a worker's rows by group before any is sent on.
 
 use std::hash::BuildHasher;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use differential_dataflow::difference::{IsZero, Semigroup};
+use differential_dataflow::trace::implementations::BatchContainer;
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use tidewell_sql::functions::{Total, Totals, Weights};
+use tidewell_sql::functions::{Grouped, Running, SortKey, Total, Totals};
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::{Capability, Operator};
 
-use crate::dataflow::arrangement::{Diff, Update, Updates};
+use super::firsts::Firsts;
+use crate::dataflow::arrangement::{Update, Updates};
+use crate::dataflow::batch::Diff;
 use crate::dataflow::chunk::{Chunk, Chunks};
+use crate::dataflow::containers::FlatRows;
 use crate::dataflow::row::{Codec, Row};
 use crate::storage::Timestamp;
 
@@ -48,95 +52,130 @@ impl Semigroup for Accumulator {
     fn plus_equals(&mut self, other: &Self) {
         self.totals.merge(&other.totals);
         for (index, candidate) in other.firsts.iter().enumerate() {
-            offer(&mut self.firsts, index, candidate);
+            match self.firsts.get_mut(index) {
+                Some(first) if candidate < first => first.clone_from(candidate),
+                Some(_) => {}
+                None => self.firsts.push(candidate.clone()),
+            }
         }
-    }
-}
-
-#[inline]
-fn offer(firsts: &mut SmallVec<[Row; 1]>, index: usize, candidate: &[u8]) {
-    match firsts.get_mut(index) {
-        Some(first) if candidate < &**first => *first = Row::new(candidate),
-        Some(_) => {}
-        None => firsts.push(Row::new(candidate)),
     }
 }
 
 /// What to take from each row.
 pub(super) struct Recipe {
-    pub key: Rc<Codec>,
-    pub counts_rows: bool,
-    /// Each total, with its slot and the column that is added to that.
-    pub totals: Vec<(Total, u32, usize)>,
-    pub firsts: Vec<Rc<Codec>>,
+    pub key: Arc<Codec>,
+    /// Each with the slot that it is added to.
+    pub totals: Vec<(Addend, u32)>,
+    /// Each order, with its first key.
+    pub firsts: Vec<(Arc<Codec>, SortKey)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy)]
+pub(super) enum Addend {
+    Rows,
+    Values(Total, usize),
+    /// A column of partial totals.
+    Parts(usize),
+}
+
+/// The groups seen since the last were sent on. Each of their aggregates is an array.
 struct Groups {
     positions: HashTable<u32>,
     hasher: foldhash::fast::RandomState,
-    keys: Vec<Row>,
-    totals: Vec<Totals>,
-    firsts: Vec<SmallVec<[Row; 1]>>,
+    keys: FlatRows,
+    totals: Vec<Running>,
+    firsts: Vec<Firsts>,
+}
+
+/// Most keys are short enough for two comparisons that overlap.
+#[inline(always)]
+fn is_same(one: &[u8], other: &[u8]) -> bool {
+    match one.len() {
+        length if length != other.len() => false,
+        8..16 => {
+            one.first_chunk::<8>() == other.first_chunk()
+                && one.last_chunk::<8>() == other.last_chunk()
+        }
+        16..=32 => {
+            one.first_chunk::<16>() == other.first_chunk()
+                && one.last_chunk::<16>() == other.last_chunk()
+        }
+        _ => one == other,
+    }
 }
 
 impl Groups {
-    #[inline]
-    fn position(&mut self, key: &[u8]) -> u32 {
-        let Self { positions, hasher, keys, totals, firsts } = self;
-        let is_match = |position: &u32| *keys[*position as usize] == *key;
-        let rehash = |position: &u32| hasher.hash_one(&*keys[*position as usize]);
-        let next = keys.len() as u32;
-        let position =
-            *positions.entry(hasher.hash_one(key), is_match, rehash).or_insert(next).get();
-        if position == next {
-            keys.push(Row::new(key));
-            totals.push(Totals::default());
-            firsts.push(SmallVec::new());
+    fn new(recipe: &Recipe) -> Self {
+        Self {
+            positions: HashTable::new(),
+            hasher: Default::default(),
+            keys: FlatRows::default(),
+            totals: recipe.totals.iter().map(|(_, slot)| Running::new(*slot)).collect(),
+            firsts: recipe
+                .firsts
+                .iter()
+                .map(|(order, leading)| Firsts::new(order.clone(), *leading))
+                .collect(),
         }
-        position
+    }
+
+    #[inline(always)]
+    fn position(&mut self, key: &[u8], hash: u64) -> u32 {
+        let is_match = |position: &u32| is_same(self.keys.index(*position as usize), key);
+        self.positions.find(hash, is_match).copied().unwrap_or_else(|| self.insert(key, hash))
+    }
+
+    #[inline(never)]
+    fn insert(&mut self, key: &[u8], hash: u64) -> u32 {
+        let Self { positions, hasher, keys, .. } = self;
+        let next = keys.len() as u32;
+        positions
+            .insert_unique(hash, next, |position| hasher.hash_one(keys.index(*position as usize)));
+        keys.push_ref(key);
+        next
     }
 
     fn add(&mut self, chunk: &Chunk, recipe: &Recipe) {
         let columns = chunk.batch.columns();
         let keys = recipe.key.encode(columns);
-        let groups: Vec<u32> = (0..chunk.len()).map(|row| self.position(keys.row(row))).collect();
-        if recipe.counts_rows {
-            for (group, diff) in groups.iter().zip(chunk.diffs.iter()) {
-                self.totals[*group as usize].add_count(ROWS, *diff);
+        let keys: Vec<&[u8]> = (0..chunk.len()).map(|row| keys.row(row)).collect();
+        // With the hashes out of the way, the processor waits for several rows' memory at once.
+        let hashes: Vec<u64> = keys.iter().map(|key| self.hasher.hash_one(*key)).collect();
+        let groups: Vec<u32> =
+            keys.iter().zip(hashes).map(|(key, hash)| self.position(key, hash)).collect();
+        let rows = Grouped { groups: &groups, group_count: self.keys.len(), weights: &chunk.diffs };
+        for (running, (addend, _)) in self.totals.iter_mut().zip(&recipe.totals) {
+            match *addend {
+                Addend::Rows => running.count(rows, None),
+                Addend::Values(function, column) => running.add(function, rows, &columns[column]),
+                Addend::Parts(column) => running.add_parts(rows, &columns[column]),
             }
         }
-        for (function, slot, column) in &recipe.totals {
-            let (group_of, weights) =
-                (|row: usize| groups[row] as usize, Weights::Each(&chunk.diffs));
-            function.add(&mut self.totals, group_of, *slot, &columns[*column], weights);
-        }
-        for (index, order) in recipe.firsts.iter().enumerate() {
-            let candidates = order.encode(columns);
-            for (row, group) in groups.iter().enumerate() {
-                offer(&mut self.firsts[*group as usize], index, candidates.row(row));
-            }
-        }
+        self.firsts.iter_mut().for_each(|firsts| firsts.add(rows, columns));
     }
 
     fn into_updates(self, time: Timestamp) -> impl Iterator<Item = Update<Timestamp, Accumulator>> {
-        let accumulators = self.totals.into_iter().zip(self.firsts);
-        let accumulators = accumulators.map(|(totals, firsts)| Accumulator { totals, firsts });
-        (self.keys.into_iter().zip(accumulators))
-            .filter(|(_, accumulator)| !accumulator.is_zero())
-            .map(move |(key, accumulator)| ((key, Row::default()), time, accumulator))
+        let mut firsts: Vec<Vec<Row>> = self.firsts.into_iter().map(Firsts::finish).collect();
+        (0..self.keys.len()).filter_map(move |group| {
+            let mut totals = Totals::default();
+            self.totals.iter().for_each(|running| running.add_group_to(group, &mut totals));
+            let firsts = firsts.iter_mut().map(|rows| std::mem::take(&mut rows[group])).collect();
+            let key = Row::new(self.keys.index(group));
+            (!totals.is_zero())
+                .then(|| ((key, Row::default()), time, Accumulator { totals, firsts }))
+        })
     }
 }
 
 pub(super) fn accumulate(input: Chunks<'_>, recipe: Recipe) -> Updates<'_, Timestamp, Accumulator> {
     input.unary_frontier(Pipeline, "Accumulate", |_, _| {
         let mut waiting: Option<Capability<Timestamp>> = None;
-        let mut groups = Groups::default();
+        let mut groups = Groups::new(&recipe);
         move |(input, frontier), output| {
             let mut send = |groups: &mut Groups, held: &Capability<Timestamp>| {
-                output
-                    .session(held)
-                    .give_iterator(std::mem::take(groups).into_updates(*held.time()));
+                output.session(held).give_iterator(
+                    std::mem::replace(groups, Groups::new(&recipe)).into_updates(*held.time()),
+                );
             };
             input.for_each(|capability, chunks: &mut Vec<Chunk>| {
                 for chunk in chunks.drain(..) {

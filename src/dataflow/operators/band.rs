@@ -11,11 +11,11 @@ use timely::dataflow::operators::Concat;
 use timely::dataflow::operators::core::Map;
 
 use super::changed::{changed_values, when_complete};
-use super::join::{Layout, PairsBuilder, assemble, without_null_keys};
+use super::join::{PairsBuilder, assemble, without_null_keys};
 use crate::dataflow::arrangement::{Arrangement, arrange};
 use crate::dataflow::chunk::{Chunk, Chunks};
 use crate::dataflow::reader::{State, Values};
-use crate::dataflow::row::Row;
+use crate::dataflow::row::{Layout, Row};
 use crate::error::Result;
 
 /// What comes before a point's row: its position.

@@ -1,10 +1,12 @@
 //! The frame of every stateful operator: wait until a time is complete, then visit what changed.
 
+use differential_dataflow::trace::implementations::BatchContainer;
 use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::{Capability, Operator};
 
-use crate::dataflow::arrangement::{Arrangement, Batch, Diff};
+use crate::dataflow::arrangement::Arrangement;
+use crate::dataflow::batch::{Batch, Diff};
 use crate::dataflow::halt::halt_if_stopped;
 use crate::dataflow::reader::Reader;
 use crate::dataflow::row::Row;
@@ -43,7 +45,7 @@ fn changed<'scope, R: Diff, K: Clone + 'static>(
         move |input, output| {
             input.for_each(|capability, spans| {
                 for batch in spans.drain(..).filter_map(|span| span.inner) {
-                    let time = batch.storage.upds.times[0];
+                    let time = *batch.storage.upds.times.index(0);
                     output.session(&capability.delayed(&time, 0)).give_container(&mut list(&batch));
                 }
             });

@@ -3,24 +3,40 @@
 //! A change is judged against the bound at its own time. State: the rows that the bound may yet
 //! cross, in the column's order. When the clock moves, only the rows between the old bound and the
 //! new one are read, and they enter or leave.
+//!
+//! A filter of a stored column keeps only those up to a horizon, a little ahead of the bound. When the
+//! engine moves the horizon, it reads the table's earlier rows between the old one and the new again.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use arrow::array::BooleanArray;
 use arrow::datatypes::SchemaRef;
 use differential_dataflow::trace::implementations::BatchContainer;
-use tidewell_sql::plan::{ClockFilter, Comparison};
+use tidewell_sql::plan::{ClockFilter, Comparison, NodeId};
 use timely::dataflow::operators::Concat;
 use timely::dataflow::operators::core::{Map, OkErr};
 
 use super::changed::{Changed, when_complete};
 use super::failure::Fatal;
-use crate::dataflow::arrangement::{Update, arrange};
+use super::join::without_null_keys;
+use crate::dataflow::arrangement::{Update, arrange, awaiting};
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
+use crate::dataflow::containers::FlatRows;
+use crate::dataflow::protocol::Briefed;
 use crate::dataflow::reader::State;
-use crate::dataflow::row::{Codec, FlatRows, Row};
+use crate::dataflow::row::{Codec, Row, compare};
 use crate::error::{Code, Error, Result};
 use crate::storage::Timestamp;
+
+/// Each is the least key that a bound has not passed.
+#[derive(Clone, Default)]
+struct Cuts {
+    time: Timestamp,
+    now: Row,
+    /// Before this refresh, and after it.
+    horizons: Option<[Row; 2]>,
+}
 
 struct Filter {
     plan: ClockFilter,
@@ -28,26 +44,23 @@ struct Filter {
     key: Codec,
     value: Codec,
     fatal: Fatal,
-    /// The last time that was asked about, and its cut.
-    cut: RefCell<(Timestamp, Row)>,
+    node: NodeId,
+    briefing: Briefed,
+    cuts: RefCell<Cuts>,
 }
 
 impl Filter {
-    /// Whether the rows from the cut on are the ones that pass.
-    fn keeps_later(&self) -> bool {
-        matches!(self.plan.keeps, Comparison::Greater | Comparison::AtLeast)
-    }
-
-    /// The least key that the bound has not passed.
-    fn cut(&self, time: Timestamp) -> Row {
-        let mut known = self.cut.borrow_mut();
-        if known.0 != time {
-            *known = (
-                time,
-                self.compute_cut(time).map_err(|error| self.fatal.raise(error)).unwrap_or_default(),
-            );
+    fn cuts(&self, time: Timestamp) -> Cuts {
+        let mut known = self.cuts.borrow_mut();
+        if known.time != time {
+            let cut = |time| {
+                self.compute_cut(time).map_err(|error| self.fatal.raise(error)).unwrap_or_default()
+            };
+            let horizons =
+                self.briefing.borrow().horizons.get(&self.node).map(|times| times.map(cut));
+            *known = Cuts { time, now: cut(time), horizons };
         }
-        known.1.clone()
+        known.clone()
     }
 
     fn compute_cut(&self, time: Timestamp) -> Result<Row> {
@@ -69,37 +82,43 @@ impl Filter {
         )
     }
 
-    /// The changes that pass, and those to remember.
-    fn judge(&self, chunk: Chunk) -> Vec<Result<Chunk, Update>> {
-        let chunk = super::join::without_null_keys(chunk, &[self.plan.column]);
-        let (cut, keys, values) = (
-            self.cut(chunk.time),
-            self.key.encode(chunk.batch.columns()),
-            self.value.encode(chunk.batch.columns()),
-        );
-        let is_later: Vec<bool> = (0..chunk.len()).map(|row| keys.row(row) >= &*cut).collect();
-        let remembered = (0..chunk.len()).filter(|row| is_later[*row] || !self.plan.only_advances);
-        let remembered = remembered.map(|row| {
-            Err((
-                (Row::new(keys.row(row)), Row::new(values.row(row))),
-                chunk.time,
-                chunk.diffs[row],
-            ))
-        });
-        let passing = chunk.filter(
-            &is_later.iter().map(|is_later| Some(*is_later == self.keeps_later())).collect(),
-        );
-        remembered.chain([Ok(passing)]).collect()
+    /// The changes to pass on, and the rows to remember. Rows that are read again change the output only
+    /// if the bound has crossed them.
+    fn judge(&self, chunk: Chunk, is_reread: bool) -> Vec<Result<Chunk, Update>> {
+        let chunk = without_null_keys(chunk, &[self.plan.column]);
+        let (Cuts { now, horizons, .. }, keys) =
+            (self.cuts(chunk.time), self.key.encode(chunk.batch.columns()));
+        let is_before = |row, cut: &Row| compare(keys.row(row), cut).is_lt();
+        let rows_where = |test: &dyn Fn(usize) -> bool| {
+            chunk.filter(&BooleanArray::from((0..chunk.len()).map(test).collect::<Vec<_>>()))
+        };
+        let is_due = |row| {
+            horizons
+                .as_ref()
+                .is_none_or(|[old, new]| is_before(row, new) && !(is_reread && is_before(row, old)))
+        };
+        let passing = match (is_reread, self.plan.keeps_later()) {
+            (false, keeps_later) => rows_where(&|row| is_before(row, &now) != keeps_later),
+            (true, false) => rows_where(&|row| is_due(row) && is_before(row, &now)),
+            (true, true) => rows_where(&|row| is_due(row) && is_before(row, &now)).negated(),
+        };
+        let kept =
+            rows_where(&|row| is_due(row) && !(self.plan.only_advances && is_before(row, &now)));
+        let (keys, values) =
+            (self.key.encode(kept.batch.columns()), self.value.encode(kept.batch.columns()));
+        let update = |row| {
+            Err(((Row::new(keys.row(row)), Row::new(values.row(row))), kept.time, kept.diffs[row]))
+        };
+        (0..kept.len()).map(update).chain([Ok(passing)]).collect()
     }
 }
 
 /// `ticks` has a message for every worker at each refresh.
 pub fn clock_filter<'scope>(
-    input: Chunks<'scope>,
+    [input, reread]: [Chunks<'scope>; 2],
     ticks: Changed<'scope, ()>,
-    schema: &SchemaRef,
-    plan: &ClockFilter,
-    fatal: Fatal,
+    (node, schema, plan): (NodeId, &SchemaRef, &ClockFilter),
+    (briefing, fatal): (Briefed, Fatal),
 ) -> Result<Chunks<'scope>> {
     let (key, value) =
         (Codec::new(schema, [plan.column])?, Codec::new(schema, 0..schema.fields().len())?);
@@ -109,18 +128,20 @@ pub fn clock_filter<'scope>(
         key,
         value,
         fatal,
-        cut: RefCell::default(),
+        node,
+        briefing,
+        cuts: RefCell::default(),
     });
     let (judge, state): (_, Rc<RefCell<Option<State>>>) = (filter.clone(), Rc::default());
     let (remembered, mut last_cut) = (state.clone(), None);
     let crossings = when_complete(ticks, "ClockFilter", move |time, _, emit| {
-        let cut = filter.cut(time);
+        let cut = filter.cuts(time).now;
         let (Some(before), Some(state)) =
             (last_cut.replace(cut.clone()), &mut *remembered.borrow_mut())
         else {
             return;
         };
-        let sign = if (before < cut) == filter.keeps_later() { -1 } else { 1 };
+        let sign = if (before < cut) == filter.plan.keeps_later() { -1 } else { 1 };
         let (mut reader, mut rows, mut diffs) = (state.read(time), FlatRows::default(), Vec::new());
         reader.skip_to((&before).min(&cut));
         while let Some((key, values)) =
@@ -142,8 +163,16 @@ pub fn clock_filter<'scope>(
         }
         emit(Ok(filter.chunk(time, &mut rows, &mut diffs)));
     });
-    let (rows, updates) =
-        input.flat_map(move |chunk| judge.judge(chunk)).concat(crossings).ok_err(|outcome| outcome);
-    *state.borrow_mut() = Some(State::new(arrange(updates, "ClockFilter").trace));
+    let judged = |chunks: Chunks<'scope>, is_reread| {
+        let judge = judge.clone();
+        chunks.flat_map(move |chunk| judge.judge(chunk, is_reread))
+    };
+    let (rows, updates) = judged(input, false)
+        .concat(judged(reread, true))
+        .concat(crossings)
+        .ok_err(|outcome| outcome);
+    let arranged = arrange(updates, "ClockFilter");
+    let rows = awaiting(rows, &arranged);
+    *state.borrow_mut() = Some(State::new(arranged.trace));
     Ok(rows)
 }

@@ -1,6 +1,5 @@
 //! DISTINCT. State: a count for each distinct row. A change costs one seek.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
@@ -9,8 +8,9 @@ use differential_dataflow::trace::implementations::BatchContainer;
 use super::changed::{changed_keys, when_complete};
 use crate::dataflow::arrangement::{arrange, encode};
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
+use crate::dataflow::containers::FlatRows;
 use crate::dataflow::reader::State;
-use crate::dataflow::row::{Codec, FlatRows};
+use crate::dataflow::row::Codec;
 use crate::error::Result;
 
 /// One row for each combination of `columns` that the input has.
@@ -19,10 +19,10 @@ pub fn distinct<'scope>(
     schema: &Schema,
     columns: &[usize],
 ) -> Result<Chunks<'scope>> {
-    let codec = Rc::new(Codec::new(schema, columns.iter().copied())?);
+    let codec = Arc::new(Codec::new(schema, columns.iter().copied())?);
     let output = Arc::new(schema.project(columns)?);
     let counts =
-        arrange(encode(input, codec.clone(), Rc::new(Codec::new(schema, [])?)), "Distinct");
+        arrange(encode(input, codec.clone(), Arc::new(Codec::new(schema, [])?)), "Distinct");
     let (changed, mut state) = (changed_keys(&counts), State::new(counts.trace));
     Ok(when_complete(changed, "Distinct", move |time, keys, emit| {
         let mut reader = state.read(time);

@@ -3,9 +3,8 @@
 //! State: each side's rows by key. A change costs a seek and its matches.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 
-use arrow::array::{ArrayRef, BooleanArray};
+use arrow::array::BooleanArray;
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
 use differential_dataflow::operators::cursor::join::join_traces;
@@ -15,32 +14,16 @@ use timely::dataflow::operators::core::Map;
 
 use crate::dataflow::arrangement::{Arrangement, arrange, encode};
 use crate::dataflow::chunk::{Chunk, Chunks, Time, is_full};
+use crate::dataflow::containers::FlatRows;
 use crate::dataflow::halt::halt_if_stopped;
-use crate::dataflow::row::{Codec, FlatRows};
+use crate::dataflow::row::Layout;
 use crate::error::Result;
-
-/// How a side's columns are stored. Key columns are stored once, in the key.
-#[derive(Clone)]
-pub(super) struct Layout {
-    pub key: Rc<Codec>,
-    pub value: Rc<Codec>,
-    width: usize,
-}
-
-impl Layout {
-    pub fn new(schema: &Schema, keys: &[usize], width: usize) -> Result<Self> {
-        let key = Rc::new(Codec::new(schema, keys.iter().copied())?);
-        let value =
-            Rc::new(Codec::new(schema, (0..width).filter(|column| !keys.contains(column)))?);
-        Ok(Self { key, value, width })
-    }
-}
 
 /// One input of a join, arranged.
 #[derive(Clone)]
 pub struct JoinSide<'scope, T: Time> {
-    rows: Arrangement<'scope, T>,
-    layout: Layout,
+    pub(super) rows: Arrangement<'scope, T>,
+    pub(super) layout: Layout,
 }
 
 impl<'scope, T: Time> JoinSide<'scope, T> {
@@ -62,7 +45,7 @@ impl<'scope, T: Time> JoinSide<'scope, T> {
     }
 }
 
-pub(super) fn without_null_keys<T: Time>(chunk: Chunk<T>, keys: &[usize]) -> Chunk<T> {
+pub fn without_null_keys<T: Time>(chunk: Chunk<T>, keys: &[usize]) -> Chunk<T> {
     let nulls = keys.iter().map(|key| chunk.batch.column(*key).logical_nulls());
     match nulls.fold(None, |all, one| NullBuffer::union(all.as_ref(), one.as_ref())) {
         Some(nulls) if nulls.null_count() > 0 => {
@@ -96,23 +79,19 @@ pub(super) fn assemble<T: Time>(
 ) -> Chunk<T> {
     let Pairs { time, rows: [keys, lefts, rights], diffs } = pairs;
     let key_columns = layouts[0].key.decode(keys.iter());
-    let columns = layouts.iter().zip([lefts, rights]).flat_map(|(layout, values)| {
-        let mut columns: Vec<Option<ArrayRef>> = vec![None; layout.width];
-        layout.value.decode_into(values.iter(), &mut columns);
-        for (column, values) in layout.key.columns.iter().zip(&key_columns) {
-            columns[*column] = Some(values.clone());
-        }
-        columns.into_iter().flatten()
-    });
+    let columns = layouts
+        .iter()
+        .zip([lefts, rights])
+        .flat_map(|(layout, values)| layout.columns(&key_columns, values.iter()));
     Chunk::new(time, schema, columns.collect(), diffs.into())
 }
 
 /// Matches at one time: their keys, left values and right values.
 #[derive(Clone)]
 pub(super) struct Pairs<T> {
-    time: T,
-    rows: [FlatRows; 3],
-    diffs: Vec<i64>,
+    pub time: T,
+    pub rows: [FlatRows; 3],
+    pub diffs: Vec<i64>,
 }
 
 pub(super) struct PairsBuilder<T> {

@@ -1,7 +1,7 @@
 //! The operators inside a recursion, where time is a refresh's time and a round, and so is only
 //! partly ordered. These are differential's own.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use differential_dataflow::trace::implementations::BatchContainer;
@@ -12,7 +12,8 @@ use timely::order::Product;
 use super::failure::Fatal;
 use crate::dataflow::arrangement::{Builder, Spine, Update, arrange, encode, watched};
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
-use crate::dataflow::row::{Codec, FlatRows, Row};
+use crate::dataflow::containers::FlatRows;
+use crate::dataflow::row::{Codec, Row};
 use crate::error::Result;
 use crate::storage::Timestamp;
 
@@ -27,10 +28,11 @@ pub fn settle<'scope>(
     is_distinct: bool,
 ) -> Result<Chunks<'scope, Round>> {
     let (codec, output) = (
-        Rc::new(Codec::new(schema, columns.iter().copied())?),
+        Arc::new(Codec::new(schema, columns.iter().copied())?),
         SchemaRef::new(schema.project(columns)?),
     );
-    let mut rows = arrange(encode(input, codec.clone(), Rc::new(Codec::new(schema, [])?)), "Round");
+    let mut rows =
+        arrange(encode(input, codec.clone(), Arc::new(Codec::new(schema, [])?)), "Round");
     if is_distinct {
         rows = rows.reduce_abelian::<_, Builder<Round, i64>, Spine<Round, i64>, _, _>(
             "Distinct",
@@ -52,9 +54,7 @@ pub fn settle<'scope>(
             // Each key has one value, which is empty, so the two are numbered alike.
             for (index, row) in storage.keys.iter().enumerate() {
                 let (start, end) = storage.upds.bounds(index);
-                for (time, diff) in
-                    storage.upds.times[start..end].iter().zip(&storage.upds.diffs[start..end])
-                {
+                for (time, diff) in (start..end).map(|index| storage.upds.get_abs(index)) {
                     let open = groups.iter().rposition(|(own, rows, diffs)| {
                         own == time && !is_full(diffs.len(), rows.byte_count())
                     });

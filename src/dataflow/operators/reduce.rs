@@ -5,25 +5,27 @@
 //! for each, however large its group. An aggregate that collects its group keeps the distinct values
 //! in the same way, and reads all of a group that changes.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, new_null_array};
+use arrow::array::{ArrayRef, BinaryArray, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use differential_dataflow::difference::Semigroup;
 use differential_dataflow::trace::implementations::BatchContainer;
+use smallvec::SmallVec;
 use tidewell_sql::functions::{Collected, Number, Total};
 use tidewell_sql::plan::{Aggregate, Candidates, Reduce};
 use timely::dataflow::operators::core::{Map, ToStream};
 use timely::dataflow::operators::{Concat, Concatenate};
 
-use super::accumulate::{Accumulator, ROWS, Recipe, accumulate};
+use super::accumulate::{Accumulator, Addend, ROWS, Recipe, accumulate};
 use super::changed::{changed_keys, when_complete};
 use super::distinct::distinct;
 use super::failure::{Outcome, Outcomes, failure};
 use crate::dataflow::arrangement::{Updates, arrange};
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
+use crate::dataflow::containers::FlatRows;
 use crate::dataflow::reader::{Entry, Reader, State, Values};
-use crate::dataflow::row::{Codec, FlatRows, Row};
+use crate::dataflow::row::{Codec, Row};
 use crate::error::{Error, Result};
 use crate::storage::Timestamp;
 
@@ -38,13 +40,15 @@ enum Reading {
         slot: u32,
         input: DataType,
     },
+    /// A slot as it is, to be merged with others later.
+    Part(u32),
     /// A stored row, and which of its columns are wanted.
-    First(Rc<Codec>, Option<usize>),
-    Collected(Rc<Codec>),
+    First(Arc<Codec>, Option<usize>),
+    Collected(Arc<Codec>),
 }
 
 struct Shape {
-    key: Rc<Codec>,
+    key: Arc<Codec>,
     readings: Vec<Reading>,
     /// The row of NULLs in each order, which is the first of no rows.
     absent_firsts: Vec<Row>,
@@ -57,16 +61,17 @@ struct Shape {
 
 struct Collection {
     aggregate: Collected,
-    order: Rc<Codec>,
-    result: Rc<Codec>,
+    order: Arc<Codec>,
+    result: Arc<Codec>,
 }
 
 /// A group's aggregates.
 #[derive(PartialEq)]
 struct Results {
-    numbers: Vec<Number>,
+    numbers: SmallVec<[Number; 2]>,
+    parts: Vec<Vec<u8>>,
     /// The firsts, then the results of the collections.
-    rows: Vec<Row>,
+    rows: SmallVec<[Row; 1]>,
 }
 
 pub fn reduce<'scope>(
@@ -76,8 +81,9 @@ pub fn reduce<'scope>(
     start: Timestamp,
 ) -> Result<Outcomes<'scope>> {
     let scope = input.scope();
-    let key = Rc::new(Codec::new(schema, plan.keys.iter().copied())?);
-    let mut recipe = Recipe { key: key.clone(), counts_rows: true, totals: vec![], firsts: vec![] };
+    let key = Arc::new(Codec::new(schema, plan.keys.iter().copied())?);
+    let mut recipe =
+        Recipe { key: key.clone(), totals: vec![(Addend::Rows, ROWS)], firsts: vec![] };
     let (mut readings, mut parts, mut collections) = (Vec::new(), Vec::new(), Vec::new());
     for (slot, aggregate) in (FIRST_AGGREGATE..).zip(&plan.aggregates) {
         readings.push(match *aggregate {
@@ -92,21 +98,30 @@ pub fn reduce<'scope>(
                         plan,
                         (function, slot, column),
                     )?),
-                    false => recipe.totals.push((function, slot, column)),
+                    false => recipe.totals.push((Addend::Values(function, column), slot)),
                 }
                 Reading::Total { function, slot, input: schema.field(column).data_type().clone() }
             }
+            Aggregate::Partial { column: None, .. } => Reading::Part(ROWS),
+            Aggregate::Partial { function, column: Some(column) } => {
+                recipe.totals.push((Addend::Values(function, column), slot));
+                Reading::Part(slot)
+            }
+            Aggregate::Merged { function, column, ref input } => {
+                recipe.totals.push((Addend::Parts(column), slot));
+                Reading::Total { function, slot, input: input.clone() }
+            }
             Aggregate::First { ref order, only } => {
-                let order = Rc::new(Codec::ordered(schema, order)?);
-                recipe.firsts.push(order.clone());
-                Reading::First(order, only)
+                let codec = Arc::new(Codec::ordered(schema, order)?);
+                recipe.firsts.push((codec.clone(), order[0]));
+                Reading::First(codec, only)
             }
             Aggregate::Collected(ref aggregate) => {
-                let result = Rc::new(Codec::new(
+                let result = Arc::new(Codec::new(
                     &Schema::new(vec![Field::new("", aggregate.result.clone(), true)]),
                     [0],
                 )?);
-                let order = Rc::new(Codec::ordered(schema, &aggregate.order)?);
+                let order = Arc::new(Codec::ordered(schema, &aggregate.order)?);
                 collections.push(Collection {
                     aggregate: aggregate.clone(),
                     order,
@@ -119,9 +134,9 @@ pub fn reduce<'scope>(
     let nulls: Vec<ArrayRef> =
         schema.fields().iter().map(|f| new_null_array(f.data_type(), 1)).collect();
     let absent_firsts =
-        recipe.firsts.iter().map(|order| Row::new(order.encode(&nulls).row(0))).collect();
+        recipe.firsts.iter().map(|(order, _)| Row::new(order.encode(&nulls).row(0))).collect();
     let mut orders = if plan.candidates == Candidates::All {
-        std::mem::take(&mut recipe.firsts)
+        recipe.firsts.drain(..).map(|(order, _)| order).collect()
     } else {
         Vec::new()
     };
@@ -165,14 +180,14 @@ fn distinct_total<'scope>(
     (function, slot, column): (Total, u32, usize),
 ) -> Result<Updates<'scope, Timestamp, Accumulator>> {
     let columns = [&plan.keys[..], &[column]].concat();
-    let key = Rc::new(Codec::new(&schema.project(&columns)?, 0..plan.keys.len())?);
-    let totals = vec![(function, slot, plan.keys.len())];
-    let recipe = Recipe { key, counts_rows: false, totals, firsts: Vec::new() };
+    let key = Arc::new(Codec::new(&schema.project(&columns)?, 0..plan.keys.len())?);
+    let totals = vec![(Addend::Values(function, plan.keys.len()), slot)];
+    let recipe = Recipe { key, totals, firsts: Vec::new() };
     Ok(accumulate(distinct(input, schema, &columns)?, recipe))
 }
 
 /// Each row once for each order, under a prefix that keeps the orders apart.
-fn candidates(input: Chunks<'_>, key: Rc<Codec>, orders: Vec<Rc<Codec>>) -> Updates<'_> {
+fn candidates(input: Chunks<'_>, key: Arc<Codec>, orders: Vec<Arc<Codec>>) -> Updates<'_> {
     input.flat_map(move |chunk: Chunk| {
         let keys = key.encode(chunk.batch.columns());
         let mut updates = Vec::with_capacity(chunk.len() * orders.len());
@@ -266,8 +281,12 @@ impl Shape {
         };
         (totals.count(ROWS) > 0 || totals.count(SEED) > 0).then(|| {
             let numbers = self.readings.iter().filter_map(read).collect::<Result<_, _>>();
-            let mut rows = state.firsts.into_vec();
-            rows.extend_from_slice(&self.absent_firsts[rows.len()..]);
+            let part = |reading: &Reading| {
+                if let Reading::Part(slot) = reading { Some(totals.part(*slot)) } else { None }
+            };
+            let parts = self.readings.iter().filter_map(part).collect();
+            let mut rows = state.firsts;
+            rows.extend(self.absent_firsts[rows.len()..].iter().cloned());
             for (order, collection) in (self.sought..).zip(&self.collections) {
                 let prefix = prefix(order);
                 let own = values
@@ -283,19 +302,25 @@ impl Shape {
                     .finish(&collection.order.decode(distinct.into_iter()), &counts)?;
                 rows.push(Row::new(collection.result.encode(&[result.to_array()?]).row(0)));
             }
-            Ok(Results { numbers: numbers.map_err(Error::from)?, rows })
+            Ok(Results { numbers: numbers.map_err(Error::from)?, parts, rows })
         })
     }
 
     fn chunk(&self, time: Timestamp, pending: Pending) -> Chunk {
         let mut columns = self.key.decode(pending.keys.iter());
-        let (mut number, mut first, mut collected) = (0, 0, self.absent_firsts.len());
+        let (mut number, mut part, mut first, mut collected) = (0, 0, 0, self.absent_firsts.len());
         for reading in &self.readings {
             let results = pending.results.iter();
             match reading {
                 Reading::Total { function, input, .. } => {
                     columns.push(function.array(input, results.map(|row| row.numbers[number])));
                     number += 1;
+                }
+                Reading::Part(_) => {
+                    columns.push(Arc::new(BinaryArray::from_iter_values(
+                        results.map(|row| &row.parts[part]),
+                    )));
+                    part += 1;
                 }
                 Reading::First(order, only) => {
                     let decoded =

@@ -9,6 +9,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{Int64Type, SchemaRef};
@@ -19,10 +20,11 @@ use timely::dataflow::operators::core::OkErr;
 
 use super::changed::{changed_values, when_complete};
 use super::failure::{Fatal, Outcome, Outcomes, failure};
-use crate::dataflow::arrangement::{Update, arrange, encode};
+use crate::dataflow::arrangement::{Update, arrange, awaiting, encode};
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
+use crate::dataflow::containers::FlatRows;
 use crate::dataflow::reader::{State, Values};
-use crate::dataflow::row::{Codec, FlatRows, Row};
+use crate::dataflow::row::{Codec, Row};
 use crate::error::Result;
 use crate::storage::Timestamp;
 
@@ -30,8 +32,8 @@ const FIRST_MARGIN: usize = 4;
 
 struct Operator {
     window: Window,
-    key: Rc<Codec>,
-    value: Rc<Codec>,
+    key: Arc<Codec>,
+    value: Arc<Codec>,
     results: Codec,
     output: SchemaRef,
 }
@@ -69,8 +71,8 @@ pub fn window<'scope>(
     fatal: Fatal,
 ) -> Result<Outcomes<'scope>> {
     let width = schema.fields().len();
-    let key = Rc::new(Codec::new(schema, window.partition.iter().copied())?);
-    let value = Rc::new(Codec::ordered(schema, &window.total_order(0..width))?);
+    let key = Arc::new(Codec::new(schema, window.partition.iter().copied())?);
+    let value = Arc::new(Codec::ordered(schema, &window.total_order(0..width))?);
     let rows = arrange(encode(input, key.clone(), value.clone()), "Window");
     let results = Codec::new(output, width..output.fields().len())?;
     let operator = Operator { window: window.clone(), key, value, results, output: output.clone() };
@@ -92,7 +94,9 @@ pub fn window<'scope>(
         operator.flush(&mut changes);
     });
     let (outcomes, updates) = outcomes.ok_err(|outcome| outcome);
-    *carries.borrow_mut() = Some(State::new(arrange(updates, "Carries").trace));
+    let arranged = arrange(updates, "Carries");
+    let outcomes = awaiting(outcomes, &arranged);
+    *carries.borrow_mut() = Some(State::new(arranged.trace));
     Ok(outcomes)
 }
 

@@ -93,7 +93,10 @@ impl Check<'_> {
             // Each of their statements is checked as it runs.
             Statement::Block(_) | Statement::Immediate(_) => Ok(()),
             // What they list or change depends on the rights.
-            Statement::Show(_) | Statement::ShowRejectedRecords | Statement::Access(_) => Ok(()),
+            Statement::Show(_)
+            | Statement::ShowRejectedRecords
+            | Statement::Access(_)
+            | Statement::Index(_) => Ok(()),
             Statement::Begin
             | Statement::Commit
             | Statement::Rollback

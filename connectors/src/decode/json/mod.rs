@@ -7,6 +7,7 @@ mod debezium;
 mod documents;
 mod members;
 mod object;
+mod plain;
 mod scanner;
 
 use std::sync::Arc;

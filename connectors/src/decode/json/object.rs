@@ -1,5 +1,6 @@
 //! One JSON object into one row.
 
+use super::plain::{self, Literal};
 use super::scanner::Scanner;
 use crate::decode::rows::{Outcome, RowBuilder};
 
@@ -17,8 +18,7 @@ pub(in crate::decode) struct ObjectParser {
 
 #[derive(Default)]
 struct ExpectedKey {
-    /// The source text from after the brace or comma through the colon.
-    source: Vec<u8>,
+    source: Literal,
     column: Option<usize>,
 }
 
@@ -32,13 +32,7 @@ impl ObjectParser {
         let mut matched = false;
         if !scanner.eat(b'}') {
             for position in 0.. {
-                match self.key(position, &mut scanner, rows)? {
-                    Some(column) => {
-                        matched = true;
-                        self.value(column, &mut scanner, rows)?;
-                    }
-                    None => scanner.skip_value()?,
-                }
+                matched |= self.member(position, &mut scanner, rows)?;
                 if !scanner.eat(b',') {
                     break;
                 }
@@ -49,18 +43,35 @@ impl ObjectParser {
         if matched { Ok(()) } else { Err(rows.target().no_match()) }
     }
 
-    /// Reads a key and its colon, and returns the column that it feeds.
-    #[inline]
-    fn key(
+    /// Reads a key and its value, and says whether they feed a column.
+    #[inline(always)]
+    fn member(
         &mut self,
         position: usize,
         scanner: &mut Scanner<'_>,
-        rows: &RowBuilder,
-    ) -> Result<Option<usize>, String> {
-        match self.expected.get(position) {
-            Some(key) if scanner.eat_exactly(&key.source) => Ok(key.column),
-            _ => self.unexpected_key(position, scanner, rows),
+        rows: &mut RowBuilder,
+    ) -> Result<bool, String> {
+        let text = scanner.bytes();
+        let expected = self.expected.get(position);
+        let column = match expected
+            .and_then(|key| Some((key.column, key.source.end(text, scanner.position())?)))
+        {
+            Some((column, start)) => {
+                let end =
+                    column.and_then(|column| plain::value(text, start, rows.unset_buffer(column)?));
+                scanner.move_to(end.unwrap_or(start));
+                if end.is_some() {
+                    return Ok(true);
+                }
+                column
+            }
+            None => self.unexpected_key(position, scanner, rows)?,
+        };
+        match column {
+            Some(column) => self.value(column, scanner, rows)?,
+            None => scanner.skip_value()?,
         }
+        Ok(column.is_some())
     }
 
     #[inline(never)]
@@ -87,14 +98,13 @@ impl ObjectParser {
                 self.expected.push(ExpectedKey::default());
             }
             if let Some(key) = self.expected.get_mut(position) {
-                source.clone_into(&mut key.source);
-                key.column = column;
+                *key = ExpectedKey { source: Literal::new(source), column };
             }
         }
         Ok(column)
     }
 
-    #[inline]
+    #[inline(never)]
     fn value(
         &mut self,
         column: usize,
@@ -123,5 +133,109 @@ impl ObjectParser {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::datatypes::{DataType, TimeUnit};
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::decode::rows::Origin;
+    use crate::decode::target::Target;
+    use crate::{ColumnMatch, FileFormat, Options, Rules, TargetColumn};
+
+    const KEYS: [&str; 5] = ["n", "f", "a_key_of_more_than_sixteen_bytes", "short", "at"];
+
+    fn digits(random: &mut StdRng, most: usize) -> String {
+        (0..random.random_range(1..=most)).map(|_| random.random_range('0'..='9')).collect()
+    }
+
+    fn value(key: &str, random: &mut StdRng) -> String {
+        let sign = ["", "", "-"].choose(random).unwrap();
+        match key {
+            "n" => format!("{sign}{}", digits(random, 10)),
+            "f" => format!("{sign}{}.{}", digits(random, 6), digits(random, 6)),
+            "at" => {
+                let (minute, second) = (random.random_range(59..61), random.random_range(10..61));
+                let fraction = [String::new(), format!(".{}", digits(random, 7))];
+                let zone = ["", "Z", "+01:00", " PM"].choose(random).unwrap();
+                format!(
+                    "\"2026-02-28 11:{minute}:{second}{}{zone}\"",
+                    fraction.choose(random).unwrap()
+                )
+            }
+            _ => {
+                let length = random.random_range(0..20);
+                let text: String = (0..length)
+                    .map(|_| *["a", "a", "é", " ", "7"].choose(random).unwrap())
+                    .collect();
+                format!("\"{text}\"")
+            }
+        }
+    }
+
+    fn record(random: &mut StdRng) -> String {
+        let space = if random.random_bool(0.2) { " " } else { "" };
+        let members = KEYS.map(|key| {
+            let kind = if random.random_bool(0.95) { key } else { KEYS.choose(random).unwrap() };
+            format!("\"{key}\":{space}{}", value(kind, random))
+        });
+        let mut text: Vec<char> =
+            format!("{{{}}}", members[..random.random_range(1..=5)].join(",")).chars().collect();
+        if random.random_bool(0.3) {
+            let at = random.random_range(0..text.len());
+            match *b"\"\\.e0-,} \x01\0XY".choose(random).unwrap() {
+                b'X' => text.truncate(at),
+                b'Y' => drop(text.remove(at)),
+                other => text.insert(at, other.into()),
+            }
+        }
+        text.into_iter().collect()
+    }
+
+    /// A new parser expects no key, and new buffers remember no time, so they take no short cut.
+    #[test]
+    fn expected_members_read_as_unexpected_ones_do() {
+        let types = [
+            DataType::Int64,
+            DataType::Float64,
+            DataType::Utf8,
+            DataType::Utf8,
+            DataType::Timestamp(TimeUnit::Microsecond, None),
+        ];
+        let mut columns: Vec<_> =
+            KEYS.iter().zip(types).map(|(key, of)| TargetColumn::plain(key, of)).collect();
+        columns[3].max_chars = Some(15);
+        let format = FileFormat::from_options(&Options::from([(
+            "TYPE".to_owned(),
+            vec!["JSON".to_owned()],
+        )]))
+        .unwrap();
+        let rules = Rules { matching: ColumnMatch::CaseInsensitive, ..Rules::default() };
+        let target = Arc::new(Target::new(columns, format, rules).unwrap());
+        let fresh = || {
+            (
+                ObjectParser::default(),
+                RowBuilder::new(target.clone(), &target.format.spelling).unwrap(),
+            )
+        };
+        let read = |(parser, rows): &mut (ObjectParser, RowBuilder), text: &str| {
+            let outcome = parser.parse(text, rows);
+            rows.end_record(outcome, Origin::line(1, text.as_bytes()));
+            let decoded = rows.take().unwrap();
+            (decoded.batch, decoded.rejected.into_iter().map(|bad| bad.reason).collect::<Vec<_>>())
+        };
+        let (mut random, mut practised, mut good) = (StdRng::seed_from_u64(8), fresh(), 0);
+        for _ in 0..20_000 {
+            let text = record(&mut random);
+            let expected = read(&mut fresh(), &text);
+            assert_eq!(read(&mut practised, &text), expected, "{text}");
+            good += expected.0.num_rows();
+        }
+        assert!((5_000..15_000).contains(&good), "{good}");
     }
 }

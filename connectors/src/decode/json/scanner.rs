@@ -45,6 +45,16 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
+    pub fn bytes(&self) -> &'a [u8] {
+        self.text.as_bytes()
+    }
+
+    /// The place must be just after an ASCII byte.
+    #[inline]
+    pub fn move_to(&mut self, position: usize) {
+        self.position = position;
+    }
+    #[inline]
     pub fn since(&self, start: usize) -> &'a str {
         &self.text[start..self.position]
     }
@@ -81,7 +91,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
-    pub fn eat_exactly(&mut self, source: &[u8]) -> bool {
+    fn eat_exactly(&mut self, source: &[u8]) -> bool {
         let found = self.rest().starts_with(source);
         if found {
             self.position += source.len();

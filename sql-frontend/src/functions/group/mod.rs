@@ -1,8 +1,9 @@
-//! Functions of many rows: exact [`totals`], aggregates that [`collect`] their group, and
+//! Functions of many rows: exact [`totals`] and their [`running`] form, aggregates that [`collect`] their group, and
 //! [`window`] functions. [`sum`] and [`batch`] give them to the batch engine.
 
 mod batch;
 mod collect;
+mod running;
 mod sum;
 mod totals;
 mod window;
@@ -12,6 +13,7 @@ use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 pub(crate) use batch::{collect_udaf, window_udwf};
 pub use collect::{Collected, Collector};
+pub use running::{Grouped, Running};
 use serde::{Deserialize, Serialize};
 pub(crate) use sum::total_udaf;
 pub use totals::{Number, Total, Totals, Weights};

@@ -87,7 +87,7 @@ impl Groups {
 }
 
 fn states(groups: &[Totals]) -> Vec<ArrayRef> {
-    vec![Arc::new(BinaryArray::from_iter_values(groups.iter().map(Totals::to_bytes)))]
+    vec![Arc::new(BinaryArray::from_iter_values(groups.iter().map(|totals| totals.part(0))))]
 }
 
 /// Turns the values that an aggregate's FILTER leaves out into NULLs.
@@ -118,7 +118,7 @@ impl GroupsAccumulator for Groups {
     fn merge_batch(&mut self, states: &[ArrayRef], group_of: &[usize], count: usize) -> Result<()> {
         self.groups.resize(count, Totals::default());
         for (state, group) in states[0].as_binary::<i32>().iter().zip(group_of) {
-            self.groups[*group].merge_bytes(state.unwrap_or_default());
+            self.groups[*group].add_part(0, state.unwrap_or_default(), 1);
         }
         Ok(())
     }
@@ -169,7 +169,7 @@ impl Accumulator for OneGroup {
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        Ok(vec![ScalarValue::Binary(Some(self.group()[0].to_bytes()))])
+        Ok(vec![ScalarValue::Binary(Some(self.group()[0].part(0)))])
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {

@@ -21,12 +21,12 @@ use crate::functions::{divide_rounding, narrow, quotient_scale, rescale};
 use crate::types::{MAX_PRECISION, type_name};
 use crate::{Code, Error, Result};
 
-const LANES_PER_SLOT: u32 = 256;
+pub(super) const LANES_PER_SLOT: u32 = 256;
 /// Where, in a slot, the lanes of the sum of squares start.
 const SQUARES: u32 = 128;
-const COUNT: u32 = 0;
-const LOW_BITS: u32 = 1;
-const HIGH_BITS: u32 = 2;
+pub(super) const COUNT: u32 = 0;
+pub(super) const LOW_BITS: u32 = 1;
+pub(super) const HIGH_BITS: u32 = 2;
 const NANS: u32 = 3;
 const INFINITIES: u32 = 4;
 const NEGATIVE_INFINITIES: u32 = 5;
@@ -120,22 +120,28 @@ impl Totals {
         }
     }
 
-    pub(super) fn to_bytes(&self) -> Vec<u8> {
-        let bytes = |lane: &Lane| lane.id.to_le_bytes().into_iter().chain(lane.value.to_le_bytes());
-        self.0.iter().flat_map(bytes).collect()
+    /// One slot, as bytes that [`Self::add_part`] can add to any.
+    pub fn part(&self, slot: u32) -> Vec<u8> {
+        let bytes = |lane: &Lane| {
+            (lane.id % LANES_PER_SLOT).to_le_bytes().into_iter().chain(lane.value.to_le_bytes())
+        };
+        self.0.iter().filter(|lane| lane.id / LANES_PER_SLOT == slot).flat_map(bytes).collect()
     }
 
-    pub(super) fn merge_bytes(&mut self, mut bytes: &[u8]) {
+    pub fn add_part(&mut self, slot: u32, mut bytes: &[u8], weight: i64) {
         while let Some((id, rest)) = bytes.split_first_chunk()
             && let Some((value, rest)) = rest.split_first_chunk()
         {
-            self.add(u32::from_le_bytes(*id), i128::from_le_bytes(*value));
+            self.add(
+                slot * LANES_PER_SLOT + u32::from_le_bytes(*id),
+                i128::from_le_bytes(*value).wrapping_mul(weight.into()),
+            );
             bytes = rest;
         }
     }
 
     #[inline]
-    fn add(&mut self, id: u32, value: i128) {
+    pub(super) fn add(&mut self, id: u32, value: i128) {
         if value == 0 {
             return;
         }
@@ -212,7 +218,7 @@ fn whole(ranges: &[(i32, i128)], exponent: i32) -> BigInt {
 
 /// The lane that a float adds to, and what it adds.
 #[inline]
-fn split_float(value: f64) -> (u32, i128) {
+pub(super) fn split_float(value: f64) -> (u32, i128) {
     let bits = value.to_bits();
     let fraction = bits & ((1 << 52) - 1);
     let (exponent, mantissa) = match (bits >> 52) as u32 & 0x7ff {

@@ -371,14 +371,14 @@ impl Run<'_> {
         function.add(&mut own, |row| row, 0, values, Weights::Same(1));
         if let Some(seed) = self.seed {
             own[0] = Totals::default();
-            own[0].merge_bytes(seed);
+            own[0].add_part(0, seed, 1);
         }
         let (mut so_far, mut inside, mut frame) = (Totals::default(), Totals::default(), 0..0);
         let mut numbers = Vec::with_capacity(self.rows);
         for (row, wanted) in self.frames()?.iter().enumerate() {
             self.carry(|| {
                 so_far.merge(&own[row]);
-                so_far.to_bytes()
+                so_far.part(0)
             });
             slide(&mut frame, wanted, |row, joins| {
                 if joins { inside.merge(&own[row]) } else { inside.subtract(&own[row]) }

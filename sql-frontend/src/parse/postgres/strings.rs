@@ -25,7 +25,9 @@ pub(super) fn respelled(statement: Spelled) -> String {
             Some(digits) if is_cast_to("BYTEA") => (quoted_text(digits), each),
             // Our cast would make a JSON string of it.
             _ if is_cast_to("JSON JSONB") => (format!("PARSE_JSON({})", quoted_text(value)), each),
-            _ if is_cast_to("INTERVAL") => (format!("(INTERVAL {})", quoted_text(value)), &tokens[index + 2]),
+            _ if is_cast_to("INTERVAL") => {
+                (format!("(INTERVAL {})", quoted_text(value)), &tokens[index + 2])
+            }
             // Our NUMERIC has no decimals unless it says so.
             _ if is_cast_to("NUMERIC DECIMAL")
                 && token(3) != Some(&Token::LParen)

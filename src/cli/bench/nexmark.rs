@@ -1,0 +1,118 @@
+//! `tidewell bench nexmark`: the auction queries of `benches/nexmark`, one at a time.
+//!
+//! The events are loaded from JSON files in ten steps, each followed by a refresh, and all of that is timed.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use nexmark::EventGenerator;
+use nexmark::config::NexmarkConfig;
+use nexmark::event::Event;
+use serde_json::{Value, json};
+
+use super::measure::Scratch;
+use super::report::{Figures, Report};
+use crate::cli::{Failure, feed};
+
+const TABLES: &str = include_str!("../../../benches/nexmark/tables.sql");
+const LOAD: &str = include_str!("../../../benches/nexmark/load.sql");
+const QUERIES: &str = include_str!("../../../benches/nexmark/queries.sql");
+const STEPS: u64 = 10;
+const FIRST_EVENT_MILLIS: u64 = 1_767_225_600_000;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    report: Report,
+    /// How many events: people, auctions and bids, as 1 to 3 to 46
+    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(500..))]
+    events: u64,
+    /// The queries to run [default: all]
+    #[arg(long, value_name = "N", num_args = 1.., value_parser = clap::value_parser!(u8).range(0..=22))]
+    query: Vec<u8>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let feed = tempfile::Builder::new().prefix("tidewell-feed-").tempdir()?;
+    let events = arguments.events / STEPS * STEPS;
+    generate(feed.path(), events / STEPS)?;
+    let queries = (0..).zip(QUERIES.split_terminator(";\n"));
+    let chosen = queries
+        .filter(|(number, _)| arguments.query.is_empty() || arguments.query.contains(number));
+    let results =
+        chosen.map(|(number, query)| measure(feed.path(), events, &format!("q{number}"), query));
+    arguments.report.print(&results.collect::<Result<Vec<_>, _>>()?)
+}
+
+fn measure(feed: &Path, events: u64, name: &str, query: &str) -> Result<Figures, Failure> {
+    eprintln!("Running {name}.");
+    let mut scratch = Scratch::new()?;
+    scratch.run(&format!(
+        "CREATE STAGE events URL = '{}' FILE_FORMAT = (TYPE = JSON); {TABLES}",
+        feed::url(feed)?
+    ))?;
+    scratch.run(&format!(
+        "CREATE DYNAMIC TABLE {name} TARGET_LAG = '1 day' REFRESH_MODE = INCREMENTAL AS {query}"
+    ))?;
+    let (mut loading, mut refreshing) = (0.0, 0.0);
+    for step in 0..STEPS {
+        loading += scratch.run(&LOAD.replace("STEP", &step.to_string()))?;
+        refreshing += scratch.run(&format!("ALTER DYNAMIC TABLE {name} REFRESH"))?;
+    }
+    Ok(vec![
+        ("query", name.into()),
+        ("events_per_second", ((events as f64 / (loading + refreshing)) as u64).into()),
+        ("load_seconds", loading.into()),
+        ("refresh_seconds", refreshing.into()),
+        ("state_mb", scratch.state_mb(name)?.into()),
+        ("rows", scratch.check(name, query)?.into()),
+    ])
+}
+
+fn generate(root: &Path, events_a_step: u64) -> Result<(), Failure> {
+    let mut events =
+        EventGenerator::new(NexmarkConfig { base_time: FIRST_EVENT_MILLIS, ..Default::default() });
+    for step in 0..STEPS {
+        let create =
+            |table| File::create(root.join(format!("{table}-{step}.json"))).map(BufWriter::new);
+        let mut files = [create("person")?, create("auction")?, create("bid")?];
+        for (file, record) in events.by_ref().take(events_a_step as usize).map(record) {
+            writeln!(files[file], "{record}")?;
+        }
+        files.iter_mut().try_for_each(Write::flush)?;
+    }
+    Ok(())
+}
+
+/// After the number of its table.
+fn record(event: Event) -> (usize, Value) {
+    let time = |millis: u64| {
+        let time = chrono::DateTime::from_timestamp_millis(millis as i64).unwrap_or_default();
+        time.format("%Y-%m-%d %H:%M:%S%.3f").to_string()
+    };
+    match event {
+        Event::Person(own) => (
+            0,
+            json!({
+                "id": own.id, "name": own.name, "email_address": own.email_address, "credit_card": own.credit_card,
+                "city": own.city, "state": own.state, "date_time": time(own.date_time), "extra": own.extra,
+            }),
+        ),
+        Event::Auction(own) => (
+            1,
+            json!({
+                "id": own.id, "item_name": own.item_name, "description": own.description, "initial_bid": own.initial_bid,
+                "reserve": own.reserve, "date_time": time(own.date_time), "expires": time(own.expires), "seller": own.seller,
+                "category": own.category, "extra": own.extra,
+            }),
+        ),
+        Event::Bid(own) => (
+            2,
+            json!({
+                "auction": own.auction, "bidder": own.bidder, "price": own.price, "channel": own.channel, "url": own.url,
+                "date_time": time(own.date_time), "extra": own.extra,
+            }),
+        ),
+    }
+}

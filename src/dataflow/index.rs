@@ -1,0 +1,335 @@
+//! A table's rows by a key, kept once for all the joins and lookups that want them so.
+//!
+//! An index is a dataflow with a timeline of its own. Whoever needs it brings it to the state of the table
+//! that they are reading, by feeding it the changes since or taking back those that came after, and
+//! leaves with a snapshot. So its readers may have any lags, and none holds it back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
+use tidewell_sql::plan::{Node, Operator, Plan, StoredSide};
+
+use super::batch::Size;
+use super::{Briefing, Dataflow, Equality, Feed, IndexView, Reading, Workers};
+use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
+use crate::catalog::{Catalog, Columns, Object, State};
+use crate::error::Result;
+use crate::storage::{Id, LATEST, Log, Part, Timestamp, dropped};
+
+/// A lookup turns to storage if it would wait longer than this, or have to feed more rows than this.
+const LOOKUP_PATIENCE: Duration = Duration::from_millis(200);
+const LOOKUP_BACKLOG: u64 = 1 << 17;
+
+/// A table, and the ids of a key's columns.
+type Name = (Id, Vec<u32>);
+
+pub struct Indexes {
+    catalog: Arc<Catalog>,
+    workers: Arc<Workers>,
+    all: Mutex<BTreeMap<Name, Weak<Index>>>,
+    /// Those of CREATE INDEX, which live with no reader.
+    declared: Mutex<BTreeMap<Name, Arc<Index>>>,
+    /// The dynamic tables that arrange just the rows that pass a filter, for as long as their plans live.
+    filtered: Mutex<Vec<(Name, Id, Weak<Plan>)>>,
+}
+
+pub struct Index {
+    name: Name,
+    catalog: Arc<Catalog>,
+    workers: Arc<Workers>,
+    latest: Mutex<Option<Version>>,
+    /// With its last time. It is locked while the index moves.
+    dataflow: Mutex<Option<(Dataflow, Timestamp)>>,
+}
+
+#[derive(Clone)]
+struct Version {
+    view: IndexView,
+    /// The time of the table's that it is at.
+    position: Timestamp,
+}
+
+/// The state of a table that a reader wants.
+struct Wanted<'a> {
+    columns: &'a Columns,
+    ids: &'a [u32],
+    log: &'a Log,
+    position: Timestamp,
+}
+
+pub struct IndexFacts {
+    pub table: Id,
+    pub key: Vec<u32>,
+    pub columns: Vec<u32>,
+    pub joins: u64,
+    pub size: Size,
+    pub position: Timestamp,
+}
+
+impl Indexes {
+    pub fn new(catalog: Arc<Catalog>, workers: Arc<Workers>) -> Self {
+        let (all, declared, filtered) = Default::default();
+        Self { catalog, workers, all, declared, filtered }
+    }
+
+    pub fn get(&self, table: Id, key: &[u32]) -> Arc<Index> {
+        let (mut all, name) = (self.all.lock(), (table, key.to_vec()));
+        all.retain(|_, index| index.strong_count() > 0);
+        all.get(&name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let (catalog, workers) = (self.catalog.clone(), self.workers.clone());
+            let index = Arc::new(Index {
+                name: name.clone(),
+                catalog,
+                workers,
+                latest: Mutex::default(),
+                dataflow: Mutex::default(),
+            });
+            all.insert(name, Arc::downgrade(&index));
+            index
+        })
+    }
+
+    /// Settles which sides of a dynamic table's plan are shared. The rows that pass a filter may be few,
+    /// so they are kept apart unless someone else has the table by that key.
+    pub fn share(&self, mut plan: Plan, reader: Id, inputs: &State) -> Arc<Plan> {
+        let name = |side: &StoredSide| (side.table, side.key.clone());
+        let (all, mut filtered) = (self.all.lock(), self.filtered.lock());
+        filtered.retain(|(.., plan)| plan.strong_count() > 0);
+        let is_shared = |side: &StoredSide| {
+            let columns = inputs.objects.by_id(side.table).and_then(|table| table.columns());
+            side.filter.is_none()
+                || columns.is_some_and(|own| own.indexes().any(|(_, key)| key == side.key))
+                || all.get(&name(side)).is_some_and(|index| index.strong_count() > 0)
+                || filtered.iter().any(|(own, other, _)| *own == name(side) && *other != reader)
+        };
+        plan.share(is_shared);
+        let apart: Vec<Name> = plan
+            .stored_sides()
+            .iter()
+            .filter(|(_, side)| !is_shared(side))
+            .map(|(_, side)| name(side))
+            .collect();
+        let plan = Arc::new(plan);
+        filtered.extend(apart.into_iter().map(|name| (name, reader, Arc::downgrade(&plan))));
+        plan
+    }
+
+    /// Keeps just the indexes that the catalog declares, and gives them with their tables.
+    pub fn declared(&self) -> Vec<(Id, Arc<Index>)> {
+        let mut declared = self.declared.lock();
+        let objects = self.catalog.objects();
+        let names = objects.iter().flat_map(|table| {
+            table.columns().into_iter().flat_map(Columns::indexes).map(|(_, key)| (table.id, key))
+        });
+        *declared =
+            names.map(|(table, key)| ((table, key.to_vec()), self.get(table, key))).collect();
+        declared.iter().map(|((table, _), index)| (*table, index.clone())).collect()
+    }
+
+    /// The rows of a table that pass the equalities, if a declared index can give them promptly.
+    pub fn look_up(
+        &self,
+        table: &Object,
+        equalities: &[Equality],
+        state: &State,
+    ) -> Option<Reading> {
+        let columns = table.columns()?;
+        let is_given = |id: &u32| equalities.iter().any(|(column, _)| columns.ids[*column] == *id);
+        let keys = columns.indexes().map(|(_, key)| key).filter(|key| key.iter().all(is_given));
+        let name = (table.id, keys.max_by_key(|key| key.len())?.to_vec());
+        let index = self.declared.lock().get(&name)?.clone();
+        let wanted = index.wanted(state, &columns.ids).ok()?;
+        // A transaction's own changes are in no index.
+        wanted.log.changes_after(state.snapshot.time).is_empty().then_some(())?;
+        let view = index.promptly(&wanted)?;
+        let positions: Vec<usize> = view.positions(&columns.ids).collect();
+        let equalities: Vec<Equality> =
+            equalities.iter().map(|(column, value)| (positions[*column], value.clone())).collect();
+        let mut reading = view.snapshot.reading(0..=LATEST, &equalities).ok()?;
+        reading.positions = positions;
+        Some(reading)
+    }
+
+    /// Of those that are built.
+    pub fn facts(&self) -> Vec<IndexFacts> {
+        let declared: BTreeSet<Name> = self.declared.lock().keys().cloned().collect();
+        let all: Vec<_> = self.all.lock().values().cloned().collect();
+        let facts = |index: &Weak<Index>| {
+            let holders = index.strong_count();
+            let index = index.upgrade()?;
+            let Version { view, position } = index.latest.lock().clone()?;
+            Some(IndexFacts {
+                table: index.name.0,
+                key: index.name.1.clone(),
+                columns: view.columns.to_vec(),
+                joins: holders.saturating_sub(declared.contains(&index.name).into()) as u64,
+                size: view.snapshot.size(),
+                position,
+            })
+        };
+        all.iter().filter_map(facts).collect()
+    }
+}
+
+impl Index {
+    /// The table as it is in `state`, with at least the columns that have these ids.
+    pub fn at(&self, state: &State, ids: &[u32], activity: &Activity) -> Result<IndexView> {
+        let wanted = self.wanted(state, ids)?;
+        if let Some(view) = self.unchanged(&wanted) {
+            return Ok(view);
+        }
+        let mut slot = loop {
+            match self.dataflow.try_lock_for(CANCEL_CHECK_INTERVAL) {
+                Some(slot) => break slot,
+                None => activity.check()?,
+            }
+        };
+        if let Some(view) = self.unchanged(&wanted) {
+            return Ok(view);
+        }
+        match self.way_to(&wanted, &slot) {
+            Some((columns, feeds)) => {
+                self.feed(&mut slot, (columns, wanted.position), feeds, activity)
+            }
+            None => self.build(&mut slot, &wanted, activity),
+        }
+    }
+
+    pub fn size(&self) -> Size {
+        self.latest.lock().as_ref().map(|latest| latest.view.snapshot.size()).unwrap_or_default()
+    }
+
+    fn promptly(&self, wanted: &Wanted) -> Option<IndexView> {
+        self.unchanged(wanted).or_else(|| {
+            self.serving(wanted)?;
+            let mut slot = self.dataflow.try_lock_for(LOOKUP_PATIENCE)?;
+            self.unchanged(wanted).or_else(|| {
+                let is_short = |feeds: &[Feed]| {
+                    feeds.iter().map(|feed| feed.part.rows()).sum::<u64>() <= LOOKUP_BACKLOG
+                };
+                let (columns, feeds) =
+                    self.way_to(wanted, &slot).filter(|(_, feeds)| is_short(feeds))?;
+                self.feed(&mut slot, (columns, wanted.position), feeds, &Activity::default()).ok()
+            })
+        })
+    }
+
+    fn wanted<'a>(&self, state: &'a State, ids: &'a [u32]) -> Result<Wanted<'a>> {
+        let columns = state
+            .objects
+            .by_id(self.name.0)
+            .and_then(|table| table.columns())
+            .ok_or_else(dropped)?;
+        let log = state.snapshot.log(self.name.0)?;
+        Ok(Wanted {
+            columns,
+            ids,
+            log,
+            position: log.last_change().unwrap_or(0).min(state.snapshot.time),
+        })
+    }
+
+    /// The latest version, if it has the wanted columns and none that has been dropped or changed.
+    fn serving(&self, wanted: &Wanted) -> Option<Version> {
+        self.latest.lock().clone().filter(|Version { view, .. }| {
+            wanted.ids.iter().all(|id| view.columns.contains(id))
+                && wanted.columns.layout_of(&view.columns) == view.snapshot.schema
+        })
+    }
+
+    fn unchanged(&self, wanted: &Wanted) -> Option<IndexView> {
+        self.serving(wanted)
+            .filter(|latest| latest.position == wanted.position)
+            .map(|latest| latest.view)
+    }
+
+    /// Its columns and the changes that bring it there, unless it must be built anew.
+    fn way_to(
+        &self,
+        wanted: &Wanted,
+        slot: &Option<(Dataflow, Timestamp)>,
+    ) -> Option<(Arc<[u32]>, Vec<Feed>)> {
+        slot.as_ref().filter(|(dataflow, _)| dataflow.is_running())?;
+        let Version { view: IndexView { snapshot, columns }, position } = self.serving(wanted)?;
+        let between = |log: &Log, after, through| {
+            (log.since() <= after).then(|| log.changes_between(after, through))
+        };
+        let parts = if position <= wanted.position {
+            between(wanted.log, position, wanted.position)?
+        } else {
+            let present = self.catalog.state();
+            let present = self.wanted(&present, wanted.ids).ok()?;
+            self.serving(&present)?;
+            between(present.log, wanted.position, position)?
+        };
+        Some((columns, feeds(parts, &snapshot.schema, position > wanted.position)))
+    }
+
+    /// It keeps the columns that it had, which other readers will want again.
+    fn build(
+        &self,
+        slot: &mut Option<(Dataflow, Timestamp)>,
+        wanted: &Wanted,
+        activity: &Activity,
+    ) -> Result<IndexView> {
+        let (table, key) = &self.name;
+        let had = self.latest.lock().take().map(|latest| latest.view.columns).unwrap_or_default();
+        *slot = None;
+        let is_kept = |id: &u32| [&had[..], wanted.ids, key].iter().any(|ids| ids.contains(id));
+        let columns: Vec<u32> = wanted.columns.ids.iter().copied().filter(is_kept).collect();
+        let key = key
+            .iter()
+            .map(|id| columns.iter().position(|own| own == id).ok_or_else(dropped))
+            .collect::<Result<_>>()?;
+        let schema = wanted.columns.layout_of(&columns);
+        let operator = Operator::Scan {
+            table: *table,
+            name: String::new(),
+            columns: columns.clone(),
+            key: None,
+        };
+        let plan = Plan {
+            nodes: vec![Node {
+                operator,
+                schema: schema.clone(),
+                append_only: false,
+                is_in_loop: false,
+            }],
+        };
+        let rows = wanted.log.rows().max(0) as u64;
+        *slot = Some((self.workers.install(Arc::new(plan), Some(key), (1, rows), activity)?, 0));
+        let feeds = feeds(wanted.log.parts_at(wanted.position), &schema, false);
+        self.feed(slot, (columns.into(), wanted.position), feeds, activity)
+    }
+
+    /// After a failure it has no dataflow, and is built anew when it must next move.
+    fn feed(
+        &self,
+        slot: &mut Option<(Dataflow, Timestamp)>,
+        (columns, position): (Arc<[u32]>, Timestamp),
+        feeds: Vec<Feed>,
+        activity: &Activity,
+    ) -> Result<IndexView> {
+        let (dataflow, last) = slot.take().expect("it has been built");
+        dataflow.refresh(&Briefing { time: last + 1, ..Briefing::default() }, feeds, activity)?;
+        dataflow.publish(last + 1);
+        let view = IndexView { snapshot: dataflow.output.lock().snapshot.clone(), columns };
+        *slot = Some((dataflow, last + 1));
+        let _old = self.latest.lock().replace(Version { view: view.clone(), position });
+        Ok(view)
+    }
+}
+
+fn feeds(parts: Vec<Part>, layout: &SchemaRef, is_undone: bool) -> Vec<Feed> {
+    let feed = |part| Feed {
+        scan: 0,
+        layout: layout.clone(),
+        part,
+        pruning: Default::default(),
+        is_undone,
+    };
+    parts.into_iter().map(feed).collect()
+}

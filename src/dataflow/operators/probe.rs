@@ -1,0 +1,197 @@
+//! A join of which one side or both is an index that other dataflows share.
+//!
+//! State: only a side that is not shared. The change is each side's changes against the other side: one
+//! as it was before the refresh, and one as it is after. Both of those are complete when the refresh
+//! begins, so changes stream through and are not arranged first. A change costs a seek and its matches.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::SchemaRef;
+use datafusion::physical_plan::PhysicalExpr;
+use tidewell_sql::plan::{NodeId, StoredSide};
+use timely::container::ContainerBuilder;
+use timely::dataflow::channels::pact::Exchange;
+use timely::dataflow::operators::core::Map;
+use timely::dataflow::operators::{Capability, Operator};
+
+use super::failure::Fatal;
+use super::join::{JoinSide, Pairs, PairsBuilder, without_null_keys};
+use crate::dataflow::arrangement::{Update, awaiting, encode, owner};
+use crate::dataflow::chunk::{Chunk, Chunks};
+use crate::dataflow::halt::halt_if_stopped;
+use crate::dataflow::protocol::Briefed;
+use crate::dataflow::reader::{Reader, State};
+use crate::dataflow::row::{Layout, Row};
+use crate::dataflow::snapshot::IndexView;
+use crate::error::Result;
+use crate::storage::Timestamp;
+
+/// After so many matches it lets the operators downstream take them.
+const MATCHES_PER_TURN: usize = 1 << 16;
+
+/// The changes of one side.
+pub struct Prober<'scope> {
+    pub changes: Chunks<'scope>,
+    pub layout: Layout,
+    pub is_left: bool,
+}
+
+/// The other side.
+pub enum Probed<'scope> {
+    /// It is read as it was before the refresh.
+    Own(JoinSide<'scope, Timestamp>),
+    /// It is read as the refresh's briefing gives it.
+    Shared { place: (NodeId, usize), side: StoredSide, scan: SchemaRef },
+}
+
+enum Source {
+    Own(State, Layout),
+    Shared {
+        place: (NodeId, usize),
+        side: StoredSide,
+        scan: SchemaRef,
+        filter: Option<Arc<dyn PhysicalExpr>>,
+    },
+}
+
+/// Changes in the order of their keys, and how far they have been matched.
+#[derive(Default)]
+struct Work {
+    changes: Vec<Update>,
+    done: usize,
+    /// The least value of the next key that has yet to be matched.
+    resume_at: Row,
+}
+
+pub fn probe<'scope>(
+    Prober { changes, layout, is_left }: Prober<'scope>,
+    probed: Probed<'scope>,
+    schema: SchemaRef,
+    (briefing, fatal): (Briefed, Fatal),
+) -> Result<Chunks<'scope>> {
+    let (mut source, own) = match probed {
+        Probed::Own(side) => {
+            (Source::Own(State::new(side.rows.trace.clone()), side.layout), Some(side.rows))
+        }
+        Probed::Shared { place, side, scan } => {
+            let filter = side.filter.as_ref().map(|filter| filter.compile(&scan)).transpose()?;
+            (Source::Shared { place, side, scan, filter }, None)
+        }
+    };
+    let (scope, keys) = (changes.scope(), layout.key.columns.clone());
+    let changes = changes.map(move |chunk| without_null_keys(chunk, &keys));
+    let changes = encode(changes, layout.key.clone(), layout.value.clone());
+    let matches = changes.unary_frontier(Exchange::new(owner), "Probe", |_, about| {
+        let (activator, worker) = (scope.activator_for(about.address), scope.index());
+        let mut held: Option<Capability<Timestamp>> = None;
+        let (mut arrived, mut work) = (Vec::new(), Work::default());
+        move |(input, frontier), output| {
+            input.for_each(|capability, changes: &mut Vec<Update>| {
+                held = held.take().or_else(|| capability.retain_least(0));
+                arrived.append(changes);
+            });
+            let briefing = briefing.borrow();
+            // Another worker's changes can come before this one has been told of the refresh.
+            if let Some(capability) = held.as_ref().filter(|held| *held.time() == briefing.time) {
+                if work.is_done() {
+                    arrived.sort_unstable_by(|one, other| one.0.0.cmp(&other.0.0));
+                    work = Work { changes: std::mem::take(&mut arrived), ..Work::default() };
+                }
+                let (reader, view) = match &mut source {
+                    Source::Own(state, _) => (state.read(briefing.time), None),
+                    Source::Shared { place, .. } => {
+                        let view = &briefing.indexes[place];
+                        (view.snapshot.reader(worker), Some(view))
+                    }
+                };
+                let mut session = output.session(capability);
+                work.advance(reader, briefing.time, |pairs| {
+                    halt_if_stopped();
+                    match source.assemble(pairs, (&layout, is_left), view, &schema) {
+                        Ok(chunk) => session.give_container(&mut vec![chunk]),
+                        Err(error) => fatal.raise(error),
+                    }
+                });
+                drop(session);
+                match work.is_done() && arrived.is_empty() {
+                    true => (held, work) = (None, Work::default()),
+                    false => activator.activate(),
+                }
+            }
+            if let (Source::Own(state, _), None, Some(time)) =
+                (&mut source, &held, frontier.frontier().first())
+            {
+                state.forget_before(*time);
+            }
+        }
+    });
+    Ok(own.iter().fold(matches, awaiting))
+}
+
+impl Work {
+    fn is_done(&self) -> bool {
+        self.done == self.changes.len()
+    }
+
+    /// An index has times of its own, which are all long before any refresh's.
+    fn advance(
+        &mut self,
+        mut reader: Reader,
+        time: Timestamp,
+        mut emit: impl FnMut(Pairs<Timestamp>),
+    ) {
+        let (mut pairs, mut matches) = (PairsBuilder::default(), 0);
+        'keys: for changes in self.changes[self.done..].chunk_by(|one, other| one.0.0 == other.0.0)
+        {
+            let key = &changes[0].0.0;
+            for entry in reader.get(key).from(&std::mem::take(&mut self.resume_at)) {
+                if matches >= MATCHES_PER_TURN {
+                    self.resume_at = Row::new(entry.value);
+                    break 'keys;
+                }
+                let count = entry.count(|changed| changed < time);
+                for ((_, value), _, diff) in changes.iter().filter(|_| count != 0) {
+                    pairs.push([key, value, entry.value], time, count * diff);
+                    matches += 1;
+                }
+                while let Some(full) = pairs.extract() {
+                    full.drain(..).for_each(&mut emit);
+                }
+            }
+            self.done += changes.len();
+        }
+        while let Some(rest) = pairs.finish() {
+            rest.drain(..).for_each(&mut emit);
+        }
+    }
+}
+
+impl Source {
+    fn assemble(
+        &self,
+        Pairs { time, rows: [keys, changed, found], diffs }: Pairs<Timestamp>,
+        (layout, is_left): (&Layout, bool),
+        view: Option<&IndexView>,
+        schema: &SchemaRef,
+    ) -> Result<Chunk> {
+        let keys = layout.key.decode(keys.iter());
+        let joined = |other: Vec<ArrayRef>| {
+            let own = layout.columns(&keys, changed.iter());
+            let columns = if is_left { [own, other] } else { [other, own] };
+            Chunk::new(time, schema, columns.concat(), diffs.clone().into())
+        };
+        let (side, scan, filter, view) = match (self, view) {
+            (Self::Shared { side, scan, filter, .. }, Some(view)) => (side, scan, filter, view),
+            (Self::Own(_, layout), _) => return Ok(joined(layout.columns(&keys, found.iter()))),
+            _ => unreachable!("a shared side is read through its view"),
+        };
+        let stored = view.snapshot.layout.columns(&keys, found.iter());
+        let scanned: Vec<ArrayRef> =
+            view.positions(&side.columns).map(|position| stored[position].clone()).collect();
+        let chunk = joined(side.outputs.iter().map(|output| scanned[*output].clone()).collect());
+        let Some(filter) = filter else { return Ok(chunk) };
+        let scanned = Chunk::new(time, scan, scanned, chunk.diffs.clone());
+        Ok(chunk.filter(filter.evaluate(&scanned.batch)?.into_array(chunk.len())?.as_boolean()))
+    }
+}

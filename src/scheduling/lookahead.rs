@@ -1,0 +1,91 @@
+//! Reads a table's rows again shortly before a clock filter's bound reaches them, so that the filter
+//! need not keep them until then.
+//!
+//! Only the segments whose values overlap the next stretch are read. Where rows are not in the order of
+//! their times that is more than is wanted, so the stretch grows until the reading is in proportion.
+
+use std::collections::HashMap;
+
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::ScalarValue;
+use tidewell_sql::plan::{Bound, ClockFilter};
+
+use crate::error::Result;
+use crate::storage::{Id, Log, Part, Timestamp};
+
+const SHORTEST_REACH_MICROS: u64 = 250_000;
+const MOST_DOUBLINGS: u32 = 24;
+/// So many rows may be read for each that is wanted, and so many more for each second of the stretch.
+const READ_FOR_EACH_WANTED: f64 = 16.0;
+const READ_FOR_EACH_SECOND: f64 = 20_000.0;
+
+pub struct Lookahead {
+    /// The filter has the rows that the bound will have passed by this time.
+    pub horizon: Timestamp,
+    /// The least and greatest value of each segment that has any.
+    ranges: HashMap<Id, Option<(i64, i64)>>,
+}
+
+impl Lookahead {
+    pub fn new(start: Timestamp) -> Self {
+        Self { horizon: start + SHORTEST_REACH_MICROS, ranges: HashMap::new() }
+    }
+
+    /// Moves the horizon past `now` if it is not, and gives what to read of the log as it was at `position`.
+    pub fn advance(
+        &mut self,
+        (filter, field): (&ClockFilter, &FieldRef),
+        (log, position): (&Log, Timestamp),
+        now: Timestamp,
+    ) -> Result<Option<(Vec<Part>, Bound)>> {
+        if now <= self.horizon {
+            return Ok(None);
+        }
+        // The filter reports a bound that has no value.
+        let bound = |time: Timestamp| {
+            let value = filter.bound.at(time).evaluate_constant().ok()?;
+            let ScalarValue::Int64(Some(number)) = value.cast_to(&DataType::Int64).ok()? else {
+                return None;
+            };
+            Some((number, value))
+        };
+        let Some((low, lowest)) = bound(self.horizon) else { return Ok(None) };
+        let (mut parts, known) = (Vec::new(), std::mem::take(&mut self.ranges));
+        for part in log.parts_at(position) {
+            let range =
+                known.get(&part.id()).map_or_else(|| part.range(field), |range| Ok(*range))?;
+            self.ranges.insert(part.id(), range);
+            parts.extend(range.filter(|(_, greatest)| *greatest >= low).map(|range| (part, range)));
+        }
+        let mut chosen = None;
+        for reach in (0..=MOST_DOUBLINGS).map(|doublings| SHORTEST_REACH_MICROS << doublings) {
+            let Some((high, highest)) = bound(now + reach) else { break };
+            (self.horizon, chosen) = (now + reach, Some((high, highest)));
+            let (mut read, mut wanted) = (0.0, 0.0);
+            for (part, (least, greatest)) in
+                parts.iter().filter(|(_, (least, _))| low < high && *least <= high)
+            {
+                let width = |from: i64, to: i64| to as f64 - from as f64 + 1.0;
+                read += part.rows() as f64;
+                wanted += part.rows() as f64 * width(low.max(*least), high.min(*greatest))
+                    / width(*least, *greatest);
+            }
+            if read <= READ_FOR_EACH_WANTED * wanted + READ_FOR_EACH_SECOND * reach as f64 / 1e6 {
+                break;
+            }
+        }
+        Ok(chosen.filter(|(high, _)| low < *high).map(|(high, highest)| {
+            let overlapping =
+                parts.into_iter().filter(|(_, (least, _))| *least <= high).map(|(part, _)| part);
+            (
+                overlapping.collect(),
+                Bound {
+                    column: filter.column,
+                    low: Some(lowest),
+                    high: Some(highest),
+                    allows_null: false,
+                },
+            )
+        }))
+    }
+}

@@ -1,0 +1,49 @@
+//! The benchmarks, in small. Each checks its dynamic tables against the batch engine, and fails if one differs.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+fn bench(arguments: &str) -> Vec<Value> {
+    let output = tidewell().arg("bench").args(arguments.split(' ')).arg("--json").output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout)
+        .unwrap()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+#[test]
+fn iot_loads_every_row_of_its_feed() {
+    let results = bench("iot --files 1 --runs 1 --query sites --mode pipe commits http");
+    assert_eq!(results.iter().map(|result| &result["rows"]).collect::<Vec<_>>(), [50_000; 3]);
+}
+
+#[test]
+fn the_tpch_queries_follow_orders_as_they_come_and_go() {
+    assert_eq!(bench("tpch --scale 0.003 --one-in 7").len(), 22 + 1);
+}
+
+#[test]
+fn each_nexmark_query_has_rows() {
+    let results = bench("nexmark --events 5000");
+    assert_eq!(results.len(), 23);
+    assert!(results.iter().all(|result| result["rows"] != 0), "{results:?}");
+}
+
+#[test]
+fn rows_age_out_of_a_window_while_others_arrive() {
+    assert_eq!(bench("latency --rate 1000 --window 1 --seconds 1")[0]["window_rows"], 1000);
+}
+
+#[test]
+fn each_query_follows_the_loss_of_its_greatest_rows() {
+    assert_eq!(bench("change --rows 20000 --changes 2").len(), 10);
+}
+
+#[test]
+fn ten_joins_share_one_index() {
+    let result = &bench("state --files 1")[0];
+    assert_eq!([&result["indexes_of_readings"], &result["joins"]], [1, 10]);
+}
