@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use chrono::NaiveDateTime;
+use chrono::{NaiveDateTime, Timelike};
 use rand::prelude::*;
 
 pub struct Feed {
@@ -61,17 +61,26 @@ impl Feed {
         rows: u32,
         (start, span): (NaiveDateTime, Duration),
     ) -> io::Result<()> {
+        // Formatting times and floats would take longer than the engine does to read them.
+        let mut second = (None, String::new());
         for row in 0..rows {
-            let random = &mut self.random;
-            let time = (start + span * row / rows).format("%Y-%m-%d %H:%M:%S%.6f");
+            let (random, time) = (&mut self.random, start + span * row / rows);
+            if second.0 != time.with_nanosecond(0) {
+                second = (time.with_nanosecond(0), time.format("%Y-%m-%d %H:%M:%S").to_string());
+            }
             let device = random.random_range(0..self.devices);
-            let temperature: f64 = (0..3).map(|_| random.random_range(1.0..13.0)).sum();
-            let (humidity, battery) =
-                (random.random_range(20.0..95.0), random.random_range(0..=100));
+            let temperature: u32 = (0..3).map(|_| random.random_range(100..1300)).sum();
+            let (humidity, battery) = (random.random_range(200..950), random.random_range(0..=100));
             writeln!(
                 out,
-                "{{\"device_id\":\"dev-{device:06}\",\"event_ts\":\"{time}\",\
-                 \"temperature\":{temperature:.2},\"humidity\":{humidity:.1},\"battery\":{battery}}}"
+                "{{\"device_id\":\"dev-{device:06}\",\"event_ts\":\"{}.{:06}\",\
+                 \"temperature\":{}.{:02},\"humidity\":{}.{},\"battery\":{battery}}}",
+                second.1,
+                time.nanosecond() / 1000,
+                temperature / 100,
+                temperature % 100,
+                humidity / 10,
+                humidity % 10,
             )?;
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! The columns of an arrangement's batch. Each costs nothing for as long as it is regular.
 
-use differential_dataflow::trace::implementations::{BatchContainer, OffsetList};
+use differential_dataflow::trace::implementations::BatchContainer;
 use timely::container::PushInto;
 
 use super::row::{Row, compare};
@@ -12,12 +12,14 @@ pub struct Offsets {
     /// How many are on the stride, and how many until the irregular ones.
     strided: usize,
     regular: usize,
-    rest: OffsetList,
+    /// The irregular ones, until one needs more bits.
+    narrow: Vec<u32>,
+    wide: Vec<usize>,
 }
 
 impl Offsets {
     pub fn byte_count(&self) -> usize {
-        size_of_val(&self.rest.smol[..]) + size_of_val(&self.rest.chonk[..])
+        size_of_val(&self.narrow[..]) + size_of_val(&self.wide[..])
     }
 }
 
@@ -41,8 +43,10 @@ impl BatchContainer for Offsets {
             && item == (self.strided - 1) * self.stride
         {
             self.regular += 1;
+        } else if let (Ok(item), true) = (u32::try_from(item), self.wide.is_empty()) {
+            self.narrow.push(item);
         } else {
-            self.rest.push(item);
+            self.wide.push(item);
         }
     }
 
@@ -55,7 +59,7 @@ impl BatchContainer for Offsets {
     }
 
     fn with_capacity(_: usize) -> Self {
-        Self { stride: 0, strided: 0, regular: 0, rest: OffsetList::with_capacity(0) }
+        Self { stride: 0, strided: 0, regular: 0, narrow: Vec::new(), wide: Vec::new() }
     }
 
     fn merge_capacity(_: &Self, _: &Self) -> Self {
@@ -66,17 +70,20 @@ impl BatchContainer for Offsets {
         item
     }
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, index: usize) -> usize {
         match index.checked_sub(self.regular) {
             None => index.min(self.strided - 1) * self.stride,
-            Some(index) => self.rest.index(index),
+            Some(index) => self
+                .narrow
+                .get(index)
+                .map_or_else(|| self.wide[index - self.narrow.len()], |item| *item as usize),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn len(&self) -> usize {
-        self.regular + self.rest.len()
+        self.regular + self.narrow.len() + self.wide.len()
     }
 }
 
@@ -130,12 +137,12 @@ impl<T: Ord + Clone + 'static> BatchContainer for Times<T> {
         item
     }
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, index: usize) -> &T {
         &self.times[index.saturating_sub(self.repeats)]
     }
 
-    #[inline]
+    #[inline(always)]
     fn len(&self) -> usize {
         self.repeats + self.times.len()
     }
@@ -229,12 +236,12 @@ impl BatchContainer for FlatRows {
         item
     }
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, index: usize) -> &[u8] {
         &self.bytes[self.offsets.index(index)..self.offsets.index(index + 1)]
     }
 
-    #[inline]
+    #[inline(always)]
     fn len(&self) -> usize {
         self.offsets.len() - 1
     }
@@ -252,7 +259,7 @@ mod tests {
         for _ in 0..5000 {
             let (mut given, mut last) = (Vec::new(), usize::from(random.random_ratio(1, 10)));
             for _ in 0..3 {
-                let step = random.random_range(0..3);
+                let step = [0, 1, 2, 1 << 31][random.random_range(0..4)];
                 for _ in 0..random.random_range(0..4) {
                     given.push(last);
                     last += step;

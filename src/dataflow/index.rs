@@ -135,6 +135,7 @@ impl Indexes {
         table: &Object,
         equalities: &[Equality],
         state: &State,
+        may_wait: bool,
     ) -> Option<Reading> {
         let columns = table.columns()?;
         let is_given = |id: &u32| equalities.iter().any(|(column, _)| columns.ids[*column] == *id);
@@ -144,7 +145,7 @@ impl Indexes {
         let wanted = index.wanted(state, &columns.ids).ok()?;
         // A transaction's own changes are in no index.
         wanted.log.changes_after(state.snapshot.time).is_empty().then_some(())?;
-        let view = index.promptly(&wanted)?;
+        let view = if may_wait { index.promptly(&wanted) } else { index.unchanged(&wanted) }?;
         let positions: Vec<usize> = view.positions(&columns.ids).collect();
         let equalities: Vec<Equality> =
             equalities.iter().map(|(column, value)| (positions[*column], value.clone())).collect();

@@ -12,6 +12,7 @@ mod containers;
 mod halt;
 mod index;
 mod lanes;
+mod merging;
 mod operators;
 mod output;
 mod pool;

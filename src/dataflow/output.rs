@@ -13,6 +13,7 @@ use timely::progress::Antichain;
 
 use super::arrangement::{Trace, arrange, batches_of, encode};
 use super::chunk::Chunks;
+use super::merging::defer;
 use super::operators::without_null_keys;
 use super::protocol::Answer;
 use super::row::Layout;
@@ -47,8 +48,10 @@ impl Output {
         if let Some(key) = index_key {
             rows = rows.map(move |chunk| without_null_keys(chunk, &key));
         }
-        let arranged = arrange(encode(rows, layout.key.clone(), layout.value.clone()), "Output");
+        let mut arranged =
+            arrange(encode(rows, layout.key.clone(), layout.value.clone()), "Output");
         arranged.stream.probe_with(probe);
+        defer(&mut arranged.trace);
         Ok(Self {
             worker,
             trace: arranged.trace,
@@ -68,7 +71,8 @@ impl Output {
         })
     }
 
-    /// The net change since the last time that was published.
+    /// The net change since the last time that was published. Its batches have not been merged with older
+    /// ones, unless a refresh has failed.
     fn unpublished(&self) -> Result<Vec<Rows>> {
         let (first, mut batches) = (self.published + 1, Vec::new());
         self.trace.map_spans(|span| {
@@ -88,7 +92,5 @@ impl Output {
     pub fn publish(&mut self, time: Timestamp, since: Timestamp) {
         self.published = time;
         self.trace.set_logical_compaction(Antichain::from_elem(since).borrow());
-        // Later batches stay apart from these, so that finding the next changes reads only them.
-        self.trace.set_physical_compaction(Antichain::from_elem(time + 1).borrow());
     }
 }

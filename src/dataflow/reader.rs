@@ -18,7 +18,7 @@ pub struct State<R: Diff = i64>(Trace<Timestamp, R>);
 
 impl<R: Diff> State<R> {
     pub fn new(mut trace: Trace<Timestamp, R>) -> Self {
-        trace.set_physical_compaction(Antichain::new().borrow());
+        super::merging::defer(&mut trace);
         Self(trace)
     }
 

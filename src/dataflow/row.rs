@@ -15,7 +15,7 @@ use tidewell_sql::functions::{SortKey, row_converter};
 use crate::error::Result;
 
 /// A row in flight. Most keys fit inline.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Row(SmallVec<[u8; 32]>);
 
 impl Row {
@@ -50,6 +50,13 @@ pub fn compare(mut one: &[u8], mut other: &[u8]) -> Ordering {
     one.iter().cmp(other)
 }
 
+/// `SmallVec` would clone a byte at a time.
+impl Clone for Row {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::new(self)
+    }
+}
 impl Ord for Row {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {

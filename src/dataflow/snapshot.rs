@@ -94,15 +94,35 @@ impl Snapshot {
 }
 
 impl Reading {
-    pub fn share_count(&self) -> usize {
-        self.snapshot.shares.len()
+    /// Part `index` of `count` of the distinct rows, with their counts as diffs. It may end after `limit`.
+    pub fn rows(
+        &self,
+        (index, count): (usize, usize),
+        columns: &[usize],
+        limit: Option<usize>,
+    ) -> Batches<Rows> {
+        let shares = self.snapshot.shares.iter().skip(index).step_by(count);
+        // A few rows are best decoded together, and many are best not merged.
+        let groups: Vec<Vec<Batch>> = match self.prefix.is_empty() {
+            true => shares.cloned().collect(),
+            false => vec![shares.flatten().cloned().collect()],
+        };
+        let parts: Vec<_> = groups
+            .into_iter()
+            .map(|batches| self.rows_of(Reader::new(batches), columns, limit))
+            .collect();
+        Box::new(parts.into_iter().flatten())
     }
 
-    /// At most `limit` distinct rows of one share, with their counts as diffs.
-    pub fn rows(&self, share: usize, columns: &[usize], limit: Option<usize>) -> Batches<Rows> {
+    fn rows_of(
+        &self,
+        mut reader: Reader,
+        columns: &[usize],
+        limit: Option<usize>,
+    ) -> Batches<Rows> {
         let (reading, mut remaining) = (self.clone(), limit.unwrap_or(usize::MAX));
         let columns: Vec<usize> = columns.iter().map(|column| self.positions[*column]).collect();
-        let (mut reader, mut is_over) = (self.snapshot.reader(share), false);
+        let mut is_over = false;
         reader.skip_to(&self.prefix);
         let next = move || {
             let (mut batches, mut found) = (Vec::new(), Found::default());
@@ -132,10 +152,8 @@ impl Reading {
         Box::new(std::iter::from_fn(next).flatten())
     }
 
-    /// Every column of every share.
-    pub fn all_rows(&self) -> impl Iterator<Item = Result<Rows>> {
-        let columns: Vec<usize> = (0..self.positions.len()).collect();
-        (0..self.share_count()).flat_map(move |share| self.rows(share, &columns, None))
+    pub fn all_rows(&self) -> Batches<Rows> {
+        self.rows((0, 1), &Vec::from_iter(0..self.positions.len()), None)
     }
 }
 

@@ -12,6 +12,7 @@ use timely::worker::Worker;
 
 use super::arrangement::arrange;
 use super::chunk::Chunk;
+use super::merging::Merging;
 use super::operators::{Fatal, first_failure};
 use super::output::Output;
 use super::profile::{Profiler, Stopwatch};
@@ -37,6 +38,7 @@ struct Installed {
     briefing: Briefed,
     probe: ProbeHandle<Timestamp>,
     profiler: Profiler,
+    merging: Merging,
     /// The work that no refresh has reported yet.
     unreported: (u64, Duration),
 }
@@ -132,7 +134,12 @@ impl Dataflows {
                 let (rows, cpu) = std::mem::take(&mut dataflow.unreported);
                 drop(refresh.reply.send(Answer::Working { rows, cpu }));
             }
-            answer.map(|answer| refresh.reply.send(answer)).is_none()
+            let Some(answer) = answer else { return true };
+            drop(refresh.reply.send(answer));
+            let cpu = thread_cpu();
+            dataflow.merging.allow_through(refresh.time);
+            dataflow.unreported.1 += thread_cpu() - cpu;
+            false
         });
     }
 }
@@ -164,12 +171,16 @@ fn install(
             briefing: rendered.briefing,
             probe,
             profiler,
+            merging: Merging::claim(),
             unreported: Default::default(),
         };
         installed.advance_to(start);
         Ok(installed)
     });
-    installed.inspect_err(|_| worker.drop_dataflow(index))
+    installed.inspect_err(|_| {
+        drop(Merging::claim());
+        worker.drop_dataflow(index)
+    })
 }
 
 fn read(feeds: Vec<Feed>) -> Batches<(NodeId, Rows)> {

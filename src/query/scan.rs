@@ -68,6 +68,12 @@ impl StoredTable {
         })
     }
 
+    /// Whether it is read from memory, and gives just the rows within its bounds.
+    pub fn is_exact(&self) -> bool {
+        self.arrangement
+            .as_ref()
+            .is_some_and(|reading| reading.equalities_used == self.bounds.len())
+    }
     pub(super) fn named(self, schema: SchemaRef) -> impl TableProvider {
         Provider { activity: self.activity.clone(), rows: RowSource::Stored(self), schema }
     }
@@ -88,14 +94,11 @@ impl StoredTable {
         count: usize,
     ) -> Result<Vec<Share>> {
         if let Some(reading) = self.arrangement.as_ref().filter(|_| !with_ids) {
-            let limit = limit.filter(|_| reading.equalities_used == self.bounds.len());
+            let limit = limit.filter(|_| self.is_exact());
             let share = |first: usize| -> Share {
                 let (reading, columns) = (reading.clone(), columns.to_vec());
                 Box::new(move || {
-                    let own = (first..reading.share_count()).step_by(count);
-                    let rows: Vec<_> =
-                        own.map(|share| reading.rows(share, &columns, limit)).collect();
-                    Box::new(rows.into_iter().flatten().flat_map(|rows| {
+                    Box::new(reading.rows((first, count), &columns, limit).flat_map(|rows| {
                         rows.map_or_else(|error| Box::new([Err(error)].into_iter()), Rows::repeated)
                     }))
                 })

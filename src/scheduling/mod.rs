@@ -223,6 +223,26 @@ impl Refresher {
         self.batch.run(query, &Source { state, serving: Some(self), activity, keyed })
     }
 
+    pub fn serving(&self, table: &Object) -> Option<Arc<Dataflow>> {
+        let columns = &table.as_dynamic_table()?.columns;
+        let (dataflow, layout) = self.with_status(table.id, |status| status.serving.clone())?;
+        (columns.layout() == layout).then_some(dataflow)
+    }
+
+    /// In the table's own arrangement, or in an index that takes care of more equalities.
+    fn find(
+        &self,
+        table: &Object,
+        equalities: &[Equality],
+        (state, time): (&State, Timestamp),
+        may_wait: bool,
+    ) -> Option<Reading> {
+        let own = self.serving(table).and_then(|dataflow| dataflow.read(time, equalities));
+        let used = own.as_ref().map_or(0, |own| own.equalities_used);
+        let indexed = (used < equalities.len())
+            .then(|| self.indexes.look_up(table, equalities, state, may_wait));
+        indexed.flatten().filter(|indexed| indexed.equalities_used > used).or(own)
+    }
     /// Builds the declared indexes of one table or of all, or brings them up to date. Those that have been
     /// dropped go.
     pub fn tend_indexes(&self, only: Option<Id>, activity: &Activity) -> Result<()> {
@@ -337,20 +357,26 @@ impl Serving for Refresher {
         &self,
         table: &Object,
         equalities: &[Equality],
-        (state, time): (&State, Timestamp),
+        at: (&State, Timestamp),
     ) -> Option<Reading> {
-        let serving = table
-            .as_dynamic_table()
-            .and_then(|_| self.with_status(table.id, |status| status.serving.clone()));
-        let serving = serving
-            .filter(|(_, layout)| table.columns().is_some_and(|own| own.layout() == *layout));
-        let own = serving.and_then(|(dataflow, _)| dataflow.read(time, equalities));
-        let used = own.as_ref().map_or(0, |own| own.equalities_used);
-        let indexed =
-            (used < equalities.len()).then(|| self.indexes.look_up(table, equalities, state));
-        indexed.flatten().filter(|indexed| indexed.equalities_used > used).or(own)
+        self.find(table, equalities, at, true)
     }
 }
+
+/// Serves only what needs no waiting.
+pub struct AtOnce<'a>(pub &'a Refresher);
+
+impl Serving for AtOnce<'_> {
+    fn reading(
+        &self,
+        table: &Object,
+        equalities: &[Equality],
+        at: (&State, Timestamp),
+    ) -> Option<Reading> {
+        self.0.find(table, equalities, at, false)
+    }
+}
+
 impl TableState {
     /// Updates what is shown of a refresh that is running.
     fn show(&self, record: &RefreshRecord) {

@@ -12,7 +12,7 @@ use super::blocking;
 use super::encode::{negotiate, stream};
 use super::failure::Failure;
 use super::guard::Caller;
-use crate::error::Error;
+use crate::error::{Error, contain_panic};
 use crate::session::TableRead;
 
 const MAX_KEY_BYTES: usize = 1024;
@@ -39,7 +39,13 @@ pub async fn read(
             _ => read.filters.push((key, value)),
         }
     }
-    blocking(move || stream(caller.session().read_table(&name, &read)?, encoding)).await
+    let session = caller.session();
+    match contain_panic(|| {
+        session.look_up(&name, &read).map(|found| stream(found, encoding)).transpose()
+    })? {
+        Some(response) => Ok(response),
+        None => blocking(move || stream(session.read_table(&name, &read)?, encoding)).await,
+    }
 }
 
 pub async fn append(

@@ -19,7 +19,8 @@ use crate::catalog::{Object, Path, State};
 use crate::dataflow::Equality;
 use crate::error::{Code, Error, Result};
 use crate::ingest::{Target, append};
-use crate::query::renamed;
+use crate::query::{Source, StoredTable, renamed};
+use crate::scheduling::AtOnce;
 use crate::storage::Batches;
 
 #[derive(Default)]
@@ -58,14 +59,32 @@ impl Session {
             return Ok(Response::rows(view.columns, rows, state.snapshot.time));
         };
         let equalities = equalities(object, &columns.list, read)?;
-        let bound = |(column, value): &Equality| {
-            let value = Some(ScalarValue::try_from_array(value, 0)?);
-            Ok(Bound { column: *column, low: value.clone(), high: value, allows_null: false })
-        };
-        let table =
-            self.stored(object, equalities.iter().map(bound).collect::<Result<_>>()?, &state)?;
+        let table = self.stored(object, bounds(&equalities)?, &state)?;
         let rows = matching(table.rows(read.limit)?, &columns.list, equalities, read.limit);
         Ok(Response::rows(columns.list.clone(), rows, table.time))
+    }
+
+    /// The same, if its rows are found by a key in memory, which takes less time than changing threads would.
+    pub(crate) fn look_up(&self, name: &str, read: &TableRead) -> Option<Response> {
+        let (path, state) =
+            (Path::Relation(table_name(name).ok()?.as_object(self.current()).ok()?), self.state());
+        let object = self.readable(&path, &state).ok()?;
+        let is_plain = matches!(object.kind(), ObjectKind::Table | ObjectKind::DynamicTable)
+            && !read.fresh
+            && !read.filters.is_empty();
+        let columns = &object.columns().filter(|_| is_plain)?.list;
+        let serving = AtOnce(&self.services.refresher);
+        let source = Source {
+            state: &state,
+            serving: Some(&serving),
+            activity: &self.activity,
+            keyed: None,
+        };
+        let bounds = bounds(&equalities(object, columns, read).ok()?).ok()?;
+        let table =
+            StoredTable::new(object, None, bounds, &source).ok().filter(StoredTable::is_exact)?;
+        let rows = matching(table.rows(read.limit).ok()?, columns, Vec::new(), read.limit);
+        Some(Response::rows(columns.clone(), rows, table.time))
     }
 
     pub(super) fn readable<'a>(&self, path: &Path, state: &'a State) -> Result<&'a Arc<Object>> {
@@ -117,6 +136,13 @@ fn equalities(object: &Arc<Object>, columns: &[Column], read: &TableRead) -> Res
     read.filters.iter().map(equality).collect()
 }
 
+fn bounds(equalities: &[Equality]) -> Result<Vec<Bound>> {
+    let bound = |(column, value): &Equality| {
+        let value = Some(ScalarValue::try_from_array(value, 0)?);
+        Ok(Bound { column: *column, low: value.clone(), high: value, allows_null: false })
+    };
+    equalities.iter().map(bound).collect()
+}
 fn matching(
     mut batches: Batches,
     columns: &[Column],

@@ -14,8 +14,9 @@ use crate::history::{GraphVersion, Runs};
 use crate::ingest::{
     KEY_LIFETIME, KeyedAppend, LoadEvent, forget_dropped_stages, rejected_columns,
 };
+use crate::query::renamed;
 use crate::scheduling::Refresher;
-use crate::storage::{Chore, Clustering, Id, Log, Rewritable, Timestamp};
+use crate::storage::{Batches, Chore, Clustering, Id, Log, Rewritable, Rows, Timestamp};
 use crate::streams::Offset;
 use crate::writing::Writing;
 
@@ -109,9 +110,17 @@ impl Upkeep {
         let (_rewriting, table) = (self.rewriting.lock(), REJECTED_RECORDS);
         let (log, layout) = (self.catalog.store.log(table)?, rejected_columns().layout());
         let Some(chore) = choose(&log) else { return Ok(()) };
-        self.catalog
-            .store
-            .compact(&Rewritable { table, log, layout, has_row_ids: true, clustering: None }, chore)
+        self.catalog.store.compact(
+            &Rewritable {
+                table,
+                log,
+                layout,
+                has_row_ids: true,
+                clustering: None,
+                in_memory: None,
+            },
+            chore,
+        )
     }
     /// Does the chore that `choose` finds, if any.
     pub fn rewrite(
@@ -131,7 +140,22 @@ impl Upkeep {
             Ok(sort_keys.clone()?.iter().map(|key| key.evaluate(rows)).collect::<Result<_, _>>()?)
         };
         let clustering = object.clustering_stamp().map(|stamp| Clustering { stamp, keys: &keys });
-        self.catalog.store.compact(&Rewritable { clustering, ..rewritable(object, log) }, chore)
+        // Cancelling a dynamic table's retractions means hashing all its changes, and its dataflow has done that.
+        let in_memory = |time| -> Option<Batches<Rows>> {
+            let is_worthwhile = log.last_retraction().is_some();
+            let (reading, layout) = (
+                self.refresher.serving(object).filter(|_| is_worthwhile)?.read(time, &[])?,
+                object.columns()?.layout(),
+            );
+            Some(Box::new(reading.all_rows().map(move |rows| {
+                let rows = rows?;
+                Ok(Rows { batch: renamed(&rows.batch, &layout)?, ..rows })
+            })))
+        };
+        self.catalog.store.compact(
+            &Rewritable { clustering, in_memory: Some(&in_memory), ..rewritable(object, log) },
+            chore,
+        )
     }
 
     fn expire(&self) -> Result<()> {
@@ -179,6 +203,7 @@ pub fn rewritable<'a>(table: &Object, log: &Arc<Log>) -> Rewritable<'a> {
         layout,
         has_row_ids: !table.kind().is_dynamic(),
         clustering: None,
+        in_memory: None,
     }
 }
 

@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::log::{Log, Segment};
 use super::writer::{SEGMENT_BYTES, SEGMENT_ROWS};
-use super::{Commit, Hidden, Id, LATEST, Part, Store, Timestamp, Written};
+use super::{Batches, Commit, Hidden, Id, LATEST, Part, Rows, Store, Timestamp, Written};
 use crate::error::Result;
 
 /// How many small segments make a merge worth its write.
@@ -27,6 +27,8 @@ pub struct Rewritable<'a> {
     pub layout: SchemaRef,
     pub has_row_ids: bool,
     pub clustering: Option<Clustering<'a>>,
+    /// Gives the contents at a time, if they are at hand without summing the log.
+    pub in_memory: Option<&'a dyn Fn(Timestamp) -> Option<Batches<Rows>>>,
 }
 
 pub struct Clustering<'a> {

@@ -1,5 +1,6 @@
 //! The SQLite database that holds the truth about the files.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -50,9 +51,13 @@ pub(super) const CHANGES: Timestamp = 0;
 /// Free pages up to this many are kept for reuse.
 const SPARE_PAGES: i64 = 256;
 
-pub(super) struct Metadata(Connection);
+/// A second with this much written inline is likely to be followed by another.
+const BUSY_BYTES: usize = 1 << 20;
 
-pub(super) struct Transaction<'a>(&'a Connection);
+/// With the bytes of the inline segments that were added since it was last tidied.
+pub(super) struct Metadata(Connection, Cell<usize>);
+
+pub(super) struct Transaction<'a>(&'a Connection, &'a Cell<usize>);
 
 pub(super) struct Counters {
     pub lease: Timestamp,
@@ -69,7 +74,7 @@ impl Metadata {
              PRAGMA synchronous = FULL;
              PRAGMA fullfsync = ON;",
         )?;
-        let mut metadata = Self(connection);
+        let mut metadata = Self(connection, Cell::new(0));
         match metadata.0.pragma_query_value(None, "user_version", |row| row.get(0))? {
             0 => metadata.transact(|transaction| {
                 transaction.0.execute_batch(SCHEMA)?;
@@ -90,12 +95,16 @@ impl Metadata {
     /// All of `work` is on disk when this returns, or none of it.
     pub fn transact(&mut self, work: impl FnOnce(&Transaction) -> Result<()>) -> Result<()> {
         let transaction = self.0.transaction()?;
-        work(&Transaction(&transaction))?;
+        work(&Transaction(&transaction, &self.1))?;
         Ok(transaction.commit()?)
     }
 
     /// Gives free pages back to the system, and lets the next commit reuse the journal from its start.
+    /// That holds up commits, so it waits while they would soon use those pages again.
     pub fn tidy(&self) -> Result<()> {
+        if self.1.take() >= BUSY_BYTES {
+            return Ok(());
+        }
         let pages = |pragma| self.0.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));
         let is_sparse = pages("freelist_count")? > SPARE_PAGES.max(pages("page_count")? / 4);
         if is_sparse {
@@ -209,6 +218,7 @@ impl Transaction<'_> {
             Data::Inline(bytes) => Some(&bytes[..]),
             Data::File(_) => None,
         };
+        self.1.update(|bytes| bytes + inline.map_or(0, <[u8]>::len));
         let values =
             params![log as i64, summary as i64, segment.id as i64, to_json(&segment.facts), inline];
         self.run("INSERT INTO segments VALUES (?, ?, ?, ?, ?)", values)

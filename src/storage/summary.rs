@@ -20,32 +20,42 @@ impl Store {
     ) -> Result<Written> {
         let Rewritable { log, layout, has_row_ids, .. } = target;
         let stamp = target.clustering.as_ref().map(|clustering| clustering.stamp);
-        let contents = Contents::new(log.parts_at(time), layout, *has_row_ids, Pruning::default())?;
-        let columns: Vec<usize> = (0..layout.fields().len()).collect();
+        let (mut shared, mut sources) =
+            (Vec::new(), Vec::from_iter(target.in_memory.and_then(|read| read(time))));
+        if sources.is_empty() {
+            let contents =
+                Contents::new(log.parts_at(time), layout, *has_row_ids, Pruning::default())?;
+            for (index, part) in contents.parts.iter().enumerate() {
+                if let Some(segment) = part.whole_segment()
+                    && !reorders_all
+                    && segment.data.file().is_some()
+                    && (stamp.is_none() || segment.facts.clustered_by == stamp)
+                    && contents.is_untouched(index)?
+                {
+                    shared.push(Segment::clone(segment));
+                } else {
+                    // A file is opened only when its turn comes.
+                    let (contents, columns, with_ids) =
+                        (contents.clone(), Vec::from_iter(0..layout.fields().len()), *has_row_ids);
+                    sources.push(Box::new(
+                        std::iter::once_with(move || contents.live(index, &columns, with_ids))
+                            .flatten(),
+                    ));
+                }
+            }
+        }
         let mut writer =
             self.writer(layout, Hidden { ids: *has_row_ids, ..Hidden::DIFFS }).for_summary(stamp);
-        let (mut shared, mut run, mut run_bytes) = (Vec::new(), Vec::new(), 0);
-        for (index, part) in contents.parts.iter().enumerate() {
-            if let Some(segment) = part.whole_segment()
-                && !reorders_all
-                && segment.data.file().is_some()
-                && (stamp.is_none() || segment.facts.clustered_by == stamp)
-                && contents.is_untouched(index)?
-            {
-                shared.push(Segment::clone(segment));
-                continue;
-            }
-            for rows in contents.live(index, &columns, *has_row_ids) {
-                let rows = rows?;
-                let live =
-                    (0..rows.batch.num_rows() as u32).filter(|row| rows.diff(*row as usize) > 0);
-                let rows = rows.take(live.collect())?;
-                run_bytes += rows.batch.get_array_memory_size();
-                run.push(rows);
-                if stamp.is_none() || run_bytes >= RUN_BYTES {
-                    write_run(std::mem::take(&mut run), target, &mut writer)?;
-                    run_bytes = 0;
-                }
+        let (mut run, mut run_bytes) = (Vec::new(), 0);
+        for rows in sources.into_iter().flatten() {
+            let rows = rows?;
+            let live = (0..rows.batch.num_rows() as u32).filter(|row| rows.diff(*row as usize) > 0);
+            let rows = rows.take(live.collect())?;
+            run_bytes += rows.batch.get_array_memory_size();
+            run.push(rows);
+            if stamp.is_none() || run_bytes >= RUN_BYTES {
+                write_run(std::mem::take(&mut run), target, &mut writer)?;
+                run_bytes = 0;
             }
         }
         write_run(run, target, &mut writer)?;

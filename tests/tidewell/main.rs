@@ -14,6 +14,7 @@ mod erasure;
 mod examples;
 mod files;
 mod http;
+mod indexes;
 mod kafka;
 mod observability;
 mod outbound;

@@ -12,7 +12,7 @@ const OBJECTS: &str = "
     CREATE ROLE r; CREATE ROLE other; CREATE USER u PASSWORD = 'pw'; GRANT ROLE r TO USER u;
     CREATE DATABASE far; CREATE SCHEMA tidewell.closed; CREATE TABLE inner_table (n INT);
     GRANT SELECT ON inner_table TO r; USE SCHEMA tidewell.public;
-    CREATE TABLE t (n INT); INSERT INTO t VALUES (1);
+    CREATE TABLE t (n INT); INSERT INTO t VALUES (1); CREATE INDEX by_n ON t (n);
     CREATE TABLE own (n INT); GRANT OWNERSHIP ON own TO r;
     CREATE TABLE gone (n INT); DROP TABLE gone;
     CREATE VIEW v AS SELECT * FROM t;
@@ -58,6 +58,8 @@ const STATEMENTS: &[(&str, &[&str])] = &[
     ("EXPLAIN ANALYZE SELECT * FROM t", &["SELECT ON t"]),
     ("EXPLAIN DYNAMIC TABLE d", &["MONITOR ON d"]),
     ("DESCRIBE t", &["INSERT ON t"]),
+    ("CREATE INDEX ON t (n)", &["OWNERSHIP ON t"]),
+    ("DROP INDEX by_n", &["OWNERSHIP ON t"]),
     ("DESCRIBE PIPE p", &["MONITOR ON PIPE p"]),
     ("SHOW COLUMNS IN t", &["SELECT ON t"]),
     ("SHOW CREATE VIEW v", &["SELECT ON v"]),

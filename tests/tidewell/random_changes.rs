@@ -26,6 +26,8 @@ const QUERIES: &[&str] = &[
     "SELECT n, COUNT(*) AS groups, MAX(total) AS high FROM v1 GROUP BY n",
     "SELECT v1.k, v1.total, v14.x, b.s FROM v1 JOIN v14 USING (k) LEFT JOIN b ON b.x = v14.x",
     "SELECT v17.n, COUNT(v18.s) AS matches FROM v17 LEFT JOIN v18 ON v17.high = v18.total GROUP BY 1",
+    "SELECT k, MAX(x) AS high, MEDIAN(x) AS middle, MIN(f) AS low FROM a GROUP BY k",
+    "SELECT b.s, COUNT(*) AS n, SUM(a.f) AS total, MAX(a.f) AS high FROM a JOIN b USING (k) GROUP BY 1",
 ];
 
 fn pick<'a>(random: &mut StdRng, values: &[&'a str]) -> &'a str {

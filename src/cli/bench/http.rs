@@ -1,9 +1,13 @@
 //! An engine's HTTP server on the loopback address, and a client of it in the same process.
+//!
+//! The client knows only this server's short answers. A general one takes as much of the processor as the
+//! server does, and the two share it here.
 
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::thread::JoinHandle;
 
 use tokio::sync::oneshot;
-use ureq::Agent;
 
 use crate::Engine;
 use crate::cli::Failure;
@@ -19,10 +23,7 @@ pub struct Server {
 }
 
 /// Keeps one connection open.
-pub struct Client<'a> {
-    url: &'a str,
-    agent: Agent,
-}
+pub struct Client(BufReader<TcpStream>);
 
 impl Server {
     pub fn start(engine: Engine) -> Result<Self, Failure> {
@@ -34,8 +35,10 @@ impl Server {
         Ok(Self { url, running: Some((stop, thread)) })
     }
 
-    pub fn client(&self) -> Client<'_> {
-        Client { url: &self.url, agent: Agent::config_builder().proxy(None).build().into() }
+    pub fn client(&self) -> Result<Client, Failure> {
+        let connection = TcpStream::connect(self.url.trim_start_matches("http://"))?;
+        connection.set_nodelay(true)?;
+        Ok(Client(BufReader::new(connection)))
     }
 }
 
@@ -48,22 +51,38 @@ impl Drop for Server {
     }
 }
 
-impl Client<'_> {
+impl Client {
     /// Gives the time of the commit.
-    pub fn append(&self, table: &str, lines: &[u8]) -> Result<Timestamp, Failure> {
-        let request = self.agent.post(format!("{}/v1/tables/{table}/rows", self.url));
-        let mut response =
-            request.content_type("application/x-ndjson").send(lines).map_err(Failure::new)?;
-        response.body_mut().read_to_vec().map_err(Failure::new)?;
-        let time = response
-            .headers()
-            .get("tidewell-timestamp")
-            .and_then(|time| time.to_str().ok()?.parse().ok());
-        time.ok_or_else(|| Failure::new("an append was answered with no timestamp"))
+    pub fn append(&mut self, table: &str, lines: &[u8]) -> Result<Timestamp, Failure> {
+        let head = format!(
+            "POST /v1/tables/{table}/rows HTTP/1.1\r\nHost: localhost\r\n\
+             Content-Type: application/x-ndjson\r\nContent-Length: {}\r\n\r\n",
+            lines.len()
+        );
+        self.0.get_mut().write_all(head.as_bytes())?;
+        self.0.get_mut().write_all(lines)?;
+        self.answer()
     }
 
-    pub fn get(&self, path: &str) -> Result<Vec<u8>, Failure> {
-        let response = self.agent.get(format!("{}{path}", self.url)).call();
-        response.and_then(|mut response| response.body_mut().read_to_vec()).map_err(Failure::new)
+    /// Gives the time that the rows are of.
+    pub fn get(&mut self, path: &str) -> Result<Timestamp, Failure> {
+        self.0
+            .get_mut()
+            .write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes())?;
+        self.answer()
+    }
+
+    fn answer(&mut self) -> Result<Timestamp, Failure> {
+        let mut head = String::new();
+        while self.0.read_line(&mut head)? > "\r\n".len() {}
+        let number =
+            |name| head.lines().find_map(|line| line.strip_prefix(name)?.parse::<u64>().ok());
+        let mut body = vec![0; number("content-length: ").unwrap_or(0) as usize];
+        self.0.read_exact(&mut body)?;
+        let time = number("tidewell-timestamp: ")
+            .filter(|_| head.starts_with("HTTP/1.1 200") && !body.is_empty());
+        time.ok_or_else(|| {
+            Failure::new(format!("the server answered {head}{}", String::from_utf8_lossy(&body)))
+        })
     }
 }

@@ -237,7 +237,7 @@ fn measure(
 fn post(server: &Server, files: &[PathBuf]) -> Result<(), Failure> {
     let next = AtomicUsize::new(0);
     let send = |_| {
-        let client = server.client();
+        let mut client = server.client()?;
         while let Some(file) = files.get(next.fetch_add(1, Ordering::Relaxed)) {
             client.append("readings", &std::fs::read(file)?)?;
         }

@@ -136,8 +136,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 fn backfill(scratch: &mut Scratch, server: &Server, arguments: &Arguments) -> Result<(), Failure> {
-    let (client, mut feed, second) =
-        (server.client(), Feed::new(DEVICES, 1), Duration::from_secs(1));
+    let (mut client, mut feed, second) =
+        (server.client()?, Feed::new(DEVICES, 1), Duration::from_secs(1));
     let mut start = Utc::now().naive_utc() - second * arguments.window;
     while start + second < Utc::now().naive_utc() {
         let mut lines = Vec::new();
@@ -151,7 +151,7 @@ fn backfill(scratch: &mut Scratch, server: &Server, arguments: &Arguments) -> Re
 
 fn append(server: &Server, rate: u32, seconds: u32) -> Result<Vec<Append>, Failure> {
     let span = Duration::from_secs(1) / APPENDS_PER_SECOND;
-    let send = |client: &Client, number: u32| {
+    let send = |client: &mut Client, number: u32| {
         let (mut lines, mut feed) = (Vec::new(), Feed::new(DEVICES, 1).reseeded(number.into()));
         feed.write_to(
             &mut lines,
@@ -171,16 +171,16 @@ fn append(server: &Server, rate: u32, seconds: u32) -> Result<Vec<Append>, Failu
 fn on_schedule<T: Send>(
     server: &Server,
     (per_second, seconds): (u32, u32),
-    request: impl Fn(&Client, u32) -> Result<T, Failure> + Sync,
+    request: impl Fn(&mut Client, u32) -> Result<T, Failure> + Sync,
 ) -> Result<Vec<(Instant, Instant, T)>, Failure> {
     let (started, next) = (Instant::now(), AtomicU32::new(0));
     let work = |_| {
-        let client = server.client();
+        let mut client = server.client()?;
         let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         let send = |number| {
             let due = started + Duration::from_secs(1) * number / per_second;
             std::thread::sleep(due.saturating_duration_since(Instant::now()));
-            request(&client, number).map(|answer| (due, Instant::now(), answer))
+            request(&mut client, number).map(|answer| (due, Instant::now(), answer))
         };
         numbers
             .take_while(|number| *number < per_second * seconds)
@@ -205,7 +205,7 @@ fn watch(session: &Session, last_commit: &AtomicU64) -> Result<Vec<(Timestamp, I
     }
 }
 
-fn look_up(client: &Client) -> Result<(), Failure> {
+fn look_up(client: &mut Client) -> Result<(), Failure> {
     client
         .get(&format!(
             "/v1/tables/result?device_id=dev-{:06}",
@@ -217,10 +217,10 @@ fn look_up(client: &Client) -> Result<(), Failure> {
 fn look_up_flat_out(server: &Server, duration: Duration) -> Result<u64, Failure> {
     let started = Instant::now();
     let work = |_| {
-        let client = server.client();
+        let mut client = server.client()?;
         (0_u64..)
             .take_while(|_| started.elapsed() < duration)
-            .try_fold(0, |count, _| look_up(&client).map(|()| count + 1))
+            .try_fold(0, |count, _| look_up(&mut client).map(|()| count + 1))
     };
     Ok((in_parallel(CLIENTS, work)?.iter().sum::<u64>() as f64 / started.elapsed().as_secs_f64())
         as u64)

@@ -26,13 +26,21 @@ pub(super) const ROWS: u32 = 0;
 const MAX_GROUPS: usize = 1 << 16;
 
 /// The diff of a group: everything that its aggregates are read from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Accumulator {
     pub totals: Totals,
     /// The first row so far in each order. Only input that never retracts has any.
     pub firsts: SmallVec<[Row; 1]>,
 }
 
+/// Merging clones each one many times, and most have no firsts.
+impl Clone for Accumulator {
+    #[inline]
+    fn clone(&self) -> Self {
+        let firsts = if self.firsts.is_empty() { SmallVec::new() } else { self.firsts.clone() };
+        Self { totals: self.totals.clone(), firsts }
+    }
+}
 impl Diff for Accumulator {
     fn bytes(diffs: &[Self]) -> usize {
         let spilled = |diff: &Self| {

@@ -1,5 +1,8 @@
 //! The frame of every stateful operator: wait until a time is complete, then visit what changed.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use differential_dataflow::trace::implementations::BatchContainer;
 use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::Pipeline;
@@ -19,9 +22,27 @@ pub type Changed<'scope, K = Row> = Stream<'scope, Timestamp, Vec<K>>;
 pub(super) fn changed_keys<'scope, R: Diff>(
     arrangement: &Arrangement<'scope, Timestamp, R>,
 ) -> Changed<'scope> {
-    changed(arrangement, |batch| batch.storage.keys.iter().map(Row::new).collect())
+    changed(arrangement, keys_of)
 }
 
+/// Where an arrangement's newest batches are left for the operator that reads it.
+pub(super) type Latest<R> = Rc<RefCell<Vec<Batch<Timestamp, R>>>>;
+
+/// The same, which also adds the batches that have them to `latest`.
+pub(super) fn noted_keys<'scope, R: Diff>(
+    arrangement: &Arrangement<'scope, Timestamp, R>,
+    latest: &Latest<R>,
+) -> Changed<'scope> {
+    let latest = latest.clone();
+    changed(arrangement, move |batch| {
+        latest.borrow_mut().push(batch.clone());
+        keys_of(batch)
+    })
+}
+
+fn keys_of<R: Diff>(batch: &Batch<Timestamp, R>) -> Vec<Row> {
+    batch.storage.keys.iter().map(Row::new).collect()
+}
 /// The key, value and diff of each change to an arrangement.
 pub(super) fn changed_values<'scope>(
     arrangement: &Arrangement<'scope>,
@@ -39,7 +60,7 @@ pub(super) fn changed_values<'scope>(
 
 fn changed<'scope, R: Diff, K: Clone + 'static>(
     arrangement: &Arrangement<'scope, Timestamp, R>,
-    list: fn(&Batch<Timestamp, R>) -> Vec<K>,
+    list: impl Fn(&Batch<Timestamp, R>) -> Vec<K> + 'static,
 ) -> Changed<'scope, K> {
     arrangement.stream.clone().unary(Pipeline, "Changed", |_, _| {
         move |input, output| {

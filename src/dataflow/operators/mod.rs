@@ -14,6 +14,7 @@ mod failure;
 mod firsts;
 mod join;
 mod probe;
+mod recent;
 mod recursion;
 mod reduce;
 mod stateless;

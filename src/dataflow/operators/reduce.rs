@@ -18,9 +18,10 @@ use timely::dataflow::operators::core::{Map, ToStream};
 use timely::dataflow::operators::{Concat, Concatenate};
 
 use super::accumulate::{Accumulator, Addend, ROWS, Recipe, accumulate};
-use super::changed::{changed_keys, when_complete};
+use super::changed::{Latest, noted_keys, when_complete};
 use super::distinct::distinct;
 use super::failure::{Outcome, Outcomes, failure};
+use super::recent::{self, MOST_GROUPS, Recent, prefix};
 use crate::dataflow::arrangement::{Updates, arrange};
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
 use crate::dataflow::containers::FlatRows;
@@ -162,13 +163,22 @@ pub fn reduce<'scope>(
     }
     let accumulators = arrange(scope.concatenate(parts), "Accumulators");
 
-    let changed =
-        candidates.iter().map(changed_keys).fold(changed_keys(&accumulators), Concat::concat);
-    let mut accumulators = State::new(accumulators.trace);
+    let (new_totals, new_candidates) = (Latest::default(), Latest::default());
+    let changed = candidates.iter().map(|candidates| noted_keys(candidates, &new_candidates));
+    let changed = changed.fold(noted_keys(&accumulators, &new_totals), Concat::concat);
+    let (mut accumulators, recent) = (State::new(accumulators.trace), recent::watched());
     let mut candidates = candidates.map(|candidates| State::new(candidates.trace));
     Ok(when_complete(changed, "Reduce", move |time, keys, emit| {
-        let candidates = candidates.as_mut().map(|candidates| candidates.read(time));
-        shape.update(time, keys, accumulators.read(time), candidates, emit);
+        let mut groups = Groups {
+            time,
+            sought,
+            totals: [accumulators.read(time), Reader::new(new_totals.take())],
+            candidates: [
+                candidates.as_mut().map_or_else(|| Reader::new(Vec::new()), |own| own.read(time)),
+                Reader::new(new_candidates.take()),
+            ],
+        };
+        shape.update(keys, &mut groups, &mut recent.borrow_mut(), emit);
     }))
 }
 
@@ -202,10 +212,6 @@ fn candidates(input: Chunks<'_>, key: Arc<Codec>, orders: Vec<Arc<Codec>>) -> Up
     })
 }
 
-fn prefix(order: usize) -> [u8; 2] {
-    (order as u16).to_be_bytes()
-}
-
 /// Rows of output that are still in pieces.
 #[derive(Default)]
 struct Pending {
@@ -215,33 +221,91 @@ struct Pending {
     bytes: usize,
 }
 
+/// Reads the groups that changed at one time, in order.
+struct Groups {
+    time: Timestamp,
+    sought: usize,
+    /// Each whole arrangement, and its changes at that time.
+    totals: [Reader<Accumulator>; 2],
+    candidates: [Reader; 2],
+}
+
+impl Groups {
+    /// A group before the time and at it, and its candidates if they `are_wanted`.
+    fn read(
+        &mut self,
+        key: &Row,
+        known: Option<Accumulator>,
+        are_wanted: bool,
+    ) -> ([Accumulator; 2], Option<Values<'_>>) {
+        let ([totals, new_totals], [candidates, new_candidates]) =
+            (&mut self.totals, &mut self.candidates);
+        let mut states = match known {
+            Some(before) => {
+                let after = recent::updated(
+                    &before,
+                    new_totals.get(key),
+                    (new_candidates.get(key), self.sought),
+                );
+                [before, after]
+            }
+            None => {
+                let mut states = [Accumulator::default(), Accumulator::default()];
+                for entry in totals.get(key) {
+                    for (changed, diff) in entry.changes() {
+                        states[usize::from(changed == self.time)].plus_equals(diff);
+                    }
+                }
+                let [before, change] = &mut states;
+                change.plus_equals(before);
+                states
+            }
+        };
+        let lacks_firsts = states
+            .iter()
+            .any(|state| state.firsts.len() < self.sought && state.totals.count(ROWS) > 0);
+        let mut values = (are_wanted || lacks_firsts).then(|| candidates.get(key));
+        for order in 0..self.sought {
+            values.iter_mut().for_each(|values| find_firsts(values, order, self.time, &mut states));
+        }
+        (states, values)
+    }
+}
+
 impl Shape {
     fn update(
         &self,
-        time: Timestamp,
         keys: &[Row],
-        mut accumulators: Reader<Accumulator>,
-        mut candidates: Option<Reader>,
+        groups: &mut Groups,
+        recent: &mut Recent,
         emit: &mut dyn FnMut(Outcome),
     ) {
-        let mut pending = Pending::default();
+        let (time, mut pending) = (groups.time, Pending::default());
+        let is_remembered = keys.len() <= MOST_GROUPS;
+        if !is_remembered {
+            *recent = Recent::default();
+        }
         for key in keys {
-            let mut states = [Accumulator::default(), Accumulator::default()];
-            for entry in accumulators.get(key) {
-                for (changed, diff) in entry.changes() {
-                    states[usize::from(changed == time)].plus_equals(diff);
-                }
+            if recent.len() >= MOST_GROUPS {
+                recent.clear();
             }
-            let [before, change] = &mut states;
-            change.plus_equals(before);
-            let mut values = candidates.as_mut().map(|candidates| candidates.get(key));
-            for order in 0..self.sought {
-                values.iter_mut().for_each(|values| find_firsts(values, order, time, &mut states));
-            }
-            let [before, after] = states;
-            let [before, after] = [(before, 0), (after, 1)].map(|(state, side)| {
-                self.results(state, values.clone(), |entry| entry.counts(time)[side])
+            let mut known = recent.get_mut(key);
+            let (states, values) = groups.read(
+                key,
+                known.as_deref_mut().map(std::mem::take),
+                !self.collections.is_empty(),
+            );
+            let [before, after] = [0, 1].map(|side| {
+                self.results(&states[side], values.as_ref(), |entry| entry.counts(time)[side])
             });
+            match (known, states) {
+                (Some(_), [_, state]) if state.totals.is_zero() => drop(recent.remove(key)),
+                (Some(known), [_, state]) => *known = state,
+                (None, [_, state]) if is_remembered && !state.totals.is_zero() => {
+                    drop(recent.insert(key.clone(), state))
+                }
+                (None, _) => {}
+            }
             if matches!((&before, &after), (Some(Ok(before)), Some(Ok(after))) if before == after) {
                 continue;
             }
@@ -270,8 +334,8 @@ impl Shape {
     /// `None` for a group that does not exist.
     fn results(
         &self,
-        state: Accumulator,
-        values: Option<Values>,
+        state: &Accumulator,
+        values: Option<&Values>,
         count: impl Fn(&Entry) -> i64,
     ) -> Option<Result<Results>> {
         let totals = &state.totals;
@@ -285,13 +349,17 @@ impl Shape {
                 if let Reading::Part(slot) = reading { Some(totals.part(*slot)) } else { None }
             };
             let parts = self.readings.iter().filter_map(part).collect();
-            let mut rows = state.firsts;
-            rows.extend(self.absent_firsts[rows.len()..].iter().cloned());
+            let mut rows = SmallVec::new();
+            state
+                .firsts
+                .iter()
+                .chain(&self.absent_firsts[state.firsts.len()..])
+                .for_each(|first| rows.push(first.clone()));
             for (order, collection) in (self.sought..).zip(&self.collections) {
                 let prefix = prefix(order);
                 let own = values
                     .iter()
-                    .flat_map(|values| values.clone().from(&prefix))
+                    .flat_map(|values| Values::clone(values).from(&prefix))
                     .take_while(|entry| entry.value.starts_with(&prefix));
                 let (distinct, counts): (Vec<_>, Vec<_>) = own
                     .map(|entry| (&entry.value[prefix.len()..], count(&entry)))

@@ -2,9 +2,11 @@
 //! the simulation calls the scheduler and the upkeep, and waits for what they start.
 
 mod history;
+mod indexes;
 mod retention;
 mod schedules;
 mod tasks;
+mod windows;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

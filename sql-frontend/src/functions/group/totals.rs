@@ -45,8 +45,16 @@ struct Lane {
 }
 
 /// Non-zero lanes, in order.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Totals(SmallVec<[Lane; 3]>);
+
+/// `SmallVec` would clone a lane at a time.
+impl Clone for Totals {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
+}
 
 /// How many times each row of a column counts.
 #[derive(Clone, Copy)]
@@ -56,6 +64,7 @@ pub enum Weights<'a> {
 }
 
 impl Totals {
+    #[inline]
     pub fn is_zero(&self) -> bool {
         self.0.is_empty()
     }
@@ -76,6 +85,7 @@ impl Totals {
         }
     }
 
+    #[inline]
     pub fn count(&self, slot: u32) -> i128 {
         self.get(slot * LANES_PER_SLOT + COUNT)
     }

@@ -68,12 +68,17 @@ fn load_table(
     scratch: &mut Scratch,
     (table, prefix): (&str, &str),
     columns: &str,
-    mut rows: impl Iterator<Item = impl Display>,
+    rows: impl Iterator<Item = impl Display>,
 ) -> Result<(), Failure> {
     let path = scratch.path().join(format!("{table}.tbl"));
     let mut file = BufWriter::new(std::fs::File::create(&path)?);
-    rows.try_for_each(|row| writeln!(file, "{}", row.to_string().trim_end_matches('|')))?;
-    file.flush()?;
+    let mut written = 0;
+    for row in rows {
+        writeln!(file, "{}", row.to_string().trim_end_matches('|'))?;
+        written += 1;
+    }
+    // COPY passes over a file that is still open for writing.
+    file.flush().map(|()| drop(file))?;
     let column = |column: &str| match column.split_once(':') {
         Some((name, "i")) => format!("{prefix}_{name} INT"),
         Some((name, "n")) => format!("{prefix}_{name} NUMBER(15, 2)"),
@@ -84,7 +89,11 @@ fn load_table(
     scratch.run(&format!(
         "CREATE TABLE {table} ({columns}); COPY INTO {table} FROM @files FILES = ('{table}.tbl')"
     ))?;
-    Ok(std::fs::remove_file(path)?)
+    std::fs::remove_file(path)?;
+    match scratch.number(&format!("SELECT COUNT(*) FROM {table}"))? as u64 {
+        loaded if loaded == written => Ok(()),
+        loaded => Err(Failure::new(format!("{table} has {loaded} of its {written} rows"))),
+    }
 }
 
 /// The text of a query from 1 to 22. The view that one of them needs is created.
