@@ -1,24 +1,18 @@
 //! CREATE INDEX, DROP INDEX and SHOW INDEXES. An index is a part of its table's definition.
 
-use std::sync::Arc;
-
 use tidewell_sql::Name;
 use tidewell_sql::statement::{Index, ObjectKind, Privilege};
 
 use super::listing::Listing;
 use super::{Response, Session};
-use crate::catalog::{Object, Objects, Path};
+use crate::catalog::{Object, Path};
 use crate::dataflow::IndexFacts;
 use crate::error::{Code, Error, Result};
 
 /// A table, an index's name and key, and what is known of it if it is built.
 type Listed<'a> = (&'a Object, Option<&'a str>, &'a [u32], Option<&'a IndexFacts>);
-/// The table that has the index of this name, in the schema of `path`.
-fn table_with<'a>(objects: &'a Objects, path: &Path, name: &str) -> Option<&'a Arc<Object>> {
-    let has_it = |table: &Object| {
-        table.columns().is_some_and(|own| own.indexes().any(|(own, _)| own == name))
-    };
-    objects.iter().find(|table| has_it(table) && table.path.parent() == path.parent())
+fn has_index(table: &Object, name: &str) -> bool {
+    table.columns().is_some_and(|columns| columns.indexes().any(|(own, _)| own == name))
 }
 
 impl Session {
@@ -27,7 +21,9 @@ impl Session {
             Index::Create { name, table, columns, if_absent } => {
                 self.create_index(name.as_deref(), table, columns, *if_absent)
             }
-            Index::Drop { name, if_exists } => self.drop_index(name, *if_exists),
+            Index::Drop { name, table, if_exists } => {
+                self.drop_index(name, table.as_ref(), *if_exists)
+            }
             Index::Show(table) => self.show_indexes(table.as_ref()),
         }
     }
@@ -50,38 +46,53 @@ impl Session {
         );
         let time = refresher.edit(|edit| {
             self.rights(&edit.objects).require(&table, Privilege::Ownership)?;
-            match table_with(&edit.objects, &table.path, &name) {
-                Some(_) if if_absent => Ok(()),
-                Some(other) => Err(Error::new(
+            edit.update(table.id, |table| match has_index(table, &name) {
+                true if if_absent => Ok(()),
+                true => Err(Error::new(
                     Code::DuplicateObject,
-                    format!("index {name} already exists, on {other}"),
+                    format!("{table} has an index {name} already"),
                 )),
-                None => edit.update(table.id, |table| {
-                    table.columns_mut().expect("it has rows").add_index(&name, columns)
-                }),
-            }
+                false => table.columns_mut().expect("it has rows").add_index(&name, columns),
+            })
         })?;
         refresher.tend_indexes(Some(table.id), &self.activity)?;
         Ok(Response::done(time))
     }
 
-    fn drop_index(&self, name: &Name, if_exists: bool) -> Result<Response> {
+    fn drop_index(&self, name: &Name, table: Option<&Name>, if_exists: bool) -> Result<Response> {
         let (path, refresher) =
             (Path::resolve(ObjectKind::Table, name, self.current())?, &self.services.refresher);
+        let named = table
+            .map(|table| self.require(ObjectKind::Table, table, ObjectKind::has_rows))
+            .transpose()?;
+        let is_meant = |table: &Object| {
+            named
+                .as_ref()
+                .map_or(table.path.parent() == path.parent(), |named| named.id == table.id)
+        };
         let time = refresher.edit(|edit| {
-            match table_with(&edit.objects, &path, path.name()).cloned() {
-                Some(table) => {
-                    self.rights(&edit.objects).require(&table, Privilege::Ownership)?;
+            let tables = edit
+                .objects
+                .iter()
+                .filter(|table| is_meant(table) && has_index(table, path.name()));
+            match &tables.cloned().collect::<Vec<_>>()[..] {
+                [] if if_exists => Ok(()),
+                [] => {
+                    Err(Error::new(Code::UndefinedObject, format!("index {name} does not exist"))
+                        .at(name.location))
+                }
+                [table] => {
+                    self.rights(&edit.objects).require(table, Privilege::Ownership)?;
                     edit.update(table.id, |table| {
                         table.columns_mut().expect("it has rows").drop_index(path.name());
                         Ok(())
                     })
                 }
-                None if if_exists => Ok(()),
-                None => {
-                    Err(Error::new(Code::UndefinedObject, format!("index {name} does not exist"))
-                        .at(name.location))
-                }
+                [one, other, ..] => Err(Error::new(
+                    Code::InvalidStatement,
+                    format!("both {one} and {other} have an index {name}"),
+                )
+                .with_hint(format!("write DROP INDEX {name} ON the one that you mean"))),
             }
         })?;
         refresher.indexes.declared();
@@ -103,7 +114,9 @@ impl Session {
             .filter(|table| only.as_ref().is_none_or(|only| only.id == table.id))
         {
             let Some(columns) = table.columns().filter(|_| rights.sees(table)) else { continue };
-            let own = || built.iter().filter(|facts| facts.table == table.id);
+            let is_whole = |key: &[u32]| key.iter().all(|id| columns.ids.contains(id));
+            let own =
+                || built.iter().filter(|facts| facts.table == table.id && is_whole(&facts.key));
             for (name, key) in columns.indexes() {
                 listed.push((table, Some(name), key, own().find(|facts| facts.key == key)));
             }

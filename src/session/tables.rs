@@ -12,7 +12,7 @@ use tidewell_connectors::{FileFormat, parse_value};
 use tidewell_sql::functions::{canonical_floats, canonical_variants};
 use tidewell_sql::plan::Bound;
 use tidewell_sql::statement::{ObjectKind, Privilege};
-use tidewell_sql::{Column, Name, arrow_schema, parse, suggest};
+use tidewell_sql::{Column, ColumnType, Name, arrow_schema, parse, suggest};
 
 use super::{Response, Session};
 use crate::catalog::{Object, Path, State};
@@ -131,6 +131,17 @@ fn equalities(object: &Arc<Object>, columns: &[Column], read: &TableRead) -> Res
         })?;
         let value = parse_value(text, &columns[position].column_type.arrow_type());
         let value = value.map_err(|error| Error::from(error).within(format!("column {name}")))?;
+        // It has been rounded, and would find the rows of another number.
+        if let ColumnType::Number { scale, .. } = columns[position].column_type
+            && text
+                .split_once('.')
+                .is_some_and(|(_, decimals)| decimals.trim_end_matches('0').len() > scale as usize)
+        {
+            return Err(Error::new(
+                Code::BadData,
+                format!("column {name} has {scale} decimals, and '{text}' has more"),
+            ));
+        }
         Ok((position, canonical_variants(&value)?))
     };
     read.filters.iter().map(equality).collect()

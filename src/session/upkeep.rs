@@ -142,7 +142,8 @@ impl Upkeep {
         let clustering = object.clustering_stamp().map(|stamp| Clustering { stamp, keys: &keys });
         // Cancelling a dynamic table's retractions means hashing all its changes, and its dataflow has done that.
         let in_memory = |time| -> Option<Batches<Rows>> {
-            let is_worthwhile = log.last_retraction().is_some();
+            // At other times it may have the changes of a refresh that failed, which the log has later.
+            let is_worthwhile = log.last_retraction().is_some() && log.last_change() == Some(time);
             let (reading, layout) = (
                 self.refresher.serving(object).filter(|_| is_worthwhile)?.read(time, &[])?,
                 object.columns()?.layout(),

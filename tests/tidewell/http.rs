@@ -97,6 +97,9 @@ fn tables_are_read_by_any_columns() {
     for bad in ["t?town=x", "t?day=soon", "t?limit=-1", "t?fresh=maybe", "a.b.c.d"] {
         client.get(&format!("/v1/tables/{bad}")).error(400);
     }
+    client.sql("CREATE TABLE prices AS SELECT 1.5::NUMBER(5, 2) AS price");
+    assert_eq!(count("/v1/tables/prices?price=1.500".into()), 1);
+    client.get("/v1/tables/prices?price=1.501").error(400);
     client.get("/v1/nothing").error(404);
     client.get("/v1/sql").error(405);
 }

@@ -133,19 +133,19 @@ fn goes_left(join: &Relation, read: &[ColumnId]) -> Option<bool> {
     }
 }
 
-/// Rounding a stored time down cannot fail, though the functions that do it can.
+/// Rounding a stored time down cannot fail if the first day of the calendar starts a period.
 fn is_safe_anywhere(value: &Scalar) -> bool {
-    let is_unit = |unit: &Scalar| {
-        matches!(unit.as_text(), Some("second" | "minute" | "hour" | "day" | "month" | "year"))
+    let fits = |length: i64, unit: &Scalar| match unit.as_text() {
+        Some("second") => length > 0 && 86_400 % length == 0,
+        Some("minute") => length > 0 && 1440 % length == 0,
+        Some("hour") => length > 0 && 24 % length == 0,
+        Some("day" | "month" | "year") => length == 1,
+        _ => false,
     };
     let unrounded = value.replace(&|part| {
         let time = match part.as_call()? {
-            ("date_trunc", [unit, time]) if is_unit(unit) => time,
-            ("time_slice", [time, length, unit])
-                if is_unit(unit) && length.as_integer() > Some(0) =>
-            {
-                time
-            }
+            ("date_trunc", [unit, time]) if fits(1, unit) => time,
+            ("time_slice", [time, length, unit]) if fits(length.as_integer()?, unit) => time,
             _ => return None,
         };
         matches!(time.data_type(), DataType::Timestamp(..)).then(|| time.clone())

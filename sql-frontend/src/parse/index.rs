@@ -23,7 +23,11 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<Index>> {
             .at(location));
     } else if cursor.eat("DROP INDEX") {
         let if_exists = cursor.eat("IF EXISTS");
-        Index::Drop { name: cursor.name()?, if_exists }
+        Index::Drop {
+            name: cursor.name()?,
+            table: cursor.eat("ON").then(|| table(cursor)).transpose()?,
+            if_exists,
+        }
     } else if cursor.eat("SHOW INDEXES") {
         let is_of_one = ["ON", "IN", "FROM"].iter().any(|word| cursor.eat(word));
         Index::Show(is_of_one.then(|| table(cursor)).transpose()?)

@@ -129,6 +129,7 @@ pub enum Index {
     },
     Drop {
         name: Name,
+        table: Option<Name>,
         if_exists: bool,
     },
     /// Those of one table, or of all.

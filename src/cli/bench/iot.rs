@@ -193,15 +193,16 @@ fn measure(
     query: Query,
     mode: Mode,
 ) -> Result<Measurement, Failure> {
-    let mut scratch = Scratch::new()?;
-    let lag = if matches!(mode, Mode::Commits) { "0 seconds" } else { "1 second" };
-    scratch.run(&feed::tables(root)?)?;
-    scratch.run(&format!("CREATE DYNAMIC TABLE result TARGET_LAG = '{lag}' AS {}", query.sql()))?;
     let stage = tidewell_connectors::Directory::at(root.join("readings"));
     let files = stage.list(&Default::default()).map_err(crate::Error::from)?;
     let paths: Vec<PathBuf> = files.iter().map(|file| file.path.clone()).collect();
     let brokers = brokers.filter(|_| matches!(mode, Mode::Kafka));
     let topic = brokers.map(|brokers| Topic::filled(brokers, &paths)).transpose()?;
+    // It comes after the topic, so that its pipe has stopped when that is deleted.
+    let mut scratch = Scratch::new()?;
+    let lag = if matches!(mode, Mode::Commits) { "0 seconds" } else { "1 second" };
+    scratch.run(&feed::tables(root)?)?;
+    scratch.run(&format!("CREATE DYNAMIC TABLE result TARGET_LAG = '{lag}' AS {}", query.sql()))?;
     let server =
         matches!(mode, Mode::Http).then(|| Server::start(scratch.session.engine())).transpose()?;
 

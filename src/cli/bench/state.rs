@@ -38,6 +38,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     };
     let [indexes, joins, bytes] =
         [of_indexes("COUNT(*)")?, of_indexes("SUM(joins)")?, of_indexes("SUM(bytes)")?];
+    // No two readings have one time, so here no key is stored once for several rows.
+    let by_time = scratch.number("CREATE INDEX by_time ON readings (event_ts); SHOW INDEXES ->> SELECT bytes FROM $1 WHERE name = 'by_time'")?;
     let rows = scratch.number("SELECT COUNT(*) FROM readings")?;
     // A string, and four values of eight bytes.
     let own = scratch.number("SELECT AVG(LENGTH(device_id)) + 4 * 8 FROM readings")?;
@@ -45,7 +47,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         ("indexes_of_readings", (indexes as u64).into()),
         ("joins", (joins as u64).into()),
         ("own_bytes_a_row", own.into()),
-        ("index_bytes_a_row", (bytes / rows).into()),
+        ("bytes_a_row_by_device", (bytes / rows).into()),
+        ("bytes_a_row_by_time", (by_time / rows).into()),
         ("first_build_seconds", builds[0].into()),
         ("last_build_seconds", builds[builds.len() - 1].into()),
         ("peak_rss_mb", peak_rss_mb().into()),

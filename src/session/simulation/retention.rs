@@ -212,3 +212,21 @@ fn every_retained_state_can_be_read_and_cloned() {
         }
     }
 }
+
+#[test]
+fn history_that_expires_during_a_failure_leaves_each_row_once() {
+    let mut simulation = Simulation::new(
+        "CREATE TABLE a AS SELECT * FROM VALUES (1, 1), (2, 2), (5, 5) AS a (k, v);
+         CREATE DYNAMIC TABLE d SCHEDULER = DISABLE AS SELECT k, 10 / v AS share FROM a;
+         DELETE FROM a WHERE k = 2; ALTER DYNAMIC TABLE d REFRESH",
+    );
+    simulation.try_run("INSERT INTO a VALUES (3, 5), (4, 0); DELETE FROM a WHERE k = 5; ALTER DYNAMIC TABLE d REFRESH").unwrap_err();
+    simulation.jump(10 * MINUTE);
+    simulation.run("DELETE FROM a WHERE k = 4; ALTER DYNAMIC TABLE d REFRESH");
+    simulation.jump(DAY - 12 * MINUTE);
+    for _ in 0..15 {
+        simulation.jump(MINUTE);
+        simulation.keep_up();
+        assert_eq!(simulation.run("SELECT k FROM d AT (OFFSET => -5)"), ["1", "3"]);
+    }
+}
