@@ -108,6 +108,8 @@ def test_an_escaped_line_feed_and_an_interval(server):
     cursor = psycopg2.connect(server.url).cursor()
     cursor.execute("SELECT '2026-01-02'::TIMESTAMP - %s", [dt.timedelta(hours=1)])
     assert cursor.fetchone() == (dt.datetime.fromisoformat("2026-01-01 23:00"),)
+
+
 def test_cancelling_and_timing_out(server):
     with psycopg.connect(server.url, autocommit=True) as connection:
         done = threading.Event()
