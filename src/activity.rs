@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use crate::clock::micros;
@@ -16,13 +16,15 @@ thread_local!(static CURRENT: RefCell<Option<Arc<Activity>>> = const { RefCell::
 
 #[derive(Default)]
 pub struct Activity {
-    is_cancelled: AtomicBool,
+    /// Why it is no longer wanted.
+    stopped: OnceLock<Box<Error>>,
     /// The statement that it works for, whose cancellation is its own too.
     parent: Option<Arc<Activity>>,
+    outlives_parent: AtomicBool,
     /// The last that began to work for it.
     child: Mutex<Weak<Activity>>,
-    /// When it began, and how long it may take.
-    timeout: Option<(Instant, Duration)>,
+    began: Option<Instant>,
+    timeout: Option<Duration>,
     /// The stored rows that it must read, as far as that is known yet.
     pub rows_to_read: Counter,
     pub rows_read: Counter,
@@ -41,12 +43,11 @@ impl Activity {
     }
 
     pub fn with_timeout(parent: &Arc<Self>, timeout: Duration) -> Arc<Self> {
-        let timeout = Some((Instant::now(), timeout));
-        Self { parent: Some(parent.clone()), timeout, ..Self::default() }.adopted()
+        Self { parent: Some(parent.clone()), timeout: Some(timeout), ..Self::default() }.adopted()
     }
 
     fn adopted(self) -> Arc<Self> {
-        let child = Arc::new(self);
+        let child = Arc::new(Self { began: Some(Instant::now()), ..self });
         child.parent.iter().for_each(|parent| *parent.child.lock() = Arc::downgrade(&child));
         child
     }
@@ -58,21 +59,32 @@ impl Activity {
     }
 
     pub fn cancel(&self) {
-        self.is_cancelled.store(true, Ordering::Release);
+        self.fail(Error::new(Code::Cancelled, "the work was cancelled"));
+    }
+
+    /// Ends it, and all that works for it, with this reason.
+    pub fn fail(&self, reason: Error) {
+        self.stopped.get_or_init(|| reason.into());
+    }
+
+    pub fn outlive_parent(&self) {
+        self.outlives_parent.store(true, Ordering::Relaxed);
+    }
+    pub fn age(&self) -> Duration {
+        self.began.map(|began| began.elapsed()).unwrap_or_default()
     }
 
     pub fn check(&self) -> Result<()> {
-        if let Some((_, timeout)) =
-            self.timeout.filter(|(began, timeout)| began.elapsed() > *timeout)
-        {
+        if let Some(timeout) = self.timeout.filter(|timeout| self.age() > *timeout) {
             return Err(Error::new(
                 Code::Cancelled,
                 format!("the work reached its timeout of {} ms", timeout.as_millis()),
             ));
         }
-        match self.is_cancelled.load(Ordering::Acquire) {
-            true => Err(Error::new(Code::Cancelled, "the work was cancelled")),
-            false => self.parent.as_ref().map_or(Ok(()), |parent| parent.check()),
+        match self.stopped.get() {
+            Some(reason) => Err(Error::clone(reason)),
+            None if self.outlives_parent.load(Ordering::Relaxed) => Ok(()),
+            None => self.parent.as_ref().map_or(Ok(()), |parent| parent.check()),
         }
     }
 

@@ -1,9 +1,10 @@
 //! A thread that runs until its handle is dropped.
 
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use parking_lot::Mutex;
 
 use crate::STACK_BYTES;
 use crate::error::{Code, Error, Result};
@@ -58,5 +59,17 @@ impl Stop {
 
     pub fn is_requested(&self) -> bool {
         !self.sleep(Duration::ZERO)
+    }
+}
+
+/// Logs a failure that will recur until someone sees to it, at most once a minute.
+pub fn warn_seldom(message: String) {
+    const REMEMBERED: usize = 100;
+    static SAID: Mutex<Vec<(String, Instant)>> = Mutex::new(Vec::new());
+    let mut said = SAID.lock();
+    said.retain(|(_, at)| at.elapsed() < Duration::from_mins(1));
+    if said.len() < REMEMBERED && said.iter().all(|(earlier, _)| *earlier != message) {
+        tracing::warn!("{message}");
+        said.push((message, Instant::now()));
     }
 }

@@ -75,7 +75,11 @@ impl Error {
         Self { detail: self.detail.within_text(text), ..self }
     }
     pub(crate) fn io(path: &Path, cause: io::Error) -> Self {
-        Self::new(Code::Io, format!("{}: {cause}", path.display()))
+        Self::new(Code::of_io(&cause), format!("{}: {cause}", path.display()))
+    }
+
+    pub(crate) fn damaged(name: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self::new(Code::Corrupt, format!("{name} is damaged: {cause}"))
     }
 
     pub(crate) fn shutting_down() -> Self {
@@ -137,9 +141,8 @@ impl From<ConnectorError> for Error {
             ConnectorError::UnsupportedOption(_) | ConnectorError::UnsupportedType(_) => {
                 Code::Unsupported
             }
-            ConnectorError::Io { .. } | ConnectorError::Write { .. } | ConnectorError::Kafka(_) => {
-                Code::Io
-            }
+            ConnectorError::Write { ref source, .. } => Code::of_io(source),
+            ConnectorError::Io { .. } | ConnectorError::Kafka(_) => Code::Io,
             ConnectorError::Malformed(_)
             | ConnectorError::InvalidValue(_)
             | ConnectorError::OffsetOutOfRange(_) => Code::BadData,

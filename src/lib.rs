@@ -20,9 +20,9 @@
 //! The modules follow a statement's path, and each imports only those after it: `cli`, `postgres`,
 //! `server`,
 //! `session`, `tasks`, `ingest`, `writing`, `scheduling`, `streams`, `history`, `query`,
-//! `dataflow`, `catalog`, `storage`.
+//! `dataflow`, `catalog`, `storage`, `resources`.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![warn(missing_docs)]
 
 mod activity;
@@ -36,6 +36,7 @@ mod history;
 mod ingest;
 mod postgres;
 mod query;
+mod resources;
 mod scheduling;
 mod server;
 mod session;

@@ -56,6 +56,14 @@ pub enum Code {
     ReadOnly,
     Protocol,
     TooManyConnections,
+    /// The server has too much to do, and the same request may succeed later.
+    Overloaded,
+    OutOfMemory,
+    /// A dynamic table has taken more than one may.
+    Quota,
+    /// An input is beyond a stated limit.
+    TooLarge,
+    DiskFull,
     /// The changes that were asked for are no longer kept.
     Expired,
     Cancelled,
@@ -66,6 +74,13 @@ pub enum Code {
 }
 
 impl Code {
+    pub fn of_io(cause: &std::io::Error) -> Self {
+        match cause.kind() {
+            std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => Self::DiskFull,
+            _ => Self::Io,
+        }
+    }
+
     /// The five-character SQLSTATE, as PostgreSQL assigns them.
     pub fn sqlstate(self) -> &'static str {
         match self {
@@ -106,6 +121,11 @@ impl Code {
             Self::ReadOnly => "25006",
             Self::Protocol => "08P01",
             Self::TooManyConnections => "53300",
+            Self::Overloaded => "53000",
+            Self::OutOfMemory => "53200",
+            Self::Quota => "53400",
+            Self::TooLarge => "54000",
+            Self::DiskFull => "53100",
             Self::Expired => "72000",
             Self::Cancelled => "57014",
             Self::ShuttingDown => "57P01",
@@ -206,10 +226,19 @@ fn from_datafusion(error: &DataFusionError) -> Error {
         DataFusionError::ArrowError(inner, _) => from_arrow(inner),
         DataFusionError::NotImplemented(text) => Error::new(Code::Unsupported, as_fact(text)),
         DataFusionError::Execution(text) => Error::new(Code::BadData, as_fact(text)),
+        DataFusionError::ResourcesExhausted(_) => Error::new(
+            Code::OutOfMemory,
+            "the query needs more memory or scratch space than it may have",
+        )
+        .with_hint("narrow it, make it a dynamic table, or raise --memory-limit".to_owned()),
+        DataFusionError::IoError(cause) => from_io(cause),
         other => Error::new(Code::Internal, as_fact(&other.strip_backtrace())),
     }
 }
 
+fn from_io(cause: &std::io::Error) -> Error {
+    Error::new(Code::of_io(cause), format!("cannot use a scratch file: {cause}"))
+}
 fn from_boxed(error: &(dyn std::error::Error + 'static)) -> Error {
     if let Some(ours) = error.downcast_ref::<Error>() {
         ours.clone()
@@ -224,6 +253,7 @@ fn from_arrow(error: &ArrowError) -> Error {
     match error {
         ArrowError::ExternalError(inner) => from_boxed(inner.as_ref()),
         ArrowError::DivideByZero => Error::new(Code::DivisionByZero, "division by zero"),
+        ArrowError::IoError(_, cause) => from_io(cause),
         ArrowError::ArithmeticOverflow(text) => Error::new(Code::Overflow, as_fact(text)),
         ArrowError::CastError(text)
         | ArrowError::ParseError(text)

@@ -6,6 +6,7 @@ mod demo;
 mod feed;
 mod load;
 mod print;
+mod safekeeping;
 mod serve;
 mod shell;
 mod sql;
@@ -37,11 +38,15 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run the server: HTTP, the console and the PostgreSQL protocol
-    Serve(serve::Arguments),
+    Serve(Box<serve::Arguments>),
     /// Run SQL on a server or a data directory; with no statement, start a shell
     Sql(sql::Arguments),
     /// Load files from this machine into a table, which is created if need be
     Load(load::Arguments),
+    /// Copy a server's data while it runs
+    Backup(safekeeping::BackupArguments),
+    /// Verify every checksum in a data directory
+    Check(safekeeping::CheckArguments),
     /// Feed made-up sensor readings through a chain of dynamic tables, and watch them
     Demo(demo::Arguments),
     /// Measure this build on this machine
@@ -81,6 +86,8 @@ pub fn run() -> ExitCode {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Sql(arguments) => sql::run(&arguments, io::stdin().is_terminal()),
         Command::Load(arguments) => load::run(&arguments),
+        Command::Backup(arguments) => safekeeping::back_up(&arguments),
+        Command::Check(arguments) => safekeeping::check(&arguments),
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Bench(benchmark) => bench::run(&benchmark),
         Command::Completions { shell } => {
@@ -107,8 +114,11 @@ fn start_log(command: &Command) {
         _ => (LogFormat::Text, Level::INFO),
     };
     let wanted = Targets::new().with_default(level.min(Level::INFO)).with_target("tidewell", level);
-    let log =
-        tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_max_level(level);
+    let log = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .log_internal_errors(false)
+        .with_target(false)
+        .with_max_level(level);
     match format {
         LogFormat::Text => log.finish().with(wanted).init(),
         LogFormat::Json => log.json().flatten_event(true).finish().with(wanted).init(),

@@ -4,17 +4,21 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
+use bytesize::ByteSize;
 
 use super::client::SqlError;
 use super::{Failure, read_script};
-use crate::server::{Hosts, Tls, TlsListener};
+use crate::resources::{Settings, keep_little_spare};
+use crate::server::{Hosts, Tls};
 use crate::{Engine, STACK_BYTES, postgres, server};
 
 pub const DEFAULT_HTTP: &str = "127.0.0.1:7480";
 pub const DEFAULT_PG: &str = "127.0.0.1:7432";
+const AMPLE_MEMORY_BYTES: u64 = 2 << 30;
 /// How long requests in flight are given to finish after a signal.
-const GRACE: Duration = Duration::from_secs(5);
+const GRACE: Duration = Duration::from_secs(15);
+/// How long those that are then cancelled are given to say so.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,6 +34,21 @@ pub struct Arguments {
     /// Dataflow workers [default: one a core]
     #[arg(long, env = "TIDEWELL_WORKERS", value_name = "N")]
     workers: Option<usize>,
+    /// The memory to keep within, such as 8GB [default: 70% of the machine's or the container's]
+    #[arg(long, env = "TIDEWELL_MEMORY_LIMIT", value_name = "SIZE")]
+    memory_limit: Option<ByteSize>,
+    /// The most state that one dynamic table may have, in memory and on disk [default: 10 times the memory limit]
+    #[arg(long, env = "TIDEWELL_STATE_QUOTA", value_name = "SIZE")]
+    state_quota: Option<ByteSize>,
+    /// The most rows that the joins of one refresh may give, beyond 100 for each row of its inputs [default: 250000000]
+    #[arg(long, env = "TIDEWELL_JOIN_QUOTA", value_name = "ROWS")]
+    join_quota: Option<u64>,
+    /// How long a statement may run; '0 seconds' is for ever [default: '6 hours']
+    #[arg(long, env = "TIDEWELL_STATEMENT_TIMEOUT", value_name = "TIME", value_parser = duration)]
+    statement_timeout: Option<Duration>,
+    /// How often to save the state of a large dynamic table that has changed [default: '1 minute']
+    #[arg(long, env = "TIDEWELL_CHECKPOINT_INTERVAL", value_name = "TIME", value_parser = duration)]
+    checkpoint_interval: Option<Duration>,
     /// A script to run at each start, before any request
     #[arg(long, env = "TIDEWELL_INIT", value_name = "FILE.sql")]
     init: Option<PathBuf>,
@@ -68,6 +87,23 @@ pub struct Doors {
     host_names: Vec<String>,
 }
 
+fn duration(text: &str) -> Result<Duration, tidewell_sql::Error> {
+    tidewell_sql::parse::duration("it", text)
+}
+
+impl Arguments {
+    fn settings(&self) -> Settings {
+        let usual = Settings::default();
+        Settings {
+            workers: self.workers.unwrap_or(usual.workers),
+            memory_limit: self.memory_limit.map_or(usual.memory_limit, |size| size.0),
+            state_quota: self.state_quota.map(|size| size.0),
+            join_quota: self.join_quota.unwrap_or(usual.join_quota),
+            statement_timeout: self.statement_timeout.unwrap_or(usual.statement_timeout),
+            checkpoint_interval: self.checkpoint_interval.unwrap_or(usual.checkpoint_interval),
+        }
+    }
+}
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let script = arguments.init.as_deref().map(read_script).transpose()?.unwrap_or_default();
     let files = arguments.tls_cert.as_deref().zip(arguments.tls_key.as_deref());
@@ -76,10 +112,13 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         host_names: arguments.allow_host.clone(),
         ..Doors::new(Some(&arguments.http), arguments.pg.as_deref())?
     };
-    let engine = match arguments.workers {
-        Some(workers) => Engine::open_with_workers(&arguments.data, workers)?,
-        None => Engine::open(&arguments.data)?,
-    };
+    // The usual 1,024 is fewer than the connections that are allowed.
+    drop(rlimit::increase_nofile_limit(u64::MAX));
+    let settings = arguments.settings();
+    if settings.memory_limit < AMPLE_MEMORY_BYTES {
+        keep_little_spare();
+    }
+    let engine = Engine::open_with(&arguments.data, settings)?;
     if let Some(password) = &arguments.password {
         engine.set_first_password(password)?;
     }
@@ -91,7 +130,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     doors.check(&engine)?;
     tracing::info!("serving PostgreSQL clients on {}", doors.pg_url()?);
     tracing::info!("serving {} on {}", arguments.data.display(), doors.http_url()?);
-    doors.serve(&engine, std::future::pending())
+    doors.serve(&engine, std::future::pending())?;
+    drop(engine);
+    tracing::info!("stopped");
+    Ok(())
 }
 
 /// With no address it takes the default, or else any free port.
@@ -166,34 +208,26 @@ impl Doors {
                 tokio::net::TcpListener::from_std(self.http)?,
                 tokio::net::TcpListener::from_std(self.pg)?,
             );
-            let (router, mut stopped) =
-                (server::router(engine.clone(), hosts, closing.clone()), closing.clone());
-            let stopped = async move { drop(stopped.changed().await) };
-            let http = match &self.tls {
-                Some(tls) => tokio::spawn(
-                    axum::serve(TlsListener::new(http, tls), router)
-                        .with_graceful_shutdown(stopped)
-                        .into_future(),
-                ),
-                None => {
-                    // Without it a small response can wait for the client's delayed acknowledgement.
-                    let http = http.tap_io(|socket| _ = socket.set_nodelay(true));
-                    tokio::spawn(
-                        axum::serve(http, router).with_graceful_shutdown(stopped).into_future(),
-                    )
-                }
-            };
+            let router = server::router(engine.clone(), hosts, closing.clone());
+            let http = tokio::spawn(server::serve(http, router, self.tls.clone(), closing.clone()));
             let pg = tokio::spawn(postgres::serve(pg, engine.clone(), self.tls.clone(), closing));
             tokio::select! {
                 signalled = signal() => signalled?,
                 () = finished => {}
             }
             drop(stop);
-            // Whatever has not been acknowledged by then may be cut off safely.
-            let _ = tokio::time::timeout(GRACE, futures::future::join(http, pg)).await;
+            let mut drained = futures::future::join(http, pg);
+            tokio::select! {
+             _ = &mut drained => return Ok(()),
+             () = tokio::time::sleep(GRACE) => {}
+             _ = signal() => {}
+            }
+            // Whatever has not been acknowledged by now may be cut off safely.
+            engine.turn_clients_away();
+            let _ = tokio::time::timeout(LAST_WORDS, drained).await;
             Ok(())
         });
-        runtime.shutdown_timeout(Duration::from_millis(100));
+        runtime.shutdown_timeout(LAST_WORDS);
         outcome
     }
 }

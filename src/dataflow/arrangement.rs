@@ -4,44 +4,79 @@ use std::hash::BuildHasher;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use differential_dataflow::batcher::merge::MergeBatcher;
-use differential_dataflow::batcher::merge::chunker::ContainerChunker;
-use differential_dataflow::batcher::merge::vec::VecMerger;
 use differential_dataflow::operators::arrange::arrangement::arrange_core;
 use differential_dataflow::operators::arrange::{Arranged, TraceAgent};
 use differential_dataflow::trace::TraceReader;
-use differential_dataflow::trace::implementations::ord_neu::OrdValBuilder;
-use differential_dataflow::trace::implementations::spine_fueled;
 use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::Exchange;
 use timely::dataflow::operators::Concat;
 use timely::dataflow::operators::core::Map;
 
-use super::batch::{Batch, Columns, Diff, Size};
+use super::batch::{Diff, Size, Update};
 use super::chunk::{Chunks, Time};
 use super::row::{Codec, Row};
+use super::site::Site;
+use super::sorter::{InMemory, Sorter};
+use super::spine::Spine;
 use crate::storage::Timestamp;
 
-pub type Update<T = Timestamp, R = i64> = ((Row, Row), T, R);
 pub type Updates<'scope, T = Timestamp, R = i64> = Stream<'scope, T, Vec<Update<T, R>>>;
-pub type Spine<T, R> = spine_fueled::Spine<Batch<T, R>>;
-pub type Builder<T, R> = OrdValBuilder<Columns<T, R>, Vec<Update<T, R>>>;
-type Batcher<T, R> =
-    MergeBatcher<ContainerChunker<Vec<Update<T, R>>>, VecMerger<(Row, Row), T, R>, Builder<T, R>>;
 pub type Trace<T = Timestamp, R = i64> = TraceAgent<Spine<T, R>>;
 pub type Arrangement<'scope, T = Timestamp, R = i64> = Arranged<'scope, Trace<T, R>>;
 
 /// It is the same in every dataflow, so one finds a key of another's on the worker of its own number.
 pub fn owner<T, R>(((key, _), ..): &Update<T, R>) -> u64 {
-    foldhash::quality::FixedState::default().hash_one(&**key)
+    hash(key)
 }
-/// Sends each update to the worker that owns its key, which keeps it.
-pub fn arrange<'scope, T: Time, R: Diff>(
-    updates: Updates<'scope, T, R>,
+
+fn hash(key: &[u8]) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(key)
+}
+
+/// Sends each update to the worker that owns its key, which keeps it. It is part of checkpoints.
+pub fn arrange<'scope, R: Diff>(
+    updates: Updates<'scope, Timestamp, R>,
     name: &str,
-) -> Arrangement<'scope, T, R> {
-    let by_key = Exchange::new(owner);
-    watched(arrange_core::<_, _, Batcher<T, R>, Spine<T, R>>(updates, by_key, name, Batcher::new))
+) -> Arrangement<'scope, Timestamp, R> {
+    let (worker, workers) = (updates.scope().index(), updates.scope().peers());
+    let sorter = Site::with(|site| {
+        let owns = |key: &[u8]| hash(key) % workers as u64 == worker as u64;
+        let saved = site.saved.as_ref().filter(|_| site.fatal.get().is_none());
+        match saved.map(|saved| saved.load::<R>(site.holders.len(), (worker, workers), owns)) {
+            Some(Ok(Some(batch))) => site.restored = Some(Box::new(batch)),
+            Some(Err(error)) => site.fatal.raise(error),
+            _ => {}
+        }
+        Sorter::new(site.resources.clone(), site.fatal.clone())
+    });
+    let written = sorter.written.clone();
+    super::profile::watch(Box::new(move || Size { rows: 0, bytes: written.get() }));
+    let arranged =
+        arrange_core::<_, _, _, Spine<_, R>>(updates, Exchange::new(owner), name, |_, _| sorter);
+    let trace = Rc::downgrade(&arranged.trace.trace_box_unstable());
+    Site::with(|site| {
+        site.holders.push(Box::new(move || {
+            // One that nothing reads has been let go.
+            let batches = trace.upgrade().map(|trace| batches_of(trace.borrow().trace()));
+            Box::new(move |file, still_wanted| {
+                file.write(batches.unwrap_or_default(), still_wanted)
+            })
+        }))
+    });
+    watched(arranged)
+}
+
+/// The same inside a recursion, where several times are in flight. It is sorted in memory, and never saved.
+pub fn arrange_in_loop<'scope, T: Time>(
+    updates: Updates<'scope, T>,
+    name: &str,
+) -> Arrangement<'scope, T> {
+    watched(arrange_core::<_, _, _, Spine<T, i64>>(
+        updates,
+        Exchange::new(owner),
+        name,
+        InMemory::new,
+    ))
 }
 
 /// Counts an arrangement in the profile of the node that is being built, and holds nothing back.

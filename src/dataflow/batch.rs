@@ -17,11 +17,11 @@ use differential_dataflow::{ExchangeData, difference::Semigroup};
 use timely::progress::frontier::AntichainRef;
 
 use super::chunk::Time;
-use super::containers::{FlatRows, Offsets, Times};
+use super::containers::{Diffs, FlatRows, Offsets, Times};
 use super::row::Row;
 use crate::storage::Timestamp;
 
-pub trait Diff: Semigroup + ExchangeData {
+pub trait Diff: Semigroup + ExchangeData + Sync {
     /// The memory that these take.
     fn bytes(diffs: &[Self]) -> usize {
         size_of_val(diffs)
@@ -30,10 +30,12 @@ pub trait Diff: Semigroup + ExchangeData {
 
 impl Diff for i64 {}
 
-pub type Columns<T, R> = (FlatRows, FlatRows, Times<T>, Vec<R>, Offsets);
+pub type Update<T = Timestamp, R = i64> = ((Row, Row), T, R);
+
+pub type Columns<T, R> = (FlatRows, FlatRows, Times<T>, Diffs<R>, Offsets);
 
 #[derive(Clone)]
-pub struct Batch<T: Time = Timestamp, R: Diff = i64>(Arc<OrdValBatch<Columns<T, R>>>);
+pub struct Batch<T: Time = Timestamp, R: Diff = i64>(Arc<OrdValBatch<Columns<T, R>>>, Size);
 
 #[derive(Clone, Copy, Default)]
 pub struct Size {
@@ -43,16 +45,16 @@ pub struct Size {
 
 impl Size {
     pub fn of<'a, T: Time, R: Diff>(batches: impl IntoIterator<Item = &'a Batch<T, R>>) -> Self {
-        let (mut rows, mut bytes) = (0, 0);
-        for storage in batches.into_iter().map(|batch| &batch.storage) {
-            let (values, updates) = (&storage.vals, &storage.upds);
-            rows += values.vals.len();
-            bytes +=
-                storage.keys.byte_count() + values.offs.byte_count() + values.vals.byte_count();
-            bytes +=
-                updates.offs.byte_count() + updates.times.byte_count() + R::bytes(&updates.diffs);
-        }
-        Self { rows: rows as u64, bytes: bytes as u64 }
+        batches.into_iter().map(|batch| batch.1).sum()
+    }
+}
+
+impl std::iter::Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), |sum, size| Self {
+            rows: sum.rows + size.rows,
+            bytes: sum.bytes + size.bytes,
+        })
     }
 }
 
@@ -67,7 +69,16 @@ impl<T: Time, R: Diff> Deref for Batch<T, R> {
 
 impl<T: Time, R: Diff> From<OrdValBatch<Columns<T, R>>> for Batch<T, R> {
     fn from(batch: OrdValBatch<Columns<T, R>>) -> Self {
-        Self(Arc::new(batch))
+        let (keys, values, updates) =
+            (&batch.storage.keys, &batch.storage.vals, &batch.storage.upds);
+        let bytes = keys.byte_count()
+            + values.offs.byte_count()
+            + values.vals.byte_count()
+            + updates.offs.byte_count()
+            + updates.times.byte_count()
+            + R::bytes(&updates.diffs.0);
+        let size = Size { rows: values.vals.len() as u64, bytes: bytes as u64 };
+        Self(Arc::new(batch), size)
     }
 }
 
@@ -118,7 +129,7 @@ impl<T: Time, R: Diff> Cursor for BatchCursor<T, R> {
     type KeyContainer = FlatRows;
     type ValContainer = FlatRows;
     type TimeContainer = Times<T>;
-    type DiffContainer = Vec<R>;
+    type DiffContainer = Diffs<R>;
 
     fn key_valid(&self, batch: &Self::Storage) -> bool {
         self.0.key_valid(batch)

@@ -4,6 +4,7 @@ use differential_dataflow::trace::implementations::BatchContainer;
 use timely::container::PushInto;
 
 use super::row::{Row, compare};
+use crate::resources::{Column, Spilling, append_bytes};
 
 /// Numbers that rise by one stride, then stand still, then do anything.
 #[derive(Clone)]
@@ -13,8 +14,8 @@ pub struct Offsets {
     strided: usize,
     regular: usize,
     /// The irregular ones, until one needs more bits.
-    narrow: Vec<u32>,
-    wide: Vec<usize>,
+    narrow: Column<u32>,
+    wide: Column<usize>,
 }
 
 impl Offsets {
@@ -59,7 +60,13 @@ impl BatchContainer for Offsets {
     }
 
     fn with_capacity(_: usize) -> Self {
-        Self { stride: 0, strided: 0, regular: 0, narrow: Vec::new(), wide: Vec::new() }
+        Self {
+            stride: 0,
+            strided: 0,
+            regular: 0,
+            narrow: Column::new_in(Spilling),
+            wide: Column::new_in(Spilling),
+        }
     }
 
     fn merge_capacity(_: &Self, _: &Self) -> Self {
@@ -91,7 +98,7 @@ impl BatchContainer for Offsets {
 pub struct Times<T> {
     /// How many of the first time come before `times` does.
     repeats: usize,
-    times: Vec<T>,
+    times: Column<T>,
 }
 
 impl<T> Times<T> {
@@ -126,7 +133,7 @@ impl<T: Ord + Clone + 'static> BatchContainer for Times<T> {
     }
 
     fn with_capacity(_: usize) -> Self {
-        Self { repeats: 0, times: Vec::new() }
+        Self { repeats: 0, times: Column::new_in(Spilling) }
     }
 
     fn merge_capacity(_: &Self, _: &Self) -> Self {
@@ -148,10 +155,59 @@ impl<T: Ord + Clone + 'static> BatchContainer for Times<T> {
     }
 }
 
+/// A run of equal diffs is kept once, so a batch of plain counts seldom has many.
+pub struct Diffs<R>(pub Column<R>);
+
+impl<R: Ord + Clone + 'static> BatchContainer for Diffs<R> {
+    type Owned = R;
+    type ReadItem<'a> = &'a R;
+
+    fn into_owned(item: &R) -> R {
+        item.clone()
+    }
+
+    #[inline]
+    fn push_ref(&mut self, item: &R) {
+        self.0.push(item.clone());
+    }
+
+    #[inline]
+    fn push_own(&mut self, item: &R) {
+        self.push_ref(item);
+    }
+
+    fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    fn with_capacity(size: usize) -> Self {
+        Self(Column::with_capacity_in(
+            if size_of::<R>() > size_of::<i64>() { size } else { 0 },
+            Spilling,
+        ))
+    }
+
+    fn merge_capacity(first: &Self, second: &Self) -> Self {
+        Self(Column::with_capacity_in(first.len() + second.len(), Spilling))
+    }
+
+    fn reborrow<'b, 'a: 'b>(item: Self::ReadItem<'a>) -> Self::ReadItem<'b> {
+        item
+    }
+
+    #[inline(always)]
+    fn index(&self, index: usize) -> &R {
+        &self.0[index]
+    }
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+}
 /// Rows at rest: one buffer, and no allocation for each.
-#[derive(Clone)]
 pub struct FlatRows {
-    bytes: Vec<u8>,
+    pub(super) bytes: Column<u8>,
     offsets: Offsets,
 }
 
@@ -185,6 +241,13 @@ impl FlatRows {
     }
 }
 
+impl Clone for FlatRows {
+    fn clone(&self) -> Self {
+        let mut bytes = Column::new_in(Spilling);
+        append_bytes(&mut bytes, &self.bytes);
+        Self { bytes, offsets: self.offsets.clone() }
+    }
+}
 impl Default for FlatRows {
     fn default() -> Self {
         Self::with_capacity(0)
@@ -207,7 +270,7 @@ impl BatchContainer for FlatRows {
 
     #[inline]
     fn push_ref(&mut self, item: &[u8]) {
-        self.bytes.extend_from_slice(item);
+        append_bytes(&mut self.bytes, item);
         self.offsets.push_ref(self.bytes.len());
     }
 
@@ -222,12 +285,12 @@ impl BatchContainer for FlatRows {
     fn with_capacity(_: usize) -> Self {
         let mut offsets = Offsets::with_capacity(0);
         offsets.push_ref(0);
-        Self { bytes: Vec::new(), offsets }
+        Self { bytes: Column::new_in(Spilling), offsets }
     }
 
     fn merge_capacity(first: &Self, second: &Self) -> Self {
         Self {
-            bytes: Vec::with_capacity(first.bytes.len() + second.bytes.len()),
+            bytes: Column::with_capacity_in(first.bytes.len() + second.bytes.len(), Spilling),
             ..Self::default()
         }
     }

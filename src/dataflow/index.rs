@@ -13,7 +13,9 @@ use parking_lot::Mutex;
 use tidewell_sql::plan::{Node, Operator, Plan, StoredSide};
 
 use super::batch::Size;
-use super::{Briefing, Dataflow, Equality, Feed, IndexView, Reading, Workers};
+use super::{
+    Briefing, Checkpoints, Dataflow, Equality, Feed, IndexView, Occasion, Reading, Saved, Workers,
+};
 use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
 use crate::catalog::{Catalog, Columns, Object, State};
 use crate::error::Result;
@@ -25,10 +27,15 @@ const LOOKUP_BACKLOG: u64 = 1 << 17;
 
 /// A table, and the ids of a key's columns.
 type Name = (Id, Vec<u32>);
+/// An index's dataflow, with its last time.
+type Slot = Option<(Arc<Dataflow>, Timestamp)>;
+/// What a checkpoint says of an index: the ids of its columns, their layout, and its position.
+type Resumption = (Vec<u32>, SchemaRef, Timestamp);
 
 pub struct Indexes {
     catalog: Arc<Catalog>,
     workers: Arc<Workers>,
+    checkpoints: Arc<Checkpoints>,
     all: Mutex<BTreeMap<Name, Weak<Index>>>,
     /// Those of CREATE INDEX, which live with no reader.
     declared: Mutex<BTreeMap<Name, Arc<Index>>>,
@@ -40,9 +47,10 @@ pub struct Index {
     name: Name,
     catalog: Arc<Catalog>,
     workers: Arc<Workers>,
+    checkpoints: Arc<Checkpoints>,
     latest: Mutex<Option<Version>>,
-    /// With its last time. It is locked while the index moves.
-    dataflow: Mutex<Option<(Dataflow, Timestamp)>>,
+    /// It is locked while the index moves.
+    dataflow: Mutex<Slot>,
 }
 
 #[derive(Clone)]
@@ -70,9 +78,13 @@ pub struct IndexFacts {
 }
 
 impl Indexes {
-    pub fn new(catalog: Arc<Catalog>, workers: Arc<Workers>) -> Self {
+    pub fn new(
+        catalog: Arc<Catalog>,
+        workers: Arc<Workers>,
+        checkpoints: Arc<Checkpoints>,
+    ) -> Self {
         let (all, declared, filtered) = Default::default();
-        Self { catalog, workers, all, declared, filtered }
+        Self { catalog, workers, checkpoints, all, declared, filtered }
     }
 
     pub fn get(&self, table: Id, key: &[u32]) -> Arc<Index> {
@@ -84,6 +96,7 @@ impl Indexes {
                 name: name.clone(),
                 catalog,
                 workers,
+                checkpoints: self.checkpoints.clone(),
                 latest: Mutex::default(),
                 dataflow: Mutex::default(),
             });
@@ -154,6 +167,9 @@ impl Indexes {
         Some(reading)
     }
 
+    pub fn all(&self) -> Vec<Arc<Index>> {
+        self.all.lock().values().filter_map(Weak::upgrade).collect()
+    }
     /// Of those that are built.
     pub fn facts(&self) -> Vec<IndexFacts> {
         let declared: BTreeSet<Name> = self.declared.lock().keys().cloned().collect();
@@ -176,9 +192,15 @@ impl Indexes {
 }
 
 impl Index {
-    /// The table as it is in `state`, with at least the columns that have these ids.
-    pub fn at(&self, state: &State, ids: &[u32], activity: &Activity) -> Result<IndexView> {
-        let wanted = self.wanted(state, ids)?;
+    /// The table as it is in `state`, or was at an earlier `time`, with at least the columns that have these ids.
+    pub fn at(
+        &self,
+        (state, time): (&State, Timestamp),
+        ids: &[u32],
+        activity: &Activity,
+    ) -> Result<IndexView> {
+        let mut wanted = self.wanted(state, ids)?;
+        wanted.position = wanted.position.min(time);
         if let Some(view) = self.unchanged(&wanted) {
             return Ok(view);
         }
@@ -191,6 +213,13 @@ impl Index {
         if let Some(view) = self.unchanged(&wanted) {
             return Ok(view);
         }
+        if slot.is_none()
+            && let Err(error) = self.restore(&mut slot, &wanted, activity)
+        {
+            activity.check()?;
+            tracing::warn!("an index is built anew, since its checkpoint is of no use: {error}");
+            self.checkpoints.retain(|name| *name != self.checkpoint_name());
+        }
         match self.way_to(&wanted, &slot) {
             Some((columns, feeds)) => {
                 self.feed(&mut slot, (columns, wanted.position), feeds, activity)
@@ -199,6 +228,41 @@ impl Index {
         }
     }
 
+    pub fn checkpoint_name(&self) -> (Id, String) {
+        (self.name.0, format!("index {:?}", self.name.1))
+    }
+
+    pub fn save_if_due(&self, occasion: &Occasion) -> Result<()> {
+        self.checkpoints.save(self.checkpoint_name(), occasion, || {
+            let slot = self.dataflow.try_lock_for(LOOKUP_PATIENCE);
+            let dataflow = slot
+                .iter()
+                .flat_map(|slot| slot.iter())
+                .map(|(dataflow, _)| dataflow)
+                .find(|own| own.is_due_a_checkpoint(occasion));
+            let Some((dataflow, Version { view, position })) =
+                dataflow.zip(self.latest.lock().clone())
+            else {
+                return Ok(None);
+            };
+            let facts: Resumption = (view.columns.to_vec(), view.snapshot.schema, position);
+            Ok(Some((dataflow.clone(), dataflow.hold()?, facts)))
+        })
+    }
+
+    /// Starts from its checkpoint, if it has one that serves.
+    fn restore(&self, slot: &mut Slot, wanted: &Wanted, activity: &Activity) -> Result<()> {
+        let serves = |(_, (columns, layout, position)): &(Saved, Resumption)| {
+            wanted.has_use_for(columns, layout) && wanted.log.since() <= *position
+        };
+        let Some((saved, (columns, _, position))) =
+            self.checkpoints.find(&self.checkpoint_name()).filter(serves)
+        else {
+            return Ok(());
+        };
+        *slot = Some((self.install(&columns, Some(saved), wanted, activity)?, 1));
+        self.feed(slot, (columns.into(), position), Vec::new(), activity).map(drop)
+    }
     pub fn size(&self) -> Size {
         self.latest.lock().as_ref().map(|latest| latest.view.snapshot.size()).unwrap_or_default()
     }
@@ -233,12 +297,11 @@ impl Index {
         })
     }
 
-    /// The latest version, if it has the wanted columns and none that has been dropped or changed.
     fn serving(&self, wanted: &Wanted) -> Option<Version> {
-        self.latest.lock().clone().filter(|Version { view, .. }| {
-            wanted.ids.iter().all(|id| view.columns.contains(id))
-                && wanted.columns.layout_of(&view.columns) == view.snapshot.schema
-        })
+        self.latest
+            .lock()
+            .clone()
+            .filter(|Version { view, .. }| wanted.has_use_for(&view.columns, &view.snapshot.schema))
     }
 
     fn unchanged(&self, wanted: &Wanted) -> Option<IndexView> {
@@ -248,11 +311,7 @@ impl Index {
     }
 
     /// Its columns and the changes that bring it there, unless it must be built anew.
-    fn way_to(
-        &self,
-        wanted: &Wanted,
-        slot: &Option<(Dataflow, Timestamp)>,
-    ) -> Option<(Arc<[u32]>, Vec<Feed>)> {
+    fn way_to(&self, wanted: &Wanted, slot: &Slot) -> Option<(Arc<[u32]>, Vec<Feed>)> {
         slot.as_ref().filter(|(dataflow, _)| dataflow.is_running())?;
         let Version { view: IndexView { snapshot, columns }, position } = self.serving(wanted)?;
         let between = |log: &Log, after, through| {
@@ -270,46 +329,52 @@ impl Index {
     }
 
     /// It keeps the columns that it had, which other readers will want again.
-    fn build(
-        &self,
-        slot: &mut Option<(Dataflow, Timestamp)>,
-        wanted: &Wanted,
-        activity: &Activity,
-    ) -> Result<IndexView> {
-        let (table, key) = &self.name;
+    fn build(&self, slot: &mut Slot, wanted: &Wanted, activity: &Activity) -> Result<IndexView> {
         let had = self.latest.lock().take().map(|latest| latest.view.columns).unwrap_or_default();
         *slot = None;
-        let is_kept = |id: &u32| [&had[..], wanted.ids, key].iter().any(|ids| ids.contains(id));
+        let is_kept =
+            |id: &u32| [&had[..], wanted.ids, &self.name.1].iter().any(|ids| ids.contains(id));
         let columns: Vec<u32> = wanted.columns.ids.iter().copied().filter(is_kept).collect();
+        *slot = Some((self.install(&columns, None, wanted, activity)?, 0));
+        let feeds =
+            feeds(wanted.log.parts_at(wanted.position), &wanted.columns.layout_of(&columns), false);
+        self.feed(slot, (columns.into(), wanted.position), feeds, activity)
+    }
+
+    fn install(
+        &self,
+        columns: &[u32],
+        saved: Option<Saved>,
+        wanted: &Wanted,
+        activity: &Activity,
+    ) -> Result<Arc<Dataflow>> {
+        let (table, key) = &self.name;
         let key = key
             .iter()
             .map(|id| columns.iter().position(|own| own == id).ok_or_else(dropped))
             .collect::<Result<_>>()?;
-        let schema = wanted.columns.layout_of(&columns);
         let operator = Operator::Scan {
             table: *table,
             name: String::new(),
-            columns: columns.clone(),
+            columns: columns.to_vec(),
             key: None,
         };
         let plan = Plan {
             nodes: vec![Node {
                 operator,
-                schema: schema.clone(),
+                schema: wanted.columns.layout_of(columns),
                 append_only: false,
                 is_in_loop: false,
             }],
         };
         let rows = wanted.log.rows().max(0) as u64;
-        *slot = Some((self.workers.install(Arc::new(plan), Some(key), (1, rows), activity)?, 0));
-        let feeds = feeds(wanted.log.parts_at(wanted.position), &schema, false);
-        self.feed(slot, (columns.into(), wanted.position), feeds, activity)
+        self.workers.install((Arc::new(plan), Some(key)), (1, saved), rows, activity).map(Arc::new)
     }
 
     /// After a failure it has no dataflow, and is built anew when it must next move.
     fn feed(
         &self,
-        slot: &mut Option<(Dataflow, Timestamp)>,
+        slot: &mut Slot,
         (columns, position): (Arc<[u32]>, Timestamp),
         feeds: Vec<Feed>,
         activity: &Activity,
@@ -324,6 +389,12 @@ impl Index {
     }
 }
 
+impl Wanted<'_> {
+    /// Whether these are all the wanted columns, and none that has been dropped or changed.
+    fn has_use_for(&self, columns: &[u32], layout: &SchemaRef) -> bool {
+        self.ids.iter().all(|id| columns.contains(id)) && self.columns.layout_of(columns) == *layout
+    }
+}
 fn feeds(parts: Vec<Part>, layout: &SchemaRef, is_undone: bool) -> Vec<Feed> {
     let feed = |part| Feed {
         scan: 0,

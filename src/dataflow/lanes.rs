@@ -12,8 +12,10 @@ use tidewell_sql::plan::Plan;
 
 use super::Dataflow;
 use super::pool::Pool;
+use super::site::Saved;
 use crate::activity::Activity;
 use crate::error::{Error, Result};
+use crate::resources::Resources;
 use crate::storage::Timestamp;
 
 /// For small dataflows, and as many again for large ones.
@@ -23,27 +25,34 @@ const FEWEST_LANES: usize = 4;
 const LARGE_ROWS: u64 = 100_000;
 
 pub struct Workers {
-    per_lane: usize,
+    pub resources: Arc<Resources>,
     /// The lanes of small dataflows and of large ones; `None` once the engine is shutting down.
     lanes: Mutex<Option<[Vec<Weak<Pool>>; 2]>>,
     next_id: AtomicU64,
 }
 
 impl Workers {
-    pub fn new(per_lane: usize) -> Self {
-        Self { per_lane, lanes: Mutex::new(Some(Default::default())), next_id: AtomicU64::new(0) }
+    pub fn new(resources: Arc<Resources>) -> Self {
+        Self { resources, lanes: Mutex::new(Some(Default::default())), next_id: AtomicU64::new(0) }
     }
 
-    /// Builds a dataflow, whose first refresh must be at `start` and will read `rows` rows.
+    /// Builds a dataflow over inputs of `rows` rows. Its first refresh must be at `start`, unless it is restored
+    /// as of that time.
     pub fn install(
         &self,
-        plan: Arc<Plan>,
-        index_key: Option<Vec<usize>>,
-        (start, rows): (Timestamp, u64),
+        plan: (Arc<Plan>, Option<Vec<usize>>),
+        (start, saved): (Timestamp, Option<Saved>),
+        rows: u64,
         activity: &Activity,
     ) -> Result<Dataflow> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        Dataflow::install(self.lane(rows >= LARGE_ROWS)?, id, (plan, index_key), start, activity)
+        Dataflow::install(
+            (self.lane(rows >= LARGE_ROWS)?, id),
+            plan,
+            (start, saved),
+            rows,
+            activity,
+        )
     }
 
     /// A lane ends with its last dataflow, or with a worker's panic, after which they are rebuilt.
@@ -54,9 +63,13 @@ impl Workers {
             lanes.iter().filter_map(Weak::upgrade).filter(|pool| !pool.is_stopped()).collect();
         *lanes = running.iter().map(Arc::downgrade).collect();
         match running.into_iter().min_by_key(|pool| (pool.is_busy(), Arc::strong_count(pool))) {
-            Some(pool) if lanes.len() >= FEWEST_LANES.max(THREADS / self.per_lane) => Ok(pool),
+            Some(pool)
+                if lanes.len() >= FEWEST_LANES.max(THREADS / self.resources.settings.workers) =>
+            {
+                Ok(pool)
+            }
             _ => {
-                let pool = Arc::new(Pool::start(self.per_lane)?);
+                let pool = Arc::new(Pool::start(self.resources.clone())?);
                 lanes.push(Arc::downgrade(&pool));
                 Ok(pool)
             }

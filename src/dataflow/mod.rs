@@ -3,10 +3,12 @@
 //! The engine holds a [`Dataflow`] handle and speaks to the workers through [`protocol`]. Each
 //! worker builds the plan's [`operators`] with [`render`], reads its share of the changes straight
 //! from storage, and keeps its share of the result in an [`output`] arrangement. Readers take a
-//! [`snapshot`] of that, and joins one of each [`index`] that they share.
+//! [`snapshot`] of that, and joins one of each [`index`] that they share. A [`checkpoint`] saves the
+//! arrangements, so that a restart need not build them again.
 
 mod arrangement;
 mod batch;
+mod checkpoint;
 mod chunk;
 mod containers;
 mod halt;
@@ -15,18 +17,26 @@ mod lanes;
 mod merging;
 mod operators;
 mod output;
+mod pace;
 mod pool;
 mod profile;
 mod protocol;
 mod reader;
 mod render;
 mod row;
+mod runs;
+mod site;
 mod snapshot;
+mod sorter;
+mod spine;
 mod worker;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use checkpoint::Unsaved;
+pub use checkpoint::{Checkpoints, Occasion};
 pub use index::{Index, IndexFacts, Indexes};
 pub use lanes::Workers;
 use parking_lot::Mutex;
@@ -34,13 +44,15 @@ use pool::Pool;
 pub use profile::Measures;
 use protocol::{Answer, Command, DataflowId};
 pub use protocol::{Briefing, Feed};
+pub use site::Saved;
 use snapshot::Snapshot;
 pub use snapshot::{Equality, IndexView, Reading};
+pub use sorter::net;
 use tidewell_sql::plan::{NodeId, Plan};
 
 use crate::activity::Activity;
 use crate::error::{Error, Result};
-use crate::storage::{LATEST, Rows, Timestamp};
+use crate::storage::{LATEST, Timestamp};
 
 /// Dropping the handle drops the dataflow.
 pub struct Dataflow {
@@ -48,6 +60,9 @@ pub struct Dataflow {
     id: DataflowId,
     pub plan: Arc<Plan>,
     output: Mutex<Published>,
+    /// The rows that its inputs had when it was built, and those that it has been fed.
+    input_rows: (u64, AtomicU64),
+    unsaved: Mutex<Unsaved>,
     /// The indexes that its joins read, each after its join.
     pub indexes: Vec<(NodeId, Arc<Index>)>,
 }
@@ -62,29 +77,41 @@ struct Published {
 
 pub enum Refreshed {
     /// The net change since the last [`Dataflow::publish`].
-    Changes(Vec<Rows>),
+    Changes(Reading),
     /// A row cannot be evaluated. A later refresh that retracts the row will succeed.
     RowFailed(Error),
 }
 
 impl Dataflow {
     fn install(
-        pool: Arc<Pool>,
-        id: DataflowId,
+        (pool, id): (Arc<Pool>, DataflowId),
         (plan, index_key): (Arc<Plan>, Option<Vec<usize>>),
-        start: Timestamp,
+        (start, saved): (Timestamp, Option<Saved>),
+        rows: u64,
         activity: &Activity,
     ) -> Result<Self> {
         let layout = output::layout(&plan, index_key.as_deref())?;
         let snapshot = Snapshot { schema: plan.schema().clone(), layout, shares: Arc::default() };
         let output = Mutex::new(Published { snapshot, time: None, since: LATEST });
-        let dataflow = Self { pool, id, plan, output, indexes: Vec::new() };
+        let (input_rows, unsaved) = ((rows, 0.into()), Mutex::default());
+        let dataflow = Self { pool, id, plan, output, input_rows, unsaved, indexes: Vec::new() };
         dataflow.ask(activity, |_| Command::Install {
             plan: dataflow.plan.clone(),
             start,
             index_key: index_key.clone(),
+            saved: saved.clone(),
         })?;
+        if saved.is_some() {
+            let briefing = Briefing { time: start, ..Briefing::default() };
+            dataflow.refresh(&briefing, Vec::new(), activity)?;
+            dataflow.publish(start);
+            dataflow.unsaved.lock().note_saved(Default::default());
+        }
         Ok(dataflow)
+    }
+
+    fn input_rows(&self) -> u64 {
+        self.input_rows.0.max(self.input_rows.1.load(Ordering::Relaxed))
     }
 
     pub fn is_running(&self) -> bool {
@@ -98,7 +125,9 @@ impl Dataflow {
         mut feeds: Vec<Feed>,
         activity: &Activity,
     ) -> Result<Refreshed> {
-        activity.rows_to_read.add(feeds.iter().map(|feed| feed.part.rows()).sum());
+        let rows = feeds.iter().map(|feed| feed.part.rows()).sum();
+        activity.rows_to_read.add(rows);
+        self.input_rows.1.fetch_add(rows, Ordering::Relaxed);
         feeds.sort_by_key(|feed| Reverse(feed.part.rows()));
         let mut shares = vec![(0, Vec::new()); self.pool.size()];
         for feed in feeds {
@@ -107,28 +136,42 @@ impl Dataflow {
                 share.push(feed);
             }
         }
-        let (mut changes, mut failures, mut outputs) =
-            (Vec::new(), Vec::new(), vec![Vec::new(); shares.len()]);
+        let (mut changes, mut outputs) =
+            (vec![Vec::new(); shares.len()], vec![Vec::new(); shares.len()]);
+        let (mut failures, settings, mut state_rows) =
+            (Vec::new(), &self.pool.resources.settings, 0);
         let command = |worker: usize| Command::Refresh {
             briefing: briefing.clone(),
             feeds: std::mem::take(&mut shares[worker].1),
         };
-        for answer in self.ask(activity, command)? {
+        let answers = self.pool.gather(&self.pool.send(self.id, command), activity, |usage| {
+            state_rows = usage.state.rows;
+            settings.check_state(usage.state.bytes)?;
+            settings.check_joins(usage.joined_rows, self.input_rows())
+        })?;
+        for answer in answers {
             match answer {
-                Answer::Refreshed { worker, changes: own, output } => {
-                    changes.extend(own);
-                    outputs[worker] = output;
+                Answer::Refreshed { worker, unpublished, output } => {
+                    (changes[worker], outputs[worker]) = (unpublished, output)
                 }
                 Answer::RowFailed(error) | Answer::Broken(error) => failures.push(error),
                 _ => unreachable!("a refresh has no other answer while its handle lives"),
             }
         }
-        if failures.is_empty() {
-            // Freeing batches that have been merged takes time, which readers should not wait for.
-            let _old = std::mem::replace(&mut self.output.lock().snapshot.shares, outputs.into());
+        self.unsaved.lock().note_refresh(rows, state_rows, rows > 0 || self.plan.reads_clock());
+        if let Some(first) =
+            failures.into_iter().min_by(|one, other| one.message().cmp(other.message()))
+        {
+            return Ok(Refreshed::RowFailed(first));
         }
-        let first = failures.into_iter().min_by(|one, other| one.message().cmp(other.message()));
-        Ok(first.map_or(Refreshed::Changes(changes), Refreshed::RowFailed))
+        let mut output = self.output.lock();
+        let (old, first) = (output.snapshot.clone(), output.time.map_or(1, |time| time + 1));
+        output.snapshot.shares = outputs.into();
+        // Freeing batches that have been merged takes time, which readers should not wait for.
+        drop(output);
+        Snapshot { shares: changes.into(), ..old }
+            .reading(first..=LATEST, &[])
+            .map(Refreshed::Changes)
     }
 
     pub fn publish(&self, time: Timestamp) {
@@ -174,7 +217,7 @@ impl Dataflow {
         activity: &Activity,
         command: impl FnMut(usize) -> Command,
     ) -> Result<Vec<Answer>> {
-        self.pool.gather(&self.pool.send(self.id, command), activity)
+        self.pool.gather(&self.pool.send(self.id, command), activity, |_| Ok(()))
     }
 }
 

@@ -3,7 +3,6 @@
 //! A dynamic table's key is the whole row, with the columns that readers look rows up by first. An
 //! index has its own key, and leaves out the rows with a NULL in that.
 
-use arrow::datatypes::SchemaRef;
 use differential_dataflow::trace::TraceReader;
 use tidewell_sql::plan::Plan;
 use timely::dataflow::ProbeHandle;
@@ -17,16 +16,12 @@ use super::merging::defer;
 use super::operators::without_null_keys;
 use super::protocol::Answer;
 use super::row::Layout;
-use super::snapshot::Snapshot;
 use crate::error::Result;
-use crate::storage::{LATEST, Rows, Timestamp};
+use crate::storage::Timestamp;
 
 pub struct Output {
     worker: usize,
     trace: Trace,
-    schema: SchemaRef,
-    layout: Layout,
-    is_index: bool,
     published: Timestamp,
 }
 
@@ -43,8 +38,7 @@ impl Output {
         index_key: Option<Vec<usize>>,
         probe: &ProbeHandle<Timestamp>,
     ) -> Result<Self> {
-        let (layout, is_index, worker) =
-            (layout(plan, index_key.as_deref())?, index_key.is_some(), rows.scope().index());
+        let (layout, worker) = (layout(plan, index_key.as_deref())?, rows.scope().index());
         if let Some(key) = index_key {
             rows = rows.map(move |chunk| without_null_keys(chunk, &key));
         }
@@ -52,40 +46,19 @@ impl Output {
             arrange(encode(rows, layout.key.clone(), layout.value.clone()), "Output");
         arranged.stream.probe_with(probe);
         defer(&mut arranged.trace);
-        Ok(Self {
-            worker,
-            trace: arranged.trace,
-            schema: plan.schema().clone(),
-            layout,
-            is_index,
-            published: 0,
-        })
+        Ok(Self { worker, trace: arranged.trace, published: 0 })
     }
 
+    /// The batches since the last time that was published have not been merged with older ones, unless a
+    /// refresh has failed.
     pub fn answer(&self) -> Answer {
-        let changes = if self.is_index { Ok(Vec::new()) } else { self.unpublished() };
-        changes.map_or_else(Answer::Broken, |changes| Answer::Refreshed {
-            worker: self.worker,
-            changes,
-            output: batches_of(&self.trace),
-        })
-    }
-
-    /// The net change since the last time that was published. Its batches have not been merged with older
-    /// ones, unless a refresh has failed.
-    fn unpublished(&self) -> Result<Vec<Rows>> {
-        let (first, mut batches) = (self.published + 1, Vec::new());
+        let mut unpublished = Vec::new();
         self.trace.map_spans(|span| {
-            if !span.upper().less_equal(&first) {
-                batches.extend(span.inner.clone());
+            if !span.upper().less_equal(&(self.published + 1)) {
+                unpublished.extend(span.inner.clone());
             }
         });
-        let recent = Snapshot {
-            schema: self.schema.clone(),
-            layout: self.layout.clone(),
-            shares: [batches].into(),
-        };
-        recent.reading(first..=LATEST, &[])?.all_rows().collect()
+        Answer::Refreshed { worker: self.worker, unpublished, output: batches_of(&self.trace) }
     }
 
     /// States before `since` are no longer read.

@@ -7,11 +7,14 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use parking_lot::Mutex;
 use timely::communication::WorkerGuards;
 
+use super::pace::Pulses;
+use super::profile::Usage;
 use super::protocol::{Answer, Command, DataflowId, Request};
 use super::worker;
 use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
 use crate::clock::micros;
 use crate::error::{Code, Error, Result};
+use crate::resources::Resources;
 
 type Threads = (Vec<Sender<Request>>, WorkerGuards<()>);
 
@@ -19,6 +22,7 @@ pub struct Pool {
     /// Locked while a command goes out, so that all workers see one order.
     workers: Mutex<Option<Threads>>,
     size: usize,
+    pub resources: Arc<Resources>,
     /// Also set when a worker ends, after which the others can make no progress.
     is_stopped: Arc<AtomicBool>,
     /// Has another owner for each caller that is waiting for answers.
@@ -35,19 +39,23 @@ impl Drop for EndNotice {
 }
 
 impl Pool {
-    pub fn start(size: usize) -> Result<Self> {
+    pub fn start(resources: Arc<Resources>) -> Result<Self> {
+        let size = resources.settings.workers;
+        let (pulses, own) = (Pulses::new(size), resources.clone());
         let (senders, receivers): (Vec<_>, Vec<_>) = (0..size).map(|_| unbounded()).unzip();
         let is_stopped = Arc::<AtomicBool>::default();
         let shared = is_stopped.clone();
         let threads = timely::execute(timely::Config::process(size), move |worker| {
             let (notice, requests) = (EndNotice(shared.clone()), &receivers[worker.index()]);
             super::halt::obey(&shared);
-            crate::with_deep_stack(|| worker::run(worker, requests, &notice.0));
+            let run = || worker::run(worker, requests, (&notice.0, &pulses), own.clone());
+            own.paying_for(|| crate::with_deep_stack(run));
         });
         let failed = |cause| Error::new(Code::Io, format!("cannot start the workers: {cause}"));
         Ok(Self {
             workers: Mutex::new(Some((senders, threads.map_err(failed)?))),
             size,
+            resources,
             is_stopped,
             waiters: Arc::default(),
         })
@@ -84,16 +92,27 @@ impl Pool {
         answers
     }
 
-    /// Waits for every worker's answer, unless one is that the dataflow is broken or the activity is cancelled.
-    pub fn gather(&self, answers: &Receiver<Answer>, activity: &Activity) -> Result<Vec<Answer>> {
-        let mut gathered = Vec::new();
+    /// Waits for every worker's answer, unless one is that the dataflow is broken, the activity is cancelled, or
+    /// `judge` refuses what they use between them.
+    pub fn gather(
+        &self,
+        answers: &Receiver<Answer>,
+        activity: &Activity,
+        mut judge: impl FnMut(Usage) -> Result<()>,
+    ) -> Result<Vec<Answer>> {
+        let (mut gathered, mut usages) = (Vec::new(), vec![Usage::default(); self.size]);
         let _waiter = self.waiters.clone();
         while gathered.len() < self.size {
             match answers.recv_timeout(CANCEL_CHECK_INTERVAL) {
                 Ok(Answer::Broken(error)) => return Err(error),
-                Ok(Answer::Working { rows, cpu }) => {
+                Ok(Answer::Working { rows, cpu, worker, usage }) => {
                     activity.rows_read.add(rows);
                     activity.cpu_micros.add(micros(cpu));
+                    usages[worker] = usage;
+                    judge(Usage {
+                        state: usages.iter().map(|own| own.state).sum(),
+                        joined_rows: usages.iter().map(|own| own.joined_rows).sum(),
+                    })?;
                 }
                 Ok(answer) => gathered.push(answer),
                 Err(RecvTimeoutError::Timeout) if !self.is_stopped() => {}

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tidewell_sql::plan::{NodeId, Plan};
+use tidewell_sql::plan::{NodeId, Operator, Plan};
 use timely::dataflow::operators::core::Map;
 use timely::logging::{StartStop, TimelyEvent, TimelyEventBuilder};
 use timely::worker::Worker;
@@ -34,6 +34,13 @@ pub struct Measures {
     pub state_bytes: u64,
 }
 
+/// What a dataflow's quotas are of.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub state: Size,
+    /// In the refresh that is running.
+    pub joined_rows: u64,
+}
 /// Has an entry for each node, and a last for the arrangement of the result.
 pub struct Profiler {
     nodes: Vec<Node>,
@@ -48,6 +55,7 @@ struct Node {
     /// The rows and time before the last refresh.
     earlier: (u64, Duration),
     gauges: Vec<Gauge>,
+    is_join: bool,
 }
 
 pub fn watch(gauge: Gauge) {
@@ -57,8 +65,13 @@ pub fn watch(gauge: Gauge) {
 impl Profiler {
     pub fn new(plan: &Plan) -> Self {
         UNCLAIMED.take();
+        let are_joins = (plan.nodes.iter())
+            .map(|node| matches!(node.operator, Operator::Join { .. } | Operator::BandJoin { .. }));
         Self {
-            nodes: (0..=plan.nodes.len()).map(|_| Node::default()).collect(),
+            nodes: are_joins
+                .chain([false])
+                .map(|is_join| Node { is_join, ..Node::default() })
+                .collect(),
             starts: Vec::new(),
         }
     }
@@ -99,12 +112,18 @@ impl Profiler {
         self.nodes.iter_mut().for_each(|node| node.earlier = (node.rows.get(), node.time));
     }
 
+    pub fn usage(&self) -> Usage {
+        let joins = self.nodes.iter().filter(|node| node.is_join);
+        Usage {
+            state: self.nodes.iter().flat_map(|node| &node.gauges).map(|gauge| gauge()).sum(),
+            joined_rows: joins.map(|node| node.rows.get() - node.earlier.0).sum(),
+        }
+    }
     pub fn measures(&self, of_last_refresh: bool) -> Vec<Measures> {
         let measure = |node: &Node| {
             let (rows, time) = if of_last_refresh { node.earlier } else { Default::default() };
-            let sizes = node.gauges.iter().map(|gauge| gauge());
-            let (state_rows, state_bytes) =
-                sizes.fold((0, 0), |sum, size| (sum.0 + size.rows, sum.1 + size.bytes));
+            let Size { rows: state_rows, bytes: state_bytes } =
+                node.gauges.iter().map(|gauge| gauge()).sum();
             Measures {
                 rows: node.rows.get() - rows,
                 micros: micros(node.time - time),

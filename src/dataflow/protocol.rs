@@ -13,10 +13,11 @@ use serde::{Deserialize, Serialize};
 use tidewell_sql::plan::{NodeId, Plan};
 
 use super::batch::Batch;
-use super::profile::Measures;
+use super::profile::{Measures, Usage};
+use super::site::{Held, Saved};
 use super::snapshot::IndexView;
 use crate::error::Error;
-use crate::storage::{Part, Pruning, Rows, Timestamp};
+use crate::storage::{Part, Pruning, Timestamp};
 
 pub type DataflowId = u64;
 
@@ -28,6 +29,8 @@ pub enum Command {
         start: Timestamp,
         /// For an index, the columns that its rows are kept by. Nobody wants its changes.
         index_key: Option<Vec<usize>>,
+        /// Its state as of `start`. Its first refresh must then feed nothing.
+        saved: Option<Saved>,
     },
     /// Feeds this worker's share of the changes, and answers once all workers are done.
     Refresh {
@@ -44,6 +47,8 @@ pub enum Command {
     Profile {
         of_last_refresh: bool,
     },
+    /// Asks for its arrangements as they are, between refreshes.
+    Hold,
     Drop,
 }
 
@@ -76,13 +81,19 @@ pub enum Answer {
     Working {
         rows: u64,
         cpu: Duration,
+        worker: usize,
+        usage: Usage,
+    },
+    Held {
+        worker: usize,
+        arrangements: Vec<Held>,
     },
     Profile(Vec<Measures>),
     Installed,
     /// A worker's share of the changes that are not published yet, and of the whole output.
     Refreshed {
         worker: usize,
-        changes: Vec<Rows>,
+        unpublished: Vec<Batch>,
         output: Vec<Batch>,
     },
     /// A row cannot be evaluated. The dataflow is sound, and heals when that row is retracted.

@@ -31,6 +31,16 @@ impl<R: Diff> State<R> {
         self.forget_before(time);
         Reader::new(batches_of(&self.0))
     }
+
+    /// The same without the changes at `time`, whose batch is not merged until their refresh has ended.
+    pub fn read_before(&mut self, time: Timestamp) -> Reader<R> {
+        self.forget_before(time);
+        let mut batches = Vec::new();
+        self.0.map_spans(|span| {
+            batches.extend(span.inner.clone().filter(|_| span.upper().less_equal(&time)))
+        });
+        Reader::new(batches)
+    }
 }
 
 /// Moves forward through the keys.
@@ -66,6 +76,9 @@ impl<R: Diff> Reader<R> {
         Self { positions: vec![0; batches.len()], distances, batches }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
     /// Passes the keys that are less than `key`.
     pub fn skip_to(&mut self, key: &[u8]) {
         for ((batch, position), distance) in
@@ -160,7 +173,7 @@ impl<R: Diff> Entry<'_, R> {
         self.places.iter().flat_map(|(batch, position)| {
             let updates = &batch.storage.upds;
             let (start, end) = updates.bounds(*position);
-            (start..end).map(|index| (*updates.times.index(index), &updates.diffs[index]))
+            (start..end).map(|index| (*updates.times.index(index), updates.diffs.index(index)))
         })
     }
 }

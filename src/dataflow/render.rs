@@ -1,5 +1,6 @@
 //! Builds a plan's operators. Every choice was made by the planner.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
 use arrow::array::new_empty_array;
@@ -14,10 +15,12 @@ use timely::dataflow::{InputHandle, Scope, Stream};
 
 use super::arrangement::Updates;
 use super::chunk::{Chunk, Chunks, Time};
-use super::operators::{self, BandSide, Fatal, JoinSide, Outcomes, Probed, Prober, Round};
+use super::halt::Fatal;
+use super::operators::{self, BandSide, JoinSide, Outcomes, Probed, Prober, Round};
 use super::profile::Profiler;
 use super::protocol::Briefed;
 use super::row::Layout;
+
 use crate::error::Result;
 use crate::storage::Timestamp;
 
@@ -30,7 +33,7 @@ pub struct Rendered<'scope> {
     pub clock: Inlet<()>,
     pub rows: Chunks<'scope>,
     pub failures: Updates<'scope>,
-    pub fatal: Fatal,
+
     pub briefing: Briefed,
 }
 
@@ -40,15 +43,15 @@ struct Built<'scope, 'plan, T: Time> {
     plan: &'plan Plan,
     streams: BTreeMap<NodeId, Chunks<'scope, T>>,
     failures: Vec<Updates<'scope, T>>,
-    /// Joins that read one node by one key share its arrangement.
-    join_sides: HashMap<(JoinInput, bool), JoinSide<'scope, T>>,
 }
 
 struct Renderer<'scope, 'plan> {
     profiler: &'plan mut Profiler,
     built: Built<'scope, 'plan, Timestamp>,
-    /// The first time, at which constants appear.
-    start: Timestamp,
+    /// Joins that read one node by one key share its arrangement.
+    join_sides: HashMap<(JoinInput, bool), JoinSide<'scope>>,
+    /// The first time, at which constants appear. A restored dataflow has had them.
+    start: Option<Timestamp>,
     scans: BTreeMap<NodeId, Inlet>,
     ticks: Stream<'scope, Timestamp, Vec<()>>,
     fatal: Fatal,
@@ -58,8 +61,8 @@ struct Renderer<'scope, 'plan> {
 pub fn render<'scope>(
     scope: Scope<'scope, Timestamp>,
     plan: &Plan,
-    start: Timestamp,
-    profiler: &mut Profiler,
+    start: Option<Timestamp>,
+    (profiler, fatal): (&mut Profiler, Fatal),
 ) -> Result<Rendered<'scope>> {
     let (clock, ticks) = scope.new_input();
     let mut renderer = Renderer {
@@ -68,7 +71,8 @@ pub fn render<'scope>(
         start,
         scans: BTreeMap::new(),
         ticks,
-        fatal: Fatal::default(),
+        fatal,
+        join_sides: HashMap::new(),
         briefing: Briefed::default(),
     };
     for (id, node) in plan.nodes.iter().enumerate().filter(|(_, node)| !node.is_in_loop) {
@@ -76,26 +80,19 @@ pub fn render<'scope>(
         let stream = renderer.node(id, node)?;
         renderer.built.streams.insert(id, renderer.profiler.counted(id, stream));
     }
-    let Renderer { built, scans, fatal, briefing, .. } = renderer;
+    let Renderer { built, scans, briefing, .. } = renderer;
     Ok(Rendered {
         scans,
         clock,
         rows: built.stream(plan.result()),
         failures: scope.concatenate(built.failures),
-        fatal,
         briefing,
     })
 }
 
 impl<'scope, 'plan, T: Time> Built<'scope, 'plan, T> {
     fn new(scope: Scope<'scope, T>, plan: &'plan Plan) -> Self {
-        Self {
-            scope,
-            plan,
-            streams: BTreeMap::new(),
-            failures: Vec::new(),
-            join_sides: HashMap::new(),
-        }
+        Self { scope, plan, streams: BTreeMap::new(), failures: Vec::new() }
     }
 
     /// The operators that work the same way inside a recursion and outside.
@@ -112,10 +109,6 @@ impl<'scope, 'plan, T: Time> Built<'scope, 'plan, T> {
                 (schema(input), &node.schema),
                 outputs,
             )?),
-            Operator::Join { left, right, nulls_match } => {
-                let left = self.join_side(left, *nulls_match)?;
-                operators::join(left, self.join_side(right, *nulls_match)?, node.schema.clone())
-            }
             Operator::Union { inputs } => {
                 self.scope.concatenate(inputs.iter().map(|input| self.stream(*input)))
             }
@@ -140,18 +133,23 @@ impl<'scope, 'plan, T: Time> Built<'scope, 'plan, T> {
         rows
     }
 
-    fn join_side(&mut self, input: &JoinInput, nulls_match: bool) -> Result<JoinSide<'scope, T>> {
-        let name = (input.clone(), nulls_match);
-        if !self.join_sides.contains_key(&name) {
-            let schema = &self.plan.nodes[input.node].schema;
-            let side = JoinSide::new(self.stream(input.node), schema, &input.keys, nulls_match)?;
-            self.join_sides.insert(name.clone(), side);
-        }
-        Ok(self.join_sides[&name].clone())
+    fn keyed(&self, input: &JoinInput, nulls_match: bool) -> Result<(Updates<'scope, T>, Layout)> {
+        let schema = &self.plan.nodes[input.node].schema;
+        operators::keyed(self.stream(input.node), schema, &input.keys, nulls_match)
     }
 }
 
 impl<'scope> Renderer<'scope, '_> {
+    fn join_side(&mut self, input: &JoinInput, nulls_match: bool) -> Result<JoinSide<'scope>> {
+        let side = match self.join_sides.entry((input.clone(), nulls_match)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                place.insert(JoinSide::new(self.built.keyed(input, nulls_match)?))
+            }
+        };
+        Ok(side.clone())
+    }
+
     fn node(&mut self, id: NodeId, node: &Node) -> Result<Chunks<'scope>> {
         let (scope, plan, fatal) = (self.built.scope, self.built.plan, self.fatal.clone());
         let (schema, stream) = (
@@ -165,8 +163,10 @@ impl<'scope> Renderer<'scope, '_> {
                 return Ok(stream);
             }
             Operator::Constant { rows } => {
-                return Ok((scope.index() == 0)
-                    .then_some(self.constant(node, rows)?)
+                let start = self.start.filter(|_| scope.index() == 0);
+                return Ok(start
+                    .map(|start| constant(node, rows, start))
+                    .transpose()?
                     .to_stream(scope));
             }
             Operator::BandJoin { points, ranges, nulls_match } => {
@@ -218,6 +218,11 @@ impl<'scope> Renderer<'scope, '_> {
                     1,
                 )?));
             }
+            Operator::Join { left, right, nulls_match } => {
+                let (left, right) =
+                    (self.join_side(left, *nulls_match)?, self.join_side(right, *nulls_match)?);
+                return Ok(operators::join(left, right, node.schema.clone()));
+            }
             Operator::Recursive { base, step, is_distinct } => {
                 return self.recursion((id, node), [*base, *step], *is_distinct);
             }
@@ -240,20 +245,17 @@ impl<'scope> Renderer<'scope, '_> {
                 scan: plan.nodes[side.scan].schema.clone(),
                 side,
             },
-            None => Probed::Own(self.built.join_side(other, false)?),
+            None => Probed::Own(self.join_side(other, false)?),
         };
         // Before the first refresh there were no rows.
-        let skipped = plan.is_read_as_before((join, 1 - place)).then_some(self.start);
+        let skipped = self.start.filter(|_| plan.is_read_as_before((join, 1 - place)));
         let changes = self
             .built
             .stream(own.node)
             .flat_map(move |chunk: Chunk| (Some(chunk.time) != skipped).then_some(chunk));
-        let schema = &plan.nodes[own.node].schema;
-        let prober = Prober {
-            changes,
-            layout: Layout::new(schema, &own.keys, schema.fields().len())?,
-            is_left: place == 0,
-        };
+        let (changes, layout) =
+            operators::keyed(changes, &plan.nodes[own.node].schema, &own.keys, false)?;
+        let prober = Prober { changes, layout, is_left: place == 0 };
         operators::probe(
             prober,
             probed,
@@ -307,6 +309,10 @@ impl<'scope> Renderer<'scope, '_> {
                         &reduce.keys,
                         true,
                     )?,
+                    Operator::Join { left, right, nulls_match } => operators::join_in_loop(
+                        [built.keyed(left, *nulls_match)?, built.keyed(right, *nulls_match)?],
+                        inner.schema.clone(),
+                    ),
                     _ => built.node(inner)?,
                 };
                 built.streams.insert(id, self.profiler.counted(id, stream));
@@ -324,16 +330,16 @@ impl<'scope> Renderer<'scope, '_> {
         self.built.failures.push(failures);
         Ok(rows)
     }
+}
 
-    fn constant(&self, node: &Node, rows: &[Vec<Literal>]) -> Result<Chunk> {
-        let mut columns = Vec::new();
-        for (index, field) in node.schema.fields().iter().enumerate() {
-            let values = rows.iter().map(|row| row[index].0.cast_to(field.data_type()));
-            columns.push(match rows {
-                [] => new_empty_array(field.data_type()),
-                _ => ScalarValue::iter_to_array(values.collect::<Result<Vec<_>, _>>()?)?,
-            });
-        }
-        Ok(Chunk::new(self.start, &node.schema, columns, vec![1; rows.len()].into()))
+fn constant(node: &Node, rows: &[Vec<Literal>], start: Timestamp) -> Result<Chunk> {
+    let mut columns = Vec::new();
+    for (index, field) in node.schema.fields().iter().enumerate() {
+        let values = rows.iter().map(|row| row[index].0.cast_to(field.data_type()));
+        columns.push(match rows {
+            [] => new_empty_array(field.data_type()),
+            _ => ScalarValue::iter_to_array(values.collect::<Result<Vec<_>, _>>()?)?,
+        });
     }
+    Ok(Chunk::new(start, &node.schema, columns, vec![1; rows.len()].into()))
 }

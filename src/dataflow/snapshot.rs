@@ -152,6 +152,9 @@ impl Reading {
         Box::new(std::iter::from_fn(next).flatten())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.snapshot.shares.iter().all(Vec::is_empty)
+    }
     pub fn all_rows(&self) -> Batches<Rows> {
         self.rows((0, 1), &Vec::from_iter(0..self.positions.len()), None)
     }

@@ -1,6 +1,7 @@
 //! One timely worker: takes commands, feeds its dataflows a batch at a time, and answers.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -12,15 +13,19 @@ use timely::worker::Worker;
 
 use super::arrangement::arrange;
 use super::chunk::Chunk;
+use super::halt::Fatal;
 use super::merging::Merging;
-use super::operators::{Fatal, first_failure};
+use super::operators::first_failure;
 use super::output::Output;
+use super::pace::{BEAT, PAUSE, Pulses, may_produce};
 use super::profile::{Profiler, Stopwatch};
 use super::protocol::{Answer, Briefed, Command, DataflowId, Feed, Request};
 use super::reader::State;
 use super::render::{Inlet, render};
+use super::site::{Holder, Saved, Site};
 use crate::clock::thread_cpu;
 use crate::error::Result;
+use crate::resources::Resources;
 use crate::storage::{Batches, Hidden, Rows, Timestamp};
 
 /// A refresh reports its progress each time that it has used this much of the processor.
@@ -39,6 +44,7 @@ struct Installed {
     probe: ProbeHandle<Timestamp>,
     profiler: Profiler,
     merging: Merging,
+    holders: Vec<Holder>,
     /// The work that no refresh has reported yet.
     unreported: (u64, Duration),
 }
@@ -50,20 +56,37 @@ struct Refresh {
     reply: Sender<Answer>,
 }
 
-#[derive(Default)]
 struct Dataflows {
+    worker: usize,
+    resources: Arc<Resources>,
     installed: BTreeMap<DataflowId, Installed>,
     by_first_operator: BTreeMap<usize, DataflowId>,
     refreshes: BTreeMap<DataflowId, Refresh>,
 }
 
-pub fn run(worker: &mut Worker, requests: &Receiver<Request>, is_stopped: &AtomicBool) {
-    let (mut dataflows, stopwatch) = (Dataflows::default(), Stopwatch::attach(worker));
+pub fn run(
+    worker: &mut Worker,
+    requests: &Receiver<Request>,
+    (is_stopped, pulses): (&AtomicBool, &Pulses),
+    resources: Arc<Resources>,
+) {
+    let ((installed, by_first_operator, refreshes), index) = (Default::default(), worker.index());
+    let mut dataflows =
+        Dataflows { worker: index, resources, installed, by_first_operator, refreshes };
+    let stopwatch = Stopwatch::attach(worker);
+    pulses.join();
     while !is_stopped.load(Ordering::Acquire) {
         requests.try_iter().for_each(|request| dataflows.obey(request, worker));
-        let is_feeding = dataflows.refreshes.values().any(|refresh| refresh.input.is_some());
+        let is_refreshing = !dataflows.refreshes.is_empty();
+        let wait = match dataflows.refreshes.values().any(|refresh| refresh.input.is_some()) {
+            true if may_produce() => Some(Duration::ZERO),
+            true => Some(PAUSE),
+            false => is_refreshing.then_some(BEAT),
+        };
+        pulses.wake(index, is_refreshing);
         let cpu = thread_cpu();
-        worker.step_or_park(is_feeding.then_some(Duration::ZERO));
+        worker.step_or_park(wait);
+        pulses.beat(index);
         dataflows.charge(stopwatch.take_laps(), thread_cpu() - cpu);
         dataflows.proceed();
     }
@@ -76,12 +99,14 @@ impl Dataflows {
         // Nobody may be waiting for an answer, and that is no failure.
         let answer = |answer| drop(reply.send(answer));
         match (command, self.installed.get_mut(&id)) {
-            (Command::Install { plan, start, index_key }, _) => {
-                match install(worker, &plan, start, index_key) {
+            (Command::Install { plan, start, index_key, saved }, _) => {
+                match install(worker, (&plan, index_key), (start, saved), &self.resources) {
                     Ok(installed) => {
+                        let outcome =
+                            installed.fatal.get().map_or(Answer::Installed, Answer::Broken);
                         self.by_first_operator.insert(installed.first_operator, id);
                         self.installed.insert(id, installed);
-                        answer(Answer::Installed);
+                        answer(outcome);
                     }
                     Err(error) => answer(Answer::Broken(error)),
                 }
@@ -99,6 +124,10 @@ impl Dataflows {
             }
             (Command::Profile { of_last_refresh }, Some(dataflow)) => {
                 answer(Answer::Profile(dataflow.profiler.measures(of_last_refresh)))
+            }
+            (Command::Hold, Some(dataflow)) => {
+                let arrangements = dataflow.holders.iter().map(|hold| hold()).collect();
+                answer(Answer::Held { worker: self.worker, arrangements })
             }
             (Command::Drop, Some(dataflow)) => {
                 let index = dataflow.index;
@@ -132,7 +161,8 @@ impl Dataflows {
             dataflow.unreported.1 += thread_cpu() - cpu;
             if answer.is_some() || dataflow.unreported.1 >= REPORT_INTERVAL {
                 let (rows, cpu) = std::mem::take(&mut dataflow.unreported);
-                drop(refresh.reply.send(Answer::Working { rows, cpu }));
+                let (worker, usage) = (self.worker, dataflow.profiler.usage());
+                drop(refresh.reply.send(Answer::Working { rows, cpu, worker, usage }));
             }
             let Some(answer) = answer else { return true };
             drop(refresh.reply.send(answer));
@@ -146,15 +176,17 @@ impl Dataflows {
 
 fn install(
     worker: &mut Worker,
-    plan: &Plan,
-    start: Timestamp,
-    index_key: Option<Vec<usize>>,
+    (plan, index_key): (&Plan, Option<Vec<usize>>),
+    (start, saved): (Timestamp, Option<Saved>),
+    resources: &Arc<Resources>,
 ) -> Result<Installed> {
+    let (fatal, first_time) = (Fatal::default(), saved.is_none().then_some(start));
+    Site::open(resources.clone(), fatal.clone(), saved);
     let (index, first_operator) = (worker.next_dataflow_index(), worker.peek_identifier());
     let installed = worker.dataflow(|scope| {
         let (mut profiler, probe, result) =
             (Profiler::new(plan), ProbeHandle::new(), plan.nodes.len());
-        let rendered = render(scope, plan, start, &mut profiler)?;
+        let rendered = render(scope, plan, first_time, (&mut profiler, fatal.clone()))?;
         profiler.begin(result, scope.worker());
         let output = Output::new(profiler.counted(result, rendered.rows), plan, index_key, &probe)?;
         let failures = arrange(rendered.failures, "Failures");
@@ -167,7 +199,8 @@ fn install(
             clock: rendered.clock,
             output,
             failures: State::new(failures.trace),
-            fatal: rendered.fatal,
+            fatal,
+            holders: Site::close(),
             briefing: rendered.briefing,
             probe,
             profiler,
@@ -178,7 +211,7 @@ fn install(
         Ok(installed)
     });
     installed.inspect_err(|_| {
-        drop(Merging::claim());
+        drop((Merging::claim(), Site::close()));
         worker.drop_dataflow(index)
     })
 }
@@ -200,6 +233,8 @@ impl Installed {
     fn proceed(&mut self, refresh: &mut Refresh) -> Option<Answer> {
         if let Some(error) = self.fatal.get() {
             return Some(Answer::Broken(error));
+        } else if refresh.input.is_some() && !may_produce() {
+            return None;
         }
         let (time, started) = (refresh.time, Instant::now());
         match refresh.input.as_mut().map(Iterator::next) {

@@ -144,6 +144,9 @@ impl Statements {
             .map(|(record, activity)| (record.author, activity.clone()))
     }
 
+    pub fn activities(&self) -> Vec<Arc<Activity>> {
+        self.recent.lock().running.values().map(|(_, activity)| activity.clone()).collect()
+    }
     /// How many have begun, and how many of them are running.
     pub fn counts(&self) -> (u64, usize) {
         let recent = self.recent.lock();

@@ -10,12 +10,10 @@ use tidewell_sql::functions::reading_format;
 use tidewell_sql::statement::{Files, IntegrationKind, ObjectKind, Options, Privilege, StageName};
 use tidewell_sql::{Name, SchemaName, parse};
 
+use super::internal::INTERNAL_STAGES;
 use crate::catalog::{Catalog, Definition, FIRST_USER, Object, Path, Rights, State};
 use crate::error::{Code, Error, Result};
 use crate::storage::{Id, Store};
-
-/// In the data directory. It has a folder for each internal stage, named by its owner's id.
-const INTERNAL_STAGES: &str = "stages";
 
 /// Where a statement's names are looked up.
 #[derive(Clone, Copy)]

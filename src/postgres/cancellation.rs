@@ -13,7 +13,6 @@ pub type Key = (i32, i32);
 #[derive(Default)]
 pub struct Cancellers(Mutex<HashMap<Key, Weak<Canceller>>>);
 
-#[derive(Default)]
 pub struct Canceller {
     running: Mutex<Option<Arc<Activity>>>,
     /// Its client has gone, so all that it starts is cancelled too.
@@ -21,8 +20,11 @@ pub struct Canceller {
 }
 
 impl Cancellers {
-    pub fn add(&self) -> (Key, Arc<Canceller>) {
-        let (key, canceller) = ((rand::random_range(1..i32::MAX), rand::random()), Arc::default());
+    pub fn add(&self, connection: Arc<Activity>) -> (Key, Arc<Canceller>) {
+        let (key, canceller) = (
+            (rand::random_range(1..i32::MAX), rand::random()),
+            Arc::new(Canceller { running: Mutex::default(), connection }),
+        );
         let mut all = self.0.lock();
         all.retain(|_, own| own.strong_count() > 0);
         all.insert(key, Arc::downgrade(&canceller));

@@ -90,7 +90,8 @@ fn placed_in(error: Error, part: &Part) -> Fault {
     }
 }
 
-fn split(text: &str) -> Result<Vec<Part>, Fault> {
+fn split(text: &str, session: &Session) -> Result<Vec<Part>, Fault> {
+    session.check_size(text)?;
     contain_panic(|| Ok(parts(text)?)).map_err(|error| placed(error, text, 0))
 }
 
@@ -193,7 +194,7 @@ impl Connection {
     }
 
     fn simple_query(&mut self, text: &str) -> Result<(), Fault> {
-        let parts = split(text)?;
+        let parts = split(text, &self.session)?;
         if parts.is_empty() {
             self.wire.send(Backend::EmptyQueryResponse(EmptyQueryResponse::new()))?;
         }
@@ -210,7 +211,7 @@ impl Connection {
     }
 
     fn prepare(&mut self, parse: Parse) -> Result<(), Fault> {
-        let mut parts = split(&parse.query)?;
+        let mut parts = split(&parse.query, &self.session)?;
         if parts.len() > 1 {
             return Err(Error::new(
                 Code::Syntax,

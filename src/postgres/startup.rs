@@ -45,7 +45,7 @@ pub(super) async fn admit(socket: TcpStream, door: Arc<Door>) {
         own.map(|own| Ok((own, door.places.clone().try_acquire_owned().map_err(full)?))).transpose()
     }) {
         Ok(Some(((user, startup), place))) => {
-            let (key, canceller) = door.cancellers.add();
+            let (key, canceller) = door.cancellers.add(door.engine.new_client());
             let wire = Wire::new(socket, canceller.clone(), door.closing.clone());
             let connection = Connection::new(door.engine.session_of(user), wire, canceller);
             let work = move || {

@@ -89,7 +89,8 @@ impl Wire {
             let has_left = tokio::select! {
                 has_left = reading => has_left,
                 () = sender.closed() => false,
-                _ = closing.changed() => { drop(sender.try_send(Err(Error::shutting_down()))); false }
+                // What it has begun is given time to end.
+                _ = closing.changed() => return drop(sender.try_send(Err(Error::shutting_down()))),
             };
             if !has_left {
                 canceller.cancel_all();

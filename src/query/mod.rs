@@ -1,5 +1,6 @@
 //! The batch engine: runs a query once, on DataFusion, over one state of the tables.
 
+mod memory;
 mod metering;
 mod scan;
 
@@ -9,7 +10,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
 
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, create_udf, lit};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::execute_stream;
@@ -26,6 +27,7 @@ use crate::activity::Activity;
 use crate::catalog::{Object, State};
 use crate::dataflow::{Equality, Reading};
 use crate::error::{Result, contain_panic};
+use crate::resources::Resources;
 use crate::storage::{Batches, Rows, Timestamp};
 
 /// Of the threads of the runtime that it is given.
@@ -39,6 +41,7 @@ pub struct BatchEngine {
     runtime: Handle,
     serial: SessionState,
     parallel: SessionState,
+    memory: memory::Memory,
 }
 
 /// Where a query finds its tables, and whom it works for.
@@ -73,11 +76,16 @@ struct Run<'a> {
 }
 
 impl BatchEngine {
-    pub fn new(runtime: Handle, threads: usize) -> Self {
+    pub fn new(runtime: Handle, resources: Arc<Resources>) -> Self {
+        let (threads, share) =
+            (resources.settings.workers, resources.settings.memory_share() as usize);
         metering::install();
         let session = |partitions| {
             let mut config = SessionConfig::new().with_target_partitions(partitions);
-            config.options_mut().execution.skip_physical_aggregate_schema_check = true;
+            let execution = &mut config.options_mut().execution;
+            execution.skip_physical_aggregate_schema_check = true;
+            execution.sort_spill_reservation_bytes =
+                execution.sort_spill_reservation_bytes.min(share / 16 / partitions);
             let mut rules = PhysicalOptimizer::new().rules;
             rules.retain(|rule| !UNUSED_RULES.iter().any(|unused| rule.name().starts_with(unused)));
             SessionStateBuilder::new()
@@ -85,7 +93,12 @@ impl BatchEngine {
                 .with_physical_optimizer_rules(rules)
                 .build()
         };
-        Self { runtime, serial: session(1), parallel: session(threads) }
+        Self {
+            runtime,
+            serial: session(1),
+            parallel: session(threads),
+            memory: memory::Memory::new(resources),
+        }
     }
 
     /// The rows are computed as they are taken, and dropping them cancels the rest.
@@ -105,7 +118,8 @@ impl Run<'_> {
         let _in_runtime = self.engine.runtime.enter();
         let physical =
             block_on(DefaultPhysicalPlanner::default().create_physical_plan(plan, session))?;
-        let mut stream = execute_stream(physical, session.task_ctx())?;
+        let context = TaskContext::from(session).with_runtime(self.engine.memory.for_query()?);
+        let mut stream = execute_stream(physical, Arc::new(context))?;
         Ok(Box::new(std::iter::from_fn(move || {
             let _in_runtime = runtime.enter();
             let next = || activity.check().and_then(|()| Ok(block_on(stream.next()).transpose()?));

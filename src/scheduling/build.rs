@@ -194,7 +194,11 @@ impl Refresh<'_> {
             )?,
         };
         let mut commit = Commit::default();
-        commit.publish(id, with_retries(|| self.write(&changes, &standing, &layout))?, time);
+        commit.publish(
+            id,
+            with_retries(|| self.write(&changes, &standing, (&stored, &layout)))?,
+            time,
+        );
 
         self.activity.check()?;
         self.state.status.lock().serving = None;

@@ -1,84 +1,120 @@
 //! Turns what a refresh has computed into the changes to store, and counts them.
 
-use arrow::array::{BooleanArray, RecordBatch};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use arrow::array::BooleanArray;
 use arrow::datatypes::SchemaRef;
 use arrow::row::RowConverter;
-use hashbrown::HashMap;
 use tidewell_sql::binder::Region;
 use tidewell_sql::functions::{SortKey, row_converter};
 
 use crate::activity::Activity;
+use crate::dataflow::{Reading, net};
 use crate::error::Result;
-use crate::storage::{Hidden, LATEST, Log, Rows, Timestamp};
-
-const BATCH_ROWS: usize = 4096;
+use crate::resources::Resources;
+use crate::storage::{Batches, Hidden, Part, Rows, Timestamp};
 
 /// The frozen rows, as they are at one time.
 #[derive(Clone, Copy)]
 pub struct Frozen<'a>(pub &'a Region, pub Timestamp);
 
-impl Frozen<'_> {
-    pub fn leave_out(self, rows: Rows) -> Result<Rows> {
-        let spared: BooleanArray = self.0.spares(&rows.batch, self.1)?;
-        rows.take(spared.values().set_indices_u32().collect())
-    }
+/// What a plan has given that is not stored yet.
+pub enum Computed {
+    /// The net change since its dataflow last published.
+    Changes(Reading),
+    /// All the rows of a FULL table.
+    Rows(Batches<Rows>),
 }
 
-fn converter(layout: &SchemaRef, columns: &[usize]) -> Result<RowConverter> {
-    let order: Vec<SortKey> = columns.iter().copied().map(SortKey::ascending).collect();
-    Ok(row_converter(&order, |column| layout.field(column).data_type())?)
+/// The changes to store, which can be read more than once.
+pub struct Delta<'a> {
+    pub changes: Reading,
+    pub left_out: Option<Frozen<'a>>,
 }
 
-/// The changes that turn the stored rows into the computed ones. Stored rows that are `kept` stay.
-pub fn difference(
-    computed: impl Iterator<Item = Result<Rows>>,
-    (stored, layout): (&Log, &SchemaRef),
-    kept: Option<Frozen>,
-    activity: &Activity,
-) -> Result<Vec<Rows>> {
-    let converter = converter(layout, &(0..layout.fields().len()).collect::<Vec<_>>())?;
-    let mut counts: HashMap<Vec<u8>, i64> = HashMap::new();
-    let old = stored.parts_at(LATEST).into_iter().flat_map(|part| part.read(layout, Hidden::DIFFS));
-    let old =
-        old.map(|rows| kept.into_iter().try_fold(rows?, |rows, frozen| frozen.leave_out(rows)));
-    for (rows, sign) in computed.map(|rows| (rows, 1)).chain(old.map(|rows| (rows, -1))) {
-        let rows = activity.check().and(rows)?;
-        for (index, row) in converter.convert_columns(rows.batch.columns())?.iter().enumerate() {
-            *counts.entry_ref(row.data()).or_default() += sign * rows.diff(index);
+/// Counts the rows inserted, updated and deleted. An update is a deletion and an insertion with one key.
+pub struct Tally<'a> {
+    key: Option<(&'a [usize], RowConverter)>,
+    /// Of the insertions and of the deletions.
+    totals: [u64; 2],
+    key_hashes: [Vec<u64>; 2],
+}
+
+/// Leaves out the rows that are frozen.
+pub fn unfrozen(rows: Result<Rows>, frozen: Option<Frozen>) -> Result<Rows> {
+    let Some(Frozen(region, time)) = frozen else { return rows };
+    let rows = rows?;
+    let spared: BooleanArray = region.spares(&rows.batch, time)?;
+    rows.take(spared.values().set_indices_u32().collect())
+}
+
+impl Computed {
+    pub fn rows(self) -> Batches<Rows> {
+        match self {
+            Self::Changes(changes) => changes.all_rows(),
+            Self::Rows(rows) => rows,
         }
     }
-    let changed: Vec<(Vec<u8>, i64)> =
-        counts.into_iter().filter(|(_, count)| *count != 0).collect();
-    let parser = converter.parser();
-    let decode = |changed: &[(Vec<u8>, i64)]| {
-        let columns = converter.convert_rows(changed.iter().map(|(row, _)| parser.parse(row)))?;
-        let batch = RecordBatch::try_new(layout.clone(), columns)?;
-        Ok(Rows { diffs: Some(changed.iter().map(|(_, count)| *count).collect()), ..batch.into() })
-    };
-    changed.chunks(BATCH_ROWS).map(decode).collect()
 }
 
-/// The rows inserted, updated and deleted. An update is a deletion and an insertion with one `key`.
-pub fn count(changes: &[Rows], layout: &SchemaRef, key: Option<&[usize]>) -> Result<[u64; 3]> {
-    let diffs =
-        || changes.iter().flat_map(|rows| (0..rows.batch.num_rows()).map(|row| rows.diff(row)));
-    let total =
-        |sign: i64| diffs().map(|diff| (sign * diff).max(0) as u64).fold(0, u64::saturating_add);
-    let (inserted, deleted) = (total(1), total(-1));
-    let updated = match key {
-        Some([]) => inserted.min(deleted),
-        Some(key) if inserted > 0 && deleted > 0 => {
-            let converter = converter(layout, key)?;
-            let encode =
-                |rows: &Rows| converter.convert_columns(rows.batch.project(key)?.columns());
-            let keys = changes.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
-            let mut sides: HashMap<&[u8], [bool; 2]> = HashMap::new();
-            for (key, diff) in keys.iter().flatten().zip(diffs()) {
-                sides.entry(key.data()).or_default()[usize::from(diff > 0)] = true;
+impl Delta<'_> {
+    /// The changes that turn the sum of the stored ones into that of the computed ones. Stored rows that are `kept` stay.
+    pub fn between(
+        computed: impl Iterator<Item = Result<Rows>>,
+        (stored, layout): (Vec<Part>, &SchemaRef),
+        kept: Option<Frozen>,
+        (resources, activity): (&Arc<Resources>, &Activity),
+    ) -> Result<Self> {
+        let old = stored.into_iter().flat_map(|part| part.read(layout, Hidden::DIFFS));
+        let signed =
+            computed.map(|rows| (rows, 1)).chain(old.map(|rows| (unfrozen(rows, kept), -1)));
+        let signed = signed.map(|(rows, sign)| Ok((activity.check().and(rows)?, sign)));
+        Ok(Self { changes: net(signed, layout, resources)?, left_out: None })
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Result<Rows>> {
+        self.changes.all_rows().map(|rows| unfrozen(rows, self.left_out))
+    }
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(layout: &SchemaRef, key: Option<&'a [usize]>) -> Result<Self> {
+        let with_converter = |key: &'a [usize]| {
+            let order: Vec<SortKey> = key.iter().copied().map(SortKey::ascending).collect();
+            row_converter(&order, |column| layout.field(column).data_type()).map(|own| (key, own))
+        };
+        Ok(Self {
+            key: key.map(with_converter).transpose()?,
+            totals: [0; 2],
+            key_hashes: Default::default(),
+        })
+    }
+
+    pub fn add(&mut self, rows: &Rows) -> Result<()> {
+        let keys = match &self.key {
+            Some((key @ [_, ..], converter)) => {
+                Some(converter.convert_columns(rows.batch.project(key)?.columns())?)
             }
-            sides.values().filter(|sides| **sides == [true; 2]).count() as u64
+            _ => None,
+        };
+        for row in 0..rows.batch.num_rows() {
+            let (side, hasher) =
+                (usize::from(rows.diff(row) < 0), foldhash::quality::FixedState::default());
+            self.totals[side] = self.totals[side].saturating_add(rows.diff(row).unsigned_abs());
+            if self.key.is_some() {
+                self.key_hashes[side]
+                    .push(keys.as_ref().map_or(0, |keys| hasher.hash_one(keys.row(row).data())));
+            }
         }
-        _ => 0,
-    };
-    Ok([inserted - updated, updated, deleted - updated])
+        Ok(())
+    }
+
+    pub fn finish(self) -> [u64; 3] {
+        let ([inserted, deleted], [mut added, mut removed]) = (self.totals, self.key_hashes);
+        removed.sort_unstable();
+        added.retain(|hash| removed.binary_search(hash).is_ok());
+        let updated = added.len().min(removed.len()) as u64;
+        [inserted - updated, updated, deleted - updated]
+    }
 }

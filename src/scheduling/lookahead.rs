@@ -28,7 +28,11 @@ pub struct Lookahead {
 
 impl Lookahead {
     pub fn new(start: Timestamp) -> Self {
-        Self { horizon: start + SHORTEST_REACH_MICROS, ranges: HashMap::new() }
+        Self::at(start + SHORTEST_REACH_MICROS)
+    }
+
+    pub fn at(horizon: Timestamp) -> Self {
+        Self { horizon, ranges: HashMap::new() }
     }
 
     /// Moves the horizon past `now` if it is not, and gives what to read of the log as it was at `position`.

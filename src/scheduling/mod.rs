@@ -11,6 +11,7 @@ mod graph;
 mod lookahead;
 mod queues;
 mod refresh;
+mod resuming;
 mod round;
 mod scheduler;
 mod standing;
@@ -22,7 +23,7 @@ mod turn;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use build::{Build, FrozenRows};
 pub use graph::{Graph, Node};
@@ -40,18 +41,21 @@ use tokio::runtime::Handle;
 
 use crate::activity::Activity;
 use crate::catalog::{Catalog, DynamicTable, Edit, Object, State};
-use crate::dataflow::{Dataflow, Equality, Indexes, Reading, Refreshed, Workers};
+use crate::dataflow::{Checkpoints, Dataflow, Equality, Indexes, Reading, Refreshed, Workers};
 use crate::error::{Code, Result};
 use crate::history::{
     Action, OperatorRow, QueryId, RefreshRecord, Refreshes, Trigger, operator_rows,
 };
 use crate::query::{BatchEngine, Keyed, Serving, Source};
-use crate::storage::{Batches, Id, Timestamp};
+use crate::resources::Resources;
+use crate::storage::{Batches, Id, LATEST, Timestamp};
 
 pub struct Refresher {
     catalog: Arc<Catalog>,
     workers: Arc<Workers>,
     pub indexes: Indexes,
+    pub checkpoints: Arc<Checkpoints>,
+    opened: Instant,
     pub batch: BatchEngine,
     runtime: Handle,
     graph: Mutex<Arc<Graph>>,
@@ -76,11 +80,15 @@ struct TableState {
 
 impl Refresher {
     /// Refreshes run on the blocking threads of `runtime`.
-    pub fn new(catalog: Arc<Catalog>, runtime: Handle, workers: usize) -> Self {
-        let lanes = Arc::new(Workers::new(workers));
+    pub fn new(catalog: Arc<Catalog>, runtime: Handle, resources: Arc<Resources>) -> Self {
+        let (workers, lanes) =
+            (resources.settings.workers, Arc::new(Workers::new(resources.clone())));
+        let checkpoints = Arc::new(Checkpoints::open(catalog.clone()));
         Self {
-            batch: BatchEngine::new(runtime.clone(), workers),
-            indexes: Indexes::new(catalog.clone(), lanes.clone()),
+            batch: BatchEngine::new(runtime.clone(), resources),
+            indexes: Indexes::new(catalog.clone(), lanes.clone(), checkpoints.clone()),
+            checkpoints,
+            opened: Instant::now(),
             workers: lanes,
             graph: Mutex::new(Arc::new(Graph::new(&catalog.state(), None))),
             tables: Mutex::default(),
@@ -94,6 +102,9 @@ impl Refresher {
         }
     }
 
+    pub fn resources(&self) -> &Arc<Resources> {
+        &self.workers.resources
+    }
     /// The present state of the catalog, and its graph.
     pub fn graph(&self) -> (State, Arc<Graph>) {
         let mut graph = self.graph.lock();
@@ -260,7 +271,7 @@ impl Refresher {
                 .filter(|table| table.readable_from().is_ok())
                 .and_then(|table| table.columns())
             {
-                outcome = outcome.and(index.at(&state, &columns.ids, activity).map(drop));
+                outcome = outcome.and(index.at((&state, LATEST), &columns.ids, activity).map(drop));
             }
         }
         outcome

@@ -6,7 +6,7 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use tidewell_sql::Resolved;
 
-use super::difference::{Frozen, count, difference};
+use super::difference::{Computed, Delta, Frozen, Tally, unfrozen};
 
 use super::round::Landed;
 use super::standing::Standing;
@@ -16,7 +16,7 @@ use crate::catalog::{Columns, DynamicTable, FIRST_USER, Object, State};
 use crate::dataflow::Refreshed;
 use crate::error::{Code, Error, Result};
 use crate::history::{Action, RefreshRecord, Trigger};
-use crate::storage::{Batches, Commit, Hidden, Log, Rows, Timestamp, Written};
+use crate::storage::{Batches, Commit, Hidden, LATEST, Log, Rows, Timestamp, Written};
 
 const IO_RETRY_PAUSES: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(200), Duration::from_millis(800)];
@@ -61,6 +61,9 @@ impl Refresh<'_> {
             *slot = None;
             self.state.status.lock().serving = None;
         }
+        if slot.is_none() {
+            *slot = self.restored(object, &stored)?;
+        }
         let query = self.meaning(object, slot.as_ref())?;
         let columns = query
             .as_ref()
@@ -78,14 +81,13 @@ impl Refresh<'_> {
             store.advance_frontier(object.id, time)?;
             return self.landed(object, None);
         };
-        let mut computed = computed.peekable();
-        if computed.peek().is_none()
+        if matches!(&computed, Computed::Changes(changes) if changes.is_empty())
             && self.record.action == Some(Action::Incremental)
             && self.oldest_change.is_none()
         {
             self.record.action = Some(Action::NoData);
         }
-        let computed = Box::new(computed);
+
         let columns = columns.unwrap_or_else(|| table.columns.clone());
         let layout = columns.layout();
         let region = standing.region.clone();
@@ -100,7 +102,7 @@ impl Refresh<'_> {
         }
         let mut redefined = None;
         with_retries(|| {
-            let written = self.write(&changes, standing, &layout)?;
+            let written = self.write(&changes, standing, (&stored, &layout))?;
             // The frontier of a frozen table must not slip back over changes that it has ignored.
             if written.rows() == 0
                 && !is_redefined
@@ -149,7 +151,7 @@ impl Refresh<'_> {
         slot: &mut Option<Standing>,
         query: Option<Resolved>,
         frozen_at: Timestamp,
-    ) -> Result<Option<Batches<Rows>>> {
+    ) -> Result<Option<Computed>> {
         let mut standing = self.standing(table, slot.take(), query, frozen_at)?;
         let waiting: Vec<_> = standing.waiting(self.inputs).collect();
         self.oldest_change = waiting.iter().map(|(_, time)| *time).min();
@@ -167,10 +169,14 @@ impl Refresh<'_> {
         }
         self.record.action = Some(match &standing.dataflow {
             None => Action::Full,
-            Some(_) if standing.is_stored => Action::Incremental,
+            Some(_) if standing.is_stored || standing.restored_at.is_some() => Action::Incremental,
             Some(_) => Action::Reinitialize,
         });
         self.state.show(self.record);
+        if standing.is_stored && standing.dataflow.is_some() {
+            // To give it up would cost the dataflow, which a client that has tired of waiting should not.
+            self.activity.outlive_parent();
+        }
         standing.note_size(self.inputs);
         let Some(dataflow) = standing.dataflow.clone() else {
             let query =
@@ -179,14 +185,14 @@ impl Refresh<'_> {
                 })?;
             standing.is_ahead = true;
             slot.insert(standing).advance(self.inputs)?;
-            return Ok(Some(self.rows(&query)?));
+            return Ok(Some(Computed::Rows(self.rows(&query)?)));
         };
         let refreshed = standing
             .feed(&dataflow, self.inputs, self.activity)
             .inspect_err(|_| self.state.stop_serving(&dataflow))?;
         *slot = Some(standing);
         match refreshed {
-            Refreshed::Changes(changes) => Ok(Some(Box::new(changes.into_iter().map(Ok)))),
+            Refreshed::Changes(changes) => Ok(Some(Computed::Changes(changes))),
             Refreshed::RowFailed(error) => Err(error),
         }
     }
@@ -201,7 +207,11 @@ impl Refresh<'_> {
         if let Some(mut old) = old {
             let is_spare_time = self.record.trigger == Trigger::Scheduled
                 && old.waiting(self.inputs).next().is_none();
+            let stored = self.refresher.catalog.store.log(self.record.table).unwrap_or_default();
             let obstacle = match old.obstacle(query.as_ref(), self.inputs) {
+                None if old.restored_at.is_some_and(|time| time < stored.since()) => {
+                    Some("its own changes since its checkpoint have expired".to_owned())
+                }
                 None => {
                     old.reason_to_release(self.inputs, frozen_at, is_spare_time)?.map(str::to_owned)
                 }
@@ -217,7 +227,7 @@ impl Refresh<'_> {
             old.dataflow.iter().for_each(|dataflow| self.state.stop_serving(dataflow));
         } else if table.readable_from.is_some() && table.full_because.is_none() {
             self.record.reinit_reason.get_or_insert_with(|| {
-                "it had no dataflow, as after a restart, an ALTER, a clone or a cancellation"
+                "it had no dataflow, as after a restart with no checkpoint, an ALTER, a clone or a cancellation"
                     .to_owned()
             });
         }
@@ -241,21 +251,33 @@ impl Refresh<'_> {
     }
 
     /// What to store, of the output of [`Self::compute`]. Frozen rows are left as they are.
-    pub fn changes(
+    pub fn changes<'f>(
         &self,
         standing: &Standing,
-        computed: Batches<Rows>,
-        stored: (&Log, &SchemaRef),
-        frozen: Option<Frozen>,
-    ) -> Result<Vec<Rows>> {
-        let active = computed
-            .map(|rows| frozen.into_iter().try_fold(rows?, |rows, frozen| frozen.leave_out(rows)));
-        let is_difference =
-            standing.dataflow.is_some() && (standing.is_stored || stored.0.rows() == 0);
-        if is_difference {
-            active.collect()
-        } else {
-            difference(active, stored, frozen, self.activity)
+        computed: Computed,
+        (stored, layout): (&Log, &SchemaRef),
+        frozen: Option<Frozen<'f>>,
+    ) -> Result<Delta<'f>> {
+        let earlier = match standing.restored_at {
+            _ if standing.is_stored && standing.dataflow.is_some() => Vec::new(),
+            // Its output is the change since then, some of which was stored before the restart.
+            Some(time) => stored.changes_after(time),
+            None if stored.rows() == 0 => Vec::new(),
+            None => stored.parts_at(LATEST),
+        };
+        match computed {
+            Computed::Changes(changes) if earlier.is_empty() => {
+                Ok(Delta { changes, left_out: frozen })
+            }
+            computed => {
+                let active = computed.rows().map(|rows| unfrozen(rows, frozen));
+                Delta::between(
+                    active,
+                    (earlier, layout),
+                    frozen,
+                    (self.refresher.resources(), self.activity),
+                )
+            }
         }
     }
 
@@ -264,40 +286,44 @@ impl Refresh<'_> {
     pub fn first_changes(
         &self,
         standing: &Standing,
-        computed: Batches<Rows>,
-        stored: (&Log, &SchemaRef),
+        computed: Computed,
+        (stored, layout): (&Log, &SchemaRef),
         (backfill, frozen_at): (Option<&Resolved>, Timestamp),
-    ) -> Result<Vec<Rows>> {
+    ) -> Result<Delta<'static>> {
         let Some(region) = &standing.region else {
-            return self.changes(standing, computed, stored, None);
+            return self.changes(standing, computed, (stored, layout), None);
         };
         let frozen = self.rows(&region.select(
             backfill.unwrap_or(&standing.query).clone(),
             frozen_at,
             true,
         )?)?;
-        let active = computed.map(|rows| Frozen(region, frozen_at).leave_out(rows?));
-        difference(active.chain(frozen), stored, None, self.activity)
+        let active = computed.rows().map(|rows| unfrozen(rows, Some(Frozen(region, frozen_at))));
+        let means = (self.refresher.resources(), &**self.activity);
+        Delta::between(active.chain(frozen), (stored.parts_at(LATEST), layout), None, means)
     }
 
     pub fn write(
         &mut self,
-        changes: &[Rows],
+        changes: &Delta,
         standing: &Standing,
-        layout: &SchemaRef,
+        (stored, layout): (&Log, &SchemaRef),
     ) -> Result<Written> {
-        [self.record.inserted, self.record.updated, self.record.deleted] =
-            count(changes, layout, standing.key.as_deref())?;
+        let mut tally = Tally::new(layout, standing.key.as_deref().filter(|_| stored.rows() > 0))?;
         let mut writer = self.refresher.catalog.store.writer(layout, Hidden::DIFFS);
-        changes
-            .iter()
-            .try_for_each(|rows| self.activity.check().and_then(|()| writer.push(rows.clone())))?;
+        for rows in changes.rows() {
+            let rows = self.activity.check().and(rows)?;
+            tally.add(&rows)?;
+            writer.push(rows)?;
+        }
+        [self.record.inserted, self.record.updated, self.record.deleted] = tally.finish();
         writer.finish()
     }
 
     /// Notes that the output is stored, and lets readers at it. A frozen table's dataflow lacks rows.
     pub fn publish(&self, standing: &mut Standing, revision: u64, layout: SchemaRef) {
         (standing.is_ahead, standing.is_stored, standing.revision) = (false, true, revision);
+        standing.restored_at = None;
         standing.dataflow.iter().for_each(|dataflow| dataflow.publish(self.inputs.snapshot.time));
         self.state.status.lock().serving =
             standing.dataflow.clone().filter(|_| standing.region.is_none()).zip(Some(layout));

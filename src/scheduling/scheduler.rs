@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, bounded, select, unbounded};
 use super::Refresher;
 use super::graph::Graph;
 use super::timetable::Schedule;
-use crate::background::{Background, Stop};
+use crate::background::{Background, Stop, warn_seldom};
 use crate::catalog::State;
 use crate::error::{Result, contain_panic};
 use crate::history::Trigger;
@@ -52,7 +52,7 @@ impl Scheduler {
         let settled = self.settled.clone();
         loop {
             let wait = contain_panic(|| self.tick()).unwrap_or_else(|error| {
-                tracing::warn!("cannot start refreshes: {error}");
+                warn_seldom(format!("cannot start refreshes: {error}"));
                 self.graph = None;
                 LONGEST_SLEEP
             });

@@ -13,9 +13,10 @@ use super::Refresher;
 use super::lookahead::Lookahead;
 use crate::activity::Activity;
 use crate::catalog::{Binding, Object, State};
-use crate::dataflow::{Briefing, Dataflow, Feed, IndexView, Refreshed};
+use crate::dataflow::{Briefing, Dataflow, Feed, IndexView, Refreshed, Saved};
 use crate::error::Result;
 use crate::storage::{Id, LATEST, Pruning, Timestamp};
+use serde::{Deserialize, Serialize};
 
 /// For each input, the time through which its changes have been read.
 type Positions = Mutex<BTreeMap<Id, Timestamp>>;
@@ -46,11 +47,22 @@ pub struct Standing {
     pub revision: u64,
     /// Its first output has been compared with the table and stored.
     pub is_stored: bool,
+    /// It began from a checkpoint of this time, and its first output is the change since.
+    pub restored_at: Option<Timestamp>,
     /// It holds output, or errors, that the stored table does not show.
     pub is_ahead: bool,
     pub thrift: super::thrift::Thrift,
 }
 
+/// What it takes, beside its arrangements, to go on from where a standing plan was.
+#[derive(Serialize, Deserialize)]
+pub struct Resumption {
+    /// The plan is kept since the sizes of the tables, which it was chosen for, change.
+    plan: Arc<Plan>,
+    pub time: Timestamp,
+    positions: BTreeMap<Id, Timestamp>,
+    horizons: BTreeMap<NodeId, Timestamp>,
+}
 struct SharedSide {
     place: (NodeId, usize),
     side: StoredSide,
@@ -91,7 +103,7 @@ impl Standing {
     pub fn new(
         (frozen_where, is_incremental, query): (Option<&str>, bool, Resolved),
         (inputs, frozen_at): (&State, Timestamp),
-        (table, Refresher { workers, holds, indexes, .. }): (Id, &Refresher),
+        (table, refresher): (Id, &Refresher),
         activity: &Activity,
     ) -> Result<Self> {
         let binding = inputs.binding(&query.dependencies);
@@ -102,7 +114,7 @@ impl Standing {
             .try_fold(query.clone(), |query, region| region.select(query, frozen_at, false))?;
 
         let plan = if is_incremental {
-            indexes.share(active.dataflow_plan()?, table, inputs)
+            refresher.indexes.share(active.dataflow_plan()?, table, inputs)
         } else {
             Arc::new(active.lowered()?)
         };
@@ -110,36 +122,94 @@ impl Standing {
             .tables()
             .map(|input| Ok((input.id, position(input, inputs)?)))
             .collect::<Result<_>>()?;
-        let positions =
-            if is_incremental { holds.hold(positions) } else { Arc::new(Mutex::new(positions)) };
-        let (mut dataflow, mut shared) = (None, Vec::new());
+        let mut standing = Self::without_dataflow((query, binding, region), plan, positions);
         if is_incremental {
-            let start = (inputs.snapshot.time, input_rows(&binding, inputs));
-            let mut installed = workers.install(plan.clone(), None, start, activity)?;
-            for (place, side) in
-                plan.stored_sides().into_iter().filter(|(place, _)| plan.is_shared(*place))
-            {
-                installed.indexes.push((place.0, indexes.get(side.table, &side.key)));
-                shared.push(SharedSide { place, side, before: None });
-            }
-            dataflow = Some(Arc::new(installed));
+            standing.install((inputs.snapshot.time, None), (inputs, refresher), activity)?;
         }
-        Ok(Self {
+        Ok(standing)
+    }
+
+    /// As it was at a checkpoint, or `None` if that cannot be brought to `inputs`.
+    pub fn restored(
+        (frozen_where, query): (Option<&str>, Resolved),
+        (saved, Resumption { plan, time, positions, horizons }): (Saved, Resumption),
+        (inputs, refresher): (&State, &Refresher),
+        activity: &Activity,
+    ) -> Result<Option<Self>> {
+        let binding = inputs.binding(&query.dependencies);
+        let region = frozen_where.map(|text| Region::new(text, &query.columns)).transpose()?;
+        let mut standing =
+            Self::without_dataflow((query, binding, region), plan, positions.clone());
+        if time >= inputs.snapshot.time || standing.lost_changes(inputs).is_some() {
+            return Ok(None);
+        }
+        standing.install((time, Some(saved)), (inputs, refresher), activity)?;
+        let indexes = standing.dataflow.iter().flat_map(|dataflow| &dataflow.indexes);
+        for (SharedSide { place, side, before }, (_, index)) in
+            standing.shared.iter_mut().zip(indexes)
+        {
+            if standing.plan.is_read_as_before(*place) {
+                *before =
+                    Some(index.at((inputs, positions[&side.table]), &side.columns, activity)?);
+            }
+        }
+        let lookaheads =
+            horizons.into_iter().map(|(node, horizon)| (node, Lookahead::at(horizon))).collect();
+        Ok(Some(Self { lookaheads, time: Some(time), restored_at: Some(time), ..standing }))
+    }
+
+    /// `None` unless the table shows just what its dataflow has computed.
+    pub fn resumption(&self) -> Option<Resumption> {
+        Some(Resumption {
+            plan: self.plan.clone(),
+            time: self.time.filter(|_| !self.is_ahead)?,
+            positions: self.positions.lock().clone(),
+            horizons: self.lookaheads.iter().map(|(node, own)| (*node, own.horizon)).collect(),
+        })
+    }
+
+    fn without_dataflow(
+        (query, binding, region): (Resolved, Binding, Option<Region>),
+        plan: Arc<Plan>,
+        positions: BTreeMap<Id, Timestamp>,
+    ) -> Self {
+        Self {
             query,
             binding,
             region,
             key: plan.unique_key(),
             plan,
-            dataflow,
-            positions,
-            shared,
+            dataflow: None,
+            positions: Arc::new(Mutex::new(positions)),
+            shared: Vec::new(),
             lookaheads: BTreeMap::new(),
             time: None,
             revision: 0,
             is_stored: false,
+            restored_at: None,
             is_ahead: true,
             thrift: Default::default(),
-        })
+        }
+    }
+
+    fn install(
+        &mut self,
+        start: (Timestamp, Option<Saved>),
+        (inputs, Refresher { workers, holds, indexes, .. }): (&State, &Refresher),
+        activity: &Activity,
+    ) -> Result<()> {
+        let (plan, positions) = (&self.plan, self.positions.lock().clone());
+        self.positions = holds.hold(positions);
+        let rows = input_rows(&self.binding, inputs);
+        let mut installed = workers.install((plan.clone(), None), start, rows, activity)?;
+        for (place, side) in
+            plan.stored_sides().into_iter().filter(|(place, _)| plan.is_shared(*place))
+        {
+            installed.indexes.push((place.0, indexes.get(side.table, &side.key)));
+            self.shared.push(SharedSide { place, side, before: None });
+        }
+        self.dataflow = Some(Arc::new(installed));
+        Ok(())
     }
 
     pub fn for_revision(self, revision: u64) -> Self {
@@ -157,6 +227,11 @@ impl Standing {
         if !self.dataflow.as_ref()?.is_running() {
             return Some("a worker failed".to_owned());
         }
+        self.lost_changes(inputs)
+    }
+
+    /// Why the plan cannot take the changes that its inputs have had, if it cannot.
+    fn lost_changes(&self, inputs: &State) -> Option<String> {
         let (assumed, positions) = (self.plan.assumed_append_only(), self.positions.lock());
         self.binding.tables().find_map(|input| {
             let log = inputs.snapshot.log(input.id).ok()?;
@@ -249,7 +324,7 @@ impl Standing {
             (BTreeMap::new(), self.dataflow.iter().flat_map(|dataflow| &dataflow.indexes));
         for (SharedSide { place, side, before }, (_, index)) in self.shared.iter_mut().zip(indexes)
         {
-            let now = index.at(inputs, &side.columns, activity)?;
+            let now = index.at((inputs, LATEST), &side.columns, activity)?;
             let view =
                 if self.plan.is_read_as_before(*place) { before.replace(now) } else { Some(now) };
             views.extend(view.map(|view| (*place, view)));

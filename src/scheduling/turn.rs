@@ -136,6 +136,7 @@ impl<'a> Attempt<'a> {
             .and_then(|()| activity.metered(|| contain_panic(|| work(&mut refresh))));
         if outcome.as_ref().is_err_and(|error| error.code() == Code::Internal) {
             state.discard();
+            refresher.distrust_checkpoint(refresh.record.table);
         }
         // A table with zero lag is not behind until there is a change.
         let oldest_change = refresh.oldest_change;

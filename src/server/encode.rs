@@ -8,7 +8,7 @@ use tidewell_connectors::encode::{Encoder, Encoding};
 use tidewell_sql::{Column, arrow_schema};
 
 use super::failure::Failure;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::session::Response;
 use crate::storage::Batches;
 
@@ -85,7 +85,24 @@ fn json_opening(response: &Response) -> String {
 
 /// One whole result as JSON.
 pub fn result_json(response: Response) -> Result<Vec<u8>> {
-    Ok(pieces(response, Encoding::JsonArrays)?.collect::<Result<Vec<_>>>()?.concat())
+    let mut json = Vec::new();
+    write_result(response, &mut json, u64::MAX).map(|()| json)
+}
+
+/// Adds it to `json`, which may grow to `room` bytes.
+pub fn write_result(response: Response, json: &mut Vec<u8>, room: u64) -> Result<()> {
+    for piece in pieces(response, Encoding::JsonArrays)? {
+        json.extend(piece?);
+        if json.len() as u64 > room {
+            let hint = "add a LIMIT, or Accept CSV, JSON Lines or Arrow, which stream".to_owned();
+            return Err(Error::new(
+                Code::TooLarge,
+                format!("the results have more than {room} bytes"),
+            )
+            .with_hint(hint));
+        }
+    }
+    Ok(())
 }
 
 /// Computes the start of a result here, and the rest as the client takes it. A failure after the
@@ -104,16 +121,12 @@ pub fn stream(response: Response, encoding: Encoding) -> Result<axum::response::
             None => return Ok((headers, start).into_response()),
         }
     }
-    let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
-    tokio::task::spawn_blocking(move || {
-        for piece in [Ok(start)].into_iter().chain(rest) {
-            let has_failed = piece.is_err();
-            if sender.blocking_send(piece).is_err() || has_failed {
-                break;
-            }
-        }
-    });
-    let body =
-        Body::from_stream(futures::stream::poll_fn(move |context| receiver.poll_recv(context)));
+    // It has a thread only while it computes, since a client may be slow to take it.
+    let next = async |mut rest: Batches<Vec<u8>>| {
+        let compute = move || Ok(rest.next().transpose()?.map(|piece| (piece, rest)));
+        tokio::task::spawn_blocking(compute).await.unwrap_or_else(|_| Err(Error::shutting_down()))
+    };
+    let all: Batches<Vec<u8>> = Box::new([Ok(start)].into_iter().chain(rest));
+    let body = Body::from_stream(futures::stream::try_unfold(all, next));
     Ok((headers, body).into_response())
 }

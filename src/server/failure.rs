@@ -36,6 +36,9 @@ impl From<Error> for Failure {
                 StatusCode::CONFLICT
             }
             Code::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Overloaded | Code::TooManyConnections => StatusCode::TOO_MANY_REQUESTS,
+            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Code::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
             Code::Expired if error.statement.is_none() => StatusCode::GONE,
             Code::Expired => StatusCode::CONFLICT,
             Code::Forbidden => StatusCode::FORBIDDEN,
@@ -81,6 +84,7 @@ impl IntoResponse for Failure {
         // Naming Basic would make a browser keep the password, and send it for any page.
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([("www-authenticate", "Bearer")]);
-        (status, challenge, Json(json!({"error": error}))).into_response()
+        let pause = (status == StatusCode::TOO_MANY_REQUESTS).then_some([("retry-after", "1")]);
+        (status, challenge, pause, Json(json!({"error": error}))).into_response()
     }
 }

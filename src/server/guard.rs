@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
@@ -11,9 +12,11 @@ use axum::middleware::Next;
 use axum::response::Response;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
+use futures::StreamExt;
 
 use super::blocking;
 use super::failure::Failure;
+use crate::activity::Activity;
 use crate::error::{Code, Error};
 use crate::session::Credentials;
 use crate::storage::Id;
@@ -31,6 +34,16 @@ pub struct Hosts {
 pub struct Caller {
     pub engine: Engine,
     pub user: Id,
+    activity: Arc<Activity>,
+}
+
+/// Is dropped with its request when the client leaves, and so cancels what is still being done for that.
+struct Presence(Arc<Activity>);
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
 }
 
 impl Hosts {
@@ -113,13 +126,19 @@ pub async fn identify(
     if user.is_err() && request.headers().contains_key(header::AUTHORIZATION) {
         tracing::warn!(protocol = "http", path = request.uri().path(), "credentials were refused");
     }
-    request.extensions_mut().insert(Caller { engine, user: user? });
-    Ok(next.run(request).await)
+    let presence = Presence(engine.new_client());
+    request.extensions_mut().insert(Caller { engine, user: user?, activity: presence.0.clone() });
+    Ok(next.run(request).await.map(|body| match body.size_hint().exact() {
+        Some(_) => body,
+        None => Body::from_stream(body.into_data_stream().inspect(move |_| _ = (&presence,))),
+    }))
 }
 
 impl Caller {
     pub fn session(&self) -> Session {
-        self.engine.session_of(self.user)
+        let mut session = self.engine.session_of(self.user);
+        session.activity = self.activity.clone();
+        session
     }
 }
 

@@ -13,6 +13,7 @@ use super::blocking;
 use super::failure::Failure;
 use super::guard::Caller;
 use crate::error::{Code, Error};
+use crate::resources::Resident;
 use crate::session::{Figures, Overview, Part};
 
 const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -128,7 +129,17 @@ fn registry(overview: &Overview) -> Registry {
             "The size of its file system",
             disk.as_ref().map(|own| own.f_blocks * own.f_frsize),
         ),
-        ("resident_memory_bytes", "The memory of the process", resident_bytes()),
+        (
+            "resident_memory_bytes",
+            "The memory of the process",
+            Resident::now().map(Resident::total),
+        ),
+        ("memory_limit_bytes", "Its limit", Some(server.memory_limit)),
+        (
+            "spilled_bytes",
+            "The state of dynamic tables that is in scratch files",
+            Some(server.spilled_bytes),
+        ),
     ];
     for (name, meaning, value) in gauges {
         value
@@ -142,10 +153,4 @@ fn registry(overview: &Overview) -> Registry {
 fn labels(part: &Part) -> Labels {
     let name = part.name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
     [("kind", part.kind.clone()), ("name", name)]
-}
-
-fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
 }

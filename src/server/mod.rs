@@ -1,6 +1,8 @@
 //! The HTTP API and the console. Handlers parse a request, and do its work on a blocking thread.
 
+mod admission;
 mod changes;
+mod connections;
 mod console;
 mod encode;
 mod failure;
@@ -19,17 +21,19 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodRouter, on};
 use axum::{Extension, Json, Router};
+pub use connections::serve;
 pub use encode::result_json;
 use failure::Failure;
 use guard::Caller;
 pub use guard::Hosts;
 pub use requests::{Progress, Requests};
-pub use tls::{Tls, TlsListener};
+pub use tls::Tls;
 
 use crate::Engine;
 use crate::error::{Code, Error, Result, contain_panic};
 
-const MAX_BODY_BYTES: usize = 256 << 20;
+/// Of the routes that take neither SQL nor rows.
+const MAX_BODY_BYTES: usize = 64 << 10;
 const DESCRIPTION: &str = include_str!("openapi.json");
 
 /// Its sender is dropped when the server is to stop, which ends the requests that would wait on.
@@ -111,6 +115,7 @@ pub fn router(engine: Engine, hosts: Hosts, closing: Closing) -> Router {
         .method_not_allowed_fallback(not_found(StatusCode::METHOD_NOT_ALLOWED))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(Extension(closing))
+        .layer(Extension(admission::Admission::new(engine.resources().clone())))
         .layer(Extension(Requests::default()))
         .layer(from_fn_with_state(hosts, guard::check_site))
         .with_state(engine)

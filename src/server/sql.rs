@@ -1,10 +1,10 @@
 //! `POST /v1/sql`.
 
 use axum::Extension;
-use axum::extract::rejection::BytesRejection;
+use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
+
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -12,8 +12,9 @@ use tidewell_connectors::encode::Encoding;
 
 use tidewell_sql::parse::Parameter;
 
+use super::admission::Admission;
 use super::blocking;
-use super::encode::{negotiate, result_json, stream};
+use super::encode::{negotiate, stream, write_result};
 use super::failure::Failure;
 use super::guard::Caller;
 use super::requests::Requests;
@@ -37,14 +38,16 @@ struct Request {
 pub async fn run(
     caller: Caller,
     Extension(requests): Extension<Requests>,
+    Extension(admission): Extension<Admission>,
     headers: HeaderMap,
-    body: Result<Bytes, BytesRejection>,
+    body: Body,
 ) -> Result<Response, Failure> {
-    let (encoding, mut request) = (negotiate(&headers)?, parse(&body?)?);
+    let (admitted, body) = admission.enter_with(body).await?;
+    let (encoding, mut request) = (negotiate(&headers)?, parse(&{ body })?);
     let parameters =
         request.params.iter().flatten().map(|raw| parameter(raw)).collect::<Result<Vec<_>, _>>()?;
     blocking(move || {
-        let mut session = caller.session();
+        let (_admitted, mut session) = (admitted, caller.session());
         let id = headers.get("tidewell-request").map(|id| id.as_bytes().escape_ascii().to_string());
         let _known =
             id.map(|id| requests.begin((caller.user, id), &session.activity)).transpose()?;
@@ -110,9 +113,13 @@ fn all_results(
     parameters: &[Parameter],
     is_continued: bool,
 ) -> Response {
-    let mut results = Vec::new();
+    let (mut body, room) = (Vec::new(), session.engine().resources().settings.memory_limit / 8);
     let outcome = request.run(session, parameters, |response, _| {
-        result_json(response.at_most(request.max_rows)?).map(|json| results.push(json))
+        let before = body.len();
+        body.extend((before > 0).then_some(b','));
+        let written =
+            response.at_most(request.max_rows).and_then(|own| write_result(own, &mut body, room));
+        written.inspect_err(|_| body.truncate(before))
     });
     if outcome.is_err() && !is_continued {
         session.abandon();
@@ -121,7 +128,8 @@ fn all_results(
     let error = error.map(|error| format!(r#""error":{error},"#)).unwrap_or_default();
     let start =
         format!(r#"{{{error}"session":{},"results":["#, json!(std::mem::take(&mut session.memory)));
-    let body = [start.as_bytes(), &results.join(&b','), b"]}"].concat();
+    body.splice(0..0, start.bytes());
+    body.extend(b"]}");
     (status.unwrap_or_default(), [("content-type", "application/json")], body).into_response()
 }
 

@@ -2,13 +2,15 @@
 
 use std::io::{self, Read};
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
+use axum::{Extension, Json};
 use bytes::{Buf, Bytes};
+use futures::StreamExt;
 use serde_json::{Value, json};
 
+use super::admission::{Admission, BODY_PATIENCE};
 use super::blocking;
 use super::failure::Failure;
 use super::guard::Caller;
@@ -33,13 +35,21 @@ impl<I: Iterator<Item = Result<Bytes, axum::Error>>> Read for Parts<I> {
     }
 }
 
-pub async fn upload(caller: Caller, names: Names, body: Body) -> Result<Json<Value>, Failure> {
-    let Path((stage, name)) = names?;
+pub async fn upload(
+    caller: Caller,
+    Extension(admission): Extension<Admission>,
+    names: Names,
+    body: Body,
+) -> Result<Json<Value>, Failure> {
+    let (Path((stage, name)), admitted) = (names?, admission.enter().await?);
     blocking(move || {
-        let mut parts = Parts {
-            rest: futures::executor::block_on_stream(body.into_data_stream()),
-            current: Bytes::new(),
+        let (_admitted, mut pieces) = (admitted, body.into_data_stream());
+        let next = || {
+            let next =
+                futures::executor::block_on(tokio::time::timeout(BODY_PATIENCE, pieces.next()));
+            next.unwrap_or_else(|late| Some(Err(axum::Error::new(late))))
         };
+        let mut parts = Parts { rest: std::iter::from_fn(next), current: Bytes::new() };
         let size = caller.session().upload(&stage, &name, &mut parts)?;
         Ok(Json(json!({"name": name, "size": size})))
     })

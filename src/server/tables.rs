@@ -1,13 +1,16 @@
 //! `GET /v1/tables/{name}` and `POST /v1/tables/{name}/rows`.
 
-use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
-use bytes::Bytes;
+
 use tidewell_connectors::encode::Encoding;
 use tidewell_connectors::{FileFormat, Options};
 
+use super::admission::Admission;
 use super::blocking;
 use super::encode::{negotiate, stream};
 use super::failure::Failure;
@@ -19,6 +22,7 @@ const MAX_KEY_BYTES: usize = 1024;
 
 pub async fn read(
     caller: Caller,
+    Extension(admission): Extension<Admission>,
     name: Result<Path<String>, PathRejection>,
     parameters: Result<Query<Vec<(String, String)>>, QueryRejection>,
     headers: HeaderMap,
@@ -44,17 +48,27 @@ pub async fn read(
         session.look_up(&name, &read).map(|found| stream(found, encoding)).transpose()
     })? {
         Some(response) => Ok(response),
-        None => blocking(move || stream(session.read_table(&name, &read)?, encoding)).await,
+        None => {
+            let admitted = admission.enter().await?;
+            blocking(move || {
+                let _admitted = admitted;
+                stream(session.read_table(&name, &read)?, encoding)
+            })
+            .await
+        }
     }
 }
 
 pub async fn append(
     caller: Caller,
+    Extension(admission): Extension<Admission>,
     name: Result<Path<String>, PathRejection>,
     headers: HeaderMap,
-    body: Result<Bytes, BytesRejection>,
+    body: Body,
 ) -> Result<Response, Failure> {
-    let (Path(name), body, format) = (name?, body?, format(&headers)?);
+    let (admitted, body) = admission.enter_with(body).await?;
+    admission.check_memory()?;
+    let (Path(name), format) = (name?, format(&headers)?);
     let key = match headers.get("idempotency-key").map(|key| key.as_bytes()) {
         Some(key) if key.is_empty() || key.len() > MAX_KEY_BYTES => {
             let message = format!("Idempotency-Key must have 1 to {MAX_KEY_BYTES} bytes");
@@ -63,6 +77,7 @@ pub async fn append(
         key => key.map(|key| key.escape_ascii().to_string()),
     };
     blocking(move || {
+        let _admitted = admitted;
         stream(caller.session().append(&name, format, body, key.as_deref())?, Encoding::JsonArrays)
     })
     .await

@@ -42,6 +42,10 @@ impl Session {
             [table].into_iter().chain(derived.iter().map(|node| &node.object)).collect();
         self.services.unread.forget_abandoned(Timestamp::MAX);
         self.services.journal.forget_results();
+        tables.iter().try_for_each(|own| {
+            self.services.refresher.tend_indexes(Some(own.id), &self.activity)
+        })?;
+        self.services.refresher.checkpoints.erase(&Vec::from_iter(tables.iter().map(|own| own.id)));
 
         let (state, mut files) = (self.state(), Files::default());
         let offsets = Offset::all(&state, store)?;

@@ -23,6 +23,7 @@ mod overview;
 mod prepared;
 mod rehearsal;
 mod response;
+mod safekeeping;
 mod scripting;
 mod services;
 #[cfg(test)]
@@ -33,6 +34,7 @@ mod system;
 mod tables;
 mod transactions;
 mod upkeep;
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -52,21 +54,20 @@ use services::Services;
 pub use tables::TableRead;
 use tidewell_sql::parse::{Parameter, Parsed, Script, Unparsed};
 use tidewell_sql::plan::Bound;
-use tidewell_sql::statement::{ObjectKind, Query, Statement};
+use tidewell_sql::statement::{Limit, ObjectKind, Query, Statement};
 use tidewell_sql::{Name, SchemaName};
 
 use crate::activity::Activity;
 use crate::background::Background;
 use crate::catalog::{self, Object, State};
 use crate::clock::Clock;
-use crate::error::{Code, Error, Result, contain_panic};
+use crate::error::{Error, Result, contain_panic};
 use crate::history::QueryId;
 use crate::query::{Source, StoredTable};
+use crate::resources::{Resources, Settings};
 use crate::streams::Runner;
 use crate::tasks::Dispatcher;
 use crate::writing::Transaction;
-
-const MAX_WORKERS: usize = 256;
 
 /// A running engine over one data directory. It refreshes dynamic tables and runs pipes and tasks until it
 /// and all its sessions are dropped. Its calls block.
@@ -105,23 +106,34 @@ pub struct Session {
 impl Engine {
     /// Opens a data directory, or creates it, with one worker a core.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self::open_with_workers(directory, cores.min(MAX_WORKERS))
+        Self::open_with(directory.as_ref(), Settings::default())
     }
 
     /// Opens a data directory, or creates it. The number of workers may differ from run to run.
     pub fn open_with_workers(directory: impl AsRef<Path>, workers: usize) -> Result<Self> {
-        if !(1..=MAX_WORKERS).contains(&workers) {
-            let message =
-                format!("the number of workers must be 1 to {MAX_WORKERS}, not {workers}");
-            return Err(Error::new(Code::InvalidOption, message));
-        }
-        let services =
-            Arc::new(Services::open(directory.as_ref(), workers, Clock::Real)?.started()?);
+        Self::open_with(directory.as_ref(), Settings { workers, ..Settings::default() })
+    }
+
+    pub(crate) fn open_with(directory: &Path, settings: Settings) -> Result<Self> {
+        settings.check()?;
+        let services = Arc::new(Services::open(directory, settings, Clock::Real)?.started()?);
         let engine = Self { dispatcher: None, services };
         Ok(Self { dispatcher: Some(Arc::new(engine.new_dispatcher().spawn()?)), ..engine })
     }
 
+    pub(crate) fn resources(&self) -> &Arc<Resources> {
+        self.services.refresher.resources()
+    }
+
+    /// For the work of one client, which is cancelled when that leaves.
+    pub(crate) fn new_client(&self) -> Arc<Activity> {
+        Activity::for_statement(Some(&self.services.clients))
+    }
+
+    /// Fails every client's statement, now and from now on.
+    pub(crate) fn turn_clients_away(&self) {
+        self.services.clients.fail(Error::shutting_down());
+    }
     fn new_dispatcher(&self) -> Dispatcher {
         Dispatcher::new(self.services.tasks.clone(), Arc::new(jobs::Jobs(self.clone())))
     }
@@ -155,6 +167,7 @@ impl Session {
         parameters: &[Parameter],
         mut take: impl FnMut(Response, bool) -> Result<()>,
     ) -> Result<()> {
+        self.check_size(script)?;
         crate::with_deep_stack(|| {
             let mut script = Script::new(script, parameters);
             for number in 1.. {
@@ -173,6 +186,19 @@ impl Session {
         })
     }
 
+    pub(crate) fn check_size(&self, script: &str) -> Result<()> {
+        self.services.refresher.resources().settings.check_script(script.len())
+    }
+
+    /// A part of a statement has the time that is left to the whole, and a task has a timeout of its own.
+    fn new_activity(&self) -> Arc<Activity> {
+        let usual = self.services.refresher.resources().settings.statement_timeout;
+        let usual = Some(usual).filter(|_| self.job.is_none() && self.query_id.is_none());
+        match self.memory.limit(Limit::StatementTimeout).or(usual).filter(|own| !own.is_zero()) {
+            Some(timeout) => Activity::with_timeout(&self.activity, timeout),
+            None => Activity::for_statement(Some(&self.activity)),
+        }
+    }
     fn parsed(&self, statement: Unparsed) -> Result<Parsed> {
         Ok(statement.parse(&|variable| self.name_in(variable).map_err(|error| error.detail))?)
     }
@@ -198,7 +224,14 @@ impl Session {
             );
             session.transacted(statement)
         };
-        if is_unlisted { contain_panic(|| run(self)) } else { self.recorded((&text, kind), run) }
+        if !is_unlisted {
+            return self.recorded((&text, kind), run);
+        }
+        let own = self.new_activity();
+        let outer = std::mem::replace(&mut self.activity, own);
+        let outcome = contain_panic(|| run(self));
+        self.activity = outer;
+        outcome
     }
 
     /// Runs `work` as a statement with this text and type.
@@ -207,8 +240,7 @@ impl Session {
         statement: (&str, String),
         work: impl FnOnce(&mut Self) -> Result<Response>,
     ) -> Result<Response> {
-        let (journal, activity) =
-            (self.services.journal.clone(), Activity::for_statement(Some(&self.activity)));
+        let (journal, activity) = (self.services.journal.clone(), self.new_activity());
         activity.check()?;
         let now = self.services.catalog.store.clock.wall();
         let id =

@@ -60,6 +60,8 @@ pub struct Server {
     pub statements: u64,
     pub running_statements: usize,
     pub directory: std::path::PathBuf,
+    pub memory_limit: u64,
+    pub spilled_bytes: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -115,6 +117,8 @@ impl Session {
             Server {
                 statements,
                 running_statements,
+                memory_limit: self.services.refresher.resources().settings.memory_limit,
+                spilled_bytes: self.services.refresher.resources().spilled_bytes(),
                 directory: self.services.catalog.store.path().to_owned(),
             }
         });

@@ -14,6 +14,7 @@ use super::{Engine, Response, Session, query_type};
 use crate::catalog::{Object, State};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::resources::Settings;
 use crate::scheduling::Graph;
 use crate::streams::Offset;
 
@@ -51,7 +52,9 @@ impl Session {
     }
 
     fn double(&self, directory: &std::path::Path, real: &State) -> Result<Self> {
-        let services = Services::open(directory, 1, Clock::Real)?.idle();
+        let services =
+            Services::open(directory, Settings { workers: 1, ..Settings::default() }, Clock::Real)?
+                .idle();
         services.catalog.store.stand_in_for(&self.services.catalog.store);
         let streams = Offset::all(real, &self.services.catalog.store)?;
         services.catalog.adopt(&real.objects, self.services.catalog.store.new_id())?;

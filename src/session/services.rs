@@ -12,17 +12,22 @@ use super::journal::Journal;
 use super::overview::KnownEdges;
 use super::transactions::Parked;
 use super::upkeep::Upkeep;
+use super::watchdog::watch_memory;
 use crate::STACK_BYTES;
+use crate::activity::Activity;
 use crate::background::Background;
 use crate::catalog::Catalog;
 use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
-use crate::ingest::Pipes;
+use crate::ingest::{Pipes, remove_unfinished_uploads};
+use crate::resources::{Resources, Settings};
 use crate::scheduling::{Refresher, Scheduler};
 use crate::tasks::Tasks;
 use crate::writing::Writing;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// How long the last checkpoints may hold up a close.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(8);
 
 pub struct Services {
     pub catalog: Arc<Catalog>,
@@ -37,6 +42,8 @@ pub struct Services {
     pub logins: Logins,
     pub edges: KnownEdges,
     pub threads: usize,
+    /// What every client's statement works for.
+    pub clients: Arc<Activity>,
     /// It only rehearses definitions, so it must load nothing and call nobody.
     pub is_idle: bool,
     pub started_at: crate::storage::Timestamp,
@@ -46,8 +53,10 @@ pub struct Services {
 
 impl Services {
     /// Nothing happens by itself until these are `started`.
-    pub fn open(directory: &Path, threads: usize, clock: Clock) -> Result<Self> {
-        let catalog = Arc::new(Catalog::open(directory, clock)?);
+    pub fn open(directory: &Path, settings: Settings, clock: Clock) -> Result<Self> {
+        let (catalog, threads) = (Arc::new(Catalog::open(directory, clock)?), settings.workers);
+        let resources = Arc::new(Resources::new(settings, catalog.store.path().join("scratch")));
+        remove_unfinished_uploads(&catalog.store);
         let journal = Arc::new(Journal::open(&catalog.store)?);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
@@ -57,12 +66,13 @@ impl Services {
             .build()
             .map_err(|cause| Error::new(Code::Io, format!("cannot start threads: {cause}")))?;
         let refresher = Arc::new(crate::with_deep_stack(|| {
-            Refresher::new(catalog.clone(), runtime.handle().clone(), threads)
+            Refresher::new(catalog.clone(), runtime.handle().clone(), resources)
         }));
         let writing = Arc::new(Writing::new(catalog.clone()));
         let tasks = Arc::new(Tasks::open(catalog.clone())?);
         Ok(Self {
             unread: Arc::default(),
+            clients: Arc::default(),
             logins: Logins::default(),
             is_idle: false,
             started_at: catalog.store.now(),
@@ -92,8 +102,14 @@ impl Services {
         self
     }
     pub fn started(mut self) -> Result<Self> {
-        let [storage, history, indexes] = [(); 3].map(|()| self.upkeep.clone());
+        let (refresher, journal) = (self.refresher.clone(), self.journal.clone());
+        let [storage, history, indexes, checkpoints] = [(); 4].map(|()| self.upkeep.clone());
         let unread = self.unread.clone();
+        let interval = refresher
+            .resources()
+            .settings
+            .checkpoint_interval
+            .clamp(UPKEEP_INTERVAL / 10, UPKEEP_INTERVAL);
         let (parked, clock) = (self.parked.clone(), self.catalog.store.clock.clone());
         self.background = vec![
             Scheduler::new(self.refresher.clone()).spawn()?,
@@ -106,6 +122,14 @@ impl Services {
                 indexes.tend_indexes();
                 while stop.sleep(UPKEEP_INTERVAL) {
                     indexes.tend_indexes();
+                }
+            })?,
+            Background::spawn("memory", move |stop| watch_memory(&refresher, &journal, &stop))?,
+            Background::spawn("checkpoints", move |stop| {
+                let still_wanted =
+                    || if stop.is_requested() { Err(Error::shutting_down()) } else { Ok(()) };
+                while stop.sleep(interval) {
+                    checkpoints.save_checkpoints(false, &still_wanted);
                 }
             })?,
             Background::spawn("history", move |stop| {
@@ -126,6 +150,10 @@ impl Drop for Services {
     fn drop(&mut self) {
         self.pipes.stop();
         self.background.iter_mut().for_each(Background::signal);
+        if !self.background.is_empty() {
+            let deadline = Activity::with_timeout(&Arc::default(), CLOSING_PATIENCE);
+            crate::with_deep_stack(|| self.upkeep.save_checkpoints(true, &|| deadline.check()));
+        }
         self.refresher.stop();
         self.background.clear();
         // A runtime may not be dropped inside another, and the caller might be in one.

@@ -33,6 +33,7 @@ impl Session {
             "system$send_snowflake_notification" => {
                 self.send_notification(&given(&["message", "integration"])?)?
             }
+            "system$backup" => self.back_up(&given(&["directory"])?.required("directory")?)?,
             "system$cancel_query" => {
                 self.cancel_query(given(&["query_id"])?.required("query_id")?.parse()?)?
             }

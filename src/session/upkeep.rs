@@ -7,8 +7,10 @@ use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 
 use super::journal::Journal;
+use crate::background::warn_seldom;
 use crate::catalog::{Catalog, DAY_MICROS, Object, REJECTED_RECORDS};
 use crate::clock::micros;
+use crate::dataflow::Occasion;
 use crate::error::{Code, Result, contain_panic};
 use crate::history::{GraphVersion, Runs};
 use crate::ingest::{
@@ -64,7 +66,7 @@ impl Upkeep {
         let (state, mut holds) = (self.catalog.state(), self.refresher.holds.earliest());
         let offsets = match Offset::all(&state, &self.catalog.store) {
             Ok(offsets) => offsets,
-            Err(error) => return tracing::warn!("cannot compact: {error}"),
+            Err(error) => return warn_seldom(format!("cannot compact: {error}")),
         };
         let streams = offsets
             .iter()
@@ -104,6 +106,12 @@ impl Upkeep {
     pub fn tend_indexes(&self) {
         attempt("keep an index up to date", || {
             self.refresher.tend_indexes(None, &Default::default())
+        });
+    }
+    /// `is_last` when the engine is closing.
+    pub fn save_checkpoints(&self, is_last: bool, still_wanted: &dyn Fn() -> Result<()>) {
+        attempt("save a checkpoint", || {
+            self.refresher.save_checkpoints(&Occasion { is_last, still_wanted })
         });
     }
     pub fn rewrite_rejected(&self, choose: impl Fn(&Log) -> Option<Chore>) -> Result<()> {
@@ -213,6 +221,6 @@ fn attempt(what: &str, work: impl FnOnce() -> Result<()>) {
     if let Err(error) = contain_panic(work)
         && !matches!(error.code(), Code::Conflict | Code::ShuttingDown)
     {
-        tracing::warn!("cannot {what}: {error}");
+        warn_seldom(format!("cannot {what}: {error}"));
     }
 }

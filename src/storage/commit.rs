@@ -164,6 +164,7 @@ impl Store {
             added: Vec::new(),
             removed: Vec::new(),
         };
+        let mut doubtful = Vec::new();
         let outcome = metadata.transact(|transaction| {
             commit.0.into_iter().try_for_each(|effect| draft.apply(effect, transaction))?;
             for (id, log) in &draft.changed {
@@ -173,12 +174,14 @@ impl Store {
             transaction.set_next_id(self.next_id.load(Ordering::Relaxed))?;
             // A sync that reports failure may have happened, so from here the files must stay.
             files(&draft.added).for_each(DataFile::list);
+            doubtful.extend(draft.added.iter().filter(|own| own.data.file().is_some()).cloned());
             Ok(())
         });
 
         let mut current = self.current.lock();
         current.timeline.end_commit(outcome.is_ok().then_some((time, lease)));
-        outcome?;
+        outcome.inspect_err(|_| current.doubtful.append(&mut doubtful))?;
+        draft.removed.append(&mut current.doubtful);
         files(&draft.removed).for_each(DataFile::unlist);
         let logs = Arc::make_mut(&mut current.logs);
         for (id, log) in draft.changed {
@@ -197,7 +200,7 @@ impl Store {
     }
 }
 
-fn files(segments: &[Arc<Segment>]) -> impl Iterator<Item = &DataFile> {
+pub(super) fn files(segments: &[Arc<Segment>]) -> impl Iterator<Item = &DataFile> {
     segments.iter().filter_map(|segment| segment.data.file())
 }
 

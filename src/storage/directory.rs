@@ -39,11 +39,7 @@ impl DataDirectory {
         }
         let directory = Self { files: root.join("segments"), root, _lock: lock };
         if !directory.metadata_path().exists() {
-            if !directory.stored_files()?.is_empty() {
-                let message = format!("{} has rows but no metadata.sqlite", path.display());
-                return Err(Error::new(Code::Corrupt, message));
-            }
-            directory.root.ancestors().take(2).try_for_each(sync)?;
+            directory.root.ancestors().take(2).try_for_each(sync_directory)?;
         }
         Ok(directory)
     }
@@ -58,7 +54,7 @@ impl DataDirectory {
 
     /// Makes the names of new files durable.
     pub fn sync_names(&self) -> Result<()> {
-        sync(&self.files)
+        sync_directory(&self.files)
     }
 
     /// Removes the files that a crash left unlisted.
@@ -68,7 +64,7 @@ impl DataDirectory {
         Ok(())
     }
 
-    fn stored_files(&self) -> Result<Vec<Id>> {
+    pub fn stored_files(&self) -> Result<Vec<Id>> {
         let failed = |cause| Error::io(&self.files, cause);
         let mut ids = Vec::new();
         for entry in fs::read_dir(&self.files).map_err(failed)? {
@@ -80,7 +76,7 @@ impl DataDirectory {
     }
 }
 
-fn sync(directory: &Path) -> Result<()> {
+pub fn sync_directory(directory: &Path) -> Result<()> {
     File::open(directory).and_then(|file| file.sync_all()).map_err(|e| Error::io(directory, e))
 }
 

@@ -78,6 +78,9 @@ pub(super) struct SegmentFacts {
     pub first_row_id: i64,
     /// The stamp of the clustering key that its rows are in the order of.
     pub clustered_by: Option<u32>,
+    /// The CRC-32 of its bytes from `tail_start` on. For an inline segment those are all.
+    pub checksum: u32,
+    pub tail_start: u64,
 }
 
 #[derive(Clone)]

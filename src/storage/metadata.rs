@@ -1,13 +1,15 @@
 //! The SQLite database that holds the truth about the files.
+//!
+//! SQLite has no checksums, so each row has the CRC-32 of its JSON and of the key that it is filed under.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use rusqlite::{Connection, Params, params};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::directory::DataDirectory;
 use super::log::{Data, Log, LogFacts, Segment, Summary};
@@ -20,27 +22,31 @@ const SCHEMA: &str = "
     CREATE TABLE counters (lease INTEGER NOT NULL, next_id INTEGER NOT NULL);
     INSERT INTO counters VALUES (0, 0);
 
-    CREATE TABLE logs (id INTEGER PRIMARY KEY, facts TEXT NOT NULL);
+    CREATE TABLE logs (id INTEGER PRIMARY KEY, facts TEXT NOT NULL, checksum INTEGER NOT NULL);
 
     CREATE TABLE summaries (
         log  INTEGER NOT NULL,
         time INTEGER NOT NULL,
         PRIMARY KEY (log, time)
     ) WITHOUT ROWID;
+
     CREATE TABLE segments (
-        log     INTEGER NOT NULL,
-        summary INTEGER NOT NULL,
-        id      INTEGER NOT NULL,
-        facts   TEXT NOT NULL,
-        inline  BLOB,
+        log      INTEGER NOT NULL,
+        summary  INTEGER NOT NULL,
+        id       INTEGER NOT NULL,
+        facts    TEXT NOT NULL,
+        checksum INTEGER NOT NULL,
+        inline   BLOB,
         PRIMARY KEY (log, summary, id)
     );
+
     CREATE TABLE records (
-        owner INTEGER NOT NULL,
-        kind  TEXT NOT NULL,
-        key   TEXT NOT NULL,
-        time  INTEGER NOT NULL,
-        value TEXT NOT NULL,
+        owner    INTEGER NOT NULL,
+        kind     TEXT NOT NULL,
+        key      TEXT NOT NULL,
+        time     INTEGER NOT NULL,
+        value    TEXT NOT NULL,
+        checksum INTEGER NOT NULL,
         PRIMARY KEY (owner, kind, key)
     ) WITHOUT ROWID;
 ";
@@ -65,31 +71,83 @@ pub(super) struct Counters {
 }
 
 impl Metadata {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(directory: &DataDirectory) -> Result<Self> {
+        let path = directory.metadata_path();
+        if directory.root.join("metadata.unfinished").exists() {
+            return Err(Error::new(
+                Code::Corrupt,
+                format!("{} is a backup that was not finished", directory.root.display()),
+            ));
+        }
+        let refuse_if_it_has_rows = || -> Result<()> {
+            let message = format!(
+                "{} has rows but no metadata.sqlite that lists them",
+                directory.root.display()
+            );
+            if directory.stored_files()?.is_empty() {
+                Ok(())
+            } else {
+                Err(Error::new(Code::Corrupt, message))
+            }
+        };
+        if path.metadata().is_ok_and(|file| file.len() == 0) || !path.exists() {
+            refuse_if_it_has_rows()?;
+        }
         let connection = Connection::open(path)?;
+        connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+        let version: i64 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        if version == 0 {
+            refuse_if_it_has_rows()?;
+            connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+        } else if version != FORMAT_VERSION {
+            let message = format!(
+                "the data directory has format {version}, and this build reads {FORMAT_VERSION}"
+            );
+            let hint = "run the release that wrote it, or a later one".to_owned();
+            return Err(Error::new(Code::Unsupported, message).with_hint(hint));
+        }
         connection.execute_batch(
-            "PRAGMA locking_mode = EXCLUSIVE;
-             PRAGMA auto_vacuum = INCREMENTAL;
-             PRAGMA journal_mode = WAL;
+            "PRAGMA journal_mode = WAL;
              PRAGMA synchronous = FULL;
              PRAGMA fullfsync = ON;",
         )?;
         let mut metadata = Self(connection, Cell::new(0));
-        match metadata.0.pragma_query_value(None, "user_version", |row| row.get(0))? {
-            0 => metadata.transact(|transaction| {
+        if version == 0 {
+            metadata.transact(|transaction| {
                 transaction.0.execute_batch(SCHEMA)?;
                 Ok(transaction.0.pragma_update(None, "user_version", FORMAT_VERSION)?)
-            })?,
-            FORMAT_VERSION => {}
-            newer => {
-                let message = format!(
-                    "the data directory has format {newer}, and this build reads {FORMAT_VERSION}"
-                );
-                let hint = "run the release that wrote it, or a later one".to_owned();
-                return Err(Error::new(Code::Unsupported, message).with_hint(hint));
-            }
+            })?;
+        }
+        // A process that was killed may have written a commit and not synced it, and now it will be read.
+        if let Ok(journal) = std::fs::File::open(directory.root.join("metadata.sqlite-wal")) {
+            journal.sync_all().map_err(|cause| Error::io(&directory.metadata_path(), cause))?;
         }
         Ok(metadata)
+    }
+
+    /// Writes all of it, as it is now, to a new file.
+    pub fn copy_to(&self, path: &Path) -> Result<()> {
+        let name = path
+            .to_str()
+            .ok_or_else(|| Error::new(Code::InvalidOption, "the path is not UTF-8"))?;
+        Ok(self.0.execute("VACUUM INTO ?", [name]).map(drop)?)
+    }
+
+    /// What is wrong with its structure, or with a record.
+    pub fn faults(&self) -> Result<Vec<Error>> {
+        let mut faults = Vec::new();
+        self.0.pragma_query(None, "integrity_check", |row| {
+            let finding: String = row.get(0)?;
+            faults.extend((finding != "ok").then(|| damaged(finding)));
+            Ok(())
+        })?;
+        let mut records =
+            self.0.prepare("SELECT owner, kind, key, value, checksum FROM records")?;
+        for row in records.query_map([], |row| row.try_into())? {
+            let (owner, kind, key, value, sum): (i64, String, String, String, u32) = row?;
+            faults.extend(from_json::<IgnoredAny>((owner, &kind, &key), &value, sum).err());
+        }
+        Ok(faults)
     }
 
     /// All of `work` is on disk when this returns, or none of it.
@@ -130,17 +188,28 @@ impl Metadata {
 
     pub fn logs(&self, directory: &DataDirectory) -> Result<Logs> {
         let mut logs = BTreeMap::new();
-        for row in self.0.prepare("SELECT id, facts FROM logs")?.query_map([], |r| r.try_into())? {
-            let (id, facts): (i64, String) = row?;
-            logs.insert(id as Id, Log { facts: from_json(&facts)?, ..Log::default() });
+        for row in self
+            .0
+            .prepare("SELECT id, facts, checksum FROM logs")?
+            .query_map([], |r| r.try_into())?
+        {
+            let (id, facts, sum): (i64, String, u32) = row?;
+            logs.insert(id as Id, Log { facts: from_json(id, &facts, sum)?, ..Log::default() });
         }
         let mut lists: BTreeMap<Listing, Vec<Arc<Segment>>> = BTreeMap::new();
         let mut files = BTreeMap::new();
-        let mut segments = self
-            .0
-            .prepare("SELECT log, summary, id, facts, inline FROM segments ORDER BY rowid")?;
+        let mut segments = self.0.prepare(
+            "SELECT log, summary, id, facts, checksum, inline FROM segments ORDER BY rowid",
+        )?;
         for row in segments.query_map([], |row| row.try_into())? {
-            let (log, summary, id, facts, inline): (i64, i64, i64, String, Option<Vec<u8>>) = row?;
+            let (log, summary, id, facts, sum, inline): (
+                i64,
+                i64,
+                i64,
+                String,
+                u32,
+                Option<Vec<u8>>,
+            ) = row?;
             let data = match inline {
                 Some(bytes) => Data::Inline(bytes.into()),
                 None => Data::File(Arc::clone(
@@ -148,7 +217,8 @@ impl Metadata {
                 )),
             };
             data.file().into_iter().for_each(|file| file.list());
-            let segment = Segment { id: id as Id, facts: from_json(&facts)?, data };
+            let segment =
+                Segment { id: id as Id, facts: from_json((log, summary, id), &facts, sum)?, data };
             lists.entry((log as Id, summary as Timestamp)).or_default().push(Arc::new(segment));
         }
         for row in self
@@ -170,28 +240,36 @@ impl Metadata {
     }
 
     pub fn record<R: Record>(&self, owner: Id, key: &str) -> Result<Option<R>> {
-        let mut query = (self.0)
-            .prepare_cached("SELECT value FROM records WHERE owner = ? AND kind = ? AND key = ?")?;
-        let value: Option<String> =
-            query.query_row(params![owner as i64, R::KIND, key], |row| row.get(0)).optional()?;
-        value.as_deref().map(from_json).transpose()
+        let found = self.find("owner = ?2 AND key = ?3", params![R::KIND, owner as i64, key])?;
+        Ok(found.into_iter().next().map(|(_, record)| record))
     }
 
     pub fn records<R: Record>(&self, owner: Id) -> Result<BTreeMap<String, R>> {
-        let mut query =
-            self.0.prepare_cached("SELECT key, value FROM records WHERE owner = ? AND kind = ?")?;
-        let rows = query.query_map(params![owner as i64, R::KIND], |row| row.try_into())?;
-        let parse = |row: rusqlite::Result<(String, String)>| {
-            let (key, value) = row?;
-            Ok((key, from_json(&value)?))
-        };
-        rows.map(parse).collect()
+        Ok(self.find("owner = ?2", params![R::KIND, owner as i64])?.into_iter().collect())
     }
 
     pub fn records_of_all<R: Record>(&self) -> Result<Vec<R>> {
-        let mut query = self.0.prepare("SELECT value FROM records WHERE kind = ?")?;
-        let values = query.query_map([R::KIND], |row| row.get::<_, String>(0))?;
-        values.map(|value| from_json(&value?)).collect()
+        Ok(self.find("TRUE", [R::KIND])?.into_iter().map(|(_, record)| record).collect())
+    }
+
+    /// Each with its key. The first parameter is the kind.
+    fn find<R: Record>(
+        &self,
+        condition: &'static str,
+        parameters: impl Params,
+    ) -> Result<Vec<(String, R)>> {
+        let sql = format!(
+            "SELECT owner, key, value, checksum FROM records WHERE kind = ?1 AND {condition}"
+        );
+        let parse = |row: rusqlite::Result<(i64, String, String, u32)>| {
+            let (owner, key, value, sum) = row?;
+            from_json((owner, R::KIND, &key), &value, sum).map(|record| (key, record))
+        };
+        self.0
+            .prepare_cached(&sql)?
+            .query_map(parameters, |row| row.try_into())?
+            .map(parse)
+            .collect()
     }
 }
 
@@ -210,7 +288,11 @@ impl Transaction<'_> {
     }
 
     pub fn put_log(&self, id: Id, facts: &LogFacts) -> Result<()> {
-        self.run("INSERT OR REPLACE INTO logs VALUES (?, ?)", params![id as i64, to_json(facts)])
+        let (id, facts) = (id as i64, to_json(facts));
+        self.run(
+            "INSERT OR REPLACE INTO logs VALUES (?, ?, ?)",
+            params![id, facts, checksum(id, &facts)],
+        )
     }
 
     pub fn add_segment(&self, (log, summary): Listing, segment: &Segment) -> Result<()> {
@@ -219,9 +301,10 @@ impl Transaction<'_> {
             Data::File(_) => None,
         };
         self.1.update(|bytes| bytes + inline.map_or(0, <[u8]>::len));
-        let values =
-            params![log as i64, summary as i64, segment.id as i64, to_json(&segment.facts), inline];
-        self.run("INSERT INTO segments VALUES (?, ?, ?, ?, ?)", values)
+        let (key, facts) =
+            ((log as i64, summary as i64, segment.id as i64), to_json(&segment.facts));
+        let values = params![key.0, key.1, key.2, facts, checksum(key, &facts), inline];
+        self.run("INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?)", values)
     }
 
     pub fn remove_segment(&self, (log, summary): Listing, id: Id) -> Result<()> {
@@ -253,8 +336,15 @@ impl Transaction<'_> {
         time: Timestamp,
         value: &str,
     ) -> Result<()> {
-        let values = params![owner as i64, kind, key, time as i64, value];
-        self.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)", values)
+        let values = params![
+            owner as i64,
+            kind,
+            key,
+            time as i64,
+            value,
+            checksum((owner as i64, kind, key), value)
+        ];
+        self.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)", values)
     }
 
     pub fn remove_record(&self, (owner, kind, key): (Id, &str, &str)) -> Result<()> {
@@ -277,18 +367,39 @@ pub(super) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("stored types have string keys and cannot fail to print")
 }
 
-fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text)
-        .map_err(|cause| Error::new(Code::Corrupt, format!("metadata.sqlite is damaged: {cause}")))
+/// Of the key as JSON, and then the text.
+fn checksum(key: impl Serialize, text: &str) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    [&to_json(&key), text].iter().for_each(|part| hasher.update(part.as_bytes()));
+    hasher.finalize()
+}
+
+fn from_json<T: DeserializeOwned>(key: impl Serialize, text: &str, sum: u32) -> Result<T> {
+    if checksum(&key, text) != sum {
+        return Err(damaged(format!("the row for {} does not match its checksum", to_json(&key))));
+    }
+    serde_json::from_str(text).map_err(damaged)
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::damaged("metadata.sqlite", cause)
+}
+
+pub fn sqlite_code(cause: &rusqlite::Error) -> Code {
+    use rusqlite::ErrorCode::{DatabaseCorrupt, DiskFull, NotADatabase};
+    match cause.sqlite_error_code() {
+        Some(DiskFull) => Code::DiskFull,
+        // With no code, a value had a type that was never written there.
+        Some(DatabaseCorrupt | NotADatabase) | None => Code::Corrupt,
+        Some(_) => Code::Io,
+    }
 }
 
 impl From<rusqlite::Error> for Error {
     fn from(cause: rusqlite::Error) -> Self {
-        use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
-        let is_damage = matches!(cause.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase));
-        Self::new(
-            if is_damage { Code::Corrupt } else { Code::Io },
-            format!("metadata.sqlite: {cause}"),
-        )
+        match sqlite_code(&cause) {
+            Code::Corrupt => damaged(cause),
+            code => Self::new(code, format!("metadata.sqlite: {cause}")),
+        }
     }
 }

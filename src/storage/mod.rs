@@ -4,6 +4,8 @@
 //! together with the [`Record`]s that say where they came from, which is all of exactly-once.
 //! Readers hold a [`Snapshot`], and a file is deleted only when no snapshot lists it.
 
+mod backup;
+mod checksums;
 mod commit;
 mod compact;
 mod contents;
@@ -17,9 +19,10 @@ mod part;
 mod prune;
 mod summary;
 mod timeline;
+mod verify;
 mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -33,15 +36,18 @@ pub use commit::{Commit, Record};
 pub use compact::{Chore, Clustering, Rewritable};
 pub use contents::Contents;
 use directory::DataDirectory;
-pub use directory::bytes_in;
+pub use directory::{bytes_in, sync_directory};
 pub use log::{Files, LATEST, Log};
 use metadata::Metadata;
+pub use metadata::sqlite_code;
 pub use net::net_changes;
 pub use part::{INITIAL_VALUE, Part, Rows};
 pub use prune::Pruning;
 use timeline::Timeline;
+pub use verify::Verdict;
 pub use writer::{Hidden, Writer, Written};
 
+use crate::background::warn_seldom;
 use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
 
@@ -71,6 +77,8 @@ pub struct Store {
 struct Current {
     timeline: Timeline,
     logs: Arc<Logs>,
+    /// The files of commits that failed. One of those may yet be found in the journal, until another is written over it.
+    doubtful: Vec<Arc<log::Segment>>,
 }
 
 /// Every commit up to `time`, and none after.
@@ -84,18 +92,32 @@ pub struct Snapshot {
 impl Store {
     /// Opens or creates a data directory. Ids below `first_id` are left to the caller.
     pub fn open(path: &Path, first_id: Id, clock: Clock) -> Result<Self> {
+        let store = Self::open_untouched(path, first_id, clock)?;
+        store.directory.remove_files_except(store.listed_segments())?;
+        Ok(store)
+    }
+
+    fn listed_segments(&self) -> HashSet<Id> {
+        self.current
+            .lock()
+            .logs
+            .values()
+            .flat_map(|log| log.segments())
+            .map(|segment| segment.id)
+            .collect()
+    }
+
+    fn open_untouched(path: &Path, first_id: Id, clock: Clock) -> Result<Self> {
         let directory = Arc::new(DataDirectory::lock(path)?);
-        let metadata = Metadata::open(&directory.metadata_path())?;
+        let metadata = Metadata::open(&directory)?;
         let logs = metadata.logs(&directory)?;
-        directory.remove_files_except(
-            logs.values().flat_map(|log| log.segments()).map(|segment| segment.id).collect(),
-        )?;
         let counters = metadata.counters()?;
         Ok(Self {
             metadata: Mutex::new(metadata),
             current: Mutex::new(Current {
                 timeline: Timeline::resume(counters.lease, clock.clone()),
                 logs: Arc::new(logs),
+                doubtful: Vec::new(),
             }),
             next_id: AtomicU64::new(counters.next_id.max(first_id)),
             counters: Default::default(),
@@ -139,7 +161,7 @@ impl Store {
         if self.current.lock().timeline.needs_lease() {
             // With a full disk time stands still, and reads go on.
             if let Err(error) = self.renew_lease() {
-                tracing::warn!("cannot advance the timeline: {error}");
+                warn_seldom(format!("cannot advance the timeline: {error}"));
             }
         }
         let mut current = self.current.lock();
@@ -209,7 +231,9 @@ impl Store {
             return Ok(());
         };
         metadata.transact(|transaction| transaction.set_lease(lease))?;
-        self.current.lock().timeline.grant(lease);
+        let mut current = self.current.lock();
+        current.timeline.grant(lease);
+        commit::files(&std::mem::take(&mut current.doubtful)).for_each(directory::DataFile::unlist);
         Ok(())
     }
 

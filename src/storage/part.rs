@@ -4,9 +4,8 @@
 //! hidden fields for diffs, row ids and times; those that it lacks follow from its facts. A column
 //! that was added after it was written reads as NULL or its default, and a widened one is converted.
 
-use std::fs::File;
 use std::io::Cursor;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{
@@ -15,7 +14,7 @@ use arrow::array::{
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options, filter_record_batch};
 use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema, SchemaRef};
-use arrow::error::ArrowError;
+
 use arrow::ipc::reader::StreamReader;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
@@ -23,10 +22,11 @@ use serde::{Deserialize, Serialize};
 
 use tidewell_sql::plan::Literal;
 
+use super::checksums::Checked;
 use super::log::{Data, Segment, SegmentFacts};
 use super::prune::stored_range;
 use super::{Batches, Hidden, Id, Pruning, Timestamp};
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 
 pub(super) const DIFF: &str = "$diff";
 pub(super) const ROW_ID: &str = "$row_id";
@@ -78,7 +78,7 @@ impl Rows {
 }
 
 /// Batches as they were written, each with its first row's position in the segment.
-type Stored = Box<dyn Iterator<Item = Result<(i64, RecordBatch), ArrowError>> + Send>;
+type Stored = Batches<(i64, RecordBatch)>;
 
 impl Part {
     pub(super) fn new(segment: &Arc<Segment>, after: Timestamp, through: Timestamp) -> Self {
@@ -112,9 +112,7 @@ impl Part {
     /// No value of the segment's is outside this, for a column of integers, dates or timestamps.
     pub fn range(&self, field: &FieldRef) -> Result<Option<(i64, i64)>> {
         if let Source::File(path) = &self.source {
-            let file = File::open(path).map_err(|cause| Error::io(path, cause))?;
-            let footer = ArrowReaderMetadata::load(&file, Default::default())
-                .map_err(|cause| self.damaged(cause))?;
+            let (_, footer) = self.open_file(path)?;
             if let Some(range) = stored_range(&footer, field) {
                 return Ok(Some(range));
             }
@@ -162,7 +160,7 @@ impl Part {
         };
         let (part, layout) = (self.clone(), layout.clone());
         Box::new(stored.map(move |stored| {
-            let (start, stored) = stored.map_err(|cause| part.damaged(cause))?;
+            let (start, stored) = stored?;
             part.interpret(stored, start, &layout, hidden)
         }))
     }
@@ -172,13 +170,19 @@ impl Part {
             Source::File(path) => path,
             Source::Inline(bytes) => {
                 pruning.count(&[true]);
-                let reader = StreamReader::try_new(Cursor::new(bytes.clone()), None);
-                return Ok(positioned(0, reader.map_err(|cause| self.damaged(cause))?));
+                if crc32fast::hash(bytes) != self.facts.checksum {
+                    return Err(self.damaged("it does not match its checksum"));
+                }
+                let (reader, part) =
+                    (StreamReader::try_new(Cursor::new(bytes.clone()), None), self.clone());
+                let reader = reader.map_err(|cause| self.damaged(cause))?;
+                return Ok(positioned(
+                    0,
+                    reader.map(move |batch| batch.map_err(|cause| part.damaged(cause))),
+                ));
             }
         };
-        let file = File::open(path).map_err(|cause| Error::io(path, cause))?;
-        let footer = ArrowReaderMetadata::load(&file, Default::default())
-            .map_err(|cause| self.damaged(cause))?;
+        let (file, footer) = self.open_file(path)?;
         let roots = names.iter().filter_map(|name| footer.schema().index_of(name).ok());
         let projection = ProjectionMask::roots(footer.parquet_schema(), roots);
         let row_bytes = (self.facts.bytes / self.facts.rows.max(1)).max(1);
@@ -191,19 +195,25 @@ impl Part {
         });
         let groups: Vec<(usize, i64)> =
             starts.enumerate().filter(|(group, _)| wanted[*group]).collect();
-        let read_group = move |(group, start)| -> Result<Stored, ArrowError> {
-            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-                file.try_clone()?,
-                footer.clone(),
-            );
+        let read_group = move |(group, start)| -> Result<Stored> {
+            let builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), footer.clone());
             let builder = builder.with_row_groups(vec![group]).with_projection(projection.clone());
-            Ok(positioned(start, builder.with_batch_size(batch_rows).build()?))
+            let (reader, file) = (builder.with_batch_size(batch_rows).build(), file.clone());
+            let reader = reader.map_err(|cause| file.blame(cause))?;
+            Ok(positioned(start, reader.map(move |batch| batch.map_err(|cause| file.blame(cause)))))
         };
         Ok(Box::new(groups.into_iter().flat_map(move |group| {
             read_group(group).unwrap_or_else(|cause| Box::new(std::iter::once(Err(cause))))
         })))
     }
 
+    fn open_file(&self, path: &Path) -> Result<(Checked, ArrowReaderMetadata)> {
+        let file = Checked::open(path, &self.facts)?;
+        let footer = ArrowReaderMetadata::load(&file, Default::default())
+            .map_err(|cause| file.blame(cause))?;
+        Ok((file, footer))
+    }
     fn interpret(
         &self,
         mut stored: RecordBatch,
@@ -264,15 +274,15 @@ impl Part {
     fn damaged(&self, cause: impl std::fmt::Display) -> Error {
         let name = match &self.source {
             Source::File(path) => path.display().to_string(),
-            Source::Inline(_) => "a segment in metadata.sqlite".to_owned(),
+            Source::Inline(_) => format!("segment {} in metadata.sqlite", self.id),
         };
-        Error::new(Code::Corrupt, format!("{name} is damaged: {cause}"))
+        Error::damaged(name, cause)
     }
 }
 
 fn positioned(
     mut position: i64,
-    batches: impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static,
+    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
 ) -> Stored {
     Box::new(batches.map(move |batch| {
         let (start, batch) = (position, batch?);

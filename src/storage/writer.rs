@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter};
 use std::sync::Arc;
 
+use super::checksums::Summing;
 use super::directory::DataFile;
 use super::encoding::properties;
 use super::log::{Data, Segment, SegmentFacts};
@@ -15,6 +16,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::ipc::MetadataVersion;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use parquet::arrow::ArrowWriter;
+use parquet::errors::ParquetError;
 
 /// Up to here, rows ride in the commit's own transaction and cost no sync of their own.
 const INLINE_BYTES: usize = 256 << 10;
@@ -57,7 +59,7 @@ pub struct Writer<'a> {
 
 struct OpenFile {
     id: Id,
-    parquet: ArrowWriter<BufWriter<File>>,
+    parquet: ArrowWriter<Summing<BufWriter<File>>>,
     file: DataFile,
 }
 
@@ -150,7 +152,11 @@ impl Writer<'_> {
             let mut stream = StreamWriter::try_new_with_options(Vec::new(), &self.schema, options)?;
             stream.write(&arrow::compute::concat_batches(&self.schema, &self.buffered)?)?;
             let bytes = stream.into_inner()?;
-            let facts = SegmentFacts { bytes: bytes.len() as u64, ..self.facts };
+            let facts = SegmentFacts {
+                bytes: bytes.len() as u64,
+                checksum: crc32fast::hash(&bytes),
+                ..self.facts
+            };
             let data = Data::Inline(bytes.into());
             self.segments.push(Segment { id: self.store.new_id(), facts, data });
         }
@@ -197,9 +203,7 @@ impl Writer<'_> {
         };
         let OpenFile { parquet, file, .. } = self.file.insert(open);
         for batch in self.buffered.drain(..) {
-            parquet
-                .write(&batch)
-                .map_err(|cause| Error::io(&file.path, io::Error::other(cause)))?;
+            parquet.write(&batch).map_err(|cause| Error::io(&file.path, underlying(cause)))?;
         }
         if self.facts.rows >= SEGMENT_ROWS || self.buffered_bytes as u64 >= SEGMENT_BYTES {
             self.close_file()?;
@@ -221,27 +225,39 @@ impl Writer<'_> {
             .expect("a file is made for rows");
         let properties = properties(largest, SEGMENT_ROWS as usize / groups);
         let parquet = ArrowWriter::try_new(
-            BufWriter::with_capacity(WRITE_BYTES, created),
+            Summing::new(BufWriter::with_capacity(WRITE_BYTES, created)),
             self.schema.clone(),
             Some(properties),
         )
-        .map_err(|cause| failed(io::Error::other(cause)))?;
+        .map_err(|cause| failed(underlying(cause)))?;
         Ok(OpenFile { id, parquet, file })
     }
 
     fn close_file(&mut self) -> Result<()> {
-        let Some(OpenFile { id, parquet, file }) = self.file.take() else {
+        let Some(OpenFile { id, mut parquet, file }) = self.file.take() else {
             return Ok(());
         };
-        let sync = || -> io::Result<u64> {
-            let written = parquet.into_inner()?.into_inner()?;
-            written.sync_all()?;
-            Ok(written.metadata()?.len())
+        let mut facts = std::mem::take(&mut self.facts);
+        let mut sync = || -> io::Result<()> {
+            parquet.flush().map_err(underlying)?;
+            parquet.sync()?;
+            let table = parquet.inner_mut().begin_tail();
+            parquet.write_all(&table)?;
+            parquet.finish().map_err(underlying)?;
+            parquet.sync()?;
+            parquet.inner_mut().finish(&mut facts).get_ref().sync_all()
         };
-        let bytes = sync().map_err(|cause| Error::io(&file.path, cause))?;
-        let facts = SegmentFacts { bytes, ..std::mem::take(&mut self.facts) };
+        sync().map_err(|cause| Error::io(&file.path, cause))?;
         self.segments.push(Segment { id, facts, data: Data::File(Arc::new(file)) });
         self.buffered_bytes = 0;
         Ok(())
+    }
+}
+
+/// The system's own error, which says whether the disk is full.
+fn underlying(cause: ParquetError) -> io::Error {
+    match cause {
+        ParquetError::External(inner) => inner.downcast().map_or_else(io::Error::other, |own| *own),
+        other => io::Error::other(other),
     }
 }

@@ -5,6 +5,7 @@
 //! it is missing, or was made by another build or for other columns. Only the holder of the table's
 //! lock uses it, with SQLite's own transaction for what is not committed yet.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
@@ -16,7 +17,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 use super::StillWanted;
 use crate::catalog::Columns;
 use crate::error::{Code, Error, Result};
-use crate::storage::{Batches, Contents, LATEST, Log, Rows, Timestamp, net_changes};
+use crate::storage::{Batches, Contents, LATEST, Log, Rows, Timestamp, net_changes, sqlite_code};
 
 const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;
@@ -26,9 +27,10 @@ const SCHEMA: &str = "
     PRAGMA cache_size = -32768;
     CREATE TABLE IF NOT EXISTS progress (stamp TEXT NOT NULL, through INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS rows (
-        key BLOB PRIMARY KEY,
-        id  INTEGER NOT NULL,
-        row BLOB NOT NULL
+        key      BLOB PRIMARY KEY,
+        id       INTEGER NOT NULL,
+        row      BLOB NOT NULL,
+        checksum INTEGER NOT NULL
     ) WITHOUT ROWID;
 ";
 
@@ -42,6 +44,7 @@ pub struct KeyIndex {
     key_names: Vec<String>,
     keys: RowConverter,
     rows: RowConverter,
+    is_damaged: Cell<bool>,
 }
 
 pub fn remove_files(path: &Path) {
@@ -94,6 +97,7 @@ impl KeyIndex {
             connection,
             path: path.to_owned(),
             stamp: stamp(columns),
+            is_damaged: Cell::new(false),
             keys: converter(key.clone())?,
             rows: converter((0..layout.fields().len()).collect())?,
             key_names: key.iter().map(|position| columns.list[*position].name.clone()).collect(),
@@ -103,7 +107,8 @@ impl KeyIndex {
     }
 
     pub fn fits(&self, columns: &Columns) -> bool {
-        self.stamp == stamp(columns)
+        !self.is_damaged.get()
+            && self.stamp == stamp(columns)
             && self.key.iter().map(|position| &columns.list[*position].name).eq(&self.key_names)
     }
 
@@ -203,7 +208,7 @@ impl KeyIndex {
 
     pub fn insert(&self, changes: Batches<Rows>, still_wanted: StillWanted) -> Result<()> {
         let mut insert =
-            self.sql(|sql| sql.prepare_cached("INSERT OR IGNORE INTO rows VALUES (?, ?, ?)"))?;
+            self.sql(|sql| sql.prepare_cached("INSERT OR IGNORE INTO rows VALUES (?, ?, ?, ?)"))?;
         for rows in changes {
             let rows = still_wanted().and(rows)?;
             let key = rows.batch.project(&self.key)?;
@@ -214,9 +219,10 @@ impl KeyIndex {
             for (row, id) in
                 rows.ids.iter().flatten().enumerate().filter(|(row, _)| rows.diff(*row) > 0)
             {
-                if self.sql(|_| {
-                    insert.execute(params![keys.row(row).data(), id, values.row(row).data()])
-                })? == 0
+                let (own, value) = (keys.row(row).data(), values.row(row).data());
+                if self
+                    .sql(|_| insert.execute(params![own, id, value, checksum(own, *id, value)]))?
+                    == 0
                 {
                     return Err(self.duplicate(&key, row));
                 }
@@ -229,13 +235,16 @@ impl KeyIndex {
     pub fn look_up(&self, keys: &[ArrayRef]) -> Result<(Rows, Vec<u32>)> {
         let encoded = self.keys.convert_columns(keys)?;
         let mut select =
-            self.sql(|sql| sql.prepare_cached("SELECT id, row FROM rows WHERE key = ?"))?;
+            self.sql(|sql| sql.prepare_cached("SELECT id, row, checksum FROM rows WHERE key = ?"))?;
         let (mut ids, mut values, mut positions) = (Vec::new(), Vec::<Vec<u8>>::new(), Vec::new());
         for position in self.last_of_each(keys)? {
             let key = encoded.row(position as usize);
-            if let Some((id, value)) =
+            if let Some::<(i64, Vec<u8>, u32)>((id, value, sum)) =
                 self.sql(|_| select.query_row([key.data()], |row| row.try_into()).optional())?
             {
+                if sum != checksum(key.data(), id, &value) {
+                    return Err(self.discard("a row does not match its checksum"));
+                }
                 ids.push(id);
                 values.push(value);
                 positions.push(position);
@@ -281,11 +290,26 @@ impl KeyIndex {
     }
 
     fn sql<'a, T>(&'a self, work: impl FnOnce(&'a Connection) -> rusqlite::Result<T>) -> Result<T> {
-        work(&self.connection).map_err(|cause| failure(&self.path, cause))
+        work(&self.connection).map_err(|cause| match sqlite_code(&cause) {
+            Code::Corrupt => self.discard(cause),
+            _ => failure(&self.path, cause),
+        })
+    }
+
+    fn discard(&self, cause: impl std::fmt::Display) -> Error {
+        self.is_damaged.set(true);
+        remove_files(&self.path);
+        Error::damaged(self.path.display(), cause)
+            .with_hint("run the statement again; this index is rebuilt from the table".to_owned())
     }
 }
 
+fn checksum(key: &[u8], id: i64, row: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    [key, &id.to_le_bytes(), row].iter().for_each(|part| hasher.update(part));
+    hasher.finalize()
+}
+
 fn failure(path: &Path, cause: rusqlite::Error) -> Error {
-    Error::new(Code::Io, format!("the key index {}: {cause}", path.display()))
-        .with_hint("it can be deleted while the server is stopped, and is then rebuilt".to_owned())
+    Error::new(sqlite_code(&cause), format!("the key index {}: {cause}", path.display()))
 }

@@ -47,3 +47,18 @@ fn ten_joins_share_one_index() {
     let result = &bench("state --files 1")[0];
     assert_eq!([&result["indexes_of_readings"], &result["joins"]], [1, 10]);
 }
+
+#[test]
+fn a_killed_server_returns_with_its_checkpoint_and_without() {
+    assert_eq!(bench("restart --seconds 3 --steady-seconds 1").len(), 3);
+}
+
+#[test]
+fn a_join_follows_small_changes_with_little_memory() {
+    assert_eq!(bench("spill --orders 5000 --memory-limit 64MiB")[0]["memory_limit_mb"], 64);
+}
+
+#[test]
+fn a_mixed_load_loses_no_reading() {
+    assert_eq!(bench("soak --seconds 20 --rate 200").len(), 10);
+}

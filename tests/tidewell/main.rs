@@ -7,23 +7,34 @@ mod cli;
 mod clock;
 mod consumers;
 mod corpus;
+#[cfg(target_os = "linux")]
 mod crash;
+#[cfg(target_os = "linux")]
+mod disk;
+#[cfg(target_os = "linux")]
+mod disk_faults;
 mod dry_run;
 mod endpoints;
 mod erasure;
 mod examples;
 mod files;
+mod formats;
+mod fuzz;
 mod http;
 mod indexes;
 mod kafka;
+mod large_state;
 mod observability;
 mod outbound;
+#[cfg(target_os = "linux")]
+mod overload;
 mod pitfalls;
 mod postgres;
 mod privileges;
 mod query_generator;
 mod random_changes;
 mod random_queries;
+mod safekeeping;
 mod saved_files;
 mod scheduling;
 mod scripts;

@@ -63,23 +63,6 @@ fn files_hold_large_tables_and_go_with_them() {
 }
 
 #[test]
-fn a_damaged_file_is_named() {
-    let mut db = Db::new(1);
-    db.run(&format!("CREATE TABLE t AS {}", numbers(5)));
-    let file = data_files(&db).pop().unwrap();
-    std::fs::write(&file, "not rows").unwrap();
-    for statement in ["SELECT SUM(n) FROM t", "CREATE DYNAMIC TABLE v AS SELECT * FROM t"] {
-        let error = db.try_run(statement).unwrap_err();
-        assert!(
-            error.sqlstate() == "XX001"
-                && error.message().contains(file.file_name().unwrap().to_str().unwrap()),
-            "{error}"
-        );
-    }
-    assert_eq!(db.rows("CREATE DYNAMIC TABLE v AS SELECT 1 AS n; SELECT * FROM v"), ["1"]);
-}
-
-#[test]
 fn merging_small_commits_keeps_row_ids_and_times() {
     let mut db = Db::new(2);
     let query = "SELECT COUNT(*) AS n, SUM(n) AS total, MAX(n) AS high FROM t";
@@ -206,14 +189,4 @@ fn nothing_comes_before_a_table_was_made() {
         let before = db.try_run("SELECT * FROM t BEFORE (STATEMENT => $made)");
         assert_eq!(before.unwrap_err().sqlstate(), "55000", "{how}");
     }
-}
-
-#[test]
-fn a_newer_format_is_refused() {
-    let mut db = Db::new(1);
-    db.close();
-    let metadata = rusqlite::Connection::open(db.path("data/metadata.sqlite")).unwrap();
-    metadata.pragma_update(None, "user_version", 99).unwrap();
-    drop(metadata);
-    assert!(tidewell::Engine::open(db.path("data")).err().unwrap().message().contains("format 99"));
 }

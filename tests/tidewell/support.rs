@@ -145,8 +145,9 @@ pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
+/// `TIDEWELL` can name another build, such as an optimised one for a long run.
 pub fn tidewell() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_tidewell"))
+    Command::new(std::env::var_os("TIDEWELL").unwrap_or(env!("CARGO_BIN_EXE_tidewell").into()))
 }
 
 /// `tidewell serve` on a free port. Dropping it is `kill -9`.
@@ -175,6 +176,28 @@ impl Server {
         )
     }
 
+    pub fn with_flags(data: &Path, flags: &[&str]) -> Self {
+        Self::from_command(tidewell().args(["serve", "--data"]).arg(data).args(flags))
+    }
+
+    pub fn exit_status(&mut self) -> Option<std::process::ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    pub fn terminate(&self) {
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -TERM {}", self.child.id())])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    pub fn metric(&self, name: &str) -> f64 {
+        let (all, start) = (self.client.get("/metrics"), format!("tidewell_{name} "));
+        all.text().lines().find_map(|line| line.strip_prefix(&start)).unwrap().parse().unwrap()
+    }
     pub fn from_command(command: &mut Command) -> Self {
         let mut child = command
             .env("TIDEWELL_HTTP", "127.0.0.1:0")
@@ -276,4 +299,13 @@ impl Reply {
         assert_eq!(self.status, status, "{}", self.text());
         serde_json::from_slice::<Value>(&self.body).unwrap()["error"].take()
     }
+}
+
+/// A table of the numbers below `count`, in the column `n`.
+pub fn numbered(count: u64) -> String {
+    format!("(SELECT SEQ8() AS n FROM TABLE(GENERATOR(ROWCOUNT => {count})))")
+}
+
+pub fn copy_directory(from: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
-use flate2::bufread::MultiGzDecoder;
+use flate2::read::MultiGzDecoder;
 use memchr::{memchr, memchr2};
 
 use super::MAX_RECORD_BYTES;
+use super::inflation::bounded;
 use super::transcode::Transcoder;
 use crate::{Error, FileFormat, FileType};
 
@@ -40,10 +41,11 @@ impl Opened {
         let (head, bytes) = peek(Box::new(BufReader::new(source))).map_err(failure)?;
         let (is_compressed, (head, bytes)) = match head[..] {
             [0x1F, 0x8B, ..] => {
-                (true, peek(Box::new(BufReader::new(MultiGzDecoder::new(bytes)))).map_err(failure)?)
+                let plain = bounded(bytes, |own| Ok(MultiGzDecoder::new(own))).map_err(failure)?;
+                (true, peek(Box::new(BufReader::new(plain))).map_err(failure)?)
             }
             [0x28, 0xB5, 0x2F, 0xFD, ..] => {
-                let plain = zstd::Decoder::with_buffer(bytes).map_err(failure)?;
+                let plain = bounded(bytes, zstd::Decoder::new).map_err(failure)?;
                 (true, peek(Box::new(BufReader::new(plain))).map_err(failure)?)
             }
             _ => (false, (head, bytes)),
@@ -138,7 +140,9 @@ fn text_type(head: &str) -> FileType {
 fn unreadable(path: &Path, cause: io::Error) -> Error {
     match cause.raw_os_error() {
         Some(_) => Error::io(path, cause),
-        None => Error::Malformed(format!("the input is damaged or cut short: {cause}")),
+        None => cause.downcast().unwrap_or_else(|cause| {
+            Error::Malformed(format!("the input is damaged or cut short: {cause}"))
+        }),
     }
 }
 

@@ -4,6 +4,7 @@ mod column;
 mod columnar;
 mod csv;
 mod infer;
+mod inflation;
 mod input;
 mod json;
 mod message;

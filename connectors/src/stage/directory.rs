@@ -12,6 +12,8 @@ use walkdir::{DirEntry, WalkDir};
 use super::{Selection, StagedFile, check_name, is_ignored};
 use crate::Error;
 
+const UPLOAD_PREFIX: &str = ".tidewell-upload-";
+
 #[derive(Clone, Debug)]
 pub struct Directory {
     path: PathBuf,
@@ -84,16 +86,27 @@ impl Directory {
         let path = self.path.join(check_name(name)?);
         let mut write = || {
             let folder = path.parent().unwrap_or(&self.path);
+            let made = folder.ancestors().take_while(|own| !own.exists()).count();
             fs::create_dir_all(folder)?;
-            let mut file =
-                tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+            let mut file = tempfile::Builder::new()
+                .prefix(UPLOAD_PREFIX)
+                .make_in(folder, |path| File::create_new(path))?;
             let size = io::copy(contents, &mut file)?;
-            file.persist(&path)?.sync_all()?;
-            File::open(folder)?.sync_all().map(|()| size)
+            // A name that outlived its contents would be loaded as an empty file.
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            folder
+                .ancestors()
+                .take(made + 1)
+                .try_for_each(|own| File::open(own)?.sync_all())
+                .map(|()| size)
         };
         write().map_err(|source| Error::Write { path: path.clone(), source })
     }
 
+    pub fn is_unfinished_upload(path: &Path) -> bool {
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(UPLOAD_PREFIX))
+    }
     /// Whether the file still has the size and modification time with which it was listed.
     pub(super) fn is_unchanged(file: &StagedFile) -> bool {
         let is_same = |now: Metadata| {

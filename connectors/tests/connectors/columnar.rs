@@ -15,7 +15,7 @@ use tidewell_connectors::{ColumnMatch, Error};
 use crate::support::*;
 
 /// The same columns as Parquet, an Arrow stream and an Arrow file.
-fn containers(columns: Vec<(&str, ArrayRef)>) -> [(&'static str, Vec<u8>); 3] {
+pub fn containers(columns: Vec<(&str, ArrayRef)>) -> [(&'static str, Vec<u8>); 3] {
     let batch = RecordBatch::try_from_iter(columns).unwrap();
     let mut parquet = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
     let mut stream = StreamWriter::try_new(Vec::new(), &batch.schema()).unwrap();

@@ -114,3 +114,13 @@ fn an_oversized_record_is_rejected_alone() {
     assert_eq!(loaded.rows(), ["1|NULL", "3|NULL"]);
     loaded.assert_rejected(&[(Line(2), "64 MiB"), (Line(4), "JSON")]);
 }
+
+#[test]
+fn a_decompression_bomb_is_refused() {
+    let line = [&br#"{"other": ""#[..], &vec![b'x'; 8 << 20], b"\"}\n"].concat();
+    let frame = zstd::encode_all(&line[..], 1).unwrap();
+    assert_fails(
+        try_load(&by_name(id_and_name(), "JSON"), frame.repeat(100_000)),
+        "decompresses to more than",
+    );
+}

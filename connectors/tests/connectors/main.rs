@@ -3,6 +3,7 @@
 mod columnar;
 mod csv;
 mod encode;
+mod fuzz;
 mod json;
 mod json_oracle;
 mod kafka;

@@ -38,7 +38,8 @@ pub(super) const FUNCTIONS: [(&str, ColumnType); 18] = [
     ("system$task_runtime_info", ColumnType::TEXT),
 ];
 /// These act, so each is a statement of its own, which nothing can skip or repeat.
-pub const SYSTEM_PROCEDURES: [&str; 8] = [
+pub const SYSTEM_PROCEDURES: [&str; 9] = [
+    "system$backup",
     "system$cancel_query",
     "system$send_email",
     "system$send_snowflake_notification",

@@ -61,9 +61,13 @@ pub(super) fn parameter(cursor: &mut Cursor, is_set: bool) -> Result<Statement> 
     }
     let location = cursor.location();
     let limit = match is_set && !cursor.eat("DEFAULT") && !cursor.eat("NULL") {
-        true => Some(
-            duration(parameter.keyword(), &cursor.value()?).map_err(|error| error.at(location))?,
-        ),
+        true => {
+            let unit = if parameter == Limit::StatementTimeout { " seconds" } else { "" };
+            Some(
+                duration(parameter.keyword(), &(cursor.value()? + unit))
+                    .map_err(|error| error.at(location))?,
+            )
+        }
         false => None,
     };
     Ok(Statement::Set(vec![Assignment::Limit(parameter, limit)]))

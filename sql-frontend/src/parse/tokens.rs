@@ -9,6 +9,8 @@ use super::dialect::Dialect;
 use super::script::{Place, is_blank};
 use super::split::is_word;
 
+/// The text is read again for each.
+const MAX_BARE_URLS: usize = 200;
 /// Those that are not blank, and why they end before the text does.
 pub(super) fn tokenize(text: &str) -> (Vec<TokenWithSpan>, Option<TokenizerError>) {
     let (mut masked, mut urls) =
@@ -32,6 +34,11 @@ pub(super) fn tokenize(text: &str) -> (Vec<TokenWithSpan>, Option<TokenizerError
             }
             return (tokens, error);
         };
+        if urls.len() == MAX_BARE_URLS {
+            let message =
+                format!("a script may have {MAX_BARE_URLS} PUTs whose URLs are not in quotes");
+            return (Vec::new(), Some(TokenizerError { message, location: start }));
+        }
         // A word of as many characters leaves every other token in its place.
         let offset =
             Place::start(tokenizer::Location::new(1, 1)).advanced_to(&masked, start).offset;

@@ -217,6 +217,9 @@ impl Plan {
         self.nodes.iter().any(|node| matches!(node.operator, Operator::ClockFilter(_)))
     }
 
+    pub fn is_recursive(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.operator, Operator::Recursive { .. }))
+    }
     /// Whether both plans compute the same rows from the same columns, whatever those are called.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         let essence = |node: &Node| {

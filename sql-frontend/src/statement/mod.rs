@@ -162,15 +162,18 @@ pub enum Assignment {
 pub enum Limit {
     MaxStaleness,
     TransactionTimeout,
+    StatementTimeout,
 }
 
 impl Limit {
-    pub const ALL: [Self; 2] = [Self::MaxStaleness, Self::TransactionTimeout];
+    pub const ALL: [Self; 3] =
+        [Self::MaxStaleness, Self::TransactionTimeout, Self::StatementTimeout];
 
     pub fn keyword(self) -> &'static str {
         match self {
             Self::MaxStaleness => "MAX_STALENESS",
             Self::TransactionTimeout => "TRANSACTION_TIMEOUT",
+            Self::StatementTimeout => "STATEMENT_TIMEOUT_IN_SECONDS",
         }
     }
 }

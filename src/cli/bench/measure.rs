@@ -8,6 +8,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 
 use crate::cli::Failure;
+use crate::resources::Resident;
 use crate::session::Response;
 use crate::{Engine, Error, Session};
 
@@ -109,9 +110,7 @@ pub fn process_cpu() -> Duration {
 
 /// Of the whole process, where the system tells it.
 pub fn peak_rss_mb() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(kilobytes.trim().strip_suffix("kB")?.trim().parse::<u64>().ok()? / 1024)
+    Some(Resident::now()?.peak >> 20)
 }
 
 /// Runs `work` on so many threads, each with its number, and gives all that they give.

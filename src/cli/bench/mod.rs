@@ -9,7 +9,11 @@ mod latency;
 mod measure;
 mod merge;
 mod nexmark;
+mod process;
 mod report;
+mod restart;
+mod soak;
+mod spill;
 mod state;
 mod tpch;
 
@@ -33,6 +37,12 @@ pub enum Benchmark {
     Lag(lag::Arguments),
     /// Merge a thousand changed rows into a large table with a primary key
     Merge(merge::Arguments),
+    /// Kill a server that has loaded a hundred million readings, and time its return
+    Restart(restart::Arguments),
+    /// Build and refresh a join whose state is several times the memory limit
+    Spill(spill::Arguments),
+    /// Run a mixed load for half an hour, and see whether memory and files level off
+    Soak(soak::Arguments),
 }
 
 pub fn run(benchmark: &Benchmark) -> Result<(), Failure> {
@@ -48,5 +58,8 @@ pub fn run(benchmark: &Benchmark) -> Result<(), Failure> {
         Benchmark::Tpch(arguments) => tpch::run(arguments),
         Benchmark::Lag(arguments) => lag::run(arguments),
         Benchmark::Merge(arguments) => merge::run(arguments),
+        Benchmark::Restart(arguments) => restart::run(arguments),
+        Benchmark::Spill(arguments) => spill::run(arguments),
+        Benchmark::Soak(arguments) => soak::run(arguments),
     }
 }

@@ -13,8 +13,8 @@ use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::{Capability, Operator};
 
 use super::firsts::Firsts;
-use crate::dataflow::arrangement::{Update, Updates};
-use crate::dataflow::batch::Diff;
+use crate::dataflow::arrangement::Updates;
+use crate::dataflow::batch::{Diff, Update};
 use crate::dataflow::chunk::{Chunk, Chunks};
 use crate::dataflow::containers::FlatRows;
 use crate::dataflow::row::{Codec, Row};

@@ -4,14 +4,17 @@
 //! start. A changed range reads the points in it. A changed point reads, for each width in use, the
 //! ranges that start within that width below it.
 
+use std::collections::VecDeque;
+
 use arrow::array::AsArray;
 use arrow::datatypes::{Int64Type, Schema, SchemaRef};
 use timely::container::ContainerBuilder;
 use timely::dataflow::operators::Concat;
 use timely::dataflow::operators::core::Map;
 
-use super::changed::{changed_values, when_complete};
-use super::join::{PairsBuilder, assemble, without_null_keys};
+use super::changed::{News, Progress, when_complete};
+use super::join::without_null_keys;
+use super::pairs::{MATCHES_PER_TURN, PairsBuilder, assemble};
 use crate::dataflow::arrangement::{Arrangement, arrange};
 use crate::dataflow::chunk::{Chunk, Chunks};
 use crate::dataflow::reader::{State, Values};
@@ -75,46 +78,67 @@ pub fn band_join<'scope>(
     ranges: BandSide<'scope>,
     schema: SchemaRef,
 ) -> Chunks<'scope> {
-    let tagged = |side: &BandSide<'scope>, is_range: bool| {
-        changed_values(&side.rows).map(move |(key, value, diff)| (key, is_range, value, diff))
-    };
-    let changed = tagged(&points, false).concat(tagged(&ranges, true));
+    let ((ticks, new_points), (more_ticks, new_ranges)) =
+        (News::of(&points.rows), News::of(&ranges.rows));
     let layouts = [points.layout, ranges.layout];
     let (mut points, mut ranges) = (State::new(points.rows.trace), State::new(ranges.rows.trace));
-    when_complete(changed, "BandJoin", move |time, changes, emit| {
-        let (mut points, mut ranges, mut pairs) =
-            (points.read(time), ranges.read(time), PairsBuilder::default());
-        for changes in changes.chunk_by(|one, other| one.0 == other.0) {
-            let key = &changes[0].0;
-            let (points, ranges) = (points.get(key), ranges.get(key));
-            for (_, is_range, changed, diff) in changes {
-                let mut pair = |point: &[u8], range: &[u8], count: i64| {
-                    if count != 0 {
-                        pairs.push(
-                            [key, &point[POINT_BYTES..], &range[RANGE_BYTES..]],
-                            time,
-                            count * diff,
-                        );
+    let (mut changes, mut is_range) = (VecDeque::new(), false);
+    when_complete(ticks.concat(more_ticks), "BandJoin", move |time, emit| {
+        let (mut pairs, mut matches) = (PairsBuilder::default(), 0);
+        while matches < MATCHES_PER_TURN {
+            if changes.is_empty() {
+                is_range = new_points.progress() == Progress::Done;
+                changes = if is_range { &new_ranges } else { &new_points }.take_changes().into();
+            }
+            let mut other = if is_range { points.read_before(time) } else { ranges.read(time) };
+            while let Some(key) = changes
+                .front()
+                .map(|((key, _), ..)| key.clone())
+                .filter(|_| matches < MATCHES_PER_TURN)
+            {
+                let values = other.get(&key);
+                while let Some(((_, changed), _, diff)) =
+                    changes.pop_front_if(|((own, _), ..)| *own == key && matches < MATCHES_PER_TURN)
+                {
+                    matches += 1;
+                    let mut pair = |point: &[u8], range: &[u8], count: i64| {
+                        if count != 0 {
+                            matches += 1;
+                            pairs.push(
+                                [&key, &point[POINT_BYTES..], &range[RANGE_BYTES..]],
+                                time,
+                                count * diff,
+                            );
+                        }
+                    };
+                    if is_range {
+                        let inside = (values.clone().from(&changed[1..9])).take_while(|point| {
+                            point.value[..POINT_BYTES] <= changed[9..RANGE_BYTES]
+                        });
+                        inside.for_each(|point| pair(point.value, &changed, point.count(|_| true)));
+                    } else {
+                        ranges_around(&changed[..POINT_BYTES], values.clone(), |range, count| {
+                            pair(&changed, range, count)
+                        });
                     }
-                };
-                if *is_range {
-                    let inside = points
-                        .clone()
-                        .from(&changed[1..9])
-                        .take_while(|point| point.value[..POINT_BYTES] <= changed[9..RANGE_BYTES]);
-                    inside.for_each(|point| pair(point.value, changed, point.counts(time)[0]));
-                } else {
-                    ranges_around(&changed[..POINT_BYTES], ranges.clone(), |range, count| {
-                        pair(changed, range, count)
-                    });
+                    while let Some(full) = pairs.extract() {
+                        full.drain(..).for_each(|full| emit(assemble(full, &layouts, &schema)));
+                    }
                 }
-                while let Some(full) = pairs.extract() {
-                    full.drain(..).for_each(|full| emit(assemble(full, &layouts, &schema)));
-                }
+            }
+            if is_range && new_ranges.progress() == Progress::Done {
+                break;
             }
         }
         while let Some(rest) = pairs.finish() {
             rest.drain(..).for_each(|rest| emit(assemble(rest, &layouts, &schema)));
+        }
+        // Neither arrangement is compacted past the last time at which it was read.
+        [&mut points, &mut ranges].into_iter().for_each(|state| state.forget_before(time));
+        if changes.is_empty() && new_points.progress() == Progress::Done {
+            new_ranges.progress()
+        } else {
+            Progress::More
         }
     })
 }

@@ -1,106 +1,168 @@
 //! The frame of every stateful operator: wait until a time is complete, then visit what changed.
+//!
+//! A large change is visited in turns, so that what it gives can flow on meanwhile.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use differential_dataflow::trace::implementations::BatchContainer;
 use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::core::Map;
 use timely::dataflow::operators::{Capability, Operator};
 
 use crate::dataflow::arrangement::Arrangement;
-use crate::dataflow::batch::{Batch, Diff};
+use crate::dataflow::batch::{Batch, Diff, Update};
 use crate::dataflow::halt::halt_if_stopped;
-use crate::dataflow::reader::Reader;
+use crate::dataflow::pace::{PAUSE, may_produce};
 use crate::dataflow::row::Row;
 use crate::storage::Timestamp;
 
-/// Lists of what changed, each sent at the time of the change.
-pub type Changed<'scope, K = Row> = Stream<'scope, Timestamp, Vec<K>>;
+/// About how many changes an operator takes in one turn.
+const TURN_ROWS: usize = 1 << 14;
 
-/// The keys that change in an arrangement.
-pub(super) fn changed_keys<'scope, R: Diff>(
-    arrangement: &Arrangement<'scope, Timestamp, R>,
-) -> Changed<'scope> {
-    changed(arrangement, keys_of)
+/// Has a message at each time at which something changed.
+pub type Ticks<'scope> = Stream<'scope, Timestamp, Vec<()>>;
+
+/// An arrangement's batch of the time that is in flight, until all of it has been taken.
+pub(super) struct News<R: Diff = i64>(Rc<RefCell<Option<Unvisited<R>>>>);
+
+struct Unvisited<R: Diff> {
+    batch: Batch<Timestamp, R>,
+    /// The positions of its next key and value.
+    key: usize,
+    value: usize,
 }
 
-/// Where an arrangement's newest batches are left for the operator that reads it.
-pub(super) type Latest<R> = Rc<RefCell<Vec<Batch<Timestamp, R>>>>;
+/// Some keys of a batch.
+pub(super) struct Turn<R: Diff>(pub Batch<Timestamp, R>, Range<usize>);
 
-/// The same, which also adds the batches that have them to `latest`.
-pub(super) fn noted_keys<'scope, R: Diff>(
-    arrangement: &Arrangement<'scope, Timestamp, R>,
-    latest: &Latest<R>,
-) -> Changed<'scope> {
-    let latest = latest.clone();
-    changed(arrangement, move |batch| {
-        latest.borrow_mut().push(batch.clone());
-        keys_of(batch)
-    })
+/// Whether an operator has finished with a time.
+#[derive(PartialEq)]
+pub(super) enum Progress {
+    Done,
+    More,
 }
 
-fn keys_of<R: Diff>(batch: &Batch<Timestamp, R>) -> Vec<Row> {
-    batch.storage.keys.iter().map(Row::new).collect()
+impl<R: Diff> News<R> {
+    pub fn of<'scope>(arrangement: &Arrangement<'scope, Timestamp, R>) -> (Ticks<'scope>, Self) {
+        let news = Self(Rc::default());
+        let noted = news.0.clone();
+        let ticks = arrangement.stream.clone().flat_map(move |span| {
+            let earlier = noted.replace(Some(Unvisited { batch: span.inner?, key: 0, value: 0 }));
+            assert!(earlier.is_none(), "two times in flight");
+            Some(())
+        });
+        (ticks, news)
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.0.borrow().as_ref().map_or(0, |news| news.batch.storage.keys.len())
+    }
+
+    pub fn progress(&self) -> Progress {
+        if self.0.borrow().is_some() { Progress::More } else { Progress::Done }
+    }
+
+    pub fn discard(&self) {
+        self.0.take();
+    }
+
+    /// The key before which the next turn should stop, unless it can take all that are left.
+    pub fn stop(&self) -> Option<Row> {
+        let news = self.0.borrow();
+        let Unvisited { batch, key, value } = news.as_ref()?;
+        let (keys, values) = (&batch.storage.keys, &batch.storage.vals);
+        let stop =
+            (key + 1..keys.len()).find(|key| values.offs.index(*key) >= value + TURN_ROWS)?;
+        Some(Row::new(keys.index(stop)))
+    }
+
+    /// Takes the keys before `stop`.
+    pub fn take(&self, stop: Option<&Row>) -> Option<Turn<R>> {
+        let mut slot = self.0.borrow_mut();
+        let news = slot.as_mut()?;
+        let (batch, start) = (news.batch.clone(), news.key);
+        let keys = &batch.storage.keys;
+        let end = stop.map_or(keys.len(), |stop| keys.seek((start, keys.len()), stop, TURN_ROWS));
+        (news.key, news.value) = (end, batch.storage.vals.offs.index(end));
+        slot.take_if(|_| end == keys.len());
+        Some(Turn(batch, start..end))
+    }
 }
-/// The key, value and diff of each change to an arrangement.
-pub(super) fn changed_values<'scope>(
-    arrangement: &Arrangement<'scope>,
-) -> Changed<'scope, (Row, Row, i64)> {
-    changed(arrangement, |batch| {
-        let (mut reader, mut changes) = (Reader::new(vec![batch.clone()]), Vec::new());
-        while let Some((key, values)) = reader.next_key() {
-            changes.extend(
-                values.map(|entry| (Row::new(key), Row::new(entry.value), entry.count(|_| true))),
-            );
+
+impl News {
+    /// Takes a turn's worth of changes, even if that parts those of one key.
+    pub fn take_changes(&self) -> Vec<Update> {
+        let mut slot = self.0.borrow_mut();
+        let Some(Unvisited { batch, key, value }) = slot.as_mut() else { return Vec::new() };
+        let (values, mut changes) = (&batch.storage.vals, Vec::new());
+        while *value < values.vals.len() && changes.len() < TURN_ROWS {
+            *key += usize::from(*value == values.offs.index(*key + 1));
+            changes.push(change(batch, *key, *value));
+            *value += 1;
         }
+        slot.take_if(|news| news.value == news.batch.storage.vals.vals.len());
         changes
-    })
+    }
 }
 
-fn changed<'scope, R: Diff, K: Clone + 'static>(
-    arrangement: &Arrangement<'scope, Timestamp, R>,
-    list: impl Fn(&Batch<Timestamp, R>) -> Vec<K> + 'static,
-) -> Changed<'scope, K> {
-    arrangement.stream.clone().unary(Pipeline, "Changed", |_, _| {
-        move |input, output| {
-            input.for_each(|capability, spans| {
-                for batch in spans.drain(..).filter_map(|span| span.inner) {
-                    let time = *batch.storage.upds.times.index(0);
-                    output.session(&capability.delayed(&time, 0)).give_container(&mut list(&batch));
-                }
-            });
-        }
-    })
+/// A new batch has one change of each value.
+fn change(batch: &Batch, key: usize, value: usize) -> Update {
+    let storage = &batch.storage;
+    let (time, diff) = storage.upds.get_rel(value, 0);
+    ((Row::new(storage.keys.index(key)), Row::new(storage.vals.get_abs(value))), *time, *diff)
 }
 
-/// Calls `logic` when the arrangements behind `changed` have all of a time, with what changed at
-/// it, in order and without repeats.
-pub(super) fn when_complete<'scope, K: Ord + Clone + 'static, O: Clone + 'static>(
-    changed: Changed<'scope, K>,
+impl<R: Diff> Turn<R> {
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.1.clone().map(|key| self.0.storage.keys.index(key))
+    }
+}
+
+impl Turn<i64> {
+    /// Each key, with its values that changed.
+    pub fn values(&self) -> impl Iterator<Item = (&[u8], impl Iterator<Item = &[u8]>)> {
+        let values = &self.0.storage.vals;
+        let of_key = |key| values.offs.index(key)..values.offs.index(key + 1);
+        self.keys()
+            .zip(self.1.clone().map(move |key| of_key(key).map(|value| values.get_abs(value))))
+    }
+}
+
+/// Calls `logic` once the arrangements behind `ticks` have all of a time, and again until it is done.
+pub(super) fn when_complete<'scope, O: Clone + 'static>(
+    ticks: Ticks<'scope>,
     name: &str,
-    mut logic: impl FnMut(Timestamp, &[K], &mut dyn FnMut(O)) + 'static,
+    mut logic: impl FnMut(Timestamp, &mut dyn FnMut(O)) -> Progress + 'static,
 ) -> Stream<'scope, Timestamp, Vec<O>> {
-    changed.unary_frontier(Pipeline, name, |_, _| {
-        let mut waiting: Option<Capability<Timestamp>> = None;
-        let mut keys: Vec<K> = Vec::new();
+    let scope = ticks.scope();
+    ticks.unary_frontier(Pipeline, name, |_, about| {
+        let activator = scope.activator_for(about.address);
+        let (mut waiting, mut has_begun) = (None::<Capability<Timestamp>>, false);
         move |(input, frontier), output| {
-            input.for_each(|capability, changed| {
+            input.for_each(|capability, ticks| {
                 let capability = capability.retain_least(0).expect("changes come with a time");
                 let time = *capability.time();
                 assert_eq!(*waiting.get_or_insert(capability).time(), time, "two times in flight");
-                keys.append(changed);
+                ticks.clear();
             });
-            if let Some(capability) = waiting.take_if(|held| !frontier.less_equal(held.time())) {
-                let mut keys = std::mem::take(&mut keys);
-                keys.sort();
-                keys.dedup();
-                let mut session = output.session(&capability);
-                logic(*capability.time(), &keys, &mut |result| {
-                    halt_if_stopped();
-                    session.give_container(&mut vec![result])
-                });
+            let Some(held) = waiting.as_ref().filter(|held| !frontier.less_equal(held.time()))
+            else {
+                return;
+            };
+            if has_begun && !may_produce() {
+                return activator.activate_after(PAUSE);
             }
+            let mut session = output.session(held);
+            let progress = logic(*held.time(), &mut |result| {
+                halt_if_stopped();
+                session.give_container(&mut vec![result])
+            });
+            drop(session);
+            has_begun = progress == Progress::More;
+            if has_begun { activator.activate() } else { waiting = None }
         }
     })
 }

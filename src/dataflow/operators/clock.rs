@@ -17,12 +17,13 @@ use tidewell_sql::plan::{ClockFilter, Comparison, NodeId};
 use timely::dataflow::operators::Concat;
 use timely::dataflow::operators::core::{Map, OkErr};
 
-use super::changed::{Changed, when_complete};
-use super::failure::Fatal;
+use super::changed::{Progress, Ticks, when_complete};
 use super::join::without_null_keys;
-use crate::dataflow::arrangement::{Update, arrange, awaiting};
+use crate::dataflow::arrangement::{arrange, awaiting};
+use crate::dataflow::batch::Update;
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
 use crate::dataflow::containers::FlatRows;
+use crate::dataflow::halt::Fatal;
 use crate::dataflow::protocol::Briefed;
 use crate::dataflow::reader::State;
 use crate::dataflow::row::{Codec, Row, compare};
@@ -116,7 +117,7 @@ impl Filter {
 /// `ticks` has a message for every worker at each refresh.
 pub fn clock_filter<'scope>(
     [input, reread]: [Chunks<'scope>; 2],
-    ticks: Changed<'scope, ()>,
+    ticks: Ticks<'scope>,
     (node, schema, plan): (NodeId, &SchemaRef, &ClockFilter),
     (briefing, fatal): (Briefed, Fatal),
 ) -> Result<Chunks<'scope>> {
@@ -134,12 +135,12 @@ pub fn clock_filter<'scope>(
     });
     let (judge, state): (_, Rc<RefCell<Option<State>>>) = (filter.clone(), Rc::default());
     let (remembered, mut last_cut) = (state.clone(), None);
-    let crossings = when_complete(ticks, "ClockFilter", move |time, _, emit| {
+    let crossings = when_complete(ticks, "ClockFilter", move |time, emit| {
         let cut = filter.cuts(time).now;
         let (Some(before), Some(state)) =
             (last_cut.replace(cut.clone()), &mut *remembered.borrow_mut())
         else {
-            return;
+            return Progress::Done;
         };
         let sign = if (before < cut) == filter.plan.keeps_later() { -1 } else { 1 };
         let (mut reader, mut rows, mut diffs) = (state.read(time), FlatRows::default(), Vec::new());
@@ -162,6 +163,7 @@ pub fn clock_filter<'scope>(
             }
         }
         emit(Ok(filter.chunk(time, &mut rows, &mut diffs)));
+        Progress::Done
     });
     let judged = |chunks: Chunks<'scope>, is_reread| {
         let judge = judge.clone();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use differential_dataflow::trace::implementations::BatchContainer;
 
-use super::changed::{changed_keys, when_complete};
+use super::changed::{News, Turn, when_complete};
 use crate::dataflow::arrangement::{arrange, encode};
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
 use crate::dataflow::containers::FlatRows;
@@ -23,22 +23,23 @@ pub fn distinct<'scope>(
     let output = Arc::new(schema.project(columns)?);
     let counts =
         arrange(encode(input, codec.clone(), Arc::new(Codec::new(schema, [])?)), "Distinct");
-    let (changed, mut state) = (changed_keys(&counts), State::new(counts.trace));
-    Ok(when_complete(changed, "Distinct", move |time, keys, emit| {
-        let mut reader = state.read(time);
+    let ((ticks, news), mut state) = (News::of(&counts), State::new(counts.trace));
+    Ok(when_complete(ticks, "Distinct", move |time, emit| {
+        let (mut reader, turn) = (state.read(time), news.take(news.stop().as_ref()));
         let (mut rows, mut diffs) = (FlatRows::default(), Vec::new());
-        for (index, key) in keys.iter().enumerate() {
+        let mut keys = turn.iter().flat_map(Turn::keys).peekable();
+        while let Some(key) = keys.next() {
             let [before, after] = reader.get(key).next().map_or([0, 0], |entry| entry.counts(time));
             if (before > 0) != (after > 0) {
                 rows.push_ref(key);
                 diffs.push(if after > 0 { 1 } else { -1 });
             }
-            if is_full(diffs.len(), rows.byte_count())
-                || index + 1 == keys.len() && !diffs.is_empty()
+            if is_full(diffs.len(), rows.byte_count()) || keys.peek().is_none() && !diffs.is_empty()
             {
                 let columns = codec.decode(std::mem::take(&mut rows).iter());
                 emit(Chunk::new(time, &output, columns, std::mem::take(&mut diffs).into()));
             }
         }
+        news.progress()
     }))
 }

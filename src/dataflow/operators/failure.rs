@@ -1,13 +1,10 @@
 //! A row that cannot be evaluated becomes an error with that row's time and diff, so retracting the
 //! row retracts the error.
 
-use std::cell::OnceCell;
-use std::rc::Rc;
-
 use arrow::util::display::array_value_to_string;
 use timely::dataflow::Stream;
 
-use crate::dataflow::arrangement::Update;
+use crate::dataflow::batch::Update;
 use crate::dataflow::chunk::{Chunk, Time};
 use crate::dataflow::halt::halt_if_stopped;
 use crate::dataflow::reader::Reader;
@@ -17,20 +14,6 @@ use crate::storage::Timestamp;
 
 pub type Outcome<T = Timestamp> = Result<Chunk<T>, Update<T>>;
 pub type Outcomes<'scope, T = Timestamp> = Stream<'scope, T, Vec<Outcome<T>>>;
-
-/// A failure after which a worker's share of a dataflow is wrong, so that it must be built again.
-#[derive(Clone, Default)]
-pub struct Fatal(Rc<OnceCell<Error>>);
-
-impl Fatal {
-    pub(super) fn raise(&self, error: Error) {
-        self.0.get_or_init(|| error);
-    }
-
-    pub fn get(&self) -> Option<Error> {
-        self.0.get().cloned()
-    }
-}
 
 const SHOWN_CHARACTERS: usize = 60;
 

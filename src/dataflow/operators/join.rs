@@ -1,48 +1,49 @@
-//! Differential's join of two arrangements, gathered back into Arrow.
+//! A join of two arrangements.
 //!
-//! State: each side's rows by key. A change costs a seek and its matches.
-
-use std::collections::VecDeque;
+//! State: each side's rows by key. The change is the left's changes against the right as it was, and the right's
+//! against the left as it is. A change costs a seek and its matches. Differential's own join makes all the pairs
+//! of a key at once, which for a key with many rows is more than memory holds.
 
 use arrow::array::BooleanArray;
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
-use differential_dataflow::operators::cursor::join::join_traces;
-use differential_dataflow::trace::implementations::BatchContainer;
-use timely::container::ContainerBuilder;
+use timely::dataflow::operators::Concat;
 use timely::dataflow::operators::core::Map;
 
-use crate::dataflow::arrangement::{Arrangement, arrange, encode};
-use crate::dataflow::chunk::{Chunk, Chunks, Time, is_full};
-use crate::dataflow::containers::FlatRows;
-use crate::dataflow::halt::halt_if_stopped;
+use super::changed::{News, Progress, when_complete};
+use super::pairs::{Matching, assemble};
+use crate::dataflow::arrangement::{Arrangement, Updates, arrange, encode};
+use crate::dataflow::chunk::{Chunk, Chunks, Time};
+use crate::dataflow::reader::State;
 use crate::dataflow::row::Layout;
 use crate::error::Result;
 
 /// One input of a join, arranged.
 #[derive(Clone)]
-pub struct JoinSide<'scope, T: Time> {
-    pub(super) rows: Arrangement<'scope, T>,
+pub struct JoinSide<'scope> {
+    pub(super) rows: Arrangement<'scope>,
     pub(super) layout: Layout,
 }
 
-impl<'scope, T: Time> JoinSide<'scope, T> {
-    pub fn new(
-        mut input: Chunks<'scope, T>,
-        schema: &Schema,
-        keys: &[usize],
-        nulls_match: bool,
-    ) -> Result<Self> {
-        let layout = Layout::new(schema, keys, schema.fields().len())?;
-        if !nulls_match {
-            let keys = keys.to_vec();
-            input = input.map(move |chunk| without_null_keys(chunk, &keys));
-        }
-        Ok(Self {
-            rows: arrange(encode(input, layout.key.clone(), layout.value.clone()), "Join"),
-            layout,
-        })
+impl<'scope> JoinSide<'scope> {
+    pub fn new((updates, layout): (Updates<'scope>, Layout)) -> Self {
+        Self { rows: arrange(updates, "Join"), layout }
     }
+}
+
+/// The rows that can match, by their keys.
+pub fn keyed<'scope, T: Time>(
+    mut input: Chunks<'scope, T>,
+    schema: &Schema,
+    keys: &[usize],
+    nulls_match: bool,
+) -> Result<(Updates<'scope, T>, Layout)> {
+    let layout = Layout::new(schema, keys, schema.fields().len())?;
+    if !nulls_match {
+        let keys = keys.to_vec();
+        input = input.map(move |chunk| without_null_keys(chunk, &keys));
+    }
+    Ok((encode(input, layout.key.clone(), layout.value.clone()), layout))
 }
 
 pub fn without_null_keys<T: Time>(chunk: Chunk<T>, keys: &[usize]) -> Chunk<T> {
@@ -55,84 +56,40 @@ pub fn without_null_keys<T: Time>(chunk: Chunk<T>, keys: &[usize]) -> Chunk<T> {
     }
 }
 
-pub fn join<'scope, T: Time>(
-    left: JoinSide<'scope, T>,
-    right: JoinSide<'scope, T>,
+pub fn join<'scope>(
+    left: JoinSide<'scope>,
+    right: JoinSide<'scope>,
     schema: SchemaRef,
-) -> Chunks<'scope, T> {
-    let pairs = join_traces::<_, _, _, _, PairsBuilder<T>>(
-        left.rows,
-        right.rows,
-        "Join",
-        |key, left, right, time, left_diff, right_diff, builder| {
-            builder.push([key, left, right], time, left_diff * right_diff);
-        },
-    );
-    let layouts = [left.layout, right.layout];
-    pairs.map(move |pairs| assemble(pairs, &layouts, &schema))
-}
-
-pub(super) fn assemble<T: Time>(
-    pairs: Pairs<T>,
-    layouts: &[Layout; 2],
-    schema: &SchemaRef,
-) -> Chunk<T> {
-    let Pairs { time, rows: [keys, lefts, rights], diffs } = pairs;
-    let key_columns = layouts[0].key.decode(keys.iter());
-    let columns = layouts
-        .iter()
-        .zip([lefts, rights])
-        .flat_map(|(layout, values)| layout.columns(&key_columns, values.iter()));
-    Chunk::new(time, schema, columns.collect(), diffs.into())
-}
-
-/// Matches at one time: their keys, left values and right values.
-#[derive(Clone)]
-pub(super) struct Pairs<T> {
-    pub time: T,
-    pub rows: [FlatRows; 3],
-    pub diffs: Vec<i64>,
-}
-
-pub(super) struct PairsBuilder<T> {
-    filling: Vec<Pairs<T>>,
-    full: VecDeque<Pairs<T>>,
-    extracted: Vec<Pairs<T>>,
-}
-
-impl<T> Default for PairsBuilder<T> {
-    fn default() -> Self {
-        Self { filling: Vec::new(), full: VecDeque::new(), extracted: Vec::new() }
-    }
-}
-
-impl<T: Time> PairsBuilder<T> {
-    pub fn push(&mut self, parts: [&[u8]; 3], time: T, diff: i64) {
-        let index = self.filling.iter().position(|pairs| pairs.time == time).unwrap_or_else(|| {
-            self.filling.push(Pairs { time, rows: Default::default(), diffs: Vec::new() });
-            self.filling.len() - 1
-        });
-        let pairs = &mut self.filling[index];
-        pairs.rows.iter_mut().zip(parts).for_each(|(rows, part)| rows.push_ref(part));
-        pairs.diffs.push(diff);
-        let bytes: usize = pairs.rows.iter().map(FlatRows::byte_count).sum();
-        if is_full(pairs.diffs.len(), bytes) {
-            halt_if_stopped();
-            self.full.push_back(self.filling.swap_remove(index));
+) -> Chunks<'scope> {
+    let ((ticks, new_lefts), (more_ticks, new_rights)) =
+        (News::of(&left.rows), News::of(&right.rows));
+    let (mut lefts, mut rights) = (State::new(left.rows.trace), State::new(right.rows.trace));
+    let (layouts, mut matchings) = ([left.layout, right.layout], <[Matching; 2]>::default());
+    when_complete(ticks.concat(more_ticks), "Join", move |time, emit| {
+        let mut progress = Progress::Done;
+        let sides = [(&new_lefts, rights.read_before(time)), (&new_rights, lefts.read(time))];
+        for (place, ((news, other), matching)) in sides.into_iter().zip(&mut matchings).enumerate()
+        {
+            if other.is_empty() {
+                news.discard();
+            } else if matching.is_done() {
+                *matching = Matching::new(news.take_changes());
+            }
+            matching.advance(
+                other,
+                |_| true,
+                |mut pairs| {
+                    pairs.rows.swap(1, 1 + place);
+                    emit(assemble(pairs, &layouts, &schema));
+                },
+            );
+            if !matching.is_done() || news.progress() == Progress::More {
+                progress = Progress::More;
+            }
         }
-    }
-}
-
-impl<T: Time> ContainerBuilder for PairsBuilder<T> {
-    type Container = Vec<Pairs<T>>;
-
-    fn extract(&mut self) -> Option<&mut Self::Container> {
-        self.extracted = vec![self.full.pop_front()?];
-        Some(&mut self.extracted)
-    }
-
-    fn finish(&mut self) -> Option<&mut Self::Container> {
-        self.full.extend(self.filling.drain(..));
-        self.extract()
-    }
+        if progress == Progress::Done {
+            matchings = Default::default();
+        }
+        progress
+    })
 }

@@ -10,29 +10,26 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_plan::PhysicalExpr;
 use tidewell_sql::plan::{NodeId, StoredSide};
-use timely::container::ContainerBuilder;
 use timely::dataflow::channels::pact::Exchange;
-use timely::dataflow::operators::core::Map;
 use timely::dataflow::operators::{Capability, Operator};
 
-use super::failure::Fatal;
-use super::join::{JoinSide, Pairs, PairsBuilder, without_null_keys};
-use crate::dataflow::arrangement::{Update, awaiting, encode, owner};
+use super::join::JoinSide;
+use super::pairs::{Matching, Pairs};
+use crate::dataflow::arrangement::{Updates, awaiting, owner};
+use crate::dataflow::batch::Update;
 use crate::dataflow::chunk::{Chunk, Chunks};
-use crate::dataflow::halt::halt_if_stopped;
+use crate::dataflow::halt::{Fatal, halt_if_stopped};
+use crate::dataflow::pace::note_backlog;
 use crate::dataflow::protocol::Briefed;
-use crate::dataflow::reader::{Reader, State};
-use crate::dataflow::row::{Layout, Row};
+use crate::dataflow::reader::State;
+use crate::dataflow::row::Layout;
 use crate::dataflow::snapshot::IndexView;
 use crate::error::Result;
 use crate::storage::Timestamp;
 
-/// After so many matches it lets the operators downstream take them.
-const MATCHES_PER_TURN: usize = 1 << 16;
-
 /// The changes of one side.
 pub struct Prober<'scope> {
-    pub changes: Chunks<'scope>,
+    pub changes: Updates<'scope>,
     pub layout: Layout,
     pub is_left: bool,
 }
@@ -40,7 +37,7 @@ pub struct Prober<'scope> {
 /// The other side.
 pub enum Probed<'scope> {
     /// It is read as it was before the refresh.
-    Own(JoinSide<'scope, Timestamp>),
+    Own(JoinSide<'scope>),
     /// It is read as the refresh's briefing gives it.
     Shared { place: (NodeId, usize), side: StoredSide, scan: SchemaRef },
 }
@@ -53,15 +50,6 @@ enum Source {
         scan: SchemaRef,
         filter: Option<Arc<dyn PhysicalExpr>>,
     },
-}
-
-/// Changes in the order of their keys, and how far they have been matched.
-#[derive(Default)]
-struct Work {
-    changes: Vec<Update>,
-    done: usize,
-    /// The least value of the next key that has yet to be matched.
-    resume_at: Row,
 }
 
 pub fn probe<'scope>(
@@ -79,13 +67,11 @@ pub fn probe<'scope>(
             (Source::Shared { place, side, scan, filter }, None)
         }
     };
-    let (scope, keys) = (changes.scope(), layout.key.columns.clone());
-    let changes = changes.map(move |chunk| without_null_keys(chunk, &keys));
-    let changes = encode(changes, layout.key.clone(), layout.value.clone());
+    let scope = changes.scope();
     let matches = changes.unary_frontier(Exchange::new(owner), "Probe", |_, about| {
         let (activator, worker) = (scope.activator_for(about.address), scope.index());
         let mut held: Option<Capability<Timestamp>> = None;
-        let (mut arrived, mut work) = (Vec::new(), Work::default());
+        let (mut arrived, mut work) = (Vec::new(), Matching::default());
         move |(input, frontier), output| {
             input.for_each(|capability, changes: &mut Vec<Update>| {
                 held = held.take().or_else(|| capability.retain_least(0));
@@ -96,7 +82,7 @@ pub fn probe<'scope>(
             if let Some(capability) = held.as_ref().filter(|held| *held.time() == briefing.time) {
                 if work.is_done() {
                     arrived.sort_unstable_by(|one, other| one.0.0.cmp(&other.0.0));
-                    work = Work { changes: std::mem::take(&mut arrived), ..Work::default() };
+                    work = Matching::new(std::mem::take(&mut arrived));
                 }
                 let (reader, view) = match &mut source {
                     Source::Own(state, _) => (state.read(briefing.time), None),
@@ -106,17 +92,24 @@ pub fn probe<'scope>(
                     }
                 };
                 let mut session = output.session(capability);
-                work.advance(reader, briefing.time, |pairs| {
-                    halt_if_stopped();
-                    match source.assemble(pairs, (&layout, is_left), view, &schema) {
-                        Ok(chunk) => session.give_container(&mut vec![chunk]),
-                        Err(error) => fatal.raise(error),
-                    }
-                });
+                // An index has times of its own, which are all long before any refresh's.
+                work.advance(
+                    reader,
+                    |changed| changed < briefing.time,
+                    |pairs| {
+                        halt_if_stopped();
+                        match source.assemble(pairs, (&layout, is_left), view, &schema) {
+                            Ok(chunk) => session.give_container(&mut vec![chunk]),
+                            Err(error) => fatal.raise(error),
+                        }
+                    },
+                );
                 drop(session);
-                match work.is_done() && arrived.is_empty() {
-                    true => (held, work) = (None, Work::default()),
-                    false => activator.activate(),
+                if work.is_done() && arrived.is_empty() {
+                    (held, work) = (None, Matching::default());
+                } else {
+                    note_backlog();
+                    activator.activate();
                 }
             }
             if let (Source::Own(state, _), None, Some(time)) =
@@ -127,44 +120,6 @@ pub fn probe<'scope>(
         }
     });
     Ok(own.iter().fold(matches, awaiting))
-}
-
-impl Work {
-    fn is_done(&self) -> bool {
-        self.done == self.changes.len()
-    }
-
-    /// An index has times of its own, which are all long before any refresh's.
-    fn advance(
-        &mut self,
-        mut reader: Reader,
-        time: Timestamp,
-        mut emit: impl FnMut(Pairs<Timestamp>),
-    ) {
-        let (mut pairs, mut matches) = (PairsBuilder::default(), 0);
-        'keys: for changes in self.changes[self.done..].chunk_by(|one, other| one.0.0 == other.0.0)
-        {
-            let key = &changes[0].0.0;
-            for entry in reader.get(key).from(&std::mem::take(&mut self.resume_at)) {
-                if matches >= MATCHES_PER_TURN {
-                    self.resume_at = Row::new(entry.value);
-                    break 'keys;
-                }
-                let count = entry.count(|changed| changed < time);
-                for ((_, value), _, diff) in changes.iter().filter(|_| count != 0) {
-                    pairs.push([key, value, entry.value], time, count * diff);
-                    matches += 1;
-                }
-                while let Some(full) = pairs.extract() {
-                    full.drain(..).for_each(&mut emit);
-                }
-            }
-            self.done += changes.len();
-        }
-        while let Some(rest) = pairs.finish() {
-            rest.drain(..).for_each(&mut emit);
-        }
-    }
 }
 
 impl Source {

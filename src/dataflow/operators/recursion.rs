@@ -4,16 +4,21 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use differential_dataflow::operators::cursor::join::join_traces;
 use differential_dataflow::trace::implementations::BatchContainer;
 use tidewell_sql::plan::check_recursion;
 use timely::dataflow::operators::core::Map;
 use timely::order::Product;
 
-use super::failure::Fatal;
-use crate::dataflow::arrangement::{Builder, Spine, Update, arrange, encode, watched};
+use super::pairs::{PairsBuilder, assemble};
+use crate::dataflow::arrangement::{Updates, arrange_in_loop, encode, watched};
+use crate::dataflow::batch::Update;
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
 use crate::dataflow::containers::FlatRows;
-use crate::dataflow::row::{Codec, Row};
+use crate::dataflow::halt::Fatal;
+use crate::dataflow::row::{Codec, Layout, Row};
+use crate::dataflow::sorter::Builder;
+use crate::dataflow::spine::Spine;
 use crate::error::Result;
 use crate::storage::Timestamp;
 
@@ -32,7 +37,7 @@ pub fn settle<'scope>(
         SchemaRef::new(schema.project(columns)?),
     );
     let mut rows =
-        arrange(encode(input, codec.clone(), Arc::new(Codec::new(schema, [])?)), "Round");
+        arrange_in_loop(encode(input, codec.clone(), Arc::new(Codec::new(schema, [])?)), "Round");
     if is_distinct {
         rows = rows.reduce_abelian::<_, Builder<Round, i64>, Spine<Round, i64>, _, _>(
             "Distinct",
@@ -74,6 +79,22 @@ pub fn settle<'scope>(
     }))
 }
 
+pub fn join_in_loop<'scope>(
+    sides: [(Updates<'scope, Round>, Layout); 2],
+    schema: SchemaRef,
+) -> Chunks<'scope, Round> {
+    let layouts = sides.each_ref().map(|(_, layout)| layout.clone());
+    let [left, right] = sides.map(|(updates, _)| arrange_in_loop(updates, "Join"));
+    let pairs = join_traces::<_, _, _, _, PairsBuilder<Round>>(
+        left,
+        right,
+        "Join",
+        |key, left, right, time, left_diff, right_diff, builder| {
+            builder.push([key, left, right], time, left_diff * right_diff);
+        },
+    );
+    pairs.map(move |pairs| assemble(pairs, &layouts, &schema))
+}
 /// Stops a runaway. Rows are then lost, so the dataflow cannot heal and is given up.
 pub fn bounded(input: Chunks<'_, Round>, fatal: Fatal) -> Chunks<'_, Round> {
     let (mut refresh, mut rows) = (0, 0_u64);

@@ -18,7 +18,7 @@ use timely::dataflow::operators::core::{Map, ToStream};
 use timely::dataflow::operators::{Concat, Concatenate};
 
 use super::accumulate::{Accumulator, Addend, ROWS, Recipe, accumulate};
-use super::changed::{Latest, noted_keys, when_complete};
+use super::changed::{News, Progress, Turn, when_complete};
 use super::distinct::distinct;
 use super::failure::{Outcome, Outcomes, failure};
 use super::recent::{self, MOST_GROUPS, Recent, prefix};
@@ -27,6 +27,7 @@ use crate::dataflow::chunk::{Chunk, Chunks, is_full};
 use crate::dataflow::containers::FlatRows;
 use crate::dataflow::reader::{Entry, Reader, State, Values};
 use crate::dataflow::row::{Codec, Row};
+use crate::dataflow::site::Site;
 use crate::error::{Error, Result};
 use crate::storage::Timestamp;
 
@@ -79,7 +80,7 @@ pub fn reduce<'scope>(
     input: Chunks<'scope>,
     (schema, output): (&Schema, &SchemaRef),
     plan: &Reduce,
-    start: Timestamp,
+    start: Option<Timestamp>,
 ) -> Result<Outcomes<'scope>> {
     let scope = input.scope();
     let key = Arc::new(Codec::new(schema, plan.keys.iter().copied())?);
@@ -158,27 +159,50 @@ pub fn reduce<'scope>(
     if plan.always_has_row {
         let mut seed = Accumulator::default();
         seed.totals.add_count(SEED, 1);
-        let seed = (scope.index() == 0).then(|| (Default::default(), start, seed));
+        let seed =
+            start.filter(|_| scope.index() == 0).map(|start| (Default::default(), start, seed));
         parts.push(seed.to_stream(scope));
     }
     let accumulators = arrange(scope.concatenate(parts), "Accumulators");
 
-    let (new_totals, new_candidates) = (Latest::default(), Latest::default());
-    let changed = candidates.iter().map(|candidates| noted_keys(candidates, &new_candidates));
-    let changed = changed.fold(noted_keys(&accumulators, &new_totals), Concat::concat);
+    let (ticks, new_totals) = News::of(&accumulators);
+    let (more_ticks, new_candidates) = candidates.as_ref().map(News::of).unzip();
+    let ticks = more_ticks.into_iter().fold(ticks, Concat::concat);
     let (mut accumulators, recent) = (State::new(accumulators.trace), recent::watched());
     let mut candidates = candidates.map(|candidates| State::new(candidates.trace));
-    Ok(when_complete(changed, "Reduce", move |time, keys, emit| {
+    let (mut is_remembered, resources) = (None, Site::with(|site| site.resources.clone()));
+    Ok(when_complete(ticks, "Reduce", move |time, emit| {
+        let most_keys =
+            new_candidates.iter().map(News::key_count).fold(new_totals.key_count(), usize::max);
+        let remembers =
+            *is_remembered.get_or_insert(most_keys <= MOST_GROUPS && !resources.is_tight());
+        let stop = new_candidates.iter().filter_map(News::stop).chain(new_totals.stop()).min();
+        let totals = new_totals.take(stop.as_ref());
+        let changed = new_candidates.as_ref().and_then(|news| news.take(stop.as_ref()));
+        let mut keys: Vec<Row> = (totals.iter().flat_map(Turn::keys))
+            .chain(changed.iter().flat_map(Turn::keys))
+            .map(Row::new)
+            .collect();
+        keys.sort();
+        keys.dedup();
         let mut groups = Groups {
             time,
             sought,
-            totals: [accumulators.read(time), Reader::new(new_totals.take())],
+            totals: [
+                accumulators.read(time),
+                Reader::new(Vec::from_iter(totals.map(|turn| turn.0))),
+            ],
             candidates: [
                 candidates.as_mut().map_or_else(|| Reader::new(Vec::new()), |own| own.read(time)),
-                Reader::new(new_candidates.take()),
+                Reader::new(Vec::from_iter(changed.map(|turn| turn.0))),
             ],
         };
-        shape.update(keys, &mut groups, &mut recent.borrow_mut(), emit);
+        shape.update(&keys, &mut groups, (&mut recent.borrow_mut(), remembers), emit);
+        if stop.is_some() {
+            return Progress::More;
+        }
+        is_remembered = None;
+        Progress::Done
     }))
 }
 
@@ -277,11 +301,11 @@ impl Shape {
         &self,
         keys: &[Row],
         groups: &mut Groups,
-        recent: &mut Recent,
+        (recent, is_remembered): (&mut Recent, bool),
         emit: &mut dyn FnMut(Outcome),
     ) {
         let (time, mut pending) = (groups.time, Pending::default());
-        let is_remembered = keys.len() <= MOST_GROUPS;
+
         if !is_remembered {
             *recent = Recent::default();
         }

@@ -18,11 +18,13 @@ use tidewell_sql::functions::{Evaluated, WindowFunction};
 use tidewell_sql::plan::Window;
 use timely::dataflow::operators::core::OkErr;
 
-use super::changed::{changed_values, when_complete};
-use super::failure::{Fatal, Outcome, Outcomes, failure};
-use crate::dataflow::arrangement::{Update, arrange, awaiting, encode};
+use super::changed::{News, Turn, when_complete};
+use super::failure::{Outcome, Outcomes, failure};
+use crate::dataflow::arrangement::{arrange, awaiting, encode};
+use crate::dataflow::batch::Update;
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
 use crate::dataflow::containers::FlatRows;
+use crate::dataflow::halt::Fatal;
 use crate::dataflow::reader::{State, Values};
 use crate::dataflow::row::{Codec, Row};
 use crate::error::Result;
@@ -77,21 +79,27 @@ pub fn window<'scope>(
     let results = Codec::new(output, width..output.fields().len())?;
     let operator = Operator { window: window.clone(), key, value, results, output: output.clone() };
     let carries: Rc<RefCell<Option<State>>> = Rc::default();
-    let (changed, mut rows, stored) =
-        (changed_values(&rows), State::new(rows.trace), carries.clone());
-    let outcomes = when_complete(changed, "Window", move |time, changed, emit| {
+    let ((ticks, news), mut rows, stored) =
+        (News::of(&rows), State::new(rows.trace), carries.clone());
+    let outcomes = when_complete(ticks, "Window", move |time, emit| {
         let mut changes = Changes { time, emit, parts: Default::default(), diffs: Vec::new() };
         let (mut rows, mut carries) =
             (rows.read(time), stored.borrow_mut().as_mut().expect("it is set below").read(time));
-        for changed in changed.chunk_by(|one, other| one.0 == other.0) {
-            let key = &changed[0].0;
+        let turn = news.take(news.stop().as_ref());
+        for (key, changed) in turn.iter().flat_map(Turn::values) {
             let outcome = match operator.window.top {
                 Some(top) => operator.update_top(key, rows.get(key), top, &mut changes),
-                None => operator.update(changed, [rows.get(key), carries.get(key)], &mut changes),
+                None => operator.update(
+                    key,
+                    &Vec::from_iter(changed),
+                    [rows.get(key), carries.get(key)],
+                    &mut changes,
+                ),
             };
             outcome.unwrap_or_else(|error| fatal.raise(error));
         }
         operator.flush(&mut changes);
+        news.progress()
     });
     let (outcomes, updates) = outcomes.ok_err(|outcome| outcome);
     let arranged = arrange(updates, "Carries");
@@ -166,14 +174,15 @@ impl<'a> Run<'a> {
 impl Operator {
     fn update(
         &self,
-        mut changed: &[(Row, Row, i64)],
+        key: &[u8],
+        mut changed: &[&[u8]],
         [values, carries]: [Values<'_>; 2],
         changes: &mut Changes,
     ) -> Result<()> {
         // A later run of this partition may start at a row whose carry an earlier run has changed.
         let (mut new_carries, time) = (HashMap::<&[u8], Vec<u8>>::new(), changes.time);
         let has_carries = self.window.calls.iter().any(|call| call.has_carry());
-        while let [(key, first, _), ..] = changed {
+        while let [first, ..] = *changed {
             let mut margins = [FIRST_MARGIN; 2];
             let (run, versions) = loop {
                 let run = Run::around(first, values.clone(), margins, time);
@@ -207,12 +216,12 @@ impl Operator {
                     own.iter().filter(|(entry, carry)| other.get(entry) != Some(carry))
                 {
                     let row = run.entries[*entry].0;
-                    (changes.emit)(Err(((key.clone(), Row::concat(&[row, carry])), time, diff)));
+                    (changes.emit)(Err(((Row::new(key), Row::concat(&[row, carry])), time, diff)));
                     new_carries.extend((diff > 0 && run.is_cut[1]).then(|| (row, carry.clone())));
                 }
             }
-            let last = run.entries[..].last().map_or(&**first, |(row, _)| (*row).max(first));
-            changed = &changed[changed.partition_point(|(_, row, _)| **row <= *last)..];
+            let last = run.entries[..].last().map_or(first, |(row, _)| (*row).max(first));
+            changed = &changed[changed.partition_point(|row| *row <= last)..];
         }
         Ok(())
     }
@@ -220,7 +229,7 @@ impl Operator {
     /// Reads from the partition's start until both states have a row beyond the wanted rank.
     fn update_top(
         &self,
-        key: &Row,
+        key: &[u8],
         values: Values,
         (call, limit): (usize, i64),
         changes: &mut Changes,

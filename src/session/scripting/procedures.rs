@@ -60,6 +60,7 @@ impl Session {
             .try_as_str()
             .flatten()
             .ok_or_else(|| Error::new(Code::TypeMismatch, "EXECUTE IMMEDIATE needs text"))?;
+        self.check_size(text)?;
         let parameters = values[1..].iter().map(parameter).collect::<Result<Vec<_>>>()?;
         self.apart(|session| session.run_inner(parse::single(text, &parameters)?))
             .map_err(|error| inside(error, "the text of EXECUTE IMMEDIATE"))

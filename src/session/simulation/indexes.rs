@@ -35,7 +35,7 @@ fn an_index_goes_back_for_a_reader_that_is_behind() {
         let columns = table.columns().unwrap();
         indexes
             .get(table.id, &columns.ids[..1])
-            .at(state, &columns.ids, &Activity::default())
+            .at((state, crate::storage::LATEST), &columns.ids, &Activity::default())
             .unwrap();
         let one: arrow::array::ArrayRef = Arc::new(arrow::array::Int64Array::from(vec![1]));
         let mut found = Vec::new();

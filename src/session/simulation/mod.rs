@@ -1,6 +1,7 @@
 //! Tests of the whole engine on a clock that moves only when it is told to. Nothing runs by itself:
 //! the simulation calls the scheduler and the upkeep, and waits for what they start.
 
+mod checkpoints;
 mod history;
 mod indexes;
 mod retention;
@@ -18,6 +19,7 @@ use super::services::Services;
 use super::{Engine, Session};
 use crate::clock::{Clock, micros};
 use crate::error::Result;
+use crate::resources::Settings;
 use crate::scheduling::Scheduler;
 use crate::tasks::Dispatcher;
 
@@ -46,11 +48,19 @@ impl Simulation {
     }
 
     fn restart(&mut self) {
+        self.restart_with(2);
+    }
+
+    fn restart_with(&mut self, workers: usize) {
         self.running = None;
         // The time that a real restart takes, which outlasts the lease on the timeline.
         self.jump(2 * SECOND);
-        let services =
-            Services::open(self.directory.path(), 2, Clock::Simulated(self.now.clone())).unwrap();
+        let services = Services::open(
+            self.directory.path(),
+            Settings { workers, checkpoint_interval: Duration::ZERO, ..Settings::default() },
+            Clock::Simulated(self.now.clone()),
+        )
+        .unwrap();
         let engine = Engine { dispatcher: None, services: Arc::new(services) };
         self.running = Some((
             Scheduler::new(engine.services.refresher.clone()),

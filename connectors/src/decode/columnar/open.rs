@@ -17,9 +17,9 @@ use parquet::file::reader::ChunkReader;
 
 use super::Projection;
 use crate::FileType;
-use crate::decode::BATCH_RECORDS;
 use crate::decode::input::{Opened, Stream};
 use crate::decode::target::Target;
+use crate::decode::{BATCH_RECORDS, inflation};
 
 /// One of this crate's errors, or a library's complaint about the input.
 pub(in crate::decode) type Fault = Box<dyn std::error::Error>;
@@ -35,6 +35,12 @@ pub(super) fn parquet(input: impl ChunkReader + 'static, target: &Target) -> Res
     let metadata = int96_as_micros(ArrowReaderMetadata::load(&input, ArrowReaderOptions::new())?)?;
     let projection = Projection::new(metadata.schema(), target)?;
     let mask = ProjectionMask::roots(metadata.parquet_schema(), projection.fields.clone());
+    for chunk in metadata.metadata().row_groups().iter().flat_map(|group| group.columns()) {
+        inflation::check(
+            u64::try_from(chunk.compressed_size())?.min(input.len()),
+            chunk.uncompressed_size().try_into()?,
+        )?;
+    }
     let declared_rows: i64 =
         metadata.metadata().row_groups().iter().map(|group| group.num_rows()).sum();
     let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(input, metadata)

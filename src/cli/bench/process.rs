@@ -1,0 +1,120 @@
+//! `tidewell serve` in a process of its own, whose memory can be measured and which can be killed.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Instant;
+
+use serde_json::Value;
+
+use crate::cli::Failure;
+use crate::resources::Resident;
+
+/// Dropping it is `kill -9`.
+pub struct Process {
+    child: Child,
+    url: String,
+    agent: ureq::Agent,
+}
+
+impl Process {
+    pub fn start(data: &Path, flags: &[&str]) -> Result<Self, Failure> {
+        let mut child = Command::new(std::env::current_exe()?)
+            .args(["serve", "--http", "127.0.0.1:0", "--pg", "127.0.0.1:0", "--data"])
+            .arg(data)
+            .args(flags)
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let mut log =
+            BufReader::new(child.stderr.take().expect("it is piped")).lines().map_while(Result::ok);
+        let (mut last, config) =
+            (String::new(), ureq::Agent::config_builder().http_status_as_error(false).proxy(None));
+        let url = log.find_map(|line| {
+            last = line;
+            Some(last[last.find("http://")?..].to_owned())
+        });
+        std::thread::spawn(|| log.for_each(|line| eprintln!("{line}")));
+        let process =
+            Self { child, url: url.clone().unwrap_or_default(), agent: config.build().into() };
+        url.map(|_| process).ok_or(Failure::Described(last))
+    }
+
+    pub fn get(&self, path: &str) -> Result<ureq::Body, Failure> {
+        accepted(self.agent.get(format!("{}{path}", self.url)).call())
+    }
+
+    pub fn append(&self, table: &str, lines: &[u8]) -> Result<(), Failure> {
+        let request = self.agent.post(format!("{}/v1/tables/{table}/rows", self.url));
+        accepted(request.content_type("application/x-ndjson").send(lines))?
+            .read_to_vec()
+            .map(drop)
+            .map_err(Failure::new)
+    }
+
+    /// The first cell of the script's last result, if that is a number.
+    pub fn number(&self, script: &str) -> Result<Option<f64>, Failure> {
+        let body = accepted(self.agent.post(format!("{}/v1/sql", self.url)).send(script))?;
+        let answer: Value =
+            serde_json::from_reader(BufReader::new(body.into_reader())).map_err(Failure::new)?;
+        Ok(answer["results"].as_array().and_then(|all| all.last()?["rows"][0][0].as_f64()))
+    }
+
+    /// Gives the seconds that it took.
+    pub fn run(&self, script: &str) -> Result<f64, Failure> {
+        let started = Instant::now();
+        self.number(script).map(|_| started.elapsed().as_secs_f64())
+    }
+
+    /// Fails unless a dynamic table equals its query.
+    pub fn check(&self, table: &str, query: &str) -> Result<(), Failure> {
+        let kept = format!("SELECT * FROM {table}");
+        for (one, other) in [(kept.as_str(), query), (query, &kept)] {
+            if self.number(&format!("SELECT COUNT(*) FROM (({one}) EXCEPT ALL ({other}))"))?
+                != Some(0.0)
+            {
+                return Err(Failure::new(format!("dynamic table {table} differs from its query")));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn resident(&self) -> Resident {
+        Resident::of(&self.facts()).unwrap_or_default()
+    }
+
+    /// Makes its peak memory start again from what it has now.
+    pub fn forget_peak(&self) -> Result<(), Failure> {
+        Ok(std::fs::write(self.facts().join("clear_refs"), "5")?)
+    }
+
+    pub fn open_files(&self) -> usize {
+        count_files(&self.facts().join("fd"))
+    }
+
+    fn facts(&self) -> PathBuf {
+        format!("/proc/{}", self.child.id()).into()
+    }
+}
+
+pub fn count_files(folder: &Path) -> usize {
+    std::fs::read_dir(folder).map_or(0, Iterator::count)
+}
+
+fn accepted(
+    outcome: Result<ureq::http::Response<ureq::Body>, ureq::Error>,
+) -> Result<ureq::Body, Failure> {
+    let (head, mut body) = outcome.map_err(Failure::new)?.into_parts();
+    match head.status.is_success() {
+        true => Ok(body),
+        false => Err(Failure::new(format!(
+            "the server answered {}",
+            body.read_to_string().unwrap_or_default()
+        ))),
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        drop((self.child.kill(), self.child.wait()));
+    }
+}

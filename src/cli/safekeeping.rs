@@ -1,0 +1,60 @@
+//! `tidewell check` and `tidewell backup`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use tidewell_sql::parse::quoted_text;
+
+use super::Failure;
+use super::client::{Client, Mode, Place};
+use crate::Engine;
+
+#[derive(clap::Args)]
+pub struct CheckArguments {
+    /// The data directory or backup, which no server may have open
+    #[arg(long, env = "TIDEWELL_DATA", value_name = "DIR", default_value = "./tidewell-data")]
+    data: PathBuf,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A backup is a data directory. To restore it, copy it with `cp -a` and serve the copy."
+)]
+pub struct BackupArguments {
+    /// A new directory on the server's machine
+    #[arg(value_name = "DIR")]
+    target: PathBuf,
+    #[command(flatten)]
+    place: Place,
+}
+
+pub fn check(arguments: &CheckArguments) -> Result<(), Failure> {
+    let (verdict, mut out) = (Engine::verify(&arguments.data)?, io::stdout());
+    verdict.faults.iter().try_for_each(|(_, fault)| writeln!(out, "{fault}"))?;
+    if verdict.orphans > 0 {
+        eprintln!("notice: the next start removes {} files that no table lists", verdict.orphans);
+    }
+    let (directory, size) = (arguments.data.display(), ByteSize(verdict.bytes));
+    match verdict.faults.len() {
+        0 => Ok(writeln!(out, "{directory} is sound: {} segments, {size}", verdict.segments)?),
+        1 => Err(Failure::new(format!("{directory} has a fault"))),
+        count => Err(Failure::new(format!("{directory} has {count} faults"))),
+    }
+}
+
+pub fn back_up(arguments: &BackupArguments) -> Result<(), Failure> {
+    let target = std::path::absolute(&arguments.target)?;
+    let target =
+        target.to_str().ok_or_else(|| Failure::new("the directory's name is not UTF-8"))?;
+    let statement = format!("CALL SYSTEM$BACKUP({})", quoted_text(target));
+    let result = Client::new(&arguments.place)?.last_result(&statement, Mode::Generated)?;
+    for cell in result.iter().flat_map(|result| result.rows.iter().flatten()) {
+        writeln!(
+            io::stdout(),
+            "{}",
+            serde_json::from_str::<String>(cell.get()).unwrap_or_default()
+        )?;
+    }
+    Ok(())
+}

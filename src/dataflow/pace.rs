@@ -1,0 +1,66 @@
+//! Bounds the queues between workers, which timely does not: while one has not taken its input for a while,
+//! the others stop making more.
+
+use std::cell::{Cell, OnceCell};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use crate::clock::{Clock, micros};
+
+/// How often a worker that is waiting during a refresh shows that it is not stuck.
+pub const BEAT: Duration = Duration::from_millis(10);
+/// How soon whoever was told to wait asks again.
+pub const PAUSE: Duration = Duration::from_millis(1);
+const PATIENCE: Duration = Duration::from_millis(50);
+const IDLE: u64 = u64::MAX;
+
+/// When each worker of a lane last had nothing waiting for it.
+#[derive(Clone)]
+pub struct Pulses(Arc<[AtomicU64]>);
+
+thread_local! {
+    static PULSES: OnceCell<Pulses> = const { OnceCell::new() };
+    static IS_BACKLOGGED: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Pulses {
+    pub fn new(workers: usize) -> Self {
+        Self((0..workers).map(|_| IDLE.into()).collect())
+    }
+
+    pub fn join(&self) {
+        PULSES.with(|pulses| _ = pulses.set(self.clone()));
+    }
+
+    /// Before a step. Nobody waits for a worker that has no refresh.
+    pub fn wake(&self, worker: usize, is_refreshing: bool) {
+        let pulse = &self.0[worker];
+        if !is_refreshing {
+            pulse.store(IDLE, Ordering::Relaxed);
+        } else if pulse.load(Ordering::Relaxed) == IDLE {
+            pulse.store(Clock::Real.steady(), Ordering::Relaxed);
+        }
+    }
+
+    /// After a step.
+    pub fn beat(&self, worker: usize) {
+        if !IS_BACKLOGGED.take() {
+            self.0[worker].store(Clock::Real.steady(), Ordering::Relaxed);
+        }
+    }
+}
+
+/// An operator has left some of its input for the next step.
+pub fn note_backlog() {
+    IS_BACKLOGGED.set(true);
+}
+
+pub fn may_produce() -> bool {
+    let oldest = Clock::Real.steady() - micros(PATIENCE);
+    PULSES.with(|pulses| {
+        pulses
+            .get()
+            .is_none_or(|own| own.0.iter().all(|time| time.load(Ordering::Relaxed) >= oldest))
+    })
+}

@@ -1,0 +1,76 @@
+//! What the arrangements of the dataflow that a worker is building share.
+//!
+//! A plan builds its arrangements in one order on every worker and in every run, so a checkpoint knows each by
+//! its number alone.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::batch::{Batch, Diff};
+use super::halt::Fatal;
+use super::runs::{Run, RunFile};
+use crate::error::{Error, Result};
+use crate::resources::Resources;
+use crate::storage::Timestamp;
+
+/// A worker's share of an arrangement at one moment, which any thread can write.
+pub type Held = Box<dyn FnOnce(&mut RunFile, &dyn Fn() -> Result<()>) -> Result<Run> + Send>;
+pub type Holder = Box<dyn Fn() -> Held>;
+
+/// The state that a dataflow is to start with.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Saved {
+    pub path: PathBuf,
+    /// For each worker that it had, a run of each arrangement.
+    pub shares: Vec<Vec<Run>>,
+}
+
+pub struct Site {
+    pub resources: Arc<Resources>,
+    pub fatal: Fatal,
+    pub saved: Option<Saved>,
+    pub holders: Vec<Holder>,
+    /// The first batch of the arrangement that is being built, until its trace takes it.
+    pub restored: Option<Box<dyn Any>>,
+}
+
+thread_local!(static SITE: RefCell<Option<Site>> = const { RefCell::new(None) });
+
+impl Site {
+    pub fn open(resources: Arc<Resources>, fatal: Fatal, saved: Option<Saved>) {
+        SITE.set(Some(Self { resources, fatal, saved, holders: Vec::new(), restored: None }));
+    }
+
+    pub fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
+        SITE.with_borrow_mut(|site| work(site.as_mut().expect("a dataflow is being built")))
+    }
+
+    pub fn close() -> Vec<Holder> {
+        SITE.take().map(|site| site.holders).unwrap_or_default()
+    }
+}
+
+impl Saved {
+    /// One worker's share of an arrangement, whose keys it `owns`.
+    pub fn load<R: Diff>(
+        &self,
+        arrangement: usize,
+        (worker, workers): (usize, usize),
+        owns: impl Fn(&[u8]) -> bool,
+    ) -> Result<Option<Batch<Timestamp, R>>> {
+        let file = File::open(&self.path).map_err(|cause| Error::io(&self.path, cause))?;
+        let is_same = self.shares.len() == workers;
+        let shares = if is_same { &self.shares[worker..=worker] } else { &self.shares };
+        let runs: Option<Vec<Run>> =
+            shares.iter().map(|share| share.get(arrangement).cloned()).collect();
+        let runs =
+            runs.ok_or_else(|| Error::damaged(self.path.display(), "it lacks an arrangement"))?;
+        let keeps = (|key: &[u8]| is_same || owns(key), if is_same { 1 } else { workers });
+        RunFile::new(file, self.path.clone()).merged(&runs, 0, keeps)
+    }
+}

@@ -1,0 +1,111 @@
+//! Bounds the requests that are at work, and the memory of their bodies. One that finds no room waits a little,
+//! and is then refused before it has done anything.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use bytes::Bytes;
+use futures::StreamExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use crate::error::{Code, Error, Result};
+use crate::resources::Resources;
+
+const PATIENCE: Duration = Duration::from_secs(2);
+/// For each piece of a body.
+pub const BODY_PATIENCE: Duration = Duration::from_mins(1);
+const MOST_BODY_BYTES: u64 = 256 << 20;
+
+#[derive(Clone)]
+pub struct Admission {
+    resources: Arc<Resources>,
+    places: Arc<Semaphore>,
+    body_bytes: Arc<Semaphore>,
+    most_body_bytes: u64,
+}
+
+/// A share of the server, until it is dropped.
+pub struct Admitted {
+    _shares: Vec<OwnedSemaphorePermit>,
+}
+
+impl Admission {
+    pub fn new(resources: Arc<Resources>) -> Self {
+        let limit = resources.settings.memory_limit;
+        Self {
+            places: Arc::new(Semaphore::new((limit >> 23).clamp(32, 256) as usize)),
+            body_bytes: Arc::new(Semaphore::new((limit / 4).min(1 << 32) as usize)),
+            most_body_bytes: MOST_BODY_BYTES.min(limit / 4),
+            resources,
+        }
+    }
+
+    pub async fn enter(&self) -> Result<Admitted> {
+        Ok(Admitted { _shares: vec![take(&self.places, 1, "requests").await?] })
+    }
+
+    /// The same with the whole body, which takes no place while it arrives.
+    pub async fn enter_with(&self, body: Body) -> Result<(Admitted, Bytes)> {
+        let (expected, mut pieces) = (body.size_hint().lower(), body.into_data_stream());
+        let read = async {
+            let mut room = self.room_for(0, expected).await?;
+            let mut whole = Vec::with_capacity(expected as usize);
+            while let Some(piece) =
+                timeout(BODY_PATIENCE, pieces.next()).await.map_err(cut_short)?
+            {
+                let (piece, allowed) = (piece.map_err(cut_short)?, room.num_permits() as u64);
+                let needed = (whole.len() + piece.len()) as u64;
+                if needed > allowed {
+                    room.merge(self.room_for(allowed, needed).await?);
+                }
+                whole.extend_from_slice(&piece);
+            }
+            Ok((room, Bytes::from(whole)))
+        };
+        let (room, whole) = match read.await {
+            Ok(read) => read,
+            Err(error) => {
+                // Most clients read no answer until they have sent all, and would see only a broken connection.
+                drop(
+                    timeout(
+                        PATIENCE,
+                        pieces.take_while(|own| std::future::ready(own.is_ok())).count(),
+                    )
+                    .await,
+                );
+                return Err(error);
+            }
+        };
+        Ok((Admitted { _shares: vec![room, take(&self.places, 1, "requests").await?] }, whole))
+    }
+
+    /// Refuses more rows while memory is being won back.
+    pub fn check_memory(&self) -> Result<()> {
+        if self.resources.is_exhausted() { Err(overloaded("too little memory")) } else { Ok(()) }
+    }
+
+    async fn room_for(&self, had: u64, needed: u64) -> Result<OwnedSemaphorePermit> {
+        if needed > self.most_body_bytes {
+            let message = format!("the body has more than {} bytes", self.most_body_bytes);
+            let hint = "send it in parts, or put it on a stage".to_owned();
+            return Err(Error::new(Code::TooLarge, message).with_hint(hint));
+        }
+        take(&self.body_bytes, (needed - had) as u32, "bytes of requests").await
+    }
+}
+
+async fn take(from: &Arc<Semaphore>, count: u32, what: &str) -> Result<OwnedSemaphorePermit> {
+    let taken = timeout(PATIENCE, from.clone().acquire_many_owned(count)).await;
+    taken.ok().and_then(Result::ok).ok_or_else(|| overloaded(&format!("too many {what} at once")))
+}
+
+fn overloaded(fact: &str) -> Error {
+    Error::new(Code::Overloaded, format!("the server has {fact}"))
+        .with_hint("nothing was done; send it again shortly".to_owned())
+}
+
+fn cut_short(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::Protocol, format!("the body did not arrive whole: {cause}"))
+}

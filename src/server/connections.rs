@@ -1,0 +1,89 @@
+//! Takes HTTP connections, up to a limit, and ends those that say nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use super::failure::Failure;
+use super::{Closing, Tls};
+use crate::error::{Code, Error};
+
+const MAX_CONNECTIONS: u32 = 2000;
+/// So many more are told that there are too many, and any beyond them are just closed.
+const MAX_REFUSALS: usize = 200;
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+/// For a request's head, which includes the wait between requests.
+const HEAD_PATIENCE: Duration = Duration::from_mins(2);
+
+/// Takes clients until the server is closing, and ends when the last has been answered.
+pub async fn serve(
+    mut listener: TcpListener,
+    router: Router,
+    tls: Option<Tls>,
+    mut closing: Closing,
+) {
+    let (places, refusals) = (
+        Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)),
+        Arc::new(Semaphore::new(MAX_REFUSALS)),
+    );
+    let refusal = Router::new().fallback(async || {
+        let message = format!("the server has {MAX_CONNECTIONS} connections already");
+        ([("connection", "close")], Failure::from(Error::new(Code::TooManyConnections, message)))
+    });
+    let (acceptor, of_clients) = (tls.map(|tls| tls.acceptor("http/1.1")), closing.clone());
+    loop {
+        let socket = tokio::select! {
+            (socket, _) = axum::serve::Listener::accept(&mut listener) => socket,
+            _ = closing.changed() => break,
+        };
+        let admitted =
+            places.clone().try_acquire_owned().map(|own| (own, router.clone(), HEAD_PATIENCE));
+        let refused = |_| {
+            refusals.clone().try_acquire_owned().map(|own| (own, refusal.clone(), REFUSAL_PATIENCE))
+        };
+        let Ok((place, router, patience)) = admitted.or_else(refused) else { continue };
+        // Without it a small response can wait for the client's delayed acknowledgement.
+        let _ = socket.set_nodelay(true);
+        let (acceptor, closing) = (acceptor.clone(), of_clients.clone());
+        tokio::spawn(async move {
+            let Some(acceptor) = acceptor else {
+                return answer(socket, router, patience, closing).await;
+            };
+            let handshake =
+                tokio::time::timeout(patience.min(HANDSHAKE_PATIENCE), acceptor.accept(socket));
+            if let Ok(Ok(socket)) = handshake.await {
+                answer(socket, router, patience, closing).await;
+            }
+            drop(place);
+        });
+    }
+    drop(listener);
+    drop(places.acquire_many(MAX_CONNECTIONS).await);
+}
+
+async fn answer(
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    router: Router,
+    patience: Duration,
+    mut closing: Closing,
+) {
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(patience);
+    let mut connection = std::pin::pin!(
+        builder.serve_connection(TokioIo::new(socket), TowerToHyperService::new(router))
+    );
+    // A failure here is the client's, and it has left.
+    tokio::select! {
+        _ = connection.as_mut() => return,
+        _ = closing.changed() => connection.as_mut().graceful_shutdown(),
+    }
+    drop(connection.await);
+}

@@ -1,0 +1,66 @@
+//! Backs up a running engine, and checks a data directory that is not in use.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use super::{Engine, Session};
+use crate::catalog::{Object, instant};
+use crate::error::{Code, Error, Result};
+use crate::ingest::copy_internal_stages;
+use crate::storage::{Store, Verdict};
+
+impl Session {
+    /// The backup is a data directory itself.
+    pub(super) fn back_up(&self, target: &str) -> Result<String> {
+        let (store, target) = (&self.services.catalog.store, Path::new(target));
+        self.rights(&self.services.catalog.objects()).require_admin("make a backup")?;
+        let refuse =
+            |fact| Err(Error::new(Code::InvalidOption, format!("{} {fact}", target.display())));
+        let failed = |cause| Error::io(target, cause);
+        if !target.is_absolute() {
+            return refuse("is not an absolute path");
+        } else if target.exists() {
+            return refuse("exists already");
+        } else if target
+            .ancestors()
+            .find_map(|own| own.canonicalize().ok())
+            .is_some_and(|own| own.starts_with(store.private_path()))
+        {
+            return refuse("is inside the data directory");
+        }
+        target.parent().into_iter().try_for_each(fs::create_dir_all).map_err(failed)?;
+        // It has every row, and the secrets of stages and pipes.
+        DirBuilder::new().mode(0o700).create(target).map_err(failed)?;
+        // A load may remove its file, so the stages are copied both before the rows and after.
+        let still_wanted = &|| self.activity.check();
+        let stages = || copy_internal_stages(store, target, still_wanted);
+        let time = stages().and_then(|()| store.back_up(target, still_wanted, stages));
+        let time = time.inspect_err(|_| drop(fs::remove_dir_all(target)))?;
+        Ok(format!("{} is a backup as of {}", target.display(), instant(time)))
+    }
+}
+
+impl Engine {
+    /// Each fault names its table, if it is of one.
+    pub(crate) fn verify(directory: &Path) -> Result<Verdict> {
+        let store = Store::open_to_verify(directory)?;
+        let mut verdict = store.verify()?;
+        let objects = store.records_of_all::<Object>().unwrap_or_else(|error| {
+            verdict.faults.push((None, error));
+            Vec::new()
+        });
+        for (table, fault) in &mut verdict.faults {
+            if let Some(object) = objects.iter().find(|object| Some(object.id) == *table) {
+                *fault = fault.clone().within(object);
+            }
+        }
+        for object in
+            objects.iter().filter(|own| own.columns().is_some() && store.log(own.id).is_err())
+        {
+            let fault = Error::damaged("metadata.sqlite", format!("{object} has no log"));
+            verdict.faults.push((Some(object.id), fault));
+        }
+        Ok(verdict)
+    }
+}

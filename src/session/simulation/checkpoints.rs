@@ -1,0 +1,173 @@
+//! A restart goes on from a checkpoint of any age, and a bad one or a panic costs only a rebuild.
+
+use rand::prelude::*;
+
+use super::*;
+use crate::dataflow::{Briefing, Feed};
+
+const QUERIES: [&str; 8] = [
+    "SELECT k, MAX(x) AS high, AVG(x) AS mean, COUNT(DISTINCT x) AS n FROM a GROUP BY k",
+    "SELECT COUNT(*) AS n, MIN(x) AS low FROM a",
+    "SELECT a.x, b.x AS other FROM a JOIN b USING (k)",
+    "SELECT a.x, v0.high FROM a LEFT JOIN v0 ON v0.k = a.x",
+    "SELECT k, x, SUM(x) OVER (PARTITION BY k ORDER BY x) AS running FROM b UNION ALL SELECT 9, 9, 9",
+    "SELECT k, COUNT(*) AS n FROM a WHERE at > CURRENT_TIMESTAMP() - INTERVAL '30 seconds' GROUP BY k",
+    "SELECT k, 12 / x AS share FROM b",
+    "SELECT a.x, b.k FROM a JOIN b ON a.x BETWEEN b.x AND b.x + 2",
+];
+const REBUILDS: &str = "SELECT COUNT(*) FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY()) WHERE reinit_reason LIKE '%no checkpoint%'";
+
+impl Simulation {
+    fn save_checkpoints(&self) {
+        self.services().upkeep.save_checkpoints(false, &|| Ok(()));
+    }
+
+    fn checkpoint_files(&self) -> Vec<std::path::PathBuf> {
+        std::fs::read_dir(self.directory.path().join("checkpoints"))
+            .unwrap()
+            .map(|own| own.unwrap().path())
+            .collect()
+    }
+
+    fn check_all(&mut self, history: &str) {
+        for (number, query) in QUERIES.iter().enumerate() {
+            let kept = self.try_run(&format!(
+                "ALTER DYNAMIC TABLE v{number} REFRESH; SELECT * FROM v{number}"
+            ));
+            assert_eq!(kept.ok(), self.try_run(query).ok(), "{query}\n{history}");
+        }
+    }
+}
+
+fn saved() -> Simulation {
+    let mut simulation = Simulation::new(
+        "CREATE TABLE a (k INT, x INT, at TIMESTAMP_LTZ DEFAULT CURRENT_TIMESTAMP()); CREATE TABLE b (k INT, x INT);
+         INSERT INTO a (k, x) VALUES (1, 1), (2, 2); INSERT INTO b VALUES (1, 3)",
+    );
+    for (number, query) in QUERIES.iter().enumerate() {
+        simulation
+            .run(&format!("CREATE DYNAMIC TABLE v{number} TARGET_LAG = DOWNSTREAM AS {query}"));
+    }
+    simulation.save_checkpoints();
+    simulation
+}
+
+#[test]
+fn a_restart_goes_on_from_a_checkpoint_of_any_age() {
+    for seed in 0..3 {
+        let (mut simulation, mut random, mut history) =
+            (saved(), StdRng::seed_from_u64(seed), String::new());
+        for _ in 0..60 {
+            let (table, [k, x]) = (
+                ["a", "b"][random.random_range(0..2)],
+                [3, 7].map(|end| random.random_range(0..end)),
+            );
+            let step = match random.random_range(0..12) {
+                0..4 => format!("INSERT INTO {table} (k, x) VALUES ({k}, {x}), ({x}, {k} + 1)"),
+                4 => format!("DELETE FROM {table} WHERE x IN (0, {x})"),
+                5 => format!("UPDATE {table} SET k = {k} WHERE x > {x}"),
+                6 => format!("ALTER DYNAMIC TABLE v{x} REFRESH"),
+                other => ["save", "save", "restart", "restart", "check"][other - 7].to_owned(),
+            };
+            history += &format!("{step};\n");
+            simulation.jump(SECOND * x);
+            match step.as_str() {
+                "save" => simulation.save_checkpoints(),
+                "restart" => simulation.restart_with(random.random_range(1..4)),
+                "check" => simulation.check_all(&history),
+                change => drop(simulation.try_run(change)),
+            }
+        }
+        simulation.check_all(&history);
+        // Only the first retractions from `a` outdate a checkpoint here.
+        assert_eq!(
+            simulation.number(&format!("{REBUILDS} AND name NOT IN ('V0', 'V1')")),
+            0.0,
+            "{history}"
+        );
+    }
+}
+
+#[test]
+fn a_checkpoint_that_is_of_no_use_costs_a_rebuild() {
+    let damages: [&dyn Fn(&std::path::Path); 3] = [
+        &|path| std::fs::remove_file(path).unwrap(),
+        &|path| std::fs::write(path, "").unwrap(),
+        &|path| {
+            let mut bytes = std::fs::read(path).unwrap();
+            *bytes.last_mut().unwrap() ^= 1;
+            std::fs::write(path, bytes).unwrap();
+        },
+    ];
+    for damage in damages {
+        let mut simulation = saved();
+        simulation
+            .checkpoint_files()
+            .iter()
+            .filter(|path| path.metadata().unwrap().len() > 0)
+            .for_each(|path| damage(path));
+        simulation.restart();
+        simulation.run("INSERT INTO b VALUES (2, 1)");
+        simulation.check_all("damaged");
+        assert!(simulation.number(REBUILDS) >= 7.0);
+    }
+}
+
+#[test]
+fn a_checkpoint_is_not_used_for_another_meaning() {
+    for change in [
+        "CREATE OR REPLACE TABLE b AS SELECT 2 AS k, 4 AS x",
+        "CREATE TABLE c AS SELECT 2 AS k, 4 AS x; ALTER TABLE b SWAP WITH c",
+        "ALTER TABLE b RENAME COLUMN k TO y; ALTER TABLE b RENAME COLUMN x TO k; ALTER TABLE b RENAME COLUMN y TO x",
+        "ALTER TABLE b DROP COLUMN x; ALTER TABLE b ADD COLUMN x INT DEFAULT 2",
+    ] {
+        let mut simulation = saved();
+        simulation.run(change);
+        simulation.restart();
+        simulation.check_all(change);
+    }
+}
+
+#[test]
+fn checkpoints_go_with_their_tables_and_with_purged_rows() {
+    let mut simulation = Simulation::new(
+        "CREATE TABLE t AS SELECT 'se' || 'cret' AS s; CREATE INDEX ON t (s);
+         CREATE DYNAMIC TABLE v TARGET_LAG = DOWNSTREAM AS SELECT DISTINCT s FROM t",
+    );
+    simulation.save_checkpoints();
+    assert_eq!(simulation.checkpoint_files().len(), 2);
+    simulation.run("DELETE FROM t; ALTER TABLE t PURGE");
+    assert_eq!(simulation.checkpoint_files().len(), 0);
+    simulation.save_checkpoints();
+    assert_eq!(
+        simulation
+            .checkpoint_files()
+            .iter()
+            .map(|path| path.metadata().unwrap().len())
+            .collect::<Vec<_>>(),
+        [0, 0]
+    );
+    simulation.run("DROP DYNAMIC TABLE v; DROP TABLE t");
+    simulation.save_checkpoints();
+    assert_eq!(simulation.checkpoint_files().len(), 0);
+}
+
+#[test]
+fn a_panic_in_a_worker_costs_a_rebuild() {
+    let mut simulation = saved();
+    let state = simulation.services().catalog.state();
+    let named = |name: &str| state.objects.iter().find(|own| own.path.name() == name).unwrap();
+    let dataflow = simulation.services().refresher.serving(named("v0")).unwrap();
+    let (part, layout) = (
+        state.snapshot.log(named("a").id).unwrap().changes_after(0).remove(0),
+        named("a").columns().unwrap().layout(),
+    );
+    let for_no_scan =
+        Feed { scan: usize::MAX, layout, part, pruning: Default::default(), is_undone: false };
+    let briefing = Briefing { time: state.snapshot.time + 1, ..Briefing::default() };
+    assert!(dataflow.refresh(&briefing, vec![for_no_scan], &Default::default()).is_err());
+    drop(dataflow);
+    simulation.run("INSERT INTO a (k, x) VALUES (1, 5)");
+    simulation.check_all("a panic");
+    assert_eq!(simulation.run("SELECT name FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY()) WHERE reinit_reason = 'a worker failed'"), ["V0"]);
+}

@@ -1,0 +1,90 @@
+//! Reads all of a data directory, and changes none of its data.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+
+use super::checksums::Checked;
+use super::{Hidden, Id, LATEST, Log, Part, Store};
+use crate::clock::Clock;
+use crate::error::{Code, Error, Result};
+
+#[derive(Default)]
+pub struct Verdict {
+    pub segments: usize,
+    pub bytes: u64,
+    /// The files that a crash left, which the next start removes.
+    pub orphans: usize,
+    /// Each with the table that it is of, if it is of one.
+    pub faults: Vec<(Option<Id>, Error)>,
+}
+
+impl Store {
+    pub fn open_to_verify(path: &Path) -> Result<Self> {
+        if !path.join("metadata.sqlite").exists() {
+            let message = format!("{} has no metadata.sqlite", path.display());
+            return Err(Error::new(Code::UndefinedObject, message));
+        }
+        Self::open_untouched(path, 0, Clock::Real)
+    }
+
+    pub fn verify(&self) -> Result<Verdict> {
+        let faults = self.metadata.lock().faults().unwrap_or_else(|error| vec![error]);
+        let (listed, logs) = (self.listed_segments(), self.current.lock().logs.clone());
+        let mut verdict = Verdict {
+            segments: listed.len(),
+            orphans: self
+                .directory
+                .stored_files()?
+                .iter()
+                .filter(|id| !listed.contains(id))
+                .count(),
+            faults: faults.into_iter().map(|fault| (None, fault)).collect(),
+            ..Verdict::default()
+        };
+        let mut sound = HashSet::new();
+        for (table, log) in logs.iter() {
+            let (mut faults, mut seen) = (Vec::new(), HashSet::new());
+            for segment in log.segments().filter(|segment| seen.insert(segment.id)) {
+                let read = || match segment.data.file() {
+                    Some(file) => Checked::open(&file.path, &segment.facts)?
+                        .pieces()
+                        .try_for_each(|own| own.map(drop)),
+                    None => net_rows(&Part::new(segment, 0, LATEST)).map(drop),
+                };
+                if !sound.contains(&segment.id) {
+                    verdict.bytes += segment.facts.bytes;
+                    read()
+                        .map_or_else(|fault| faults.push(fault), |()| _ = sound.insert(segment.id));
+                }
+            }
+            faults.extend(faults.is_empty().then(|| check_count(log).err()).flatten());
+            verdict.faults.extend(faults.into_iter().map(|fault| (Some(*table), fault)));
+        }
+        Ok(verdict)
+    }
+}
+
+fn net_rows(part: &Part) -> Result<i64> {
+    part.read(&Arc::new(Schema::empty()), Hidden::DIFFS).try_fold(0_i64, |sum, rows| {
+        let rows = rows?;
+        Ok((0..rows.batch.num_rows()).fold(sum, |sum, row| sum.saturating_add(rows.diff(row))))
+    })
+}
+
+/// Finds a segment that the metadata has lost.
+fn check_count(log: &Log) -> Result<()> {
+    let found = log
+        .parts_at(LATEST)
+        .iter()
+        .try_fold(0_i64, |sum, part| net_rows(part).map(|own| sum.saturating_add(own)))?;
+    if found == log.rows() {
+        return Ok(());
+    }
+    Err(Error::damaged(
+        "metadata.sqlite",
+        format!("it counts {} rows, and lists {found}", log.rows()),
+    ))
+}
