@@ -136,6 +136,7 @@ impl From<ConnectorError> for Error {
         let code = match error {
             ConnectorError::InvalidOption(_) => Code::InvalidOption,
             ConnectorError::Remote(_) => Code::Remote,
+            ConnectorError::Refused(_) => Code::Refused,
             ConnectorError::Forbidden(_) => Code::Forbidden,
             ConnectorError::Cancelled => Code::Cancelled,
             ConnectorError::UnsupportedOption(_) | ConnectorError::UnsupportedType(_) => {

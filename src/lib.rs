@@ -19,7 +19,7 @@
 //!
 //! The modules follow a statement's path, and each imports only those after it: `cli`, `postgres`,
 //! `server`,
-//! `session`, `tasks`, `ingest`, `writing`, `scheduling`, `streams`, `history`, `query`,
+//! `session`, `tasks`, `sinks`, `ingest`, `writing`, `scheduling`, `streams`, `history`, `query`,
 //! `dataflow`, `catalog`, `storage`, `resources`.
 
 #![deny(unsafe_code)]
@@ -40,6 +40,7 @@ mod resources;
 mod scheduling;
 mod server;
 mod session;
+mod sinks;
 mod storage;
 mod streams;
 mod tasks;

@@ -25,6 +25,9 @@ pub enum Error {
     /// A service that was called failed, or did not answer as it must.
     #[error("{0}")]
     Remote(String),
+    /// A target will not take some row, however often it is sent.
+    #[error("{0}")]
+    Refused(String),
     /// An integration does not allow it.
     #[error("{0}")]
     Forbidden(String),

@@ -1,10 +1,12 @@
-//! Bytes to and from Arrow batches: file formats, stages, Kafka, result encodings and calls to other services.
+//! Bytes to and from Arrow batches: file formats, stages, Kafka, change capture, sinks, result encodings and calls to other services.
 //!
 //! Every record that is read becomes either a row or a [`Rejected`] with its place and reason.
 //! An [`Error`] means that the input as a whole cannot be used. All calls block.
 
 #![forbid(unsafe_code)]
 
+pub mod capture;
+mod databases;
 mod decode;
 pub mod encode;
 mod error;
@@ -12,7 +14,9 @@ mod format;
 mod kafka;
 mod options;
 pub mod outbound;
+pub mod sink;
 mod stage;
+mod tls;
 mod value;
 
 pub use decode::{
@@ -27,3 +31,4 @@ pub use options::Options;
 pub use stage::{
     Bucket, Changes, Directory, Selection, Stage, StagedFile, Watch, open_for_writing,
 };
+pub use tls::choose_tls_provider;

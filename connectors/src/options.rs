@@ -89,7 +89,7 @@ impl Given {
         }
     }
 
-    pub fn finish(self) -> Result<(), Error> {
+    pub fn finish(&self) -> Result<(), Error> {
         self.rest.keys().next().map_or(Ok(()), |key| {
             Err(Error::UnsupportedOption(format!(
                 "option {key} is not supported; {} takes {}",

@@ -48,6 +48,8 @@ pub enum Code {
     Raised,
     /// A service that was called failed, or did not answer as it must.
     Remote,
+    /// A target will not take a row.
+    Refused,
     Forbidden,
     /// The credentials are missing or wrong.
     Unauthenticated,
@@ -114,7 +116,7 @@ impl Code {
             Self::InUse => "55006",
             Self::WrongState => "55000",
             Self::Raised => "P0001",
-            Self::Remote => "38000",
+            Self::Remote | Self::Refused => "38000",
             Self::Forbidden => "42501",
             Self::Unauthenticated => "28P01",
             Self::FailedTransaction => "25P02",

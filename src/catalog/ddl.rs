@@ -4,7 +4,7 @@ use tidewell_sql::parse::{quoted_name, quoted_text, without_secrets};
 use tidewell_sql::statement::{External, ObjectKind, Options, Procedure, Returns, TargetLag};
 use tidewell_sql::{ObjectName, SchemaName};
 
-use super::{Definition, DynamicTable, Object, Objects, Path, Rights, Task, instant};
+use super::{Definition, DynamicTable, Object, Objects, Outlet, Path, Rights, Task, instant};
 
 impl Object {
     /// With `is_qualified` its name has its database and schema.
@@ -99,6 +99,10 @@ impl Object {
                 options.extend(own.iter().map(option));
                 body = Some(copy.text.clone());
             }
+            Definition::Capture(capture) => {
+                options.extend(capture.options.iter().map(option).chain([capture.text()]))
+            }
+            Definition::Sink(sink) => options.extend(sink.clauses()),
             Definition::Function { function, .. } => {
                 let parameters = function
                     .parameters
@@ -165,7 +169,11 @@ impl Object {
             Definition::Function { function, .. } => function.external.is_some(),
             other => matches!(
                 other,
-                Definition::Integration { .. } | Definition::Stage { .. } | Definition::Pipe { .. }
+                Definition::Integration { .. }
+                    | Definition::Stage { .. }
+                    | Definition::Pipe { .. }
+                    | Definition::Capture(_)
+                    | Definition::Sink(_)
             ),
         }
     }
@@ -191,6 +199,11 @@ impl Object {
             }
             Definition::DynamicTable(table) => Some(&table.query.written_in),
             Definition::Function { written_in, .. } => Some(written_in),
+            Definition::Capture(_) => Some(self.schema()),
+            Definition::Sink(sink) => match &sink.outlet {
+                Outlet::Stage { written_in, .. } => Some(written_in),
+                Outlet::System(_) => Some(self.schema()),
+            },
             _ => None,
         }
     }
@@ -268,11 +281,11 @@ fn column_list(columns: impl Iterator<Item = String>) -> String {
     if columns.is_empty() { String::new() } else { format!(" (\n  {}\n)", columns.join(",\n  ")) }
 }
 
-fn option_list(options: &Options) -> String {
+pub(super) fn option_list(options: &Options) -> String {
     options.iter().map(option).collect::<Vec<_>>().join(" ")
 }
 
-fn option((name, values): (&String, &Vec<String>)) -> String {
+pub(super) fn option((name, values): (&String, &Vec<String>)) -> String {
     let texts: Vec<String> = values.iter().map(|value| quoted_text(value)).collect();
     match &texts[..] {
         [text] => format!("{name} = {text}"),
@@ -286,7 +299,7 @@ fn option((name, values): (&String, &Vec<String>)) -> String {
     }
 }
 
-fn full_name(name: &ObjectName) -> String {
+pub(super) fn full_name(name: &ObjectName) -> String {
     dotted(&[&name.schema.database, &name.schema.schema, &name.name])
 }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod columns;
+mod connectors;
 mod credentials;
 mod ddl;
 mod edit;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 pub use access::{ADMIN_ROLE, FIRST_USER, Grants, NOBODY, PUBLIC_ROLE, Principal, Rights};
 pub use columns::Columns;
+pub use connectors::{Capture, CapturedTable, Outlet, Sink, Upstream, new_identity};
 pub use credentials::{Token, Verifier};
 pub use ddl::signature;
 pub use edit::Edit;
@@ -39,6 +41,8 @@ use crate::storage::{Commit, Id, Store, Timestamp};
 pub const REJECTED_RECORDS: Id = 1;
 /// The owner of the records of past statements.
 pub const PAST_STATEMENTS: Id = 2;
+/// The owner of the records of what pipes have made at their sources.
+pub const SOURCE_CLAIMS: Id = 99;
 /// Lower ids are kept for the system's own logs, users and roles.
 const FIRST_FREE_ID: Id = 1000;
 

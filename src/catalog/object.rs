@@ -11,7 +11,7 @@ use tidewell_sql::statement::{
 };
 use tidewell_sql::{Column, ColumnType, ObjectName, SchemaName};
 
-use super::{Columns, Grants, Path, Principal, Task};
+use super::{Capture, Columns, Grants, Path, Principal, Sink, Task};
 use crate::error::Result;
 use crate::storage::{Id, Record, Timestamp};
 
@@ -66,6 +66,8 @@ pub enum Definition {
     Stage { options: Options, file_format: Option<Options> },
     FileFormat { options: Options },
     Pipe { options: Options, copy: StoredSql },
+    Capture(Box<Capture>),
+    Sink(Box<Sink>),
     Function { function: FunctionDefinition, written_in: SchemaName },
     Procedure(Procedure),
     Task(Box<Task>),
@@ -171,7 +173,8 @@ impl Object {
             Definition::Stream { .. } => ObjectKind::Stream,
             Definition::Stage { .. } => ObjectKind::Stage,
             Definition::FileFormat { .. } => ObjectKind::FileFormat,
-            Definition::Pipe { .. } => ObjectKind::Pipe,
+            Definition::Pipe { .. } | Definition::Capture(_) => ObjectKind::Pipe,
+            Definition::Sink(_) => ObjectKind::Sink,
             Definition::Function { .. } => ObjectKind::Function,
             Definition::Procedure(_) => ObjectKind::Procedure,
             Definition::Task(ref task) if task.is_alert => ObjectKind::Alert,
@@ -183,11 +186,21 @@ impl Object {
     }
 
     pub fn pipe_options(&self) -> Result<PipeOptions> {
-        let Definition::Pipe { options, .. } = &self.definition else {
-            unreachable!("it was found as a pipe")
-        };
-        Ok(PipeOptions::new(options)?)
+        match &self.definition {
+            Definition::Pipe { options, .. } => Ok(PipeOptions::new(options)?),
+            Definition::Capture(capture) => {
+                match capture.options.keys().find(|name| *name != "PIPE_EXECUTION_PAUSED") {
+                    Some(name) => Err(tidewell_sql::Error::unsupported(format!(
+                        "option {name} of a pipe from a database"
+                    ))
+                    .into()),
+                    None => Ok(PipeOptions::new(&capture.options)?),
+                }
+            }
+            _ => unreachable!("it was found as a pipe"),
+        }
     }
+
     /// Whether it is a function or procedure with parameters of these kinds.
     pub fn takes(&self, types: &[ColumnType]) -> bool {
         let kinds =

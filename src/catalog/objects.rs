@@ -113,6 +113,7 @@ impl Objects {
             Path::Stage(_) => (Code::UndefinedObject, "stage"),
             Path::FileFormat(_) => (Code::UndefinedObject, "file format"),
             Path::Pipe(_) => (Code::UndefinedObject, "pipe"),
+            Path::Sink(_) => (Code::UndefinedObject, "sink"),
             Path::Function(_) => (Code::UndefinedFunction, "function"),
             Path::Procedure(_) => (Code::UndefinedFunction, "procedure"),
             Path::Task(_) => (Code::UndefinedObject, "task"),

@@ -19,6 +19,7 @@ pub enum Path {
     Stage(ObjectName),
     FileFormat(ObjectName),
     Pipe(ObjectName),
+    Sink(ObjectName),
     Function(ObjectName),
     Procedure(ObjectName),
     Task(ObjectName),
@@ -37,6 +38,7 @@ impl Path {
             ObjectKind::FileFormat => Self::FileFormat(name.as_object(current)?),
             ObjectKind::Function => Self::Function(name.as_object(current)?),
             ObjectKind::Pipe => Self::Pipe(name.as_object(current)?),
+            ObjectKind::Sink => Self::Sink(name.as_object(current)?),
             ObjectKind::Procedure => Self::Procedure(name.as_object(current)?),
             ObjectKind::Task => Self::Task(name.as_object(current)?),
             ObjectKind::Alert => Self::Alert(name.as_object(current)?),
@@ -63,6 +65,7 @@ impl Path {
             | Self::Stage(name)
             | Self::FileFormat(name)
             | Self::Pipe(name)
+            | Self::Sink(name)
             | Self::Function(name)
             | Self::Procedure(name)
             | Self::Task(name)

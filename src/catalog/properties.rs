@@ -21,6 +21,8 @@ impl Object {
             Setting::Option(name, values) => {
                 let options = match &mut self.definition {
                     Definition::Task(task) => &mut task.options,
+                    Definition::Capture(capture) => &mut capture.options,
+                    Definition::Sink(sink) => &mut sink.options,
                     Definition::Integration { options, .. }
                     | Definition::Stage { options, .. }
                     | Definition::FileFormat { options }

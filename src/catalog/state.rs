@@ -99,13 +99,16 @@ impl State {
         ))
     }
 
-    /// What a stream is on: whatever has the name, or else the table or view that had it.
+    /// What a stream or a sink is on: whatever has the name, or else the table or view that had it.
     pub fn source_of(&self, stream: &Object, last_known: Id) -> Result<&Arc<Object>> {
-        let Definition::Stream { source, .. } = &stream.definition else {
-            unreachable!("only a stream has a source")
+        let (source, takes_views) = match &stream.definition {
+            Definition::Stream { source, .. } => (source, true),
+            Definition::Sink(sink) => (&sink.source, false),
+            _ => unreachable!("only a stream or a sink has a source"),
         };
-        let has_changes =
-            |object: &Object| object.kind().has_rows() || object.kind() == ObjectKind::View;
+        let has_changes = |object: &Object| {
+            object.kind().has_rows() || takes_views && object.kind() == ObjectKind::View
+        };
         match (
             self.objects.require(&Path::Relation(source.clone())),
             self.objects.by_id(last_known),

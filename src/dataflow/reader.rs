@@ -35,9 +35,10 @@ impl<R: Diff> State<R> {
     /// The same without the changes at `time`, whose batch is not merged until their refresh has ended.
     pub fn read_before(&mut self, time: Timestamp) -> Reader<R> {
         self.forget_before(time);
-        let mut batches = Vec::new();
-        self.0.map_spans(|span| {
-            batches.extend(span.inner.clone().filter(|_| span.upper().less_equal(&time)))
+        let mut batches = batches_of(&self.0);
+        // A span's bounds would not tell: that of a constant has no end.
+        batches.retain(|batch| {
+            batch.storage.keys.is_empty() || *batch.storage.upds.get_rel(0, 0).0 < time
         });
         Reader::new(batches)
     }

@@ -7,10 +7,10 @@ use arrow::array::new_empty_array;
 use datafusion::common::ScalarValue;
 use tidewell_sql::plan::{JoinInput, Literal, Node, NodeId, Operator, Plan};
 use timely::container::CapacityContainerBuilder;
-use timely::dataflow::operators::core::{
-    ConnectLoop, Enter, Feedback, Input, Leave, Map, OkErr, ToStream,
-};
+use timely::dataflow::operators::core::{ConnectLoop, Enter, Feedback, Input, Leave, Map, OkErr};
+use timely::dataflow::operators::generic::source;
 use timely::dataflow::operators::{Concat, Concatenate};
+
 use timely::dataflow::{InputHandle, Scope, Stream};
 
 use super::arrangement::Updates;
@@ -164,10 +164,8 @@ impl<'scope> Renderer<'scope, '_> {
             }
             Operator::Constant { rows } => {
                 let start = self.start.filter(|_| scope.index() == 0);
-                return Ok(start
-                    .map(|start| constant(node, rows, start))
-                    .transpose()?
-                    .to_stream(scope));
+                let rows = start.map(|start| constant(node, rows, start)).transpose()?;
+                return Ok(once(scope, rows));
             }
             Operator::BandJoin { points, ranges, nulls_match } => {
                 let side = |side: &JoinInput, ends| {
@@ -342,4 +340,16 @@ fn constant(node: &Node, rows: &[Vec<Literal>], start: Timestamp) -> Result<Chun
         });
     }
     Ok(Chunk::new(start, &node.schema, columns, vec![1; rows.len()].into()))
+}
+
+/// Sends a chunk at its own time, which is the one in flight.
+fn once<'scope>(scope: Scope<'scope, Timestamp>, chunk: Option<Chunk>) -> Chunks<'scope> {
+    source::<_, CapacityContainerBuilder<Vec<Chunk>>, _, _>(scope, "Constant", |capability, _| {
+        let mut unsent = chunk.map(|chunk| (capability.delayed(&chunk.time), chunk));
+        move |output| {
+            if let Some((capability, chunk)) = unsent.take() {
+                output.session(&capability).give(chunk);
+            }
+        }
+    })
 }

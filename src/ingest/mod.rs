@@ -1,9 +1,10 @@
-//! Brings rows in from files, topics and requests.
+//! Brings rows in from files, topics, other databases and requests.
 //!
 //! Rows commit together with the record of where they came from: a file's name, a topic's offsets
 //! or a request's key. A record that does not become a row commits to the [`rejected`] log instead.
 
 mod append;
+mod capture;
 mod copy;
 mod feed;
 mod file_pipe;
@@ -20,6 +21,7 @@ mod stages;
 mod target;
 
 pub use append::{KEY_LIFETIME, KeyedAppend, append};
+pub use capture::{check_fit, claim, columns_for, release_claims, targets as captured_tables};
 pub use copy::BoundCopy;
 pub use feed::{Feed, Supply};
 pub use files::{FileLoader, LoadedFile, Unfinished};

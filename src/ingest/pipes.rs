@@ -7,15 +7,18 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tidewell_sql::statement::ObjectKind;
 
+use super::capture;
 use super::copy::BoundCopy;
 use super::feed::Supply;
 use super::file_pipe::{FileHistory, Occasion};
 use super::files::FileLoader;
 use super::kafka_pipe;
 use super::load::Tally;
+use crate::activity::Activity;
 use crate::background::{Background, Stop};
 use crate::catalog::{Catalog, Definition, Object, Objects, Path, State};
 use crate::error::{Code, Error, Result, contain_panic};
+use crate::scheduling::Refresher;
 use crate::storage::{Commit, Id, Timestamp};
 use crate::writing::{StillWanted, Writing};
 
@@ -28,6 +31,7 @@ type Running = (Arc<Pipe>, Option<Background>);
 
 pub struct Pipes {
     catalog: Arc<Catalog>,
+    refresher: Arc<Refresher>,
     writing: Arc<Writing>,
     threads: usize,
     running: Mutex<BTreeMap<Id, Running>>,
@@ -38,8 +42,9 @@ pub struct Pipes {
 pub struct Pipe {
     pub object: Arc<Object>,
     pub status: Mutex<PipeStatus>,
-    catalog: Arc<Catalog>,
-    writing: Arc<Writing>,
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) refresher: Arc<Refresher>,
+    pub(super) writing: Arc<Writing>,
     threads: usize,
     /// `None` once the pipe has been dropped or replaced.
     files: Mutex<Option<FileHistory>>,
@@ -62,6 +67,10 @@ pub struct PipeStatus {
     pub last_delay: Option<u64>,
     /// A topic's starting offsets are stored.
     pub is_connected: bool,
+    /// How far it has come in another database's log.
+    pub point: u64,
+    /// How many times it has failed.
+    failures: u64,
     /// Why the pipe cannot go on for now.
     pub error: Option<Error>,
 }
@@ -79,7 +88,8 @@ impl PipeStatus {
     pub fn known_backlog(&self, pipe: &Object) -> Option<u64> {
         let is_looking = pipe
             .pipe_options()
-            .is_ok_and(|own| !own.is_paused && (own.is_automatic || self.is_connected));
+            .is_ok_and(|own| !own.is_paused && (own.is_automatic || self.is_connected))
+            && pipe.as_capture().is_none();
         self.backlog.filter(|count| *count > 0).or(is_looking.then_some(0))
     }
 
@@ -89,8 +99,20 @@ impl PipeStatus {
     }
 }
 impl Pipes {
-    pub fn new(catalog: Arc<Catalog>, writing: Arc<Writing>, threads: usize) -> Self {
-        Self { catalog, writing, threads, running: Mutex::default(), changing: Mutex::default() }
+    pub fn new(
+        catalog: Arc<Catalog>,
+        refresher: Arc<Refresher>,
+        writing: Arc<Writing>,
+        threads: usize,
+    ) -> Self {
+        Self {
+            catalog,
+            refresher,
+            writing,
+            threads,
+            running: Mutex::default(),
+            changing: Mutex::default(),
+        }
     }
 
     /// Makes the running pipes those of the catalog. A pipe's old version has made its last commit
@@ -114,6 +136,7 @@ impl Pipes {
                 ),
                 bound: Mutex::default(),
                 catalog: self.catalog.clone(),
+                refresher: self.refresher.clone(),
                 writing: self.writing.clone(),
                 threads: self.threads,
                 files: Mutex::new(Some(FileHistory::default())),
@@ -154,7 +177,14 @@ impl Pipes {
                 .ok()?;
             Some((pipe.clone(), state.objects.get(&Path::Relation(name))?.id))
         };
-        state.objects.iter().filter_map(target).collect()
+        let captured =
+            state.objects.iter().filter(|own| own.as_capture().is_some()).flat_map(|pipe| {
+                capture::targets(pipe, &state.objects)
+                    .into_iter()
+                    .flatten()
+                    .map(|table| (pipe.clone(), table.id))
+            });
+        state.objects.iter().filter_map(target).chain(captured).collect()
     }
 
     pub fn status(&self, pipe: Id) -> PipeStatus {
@@ -176,6 +206,31 @@ impl Pipes {
             }
         }
         Err(Error::new(Code::Io, "the brokers have not answered"))
+    }
+
+    /// Waits until a pipe has all that another database has committed so far, or fails.
+    pub fn await_source(&self, pipe: &Object, waiter: &Activity) -> Result<()> {
+        let (source, _) = pipe.as_capture().expect("it was found as one").connection()?;
+        let end = source.end(&|| waiter.check().is_err())?;
+        // A try that has begun may fail for a reason that has passed.
+        let last_try = self.status(pipe.id).failures + 2;
+        loop {
+            match self.status(pipe.id) {
+                PipeStatus { point, error: None, .. } if point >= end => return Ok(()),
+                PipeStatus { error: Some(error), failures, .. } if failures >= last_try => {
+                    return Err(error);
+                }
+                _ if self
+                    .catalog
+                    .objects()
+                    .by_id(pipe.id)
+                    .is_none_or(|now| now.altered_at != pipe.altered_at) =>
+                {
+                    return Err(replaced());
+                }
+                _ => waiter.check().map(|()| std::thread::sleep(POLL_INTERVAL / 20))?,
+            }
+        }
     }
 
     /// Loads the files that a pipe has not loaded, and returns when it has.
@@ -246,6 +301,9 @@ impl Pipe {
         occasion: Occasion,
         still_wanted: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<()> {
+        if let Some(capture) = self.object.as_capture() {
+            return capture::follow(self, capture, still_wanted);
+        }
         let ((objects, copy), store) = (self.bound()?, &self.catalog.store);
         match (&copy.feed.supply, occasion) {
             (Supply::Files(_), Occasion::Watching) if !self.object.pipe_options()?.is_automatic => {
@@ -286,6 +344,7 @@ impl Pipe {
             tracing::warn!(pipe = %self.object.path, sqlstate = error.sqlstate(), %error, "a pipe is waiting");
         }
         status.error = outcome.clone().err();
+        status.failures += u64::from(outcome.is_err());
     }
 
     /// It may have to wait for a transaction.

@@ -13,7 +13,7 @@ use tidewell_sql::{Name, SchemaName, parse};
 use super::internal::INTERNAL_STAGES;
 use crate::catalog::{Catalog, Definition, FIRST_USER, Object, Path, Rights, State};
 use crate::error::{Code, Error, Result};
-use crate::storage::{Id, Store};
+use crate::storage::{Id, Store, sync_directory};
 
 /// Where a statement's names are looked up.
 #[derive(Clone, Copy)]
@@ -276,7 +276,16 @@ impl StageFiles {
         if let (None, Stage::Local(directory)) = (&self.internal, &self.stage) {
             check_outside(&directory.path().join(name), &self.data_directory)?;
         }
-        Ok(self.stage.put(name, contents)?)
+        let size = self.stage.put(name, contents)?;
+        if let (Some(_), Stage::Local(directory)) = (&self.internal, &self.stage) {
+            // Whatever made its folders may not have synced them.
+            let path = directory.path().join(name);
+            let folders = path.ancestors().skip(2);
+            folders
+                .take_while(|own| own.starts_with(self.data_directory.as_path()))
+                .try_for_each(sync_directory)?;
+        }
+        Ok(size)
     }
 
     /// What a file is remembered by. Bytes that are not UTF-8 are escaped, since replacing them could give

@@ -17,11 +17,17 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// For each piece of a body.
 pub const BODY_PATIENCE: Duration = Duration::from_mins(1);
 const MOST_BODY_BYTES: u64 = 256 << 20;
+/// So much of each body needs no room, so that large ones cannot keep out a query.
+const FREE_BODY_BYTES: u64 = 16 << 10;
+/// For a body that has room kept for it.
+const WHOLE_BODY_PATIENCE: Duration = Duration::from_mins(5);
+const UPLOADS: usize = 32;
 
 #[derive(Clone)]
 pub struct Admission {
     resources: Arc<Resources>,
     places: Arc<Semaphore>,
+    uploads: Arc<Semaphore>,
     body_bytes: Arc<Semaphore>,
     most_body_bytes: u64,
 }
@@ -36,6 +42,7 @@ impl Admission {
         let limit = resources.settings.memory_limit;
         Self {
             places: Arc::new(Semaphore::new((limit >> 23).clamp(32, 256) as usize)),
+            uploads: Arc::new(Semaphore::new(UPLOADS)),
             body_bytes: Arc::new(Semaphore::new((limit / 4).min(1 << 32) as usize)),
             most_body_bytes: MOST_BODY_BYTES.min(limit / 4),
             resources,
@@ -46,16 +53,22 @@ impl Admission {
         Ok(Admitted { _shares: vec![take(&self.places, 1, "requests").await?] })
     }
 
-    /// The same with the whole body, which takes no place while it arrives.
+    /// An upload goes at its client's pace, so it takes none of the places of other work.
+    pub async fn enter_upload(&self) -> Result<Admitted> {
+        Ok(Admitted { _shares: vec![take(&self.uploads, 1, "uploads").await?] })
+    }
+
+    /// A place, and the whole body, which takes no place while it arrives.
     pub async fn enter_with(&self, body: Body) -> Result<(Admitted, Bytes)> {
         let (expected, mut pieces) = (body.size_hint().lower(), body.into_data_stream());
         let read = async {
-            let mut room = self.room_for(0, expected).await?;
+            let mut room = self.room_for(FREE_BODY_BYTES, expected).await?;
             let mut whole = Vec::with_capacity(expected as usize);
             while let Some(piece) =
                 timeout(BODY_PATIENCE, pieces.next()).await.map_err(cut_short)?
             {
-                let (piece, allowed) = (piece.map_err(cut_short)?, room.num_permits() as u64);
+                let (piece, allowed) =
+                    (piece.map_err(cut_short)?, FREE_BODY_BYTES + room.num_permits() as u64);
                 let needed = (whole.len() + piece.len()) as u64;
                 if needed > allowed {
                     room.merge(self.room_for(allowed, needed).await?);
@@ -64,7 +77,10 @@ impl Admission {
             }
             Ok((room, Bytes::from(whole)))
         };
-        let (room, whole) = match read.await {
+        let (room, whole) = match timeout(WHOLE_BODY_PATIENCE, read)
+            .await
+            .unwrap_or_else(|late| Err(cut_short(late)))
+        {
             Ok(read) => read,
             Err(error) => {
                 // Most clients read no answer until they have sent all, and would see only a broken connection.
@@ -92,7 +108,7 @@ impl Admission {
             let hint = "send it in parts, or put it on a stage".to_owned();
             return Err(Error::new(Code::TooLarge, message).with_hint(hint));
         }
-        take(&self.body_bytes, (needed - had) as u32, "bytes of requests").await
+        take(&self.body_bytes, needed.saturating_sub(had) as u32, "bytes of requests").await
     }
 }
 

@@ -6,6 +6,7 @@ use axum::response::IntoResponse;
 use serde_json::json;
 use tidewell_connectors::encode::{Encoder, Encoding};
 use tidewell_sql::{Column, arrow_schema};
+use tokio::sync::Semaphore;
 
 use super::failure::Failure;
 use crate::error::{Code, Error, Result};
@@ -14,6 +15,7 @@ use crate::storage::Batches;
 
 /// A result up to this size is complete before its status is sent, so its failure is a clean one.
 const BUFFERED_BYTES: usize = 1 << 20;
+const STREAMS_AT_WORK: usize = 32;
 
 /// Each encoding's own media type comes before its other spellings.
 const MEDIA_TYPES: [(&str, Encoding); 9] = [
@@ -123,6 +125,8 @@ pub fn stream(response: Response, encoding: Encoding) -> Result<axum::response::
     }
     // It has a thread only while it computes, since a client may be slow to take it.
     let next = async |mut rest: Batches<Vec<u8>>| {
+        static COMPUTING: Semaphore = Semaphore::const_new(STREAMS_AT_WORK);
+        let _place = COMPUTING.acquire().await;
         let compute = move || Ok(rest.next().transpose()?.map(|piece| (piece, rest)));
         tokio::task::spawn_blocking(compute).await.unwrap_or_else(|_| Err(Error::shutting_down()))
     };

@@ -23,18 +23,22 @@ type Metric = (&'static str, &'static str, fn(&Part, &Figures) -> Option<f64>);
 type Labels = [(&'static str, String); 2];
 
 const GAUGES: [Metric; 10] = [
-    ("lag_seconds", "How far a dynamic table or a pipe is behind", |part, _| {
+    ("lag_seconds", "How far a dynamic table, pipe or sink is behind", |part, _| {
         Some(part.lag_ms? / 1000.0)
     }),
     ("target_lag_seconds", "How far a dynamic table may be behind", |part, _| {
         Some(part.target_lag_ms? as f64 / 1000.0)
     }),
-    ("suspended", "1 if a dynamic table, pipe, task or alert is suspended or paused", |part, _| {
-        part.state
-            .filter(|own| *own != "STALE")
-            .map(|own| u8::from(matches!(own, "SUSPENDED" | "PAUSED")).into())
-    }),
-    ("failing", "1 if the last refresh, load or run failed", |part, figures| {
+    (
+        "suspended",
+        "1 if a dynamic table, pipe, sink, task or alert is suspended or paused",
+        |part, _| {
+            part.state
+                .filter(|own| *own != "STALE")
+                .map(|own| u8::from(matches!(own, "SUSPENDED" | "PAUSED")).into())
+        },
+    ),
+    ("failing", "1 if the last refresh, load, delivery or run failed", |part, figures| {
         let of_runs = figures.failures_in_a_row.map(|count| count > 0);
         of_runs
             .or(part.lag_ms.map(|_| part.error.is_some()))
@@ -64,7 +68,10 @@ const GAUGES: [Metric; 10] = [
     ),
 ];
 
-const COUNTERS: [Metric; 5] = [
+const COUNTERS: [Metric; 6] = [
+    ("sink_rows_sent", "The rows that a sink has sent", |_, figures| {
+        Some(figures.rows_sent? as f64)
+    }),
     ("refreshes", "The refreshes of a dynamic table", |_, figures| Some(figures.refreshes? as f64)),
     ("refresh_failures", "Those of them that failed", |_, figures| {
         Some(figures.failed_refreshes? as f64)

@@ -41,7 +41,7 @@ pub async fn upload(
     names: Names,
     body: Body,
 ) -> Result<Json<Value>, Failure> {
-    let (Path((stage, name)), admitted) = (names?, admission.enter().await?);
+    let (Path((stage, name)), admitted) = (names?, admission.enter_upload().await?);
     blocking(move || {
         let (_admitted, mut pieces) = (admitted, body.into_data_stream());
         let next = || {

@@ -253,6 +253,21 @@ impl Session {
         let Some(pipe) = self.find(ObjectKind::Pipe, name, if_exists)? else {
             return Ok(self.done());
         };
+        if pipe.as_capture().is_some() {
+            return match retry {
+                Some(_) => Err(Error::new(
+                    Code::WrongObjectKind,
+                    format!("{pipe} has no records to try again; update the rows at its source"),
+                )),
+                None if pipe.pipe_options()?.is_paused => {
+                    Err(Error::new(Code::WrongState, format!("{pipe} is paused")))
+                }
+                None if self.services.is_idle => Ok(self.done()),
+                None => {
+                    self.services.pipes.await_source(&pipe, &self.activity).map(|()| self.done())
+                }
+            };
+        }
         let copy = self.bound_pipe(&pipe, &self.state()).map_err(|error| error.within(&pipe))?;
         if retry == Some(false) && !copy.target.table.key.is_empty() {
             return Err(may_overwrite("write RETRY OVERWRITE"));

@@ -1,4 +1,4 @@
-//! How fresh every dynamic table is, and how every pipe is doing.
+//! How fresh every dynamic table is, and how every pipe and sink is doing.
 
 use std::time::Duration;
 
@@ -17,6 +17,19 @@ use crate::storage::{Id, Timestamp};
 pub struct LagReport {
     pub tables: Vec<TableLag>,
     pub pipes: Vec<PipeLag>,
+    pub sinks: Vec<SinkLag>,
+}
+
+#[derive(Serialize)]
+pub struct SinkLag {
+    #[serde(skip)]
+    pub id: Id,
+    pub name: String,
+    pub state: &'static str,
+    pub frontier: Option<Timestamp>,
+    pub lag_ms: f64,
+    pub rows_sent: u64,
+    pub error: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -123,7 +136,19 @@ impl Session {
                 error: status.error.as_ref().map(Error::to_string),
             }
         });
+        let sinks = monitored().filter(|object| object.kind() == ObjectKind::Sink).map(|sink| {
+            let status = self.services.sinks.status(sink, &state);
+            SinkLag {
+                id: sink.id,
+                name: sink.path.to_string(),
+                state: status.state,
+                frontier: status.frontier,
+                lag_ms: millis(Duration::from_micros(status.lag)),
+                rows_sent: status.rows_sent,
+                error: status.error.as_ref().map(Error::to_string),
+            }
+        });
         let tables = monitored().filter_map(|object| table(object.id));
-        LagReport { tables: tables.collect(), pipes: pipes.collect() }
+        LagReport { tables: tables.collect(), pipes: pipes.collect(), sinks: sinks.collect() }
     }
 }

@@ -10,7 +10,7 @@ use tidewell_sql::parse::{Mention, mentions};
 use tidewell_sql::statement::{ObjectKind, Privilege};
 
 use super::Session;
-use crate::catalog::{Definition, Object, Objects, Path, State};
+use crate::catalog::{Definition, Object, Objects, Outlet, Path, State};
 use crate::clock::seconds;
 use crate::storage::Id;
 use crate::streams::Offset;
@@ -51,6 +51,7 @@ pub struct Figures {
     pub cpu_seconds: Option<f64>,
     pub rows_loaded: Option<u64>,
     pub records_rejected: Option<u64>,
+    pub rows_sent: Option<u64>,
     pub silent_seconds: Option<f64>,
     pub seconds_to_stale: Option<f64>,
     pub failures_in_a_row: Option<u64>,
@@ -75,7 +76,9 @@ struct Edge {
 pub struct KnownEdges(Mutex<(Arc<Objects>, BTreeSet<Edge>)>);
 
 fn is_drawn(kind: ObjectKind) -> bool {
-    kind.is_readable() || kind.is_runnable() || matches!(kind, ObjectKind::Pipe | ObjectKind::Stage)
+    kind.is_readable()
+        || kind.is_runnable()
+        || matches!(kind, ObjectKind::Pipe | ObjectKind::Sink | ObjectKind::Stage)
 }
 
 impl Session {
@@ -99,6 +102,12 @@ impl Session {
             parts.entry(pipe.id).and_modify(|part| {
                 (part.state, part.error) = (Some(pipe.state), pipe.error);
                 (part.lag_ms, part.backlog) = (Some(pipe.lag_ms), pipe.backlog);
+            });
+        }
+        for sink in lag.sinks {
+            parts.entry(sink.id).and_modify(|part| {
+                (part.state, part.error, part.lag_ms) =
+                    (Some(sink.state), sink.error, Some(sink.lag_ms))
             });
         }
         let mut known = self.services.edges.0.lock();
@@ -137,7 +146,10 @@ impl Session {
                     (Some(totals.refreshes), Some(totals.failures));
                 figures.cpu_seconds = Some(seconds(totals.cpu_micros));
             }
-            Definition::Pipe { .. } => {
+            Definition::Sink(_) => {
+                figures.rows_sent = Some(services.sinks.status(object, state).rows_sent)
+            }
+            Definition::Pipe { .. } | Definition::Capture(_) => {
                 let status = services.pipes.status(object.id);
                 let since =
                     status.last_loaded_at.unwrap_or(object.created_at.max(services.started_at));
@@ -185,6 +197,23 @@ impl Session {
                 (table.query.text.clone(), &table.query.written_in, true)
             }
             Definition::Pipe { copy, .. } => (copy.text.clone(), &copy.written_in, false),
+            Definition::Capture(capture) => {
+                let tables =
+                    capture.tables.iter().filter_map(|own| from(&Path::Relation(own.into.clone())));
+                return tables.map(|edge| Edge { from: edge.to, to: edge.from }).collect();
+            }
+            Definition::Sink(sink)
+                if let Outlet::Stage { reference, written_in, .. } = &sink.outlet =>
+            {
+                let stages = paths_in(reference, written_in, None)
+                    .into_iter()
+                    .take(1)
+                    .filter_map(|(path, _)| from(&path));
+                return stages
+                    .map(|edge| Edge { from: edge.to, to: edge.from })
+                    .chain(read.iter().filter_map(from))
+                    .collect();
+            }
             Definition::Task(task) => (
                 format!("{}\n;{}", task.condition.as_deref().unwrap_or_default(), task.body),
                 object.schema(),

@@ -9,6 +9,7 @@ use crate::catalog::{Object, instant};
 use crate::error::{Code, Error, Result};
 use crate::ingest::copy_internal_stages;
 use crate::storage::{Store, Verdict};
+use crate::writing::index_faults;
 
 impl Session {
     /// The backup is a data directory itself.
@@ -46,6 +47,7 @@ impl Engine {
     pub(crate) fn verify(directory: &Path) -> Result<Verdict> {
         let store = Store::open_to_verify(directory)?;
         let mut verdict = store.verify()?;
+        verdict.faults.extend(index_faults(directory).into_iter().map(|fault| (None, fault)));
         let objects = store.records_of_all::<Object>().unwrap_or_else(|error| {
             verdict.faults.push((None, error));
             Vec::new()

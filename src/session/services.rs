@@ -15,17 +15,20 @@ use super::upkeep::Upkeep;
 use super::watchdog::watch_memory;
 use crate::STACK_BYTES;
 use crate::activity::Activity;
-use crate::background::Background;
+use crate::background::{Background, warn_seldom};
 use crate::catalog::Catalog;
 use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
-use crate::ingest::{Pipes, remove_unfinished_uploads};
+use crate::ingest::{Pipes, release_claims, remove_unfinished_uploads};
 use crate::resources::{Resources, Settings};
 use crate::scheduling::{Refresher, Scheduler};
+use crate::sinks::Sinks;
 use crate::tasks::Tasks;
 use crate::writing::Writing;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// How often the slot of a pipe that is gone is tried again.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(5);
 /// How long the last checkpoints may hold up a close.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(8);
 
@@ -33,6 +36,7 @@ pub struct Services {
     pub catalog: Arc<Catalog>,
     pub refresher: Arc<Refresher>,
     pub pipes: Pipes,
+    pub sinks: Sinks,
     pub journal: Arc<Journal>,
     pub upkeep: Arc<Upkeep>,
     pub writing: Arc<Writing>,
@@ -57,6 +61,7 @@ impl Services {
         let (catalog, threads) = (Arc::new(Catalog::open(directory, clock)?), settings.workers);
         let resources = Arc::new(Resources::new(settings, catalog.store.path().join("scratch")));
         remove_unfinished_uploads(&catalog.store);
+        tidewell_connectors::choose_tls_provider();
         let journal = Arc::new(Journal::open(&catalog.store)?);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
@@ -77,7 +82,8 @@ impl Services {
             is_idle: false,
             started_at: catalog.store.now(),
             edges: KnownEdges::default(),
-            pipes: Pipes::new(catalog.clone(), writing.clone(), threads),
+            pipes: Pipes::new(catalog.clone(), refresher.clone(), writing.clone(), threads),
+            sinks: Sinks::new(catalog.clone(), refresher.clone()),
             upkeep: Arc::new(Upkeep::new(
                 catalog.clone(),
                 refresher.clone(),
@@ -111,6 +117,7 @@ impl Services {
             .checkpoint_interval
             .clamp(UPKEEP_INTERVAL / 10, UPKEEP_INTERVAL);
         let (parked, clock) = (self.parked.clone(), self.catalog.store.clock.clone());
+        let catalog = self.catalog.clone();
         self.background = vec![
             Scheduler::new(self.refresher.clone()).spawn()?,
             Background::spawn("upkeep", move |stop| {
@@ -122,6 +129,14 @@ impl Services {
                 indexes.tend_indexes();
                 while stop.sleep(UPKEEP_INTERVAL) {
                     indexes.tend_indexes();
+                }
+            })?,
+            Background::spawn("sources", move |stop| {
+                while stop.sleep(RELEASE_INTERVAL) {
+                    if let Err(error) = release_claims(&catalog, |_| true, &|| stop.is_requested())
+                    {
+                        warn_seldom(error.to_string());
+                    }
                 }
             })?,
             Background::spawn("memory", move |stop| watch_memory(&refresher, &journal, &stop))?,
@@ -141,6 +156,7 @@ impl Services {
             })?,
         ];
         self.pipes.reconcile()?;
+        self.sinks.reconcile()?;
         Ok(self)
     }
 }
@@ -149,6 +165,7 @@ impl Services {
 impl Drop for Services {
     fn drop(&mut self) {
         self.pipes.stop();
+        self.sinks.stop();
         self.background.iter_mut().for_each(Background::signal);
         if !self.background.is_empty() {
             let deadline = Activity::with_timeout(&Arc::default(), CLOSING_PATIENCE);

@@ -92,6 +92,9 @@ impl Upkeep {
                 .map(|held| before(state.objects.extension_days(object)).max(*held));
             let horizon =
                 before(state.objects.retention_days(object)).min(held.unwrap_or(Timestamp::MAX));
+            let lasting =
+                offsets.iter().filter(|(_, own)| own.is_lasting && own.table == object.id);
+            let horizon = lasting.map(|(_, own)| own.time).fold(horizon, Timestamp::min);
             let chore = |log: &Log, object: &Object| log.chore(horizon, object.clustering_stamp());
             if state.snapshot.log(object.id).is_ok_and(|log| chore(log, object).is_some()) {
                 attempt("compact", || {

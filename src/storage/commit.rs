@@ -192,9 +192,9 @@ impl Store {
             }
         }
         drop(current);
-        for bell in self.subscribers.lock().iter() {
-            let _ = bell.try_send(());
-        }
+        self.subscribers
+            .lock()
+            .retain(|bell| !bell.try_send(()).is_err_and(|error| error.is_disconnected()));
         self.moved.send_replace(());
         Ok(time)
     }

@@ -1,6 +1,7 @@
 //! The SQLite database that holds the truth about the files.
 //!
 //! SQLite has no checksums, so each row has the CRC-32 of its JSON and of the key that it is filed under.
+//! Triggers keep the sum of those, which tells when a row has been lost. A counter is stored with its complement.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -19,14 +20,24 @@ use crate::error::{Code, Error, Result};
 const FORMAT_VERSION: i64 = 1;
 
 const SCHEMA: &str = "
-    CREATE TABLE counters (lease INTEGER NOT NULL, next_id INTEGER NOT NULL);
-    INSERT INTO counters VALUES (0, 0);
+    CREATE TABLE counters (
+        lease       INTEGER NOT NULL,
+        not_lease   INTEGER NOT NULL,
+        next_id     INTEGER NOT NULL,
+        not_next_id INTEGER NOT NULL,
+        logs        INTEGER NOT NULL,
+        summaries   INTEGER NOT NULL,
+        segments    INTEGER NOT NULL,
+        records     INTEGER NOT NULL
+    );
+    INSERT INTO counters VALUES (0, ~0, 0, ~0, 0, 0, 0, 0);
 
     CREATE TABLE logs (id INTEGER PRIMARY KEY, facts TEXT NOT NULL, checksum INTEGER NOT NULL);
 
     CREATE TABLE summaries (
-        log  INTEGER NOT NULL,
-        time INTEGER NOT NULL,
+        log      INTEGER NOT NULL,
+        time     INTEGER NOT NULL,
+        checksum INTEGER NOT NULL,
         PRIMARY KEY (log, time)
     ) WITHOUT ROWID;
 
@@ -50,6 +61,9 @@ const SCHEMA: &str = "
         PRIMARY KEY (owner, kind, key)
     ) WITHOUT ROWID;
 ";
+
+/// Each has the sum of its rows' checksums in `counters`.
+const SUMMED: [&str; 4] = ["logs", "summaries", "segments", "records"];
 
 /// Where a segment is listed: a log, and the time of one of its summaries or else [`CHANGES`].
 pub(super) type Listing = (Id, Timestamp);
@@ -109,12 +123,21 @@ impl Metadata {
         connection.execute_batch(
             "PRAGMA journal_mode = WAL;
              PRAGMA synchronous = FULL;
-             PRAGMA fullfsync = ON;",
+             PRAGMA fullfsync = ON;
+             PRAGMA recursive_triggers = ON;",
         )?;
         let mut metadata = Self(connection, Cell::new(0));
         if version == 0 {
             metadata.transact(|transaction| {
                 transaction.0.execute_batch(SCHEMA)?;
+                for table in SUMMED {
+                    transaction.0.execute_batch(&format!(
+                        "CREATE TRIGGER add_{table} AFTER INSERT ON {table}
+                         BEGIN UPDATE counters SET {table} = {table} + new.checksum; END;
+                         CREATE TRIGGER remove_{table} AFTER DELETE ON {table}
+                         BEGIN UPDATE counters SET {table} = {table} - old.checksum; END;"
+                    ))?;
+                }
                 Ok(transaction.0.pragma_update(None, "user_version", FORMAT_VERSION)?)
             })?;
         }
@@ -147,7 +170,26 @@ impl Metadata {
             let (owner, kind, key, value, sum): (i64, String, String, String, u32) = row?;
             faults.extend(from_json::<IgnoredAny>((owner, &kind, &key), &value, sum).err());
         }
+        faults.extend(
+            self.check_sum(
+                "records",
+                self.0.query_row("SELECT COALESCE(SUM(checksum), 0) FROM records", [], |row| {
+                    row.get(0)
+                })?,
+            )
+            .err(),
+        );
         Ok(faults)
+    }
+
+    fn check_sum(&self, table: &str, found: i64) -> Result<()> {
+        let stored: i64 =
+            self.0.query_row(&format!("SELECT {table} FROM counters"), [], |row| row.get(0))?;
+        if stored == found {
+            Ok(())
+        } else {
+            Err(damaged(format!("some of its {table} are missing")))
+        }
     }
 
     /// All of `work` is on disk when this returns, or none of it.
@@ -181,19 +223,25 @@ impl Metadata {
         Ok(self.0.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(()))?)
     }
     pub fn counters(&self) -> Result<Counters> {
-        let (lease, next_id): (i64, i64) =
-            self.0.query_row("SELECT lease, next_id FROM counters", [], |row| row.try_into())?;
+        let query =
+            "SELECT lease, next_id, lease = ~not_lease AND next_id = ~not_next_id FROM counters";
+        let (lease, next_id, is_sound): (i64, i64, bool) =
+            self.0.query_row(query, [], |row| row.try_into())?;
+        if !is_sound {
+            return Err(damaged("its counters do not match their complements"));
+        }
         Ok(Counters { lease: lease as u64, next_id: next_id as u64 })
     }
 
     pub fn logs(&self, directory: &DataDirectory) -> Result<Logs> {
-        let mut logs = BTreeMap::new();
+        let (mut logs, mut sums) = (BTreeMap::new(), [0_i64; 3]);
         for row in self
             .0
             .prepare("SELECT id, facts, checksum FROM logs")?
             .query_map([], |r| r.try_into())?
         {
             let (id, facts, sum): (i64, String, u32) = row?;
+            sums[0] += i64::from(sum);
             logs.insert(id as Id, Log { facts: from_json(id, &facts, sum)?, ..Log::default() });
         }
         let mut lists: BTreeMap<Listing, Vec<Arc<Segment>>> = BTreeMap::new();
@@ -210,6 +258,7 @@ impl Metadata {
                 u32,
                 Option<Vec<u8>>,
             ) = row?;
+            sums[2] += i64::from(sum);
             let data = match inline {
                 Some(bytes) => Data::Inline(bytes.into()),
                 None => Data::File(Arc::clone(
@@ -227,11 +276,13 @@ impl Metadata {
             .query_map([], |row| row.try_into())?
         {
             let (log, time): (i64, i64) = row?;
+            sums[1] += i64::from(checksum((log, time), ""));
             let (log, time) = (log as Id, time as Timestamp);
             let summary =
                 Summary { time, segments: lists.remove(&(log, time)).unwrap_or_default() };
             Arc::make_mut(&mut logs.entry(log).or_default().summaries).push(Arc::new(summary));
         }
+        SUMMED.into_iter().zip(sums).try_for_each(|(table, sum)| self.check_sum(table, sum))?;
         for ((log, _), mut changes) in lists {
             changes.sort_by_key(|s| (s.facts.first_time, s.facts.last_time, s.id));
             logs.entry(log).or_default().changes = changes;
@@ -280,11 +331,11 @@ impl Transaction<'_> {
     }
 
     pub fn set_lease(&self, lease: Timestamp) -> Result<()> {
-        self.run("UPDATE counters SET lease = ?", [lease as i64])
+        self.run("UPDATE counters SET lease = ?1, not_lease = ~?1", [lease as i64])
     }
 
     pub fn set_next_id(&self, next_id: Id) -> Result<()> {
-        self.run("UPDATE counters SET next_id = ?", [next_id as i64])
+        self.run("UPDATE counters SET next_id = ?1, not_next_id = ~?1", [next_id as i64])
     }
 
     pub fn put_log(&self, id: Id, facts: &LogFacts) -> Result<()> {
@@ -315,7 +366,8 @@ impl Transaction<'_> {
     }
 
     pub fn add_summary(&self, log: Id, time: Timestamp) -> Result<()> {
-        self.run("INSERT INTO summaries VALUES (?, ?)", [log as i64, time as i64])
+        let key = (log as i64, time as i64);
+        self.run("INSERT INTO summaries VALUES (?, ?, ?)", params![key.0, key.1, checksum(key, "")])
     }
 
     pub fn remove_summary(&self, log: Id, time: Timestamp) -> Result<()> {

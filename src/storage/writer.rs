@@ -215,7 +215,8 @@ impl Writer<'_> {
         let id = self.store.new_id();
         let file = self.store.directory.file(id);
         let failed = |cause| Error::io(&file.path, cause);
-        let created = File::create_new(&file.path).map_err(failed)?;
+        // One that is there already is not this writer's to remove.
+        let created = File::create_new(&file.path).inspect_err(|_| file.list()).map_err(failed)?;
         // A row group is what a scan can pass over, so ordered rows get smaller ones.
         let groups = if self.clustered_by.is_some() { 32 } else { 4 };
         let largest = self

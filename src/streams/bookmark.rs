@@ -21,6 +21,9 @@ pub struct Offset {
     pub owes_contents: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     view: Option<ViewMeaning>,
+    /// Its changes are kept for as long as it takes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_lasting: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -76,17 +79,31 @@ impl Offset {
         let view = (source.kind() == ObjectKind::View)
             .then(|| ViewMeaning::of(source, state))
             .transpose()?;
-        Ok(Self { table: source.id, time: time.min(frontier), owes_contents: false, view })
+        Ok(Self {
+            table: source.id,
+            time: time.min(frontier),
+            owes_contents: false,
+            view,
+            is_lasting: false,
+        })
+    }
+
+    pub fn lasting(self) -> Self {
+        Self { is_lasting: true, ..self }
+    }
+
+    pub fn owing_contents(self) -> Self {
+        Self { owes_contents: true, ..self }
     }
 
     pub fn of(stream: &Object, store: &Store) -> Result<Self> {
         store.record(stream.id, "")?.ok_or_else(crate::storage::dropped)
     }
 
-    /// Those of the streams, their logs and the alerts on new data, each with its owner.
+    /// Those of the streams, their logs, the sinks and the alerts on new data, each with its owner.
     pub fn all(state: &State, store: &Store) -> Result<Vec<(Arc<Object>, Self)>> {
         let is_reader = |object: &&Arc<Object>| {
-            object.kind() == ObjectKind::Stream
+            matches!(object.kind(), ObjectKind::Stream | ObjectKind::Sink)
                 || object.as_task().is_some_and(|alert| alert.watches.is_some())
         };
         let mut all = Vec::new();
@@ -153,6 +170,7 @@ impl Offset {
             let days = state.objects.retention_days(table).max(state.objects.extension_days(table));
             let expiry = log.first_change_after(self.time).unwrap_or(state.snapshot.time + 1)
                 + u64::from(days) * DAY_MICROS;
+            let expiry = if self.is_lasting { Timestamp::MAX } else { expiry };
             Some(table.dropped.map_or(expiry, |dropped| expiry.min(dropped.until)))
         };
         self.tables()

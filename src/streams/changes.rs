@@ -82,6 +82,14 @@ impl Changes {
         Ok(Self { source: source.clone(), columns, start, through, append_only, kept })
     }
 
+    /// Columns that are known to tell the source's rows apart.
+    pub fn unique_key(&self) -> Option<Vec<usize>> {
+        match &self.kept {
+            Kept::InLog(_, proven) if self.source.kind().is_dynamic() => proven.clone(),
+            _ => Some(self.source.columns()?.primary_key()).filter(|key| !key.is_empty()),
+        }
+    }
+
     /// Whether they start from no rows at all.
     pub fn is_whole(&self) -> bool {
         matches!(self.start, Start::Nothing)

@@ -61,6 +61,31 @@ pub fn checkpoint(path: &Path) -> Result<()> {
         .and_then(|own| own.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(())))
         .map_err(|cause| failure(path, cause))
 }
+/// Reads all of an index that is not in use. A lookup checks only the row that it finds.
+pub fn verify(path: &Path) -> Result<()> {
+    let is_sound = || {
+        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        let mut is_sound = connection.pragma_query_value(None, "integrity_check", |row| {
+            Ok(row.get::<_, String>(0)? == "ok")
+        })?;
+        let has_rows = connection.table_exists(None, "rows")?;
+        if let Some(mut select) = has_rows
+            .then(|| connection.prepare("SELECT key, id, row, checksum FROM rows"))
+            .transpose()?
+        {
+            for row in select.query_map([], |row| row.try_into())? {
+                let (key, id, row, sum): (Vec<u8>, i64, Vec<u8>, u32) = row?;
+                is_sound &= checksum(&key, id, &row) == sum;
+            }
+        }
+        Ok::<_, rusqlite::Error>(is_sound)
+    };
+    match is_sound() {
+        Ok(true) => Ok(()),
+        _ => Err(Error::damaged(path.display(), "remove it, and it is rebuilt from its table")),
+    }
+}
+
 fn stamp(columns: &Columns) -> String {
     let fields = columns
         .layout()

@@ -24,6 +24,8 @@ use crate::catalog::{Catalog, Columns};
 use crate::error::{Error, Result};
 use crate::storage::{Batches, Commit, Hidden, Id, Rows, Timestamp, Written};
 
+const INDEXES: &str = "keys";
+
 pub struct Writing {
     catalog: Arc<Catalog>,
     locks: Locks,
@@ -107,7 +109,7 @@ impl Writing {
     }
 
     fn index_directory(&self) -> PathBuf {
-        self.catalog.store.path().join("keys")
+        self.catalog.store.path().join(INDEXES)
     }
 
     fn index_path(&self, table: Id) -> PathBuf {
@@ -131,4 +133,17 @@ fn read(written: &Written, layout: &SchemaRef) -> Batches<Rows> {
             .into_iter()
             .flat_map(move |part| part.read(&layout, Hidden::DIFFS_AND_IDS)),
     )
+}
+
+/// What is wrong with the key indexes of a data directory that is not in use.
+pub fn index_faults(directory: &std::path::Path) -> Vec<Error> {
+    let files = std::fs::read_dir(directory.join(INDEXES))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    files
+        .filter(|path| path.extension() == Some("sqlite".as_ref()))
+        .filter_map(|path| index::verify(&path).err())
+        .collect()
 }

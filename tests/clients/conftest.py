@@ -6,7 +6,9 @@ import subprocess
 import threading
 from dataclasses import dataclass
 
+import psycopg
 import pytest
+from services import MariaDb, Postgres, Redis
 
 BINARY = os.environ["TIDEWELL"]
 
@@ -15,6 +17,7 @@ BINARY = os.environ["TIDEWELL"]
 class Server:
     http: str
     port: int
+    process: subprocess.Popen
 
     @property
     def url(self):
@@ -30,6 +33,18 @@ class Server:
             check=False,
             **options,
         )
+
+    def rows(self, script, parameters=None):
+        """Those of its last statement."""
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(script, parameters)
+            while cursor.nextset():
+                pass
+            return cursor.fetchall() if cursor.description else None
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
     def run(self, *commands, **options):
         outcome = self.psql(*commands, **options)
@@ -53,7 +68,7 @@ def start(tmp_path):
             assert line, log
             log += line
         threading.Thread(target=process.stderr.read, daemon=True).start()
-        return Server(http[0], int(re.search(r"@127\.0\.0\.1:(\d+)", log)[1]))
+        return Server(http[0], int(re.search(r"@127\.0\.0\.1:(\d+)", log)[1]), process)
 
     yield start
     for process in processes:
@@ -79,3 +94,26 @@ def shop(server):
                SELECT customer, SUM(amount) AS total FROM orders GROUP BY 1"""
     )
     return server
+
+
+@pytest.fixture
+def postgres():
+    with Postgres() as service:
+        yield service
+
+
+@pytest.fixture
+def mariadb():
+    with MariaDb() as service:
+        yield service
+
+
+@pytest.fixture(params=["postgres", "mariadb"])
+def database(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def redis():
+    with Redis() as service:
+        yield service

@@ -39,6 +39,7 @@ mod saved_files;
 mod scheduling;
 mod scripts;
 mod sensors;
+mod sinks;
 mod storage;
 mod streams;
 mod support;

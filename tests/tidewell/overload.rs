@@ -175,10 +175,13 @@ fn too_many_requests_bytes_or_connections_get_429() {
     ];
     let answer = || {
         let (mut socket, mut text) = (connect(&server), String::new());
-        write!(socket, "POST /v1/sql HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: 8\r\n\r\nSELECT 1").unwrap();
+        write!(socket, "POST /v1/sql HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: 50000\r\n\r\n{:50000}", "SELECT 1").ok();
         drop(socket.read_to_string(&mut text));
         text
     };
+    let stalled = start_request(&server, 16 << 20, "SELECT");
+    assert_eq!(server.client.sql("SELECT 1"), json!([[1]]));
+    drop(stalled);
     for (load, reason) in loads {
         let held = load();
         let is_refusal = |text: &String| {
@@ -219,6 +222,13 @@ fn input_beyond_a_limit_is_refused_with_it() {
         "deep",
     );
     assert_refused(client, "SELECT REPEAT(REPEAT('x', 1000000), 1000000)", 400, "22001", "");
+    assert_refused(
+        client,
+        &format!("SELECT MAX(LENGTH(REPEAT(n::VARCHAR, 100000))) FROM {}", numbered(8000)),
+        400,
+        "22001",
+        "128 MiB",
+    );
     assert_refused(client, &"PUT file:///a @s;\n".repeat(201), 400, "42601", "200 PUTs");
 
     let append = |body: &[u8], status| {

@@ -21,6 +21,7 @@ const OBJECTS: &str = "
     CREATE STAGE files; COPY INTO @files/a.csv FROM t SINGLE = TRUE;
     CREATE FILE FORMAT format TYPE = CSV;
     CREATE PIPE p AS COPY INTO t FROM @files;
+    CREATE STAGE out; CREATE SINK to_files FROM t INTO @out;
     CREATE FUNCTION f() RETURNS INT AS '(SELECT MAX(n) FROM t)';
     CREATE PROCEDURE as_owner() RETURNS INT AS $$ BEGIN DELETE FROM t WHERE n < 0; RETURN 1; END $$;
     CREATE PROCEDURE as_caller() RETURNS INT EXECUTE AS CALLER AS $$ BEGIN DELETE FROM t; RETURN 1; END $$;
@@ -96,6 +97,10 @@ const STATEMENTS: &[(&str, &[&str])] = &[
     ("ALTER DYNAMIC TABLE d SUSPEND", &["OPERATE ON d"]),
     ("ALTER DYNAMIC TABLE d SET TARGET_LAG = '2 hours'", &["OPERATE ON d"]),
     ("ALTER PIPE p REFRESH", &["OPERATE ON PIPE p"]),
+("ALTER SINK to_files REFRESH", &["OPERATE ON SINK to_files"]),
+("ALTER SINK to_files SUSPEND", &["OPERATE ON SINK to_files"]),
+("DESCRIBE SINK to_files", &["MONITOR ON SINK to_files"]),
+("CREATE SINK new FROM t INTO @out", &[CREATE, "SELECT ON t", "WRITE ON STAGE out"]),
     ("ALTER PIPE p SET PIPE_EXECUTION_PAUSED = TRUE", &["OPERATE ON PIPE p"]),
     ("ALTER TASK k RESUME", &["OPERATE ON TASK k"]),
     ("EXECUTE TASK k", &["OPERATE ON TASK k"]),
@@ -141,6 +146,8 @@ const OF_ADMINISTRATORS: &[&str] = &[
     "CREATE STAGE new URL = 's3://bucket/' ENDPOINT = 'http://127.0.0.1:1'",
     "ALTER STAGE files SET URL = 'file:///nowhere/'",
     "PUT 'file:///nowhere/file' @~",
+    "CREATE SINK new FROM own INTO WEBHOOK(URL => 'http://127.0.0.1:1/')",
+    "CREATE PIPE new FROM POSTGRES(URL => 'postgres://a@127.0.0.1:1/b') TABLES (c)",
     "SELECT * FROM KAFKA(BROKERS => '127.0.0.1:1', TOPIC => 't')",
     "CREATE VIEW new AS SELECT * FROM KAFKA(BROKERS => '127.0.0.1:1', TOPIC => 't')",
     "CREATE PIPE new AS COPY INTO own FROM KAFKA(BROKERS => '127.0.0.1:1', TOPIC => 't')",

@@ -87,7 +87,20 @@ fn damage_to_the_metadata_is_found_and_costs_no_file() {
         open().unwrap().session().execute("SELECT * FROM small").unwrap_err().sqlstate(),
         "XX001"
     );
-    let damages: [&dyn Fn(); 4] = [
+    // As if the bits had changed, of which no trigger would know.
+    let alter = |statement: &str| {
+        let connection = rusqlite::Connection::open(&metadata).unwrap();
+        connection
+            .set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)
+            .unwrap();
+        connection.execute_batch(statement).unwrap()
+    };
+    let damages: [&dyn Fn(); 9] = [
+        &|| alter("DELETE FROM segments"),
+        &|| alter("DELETE FROM logs WHERE id > 1"),
+        &|| alter("INSERT INTO summaries SELECT id, 1, 0 FROM logs"),
+        &|| alter("UPDATE counters SET next_id = next_id - 2"),
+        &|| alter("UPDATE counters SET lease = 0"),
         &|| replace_bytes(&metadata, b"a_long_name", b"a_lone_name"),
         &|| replace_bytes(&metadata, br#""rows":50000"#, br#""rows":50001"#),
         &|| fs::write(&metadata, &sound[..sound.len() / 2]).unwrap(),
@@ -111,6 +124,7 @@ fn a_damaged_key_index_is_rebuilt() {
     db.run("CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR, n INT); INSERT INTO t VALUES (1, 'abcdefg', 0)");
     db.close();
     replace_bytes(&only_file(db.path("data/keys")), b"abcdefg", b"abcdefh");
+    assert!(check(&db.path("data")).1.contains("remove it, and it is rebuilt"));
     db.restart(1);
     assert_eq!(db.try_run("UPDATE t SET n = 1 WHERE id = 1").unwrap_err().sqlstate(), "XX001");
     assert_eq!(db.rows("UPDATE t SET n = n + 1 WHERE id = 1; SELECT * FROM t"), ["1 abcdefg 1"]);

@@ -77,24 +77,11 @@ impl KafkaConfig {
             return Err(Error::InvalidOption(format!("{key} has a NUL character")));
         }
         let mut given = Given::new("KAFKA", options);
-        let brokers = given.required("BROKERS")?.trim().to_owned();
-        if brokers.is_empty() || brokers.contains(char::is_control) {
-            return Err(invalid("BROKERS", &brokers, "host:port pairs separated by commas"));
-        }
+        let brokers = brokers(&mut given)?;
         let listed = given.list("TOPIC").unwrap_or_default().join(",");
         let topics: Vec<String> =
             listed.split_terminator(',').map(|topic| topic.trim().to_owned()).collect();
-        let is_name = |topic: &&String| {
-            (1..250).contains(&topic.len())
-                && topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-        };
-        if let Some(topic) = topics.iter().find(|topic| !is_name(topic)) {
-            return Err(invalid(
-                "TOPIC",
-                topic,
-                "names of letters, digits, '.', '_' and '-', separated by commas",
-            ));
-        }
+        topics.iter().try_for_each(|topic| check_topic(topic))?;
         let whole = |text: String| {
             Regex::new(&text)
                 .and_then(|_| Regex::new(&format!("^(?:{text})$")))
@@ -137,7 +124,24 @@ impl KafkaConfig {
     }
 }
 
-fn security(given: &mut Given) -> Result<BTreeMap<String, String>, Error> {
+pub(crate) fn brokers(given: &mut Given) -> Result<String, Error> {
+    let brokers = given.required("BROKERS")?.trim().to_owned();
+    if brokers.is_empty() || brokers.contains(char::is_control) {
+        return Err(invalid("BROKERS", &brokers, "host:port pairs separated by commas"));
+    }
+    Ok(brokers)
+}
+
+pub(crate) fn check_topic(topic: &str) -> Result<(), Error> {
+    match (1..250).contains(&topic.len())
+        && topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    {
+        true => Ok(()),
+        false => Err(invalid("TOPIC", topic, "names of letters, digits, '.', '_' and '-'")),
+    }
+}
+
+pub(crate) fn security(given: &mut Given) -> Result<BTreeMap<String, String>, Error> {
     let mut properties = BTreeMap::new();
     for key in SECURITY {
         properties

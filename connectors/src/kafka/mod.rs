@@ -10,5 +10,6 @@ mod progress;
 mod reader;
 
 pub use self::config::{KafkaConfig, KafkaStart};
+pub(crate) use self::config::{brokers, check_topic, security};
 pub use self::progress::Progress;
 pub use self::reader::{KafkaBatch, KafkaReader};

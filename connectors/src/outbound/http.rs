@@ -4,6 +4,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use ureq::Agent;
 use ureq::http::{self, HeaderMap, HeaderName, HeaderValue, Method};
 use ureq::tls::{RootCerts, TlsConfig};
@@ -11,6 +12,7 @@ use url::{Host, Url};
 
 use super::{IsCancelled, interruptible, pause};
 use crate::Error;
+use crate::options::Given;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_PAUSES_MS: [u64; 4] = [50, 200, 800, 2000];
@@ -27,6 +29,7 @@ pub(crate) struct Request {
 
 pub(crate) struct Reply {
     pub status: u16,
+    pub location: Option<Url>,
     pub body: Vec<u8>,
 }
 
@@ -59,6 +62,28 @@ pub(crate) fn headers(
         Ok((name, HeaderValue::try_from(value).map_err(|_| wrong())?))
     };
     pairs.into_iter().map(header).collect()
+}
+
+/// The URL with these after its path.
+pub(crate) fn below(url: &Url, segments: &[&str]) -> Url {
+    let mut url = url.clone();
+    url.path_segments_mut()
+        .into_iter()
+        .for_each(|mut path| _ = path.pop_if_empty().extend(segments));
+    url
+}
+
+/// The header's value for `USER` and `PASSWORD`.
+pub(crate) fn basic_login(given: &mut Given) -> Result<Option<String>, Error> {
+    match (given.text("USER")?, given.text("PASSWORD")?) {
+        (None, Some(_)) => Err(given.missing("USER with PASSWORD")),
+        (user, password) => Ok(user.map(|user| {
+            format!(
+                "Basic {}",
+                BASE64_STANDARD.encode(format!("{user}:{}", password.unwrap_or_default()))
+            )
+        })),
+    }
 }
 
 pub(crate) fn is_loopback(host: &Host<impl AsRef<str>>) -> bool {
@@ -102,17 +127,36 @@ impl Request {
         }
     }
 
-    fn send_once(&self) -> Result<Reply, Error> {
+    /// Sends a body once, and gives that of the answer unless it is a failure.
+    pub fn post(&self, body: Vec<u8>) -> Result<Vec<u8>, Error> {
+        let reply = Self { body: Some(body), ..self.clone() }.send_once()?;
+        match reply.status {
+            200..300 => Ok(reply.body),
+            400 | 413 | 422 => Err(Error::Refused(self.refused(&reply).to_string())),
+            _ => Err(self.refused(&reply)),
+        }
+    }
+
+    pub fn send_once(&self) -> Result<Reply, Error> {
+        self.send_as(Method::POST)
+    }
+
+    /// The method is for a request with a body.
+    pub fn send_as(&self, method: Method) -> Result<Reply, Error> {
         let exchange = || -> Result<Reply, ureq::Error> {
             let mut request = http::Request::builder().uri(self.url.as_str());
             request.headers_mut().into_iter().for_each(|headers| headers.clone_from(&self.headers));
             let response = match &self.body {
-                Some(body) => agent(&self.url).run(request.method(Method::POST).body(body)?)?,
+                Some(body) => agent(&self.url).run(request.method(method).body(body)?)?,
                 None => agent(&self.url).run(request.body(())?)?,
             };
-            let status = response.status().as_u16();
+            let location = response
+                .headers()
+                .get("location")
+                .and_then(|own| self.url.join(own.to_str().ok()?).ok());
             Ok(Reply {
-                status,
+                status: response.status().as_u16(),
+                location,
                 body: response
                     .into_body()
                     .into_with_config()

@@ -22,7 +22,7 @@ const CANCEL_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 pub type IsCancelled<'a> = &'a dyn Fn() -> bool;
 
 /// Work that is given up goes on until its own timeout.
-fn interruptible<T: Send + 'static>(
+pub(crate) fn interruptible<T: Send + 'static>(
     is_cancelled: IsCancelled,
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {

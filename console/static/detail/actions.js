@@ -98,6 +98,7 @@ function actionsOf(node) {
   const paused = healthOf(node) === "paused";
   if (isRefreshed(node)) return [paused ? resume : suspend, refresh];
   if (node.kind === "pipe") return [paused ? resume : pause, refresh];
+  if (node.kind === "sink") return [paused ? resume : suspend, refresh];
   if (node.kind === "task" || node.kind === "alert") return [paused ? resume : suspend, run];
   return [];
 }

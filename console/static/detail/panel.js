@@ -12,6 +12,7 @@ import { overviewTab, profileTab, refreshesTab } from "./dynamic-table.js";
 import { monitored } from "./live.js";
 import { pipeTab, rejectedTab } from "./pipe.js";
 import { alertRunsTab, taskRunsTab } from "./runs.js";
+import { sinkTab } from "./sink.js";
 
 /** @import { GraphNode } from "../lib/objects.js" */
 /** @import { Context } from "./live.js" */
@@ -33,6 +34,7 @@ const TABS = {
   stream: { Changes: rowsTab },
   stage: { Files: filesTab },
   pipe: { Overview: monitored(pipeTab), Rejected: rejectedTab },
+  sink: { Overview: monitored(sinkTab) },
   task: { Runs: monitored(taskRunsTab) },
   alert: { Runs: monitored(alertRunsTab) },
 };

@@ -31,8 +31,8 @@ export const HEALTH_LABELS = {
 
 /** Even a table with a target of zero lags a little. */
 const LAG_FLOOR_MS = 1000;
-/** A pipe has no target, so its oldest waiting record is held to this. */
-const PIPE_PATIENCE_MS = 30_000;
+/** A pipe or a sink has no target lag, so its oldest waiting record is held to this. */
+const CONNECTOR_PATIENCE_MS = 30_000;
 
 /** @param {GraphNode} node */
 export function isRefreshed(node) {
@@ -44,7 +44,8 @@ export function isRefreshed(node) {
  * @param {GraphNode} node
  */
 export function lagRatio(node) {
-  const target = node.target_lag_ms ?? (node.kind === "pipe" ? PIPE_PATIENCE_MS : null);
+  const isConnector = node.kind === "pipe" || node.kind === "sink";
+  const target = node.target_lag_ms ?? (isConnector ? CONNECTOR_PATIENCE_MS : null);
   if (node.lag_ms === null || target === null) return null;
   return node.lag_ms / Math.max(target, LAG_FLOOR_MS);
 }

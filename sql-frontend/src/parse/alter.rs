@@ -52,7 +52,7 @@ pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
 fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
     let mut settings = Settings::new(kind);
     let is_container = matches!(kind, ObjectKind::Database | ObjectKind::Schema);
-    let can_suspend = kind.is_dynamic() || kind.is_runnable();
+    let can_suspend = kind.is_dynamic() || kind.is_runnable() || kind == ObjectKind::Sink;
     let mut pauses = [("PAUSE", true), ("SUSPEND", true), ("RESUME", false)].into_iter();
     if let Some((_, is_paused)) =
         pauses.find(|(word, _)| kind == ObjectKind::Pipe && cursor.eat(word))
@@ -77,6 +77,8 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
         Alteration::Suspend
     } else if can_suspend && cursor.eat("RESUME") {
         Alteration::Resume
+    } else if kind == ObjectKind::Sink && cursor.eat("REFRESH") {
+        Alteration::Refresh
     } else if kind.is_runnable()
         && let Some(setting) = tasks::modification(cursor, kind)?
     {

@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::columns::columns;
 use super::settings::Settings;
-use super::{Cursor, copy, integration_kind, object_kind, routines, tasks};
+use super::{Cursor, connectors, copy, integration_kind, object_kind, routines, tasks};
 use crate::statement::{
     ColumnDefinition, Create, Definition, DynamicTable, IfExists, ObjectKind, Setting, Stream,
     StreamOptions, Version,
@@ -57,6 +57,10 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
         )?,
         ObjectKind::FileFormat => body.spelled(&[], Definition::FileFormat)?,
         ObjectKind::Pipe => body.pipe()?,
+        ObjectKind::Sink => {
+            body.option(&[])?;
+            Definition::Sink(connectors::sink(body.cursor, &mut body.settings)?)
+        }
         ObjectKind::Function => {
             Definition::Function(routines::function(body.cursor, &mut body.settings, is_external)?)
         }
@@ -212,6 +216,10 @@ impl Body<'_, '_> {
 
     fn pipe(&mut self) -> Result<Definition> {
         self.option(&[])?;
+        if self.cursor.eat("FROM") {
+            let capture = connectors::capture(self.cursor)?;
+            return self.option(&[]).map(|_| Definition::Capture(capture));
+        }
         self.cursor.expect("AS")?;
         let in_parentheses = self.cursor.eat_token(&Token::LParen);
         let copy = self.cursor.written(|cursor| {

@@ -35,11 +35,18 @@ impl dialect::Dialect for Dialect {
         !opens_window && SnowflakeDialect.is_table_alias(keyword, parser)
     }
 
+    /// `||` comes after arithmetic, so that `'a' || n % 2` joins two texts.
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        match parser.peek_token_ref().token {
+            Token::StringConcat => Some(Ok(self.prec_value(dialect::Precedence::PlusMinus) - 1)),
+            _ => SnowflakeDialect.get_next_precedence(parser),
+        }
+    }
     as_snowflake! {
         dialect() -> TypeId;
         allow_extract_custom() -> bool;
         allow_extract_single_quotes() -> bool;
-        get_next_precedence(parser: &Parser) -> Option<Result<u8, ParserError>>;
+
         get_reserved_keywords_for_select_item_operator() -> &[Keyword];
         is_column_alias(keyword: &Keyword, parser: &mut Parser) -> bool;
         is_identifier_generating_function_name(name: &Ident, parts: &[ObjectNamePart]) -> bool;

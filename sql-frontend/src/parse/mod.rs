@@ -5,6 +5,7 @@ mod access;
 mod alter;
 mod block;
 mod columns;
+mod connectors;
 mod copy;
 mod create;
 mod cursor;

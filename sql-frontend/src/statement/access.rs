@@ -105,7 +105,7 @@ impl Privilege {
             Some(DynamicTable | MaterializedView) => &[Self::Select, Self::Monitor, Self::Operate],
             Some(Stage) => &[Self::Usage, Self::Write],
             Some(FileFormat | Function | Procedure | Integration) => &[Self::Usage],
-            Some(Pipe | Task | Alert) => &[Self::Monitor, Self::Operate],
+            Some(Pipe | Sink | Task | Alert) => &[Self::Monitor, Self::Operate],
             Some(User | Role) => &[],
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use datafusion::sql::sqlparser::ast;
 use serde::{Deserialize, Serialize};
 
-use super::{Copy, Options, Procedure, Query};
+use super::{Capture, Copy, Options, Procedure, Query, Sink};
 use crate::{ColumnType, Location, Name};
 
 #[derive(Clone, Debug)]
@@ -49,6 +49,8 @@ pub enum Definition {
     Stage,
     FileFormat,
     Pipe(Box<Written<Copy>>),
+    Capture(Capture),
+    Sink(Sink),
     /// A table whose columns are what a query says.
     Template(Query),
     Function(FunctionDefinition),
@@ -251,6 +253,8 @@ pub enum Alteration {
     Swap(Name),
     Suspend,
     Resume,
+    /// Waits for a sink to catch up.
+    Refresh,
     Recluster,
     Purge,
     Columns(Vec<ColumnChange>),
@@ -291,6 +295,7 @@ pub enum ObjectKind {
     Stage,
     FileFormat,
     Pipe,
+    Sink,
     Function,
     Procedure,
     Task,
@@ -301,7 +306,7 @@ pub enum ObjectKind {
 }
 
 impl ObjectKind {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::Database,
         Self::Schema,
         Self::Table,
@@ -312,6 +317,7 @@ impl ObjectKind {
         Self::Stage,
         Self::FileFormat,
         Self::Pipe,
+        Self::Sink,
         Self::Function,
         Self::Procedure,
         Self::Task,
@@ -333,6 +339,7 @@ impl ObjectKind {
             Self::Stage => "STAGE",
             Self::FileFormat => "FILE FORMAT",
             Self::Pipe => "PIPE",
+            Self::Sink => "SINK",
             Self::Function => "FUNCTION",
             Self::Procedure => "PROCEDURE",
             Self::Task => "TASK",
@@ -375,7 +382,10 @@ impl ObjectKind {
     /// Whether it keeps its options as they were written.
     pub fn keeps_options(self) -> bool {
         self.is_runnable()
-            || matches!(self, Self::Integration | Self::Stage | Self::FileFormat | Self::Pipe)
+            || matches!(
+                self,
+                Self::Integration | Self::Stage | Self::FileFormat | Self::Pipe | Self::Sink
+            )
     }
     pub fn has_parameters(self) -> bool {
         matches!(self, Self::Function | Self::Procedure)

@@ -1,4 +1,4 @@
-//! The statements that move files and messages.
+//! The statements that move files, messages and changes.
 
 use std::time::Duration;
 
@@ -88,6 +88,30 @@ pub enum OnError {
 pub enum Validation {
     Errors,
     Rows(usize),
+}
+
+/// A pipe from another database.
+#[derive(Clone, Debug)]
+pub struct Capture {
+    pub kind: String,
+    pub options: Options,
+    /// Each name there, with its name here if that is another.
+    pub tables: Vec<(Name, Option<Name>)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sink {
+    pub source: Name,
+    pub outlet: Outlet,
+    pub key: Vec<Name>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Outlet {
+    /// The keyword of a kind of system.
+    System(String, Options),
+    /// `@stage/prefix`, and a file format.
+    Stage(String, Option<Options>),
 }
 
 /// COPY INTO a stage.

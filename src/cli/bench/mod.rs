@@ -1,5 +1,6 @@
 //! `tidewell bench`. Every benchmark syncs its commits, and checks its result once the clock has stopped.
 
+mod capture;
 mod change;
 mod http;
 mod iot;
@@ -43,6 +44,8 @@ pub enum Benchmark {
     Spill(spill::Arguments),
     /// Run a mixed load for half an hour, and see whether memory and files level off
     Soak(soak::Arguments),
+    /// Follow a PostgreSQL table that changes quickly
+    Capture(capture::Arguments),
 }
 
 pub fn run(benchmark: &Benchmark) -> Result<(), Failure> {
@@ -61,5 +64,6 @@ pub fn run(benchmark: &Benchmark) -> Result<(), Failure> {
         Benchmark::Restart(arguments) => restart::run(arguments),
         Benchmark::Spill(arguments) => spill::run(arguments),
         Benchmark::Soak(arguments) => soak::run(arguments),
+        Benchmark::Capture(arguments) => capture::run(arguments),
     }
 }

@@ -22,7 +22,7 @@ pub struct Arguments {
     #[command(flatten)]
     report: Report,
     /// How many orders, each with a payment
-    #[arg(long, value_name = "N", default_value_t = 8_000_000, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 12_000_000, value_parser = clap::value_parser!(u64).range(1..))]
     orders: u64,
     /// The server's
     #[arg(long, value_name = "SIZE", default_value = "512MiB")]

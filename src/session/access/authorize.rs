@@ -122,6 +122,8 @@ impl Check<'_> {
             }
             Definition::Clone(source) => self.on(create.kind, &source.table, Select),
             Definition::Stream(stream) => self.on(ObjectKind::Table, &stream.source.table, Select),
+            Definition::Sink(sink) => self.on(ObjectKind::Table, &sink.source, Select),
+            Definition::Capture(_) => self.rights.require_admin("name an outside address"),
             Definition::Function(function) if function.external.is_some() => {
                 self.rights.require_admin("name an outside address")
             }
@@ -146,7 +148,9 @@ impl Check<'_> {
                 _ if kind.container().is_none() && kind != ObjectKind::Database => {
                     self.administering(kind)
                 }
-                Alteration::Suspend | Alteration::Resume => self.rights.require(object, Operate),
+                Alteration::Suspend | Alteration::Resume | Alteration::Refresh => {
+                    self.rights.require(object, Operate)
+                }
                 Alteration::Set(settings) if settings.iter().all(is_operation) => {
                     self.rights.require(object, Operate)
                 }
@@ -186,6 +190,9 @@ impl Check<'_> {
                 let integration =
                     self.objects.get(&Path::Integration(values.concat().to_lowercase()));
                 integration.map_or(Ok(()), |integration| self.rights.require(integration, Usage))
+            }
+            Setting::Option(name, _) if kind == ObjectKind::Sink && name != "BATCH_INTERVAL" => {
+                self.rights.require_admin("name an outside address")
             }
             Setting::After { tasks, is_added: true } => tasks.iter().try_for_each(joining),
             Setting::Finalize(Some(root)) => joining(root),

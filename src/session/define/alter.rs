@@ -31,6 +31,21 @@ impl Session {
             }
             Alteration::Suspend if kind.is_runnable() => self.suspend_task(&object, true),
             Alteration::Resume if kind.is_runnable() => self.suspend_task(&object, false),
+            Alteration::Suspend | Alteration::Resume if kind == ObjectKind::Sink => {
+                self.update(&object, |object| {
+                    if let Definition::Sink(sink) = &mut object.definition {
+                        sink.is_suspended = matches!(alter.action, Alteration::Suspend);
+                    }
+                    Ok(())
+                })
+            }
+            Alteration::Refresh if self.services.is_idle => Ok(self.done()),
+            Alteration::Refresh => self
+                .services
+                .sinks
+                .catch_up(object.id, &self.activity)
+                .map(|()| self.done())
+                .map_err(|error| error.within(&object)),
             Alteration::Purge => self.purge(&object),
             Alteration::Set(settings) => self.configure(&object, settings),
             Alteration::Rename(name) => self.rename(&object, name),
@@ -72,7 +87,10 @@ impl Session {
             .filter(|_| replans)
             .map(|_| self.state().resolve(object))
             .transpose()?;
-        if matches!(object.kind(), ObjectKind::Stage | ObjectKind::FileFormat | ObjectKind::Pipe) {
+        if matches!(
+            object.kind(),
+            ObjectKind::Stage | ObjectKind::FileFormat | ObjectKind::Pipe | ObjectKind::Sink
+        ) {
             let mut wanted = Object::clone(object);
             settings.iter().try_for_each(|setting| wanted.apply(setting))?;
             // A pipe that is broken can still be paused.

@@ -11,10 +11,11 @@ use crate::catalog::{
     Columns, Definition, Grants, Object, Objects, Path, Principal, State, StoredSql,
 };
 use crate::error::{Code, Error, Result};
-use crate::ingest::{BoundCopy, Names, Supply};
+use crate::ingest::{BoundCopy, Names, Supply, captured_tables};
 use crate::session::dml::checked;
 use crate::session::{Response, Session, outbound};
 use crate::storage::{Commit, Hidden, Written};
+use crate::streams::Offset;
 
 /// A CREATE statement, and the place that it is for.
 pub(super) struct Creation<'a> {
@@ -122,6 +123,8 @@ impl Session {
             statement::Definition::Task => self.create_task(&creation, None)?,
             statement::Definition::Clone(source) => self.create_clone(&creation, source)?,
             statement::Definition::Stream(stream) => self.create_stream(&creation, stream)?,
+            statement::Definition::Sink(sink) => self.create_sink(&creation, sink)?,
+            statement::Definition::Capture(capture) => self.create_capture(&creation, capture)?,
             _ => self.create_plain(&creation, &before)?,
         };
         let mut notices = self.first_steps(&creation.path);
@@ -257,7 +260,12 @@ impl Session {
             Parsed::Integration(kind) => {
                 Definition::Integration { kind, options: Default::default() }
             }
-            Parsed::DynamicTable(_) | Parsed::Clone(_) | Parsed::Stream(_) | Parsed::Task => {
+            Parsed::DynamicTable(_)
+            | Parsed::Clone(_)
+            | Parsed::Stream(_)
+            | Parsed::Task
+            | Parsed::Sink(_)
+            | Parsed::Capture(_) => {
                 unreachable!("these are created in their own ways")
             }
         };
@@ -287,6 +295,12 @@ impl Session {
         let environment = self.environment(state).dry();
         let read = match &object.definition {
             Definition::Pipe { .. } => return self.bound_pipe(object, state).map(drop),
+            Definition::Capture(_) => return captured_tables(object, &state.objects).map(drop),
+            Definition::Sink(_) => {
+                let store = &self.services.catalog.store;
+                state.source_of(object, Offset::of(object, store).map_or(0, |own| own.table))?;
+                return crate::sinks::destination(object, state, store).map(drop);
+            }
             Definition::FileFormat { options } => {
                 return Names::format(Some(options), false).map(drop);
             }
@@ -359,7 +373,8 @@ impl Session {
         match &object.definition {
             Definition::Pipe { .. } if !self.services.is_idle => { self.start_pipe(&object).unwrap_or_else(|error| vec![error.to_string()])
             }
-            Definition::Principal(user) if user.is_user && !self.services.catalog.objects().needs_credentials() => vec![
+            Definition::Capture(_) | Definition::Sink(_) if !self.services.is_idle => Vec::from_iter(self.await_start(&object)),
+Definition::Principal(user) if user.is_user && !self.services.catalog.objects().needs_credentials() => vec![
 "until user tidewell has a password, anyone on this machine can connect as that administrator".to_owned()],
 Definition::Task(task) if !task.is_resumed() => vec![format!(
                 "{object} is suspended until ALTER {} {path} RESUME",

@@ -2,6 +2,7 @@
 
 mod alter;
 mod clone;
+mod connectors;
 mod create;
 mod drop;
 mod dynamic;
@@ -29,12 +30,16 @@ impl Session {
     /// Sees to what follows from a change of definitions, and gives a notice for each object that made
     /// sense `before` and does not now.
     fn edited(&self, before: &State, time: Timestamp) -> Result<Response> {
+        let mut unreleased = None;
         if !self.services.is_idle {
             self.services.pipes.reconcile()?;
+            self.services.sinks.reconcile()?;
+            unreleased = self.release_sources(&before.objects);
         }
         let broken = self.broken_since(before).into_iter();
-        Ok(Response::done(time)
-            .noting(broken.map(|(object, error)| format!("{object} is broken: {error}"))))
+        Ok(Response::done(time).noting(
+            broken.map(|(object, error)| format!("{object} is broken: {error}")).chain(unreleased),
+        ))
     }
 
     pub(super) fn broken_since(&self, before: &State) -> Vec<(Arc<Object>, Error)> {
@@ -60,7 +65,10 @@ impl Session {
             Definition::View { .. } => state.resolve_view(object, &environment).map(std::mem::drop),
             Definition::DynamicTable(_) => state.resolve(object).map(std::mem::drop),
             Definition::Stream { .. } => self.read_stream(object, state, true).map(std::mem::drop),
-            Definition::Pipe { .. } | Definition::Stage { .. } => self.check(object, state),
+            Definition::Pipe { .. }
+            | Definition::Capture(_)
+            | Definition::Sink(_)
+            | Definition::Stage { .. } => self.check(object, state),
             Definition::Function { function, .. } if function.external.is_some() => {
                 self.remote(object, &state.objects).map(std::mem::drop)
             }

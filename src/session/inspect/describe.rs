@@ -188,6 +188,7 @@ impl Session {
                 let named = task.after.iter().chain(&task.finalizes).cloned().map(Path::Task);
                 return named.chain(crate::tasks::watched(object).unwrap_or_default()).collect();
             }
+            Definition::Sink(sink) => return vec![Path::Relation(sink.source.clone())],
             _ => return Vec::from_iter(crate::session::streams::source_path(object)),
         };
         read.unwrap_or_default().into_keys().map(Path::from).collect()

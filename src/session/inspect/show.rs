@@ -8,7 +8,7 @@ use tidewell_sql::statement::{ObjectKind, Privilege, Show, ShowScope};
 use tidewell_sql::{ColumnType, Name, arrow_schema};
 
 use super::scheduling_state;
-use crate::catalog::{Definition, DynamicTable, Object, Path, State, signature};
+use crate::catalog::{Definition, DynamicTable, Object, Path, Sink, State, signature};
 use crate::error::Result;
 use crate::ingest::{SHOWN_COLUMNS, rejected_columns, rejected_for};
 use crate::scheduling::Graph;
@@ -126,6 +126,20 @@ impl Session {
                     pipes.status(o.id).error.filter(|_| monitors(o)).map(|error| error.to_string())
                 })
                 .word("status", |o| pipes.status(o.id).state(o)),
+            Some(ObjectKind::Sink) => {
+                let status = |o: &Object| self.services.sinks.status(o, state);
+                listing
+                    .text("table_name", |o| o.as_sink().map(|own| own.source.to_string()))
+                    .text("target", text)
+                    .text("key", |o| o.as_sink().map(Sink::key_names))
+                    .word("status", |o| status(o).state)
+                    .time("frontier", |o| status(o).frontier)
+                    .count("lag_ms", |o| status(o).lag / 1000)
+                    .count("rows_sent", |o| status(o).rows_sent)
+                    .text("last_error", |o| {
+                        status(o).error.filter(|_| monitors(o)).map(|error| error.to_string())
+                    })
+            }
             Some(ObjectKind::View | ObjectKind::Function) => listing.text("text", text),
             Some(ObjectKind::Procedure) => listing
                 .text("arguments", |o| {
@@ -272,6 +286,8 @@ pub(super) fn body(object: &Object) -> Option<String> {
     match &object.definition {
         Definition::View { query, .. } => Some(query.text.clone()),
         Definition::Pipe { copy, .. } => Some(tidewell_sql::parse::without_secrets(&copy.text)),
+        Definition::Capture(capture) => Some(tidewell_sql::parse::without_secrets(&capture.text())),
+        Definition::Sink(sink) => Some(tidewell_sql::parse::without_secrets(&sink.target())),
         Definition::DynamicTable(table) => Some(table.query.text.clone()),
         Definition::Function { function, .. } => Some(function.body.clone()),
         Definition::Procedure(procedure) => Some(procedure.body.clone()),

@@ -35,16 +35,36 @@ pub(super) fn parse(text: &str) -> Result<String> {
         (_, Some(key)) => string(key.as_str()) + ":",
         _ => found[0].to_owned(),
     };
-    let read = |text: &str| canonical(serde_json::from_str::<&RawValue>(text)?.get(), 0);
+    let read = |text: &str| match serde_json::from_str::<&RawValue>(text)?.get() {
+        json if is_too_deep(json) => Err(serde::de::Error::custom(format!(
+            "it is nested too deeply: over {MAX_DEPTH} levels"
+        ))),
+        json => canonical(json),
+    };
     read(text)
         .or_else(|error| read(&LOOSE.replace_all(text, tighten)).map_err(|_| error))
         .map_err(|error| bad(format!("{} is not JSON: {error}", quoted(text))))
 }
 
-fn canonical(text: &str, depth: usize) -> serde_json::Result<String> {
-    let inner = |value: &RawValue| canonical(value.get(), depth + 1);
+/// One pass tells, where [`canonical`] would make one for each level.
+fn is_too_deep(json: &str) -> bool {
+    let (mut depth, mut is_in_string, mut bytes) = (0, false, json.bytes());
+    while let Some(byte) = bytes.next().filter(|_| json.len() > 2 * MAX_DEPTH && depth <= MAX_DEPTH)
+    {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => is_in_string = !is_in_string,
+            b'[' | b'{' if !is_in_string => depth += 1,
+            b']' | b'}' if !is_in_string => depth -= 1,
+            _ => {}
+        }
+    }
+    depth > MAX_DEPTH
+}
+
+fn canonical(text: &str) -> serde_json::Result<String> {
+    let inner = |value: &RawValue| canonical(value.get());
     Ok(match text.as_bytes()[0] {
-        _ if depth > MAX_DEPTH => return Err(serde::de::Error::custom("it is nested too deeply")),
         b'[' => {
             let items: Vec<&RawValue> = serde_json::from_str(text)?;
             array_of(items.into_iter().map(inner).collect::<Result<Vec<_>, _>>()?)

@@ -19,6 +19,8 @@ use crate::{Code, Error, Result};
 
 /// The longest text that a function may make.
 pub(super) const MAX_TEXT_BYTES: usize = 16 << 20;
+/// What the texts that it makes of one batch may have, beyond twice what it was given.
+const MAX_BATCH_BYTES: usize = 128 << 20;
 
 /// A result. A date, time or timestamp is an `Int` of microseconds, and a VARIANT is its `Text`.
 pub(super) enum Value<'a> {
@@ -143,7 +145,29 @@ pub(super) fn each_row(
             true => Ok(Value::Null),
             false => body(&row),
         };
-    column(rows(&arrays, count, result).map(value).collect::<Result<_>>()?, result)
+    let mut room =
+        MAX_BATCH_BYTES + 2 * arrays.iter().map(Array::get_buffer_memory_size).sum::<usize>();
+    let mut counted = |value| {
+        let length = match &value {
+            Value::Text(text) => text.len(),
+            Value::Bytes(bytes) => bytes.len(),
+            _ => 0,
+        };
+        room = room.checked_sub(length).ok_or_else(|| {
+            Error::new(
+                Code::StringTooLong,
+                "the results for one batch of rows are longer than 128 MiB",
+            )
+        })?;
+        Ok(value)
+    };
+    column(
+        rows(&arrays, count, result)
+            .map(value)
+            .map(|value| value.and_then(&mut counted))
+            .collect::<Result<_>>()?,
+        result,
+    )
 }
 
 pub(super) fn column(values: Vec<Value>, data_type: &DataType) -> Result<ArrayRef> {

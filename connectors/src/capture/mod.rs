@@ -1,0 +1,197 @@
+//! Change capture: a snapshot of some tables of another database, and then its transactions in order.
+//!
+//! The caller stores each [`Position`] with the rows before it. Whenever the log cannot carry on from there, because
+//! it is gone or a table's definition has changed, a new snapshot comes instead. So the tables never have a gap.
+
+mod mysql;
+mod postgres;
+mod reader;
+
+use md5::{Digest, Md5};
+use serde::{Deserialize, Serialize};
+
+use self::reader::Outlet;
+pub use self::reader::Reader;
+use crate::databases::{self, Address};
+use crate::options::Given;
+use crate::outbound::{IsCancelled, interruptible};
+use crate::{Error, Options};
+
+/// The options of `POSTGRES(...)` or `MYSQL(...)` in a pipe, checked.
+#[derive(Clone)]
+pub struct Source {
+    address: Address,
+    is_postgres: bool,
+    /// One that the database's owner has made.
+    publication: Option<String>,
+}
+
+/// What one pipe takes from a source.
+#[derive(Clone)]
+pub struct Selection {
+    /// Letters and digits that no other pipe has.
+    pub pipe: String,
+    /// Each with its schema if one was given, in lower case.
+    pub tables: Vec<(Option<String>, String)>,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Table {
+    pub schema: String,
+    pub name: String,
+    pub columns: Vec<Column>,
+    pub key: Vec<usize>,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    /// All that the source says of it.
+    declared: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub enum Kind {
+    Boolean,
+    Int,
+    Decimal(u8, u8),
+    Double,
+    Text,
+    Binary,
+    Date,
+    Time,
+    Timestamp,
+    Instant,
+    Json,
+}
+
+/// A place in a source's log. Callers store it, so its fields keep their names.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    /// It only grows, for one `history`.
+    pub point: u64,
+    /// A digest of which server it is, and of its tables' definitions.
+    history: String,
+    /// When its binlog file was begun, which tells that from a later one of the same name.
+    file_time: Option<u32>,
+}
+
+pub enum Event {
+    /// What has come since the last stored position is void. All the rows of these tables follow, and then a boundary.
+    Snapshot(Vec<Table>),
+    /// The changes to these tables follow from the stored position.
+    Resumed(Vec<Table>),
+    /// Of `old`, only the key is sure to be there. An update that keeps its key may have none.
+    Change {
+        table: usize,
+        old: Option<Vec<Cell>>,
+        new: Option<Vec<Cell>>,
+    },
+    Truncate(usize),
+    /// All that has come is whole transactions. The last was committed at a time, in microseconds since 1970.
+    Boundary {
+        position: Position,
+        committed_at: Option<u64>,
+    },
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Cell {
+    Null,
+    /// A large value that the source has left out.
+    Unchanged,
+    /// Bytes are in hex.
+    Text(String),
+}
+
+impl Source {
+    /// It calls nobody.
+    pub fn new(kind: &str, options: &Options) -> Result<Self, Error> {
+        let is_postgres = kind == "POSTGRES";
+        let given = &mut Given::new(if is_postgres { "POSTGRES" } else { "MYSQL" }, options);
+        let (address, publication) = match is_postgres {
+            true => (databases::postgres::address(given)?, given.text("PUBLICATION")?),
+            false => (databases::mysql::address(given)?, None),
+        };
+        given.finish().map(|()| Self { address, is_postgres, publication })
+    }
+
+    /// Whether a position in one's log means the same in the other's.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (self.to_string(), &self.publication) == (other.to_string(), &other.publication)
+    }
+
+    /// Fails unless the server's settings and the tables allow capture.
+    pub fn describe(
+        &self,
+        selection: &Selection,
+        is_cancelled: IsCancelled,
+    ) -> Result<Vec<Table>, Error> {
+        let (own, selection) = (self.clone(), selection.clone());
+        interruptible(is_cancelled, move || {
+            (if own.is_postgres { postgres::describe } else { mysql::describe })(&own, &selection)
+        })
+    }
+
+    /// A point after all that the source has committed.
+    pub fn end(&self, is_cancelled: IsCancelled) -> Result<u64, Error> {
+        let own = self.clone();
+        interruptible(is_cancelled, move || {
+            (if own.is_postgres { postgres::end } else { mysql::end })(&own.address)
+        })
+    }
+
+    pub fn read(&self, selection: &Selection, stored: Option<Position>) -> Result<Reader, Error> {
+        let (own, selection) = (self.clone(), selection.clone());
+        let follow = if own.is_postgres { postgres::follow } else { mysql::follow };
+        Reader::spawn(stored, move |stored, outlet| follow(&own, &selection, stored, outlet))
+    }
+
+    /// Removes what a pipe has made at the source.
+    pub fn release(&self, pipe: &str, is_cancelled: IsCancelled) -> Result<(), Error> {
+        let (own, pipe) = (self.clone(), pipe.to_owned());
+        interruptible(is_cancelled, move || {
+            if own.is_postgres { postgres::release(&own, &pipe) } else { Ok(()) }
+        })
+    }
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} at {}", if self.is_postgres { "PostgreSQL" } else { "MySQL" }, self.address)
+    }
+}
+
+impl std::fmt::Display for Table {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}.{}", self.schema, self.name)
+    }
+}
+
+impl Table {
+    fn unfit(&self, fact: &str) -> Error {
+        Error::Remote(format!("table {self} cannot be captured: {fact}"))
+    }
+}
+
+fn history(server: &str, tables: &[Table]) -> String {
+    hex::encode(Md5::digest(serde_json::json!([server, tables]).to_string()))
+}
+
+/// Numbers that have more digits than a column holds stay as text.
+fn decimal(precision: i64, scale: i64) -> Kind {
+    match (precision, scale) {
+        (1..=38, 0..) if scale <= precision => Kind::Decimal(precision as u8, scale as u8),
+        _ => Kind::Text,
+    }
+}
+
+fn missing((schema, name): &(Option<String>, String)) -> Error {
+    let within = schema.as_ref().map(|schema| format!("{schema}.")).unwrap_or_default();
+    Error::Remote(format!("the source has no table {within}{name}, or its user may not see it"))
+}
+
+fn wrong_setting(name: &str, found: &str, wanted: &str) -> Error {
+    Error::Remote(format!("the source has {name} = {found}, and capture needs {name} = {wanted}"))
+}

@@ -1,0 +1,101 @@
+//! What MySQL says of itself and of the tables.
+
+use std::collections::BTreeMap;
+
+use mysql::Conn;
+use mysql::prelude::Queryable;
+
+use super::values::Reading;
+use crate::Error;
+use crate::capture::{Column, Selection, Table, missing, wrong_setting};
+
+/// A server that lacks one of these does what is wanted.
+const SETTINGS: [(&str, &str); 5] = [
+    ("log_bin", "ON"),
+    ("binlog_format", "ROW"),
+    ("binlog_row_image", "FULL"),
+    ("binlog_row_value_options", ""),
+    ("log_bin_compress", "OFF"),
+];
+/// A name that matches exactly comes first.
+const TABLE: &str = "
+    SELECT table_schema, table_name, COALESCE(engine, '') FROM information_schema.tables
+    WHERE LOWER(table_schema) = LOWER(COALESCE(?, DATABASE())) AND LOWER(table_name) = ? AND table_type = 'BASE TABLE'
+    ORDER BY BINARY table_name <> BINARY ?, 1, 2 LIMIT 1";
+const COLUMNS: &str = "
+    SELECT column_name, data_type, column_type, character_set_name,
+           COALESCE(numeric_precision, character_octet_length, 0), COALESCE(numeric_scale, 0)
+    FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position";
+const KEY: &str = "
+    SELECT column_name FROM information_schema.statistics
+    WHERE table_schema = ? AND table_name = ? AND index_name = 'PRIMARY' ORDER BY seq_in_index";
+const CASCADE: &str = "
+    SELECT constraint_name FROM information_schema.referential_constraints
+    WHERE constraint_schema = ? AND table_name = ?
+      AND (delete_rule NOT IN ('RESTRICT', 'NO ACTION') OR update_rule NOT IN ('RESTRICT', 'NO ACTION'))";
+
+pub struct Server {
+    /// What tells it from one that has taken its place.
+    pub identity: String,
+    pub is_mariadb: bool,
+}
+
+/// The tables, and how to read each column of each.
+pub type Described = (Vec<Table>, Vec<Vec<Reading>>);
+
+pub fn server(connection: &mut Conn) -> Result<Server, Error> {
+    let all: BTreeMap<String, String> =
+        connection.query("SHOW GLOBAL VARIABLES")?.into_iter().collect();
+    for (name, wanted) in SETTINGS {
+        if let Some(found) = all.get(name).filter(|found| *found != wanted) {
+            return Err(wrong_setting(name, found, if wanted.is_empty() { "''" } else { wanted }));
+        }
+    }
+    let of = |name: &str| all.get(name).cloned().unwrap_or_default();
+    Ok(Server {
+        identity: ["server_id", "server_uuid", "log_bin_basename"].map(of).join(" "),
+        is_mariadb: of("version").contains("MariaDB"),
+    })
+}
+
+pub fn tables(connection: &mut Conn, selection: &Selection) -> Result<Described, Error> {
+    selection.tables.iter().map(|wanted| table(connection, wanted)).collect()
+}
+
+fn table(
+    connection: &mut Conn,
+    wanted: &(Option<String>, String),
+) -> Result<(Table, Vec<Reading>), Error> {
+    let found = connection.exec_first(TABLE, (&wanted.0, &wanted.1, &wanted.1))?;
+    let (schema, name, engine): (String, String, String) = found.ok_or_else(|| missing(wanted))?;
+    let (mut table, mut readings) =
+        (Table { schema, name, columns: Vec::new(), key: Vec::new() }, Vec::new());
+    let place = (table.schema.clone(), table.name.clone());
+    let columns: Vec<(String, String, String, Option<String>, i64, i64)> =
+        connection.exec(COLUMNS, place.clone())?;
+    for (name, base, declared, charset, size, scale) in columns {
+        let described = Reading::new((&base, &declared), charset.as_deref(), (size, scale));
+        let declared = format!("{declared} {}", charset.unwrap_or_default());
+        let (kind, reading) = described
+            .ok_or_else(|| table.unfit(&format!("column {name} is {}", declared.trim())))?;
+        table.columns.push(Column { name, kind, declared });
+        readings.push(reading);
+    }
+    let key: Vec<String> = connection.exec(KEY, place.clone())?;
+    table.key = key
+        .iter()
+        .filter_map(|name| table.columns.iter().position(|own| own.name == *name))
+        .collect();
+    match connection.exec_first::<String, _, _>(CASCADE, place)? {
+        _ if key.is_empty() || table.key.len() < key.len() => {
+            Err(table.unfit("it needs a primary key"))
+        }
+        _ if engine != "InnoDB" => {
+            Err(table.unfit(&format!("its engine is {engine}, and not InnoDB")))
+        }
+        Some(name) => Err(table.unfit(&format!(
+            "the binlog lacks the changes that its foreign key {name} makes to it"
+        ))),
+        None => Ok((table, readings)),
+    }
+}

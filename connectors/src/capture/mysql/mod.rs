@@ -1,0 +1,168 @@
+//! The binlog of MySQL or MariaDB. A point is the number of a file, and then 32 bits of the offset in it.
+
+mod binlog;
+mod catalog;
+mod values;
+
+use std::time::Duration;
+
+use mysql::prelude::Queryable;
+use mysql::{Conn, Row};
+
+use self::catalog::{Described, Server};
+use super::{Event, Outlet, Position, Selection, Source, Table, history};
+use crate::Error;
+use crate::databases::mysql::{connect, quoted};
+use crate::databases::{Address, listed};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn full_name(table: &Table) -> String {
+    format!("{}.{}", quoted(&table.schema), quoted(&table.name))
+}
+
+fn point(file: &str, offset: u64) -> Option<u64> {
+    Some(file.rsplit_once('.')?.1.parse::<u64>().ok()? << 32 | offset.min(u32::MAX.into()))
+}
+
+/// Each file of the binlog, with the point at its end.
+fn files(connection: &mut Conn) -> Result<Vec<(String, u64)>, Error> {
+    let file = |row: Row| {
+        let name: String = row.get_opt(0)?.ok()?;
+        point(&name, row.get_opt(1)?.ok()?).map(|end| (name, end))
+    };
+    Ok(connection.query("SHOW BINARY LOGS")?.into_iter().filter_map(file).collect())
+}
+
+fn status(connection: &mut Conn) -> Result<Row, Error> {
+    // MySQL 8.4 has renamed it.
+    let found = connection.query_first("SHOW MASTER STATUS");
+    found
+        .or_else(|error| connection.query_first("SHOW BINARY LOG STATUS").or(Err(error)))?
+        .ok_or_else(no_binlog)
+}
+
+fn last_point(connection: &mut Conn) -> Result<u64, Error> {
+    let status = status(connection)?;
+    let (file, offset) = (
+        status.get_opt::<String, _>(0).and_then(Result::ok),
+        status.get_opt(1).and_then(Result::ok),
+    );
+    file.zip(offset).and_then(|(file, offset)| point(&file, offset)).ok_or_else(no_binlog)
+}
+
+/// Fails if the binlog leaves out the database of one of the tables.
+fn check_logged(connection: &mut Conn, tables: &[Table]) -> Result<(), Error> {
+    let status = status(connection)?;
+    let [logged, ignored] = [2, 3]
+        .map(|place| status.get_opt::<String, _>(place).and_then(Result::ok).unwrap_or_default());
+    let is_among = |list: &str, table: &Table| list.split(',').any(|own| own == table.schema);
+    tables.iter().try_for_each(|table| match logged.is_empty() {
+        true if is_among(&ignored, table) => Err(table.unfit("binlog_ignore_db has its database")),
+        false if !is_among(&logged, table) => Err(table.unfit("binlog_do_db lacks its database")),
+        _ => Ok(()),
+    })
+}
+
+fn no_binlog() -> Error {
+    Error::Remote("MySQL does not say where its binlog ends".to_owned())
+}
+
+pub fn describe(source: &Source, selection: &Selection) -> Result<Vec<Table>, Error> {
+    let connection = &mut connect(&source.address, PATIENCE)?;
+    catalog::server(connection)?;
+    let (tables, _) = catalog::tables(connection, selection)?;
+    check_logged(connection, &tables).map(|()| tables)
+}
+
+pub fn end(address: &Address) -> Result<u64, Error> {
+    last_point(&mut connect(address, PATIENCE)?)
+}
+
+pub fn follow(
+    source: &Source,
+    selection: &Selection,
+    stored: Option<Position>,
+    outlet: &mut Outlet,
+) -> Result<(), Error> {
+    let mut connection = connect(&source.address, PATIENCE)?;
+    let (server, described) =
+        (catalog::server(&mut connection)?, catalog::tables(&mut connection, selection)?);
+    check_logged(&mut connection, &described.0)?;
+    let file_at = |connection: &mut Conn, point: u64| {
+        Ok::<_, Error>(
+            files(connection)?
+                .into_iter()
+                .find(|(_, end)| end >> 32 == point >> 32 && *end >= point)
+                .map(|(name, _)| name),
+        )
+    };
+    let stored = stored.filter(|own| own.history == history(&server.identity, &described.0));
+    let (described, position) = match stored {
+        Some(position) if file_at(&mut connection, position.point)?.is_some() => {
+            outlet.push(Event::Resumed(described.0.clone()))?;
+            (described, position)
+        }
+        _ => snapshot(&mut connection, (source, selection, &server), &described.0, outlet)?,
+    };
+
+    match file_at(&mut connection, position.point)? {
+        Some(file) => {
+            binlog::stream(connection, (&selection.pipe, &file), &described, position, outlet)
+        }
+        None => Err(Error::Remote(
+            "the binlog was removed during the snapshot; keep it for longer".to_owned(),
+        )),
+    }
+}
+
+fn snapshot(
+    connection: &mut Conn,
+    (source, selection, server): (&Source, &Selection, &Server),
+    tables: &[Table],
+    outlet: &mut Outlet,
+) -> Result<(Described, Position), Error> {
+    const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+    // The server waits while the rows are being stored.
+    connection.query_drop("SET SESSION net_write_timeout = 3600")?;
+    connection.query_drop("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
+    let point = if server.is_mariadb {
+        connection.query_drop(BEGIN)?;
+        let status: Vec<(String, String)> =
+            connection.query("SHOW STATUS LIKE 'binlog_snapshot_%'")?;
+        let [(_, file), (_, offset)] = &status[..] else { return Err(no_binlog()) };
+        offset.parse().ok().and_then(|offset| point(file, offset)).ok_or_else(no_binlog)?
+    } else {
+        // MySQL does not say where a snapshot is in its binlog, so writers wait while one is begun.
+        let mut locker = connect(&source.address, PATIENCE)?;
+        locker.query_drop("SET SESSION lock_wait_timeout = 10")?;
+        locker.query_drop(format!(
+            "LOCK TABLES {}",
+            listed(tables.iter().map(|own| full_name(own) + " READ"), ", ")
+        ))?;
+        connection.query_drop(BEGIN)?;
+        last_point(&mut locker)?
+    };
+    // A table that has been read keeps its definition until the transaction ends.
+    tables.iter().try_for_each(|table| {
+        connection.query_drop(format!("SELECT 1 FROM {} LIMIT 1", full_name(table)))
+    })?;
+    let (tables, readings) = catalog::tables(connection, selection)?;
+    outlet.push(Event::Snapshot(tables.clone()))?;
+    for (number, (table, readings)) in tables.iter().zip(&readings).enumerate() {
+        let (names, readings) = (
+            table.columns.iter().map(|own| quoted(&own.name)),
+            Vec::from_iter(readings.iter().map(values::Reading::in_a_query)),
+        );
+        for row in connection
+            .exec_iter(format!("SELECT {} FROM {}", listed(names, ", "), full_name(table)), ())?
+        {
+            let cells =
+                readings.iter().zip(row?.unwrap()).map(|(reading, value)| reading.cell(value));
+            outlet.push(Event::Change { table: number, old: None, new: Some(cells.collect()) })?;
+        }
+    }
+    connection.query_drop("COMMIT")?;
+    let position = Position { point, history: history(&server.identity, &tables), file_time: None };
+    Ok(((tables, readings), position))
+}

@@ -1,0 +1,98 @@
+//! The transactions that a slot gives.
+
+use std::time::{Duration, Instant};
+
+use pgwire_replication::{Lsn, ReplicationEvent};
+
+use super::catalog::{self, Described};
+use super::pgoutput::{self, Message};
+use super::{Capture, respell};
+use crate::Error;
+use crate::capture::{Event, Outlet, Position};
+
+const IDLE_WAIT: Duration = Duration::from_millis(100);
+/// The log says nothing of a definition until a row changes, and nothing of a table that was made anew.
+const CATALOG_INTERVAL: Duration = Duration::from_secs(2);
+/// From 1970 to 2000.
+const EPOCH_MICROS: i64 = 946_684_800_000_000;
+
+impl Capture<'_> {
+    /// Returns when a table's definition or the publication has changed.
+    pub fn stream(
+        &mut self,
+        (tables, relations): Described,
+        publication_version: &str,
+        mut position: Position,
+        outlet: &mut Outlet,
+    ) -> Result<(), Error> {
+        outlet.push(Event::Boundary { position: position.clone(), committed_at: None })?;
+        let mut slot = self.runtime.block_on(self.replication(position.point))?;
+        self.runtime.block_on(slot.start())?;
+        let (mut checked_at, mut is_in_transaction) = (Instant::now(), false);
+        let number_of = |oid: u32| relations.iter().position(|own| own.oid == oid);
+        loop {
+            outlet.check_wanted()?;
+            slot.update_applied_lsn(Lsn(outlet.stored()));
+            if checked_at.elapsed() > CATALOG_INTERVAL {
+                if catalog::tables(&mut self.client, self.selection)?.0 != tables
+                    || self.publication_version(&relations)? != publication_version
+                {
+                    return Ok(());
+                }
+                checked_at = Instant::now();
+            }
+            let Ok(event) =
+                self.runtime.block_on(async { tokio::time::timeout(IDLE_WAIT, slot.recv()).await })
+            else {
+                continue;
+            };
+            match event?
+                .ok_or_else(|| Error::Remote("PostgreSQL has closed the connection".to_owned()))?
+            {
+                ReplicationEvent::Begin { .. } => is_in_transaction = true,
+                ReplicationEvent::Commit { end_lsn, commit_time_micros, .. } => {
+                    (is_in_transaction, position.point) = (false, end_lsn.0);
+                    let committed_at =
+                        commit_time_micros.saturating_add(EPOCH_MICROS).try_into().ok();
+                    outlet.push(Event::Boundary { position: position.clone(), committed_at })?;
+                }
+                ReplicationEvent::KeepAlive { wal_end, .. } if !is_in_transaction => {
+                    position.point = position.point.max(wal_end.0);
+                    outlet
+                        .push(Event::Boundary { position: position.clone(), committed_at: None })?;
+                }
+                ReplicationEvent::XLogData { data, .. } => {
+                    match pgoutput::parse(&data).ok_or_else(|| {
+                        Error::Remote("PostgreSQL sent a malformed change".to_owned())
+                    })? {
+                        Message::Relation(new)
+                            if number_of(new.oid).is_some_and(|own| relations[own] != new) =>
+                        {
+                            return Ok(());
+                        }
+                        Message::Change { oid, mut old, mut new } => {
+                            let Some(table) = number_of(oid) else { continue };
+                            if old
+                                .iter()
+                                .chain(&new)
+                                .any(|cells| cells.len() != tables[table].columns.len())
+                            {
+                                return Ok(());
+                            }
+                            old.iter_mut()
+                                .chain(&mut new)
+                                .for_each(|cells| respell(&tables[table], cells));
+                            outlet.push(Event::Change { table, old, new })?;
+                        }
+                        Message::Truncate(oids) => oids
+                            .into_iter()
+                            .filter_map(number_of)
+                            .try_for_each(|table| outlet.push(Event::Truncate(table)))?,
+                        Message::Relation(_) | Message::Other => {}
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}

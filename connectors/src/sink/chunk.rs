@@ -1,0 +1,106 @@
+//! Some changes of a batch, and the spellings of them that several targets want.
+
+use std::ops::Range;
+
+use arrow::array::{Array, RecordBatch};
+use md5::{Digest, Md5};
+
+use super::{Shape, Span};
+use crate::Error;
+use crate::encode::{Encoder, Encoding, cell_text};
+
+/// Rows that are all gone, or that all take the place of any with their keys.
+#[derive(Clone)]
+pub struct Chunk {
+    pub rows: RecordBatch,
+    pub is_deletion: bool,
+    /// The rows that are replaced, in the order of those that replace them.
+    pub replaced: RecordBatch,
+    /// Whether each row replaces one.
+    pub is_update: Vec<bool>,
+}
+
+/// A row's JSON before a change and after it.
+pub(super) type Sides = [Option<String>; 2];
+
+impl Chunk {
+    pub fn new(rows: RecordBatch, is_deletion: bool) -> Self {
+        Self {
+            replaced: rows.slice(0, 0),
+            is_update: vec![false; rows.num_rows()],
+            rows,
+            is_deletion,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.rows.num_rows()
+    }
+
+    pub(super) fn slice(&self, first: usize, count: usize) -> Self {
+        let updates = |rows: Range<usize>| self.is_update[rows].iter().filter(|own| **own).count();
+        Self {
+            rows: self.rows.slice(first, count),
+            is_deletion: self.is_deletion,
+            replaced: self.replaced.slice(updates(0..first), updates(first..first + count)),
+            is_update: self.is_update[first..first + count].to_vec(),
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let columns = self.rows.columns().iter().chain(self.replaced.columns());
+        columns.map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+    }
+
+    pub(super) fn text(&self, column: usize, row: usize) -> Result<Option<String>, Error> {
+        cell_text(self.rows.column(column), row)
+    }
+
+    pub(super) fn has_null_key(&self, shape: &Shape, row: usize) -> bool {
+        shape.key.iter().any(|column| self.rows.column(*column).is_null(row))
+    }
+
+    /// The values of a row's key with colons between them. No two keys have the same.
+    pub(super) fn key_text(&self, shape: &Shape, row: usize) -> Result<String, Error> {
+        let part = |(place, column): (usize, &usize)| {
+            Ok(match self.text(*column, row)?.map(|text| text.replace('%', "%25")) {
+                None => "%00".to_owned(),
+                Some(text) if text.is_empty() => "%".to_owned(),
+                Some(text) if place + 1 < shape.key.len() => text.replace(':', "%3A"),
+                Some(text) => text,
+            })
+        };
+        Ok(shape.key.iter().enumerate().map(part).collect::<Result<Vec<_>, Error>>()?.join(":"))
+    }
+
+    pub(super) fn sides(&self) -> Result<Vec<Sides>, Error> {
+        let mut replaced = objects(&self.replaced)?.into_iter();
+        let sides = |(row, is_update): (String, &bool)| match self.is_deletion {
+            true => [Some(row), None],
+            false => [is_update.then(|| replaced.next()).flatten(), Some(row)],
+        };
+        Ok(objects(&self.rows)?.into_iter().zip(&self.is_update).map(sides).collect())
+    }
+}
+
+/// Each row as a JSON object.
+pub(super) fn objects(rows: &RecordBatch) -> Result<Vec<String>, Error> {
+    let lines = Encoder::new(Encoding::JsonLines, rows.schema())?.encode(rows)?;
+    Ok(String::from_utf8_lossy(&lines).lines().map(str::to_owned).collect())
+}
+
+/// The members `before` and `after`.
+pub(super) fn members(sides: &Sides) -> String {
+    let [before, after] = sides.each_ref().map(|side| side.as_deref().unwrap_or("null"));
+    format!(r#""before":{before},"after":{after}"#)
+}
+
+/// The same for a request that is sent again, and for no other.
+pub(super) fn request_name(shape: &Shape, span: Span, body: &[u8]) -> String {
+    format!("tidewell-{}-{}-{}", shape.sink, span.frontier, hex::encode(Md5::digest(body)))
+}
+
+/// A timestamp as databases write it, in UTC.
+pub(super) fn spaced_timestamp(text: &str) -> String {
+    text.trim_end_matches('Z').replacen('T', " ", 1)
+}

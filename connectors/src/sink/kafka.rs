@@ -1,0 +1,158 @@
+//! A topic. A batch is one transaction, which also commits its frontier as the offset of a group of the sink's own.
+
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use serde_json::json;
+
+use super::chunk::{Sides, members, objects};
+use super::{Chunk, Destination, Held, Shape, Span, Target};
+use crate::Error;
+use crate::kafka::{brokers, check_topic, security};
+use crate::options::{Given, choice};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Brokers allow fifteen minutes unless they are told otherwise.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_mins(10);
+
+struct Topic {
+    producer: BaseProducer,
+    group: BaseConsumer,
+    shape: Shape,
+    name: String,
+    has_events: bool,
+}
+
+pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
+    let (brokers, name) = (brokers(given)?, given.required("TOPIC")?);
+    check_topic(&name)?;
+    let envelope = given
+        .list("ENVELOPE")
+        .map(|values| choice("ENVELOPE", &values, &[("UPSERT", false), ("DEBEZIUM", true)]));
+    let has_events = envelope.transpose()? == Some(true);
+    let mut settings: ClientConfig = security(given)?.into_iter().collect();
+    settings.set("bootstrap.servers", &brokers).set("client.id", "tidewell");
+    let open = move |shape: Shape| {
+        let id = format!("tidewell-sink-{}", shape.sink);
+        let producer: BaseProducer = settings
+            .clone()
+            .set("transactional.id", &id)
+            .set("transaction.timeout.ms", TRANSACTION_TIMEOUT.as_millis().to_string())
+            // The one that Java's clients use.
+            .set("partitioner", "murmur2_random")
+            .set("queue.buffering.max.kbytes", "65536")
+            .create()?;
+        let found = producer.client().fetch_metadata(Some(&name), TIMEOUT);
+        let found = found.map_err(|error| {
+            Error::Kafka(format!("cannot reach the brokers {brokers}: {error}"))
+        })?;
+        if found.topics().iter().all(|topic| topic.partitions().is_empty()) {
+            return Err(Error::Kafka(format!("topic {name} does not exist")));
+        }
+        // This ends any transaction that an earlier connection left open, so the group's offset is final.
+        producer.init_transactions(TIMEOUT)?;
+        let group =
+            settings.clone().set("group.id", &id).set("enable.auto.commit", "false").create()?;
+        Ok(Topic { producer, group, shape, name: name.clone(), has_events })
+    };
+    Ok(Destination { needs_key: !has_events, is_atomic: true, ..Destination::of(open) })
+}
+
+impl From<KafkaError> for Error {
+    fn from(error: KafkaError) -> Self {
+        match error {
+            // Its own text has the value, which may be a secret.
+            KafkaError::ClientConfig(_, _, key, _) => {
+                Self::InvalidOption(format!("Kafka's {key} has a value that is not valid"))
+            }
+            _ if error.rdkafka_error_code() == Some(RDKafkaErrorCode::MessageSizeTooLarge) => {
+                Self::Refused("a row is too large for a Kafka message".to_owned())
+            }
+            _ => Self::Kafka(format!("Kafka: {error}")),
+        }
+    }
+}
+
+impl Topic {
+    fn send(&self, key: Option<&String>, value: Option<&String>) -> Result<(), Error> {
+        let mut record = BaseRecord { key, payload: value, ..BaseRecord::to(&self.name) };
+        loop {
+            match self.producer.send(record) {
+                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), unsent)) => {
+                    record = unsent
+                }
+                outcome => return Ok(outcome.map_err(|(error, _)| error)?),
+            }
+            self.producer.poll(Duration::from_millis(5));
+        }
+    }
+
+    fn event(&self, span: Span, sides: &Sides) -> String {
+        let operation = match sides {
+            [_, None] => "d",
+            [Some(_), _] => "u",
+            _ if span.is_whole() => "r",
+            _ => "c",
+        };
+        let ([db, schema, table], millis) = (&self.shape.table, span.frontier / 1000);
+        let source = json!({
+            "connector": "tidewell", "db": db, "schema": schema, "table": table, "ts_ms": millis, "ts_us": span.frontier,
+        });
+        format!(r#"{{{},"source":{source},"op":"{operation}","ts_ms":{millis}}}"#, members(sides))
+    }
+
+    fn offsets(&self, offset: Offset) -> Result<TopicPartitionList, Error> {
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_offset(&self.name, 0, offset)?;
+        Ok(offsets)
+    }
+}
+
+impl Target for Topic {
+    fn held(&mut self) -> Result<Held, Error> {
+        let found = self.group.committed_offsets(self.offsets(Offset::Invalid)?, TIMEOUT)?;
+        found.elements().iter().try_for_each(|own| own.error())?;
+        Ok(match found.elements().first().map(|own| own.offset()) {
+            Some(Offset::Offset(frontier)) => Held::Through(frontier as u64),
+            _ => Held::Unknown,
+        })
+    }
+
+    fn begin(&mut self, _: Span) -> Result<(), Error> {
+        Ok(self.producer.begin_transaction()?)
+    }
+
+    fn write(&mut self, span: Span, chunk: &Chunk) -> Result<(), Error> {
+        let keys = if self.shape.key.is_empty() {
+            Vec::new()
+        } else {
+            objects(&chunk.rows.project(&self.shape.key)?)?
+        };
+        for (row, sides) in chunk.sides()?.iter().enumerate() {
+            if self.has_events {
+                self.send(keys.get(row), Some(&self.event(span, sides)))?;
+            }
+            if !self.has_events || chunk.is_deletion && !keys.is_empty() {
+                self.send(keys.get(row), sides[1].as_ref())?;
+            }
+        }
+        self.producer.poll(Duration::ZERO);
+        Ok(())
+    }
+
+    fn commit(&mut self, span: Span) -> Result<(), Error> {
+        let group = self
+            .group
+            .group_metadata()
+            .ok_or_else(|| Error::Kafka("the sink's group is missing".to_owned()))?;
+        self.producer.send_offsets_to_transaction(
+            &self.offsets(Offset::Offset(span.frontier as i64))?,
+            &group,
+            TIMEOUT,
+        )?;
+        Ok(self.producer.commit_transaction(6 * TIMEOUT)?)
+    }
+}

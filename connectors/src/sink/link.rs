@@ -1,0 +1,73 @@
+//! A connection to a target that never holds up its owner: each call can be walked away from.
+
+use super::{Chunk, Destination, Held, Shape, Span, Target};
+use crate::Error;
+use crate::outbound::{IsCancelled, interruptible};
+
+const CHUNK_BYTES: usize = 4 << 20;
+
+pub struct Link {
+    /// `None` after a failure.
+    target: Option<Box<dyn Target>>,
+    chunk_rows: usize,
+}
+
+impl Link {
+    pub fn open(to: &Destination, shape: Shape, is_cancelled: IsCancelled) -> Result<Self, Error> {
+        let connect = to.connect.clone();
+        let target = interruptible(is_cancelled, move || connect(shape))?;
+        Ok(Self { target: Some(target), chunk_rows: to.chunk_rows })
+    }
+
+    pub fn held(&mut self, is_cancelled: IsCancelled) -> Result<Held, Error> {
+        self.call(is_cancelled, |target| target.held())
+    }
+
+    pub fn begin(&mut self, span: Span, is_cancelled: IsCancelled) -> Result<(), Error> {
+        self.call(is_cancelled, move |target| target.begin(span))
+    }
+
+    /// Cuts a chunk of any size into those that make a request each.
+    pub fn write(
+        &mut self,
+        span: Span,
+        chunk: &Chunk,
+        is_cancelled: IsCancelled,
+    ) -> Result<(), Error> {
+        let mut done = 0;
+        while done < chunk.len() {
+            let mut piece = chunk.slice(done, self.chunk_rows.min(chunk.len() - done));
+            while piece.len() > 1 && piece.bytes() > CHUNK_BYTES {
+                piece = piece.slice(0, piece.len() / 2);
+            }
+            done += piece.len();
+            self.call(is_cancelled, move |target| target.write(span, &piece))?;
+        }
+        Ok(())
+    }
+
+    pub fn commit(&mut self, span: Span, is_cancelled: IsCancelled) -> Result<(), Error> {
+        self.call(is_cancelled, move |target| target.commit(span))
+    }
+
+    fn call<T: Send + 'static>(
+        &mut self,
+        is_cancelled: IsCancelled,
+        work: impl FnOnce(&mut dyn Target) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let mut target = self.target.take().ok_or(Error::Cancelled)?;
+        let (answer, target) =
+            interruptible(is_cancelled, move || Ok((work(&mut *target)?, target)))?;
+        self.target = Some(target);
+        Ok(answer)
+    }
+}
+
+/// Closing a connection can wait for its server too.
+impl Drop for Link {
+    fn drop(&mut self) {
+        if let Some(target) = self.target.take() {
+            drop(std::thread::Builder::new().spawn(|| drop(target)));
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The systems that sinks write to. Each is a [`Target`], which knows only how to write; the caller decides
+//! what to send, tries again, and remembers how far it has come.
+
+mod chunk;
+mod clickhouse;
+mod doris;
+mod kafka;
+mod link;
+mod mysql;
+mod postgres;
+mod redis;
+mod search;
+mod webhook;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+
+pub use self::chunk::Chunk;
+pub use self::link::Link;
+use crate::options::{Given, invalid};
+use crate::{Error, Options};
+
+const DEFAULT_CHUNK_ROWS: usize = 1000;
+
+/// A connection, which is dropped after any failure. Each batch is `begin`, `write`s and `commit`, and has a
+/// key at most once. A batch that failed may be written again from its start.
+pub trait Target: Send {
+    fn held(&mut self) -> Result<Held, Error> {
+        Ok(Held::Unknown)
+    }
+
+    fn begin(&mut self, _span: Span) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn write(&mut self, span: Span, chunk: &Chunk) -> Result<(), Error>;
+
+    fn commit(&mut self, _span: Span) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// What a target knows of the batches that it has had.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Held {
+    Unknown,
+    /// It has had the batch with this frontier.
+    Through(u64),
+    /// It has the rows of this frontier, or with 0 of none. A whole batch takes their place.
+    Rows(u64),
+    /// The same, of another sink.
+    Others,
+}
+
+/// The frontiers before and after a batch. With a `since` of 0 the batch is the whole table.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub since: u64,
+    pub frontier: u64,
+}
+
+/// What a sink sends.
+#[derive(Clone)]
+pub struct Shape {
+    /// Letters and digits that no other sink has.
+    pub sink: String,
+    /// The database, schema and name of its table.
+    pub table: [String; 3],
+    pub schema: SchemaRef,
+    pub key: Vec<usize>,
+}
+
+type Connect = Arc<dyn Fn(Shape) -> Result<Box<dyn Target>, Error> + Send + Sync>;
+
+/// The options of a sink, checked.
+#[derive(Clone)]
+pub struct Destination {
+    connect: Connect,
+    pub needs_key: bool,
+    /// A batch that it refuses leaves no trace.
+    pub is_atomic: bool,
+    /// The least time between batches, unless the sink says another.
+    pub interval: Duration,
+    chunk_rows: usize,
+}
+
+impl Destination {
+    pub const KINDS: [&str; 9] = [
+        "KAFKA",
+        "POSTGRES",
+        "MYSQL",
+        "REDIS",
+        "OPENSEARCH",
+        "ELASTICSEARCH",
+        "CLICKHOUSE",
+        "DORIS",
+        "WEBHOOK",
+    ];
+
+    /// It calls nobody.
+    pub fn new(kind: &str, options: &Options) -> Result<Self, Error> {
+        let Some(kind) = Self::KINDS.into_iter().find(|known| *known == kind) else {
+            let known = Self::KINDS.join(", ");
+            return Err(Error::UnsupportedOption(format!(
+                "a sink goes into {known} or a stage, and not {kind}"
+            )));
+        };
+        if let Some((key, _)) = options.iter().find(|(_, values)| values.concat().contains('\0')) {
+            return Err(Error::InvalidOption(format!("{key} has a NUL character")));
+        }
+        let given = &mut Given::new(kind, options);
+        let mut own = match kind {
+            "KAFKA" => kafka::destination(given),
+            "POSTGRES" => postgres::destination(given),
+            "MYSQL" => mysql::destination(given),
+            "REDIS" => redis::destination(given),
+            "CLICKHOUSE" => clickhouse::destination(given),
+            "DORIS" => doris::destination(given),
+            "WEBHOOK" => webhook::destination(given),
+            _ => search::destination(given),
+        }?;
+        if let Some(text) = given.text("MAX_REQUEST_ROWS")? {
+            let rows = text.parse().ok().filter(|rows| *rows > 0);
+            own.chunk_rows =
+                rows.ok_or_else(|| invalid("MAX_REQUEST_ROWS", &text, "a number from 1"))?;
+        }
+        given.finish().map(|()| own)
+    }
+
+    /// One that needs a key, takes each write as it comes, and is sent each change at once.
+    pub fn of<T: Target + 'static>(
+        connect: impl Fn(Shape) -> Result<T, Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            connect: Arc::new(move |shape| Ok(Box::new(connect(shape)?))),
+            needs_key: true,
+            is_atomic: false,
+            interval: Duration::ZERO,
+            chunk_rows: DEFAULT_CHUNK_ROWS,
+        }
+    }
+}
+
+impl Span {
+    pub fn is_whole(self) -> bool {
+        self.since == 0
+    }
+}
+
+impl Shape {
+    fn name(&self, column: usize) -> &str {
+        self.schema.field(column).name()
+    }
+
+    fn columns(&self) -> std::ops::Range<usize> {
+        0..self.schema.fields().len()
+    }
+
+    /// What a target's note of its sink and frontier means to this one.
+    fn held(&self, note: Option<(String, u64)>) -> Held {
+        match note {
+            Some((sink, _)) if sink != self.sink => Held::Others,
+            note => Held::Rows(note.map_or(0, |(_, frontier)| frontier)),
+        }
+    }
+
+    /// Fails unless a batch follows what the target holds, which may have changed since it was asked.
+    fn check_follows(&self, span: Span, note: Option<(String, u64)>) -> Result<(), Error> {
+        match span.is_whole() || self.held(note) == Held::Rows(span.since) {
+            true => Ok(()),
+            false => Err(Error::Remote("the target no longer has the last batch".to_owned())),
+        }
+    }
+}
+
+fn not_empty(what: &str) -> Error {
+    Error::Remote(format!("{what} that no sink wrote; remove them, or choose another place"))
+}
+
+fn not_unique(table: &str) -> Error {
+    Error::Remote(format!(
+        "table {table} has no primary key or unique index on exactly the sink's KEY"
+    ))
+}

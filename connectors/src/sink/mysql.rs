@@ -1,0 +1,238 @@
+//! A table in MySQL or MariaDB. A batch and its frontier are one transaction.
+
+use std::time::Duration;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use mysql::prelude::Queryable;
+use mysql::{Conn, Value};
+
+use super::chunk::spaced_timestamp;
+use super::{Chunk, Destination, Held, Shape, Span, Target, not_empty, not_unique};
+use crate::Error;
+use crate::databases::listed;
+use crate::databases::mysql::{address, connect, quoted};
+use crate::options::Given;
+
+const PATIENCE: Duration = Duration::from_mins(10);
+const MAX_PARAMETERS: usize = 65_535;
+/// An index takes 3072 bytes, and a character four.
+const KEY_CHARS: usize = 700;
+const NOTES: &str = "
+    CREATE TABLE IF NOT EXISTS tidewell_sinks (
+        target VARBINARY(256) PRIMARY KEY, sink VARCHAR(64) NOT NULL, frontier BIGINT UNSIGNED NOT NULL
+    ) ENGINE = InnoDB";
+const HAS_TRANSACTIONS: &str = "
+    SELECT transactions <=> 'YES'
+    FROM information_schema.tables LEFT JOIN information_schema.engines USING (engine)
+    WHERE table_schema = DATABASE() AND table_name = ?";
+const UNIQUE_KEYS: &str = "
+    SELECT index_name, LOWER(IF(sub_part IS NULL, COALESCE(column_name, ''), ''))
+    FROM information_schema.statistics
+    WHERE table_schema = DATABASE() AND table_name = ? AND non_unique = 0 ORDER BY index_name";
+/// Those that tell all texts apart, even by spaces at their ends: MySQL's, and MariaDB's.
+const EXACT_COLLATION: &str = "
+    SELECT collation_name FROM information_schema.collations
+    WHERE collation_name IN ('utf8mb4_0900_bin', 'utf8mb4_nopad_bin')";
+
+struct Table {
+    connection: Conn,
+    shape: Shape,
+    name: String,
+}
+
+pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
+    let (address, name) = (address(given)?, given.required("TABLE")?);
+    let open = move |shape| {
+        Table { connection: connect(&address, PATIENCE)?, shape, name: name.clone() }.prepared()
+    };
+    Ok(Destination { is_atomic: true, ..Destination::of(open) })
+}
+
+fn column_type(shape: &Shape, column: usize) -> String {
+    let (is_key, share) = (shape.key.contains(&column), KEY_CHARS / shape.key.len());
+    match shape.schema.field(column).data_type() {
+        DataType::Boolean => "BOOLEAN",
+        DataType::Int64 => "BIGINT",
+        DataType::Float64 => "DOUBLE",
+        DataType::Decimal128(precision, scale) => return format!("DECIMAL({precision}, {scale})"),
+        DataType::Date32 => "DATE",
+        DataType::Time64(_) => "TIME(6)",
+        DataType::Timestamp(..) => "DATETIME(6)",
+        DataType::Binary if is_key => return format!("VARBINARY({share})"),
+        DataType::Binary => "LONGBLOB",
+        _ if is_key => return format!("VARCHAR({share})"),
+        DataType::LargeUtf8 => "JSON",
+        _ => "LONGTEXT",
+    }
+    .to_owned()
+}
+
+fn value(chunk: &Chunk, column: usize, row: usize) -> Result<Value, Error> {
+    let array = chunk.rows.column(column);
+    Ok(match array.data_type() {
+        _ if array.is_null(row) => Value::NULL,
+        DataType::Boolean => array.as_boolean().value(row).into(),
+        DataType::Int64 => array.as_primitive::<Int64Type>().value(row).into(),
+        DataType::Float64 => match array.as_primitive::<Float64Type>().value(row) {
+            number if number.is_finite() => number.into(),
+            other => return Err(Error::Refused(format!("MySQL has no number {other}"))),
+        },
+        DataType::Binary => array.as_binary::<i32>().value(row).into(),
+        DataType::Timestamp(..) => {
+            chunk.text(column, row)?.map(|text| spaced_timestamp(&text)).into()
+        }
+        _ => chunk.text(column, row)?.into(),
+    })
+}
+
+impl Table {
+    /// Creates what is missing, and checks what is not.
+    fn prepared(mut self) -> Result<Self, Error> {
+        let (shape, connection) = (&self.shape, &mut self.connection);
+        if connection.exec_first::<bool, _, _>(HAS_TRANSACTIONS, ("tidewell_sinks",))?.is_none() {
+            connection.query_drop(NOTES)?;
+        }
+        match connection.exec_first(HAS_TRANSACTIONS, (&self.name,))? {
+            Some(true) => {}
+            Some(false) => {
+                return Err(Error::Remote(format!(
+                    "table {} has no transactions; use InnoDB",
+                    self.name
+                )));
+            }
+            None => {
+                let collation: Option<String> = connection.query_first(EXACT_COLLATION)?;
+                let has_nulls =
+                    shape.key.iter().any(|column| shape.schema.field(*column).is_nullable());
+                let column =
+                    |own| format!("{} {}", quoted(shape.name(own)), column_type(shape, own));
+                connection
+                    .exec_drop("DELETE FROM tidewell_sinks WHERE target = ?", (&self.name,))?;
+                connection.query_drop(format!(
+                    "CREATE TABLE {} ({}, {} KEY ({})) ENGINE = InnoDB COLLATE = {}",
+                    quoted(&self.name),
+                    listed(shape.columns().map(column), ", "),
+                    if has_nulls { "UNIQUE" } else { "PRIMARY" },
+                    listed(shape.key.iter().map(|column| quoted(shape.name(*column))), ", "),
+                    quoted(collation.as_deref().unwrap_or("utf8mb4_bin")),
+                ))?;
+            }
+        }
+        let parts: Vec<(String, String)> = connection.exec(UNIQUE_KEYS, (&self.name,))?;
+        let is_key = |parts: &[(String, String)]| {
+            let has = |column: &usize| parts.iter().any(|(_, name)| name == shape.name(*column));
+            parts.len() == shape.key.len() && shape.key.iter().all(has)
+        };
+        match parts.chunk_by(|one, other| one.0 == other.0).any(is_key) {
+            true => Ok(self),
+            false => Err(not_unique(&self.name)),
+        }
+    }
+
+    /// It waits for a transaction that has changed the note.
+    fn note(&mut self) -> Result<Option<(String, u64)>, Error> {
+        let query = "SELECT sink, frontier FROM tidewell_sinks WHERE target = ? FOR UPDATE";
+        Ok(self.connection.exec_first(query, (&self.name,))?)
+    }
+
+    fn has_rows(&mut self) -> Result<bool, Error> {
+        Ok(self
+            .connection
+            .query_first::<u8, _>(format!("SELECT 1 FROM {} LIMIT 1", quoted(&self.name)))?
+            .is_some())
+    }
+
+    /// Runs `head`, then `each` for every row with `between` them, then `tail`.
+    fn with_values(
+        &mut self,
+        [head, each, between, tail]: [&str; 4],
+        chunk: &Chunk,
+        columns: &[usize],
+        rows: &[usize],
+    ) -> Result<(), Error> {
+        for rows in rows.chunks(MAX_PARAMETERS / columns.len()) {
+            let cells = rows
+                .iter()
+                .flat_map(|row| columns.iter().map(|column| value(chunk, *column, *row)));
+            let statement = format!("{head} {} {tail}", vec![each; rows.len()].join(between));
+            self.connection.exec_drop(statement, cells.collect::<Result<Vec<_>, _>>()?)?;
+        }
+        Ok(())
+    }
+}
+
+impl Target for Table {
+    fn held(&mut self) -> Result<Held, Error> {
+        self.has_rows()?;
+        self.note().map(|note| self.shape.held(note))
+    }
+
+    fn begin(&mut self, span: Span) -> Result<(), Error> {
+        // A stricter level would lock the gaps in which other sinks' notes go.
+        self.connection
+            .query_drop("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION")?;
+        match self.note()? {
+            Some(_) if span.is_whole() => {
+                self.connection.query_drop(format!("DELETE FROM {}", quoted(&self.name)))?
+            }
+            None if span.is_whole() && self.has_rows()? => {
+                return Err(not_empty(&format!("table {} has rows", self.name)));
+            }
+            note => self.shape.check_follows(span, note)?,
+        }
+        let note = (&self.name, &self.shape.sink, span.frontier);
+        Ok(self.connection.exec_drop("REPLACE INTO tidewell_sinks VALUES (?, ?, ?)", note)?)
+    }
+
+    /// An upsert would quietly merge rows that collide in another unique index, or in a collation. So a row
+    /// that is replaced is updated, and any other is inserted, which fails if it collides.
+    fn write(&mut self, _: Span, chunk: &Chunk) -> Result<(), Error> {
+        let (shape, table) = (self.shape.clone(), quoted(&self.name));
+        let name = |column: usize| quoted(shape.name(column));
+        // To a unique index, no key with a NULL equals another.
+        let is_removed = |row: &usize| {
+            chunk.is_deletion || chunk.is_update[*row] && chunk.has_null_key(&shape, *row)
+        };
+        let matches =
+            shape.key.iter().map(|column| match shape.schema.field(*column).data_type() {
+                // Text would be compared with it as a double.
+                DataType::Decimal128(precision, scale) => {
+                    format!("{} <=> CAST(? AS DECIMAL({precision}, {scale}))", name(*column))
+                }
+                _ => format!("{} <=> ?", name(*column)),
+            });
+        let (head, each) =
+            (format!("DELETE FROM {table} WHERE"), format!("({})", listed(matches, " AND ")));
+        self.with_values(
+            [&head, &each, " OR ", ""],
+            chunk,
+            &shape.key,
+            &Vec::from_iter((0..chunk.len()).filter(is_removed)),
+        )?;
+        if chunk.is_deletion {
+            return Ok(());
+        }
+        let head =
+            format!("INSERT INTO {table} ({}) VALUES", listed(shape.columns().map(name), ", "));
+        let (each, all) = (
+            format!("({})", vec!["?"; shape.columns().len()].join(", ")),
+            Vec::from_iter(shape.columns()),
+        );
+        let assignments =
+            listed(shape.columns().map(|column| format!("{0} = VALUES({0})", name(column))), ", ");
+        let (updated, inserted): (Vec<_>, Vec<_>) =
+            (0..chunk.len()).partition(|row| chunk.is_update[*row] && !is_removed(row));
+        self.with_values(
+            [&head, &each, ", ", &format!("ON DUPLICATE KEY UPDATE {assignments}")],
+            chunk,
+            &all,
+            &updated,
+        )?;
+        self.with_values([&head, &each, ", ", ""], chunk, &all, &inserted)
+    }
+
+    fn commit(&mut self, _: Span) -> Result<(), Error> {
+        Ok(self.connection.query_drop("COMMIT")?)
+    }
+}

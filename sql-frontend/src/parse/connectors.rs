@@ -1,0 +1,53 @@
+//! What follows the name and the settings of a sink, or of a pipe from another database.
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::settings::Settings;
+use super::{Cursor, source};
+use crate::statement::{Capture, Outlet, Sink};
+use crate::{Code, Error, Result};
+
+/// `FROM table INTO {KIND(options) | @stage [FILE_FORMAT = ...]} [KEY (columns)]`, with settings among them.
+pub(super) fn sink(cursor: &mut Cursor, settings: &mut Settings) -> Result<Sink> {
+    cursor.expect("FROM")?;
+    let source = cursor.name()?;
+    cursor.expect("INTO")?;
+    let location = cursor.location();
+    let mut outlet = match cursor.peek() {
+        Token::Word(_) => Outlet::System(cursor.identifier()?.to_uppercase(), cursor.options()?),
+        Token::SingleQuotedString(_) => Outlet::Stage(cursor.string()?, None),
+        _ => cursor
+            .expect_token(&Token::AtSign)
+            .map(|()| Outlet::Stage(format!("@{}", cursor.adjoining_text()), None))?,
+    };
+    if let Outlet::Stage(reference, _) = &outlet {
+        source::stage(reference).map_err(|error| error.at(location))?;
+    }
+    let mut key = Vec::new();
+    loop {
+        if key.is_empty() && cursor.eat("KEY") {
+            key = cursor.parenthesised(Cursor::name)?;
+        } else if let Outlet::Stage(_, format @ None) = &mut outlet
+            && cursor.eat("FILE_FORMAT")
+        {
+            cursor.expect_token(&Token::Eq)?;
+            *format = Some(source::file_format(cursor)?);
+        } else if !settings.take(cursor)? {
+            return Ok(Sink { source, outlet, key });
+        }
+    }
+}
+
+/// `{POSTGRES | MYSQL}(options) TABLES (name [AS name], ...)`.
+pub(super) fn capture(cursor: &mut Cursor) -> Result<Capture> {
+    let Some(kind) = ["POSTGRES", "MYSQL"].into_iter().find(|kind| cursor.eat(kind)) else {
+        let message = "a pipe is FROM POSTGRES(...) or FROM MYSQL(...), or else AS COPY INTO";
+        return Err(Error::new(Code::Syntax, message).at(cursor.location()));
+    };
+    let options = cursor.options()?;
+    cursor.expect("TABLES")?;
+    let table = |cursor: &mut Cursor| {
+        Ok((cursor.name()?, cursor.eat("AS").then(|| cursor.name()).transpose()?))
+    };
+    Ok(Capture { kind: kind.to_owned(), options, tables: cursor.parenthesised(table)? })
+}

@@ -1,0 +1,123 @@
+//! The definitions of sinks, and of the pipes that capture changes. They are stored as JSON, so their fields keep
+//! their names.
+
+use serde::{Deserialize, Serialize};
+use tidewell_sql::parse::{quoted_name, quoted_text};
+use tidewell_sql::statement::Options;
+use tidewell_sql::{Column, ObjectName, SchemaName};
+
+use super::ddl::{full_name, option, option_list};
+use super::{Definition, Object};
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sink {
+    pub source: ObjectName,
+    /// Those that the source had when the sink was created. Only they are sent.
+    pub columns: Vec<Column>,
+    pub key: Vec<usize>,
+    pub outlet: Outlet,
+    pub options: Options,
+    /// What its target knows it by.
+    pub identity: String,
+    pub is_suspended: bool,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outlet {
+    /// The keyword of a kind of system.
+    System(String),
+    Stage {
+        reference: String,
+        written_in: SchemaName,
+        file_format: Option<Options>,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Capture {
+    pub source: Upstream,
+    pub tables: Vec<CapturedTable>,
+    pub options: Options,
+    /// What its source knows it by.
+    pub identity: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Upstream {
+    pub kind: String,
+    pub options: Options,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct CapturedTable {
+    pub schema: Option<String>,
+    pub name: String,
+    pub into: ObjectName,
+}
+
+pub fn new_identity() -> String {
+    format!("{:016x}", rand::random::<u64>())
+}
+
+fn call(kind: &str, options: &Options) -> String {
+    let argument = |own| option(own).replacen(" = ", " => ", 1);
+    format!("{kind}({})", options.iter().map(argument).collect::<Vec<_>>().join(", "))
+}
+
+impl Sink {
+    pub fn key_names(&self) -> String {
+        self.key
+            .iter()
+            .map(|column| quoted_name(&self.columns[*column].name))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    /// What follows INTO, with its secrets.
+    pub fn target(&self) -> String {
+        match &self.outlet {
+            Outlet::System(kind) => call(kind, &self.options),
+            Outlet::Stage { reference, file_format, .. } => {
+                let format =
+                    file_format.iter().map(|own| format!("FILE_FORMAT = ({})", option_list(own)));
+                let parts = [quoted_text(reference)]
+                    .into_iter()
+                    .chain(format)
+                    .chain(self.options.iter().map(option));
+                parts.collect::<Vec<_>>().join(" ")
+            }
+        }
+    }
+
+    pub(super) fn clauses(&self) -> Vec<String> {
+        let key = (!self.key.is_empty()).then(|| format!("KEY ({})", self.key_names()));
+        [format!("FROM {}", full_name(&self.source)), format!("INTO {}", self.target())]
+            .into_iter()
+            .chain(key)
+            .collect()
+    }
+}
+
+impl Capture {
+    /// What follows the pipe's name and options, with its secrets.
+    pub fn text(&self) -> String {
+        let table = |own: &CapturedTable| {
+            let within =
+                own.schema.as_ref().map(|schema| quoted_name(schema) + ".").unwrap_or_default();
+            format!("{within}{} AS {}", quoted_name(&own.name), full_name(&own.into))
+        };
+        let tables = self.tables.iter().map(table).collect::<Vec<_>>().join(", ");
+        format!("FROM {} TABLES ({tables})", call(&self.source.kind, &self.source.options))
+    }
+}
+
+impl Object {
+    pub fn as_sink(&self) -> Option<&Sink> {
+        if let Definition::Sink(sink) = &self.definition { Some(sink) } else { None }
+    }
+
+    pub fn as_capture(&self) -> Option<&Capture> {
+        if let Definition::Capture(capture) = &self.definition { Some(capture) } else { None }
+    }
+}

@@ -1,0 +1,314 @@
+//! One table's side of a capture: turns the source's changes, which are text, into writes.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::datatypes::SchemaRef;
+use arrow::row::{RowConverter, SortField};
+use hashbrown::{HashMap, HashSet};
+use tidewell_connectors::capture::{Cell, Source, Table};
+use tidewell_connectors::encode::cell_text;
+use tidewell_connectors::{parse_value, parse_values};
+use tidewell_sql::functions::canonical_variants;
+
+use crate::catalog::{Catalog, Object};
+use crate::error::{Code, Error, Result};
+use crate::ingest::load::Tally;
+use crate::ingest::pipes::Pipe;
+use crate::ingest::rejected::{Attempt, Rejections};
+use crate::ingest::target::Target;
+use crate::storage::{Contents, Hidden, LATEST, Rows};
+use crate::writing::{StillWanted, Transaction};
+
+const PENDING_BYTES: usize = 16 << 20;
+
+type Writing<'t, 'w> = (&'t mut Transaction, StillWanted<'w>);
+
+pub struct Mirror<'a> {
+    catalog: &'a Catalog,
+    table: Arc<Object>,
+    layout: SchemaRef,
+    /// The source's column for each of the table's.
+    origins: Vec<Option<usize>>,
+    /// Among the source's columns.
+    key: Vec<usize>,
+    /// In order, each with -1 if it only deletes its key.
+    pending: Vec<(Vec<Cell>, i64)>,
+    pending_bytes: usize,
+    /// The last of those with each key, as far as they have been looked through.
+    latest: (HashMap<Vec<String>, usize>, usize),
+    /// During a snapshot, the ids of the stored rows whose keys it has.
+    confirmed: Option<HashSet<i64>>,
+    attempt: Attempt,
+    rejections: Rejections<'a>,
+    tally: Tally,
+}
+
+fn text(cell: &Cell) -> Option<&str> {
+    if let Cell::Text(text) = cell { Some(text) } else { None }
+}
+
+impl<'a> Mirror<'a> {
+    pub fn new(
+        pipe: &'a Pipe,
+        table: Arc<Object>,
+        (from, source): (&Table, &Source),
+        is_snapshot: bool,
+    ) -> Result<Self> {
+        let (catalog, columns) = (&*pipe.catalog, table.columns().expect("it is a table"));
+        let origin = |own: &tidewell_sql::Column| {
+            from.columns.iter().position(|other| other.name.to_lowercase() == own.name)
+        };
+        let origins: Vec<_> = columns.list.iter().map(origin).collect();
+        if let Some((_, lost)) = from
+            .columns
+            .iter()
+            .enumerate()
+            .find(|(position, _)| !origins.contains(&Some(*position)))
+        {
+            return Err(Error::new(
+                Code::UndefinedColumn,
+                format!("{table} no longer has the column {}", lost.name),
+            ));
+        }
+        let target = Target::new(&catalog.state(), &table, &[])?;
+        let attempt = Attempt::new(
+            &format!("table {from} of {source}"),
+            &target,
+            Some(&pipe.object),
+            &catalog.store,
+        );
+        Ok(Self {
+            layout: columns.layout(),
+            key: from.key.clone(),
+            pending: Vec::new(),
+            pending_bytes: 0,
+            latest: Default::default(),
+            confirmed: is_snapshot.then(HashSet::new),
+            rejections: Rejections::new(&catalog.store, attempt.clone()),
+            tally: Tally::default(),
+            catalog,
+            table,
+            origins,
+            attempt,
+        })
+    }
+
+    pub fn change(
+        &mut self,
+        old: Option<Vec<Cell>>,
+        mut new: Option<Vec<Cell>>,
+        writing: Writing,
+    ) -> Result<()> {
+        if let Some(new) = new.as_mut().filter(|new| new.contains(&Cell::Unchanged)) {
+            let key = self.key_of(old.as_ref().unwrap_or(new));
+            let before = self.last_with(key, (&mut *writing.0, writing.1))?;
+            new.iter_mut()
+                .zip(before)
+                .filter(|(cell, _)| **cell == Cell::Unchanged)
+                .for_each(|(cell, was)| *cell = was);
+        }
+        let keeps_key = |old: &Vec<Cell>| {
+            new.as_ref().is_some_and(|new| self.key.iter().all(|own| old[*own] == new[*own]))
+        };
+        let gone = old.filter(|old| !keeps_key(old)).map(|mut old| {
+            (0..old.len())
+                .filter(|column| !self.key.contains(column))
+                .for_each(|column| old[column] = Cell::Null);
+            (old, -1)
+        });
+        for (cells, diff) in gone.into_iter().chain(new.map(|new| (new, 1))) {
+            self.pending_bytes += size_of_val(&cells[..])
+                + cells.iter().filter_map(text).map(str::len).sum::<usize>();
+            self.pending.push((cells, diff));
+        }
+        self.tally.loaded += 1;
+        if self.pending_bytes > PENDING_BYTES { self.flush(writing) } else { Ok(()) }
+    }
+
+    pub fn truncate(&mut self, (transaction, still_wanted): Writing) -> Result<()> {
+        (self.pending, self.pending_bytes, self.latest) = Default::default();
+        transaction.lock(self.table.id, still_wanted)?;
+        let mut state = self.catalog.state();
+        transaction.overlay(&mut state);
+        self.delete_but(
+            &HashSet::new(),
+            state.snapshot.log(self.table.id)?,
+            (transaction, still_wanted),
+        )
+    }
+
+    /// Deletes the rows that a snapshot did not have.
+    pub fn end_snapshot(&mut self, (transaction, still_wanted): Writing) -> Result<()> {
+        if self.confirmed.is_none() {
+            return Ok(());
+        }
+        transaction.lock(self.table.id, still_wanted)?;
+        self.flush((transaction, still_wanted))?;
+        let confirmed = self.confirmed.take().unwrap_or_default();
+        self.delete_but(
+            &confirmed,
+            &*self.catalog.store.log(self.table.id)?,
+            (transaction, still_wanted),
+        )
+    }
+
+    /// Leaves all that it has in the transaction.
+    pub fn finish(
+        &mut self,
+        (transaction, still_wanted): Writing,
+        total: &mut Tally,
+    ) -> Result<()> {
+        self.flush((transaction, still_wanted))?;
+        let own = std::mem::take(&mut self.tally);
+        (total.loaded, total.rejected) = (total.loaded + own.loaded, total.rejected + own.rejected);
+        total.first_error = total.first_error.take().or(own.first_error);
+        std::mem::replace(
+            &mut self.rejections,
+            Rejections::new(&self.catalog.store, self.attempt.clone()),
+        )
+        .finish(transaction.effects())
+    }
+
+    fn key_of(&self, cells: &[Cell]) -> Vec<String> {
+        self.key.iter().map(|column| text(&cells[*column]).unwrap_or_default().to_owned()).collect()
+    }
+
+    fn table_key(&self) -> Vec<usize> {
+        self.table.columns().expect("it is a table").primary_key()
+    }
+
+    /// The row that a key has now, as the source's columns.
+    fn last_with(
+        &mut self,
+        key: Vec<String>,
+        (transaction, still_wanted): Writing,
+    ) -> Result<Vec<Cell>> {
+        for place in std::mem::replace(&mut self.latest.1, self.pending.len())..self.pending.len() {
+            self.latest.0.insert(self.key_of(&self.pending[place].0), place);
+        }
+        if let Some(place) = self.latest.0.get(&key) {
+            return Ok(self.pending[*place].0.clone());
+        }
+        transaction.lock(self.table.id, still_wanted)?;
+        transaction.open_index(self.table.id, still_wanted)?;
+        let mut cells = vec![Cell::Null; self.origins.iter().flatten().count()];
+        let values = key
+            .iter()
+            .zip(self.table_key())
+            .map(|(text, column)| parse_value(text, self.layout.field(column).data_type()));
+        // A row whose key does not fit is left out anyway.
+        let Ok(values) = values.collect::<Result<Vec<_>, _>>() else { return Ok(cells) };
+        let found = transaction.look_up(self.table.id, &values)?.batch;
+        if found.num_rows() == 0 {
+            self.reject(format!(
+                "the row with key {} was not here, so it lacks its large values",
+                key.join(", ")
+            ))?;
+            self.key.iter().zip(key).for_each(|(column, text)| cells[*column] = Cell::Text(text));
+            return Ok(cells);
+        }
+        for (values, origin) in found.columns().iter().zip(&self.origins) {
+            if let (Some(origin), Some(text)) = (origin, cell_text(values, 0)?) {
+                cells[*origin] = Cell::Text(text);
+            }
+        }
+        Ok(cells)
+    }
+
+    fn reject(&mut self, reason: String) -> Result<()> {
+        let source = self.rejections.source(None);
+        self.tally.first_error.get_or_insert_with(|| format!("{source}: {reason}"));
+        self.tally.rejected += 1;
+        self.rejections.note(source, reason)
+    }
+
+    /// A value that does not fit its column becomes NULL, and is reported.
+    fn column(&mut self, position: usize, rows: &mut [(Vec<Cell>, i64)]) -> Result<ArrayRef> {
+        let data_type = self.layout.field(position).data_type().clone();
+        let Some(origin) = self.origins[position] else {
+            return Ok(new_null_array(&data_type, rows.len()));
+        };
+        let parsed = |rows: &[(Vec<Cell>, i64)]| {
+            parse_values(rows.iter().map(|(cells, _)| text(&cells[origin])), &data_type)
+        };
+        if let Ok(values) = parsed(rows) {
+            return Ok(canonical_variants(&values)?);
+        }
+        let name = self.table.columns().expect("it is a table").list[position].name.clone();
+        let outcome = if self.key.contains(&origin) { "is left out" } else { "has NULL there" };
+        for (cells, _) in rows.iter_mut() {
+            if let Some(Err(error)) = text(&cells[origin]).map(|text| parse_value(text, &data_type))
+            {
+                self.reject(format!(
+                    "column {name}: {error}; the row with key {} {outcome}",
+                    self.key_of(cells).join(", ")
+                ))?;
+                cells[origin] = Cell::Null;
+            }
+        }
+        Ok(canonical_variants(&parsed(rows).map_err(|(_, error)| error)?)?)
+    }
+
+    fn flush(&mut self, (transaction, still_wanted): Writing) -> Result<()> {
+        let mut pending = std::mem::take(&mut self.pending);
+        (self.pending_bytes, self.latest) = Default::default();
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let columns = (0..self.origins.len())
+            .map(|position| self.column(position, &mut pending))
+            .collect::<Result<_>>()?;
+        let (batch, key, id) =
+            (RecordBatch::try_new(self.layout.clone(), columns)?, self.table_key(), self.table.id);
+        let mut wanted: Vec<u32> = (0..batch.num_rows() as u32).collect();
+        wanted.retain(|row| key.iter().all(|column| batch.column(*column).is_valid(*row as usize)));
+        transaction.lock(id, still_wanted)?;
+        // A later snapshot writes only what differs.
+        if let Some(confirmed) = self
+            .confirmed
+            .as_mut()
+            .filter(|_| self.catalog.store.log(id).is_ok_and(|log| log.rows() > 0))
+        {
+            transaction.open_index(id, still_wanted)?;
+            let stored = transaction.look_up(id, batch.project(&key)?.columns())?;
+            confirmed.extend(stored.ids.iter().flatten());
+            let converter = RowConverter::new(
+                self.layout
+                    .fields()
+                    .iter()
+                    .map(|own| SortField::new(own.data_type().clone()))
+                    .collect(),
+            )?;
+            let (old, new) = (
+                converter.convert_columns(stored.batch.columns())?,
+                converter.convert_columns(batch.columns())?,
+            );
+            let old: HashSet<_> = old.iter().collect();
+            wanted.retain(|row| !old.contains(&new.row(*row as usize)));
+        }
+        let mut writer = self.catalog.store.writer(&self.layout, Hidden::DIFFS);
+        writer.push(
+            Rows { diffs: Some(pending.iter().map(|(_, diff)| *diff).collect()), ..batch.into() }
+                .take(wanted)?,
+        )?;
+        transaction.upsert(id, writer.finish()?, still_wanted)
+    }
+
+    fn delete_but(
+        &self,
+        kept: &HashSet<i64>,
+        log: &crate::storage::Log,
+        (transaction, still_wanted): Writing,
+    ) -> Result<()> {
+        let contents = Contents::new(log.parts_at(LATEST), &self.layout, true, Default::default())?;
+        let mut writer = self.catalog.store.writer(&self.layout, Hidden::DIFFS_AND_IDS);
+        for rows in contents.read(&Vec::from_iter(0..self.origins.len()), true, (0, 1)) {
+            let rows = still_wanted().and(rows)?;
+            let gone = (0..).zip(rows.ids.iter().flatten()).filter(|(_, id)| !kept.contains(*id));
+            let gone: Vec<u32> = gone.map(|(row, _)| row).collect();
+            writer.push(Rows { diffs: Some(vec![-1; gone.len()].into()), ..rows.take(gone)? })?;
+        }
+        transaction.write(self.table.id, writer.finish()?, still_wanted)
+    }
+}

@@ -1,0 +1,217 @@
+//! A pipe from another database: commits whole transactions of its source, with the position after them.
+
+mod claims;
+mod mirror;
+mod tables;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use claims::{claim, release_claims};
+use serde::{Deserialize, Serialize};
+pub use tables::{check_fit, columns_for};
+use tidewell_connectors::capture::{Event, Position, Selection, Source, Table};
+use tidewell_sql::statement::{ObjectKind, Privilege};
+
+use self::mirror::Mirror;
+use super::load::Tally;
+use super::pipes::Pipe;
+use crate::catalog::{Capture, Object, Objects, Path};
+use crate::error::{Code, Error, Result};
+use crate::storage::{Id, Record};
+use crate::writing::{StillWanted, Transaction};
+
+const IDLE_WAIT: Duration = Duration::from_millis(100);
+/// While transactions follow one another within `GAP`, they are gathered for this long to share a commit.
+const GATHER_TIME: Duration = Duration::from_millis(200);
+const GAP: Duration = Duration::from_millis(2);
+/// How often a position is stored that has only passed other tables' changes, so that the source can forget them.
+const IDLE_STORE_INTERVAL: Duration = Duration::from_secs(5);
+
+/// It is JSON, so its fields keep their names.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    identity: String,
+    /// Each table, with its columns' ids. In any others, the rows are not those of the position.
+    tables: Vec<(Id, Vec<u32>)>,
+    position: Position,
+}
+
+impl Record for Stored {
+    const KIND: &str = "capture";
+}
+
+impl Capture {
+    pub fn connection(&self) -> Result<(Source, Selection)> {
+        let tables = self.tables.iter().map(|own| (own.schema.clone(), own.name.clone())).collect();
+        Ok((
+            Source::new(&self.source.kind, &self.source.options)?,
+            Selection { pipe: self.identity.clone(), tables },
+        ))
+    }
+}
+
+/// The tables that a pipe keeps, if its owner may.
+pub fn targets(pipe: &Object, objects: &Objects) -> Result<Vec<Arc<Object>>> {
+    let rights = objects.rights(pipe.grants.owner);
+    rights.require_admin("name an outside address")?;
+    let target = |own: &crate::catalog::CapturedTable| match objects
+        .require(&Path::Relation(own.into.clone()))?
+    {
+        table if table.kind() == ObjectKind::Table => {
+            rights.require(table, Privilege::Ownership).map(|()| table.clone())
+        }
+        other => Err(Error::new(Code::WrongObjectKind, format!("{other} is not a table"))),
+    };
+    pipe.as_capture().expect("it was found as one").tables.iter().map(target).collect()
+}
+
+fn layouts(tables: &[Arc<Object>]) -> Vec<(Id, Vec<u32>)> {
+    tables
+        .iter()
+        .map(|own| (own.id, own.columns().map(|columns| columns.ids.clone()).unwrap_or_default()))
+        .collect()
+}
+
+/// The source's transactions that have not been committed here.
+struct Gathering<'a> {
+    pipe: &'a Pipe,
+    tables: Vec<Arc<Object>>,
+    mirrors: Vec<Mirror<'a>>,
+    transaction: Transaction,
+    /// When the first change came.
+    since: Option<Instant>,
+    /// When the source committed it.
+    committed_at: Option<u64>,
+    still_wanted: StillWanted<'a>,
+}
+
+/// Reads from the stored position while that is wanted and the tables stay as they are, or until something fails.
+pub fn follow(pipe: &Pipe, capture: &Capture, still_wanted: StillWanted) -> Result<()> {
+    let (catalog, (source, selection)) = (&pipe.catalog, capture.connection()?);
+    let (mut objects, store) = (catalog.objects(), &catalog.store);
+    let tables = targets(&pipe.object, &objects)?;
+    let stored = store.record::<Stored>(pipe.object.id, "")?;
+    let mut stored = stored
+        .filter(|own| own.identity == capture.identity && own.tables == layouts(&tables))
+        .map(|own| own.position);
+    let (reader, transaction) = (source.read(&selection, stored.clone())?, pipe.writing.begin());
+    let mut open = Gathering {
+        pipe,
+        tables,
+        mirrors: Vec::new(),
+        transaction,
+        since: None,
+        committed_at: None,
+        still_wanted,
+    };
+    let (mut boundary, mut stored_at) = (None, Instant::now());
+    loop {
+        still_wanted()?;
+        let events = reader.next(if open.since.is_some() && boundary.is_some() {
+            GAP
+        } else {
+            IDLE_WAIT
+        })?;
+        let is_quiet = events.is_empty();
+        for event in events {
+            boundary = open.take(event, &source)?;
+        }
+        let Some(position) = &boundary else { continue };
+        if !Arc::ptr_eq(&objects, &catalog.objects()) {
+            objects = catalog.objects();
+            if !open.fits(&objects)? {
+                return Ok(());
+            }
+        }
+        let is_due = match open.since {
+            Some(since) => is_quiet || since.elapsed() > GATHER_TIME,
+            None => stored.as_ref() != Some(position) && stored_at.elapsed() > IDLE_STORE_INTERVAL,
+        };
+        if is_due {
+            let record = Stored {
+                identity: capture.identity.clone(),
+                tables: layouts(&open.tables),
+                position: position.clone(),
+            };
+            if !open.commit(&record, is_quiet)? {
+                return Ok(());
+            }
+            reader.acknowledge(position);
+            (stored, stored_at) = (Some(record.position), Instant::now());
+        }
+        if open.since.is_none() {
+            let mut status = pipe.status.lock();
+            (status.point, status.error, status.is_connected) = (position.point, None, true);
+            status.waiting_since.take_if(|_| is_quiet);
+        }
+    }
+}
+
+impl Gathering<'_> {
+    /// Gives the position, if the event ends a transaction.
+    fn take(&mut self, event: Event, source: &Source) -> Result<Option<Position>> {
+        let writing = (&mut self.transaction, self.still_wanted);
+        match event {
+            Event::Boundary { position, committed_at } => {
+                self.mirrors
+                    .iter_mut()
+                    .try_for_each(|own| own.end_snapshot((&mut *writing.0, writing.1)))?;
+                self.committed_at =
+                    self.committed_at.or(committed_at).filter(|_| self.since.is_some());
+                return Ok(Some(position));
+            }
+            Event::Resumed(described) => {
+                return self.mirror(described, source, false).map(|()| None);
+            }
+            Event::Snapshot(described) => {
+                tracing::info!(pipe = %self.pipe.object.path, "a pipe is taking a snapshot of its source");
+                self.transaction = self.pipe.writing.begin();
+                self.tables = tables::conform(self.pipe, &described, self.still_wanted)?;
+                self.mirror(described, source, true)?;
+                let mut status = self.pipe.status.lock();
+                (status.waiting_since, status.error) = (Some(self.pipe.catalog.store.now()), None);
+            }
+            Event::Change { table, old, new } => self.mirrors[table].change(old, new, writing)?,
+            Event::Truncate(table) => self.mirrors[table].truncate(writing)?,
+        }
+        self.since.get_or_insert_with(Instant::now);
+        Ok(None)
+    }
+
+    fn mirror(&mut self, described: Vec<Table>, source: &Source, is_snapshot: bool) -> Result<()> {
+        let mirror = |(table, from): (&Arc<Object>, Table)| {
+            Mirror::new(self.pipe, table.clone(), (&from, source), is_snapshot)
+        };
+        self.mirrors = self.tables.iter().zip(described).map(mirror).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    fn fits(&self, objects: &Objects) -> Result<bool> {
+        Ok(targets(&self.pipe.object, objects)?
+            .iter()
+            .zip(&self.tables)
+            .all(|(now, then)| now.reads_same_as(then)))
+    }
+
+    /// False if a table has been altered, which cannot happen once it is locked.
+    fn commit(&mut self, record: &Stored, is_caught_up: bool) -> Result<bool> {
+        let (mut transaction, mut tally) =
+            (std::mem::replace(&mut self.transaction, self.pipe.writing.begin()), Tally::default());
+        self.mirrors
+            .iter_mut()
+            .try_for_each(|own| own.finish((&mut transaction, self.still_wanted), &mut tally))?;
+        if !self.fits(&self.pipe.catalog.objects())? {
+            return Ok(false);
+        }
+        transaction.effects().put(self.pipe.object.id, "", record);
+        let time = transaction.commit()?;
+        self.pipe.count(&tally, time);
+        let mut status = self.pipe.status.lock();
+        status.last_delay =
+            self.committed_at.map(|own| time.saturating_sub(own)).or(status.last_delay);
+        (status.waiting_since, self.since) =
+            (self.committed_at.take().filter(|_| !is_caught_up), None);
+        Ok(true)
+    }
+}

@@ -1,0 +1,118 @@
+//! The columns that a captured table has here.
+
+use std::sync::Arc;
+
+use tidewell_connectors::capture::{Kind, Table};
+use tidewell_sql::binder::declared_columns;
+use tidewell_sql::statement::{ColumnChange, ColumnDefinition};
+use tidewell_sql::{ColumnType, Name};
+
+use super::targets;
+use crate::catalog::{Columns, Definition, Object};
+use crate::error::{Code, Error, Result};
+use crate::ingest::pipes::Pipe;
+use crate::writing::StillWanted;
+
+fn column_type(kind: Kind) -> ColumnType {
+    match kind {
+        Kind::Boolean => ColumnType::Boolean,
+        Kind::Int => ColumnType::Int,
+        Kind::Decimal(precision, scale) => ColumnType::Number { precision, scale },
+        Kind::Double => ColumnType::Double,
+        Kind::Text => ColumnType::TEXT,
+        Kind::Binary => ColumnType::Binary,
+        Kind::Date => ColumnType::Date,
+        Kind::Time => ColumnType::Time,
+        Kind::Timestamp => ColumnType::Timestamp,
+        Kind::Instant => ColumnType::TimestampLtz,
+        Kind::Json => ColumnType::Variant,
+    }
+}
+
+pub fn columns_for(source: &Table) -> Result<Columns> {
+    let column = |(position, own): (usize, &tidewell_connectors::capture::Column)| {
+        let key_position = source.key.iter().position(|column| *column == position);
+        let plain = ColumnDefinition::plain(own.name.to_lowercase(), Some(column_type(own.kind)));
+        ColumnDefinition { key_position, nullable: key_position.is_none(), ..plain }
+    };
+    let declared: Vec<_> = source.columns.iter().enumerate().map(column).collect();
+    let columns = declared_columns(&declared)
+        .map_err(Error::from)
+        .and_then(|list| Columns::new(list).declared(&declared));
+    columns.map_err(|error| error.within(format!("table {source}")))
+}
+
+/// Fails unless a table can take a source's rows once it has all its columns.
+pub fn check_fit(table: &Object, wanted: &Columns) -> Result<()> {
+    let key = |columns: &Columns| {
+        Vec::from_iter(columns.primary_key().into_iter().map(|own| columns.list[own].name.clone()))
+    };
+    match &table.definition {
+        Definition::Table { columns, append_only: false } if key(columns) == key(wanted) => Ok(()),
+        _ => Err(Error::new(
+            Code::WrongState,
+            format!(
+                "{table} must be a plain table with its source's primary key ({}); drop it, and create the pipe again",
+                key(wanted).join(", ")
+            ),
+        )),
+    }
+}
+
+/// Gives the tables the columns that their sources have gained or widened. None is taken away.
+pub fn conform(
+    pipe: &Pipe,
+    described: &[Table],
+    still_wanted: StillWanted,
+) -> Result<Vec<Arc<Object>>> {
+    for (table, source) in targets(&pipe.object, &pipe.catalog.objects())?.iter().zip(described) {
+        let wanted = columns_for(source)?;
+        check_fit(table, &wanted)?;
+        let changes = changes(table.columns().expect("it is a table"), &wanted);
+        if !changes.is_empty() {
+            // No UPDATE may be under way, since it would write back rows with the columns that it read.
+            let mut lock = pipe.writing.begin();
+            lock.lock(table.id, still_wanted)?;
+            let change = |table: &mut Object| {
+                changes
+                    .iter()
+                    .try_for_each(|own| table.columns_mut().expect("it is a table").change(own))
+            };
+            pipe.refresher.edit(|edit| edit.update(table.id, change))?;
+        }
+    }
+    targets(&pipe.object, &pipe.catalog.objects())
+}
+
+fn changes(columns: &Columns, wanted: &Columns) -> Vec<ColumnChange> {
+    let mut changes = Vec::new();
+    for (position, own) in columns.list.iter().enumerate() {
+        let column = Name { parts: vec![own.name.clone()], location: None };
+        // These have limits that captured values are not held to.
+        let unlimited = match own.column_type {
+            ColumnType::Varchar { .. } => ColumnType::TEXT,
+            ColumnType::Object | ColumnType::Array => ColumnType::Variant,
+            other => other,
+        };
+        let of_source =
+            wanted.list.iter().find(|other| other.name == own.name).map(|other| other.column_type);
+        let mut widest = of_source.into_iter().flat_map(|wanted| match wanted {
+            ColumnType::Number { scale, .. } if !wanted.widens_to(unlimited) => {
+                vec![wanted, ColumnType::Number { precision: 38, scale }]
+            }
+            _ => vec![wanted],
+        });
+        let to = widest.find(|wider| unlimited.widens_to(*wider)).unwrap_or(unlimited);
+        if !own.nullable && !columns.primary_key().contains(&position) {
+            changes.push(ColumnChange::AllowNull { column: column.clone() });
+        }
+        changes.extend((to != own.column_type).then_some(ColumnChange::Widen { column, to }));
+    }
+    let lacking =
+        wanted.list.iter().filter(|new| columns.list.iter().all(|own| own.name != new.name));
+    changes.extend(lacking.map(|new| ColumnChange::Add {
+        column: ColumnDefinition::plain(new.name.clone(), Some(new.column_type)),
+        if_absent: true,
+    }));
+    changes
+}

@@ -1,0 +1,229 @@
+//! The net changes between two frontiers, as a target takes them: each key once, and only if keys are unique.
+
+use std::hash::BuildHasher;
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::{filter_record_batch, interleave_record_batch};
+use arrow::datatypes::SchemaRef;
+use arrow::row::{RowConverter, SortField};
+use foldhash::quality::RandomState;
+use hashbrown::{HashMap, HashSet};
+use tidewell_connectors::encode::cell_text;
+use tidewell_connectors::sink::Chunk;
+
+use crate::catalog::Sink;
+use crate::error::{Code, Error, Result};
+use crate::streams::{Changes, Runner};
+
+/// Two hashes of a key's values.
+type Key = [u64; 2];
+pub type Keys = HashSet<Key>;
+type Emit<'a> = &'a mut dyn FnMut(Chunk) -> Result<()>;
+
+/// Reads changes as the sink's columns.
+pub struct Columns {
+    pub schema: SchemaRef,
+    key: Vec<usize>,
+    converter: RowConverter,
+    hashers: [RandomState; 2],
+}
+
+/// What a first reading of a batch finds. Its deleted rows are held in memory.
+#[derive(Default)]
+pub struct Survey {
+    removed: Vec<RecordBatch>,
+    /// Where each deleted key is among them.
+    places: HashMap<Key, (usize, usize)>,
+    added: Keys,
+}
+
+impl Columns {
+    pub fn new(sink: &Sink) -> Result<Self> {
+        let field = |own: &tidewell_sql::Column| {
+            arrow::datatypes::Field::new(&own.name, own.column_type.arrow_type(), own.nullable)
+        };
+        let schema = SchemaRef::new(arrow::datatypes::Schema::new(
+            sink.columns.iter().map(field).collect::<Vec<_>>(),
+        ));
+        let fields =
+            sink.key.iter().map(|column| SortField::new(schema.field(*column).data_type().clone()));
+        Ok(Self {
+            converter: RowConverter::new(fields.collect())?,
+            schema,
+            key: sink.key.clone(),
+            hashers: Default::default(),
+        })
+    }
+
+    /// Where each of them is among a table's, unless one is gone or has another type.
+    pub fn positions(&self, among: &[tidewell_sql::Column]) -> Result<Vec<usize>> {
+        let position = |field: &arrow::datatypes::FieldRef| {
+            let found = among.iter().position(|own| {
+                own.name == *field.name() && own.column_type.arrow_type() == *field.data_type()
+            });
+            found.ok_or_else(|| {
+                Error::new(
+                    Code::UndefinedColumn,
+                    format!("its table's column {} is gone, or has another type", field.name()),
+                )
+            })
+        };
+        self.schema.fields().iter().map(position).collect()
+    }
+
+    /// Whether the table itself keeps the sink's keys apart.
+    pub fn are_surely_unique(&self, changes: &Changes) -> Result<bool> {
+        let positions = self.positions(&changes.columns)?;
+        let is_in_key = |column: &usize| self.key.iter().any(|own| positions[*own] == *column);
+        Ok(self.key.is_empty() || changes.unique_key().is_some_and(|key| key.iter().all(is_in_key)))
+    }
+
+    /// All deletions come first.
+    fn read(
+        &self,
+        changes: &Changes,
+        runner: Runner,
+        mut visit: impl FnMut(RecordBatch, bool) -> Result<()>,
+    ) -> Result<()> {
+        let positions = self.positions(&changes.columns)?;
+        let fields =
+            self.schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+        let schema = SchemaRef::new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()));
+        for batch in changes.batches(false, runner)? {
+            let batch = runner.1.check().and(batch)?;
+            if let Some(action) =
+                batch.column(changes.columns.len()).as_string::<i32>().iter().next()
+            {
+                let columns =
+                    positions.iter().map(|position| batch.column(*position).clone()).collect();
+                visit(RecordBatch::try_new(schema.clone(), columns)?, action == Some("DELETE"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn keys(&self, rows: &RecordBatch) -> Result<Vec<Key>> {
+        let encoded = self.converter.convert_columns(rows.project(&self.key)?.columns())?;
+        Ok(encoded
+            .iter()
+            .map(|key| self.hashers.each_ref().map(|hasher| hasher.hash_one(key.data())))
+            .collect())
+    }
+
+    /// `present` has the keys before the batch, if the table does not keep them apart.
+    pub fn survey(
+        &self,
+        changes: &Changes,
+        present: Option<&Keys>,
+        runner: Runner,
+    ) -> Result<Survey> {
+        let mut survey = Survey::default();
+        if self.key.is_empty() {
+            return Ok(survey);
+        }
+        self.read(changes, runner, |rows, is_deletion| {
+            for (row, key) in self.keys(&rows)?.into_iter().enumerate() {
+                if is_deletion {
+                    survey.places.insert(key, (survey.removed.len(), row));
+                } else if !survey.added.insert(key)
+                    || present.is_some_and(|own| own.contains(&key))
+                        && !survey.places.contains_key(&key)
+                {
+                    return Err(self.duplicate(&rows, row));
+                }
+            }
+            survey.removed.extend(is_deletion.then_some(rows));
+            Ok(())
+        })?;
+        Ok(survey)
+    }
+
+    fn duplicate(&self, rows: &RecordBatch, row: usize) -> Error {
+        let part = |column: &usize| {
+            let value = cell_text(rows.column(*column), row).ok().flatten();
+            format!(
+                "{} = {}",
+                self.schema.field(*column).name(),
+                value.as_deref().unwrap_or("NULL")
+            )
+        };
+        let key = self.key.iter().map(part).collect::<Vec<_>>().join(", ");
+        Error::new(Code::DuplicateKey, format!("its KEY is not unique: several rows have {key}"))
+    }
+
+    pub fn send(
+        &self,
+        changes: &Changes,
+        survey: &Survey,
+        runner: Runner,
+        emit: Emit,
+    ) -> Result<()> {
+        for rows in &survey.removed {
+            emit(Chunk::new(self.rows_where(rows, |key| !survey.added.contains(&key))?, true))?;
+        }
+        let removed = Vec::from_iter(&survey.removed);
+        self.read(changes, runner, |rows, is_deletion| match is_deletion {
+            _ if removed.is_empty() => emit(Chunk::new(rows, is_deletion)),
+            true => Ok(()),
+            false => {
+                let places = Vec::from_iter(
+                    self.keys(&rows)?.iter().map(|key| survey.places.get(key).copied()),
+                );
+                let replaced = interleave_record_batch(
+                    &removed,
+                    &Vec::from_iter(places.iter().flatten().copied()),
+                )?;
+                emit(Chunk {
+                    replaced,
+                    is_update: places.iter().map(Option::is_some).collect(),
+                    rows,
+                    is_deletion,
+                })
+            }
+        })
+    }
+
+    /// Undoes what a batch that was given up may have done to the keys that the surveyed one leaves alone. Both
+    /// start from the same rows.
+    pub fn undo(
+        &self,
+        abandoned: &Changes,
+        (survey, undone): (&Survey, &mut Keys),
+        runner: Runner,
+        emit: Emit,
+    ) -> Result<()> {
+        self.read(abandoned, runner, |rows, is_deletion| {
+            let is_left = |key| {
+                !survey.added.contains(&key)
+                    && !survey.places.contains_key(&key)
+                    && undone.insert(key)
+            };
+            emit(Chunk::new(self.rows_where(&rows, is_left)?, !is_deletion))
+        })
+    }
+
+    fn rows_where(
+        &self,
+        rows: &RecordBatch,
+        is_wanted: impl FnMut(Key) -> bool,
+    ) -> Result<RecordBatch> {
+        let wanted: Vec<bool> = self.keys(rows)?.into_iter().map(is_wanted).collect();
+        Ok(filter_record_batch(rows, &BooleanArray::from(wanted))?)
+    }
+}
+
+impl Survey {
+    pub fn has_changes(&self) -> bool {
+        !self.added.is_empty() || !self.places.is_empty()
+    }
+
+    /// The keys after the batch.
+    pub fn applied_to(self, mut present: Keys) -> Keys {
+        if present.is_empty() {
+            return self.added;
+        }
+        self.places.keys().for_each(|key| _ = present.remove(key));
+        present.extend(self.added);
+        present
+    }
+}

@@ -1,0 +1,57 @@
+//! Sinks: readers of a table's log that pass its changes on to another system.
+//!
+//! Each has a thread, which a [`runner`] starts and stops. A [`delivery`] decides which batch comes next and
+//! remembers how far the target has come, a [`batch`] pairs its changes by key, and `tidewell_connectors::sink`
+//! writes them. Until a batch has been taken it waits in the log, so a target holds up nothing but its sink.
+
+mod batch;
+mod delivery;
+mod files;
+mod runner;
+
+use std::time::Duration;
+
+pub use runner::Sinks;
+use tidewell_connectors::sink::Destination;
+use tidewell_sql::statement::Privilege;
+
+use crate::catalog::{Object, Outlet, State};
+use crate::error::{Code, Error, Result};
+use crate::ingest::Names;
+use crate::storage::Store;
+
+/// Where a sink writes, if its owner may.
+pub fn destination(object: &Object, state: &State, store: &Store) -> Result<Destination> {
+    let (sink, actor) = (object.as_sink().expect("it was found as a sink"), object.grants.owner);
+    let mut options = sink.options.clone();
+    let interval = options
+        .remove("BATCH_INTERVAL")
+        .map(|text| tidewell_sql::parse::duration("BATCH_INTERVAL", &text.concat()));
+    let mut destination = match &sink.outlet {
+        Outlet::System(kind) => {
+            state.objects.rights(actor).require_admin("name an outside address")?;
+            Destination::new(kind, &options)?
+        }
+        Outlet::Stage { .. } if let Some(name) = options.keys().next() => {
+            return Err(tidewell_sql::Error::unsupported(format!(
+                "option {name} of a sink into a stage"
+            ))
+            .into());
+        }
+        Outlet::Stage { reference, written_in, file_format } => {
+            let mut files = tidewell_sql::parse::stage(reference)?;
+            files.format.clone_from(file_format);
+            let found = Names { state, store, current: written_in, actor }
+                .files_for(&files, Privilege::Write)?;
+            files::destination(found, &files.prefix, store.path())?
+        }
+    };
+    destination.interval =
+        interval.transpose()?.unwrap_or(destination.interval).min(Duration::from_hours(24));
+    if destination.needs_key && sink.key.is_empty() {
+        let message = format!("this sink needs a key, and none is known for {}", sink.source);
+        return Err(Error::new(Code::InvalidStatement, message)
+            .with_hint("add KEY (column, ...)".to_owned()));
+    }
+    Ok(destination)
+}

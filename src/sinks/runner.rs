@@ -1,0 +1,236 @@
+//! Runs a thread for each sink in the catalog, and tries again after a failure.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, bounded, select};
+use parking_lot::Mutex;
+
+use super::delivery::Delivery;
+use crate::activity::Activity;
+use crate::background::{Background, Stop};
+use crate::catalog::{Catalog, Object, State};
+use crate::error::{Code, Error, Result, contain_panic};
+use crate::scheduling::Refresher;
+use crate::storage::{Id, Timestamp};
+use crate::streams::Offset;
+
+const IDLE_WAIT: Duration = Duration::from_secs(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const ANSWER_POLL: Duration = Duration::from_millis(5);
+
+/// A sink that is suspended has no thread.
+type Started = (Arc<Running>, Option<Background>);
+
+pub struct Sinks {
+    catalog: Arc<Catalog>,
+    refresher: Arc<Refresher>,
+    running: Mutex<BTreeMap<Id, Started>>,
+    /// Held while sinks are stopped and started, which takes too long to hold `running` for.
+    changing: Mutex<()>,
+}
+
+struct Running {
+    object: Arc<Object>,
+    progress: Mutex<Progress>,
+    activity: Arc<Activity>,
+    /// Rung when somebody waits for it.
+    summons: Sender<()>,
+}
+
+#[derive(Clone, Default)]
+struct Progress {
+    rows_sent: u64,
+    error: Option<Error>,
+    /// How many times it has been asked to catch up, and how many of those it has tried.
+    requests: [u64; 2],
+}
+
+pub struct SinkStatus {
+    pub state: &'static str,
+    /// The target has the changes through this time.
+    pub frontier: Option<Timestamp>,
+    /// How long the oldest change that it lacks has waited, in microseconds.
+    pub lag: u64,
+    /// Since the server started.
+    pub rows_sent: u64,
+    pub error: Option<Error>,
+}
+
+impl Sinks {
+    pub fn new(catalog: Arc<Catalog>, refresher: Arc<Refresher>) -> Self {
+        Self { catalog, refresher, running: Mutex::default(), changing: Mutex::default() }
+    }
+
+    /// Makes the running sinks those of the catalog.
+    pub fn reconcile(&self) -> Result<()> {
+        let (_changing, objects) = (self.changing.lock(), self.catalog.objects());
+        let counts = self
+            .stop_where(|sink| objects.by_id(sink.id).is_none_or(|now| !Arc::ptr_eq(now, sink)));
+        for object in objects.iter().filter(|object| !self.running.lock().contains_key(&object.id))
+        {
+            let Some(sink) = object.as_sink() else { continue };
+            let (summons, summoned) = bounded(1);
+            let progress = Progress {
+                rows_sent: counts.get(&object.id).copied().unwrap_or(0),
+                ..Progress::default()
+            };
+            let running = Arc::new(Running {
+                object: object.clone(),
+                progress: progress.into(),
+                activity: Arc::default(),
+                summons,
+            });
+            let (own, catalog, refresher) =
+                (running.clone(), self.catalog.clone(), self.refresher.clone());
+            let work = move |stop| own.run(&catalog, &refresher, (&stop, &summoned));
+            let thread =
+                (!sink.is_suspended).then(|| Background::spawn("sink", work)).transpose()?;
+            self.running.lock().insert(object.id, (running, thread));
+        }
+        Ok(())
+    }
+
+    pub fn stop(&self) {
+        let _changing = self.changing.lock();
+        self.stop_where(|_| true);
+    }
+
+    /// Gives the rows that each has sent.
+    fn stop_where(&self, is_stale: impl Fn(&Arc<Object>) -> bool) -> BTreeMap<Id, u64> {
+        let stale: Vec<_> =
+            self.running.lock().extract_if(.., |_, (own, _)| is_stale(&own.object)).collect();
+        stale.iter().for_each(|(_, (own, _))| own.activity.cancel());
+        let stop = |(id, (own, thread)): (Id, Started)| {
+            drop(thread);
+            (id, own.progress.lock().rows_sent)
+        };
+        stale.into_iter().map(stop).collect()
+    }
+
+    pub fn status(&self, sink: &Object, state: &State) -> SinkStatus {
+        let progress = self
+            .running
+            .lock()
+            .get(&sink.id)
+            .map(|(own, _)| own.progress.lock().clone())
+            .unwrap_or_default();
+        let offset = Offset::of(sink, &self.catalog.store).ok();
+        let waiting_since =
+            offset.as_ref().and_then(|offset| match state.source_of(sink, offset.table) {
+                Ok(table) if table.id == offset.table && !offset.owes_contents => {
+                    state.snapshot.log(table.id).ok()?.first_change_after(offset.time)
+                }
+                Ok(table) => Some(
+                    table
+                        .renamed_at
+                        .unwrap_or(table.created_at)
+                        .max(offset.time)
+                        .max(sink.created_at),
+                ),
+                Err(_) => None,
+            });
+        SinkStatus {
+            state: match progress.error {
+                _ if sink.as_sink().is_some_and(|own| own.is_suspended) => "SUSPENDED",
+                Some(_) => "STALLED",
+                None => "RUNNING",
+            },
+            frontier: offset.filter(|own| !own.owes_contents).map(|own| own.time),
+            lag: waiting_since.map_or(0, |since| state.snapshot.time.saturating_sub(since)),
+            rows_sent: progress.rows_sent,
+            error: progress.error,
+        }
+    }
+
+    /// Returns when the target has all that the table has now, or with the reason why it has not.
+    pub fn catch_up(&self, sink: Id, waiter: &Activity) -> Result<()> {
+        let changed = || Error::new(Code::Conflict, "the sink was changed or dropped meanwhile");
+        let changing = self.changing.lock();
+        let own = self.running.lock().get(&sink).map(|(own, _)| own.clone()).ok_or_else(changed)?;
+        drop(changing);
+        if own.object.as_sink().is_some_and(|own| own.is_suspended) {
+            return Err(Error::new(Code::WrongState, "it is suspended"));
+        }
+        let ticket = {
+            let asked = &mut own.progress.lock().requests[0];
+            *asked += 1;
+            *asked
+        };
+        let _ = own.summons.try_send(());
+        loop {
+            let Progress { requests: [_, tried], error, .. } = own.progress.lock().clone();
+            if tried >= ticket {
+                return error.map_or(Ok(()), Err);
+            }
+            waiter.check().and(own.activity.check().map_err(|_| changed()))?;
+            std::thread::sleep(ANSWER_POLL);
+        }
+    }
+}
+
+impl Running {
+    fn run(
+        &self,
+        catalog: &Catalog,
+        refresher: &Refresher,
+        (stop, summoned): (&Stop, &Receiver<()>),
+    ) {
+        let ((bell, committed), mut pause, mut kept) = (bounded(1), FIRST_PAUSE, None);
+        catalog.store.subscribe(bell);
+        loop {
+            let (started, [asked, tried]) = (Instant::now(), self.progress.lock().requests);
+            let (mut rows, mut rest) = (0, Duration::ZERO);
+            // One that has panicked is not kept, and the next starts from what was stored.
+            let outcome = contain_panic(|| {
+                let mut delivery = kept.take().map_or_else(
+                    || Delivery::new(catalog, &self.object, (&refresher.batch, &self.activity)),
+                    Ok,
+                )?;
+                let outcome = crate::with_deep_stack(|| delivery.catch_up(asked > tried));
+                rows = std::mem::take(&mut delivery.rows_sent);
+                rest = if rows > 0 {
+                    delivery.interval().saturating_sub(started.elapsed())
+                } else {
+                    rest
+                };
+                kept = Some(delivery);
+                outcome
+            });
+            if self.activity.check().is_err() {
+                return;
+            }
+            if outcome.is_err() {
+                (rest, pause) = (pause, (pause * 2).min(LONGEST_PAUSE));
+            } else {
+                pause = FIRST_PAUSE;
+            }
+            let has_failed = outcome.is_err();
+            self.note(outcome, rows, asked);
+            select! {
+                recv(stop.0) -> _ => return,
+                recv(summoned) -> _ => continue,
+                default(rest) => if has_failed { continue },
+            }
+            select! {
+                recv(stop.0) -> _ => return,
+                recv(summoned) -> _ => {}
+                recv(committed) -> _ => {}
+                default(IDLE_WAIT) => {}
+            }
+        }
+    }
+
+    fn note(&self, outcome: Result<()>, rows: u64, tried: u64) {
+        let mut progress = self.progress.lock();
+        if let Err(error) = &outcome
+            && progress.error.as_ref().map(Error::message) != Some(error.message())
+        {
+            tracing::warn!(sink = %self.object.path, sqlstate = error.sqlstate(), %error, "a sink is waiting");
+        }
+        (progress.error, progress.requests[1]) = (outcome.err(), tried);
+        progress.rows_sent += rows;
+    }
+}
