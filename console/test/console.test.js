@@ -481,3 +481,22 @@ scenario(
     assert.equal(reuse.status, 401);
   },
 );
+
+const SINK = `
+  CREATE TABLE orders (id INT); CREATE STAGE outbox;
+  CREATE SINK to_files FROM orders INTO @outbox KEY (id);
+  INSERT INTO orders VALUES (1); ALTER SINK to_files REFRESH;`;
+
+scenario(
+  "a sink shows what it has sent, and why it waits",
+  { script: SINK },
+  async (page, server) => {
+    await card(page, "to_files").click();
+    await eventually(() => stat(page, "Rows sent since the server started"), "1");
+    await server.sql("INSERT INTO orders VALUES (1)");
+    await eventually(() => healthOf(page, "to_files"), "failed");
+    await details(page).getByText("several rows have id = 1").waitFor();
+    await press(details(page), "Suspend");
+    await eventually(() => healthOf(page, "to_files"), "paused");
+  },
+);

@@ -132,7 +132,9 @@ impl Pipes {
             let pipe = Arc::new(Pipe {
                 object: object.clone(),
                 status: Mutex::new(
-                    altered.map(|old| old.status.lock().clone()).unwrap_or_default(),
+                    altered
+                        .map(|old| PipeStatus { point: 0, ..old.status.lock().clone() })
+                        .unwrap_or_default(),
                 ),
                 bound: Mutex::default(),
                 catalog: self.catalog.clone(),

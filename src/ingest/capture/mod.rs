@@ -171,6 +171,8 @@ impl Gathering<'_> {
                 self.mirror(described, source, true)?;
                 let mut status = self.pipe.status.lock();
                 (status.waiting_since, status.error) = (Some(self.pipe.catalog.store.now()), None);
+                // The log may have been begun anew, with lower points.
+                status.point = 0;
             }
             Event::Change { table, old, new } => self.mirrors[table].change(old, new, writing)?,
             Event::Truncate(table) => self.mirrors[table].truncate(writing)?,
