@@ -8,7 +8,6 @@ use datafusion::common::ScalarValue;
 use tidewell_sql::plan::{JoinInput, Literal, Node, NodeId, Operator, Plan};
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::operators::core::{ConnectLoop, Enter, Feedback, Input, Leave, Map, OkErr};
-use timely::dataflow::operators::generic::source;
 use timely::dataflow::operators::{Concat, Concatenate};
 
 use timely::dataflow::{InputHandle, Scope, Stream};
@@ -165,7 +164,7 @@ impl<'scope> Renderer<'scope, '_> {
             Operator::Constant { rows } => {
                 let start = self.start.filter(|_| scope.index() == 0);
                 let rows = start.map(|start| constant(node, rows, start)).transpose()?;
-                return Ok(once(scope, rows));
+                return Ok(operators::once(scope, rows.map(|rows| (rows.time, rows))));
             }
             Operator::BandJoin { points, ranges, nulls_match } => {
                 let side = |side: &JoinInput, ends| {
@@ -340,16 +339,4 @@ fn constant(node: &Node, rows: &[Vec<Literal>], start: Timestamp) -> Result<Chun
         });
     }
     Ok(Chunk::new(start, &node.schema, columns, vec![1; rows.len()].into()))
-}
-
-/// Sends a chunk at its own time, which is the one in flight.
-fn once<'scope>(scope: Scope<'scope, Timestamp>, chunk: Option<Chunk>) -> Chunks<'scope> {
-    source::<_, CapacityContainerBuilder<Vec<Chunk>>, _, _>(scope, "Constant", |capability, _| {
-        let mut unsent = chunk.map(|chunk| (capability.delayed(&chunk.time), chunk));
-        move |output| {
-            if let Some((capability, chunk)) = unsent.take() {
-                output.session(&capability).give(chunk);
-            }
-        }
-    })
 }

@@ -110,3 +110,15 @@ fn run(seed: u64) {
 fn every_dynamic_table_equals_its_query() {
     (0..setting("SEEDS", 4)).for_each(run);
 }
+
+/// What a dataflow has from the start races with its first refresh.
+#[test]
+fn rows_that_need_no_input_are_in_every_build() {
+    let mut db = Db::new(3);
+    db.run("CREATE TABLE t (n INT)");
+    let query = "SELECT * FROM (SELECT COUNT(*) AS rows_seen, MEDIAN(n) AS middle FROM t), (VALUES (1), (2)) AS v (k)";
+    for round in 0..40 {
+        db.run(&format!("CREATE OR REPLACE DYNAMIC TABLE d TARGET_LAG = DOWNSTREAM AS {query}"));
+        db.check("d", query, &format!("round {round}"));
+    }
+}

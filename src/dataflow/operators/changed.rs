@@ -145,6 +145,7 @@ pub(super) fn when_complete<'scope, O: Clone + 'static>(
             input.for_each(|capability, ticks| {
                 let capability = capability.retain_least(0).expect("changes come with a time");
                 let time = *capability.time();
+                assert_ne!(time, 0, "a change came at no time");
                 assert_eq!(*waiting.get_or_insert(capability).time(), time, "two times in flight");
                 ticks.clear();
             });

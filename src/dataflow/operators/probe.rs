@@ -19,7 +19,7 @@ use crate::dataflow::arrangement::{Updates, awaiting, owner};
 use crate::dataflow::batch::Update;
 use crate::dataflow::chunk::{Chunk, Chunks};
 use crate::dataflow::halt::{Fatal, halt_if_stopped};
-use crate::dataflow::pace::note_backlog;
+use crate::dataflow::pace::{PAUSE, note_backlog};
 use crate::dataflow::protocol::Briefed;
 use crate::dataflow::reader::State;
 use crate::dataflow::row::Layout;
@@ -111,6 +111,9 @@ pub fn probe<'scope>(
                     note_backlog();
                     activator.activate();
                 }
+            } else if held.is_some() {
+                // The frontier of a constant will not move again, and so will not wake it.
+                activator.activate_after(PAUSE);
             }
             if let (Source::Own(state, _), None, Some(time)) =
                 (&mut source, &held, frontier.frontier().first())

@@ -14,13 +14,14 @@ use differential_dataflow::trace::implementations::BatchContainer;
 use smallvec::SmallVec;
 use tidewell_sql::functions::{Collected, Number, Total};
 use tidewell_sql::plan::{Aggregate, Candidates, Reduce};
-use timely::dataflow::operators::core::{Map, ToStream};
+use timely::dataflow::operators::core::Map;
 use timely::dataflow::operators::{Concat, Concatenate};
 
 use super::accumulate::{Accumulator, Addend, ROWS, Recipe, accumulate};
 use super::changed::{News, Progress, Turn, when_complete};
 use super::distinct::distinct;
 use super::failure::{Outcome, Outcomes, failure};
+use super::once::once;
 use super::recent::{self, MOST_GROUPS, Recent, prefix};
 use crate::dataflow::arrangement::{Updates, arrange};
 use crate::dataflow::chunk::{Chunk, Chunks, is_full};
@@ -159,9 +160,10 @@ pub fn reduce<'scope>(
     if plan.always_has_row {
         let mut seed = Accumulator::default();
         seed.totals.add_count(SEED, 1);
-        let seed =
-            start.filter(|_| scope.index() == 0).map(|start| (Default::default(), start, seed));
-        parts.push(seed.to_stream(scope));
+        let seed = start
+            .filter(|_| scope.index() == 0)
+            .map(|start| (start, (Default::default(), start, seed)));
+        parts.push(once(scope, seed));
     }
     let accumulators = arrange(scope.concatenate(parts), "Accumulators");
 
