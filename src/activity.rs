@@ -1,6 +1,6 @@
 //! A statement or a refresh that is under way: how far it is, and whether it is still wanted.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -12,7 +12,11 @@ use parking_lot::Mutex;
 /// How long a wait lasts before it looks whether it has been cancelled.
 pub const CANCEL_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-thread_local!(static CURRENT: RefCell<Option<Arc<Activity>>> = const { RefCell::new(None) });
+thread_local! {
+    static CURRENT: RefCell<Option<Arc<Activity>>> = const { RefCell::new(None) };
+    /// How much of this thread's time has been counted for one activity or another.
+    static COUNTED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
 
 #[derive(Default)]
 pub struct Activity {
@@ -67,6 +71,11 @@ impl Activity {
         self.stopped.get_or_init(|| reason.into());
     }
 
+    /// Whether it has been ended itself.
+    pub fn has_failed(&self) -> bool {
+        self.stopped.get().is_some()
+    }
+
     pub fn outlive_parent(&self) {
         self.outlives_parent.store(true, Ordering::Relaxed);
     }
@@ -101,29 +110,33 @@ impl Activity {
 
     /// Runs `work`, and counts the processor time that this thread spends on it.
     pub fn metered<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
-        if CURRENT.with_borrow(Option::is_some) {
-            return work();
-        }
-        let (before, _current) = (crate::clock::thread_cpu(), Current::set(self));
+        if CURRENT.with_borrow(Option::is_some) { work() } else { self.metered_apart(work) }
+    }
+
+    /// The same, but that time is not also counted for the work that this is a part of.
+    pub fn metered_apart<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
+        let uncounted = || crate::clock::thread_cpu() - COUNTED.get();
+        let (before, _current) = (uncounted(), Current::set(self));
         let outcome = work();
-        self.cpu_micros.add(micros(crate::clock::thread_cpu() - before));
+        let spent = uncounted() - before;
+        COUNTED.set(COUNTED.get() + spent);
+        self.cpu_micros.add(micros(spent));
         outcome
     }
 }
 
 /// Makes an activity this thread's own until it is dropped.
-struct Current;
+struct Current(Option<Arc<Activity>>);
 
 impl Current {
     fn set(activity: &Arc<Activity>) -> Self {
-        CURRENT.set(Some(activity.clone()));
-        Self
+        Self(CURRENT.replace(Some(activity.clone())))
     }
 }
 
 impl Drop for Current {
     fn drop(&mut self) {
-        CURRENT.set(None);
+        CURRENT.set(self.0.take());
     }
 }
 

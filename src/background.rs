@@ -60,6 +60,10 @@ impl Stop {
     pub fn is_requested(&self) -> bool {
         !self.sleep(Duration::ZERO)
     }
+
+    pub fn check(&self) -> Result<()> {
+        if self.is_requested() { Err(Error::shutting_down()) } else { Ok(()) }
+    }
 }
 
 /// Logs a failure that will recur until someone sees to it, at most once a minute.

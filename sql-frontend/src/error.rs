@@ -61,6 +61,8 @@ pub enum Code {
     /// The server has too much to do, and the same request may succeed later.
     Overloaded,
     OutOfMemory,
+    /// The workers of a warehouse cannot be reached.
+    Unavailable,
     /// A dynamic table has taken more than one may.
     Quota,
     /// An input is beyond a stated limit.
@@ -131,6 +133,7 @@ impl Code {
             Self::Expired => "72000",
             Self::Cancelled => "57014",
             Self::ShuttingDown => "57P01",
+            Self::Unavailable => "58000",
             Self::Io => "58030",
             Self::Corrupt => "XX001",
             Self::Internal => "XX000",

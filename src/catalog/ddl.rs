@@ -86,7 +86,9 @@ impl Object {
                 options
                     .extend(own.shows_initial_rows.then(|| "SHOW_INITIAL_ROWS = TRUE".to_owned()));
             }
-            Definition::FileFormat { options: own } => options.extend(own.iter().map(option)),
+            Definition::FileFormat { options: own } | Definition::Warehouse { options: own } => {
+                options.extend(own.iter().map(option))
+            }
             Definition::Stage { options: own, file_format } => {
                 options.extend(own.iter().map(option));
                 options.extend(

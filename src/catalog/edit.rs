@@ -40,11 +40,13 @@ impl Edit<'_> {
         Ok(())
     }
 
-    /// Adds an object, and drops any that has its name. A pipe, task or alert takes over the old one's
-    /// id, and with it its offsets and history. A database comes with its public schema.
+    /// Adds an object, and drops any that has its name. A pipe, task, alert or warehouse takes over the
+    /// old one's id, and with it its offsets, history or state. A database comes with its public schema.
     pub fn create(&mut self, mut object: Object) {
         match (self.objects.get(&object.path).cloned(), &object.path) {
-            (Some(old), Path::Pipe(_) | Path::Task(_) | Path::Alert(_)) => object.id = old.id,
+            (Some(old), Path::Pipe(_) | Path::Task(_) | Path::Alert(_) | Path::Warehouse(_)) => {
+                object.id = old.id
+            }
             (Some(old), _) => self.drop_object(&old),
             (None, _) => {}
         }

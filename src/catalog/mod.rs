@@ -13,6 +13,7 @@ mod properties;
 mod reader;
 mod state;
 mod task;
+mod warehouse;
 
 use std::sync::Arc;
 
@@ -32,6 +33,7 @@ pub use state::{Binding, State, instant};
 pub use task::Task;
 use tidewell_sql::SchemaName;
 use tidewell_sql::statement::Privilege;
+pub use warehouse::DEFAULT_WAREHOUSE;
 
 use crate::clock::Clock;
 use crate::error::Result;

@@ -11,7 +11,7 @@ use tidewell_sql::statement::{
 };
 use tidewell_sql::{Column, ColumnType, ObjectName, SchemaName};
 
-use super::{Capture, Columns, Grants, Path, Principal, Sink, Task};
+use super::{Capture, Columns, DEFAULT_WAREHOUSE, Grants, Path, Principal, Sink, Task};
 use crate::error::Result;
 use crate::storage::{Id, Record, Timestamp};
 
@@ -73,6 +73,7 @@ pub enum Definition {
     Task(Box<Task>),
     Integration { kind: IntegrationKind, options: Options },
     Principal(Box<Principal>),
+    Warehouse { options: Options },
 }
 
 /// A stream has a log of its own, to which its changes are copied once a dynamic table reads it.
@@ -151,7 +152,7 @@ impl DynamicTable {
 
     /// The name that its cost is accounted to.
     pub fn warehouse(&self) -> &str {
-        self.warehouse.as_deref().unwrap_or("default")
+        self.warehouse.as_deref().unwrap_or(DEFAULT_WAREHOUSE)
     }
 }
 
@@ -182,6 +183,7 @@ impl Object {
             Definition::Integration { .. } => ObjectKind::Integration,
             Definition::Principal(ref principal) if principal.is_user => ObjectKind::User,
             Definition::Principal(_) => ObjectKind::Role,
+            Definition::Warehouse { .. } => ObjectKind::Warehouse,
         }
     }
 

@@ -121,6 +121,7 @@ impl Objects {
             Path::Integration(_) => (Code::UndefinedObject, "integration"),
             Path::User(_) => (Code::UndefinedObject, "user"),
             Path::Role(_) => (Code::UndefinedObject, "role"),
+            Path::Warehouse(_) => (Code::UndefinedObject, "warehouse"),
         };
         let same_kind =
             |other: &&Path| std::mem::discriminant(*other) == std::mem::discriminant(path);

@@ -27,6 +27,7 @@ pub enum Path {
     Integration(String),
     User(String),
     Role(String),
+    Warehouse(String),
 }
 
 impl Path {
@@ -45,6 +46,7 @@ impl Path {
             ObjectKind::Integration => Self::Integration(name.as_single("integration")?.to_owned()),
             ObjectKind::User => Self::User(name.as_single("user")?.to_owned()),
             ObjectKind::Role => Self::Role(name.as_single("role")?.to_owned()),
+            ObjectKind::Warehouse => Self::Warehouse(name.as_single("warehouse")?.to_lowercase()),
             ObjectKind::Table
             | ObjectKind::View
             | ObjectKind::Stream
@@ -60,7 +62,8 @@ impl Path {
             | Self::Schema(_)
             | Self::Integration(_)
             | Self::User(_)
-            | Self::Role(_) => None,
+            | Self::Role(_)
+            | Self::Warehouse(_) => None,
             Self::Relation(name)
             | Self::Stage(name)
             | Self::FileFormat(name)
@@ -99,7 +102,8 @@ impl Path {
                 Self::Database(name)
                 | Self::Integration(name)
                 | Self::User(name)
-                | Self::Role(name),
+                | Self::Role(name)
+                | Self::Warehouse(name),
                 _,
             ) => vec![name],
             (Self::Schema(name), _) => vec![&name.database, &name.schema],

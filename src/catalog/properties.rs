@@ -1,7 +1,7 @@
 //! What the settings of CREATE and ALTER do to an object.
 
 use tidewell_sql::binder::RowExpression;
-use tidewell_sql::statement::{Setting, TargetLag};
+use tidewell_sql::statement::{Setting, TargetLag, WarehouseOptions};
 
 use super::{Definition, FIRST_USER, Object, Verifier};
 use crate::error::{Code, Error, Result};
@@ -23,6 +23,12 @@ impl Object {
                     Definition::Task(task) => &mut task.options,
                     Definition::Capture(capture) => &mut capture.options,
                     Definition::Sink(sink) => &mut sink.options,
+                    Definition::Warehouse { options } => {
+                        let is_size =
+                            |name: &String| WarehouseOptions::OF_SIZE.contains(&name.as_str());
+                        options.retain(|own, _| !(is_size(own) && is_size(&name)));
+                        options
+                    }
                     Definition::Integration { options, .. }
                     | Definition::Stage { options, .. }
                     | Definition::FileFormat { options }

@@ -11,6 +11,7 @@ mod serve;
 mod shell;
 mod sql;
 mod watch;
+mod worker;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -43,6 +44,8 @@ enum Command {
     Sql(sql::Arguments),
     /// Load files from this machine into a table, which is created if need be
     Load(load::Arguments),
+    /// Work for the warehouses of a server on another machine
+    Worker(worker::Arguments),
     /// Copy a server's data while it runs
     Backup(safekeeping::BackupArguments),
     /// Verify every checksum in a data directory
@@ -86,6 +89,7 @@ pub fn run() -> ExitCode {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Sql(arguments) => sql::run(&arguments, io::stdin().is_terminal()),
         Command::Load(arguments) => load::run(&arguments),
+        Command::Worker(arguments) => worker::run(&arguments),
         Command::Backup(arguments) => safekeeping::back_up(&arguments),
         Command::Check(arguments) => safekeeping::check(&arguments),
         Command::Demo(arguments) => demo::run(&arguments),
@@ -111,6 +115,7 @@ pub fn run() -> ExitCode {
 fn start_log(command: &Command) {
     let (format, level) = match command {
         Command::Serve(arguments) => (arguments.log_format, arguments.log_level),
+        Command::Worker(arguments) => (arguments.log_format, arguments.log_level),
         _ => (LogFormat::Text, Level::INFO),
     };
     let wanted = Targets::new().with_default(level.min(Level::INFO)).with_target("tidewell", level);

@@ -10,6 +10,7 @@ use super::client::SqlError;
 use super::{Failure, read_script};
 use crate::resources::{Settings, keep_little_spare};
 use crate::server::{Hosts, Tls};
+use crate::storage::{BucketAccess, attach_bucket};
 use crate::{Engine, STACK_BYTES, postgres, server};
 
 pub const DEFAULT_HTTP: &str = "127.0.0.1:7480";
@@ -49,6 +50,8 @@ pub struct Arguments {
     /// How often to save the state of a large dynamic table that has changed [default: '1 minute']
     #[arg(long, env = "TIDEWELL_CHECKPOINT_INTERVAL", value_name = "TIME", value_parser = duration)]
     checkpoint_interval: Option<Duration>,
+    #[command(flatten)]
+    storage: Storage,
     /// A script to run at each start, before any request
     #[arg(long, env = "TIDEWELL_INIT", value_name = "FILE.sql")]
     init: Option<PathBuf>,
@@ -72,6 +75,34 @@ pub struct Arguments {
     pub log_level: tracing::Level,
 }
 
+#[derive(clap::Args)]
+struct Storage {
+    /// Keep tables' new files in this bucket, as s3://bucket/folder. The data directory remembers it, and the four flags below
+    #[arg(long, env = "TIDEWELL_STORAGE", value_name = "URL", value_parser = bucket_url)]
+    storage: Option<String>,
+    /// Its address, unless it is Amazon's
+    #[arg(long, env = "TIDEWELL_STORAGE_ENDPOINT", value_name = "URL", requires = "storage")]
+    storage_endpoint: Option<String>,
+    /// Its region [default: us-east-1]
+    #[arg(long, env = "TIDEWELL_STORAGE_REGION", value_name = "NAME", requires = "storage")]
+    storage_region: Option<String>,
+    /// The id of its access key
+    #[arg(long, env = "TIDEWELL_STORAGE_KEY_ID", value_name = "ID", requires_all = ["storage", "storage_secret_key"])]
+    storage_key_id: Option<String>,
+    /// That key's secret
+    #[arg(
+        long,
+        env = "TIDEWELL_STORAGE_SECRET_KEY",
+        value_name = "KEY",
+        hide_env_values = true,
+        requires = "storage_key_id"
+    )]
+    storage_secret_key: Option<String>,
+    /// Make a copied data directory the owner of the bucket's files. The original must never be opened again
+    #[arg(long, env = "TIDEWELL_TAKE_OVER_STORAGE")]
+    take_over_storage: bool,
+}
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
@@ -89,6 +120,25 @@ pub struct Doors {
 
 fn duration(text: &str) -> Result<Duration, tidewell_sql::Error> {
     tidewell_sql::parse::duration("it", text)
+}
+
+fn bucket_url(text: &str) -> Result<String, &'static str> {
+    text.starts_with("s3://").then(|| text.to_owned()).ok_or("write it as s3://bucket/folder")
+}
+
+impl Storage {
+    fn access(&self) -> Option<BucketAccess> {
+        let given = [
+            ("ENDPOINT", &self.storage_endpoint),
+            ("REGION", &self.storage_region),
+            ("AWS_KEY_ID", &self.storage_key_id),
+            ("AWS_SECRET_KEY", &self.storage_secret_key),
+        ];
+        let options = given
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), vec![value.clone()?])));
+        Some(BucketAccess { url: self.storage.clone()?, options: options.collect() })
+    }
 }
 
 impl Arguments {
@@ -112,12 +162,13 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         host_names: arguments.allow_host.clone(),
         ..Doors::new(Some(&arguments.http), arguments.pg.as_deref())?
     };
-    // The usual 1,024 is fewer than the connections that are allowed.
-    drop(rlimit::increase_nofile_limit(u64::MAX));
     let settings = arguments.settings();
-    if settings.memory_limit < AMPLE_MEMORY_BYTES {
-        keep_little_spare();
-    }
+    prepare_process(&settings)?;
+    attach_bucket(
+        &arguments.data,
+        arguments.storage.access(),
+        arguments.storage.take_over_storage,
+    )?;
     let engine = Engine::open_with(&arguments.data, settings)?;
     if let Some(password) = &arguments.password {
         engine.set_first_password(password)?;
@@ -134,6 +185,16 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     drop(engine);
     tracing::info!("stopped");
     Ok(())
+}
+
+/// It must come before any other thread is started.
+pub fn prepare_process(settings: &Settings) -> Result<(), Failure> {
+    // The usual 1,024 is fewer than the connections that are allowed.
+    drop(rlimit::increase_nofile_limit(u64::MAX));
+    if settings.memory_limit < AMPLE_MEMORY_BYTES {
+        keep_little_spare();
+    }
+    Ok(settings.check()?)
 }
 
 /// With no address it takes the default, or else any free port.
@@ -233,7 +294,7 @@ impl Doors {
 }
 
 #[cfg(unix)]
-async fn signal() -> std::io::Result<()> {
+pub async fn signal() -> std::io::Result<()> {
     let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
     tokio::select! {
         interrupted = tokio::signal::ctrl_c() => interrupted,
@@ -242,6 +303,6 @@ async fn signal() -> std::io::Result<()> {
 }
 
 #[cfg(not(unix))]
-async fn signal() -> std::io::Result<()> {
+pub async fn signal() -> std::io::Result<()> {
     tokio::signal::ctrl_c().await
 }

@@ -58,9 +58,7 @@ pub fn arrange<'scope, R: Diff>(
         site.holders.push(Box::new(move || {
             // One that nothing reads has been let go.
             let batches = trace.upgrade().map(|trace| batches_of(trace.borrow().trace()));
-            Box::new(move |file, still_wanted| {
-                file.write(batches.unwrap_or_default(), still_wanted)
-            })
+            Box::new(move |blocks| super::runs::encode(batches.unwrap_or_default(), 0, blocks))
         }))
     });
     watched(arranged)

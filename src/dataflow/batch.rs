@@ -14,6 +14,7 @@ use differential_dataflow::trace::implementations::ord_neu::val_batch::{
 use differential_dataflow::trace::implementations::spine_fueled::{Merger, SpineBatch};
 use differential_dataflow::trace::{Cursor, Navigable};
 use differential_dataflow::{ExchangeData, difference::Semigroup};
+use serde::{Deserialize, Serialize};
 use timely::progress::frontier::AntichainRef;
 
 use super::chunk::Time;
@@ -37,7 +38,7 @@ pub type Columns<T, R> = (FlatRows, FlatRows, Times<T>, Diffs<R>, Offsets);
 #[derive(Clone)]
 pub struct Batch<T: Time = Timestamp, R: Diff = i64>(Arc<OrdValBatch<Columns<T, R>>>, Size);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Size {
     pub rows: u64,
     pub bytes: u64,

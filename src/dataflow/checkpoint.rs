@@ -21,7 +21,7 @@ use super::site::{Held, Saved};
 use crate::activity::Activity;
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
-use crate::storage::{Commit, Id, Record};
+use crate::storage::{Commit, Id, Place, Record};
 
 /// With fewer rows in its inputs, a dataflow is built again in no time.
 const FEWEST_INPUT_ROWS: u64 = 100_000;
@@ -75,13 +75,24 @@ pub(super) struct Unsaved {
 }
 
 pub struct Occasion<'a> {
-    /// The engine is closing, so whatever has changed is due.
-    pub is_last: bool,
+    pub reason: Reason,
     pub still_wanted: &'a dyn Fn() -> Result<()>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reason {
+    Interval,
+    /// Whatever is large and has changed is due.
+    Closing,
+    /// All is due, so that nothing need be built again.
+    Suspension,
 }
 
 /// Each worker's arrangements at one moment.
 pub struct Holdings(Vec<Vec<Held>>);
+
+/// A dataflow, its holdings, and the facts that it takes to resume.
+pub type Taken<F> = (Arc<Dataflow>, Holdings, F);
 
 impl Unsaved {
     pub fn note_refresh(&mut self, rows: u64, state_rows: u64, is_changed: bool) {
@@ -97,15 +108,17 @@ impl Unsaved {
 impl Dataflow {
     /// A recursion's state is of many times, and is not saved.
     pub fn is_due_a_checkpoint(&self, occasion: &Occasion) -> bool {
-        let (interval, unsaved) =
-            (self.pool.resources.settings.checkpoint_interval, self.unsaved.lock());
+        let (interval, unsaved) = (self.pool.settings.checkpoint_interval, self.unsaved.lock());
         let is_time = |(ended, took): (Instant, Duration)| {
             ended.elapsed() >= interval.max(took * SHARE_OF_TIME)
                 || unsaved.rows >= EARLY_ROWS.max(unsaved.state_rows * EARLY_ROWS_FOR_EACH_HELD)
         };
         let is_worthwhile = self.input_rows() >= FEWEST_INPUT_ROWS
-            && (occasion.is_last || unsaved.last.is_none_or(is_time));
-        unsaved.is_changed && (interval.is_zero() || is_worthwhile) && !self.plan.is_recursive()
+            && (occasion.reason == Reason::Closing || unsaved.last.is_none_or(is_time));
+        let is_due = unsaved.is_changed && (interval.is_zero() || is_worthwhile);
+        (is_due || occasion.reason == Reason::Suspension)
+            && self.is_running()
+            && !self.plan.is_recursive()
     }
 
     /// No refresh may be running, and the last must have been published.
@@ -140,12 +153,12 @@ impl Checkpoints {
         Self { catalog, directory, known: Mutex::new(known), saving: Mutex::default() }
     }
 
-    /// Saves what `take` gives, if anything: a dataflow, its holdings, and the facts that it takes to resume.
+    /// Saves what `take` gives, if anything.
     pub fn save<F: Serialize>(
         &self,
         name: Name,
         occasion: &Occasion,
-        take: impl FnOnce() -> Result<Option<(Arc<Dataflow>, Holdings, F)>>,
+        take: impl FnOnce() -> Result<Option<Taken<F>>>,
     ) -> Result<()> {
         let (_saving, began) = (self.saving.lock(), Instant::now());
         let Some((dataflow, holdings, facts)) = take()? else { return Ok(()) };
@@ -179,12 +192,12 @@ impl Checkpoints {
         let mut file =
             RunFile::new(created.map_err(|cause| Error::io(&path, cause))?, path.clone());
         let write = |share: Vec<Held>| {
-            share.into_iter().map(|held| held(&mut file, occasion.still_wanted)).collect()
+            share.into_iter().map(|held| file.append(held, occasion.still_wanted)).collect()
         };
         let shares = shares.into_iter().map(write).collect::<Result<_>>()?;
         file.sync()?;
         crate::storage::sync_directory(&self.directory)?;
-        Ok(Saved { path, shares })
+        Ok(Saved { place: Place::local(path), shares })
     }
 
     pub fn find<F: DeserializeOwned>(&self, name: &Name) -> Option<(Saved, F)> {
@@ -192,7 +205,7 @@ impl Checkpoints {
         let record: Checkpoint = self.catalog.store.record(name.0, &name.1).ok()??;
         let (shares, facts) =
             serde_json::from_str(&record.body).ok().filter(|_| record.file == file)?;
-        Some((Saved { path: self.path(file), shares }, facts))
+        Some((Saved { place: Place::local(self.path(file)), shares }, facts))
     }
 
     /// Removes those that are not wanted. Their records can stay, since they then name no file.

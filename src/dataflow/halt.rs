@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::activity::Activity;
 use crate::error::Error;
 
 /// A failure after which a worker's share of a dataflow is wrong, so that it must be built again.
@@ -20,15 +20,19 @@ impl Fatal {
         self.0.get().cloned()
     }
 }
-thread_local!(static IS_STOPPED: OnceCell<Arc<AtomicBool>> = const { OnceCell::new() });
 
-pub fn obey(is_stopped: &Arc<AtomicBool>) {
-    IS_STOPPED.with(|flag| _ = flag.set(is_stopped.clone()));
+/// A lane's existence, which ends with a reason: it is stopped, a worker has failed, or a process is lost.
+pub type Life = Arc<Activity>;
+
+thread_local!(static LIFE: OnceCell<Life> = const { OnceCell::new() });
+
+pub fn obey(life: &Life) {
+    LIFE.with(|own| _ = own.set(life.clone()));
 }
 
 /// Unwinds this worker's thread, with no message, if its lane has been stopped.
 pub fn halt_if_stopped() {
-    if IS_STOPPED.with(|flag| flag.get().is_some_and(|flag| flag.load(Ordering::Relaxed)))
+    if LIFE.with(|life| life.get().is_some_and(|life| life.has_failed()))
         && !std::thread::panicking()
     {
         std::panic::resume_unwind(Box::new("the lane was stopped"));

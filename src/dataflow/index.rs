@@ -2,7 +2,8 @@
 //!
 //! An index is a dataflow with a timeline of its own. Whoever needs it brings it to the state of the table
 //! that they are reading, by feeding it the changes since or taking back those that came after, and
-//! leaves with a snapshot. So its readers may have any lags, and none holds it back.
+//! leaves with a snapshot. So its readers may have any lags, and none holds it back. Each warehouse has indexes
+//! of its own, and those of CREATE INDEX are on the server's workers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
@@ -18,7 +19,7 @@ use super::{
 };
 use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
 use crate::catalog::{Catalog, Columns, Object, State};
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::storage::{Id, LATEST, Log, Part, Timestamp, dropped};
 
 /// A lookup turns to storage if it would wait longer than this, or have to feed more rows than this.
@@ -32,15 +33,18 @@ type Slot = Option<(Arc<Dataflow>, Timestamp)>;
 /// What a checkpoint says of an index: the ids of its columns, their layout, and its position.
 type Resumption = (Vec<u32>, SchemaRef, Timestamp);
 
+type Filtered = ((u64, Name), Id, Weak<Plan>);
+
 pub struct Indexes {
     catalog: Arc<Catalog>,
     workers: Arc<Workers>,
     checkpoints: Arc<Checkpoints>,
-    all: Mutex<BTreeMap<Name, Weak<Index>>>,
+    /// Each after the id of its workers.
+    all: Mutex<BTreeMap<(u64, Name), Weak<Index>>>,
     /// Those of CREATE INDEX, which live with no reader.
     declared: Mutex<BTreeMap<Name, Arc<Index>>>,
     /// The dynamic tables that arrange just the rows that pass a filter, for as long as their plans live.
-    filtered: Mutex<Vec<(Name, Id, Weak<Plan>)>>,
+    filtered: Mutex<Vec<Filtered>>,
 }
 
 pub struct Index {
@@ -69,6 +73,7 @@ struct Wanted<'a> {
 }
 
 pub struct IndexFacts {
+    pub warehouse: Option<Id>,
     pub table: Id,
     pub key: Vec<u32>,
     pub columns: Vec<u32>,
@@ -87,13 +92,13 @@ impl Indexes {
         Self { catalog, workers, checkpoints, all, declared, filtered }
     }
 
-    pub fn get(&self, table: Id, key: &[u32]) -> Arc<Index> {
-        let (mut all, name) = (self.all.lock(), (table, key.to_vec()));
+    pub fn get(&self, workers: &Arc<Workers>, table: Id, key: &[u32]) -> Arc<Index> {
+        let (mut all, name) = (self.all.lock(), (workers.id, (table, key.to_vec())));
         all.retain(|_, index| index.strong_count() > 0);
         all.get(&name).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let (catalog, workers) = (self.catalog.clone(), self.workers.clone());
+            let (catalog, workers) = (self.catalog.clone(), workers.clone());
             let index = Arc::new(Index {
-                name: name.clone(),
+                name: name.1.clone(),
                 catalog,
                 workers,
                 checkpoints: self.checkpoints.clone(),
@@ -107,8 +112,13 @@ impl Indexes {
 
     /// Settles which sides of a dynamic table's plan are shared. The rows that pass a filter may be few,
     /// so they are kept apart unless someone else has the table by that key.
-    pub fn share(&self, mut plan: Plan, reader: Id, inputs: &State) -> Arc<Plan> {
-        let name = |side: &StoredSide| (side.table, side.key.clone());
+    pub fn share(
+        &self,
+        mut plan: Plan,
+        (reader, workers): (Id, &Workers),
+        inputs: &State,
+    ) -> Arc<Plan> {
+        let name = |side: &StoredSide| (workers.id, (side.table, side.key.clone()));
         let (all, mut filtered) = (self.all.lock(), self.filtered.lock());
         filtered.retain(|(.., plan)| plan.strong_count() > 0);
         let is_shared = |side: &StoredSide| {
@@ -119,7 +129,7 @@ impl Indexes {
                 || filtered.iter().any(|(own, other, _)| *own == name(side) && *other != reader)
         };
         plan.share(is_shared);
-        let apart: Vec<Name> = plan
+        let apart: Vec<_> = plan
             .stored_sides()
             .iter()
             .filter(|(_, side)| !is_shared(side))
@@ -137,8 +147,9 @@ impl Indexes {
         let names = objects.iter().flat_map(|table| {
             table.columns().into_iter().flat_map(Columns::indexes).map(|(_, key)| (table.id, key))
         });
-        *declared =
-            names.map(|(table, key)| ((table, key.to_vec()), self.get(table, key))).collect();
+        *declared = names
+            .map(|(table, key)| ((table, key.to_vec()), self.get(&self.workers, table, key)))
+            .collect();
         declared.iter().map(|((table, _), index)| (*table, index.clone())).collect()
     }
 
@@ -178,12 +189,14 @@ impl Indexes {
             let holders = index.strong_count();
             let index = index.upgrade()?;
             let Version { view, position } = index.latest.lock().clone()?;
+            let is_declared = index.workers.warehouse.is_none() && declared.contains(&index.name);
             Some(IndexFacts {
+                warehouse: index.workers.warehouse,
                 table: index.name.0,
                 key: index.name.1.clone(),
                 columns: view.columns.to_vec(),
-                joins: holders.saturating_sub(declared.contains(&index.name).into()) as u64,
-                size: view.snapshot.size(),
+                joins: holders.saturating_sub(is_declared.into()) as u64,
+                size: view.size(),
                 position,
             })
         };
@@ -213,10 +226,14 @@ impl Index {
         if let Some(view) = self.unchanged(&wanted) {
             return Ok(view);
         }
+        slot.take_if(|(dataflow, _)| !dataflow.is_running());
         if slot.is_none()
             && let Err(error) = self.restore(&mut slot, &wanted, activity)
         {
             activity.check()?;
+            if error.code() == Code::Unavailable {
+                return Err(error);
+            }
             tracing::warn!("an index is built anew, since its checkpoint is of no use: {error}");
             self.checkpoints.retain(|name| *name != self.checkpoint_name());
         }
@@ -229,7 +246,15 @@ impl Index {
     }
 
     pub fn checkpoint_name(&self) -> (Id, String) {
-        (self.name.0, format!("index {:?}", self.name.1))
+        (
+            self.name.0,
+            format!("{}{:?}", Self::checkpoint_prefix(self.workers.warehouse), self.name.1),
+        )
+    }
+
+    /// How the names of a warehouse's start.
+    pub fn checkpoint_prefix(warehouse: Option<Id>) -> String {
+        warehouse.map_or("index ".to_owned(), |id| format!("index in {id} "))
     }
 
     pub fn save_if_due(&self, occasion: &Occasion) -> Result<()> {
@@ -264,7 +289,7 @@ impl Index {
         self.feed(slot, (columns.into(), position), Vec::new(), activity).map(drop)
     }
     pub fn size(&self) -> Size {
-        self.latest.lock().as_ref().map(|latest| latest.view.snapshot.size()).unwrap_or_default()
+        self.latest.lock().as_ref().map(|latest| latest.view.size()).unwrap_or_default()
     }
 
     fn promptly(&self, wanted: &Wanted) -> Option<IndexView> {
@@ -298,10 +323,10 @@ impl Index {
     }
 
     fn serving(&self, wanted: &Wanted) -> Option<Version> {
-        self.latest
-            .lock()
-            .clone()
-            .filter(|Version { view, .. }| wanted.has_use_for(&view.columns, &view.snapshot.schema))
+        self.latest.lock().clone().filter(|Version { view, .. }| {
+            wanted.has_use_for(&view.columns, &view.snapshot.schema)
+                && !view.loan.as_ref().is_some_and(|loan| loan.is_lost())
+        })
     }
 
     fn unchanged(&self, wanted: &Wanted) -> Option<IndexView> {
@@ -313,7 +338,8 @@ impl Index {
     /// Its columns and the changes that bring it there, unless it must be built anew.
     fn way_to(&self, wanted: &Wanted, slot: &Slot) -> Option<(Arc<[u32]>, Vec<Feed>)> {
         slot.as_ref().filter(|(dataflow, _)| dataflow.is_running())?;
-        let Version { view: IndexView { snapshot, columns }, position } = self.serving(wanted)?;
+        let Version { view: IndexView { snapshot, columns, .. }, position } =
+            self.serving(wanted)?;
         let between = |log: &Log, after, through| {
             (log.since() <= after).then(|| log.changes_between(after, through))
         };
@@ -382,7 +408,9 @@ impl Index {
         let (dataflow, last) = slot.take().expect("it has been built");
         dataflow.refresh(&Briefing { time: last + 1, ..Briefing::default() }, feeds, activity)?;
         dataflow.publish(last + 1);
-        let view = IndexView { snapshot: dataflow.output.lock().snapshot.clone(), columns };
+        let loan =
+            dataflow.pool.is_remote.then(|| Arc::new(dataflow.pool.lend(dataflow.id, last + 1)));
+        let view = IndexView { snapshot: dataflow.output.lock().snapshot.clone(), columns, loan };
         *slot = Some((dataflow, last + 1));
         let _old = self.latest.lock().replace(Version { view: view.clone(), position });
         Ok(view)

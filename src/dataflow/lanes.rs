@@ -1,22 +1,26 @@
-//! Gives each dataflow its threads.
+//! Gives each dataflow its workers.
 //!
 //! A timely worker runs an operator to its end, so a slow dataflow holds up any other on the same
-//! workers. Each therefore gets a timely instance of its own, a lane, and the system shares the
-//! cores among them. Only when threads run short do small dataflows share a lane.
+//! workers. On the server's own, each therefore gets a timely instance to itself, a lane, and the system shares
+//! the cores among them. Only when threads run short do small dataflows share a lane. A warehouse has one
+//! lane, so that its size bounds what it takes.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tidewell_sql::plan::Plan;
 
 use super::Dataflow;
-use super::pool::Pool;
+use super::cluster::Cluster;
+use super::halt::Life;
+use super::pool::{Pool, Share};
 use super::site::Saved;
 use crate::activity::Activity;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::resources::Resources;
-use crate::storage::Timestamp;
+use crate::storage::{Id, Timestamp};
 
 /// For small dataflows, and as many again for large ones.
 const THREADS: usize = 128;
@@ -24,16 +28,35 @@ const FEWEST_LANES: usize = 4;
 /// A dataflow that starts with this many rows is large.
 const LARGE_ROWS: u64 = 100_000;
 
+/// Of dataflows, and of sets of workers.
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
 pub struct Workers {
+    /// A warehouse that is resized has others, with another id.
+    pub id: u64,
+    /// `None` for the server's own.
+    pub warehouse: Option<Id>,
     pub resources: Arc<Resources>,
+    cluster: Option<Cluster>,
     /// The lanes of small dataflows and of large ones; `None` once the engine is shutting down.
     lanes: Mutex<Option<[Vec<Weak<Pool>>; 2]>>,
-    next_id: AtomicU64,
+    /// Held while a lane is chosen or started. It has when that last failed.
+    starting: Mutex<Option<Instant>>,
+    /// Of the lane that was last started, or that failed to.
+    last_life: Mutex<Life>,
 }
 
 impl Workers {
-    pub fn new(resources: Arc<Resources>) -> Self {
-        Self { resources, lanes: Mutex::new(Some(Default::default())), next_id: AtomicU64::new(0) }
+    pub fn new(resources: Arc<Resources>, warehouse: Option<Id>, cluster: Option<Cluster>) -> Self {
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            warehouse,
+            resources,
+            cluster,
+            lanes: Mutex::new(Some(Default::default())),
+            starting: Mutex::default(),
+            last_life: Mutex::default(),
+        }
     }
 
     /// Builds a dataflow over inputs of `rows` rows. Its first refresh must be at `start`, unless it is restored
@@ -45,35 +68,57 @@ impl Workers {
         rows: u64,
         activity: &Activity,
     ) -> Result<Dataflow> {
-        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        Dataflow::install(
-            (self.lane(rows >= LARGE_ROWS)?, id),
-            plan,
-            (start, saved),
-            rows,
-            activity,
-        )
+        let lane = self.lane(self.warehouse.is_none() && rows >= LARGE_ROWS)?;
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Dataflow::install((self.id, lane, id), plan, (start, saved), rows, activity)
     }
 
-    /// A lane ends with its last dataflow, or with a worker's panic, after which they are rebuilt.
+    /// A lane ends with its last dataflow, or with the loss of a worker, after which they are rebuilt.
     fn lane(&self, is_large: bool) -> Result<Arc<Pool>> {
+        let (asked_at, mut failed_at) = (Instant::now(), self.starting.lock());
+        if failed_at.is_some_and(|at| at > asked_at) {
+            self.last_life.lock().check()?;
+        }
+        let running = self.running(is_large)?;
+        let most = self
+            .warehouse
+            .map_or(FEWEST_LANES.max(THREADS / self.resources.settings.workers), |_| 1);
+        let is_full = running.len() >= most;
+        let idlest =
+            running.into_iter().min_by_key(|pool| (pool.is_busy(), Arc::strong_count(pool)));
+        if let Some(pool) = idlest.filter(|_| is_full) {
+            return Ok(pool);
+        }
+        let life = Life::default();
+        let started = Pool::start(&self.resources, self.cluster.as_ref(), life.clone());
+        if let Err(error) = &started {
+            life.fail(error.clone());
+            *failed_at = Some(Instant::now());
+        }
+        *self.last_life.lock() = life;
+        let (pool, mut lanes) = (Arc::new(started?), self.lanes.lock());
+        lanes.as_mut().ok_or_else(Error::shutting_down)?[usize::from(is_large)]
+            .push(Arc::downgrade(&pool));
+        Ok(pool)
+    }
+
+    fn running(&self, is_large: bool) -> Result<Vec<Arc<Pool>>> {
         let mut lanes = self.lanes.lock();
         let lanes = &mut lanes.as_mut().ok_or_else(Error::shutting_down)?[usize::from(is_large)];
         let running: Vec<Arc<Pool>> =
             lanes.iter().filter_map(Weak::upgrade).filter(|pool| !pool.is_stopped()).collect();
         *lanes = running.iter().map(Arc::downgrade).collect();
-        match running.into_iter().min_by_key(|pool| (pool.is_busy(), Arc::strong_count(pool))) {
-            Some(pool)
-                if lanes.len() >= FEWEST_LANES.max(THREADS / self.resources.settings.workers) =>
-            {
-                Ok(pool)
-            }
-            _ => {
-                let pool = Arc::new(Pool::start(self.resources.clone())?);
-                lanes.push(Arc::downgrade(&pool));
-                Ok(pool)
-            }
-        }
+        Ok(running)
+    }
+
+    /// Of a warehouse: one for each process, or none while it has no dataflow.
+    pub fn shares(&self) -> Vec<Share> {
+        self.running(false).iter().flatten().flat_map(|pool| pool.shares()).collect()
+    }
+
+    /// Why its processes were lost or could not be reached, if they have not been since.
+    pub fn fault(&self) -> Option<Error> {
+        self.last_life.lock().check().err().filter(|error| error.code() != Code::ShuttingDown)
     }
 
     /// Fails the refreshes that are running, and all later ones.

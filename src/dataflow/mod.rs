@@ -4,12 +4,15 @@
 //! worker builds the plan's [`operators`] with [`render`], reads its share of the changes straight
 //! from storage, and keeps its share of the result in an [`output`] arrangement. Readers take a
 //! [`snapshot`] of that, and joins one of each [`index`] that they share. A [`checkpoint`] saves the
-//! arrangements, so that a restart need not build them again.
+//! arrangements, so that a restart need not build them again. The workers are [`threads`] of the server, or of
+//! the processes of a [`cluster`].
 
 mod arrangement;
+mod assembly;
 mod batch;
 mod checkpoint;
 mod chunk;
+mod cluster;
 mod containers;
 mod halt;
 mod index;
@@ -29,6 +32,7 @@ mod site;
 mod snapshot;
 mod sorter;
 mod spine;
+mod threads;
 mod worker;
 
 use std::cmp::Reverse;
@@ -36,11 +40,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use checkpoint::Unsaved;
-pub use checkpoint::{Checkpoints, Occasion};
+pub use checkpoint::{Checkpoints, Occasion, Reason, Taken};
+pub use cluster::{Cluster, Secret, serve_as_worker};
 pub use index::{Index, IndexFacts, Indexes};
 pub use lanes::Workers;
 use parking_lot::Mutex;
 use pool::Pool;
+pub use pool::Share;
 pub use profile::Measures;
 use protocol::{Answer, Command, DataflowId};
 pub use protocol::{Briefing, Feed};
@@ -56,6 +62,8 @@ use crate::storage::{LATEST, Timestamp};
 
 /// Dropping the handle drops the dataflow.
 pub struct Dataflow {
+    /// The id of the [`Workers`] that it is on.
+    pub workers: u64,
     pool: Arc<Pool>,
     id: DataflowId,
     pub plan: Arc<Plan>,
@@ -84,7 +92,7 @@ pub enum Refreshed {
 
 impl Dataflow {
     fn install(
-        (pool, id): (Arc<Pool>, DataflowId),
+        (workers, pool, id): (u64, Arc<Pool>, DataflowId),
         (plan, index_key): (Arc<Plan>, Option<Vec<usize>>),
         (start, saved): (Timestamp, Option<Saved>),
         rows: u64,
@@ -94,7 +102,8 @@ impl Dataflow {
         let snapshot = Snapshot { schema: plan.schema().clone(), layout, shares: Arc::default() };
         let output = Mutex::new(Published { snapshot, time: None, since: LATEST });
         let (input_rows, unsaved) = ((rows, 0.into()), Mutex::default());
-        let dataflow = Self { pool, id, plan, output, input_rows, unsaved, indexes: Vec::new() };
+        let dataflow =
+            Self { workers, pool, id, plan, output, input_rows, unsaved, indexes: Vec::new() };
         dataflow.ask(activity, |_| Command::Install {
             plan: dataflow.plan.clone(),
             start,
@@ -138,20 +147,25 @@ impl Dataflow {
         }
         let (mut changes, mut outputs) =
             (vec![Vec::new(); shares.len()], vec![Vec::new(); shares.len()]);
-        let (mut failures, settings, mut state_rows) =
-            (Vec::new(), &self.pool.resources.settings, 0);
+        let (mut failures, settings, mut state_rows) = (Vec::new(), &self.pool.settings, 0);
+        let mut briefing = briefing.clone();
+        for (place, view) in &briefing.indexes {
+            briefing
+                .loans
+                .extend(view.loan.as_ref().map(|loan| (*place, (loan.id, view.columns.clone()))));
+        }
         let command = |worker: usize| Command::Refresh {
             briefing: briefing.clone(),
             feeds: std::mem::take(&mut shares[worker].1),
         };
-        let answers = self.pool.gather(&self.pool.send(self.id, command), activity, |usage| {
+        let answers = self.pool.ask((self.id, command), activity, |usage| {
             state_rows = usage.state.rows;
             settings.check_state(usage.state.bytes)?;
             settings.check_joins(usage.joined_rows, self.input_rows())
         })?;
         for answer in answers {
             match answer {
-                Answer::Refreshed { worker, unpublished, output } => {
+                Answer::Refreshed { worker, unpublished, output, .. } => {
                     (changes[worker], outputs[worker]) = (unpublished, output)
                 }
                 Answer::RowFailed(error) | Answer::Broken(error) => failures.push(error),
@@ -183,11 +197,23 @@ impl Dataflow {
         self.pool.send(self.id, |_| Command::Publish { time, since });
     }
 
-    /// The contents at a published `time`, or `None` if that time has been compacted away.
+    /// The contents at a published `time`, or `None` if that time has been compacted away or they are in other
+    /// processes.
     pub fn read(&self, time: Timestamp, equalities: &[Equality]) -> Option<Reading> {
+        let is_at_hand = |output: &Published| output.since <= time && !self.pool.is_remote;
         let snapshot =
-            Some(self.output.lock()).filter(|output| output.since <= time)?.snapshot.clone();
+            Some(self.output.lock()).filter(|output| is_at_hand(output))?.snapshot.clone();
         snapshot.reading(0..=time, equalities).ok()
+    }
+
+    /// All that it has computed, wherever that is. No refresh may be running.
+    pub fn fetch(&self, activity: &Activity) -> Result<Reading> {
+        let share = |answer| match answer {
+            Answer::Refreshed { unpublished, .. } => unpublished,
+            _ => unreachable!("it was asked for its output"),
+        };
+        let shares = self.ask(activity, |_| Command::Output)?.into_iter().map(share).collect();
+        Snapshot { shares, ..self.output.lock().snapshot.clone() }.reading(0..=LATEST, &[])
     }
 
     /// The measures of each node and then of the result, summed over the workers. A join's
@@ -217,12 +243,12 @@ impl Dataflow {
         activity: &Activity,
         command: impl FnMut(usize) -> Command,
     ) -> Result<Vec<Answer>> {
-        self.pool.gather(&self.pool.send(self.id, command), activity, |_| Ok(()))
+        self.pool.ask((self.id, command), activity, |_| Ok(()))
     }
 }
 
 impl Drop for Dataflow {
     fn drop(&mut self) {
-        self.pool.send(self.id, |_| Command::Drop);
+        self.pool.drop_dataflow(self.id);
     }
 }

@@ -16,6 +16,7 @@ use super::merging::defer;
 use super::operators::without_null_keys;
 use super::protocol::Answer;
 use super::row::Layout;
+use super::snapshot::Snapshot;
 use crate::error::Result;
 use crate::storage::Timestamp;
 
@@ -23,6 +24,8 @@ pub struct Output {
     worker: usize,
     trace: Trace,
     published: Timestamp,
+    /// For an index, its rows' schema and layout.
+    index: Option<Snapshot>,
 }
 
 pub fn layout(plan: &Plan, index_key: Option<&[usize]>) -> Result<Layout> {
@@ -39,6 +42,11 @@ impl Output {
         probe: &ProbeHandle<Timestamp>,
     ) -> Result<Self> {
         let (layout, worker) = (layout(plan, index_key.as_deref())?, rows.scope().index());
+        let index = index_key.is_some().then(|| Snapshot {
+            schema: plan.schema().clone(),
+            layout: layout.clone(),
+            shares: Default::default(),
+        });
         if let Some(key) = index_key {
             rows = rows.map(move |chunk| without_null_keys(chunk, &key));
         }
@@ -46,19 +54,40 @@ impl Output {
             arrange(encode(rows, layout.key.clone(), layout.value.clone()), "Output");
         arranged.stream.probe_with(probe);
         defer(&mut arranged.trace);
-        Ok(Self { worker, trace: arranged.trace, published: 0 })
+        Ok(Self { worker, trace: arranged.trace, published: 0, index })
     }
 
     /// The batches since the last time that was published have not been merged with older ones, unless a
     /// refresh has failed.
     pub fn answer(&self) -> Answer {
-        let mut unpublished = Vec::new();
+        let (mut unpublished, since) = (Vec::new(), self.published + 1);
         self.trace.map_spans(|span| {
-            if !span.upper().less_equal(&(self.published + 1)) {
+            if self.index.is_none() && !span.upper().less_equal(&since) {
                 unpublished.extend(span.inner.clone());
             }
         });
-        Answer::Refreshed { worker: self.worker, unpublished, output: batches_of(&self.trace) }
+        Answer::Refreshed {
+            worker: self.worker,
+            unpublished,
+            since,
+            output: batches_of(&self.trace),
+        }
+    }
+
+    pub fn whole(&self) -> Answer {
+        Answer::Refreshed {
+            worker: self.worker,
+            unpublished: batches_of(&self.trace),
+            since: 0,
+            output: Vec::new(),
+        }
+    }
+
+    /// Of an index, with this worker's share alone.
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        let mut shares = vec![Vec::new(); self.worker];
+        shares.push(batches_of(&self.trace));
+        Some(Snapshot { shares: shares.into(), ..self.index.clone()? })
     }
 
     /// States before `since` are no longer read.

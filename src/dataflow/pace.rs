@@ -15,7 +15,8 @@ pub const PAUSE: Duration = Duration::from_millis(1);
 const PATIENCE: Duration = Duration::from_millis(50);
 const IDLE: u64 = u64::MAX;
 
-/// When each worker of a lane last had nothing waiting for it.
+/// When each worker of a lane in this process last had nothing waiting for it. The connections to other
+/// processes have pulses after those.
 #[derive(Clone)]
 pub struct Pulses(Arc<[AtomicU64]>);
 
@@ -25,8 +26,8 @@ thread_local! {
 }
 
 impl Pulses {
-    pub fn new(workers: usize) -> Self {
-        Self((0..workers).map(|_| IDLE.into()).collect())
+    pub fn new(count: usize) -> Self {
+        Self((0..count).map(|_| IDLE.into()).collect())
     }
 
     pub fn join(&self) {
@@ -43,6 +44,15 @@ impl Pulses {
         }
     }
 
+    pub fn set_behind(&self, slot: usize, is_behind: bool) {
+        self.0[slot].store(if is_behind { 0 } else { IDLE }, Ordering::Relaxed);
+    }
+
+    pub fn is_any_behind(&self, among_first: usize) -> bool {
+        let oldest = Clock::Real.steady() - micros(PATIENCE);
+        self.0.iter().take(among_first).any(|time| time.load(Ordering::Relaxed) < oldest)
+    }
+
     /// After a step.
     pub fn beat(&self, worker: usize) {
         if !IS_BACKLOGGED.take() {
@@ -57,10 +67,5 @@ pub fn note_backlog() {
 }
 
 pub fn may_produce() -> bool {
-    let oldest = Clock::Real.steady() - micros(PATIENCE);
-    PULSES.with(|pulses| {
-        pulses
-            .get()
-            .is_none_or(|own| own.0.iter().all(|time| time.load(Ordering::Relaxed) >= oldest))
-    })
+    !PULSES.with(|pulses| pulses.get().is_some_and(|own| own.is_any_behind(usize::MAX)))
 }

@@ -1,63 +1,84 @@
-//! The threads of one timely instance.
+//! The workers of one timely instance, as the engine sees them: threads of its own, or other processes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, unbounded};
 use parking_lot::Mutex;
-use timely::communication::WorkerGuards;
 
-use super::pace::Pulses;
+use super::batch::Size;
+use super::cluster::{Cluster, Link, Vitals};
+use super::halt::Life;
 use super::profile::Usage;
-use super::protocol::{Answer, Command, DataflowId, Request};
-use super::worker;
+use super::protocol::{Answer, Command, DataflowId, LoanId, Reply, Request};
+use super::threads::{Threads, worker_failed};
 use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
 use crate::clock::micros;
-use crate::error::{Code, Error, Result};
-use crate::resources::Resources;
-
-type Threads = (Vec<Sender<Request>>, WorkerGuards<()>);
+use crate::error::{Error, Result};
+use crate::resources::{Resources, Settings};
+use crate::storage::Timestamp;
 
 pub struct Pool {
     /// Locked while a command goes out, so that all workers see one order.
-    workers: Mutex<Option<Threads>>,
+    crew: Mutex<Option<Crew>>,
     size: usize,
-    pub resources: Arc<Resources>,
-    /// Also set when a worker ends, after which the others can make no progress.
-    is_stopped: Arc<AtomicBool>,
+    /// For each of its processes.
+    pub settings: Settings,
+    pub is_remote: bool,
+    /// It also ends when a worker does, after which the others can make no progress.
+    life: Life,
     /// Has another owner for each caller that is waiting for answers.
     waiters: Arc<()>,
+    /// What each worker last said that it holds of each dataflow.
+    states: Mutex<BTreeMap<DataflowId, Vec<Size>>>,
 }
 
-/// Reports the end of a thread, even by a panic.
-struct EndNotice(Arc<AtomicBool>);
+enum Crew {
+    Threads(Threads),
+    Processes(Vec<Link>),
+}
 
-impl Drop for EndNotice {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Release);
-    }
+/// What one process has of a timely instance.
+#[derive(Clone, Copy, Default)]
+pub struct Share {
+    pub workers: usize,
+    pub state: Size,
+    /// `None` for the server's own.
+    pub vitals: Option<Vitals>,
+}
+
+/// An index's rows at one time, which workers in other processes keep until this is dropped.
+pub struct Loan {
+    pool: Arc<Pool>,
+    pub id: LoanId,
+    pub size: Size,
 }
 
 impl Pool {
-    pub fn start(resources: Arc<Resources>) -> Result<Self> {
-        let size = resources.settings.workers;
-        let (pulses, own) = (Pulses::new(size), resources.clone());
-        let (senders, receivers): (Vec<_>, Vec<_>) = (0..size).map(|_| unbounded()).unzip();
-        let is_stopped = Arc::<AtomicBool>::default();
-        let shared = is_stopped.clone();
-        let threads = timely::execute(timely::Config::process(size), move |worker| {
-            let (notice, requests) = (EndNotice(shared.clone()), &receivers[worker.index()]);
-            super::halt::obey(&shared);
-            let run = || worker::run(worker, requests, (&notice.0, &pulses), own.clone());
-            own.paying_for(|| crate::with_deep_stack(run));
-        });
-        let failed = |cause| Error::new(Code::Io, format!("cannot start the workers: {cause}"));
+    pub fn start(
+        resources: &Arc<Resources>,
+        cluster: Option<&Cluster>,
+        life: Life,
+    ) -> Result<Self> {
+        let (crew, settings, processes) = match cluster {
+            None => (
+                Crew::Threads(Threads::alone(resources.clone(), life.clone())?),
+                resources.settings,
+                1,
+            ),
+            Some(cluster) => {
+                let (links, settings) = cluster.start(resources, &life)?;
+                (Crew::Processes(links), settings, cluster.size.addresses.len())
+            }
+        };
         Ok(Self {
-            workers: Mutex::new(Some((senders, threads.map_err(failed)?))),
-            size,
-            resources,
-            is_stopped,
+            crew: Mutex::new(Some(crew)),
+            size: processes * settings.workers,
+            settings,
+            is_remote: cluster.is_some(),
+            life,
             waiters: Arc::default(),
+            states: Mutex::default(),
         })
     }
 
@@ -66,7 +87,7 @@ impl Pool {
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.is_stopped.load(Ordering::Acquire)
+        self.life.has_failed()
     }
 
     pub fn is_busy(&self) -> bool {
@@ -77,52 +98,62 @@ impl Pool {
     pub fn send(
         &self,
         dataflow: DataflowId,
-        mut command: impl FnMut(usize) -> Command,
+        command: impl FnMut(usize) -> Command,
     ) -> Receiver<Answer> {
-        let (reply, answers) = unbounded();
-        let workers = self.workers.lock();
-        let workers =
-            workers.iter().flat_map(|(senders, threads)| senders.iter().zip(threads.guards()));
-        for (index, (requests, thread)) in workers.enumerate() {
-            // A worker that has ended has said so through `is_stopped`.
-            let _ =
-                requests.send(Request { dataflow, command: command(index), reply: reply.clone() });
-            thread.thread().unpark();
+        let ((sender, answers), mut commands) =
+            (unbounded(), Vec::from_iter((0..self.size).map(command)));
+        // Nobody may be waiting for an answer, and that is no failure.
+        let reply: Reply = Arc::new(move |answer| drop(sender.send(answer)));
+        match &*self.crew.lock() {
+            Some(Crew::Threads(threads)) => {
+                for (thread, command) in commands.drain(..).enumerate() {
+                    threads.send(thread, Request { dataflow, command, reply: reply.clone() });
+                }
+            }
+            Some(Crew::Processes(links)) => {
+                for link in links {
+                    link.send(
+                        dataflow,
+                        commands.drain(..self.settings.workers).collect(),
+                        reply.clone(),
+                    );
+                }
+            }
+            None => {}
         }
         answers
     }
 
-    /// Waits for every worker's answer, unless one is that the dataflow is broken, the activity is cancelled, or
-    /// `judge` refuses what they use between them.
-    pub fn gather(
+    /// Sends the commands and waits for every worker's answer, unless one is that the dataflow is broken, the
+    /// activity is cancelled, or `judge` refuses what they use between them.
+    pub fn ask(
         &self,
-        answers: &Receiver<Answer>,
+        (dataflow, command): (DataflowId, impl FnMut(usize) -> Command),
         activity: &Activity,
         mut judge: impl FnMut(Usage) -> Result<()>,
     ) -> Result<Vec<Answer>> {
         let (mut gathered, mut usages) = (Vec::new(), vec![Usage::default(); self.size]);
-        let _waiter = self.waiters.clone();
+        let (answers, _waiter) = (self.send(dataflow, command), self.waiters.clone());
         while gathered.len() < self.size {
             match answers.recv_timeout(CANCEL_CHECK_INTERVAL) {
-                Ok(Answer::Broken(error)) => return Err(error),
+                Ok(Answer::Broken(error)) => return self.life.check().and(Err(error)),
                 Ok(Answer::Working { rows, cpu, worker, usage }) => {
                     activity.rows_read.add(rows);
                     activity.cpu_micros.add(micros(cpu));
                     usages[worker] = usage;
+                    self.states
+                        .lock()
+                        .entry(dataflow)
+                        .or_insert_with(|| vec![Size::default(); self.size])[worker] = usage.state;
                     judge(Usage {
                         state: usages.iter().map(|own| own.state).sum(),
                         joined_rows: usages.iter().map(|own| own.joined_rows).sum(),
                     })?;
                 }
                 Ok(answer) => gathered.push(answer),
-                Err(RecvTimeoutError::Timeout) if !self.is_stopped() => {}
-                // `stop` takes the workers away, and a panic does not.
-                Err(_) if self.workers.lock().is_none() => return Err(Error::shutting_down()),
-                Err(_) => {
-                    return Err(Error::new(
-                        Code::Internal,
-                        "a worker has failed; the next refresh starts anew",
-                    ));
+                Err(RecvTimeoutError::Timeout) => self.life.check()?,
+                Err(RecvTimeoutError::Disconnected) => {
+                    return self.life.check().and(Err(worker_failed()));
                 }
             }
             activity.check()?;
@@ -130,20 +161,54 @@ impl Pool {
         Ok(gathered)
     }
 
-    /// Does not wait for the threads, which halt within a chunk of rows. They write nothing.
+    pub fn lend(self: &Arc<Self>, index: DataflowId, time: Timestamp) -> Loan {
+        self.send(index, |_| Command::Lend(time));
+        let size = self.states.lock().get(&index).into_iter().flatten().copied().sum();
+        Loan { pool: self.clone(), id: (index, time), size }
+    }
+
+    pub fn drop_dataflow(&self, dataflow: DataflowId) {
+        self.send(dataflow, |_| Command::Drop);
+        self.states.lock().remove(&dataflow);
+    }
+
+    /// One for each process.
+    pub fn shares(&self) -> Vec<Share> {
+        let vitals: Vec<Option<Vitals>> = match &*self.crew.lock() {
+            Some(Crew::Processes(links)) => links.iter().map(|link| Some(link.vitals())).collect(),
+            _ => vec![None],
+        };
+        let (states, workers) = (self.states.lock(), self.settings.workers);
+        let state = |process: usize| {
+            states.values().flat_map(|own| &own[process * workers..][..workers]).copied().sum()
+        };
+        vitals
+            .into_iter()
+            .enumerate()
+            .map(|(process, vitals)| Share { workers, state: state(process), vitals })
+            .collect()
+    }
+
     pub fn stop(&self) {
-        let workers = self.workers.lock().take();
-        self.is_stopped.store(true, Ordering::Release);
-        if let Some((_, threads)) = workers {
-            threads.guards().iter().for_each(|thread| thread.thread().unpark());
-            // A worker's panic has been printed already.
-            drop(std::thread::Builder::new().spawn(|| threads.join()));
-        }
+        self.life.fail(Error::shutting_down());
+        let _crew = self.crew.lock().take();
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
         self.stop();
+    }
+}
+
+impl Loan {
+    pub fn is_lost(&self) -> bool {
+        self.pool.is_stopped()
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.pool.send(self.id.0, |_| Command::Forget(self.id.1));
     }
 }

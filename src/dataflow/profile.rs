@@ -35,7 +35,7 @@ pub struct Measures {
 }
 
 /// What a dataflow's quotas are of.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Usage {
     pub state: Size,
     /// In the refresh that is running.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
-use crossbeam_channel::Sender;
+
 use serde::{Deserialize, Serialize};
 use tidewell_sql::plan::{NodeId, Plan};
 
@@ -20,6 +20,11 @@ use crate::error::Error;
 use crate::storage::{Part, Pruning, Timestamp};
 
 pub type DataflowId = u64;
+/// An index, and a time of its own.
+pub type LoanId = (DataflowId, Timestamp);
+/// With the ids of its columns.
+type Borrowed = (LoanId, Arc<[u32]>);
+pub type Reply = Arc<dyn Fn(Answer) + Send + Sync>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Command {
@@ -49,6 +54,11 @@ pub enum Command {
     },
     /// Asks for its arrangements as they are, between refreshes.
     Hold,
+    /// Asks for all of its output, between refreshes.
+    Output,
+    /// Has an index's present rows kept for the joins of other dataflows, as those of this time.
+    Lend(Timestamp),
+    Forget(Timestamp),
     Drop,
 }
 
@@ -72,6 +82,8 @@ pub struct Briefing {
     /// For each shared side, by its join and its place in that. These are in the process's memory.
     #[serde(skip)]
     pub indexes: BTreeMap<(NodeId, usize), IndexView>,
+    /// The same for workers in other processes, which have been lent them.
+    pub loans: BTreeMap<(NodeId, usize), Borrowed>,
 }
 
 pub type Briefed = Rc<RefCell<Briefing>>;
@@ -94,6 +106,8 @@ pub enum Answer {
     Refreshed {
         worker: usize,
         unpublished: Vec<Batch>,
+        /// Those batches may have earlier changes too.
+        since: Timestamp,
         output: Vec<Batch>,
     },
     /// A row cannot be evaluated. The dataflow is sound, and heals when that row is retracted.
@@ -106,5 +120,5 @@ pub enum Answer {
 pub struct Request {
     pub dataflow: DataflowId,
     pub command: Command,
-    pub reply: Sender<Answer>,
+    pub reply: Reply,
 }

@@ -8,14 +8,15 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
 use arrow::row::RowConverter;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Visitor;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 use tidewell_sql::functions::{SortKey, row_converter};
 
 use crate::error::Result;
 
 /// A row in flight. Most keys fit inline.
-#[derive(Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Row(SmallVec<[u8; 32]>);
 
 impl Row {
@@ -57,6 +58,37 @@ impl Clone for Row {
         Self::new(self)
     }
 }
+
+/// `SmallVec` would send a byte at a time too.
+impl Serialize for Row {
+    #[inline]
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Row {
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_bytes(RowBytes)
+    }
+}
+
+struct RowBytes;
+
+impl Visitor<'_> for RowBytes {
+    type Value = Row;
+
+    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("the bytes of a row")
+    }
+
+    #[inline]
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Row, E> {
+        Ok(Row::new(bytes))
+    }
+}
+
 impl Ord for Row {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {

@@ -1,35 +1,38 @@
-//! Sorted rows in a file: the pieces of a batch that is too large to sort in memory, and checkpoints.
+//! Sorted rows as bytes: the pieces of a batch that is too large to sort in memory, checkpoints, and the output of
+//! workers in other processes.
 //!
-//! A run is blocks, each after its length and its checksum. A block is records, each the lengths of a key and a
-//! value, their diff, and their bytes. Only the build that wrote a run reads it.
+//! A run is blocks, each in a file after its length and its checksum. A block is records, each the lengths of a key
+//! and a value, their diff, and their bytes. Only the build that wrote a run reads it.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::Write;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use differential_dataflow::trace::implementations::BatchContainer;
-use differential_dataflow::trace::implementations::ord_neu::layers::UpdsBuilder;
-use differential_dataflow::trace::implementations::ord_neu::val_batch::OrdValStorage;
-use differential_dataflow::trace::implementations::ord_neu::{OrdValBatch, Upds, Vals};
+use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::batch::{Batch, Columns, Diff};
-use super::containers::{Diffs, FlatRows, Times};
+use super::assembly::Assembly;
+use super::batch::{Batch, Diff};
 use super::halt::halt_if_stopped;
 use super::reader::Reader;
 use super::row::compare;
 use crate::error::{Error, Result};
 use crate::resources::check_room;
-use crate::storage::Timestamp;
+use crate::storage::{Medium, Timestamp};
 
 const BLOCK_BYTES: usize = 64 << 10;
 const HEADER_BYTES: usize = 8;
+/// What is fetched at once of a run on another machine.
+const DISTANT_BYTES: usize = 1 << 20;
 /// The disk is asked how full it is each time that this much has been written.
 const CHECKED_BYTES: u64 = 8 << 20;
+
+/// Takes the blocks of a run.
+pub type Blocks<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 pub struct RunFile {
     file: File,
@@ -46,20 +49,107 @@ pub struct Run {
     value_bytes: usize,
 }
 
-/// A run's next record.
-struct Front<R> {
-    unread: Range<u64>,
-    block: Vec<u8>,
+struct Record<R> {
     key: Range<usize>,
     value: Range<usize>,
     diff: R,
 }
 
-/// A batch that is being made from rows in order.
-struct Assembly<R: Diff> {
-    storage: OrdValStorage<Columns<Timestamp, R>>,
-    updates: UpdsBuilder<Times<Timestamp>, Diffs<R>>,
+/// A run's next record.
+struct Front<R> {
+    unread: Unread,
+    block: Bytes,
+    record: Record<R>,
+}
+
+/// The rest of a run: what has been read ahead, and then what is in the file.
+struct Unread(Bytes, Range<u64>);
+
+/// Makes a run of the sum of these batches' changes from `since` on.
+pub fn encode<R: Diff>(
+    batches: Vec<Batch<Timestamp, R>>,
+    since: Timestamp,
+    blocks: Blocks,
+) -> Result<Run> {
+    let (mut reader, mut run, mut block) = (Reader::new(batches), Run::default(), Vec::new());
+    while let Some((key, values)) = reader.next_key() {
+        run.key_bytes += key.len();
+        for entry in values {
+            let mut diffs =
+                entry.changes().filter(|(time, _)| *time >= since).map(|(_, diff)| diff);
+            let Some(mut sum) = diffs.next().cloned() else { continue };
+            diffs.for_each(|diff| sum.plus_equals(diff));
+            if sum.is_zero() {
+                continue;
+            }
+            postcard::to_io(&(key.len(), entry.value.len(), sum), &mut block)
+                .expect("a diff is plain data");
+            block.extend_from_slice(key);
+            block.extend_from_slice(entry.value);
+            (run.rows, run.value_bytes) = (run.rows + 1, run.value_bytes + entry.value.len());
+            if block.len() >= BLOCK_BYTES {
+                blocks(&block)?;
+                block.clear();
+            }
+        }
+    }
+    if !block.is_empty() {
+        blocks(&block)?;
+    }
+    Ok(run)
+}
+
+/// Adds the next block of a run.
+pub fn assemble<R: Diff>(block: &[u8], assembly: &mut Assembly<R>) -> Result<()> {
+    let mut start = 0;
+    while start < block.len() {
+        let Record { key, value, diff } = Record::at(block, start)?;
+        start = value.end;
+        assembly.push(&block[key], &block[value], diff);
+    }
+    Ok(())
+}
+
+/// The sum of the runs' rows whose keys it `keeps`, at one time. One in `shares` of them is expected to be kept.
+pub fn merged<R: Diff>(
+    (medium, runs): (&Medium, &[Run]),
     time: Timestamp,
+    (keeps, shares): (impl Fn(&[u8]) -> bool, usize),
+) -> Result<Option<Batch<Timestamp, R>>> {
+    let mut fronts = BinaryHeap::new();
+    for run in runs {
+        let mut unread = Unread(Bytes::new(), run.place.clone());
+        if let Some(block) = unread.next_block(medium)? {
+            fronts.push(Box::new(Front::<R> { unread, record: Record::at(&block, 0)?, block }));
+        }
+    }
+    let sizes: [fn(&Run) -> usize; 3] =
+        [|run| run.rows, |run| run.key_bytes, |run| run.value_bytes];
+    let expected = sizes
+        .map(|of| runs.iter().map(of).sum())
+        .map(|all: usize| all.min(all / shares + all / shares / 8));
+    let mut assembly = Assembly::new(time, expected);
+    let (mut key, mut value, mut sum) = (Vec::new(), Vec::new(), None::<R>);
+    while let Some(mut front) = fronts.peek_mut() {
+        match &mut sum {
+            Some(sum) if front.row() == (&key[..], &value[..]) => {
+                sum.plus_equals(&front.record.diff)
+            }
+            _ => {
+                sum.take().into_iter().for_each(|sum| assembly.push(&key, &value, sum));
+                if keeps(front.row().0) {
+                    front.row().0.clone_into(&mut key);
+                    front.row().1.clone_into(&mut value);
+                    sum = Some(front.record.diff.clone());
+                }
+            }
+        }
+        if !front.advance(medium)? {
+            PeekMut::pop(front);
+        }
+    }
+    sum.into_iter().for_each(|sum| assembly.push(&key, &value, sum));
+    Ok(assembly.finish())
 }
 
 impl RunFile {
@@ -67,50 +157,26 @@ impl RunFile {
         Self { file, path, bytes: 0 }
     }
 
-    /// Adds the sum of these batches as a run.
-    pub fn write<R: Diff>(
+    /// Adds the run that `encode` makes.
+    pub fn append(
         &mut self,
-        batches: Vec<Batch<Timestamp, R>>,
+        encode: impl FnOnce(Blocks) -> Result<Run>,
         still_wanted: &dyn Fn() -> Result<()>,
     ) -> Result<Run> {
-        let (mut reader, mut run, start) = (Reader::new(batches), Run::default(), self.bytes);
-        let mut block = vec![0; HEADER_BYTES];
-        while let Some((key, values)) = reader.next_key() {
-            run.key_bytes += key.len();
-            for entry in values {
-                let mut diffs = entry.changes().map(|(_, diff)| diff);
-                let mut sum = diffs.next().expect("a value has a change").clone();
-                diffs.for_each(|diff| sum.plus_equals(diff));
-                if sum.is_zero() {
-                    continue;
-                }
-                postcard::to_io(&(key.len(), entry.value.len(), sum), &mut block)
-                    .expect("a diff is plain data");
-                block.extend_from_slice(key);
-                block.extend_from_slice(entry.value);
-                (run.rows, run.value_bytes) = (run.rows + 1, run.value_bytes + entry.value.len());
-                if block.len() >= BLOCK_BYTES {
-                    still_wanted().and_then(|()| self.write_block(&mut block))?;
-                }
-            }
-        }
-        if block.len() > HEADER_BYTES {
-            self.write_block(&mut block)?;
-        }
+        let start = self.bytes;
+        let run = encode(&mut |block| still_wanted().and_then(|()| self.write_block(block)))?;
         Ok(Run { place: start..self.bytes, ..run })
     }
 
-    fn write_block(&mut self, block: &mut Vec<u8>) -> Result<()> {
-        let end = self.bytes + block.len() as u64;
+    fn write_block(&mut self, block: &[u8]) -> Result<()> {
+        let end = self.bytes + (HEADER_BYTES + block.len()) as u64;
         if end / CHECKED_BYTES > self.bytes / CHECKED_BYTES {
             check_room(&self.path, CHECKED_BYTES)?;
         }
-        let (header, records) = block.split_at_mut(HEADER_BYTES);
-        header[..4].copy_from_slice(&(records.len() as u32).to_le_bytes());
-        header[4..].copy_from_slice(&crc32fast::hash(records).to_le_bytes());
-        self.file.write_all(block).map_err(|cause| Error::io(&self.path, cause))?;
+        let header = [block.len() as u32, crc32fast::hash(block)].map(u32::to_le_bytes);
+        let whole = [header.as_flattened(), block].concat();
+        self.file.write_all(&whole).map_err(|cause| Error::io(&self.path, cause))?;
         self.bytes = end;
-        block.truncate(HEADER_BYTES);
         Ok(())
     }
 
@@ -118,137 +184,72 @@ impl RunFile {
         self.file.sync_all().map_err(|cause| Error::io(&self.path, cause))
     }
 
-    /// The sum of the runs' rows whose keys it `keeps`, at one time. One in `shares` of them is expected to be kept.
-    pub fn merged<R: Diff>(
-        &self,
-        runs: &[Run],
-        time: Timestamp,
-        (keeps, shares): (impl Fn(&[u8]) -> bool, usize),
-    ) -> Result<Option<Batch<Timestamp, R>>> {
-        let mut fronts = BinaryHeap::new();
-        for run in runs.iter().filter(|run| !run.place.is_empty()) {
-            let mut unread = run.place.clone();
-            let block = self.read_block(&mut unread, Vec::new())?;
-            let (key, value, diff) = self.record(&block, 0)?;
-            fronts.push(Box::new(Front::<R> { unread, block, key, value, diff }));
-        }
-        let mut assembly = Assembly::for_runs(runs, shares, time);
-        let (mut key, mut value, mut sum) = (Vec::new(), Vec::new(), None::<R>);
-        while let Some(mut front) = fronts.peek_mut() {
-            match &mut sum {
-                Some(sum) if front.row() == (&key[..], &value[..]) => sum.plus_equals(&front.diff),
-                _ => {
-                    sum.take().into_iter().for_each(|sum| assembly.push(&key, &value, sum));
-                    if keeps(front.row().0) {
-                        front.row().0.clone_into(&mut key);
-                        front.row().1.clone_into(&mut value);
-                        sum = Some(front.diff.clone());
-                    }
-                }
-            }
-            if !self.advance(&mut front)? {
-                PeekMut::pop(front);
-            }
-        }
-        sum.into_iter().for_each(|sum| assembly.push(&key, &value, sum));
-        Ok(assembly.finish())
-    }
-
-    /// Says whether there was another record.
-    fn advance<R: Diff>(&self, front: &mut Front<R>) -> Result<bool> {
-        let mut next = front.value.end;
-        if next == front.block.len() {
-            if front.unread.is_empty() {
-                return Ok(false);
-            }
-            (front.block, next) =
-                (self.read_block(&mut front.unread, std::mem::take(&mut front.block))?, 0);
-        }
-        (front.key, front.value, front.diff) = self.record(&front.block, next)?;
-        Ok(true)
-    }
-
-    fn record<R: Diff>(
-        &self,
-        block: &[u8],
-        start: usize,
-    ) -> Result<(Range<usize>, Range<usize>, R)> {
-        let ((key, value, diff), rest): ((usize, usize, R), _) =
-            postcard::take_from_bytes(&block[start..])
-                .map_err(|cause| Error::damaged(self.path.display(), cause))?;
-        let start = block.len() - rest.len();
-        Ok((start..start + key, start + key..start + key + value, diff))
-    }
-
-    fn read_block(&self, unread: &mut Range<u64>, mut block: Vec<u8>) -> Result<Vec<u8>> {
-        halt_if_stopped();
-        let (mut file, mut header) = (&self.file, [[0; 4]; 2]);
-        let failed = |cause| Error::io(&self.path, cause);
-        file.seek(SeekFrom::Start(unread.start)).map_err(failed)?;
-        file.read_exact(header.as_flattened_mut()).map_err(failed)?;
-        let [length, checksum] = header.map(u32::from_le_bytes);
-        unread.start += HEADER_BYTES as u64 + u64::from(length);
-        if unread.start <= unread.end {
-            block.resize(length as usize, 0);
-            file.read_exact(&mut block).map_err(failed)?;
-        }
-        match unread.start <= unread.end && length > 0 && crc32fast::hash(&block) == checksum {
-            true => Ok(block),
-            false => {
-                Err(Error::damaged(self.path.display(), "a block does not match its checksum"))
-            }
-        }
+    pub fn into_medium(self) -> Medium {
+        Medium::local(self.file, self.path)
     }
 }
 
-impl<R: Diff> Assembly<R> {
-    /// Room that is never written takes no memory, and growing would hold a column twice.
-    fn for_runs(runs: &[Run], shares: usize, time: Timestamp) -> Self {
-        let expected = |of: fn(&Run) -> usize| {
-            let all: usize = runs.iter().map(of).sum();
-            all.min(all / shares + all / shares / 8)
-        };
-        let mut storage = OrdValStorage::<Columns<Timestamp, R>> {
-            keys: FlatRows::default(),
-            vals: Vals::default(),
-            upds: Upds::with_capacity(0, expected(|run| run.rows)),
-        };
-        storage.keys.bytes.reserve_exact(expected(|run| run.key_bytes));
-        storage.vals.vals.bytes.reserve_exact(expected(|run| run.value_bytes));
-        Self { storage, updates: UpdsBuilder::default(), time }
+impl<R: Diff> Record<R> {
+    #[inline]
+    fn at(block: &[u8], start: usize) -> Result<Self> {
+        let ((key, value, diff), rest): ((usize, usize, R), _) =
+            postcard::take_from_bytes(&block[start..])
+                .map_err(|cause| Error::damaged("a run of rows", cause))?;
+        let start = block.len() - rest.len();
+        Ok(Self { key: start..start + key, value: start + key..start + key + value, diff })
+    }
+}
+
+impl Unread {
+    fn next_block(&mut self, medium: &Medium) -> Result<Option<Bytes>> {
+        halt_if_stopped();
+        if self.0.is_empty() && self.1.is_empty() {
+            return Ok(None);
+        }
+        let damaged =
+            || Error::damaged(medium.path.display(), "a block does not match its checksum");
+        let mut header = self.take(HEADER_BYTES, medium)?.ok_or_else(damaged)?;
+        let (length, checksum) = (header.get_u32_le(), header.get_u32_le());
+        let block = self.take(length as usize, medium)?;
+        block
+            .filter(|own| length > 0 && crc32fast::hash(own) == checksum)
+            .ok_or_else(damaged)
+            .map(Some)
     }
 
-    fn push(&mut self, key: &[u8], value: &[u8], diff: R) {
-        let OrdValStorage { keys, vals, upds } = &mut self.storage;
-        self.updates.push(self.time, diff);
-        if !self.updates.seal(upds) {
-            return;
+    /// `None` if there are not so many.
+    fn take(&mut self, count: usize, medium: &Medium) -> Result<Option<Bytes>> {
+        let Self(ahead, rest) = self;
+        let lacking = count.saturating_sub(ahead.len());
+        if lacking as u64 > rest.end - rest.start {
+            return Ok(None);
+        } else if lacking > 0 {
+            let wanted = if medium.is_distant() { lacking.max(DISTANT_BYTES) } else { lacking };
+            let more = medium.read(rest.start..rest.end.min(rest.start + wanted as u64))?;
+            rest.start += more.len() as u64;
+            *ahead = if ahead.is_empty() { more } else { [&ahead[..], &more].concat().into() };
         }
-        if keys.last() != Some(key) {
-            if !keys.is_empty() {
-                vals.offs.push_ref(vals.vals.len());
-            }
-            keys.push_ref(key);
-        }
-        vals.vals.push_ref(value);
+        Ok(Some(ahead.split_to(count)))
     }
+}
 
-    fn finish(mut self) -> Option<Batch<Timestamp, R>> {
-        let OrdValStorage { keys, vals, upds } = &mut self.storage;
-        vals.offs.push_ref(vals.vals.len());
-        for bytes in [&mut keys.bytes, &mut vals.vals.bytes] {
-            bytes.shrink_to(2 * bytes.len());
+impl<R: Diff> Front<R> {
+    /// Says whether there was another record.
+    fn advance(&mut self, medium: &Medium) -> Result<bool> {
+        let mut next = self.record.value.end;
+        if next == self.block.len() {
+            let Some(block) = self.unread.next_block(medium)? else { return Ok(false) };
+            (self.block, next) = (block, 0);
         }
-        upds.diffs.0.shrink_to(2 * upds.diffs.len());
-        let updates = self.updates.total();
-        (updates > 0).then(|| OrdValBatch { updates, storage: self.storage }.into())
+        self.record = Record::at(&self.block, next)?;
+        Ok(true)
     }
 }
 
 impl<R> Front<R> {
     #[inline]
     fn row(&self) -> (&[u8], &[u8]) {
-        (&self.block[self.key.clone()], &self.block[self.value.clone()])
+        (&self.block[self.record.key.clone()], &self.block[self.record.value.clone()])
     }
 }
 

@@ -5,27 +5,26 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::fs::File;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, Diff};
 use super::halt::Fatal;
-use super::runs::{Run, RunFile};
+use super::runs::{Blocks, Run, merged};
 use crate::error::{Error, Result};
 use crate::resources::Resources;
-use crate::storage::Timestamp;
+use crate::storage::{Place, Timestamp};
 
 /// A worker's share of an arrangement at one moment, which any thread can write.
-pub type Held = Box<dyn FnOnce(&mut RunFile, &dyn Fn() -> Result<()>) -> Result<Run> + Send>;
+pub type Held = Box<dyn FnOnce(Blocks) -> Result<Run> + Send>;
 pub type Holder = Box<dyn Fn() -> Held>;
 
 /// The state that a dataflow is to start with.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Saved {
-    pub path: PathBuf,
+    pub place: Place,
     /// For each worker that it had, a run of each arrangement.
     pub shares: Vec<Vec<Run>>,
 }
@@ -63,14 +62,14 @@ impl Saved {
         (worker, workers): (usize, usize),
         owns: impl Fn(&[u8]) -> bool,
     ) -> Result<Option<Batch<Timestamp, R>>> {
-        let file = File::open(&self.path).map_err(|cause| Error::io(&self.path, cause))?;
+        let medium = self.place.open()?;
         let is_same = self.shares.len() == workers;
         let shares = if is_same { &self.shares[worker..=worker] } else { &self.shares };
         let runs: Option<Vec<Run>> =
             shares.iter().map(|share| share.get(arrangement).cloned()).collect();
         let runs =
-            runs.ok_or_else(|| Error::damaged(self.path.display(), "it lacks an arrangement"))?;
+            runs.ok_or_else(|| Error::damaged(medium.path.display(), "it lacks an arrangement"))?;
         let keeps = (|key: &[u8]| is_same || owns(key), if is_same { 1 } else { workers });
-        RunFile::new(file, self.path.clone()).merged(&runs, 0, keeps)
+        merged((&medium, &runs), 0, keeps)
     }
 }

@@ -11,6 +11,7 @@ use differential_dataflow::trace::implementations::BatchContainer;
 use super::batch::{Batch, Size};
 use super::chunk::is_full;
 use super::containers::FlatRows;
+use super::pool::Loan;
 use super::reader::Reader;
 use super::row::{Codec, Layout, Row};
 use crate::error::Result;
@@ -30,6 +31,8 @@ pub struct IndexView {
     pub(super) snapshot: Snapshot,
     /// The ids of the columns that it has.
     pub(super) columns: Arc<[u32]>,
+    /// If its workers are in other processes, so are its rows.
+    pub(super) loan: Option<Arc<Loan>>,
 }
 
 /// A condition that a column equals a value, which is an array of one.
@@ -48,6 +51,12 @@ pub struct Reading {
 }
 
 impl IndexView {
+    pub(super) fn size(&self) -> Size {
+        self.loan
+            .as_ref()
+            .map_or_else(|| Size::of(self.snapshot.shares.iter().flatten()), |loan| loan.size)
+    }
+
     pub(super) fn positions(&self, ids: &[u32]) -> impl Iterator<Item = usize> {
         ids.iter().map(|id| {
             self.columns
@@ -59,10 +68,6 @@ impl IndexView {
 }
 
 impl Snapshot {
-    pub(super) fn size(&self) -> Size {
-        Size::of(self.shares.iter().flatten())
-    }
-
     pub(super) fn reader(&self, share: usize) -> Reader {
         Reader::new(self.shares.get(share).cloned().unwrap_or_default())
     }

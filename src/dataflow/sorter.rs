@@ -18,7 +18,7 @@ use timely::progress::frontier::AntichainRef;
 use super::batch::{Batch, Columns, Diff, Update};
 use super::halt::Fatal;
 use super::row::{Layout, Row};
-use super::runs::{Run, RunFile};
+use super::runs::{Run, RunFile, encode, merged};
 use super::snapshot::{Reading, Snapshot};
 use crate::error::Result;
 use crate::resources::Resources;
@@ -66,7 +66,7 @@ impl<R: Diff> Sorter<R> {
                 Vec::new(),
             ),
         };
-        runs.push(file.write(recent, &|| Ok(()))?);
+        runs.push(file.append(|blocks| encode(recent, 0, blocks), &|| Ok(()))?);
         self.written.set(file.bytes);
         self.runs = Some((file, runs));
         Ok(())
@@ -79,7 +79,7 @@ impl<R: Diff> Sorter<R> {
         self.write_run()?;
         self.written.set(0);
         let (file, runs) = self.runs.take().expect("one has just been written");
-        file.merged(&runs, self.time, (|_| true, 1))
+        merged((&file.into_medium(), &runs), self.time, (|_| true, 1))
     }
 }
 

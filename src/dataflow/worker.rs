@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 use tidewell_sql::plan::{NodeId, Plan};
 use timely::dataflow::ProbeHandle;
 use timely::dataflow::operators::Probe;
@@ -13,16 +13,17 @@ use timely::worker::Worker;
 
 use super::arrangement::arrange;
 use super::chunk::Chunk;
-use super::halt::Fatal;
+use super::halt::{Fatal, Life};
 use super::merging::Merging;
 use super::operators::first_failure;
 use super::output::Output;
 use super::pace::{BEAT, PAUSE, Pulses, may_produce};
 use super::profile::{Profiler, Stopwatch};
-use super::protocol::{Answer, Briefed, Command, DataflowId, Feed, Request};
+use super::protocol::{Answer, Briefed, Command, DataflowId, Feed, LoanId, Reply, Request};
 use super::reader::State;
 use super::render::{Inlet, render};
 use super::site::{Holder, Saved, Site};
+use super::snapshot::{IndexView, Snapshot};
 use crate::clock::thread_cpu;
 use crate::error::Result;
 use crate::resources::Resources;
@@ -53,7 +54,7 @@ struct Refresh {
     time: Timestamp,
     /// `None` once all is fed.
     input: Option<Batches<(NodeId, Rows)>>,
-    reply: Sender<Answer>,
+    reply: Reply,
 }
 
 struct Dataflows {
@@ -62,20 +63,28 @@ struct Dataflows {
     installed: BTreeMap<DataflowId, Installed>,
     by_first_operator: BTreeMap<usize, DataflowId>,
     refreshes: BTreeMap<DataflowId, Refresh>,
+    lent: BTreeMap<LoanId, Snapshot>,
 }
 
+/// `thread` is its number within this process.
 pub fn run(
     worker: &mut Worker,
-    requests: &Receiver<Request>,
-    (is_stopped, pulses): (&AtomicBool, &Pulses),
+    (thread, requests): (usize, &Receiver<Request>),
+    (life, pulses): (&Life, &Pulses),
     resources: Arc<Resources>,
 ) {
-    let ((installed, by_first_operator, refreshes), index) = (Default::default(), worker.index());
-    let mut dataflows =
-        Dataflows { worker: index, resources, installed, by_first_operator, refreshes };
+    let (installed, by_first_operator, refreshes, lent) = Default::default();
+    let mut dataflows = Dataflows {
+        worker: worker.index(),
+        resources,
+        installed,
+        by_first_operator,
+        refreshes,
+        lent,
+    };
     let stopwatch = Stopwatch::attach(worker);
     pulses.join();
-    while !is_stopped.load(Ordering::Acquire) {
+    while !life.has_failed() {
         requests.try_iter().for_each(|request| dataflows.obey(request, worker));
         let is_refreshing = !dataflows.refreshes.is_empty();
         let wait = match dataflows.refreshes.values().any(|refresh| refresh.input.is_some()) {
@@ -83,21 +92,21 @@ pub fn run(
             true => Some(PAUSE),
             false => is_refreshing.then_some(BEAT),
         };
-        pulses.wake(index, is_refreshing);
+        pulses.wake(thread, is_refreshing);
         let cpu = thread_cpu();
         worker.step_or_park(wait);
-        pulses.beat(index);
+        pulses.beat(thread);
         dataflows.charge(stopwatch.take_laps(), thread_cpu() - cpu);
         dataflows.proceed();
     }
-    drop(dataflows);
-    worker.installed_dataflows().into_iter().for_each(|index| worker.drop_dataflow(index));
 }
 
 impl Dataflows {
-    fn obey(&mut self, Request { dataflow: id, command, reply }: Request, worker: &mut Worker) {
-        // Nobody may be waiting for an answer, and that is no failure.
-        let answer = |answer| drop(reply.send(answer));
+    fn obey(
+        &mut self,
+        Request { dataflow: id, command, reply: answer }: Request,
+        worker: &mut Worker,
+    ) {
         match (command, self.installed.get_mut(&id)) {
             (Command::Install { plan, start, index_key, saved }, _) => {
                 match install(worker, (&plan, index_key), (start, saved), &self.resources) {
@@ -111,13 +120,18 @@ impl Dataflows {
                     Err(error) => answer(Answer::Broken(error)),
                 }
             }
-            (Command::Refresh { briefing, feeds }, Some(dataflow)) => {
+            (Command::Refresh { mut briefing, feeds }, Some(dataflow)) => {
                 let time = briefing.time;
+                for (place, (loan, columns)) in std::mem::take(&mut briefing.loans) {
+                    let snapshot = self.lent.get(&loan).expect("the engine holds the loan").clone();
+                    briefing.indexes.insert(place, IndexView { snapshot, columns, loan: None });
+                }
                 dataflow.briefing.replace(briefing);
                 dataflow.profiler.start_refresh();
                 dataflow.advance_to(time);
                 dataflow.clock.send(());
-                self.refreshes.insert(id, Refresh { time, input: Some(read(feeds)), reply });
+                self.refreshes
+                    .insert(id, Refresh { time, input: Some(read(feeds)), reply: answer });
             }
             (Command::Publish { time, since }, Some(dataflow)) => {
                 dataflow.output.publish(time, since)
@@ -129,6 +143,11 @@ impl Dataflows {
                 let arrangements = dataflow.holders.iter().map(|hold| hold()).collect();
                 answer(Answer::Held { worker: self.worker, arrangements })
             }
+            (Command::Output, Some(dataflow)) => answer(dataflow.output.whole()),
+            (Command::Lend(time), Some(index)) => {
+                self.lent.extend(index.output.snapshot().map(|own| ((id, time), own)))
+            }
+            (Command::Forget(time), _) => drop(self.lent.remove(&(id, time))),
             (Command::Drop, Some(dataflow)) => {
                 let index = dataflow.index;
                 self.by_first_operator.remove(&dataflow.first_operator);
@@ -162,11 +181,11 @@ impl Dataflows {
             if answer.is_some() || dataflow.unreported.1 >= REPORT_INTERVAL {
                 let (rows, cpu) = std::mem::take(&mut dataflow.unreported);
                 let (worker, usage) = (self.worker, dataflow.profiler.usage());
-                drop(refresh.reply.send(Answer::Working { rows, cpu, worker, usage }));
+                (refresh.reply)(Answer::Working { rows, cpu, worker, usage });
             }
             let Some(answer) = answer else { return true };
-            drop(refresh.reply.send(answer));
             let cpu = thread_cpu();
+            (refresh.reply)(answer);
             dataflow.merging.allow_through(refresh.time);
             dataflow.unreported.1 += thread_cpu() - cpu;
             false

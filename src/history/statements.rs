@@ -10,7 +10,7 @@ use tidewell_sql::parse::without_secrets;
 
 use super::{Fault, KEPT_BYTES, QueryId, clipped};
 use crate::activity::Activity;
-use crate::catalog::PAST_STATEMENTS;
+use crate::catalog::{DEFAULT_WAREHOUSE, PAST_STATEMENTS};
 use crate::error::Result;
 use crate::storage::{Commit, Id, Record, Store, Timestamp};
 
@@ -26,6 +26,9 @@ pub struct StatementRecord {
     /// The user, or the owner of the task or procedure that ran it.
     #[serde(default)]
     pub author: Id,
+    /// The name that it is accounted to, unless that is the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warehouse: Option<String>,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     /// The time that it read or committed at.
@@ -61,6 +64,8 @@ struct Recent {
     count: u64,
     running: BTreeMap<QueryId, (StatementRecord, Arc<Activity>)>,
     unstored: VecDeque<StatementRecord>,
+    /// Since the engine started, by warehouse.
+    cpu_micros: BTreeMap<String, u64>,
 }
 
 fn slot(id: QueryId) -> String {
@@ -68,6 +73,10 @@ fn slot(id: QueryId) -> String {
 }
 
 impl StatementRecord {
+    pub fn warehouse(&self) -> &str {
+        self.warehouse.as_deref().unwrap_or(DEFAULT_WAREHOUSE)
+    }
+
     fn measured(self, activity: &Activity) -> Self {
         Self {
             partitions_scanned: activity.partitions_scanned.get(),
@@ -90,7 +99,7 @@ impl Statements {
     pub fn begin(
         &self,
         (text, kind): (&str, String),
-        (schema, author): (&SchemaName, Id),
+        (schema, author, warehouse): (&SchemaName, Id, Option<String>),
         now: Timestamp,
         activity: &Arc<Activity>,
     ) -> QueryId {
@@ -103,6 +112,7 @@ impl Statements {
             kind,
             schema: schema.clone(),
             author,
+            warehouse,
             started_at: now,
             ended_at: None,
             time: None,
@@ -129,10 +139,16 @@ impl Statements {
         sqlstate = record.fault.as_ref().map(|fault| fault.code.as_str()),
         "a statement ended"
         );
+        *recent.cpu_micros.entry(record.warehouse().to_owned()).or_default() +=
+            activity.cpu_micros.get();
         recent.unstored.push_back(record.measured(&activity));
         if recent.unstored.len() as u64 > KEPT {
             recent.unstored.pop_front();
         }
+    }
+
+    pub fn cpu_micros(&self, warehouse: &str) -> u64 {
+        self.recent.lock().cpu_micros.get(warehouse).copied().unwrap_or(0)
     }
 
     /// With its author.

@@ -213,7 +213,10 @@ fn has_rows(statement: &Statement) -> bool {
         | Statement::InsertMany(_)
         | Statement::Change(_)
         | Statement::Truncate { .. } => false,
-        Statement::UseDatabase(_) | Statement::UseSchema(_) | Statement::Set(_) => false,
+        Statement::UseDatabase(_)
+        | Statement::UseSchema(_)
+        | Statement::UseWarehouse(_)
+        | Statement::Set(_) => false,
         other => !other.defines(),
     }
 }

@@ -21,7 +21,7 @@ pub use scan::StoredTable;
 use tidewell_sql::binder::{Origin, Table};
 use tidewell_sql::plan::Bound;
 use tidewell_sql::{BatchSource, Resolved, arrow_schema};
-use tokio::runtime::Handle;
+use tokio::runtime::{Handle, Runtime};
 
 use crate::activity::Activity;
 use crate::catalog::{Object, State};
@@ -30,8 +30,7 @@ use crate::error::{Result, contain_panic};
 use crate::resources::Resources;
 use crate::storage::{Batches, Rows, Timestamp};
 
-/// Of the threads of the runtime that it is given.
-pub const THREAD_NAME: &str = "engine";
+const THREAD_NAME: &str = "engine";
 /// Below this many rows, threads cost more than they save, and one keeps rows in their order.
 const PARALLEL_ROWS: i64 = 100_000;
 /// DataFusion's rules that move expressions. Ours have placed them, with their guards.
@@ -73,6 +72,16 @@ struct Run<'a> {
     engine: &'a BatchEngine,
     source: &'a Source<'a>,
     rows: i64,
+}
+
+pub fn start_threads(count: usize) -> Result<Runtime> {
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(count)
+        .thread_name(THREAD_NAME)
+        .thread_stack_size(crate::STACK_BYTES)
+        .enable_time()
+        .build()
+        .map_err(crate::background::no_thread)
 }
 
 impl BatchEngine {

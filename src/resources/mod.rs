@@ -6,9 +6,11 @@
 mod heap;
 mod machine;
 mod spill;
+mod watch;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -16,11 +18,11 @@ use bytesize::ByteSize;
 pub use heap::{keep_little_spare, return_spare};
 pub use machine::{Resident, available_memory};
 pub use spill::{Column, Spilling, append_bytes};
+use tidewell_sql::statement::{LEAST_MEMORY_BYTES, MAX_WORKERS};
+pub use watch::watch_memory;
 
 use crate::error::{Code, Error, Result};
 
-const MAX_WORKERS: usize = 256;
-const LEAST_MEMORY_BYTES: u64 = 64 << 20;
 /// Assumed where the system does not tell.
 const USUAL_MEMORY_BYTES: u64 = 8 << 30;
 /// Scratch files leave this much of the disk to commits, or a twentieth of a small one.
@@ -42,6 +44,8 @@ pub struct Settings {
 pub struct Resources {
     pub settings: Settings,
     pub scratch: PathBuf,
+    /// For a warehouse's, the process's, which all that it takes counts against too.
+    whole: Option<Arc<Resources>>,
     /// The large columns of arrangements that are in memory, and those in files.
     state_in_memory: AtomicU64,
     state_in_files: AtomicU64,
@@ -75,6 +79,17 @@ impl Settings {
             refuse(format!("the memory limit must be at least {}", ByteSize(LEAST_MEMORY_BYTES)))
         } else {
             Ok(())
+        }
+    }
+
+    /// Those of a warehouse in each of so many processes. Less memory makes a table spill sooner, and not fail sooner.
+    pub fn sized(&self, workers: usize, memory_limit: u64, processes: usize) -> Self {
+        let all = Self { memory_limit: memory_limit.saturating_mul(processes as u64), ..*self };
+        Self {
+            workers,
+            memory_limit,
+            state_quota: Some(all.state_quota().max(self.state_quota())),
+            ..*self
         }
     }
 
@@ -120,12 +135,28 @@ impl Settings {
 }
 
 impl Resources {
-    /// Takes `scratch` for its own, and empties it.
+    /// `scratch` is made when it is needed, since the disk may be full now.
     pub fn new(settings: Settings, scratch: PathBuf) -> Self {
-        // It is made when it is needed, since the disk may be full now.
-        drop(std::fs::remove_dir_all(&scratch));
+        Self::within(None, settings, scratch)
+    }
+
+    /// A warehouse's part of them.
+    pub fn part(self: &Arc<Self>, settings: Settings) -> Arc<Self> {
+        Arc::new(Self::within(Some(self.clone()), settings, self.scratch.clone()))
+    }
+
+    fn within(whole: Option<Arc<Self>>, settings: Settings, scratch: PathBuf) -> Self {
         let (state_in_memory, state_in_files, is_tight, is_exhausted) = Default::default();
-        Self { settings, scratch, state_in_memory, state_in_files, is_tight, is_exhausted }
+        Self { settings, scratch, whole, state_in_memory, state_in_files, is_tight, is_exhausted }
+    }
+
+    pub fn is_part(&self) -> bool {
+        self.whole.is_some()
+    }
+
+    /// These, and those that they are a part of.
+    fn levels(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |own| own.whole.as_deref())
     }
 
     /// It has no name, so it goes with its last handle or with the process.

@@ -11,6 +11,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use allocator_api2::alloc::{AllocError, Allocator, Global};
@@ -47,15 +48,20 @@ impl Resources {
     }
 
     /// Takes the pages of spilled columns out of the process. They come back when they are read.
-    pub fn release_spilled_pages(self: &Arc<Self>) {
+    pub fn release_spilled_pages(&self) {
         let mappings: Vec<Arc<MmapRaw>> = (LARGE.lock().values())
-            .filter(|large| Arc::ptr_eq(&large.payer, self))
+            .filter(|large| large.payer.levels().any(|own| std::ptr::eq(own, self)))
             .filter_map(|large| large.mapping.clone())
             .collect();
         for mapping in mappings {
             // SAFETY: the mapping is shared with its file, so this changes none of its bytes.
             drop(unsafe { mapping.unchecked_advise(UncheckedAdvice::DontNeed) });
         }
+    }
+
+    fn counters(&self, of_files: bool) -> impl Iterator<Item = &AtomicU64> {
+        self.levels()
+            .map(move |own| if of_files { &own.state_in_files } else { &own.state_in_memory })
     }
 
     fn mapped(&self, bytes: u64) -> Option<MmapRaw> {
@@ -74,18 +80,20 @@ unsafe impl Allocator for Spilling {
         let payer = (layout.size() >= LARGE_BYTES).then(|| PAYER.with_borrow(Clone::clone));
         let Some(payer) = payer.flatten() else { return Global.allocate(layout) };
         let bytes = layout.size() as u64;
-        let is_over = payer.is_tight()
-            || payer.state_in_memory.load(Relaxed) + bytes > payer.settings.memory_share();
+        let is_over = payer.levels().any(|own| {
+            own.is_tight()
+                || own.state_in_memory.load(Relaxed) + bytes > own.settings.memory_share()
+        });
         // With no room on the disk either, memory is the better chance.
         let mapping = is_over.then(|| payer.mapped(bytes)).flatten().map(Arc::new);
-        let (block, counter) = match &mapping {
+        let block = match &mapping {
             Some(mapping) => {
                 let start = NonNull::new(mapping.as_mut_ptr()).ok_or(AllocError)?;
-                (NonNull::slice_from_raw_parts(start, layout.size()), &payer.state_in_files)
+                NonNull::slice_from_raw_parts(start, layout.size())
             }
-            None => (Global.allocate(layout)?, &payer.state_in_memory),
+            None => Global.allocate(layout)?,
         };
-        counter.fetch_add(bytes, Relaxed);
+        payer.counters(mapping.is_some()).for_each(|counter| _ = counter.fetch_add(bytes, Relaxed));
         LARGE.lock().insert(block.addr().get(), Large { payer, mapping });
         Ok(block)
     }
@@ -95,11 +103,13 @@ unsafe impl Allocator for Spilling {
         let large =
             (layout.size() >= LARGE_BYTES).then(|| LARGE.lock().remove(&start.addr().get()));
         if let Some(Large { payer, mapping }) = large.flatten() {
+            let bytes = layout.size() as u64;
+            payer
+                .counters(mapping.is_some())
+                .for_each(|counter| _ = counter.fetch_sub(bytes, Relaxed));
             if mapping.is_some() {
-                payer.state_in_files.fetch_sub(layout.size() as u64, Relaxed);
                 return;
             }
-            payer.state_in_memory.fetch_sub(layout.size() as u64, Relaxed);
         }
         // SAFETY: it is no mapping, so `Global` gave it, for this layout.
         unsafe { Global.deallocate(start, layout) }

@@ -35,6 +35,8 @@ pub struct Node {
     /// The table whose suspension stops it: itself, or one upstream.
     pub suspension: Option<(Id, Suspension)>,
     pub is_cyclic: bool,
+    /// `None` for the server's own workers.
+    pub warehouse: Option<Id>,
 }
 
 impl Node {
@@ -117,6 +119,7 @@ impl Graph {
                 target: None,
                 suspension: None,
                 is_cyclic: false,
+                warehouse: objects.warehouse_of(object).map(|own| own.id),
             };
             Some((object.id, node))
         };

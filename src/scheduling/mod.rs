@@ -3,7 +3,7 @@
 //! A [`round`] takes one timestamp, and brings to it some tables and all the dynamic tables that they
 //! read, upstream first. So no table ever shows a mixture of times. The [`scheduler`] starts rounds
 //! when the [`timetable`] says, [`queues`] give each table its [`turn`], and in that turn it does a
-//! [`refresh`], or a statement does the [`build`] of a new definition.
+//! [`refresh`], or a statement does the [`build`] of a new definition. Its work is done by one of the [`warehouses`].
 
 mod build;
 mod difference;
@@ -17,9 +17,11 @@ mod scheduler;
 mod standing;
 mod status;
 mod stream_logs;
+mod suspending;
 mod thrift;
 mod timetable;
 mod turn;
+mod warehouses;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -38,10 +40,11 @@ use standing::{Holds, Standing};
 pub use status::{Lags, Status};
 use tidewell_sql::Resolved;
 use tokio::runtime::Handle;
+pub use warehouses::{Warehouse, Warehouses};
 
 use crate::activity::Activity;
 use crate::catalog::{Catalog, DynamicTable, Edit, Object, State};
-use crate::dataflow::{Checkpoints, Dataflow, Equality, Indexes, Reading, Refreshed, Workers};
+use crate::dataflow::{Checkpoints, Dataflow, Equality, Indexes, Reading, Refreshed};
 use crate::error::{Code, Result};
 use crate::history::{
     Action, OperatorRow, QueryId, RefreshRecord, Refreshes, Trigger, operator_rows,
@@ -52,7 +55,7 @@ use crate::storage::{Batches, Id, LATEST, Timestamp};
 
 pub struct Refresher {
     catalog: Arc<Catalog>,
-    workers: Arc<Workers>,
+    pub warehouses: Warehouses,
     pub indexes: Indexes,
     pub checkpoints: Arc<Checkpoints>,
     opened: Instant,
@@ -73,6 +76,8 @@ pub struct Refresher {
 #[derive(Default)]
 struct TableState {
     standing: Mutex<Option<Standing>>,
+    /// What is left of `standing` after its warehouse was suspended.
+    dormant: Mutex<Option<suspending::Dormant>>,
     status: Mutex<Status>,
     /// For a stream, the time of the last round that copied to its log.
     copied_at: Mutex<Timestamp>,
@@ -81,15 +86,15 @@ struct TableState {
 impl Refresher {
     /// Refreshes run on the blocking threads of `runtime`.
     pub fn new(catalog: Arc<Catalog>, runtime: Handle, resources: Arc<Resources>) -> Self {
-        let (workers, lanes) =
-            (resources.settings.workers, Arc::new(Workers::new(resources.clone())));
+        let (workers, warehouses) =
+            (resources.settings.workers, Warehouses::new(catalog.clone(), resources.clone()));
         let checkpoints = Arc::new(Checkpoints::open(catalog.clone()));
         Self {
             batch: BatchEngine::new(runtime.clone(), resources),
-            indexes: Indexes::new(catalog.clone(), lanes.clone(), checkpoints.clone()),
+            indexes: Indexes::new(catalog.clone(), warehouses.own.clone(), checkpoints.clone()),
             checkpoints,
             opened: Instant::now(),
-            workers: lanes,
+            warehouses,
             graph: Mutex::new(Arc::new(Graph::new(&catalog.state(), None))),
             tables: Mutex::default(),
             last_round: Mutex::new(catalog.store.now()),
@@ -103,7 +108,7 @@ impl Refresher {
     }
 
     pub fn resources(&self) -> &Arc<Resources> {
-        &self.workers.resources
+        &self.warehouses.own.resources
     }
     /// The present state of the catalog, and its graph.
     pub fn graph(&self) -> (State, Arc<Graph>) {
@@ -299,10 +304,16 @@ impl Refresher {
                 let frozen_where = table
                     .and_then(Object::as_dynamic_table)
                     .and_then(|table: &DynamicTable| table.frozen_where.as_deref());
+                let warehouse = table.map(|table| self.warehouses.of(table)).transpose()?.flatten();
+                let _occupancy = warehouse.as_ref().map(Warehouse::occupy).transpose()?;
                 let mut standing = Standing::new(
                     (frozen_where, true, query),
                     (state, state.snapshot.time),
-                    (table.map_or(0, |table| table.id), self),
+                    (
+                        table.map_or(0, |table| table.id),
+                        self,
+                        self.warehouses.workers(warehouse.as_ref()),
+                    ),
                     activity,
                 )?;
                 let dataflow = standing.dataflow.clone().expect("it is incremental");
@@ -338,7 +349,7 @@ impl Refresher {
     }
 
     pub fn stop(&self) {
-        self.workers.stop();
+        self.warehouses.stop();
         self.running().iter().for_each(|(_, activity)| activity.cancel());
     }
 
@@ -403,10 +414,23 @@ impl TableState {
         self.status.lock().serving.take_if(|(serving, _)| Arc::ptr_eq(serving, dataflow));
     }
 
+    /// Takes the standing plan out of its slot, if it has a dataflow that is unwanted.
+    fn release_if(
+        &self,
+        slot: &mut Option<Standing>,
+        is_unwanted: impl Fn(&Dataflow) -> bool,
+    ) -> Option<Standing> {
+        let standing =
+            slot.take_if(|standing| standing.dataflow.as_deref().is_some_and(&is_unwanted))?;
+        standing.dataflow.iter().for_each(|dataflow| self.stop_serving(dataflow));
+        Some(standing)
+    }
+
     /// After a panic nothing that it keeps can be trusted.
     fn discard(&self) {
         self.status.lock().serving = None;
         *self.standing.lock() = None;
+        *self.dormant.lock() = None;
     }
 
     /// Cancels the scheduled refreshes that read all their inputs. To cancel an incremental one

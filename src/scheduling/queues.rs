@@ -18,6 +18,8 @@ use crate::storage::Id;
 /// A refresh that has run for this long no longer counts against the limit on those that run.
 const PATIENCE: Duration = Duration::from_millis(50);
 const MOST_RUNNING: usize = 256;
+/// So that the tables of a warehouse that is busy or cut off leave room for the others.
+const MOST_OF_A_WAREHOUSE: usize = 16;
 
 pub struct Queues {
     limit: usize,
@@ -32,9 +34,18 @@ struct Inner {
     /// The tables that are in `ready`, or have started since.
     released: BTreeSet<Id>,
     running: BTreeMap<Id, Instant>,
+    crowds: BTreeMap<Id, Crowd>,
     /// The runners that have been asked for and are not running a refresh.
     free_runners: usize,
     settled: Option<Sender<Id>>,
+}
+
+/// The tables of one warehouse whose turn has come.
+#[derive(Default)]
+struct Crowd {
+    admitted: BTreeSet<Id>,
+    /// By deadline.
+    held_back: BTreeSet<(u64, Id)>,
 }
 
 /// What a table's oldest unfinished refresh is doing.
@@ -93,6 +104,13 @@ impl Queues {
         }
         if position == Some(0) {
             inner.released.remove(&table);
+            round
+                .graph
+                .nodes
+                .get(&table)
+                .and_then(|node| node.warehouse)
+                .into_iter()
+                .for_each(|own| inner.leave(own, table));
             inner.free_runners += usize::from(inner.running.remove(&table).is_some());
         }
         round.end(table, ended, now);
@@ -131,7 +149,27 @@ impl Inner {
             return round.open_reserved_turn();
         }
         let lag = round.graph.nodes[&table].target.filter(|_| round.statement.is_none());
-        self.ready.insert((round.started + lag.map_or(0, micros) / 8, table));
+        let turn = (round.started + lag.map_or(0, micros) / 8, table);
+        match round.graph.nodes[&table].warehouse.map(|own| self.crowds.entry(own).or_default()) {
+            Some(crowd) if crowd.admitted.len() >= MOST_OF_A_WAREHOUSE => {
+                crowd.held_back.insert(turn)
+            }
+            Some(crowd) => crowd.admitted.insert(table) && self.ready.insert(turn),
+            None => self.ready.insert(turn),
+        };
+    }
+
+    /// Gives a table's place among those of its warehouse to the next.
+    fn leave(&mut self, warehouse: Id, table: Id) {
+        let Some(crowd) = self.crowds.get_mut(&warehouse) else { return };
+        if let Some(next) =
+            crowd.admitted.remove(&table).then(|| crowd.held_back.pop_first()).flatten()
+        {
+            crowd.admitted.insert(next.1);
+            self.ready.insert(next);
+        } else if crowd.admitted.is_empty() {
+            self.crowds.remove(&warehouse);
+        }
     }
 
     fn room(&self, limit: usize) -> usize {

@@ -10,13 +10,15 @@ use super::difference::{Computed, Delta, Frozen, Tally, unfrozen};
 
 use super::round::Landed;
 use super::standing::Standing;
+use super::warehouses::{Occupancy, Warehouse};
 use super::{Refresher, TableState};
 use crate::activity::Activity;
 use crate::catalog::{Columns, DynamicTable, FIRST_USER, Object, State};
-use crate::dataflow::Refreshed;
+use crate::dataflow::{Dataflow, Refreshed, Workers};
 use crate::error::{Code, Error, Result};
 use crate::history::{Action, RefreshRecord, Trigger};
-use crate::storage::{Batches, Commit, Hidden, LATEST, Log, Rows, Timestamp, Written};
+use crate::query::Source;
+use crate::storage::{Batches, Commit, Hidden, Id, LATEST, Log, Rows, Timestamp, Written};
 
 const IO_RETRY_PAUSES: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(200), Duration::from_millis(800)];
@@ -31,6 +33,11 @@ pub(super) struct Refresh<'a> {
     pub record: &'a mut RefreshRecord,
     /// When the oldest change that it takes in was made.
     pub oldest_change: Option<Timestamp>,
+    pub owner: Id,
+    /// `None` for the server's own workers.
+    pub warehouse: Option<Arc<Warehouse>>,
+    /// Once it has had work for its warehouse.
+    pub occupancy: Option<Occupancy>,
 }
 
 pub fn redefined_meanwhile() -> Error {
@@ -61,9 +68,27 @@ impl Refresh<'_> {
             *slot = None;
             self.state.status.lock().serving = None;
         }
+        let is_displaced =
+            |dataflow: &Dataflow| dataflow.workers != self.workers().id || !dataflow.is_running();
+        let displacement = self
+            .state
+            .release_if(&mut slot, is_displaced)
+            .and_then(|old| old.dataflow)
+            .map(|old| {
+                if old.is_running() { "it was moved to other workers" } else { "a worker failed" }
+            });
         if slot.is_none() {
+            if self.may_sleep_on(object, &stored)? {
+                self.record.action = Some(Action::NoData);
+                return store
+                    .advance_frontier(object.id, time)
+                    .and_then(|()| self.landed(object, None));
+            }
+            self.occupy()?;
             *slot = self.restored(object, &stored)?;
+            self.record.reinit_reason = displacement.filter(|_| slot.is_none()).map(str::to_owned);
         }
+        *self.state.dormant.lock() = None;
         let query = self.meaning(object, slot.as_ref())?;
         let columns = query
             .as_ref()
@@ -136,6 +161,22 @@ impl Refresh<'_> {
         self.landed(object, redefined)
     }
 
+    pub fn workers(&self) -> &Arc<Workers> {
+        self.refresher.warehouses.workers(self.warehouse.as_ref())
+    }
+
+    fn occupy(&mut self) -> Result<()> {
+        if let (Some(warehouse), None) = (&self.warehouse, &self.occupancy) {
+            self.refresher
+                .catalog
+                .objects()
+                .rights(self.owner)
+                .require_use(Some(&warehouse.object))?;
+            self.occupancy = Some(warehouse.occupy()?);
+        }
+        Ok(())
+    }
+
     /// The table's query, unless it surely means what it did to the standing plan.
     pub fn meaning(&self, table: &Object, standing: Option<&Standing>) -> Result<Option<Resolved>> {
         let is_known =
@@ -166,6 +207,10 @@ impl Refresh<'_> {
             standing.index_views(self.inputs, self.activity)?;
             slot.insert(standing).advance(self.inputs)?;
             return Ok(None);
+        }
+        if let Err(error) = self.occupy() {
+            *slot = Some(standing);
+            return Err(error);
         }
         self.record.action = Some(match &standing.dataflow {
             None => Action::Full,
@@ -212,14 +257,14 @@ impl Refresh<'_> {
                 None if old.restored_at.is_some_and(|time| time < stored.since()) => {
                     Some("its own changes since its checkpoint have expired".to_owned())
                 }
-                None => {
-                    old.reason_to_release(self.inputs, frozen_at, is_spare_time)?.map(str::to_owned)
-                }
+                None => old
+                    .reason_to_release((self.inputs, self.activity), frozen_at, is_spare_time)?
+                    .map(str::to_owned),
                 obstacle => obstacle,
             };
             let Some(reason) = obstacle else {
                 if let Some(query) = query {
-                    (old.binding, old.query) = (self.inputs.binding(&query.dependencies), query);
+                    old.rebind(query, self.inputs);
                 }
                 return Ok(old);
             };
@@ -227,27 +272,33 @@ impl Refresh<'_> {
             old.dataflow.iter().for_each(|dataflow| self.state.stop_serving(dataflow));
         } else if table.readable_from.is_some() && table.full_because.is_none() {
             self.record.reinit_reason.get_or_insert_with(|| {
-                "it had no dataflow, as after a restart with no checkpoint, an ALTER, a clone or a cancellation"
+                "it had no dataflow and no checkpoint, as after a restart, an ALTER, a clone, a cancellation or the loss of a worker"
                     .to_owned()
             });
         }
+        self.occupy()?;
         // The owner's rights were checked when its meaning was asked for.
         let query = query.take().map_or_else(|| self.inputs.resolve_as(table, FIRST_USER), Ok)?;
         let new = Standing::new(
             (table.frozen_where.as_deref(), table.full_because.is_none(), query),
             (self.inputs, frozen_at),
-            (self.record.table, self.refresher),
+            (self.record.table, self.refresher, self.workers()),
             self.activity,
         )?;
         Ok(new.for_revision(table.revision))
     }
 
     fn rows(&self, query: &Resolved) -> Result<Batches<Rows>> {
-        Ok(Box::new(
-            self.refresher
-                .query(query, self.inputs, self.activity)?
-                .map(|batch| batch.map(Rows::from)),
-        ))
+        let own = self.warehouse.as_ref().map(|warehouse| warehouse.batch()).transpose()?;
+        let source = Source {
+            state: self.inputs,
+            serving: Some(self.refresher),
+            activity: self.activity,
+            keyed: None,
+        };
+        let batches =
+            own.as_ref().map_or(&self.refresher.batch, |own| &own.engine).run(query, &source)?;
+        Ok(Box::new(batches.map(|batch| batch.map(Rows::from))))
     }
 
     /// What to store, of the output of [`Self::compute`]. Frozen rows are left as they are.

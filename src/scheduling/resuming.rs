@@ -1,22 +1,27 @@
 //! Saves the standing plans' state in the background, and starts from that after a restart.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use md5::{Digest, Md5};
+use parking_lot::MutexGuard;
 
-use super::Refresher;
 use super::refresh::Refresh;
 use super::standing::{Resumption, Standing};
+use super::{Refresher, TableState};
 use crate::catalog::{Binding, Object, Objects};
-use crate::dataflow::Occasion;
-use crate::error::Result;
+use crate::dataflow::{Index, Occasion, Saved, Taken};
+use crate::error::{Code, Result};
 use crate::storage::{Id, Log};
 
 /// How long to wait for a table's refresh to end. One that runs longer is saved another time.
 const PATIENCE: Duration = Duration::from_millis(500);
 /// By then the tables that use an index have asked for it again.
 const UNCLAIMED_INDEX_LIFETIME: Duration = Duration::from_mins(10);
+
+/// What its query meant, and the rest.
+type Facts = (String, Resumption);
 
 fn checkpoint_name(table: Id) -> (Id, String) {
     (table, "dataflow".to_owned())
@@ -41,13 +46,23 @@ impl Refresher {
     pub fn save_checkpoints(&self, occasion: &Occasion) -> Result<()> {
         let indexes = self.indexes.all();
         let is_early = self.opened.elapsed() < UNCLAIMED_INDEX_LIFETIME;
+        let (states, mut sleeping) = (self.states(), self.warehouses.all());
+        let dormant: BTreeSet<Id> = states
+            .iter()
+            .filter_map(|(_, state)| Some(state.dormant.lock().as_ref()?.warehouse))
+            .collect();
+        sleeping
+            .retain(|warehouse| warehouse.is_suspended() || dormant.contains(&warehouse.object.id));
+        let awaited: Vec<String> =
+            sleeping.iter().map(|own| Index::checkpoint_prefix(Some(own.object.id))).collect();
         self.checkpoints.retain(|name| {
             self.catalog.store.is_live(name.0)
                 && (is_early
+                    || awaited.iter().any(|prefix| name.1.starts_with(prefix))
                     || *name == checkpoint_name(name.0)
                     || indexes.iter().any(|own| own.checkpoint_name() == *name))
         });
-        let tables: Vec<Id> = self.tables.lock().keys().copied().collect();
+        let tables: Vec<Id> = states.into_iter().map(|(table, _)| table).collect();
         let of_indexes = indexes.into_iter().map(|index| index.save_if_due(occasion));
         let of_tables = tables.into_iter().map(|table| self.save_if_due(table, occasion));
         of_indexes
@@ -63,24 +78,44 @@ impl Refresher {
             return Ok(());
         }
         self.checkpoints.save(checkpoint_name(table), occasion, move || {
-            let (slot, objects) = (state.standing.try_lock_for(PATIENCE), self.catalog.objects());
-            let due = || {
-                let (standing, object) = (slot.as_ref()?.as_ref()?, objects.by_id(table)?);
-                let is_current = object.as_dynamic_table()?.revision == standing.revision
-                    && standing.binding.means_same_in(&objects);
-                let dataflow = standing
-                    .dataflow
-                    .clone()
-                    .filter(|own| is_current && own.is_due_a_checkpoint(occasion))?;
-                Some((
-                    dataflow,
-                    (meaning(object, &standing.binding, &objects), standing.resumption()?),
-                ))
-            };
-            due()
-                .map(|(dataflow, facts)| dataflow.hold().map(|held| (dataflow, held, facts)))
-                .transpose()
+            self.state_to_save(table, state.standing.try_lock_for(PATIENCE).as_deref(), occasion)
         })
+    }
+
+    /// The same, but the table cannot refresh until the guard is dropped. There is none if it was refreshing.
+    pub(super) fn save_table<'a>(
+        &self,
+        (table, state): (Id, &'a TableState),
+        occasion: &Occasion,
+    ) -> (Option<MutexGuard<'a, Option<Standing>>>, Result<()>) {
+        let mut slot = None;
+        let outcome = self.checkpoints.save(checkpoint_name(table), occasion, || {
+            slot = state.standing.try_lock_for(PATIENCE);
+            self.state_to_save(table, slot.as_deref(), occasion)
+        });
+        (slot, outcome)
+    }
+
+    fn state_to_save(
+        &self,
+        table: Id,
+        slot: Option<&Option<Standing>>,
+        occasion: &Occasion,
+    ) -> Result<Option<Taken<Facts>>> {
+        let objects = self.catalog.objects();
+        let due = || {
+            let (standing, object) = (slot?.as_ref()?, objects.by_id(table)?);
+            let is_current = object.as_dynamic_table()?.revision == standing.revision
+                && standing.binding.means_same_in(&objects);
+            let dataflow = standing
+                .dataflow
+                .clone()
+                .filter(|own| is_current && own.is_due_a_checkpoint(occasion))?;
+            Some((dataflow, (meaning(object, &standing.binding, &objects), standing.resumption()?)))
+        };
+        due()
+            .map(|(dataflow, facts)| dataflow.hold().map(|held| (dataflow, held, facts)))
+            .transpose()
     }
 
     /// After a panic, its state may be what is at fault.
@@ -90,10 +125,13 @@ impl Refresher {
 }
 
 impl Refresh<'_> {
-    /// The table's standing plan as of its checkpoint, if it has one that is of use.
-    pub fn restored(&self, object: &Object, stored: &Arc<Log>) -> Result<Option<Standing>> {
-        let found =
-            self.refresher.checkpoints.find::<(String, Resumption)>(&checkpoint_name(object.id));
+    /// The table's standing plan as of its checkpoint, with no dataflow yet, if it has one that is of use.
+    pub fn checkpointed(
+        &self,
+        object: &Object,
+        stored: &Arc<Log>,
+    ) -> Result<Option<(Standing, Saved)>> {
+        let found = self.refresher.checkpoints.find::<Facts>(&checkpoint_name(object.id));
         let Some((table, (saved, (meant, resumption)))) = object.as_dynamic_table().zip(found)
         else {
             return Ok(None);
@@ -106,10 +144,22 @@ impl Refresh<'_> {
         {
             return Ok(None);
         }
-        let (query, means) =
-            ((table.frozen_where.as_deref(), query), (self.inputs, self.refresher));
-        match Standing::restored(query, (saved, resumption), means, self.activity) {
-            Ok(standing) => Ok(standing.map(|own| own.for_revision(table.revision))),
+        let standing = Standing::checkpointed(
+            (table.frozen_where.as_deref(), query),
+            resumption,
+            self.inputs,
+        )?;
+        Ok(standing.map(|own| (own.for_revision(table.revision), saved)))
+    }
+
+    pub fn restored(&self, object: &Object, stored: &Arc<Log>) -> Result<Option<Standing>> {
+        let Some((mut standing, saved)) = self.checkpointed(object, stored)? else {
+            return Ok(None);
+        };
+        match standing.restore(saved, (self.inputs, self.refresher, self.workers()), self.activity)
+        {
+            Ok(()) => Ok(Some(standing)),
+            Err(error) if error.code() == Code::Unavailable => Err(error),
             Err(error) => {
                 self.activity.check()?;
                 tracing::warn!(table = %object.path, %error, "its checkpoint is of no use, so it is rebuilt");

@@ -13,7 +13,7 @@ use super::Refresher;
 use super::lookahead::Lookahead;
 use crate::activity::Activity;
 use crate::catalog::{Binding, Object, State};
-use crate::dataflow::{Briefing, Dataflow, Feed, IndexView, Refreshed, Saved};
+use crate::dataflow::{Briefing, Dataflow, Feed, IndexView, Refreshed, Saved, Workers};
 use crate::error::Result;
 use crate::storage::{Id, LATEST, Pruning, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -103,7 +103,7 @@ impl Standing {
     pub fn new(
         (frozen_where, is_incremental, query): (Option<&str>, bool, Resolved),
         (inputs, frozen_at): (&State, Timestamp),
-        (table, refresher): (Id, &Refresher),
+        (table, refresher, workers): (Id, &Refresher, &Arc<Workers>),
         activity: &Activity,
     ) -> Result<Self> {
         let binding = inputs.binding(&query.dependencies);
@@ -114,7 +114,7 @@ impl Standing {
             .try_fold(query.clone(), |query, region| region.select(query, frozen_at, false))?;
 
         let plan = if is_incremental {
-            refresher.indexes.share(active.dataflow_plan()?, table, inputs)
+            refresher.indexes.share(active.dataflow_plan()?, (table, workers), inputs)
         } else {
             Arc::new(active.lowered()?)
         };
@@ -124,38 +124,68 @@ impl Standing {
             .collect::<Result<_>>()?;
         let mut standing = Self::without_dataflow((query, binding, region), plan, positions);
         if is_incremental {
-            standing.install((inputs.snapshot.time, None), (inputs, refresher), activity)?;
+            standing.install(
+                (inputs.snapshot.time, None),
+                (inputs, refresher, workers),
+                activity,
+            )?;
         }
         Ok(standing)
     }
 
-    /// As it was at a checkpoint, or `None` if that cannot be brought to `inputs`.
-    pub fn restored(
+    /// As it was at a checkpoint but with no dataflow, or `None` if that cannot be brought to `inputs`.
+    pub fn checkpointed(
         (frozen_where, query): (Option<&str>, Resolved),
-        (saved, Resumption { plan, time, positions, horizons }): (Saved, Resumption),
-        (inputs, refresher): (&State, &Refresher),
-        activity: &Activity,
+        Resumption { plan, time, positions, horizons }: Resumption,
+        inputs: &State,
     ) -> Result<Option<Self>> {
         let binding = inputs.binding(&query.dependencies);
         let region = frozen_where.map(|text| Region::new(text, &query.columns)).transpose()?;
-        let mut standing =
-            Self::without_dataflow((query, binding, region), plan, positions.clone());
-        if time >= inputs.snapshot.time || standing.lost_changes(inputs).is_some() {
-            return Ok(None);
-        }
-        standing.install((time, Some(saved)), (inputs, refresher), activity)?;
-        let indexes = standing.dataflow.iter().flat_map(|dataflow| &dataflow.indexes);
-        for (SharedSide { place, side, before }, (_, index)) in
-            standing.shared.iter_mut().zip(indexes)
+        let standing = Self {
+            lookaheads: horizons
+                .into_iter()
+                .map(|(node, horizon)| (node, Lookahead::at(horizon)))
+                .collect(),
+            time: Some(time),
+            restored_at: Some(time),
+            ..Self::without_dataflow((query, binding, region), plan, positions)
+        };
+        Ok(Some(standing)
+            .filter(|own| time < inputs.snapshot.time && own.lost_changes(inputs).is_none()))
+    }
+
+    /// Gives one that is [`Self::checkpointed`] its dataflow.
+    pub fn restore(
+        &mut self,
+        saved: Saved,
+        means: (&State, &Refresher, &Arc<Workers>),
+        activity: &Activity,
+    ) -> Result<()> {
+        let (inputs, positions) = (means.0, self.positions.lock().clone());
+        self.install(
+            (self.restored_at.expect("it is of a checkpoint"), Some(saved)),
+            means,
+            activity,
+        )?;
+        let indexes = self.dataflow.iter().flat_map(|dataflow| &dataflow.indexes);
+        for (SharedSide { place, side, before }, (_, index)) in self.shared.iter_mut().zip(indexes)
         {
-            if standing.plan.is_read_as_before(*place) {
+            if self.plan.is_read_as_before(*place) {
                 *before =
                     Some(index.at((inputs, positions[&side.table]), &side.columns, activity)?);
             }
         }
-        let lookaheads =
-            horizons.into_iter().map(|(node, horizon)| (node, Lookahead::at(horizon))).collect();
-        Ok(Some(Self { lookaheads, time: Some(time), restored_at: Some(time), ..standing }))
+        Ok(())
+    }
+
+    /// All but its state, unless the table lacks some of what it has computed.
+    pub fn into_dormant(self) -> Option<Self> {
+        (!self.is_ahead).then(|| Self { dataflow: None, shared: Vec::new(), ..self })
+    }
+
+    /// Takes the same query, as it has been bound to newer versions of its inputs.
+    pub fn rebind(&mut self, query: Resolved, inputs: &State) {
+        (self.binding, self.query) = (inputs.binding(&query.dependencies), query);
     }
 
     /// `None` unless the table shows just what its dataflow has computed.
@@ -195,7 +225,7 @@ impl Standing {
     fn install(
         &mut self,
         start: (Timestamp, Option<Saved>),
-        (inputs, Refresher { workers, holds, indexes, .. }): (&State, &Refresher),
+        (inputs, Refresher { holds, indexes, .. }, workers): (&State, &Refresher, &Arc<Workers>),
         activity: &Activity,
     ) -> Result<()> {
         let (plan, positions) = (&self.plan, self.positions.lock().clone());
@@ -205,7 +235,7 @@ impl Standing {
         for (place, side) in
             plan.stored_sides().into_iter().filter(|(place, _)| plan.is_shared(*place))
         {
-            installed.indexes.push((place.0, indexes.get(side.table, &side.key)));
+            installed.indexes.push((place.0, indexes.get(workers, side.table, &side.key)));
             self.shared.push(SharedSide { place, side, before: None });
         }
         self.dataflow = Some(Arc::new(installed));

@@ -4,8 +4,8 @@
 //! them out. A rebuild waits until it frees at least half, so its cost is in proportion to that.
 
 use super::standing::{Standing, input_rows};
+use crate::activity::Activity;
 use crate::catalog::State;
-use crate::dataflow::Reading;
 use crate::error::Result;
 use crate::storage::Timestamp;
 
@@ -24,7 +24,7 @@ impl Standing {
     /// `is_spare_time` if nothing has changed and nobody is waiting.
     pub fn reason_to_release(
         &mut self,
-        inputs: &State,
+        (inputs, activity): (&State, &Activity),
         frozen_at: Timestamp,
         is_spare_time: bool,
     ) -> Result<Option<&'static str>> {
@@ -46,7 +46,7 @@ impl Standing {
         *counted = now;
 
         let (mut all, mut frozen) = (0, 0);
-        for rows in dataflow.read(time, &[]).iter().flat_map(Reading::all_rows) {
+        for rows in dataflow.fetch(activity)?.all_rows() {
             let rows = rows?;
             all += rows.batch.num_rows();
             frozen += region.holds(&rows.batch, frozen_at)?.true_count();

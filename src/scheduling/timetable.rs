@@ -41,6 +41,8 @@ pub struct Pace {
     pub expected: u64,
     /// How many refreshes in a row have not succeeded, and how the last of them ended and when.
     pub setbacks: Option<(u64, Outcome, u64)>,
+    /// The last failed for want of workers, which may be back at any moment.
+    pub is_stranded: bool,
 }
 
 impl Schedule {
@@ -84,6 +86,7 @@ impl Schedule {
         match outcome {
             Outcome::Skipped => now,
             Outcome::Cancelled => planned.max(ended + rest.max(10 * SECOND)),
+            _ if pace.is_stranded => ended + rest.clamp(SECOND, 5 * SECOND),
             _ if matches!(self, Self::Every { .. }) => planned.max(ended + SECOND),
             _ => ended + rest.max((count.min(10) * SECOND).min(micros(self.lag())).max(SECOND)),
         }
@@ -122,7 +125,7 @@ mod tests {
                 Schedule::Within { lag: Duration::from_millis(lag), family, is_covered: false },
                 duration * 1000,
             );
-            let mut pace = Pace { last: Some(1 << 50), expected: duration, setbacks: None };
+            let mut pace = Pace { last: Some(1 << 50), expected: duration, ..Pace::default() };
             for _ in 0..100 {
                 let last = pace.last.unwrap();
                 let start = schedule.due(&pace, last + duration).max(last + duration);

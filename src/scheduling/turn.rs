@@ -19,6 +19,7 @@ const SLOW: Duration = Duration::from_secs(1);
 /// A refresh that is listed as running until this is dropped.
 pub(super) struct Attempt<'a> {
     refresher: &'a Refresher,
+    object: &'a Object,
     pub state: Arc<TableState>,
     pub activity: Arc<Activity>,
     pub record: RefreshRecord,
@@ -71,7 +72,7 @@ impl Refresher {
 impl<'a> Attempt<'a> {
     pub fn begin(
         refresher: &'a Refresher,
-        object: &Object,
+        object: &'a Object,
         round: &Round,
         target: Option<Duration>,
     ) -> Self {
@@ -120,7 +121,7 @@ impl<'a> Attempt<'a> {
         let (state, activity) =
             (refresher.table(object.id), Activity::for_statement(round.statement.as_ref()));
         state.status.lock().running.push((record.clone(), activity.clone()));
-        Self { refresher, state, activity, record, began }
+        Self { refresher, object, state, activity, record, began }
     }
 
     pub fn refresh<T>(
@@ -128,12 +129,22 @@ impl<'a> Attempt<'a> {
         inputs: &State,
         work: impl FnOnce(&mut Refresh) -> Result<T>,
     ) -> Result<T> {
-        let Self { refresher, state, activity, record, .. } = self;
-        let mut refresh =
-            Refresh { refresher, state, inputs, activity, record, oldest_change: None };
+        let Self { refresher, object, state, activity, record, .. } = self;
+        let (owner, warehouse) = (object.grants.owner, refresher.warehouses.of(object)?);
+        let mut refresh = Refresh {
+            refresher,
+            state,
+            inputs,
+            activity,
+            record,
+            oldest_change: None,
+            owner,
+            warehouse,
+            occupancy: None,
+        };
         let outcome = activity
             .check()
-            .and_then(|()| activity.metered(|| contain_panic(|| work(&mut refresh))));
+            .and_then(|()| activity.metered_apart(|| contain_panic(|| work(&mut refresh))));
         if outcome.as_ref().is_err_and(|error| error.code() == Code::Internal) {
             state.discard();
             refresher.distrust_checkpoint(refresh.record.table);
@@ -161,6 +172,8 @@ impl<'a> Attempt<'a> {
             round.graph.nodes.get(&record.table).is_none_or(|node| node.suspension.is_none());
         let mut status = self.state.status.lock();
         status.conclude(&record, round.started, now);
+        status.pace.is_stranded =
+            landed.as_ref().is_err_and(|setback| setback.error.code() == Code::Unavailable);
         if landed.is_ok() && is_running {
             let landed_at: Timestamp = record.ended_at.unwrap_or(record.time);
             status.lags.count_to(
@@ -196,6 +209,7 @@ impl<'a> Attempt<'a> {
                 ))
             });
         }
+        self.refresher.warehouses.charge(&record.warehouse, record.timing.cpu);
         self.refresher.history.add(record.clone());
         Arc::new(record)
     }

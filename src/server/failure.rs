@@ -35,7 +35,7 @@ impl From<Error> for Failure {
             Code::Conflict | Code::DuplicateKey | Code::InUse | Code::WrongState => {
                 StatusCode::CONFLICT
             }
-            Code::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
+            Code::ShuttingDown | Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             Code::Overloaded | Code::TooManyConnections => StatusCode::TOO_MANY_REQUESTS,
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::DiskFull => StatusCode::INSUFFICIENT_STORAGE,

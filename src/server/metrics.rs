@@ -22,7 +22,7 @@ const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=u
 type Metric = (&'static str, &'static str, fn(&Part, &Figures) -> Option<f64>);
 type Labels = [(&'static str, String); 2];
 
-const GAUGES: [Metric; 10] = [
+const GAUGES: [Metric; 12] = [
     ("lag_seconds", "How far a dynamic table, pipe or sink is behind", |part, _| {
         Some(part.lag_ms? / 1000.0)
     }),
@@ -31,7 +31,7 @@ const GAUGES: [Metric; 10] = [
     }),
     (
         "suspended",
-        "1 if a dynamic table, pipe, sink, task or alert is suspended or paused",
+        "1 if a dynamic table, pipe, sink, task, alert or warehouse is suspended or paused",
         |part, _| {
             part.state
                 .filter(|own| *own != "STALE")
@@ -48,6 +48,18 @@ const GAUGES: [Metric; 10] = [
     ("stored_bytes", "What a table and its history take on disk", |_, figures| {
         Some(figures.bytes? as f64)
     }),
+    (
+        "warehouse_memory_bytes",
+        "The state that a warehouse holds, in memory or spilled",
+        |_, figures| Some(figures.state_bytes? as f64),
+    ),
+    (
+        "warehouse_unavailable",
+        "1 if a warehouse has lost a worker process or cannot reach one",
+        |part, figures| {
+            figures.state_bytes.map(|_| u8::from(part.state == Some("UNAVAILABLE")).into())
+        },
+    ),
     ("pipe_backlog", "The files or messages that wait for a pipe", |part, _| {
         Some(part.backlog? as f64)
     }),
@@ -68,7 +80,7 @@ const GAUGES: [Metric; 10] = [
     ),
 ];
 
-const COUNTERS: [Metric; 6] = [
+const COUNTERS: [Metric; 7] = [
     ("sink_rows_sent", "The rows that a sink has sent", |_, figures| {
         Some(figures.rows_sent? as f64)
     }),
@@ -77,6 +89,11 @@ const COUNTERS: [Metric; 6] = [
         Some(figures.failed_refreshes? as f64)
     }),
     ("refresh_cpu_seconds", "The processor time that they took", |_, figures| figures.cpu_seconds),
+    (
+        "warehouse_cpu_seconds",
+        "The processor time of a warehouse's refreshes and statements",
+        |_, figures| figures.warehouse_cpu_seconds,
+    ),
     ("pipe_rows_loaded", "The rows that a pipe has loaded", |_, figures| {
         Some(figures.rows_loaded? as f64)
     }),
@@ -101,6 +118,7 @@ fn registry(overview: &Overview) -> Registry {
         overview
             .nodes
             .iter()
+            .chain(&overview.warehouses)
             .filter_map(move |part| Some((labels(part), value(part, part.figures.as_ref()?)?)))
     };
     for (name, meaning, value) in GAUGES {

@@ -117,10 +117,13 @@ impl Session {
             let is_whole = |key: &[u32]| key.iter().all(|id| columns.ids.contains(id));
             let own =
                 || built.iter().filter(|facts| facts.table == table.id && is_whole(&facts.key));
+            let is_declared =
+                |facts: &IndexFacts, key: &[u32]| facts.warehouse.is_none() && facts.key == key;
             for (name, key) in columns.indexes() {
-                listed.push((table, Some(name), key, own().find(|facts| facts.key == key)));
+                listed.push((table, Some(name), key, own().find(|facts| is_declared(facts, key))));
             }
-            let unnamed = own().filter(|facts| columns.indexes().all(|(_, key)| facts.key != key));
+            let unnamed =
+                own().filter(|facts| columns.indexes().all(|(_, key)| !is_declared(facts, key)));
             listed.extend(unnamed.map(|facts| (&**table, None, &facts.key[..], Some(facts))));
         }
         let names = |table: &Object, ids: &[u32]| Some(table.columns()?.names_of(ids).join(", "));
@@ -132,6 +135,9 @@ impl Session {
             .count("joins", |(.., facts)| facts.map_or(0, |facts| facts.joins))
             .count("rows", |(.., facts)| facts.map(|facts| facts.size.rows))
             .count("bytes", |(.., facts)| facts.map(|facts| facts.size.bytes))
+            .text("warehouse", |(.., facts)| {
+                Some(state.objects.by_id((*facts)?.warehouse?)?.path.name().to_owned())
+            })
             .finish(state.snapshot.time)
     }
 }

@@ -43,6 +43,8 @@ impl Executor for Jobs {
         let (mut session, task) = (self.0.session(), job.task.clone());
         job.limits.iter().for_each(|(limit, time)| session.memory.set_limit(*limit, *time));
         (session.memory.current, session.activity) = (task.schema().clone(), activity);
+        session.memory.warehouse =
+            task.task().options.get("WAREHOUSE").map(|name| name.concat().to_lowercase());
         session.identity = Identity { user: task.grants.owner, definer: Some(task.grants.owner) };
         session.job =
             Some(Running { job, report: Report::default(), new_data: None, condition_rows: None });

@@ -22,6 +22,9 @@ pub struct Memory {
     /// The role of USE ROLE.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) role: Option<String>,
+    /// That of USE WAREHOUSE.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) warehouse: Option<String>,
     /// In milliseconds.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     limits: BTreeMap<Limit, u64>,

@@ -34,7 +34,7 @@ mod system;
 mod tables;
 mod transactions;
 mod upkeep;
-mod watchdog;
+mod warehouses;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -243,8 +243,12 @@ impl Session {
         let (journal, activity) = (self.services.journal.clone(), self.new_activity());
         activity.check()?;
         let now = self.services.catalog.store.clock.wall();
-        let id =
-            journal.statements.begin(statement, (self.current(), self.author()), now, &activity);
+        let id = journal.statements.begin(
+            statement,
+            (self.current(), self.author(), self.memory.warehouse.clone()),
+            now,
+            &activity,
+        );
         let outer =
             (std::mem::replace(&mut self.activity, activity.clone()), self.query_id.replace(id));
         let outcome = activity.metered(|| contain_panic(|| work(self)));
@@ -283,6 +287,7 @@ impl Session {
             Statement::Undrop { kind, name } => self.undrop(kind, &name),
             Statement::UseDatabase(name) => self.use_schema(ObjectKind::Database, &name),
             Statement::UseSchema(name) => self.use_schema(ObjectKind::Schema, &name),
+            Statement::UseWarehouse(name) => self.use_warehouse(name),
             Statement::Set(assignments) => self.set(assignments),
             Statement::RefreshDynamicTables { tables, if_exists } => {
                 self.refresh(&tables, if_exists)

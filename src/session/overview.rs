@@ -19,6 +19,9 @@ use crate::streams::Offset;
 pub struct Overview {
     pub nodes: Vec<Part>,
     edges: Vec<Edge>,
+    /// Those that may be monitored.
+    #[serde(skip)]
+    pub warehouses: Vec<Part>,
     /// For those who may monitor the account.
     #[serde(skip)]
     pub server: Option<Server>,
@@ -46,6 +49,8 @@ pub struct Part {
 #[derive(Default)]
 pub struct Figures {
     pub bytes: Option<u64>,
+    pub state_bytes: Option<u64>,
+    pub warehouse_cpu_seconds: Option<f64>,
     pub refreshes: Option<u64>,
     pub failed_refreshes: Option<u64>,
     pub cpu_seconds: Option<f64>,
@@ -131,7 +136,31 @@ impl Session {
                 directory: self.services.catalog.store.path().to_owned(),
             }
         });
-        Overview { edges: edges.copied().collect(), nodes: parts.into_values().collect(), server }
+        let monitored =
+            state.objects.warehouses().filter(|own| rights.has(own, Privilege::Monitor));
+        let warehouses = monitored.filter_map(|own| self.warehouse_part(own)).collect();
+        Overview {
+            edges: edges.copied().collect(),
+            nodes: parts.into_values().collect(),
+            warehouses,
+            server,
+        }
+    }
+
+    fn warehouse_part(&self, object: &Object) -> Option<Part> {
+        let survey = self.survey(object)?;
+        Some(Part {
+            name: object.path.to_string(),
+            kind: object.kind().to_string(),
+            state: Some(survey.state()),
+            figures: Some(Figures {
+                state_bytes: Some(survey.state_bytes()),
+                warehouse_cpu_seconds: Some(seconds(survey.cpu_micros)),
+                ..Figures::default()
+            }),
+            error: survey.error,
+            ..Part::default()
+        })
     }
 
     fn part(&self, object: &Object, is_monitored: bool, state: &State) -> Part {

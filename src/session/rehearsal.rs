@@ -82,6 +82,7 @@ impl Session {
             statement,
             Statement::UseDatabase(_)
                 | Statement::UseSchema(_)
+                | Statement::UseWarehouse(_)
                 | Statement::Set(_)
                 | Statement::Access(Access::UseRole(_))
         );

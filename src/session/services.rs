@@ -12,15 +12,15 @@ use super::journal::Journal;
 use super::overview::KnownEdges;
 use super::transactions::Parked;
 use super::upkeep::Upkeep;
-use super::watchdog::watch_memory;
-use crate::STACK_BYTES;
+
 use crate::activity::Activity;
 use crate::background::{Background, warn_seldom};
 use crate::catalog::Catalog;
 use crate::clock::Clock;
-use crate::error::{Code, Error, Result};
+use crate::dataflow::Reason;
+use crate::error::Result;
 use crate::ingest::{Pipes, release_claims, remove_unfinished_uploads};
-use crate::resources::{Resources, Settings};
+use crate::resources::{Resources, Settings, watch_memory};
 use crate::scheduling::{Refresher, Scheduler};
 use crate::sinks::Sinks;
 use crate::tasks::Tasks;
@@ -60,16 +60,11 @@ impl Services {
     pub fn open(directory: &Path, settings: Settings, clock: Clock) -> Result<Self> {
         let (catalog, threads) = (Arc::new(Catalog::open(directory, clock)?), settings.workers);
         let resources = Arc::new(Resources::new(settings, catalog.store.path().join("scratch")));
+        drop(std::fs::remove_dir_all(&resources.scratch));
         remove_unfinished_uploads(&catalog.store);
         tidewell_connectors::choose_tls_provider();
         let journal = Arc::new(Journal::open(&catalog.store)?);
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(threads)
-            .thread_name(crate::query::THREAD_NAME)
-            .thread_stack_size(STACK_BYTES)
-            .enable_time()
-            .build()
-            .map_err(|cause| Error::new(Code::Io, format!("cannot start threads: {cause}")))?;
+        let runtime = crate::query::start_threads(threads)?;
         let refresher = Arc::new(crate::with_deep_stack(|| {
             Refresher::new(catalog.clone(), runtime.handle().clone(), resources)
         }));
@@ -105,11 +100,13 @@ impl Services {
 
     pub fn idle(mut self) -> Self {
         self.is_idle = true;
+        self.refresher.warehouses.only_rehearse();
         self
     }
     pub fn started(mut self) -> Result<Self> {
         let (refresher, journal) = (self.refresher.clone(), self.journal.clone());
-        let [storage, history, indexes, checkpoints] = [(); 4].map(|()| self.upkeep.clone());
+        let [storage, history, indexes, checkpoints, warehouses] =
+            [(); 5].map(|()| self.upkeep.clone());
         let unread = self.unread.clone();
         let interval = refresher
             .resources()
@@ -139,12 +136,21 @@ impl Services {
                     }
                 }
             })?,
-            Background::spawn("memory", move |stop| watch_memory(&refresher, &journal, &stop))?,
+            Background::spawn("memory", move |stop| {
+                let running = || {
+                    let refreshes = refresher.running().into_iter().map(|(_, activity)| activity);
+                    refreshes.chain(journal.statements.activities()).collect()
+                };
+                watch_memory(refresher.resources(), running, &stop)
+            })?,
+            Background::spawn("warehouses", move |stop| {
+                while stop.sleep(UPKEEP_INTERVAL) {
+                    warehouses.tend_warehouses(&|| stop.check());
+                }
+            })?,
             Background::spawn("checkpoints", move |stop| {
-                let still_wanted =
-                    || if stop.is_requested() { Err(Error::shutting_down()) } else { Ok(()) };
                 while stop.sleep(interval) {
-                    checkpoints.save_checkpoints(false, &still_wanted);
+                    checkpoints.save_checkpoints(Reason::Interval, &|| stop.check());
                 }
             })?,
             Background::spawn("history", move |stop| {
@@ -169,7 +175,9 @@ impl Drop for Services {
         self.background.iter_mut().for_each(Background::signal);
         if !self.background.is_empty() {
             let deadline = Activity::with_timeout(&Arc::default(), CLOSING_PATIENCE);
-            crate::with_deep_stack(|| self.upkeep.save_checkpoints(true, &|| deadline.check()));
+            crate::with_deep_stack(|| {
+                self.upkeep.save_checkpoints(Reason::Closing, &|| deadline.check())
+            });
         }
         self.refresher.stop();
         self.background.clear();

@@ -10,7 +10,7 @@ use super::journal::Journal;
 use crate::background::warn_seldom;
 use crate::catalog::{Catalog, DAY_MICROS, Object, REJECTED_RECORDS};
 use crate::clock::micros;
-use crate::dataflow::Occasion;
+use crate::dataflow::{Occasion, Reason};
 use crate::error::{Code, Result, contain_panic};
 use crate::history::{GraphVersion, Runs};
 use crate::ingest::{
@@ -111,10 +111,14 @@ impl Upkeep {
             self.refresher.tend_indexes(None, &Default::default())
         });
     }
-    /// `is_last` when the engine is closing.
-    pub fn save_checkpoints(&self, is_last: bool, still_wanted: &dyn Fn() -> Result<()>) {
+
+    pub fn tend_warehouses(&self, still_wanted: &dyn Fn() -> Result<()>) {
+        attempt("suspend a warehouse", || self.refresher.tend_warehouses(still_wanted));
+    }
+
+    pub fn save_checkpoints(&self, reason: Reason, still_wanted: &dyn Fn() -> Result<()>) {
         attempt("save a checkpoint", || {
-            self.refresher.save_checkpoints(&Occasion { is_last, still_wanted })
+            self.refresher.save_checkpoints(&Occasion { reason, still_wanted })
         });
     }
     pub fn rewrite_rejected(&self, choose: impl Fn(&Log) -> Option<Chore>) -> Result<()> {

@@ -34,7 +34,7 @@ impl Store {
             let path = segments.join(format!("{}.parquet", segment.id));
             let failed = |cause| Error::io(&path, cause);
             let mut copy = File::create_new(&path).map_err(failed)?;
-            for piece in Checked::open(&file.path, &segment.facts)?.pieces() {
+            for piece in Checked::open(&file.place, &segment.facts)?.pieces() {
                 copy.write_all(&still_wanted().and(piece)?).map_err(failed)?;
             }
             copy.sync_all().map_err(failed)?;

@@ -3,10 +3,8 @@
 //! The file is ordinary Parquet. After its row groups comes the CRC-32 of each block of those, which other readers
 //! pass over. That table and the footer are its tail, whose own CRC-32 is in the metadata.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
@@ -14,9 +12,12 @@ use crc32fast::Hasher;
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::log::SegmentFacts;
+use super::place::{Medium, Place};
 use crate::error::{Error, Result};
 
 const BLOCK_BYTES: u64 = 16 << 10;
+/// Fewer unwanted bytes than this cost less than a second request does.
+const SHORTEST_GAP_BYTES: u64 = 256 << 10;
 
 /// Sums what passes through it.
 pub(super) struct Summing<W> {
@@ -28,11 +29,13 @@ pub(super) struct Summing<W> {
 }
 
 #[derive(Clone)]
-pub(super) struct Checked(Arc<Opened>);
+pub(super) struct Checked(Arc<Opened>, Fetched);
+
+/// Whole blocks of a distant file that are at hand and checked, each run after its start.
+type Fetched = Arc<[(u64, Bytes)]>;
 
 struct Opened {
-    file: File,
-    path: PathBuf,
+    medium: Medium,
     tail_start: u64,
     tail: Bytes,
     /// The first failure. The Parquet library keeps only the text of those that it is given.
@@ -88,21 +91,39 @@ impl<W: Write> Write for Summing<W> {
 }
 
 impl Checked {
-    pub fn open(path: &Path, facts: &SegmentFacts) -> Result<Self> {
-        let failed = |cause| Error::io(path, cause);
-        let file = File::open(path).map_err(failed)?;
-        let length = file.metadata().map_err(failed)?.len();
-        if length != facts.bytes {
+    pub fn open(place: &Place, facts: &SegmentFacts) -> Result<Self> {
+        let (medium, path) = (place.open()?, place.path.display());
+        if let Some(length) = medium.length()?.filter(|length| *length != facts.bytes) {
             let cause = format!("it has {length} bytes, and had {}", facts.bytes);
-            return Err(Error::damaged(path.display(), cause));
+            return Err(Error::damaged(path, cause));
         }
-        let mut tail = vec![0; (length - facts.tail_start) as usize];
-        file.read_exact_at(&mut tail, facts.tail_start).map_err(failed)?;
+        let tail = medium.read(facts.tail_start..facts.bytes)?;
         if crc32fast::hash(&tail) != facts.checksum {
-            return Err(Error::damaged(path.display(), "its end does not match its checksum"));
+            return Err(Error::damaged(path, "its end does not match its checksum"));
         }
-        let (path, tail_start, failure) = (path.to_owned(), facts.tail_start, Default::default());
-        Ok(Self(Arc::new(Opened { file, path, tail_start, tail: tail.into(), failure })))
+        let opened =
+            Opened { medium, tail_start: facts.tail_start, tail, failure: Default::default() };
+        Ok(Self(Arc::new(opened), Fetched::default()))
+    }
+
+    /// The same file. If it is distant, these starts and lengths, which are in order, are fetched in few requests.
+    pub fn about_to_read(&self, spans: impl Iterator<Item = (u64, u64)>) -> Result<Self> {
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        for (start, length) in spans.filter(|_| self.0.medium.is_distant()) {
+            let blocks = self.blocks_around(start, start + length);
+            match ranges.last_mut() {
+                Some(last) if blocks.start <= last.end + SHORTEST_GAP_BYTES => {
+                    last.end = last.end.max(blocks.end)
+                }
+                _ => ranges.push(blocks),
+            }
+        }
+        let fetch = |range: Range<u64>| Ok((range.start, self.bytes(range.start, range.end)?));
+        Ok(Self(self.0.clone(), ranges.into_iter().map(fetch).collect::<Result<_>>()?))
+    }
+
+    fn blocks_around(&self, start: u64, end: u64) -> Range<u64> {
+        start - start % BLOCK_BYTES..end.next_multiple_of(BLOCK_BYTES).min(self.0.tail_start)
     }
 
     /// What is behind a library's failure to read it.
@@ -111,7 +132,7 @@ impl Checked {
             .failure
             .get()
             .cloned()
-            .unwrap_or_else(|| Error::damaged(self.0.path.display(), cause))
+            .unwrap_or_else(|| Error::damaged(self.0.medium.path.display(), cause))
     }
 
     /// All of it, a piece at a time.
@@ -124,16 +145,19 @@ impl Checked {
     }
 
     fn bytes(&self, start: u64, end: u64) -> Result<Bytes> {
-        let Opened { file, path, tail_start, tail, .. } = &*self.0;
+        let Opened { medium: medium @ Medium { path, .. }, tail_start, tail, .. } = &*self.0;
         if start >= *tail_start && end <= self.len() {
             return Ok(tail.slice((start - tail_start) as usize..(end - tail_start) as usize));
         } else if end > *tail_start {
             return Err(Error::damaged(path.display(), "it refers to bytes that it does not have"));
         }
-        let first = start - start % BLOCK_BYTES;
-        let mut blocks =
-            vec![0; (end.next_multiple_of(BLOCK_BYTES).min(*tail_start) - first) as usize];
-        file.read_exact_at(&mut blocks, first).map_err(|cause| Error::io(path, cause))?;
+        let has_them =
+            |(first, run): &&(u64, Bytes)| *first <= start && end <= first + run.len() as u64;
+        if let Some((first, run)) = self.1.iter().find(has_them) {
+            return Ok(run.slice((start - first) as usize..(end - first) as usize));
+        }
+        let around = self.blocks_around(start, end);
+        let (first, blocks) = (around.start, medium.read(around)?);
         for (number, block) in (first / BLOCK_BYTES..).zip(blocks.chunks(BLOCK_BYTES as usize)) {
             if tail[4 * number as usize..][..4] != crc32fast::hash(block).to_le_bytes() {
                 let cause = format!(
@@ -143,7 +167,7 @@ impl Checked {
                 return Err(Error::damaged(path.display(), cause));
             }
         }
-        Ok(Bytes::from(blocks).slice((start - first) as usize..(end - first) as usize))
+        Ok(blocks.slice((start - first) as usize..(end - first) as usize))
     }
 
     fn noted_bytes(&self, start: u64, end: u64) -> io::Result<Bytes> {

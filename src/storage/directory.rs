@@ -2,22 +2,29 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
+use std::io::Seek;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Id;
+use super::bucket::{SharedFiles, inode};
+use super::place::Place;
 use crate::error::{Code, Error, Result};
 
 pub(super) struct DataDirectory {
     pub root: PathBuf,
     files: PathBuf,
+    /// Where new files go, if not here. One that is here all the same is read here.
+    pub bucket: Option<Arc<SharedFiles>>,
     /// The system releases the lock however the process ends.
     _lock: File,
 }
 
 /// A Parquet file, which is deleted with its last handle unless the metadata lists it.
 pub(super) struct DataFile {
-    pub path: PathBuf,
+    pub place: Place,
+    bucket: Option<Arc<SharedFiles>>,
     /// Clones and summaries share files, so this counts the places that list it.
     listings: AtomicU32,
 }
@@ -37,7 +44,8 @@ impl DataDirectory {
                 return Err(Error::new(Code::InUse, message).with_hint(hint.to_owned()));
             }
         }
-        let directory = Self { files: root.join("segments"), root, _lock: lock };
+        let bucket = SharedFiles::of_directory(&root)?.map(Arc::new);
+        let directory = Self { files: root.join("segments"), bucket, root, _lock: lock };
         if !directory.metadata_path().exists() {
             directory.root.ancestors().take(2).try_for_each(sync_directory)?;
         }
@@ -48,8 +56,33 @@ impl DataDirectory {
         self.root.join("metadata.sqlite")
     }
 
+    /// One that has been written.
     pub fn file(&self, id: Id) -> DataFile {
-        DataFile { path: self.files.join(format!("{id}.parquet")), listings: AtomicU32::new(0) }
+        let bucket = self.bucket.clone().filter(|_| !self.files.join(file_name(id)).exists());
+        self.file_in(bucket, id)
+    }
+
+    /// Gives it with the handle to write it by. For a bucket that is of a file with no name, to be uploaded.
+    pub fn create_file(&self, id: Id) -> Result<(DataFile, File)> {
+        let file = self.file_in(self.bucket.clone(), id);
+        let created = match self.bucket {
+            Some(_) => tempfile::tempfile_in(&self.files),
+            None => File::create_new(&file.place.path),
+        };
+        // One that is there already is not this writer's to remove.
+        let created = created.inspect_err(|_| file.list());
+        let created = created.map_err(|cause| Error::io(&file.place.path, cause))?;
+        Ok((file, created))
+    }
+
+    fn file_in(&self, bucket: Option<Arc<SharedFiles>>, id: Id) -> DataFile {
+        let folder = bucket.as_ref().map_or_else(|| self.files.clone(), |bucket| bucket.folder());
+        let place = Place {
+            path: folder.join(file_name(id)),
+            is_in_bucket: bucket.is_some(),
+            through: bucket.clone().map(|bucket| bucket as _),
+        };
+        DataFile { place, bucket, listings: AtomicU32::new(0) }
     }
 
     /// Makes the names of new files durable.
@@ -57,23 +90,66 @@ impl DataDirectory {
         sync_directory(&self.files)
     }
 
+    /// Fails if the files in its bucket are another directory's.
+    pub fn check_owner(&self) -> Result<()> {
+        let own = inode(&self.root)?;
+        let Some(bucket) = self.bucket.as_ref().filter(|bucket| bucket.owner != own) else {
+            return Ok(());
+        };
+        let message = format!(
+            "{} is a copy of the data directory that owns {}",
+            self.root.display(),
+            bucket.access.url
+        );
+        let hint = "each would remove the other's files; if the original is gone for good, serve this once with \
+                --take-over-storage";
+        Err(Error::new(Code::InUse, message).with_hint(hint.to_owned()))
+    }
+
     /// Removes the files that a crash left unlisted.
     pub fn remove_files_except(&self, listed: HashSet<Id>) -> Result<()> {
-        let orphans = self.stored_files()?.into_iter().filter(|id| !listed.contains(id));
-        orphans.for_each(|id| drop(self.file(id)));
+        let remove = |bucket: Option<Arc<SharedFiles>>, ids: Vec<Id>| {
+            ids.into_iter()
+                .filter(|id| !listed.contains(id))
+                .for_each(|id| drop(self.file_in(bucket.clone(), id)))
+        };
+        remove(None, self.local_files()?);
+        match self.files_in_bucket() {
+            Ok(ids) => remove(self.bucket.clone(), ids),
+            Err(error) => tracing::warn!("the tables' files are out of reach: {error}"),
+        }
         Ok(())
     }
 
+    pub fn remove_doomed(&self) -> Result<()> {
+        self.bucket.iter().try_for_each(|bucket| bucket.remove_doomed())
+    }
+
     pub fn stored_files(&self) -> Result<Vec<Id>> {
+        Ok([self.local_files()?, self.files_in_bucket()?].concat())
+    }
+
+    fn local_files(&self) -> Result<Vec<Id>> {
         let failed = |cause| Error::io(&self.files, cause);
         let mut ids = Vec::new();
         for entry in fs::read_dir(&self.files).map_err(failed)? {
-            let name = entry.map_err(failed)?.file_name();
-            let stem = name.to_str().and_then(|name| name.strip_suffix(".parquet"));
-            ids.extend(stem.and_then(|stem| stem.parse::<Id>().ok()));
+            ids.extend(entry.map_err(failed)?.file_name().to_str().and_then(file_id));
         }
         Ok(ids)
     }
+
+    fn files_in_bucket(&self) -> Result<Vec<Id>> {
+        let names = self.bucket.as_ref().map(|bucket| bucket.names()).transpose()?;
+        Ok(names.iter().flatten().filter_map(|name| file_id(name)).collect())
+    }
+}
+
+fn file_name(id: Id) -> String {
+    format!("{id}.parquet")
+}
+
+fn file_id(name: &str) -> Option<Id> {
+    name.strip_suffix(".parquet")?.parse().ok()
 }
 
 pub fn sync_directory(directory: &Path) -> Result<()> {
@@ -81,6 +157,14 @@ pub fn sync_directory(directory: &Path) -> Result<()> {
 }
 
 impl DataFile {
+    /// Makes what was written to the handle durable.
+    pub fn keep(&self, mut written: &File) -> Result<()> {
+        let failed = |cause| Error::io(&self.place.path, cause);
+        let Some(bucket) = &self.bucket else { return written.sync_all().map_err(failed) };
+        written.rewind().map_err(failed)?;
+        bucket.put(&self.place.path, &mut written)
+    }
+
     pub fn list(&self) {
         self.listings.fetch_add(1, Ordering::AcqRel);
     }
@@ -95,9 +179,11 @@ impl DataFile {
 
 impl Drop for DataFile {
     fn drop(&mut self) {
-        if !self.is_listed() {
+        match &self.bucket {
+            _ if self.is_listed() => {}
+            Some(bucket) => bucket.doom(&self.place.path),
             // If this fails, the next start removes the file.
-            let _ = fs::remove_file(&self.path);
+            None => drop(fs::remove_file(&self.place.path)),
         }
     }
 }

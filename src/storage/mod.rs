@@ -5,6 +5,7 @@
 //! Readers hold a [`Snapshot`], and a file is deleted only when no snapshot lists it.
 
 mod backup;
+mod bucket;
 mod checksums;
 mod commit;
 mod compact;
@@ -16,6 +17,7 @@ mod log;
 mod metadata;
 mod net;
 mod part;
+mod place;
 mod prune;
 mod summary;
 mod timeline;
@@ -32,6 +34,7 @@ use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+pub use bucket::{BucketAccess, SharedFiles, attach_bucket};
 pub use commit::{Commit, Record};
 pub use compact::{Chore, Clustering, Rewritable};
 pub use contents::Contents;
@@ -42,6 +45,7 @@ use metadata::Metadata;
 pub use metadata::sqlite_code;
 pub use net::net_changes;
 pub use part::{INITIAL_VALUE, Part, Rows};
+pub use place::{Distant, Medium, Place};
 pub use prune::Pruning;
 use timeline::Timeline;
 pub use verify::Verdict;
@@ -58,6 +62,9 @@ pub type Id = u64;
 pub type Batches<T = arrow::array::RecordBatch> = Box<dyn Iterator<Item = Result<T>> + Send>;
 
 type Logs = BTreeMap<Id, Arc<Log>>;
+
+/// More ids than are ever taken between two commits.
+const UNCOMMITTED_IDS: Id = 1 << 20;
 
 pub struct Store {
     /// Held for the whole of a commit, so commits happen one at a time.
@@ -93,7 +100,13 @@ impl Store {
     /// Opens or creates a data directory. Ids below `first_id` are left to the caller.
     pub fn open(path: &Path, first_id: Id, clock: Clock) -> Result<Self> {
         let store = Self::open_untouched(path, first_id, clock)?;
+        store.directory.check_owner()?;
         store.directory.remove_files_except(store.listed_segments())?;
+        if store.directory.bucket.is_some() {
+            // A request of the last process may still reach the bucket, so no name of its is used again.
+            store.skip_ids_through(store.new_id() + UNCOMMITTED_IDS);
+            store.commit(Commit::default())?;
+        }
         Ok(store)
     }
 
@@ -131,6 +144,10 @@ impl Store {
 
     pub fn path(&self) -> &Path {
         &self.directory.root
+    }
+
+    pub fn bucket(&self) -> Option<BucketAccess> {
+        self.directory.bucket.as_ref().map(|bucket| bucket.access.clone())
     }
 
     pub fn stand_in_for(&self, real: &Self) {
@@ -188,7 +205,8 @@ impl Store {
     }
 
     pub fn tidy(&self) -> Result<()> {
-        self.metadata.lock().tidy()
+        self.metadata.lock().tidy()?;
+        self.directory.remove_doomed()
     }
 
     /// Rewrites the metadata, so that nothing that has been removed from it can be found in its files.
@@ -203,7 +221,7 @@ impl Store {
         while lingers() && started.elapsed() < patience {
             std::thread::sleep(patience / 100);
         }
-        !lingers() && self.directory.sync_names().is_ok()
+        !lingers() && self.directory.remove_doomed().and(self.directory.sync_names()).is_ok()
     }
     /// Stores the frontiers that have moved with no write, of the tables that are wanted.
     pub fn store_frontiers(&self, is_wanted: impl Fn(Id) -> bool) -> Result<()> {

@@ -5,7 +5,7 @@
 //! that was added after it was written reads as NULL or its default, and a widened one is converted.
 
 use std::io::Cursor;
-use std::path::{Path, PathBuf};
+
 use std::sync::Arc;
 
 use arrow::array::{
@@ -25,7 +25,7 @@ use tidewell_sql::plan::Literal;
 use super::checksums::Checked;
 use super::log::{Data, Segment, SegmentFacts};
 use super::prune::stored_range;
-use super::{Batches, Hidden, Id, Pruning, Timestamp};
+use super::{Batches, Hidden, Id, Place, Pruning, Timestamp};
 use crate::error::{Error, Result};
 
 pub(super) const DIFF: &str = "$diff";
@@ -52,7 +52,7 @@ pub struct Part {
 #[derive(Clone, Serialize, Deserialize)]
 enum Source {
     Inline(Arc<[u8]>),
-    File(PathBuf),
+    File(Place),
 }
 
 /// Rows of a log, with whichever hidden columns were asked for.
@@ -84,7 +84,7 @@ impl Part {
     pub(super) fn new(segment: &Arc<Segment>, after: Timestamp, through: Timestamp) -> Self {
         let source = match &segment.data {
             Data::Inline(bytes) => Source::Inline(bytes.clone()),
-            Data::File(file) => Source::File(file.path.clone()),
+            Data::File(file) => Source::File(file.place.clone()),
         };
         Self {
             id: segment.id,
@@ -104,6 +104,14 @@ impl Part {
         self.facts.rows
     }
 
+    /// `None` if it has its rows with it.
+    pub fn place_mut(&mut self) -> Option<&mut Place> {
+        match &mut self.source {
+            Source::File(place) => Some(place),
+            Source::Inline(_) => None,
+        }
+    }
+
     /// Its segment's.
     pub fn id(&self) -> Id {
         self.id
@@ -111,8 +119,8 @@ impl Part {
 
     /// No value of the segment's is outside this, for a column of integers, dates or timestamps.
     pub fn range(&self, field: &FieldRef) -> Result<Option<(i64, i64)>> {
-        if let Source::File(path) = &self.source {
-            let (_, footer) = self.open_file(path)?;
+        if let Source::File(place) = &self.source {
+            let (_, footer) = self.open_file(place)?;
             if let Some(range) = stored_range(&footer, field) {
                 return Ok(Some(range));
             }
@@ -166,8 +174,8 @@ impl Part {
     }
 
     fn open(&self, names: &[&str], pruning: &Pruning) -> Result<Stored> {
-        let path = match &self.source {
-            Source::File(path) => path,
+        let place = match &self.source {
+            Source::File(place) => place,
             Source::Inline(bytes) => {
                 pruning.count(&[true]);
                 if crc32fast::hash(bytes) != self.facts.checksum {
@@ -182,7 +190,7 @@ impl Part {
                 ));
             }
         };
-        let (file, footer) = self.open_file(path)?;
+        let (file, footer) = self.open_file(place)?;
         let roots = names.iter().filter_map(|name| footer.schema().index_of(name).ok());
         let projection = ProjectionMask::roots(footer.parquet_schema(), roots);
         let row_bytes = (self.facts.bytes / self.facts.rows.max(1)).max(1);
@@ -196,6 +204,9 @@ impl Part {
         let groups: Vec<(usize, i64)> =
             starts.enumerate().filter(|(group, _)| wanted[*group]).collect();
         let read_group = move |(group, start)| -> Result<Stored> {
+            let columns = footer.metadata().row_group(group).columns().iter().enumerate();
+            let wanted = columns.filter(|(leaf, _)| projection.leaf_included(*leaf));
+            let file = file.about_to_read(wanted.map(|(_, column)| column.byte_range()))?;
             let builder =
                 ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), footer.clone());
             let builder = builder.with_row_groups(vec![group]).with_projection(projection.clone());
@@ -208,8 +219,8 @@ impl Part {
         })))
     }
 
-    fn open_file(&self, path: &Path) -> Result<(Checked, ArrowReaderMetadata)> {
-        let file = Checked::open(path, &self.facts)?;
+    fn open_file(&self, place: &Place) -> Result<(Checked, ArrowReaderMetadata)> {
+        let file = Checked::open(place, &self.facts)?;
         let footer = ArrowReaderMetadata::load(&file, Default::default())
             .map_err(|cause| file.blame(cause))?;
         Ok((file, footer))
@@ -273,7 +284,7 @@ impl Part {
 
     fn damaged(&self, cause: impl std::fmt::Display) -> Error {
         let name = match &self.source {
-            Source::File(path) => path.display().to_string(),
+            Source::File(place) => place.path.display().to_string(),
             Source::Inline(_) => format!("segment {} in metadata.sqlite", self.id),
         };
         Error::damaged(name, cause)

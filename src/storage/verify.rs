@@ -49,7 +49,7 @@ impl Store {
             let (mut faults, mut seen) = (Vec::new(), HashSet::new());
             for segment in log.segments().filter(|segment| seen.insert(segment.id)) {
                 let read = || match segment.data.file() {
-                    Some(file) => Checked::open(&file.path, &segment.facts)?
+                    Some(file) => Checked::open(&file.place, &segment.facts)?
                         .pieces()
                         .try_for_each(|own| own.map(drop)),
                     None => net_rows(&Part::new(segment, 0, LATEST)).map(drop),

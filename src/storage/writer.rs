@@ -203,7 +203,9 @@ impl Writer<'_> {
         };
         let OpenFile { parquet, file, .. } = self.file.insert(open);
         for batch in self.buffered.drain(..) {
-            parquet.write(&batch).map_err(|cause| Error::io(&file.path, underlying(cause)))?;
+            parquet
+                .write(&batch)
+                .map_err(|cause| Error::io(&file.place.path, underlying(cause)))?;
         }
         if self.facts.rows >= SEGMENT_ROWS || self.buffered_bytes as u64 >= SEGMENT_BYTES {
             self.close_file()?;
@@ -213,10 +215,8 @@ impl Writer<'_> {
 
     fn create_file(&self) -> Result<OpenFile> {
         let id = self.store.new_id();
-        let file = self.store.directory.file(id);
-        let failed = |cause| Error::io(&file.path, cause);
-        // One that is there already is not this writer's to remove.
-        let created = File::create_new(&file.path).inspect_err(|_| file.list()).map_err(failed)?;
+        let (file, created) = self.store.directory.create_file(id)?;
+        let failed = |cause| Error::io(&file.place.path, cause);
         // A row group is what a scan can pass over, so ordered rows get smaller ones.
         let groups = if self.clustered_by.is_some() { 32 } else { 4 };
         let largest = self
@@ -239,16 +239,16 @@ impl Writer<'_> {
             return Ok(());
         };
         let mut facts = std::mem::take(&mut self.facts);
-        let mut sync = || -> io::Result<()> {
+        let mut finish = || -> io::Result<()> {
             parquet.flush().map_err(underlying)?;
             parquet.sync()?;
             let table = parquet.inner_mut().begin_tail();
             parquet.write_all(&table)?;
             parquet.finish().map_err(underlying)?;
-            parquet.sync()?;
-            parquet.inner_mut().finish(&mut facts).get_ref().sync_all()
+            parquet.sync()
         };
-        sync().map_err(|cause| Error::io(&file.path, cause))?;
+        finish().map_err(|cause| Error::io(&file.place.path, cause))?;
+        file.keep(parquet.inner_mut().finish(&mut facts).get_ref())?;
         self.segments.push(Segment { id, facts, data: Data::File(Arc::new(file)) });
         self.buffered_bytes = 0;
         Ok(())

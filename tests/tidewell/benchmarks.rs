@@ -62,3 +62,14 @@ fn a_join_follows_small_changes_with_little_memory() {
 fn a_mixed_load_loses_no_reading() {
     assert_eq!(bench("soak --seconds 20 --rate 200").len(), 10);
 }
+
+#[test]
+fn a_join_is_the_same_on_each_shape_of_warehouse() {
+    let results = bench("cluster --orders 3000 --runs 1");
+    assert_eq!(results[3]["percent_of_state"].as_str().unwrap().split(' ').count(), 3);
+}
+
+#[test]
+fn a_small_table_is_watched_while_a_join_is_built() {
+    assert_eq!(bench("isolation --orders 3000")[0]["joined_rows"], 3000);
+}

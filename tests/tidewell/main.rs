@@ -5,6 +5,7 @@ mod benchmarks;
 mod buckets;
 mod cli;
 mod clock;
+mod cluster;
 mod consumers;
 mod corpus;
 #[cfg(target_os = "linux")]
@@ -28,6 +29,8 @@ mod observability;
 mod outbound;
 #[cfg(target_os = "linux")]
 mod overload;
+#[cfg(target_os = "linux")]
+mod partition;
 mod pitfalls;
 mod postgres;
 mod privileges;
@@ -44,5 +47,6 @@ mod storage;
 mod streams;
 mod support;
 mod tasks;
-
 mod transactions;
+mod warehouses;
+mod workers;

@@ -1,5 +1,5 @@
-//! Runs the scripts in `tests/sql`, on one worker and on three. `UPDATE_SCRIPTS=1` rewrites their
-//! expected results.
+//! Runs the scripts in `tests/sql`, on one worker, on three, and on a warehouse of three processes.
+//! `UPDATE_SCRIPTS=1` rewrites their expected results.
 //!
 //! In `queries`, each query also becomes a dynamic table, which must equal it then and after every
 //! later statement. In any script, the statement `restart` reopens the data directory.
@@ -9,6 +9,7 @@ use std::path::Path;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
 use crate::support::*;
+use crate::workers::*;
 
 struct Scripted {
     db: Db,
@@ -75,14 +76,29 @@ impl DB for Scripted {
     }
 }
 
-fn run_folder(folder: &str, maintains: bool) {
+/// The scripts read the history of statements, so this one is taken out of it.
+fn move_to(processes: &[Worker], db: &mut Db, workers: usize) {
+    db.run(&format!("CREATE WAREHOUSE default {}", addresses(processes)));
+    db.close();
+    let metadata = rusqlite::Connection::open(db.path("data/metadata.sqlite")).unwrap();
+    assert_eq!(metadata.execute("DELETE FROM records WHERE kind = 'statement'", []), Ok(1));
+    drop(metadata);
+    db.restart(workers);
+}
+
+/// With `processes`, those are the default warehouse.
+fn run_folder(folder: &str, maintains: bool, processes: &[Worker]) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sql").join(folder);
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let mut failures = Vec::new();
     for script in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-        for workers in [1, 3] {
+        for workers in if processes.is_empty() { vec![1, 3] } else { vec![2] } {
             let connect = || async {
-                Ok(Scripted { db: Db::new(workers), workers, maintained: maintains.then(Vec::new) })
+                let mut db = Db::new(workers);
+                if !processes.is_empty() {
+                    move_to(processes, &mut db, workers);
+                }
+                Ok(Scripted { db, workers, maintained: maintains.then(Vec::new) })
             };
             let mut runner = Runner::new(connect);
             if setting("UPDATE_SCRIPTS", 0) == 1 && workers == 1 {
@@ -108,10 +124,24 @@ fn run_folder(folder: &str, maintains: bool) {
 
 #[test]
 fn statements() {
-    run_folder("statements", false);
+    run_folder("statements", false, &[]);
 }
 
 #[test]
 fn queries() {
-    run_folder("queries", true);
+    run_folder("queries", true, &[]);
+}
+
+#[test]
+fn statements_on_three_processes() {
+    with_secret("scripts::statements_on_three_processes", || {
+        run_folder("statements", false, &[(); 3].map(|()| Worker::start()))
+    });
+}
+
+#[test]
+fn queries_on_three_processes() {
+    with_secret("scripts::queries_on_three_processes", || {
+        run_folder("queries", true, &[(); 3].map(|()| Worker::start()))
+    });
 }

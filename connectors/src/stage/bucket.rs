@@ -1,14 +1,16 @@
-//! Stages on S3, and on the stores that speak its protocol.
+//! A folder on S3, or on a store that speaks its protocol.
 //!
 //! Keys come only from options, never from the environment or a metadata address. With none, requests are
 //! anonymous.
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path as Key;
@@ -35,7 +37,7 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub(super) fn new(url: &str, access: &Options, scratch: &Path) -> Result<Self, Error> {
+    pub fn new(url: &str, access: &Options, scratch: &Path) -> Result<Self, Error> {
         let url = format!("{}/", url.trim_end_matches('/'));
         let parts = url
             .split_once("://")
@@ -125,11 +127,11 @@ impl Bucket {
         })
     }
 
-    pub(super) fn url(&self) -> &str {
+    pub fn url(&self) -> &str {
         &self.url
     }
 
-    pub(super) fn list(&self, selection: &Selection) -> Result<Vec<StagedFile>, Error> {
+    pub fn list(&self, selection: &Selection) -> Result<Vec<StagedFile>, Error> {
         let mut files = Vec::new();
         if let Some(names) = &selection.files {
             for name in names {
@@ -174,7 +176,7 @@ impl Bucket {
         copy.rewind().map_err(unwritable).map(|()| copy)
     }
 
-    pub(super) fn put(&self, name: &str, contents: &mut dyn Read) -> Result<u64, Error> {
+    pub fn put(&self, name: &str, contents: &mut dyn Read) -> Result<u64, Error> {
         let mut next_part = || {
             let mut part = Vec::new();
             contents
@@ -205,6 +207,22 @@ impl Bucket {
                 Err(error)
             }
         }
+    }
+
+    pub fn read(&self, name: &str, range: Range<u64>) -> Result<Bytes, Error> {
+        let key = self.key(name)?;
+        self.run(|store| async move { store.get_range(&key, range).await })
+    }
+
+    /// One that is not there is no failure.
+    pub fn delete(&self, name: &str) -> Result<(), Error> {
+        let key = self.key(name)?;
+        self.run(|store| async move {
+            match store.delete(&key).await {
+                Err(object_store::Error::NotFound { .. }) => Ok(()),
+                outcome => outcome,
+            }
+        })
     }
 
     pub(super) fn remove(&self, file: &StagedFile) -> Result<bool, Error> {

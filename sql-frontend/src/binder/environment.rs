@@ -17,12 +17,14 @@ use crate::scalar::{Function, ParameterType, Scalar};
 use crate::{Code, ColumnType, Error, Name, Result, SchemaName};
 
 /// The scalar functions that a session answers. Each takes constants.
-pub(super) const FUNCTIONS: [(&str, ColumnType); 18] = [
+pub(super) const FUNCTIONS: [(&str, ColumnType); 20] = [
     ("current_database", ColumnType::TEXT),
     ("current_schema", ColumnType::TEXT),
     ("current_role", ColumnType::TEXT),
     ("current_user", ColumnType::TEXT),
+    ("current_vcluster", ColumnType::TEXT),
     ("current_version", ColumnType::TEXT),
+    ("current_warehouse", ColumnType::TEXT),
     ("get_ddl", ColumnType::TEXT),
     ("last_query_id", ColumnType::TEXT),
     ("snowflake.alert.get_condition_query_uuid", ColumnType::TEXT),
@@ -51,7 +53,7 @@ pub const SYSTEM_PROCEDURES: [&str; 9] = [
 ];
 const SYSTEM_SCHEMAS: [&str; 3] = ["information_schema", "account_usage", "pg_catalog"];
 /// The system's table functions that need no schema before their names.
-const BARE_TABLE_FUNCTIONS: [&str; 13] = [
+const BARE_TABLE_FUNCTIONS: [&str; 14] = [
     "alert_history",
     "copy_history",
     "infer_schema",
@@ -65,6 +67,7 @@ const BARE_TABLE_FUNCTIONS: [&str; 13] = [
     "get_query_operator_stats",
     "query_history",
     "result_scan",
+    "warehouse_metering_history",
 ];
 
 /// Constants, each with its parameter's name if that was written.

@@ -52,7 +52,9 @@ pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
 fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
     let mut settings = Settings::new(kind);
     let is_container = matches!(kind, ObjectKind::Database | ObjectKind::Schema);
-    let can_suspend = kind.is_dynamic() || kind.is_runnable() || kind == ObjectKind::Sink;
+    let can_suspend = kind.is_dynamic()
+        || kind.is_runnable()
+        || matches!(kind, ObjectKind::Sink | ObjectKind::Warehouse);
     let mut pauses = [("PAUSE", true), ("SUSPEND", true), ("RESUME", false)].into_iter();
     if let Some((_, is_paused)) =
         pauses.find(|(word, _)| kind == ObjectKind::Pipe && cursor.eat(word))
@@ -76,6 +78,7 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
     } else if can_suspend && cursor.eat("SUSPEND") {
         Alteration::Suspend
     } else if can_suspend && cursor.eat("RESUME") {
+        let _ = kind == ObjectKind::Warehouse && cursor.eat("IF SUSPENDED");
         Alteration::Resume
     } else if kind == ObjectKind::Sink && cursor.eat("REFRESH") {
         Alteration::Refresh

@@ -47,6 +47,10 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
         ObjectKind::Database => body.option(&[]).map(|_| Definition::Database)?,
         ObjectKind::Schema => body.option(&[]).map(|_| Definition::Schema)?,
         ObjectKind::User | ObjectKind::Role => body.option(&[]).map(|_| Definition::Principal)?,
+        ObjectKind::Warehouse => {
+            body.cursor.eat("WITH");
+            body.option(&[]).map(|_| Definition::Warehouse)?
+        }
         ObjectKind::Table => body.table()?,
         ObjectKind::View => body.view()?,
         ObjectKind::DynamicTable | ObjectKind::MaterializedView => body.dynamic_table()?,

@@ -221,6 +221,10 @@ fn object_kind(cursor: &mut Cursor, suffix: &str) -> Result<ObjectKind> {
     if integration_kind(cursor, suffix).is_some() {
         return Ok(ObjectKind::Integration);
     }
+    let cluster = format!("VCLUSTER{suffix}");
+    if cursor.is_word(0, &cluster) && cursor.eat(&cluster) {
+        return Ok(ObjectKind::Warehouse);
+    }
     let volume = format!("VOLUME{suffix}");
     if (cursor.is_word(0, &volume) && cursor.eat(&volume))
         || (cursor.is_word(1, &volume) && cursor.eat(&format!("EXTERNAL {volume}")))

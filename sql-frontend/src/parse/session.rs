@@ -10,6 +10,9 @@ use crate::statement::{Assignment, Limit, Statement};
 pub(super) fn use_schema(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.eat("SCHEMA") {
         return Ok(Statement::UseSchema(cursor.name()?));
+    } else if !cursor.has_only_a_name() && (cursor.eat("WAREHOUSE") || cursor.eat("VCLUSTER")) {
+        let name = cursor.name()?;
+        return Ok(Statement::UseWarehouse(name.as_single("warehouse")?.to_lowercase()));
     }
     let said_database = cursor.eat("DATABASE");
     let name = cursor.name()?;

@@ -7,7 +7,9 @@ use arrow::compute::kernels::cast_utils::string_to_datetime;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::Cursor;
-use crate::statement::{ObjectKind, RefreshMode, Setting, TargetLag, TaskOptions};
+use crate::statement::{
+    ObjectKind, RefreshMode, Setting, TargetLag, TaskOptions, WarehouseOptions,
+};
 use crate::{Code, Error, Result};
 
 const MAX_RETENTION_DAYS: u32 = 90;
@@ -140,6 +142,12 @@ impl Settings {
             return Ok(false);
         }
         let (location, name) = (cursor.location(), cursor.identifier()?.to_uppercase());
+        if self.kind == ObjectKind::Warehouse {
+            return self
+                .take_of_warehouse(cursor, &name)
+                .map(|()| true)
+                .map_err(|error| error.at(location));
+        }
         if self
             .list
             .iter()
@@ -165,6 +173,29 @@ impl Settings {
         self.list.push(Setting::Option(name, values));
         Ok(true)
     }
+
+    fn take_of_warehouse(&mut self, cursor: &mut Cursor, written: &str) -> Result<()> {
+        let name = WarehouseOptions::name(written)?;
+        let meaning = if WarehouseOptions::OF_SIZE.contains(&name) {
+            "WORKERS or WAREHOUSE_SIZE"
+        } else {
+            name
+        };
+        if !self.seen.insert(meaning) {
+            return Err(super::cursor::given_twice(meaning));
+        }
+        let values = match cursor.eat_token(&Token::Eq) {
+            true if *cursor.peek() == Token::Minus && cursor.eat_token(&Token::Minus) => {
+                Some(vec![format!("-{}", cursor.value()?)])
+            }
+            true => Some(cursor.values()?),
+            false => None,
+        };
+        values.iter().try_for_each(|values| WarehouseOptions::default().set(name, values))?;
+        self.list.push(Setting::Option(name.to_owned(), values));
+        Ok(())
+    }
+
     fn spelling(&mut self, cursor: &mut Cursor) -> Result<Option<&'static str>> {
         cursor.skip_separators(!self.seen.is_empty() || !self.list.is_empty());
         let location = cursor.location();

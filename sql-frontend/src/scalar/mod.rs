@@ -30,12 +30,6 @@ pub enum Scalar {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Function {
     Named(String),
-    /// No dataflow has one.
-    #[serde(skip)]
-    Remote(functions::Remote),
-    /// A parameter that has no value yet. It takes the first type that it is converted to, and is then NULL.
-    #[serde(skip)]
-    Parameter(ParameterType),
     Compare(Comparison),
     And,
     Or,
@@ -48,6 +42,12 @@ pub enum Function {
     In,
     /// Conditions and results in turn, then the ELSE result.
     Case,
+    /// No dataflow has one. What serde skips must come last, or a worker would take each variant after it for another.
+    #[serde(skip)]
+    Remote(functions::Remote),
+    /// A parameter that has no value yet. It takes the first type that it is converted to, and is then NULL.
+    #[serde(skip)]
+    Parameter(ParameterType),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -106,6 +106,7 @@ impl Privilege {
             Some(Stage) => &[Self::Usage, Self::Write],
             Some(FileFormat | Function | Procedure | Integration) => &[Self::Usage],
             Some(Pipe | Sink | Task | Alert) => &[Self::Monitor, Self::Operate],
+            Some(Warehouse) => &[Self::Usage, Self::Monitor, Self::Operate],
             Some(User | Role) => &[],
         }
     }

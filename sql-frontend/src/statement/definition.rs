@@ -60,6 +60,7 @@ pub enum Definition {
     Integration(IntegrationKind),
     /// A user or a role.
     Principal,
+    Warehouse,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -303,10 +304,11 @@ pub enum ObjectKind {
     Integration,
     User,
     Role,
+    Warehouse,
 }
 
 impl ObjectKind {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::Database,
         Self::Schema,
         Self::Table,
@@ -325,6 +327,7 @@ impl ObjectKind {
         Self::Integration,
         Self::User,
         Self::Role,
+        Self::Warehouse,
     ];
 
     pub fn keywords(self) -> &'static str {
@@ -347,6 +350,7 @@ impl ObjectKind {
             Self::Integration => "INTEGRATION",
             Self::User => "USER",
             Self::Role => "ROLE",
+            Self::Warehouse => "WAREHOUSE",
         }
     }
 
@@ -364,7 +368,7 @@ impl ObjectKind {
     /// The kind that holds it. `None` for what is in no database.
     pub fn container(self) -> Option<Self> {
         match self {
-            Self::Database | Self::Integration | Self::User | Self::Role => None,
+            Self::Database | Self::Integration | Self::User | Self::Role | Self::Warehouse => None,
             Self::Schema => Some(Self::Database),
             _ => Some(Self::Schema),
         }
@@ -384,7 +388,12 @@ impl ObjectKind {
         self.is_runnable()
             || matches!(
                 self,
-                Self::Integration | Self::Stage | Self::FileFormat | Self::Pipe | Self::Sink
+                Self::Integration
+                    | Self::Stage
+                    | Self::FileFormat
+                    | Self::Pipe
+                    | Self::Sink
+                    | Self::Warehouse
             )
     }
     pub fn has_parameters(self) -> bool {

@@ -6,6 +6,7 @@ mod change;
 mod definition;
 mod ingest;
 mod task;
+mod warehouse;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,6 +19,7 @@ pub use definition::*;
 pub use ingest::*;
 use serde::{Deserialize, Serialize};
 pub use task::*;
+pub use warehouse::*;
 
 use crate::Name;
 
@@ -54,6 +56,7 @@ pub enum Statement {
     Alter(Alter),
     UseDatabase(Name),
     UseSchema(Name),
+    UseWarehouse(String),
     Set(Vec<Assignment>),
     RefreshDynamicTables {
         tables: Vec<Name>,
@@ -93,6 +96,7 @@ impl Statement {
                 | Self::Explain(_)
                 | Self::UseDatabase(_)
                 | Self::UseSchema(_)
+                | Self::UseWarehouse(_)
                 | Self::Set(_)
                 | Self::Staged(_, FileAction::List)
                 | Self::Show(_)

@@ -2,8 +2,10 @@
 
 mod capture;
 mod change;
+mod cluster;
 mod http;
 mod iot;
+mod isolation;
 mod kafka;
 mod lag;
 mod latency;
@@ -46,6 +48,10 @@ pub enum Benchmark {
     Soak(soak::Arguments),
     /// Follow a PostgreSQL table that changes quickly
     Capture(capture::Arguments),
+    /// Build a large join on one, two and three worker processes
+    Cluster(cluster::Arguments),
+    /// Watch the lag of a small table while another warehouse builds a large join
+    Isolation(isolation::Arguments),
 }
 
 pub fn run(benchmark: &Benchmark) -> Result<(), Failure> {
@@ -65,5 +71,7 @@ pub fn run(benchmark: &Benchmark) -> Result<(), Failure> {
         Benchmark::Spill(arguments) => spill::run(arguments),
         Benchmark::Soak(arguments) => soak::run(arguments),
         Benchmark::Capture(arguments) => capture::run(arguments),
+        Benchmark::Cluster(arguments) => cluster::run(arguments),
+        Benchmark::Isolation(arguments) => isolation::run(arguments),
     }
 }

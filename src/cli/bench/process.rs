@@ -1,8 +1,10 @@
-//! `tidewell serve` in a process of its own, whose memory can be measured and which can be killed.
+//! `tidewell serve` and `tidewell worker` in processes of their own, whose memory can be measured and which can be
+//! killed.
 
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::Instant;
 
 use serde_json::Value;
@@ -10,30 +12,47 @@ use serde_json::Value;
 use crate::cli::Failure;
 use crate::resources::Resident;
 
+static SECRET: LazyLock<String> = LazyLock::new(|| hex::encode(rand::random::<[u8; 32]>()));
+
 /// Dropping it is `kill -9`.
 pub struct Process {
     child: Child,
-    url: String,
+    /// Of a worker, its address.
+    pub url: String,
     agent: ureq::Agent,
 }
 
 impl Process {
     pub fn start(data: &Path, flags: &[&str]) -> Result<Self, Failure> {
-        let mut child = Command::new(std::env::current_exe()?)
+        let mut command = Command::new(std::env::current_exe()?);
+        command
             .args(["serve", "--http", "127.0.0.1:0", "--pg", "127.0.0.1:0", "--data"])
             .arg(data)
-            .args(flags)
-            .stderr(Stdio::piped())
-            .spawn()?;
+            .args(flags);
+        Self::announcing(command, "http://")
+    }
+
+    pub fn worker(scratch: &Path) -> Result<Self, Failure> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["worker", "--listen", "127.0.0.1:0", "--scratch"]).arg(scratch);
+        Self::announcing(command, "127.0.0.1:")
+    }
+
+    /// Waits for the line of its log that ends in an address which starts so.
+    fn announcing(mut command: Command, start: &str) -> Result<Self, Failure> {
+        let mut child =
+            command.env("TIDEWELL_CLUSTER_SECRET", &*SECRET).stderr(Stdio::piped()).spawn()?;
         let mut log =
             BufReader::new(child.stderr.take().expect("it is piped")).lines().map_while(Result::ok);
         let (mut last, config) =
             (String::new(), ureq::Agent::config_builder().http_status_as_error(false).proxy(None));
         let url = log.find_map(|line| {
             last = line;
-            Some(last[last.find("http://")?..].to_owned())
+            Some(last[last.find(start)?..].to_owned())
         });
-        std::thread::spawn(|| log.for_each(|line| eprintln!("{line}")));
+        std::thread::spawn(|| {
+            log.filter(|line| !line.contains(" INFO ")).for_each(|line| eprintln!("{line}"))
+        });
         let process =
             Self { child, url: url.clone().unwrap_or_default(), agent: config.build().into() };
         url.map(|_| process).ok_or(Failure::Described(last))

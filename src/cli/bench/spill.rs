@@ -29,7 +29,7 @@ pub struct Arguments {
     memory_limit: ByteSize,
 }
 
-fn numbered(ids: &Range<u64>) -> String {
+pub fn numbered(ids: &Range<u64>) -> String {
     format!(
         "(SELECT {} + SEQ8() AS id FROM TABLE(GENERATOR(ROWCOUNT => {})))",
         ids.start,

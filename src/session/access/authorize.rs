@@ -74,6 +74,7 @@ impl Check<'_> {
             Statement::Undrop { kind, name } => self.making(*kind, &self.path(*kind, name)?),
             Statement::UseDatabase(name) => self.on(ObjectKind::Database, name, Usage),
             Statement::UseSchema(name) => self.on(ObjectKind::Schema, name, Usage),
+            Statement::UseWarehouse(name) => self.rights.require_use(self.objects.warehouse(name)),
             Statement::ShowColumns(name) | Statement::Describe { kind: None, name } => {
                 self.with(ObjectKind::Table, name, |object| self.rights.require_sight(object))
             }
@@ -145,6 +146,9 @@ impl Check<'_> {
             };
             match &alter.action {
                 Alteration::Set(settings) if settings.iter().all(is_own_password) => return Ok(()),
+                Alteration::Suspend | Alteration::Resume if kind == ObjectKind::Warehouse => {
+                    self.rights.require(object, Operate)
+                }
                 _ if kind.container().is_none() && kind != ObjectKind::Database => {
                     self.administering(kind)
                 }
@@ -193,6 +197,10 @@ impl Check<'_> {
             }
             Setting::Option(name, _) if kind == ObjectKind::Sink && name != "BATCH_INTERVAL" => {
                 self.rights.require_admin("name an outside address")
+            }
+            Setting::Warehouse(Some(name)) => self.rights.require_use(self.objects.warehouse(name)),
+            Setting::Option(name, Some(values)) if name == "WAREHOUSE" => {
+                self.rights.require_use(self.objects.warehouse(&values.concat().to_lowercase()))
             }
             Setting::After { tasks, is_added: true } => tasks.iter().try_for_each(joining),
             Setting::Finalize(Some(root)) => joining(root),

@@ -8,7 +8,7 @@ use tidewell_sql::statement::{Alter, Alteration, ColumnChange, ObjectKind, Setti
 use super::dynamic::settle;
 use crate::catalog::{Definition, Object, Path, Suspension};
 use crate::error::{Code, Error, Result};
-use crate::session::{Response, Session, outbound};
+use crate::session::{Response, Session, outbound, warehouses};
 
 impl Session {
     pub(in crate::session) fn alter(&self, alter: &Alter) -> Result<Response> {
@@ -38,6 +38,12 @@ impl Session {
                     }
                     Ok(())
                 })
+            }
+            Alteration::Suspend if kind == ObjectKind::Warehouse => {
+                self.suspend_warehouse(&object, true)
+            }
+            Alteration::Resume if kind == ObjectKind::Warehouse => {
+                self.suspend_warehouse(&object, false)
             }
             Alteration::Refresh if self.services.is_idle => Ok(self.done()),
             Alteration::Refresh => self
@@ -89,15 +95,19 @@ impl Session {
             .transpose()?;
         if matches!(
             object.kind(),
-            ObjectKind::Stage | ObjectKind::FileFormat | ObjectKind::Pipe | ObjectKind::Sink
+            ObjectKind::Stage
+                | ObjectKind::FileFormat
+                | ObjectKind::Pipe
+                | ObjectKind::Sink
+                | ObjectKind::Warehouse
         ) {
             let mut wanted = Object::clone(object);
             settings.iter().try_for_each(|setting| wanted.apply(setting))?;
-            // A pipe that is broken can still be paused.
-            if wanted.kind() == ObjectKind::Pipe {
-                wanted.pipe_options().map(drop)
-            } else {
-                self.check(&wanted, &self.state())
+            match wanted.kind() {
+                // A pipe that is broken can still be paused.
+                ObjectKind::Pipe => wanted.pipe_options().map(drop),
+                ObjectKind::Warehouse => self.check_warehouse_change(&wanted, settings),
+                _ => self.check(&wanted, &self.state()),
             }?;
         }
         self.update(object, |current| {
@@ -105,6 +115,9 @@ impl Session {
             settings.iter().try_for_each(|setting| current.apply(setting))?;
             if let Definition::Integration { kind, options } = &current.definition {
                 outbound::check_integration(*kind, options)?;
+            }
+            if current.kind() == ObjectKind::Warehouse {
+                current.warehouse_options()?;
             }
             if settings.iter().any(|setting| matches!(setting, Setting::ClusterBy(_))) {
                 current.sort_keys()?;
@@ -138,6 +151,7 @@ impl Session {
                 ));
             }
             super::tasks::follow_rename(&object.path, &path, edit)?;
+            warehouses::follow_rename(&object.path, &path, edit)?;
             edit.update(object.id, |object| {
                 object.path = path;
                 Ok(())

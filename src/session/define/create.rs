@@ -125,6 +125,7 @@ impl Session {
             statement::Definition::Stream(stream) => self.create_stream(&creation, stream)?,
             statement::Definition::Sink(sink) => self.create_sink(&creation, sink)?,
             statement::Definition::Capture(capture) => self.create_capture(&creation, capture)?,
+            statement::Definition::Warehouse => self.create_warehouse(&creation, &before)?,
             _ => self.create_plain(&creation, &before)?,
         };
         let mut notices = self.first_steps(&creation.path);
@@ -151,6 +152,21 @@ impl Session {
             None => objects.first_grants(statement.kind, path, self.creator(objects)),
         })
     }
+
+    fn create_warehouse(&self, creation: &Creation, state: &State) -> Result<Response> {
+        let (definition, _) = self.define(creation.statement, state)?;
+        let object = creation
+            .configured(self.services.catalog.new_object(creation.path.clone(), definition))?;
+        self.check_warehouse(&object, &creation.statement.settings)?;
+        let starts_suspended =
+            creation.existing.is_none() && object.warehouse_options()?.is_initially_suspended;
+        let response = self.install(creation, object.clone(), None)?;
+        if starts_suspended {
+            self.suspend_warehouse(&object, true)?;
+        }
+        Ok(response)
+    }
+
     fn create_plain(&self, creation: &Creation, state: &State) -> Result<Response> {
         let (definition, rows) = self.define(creation.statement, state)?;
         let object = creation
@@ -256,6 +272,7 @@ impl Session {
                     append_only: false,
                 }
             }
+            Parsed::Warehouse => Definition::Warehouse { options: Default::default() },
             Parsed::Procedure(procedure) => Definition::Procedure(procedure),
             Parsed::Integration(kind) => {
                 Definition::Integration { kind, options: Default::default() }

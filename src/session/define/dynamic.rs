@@ -163,7 +163,7 @@ impl Session {
                 .collect(),
             target_lag: if is_materialized_view { TargetLag::zero() } else { TargetLag::default() },
             last_schedule: None,
-            warehouse: None,
+            warehouse: self.memory.warehouse.clone(),
             refresh_mode: RefreshMode::Auto,
             full_because: None,
             frozen_where: None,

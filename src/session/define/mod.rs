@@ -38,7 +38,10 @@ impl Session {
         }
         let broken = self.broken_since(before).into_iter();
         Ok(Response::done(time).noting(
-            broken.map(|(object, error)| format!("{object} is broken: {error}")).chain(unreleased),
+            broken
+                .map(|(object, error)| format!("{object} is broken: {error}"))
+                .chain(unreleased)
+                .chain(self.moved_since(&before.objects)),
         ))
     }
 

@@ -68,6 +68,8 @@ impl Session {
                 .text("name", |o| o.path.name().to_owned())
                 .word("kind", |o| o.kind().keywords())
                 .finish(state.snapshot.time);
+        } else if kind == Some(ObjectKind::Warehouse) {
+            return self.describe_warehouse(&object, &state.objects);
         } else if kind.is_some() {
             return self
                 .listing(&[object], kind, (&state, &graph))

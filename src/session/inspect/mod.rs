@@ -12,6 +12,7 @@ mod refreshes;
 mod schema;
 mod show;
 mod tasks;
+mod warehouses;
 
 use std::sync::Arc;
 
@@ -45,7 +46,7 @@ pub struct Surroundings<'a> {
 type SystemTable =
     (&'static str, &'static [&'static str], fn(&Surroundings, &Given) -> Result<Listed>);
 
-const SYSTEM_TABLES: [SystemTable; 24] = [
+const SYSTEM_TABLES: [SystemTable; 25] = [
     ("copy_history", loads::COPY_PARAMETERS, loads::copy_history),
     ("load_history", &["table_name"], loads::load_history),
     ("infer_schema", loads::INFER_PARAMETERS, loads::infer_schema),
@@ -64,6 +65,7 @@ const SYSTEM_TABLES: [SystemTable; 24] = [
     ("refresh_jobs", &["name"], refreshes::jobs),
     ("get_query_operator_stats", &["query_id"], refreshes::profile),
     ("query_history", queries::PARAMETERS, queries::history),
+    ("warehouse_metering_history", warehouses::METERING_PARAMETERS, warehouses::metering),
     ("result_scan", &["query_id"], queries::result),
     ("databases", &[], schema::databases),
     ("schemata", &[], schema::schemata),
@@ -136,6 +138,9 @@ impl Surroundings<'_> {
             }
             "current_role" => given(&[])
                 .map(|_| self.state.objects.principal_name(session.creator(&self.state.objects)))?,
+            "current_warehouse" | "current_vcluster" => {
+                given(&[]).map(|_| session.memory.warehouse.clone())?
+            }
             "current_version" => given(&[]).map(|_| Some(env!("CARGO_PKG_VERSION").to_owned()))?,
             "last_query_id" => {
                 let (ids, back) =

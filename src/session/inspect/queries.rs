@@ -19,8 +19,8 @@ pub const PARAMETERS: &[&str] = &[
     "time_range_end",
 ];
 
-struct Job {
-    statement: StatementRecord,
+pub struct Job {
+    pub statement: StatementRecord,
     refresh: Option<Entry>,
 }
 
@@ -33,6 +33,7 @@ impl Job {
             kind: "DYNAMIC_TABLE_REFRESH".to_owned(),
             schema: SchemaName::new(parts[0], parts[1]),
             author: NOBODY,
+            warehouse: Some(record.warehouse.clone()),
             started_at: record.started_at,
             ended_at: record.ended_at,
             time: Some(record.time),
@@ -54,8 +55,9 @@ impl Job {
     }
 }
 
-pub fn history(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
-    let (services, now) = (&surroundings.session.services, surroundings.state.snapshot.time);
+/// Those that the session may see.
+pub fn jobs(surroundings: &Surroundings) -> Result<Vec<Job>> {
+    let services = &surroundings.session.services;
     let statements =
         surroundings.gather(|| services.journal.statements.all(&services.catalog.store))?;
     let (objects, sees_all) =
@@ -64,9 +66,14 @@ pub fn history(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
         .into_iter()
         .filter(|own| sees_all || surroundings.session.answers_for(own.author, objects))
         .map(|statement| Job { statement, refresh: None });
-    let mut jobs: Vec<Job> = statements
+    Ok(statements
         .chain(surroundings.refreshes(|_| true)?.into_iter().map(Job::of_refresh))
-        .collect();
+        .collect())
+}
+
+pub fn history(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
+    let (mut jobs, objects, now) =
+        (jobs(surroundings)?, &surroundings.state.objects, surroundings.state.snapshot.time);
     let (ends, starts) = (
         given.range("end_time_range_start", "end_time_range_end")?,
         given.range("time_range_start", "time_range_end")?,
@@ -91,9 +98,7 @@ pub fn history(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
         .text("database_name", |j| j.statement.schema.database.to_uppercase())
         .text("schema_name", |j| j.statement.schema.schema.to_uppercase())
         .text("query_type", |j| j.statement.kind.clone())
-        .text("warehouse_name", |j| {
-            j.refresh.as_ref().map_or("default", |entry| &entry.record.warehouse).to_uppercase()
-        })
+        .text("warehouse_name", |j| j.statement.warehouse().to_uppercase())
         .word("execution_status", |j| match (j.statement.ended_at, &j.statement.fault) {
             (None, _) => "RUNNING",
             (_, None) => "SUCCESS",

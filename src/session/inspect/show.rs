@@ -153,6 +153,7 @@ impl Session {
             Some(ObjectKind::Task | ObjectKind::Alert) => {
                 self.task_columns(listing, kind == Some(ObjectKind::Alert))
             }
+            Some(ObjectKind::Warehouse) => self.warehouse_columns(listing, &state.objects),
             Some(ObjectKind::Integration) => integration_columns(listing),
         };
         let listing = match kind.is_some_and(ObjectKind::has_retention) {

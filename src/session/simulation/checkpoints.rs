@@ -19,7 +19,7 @@ const REBUILDS: &str = "SELECT COUNT(*) FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY
 
 impl Simulation {
     fn save_checkpoints(&self) {
-        self.services().upkeep.save_checkpoints(false, &|| Ok(()));
+        self.services().upkeep.save_checkpoints(crate::dataflow::Reason::Interval, &|| Ok(()));
     }
 
     fn checkpoint_files(&self) -> Vec<std::path::PathBuf> {

@@ -6,12 +6,10 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 
-use super::journal::Journal;
+use super::{Resident, Resources, available_memory, return_spare};
 use crate::activity::Activity;
 use crate::background::Stop;
 use crate::error::{Code, Error};
-use crate::resources::{Resident, available_memory, return_spare};
-use crate::scheduling::Refresher;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 const SPILLING_INTERVAL: Duration = Duration::from_millis(10);
@@ -22,8 +20,8 @@ const RESPITE: Duration = Duration::from_secs(2);
 /// Younger work is unlikely to be the cause.
 const LEAST_AGE: Duration = Duration::from_millis(200);
 
-pub fn watch_memory(refresher: &Refresher, journal: &Journal, stop: &Stop) {
-    let resources = refresher.resources();
+/// `running` gives the work that could be stopped.
+pub fn watch_memory(resources: &Resources, running: impl Fn() -> Vec<Arc<Activity>>, stop: &Stop) {
     let limit = resources.settings.memory_limit;
     let of_machine = available_memory().map_or(u64::MAX, |all| (all / 10 * 9).max(limit));
     let ceiling = limit.saturating_add((limit / 4).max(LEAST_MARGIN_BYTES)).min(of_machine);
@@ -44,14 +42,14 @@ pub fn watch_memory(refresher: &Refresher, journal: &Journal, stop: &Stop) {
             (returned_at, is_over) =
                 (Instant::now(), Resident::now().is_some_and(|now| now.anonymous > ceiling));
         }
-        let suspect = is_over.then(|| youngest_busy(refresher, journal)).flatten();
+        let suspect = is_over.then(|| youngest_busy(running())).flatten();
         resources.set_exhausted(suspect.is_some());
         if let Some(suspect) =
             suspect.filter(|_| last_stopped.is_none_or(|at| at.elapsed() > RESPITE))
         {
             let (used, limit) = (ByteSize(resident.anonymous), ByteSize(limit));
             let message = format!(
-                "it was stopped since the server had {used} of memory, and its limit is {limit}"
+                "it was stopped since the process had {used} of memory, and its limit is {limit}"
             );
             tracing::warn!("a statement or a refresh: {message}");
             let hint = "look for a very large group or window partition, or raise --memory-limit";
@@ -62,10 +60,9 @@ pub fn watch_memory(refresher: &Refresher, journal: &Journal, stop: &Stop) {
 }
 
 /// What has been running for long did not need so much until now.
-fn youngest_busy(refresher: &Refresher, journal: &Journal) -> Option<Arc<Activity>> {
-    let refreshes = refresher.running().into_iter().map(|(_, activity)| activity);
+fn youngest_busy(running: Vec<Arc<Activity>>) -> Option<Arc<Activity>> {
     let is_busy = |own: &Arc<Activity>| {
         own.age() >= LEAST_AGE && own.rows_read.get() + own.rows_to_read.get() > 0
     };
-    refreshes.chain(journal.statements.activities()).filter(is_busy).min_by_key(|own| own.age())
+    running.into_iter().filter(is_busy).min_by_key(|own| own.age())
 }

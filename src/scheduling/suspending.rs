@@ -1,0 +1,139 @@
+//! Takes dataflows off a warehouse that is suspended, and off workers that are no longer their table's.
+//!
+//! A table of a suspended warehouse is dormant: its state is in a checkpoint, and it remembers how far it had read.
+//! Until an input changes, its refreshes move its frontier and need no workers.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::refresh::Refresh;
+use super::standing::Standing;
+use super::warehouses::Warehouse;
+use super::{Refresher, TableState};
+use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
+use crate::catalog::Object;
+use crate::dataflow::{Occasion, Reason};
+use crate::error::{Error, Result};
+use crate::storage::{Id, Log};
+
+pub struct Dormant {
+    /// It has no dataflow.
+    standing: Standing,
+    pub warehouse: Id,
+    /// Its warehouse's, when it fell asleep.
+    wakings: u64,
+}
+
+impl Dormant {
+    fn new(standing: Standing, warehouse: &Warehouse) -> Self {
+        Self { standing, warehouse: warehouse.object.id, wakings: warehouse.condition().wakings }
+    }
+}
+
+impl Refresher {
+    /// Waits for the warehouse's refreshes to end. Gives why each checkpoint that was not saved was not.
+    pub fn suspend(&self, warehouse: &Warehouse, activity: &Activity) -> Result<Vec<Error>> {
+        warehouse.suspend()?;
+        let mut failures = Vec::new();
+        while !self.put_to_sleep(warehouse, &|| activity.check(), &mut failures) {
+            activity.check()?;
+            std::thread::sleep(CANCEL_CHECK_INTERVAL);
+        }
+        activity.check().map(|()| failures)
+    }
+
+    pub fn tend_warehouses(&self, still_wanted: &dyn Fn() -> Result<()>) -> Result<()> {
+        let objects = self.catalog.objects();
+        for (table, state) in self.states() {
+            let Some(Ok(warehouse)) = objects.by_id(table).map(|table| self.warehouses.of(table))
+            else {
+                continue;
+            };
+            let workers = self.warehouses.workers(warehouse.as_ref());
+            if let Some(mut slot) = state.standing.try_lock() {
+                state.release_if(&mut slot, |dataflow| dataflow.workers != workers.id);
+            }
+        }
+        let mut failures = Vec::new();
+        for warehouse in self.warehouses.all() {
+            failures.extend(warehouse.suspend_if_idle().err());
+            self.put_to_sleep(&warehouse, still_wanted, &mut failures);
+        }
+        failures.pop().map_or(Ok(()), Err)
+    }
+
+    /// Says whether that is done: no table was busy, or the warehouse has resumed.
+    fn put_to_sleep(
+        &self,
+        warehouse: &Warehouse,
+        still_wanted: &dyn Fn() -> Result<()>,
+        failures: &mut Vec<Error>,
+    ) -> bool {
+        let (occasion, mut saved, mut is_done) =
+            (Occasion { reason: Reason::Suspension, still_wanted }, BTreeSet::new(), true);
+        let objects = self.catalog.objects();
+        for table in objects.tables_on(&warehouse.object).take_while(|_| warehouse.is_suspended()) {
+            let state = self.table(table.id);
+            if state
+                .standing
+                .try_lock()
+                .is_some_and(|slot| slot.iter().all(|own| own.dataflow.is_none()))
+            {
+                continue;
+            }
+            let (slot, outcome) = self.save_table((table.id, &state), &occasion);
+            let Some(mut slot) = slot.filter(|_| still_wanted().is_ok()) else {
+                is_done = false;
+                continue;
+            };
+            let dataflow = slot.as_ref().and_then(|standing| standing.dataflow.clone());
+            let indexes =
+                dataflow.iter().flat_map(|dataflow| &dataflow.indexes).map(|(_, index)| index);
+            let of_indexes = indexes
+                .filter(|index| saved.insert(index.checkpoint_name()))
+                .map(|index| index.save_if_due(&occasion));
+            let failure = of_indexes.fold(outcome, Result::and).err();
+            failures
+                .extend(failure.map(|error| error.within(format!("{table} has no checkpoint"))));
+            if let Some(standing) = state.release_if(&mut slot, |_| warehouse.is_suspended()) {
+                *state.dormant.lock() =
+                    standing.into_dormant().map(|own| Dormant::new(own, warehouse));
+            }
+        }
+        is_done || !warehouse.is_suspended()
+    }
+
+    pub(super) fn states(&self) -> Vec<(Id, Arc<TableState>)> {
+        self.tables.lock().iter().map(|(id, state)| (*id, state.clone())).collect()
+    }
+}
+
+impl Refresh<'_> {
+    /// Whether the table has no dataflow and needs none, since it is dormant and nothing has changed for it.
+    pub fn may_sleep_on(&self, object: &Object, stored: &Arc<Log>) -> Result<bool> {
+        let (Some(warehouse), mut slot) = (&self.warehouse, self.state.dormant.lock()) else {
+            return Ok(false);
+        };
+        if slot.is_none() && warehouse.is_suspended() {
+            *slot = self
+                .checkpointed(object, stored)?
+                .map(|(standing, _)| Dormant::new(standing, warehouse));
+        }
+        let is_asleep = |own: &&mut Dormant| {
+            (own.warehouse, own.wakings) == (warehouse.object.id, warehouse.condition().wakings)
+                && object
+                    .as_dynamic_table()
+                    .is_some_and(|table| table.revision == own.standing.revision)
+        };
+        let Some(Dormant { standing, .. }) = slot.as_mut().filter(is_asleep) else {
+            return Ok(false);
+        };
+        let query = self.meaning(object, Some(standing))?;
+        if standing.obstacle(query.as_ref(), self.inputs).is_some() {
+            return Ok(false);
+        } else if let Some(query) = query {
+            standing.rebind(query, self.inputs);
+        }
+        Ok(!standing.plan.reads_clock() && standing.waiting(self.inputs).next().is_none())
+    }
+}

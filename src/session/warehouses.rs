@@ -1,0 +1,112 @@
+//! What follows from the statements that create, change and use a warehouse.
+
+use std::sync::Arc;
+
+use tidewell_sql::statement::{Setting, WarehouseOptions};
+
+use super::{Response, Session};
+use crate::catalog::{DEFAULT_WAREHOUSE, Edit, Object, Objects, Path};
+use crate::error::{Code, Error, Result};
+
+impl Session {
+    /// The name that its statements are accounted to.
+    pub(super) fn warehouse(&self) -> &str {
+        self.memory.warehouse.as_deref().unwrap_or(DEFAULT_WAREHOUSE)
+    }
+
+    pub(super) fn use_warehouse(&mut self, name: String) -> Result<Response> {
+        let is_known =
+            self.services.catalog.objects().get(&Path::Warehouse(name.clone())).is_some();
+        let notice = (!is_known && name != DEFAULT_WAREHOUSE).then(|| {
+            format!(
+                "warehouse {name} has not been created, so its work is done by the default workers"
+            )
+        });
+        self.memory.warehouse = Some(name).filter(|name| name != DEFAULT_WAREHOUSE);
+        Ok(self.done().noting(notice))
+    }
+
+    /// A worker that is away is no mistake, since it may be started after the server. One that refuses is.
+    pub(super) fn check_warehouse(&self, wanted: &Object, settings: &[Setting]) -> Result<()> {
+        let (options, given) =
+            (wanted.warehouse_options()?, Vec::from_iter(option_names(settings)));
+        let recorded: Vec<&str> =
+            WarehouseOptions::RECORDED.into_iter().filter(|name| given.contains(name)).collect();
+        let mut notices = self.notices.lock();
+        notices.extend(
+            (!recorded.is_empty())
+                .then(|| format!("{wanted} only records {}", recorded.join(" and "))),
+        );
+        let is_asked = given.contains(&"ADDRESSES") && !self.services.is_idle;
+        if let Some(cluster) =
+            self.services.refresher.warehouses.cluster(&options).filter(|_| is_asked)
+        {
+            notices.extend(cluster.check()?.iter().map(Error::to_string));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_warehouse_change(
+        &self,
+        wanted: &Object,
+        settings: &[Setting],
+    ) -> Result<()> {
+        if option_names(settings).any(|name| name == "INITIALLY_SUSPENDED") {
+            let hint = format!("ALTER WAREHOUSE {} SUSPEND", wanted.path.quoted());
+            return Err(Error::new(Code::InvalidOption, "only CREATE takes INITIALLY_SUSPENDED")
+                .with_hint(hint));
+        }
+        self.check_warehouse(wanted, settings)
+    }
+
+    pub(super) fn suspend_warehouse(
+        &self,
+        object: &Object,
+        is_suspended: bool,
+    ) -> Result<Response> {
+        let (refresher, mut failures) = (&self.services.refresher, Vec::new());
+        let warehouse = refresher.warehouses.get(object.id)?;
+        if is_suspended {
+            failures = refresher.suspend(&warehouse, &self.activity)?;
+        } else {
+            warehouse.resume()?;
+        }
+        Ok(self.done().noting(failures.iter().map(Error::to_string)))
+    }
+
+    /// Names the tables that a warehouse's coming or going has moved.
+    pub(super) fn moved_since(&self, before: &Objects) -> Vec<String> {
+        let now = self.services.catalog.objects();
+        let notice = |table: &Arc<Object>| {
+            let (old, new) = (before.warehouse_of(table), now.warehouse_of(table));
+            let was_as_now = before.by_id(table.id).is_some_and(|old| Arc::ptr_eq(old, table));
+            (was_as_now && old.map(|own| own.id) != new.map(|own| own.id)).then(|| {
+                match (new, now.rights(table.grants.owner).require_use(new)) {
+                    (_, Err(error)) => format!("{table} cannot refresh: {error}"),
+                    (Some(warehouse), _) => format!("{table} now runs on {warehouse}"),
+                    (None, _) => format!("{table} now runs on the default workers"),
+                }
+            })
+        };
+        now.iter().filter(|object| object.kind().is_dynamic()).filter_map(notice).collect()
+    }
+}
+
+fn option_names(settings: &[Setting]) -> impl Iterator<Item = &str> {
+    settings.iter().filter_map(|setting| match setting {
+        Setting::Option(name, Some(_)) => Some(name.as_str()),
+        _ => None,
+    })
+}
+
+/// The tables that name a warehouse stay on it when it is renamed.
+pub(super) fn follow_rename(old: &Path, new: &Path, edit: &mut Edit) -> Result<()> {
+    let (Path::Warehouse(old), Path::Warehouse(new)) = (old, new) else { return Ok(()) };
+    let names_it = |object: &&Arc<Object>| {
+        object.as_dynamic_table().is_some_and(|table| table.warehouse.as_ref() == Some(old))
+    };
+    let tables: Vec<_> = edit.objects.iter().filter(names_it).map(|table| table.id).collect();
+    tables.into_iter().try_for_each(|id| {
+        edit.update(id, |table| table.apply(&Setting::Warehouse(Some(new.clone()))))
+    })
+}

@@ -1,0 +1,134 @@
+//! Warehouses of worker processes: their shares of the state, their loss, and who may use them.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use serde_json::json;
+
+use crate::support::*;
+use crate::workers::*;
+
+const JOIN: &str = "SELECT a.n % 10 AS digit, COUNT(*) AS pairs, SUM(a.n + b.n) AS total FROM a JOIN b USING (n) GROUP BY 1";
+
+#[test]
+fn a_worker_killed_in_a_refresh_loses_and_repeats_no_change() {
+    let (directory, mut workers) =
+        (tempfile::tempdir().unwrap(), [(); 3].map(|()| Worker::start()));
+    let server = server_with_secret(directory.path(), &["--checkpoint-interval", "0 seconds"]);
+    let client = &server.client;
+    client.sql(&format!(
+        "CREATE WAREHOUSE w {};
+         CREATE TABLE a AS SELECT n FROM {1}; CREATE TABLE b AS SELECT n FROM {1};
+         CREATE DYNAMIC TABLE sums TARGET_LAG = '1 second' WAREHOUSE = w AS {JOIN};
+         CREATE DYNAMIC TABLE beside TARGET_LAG = '1 second' AS SELECT COUNT(*) FROM a;
+         CREATE STREAM changes ON DYNAMIC TABLE sums SHOW_INITIAL_ROWS = TRUE;
+         CREATE TABLE seen AS SELECT * FROM changes",
+        addresses(&workers),
+        numbered(60_000)
+    ));
+    let thirds =
+        "COUNT_IF(state_rows BETWEEN 38000 AND 42000), COUNT_IF(bytes_from_server > 0) > 0";
+    eventually(|| {
+        Some(shown(client, "DESCRIBE WAREHOUSE w", thirds)).filter(|own| *own != json!([[3, true]]))
+    });
+
+    // A worker that stands still keeps the refresh from ending before it is killed.
+    let before = client.sql("SELECT * FROM sums ORDER BY 1");
+    workers[1].signal("STOP");
+    client.sql(&format!("INSERT INTO a SELECT n FROM {}", numbered(60_000)));
+    let history = "SELECT COUNT(*) > 0 FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY(NAME => 'sums'))";
+    let awaited = |condition: &str| {
+        eventually(|| {
+            Some(client.sql(&format!("{history} WHERE {condition}")))
+                .filter(|own| *own != json!([[true]]))
+        })
+    };
+    awaited("state = 'EXECUTING' AND refresh_action = 'INCREMENTAL'");
+    workers[1].kill();
+    awaited(&format!(
+        "state = 'FAILED' AND state_code = '58000' AND state_message LIKE '%{}%'",
+        workers[1].address
+    ));
+
+    client.sql("DELETE FROM b WHERE n < 500; INSERT INTO a VALUES (1000)");
+    eventually(|| {
+        Some(client.sql("SELECT * FROM beside")).filter(|own| *own != json!([[120_001]]))
+    });
+    assert_eq!(client.sql("SELECT * FROM sums ORDER BY 1"), before);
+    assert_eq!(shown(client, "SHOW WAREHOUSES", "state"), json!([["UNAVAILABLE"]]));
+    assert_eq!(server.metric(r#"warehouse_unavailable{kind="warehouse",name="w"}"#), 1.0);
+    eventually(|| {
+        Some(server.metric(r#"lag_seconds{kind="dynamic_table",name="sums"}"#))
+            .filter(|lag| *lag < 2.0)
+    });
+    client.post("/v1/sql", &[], "ALTER DYNAMIC TABLE sums REFRESH").error(503);
+
+    workers[1] = Worker::at(&workers[1].address);
+    let expected = client.sql(&format!("{JOIN} ORDER BY 1"));
+    eventually(|| Some(client.sql("SELECT * FROM sums ORDER BY 1")).filter(|own| *own != expected));
+    let changes = |action| {
+        client.sql(&format!(
+            "SELECT digit, pairs, total FROM changes WHERE metadata$action = '{action}' ORDER BY 1"
+        ))
+    };
+    assert_eq!([changes("DELETE"), changes("INSERT")], [before, expected]);
+    assert_eq!(shown(client, "SHOW WAREHOUSES", "state, last_error"), json!([["STARTED", null]]));
+    assert!(workers.iter_mut().all(Worker::is_running));
+}
+
+#[test]
+fn only_a_server_with_the_secret_is_worked_for() {
+    let (directory, mut worker) = (tempfile::tempdir().unwrap(), [Worker::start()]);
+    let create = format!("CREATE WAREHOUSE w {}", addresses(&worker));
+    for (secret, refusal) in [
+        ("", "TIDEWELL_CLUSTER_SECRET is not set"),
+        ("another", "has another TIDEWELL_CLUSTER_SECRET"),
+    ] {
+        let server = Server::from_command(
+            tidewell().env(SECRET.0, secret).args(["serve", "--data"]).arg(directory.path()),
+        );
+        let error = server.client.post("/v1/sql", &[], &create).error(503);
+        assert!(error["message"].as_str().unwrap().contains(refusal), "{error}");
+    }
+    let output = tidewell()
+        .env_remove(SECRET.0)
+        .args(["worker", "--listen", "127.0.0.1:0"])
+        .output()
+        .unwrap();
+    assert!(
+        !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("is not set")
+    );
+
+    let older: &[u8] = b"\0\x0etidewell 0.0.1\0\0";
+    for (sent, is_greeted) in
+        [(older, true), (b"GET / HTTP/1.1\r\n\r\n", false), (&[0xff; 300], false)]
+    {
+        let (mut socket, mut answer) =
+            (TcpStream::connect(&worker[0].address).unwrap(), Vec::new());
+        socket.write_all(sent).unwrap();
+        drop(socket.read_to_end(&mut answer));
+        assert_eq!(
+            String::from_utf8_lossy(&answer).contains(env!("CARGO_PKG_VERSION")),
+            is_greeted
+        );
+    }
+    let server = server_with_secret(directory.path(), &[]);
+    let rows = server.client.sql(&format!("{create}; CREATE TABLE t AS SELECT 1 AS n; CREATE DYNAMIC TABLE d WAREHOUSE = w AS SELECT n FROM t; SELECT * FROM d"));
+    assert_eq!(rows, json!([[1]]));
+
+    // One that is away is no mistake, and a dry run calls nobody.
+    worker[0].kill();
+    let reply = server
+        .client
+        .post("/v1/sql", &[], format!("CREATE WAREHOUSE later {}", addresses(&worker)))
+        .ok();
+    assert!(
+        reply["results"][0]["notices"][0].as_str().unwrap().contains(&worker[0].address),
+        "{reply}"
+    );
+    let rehearsal = json!({"sql": "CREATE DYNAMIC TABLE e WAREHOUSE = later AS SELECT n FROM t", "dry_run": true});
+    server
+        .client
+        .post("/v1/sql", &[("content-type", "application/json")], rehearsal.to_string())
+        .ok();
+}
