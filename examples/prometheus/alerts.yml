@@ -36,3 +36,9 @@ groups:
         for: 5m
         annotations:
           summary: "less than a tenth of the data directory's disk is free"
+
+      - alert: WorkerIsLost
+        expr: tidewell_warehouse_unavailable == 1 and tidewell_suspended == 0
+        for: 1m
+        annotations:
+          summary: "warehouse {{ $labels.name }} cannot reach a worker process; SHOW WAREHOUSES says which"

@@ -178,3 +178,23 @@ fn name(path: &Path) -> String {
 fn failure(cause: tidewell_connectors::Error) -> Error {
     Error::new(Code::Io, cause.to_string())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_attachment_of_format_1_names_its_folder() {
+        let directory = tempfile::tempdir().unwrap();
+        let stored = r#"{
+            "access": {"url": "s3://b/tables", "options": {
+                "ENDPOINT": ["http://127.0.0.1:1"], "AWS_KEY_ID": ["id"], "AWS_SECRET_KEY": ["key"]
+            }},
+            "folder": "00ff",
+            "owner": 7
+        }"#;
+        fs::write(directory.path().join("storage.json"), stored).unwrap();
+        let files = SharedFiles::of_directory(directory.path()).unwrap().unwrap();
+        assert_eq!((files.folder(), files.owner), ("s3://b/tables/00ff/".into(), 7));
+    }
+}

@@ -14,6 +14,8 @@ tests:
       - { series: 'tidewell_suspended{kind="pipe",name="quiet"}', values: 0x10 }
       - { series: 'tidewell_failing{kind="pipe",name="quiet"}', values: 1x10 }
       - { series: 'tidewell_stream_time_to_stale_seconds{name="unread"}', values: 600x10 }
+      - { series: 'tidewell_warehouse_unavailable{name="far"}', values: 1x10 }
+      - { series: 'tidewell_suspended{name="far"}', values: 0x10 }
       - { series: tidewell_disk_available_bytes, values: 5x10 }
       - { series: tidewell_disk_size_bytes, values: 100x10 }
     promql_expr_test:
@@ -26,3 +28,4 @@ tests:
           - { labels: '{alertname="SourceIsSilent",name="quiet"}', value: 1 }
           - { labels: '{alertname="StreamIsNearlyStale",name="unread"}', value: 1 }
           - { labels: '{alertname="DiskIsNearlyFull"}', value: 1 }
+          - { labels: '{alertname="WorkerIsLost",name="far"}', value: 1 }

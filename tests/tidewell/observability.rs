@@ -13,7 +13,7 @@ fn the_metrics_the_graph_and_the_log_tell_of_a_failing_pipeline() {
         "CREATE TABLE t (n INT); CREATE TABLE copies (n INT); CREATE STAGE files;
          CREATE VIEW v AS SELECT * FROM t;
          CREATE DYNAMIC TABLE d TARGET_LAG = '0 seconds' AS SELECT 1 / n AS n FROM v;
-         CREATE STREAM s ON TABLE t;
+         CREATE STREAM s ON TABLE t; CREATE WAREHOUSE w;
          CREATE PROCEDURE keep() RETURNS INT AS $$ BEGIN INSERT INTO copies SELECT n FROM s; END $$;
          CREATE TASK k AS CALL keep();
          COPY INTO @files/zero.csv FROM (SELECT 0) SINGLE = TRUE;

@@ -59,3 +59,10 @@ GRANT ROLE analyst TO USER reader;
 GRANT SELECT ON totals TO ROLE analyst;
 ALTER DYNAMIC TABLE totals, settled, changes_seen REFRESH;
 ALTER SINK to_files REFRESH;
+
+-- A suspended warehouse, with a checkpoint that no later build can use.
+CREATE WAREHOUSE etl WORKERS = 2 MEMORY_LIMIT = '1GB' AUTO_SUSPEND = 600;
+GRANT USAGE ON WAREHOUSE etl TO ROLE analyst;
+USE WAREHOUSE etl;
+CREATE DYNAMIC TABLE by_sort TARGET_LAG = DOWNSTREAM AS SELECT sort, COUNT(*) AS n FROM readings GROUP BY 1;
+ALTER WAREHOUSE etl SUSPEND;

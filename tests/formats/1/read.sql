@@ -63,3 +63,13 @@ BEGIN
 END $$;
 ALTER SINK to_files REFRESH;
 SELECT $1 AS item, SUM($2::INT * $3::INT) AS amount FROM @outbox WHERE $3 IN ('1', '-1') GROUP BY 1 ORDER BY 1;
+EXECUTE IMMEDIATE $$
+DECLARE found RESULTSET;
+BEGIN
+  SHOW WAREHOUSES;
+  found := (SELECT name, state, workers, memory_limit, auto_suspend, tables FROM TABLE(RESULT_SCAN(LAST_QUERY_ID())));
+  INSERT INTO readings (n, sort) VALUES (20001, 9);
+  ALTER DYNAMIC TABLE by_sort REFRESH;
+  RETURN TABLE(found);
+END $$;
+SELECT * FROM by_sort ORDER BY 1;
