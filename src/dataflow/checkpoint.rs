@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -47,8 +47,8 @@ pub struct Checkpoints {
     directory: PathBuf,
     /// The file of each.
     known: Mutex<BTreeMap<Name, Id>>,
-    /// Held from when a state is taken until its checkpoint is recorded.
-    saving: Mutex<()>,
+    /// A table's is held from when a state is taken until its checkpoint is recorded.
+    saving: Mutex<BTreeMap<Id, Weak<Mutex<()>>>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -160,7 +160,8 @@ impl Checkpoints {
         occasion: &Occasion,
         take: impl FnOnce() -> Result<Option<Taken<F>>>,
     ) -> Result<()> {
-        let (_saving, began) = (self.saving.lock(), Instant::now());
+        let turn = self.turn(name.0);
+        let (_saving, began) = (turn.lock(), Instant::now());
         let Some((dataflow, holdings, facts)) = take()? else { return Ok(()) };
         // Its table may be dropped meanwhile, and must then free its workers.
         let dataflow = Arc::downgrade(&{ dataflow });
@@ -219,10 +220,21 @@ impl Checkpoints {
 
     /// Removes every checkpoint of these tables, with any that is being written.
     pub fn erase(&self, tables: &[Id]) {
-        let _saving = self.saving.lock();
-        self.retain(|(table, _)| !tables.contains(table));
+        for table in tables {
+            let turn = self.turn(*table);
+            let _saving = turn.lock();
+            self.retain(|(own, _)| own != table);
+        }
         // There may be no such folder.
         drop(crate::storage::sync_directory(&self.directory));
+    }
+
+    fn turn(&self, table: Id) -> Arc<Mutex<()>> {
+        let mut all = self.saving.lock();
+        all.retain(|_, turn| turn.strong_count() > 0);
+        let turn = all.get(&table).and_then(Weak::upgrade).unwrap_or_default();
+        all.insert(table, Arc::downgrade(&turn));
+        turn
     }
 
     fn path(&self, file: Id) -> PathBuf {

@@ -235,7 +235,8 @@ impl Index {
                 return Err(error);
             }
             tracing::warn!("an index is built anew, since its checkpoint is of no use: {error}");
-            self.checkpoints.retain(|name| *name != self.checkpoint_name());
+            self.checkpoints
+                .retain(|name| error.code() == Code::Io || *name != self.checkpoint_name());
         }
         match self.way_to(&wanted, &slot) {
             Some((columns, feeds)) => {

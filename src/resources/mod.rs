@@ -18,11 +18,12 @@ use bytesize::ByteSize;
 pub use heap::{keep_little_spare, return_spare};
 pub use machine::{Resident, available_memory};
 pub use spill::{Column, Spilling, append_bytes};
-use tidewell_sql::statement::{LEAST_MEMORY_BYTES, MAX_WORKERS};
+use tidewell_sql::statement::MAX_WORKERS;
 pub use watch::watch_memory;
 
 use crate::error::{Code, Error, Result};
 
+const LEAST_MEMORY_BYTES: u64 = 64 << 20;
 /// Assumed where the system does not tell.
 const USUAL_MEMORY_BYTES: u64 = 8 << 30;
 /// Scratch files leave this much of the disk to commits, or a twentieth of a small one.

@@ -20,8 +20,10 @@ const RESPITE: Duration = Duration::from_secs(2);
 /// Younger work is unlikely to be the cause.
 const LEAST_AGE: Duration = Duration::from_millis(200);
 
-/// `running` gives the work that could be stopped.
-pub fn watch_memory(resources: &Resources, running: impl Fn() -> Vec<Arc<Activity>>, stop: &Stop) {
+pub type Suspect = (Duration, Arc<Activity>);
+
+/// `running` gives the work that could be stopped, each after how long it has been busy.
+pub fn watch_memory(resources: &Resources, running: impl Fn() -> Vec<Suspect>, stop: &Stop) {
     let limit = resources.settings.memory_limit;
     let of_machine = available_memory().map_or(u64::MAX, |all| (all / 10 * 9).max(limit));
     let ceiling = limit.saturating_add((limit / 4).max(LEAST_MARGIN_BYTES)).min(of_machine);
@@ -60,9 +62,10 @@ pub fn watch_memory(resources: &Resources, running: impl Fn() -> Vec<Arc<Activit
 }
 
 /// What has been running for long did not need so much until now.
-fn youngest_busy(running: Vec<Arc<Activity>>) -> Option<Arc<Activity>> {
-    let is_busy = |own: &Arc<Activity>| {
-        own.age() >= LEAST_AGE && own.rows_read.get() + own.rows_to_read.get() > 0
-    };
-    running.into_iter().filter(is_busy).min_by_key(|own| own.age())
+fn youngest_busy(running: Vec<Suspect>) -> Option<Arc<Activity>> {
+    running
+        .into_iter()
+        .filter(|(age, _)| *age >= LEAST_AGE)
+        .min_by_key(|(age, _)| *age)
+        .map(|(_, work)| work)
 }

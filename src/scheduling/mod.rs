@@ -43,7 +43,7 @@ use tokio::runtime::Handle;
 pub use warehouses::{Warehouse, Warehouses};
 
 use crate::activity::Activity;
-use crate::catalog::{Catalog, DynamicTable, Edit, Object, State};
+use crate::catalog::{Catalog, DynamicTable, Edit, NOBODY, Object, State};
 use crate::dataflow::{Checkpoints, Dataflow, Equality, Indexes, Reading, Refreshed};
 use crate::error::{Code, Result};
 use crate::history::{
@@ -305,6 +305,8 @@ impl Refresher {
                     .and_then(Object::as_dynamic_table)
                     .and_then(|table: &DynamicTable| table.frozen_where.as_deref());
                 let warehouse = table.map(|table| self.warehouses.of(table)).transpose()?.flatten();
+                let owner = state.objects.rights(table.map_or(NOBODY, |table| table.grants.owner));
+                owner.require_use(warehouse.as_ref().map(|own| &own.object))?;
                 let _occupancy = warehouse.as_ref().map(Warehouse::occupy).transpose()?;
                 let mut standing = Standing::new(
                     (frozen_where, true, query),

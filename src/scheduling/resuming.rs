@@ -163,7 +163,10 @@ impl Refresh<'_> {
             Err(error) => {
                 self.activity.check()?;
                 tracing::warn!(table = %object.path, %error, "its checkpoint is of no use, so it is rebuilt");
-                self.refresher.distrust_checkpoint(object.id);
+                // An input that could not be read is no fault of the checkpoint's.
+                if error.code() != Code::Io {
+                    self.refresher.distrust_checkpoint(object.id);
+                }
                 Ok(None)
             }
         }

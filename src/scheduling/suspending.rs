@@ -62,15 +62,18 @@ impl Refresher {
         failures.pop().map_or(Ok(()), Err)
     }
 
-    /// Says whether that is done: no table was busy, or the warehouse has resumed.
+    /// Says whether that is done: no refresh was running, or the warehouse has resumed.
     fn put_to_sleep(
         &self,
         warehouse: &Warehouse,
         still_wanted: &dyn Fn() -> Result<()>,
         failures: &mut Vec<Error>,
     ) -> bool {
-        let (occasion, mut saved, mut is_done) =
-            (Occasion { reason: Reason::Suspension, still_wanted }, BTreeSet::new(), true);
+        let (occasion, mut saved, mut is_done) = (
+            Occasion { reason: Reason::Suspension, still_wanted },
+            BTreeSet::new(),
+            warehouse.condition().running == 0,
+        );
         let objects = self.catalog.objects();
         for table in objects.tables_on(&warehouse.object).take_while(|_| warehouse.is_suspended()) {
             let state = self.table(table.id);

@@ -139,7 +139,10 @@ impl Services {
             Background::spawn("memory", move |stop| {
                 let running = || {
                     let refreshes = refresher.running().into_iter().map(|(_, activity)| activity);
-                    refreshes.chain(journal.statements.activities()).collect()
+                    let all = refreshes.chain(journal.statements.activities());
+                    let reading =
+                        all.filter(|own| own.rows_read.get() + own.rows_to_read.get() > 0);
+                    reading.map(|own| (own.age(), own)).collect()
                 };
                 watch_memory(refresher.resources(), running, &stop)
             })?,
@@ -170,6 +173,7 @@ impl Services {
 /// Waits for every thread, so that the data directory is free afterwards.
 impl Drop for Services {
     fn drop(&mut self) {
+        self.catalog.store.close();
         self.pipes.stop();
         self.sinks.stop();
         self.background.iter_mut().for_each(Background::signal);

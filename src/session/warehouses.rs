@@ -15,15 +15,25 @@ impl Session {
     }
 
     pub(super) fn use_warehouse(&mut self, name: String) -> Result<Response> {
+        let notice = self.unknown_warehouse(&name);
+        self.memory.warehouse = Some(name).filter(|name| name != DEFAULT_WAREHOUSE);
+        Ok(self.done().noting(notice))
+    }
+
+    fn unknown_warehouse(&self, name: &str) -> Option<String> {
         let is_known =
-            self.services.catalog.objects().get(&Path::Warehouse(name.clone())).is_some();
-        let notice = (!is_known && name != DEFAULT_WAREHOUSE).then(|| {
+            self.services.catalog.objects().get(&Path::Warehouse(name.to_owned())).is_some();
+        (!is_known && name != DEFAULT_WAREHOUSE).then(|| {
             format!(
                 "warehouse {name} has not been created, so its work is done by the default workers"
             )
-        });
-        self.memory.warehouse = Some(name).filter(|name| name != DEFAULT_WAREHOUSE);
-        Ok(self.done().noting(notice))
+        })
+    }
+
+    /// Where there are warehouses, a table's name for none of them may be a slip.
+    pub(super) fn note_warehouse(&self, name: &str) {
+        let any_exists = self.services.catalog.objects().warehouses().next().is_some();
+        self.notices.lock().extend(self.unknown_warehouse(name).filter(|_| any_exists));
     }
 
     /// A worker that is away is no mistake, since it may be started after the server. One that refuses is.

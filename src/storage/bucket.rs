@@ -8,6 +8,8 @@ use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -16,11 +18,17 @@ use tidewell_connectors::{Bucket, Options, Selection};
 
 use super::directory::{DataDirectory, sync_directory};
 use super::place::Distant;
+use crate::activity::Activity;
 use crate::error::{Code, Error, Result};
 
 const FILE: &str = "storage.json";
 /// An object that shows a folder to be the one that was meant.
 const MARKER: &str = "tidewell";
+/// How long a bucket that does not answer may hold up a close.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A directory's inode and the nanosecond of its birth, if that is kept. A move keeps both, and a copy does not.
+type Identity = (u64, Option<u64>);
 
 /// Stored as JSON, so its fields keep their names.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -35,15 +43,15 @@ pub struct BucketAccess {
 struct Attachment {
     access: BucketAccess,
     folder: String,
-    /// The inode of the data directory, which a move keeps and a copy does not.
-    owner: u64,
+    owner: Identity,
 }
 
 pub struct SharedFiles {
     /// Of the folder.
     pub access: BucketAccess,
     bucket: Bucket,
-    pub(super) owner: u64,
+    pub(super) owner: Identity,
+    closed_at: Arc<OnceLock<Instant>>,
     /// Files go with their last handles, under locks that cannot wait for a bucket.
     doomed: Mutex<Vec<String>>,
     removing: Mutex<()>,
@@ -57,11 +65,11 @@ pub fn attach_bucket(path: &Path, access: Option<BucketAccess>, takes_over: bool
         (None, None) => return Ok(()),
         (None, Some(access)) => {
             let folder = hex::encode(rand::random::<[u8; 8]>());
-            Attachment { access, folder, owner: inode(root)? }
+            Attachment { access, folder, owner: identity(root)? }
         }
         (Some(old), access) => Attachment {
             access: access.unwrap_or(old.access),
-            owner: if takes_over { inode(root)? } else { old.owner },
+            owner: if takes_over { identity(root)? } else { old.owner },
             folder: old.folder,
         },
     };
@@ -92,8 +100,10 @@ pub fn attach_bucket(path: &Path, access: Option<BucketAccess>, takes_over: bool
     sync_directory(root)
 }
 
-pub(super) fn inode(directory: &Path) -> Result<u64> {
-    directory.metadata().map(|own| own.ino()).map_err(|cause| Error::io(directory, cause))
+pub(super) fn identity(directory: &Path) -> Result<Identity> {
+    let facts = directory.metadata().map_err(|cause| Error::io(directory, cause))?;
+    let birth = facts.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Ok((facts.ino(), birth.map(|time| time.as_nanos() as u64)))
 }
 
 impl Attachment {
@@ -121,7 +131,17 @@ impl SharedFiles {
     pub fn new(access: BucketAccess) -> Result<Self> {
         tidewell_connectors::choose_tls_provider();
         let bucket = Bucket::new(&access.url, &access.options, &std::env::temp_dir())?;
-        Ok(Self { access, bucket, owner: 0, doomed: Mutex::default(), removing: Mutex::default() })
+        let closed_at = Arc::<OnceLock<Instant>>::default();
+        let own = closed_at.clone();
+        let bucket = bucket.only_while(move || {
+            cancellation().is_none() && own.get().is_none_or(|at| at.elapsed() < CLOSING_PATIENCE)
+        });
+        let (owner, doomed, removing) = Default::default();
+        Ok(Self { access, bucket, owner, closed_at, doomed, removing })
+    }
+
+    pub(super) fn close(&self) {
+        self.closed_at.get_or_init(Instant::now);
     }
 
     pub(super) fn of_directory(root: &Path) -> Result<Option<Self>> {
@@ -165,6 +185,7 @@ impl Distant for SharedFiles {
 
 impl Drop for SharedFiles {
     fn drop(&mut self) {
+        self.close();
         // If this fails, the next start removes them.
         drop(self.remove_doomed());
     }
@@ -176,7 +197,17 @@ fn name(path: &Path) -> String {
 
 /// To the engine a bucket is a disk, whose failures may pass.
 fn failure(cause: tidewell_connectors::Error) -> Error {
-    Error::new(Code::Io, cause.to_string())
+    match cause {
+        tidewell_connectors::Error::Cancelled => {
+            cancellation().unwrap_or_else(Error::shutting_down)
+        }
+        cause => Error::new(Code::Io, cause.to_string()),
+    }
+}
+
+/// Why the work that this thread is doing is no longer wanted, if it is not.
+fn cancellation() -> Option<Error> {
+    Activity::current()?.check().err()
 }
 
 #[cfg(test)]
@@ -191,10 +222,10 @@ mod tests {
                 "ENDPOINT": ["http://127.0.0.1:1"], "AWS_KEY_ID": ["id"], "AWS_SECRET_KEY": ["key"]
             }},
             "folder": "00ff",
-            "owner": 7
+            "owner": [7, 8]
         }"#;
         fs::write(directory.path().join("storage.json"), stored).unwrap();
         let files = SharedFiles::of_directory(directory.path()).unwrap().unwrap();
-        assert_eq!((files.folder(), files.owner), ("s3://b/tables/00ff/".into(), 7));
+        assert_eq!((files.folder(), files.owner), ("s3://b/tables/00ff/".into(), (7, Some(8))));
     }
 }

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use parking_lot::Mutex;
+
 use super::Id;
-use super::bucket::{SharedFiles, inode};
+use super::bucket::{SharedFiles, identity};
 use super::place::Place;
 use crate::error::{Code, Error, Result};
 
@@ -17,6 +19,8 @@ pub(super) struct DataDirectory {
     files: PathBuf,
     /// Where new files go, if not here. One that is here all the same is read here.
     pub bucket: Option<Arc<SharedFiles>>,
+    /// Until the bucket has been searched for strays: the files that were listed at the start, and the first new id.
+    unswept: Mutex<Option<(HashSet<Id>, Id)>>,
     /// The system releases the lock however the process ends.
     _lock: File,
 }
@@ -45,7 +49,13 @@ impl DataDirectory {
             }
         }
         let bucket = SharedFiles::of_directory(&root)?.map(Arc::new);
-        let directory = Self { files: root.join("segments"), bucket, root, _lock: lock };
+        let directory = Self {
+            files: root.join("segments"),
+            bucket,
+            unswept: Mutex::default(),
+            root,
+            _lock: lock,
+        };
         if !directory.metadata_path().exists() {
             directory.root.ancestors().take(2).try_for_each(sync_directory)?;
         }
@@ -92,7 +102,7 @@ impl DataDirectory {
 
     /// Fails if the files in its bucket are another directory's.
     pub fn check_owner(&self) -> Result<()> {
-        let own = inode(&self.root)?;
+        let own = identity(&self.root)?;
         let Some(bucket) = self.bucket.as_ref().filter(|bucket| bucket.owner != own) else {
             return Ok(());
         };
@@ -106,22 +116,25 @@ impl DataDirectory {
         Err(Error::new(Code::InUse, message).with_hint(hint.to_owned()))
     }
 
-    /// Removes the files that a crash left unlisted.
-    pub fn remove_files_except(&self, listed: HashSet<Id>) -> Result<()> {
-        let remove = |bucket: Option<Arc<SharedFiles>>, ids: Vec<Id>| {
-            ids.into_iter()
-                .filter(|id| !listed.contains(id))
-                .for_each(|id| drop(self.file_in(bucket.clone(), id)))
-        };
-        remove(None, self.local_files()?);
-        match self.files_in_bucket() {
-            Ok(ids) => remove(self.bucket.clone(), ids),
-            Err(error) => tracing::warn!("the tables' files are out of reach: {error}"),
-        }
+    /// Removes the files that a crash left unlisted. Those in a bucket wait, so that a start need not.
+    pub fn remove_files_except(&self, listed: HashSet<Id>, first_new: Id) -> Result<()> {
+        let strays = self.local_files()?.into_iter().filter(|id| !listed.contains(id));
+        strays.for_each(|id| drop(self.file_in(None, id)));
+        *self.unswept.lock() = self.bucket.is_some().then_some((listed, first_new));
         Ok(())
     }
 
+    /// Removes from the bucket what is no longer wanted.
     pub fn remove_doomed(&self) -> Result<()> {
+        let mut unswept = self.unswept.lock();
+        if let Some((listed, first_new)) = &*unswept {
+            let strays = self
+                .files_in_bucket()?
+                .into_iter()
+                .filter(|id| id < first_new && !listed.contains(id));
+            strays.for_each(|id| drop(self.file_in(self.bucket.clone(), id)));
+        }
+        *unswept = None;
         self.bucket.iter().try_for_each(|bucket| bucket.remove_doomed())
     }
 

@@ -101,12 +101,14 @@ impl Store {
     pub fn open(path: &Path, first_id: Id, clock: Clock) -> Result<Self> {
         let store = Self::open_untouched(path, first_id, clock)?;
         store.directory.check_owner()?;
-        store.directory.remove_files_except(store.listed_segments())?;
+
         if store.directory.bucket.is_some() {
             // A request of the last process may still reach the bucket, so no name of its is used again.
             store.skip_ids_through(store.new_id() + UNCOMMITTED_IDS);
             store.commit(Commit::default())?;
         }
+        let first_new = store.next_id.load(Ordering::Relaxed);
+        store.directory.remove_files_except(store.listed_segments(), first_new)?;
         Ok(store)
     }
 
@@ -148,6 +150,11 @@ impl Store {
 
     pub fn bucket(&self) -> Option<BucketAccess> {
         self.directory.bucket.as_ref().map(|bucket| bucket.access.clone())
+    }
+
+    /// Whoever is waiting for the bucket soon gives up.
+    pub fn close(&self) {
+        self.directory.bucket.iter().for_each(|bucket| bucket.close());
     }
 
     pub fn stand_in_for(&self, real: &Self) {

@@ -158,9 +158,23 @@ fn tables_live_in_a_bucket_where_workers_read_them() {
     drop(server);
     let server = server_with_secret(&path("data"), &[]);
     server.client.post("/v1/sql", &[], totals).error(500);
-    let _minio = Minio::start(directory.path(), Some(&address));
+    let minio = Minio::start(directory.path(), Some(&address));
     assert_eq!(server.client.sql(totals), json!([[120_001, before[0][1]]]));
     check(&server.client);
+
+    // One that hangs holds up neither a start nor a cancellation, and a stray is removed once it answers.
+    drop(server);
+    let folder = &names(&path("minio/bucket/tables"))[0];
+    copy_directory(&folder.join("tidewell"), &folder.join("1.parquet"));
+    signal(&minio.child, "STOP");
+    let server = server_with_secret(&path("data"), &["--statement-timeout", "1 second"]);
+    for statement in [totals, &fill] {
+        assert_eq!(server.client.post("/v1/sql", &[], statement).error(400)["code"], "57014");
+    }
+    signal(&minio.child, "CONT");
+    eventually(|| folder.join("1.parquet").exists().then_some("a stray"));
+    drop(server);
+    let server = server_with_secret(&path("data"), &[]);
 
     // A backup needs no bucket, and erased rows leave it.
     server.client.sql(&format!("CALL SYSTEM$BACKUP('{}')", path("backup").display()));

@@ -132,3 +132,56 @@ fn only_a_server_with_the_secret_is_worked_for() {
         .post("/v1/sql", &[("content-type", "application/json")], rehearsal.to_string())
         .ok();
 }
+
+#[test]
+fn a_worker_short_of_memory_stops_the_warehouse_that_is_busy() {
+    let directory = tempfile::tempdir().unwrap();
+    let worker = [Worker::from_command(
+        tidewell().envs([SECRET, ("TIDEWELL_MEMORY_LIMIT", "64MiB")]),
+        "127.0.0.1:0",
+    )];
+    let server = server_with_secret(directory.path(), &[]);
+    server.client.sql(&format!(
+        "CREATE WAREHOUSE heavy {0}; CREATE WAREHOUSE light {0}; CREATE TABLE t (n INT);
+         CREATE DYNAMIC TABLE large TARGET_LAG = DOWNSTREAM WAREHOUSE = heavy AS
+           SELECT n, LAG(s) OVER (ORDER BY n) AS s FROM (SELECT n, REPEAT('x', 4000) || n AS s FROM t);
+         CREATE DYNAMIC TABLE small TARGET_LAG = DOWNSTREAM WAREHOUSE = light AS SELECT COUNT(*) FROM t;
+         INSERT INTO t SELECT n FROM {1}",
+        addresses(&worker),
+        numbered(60_000)
+    ));
+    assert_eq!(
+        server.client.post("/v1/sql", &[], "ALTER DYNAMIC TABLE large REFRESH").error(400)["code"],
+        "53200"
+    );
+    assert_eq!(
+        shown(&server.client, "SHOW WAREHOUSES LIKE 'light'", "state"),
+        json!([["STARTED"]])
+    );
+}
+
+#[test]
+fn a_warehouse_that_stands_still_holds_up_no_other() {
+    let (directory, worker) = (tempfile::tempdir().unwrap(), [Worker::start()]);
+    let server = server_with_secret(directory.path(), &[]);
+    let client = &server.client;
+    client.sql(&format!(
+        "CREATE WAREHOUSE far {}; CREATE WAREHOUSE near; CREATE TABLE t AS SELECT 1 AS n;
+         CREATE DYNAMIC TABLE there TARGET_LAG = DOWNSTREAM WAREHOUSE = far AS SELECT n FROM t;
+         CREATE DYNAMIC TABLE here TARGET_LAG = DOWNSTREAM WAREHOUSE = near AS SELECT n FROM t",
+        addresses(&worker)
+    ));
+    worker[0].signal("STOP");
+    let far = |columns| shown(client, "SHOW WAREHOUSES LIKE 'far'", columns);
+    std::thread::scope(|scope| {
+        let create = scope
+            .spawn(|| client.sql("CREATE DYNAMIC TABLE new WAREHOUSE = far AS SELECT n FROM t"));
+        eventually(|| Some(far("running")).filter(|own| *own != json!([[1]])));
+        let suspend = scope.spawn(|| client.sql("ALTER WAREHOUSE far SUSPEND"));
+        eventually(|| Some(far("state")).filter(|own| *own != json!([["SUSPENDED"]])));
+        client.sql("ALTER WAREHOUSE near SUSPEND");
+        assert!(!suspend.is_finished() && !create.is_finished());
+        worker[0].signal("CONT");
+    });
+    assert_eq!(far("state, tables, running, memory_bytes"), json!([["SUSPENDED", 2, 0, 0]]));
+}

@@ -150,6 +150,12 @@ pub fn tidewell() -> Command {
     Command::new(std::env::var_os("TIDEWELL").unwrap_or(env!("CARGO_BIN_EXE_tidewell").into()))
 }
 
+pub fn signal(process: &Child, name: &str) {
+    let status =
+        Command::new("sh").args(["-c", &format!("kill -{name} {}", process.id())]).status();
+    assert!(status.unwrap().success());
+}
+
 /// `tidewell serve` on a free port. Dropping it is `kill -9`.
 pub struct Server {
     child: Child,
@@ -185,13 +191,7 @@ impl Server {
     }
 
     pub fn terminate(&self) {
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill -TERM {}", self.child.id())])
-                .status()
-                .unwrap()
-                .success()
-        );
+        signal(&self.child, "TERM");
     }
 
     pub fn metric(&self, name: &str) -> f64 {

@@ -178,3 +178,26 @@ fn more_tables_than_a_warehouse_runs_at_once_all_refresh() {
         assert_eq!(db.rows("SHOW DYNAMIC TABLES ->> SELECT SUM(rows) FROM $1"), [count]);
     }
 }
+
+#[test]
+fn a_table_whose_owner_may_not_use_its_warehouse_does_nothing_there() {
+    let mut db = Db::new(1);
+    db.run(
+        "CREATE ROLE r; GRANT ALL ON SCHEMA public TO r; USE ROLE r;
+         CREATE TABLE t AS SELECT 1 AS n; CREATE DYNAMIC TABLE d TARGET_LAG = DOWNSTREAM WAREHOUSE = w AS SELECT n FROM t;
+         USE ROLE DEFAULT",
+    );
+    let notices =
+        db.run("INSERT INTO t VALUES (2); CREATE WAREHOUSE w INITIALLY_SUSPENDED = TRUE").notices;
+    assert!(notices[0].starts_with("dynamic table d cannot refresh"), "{notices:?}");
+    db.restart(1);
+    for statement in ["ALTER DYNAMIC TABLE d REFRESH", "EXPLAIN ANALYZE d"] {
+        assert_eq!(db.try_run(statement).unwrap_err().sqlstate(), "42501");
+    }
+    assert_eq!(figure(&mut db, "w", "state"), "SUSPENDED");
+    db.run("GRANT USAGE ON WAREHOUSE w TO r; ALTER DYNAMIC TABLE d REFRESH");
+    assert!(
+        db.run("ALTER DYNAMIC TABLE d SET WAREHOUSE = slip").notices[0]
+            .contains("has not been created")
+    );
+}

@@ -38,9 +38,7 @@ impl Worker {
     }
 
     pub fn signal(&self, name: &str) {
-        let status =
-            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status();
-        assert!(status.unwrap().success());
+        signal(&self.child, name);
     }
 
     pub fn kill(&mut self) {

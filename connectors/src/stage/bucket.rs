@@ -25,8 +25,10 @@ use crate::{Error, Options};
 
 const PART_BYTES: u64 = 16 << 20;
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// How often a caller that waits is asked whether it still does.
+const PATIENCE: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Bucket {
     store: Arc<AmazonS3>,
     /// It ends in a slash.
@@ -34,6 +36,13 @@ pub struct Bucket {
     /// It is empty, or ends in a slash.
     folder: String,
     scratch: PathBuf,
+    is_wanted: Arc<dyn Fn() -> bool + Send + Sync>,
+}
+
+impl std::fmt::Debug for Bucket {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.url)
+    }
 }
 
 impl Bucket {
@@ -124,7 +133,13 @@ impl Bucket {
             folder: folder.to_owned(),
             scratch: scratch.to_owned(),
             url: url.clone(),
+            is_wanted: Arc::new(|| true),
         })
+    }
+
+    /// A request is given up once this, which is asked on the caller's thread, says no.
+    pub fn only_while(self, is_wanted: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { is_wanted: Arc::new(is_wanted), ..self }
     }
 
     pub fn url(&self) -> &str {
@@ -270,11 +285,21 @@ impl Bucket {
                 .build()
         });
         let ((sender, receiver), request) = (mpsc::channel(), request(self.store.clone()));
-        RUNTIME
+        let task = RUNTIME
             .as_ref()
             .map_err(|cause| self.failure(cause))?
             .spawn(async move { sender.send(request.await).is_ok() });
-        receiver.recv().map_err(|cause| self.failure(cause))?.map_err(|cause| self.failure(cause))
+        loop {
+            match receiver.recv_timeout(PATIENCE) {
+                Ok(outcome) => return outcome.map_err(|cause| self.failure(cause)),
+                Err(mpsc::RecvTimeoutError::Timeout) if (self.is_wanted)() => {}
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    task.abort();
+                    return Err(Error::Cancelled);
+                }
+                Err(cause) => return Err(self.failure(cause)),
+            }
+        }
     }
 
     fn failure(&self, cause: impl std::fmt::Display) -> Error {

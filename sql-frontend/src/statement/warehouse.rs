@@ -8,7 +8,7 @@ use super::Options;
 use crate::{Code, Error, Result, suggest};
 
 pub const MAX_WORKERS: usize = 256;
-pub const LEAST_MEMORY_BYTES: u64 = 64 << 20;
+const LEAST_MEMORY: ByteSize = ByteSize::mb(64);
 const MOST_ADDRESSES: usize = 256;
 /// Each has twice the workers of the one before, from one up to the most there can be.
 const SIZES: [&[&str]; 10] = [
@@ -112,10 +112,9 @@ impl WarehouseOptions {
                 self.size.workers = Some(workers.ok_or_else(|| expected(sizes))?)
             }
             "MEMORY_LIMIT" => {
-                let bytes =
-                    value.parse::<ByteSize>().ok().filter(|size| size.0 >= LEAST_MEMORY_BYTES);
+                let bytes = value.parse::<ByteSize>().ok().filter(|size| *size >= LEAST_MEMORY);
                 let sizes =
-                    format!("a size such as '8GB', and at least {}", ByteSize(LEAST_MEMORY_BYTES));
+                    format!("a size such as '8GB', and at least {}", LEAST_MEMORY.display().si());
                 self.size.memory_limit = Some(bytes.ok_or_else(|| expected(&sizes))?.0)
             }
             "AUTO_SUSPEND" if ["NULL", "0", "-1"].contains(&value.as_str()) => {}

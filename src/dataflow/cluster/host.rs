@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 
 use super::mesh::Mesh;
 use super::messages::{Offer, Opening, Start};
-use super::relay::Relay;
+use super::relay::{Busy, Relay};
 use super::wire::{BEAT, SILENCE, Secret, Wire, WireError};
-use crate::activity::Activity;
+
 use crate::background::{Background, spawn, warn_seldom};
 use crate::dataflow::halt::Life;
 use crate::dataflow::threads::Threads;
@@ -29,11 +29,12 @@ const MOST_STRANGERS: usize = 512;
 type Seat = (u128, usize);
 /// A connection from the process of this number.
 type Call = (usize, Wire);
+type Occupant = (Sender<Call>, Life, Busy);
 
 struct Host {
     secret: Secret,
     resources: Arc<Resources>,
-    seats: Mutex<HashMap<Seat, (Sender<Call>, Life)>>,
+    seats: Mutex<HashMap<Seat, Occupant>>,
 }
 
 /// Works until the process ends.
@@ -41,7 +42,10 @@ pub fn serve_as_worker(listener: &TcpListener, secret: Secret, resources: Resour
     let host = Arc::new(Host { secret, resources: Arc::new(resources), seats: Mutex::default() });
     let (own, strangers) = (host.clone(), Arc::new(()));
     let _watch = Background::spawn("memory", move |stop| {
-        let lives = || own.seats.lock().values().map(|(_, life)| life.clone()).collect();
+        let suspect = |(_, life, busy): &Occupant| {
+            Some((busy.lock().values().min()?.elapsed(), life.clone()))
+        };
+        let lives = || own.seats.lock().values().filter_map(suspect).collect();
         watch_memory(&own.resources, lives, &stop)
     })?;
     loop {
@@ -76,12 +80,13 @@ impl Host {
                 self.seats
                     .lock()
                     .get(&(lane, process))
-                    .map(|(calls, _)| calls.send((from, wire)).is_ok()),
+                    .map(|(calls, ..)| calls.send((from, wire)).is_ok()),
             ),
             Ok((Opening::Server { lane, process }, wire)) => {
-                let ((sender, calls), life) = (unbounded(), Activity::for_statement(None));
-                self.seats.lock().insert((lane, process), (sender, life.clone()));
-                if let Err(error) = self.work((wire, from), (lane, process), &calls, &life) {
+                let ((sender, calls), life, busy) = (unbounded(), Life::default(), Busy::default());
+                self.seats.lock().insert((lane, process), (sender, life.clone(), busy.clone()));
+                if let Err(error) = self.work((wire, from), (lane, process), &calls, (&life, busy))
+                {
                     warn_seldom(format!("cannot work for {}: {error}", from.ip()));
                 }
                 life.fail(Error::shutting_down());
@@ -95,7 +100,7 @@ impl Host {
         (mut wire, from): (Wire, SocketAddr),
         seat: Seat,
         calls: &Receiver<Call>,
-        life: &Life,
+        (life, busy): (&Life, Busy),
     ) -> Result<()> {
         let settings = self.resources.settings;
         let offer = Offer { workers: settings.workers, memory_limit: settings.memory_limit };
@@ -107,7 +112,7 @@ impl Host {
         };
         let resources = self.resources.part(settings.sized(start.workers, start.memory_limit, 1));
         let bucket = start.bucket.clone().map(SharedFiles::new).transpose()?;
-        let relay = Relay::open(wire.outbound, bucket, resources.clone(), life)?;
+        let relay = Relay::open(wire.outbound, bucket, resources.clone(), (life, busy))?;
         let started = self.meet_peers(seat, &start.addresses, calls).and_then(|wires| {
             let (mesh, network, pulses) =
                 Mesh::start(wires, (&start.addresses, seat.1, start.workers), life)?;
@@ -122,8 +127,7 @@ impl Host {
                 start.addresses.len()
             );
         }
-        // That makes it one of those that can be stopped for want of memory.
-        life.rows_to_read.add(1);
+
         let cause = relay.serve(wire.inbound, started.as_ref().map(|(threads, _)| threads));
         if cause.kind() == ErrorKind::Other {
             life.fail(Error::new(

@@ -31,8 +31,12 @@ const WAITING_REPORTS: usize = 64;
 /// How soon the server is told that the workers have halted.
 const TICK: Duration = Duration::from_millis(100);
 
+/// When each request that is under way came.
+pub type Busy = Arc<Mutex<HashMap<RequestId, Instant>>>;
+
 pub struct Relay {
     life: Life,
+    busy: Busy,
     bucket: Option<SharedFiles>,
     reports: Sender<Vec<u8>>,
     holdings: Mutex<HashMap<HoldingId, Vec<Option<Held>>>>,
@@ -60,7 +64,7 @@ impl Relay {
         outbound: Outbound,
         bucket: Option<SharedFiles>,
         resources: Arc<Resources>,
-        life: &Life,
+        (life, busy): (&Life, Busy),
     ) -> Result<Arc<Self>> {
         let ((reports, queue), (holdings, next_fetch, fetches)) =
             (bounded(WAITING_REPORTS), Default::default());
@@ -76,6 +80,7 @@ impl Relay {
         spawn("relay", move || drop(write(outbound, &queue, vitals, &own)))?;
         Ok(Arc::new(Self {
             life: life.clone(),
+            busy,
             bucket,
             reports,
             holdings,
@@ -139,6 +144,7 @@ fn write(
 
 impl Errand {
     fn run(self: Arc<Self>, dataflow: DataflowId, commands: Vec<Command>, threads: &Threads) {
+        self.relay.busy.lock().insert(self.request, Instant::now());
         let own = self.clone();
         let reply: Reply = Arc::new(move |answer| drop(own.pass_on(answer)));
         let route = |place: &mut Place| {
@@ -228,6 +234,7 @@ impl Errand {
 
 impl Drop for Errand {
     fn drop(&mut self) {
+        self.relay.busy.lock().remove(&self.request);
         drop(self.tell(News::Done, &[]));
     }
 }

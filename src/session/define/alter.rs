@@ -85,6 +85,11 @@ impl Session {
         if settings.iter().any(|setting| matches!(setting, Setting::FrozenWhere(Some(_)))) {
             self.take_in_arrivals(object)?;
         }
+        for setting in settings {
+            if let Setting::Warehouse(Some(name)) = setting {
+                self.note_warehouse(name);
+            }
+        }
         let replans = settings
             .iter()
             .any(|setting| matches!(setting, Setting::FrozenWhere(_) | Setting::RefreshMode(_)));

@@ -24,6 +24,7 @@ impl Session {
             .definition(&parsed.query.parsed, &parsed.columns)?;
         let object = self.new_dynamic_table(creation, parsed, &query)?;
         let (new, old) = (table(&object), creation.existing.as_deref().map(table));
+        self.note_warehouse(new.warehouse());
         let mut notices = Vec::from_iter(
             new.full_because
                 .as_ref()
