@@ -21,7 +21,7 @@ use super::halt::halt_if_stopped;
 use super::reader::Reader;
 use super::row::compare;
 use crate::error::{Error, Result};
-use crate::resources::check_room;
+use crate::resources::{check_room, write_behind};
 use crate::storage::{Medium, Timestamp};
 
 const BLOCK_BYTES: usize = 64 << 10;
@@ -30,6 +30,9 @@ const HEADER_BYTES: usize = 8;
 const DISTANT_BYTES: usize = 1 << 20;
 /// The disk is asked how full it is each time that this much has been written.
 const CHECKED_BYTES: u64 = 8 << 20;
+/// A file that is smaller than the first may never reach the disk. A larger one goes there in steps of the second.
+const CACHED_BYTES: u64 = 32 << 20;
+const STEP_BYTES: u64 = 2 << 20;
 
 /// Takes the blocks of a run.
 pub type Blocks<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
@@ -176,6 +179,9 @@ impl RunFile {
         let header = [block.len() as u32, crc32fast::hash(block)].map(u32::to_le_bytes);
         let whole = [header.as_flattened(), block].concat();
         self.file.write_all(&whole).map_err(|cause| Error::io(&self.path, cause))?;
+        if end > CACHED_BYTES && end / STEP_BYTES > self.bytes / STEP_BYTES {
+            write_behind(&self.file);
+        }
         self.bytes = end;
         Ok(())
     }

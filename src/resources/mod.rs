@@ -3,18 +3,20 @@
 //! Half of the memory limit is for arrangements, which go on in files past that ([`spill`]). The other half is
 //! for queries, which spill or fail. Quotas bound what one dynamic table takes of the disk and the processor.
 
+mod disk;
 mod heap;
 mod machine;
 mod spill;
 mod watch;
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytesize::ByteSize;
+pub use disk::{check_room, write_behind};
 pub use heap::{keep_little_spare, return_spare};
 pub use machine::{Resident, available_memory};
 pub use spill::{Column, Spilling, append_bytes};
@@ -26,8 +28,6 @@ use crate::error::{Code, Error, Result};
 const LEAST_MEMORY_BYTES: u64 = 64 << 20;
 /// Assumed where the system does not tell.
 const USUAL_MEMORY_BYTES: u64 = 8 << 30;
-/// Scratch files leave this much of the disk to commits, or a twentieth of a small one.
-const RESERVED_DISK_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -187,15 +187,4 @@ impl Resources {
     pub fn set_exhausted(&self, is_exhausted: bool) {
         self.is_exhausted.store(is_exhausted, Ordering::Relaxed);
     }
-}
-
-/// Fails if so many more bytes of what can be done without would leave too little room for commits.
-pub fn check_room(directory: &Path, bytes: u64) -> Result<()> {
-    let Ok(disk) = rustix::fs::statvfs(directory) else { return Ok(()) };
-    let (free, size) = (disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize);
-    if free >= bytes + RESERVED_DISK_BYTES.min(size / 20) {
-        return Ok(());
-    }
-    let message = format!("{} has only {} free", directory.display(), ByteSize(free));
-    Err(Error::new(Code::DiskFull, message))
 }

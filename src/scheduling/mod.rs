@@ -23,7 +23,7 @@ mod timetable;
 mod turn;
 mod warehouses;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -67,6 +67,8 @@ pub struct Refresher {
     last_round: Mutex<Timestamp>,
     /// Held while definitions change.
     editing: Mutex<()>,
+    /// When each refresh that is running began, on the steady clock, and its table.
+    under_way: Mutex<BTreeSet<(u64, Id)>>,
     pub rounds: Queues,
     pub holds: Holds,
     pub history: Refreshes,
@@ -100,6 +102,7 @@ impl Refresher {
             last_round: Mutex::new(catalog.store.now()),
             editing: Mutex::default(),
             rounds: Queues::new(2 * workers.max(2)),
+            under_way: Mutex::default(),
             holds: Holds::default(),
             history: Refreshes::default(),
             runtime,

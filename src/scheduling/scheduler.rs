@@ -149,7 +149,10 @@ impl Scheduler {
         if node.table().readable_from.is_none() {
             pace.last = pace.last.max(Some(node.object.created_at));
         }
-        let due = schedule.due(&pace, self.refresher.catalog.store.clock.steady());
+        let now = self.refresher.catalog.store.clock.steady();
+        let longest =
+            self.refresher.under_way.lock().first().map(|(began, _)| now.saturating_sub(*began));
+        let due = schedule.due(&pace.beside(longest), now);
         self.due_at.insert(table, due);
         self.agenda.insert((due, table));
     }

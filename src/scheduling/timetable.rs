@@ -16,6 +16,8 @@ const IDLE_PERIOD: u64 = SECOND / 10;
 const SHORTEST_PERIOD: u64 = 1000;
 /// Few instants, so that an idle engine seldom wakes.
 const PHASES: u64 = 14;
+/// What a refresh is expected to take, at the least, while a long one is loading the disk and the processors.
+const CROWDED: u64 = SECOND / 10 * 3;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Schedule {
@@ -43,6 +45,14 @@ pub struct Pace {
     pub setbacks: Option<(u64, Outcome, u64)>,
     /// The last failed for want of workers, which may be back at any moment.
     pub is_stranded: bool,
+}
+
+impl Pace {
+    /// `longest` is for how long the oldest refresh that is running has run.
+    pub fn beside(self, longest: Option<u64>) -> Self {
+        let least = if longest > Some(SECOND) { CROWDED } else { 0 };
+        Self { expected: self.expected.max(least), ..self }
+    }
 }
 
 impl Schedule {
@@ -111,6 +121,16 @@ fn next_on_grid(last: u64, period: u64, family: Id) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_short_lag_keeps_more_in_hand_beside_a_long_refresh() {
+        let of = |lag, longest| period(Duration::from_secs(lag), &Pace::default().beside(longest));
+        assert_eq!(
+            [None, Some(SECOND / 2), Some(2 * SECOND)].map(|longest| of(1, longest)),
+            [875_000, 875_000, 250_000]
+        );
+        assert_eq!(of(5, Some(2 * SECOND)), of(5, None));
+    }
 
     #[test]
     fn a_slow_refresh_starts_early_enough_to_land_within_its_lag() {

@@ -121,6 +121,7 @@ impl<'a> Attempt<'a> {
         let (state, activity) =
             (refresher.table(object.id), Activity::for_statement(round.statement.as_ref()));
         state.status.lock().running.push((record.clone(), activity.clone()));
+        refresher.under_way.lock().insert((began, object.id));
         Self { refresher, object, state, activity, record, began }
     }
 
@@ -217,6 +218,7 @@ impl<'a> Attempt<'a> {
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
+        self.refresher.under_way.lock().remove(&(self.began, self.object.id));
         self.state
             .status
             .lock()

@@ -1,0 +1,36 @@
+//! Keeps scratch files and checkpoints from taking the disk's room, or its time, from commits.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::path::Path;
+
+use bytesize::ByteSize;
+
+use crate::error::{Code, Error, Result};
+
+/// Scratch files leave this much of the disk to commits, or a twentieth of a small one.
+const RESERVED_DISK_BYTES: u64 = 1 << 30;
+
+/// Fails if so many more bytes of what can be done without would leave too little room for commits.
+pub fn check_room(directory: &Path, bytes: u64) -> Result<()> {
+    let Ok(disk) = rustix::fs::statvfs(directory) else { return Ok(()) };
+    let (free, size) = (disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize);
+    if free >= bytes + RESERVED_DISK_BYTES.min(size / 20) {
+        return Ok(());
+    }
+    let message = format!("{} has only {} free", directory.display(), ByteSize(free));
+    Err(Error::new(Code::DiskFull, message))
+}
+
+/// Waits for what it last started, and starts writing the rest of a file out. The system would otherwise save up
+/// gigabytes and write them at once, and every commit's sync would wait behind them.
+#[cfg(target_os = "linux")]
+pub fn write_behind(file: &File) {
+    let steps = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;
+    // SAFETY: the file is open, and no memory is passed. What fails to be written is found by its checksum.
+    unsafe { libc::sync_file_range(std::os::fd::AsRawFd::as_raw_fd(file), 0, 0, steps) };
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn write_behind(_: &File) {}
