@@ -21,7 +21,7 @@ use super::halt::halt_if_stopped;
 use super::reader::Reader;
 use super::row::compare;
 use crate::error::{Error, Result};
-use crate::resources::{check_room, write_behind};
+use crate::resources::{check_room, shed, write_behind};
 use crate::storage::{Medium, Timestamp};
 
 const BLOCK_BYTES: usize = 64 << 10;
@@ -190,8 +190,16 @@ impl RunFile {
         self.file.sync_all().map_err(|cause| Error::io(&self.path, cause))
     }
 
-    pub fn into_medium(self) -> Medium {
-        Medium::local(self.file, self.path)
+    /// The sum of a scratch file's runs, after which it has no use.
+    pub fn into_batch<R: Diff>(
+        self,
+        runs: &[Run],
+        time: Timestamp,
+    ) -> Result<Option<Batch<Timestamp, R>>> {
+        let file = self.file.try_clone().map_err(|cause| Error::io(&self.path, cause))?;
+        let batch = merged((&Medium::local(file, self.path), runs), time, (|_| true, 1));
+        shed(self.file, self.bytes);
+        batch
     }
 }
 

@@ -18,7 +18,7 @@ use timely::progress::frontier::AntichainRef;
 use super::batch::{Batch, Columns, Diff, Update};
 use super::halt::Fatal;
 use super::row::{Layout, Row};
-use super::runs::{Run, RunFile, encode, merged};
+use super::runs::{Run, RunFile, encode};
 use super::snapshot::{Reading, Snapshot};
 use crate::error::Result;
 use crate::resources::Resources;
@@ -79,7 +79,7 @@ impl<R: Diff> Sorter<R> {
         self.write_run()?;
         self.written.set(0);
         let (file, runs) = self.runs.take().expect("one has just been written");
-        merged((&file.into_medium(), &runs), self.time, (|_| true, 1))
+        file.into_batch(&runs, self.time)
     }
 }
 

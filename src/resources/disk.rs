@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 
@@ -11,6 +12,8 @@ use crate::error::{Code, Error, Result};
 
 /// Scratch files leave this much of the disk to commits, or a twentieth of a small one.
 const RESERVED_DISK_BYTES: u64 = 1 << 30;
+const SHED_BYTES: u64 = 16 << 20;
+const SHEDDING_PAUSE: Duration = Duration::from_millis(40);
 
 /// Fails if so many more bytes of what can be done without would leave too little room for commits.
 pub fn check_room(directory: &Path, bytes: u64) -> Result<()> {
@@ -21,6 +24,20 @@ pub fn check_room(directory: &Path, bytes: u64) -> Result<()> {
     }
     let message = format!("{} has only {} free", directory.display(), ByteSize(free));
     Err(Error::new(Code::DiskFull, message))
+}
+
+/// Frees a large file that has no name a little at a time. Freeing it at once holds up the syncs of a file system
+/// that tells its disk of each free block.
+pub fn shed(file: File, bytes: u64) {
+    let shrink = move || {
+        for step in (0..bytes / SHED_BYTES).rev() {
+            drop(file.set_len(step * SHED_BYTES));
+            std::thread::sleep(SHEDDING_PAUSE);
+        }
+    };
+    if bytes > 4 * SHED_BYTES {
+        drop(std::thread::Builder::new().name("shedding".to_owned()).spawn(shrink));
+    }
 }
 
 /// Waits for what it last started, and starts writing the rest of a file out. The system would otherwise save up

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-pub use disk::{check_room, write_behind};
+pub use disk::{check_room, shed, write_behind};
 pub use heap::{keep_little_spare, return_spare};
 pub use machine::{Resident, available_memory};
 pub use spill::{Column, Spilling, append_bytes};
