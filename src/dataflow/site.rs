@@ -63,13 +63,15 @@ impl Saved {
         owns: impl Fn(&[u8]) -> bool,
     ) -> Result<Option<Batch<Timestamp, R>>> {
         let medium = self.place.open()?;
-        let is_same = self.shares.len() == workers;
-        let shares = if is_same { &self.shares[worker..=worker] } else { &self.shares };
-        let runs: Option<Vec<Run>> =
-            shares.iter().map(|share| share.get(arrangement).cloned()).collect();
+        // A key's worker is its hash modulo their number, so its old one and its new one agree modulo this.
+        let divides_both =
+            |by: &usize| workers.is_multiple_of(*by) && self.shares.len().is_multiple_of(*by);
+        let common = (1..=workers).rfind(divides_both).unwrap_or(1);
+        let shares = self.shares.iter().skip(worker % common).step_by(common);
+        let runs: Option<Vec<Run>> = shares.map(|share| share.get(arrangement).cloned()).collect();
         let runs =
             runs.ok_or_else(|| Error::damaged(medium.path.display(), "it lacks an arrangement"))?;
-        let keeps = (|key: &[u8]| is_same || owns(key), if is_same { 1 } else { workers });
+        let keeps = (|key: &[u8]| common == workers || owns(key), workers / common);
         merged((&medium, &runs), 0, keeps)
     }
 }

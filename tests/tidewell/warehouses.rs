@@ -18,6 +18,7 @@ const TABLES: [(&str, &str); 4] = [
         "WITH RECURSIVE r (k) AS (SELECT MIN(k) FROM ranked UNION SELECT y FROM r JOIN b USING (k)) SELECT k FROM r",
     ),
 ];
+const REBUILDS: &str = "SELECT refresh_trigger FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY()) WHERE refresh_action = 'REINITIALIZE'";
 
 fn figure(db: &mut Db, warehouse: &str, column: &str) -> String {
     db.rows(&format!("SHOW WAREHOUSES LIKE '{warehouse}' ->> SELECT {column} FROM $1")).concat()
@@ -133,8 +134,26 @@ fn an_idle_warehouse_suspends_and_a_change_resumes_it_from_its_checkpoints() {
         db.run(change);
         db.wait_for("SELECT * FROM total", &[total]);
     }
-    let rebuilds = "SELECT refresh_trigger FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY()) WHERE refresh_action = 'REINITIALIZE'";
-    assert_eq!(db.rows(rebuilds), ["CREATION"]);
+    assert_eq!(db.rows(REBUILDS), ["CREATION"]);
+}
+
+#[test]
+fn a_checkpoint_is_shared_out_whole_among_any_number_of_workers() {
+    let (mut db, keys) = (Db::new(2), numbered(300));
+    let query = "SELECT k, COUNT(*) AS pairs FROM a JOIN b USING (k) GROUP BY k";
+    db.run(&format!(
+        "CREATE WAREHOUSE w WORKERS = 4;
+         CREATE TABLE a AS SELECT n AS k FROM {keys}; CREATE TABLE b AS SELECT n AS k FROM {keys};
+         CREATE DYNAMIC TABLE paired TARGET_LAG = DOWNSTREAM WAREHOUSE = w AS {query}"
+    ));
+    for (workers, input) in [6, 2, 8, 4, 3, 9, 6, 1, 4].into_iter().zip(["a", "b"].iter().cycle()) {
+        db.run(&format!(
+            "ALTER WAREHOUSE w SUSPEND; ALTER WAREHOUSE w SET WORKERS = {workers};
+             INSERT INTO {input} SELECT n FROM {keys}; ALTER DYNAMIC TABLE paired REFRESH"
+        ));
+        assert_eq!(db.rows("SELECT * FROM paired"), db.rows(query), "on {workers} workers");
+    }
+    assert_eq!(db.rows(REBUILDS), ["CREATION"]);
 }
 
 #[test]
