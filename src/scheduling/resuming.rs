@@ -63,21 +63,23 @@ impl Refresher {
                     || indexes.iter().any(|own| own.checkpoint_name() == *name))
         });
         let tables: Vec<Id> = states.into_iter().map(|(table, _)| table).collect();
-        let of_indexes = indexes.into_iter().map(|index| index.save_if_due(occasion));
-        let of_tables = tables.into_iter().map(|table| self.save_if_due(table, occasion));
-        of_indexes
-            .chain(of_tables)
-            .take_while(|_| (occasion.still_wanted)().is_ok())
-            .fold(Ok(()), Result::and)
+        let wanted = occasion.still_wanted;
+        let of_indexes =
+            indexes.into_iter().map(|index| wanted().and_then(|()| index.save_if_due(occasion)));
+        let of_tables = tables
+            .into_iter()
+            .map(|table| wanted().and_then(|()| self.save_if_due(table, occasion)));
+        of_indexes.chain(of_tables).fold(Ok(()), Result::and)
     }
 
     fn save_if_due(&self, table: Id, occasion: &Occasion) -> Result<()> {
         let Some(state) = self.tables.lock().get(&table).cloned() else { return Ok(()) };
-        let serving = state.status.lock().serving.clone();
-        if serving.is_some_and(|(dataflow, _)| !dataflow.is_due_a_checkpoint(occasion)) {
-            return Ok(());
-        }
         self.checkpoints.save(checkpoint_name(table), occasion, move || {
+            // Asked only now, since the save that this one waited for may have been given up.
+            let serving = state.status.lock().serving.clone();
+            if serving.is_some_and(|(dataflow, _)| !dataflow.is_due_a_checkpoint(occasion)) {
+                return Ok(None);
+            }
             self.state_to_save(table, state.standing.try_lock_for(PATIENCE).as_deref(), occasion)
         })
     }

@@ -1,9 +1,10 @@
-//! A restart goes on from a checkpoint of any age, and a bad one or a panic costs only a rebuild.
+//! A restart goes on from a checkpoint of any age, and a bad one or a panic costs at most a rebuild.
 
 use rand::prelude::*;
 
 use super::*;
-use crate::dataflow::{Briefing, Feed};
+use crate::dataflow::{Briefing, Feed, Reason};
+use crate::error::Error;
 
 const QUERIES: [&str; 8] = [
     "SELECT k, MAX(x) AS high, AVG(x) AS mean, COUNT(DISTINCT x) AS n FROM a GROUP BY k",
@@ -19,7 +20,7 @@ const REBUILDS: &str = "SELECT COUNT(*) FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY
 
 impl Simulation {
     fn save_checkpoints(&self) {
-        self.services().upkeep.save_checkpoints(crate::dataflow::Reason::Interval, &|| Ok(()));
+        self.services().upkeep.save_checkpoints(Reason::Interval, &|| Ok(()));
     }
 
     fn checkpoint_files(&self) -> Vec<std::path::PathBuf> {
@@ -39,7 +40,7 @@ impl Simulation {
     }
 }
 
-fn saved() -> Simulation {
+fn built() -> Simulation {
     let mut simulation = Simulation::new(
         "CREATE TABLE a (k INT, x INT, at TIMESTAMP_LTZ DEFAULT CURRENT_TIMESTAMP()); CREATE TABLE b (k INT, x INT);
          INSERT INTO a (k, x) VALUES (1, 1), (2, 2); INSERT INTO b VALUES (1, 3)",
@@ -48,6 +49,11 @@ fn saved() -> Simulation {
         simulation
             .run(&format!("CREATE DYNAMIC TABLE v{number} TARGET_LAG = DOWNSTREAM AS {query}"));
     }
+    simulation
+}
+
+fn saved() -> Simulation {
+    let simulation = built();
     simulation.save_checkpoints();
     simulation
 }
@@ -129,6 +135,33 @@ fn a_checkpoint_is_not_used_for_another_meaning() {
 }
 
 #[test]
+fn closing_saves_what_the_background_gives_up_half_way() {
+    for definition in [
+        "CREATE DYNAMIC TABLE v TARGET_LAG = DOWNSTREAM AS SELECT DISTINCT k FROM t",
+        "CREATE INDEX ON t (k)",
+    ] {
+        let simulation = Simulation::new(&format!("CREATE TABLE t AS SELECT 1 AS k; {definition}"));
+        let (upkeep, folder) =
+            (&simulation.services().upkeep, simulation.directory.path().join("checkpoints"));
+        let (writing, is_writing) = std::sync::mpsc::channel();
+        let until_it_writes = move || {
+            if std::fs::read_dir(&folder).into_iter().flatten().next().is_none() {
+                return Ok(());
+            }
+            let _ = writing.send(());
+            std::thread::sleep(SECOND / 5);
+            Err(Error::shutting_down())
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(move || upkeep.save_checkpoints(Reason::Interval, &until_it_writes));
+            is_writing.recv().unwrap();
+            upkeep.save_checkpoints(Reason::Closing, &|| Ok(()));
+        });
+        assert_eq!(simulation.checkpoint_files().len(), 1, "{definition}");
+    }
+}
+
+#[test]
 fn checkpoints_go_with_their_tables_and_with_purged_rows() {
     let mut simulation = Simulation::new(
         "CREATE TABLE t AS SELECT 'se' || 'cret' AS s; CREATE INDEX ON t (s);
@@ -153,21 +186,23 @@ fn checkpoints_go_with_their_tables_and_with_purged_rows() {
 }
 
 #[test]
-fn a_panic_in_a_worker_costs_a_rebuild() {
-    let mut simulation = saved();
-    let state = simulation.services().catalog.state();
-    let named = |name: &str| state.objects.iter().find(|own| own.path.name() == name).unwrap();
-    let dataflow = simulation.services().refresher.serving(named("v0")).unwrap();
-    let (part, layout) = (
-        state.snapshot.log(named("a").id).unwrap().changes_after(0).remove(0),
-        named("a").columns().unwrap().layout(),
-    );
-    let for_no_scan =
-        Feed { scan: usize::MAX, layout, part, pruning: Default::default(), is_undone: false };
-    let briefing = Briefing { time: state.snapshot.time + 1, ..Briefing::default() };
-    assert!(dataflow.refresh(&briefing, vec![for_no_scan], &Default::default()).is_err());
-    drop(dataflow);
-    simulation.run("INSERT INTO a (k, x) VALUES (1, 5)");
-    simulation.check_all("a panic");
-    assert_eq!(simulation.run("SELECT name FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY()) WHERE reinit_reason = 'a worker failed'"), ["V0"]);
+fn a_panic_in_a_worker_costs_a_load_of_the_checkpoint_or_else_a_rebuild() {
+    const REASONS: &str = "SELECT name, reinit_reason FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY()) WHERE reinit_reason IS NOT NULL";
+    for (mut simulation, reasons) in [(saved(), &[][..]), (built(), &["V0 a worker failed"])] {
+        let state = simulation.services().catalog.state();
+        let named = |name: &str| state.objects.iter().find(|own| own.path.name() == name).unwrap();
+        let dataflow = simulation.services().refresher.serving(named("v0")).unwrap();
+        let (part, layout) = (
+            state.snapshot.log(named("a").id).unwrap().changes_after(0).remove(0),
+            named("a").columns().unwrap().layout(),
+        );
+        let for_no_scan =
+            Feed { scan: usize::MAX, layout, part, pruning: Default::default(), is_undone: false };
+        let briefing = Briefing { time: state.snapshot.time + 1, ..Briefing::default() };
+        assert!(dataflow.refresh(&briefing, vec![for_no_scan], &Default::default()).is_err());
+        drop(dataflow);
+        simulation.run("INSERT INTO a (k, x) VALUES (1, 5)");
+        simulation.check_all("a panic");
+        assert_eq!(simulation.run(REASONS), reasons);
+    }
 }
