@@ -174,6 +174,12 @@ impl Columns {
         (&self.list, &self.ids, &self.defaults) == (&other.list, &other.ids, &other.defaults)
     }
 
+    /// Without the comments, statistics and indexes, on which no query's result depends.
+    pub fn bare(&self) -> Self {
+        let (comments, distinct, indexes) = Default::default();
+        Self { comments, distinct, indexes, ..self.clone() }
+    }
+
     /// The schema of the table's segments.
     pub fn layout(&self) -> SchemaRef {
         self.layout_of(&self.ids)

@@ -180,7 +180,7 @@ impl RunFile {
         let whole = [header.as_flattened(), block].concat();
         self.file.write_all(&whole).map_err(|cause| Error::io(&self.path, cause))?;
         if end > CACHED_BYTES && end / STEP_BYTES > self.bytes / STEP_BYTES {
-            write_behind(&self.file);
+            write_behind(&self.file).map_err(|cause| Error::io(&self.path, cause))?;
         }
         self.bytes = end;
         Ok(())

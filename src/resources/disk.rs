@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
@@ -43,11 +44,20 @@ pub fn shed(file: File, bytes: u64) {
 /// Waits for what it last started, and starts writing the rest of a file out. The system would otherwise save up
 /// gigabytes and write them at once, and every commit's sync would wait behind them.
 #[cfg(target_os = "linux")]
-pub fn write_behind(file: &File) {
+pub fn write_behind(file: &File) -> io::Result<()> {
     let steps = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;
-    // SAFETY: the file is open, and no memory is passed. What fails to be written is found by its checksum.
-    unsafe { libc::sync_file_range(std::os::fd::AsRawFd::as_raw_fd(file), 0, 0, steps) };
+    // SAFETY: the file is open, and no memory is passed.
+    let status =
+        unsafe { libc::sync_file_range(std::os::fd::AsRawFd::as_raw_fd(file), 0, 0, steps) };
+    // A failed write is reported once, so a later sync would not know of it. Any other error means no support.
+    let error = (status != 0).then(io::Error::last_os_error);
+    let is_of_write = |error: &io::Error| {
+        matches!(error.raw_os_error(), Some(libc::EIO | libc::ENOSPC | libc::EDQUOT))
+    };
+    error.filter(is_of_write).map_or(Ok(()), Err)
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn write_behind(_: &File) {}
+pub fn write_behind(_: &File) -> io::Result<()> {
+    Ok(())
+}

@@ -272,7 +272,7 @@ impl Refresh<'_> {
             old.dataflow.iter().for_each(|dataflow| self.state.stop_serving(dataflow));
         } else if table.readable_from.is_some() && table.full_because.is_none() {
             self.record.reinit_reason.get_or_insert_with(|| {
-                "it had no dataflow and no checkpoint, as after a restart, an ALTER, a clone, a cancellation or the loss of a worker"
+                "it had no dataflow and no checkpoint of use, as after a restart, an ALTER, a clone, a cancellation or the loss of a worker"
                     .to_owned()
             });
         }

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use md5::{Digest, Md5};
 use parking_lot::MutexGuard;
+use serde_json::json;
 
 use super::refresh::Refresh;
 use super::standing::{Resumption, Standing};
 use super::{Refresher, TableState};
-use crate::catalog::{Binding, Object, Objects};
+use crate::catalog::{Binding, Definition, Object, Objects};
 use crate::dataflow::{Index, Occasion, Saved, Taken};
 use crate::error::{Code, Result};
 use crate::storage::{Id, Log};
@@ -29,15 +30,17 @@ fn checkpoint_name(table: Id) -> (Id, String) {
 
 /// Differs if the table's query might mean anything else.
 fn meaning(table: &Object, binding: &Binding, objects: &Objects) -> String {
-    let own = table
-        .as_dynamic_table()
-        .map(|own| (own.revision, &own.query, &own.frozen_where, &own.columns));
-    let read = binding
-        .objects
-        .iter()
-        .map(|read| objects.by_id(read.id).map(|now| (now.id, &now.definition)));
-    let facts =
-        serde_json::to_vec(&(own, Vec::from_iter(read))).expect("definitions are plain data");
+    let essence = |object: &Object| match &object.definition {
+        Definition::Table { columns, append_only } => {
+            json!([object.id, columns.bare(), append_only])
+        }
+        Definition::DynamicTable(own) => {
+            json!([object.id, own.columns.bare(), own.revision, own.query, own.frozen_where])
+        }
+        other => json!([object.id, other]),
+    };
+    let read = binding.objects.iter().map(|read| objects.by_id(read.id).map(|now| essence(now)));
+    let facts = json!([essence(table), Vec::from_iter(read)]).to_string();
     hex::encode(Md5::digest(facts))
 }
 

@@ -33,6 +33,8 @@ pub struct Arguments {
 struct Built {
     seconds: f64,
     refresh_seconds: f64,
+    suspend_seconds: f64,
+    resume_seconds: f64,
     /// Of each process.
     state_bytes: Vec<f64>,
     resident_bytes: Vec<f64>,
@@ -79,15 +81,15 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     };
     let figures = |((processes, workers), own): ((usize, usize), &Vec<Built>)| -> Figures {
         let Built { state_bytes, resident_bytes, .. } = &own[0];
+        let middle = |of: fn(&Built) -> f64| median(own.iter().map(of).collect());
         vec![
             ("processes", processes.into()),
             ("workers_each", workers.into()),
             ("million_rows_per_second", (rate(own) / 1e6).into()),
             ("percent_of_one_process", (100.0 * rate(own) / rate(&runs[BASELINE])).into()),
-            (
-                "refresh_ms",
-                (1000.0 * median(own.iter().map(|run| run.refresh_seconds).collect())).into(),
-            ),
+            ("refresh_ms", (1000.0 * middle(|run| run.refresh_seconds)).into()),
+            ("suspend_seconds", middle(|run| run.suspend_seconds).into()),
+            ("resume_seconds", middle(|run| run.resume_seconds).into()),
             (
                 "percent_of_state",
                 listed(state_bytes, state_bytes.iter().sum::<f64>() / 100.0).into(),
@@ -115,12 +117,12 @@ fn build(
     let seconds = server.run(&format!(
         "CREATE DYNAMIC TABLE paid TARGET_LAG = DOWNSTREAM WAREHOUSE = w AS {QUERY}"
     ))?;
-    let refresh = |_| {
+    let mut refresh = || {
         *next_id += 1;
         add_orders(server, &(*next_id - 1..*next_id))?;
         server.run("ALTER DYNAMIC TABLE paid REFRESH")
     };
-    let refresh_seconds = median((0..CHANGES).map(refresh).collect::<Result<_, _>>()?);
+    let refresh_seconds = median((0..CHANGES).map(|_| refresh()).collect::<Result<_, _>>()?);
     let state = |process| {
         let query = format!(
             "DESCRIBE WAREHOUSE w ->> SELECT memory_bytes FROM $1 LIMIT 1 OFFSET {process}"
@@ -130,6 +132,15 @@ fn build(
     let state_bytes = (0..processes.len().max(1)).map(state).collect::<Result<_, _>>()?;
     let resident_bytes = processes.iter().map(|own| own.resident().total() as f64).collect();
     server.check("paid", QUERY)?;
+    let (suspend_seconds, resume_seconds) = (server.run("ALTER WAREHOUSE w SUSPEND")?, refresh()?);
+    server.check("paid", QUERY)?;
     server.run("DROP DYNAMIC TABLE paid; DROP WAREHOUSE w")?;
-    Ok(Built { seconds, refresh_seconds, state_bytes, resident_bytes })
+    Ok(Built {
+        seconds,
+        refresh_seconds,
+        suspend_seconds,
+        resume_seconds,
+        state_bytes,
+        resident_bytes,
+    })
 }

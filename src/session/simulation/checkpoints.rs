@@ -135,6 +135,20 @@ fn a_checkpoint_is_not_used_for_another_meaning() {
 }
 
 #[test]
+fn a_checkpoint_outlasts_what_does_not_change_its_meaning() {
+    let mut simulation = saved();
+    simulation.run(
+        "CREATE INDEX ON a (x); CREATE INDEX ON v0 (k); ANALYZE a; ANALYZE v0;
+         COMMENT ON COLUMN b.x IS 'a comment'; CREATE WAREHOUSE w WORKERS = 3;
+         ALTER DYNAMIC TABLE v0 SET WAREHOUSE = w; ALTER DYNAMIC TABLE v0 SET TARGET_LAG = '1 day';
+         INSERT INTO a (k, x) VALUES (1, 2), (3, 1)",
+    );
+    simulation.restart();
+    simulation.check_all("harmless changes");
+    assert_eq!(simulation.number(REBUILDS), 0.0);
+}
+
+#[test]
 fn closing_saves_what_the_background_gives_up_half_way() {
     for definition in [
         "CREATE DYNAMIC TABLE v TARGET_LAG = DOWNSTREAM AS SELECT DISTINCT k FROM t",
