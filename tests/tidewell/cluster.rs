@@ -14,7 +14,7 @@ const JOIN: &str = "SELECT a.n % 10 AS digit, COUNT(*) AS pairs, SUM(a.n + b.n) 
 fn a_worker_killed_in_a_refresh_loses_and_repeats_no_change() {
     let (directory, mut workers) =
         (tempfile::tempdir().unwrap(), [(); 3].map(|()| Worker::start()));
-    let server = server_with_secret(directory.path(), &["--checkpoint-interval", "0 seconds"]);
+    let server = server_with_secret(directory.path(), &["--checkpoint-interval", "1 day"]);
     let client = &server.client;
     client.sql(&format!(
         "CREATE WAREHOUSE w {};
@@ -31,6 +31,11 @@ fn a_worker_killed_in_a_refresh_loses_and_repeats_no_change() {
     eventually(|| {
         Some(shown(client, "DESCRIBE WAREHOUSE w", thirds)).filter(|own| *own != json!([[3, true]]))
     });
+
+    // The only checkpoint is written now, since one in the background could be what the worker holds up.
+    client.sql(
+        "ALTER WAREHOUSE w SUSPEND; ALTER WAREHOUSE w RESUME; ALTER DYNAMIC TABLE sums REFRESH",
+    );
 
     // A worker that stands still keeps the refresh from ending before it is killed.
     let before = client.sql("SELECT * FROM sums ORDER BY 1");
