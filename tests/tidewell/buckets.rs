@@ -1,6 +1,7 @@
 //! Stages and tables' files on a real MinIO, which `.ci/run` installs and names in `MINIO`.
 
 use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -191,6 +192,15 @@ fn tables_live_in_a_bucket_where_workers_read_them() {
     );
     copy_directory(&path("data"), &path("copy"));
     assert!(refusal("copy", &[]).contains("is a copy of the data directory"));
+    // On another disk, a copy may well get the inode that its original has.
+    let (facts, noted) = (path("copy").metadata().unwrap(), path("copy/storage.json"));
+    if facts.created().is_ok() {
+        let mut storage: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(&noted).unwrap()).unwrap();
+        storage["owner"][0] = facts.ino().into();
+        std::fs::write(noted, storage.to_string()).unwrap();
+        assert!(refusal("copy", &[]).contains("is a copy of the data directory"));
+    }
     std::fs::remove_file(path("data/metadata.sqlite")).unwrap();
     assert!(refusal("data", &[]).contains("has rows but no metadata.sqlite"));
     assert_eq!(

@@ -74,3 +74,26 @@ fn writes_fail_clearly_and_resume_when_the_disk_does() {
         assert_eq!(disk.serve(2).client.sql("SELECT COUNT(*) FROM t"), json!([[50_003]]));
     }
 }
+
+#[test]
+fn a_checkpoint_fails_with_any_write_behind_it() {
+    let disk = Disk::new();
+    let server = disk.serve(1);
+    server.client.sql(&format!(
+        "CREATE WAREHOUSE w; CREATE TABLE t AS SELECT n, n || REPEAT('x', 20000) AS s FROM {};
+         CREATE DYNAMIC TABLE d TARGET_LAG = DOWNSTREAM WAREHOUSE = w AS
+         SELECT COUNT(DISTINCT s) FROM t",
+        numbered(2000)
+    ));
+    // The last is a file system that has no such call.
+    for (deleted, (number, is_lost)) in (1..).zip([(5, true), (28, true), (38, false)]) {
+        disk.order("fail", &format!("{number} write-behind"));
+        let reply = server.client.post("/v1/sql", &[], "ALTER WAREHOUSE w SUSPEND").ok();
+        assert_eq!(reply.to_string().contains("d has no checkpoint"), is_lost, "{reply}");
+        disk.withdraw("fail");
+        let rows = server.client.sql(&format!(
+            "DELETE FROM t WHERE n = {deleted}; ALTER DYNAMIC TABLE d REFRESH; SELECT * FROM d"
+        ));
+        assert_eq!(rows, json!([[2000 - deleted]]));
+    }
+}

@@ -149,6 +149,24 @@ fn a_checkpoint_outlasts_what_does_not_change_its_meaning() {
 }
 
 #[test]
+fn a_checkpoint_outlasts_a_time_when_files_cannot_be_read() {
+    let mut simulation = Simulation::new(
+        "CREATE TABLE t AS SELECT SEQ8() AS k FROM TABLE(GENERATOR(ROWCOUNT => 50000));
+         CREATE DYNAMIC TABLE v TARGET_LAG = DOWNSTREAM AS SELECT COUNT(DISTINCT k) FROM t",
+    );
+    simulation.save_checkpoints();
+    simulation.restart();
+    simulation.run("INSERT INTO t VALUES (7), (-1)");
+    let folders = ["checkpoints", "segments"].map(|name| simulation.directory.path().join(name));
+    folders.iter().for_each(|own| std::fs::rename(own, own.with_extension("away")).unwrap());
+    let failure = simulation.try_run("ALTER DYNAMIC TABLE v REFRESH").unwrap_err();
+    assert_eq!(failure.sqlstate(), "58030", "{failure}");
+    folders.iter().for_each(|own| std::fs::rename(own.with_extension("away"), own).unwrap());
+    assert_eq!(simulation.run("ALTER DYNAMIC TABLE v REFRESH; SELECT * FROM v"), ["50001"]);
+    assert_eq!(simulation.number(&format!("{REBUILDS} AND state = 'SUCCEEDED'")), 0.0);
+}
+
+#[test]
 fn closing_saves_what_the_background_gives_up_half_way() {
     for definition in [
         "CREATE DYNAMIC TABLE v TARGET_LAG = DOWNSTREAM AS SELECT DISTINCT k FROM t",

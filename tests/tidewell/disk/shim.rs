@@ -2,7 +2,7 @@
 //!
 //! - `data/` is the data directory. Each sync copies what it makes durable into `synced/`, by inode.
 //! - If `crash` names a step, such as `before segment`, the process is killed when it gets there.
-//! - If `fail` has an error's number and `write` or `sync`, those calls fail with it.
+//! - If `fail` has an error's number and `write`, `sync` or `write-behind`, those calls fail with it.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs;
@@ -104,6 +104,11 @@ extern "C" fn fsync(descriptor: c_int) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn fdatasync(descriptor: c_int) -> c_int {
     fsync(descriptor)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sync_file_range(descriptor: c_int, _offset: i64, _count: i64, _steps: u32) -> c_int {
+    if watched(descriptor).is_some() && fails("write-behind") { -1 } else { 0 }
 }
 
 macro_rules! real {
