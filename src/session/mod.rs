@@ -20,6 +20,7 @@ mod listing;
 mod memory;
 mod outbound;
 mod overview;
+mod parking;
 mod prepared;
 mod rehearsal;
 mod response;

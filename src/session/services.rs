@@ -10,7 +10,7 @@ use super::access::Logins;
 use super::consumers::Unread;
 use super::journal::Journal;
 use super::overview::KnownEdges;
-use super::transactions::Parked;
+use super::parking::Parked;
 use super::upkeep::Upkeep;
 
 use crate::activity::Activity;
