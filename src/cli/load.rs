@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Load a file even if the table has had it with the same contents
     #[arg(long)]
     force: bool,
+    /// Leave out the fields that match no column of the table, which otherwise fail the load
+    #[arg(long)]
+    drop_extra_fields: bool,
     #[command(flatten)]
     place: Place,
 }
@@ -88,22 +91,21 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         let files = names.iter().zip(&arguments.files);
         files
             .fold(message, |message, (name, path)| {
-                message.replace(name, &path.display().to_string())
+                message
+                    .replace(&format!("@~/{name}"), name)
+                    .replace(name, &path.display().to_string())
             })
             .replace("FORCE = TRUE", "--force")
+            .replace("ERROR_ON_EXTRA_FIELDS = FALSE", "--drop-extra-fields")
             .replace("ON_ERROR = CONTINUE", "--set OPTION=VALUE sets an option; --keep-going")
     };
     let mut result = outcome
         .map_err(|failure| Failure::Described(in_own_terms(failure.to_string())))?
         .ok_or_else(|| Failure::new("the server gave no result"))?;
-    for (path, name) in arguments.files.iter().zip(&names) {
-        let own =
-            serde_json::value::to_raw_value(&path.display().to_string()).map_err(Failure::new)?;
-        result
-            .rows
-            .iter_mut()
-            .filter(|row| row[0].get().trim_matches('"') == name)
-            .for_each(|row| row[0] = own.clone());
+    for cell in result.rows.iter_mut().flatten() {
+        if let Ok(text) = serde_json::from_str(cell.get()) {
+            *cell = serde_json::value::to_raw_value(&in_own_terms(text)).map_err(Failure::new)?;
+        }
     }
     if !result.rows.is_empty() {
         write_rows(&result, Format::Table, &mut std::io::stdout())?;
@@ -171,8 +173,9 @@ fn upload_and_copy(
         client,
         &format!(
             "COPY INTO {table} FROM @~ FILES = {files} FILE_FORMAT = {format}
-         MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE ON_ERROR = {on_error} FORCE = {}",
-            arguments.force
+         MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE ON_ERROR = {on_error} FORCE = {}
+         ERROR_ON_EXTRA_FIELDS = {}",
+            arguments.force, !arguments.drop_extra_fields
         ),
     );
     // The next try may find other columns. CREATE has a notice only if the table was there.

@@ -39,7 +39,7 @@ pub struct Appended {
 pub fn append(
     (store, mut transaction): (&Store, Transaction),
     target: &Target,
-    format: FileFormat,
+    (format, drops_extra_fields): (FileFormat, bool),
     body: Bytes,
     key: Option<&str>,
 ) -> Result<Appended> {
@@ -53,7 +53,11 @@ pub fn append(
     for decoded in
         Decoder::new(target.decoded_columns(), format, rules)?.read_bytes(body.clone())?
     {
-        load.push(decoded?)?;
+        let decoded = decoded?;
+        if !drops_extra_fields {
+            target.refuse_dropped(&decoded.dropped, "?drop_extra_fields=true")?;
+        }
+        load.push(decoded)?;
     }
     let mut commit = Commit::default();
     let Tally { loaded: rows, notes, .. } = load.finish(&mut commit)?;

@@ -135,7 +135,7 @@ impl BoundCopy {
     pub fn of_pipe(state: &State, store: &Store, pipe: &Object) -> Result<Self> {
         let (Definition::Pipe { copy: stored, .. }, own) = (&pipe.definition, pipe.pipe_options()?)
         else {
-            unreachable!("the caller found it as a pipe");
+            return Err(Error::new(Code::WrongObjectKind, format!("{pipe} has no COPY statement")));
         };
         let mut bound = Self::new(
             Names { state, store, current: &stored.written_in, actor: pipe.grants.owner },
@@ -201,6 +201,12 @@ impl BoundCopy {
         file: &FileFacts,
         now: Timestamp,
     ) -> Result<Decoded> {
+        if self.options.refuses_extra_fields {
+            let checked =
+                self.target.refuse_dropped(&decoded.dropped, "ERROR_ON_EXTRA_FIELDS = FALSE");
+            let source = if file.name.is_empty() { "the topic" } else { &file.name };
+            checked.map_err(|error| error.within(source))?;
+        }
         let Some(program) = &self.program else { return Ok(decoded) };
         let inputs =
             program.inputs.iter().map(|position| self.feed.column(*position, &decoded, file));

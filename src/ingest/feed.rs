@@ -177,7 +177,7 @@ impl Feed {
     }
 
     pub fn read_file(&self, files: &StageFiles, file: &StagedFile) -> Result<Records> {
-        let records = self.decoder.read_file(files.stage.open(file)?, &file.path);
+        let records = self.decoder.read_file(files.stage.open(file)?, files.label(file).as_ref());
         Ok(records.unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))))
     }
 

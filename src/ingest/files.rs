@@ -184,7 +184,7 @@ impl FileLoader<'_> {
         if !self.files.stage.was_steady(file) {
             return Err(Error::new(
                 Code::Conflict,
-                format!("{key} changed while it was being read"),
+                format!("{} changed while it was being read", self.files.label(file)),
             ));
         }
         let mut commit = Commit::default();

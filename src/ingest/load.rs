@@ -1,7 +1,7 @@
 //! Decoded records into a table: the part that files, topics and appends share.
 
 use arrow::array::RecordBatch;
-use tidewell_connectors::{Decoded, Dialect, Rejected};
+use tidewell_connectors::{Decoded, Dialect, DroppedFields, Rejected};
 use tidewell_sql::functions::canonical_variants;
 use tidewell_sql::statement::OnError;
 
@@ -22,6 +22,14 @@ pub struct Tally {
     /// What to tell the user if good records were left out with the bad.
     pub skipped: Option<String>,
     pub notes: Vec<&'static str>,
+    /// The fields that the loaded rows were without.
+    pub dropped: DroppedFields,
+}
+
+/// What to tell the user, if any field was dropped.
+pub fn dropped_notice(dropped: &DroppedFields) -> Option<String> {
+    (!dropped.is_empty())
+        .then(|| format!("{dropped}, so the rows were loaded without those values"))
 }
 
 /// One input on its way into a table.
@@ -57,11 +65,12 @@ impl<'a> Load<'a> {
 
     pub fn push(
         &mut self,
-        Decoded { batch, deletions, rejected, dialect, notes, .. }: Decoded,
+        Decoded { batch, deletions, rejected, dialect, notes, dropped, .. }: Decoded,
     ) -> Result<()> {
         self.tally.parsed += (batch.num_rows() + rejected.len()) as u64;
         self.tally.notes.retain(|note| !notes.contains(note));
         self.tally.notes.extend(notes);
+        self.tally.dropped.merge(&dropped);
         rejected.into_iter().try_for_each(|bad| self.reject(bad, dialect.as_ref()))?;
         if self.is_skipped(false) {
             return Ok(());
@@ -134,6 +143,9 @@ impl<'a> Load<'a> {
             );
             self.rejections.note(self.rejections.source(None), reason.clone())?;
             self.tally.skipped = Some(reason);
+        }
+        if self.tally.loaded == 0 {
+            self.tally.dropped = DroppedFields::default();
         }
         self.rejections.finish(commit)?;
         Ok(self.tally)

@@ -27,7 +27,7 @@ pub use feed::{Feed, Supply};
 pub use files::{FileLoader, LoadedFile, Unfinished};
 pub use history::{LoadEvent, LoadStatus};
 pub use internal::{copy_internal_stages, remove_unfinished_uploads};
-pub use load::Tally;
+pub use load::{Tally, dropped_notice};
 pub use pipes::{PipeStatus, Pipes};
 pub use rejected::{SHOWN_COLUMNS, drop_rejected, has_rejected, rejected_columns, rejected_for};
 pub use retry::retry;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tidewell_connectors::DroppedFields;
 use tidewell_sql::statement::ObjectKind;
 
 use super::capture;
@@ -13,7 +14,7 @@ use super::feed::Supply;
 use super::file_pipe::{FileHistory, Occasion};
 use super::files::FileLoader;
 use super::kafka_pipe;
-use super::load::Tally;
+use super::load::{Tally, dropped_notice};
 use crate::activity::Activity;
 use crate::background::{Background, Stop};
 use crate::catalog::{Catalog, Definition, Object, Objects, Path, State};
@@ -59,6 +60,7 @@ pub struct PipeStatus {
     pub records_rejected: u64,
     pub last_loaded_at: Option<Timestamp>,
     pub last_rejection: Option<String>,
+    pub dropped: DroppedFields,
     /// Files or messages that are waiting.
     pub backlog: Option<u64>,
     /// When the oldest of those arrived.
@@ -364,6 +366,11 @@ impl Pipe {
         status.rows_loaded += tally.loaded;
         status.records_rejected += tally.rejected;
         tally.notes.iter().for_each(|note| tracing::info!(pipe = %self.object.path, "{note}"));
+        let known = status.dropped.clone();
+        status.dropped.merge(&tally.dropped);
+        if let Some(notice) = dropped_notice(&tally.dropped).filter(|_| status.dropped != known) {
+            tracing::warn!(pipe = %self.object.path, "{notice}");
+        }
         if tally.loaded > 0 {
             status.last_loaded_at = Some(time);
         }

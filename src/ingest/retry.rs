@@ -79,6 +79,7 @@ impl<'a> Retry<'a> {
         self.flush()?;
         let own = self.load.finish(commit)?;
         (total.loaded, total.rejected) = (total.loaded + own.loaded, total.rejected + own.rejected);
+        total.dropped.merge(&own.dropped);
         total.first_error = total.first_error.take().or(own.first_error);
         Ok(())
     }

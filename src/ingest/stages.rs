@@ -1,5 +1,6 @@
 //! What the names of stages and file formats stand for.
 
+use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
@@ -13,7 +14,7 @@ use tidewell_sql::{Name, SchemaName, parse};
 use super::internal::INTERNAL_STAGES;
 use crate::catalog::{Catalog, Definition, FIRST_USER, Object, Path, Rights, State};
 use crate::error::{Code, Error, Result};
-use crate::storage::{Id, Store, sync_directory};
+use crate::storage::{Id, Store};
 
 /// Where a statement's names are looked up.
 #[derive(Clone, Copy)]
@@ -135,28 +136,28 @@ impl Names<'_> {
         let find = |kind, name| self.state.objects.find(kind, name, self.current);
         let mut found = match &files.stage {
             StageName::OfUser if self.actor == FIRST_USER => {
-                self.internal("user".to_owned(), selection)
+                self.internal("user".to_owned(), "@~", selection)
             }
-            StageName::OfUser => self.internal(self.actor.to_string(), selection),
+            StageName::OfUser => self.internal(self.actor.to_string(), "@~", selection),
             StageName::OfTable(name) => {
-                self.internal(find(ObjectKind::Table, name)?.id.to_string(), selection)
+                let table = find(ObjectKind::Table, name)?;
+                self.internal(table.id.to_string(), &format!("@%{}", table.path.name()), selection)
             }
             StageName::Named(name) => self.stage(find(ObjectKind::Stage, name)?, selection)?,
         };
         if let (Some(_), Stage::Local(directory)) = (&found.internal, &found.stage) {
             std::fs::create_dir_all(directory.path())
-                .map_err(|cause| Error::io(directory.path(), cause))?;
+                .map_err(|cause| directory.unwritable(directory.path(), cause))?;
         }
         found.format =
             files.format.as_ref().map(|own| self.format_options(own)).transpose()?.or(found.format);
         Ok(found)
     }
 
-    fn internal(&self, folder: String, selection: Selection) -> StageFiles {
-        let stage =
-            Stage::Local(Directory::at(self.store.path().join(INTERNAL_STAGES).join(&folder)));
+    fn internal(&self, folder: String, name: &str, selection: Selection) -> StageFiles {
+        let directory = Directory::at(self.store.path().join(INTERNAL_STAGES).join(&folder));
         StageFiles {
-            stage,
+            stage: Stage::Local(directory.shown_as(name)),
             selection,
             format: None,
             internal: Some(folder),
@@ -181,7 +182,9 @@ impl Names<'_> {
                     .format_options(own)
             })
             .transpose()?;
-        let internal = StageFiles { format, ..self.internal(object.id.to_string(), selection) };
+        let name = format!("@{}", object.path.name());
+        let internal =
+            StageFiles { format, ..self.internal(object.id.to_string(), &name, selection) };
         let Some(url) = take_text(&mut options, "URL") else {
             let needs_url = |key| {
                 Error::new(
@@ -283,7 +286,8 @@ impl StageFiles {
             let folders = path.ancestors().skip(2);
             folders
                 .take_while(|own| own.starts_with(self.data_directory.as_path()))
-                .try_for_each(sync_directory)?;
+                .try_for_each(|own| File::open(own)?.sync_all())
+                .map_err(|cause| directory.unwritable(&path, cause))?;
         }
         Ok(size)
     }
@@ -311,18 +315,21 @@ impl StageFiles {
         records: usize,
     ) -> Result<Vec<InferredColumn>> {
         let mut inference = Inference::new(format);
-        for file in self.list()?.iter().take(files) {
+        let listed = self.list()?;
+        for file in listed.iter().take(files) {
             let added = inference.add(self.stage.open(file)?, &file.name, records);
             added.map_err(|error| Error::from(error).within(self.label(file)))?;
         }
         let none = || {
-            Error::new(
-                Code::BadData,
-                format!(
-                    "no file in {} matches and has a field to make a column of",
-                    self.stage.url()
-                ),
-            )
+            let fact = match &listed[..] {
+                [] => format!("no file in {} matches", self.stage.url()),
+                [only] if only.size == 0 => format!("{} is empty", self.label(only)),
+                [only] => format!("{} has no field", self.label(only)),
+                [first, ..] => {
+                    format!("neither {} nor any other file has a field", self.label(first))
+                }
+            };
+            Error::new(Code::BadData, format!("{fact}, so there is nothing to make a column of"))
         };
         Some(inference.finish()).filter(|columns| !columns.is_empty()).ok_or_else(none)
     }

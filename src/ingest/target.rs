@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, new_null_array};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{CastOptions, cast_with_options, is_null};
 use arrow::datatypes::SchemaRef;
-use tidewell_connectors::TargetColumn;
+use tidewell_connectors::{DroppedFields, TargetColumn};
 use tidewell_sql::Column;
 use tidewell_sql::binder::{RowExpression, Table};
 use tidewell_sql::statement::ColumnDefault;
@@ -75,6 +75,17 @@ impl Target {
             ..decoded_column(column)
         };
         self.positions.iter().zip(self.columns()).map(column).collect()
+    }
+
+    /// Fails if there are any. `way_out` is the setting with which they would be dropped.
+    pub fn refuse_dropped(&self, dropped: &DroppedFields, way_out: &str) -> Result<()> {
+        if dropped.is_empty() {
+            return Ok(());
+        }
+        let message = format!("{dropped} of table {}", self.table.name);
+        Err(Error::new(Code::UndefinedColumn, message).with_hint(format!(
+            "rename the field or add a column for it, or load the rest with {way_out}"
+        )))
     }
 
     /// Whole rows: a column that was not named has its default, and a NULL in the AUTOINCREMENT column

@@ -20,6 +20,14 @@ use crate::session::TableRead;
 
 const MAX_KEY_BYTES: usize = 1024;
 
+fn invalid(key: &str, wanted: &str, value: &str) -> Failure {
+    Failure::bad_request(StatusCode::BAD_REQUEST, format!("{key} must be {wanted}, not '{value}'"))
+}
+
+fn flag(key: &str, value: &str) -> Result<bool, Failure> {
+    value.to_lowercase().parse().map_err(|_| invalid(key, "true or false", value))
+}
+
 pub async fn read(
     caller: Caller,
     Extension(admission): Extension<Admission>,
@@ -29,17 +37,12 @@ pub async fn read(
 ) -> Result<Response, Failure> {
     let (Path(name), encoding, mut read) = (name?, negotiate(&headers)?, TableRead::default());
     for (key, value) in parameters?.0 {
-        let invalid = |wanted| {
-            Failure::bad_request(
-                StatusCode::BAD_REQUEST,
-                format!("{key} must be {wanted}, not '{value}'"),
-            )
-        };
         match key.as_str() {
-            "limit" => read.limit = Some(value.parse().map_err(|_| invalid("a whole number"))?),
-            "fresh" => {
-                read.fresh = value.to_lowercase().parse().map_err(|_| invalid("true or false"))?
+            "limit" => {
+                read.limit =
+                    Some(value.parse().map_err(|_| invalid(&key, "a whole number", &value))?)
             }
+            "fresh" => read.fresh = flag(&key, &value)?,
             _ => read.filters.push((key, value)),
         }
     }
@@ -63,12 +66,15 @@ pub async fn append(
     caller: Caller,
     Extension(admission): Extension<Admission>,
     name: Result<Path<String>, PathRejection>,
+    parameters: Result<Query<Vec<(String, String)>>, QueryRejection>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Failure> {
     let (admitted, body) = admission.enter_with(body).await?;
     admission.check_memory()?;
     let (Path(name), format) = (name?, format(&headers)?);
+    let given = parameters?.0.into_iter().find(|(key, _)| key == "drop_extra_fields");
+    let drops_extra_fields = given.map_or(Ok(false), |(key, value)| flag(&key, &value))?;
     let key = match headers.get("idempotency-key").map(|key| key.as_bytes()) {
         Some(key) if key.is_empty() || key.len() > MAX_KEY_BYTES => {
             let message = format!("Idempotency-Key must have 1 to {MAX_KEY_BYTES} bytes");
@@ -78,7 +84,8 @@ pub async fn append(
     };
     blocking(move || {
         let _admitted = admitted;
-        stream(caller.session().append(&name, format, body, key.as_deref())?, Encoding::JsonArrays)
+        let reading = (format, drops_extra_fields);
+        stream(caller.session().append(&name, reading, body, key.as_deref())?, Encoding::JsonArrays)
     })
     .await
 }

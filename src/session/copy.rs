@@ -1,6 +1,6 @@
 //! COPY INTO a table, and what a pipe does on request.
 
-use tidewell_connectors::{Rejected, StagedFile, open_for_writing};
+use tidewell_connectors::{DroppedFields, Rejected, StagedFile, open_for_writing};
 use tidewell_sql::statement::{Copy, ObjectKind, Validation};
 use tidewell_sql::{Column, Name, arrow_schema};
 
@@ -10,7 +10,7 @@ use crate::catalog::{Object, State};
 use crate::error::{Code, Error, Result};
 use crate::ingest::{
     BoundCopy, FileLoader, LoadEvent, LoadStatus, LoadedFile, Names, Supply, Tally, drop_rejected,
-    retry,
+    dropped_notice, retry,
 };
 use crate::storage::{Commit, Id};
 
@@ -93,12 +93,15 @@ impl Session {
         }
 
         let (mut commit, mut events) = (Commit::default(), Vec::new());
+        let mut dropped = DroppedFields::default();
         for (file, read) in new.iter().zip(loader.read_all(&new)) {
             let read = read.map_err(|error| self.abort(&loader, file, error))?;
             notices.extend(read.tally.notes.iter().map(|note| format!("{}: {note}", file.name)));
             commit.extend(read.commit);
             events.push(read.event);
+            dropped.merge(&read.tally.dropped);
         }
+        notices.extend(dropped_notice(&dropped));
         self.take_in(table, commit, copy.has_changes)?;
         if copy.options.purges {
             let is_loaded =
@@ -305,6 +308,7 @@ impl Session {
         let (commit, tally) = retry(copy, owner, &self.lock_rejected(table)?, store)?;
         self.take_in(table, commit, copy.has_changes || owner != table)?;
         let notice = (tally.loaded + tally.rejected == 0).then(|| "there is no record to try by itself; those of a skipped file are loaded with the file".to_owned());
+        let notice = notice.or(dropped_notice(&tally.dropped));
         let tallies = [tally];
         let listing = Listing::of(&tallies)
             .count("rows_loaded", |own| own.loaded)
@@ -329,20 +333,22 @@ impl Session {
         Ok(self.done().affecting(count))
     }
 
-    /// Has a pipe load its waiting files, and gives a notice if it rejected any records.
+    /// Has a pipe load its waiting files, and gives a notice if it left anything out.
     pub(super) fn load_on_request(&self, pipe: &Object) -> Result<Vec<String>> {
         let (pipes, activity) = (&self.services.pipes, &self.activity);
-        let before = pipes.status(pipe.id).records_rejected;
+        let before = pipes.status(pipe.id);
         pipes.refresh(pipe.id, &|| activity.check())?;
         let after = pipes.status(pipe.id);
-        let rejection = after.last_rejection.filter(|_| after.records_rejected > before);
+        let rejection =
+            after.last_rejection.filter(|_| after.records_rejected > before.records_rejected);
         let rejection = rejection
             .map(|last| format!("{last}; SHOW REJECTED RECORDS lists all that were rejected"));
         let waiting = after
             .backlog
             .filter(|count| *count > 0)
             .map(|count| format!("{count} files are still being written, and were not loaded"));
-        Ok(rejection.into_iter().chain(waiting).collect())
+        let dropped = dropped_notice(&after.dropped).filter(|_| after.dropped != before.dropped);
+        Ok(rejection.into_iter().chain(dropped).chain(waiting).collect())
     }
 }
 

@@ -60,6 +60,7 @@ pub struct PipeLag {
     pub backlog: Option<u64>,
     pub last_loaded_at: Option<Timestamp>,
     pub last_rejection: Option<String>,
+    pub dropped_fields: Vec<String>,
     pub error: Option<String>,
 }
 
@@ -133,6 +134,7 @@ impl Session {
                 backlog: status.known_backlog(pipe),
                 last_loaded_at: status.last_loaded_at,
                 last_rejection: status.last_rejection,
+                dropped_fields: status.dropped.listed(),
                 error: status.error.as_ref().map(Error::to_string),
             }
         });

@@ -94,7 +94,7 @@ impl Session {
     pub(crate) fn append(
         &self,
         name: &str,
-        format: FileFormat,
+        (format, drops_extra_fields): (FileFormat, bool),
         body: Bytes,
         key: Option<&str>,
     ) -> Result<Response> {
@@ -102,7 +102,13 @@ impl Session {
         let object = state.objects.find(ObjectKind::Table, &table_name(name)?, self.current())?;
         self.rights(&state.objects).require(object, Privilege::Insert)?;
         let storage = (&self.services.catalog.store, self.services.writing.begin());
-        let appended = append(storage, &Target::new(&state, object, &[])?, format, body, key)?;
+        let appended = append(
+            storage,
+            &Target::new(&state, object, &[])?,
+            (format, drops_extra_fields),
+            body,
+            key,
+        )?;
         Ok(Response::done(appended.time)
             .affecting(appended.rows)
             .noting(appended.notes.into_iter().map(str::to_owned)))

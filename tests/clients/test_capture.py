@@ -9,7 +9,7 @@ from pathlib import Path
 import psycopg
 import pytest
 from conftest import BINARY
-from services import Postgres, eventually
+from services import HTTP, Postgres, eventually
 
 UTC = datetime.UTC
 
@@ -256,3 +256,15 @@ def test_a_publication_that_left_a_table_out_leads_to_a_new_snapshot(server, pos
         server.rows("ALTER PIPE p RESUME; ALTER PIPE p REFRESH")
     postgres.run("ALTER PUBLICATION own ADD TABLE t")
     assert_same(server, postgres, "SELECT * FROM t")
+
+
+def test_a_pipe_from_a_database_answers_every_question(server, database):
+    database.run("CREATE TABLE t (id int PRIMARY KEY)")
+    server.rows(pipe(database, "t") + "; CREATE DYNAMIC TABLE d AS SELECT * FROM t")
+    for verb, state in [("PAUSE", "PAUSED"), ("RESUME", "RUNNING")]:
+        server.rows(f"ALTER PIPE p {verb}")
+        assert state in server.rows("SELECT SYSTEM$PIPE_STATUS('p')")[0][0]
+        server.rows(Path(__file__).with_name("pipe_questions.sql").read_text())
+        for route in ["/v1/lag", "/v1/graph", "/metrics"]:
+            with HTTP.open(server.http + route) as reply:
+                assert b"public.p" in reply.read()

@@ -274,3 +274,21 @@ fn avro_is_read_with_the_schemas_of_a_registry() {
         ["partition 0, offset 1", "partition 0, offset 2"]
     );
 }
+
+#[test]
+fn every_kind_of_pipe_answers_every_question() {
+    let (mut db, topic) = (Db::new(1), Topic::new(1));
+    db.run("CREATE TABLE t (n INT); CREATE DYNAMIC TABLE d AS SELECT * FROM t; CREATE STAGE s");
+    for create in [
+        topic.pipe("p", "t"),
+        "CREATE OR REPLACE PIPE p AS COPY INTO t FROM @s".to_owned(),
+        "CREATE OR REPLACE PIPE p AUTO_INGEST = TRUE AS COPY INTO t FROM @s".to_owned(),
+    ] {
+        db.run(&create);
+        for (verb, state) in [("PAUSE", "PAUSED"), ("RESUME", "RUNNING")] {
+            db.run(&format!("ALTER PIPE p {verb}"));
+            assert!(db.rows("SELECT SYSTEM$PIPE_STATUS('p')")[0].contains(state));
+            include_str!("../clients/pipe_questions.sql").lines().for_each(|own| drop(db.run(own)));
+        }
+    }
+}

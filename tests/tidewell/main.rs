@@ -18,6 +18,7 @@ mod dry_run;
 mod endpoints;
 mod erasure;
 mod examples;
+mod extra_fields;
 mod files;
 mod formats;
 mod fuzz;

@@ -203,3 +203,55 @@ fn put_takes_a_url_with_or_without_quotes() {
     );
     assert_eq!(db.rows("SELECT SUM(n) FROM t"), ["21"]);
 }
+
+#[test]
+fn no_message_about_a_load_shows_where_the_server_keeps_its_files() {
+    let directory = tempfile::tempdir().unwrap();
+    let server = Server::start(&directory.path().join("hidden"), 1);
+    let assert_plain = |said: &str, wanted: &str| {
+        let leaks = ["hidden", "stages/user", ".tidewell-upload", "load/"];
+        assert!(said.contains(wanted) && !leaks.iter().any(|own| said.contains(own)), "{said}");
+    };
+    server.client.sql("CREATE TABLE t (n INT); CREATE STAGE s");
+    for (contents, flags) in [
+        (&b""[..], &[][..]),
+        (b"\n\n", &[]),
+        (b"{}", &[]),
+        (b"PAR1\x15 cut short", &[]),
+        (b"\x1F\x8B damaged", &[]),
+        (b"n\nx\n", &["--table", "t"]),
+        (b"n\n1\nx\n", &["--table", "t", "--keep-going"]),
+    ] {
+        drop_file(&directory.path().join("mine.csv"), contents);
+        let mut load = tidewell();
+        load.args(["load", "mine.csv", "--url", &server.client.url]).args(flags);
+        let output = load.current_dir(&directory).output().unwrap();
+        assert_plain(
+            &String::from_utf8_lossy(&[output.stdout, output.stderr].concat()),
+            "mine.csv",
+        );
+    }
+    server.client.sql("ALTER TABLE t DROP REJECTED RECORDS; CREATE OR REPLACE TABLE t (n INT)");
+    for stage in ["~", "%t", "s"] {
+        let sql = |script: String| server.client.post("/v1/sql", &[], script);
+        let put = |name: &str| {
+            let path = format!("/v1/stages/{}/{name}", stage.replace('%', "%25"));
+            server.client.try_send("PUT", &path, &[], b"1\n").unwrap()
+        };
+        let name = format!("@{stage}");
+        let replies = [
+            sql(format!("COPY INTO t FROM {name}")),
+            sql(format!("COPY INTO t FROM {name} FILES = ('absent')")),
+            sql(format!("SELECT * FROM TABLE(INFER_SCHEMA(LOCATION => '{name}'))")),
+            sql(format!("SELECT * FROM {name}")),
+        ];
+        replies.iter().for_each(|reply| assert_plain(reply.text(), &name));
+        put("a").ok();
+        assert_plain(put("a/b").text(), &format!("{name}/a/b"));
+        let history = sql(format!(
+            "COPY INTO t FROM {name}; SELECT * FROM information_schema.load_history;
+             SELECT * FROM TABLE(information_schema.COPY_HISTORY(TABLE_NAME => 't'))"
+        ));
+        assert_plain(&history.ok().to_string(), &format!("{name}/a"));
+    }
+}

@@ -3,6 +3,7 @@
 mod column;
 mod columnar;
 mod csv;
+mod dropped;
 mod infer;
 mod inflation;
 mod input;
@@ -25,6 +26,7 @@ use bytes::Bytes;
 
 use self::column::ColumnBuffer;
 pub use self::csv::Dialect;
+pub use self::dropped::DroppedFields;
 pub use self::infer::{Inference, InferredColumn};
 use self::input::Opened;
 pub use self::message::RecordDecoder;
@@ -56,6 +58,8 @@ pub struct Decoded {
     pub dialect: Option<Dialect>,
     /// What was taken for granted about the input, to tell the user.
     pub notes: Vec<&'static str>,
+    /// The fields that matched no column, in these rows or in earlier ones.
+    pub dropped: DroppedFields,
 }
 
 /// Reads one format into one list of columns. Cheap to clone.

@@ -8,7 +8,8 @@ use arrow::array::RecordBatch;
 use super::column::ColumnBuffer;
 use super::target::Target;
 use super::{
-    BATCH_BYTES, BATCH_RECORDS, Decoded, Envelope, MAX_RECORD_BYTES, Place, Record, Rejected,
+    BATCH_BYTES, BATCH_RECORDS, Decoded, DroppedFields, Envelope, MAX_RECORD_BYTES, Place, Record,
+    Rejected,
 };
 use crate::Error;
 use crate::value::number::ShortNumber;
@@ -44,6 +45,9 @@ pub(super) struct RowBuilder {
     records: Vec<Record>,
     rejected: Vec<Rejected>,
     notes: Vec<&'static str>,
+    dropped: DroppedFields,
+    /// Those that the current record adds if it becomes a row. A rejected one is kept whole.
+    dropping: DroppedFields,
 }
 
 impl RowBuilder {
@@ -60,6 +64,8 @@ impl RowBuilder {
             records: Vec::new(),
             rejected: Vec::new(),
             notes: Vec::new(),
+            dropped: DroppedFields::default(),
+            dropping: DroppedFields::default(),
         })
     }
 
@@ -67,6 +73,16 @@ impl RowBuilder {
         if !self.notes.contains(&note) {
             self.notes.push(note);
         }
+    }
+
+    /// Notes a field of the current record that matches no column. True if an earlier row has shown it,
+    /// so that the caller need not tell of it again.
+    pub fn drop_field(&mut self, name: &str) -> bool {
+        let is_known = self.dropped.covers(name);
+        if !is_known {
+            self.dropping.add(name);
+        }
+        is_known
     }
 
     pub fn set_bytes(&mut self, column: usize, bytes: &[u8]) -> Outcome {
@@ -156,6 +172,9 @@ impl RowBuilder {
         }
         (self.rows, self.number) = (self.rows + 1, self.number + 1);
         self.input_bytes += origin.bytes.len();
+        if !self.dropping.is_empty() {
+            self.dropped.merge(&mem::take(&mut self.dropping));
+        }
         if self.target.rules.keeps_records {
             self.records.push(self.record(origin));
         }
@@ -189,6 +208,7 @@ impl RowBuilder {
         }
         self.input_bytes += origin.bytes.len();
         self.number += 1;
+        self.dropping = DroppedFields::default();
         let column = self.blamed.take().map(|column| self.target.columns[column].name.clone());
         self.rejected.push(Rejected { record: self.record(origin), reason, column });
     }
@@ -225,6 +245,7 @@ impl RowBuilder {
             rejected: mem::take(&mut self.rejected),
             dialect: None,
             notes: mem::take(&mut self.notes),
+            dropped: self.dropped.clone(),
         })
     }
 

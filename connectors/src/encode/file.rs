@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, Read, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -20,11 +20,12 @@ use crate::value::{BinaryFormat, Spelling};
 use crate::{Error, FileFormat, FileType};
 
 const ROW_GROUP_BYTES: usize = 64 << 20;
+/// What messages call the file.
+const UNNAMED: &str = "the file for the stage";
 
 /// The file has no name until its contents are put in a stage.
 pub struct FileWriter {
     file: File,
-    scratch: PathBuf,
     schema: SchemaRef,
     compression: Compression,
     layout: Layout,
@@ -76,7 +77,7 @@ impl FileWriter {
         };
         let schema = Arc::new(Schema::new(schema.fields().iter().map(marked).collect::<Vec<_>>()));
         let file = tempfile::tempfile_in(scratch)
-            .map_err(|source| Error::Write { path: scratch.to_owned(), source })?;
+            .map_err(|source| Error::Write { path: UNNAMED.into(), source })?;
         let layout = match (format.file_type, &schema.fields()[..]) {
             (FileType::Csv, _) => Layout::Csv(format.csv.clone()),
             (FileType::Json, [only]) if *only.data_type() == DataType::LargeUtf8 => {
@@ -105,14 +106,7 @@ impl FileWriter {
             }
             _ => return refuse("this TYPE, or its COMPRESSION,"),
         };
-        let mut writer = Self {
-            file,
-            scratch: scratch.to_owned(),
-            schema,
-            compression: format.compression(),
-            layout,
-            bytes: 0,
-        };
+        let mut writer = Self { file, schema, compression: format.compression(), layout, bytes: 0 };
         if has_header && format.file_type == FileType::Csv {
             let mut header = Vec::new();
             csv_record(
@@ -164,9 +158,7 @@ impl FileWriter {
 
     fn emit(&mut self, bytes: &[u8]) -> Result<(), Error> {
         self.bytes += bytes.len() as u64;
-        self.file
-            .write_all(bytes)
-            .map_err(|source| Error::Write { path: self.scratch.clone(), source })
+        self.file.write_all(bytes).map_err(|source| Error::Write { path: UNNAMED.into(), source })
     }
 
     /// The file's contents, which are compressed as they are read.
@@ -176,7 +168,7 @@ impl FileWriter {
             Layout::Parquet(writer) => drop(writer.close().map_err(ArrowError::from)?),
             Layout::Csv(_) | Layout::Variants => {}
         }
-        let unreadable = |source| Error::io(&self.scratch, source);
+        let unreadable = |source| Error::io(Path::new(UNNAMED), source);
         self.file.rewind().map_err(unreadable)?;
         Ok(match self.compression {
             Compression::Gzip => Box::new(gzip(io::BufReader::new(self.file))),

@@ -176,7 +176,8 @@ impl Bucket {
 
     /// Copies the very version that was listed, a part at a time, to a file that has no name.
     pub(super) fn download(&self, file: &StagedFile) -> Result<File, Error> {
-        let unwritable = |source| Error::Write { path: self.scratch.clone(), source };
+        let unwritable =
+            |source| Error::Write { path: format!("a copy of {}", file.name).into(), source };
         let mut copy = tempfile::tempfile_in(&self.scratch).map_err(unwritable)?;
         for start in (0..file.size).step_by(PART_BYTES as usize) {
             let range = Some((start..file.size.min(start + PART_BYTES)).into());

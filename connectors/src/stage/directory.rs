@@ -17,6 +17,8 @@ const UPLOAD_PREFIX: &str = ".tidewell-upload-";
 #[derive(Clone, Debug)]
 pub struct Directory {
     path: PathBuf,
+    /// What messages call it.
+    shown: PathBuf,
 }
 
 impl Directory {
@@ -36,7 +38,28 @@ impl Directory {
     }
 
     pub fn at(path: PathBuf) -> Self {
-        Self { path }
+        Self { shown: path.clone(), path }
+    }
+
+    /// For one whose place is no concern of its users.
+    pub fn shown_as(self, name: &str) -> Self {
+        Self { shown: name.into(), ..self }
+    }
+
+    /// What messages call a path at or under it.
+    pub fn show(&self, path: &Path) -> PathBuf {
+        match path.strip_prefix(&self.path) {
+            Ok(rest) => self.shown.components().chain(rest.components()).collect(),
+            Err(_) => path.to_owned(),
+        }
+    }
+
+    pub(super) fn unreadable(&self, path: &Path, source: io::Error) -> Error {
+        Error::Io { path: self.show(path), source }
+    }
+
+    pub fn unwritable(&self, path: &Path, source: io::Error) -> Error {
+        Error::Write { path: self.show(path), source }
     }
 
     pub fn path(&self) -> &Path {
@@ -45,9 +68,10 @@ impl Directory {
 
     /// The selected files at any depth, sorted by name.
     pub fn list(&self, selection: &Selection) -> Result<Vec<StagedFile>, Error> {
-        let root = self.path.canonicalize().map_err(|source| Error::io(&self.path, source))?;
+        let root =
+            self.path.canonicalize().map_err(|source| self.unreadable(&self.path, source))?;
         if !root.is_dir() {
-            return Err(Error::io(&self.path, ErrorKind::NotADirectory.into()));
+            return Err(self.unreadable(&self.path, ErrorKind::NotADirectory.into()));
         }
         let mut files = match &selection.files {
             Some(names) => names
@@ -91,7 +115,8 @@ impl Directory {
             let mut file = tempfile::Builder::new()
                 .prefix(UPLOAD_PREFIX)
                 .make_in(folder, |path| File::create_new(path))?;
-            let size = io::copy(contents, &mut file)?;
+            // Its wrapper would put the temporary name in an error.
+            let size = io::copy(contents, file.as_file_mut())?;
             // A name that outlived its contents would be loaded as an empty file.
             file.as_file().sync_all()?;
             file.persist(&path)?;
@@ -101,7 +126,7 @@ impl Directory {
                 .try_for_each(|own| File::open(own)?.sync_all())
                 .map(|()| size)
         };
-        write().map_err(|source| Error::Write { path: path.clone(), source })
+        write().map_err(|source| self.unwritable(&path, source))
     }
 
     pub fn is_unfinished_upload(path: &Path) -> bool {
@@ -135,7 +160,7 @@ impl Directory {
                 Err(error) => {
                     let path = error.path().unwrap_or(&self.path).to_owned();
                     let source = error.into_io_error().unwrap_or(ErrorKind::Other.into());
-                    return Err(Error::Io { path, source });
+                    return Err(self.unreadable(&path, source));
                 }
             }
         }
@@ -149,7 +174,7 @@ impl Directory {
             Error::InvalidOption(format!("'{relative}' {fact}; name a file inside the stage"))
         };
         let path: PathBuf = self.path.join(check_name(&relative)?).components().collect();
-        let unreadable = |source| Error::io(&path, source);
+        let unreadable = |source| self.unreadable(&path, source);
         let real = path.canonicalize().map_err(unreadable)?;
         if !real.starts_with(root) {
             return Err(refuse("links outside the stage"));
@@ -171,7 +196,7 @@ impl Directory {
             name: self.name_of(found),
             size: metadata.len(),
             modified_micros: modified_micros(metadata)
-                .map_err(|source| Error::io(&path, source))?,
+                .map_err(|source| self.unreadable(found, source))?,
             path,
             tag: None,
         })

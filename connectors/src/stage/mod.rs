@@ -66,9 +66,10 @@ impl Stage {
         }
     }
 
+    /// What messages and the history call it.
     pub fn url(&self) -> String {
         match self {
-            Self::Local(directory) => directory.path().display().to_string(),
+            Self::Local(directory) => directory.show(directory.path()).display().to_string(),
             Self::Remote(bucket) => bucket.url().to_owned(),
         }
     }
@@ -84,9 +85,18 @@ impl Stage {
     pub fn open(&self, file: &StagedFile) -> Result<File, Error> {
         match self {
             Self::Local(_) => {
-                File::open(&file.path).map_err(|source| Error::io(&file.path, source))
+                File::open(&file.path).map_err(|source| self.unreadable(file, source))
             }
             Self::Remote(bucket) => bucket.download(file),
+        }
+    }
+
+    fn unreadable(&self, file: &StagedFile, source: io::Error) -> Error {
+        match self {
+            Self::Local(directory) => {
+                directory.unreadable(&directory.path().join(&file.name), source)
+            }
+            Self::Remote(_) => Error::io(&file.path, source),
         }
     }
 
@@ -102,7 +112,7 @@ impl Stage {
             Some(tag) => io::copy(&mut tag.as_bytes(), &mut summed),
             None => io::copy(&mut self.open(file)?, &mut summed),
         };
-        copied.map(|_| summed.crc().sum()).map_err(|source| Error::io(&file.path, source))
+        copied.map(|_| summed.crc().sum()).map_err(|source| self.unreadable(file, source))
     }
 
     /// Gives the file's size.
@@ -121,7 +131,7 @@ impl Stage {
                 let path = directory.path().join(&file.name);
                 std::fs::remove_file(&path)
                     .map(|()| true)
-                    .map_err(|source| Error::Write { path, source })
+                    .map_err(|source| directory.unwritable(&path, source))
             }
             Self::Remote(bucket) => bucket.remove(file),
         }

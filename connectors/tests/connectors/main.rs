@@ -2,6 +2,7 @@
 
 mod columnar;
 mod csv;
+mod dropped;
 mod encode;
 mod fuzz;
 mod json;

@@ -11,7 +11,7 @@ use crate::statement::{
 };
 use crate::{Error, Result};
 
-const OPTIONS: [&str; 15] = [
+const OPTIONS: [&str; 16] = [
     "FILE_FORMAT",
     "MATCH_BY_COLUMN_NAME",
     "ON_ERROR",
@@ -27,6 +27,7 @@ const OPTIONS: [&str; 15] = [
     "RETURN_FAILED_ONLY",
     "LOAD_UNCERTAIN_FILES",
     "RETRY_REJECTED",
+    "ERROR_ON_EXTRA_FIELDS",
 ];
 const MATCHINGS: [(&str, Matching); 3] = [
     ("CASE_INSENSITIVE", Matching::CaseInsensitive),
@@ -79,6 +80,7 @@ pub(super) fn copy(cursor: &mut Cursor) -> Result<Copy> {
             "ENFORCE_LENGTH" => options.truncates |= !cursor.boolean(option)?,
             "RETURN_FAILED_ONLY" => options.returns_failed_only = cursor.boolean(option)?,
             "RETRY_REJECTED" => options.retries_rejected = cursor.boolean(option)?,
+            "ERROR_ON_EXTRA_FIELDS" => options.refuses_extra_fields = cursor.boolean(option)?,
             // No load is ever forgotten, so none is uncertain.
             _ => _ = cursor.boolean(option)?,
         }

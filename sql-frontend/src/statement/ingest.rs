@@ -37,6 +37,7 @@ pub struct CopyOptions {
     pub truncates: bool,
     pub returns_failed_only: bool,
     pub retries_rejected: bool,
+    pub refuses_extra_fields: bool,
 }
 
 #[derive(Clone, Debug)]

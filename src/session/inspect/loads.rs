@@ -204,6 +204,7 @@ impl Surroundings<'_> {
             "rowsLoaded": status.rows_loaded,
             "recordsRejected": status.records_rejected,
             "lastRejection": status.last_rejection,
+            "droppedFields": status.dropped.listed(),
             "error": status.error.as_ref().map(Error::message),
         });
         Ok(report.to_string())

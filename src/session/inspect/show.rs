@@ -125,7 +125,11 @@ impl Session {
                 .text("last_error", |o| {
                     pipes.status(o.id).error.filter(|_| monitors(o)).map(|error| error.to_string())
                 })
-                .word("status", |o| pipes.status(o.id).state(o)),
+                .word("status", |o| pipes.status(o.id).state(o))
+                .text("dropped_fields", |o| {
+                    let names = pipes.status(o.id).dropped.listed().join(", ");
+                    Some(names).filter(|names| !names.is_empty() && monitors(o))
+                }),
             Some(ObjectKind::Sink) => {
                 let status = |o: &Object| self.services.sinks.status(o, state);
                 listing

@@ -17,7 +17,7 @@ use super::input::Stream;
 use super::json::JsonParser;
 use super::rows::{Origin, RowBuilder};
 use super::target::Target;
-use super::{BATCH_RECORDS, Decoded, Place, Record, Records, Rejected, records};
+use super::{BATCH_RECORDS, Decoded, DroppedFields, Place, Record, Records, Rejected, records};
 use crate::Error;
 use crate::encode::cell_text;
 
@@ -75,14 +75,16 @@ struct Projection {
     fields: Vec<usize>,
     /// For each target column, its place among `fields`.
     sources: Vec<Option<usize>>,
+    dropped: DroppedFields,
 }
 
 impl Projection {
     fn new(schema: &Schema, target: &Target) -> Result<Self, Error> {
         let names: Vec<_> = schema.fields().iter().map(|field| field.name()).collect();
         let width = target.columns.len();
+        let mut dropped = DroppedFields::default();
         let feeds = if takes_json(target) {
-            return Ok(Self { fields: (0..names.len()).collect(), sources: Vec::new() });
+            return Ok(Self { fields: (0..names.len()).collect(), sources: Vec::new(), dropped });
         } else if target.is_by_name() {
             target.match_names(&names)?
         } else if names.len() == width {
@@ -99,9 +101,11 @@ impl Projection {
             if let Some(column) = column {
                 sources[column] = Some(fields.len());
                 fields.push(field);
+            } else {
+                dropped.add(names[field]);
             }
         }
-        Ok(Self { fields, sources })
+        Ok(Self { fields, sources, dropped })
     }
 }
 
@@ -192,6 +196,7 @@ impl BatchReader {
             rejected,
             dialect: None,
             notes: Vec::new(),
+            dropped: self.source.projection.dropped.clone(),
         })
     }
 

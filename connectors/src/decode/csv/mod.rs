@@ -74,7 +74,7 @@ pub(super) fn read_as_text(
             plain_name(name)
         }
     };
-    let names = numbered(&given.iter().map(plain).collect::<Vec<_>>());
+    let names = numbered(&given.iter().map(plain).collect::<Vec<_>>(), |_, _| false);
     if names.is_empty() {
         return Ok((names, Box::new(std::iter::empty())));
     }
@@ -95,12 +95,20 @@ pub(super) fn read_as_text(
     ))
 }
 
-/// A field with no name is known by its number.
-fn numbered(names: &[String]) -> Vec<String> {
-    let named = |(name, number): (&String, usize)| {
-        if name.is_empty() { format!("c{number}") } else { name.clone() }
+fn numbered_name(field: usize) -> String {
+    format!("c{}", field + 1)
+}
+
+/// A field with no name, or one that `is_nameless`, is known by its number.
+fn numbered(names: &[String], is_nameless: impl Fn(usize, &str) -> bool) -> Vec<String> {
+    let named = |(field, name): (usize, &String)| {
+        if name.is_empty() || is_nameless(field, name) {
+            numbered_name(field)
+        } else {
+            name.clone()
+        }
     };
-    names.iter().zip(1..).map(named).collect()
+    names.iter().enumerate().map(named).collect()
 }
 
 impl Dialect {
@@ -116,8 +124,14 @@ impl Dialect {
 
     /// For each field, the column that it feeds.
     fn feeds(&self, target: &Target) -> Result<Vec<Option<usize>>, Error> {
+        // Inference gives a number to the column of a name with no word in it, such as `#`.
+        let is_nameless = |field, name: &str| {
+            plain_name(name).is_empty()
+                && target.find(name).is_none()
+                && target.find(&numbered_name(field)).is_some()
+        };
         match self.names.as_ref().filter(|names| target.is_by_name() && !names.is_empty()) {
-            Some(names) => target.match_names(&numbered(names)),
+            Some(names) => target.match_names(&numbered(names, is_nameless)),
             None => Ok((0..target.columns.len()).map(Some).collect()),
         }
     }

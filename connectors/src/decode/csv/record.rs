@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Dialect;
 use super::split::{Split, Splitter};
+use super::{Dialect, numbered_name};
 use crate::Error;
 use crate::decode::rows::{Outcome, RowBuilder, as_text};
 use crate::decode::target::Target;
@@ -14,6 +14,8 @@ pub(in crate::decode) struct RecordParser {
     pub(super) splitter: Splitter,
     /// For each field, the column that it feeds.
     feeds: Vec<Option<usize>>,
+    /// The fields that feed none, with their names in the header, until a row has reported them.
+    unmatched: Vec<(usize, String)>,
     format: CsvFormat,
     unescaped: String,
 }
@@ -28,8 +30,10 @@ impl RecordParser {
             format.trim_space.unwrap_or(dialect.trims),
         );
         let spelling = Spelling { decimal: given.decimal.or(dialect.decimal), ..given.clone() };
-        let parser =
-            Self { splitter, feeds: dialect.feeds(target)?, format, unescaped: String::new() };
+        let feeds = dialect.feeds(target)?;
+        let names = dialect.names.iter().flatten().cloned().enumerate();
+        let unmatched = names.filter(|(field, _)| feeds.get(*field) == Some(&None)).collect();
+        let parser = Self { splitter, feeds, unmatched, format, unescaped: String::new() };
         Ok((parser, RowBuilder::new(target.clone(), &spelling)?))
     }
 
@@ -66,7 +70,25 @@ impl RecordParser {
                 rows.set_text(column, text)?;
             }
         }
+        if !self.unmatched.is_empty() {
+            self.report_unmatched(record, rows);
+        }
         Ok(())
+    }
+
+    /// A field with no name and no value is only a spreadsheet's margin.
+    fn report_unmatched(&mut self, record: &str, rows: &mut RowBuilder) {
+        let splitter = &self.splitter;
+        self.unmatched.retain(|(field, name)| {
+            let is_known = if name.is_empty() {
+                *field < splitter.field_count()
+                    && !splitter.is_blank(*field, record.as_bytes())
+                    && rows.drop_field(&numbered_name(*field))
+            } else {
+                rows.drop_field(name)
+            };
+            !is_known
+        });
     }
 
     /// With one field a record, a blank line is how NULL is written, so it counts as a record.

@@ -102,10 +102,12 @@ fn set_columns(row: &Members, schema: &Schema, only_key: bool, rows: &mut RowBui
         let is_wanted = |column: &usize| {
             !rows.is_set(*column) && (!only_key || rows.target().columns[*column].is_key)
         };
-        if let Some(column) =
-            rows.target().find(name).filter(is_wanted).filter(|_| *value != "null")
-        {
-            set_value(column, value, schema.of(name), rows)?;
+        match rows.target().find(name) {
+            Some(column) if is_wanted(&column) && *value != "null" => {
+                set_value(column, value, schema.of(name), rows)?
+            }
+            None if !only_key => _ = rows.drop_field(name),
+            _ => {}
         }
     }
     Ok(())

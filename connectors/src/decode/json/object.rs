@@ -79,7 +79,7 @@ impl ObjectParser {
         &mut self,
         position: usize,
         scanner: &mut Scanner<'_>,
-        rows: &RowBuilder,
+        rows: &mut RowBuilder,
     ) -> Result<Option<usize>, String> {
         let start = scanner.position();
         scanner.expect(b'"', "a key in double quotes")?;
@@ -93,7 +93,8 @@ impl ObjectParser {
         scanner.expect(b':', "':'")?;
 
         let source = scanner.since(start).as_bytes();
-        if source.len() <= MAX_EXPECTED_KEY_BYTES {
+        // An expected key is not looked at again, so one with no column must have been reported first.
+        if (column.is_some() || rows.drop_field(name)) && source.len() <= MAX_EXPECTED_KEY_BYTES {
             if position == self.expected.len() && position < MAX_EXPECTED_KEYS {
                 self.expected.push(ExpectedKey::default());
             }

@@ -1,0 +1,11 @@
+SHOW PIPES;
+DESCRIBE PIPE p;
+SHOW GRANTS ON PIPE p;
+SHOW REJECTED RECORDS;
+SELECT GET_DDL('pipe', 'p');
+SELECT GET_DDL('schema', 'public');
+SELECT * FROM information_schema.pipes;
+SELECT * FROM information_schema.load_history;
+SELECT * FROM TABLE(information_schema.COPY_HISTORY(TABLE_NAME => 't', PIPE_NAME => 'p'));
+SELECT * FROM TABLE(DYNAMIC_TABLE_LAG());
+ALTER PIPE p SET COMMENT = 'asked';
