@@ -43,6 +43,8 @@ use crate::storage::{Commit, Id, Store, Timestamp};
 pub const REJECTED_RECORDS: Id = 1;
 /// The owner of the records of past statements.
 pub const PAST_STATEMENTS: Id = 2;
+/// The owner of the records of the sinks that have been dropped or replaced.
+pub const FORMER_SINKS: Id = 97;
 /// The owner of the records of what pipes have made at their sources.
 pub const SOURCE_CLAIMS: Id = 99;
 /// Lower ids are kept for the system's own logs, users and roles.

@@ -264,6 +264,10 @@ impl Names<'_> {
 }
 
 impl StageFiles {
+    pub fn is_internal(&self) -> bool {
+        self.internal.is_some()
+    }
+
     pub fn list(&self) -> Result<Vec<StagedFile>> {
         Ok(self.without_own(self.stage.list(&self.selection)?))
     }

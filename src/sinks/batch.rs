@@ -9,7 +9,7 @@ use arrow::row::{RowConverter, SortField};
 use foldhash::quality::RandomState;
 use hashbrown::{HashMap, HashSet};
 use tidewell_connectors::encode::cell_text;
-use tidewell_connectors::sink::Chunk;
+use tidewell_connectors::sink::{Chunk, Shape};
 
 use crate::catalog::Sink;
 use crate::error::{Code, Error, Result};
@@ -38,6 +38,16 @@ pub struct Survey {
 }
 
 impl Columns {
+    pub fn shape(&self, sink: &Sink) -> Shape {
+        let name = &sink.source;
+        Shape {
+            sink: sink.identity.clone(),
+            table: [&name.schema.database, &name.schema.schema, &name.name].map(String::clone),
+            schema: self.schema.clone(),
+            key: sink.key.clone(),
+        }
+    }
+
     pub fn new(sink: &Sink) -> Result<Self> {
         let field = |own: &tidewell_sql::Column| {
             arrow::datatypes::Field::new(&own.name, own.column_type.arrow_type(), own.nullable)

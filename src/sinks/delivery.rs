@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tidewell_connectors::sink::{Chunk, Destination, Held, Link, Shape, Span};
+use tidewell_connectors::sink::{Chunk, Destination, Held, Link, Span};
 use tidewell_sql::statement::Privilege;
 
 use super::batch::{Columns, Keys, Survey};
-use crate::catalog::{Catalog, Object, Objects, Sink, State};
+use super::ownership::{check_going_back, check_taking, settle_home};
+use crate::catalog::{Catalog, Object, Objects, Outlet, Sink, State};
 use crate::error::{Code, Error, Result};
 use crate::storage::{Commit, Record, Timestamp};
 use crate::streams::{Changes, Offset, Runner, Start};
@@ -155,13 +156,12 @@ impl<'a> Delivery<'a> {
     }
 
     fn connect(&mut self, state: &State, is_requested: bool) -> Result<Destination> {
-        let is_cancelled = &|| self.runner.1.check().is_err();
+        let (is_cancelled, store) = (&|| self.runner.1.check().is_err(), &self.catalog.store);
         let destination = match self.destination.take() {
             Some((objects, own)) if Arc::ptr_eq(&objects, &state.objects) => own,
             _ => {
-                self.link
-                    .take_if(|_| matches!(self.sink.outlet, crate::catalog::Outlet::Stage { .. }));
-                super::destination(self.object, state, &self.catalog.store)?
+                self.link.take_if(|_| matches!(self.sink.outlet, Outlet::Stage { .. }));
+                super::destination(self.object, state, store)?
             }
         };
         self.destination = Some((state.objects.clone(), destination.clone()));
@@ -172,19 +172,19 @@ impl<'a> Delivery<'a> {
             }
             Some((link, ..)) => link,
             None => {
-                let name = &self.sink.source;
-                let table =
-                    [&name.schema.database, &name.schema.schema, &name.name].map(String::clone);
-                let (sink, schema, key) = (
-                    self.sink.identity.clone(),
-                    self.columns.schema.clone(),
-                    self.sink.key.clone(),
-                );
-                Link::open(&destination, Shape { sink, table, schema, key }, is_cancelled)?
+                if !destination.is_internal {
+                    settle_home(self.object, store)?;
+                }
+                Link::open(&destination, self.columns.shape(self.sink), is_cancelled)?
             }
         };
-        let held = link.held(is_cancelled)?;
-        self.link = Some((link, held, Instant::now()));
+        let mut held = link.held(is_cancelled)?;
+        while let Held::Others(mark) = held {
+            check_taking((self.object, &destination), &mark, state, store)?;
+            link.take_over(mark, is_cancelled)?;
+            held = link.held(is_cancelled)?;
+        }
+        self.link = Some((link, held.clone(), Instant::now()));
         match (held, self.sending.clone()) {
             (Held::Rows(frontier) | Held::Through(frontier), Some(end))
                 if frontier == end.time && frontier != self.sent.frontier =>
@@ -195,11 +195,11 @@ impl<'a> Delivery<'a> {
             (Held::Rows(frontier), _)
                 if frontier != self.sent.frontier && !self.from.owes_contents =>
             {
+                if frontier > self.sent.frontier {
+                    check_going_back(self.object, frontier, store)?;
+                }
                 tracing::warn!(sink = %self.object.path, "the target has lost changes, and is sent the whole table");
                 self.start_again(&self.from.clone())?
-            }
-            (Held::Others, _) if self.sent.frontier > 0 => {
-                return Err(Error::new(Code::Conflict, "another sink has taken over its target"));
             }
             _ => {}
         }

@@ -30,6 +30,8 @@ pub fn destination(
 ) -> crate::error::Result<Destination> {
     let (format, scratch) = (Names::format(stage.format.as_ref(), false)?, scratch.to_owned());
     let prefix = prefix.trim_start_matches('/').to_owned();
+    let place = stage.stage.place(&prefix, &format.extension());
+    let is_internal = stage.is_internal();
     let mut destination = Destination::of(move |shape: Shape| {
         let diff = Field::new("metadata$diff", DataType::Int64, false);
         let fields = shape.schema.fields().iter().map(|own| Field::clone(own).with_nullable(true));
@@ -38,7 +40,9 @@ pub fn destination(
             (stage.clone(), prefix.clone(), format.clone(), scratch.clone());
         Ok(Files { stage, prefix, format, schema, scratch, open: None })
     });
-    (destination.needs_key, destination.interval) = (false, INTERVAL);
+    (destination.place, destination.needs_key, destination.interval) =
+        (Some(place), false, INTERVAL);
+    destination.is_internal = is_internal;
     Ok(destination)
 }
 

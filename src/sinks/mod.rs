@@ -3,14 +3,19 @@
 //! Each has a thread, which a [`runner`] starts and stops. A [`delivery`] decides which batch comes next and
 //! remembers how far the target has come, a [`batch`] pairs its changes by key, and `tidewell_connectors::sink`
 //! writes them. Until a batch has been taken it waits in the log, so a target holds up nothing but its sink.
+//! A target has one sink: [`places`] sees to that among this server's, and [`ownership`] where the target keeps a mark.
 
 mod batch;
 mod delivery;
 mod files;
+mod ownership;
+mod places;
 mod runner;
 
 use std::time::Duration;
 
+pub use ownership::{TAKE_OVER, check_new};
+pub use places::keeping_places;
 pub use runner::Sinks;
 use tidewell_connectors::sink::Destination;
 use tidewell_sql::statement::Privilege;
@@ -22,16 +27,22 @@ use crate::storage::Store;
 
 /// Where a sink writes, if its owner may.
 pub fn destination(object: &Object, state: &State, store: &Store) -> Result<Destination> {
+    if let Some(Outlet::System(_)) = object.as_sink().map(|sink| &sink.outlet) {
+        state.objects.rights(object.grants.owner).require_admin("name an outside address")?;
+    }
+    locate(object, state, store)
+}
+
+/// The same, also for a sink whose owner may not name an outside address at present.
+fn locate(object: &Object, state: &State, store: &Store) -> Result<Destination> {
     let (sink, actor) = (object.as_sink().expect("it was found as a sink"), object.grants.owner);
     let mut options = sink.options.clone();
+    options.remove(TAKE_OVER);
     let interval = options
         .remove("BATCH_INTERVAL")
         .map(|text| tidewell_sql::parse::duration("BATCH_INTERVAL", &text.concat()));
     let mut destination = match &sink.outlet {
-        Outlet::System(kind) => {
-            state.objects.rights(actor).require_admin("name an outside address")?;
-            Destination::new(kind, &options)?
-        }
+        Outlet::System(kind) => Destination::new(kind, &options, &sink.source.name)?,
         Outlet::Stage { .. } if let Some(name) = options.keys().next() => {
             return Err(tidewell_sql::Error::unsupported(format!(
                 "option {name} of a sink into a stage"

@@ -56,8 +56,8 @@ class Server:
 def start(tmp_path):
     processes = []
 
-    def start(*flags):
-        places = ["--data", tmp_path / "data", "--http", "127.0.0.1:0", "--pg", "127.0.0.1:0"]
+    def start(*flags, data="data"):
+        places = ["--data", tmp_path / data, "--http", "127.0.0.1:0", "--pg", "127.0.0.1:0"]
         process = subprocess.Popen(
             [BINARY, "serve", *places, *flags], stderr=subprocess.PIPE, text=True
         )

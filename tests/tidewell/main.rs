@@ -43,6 +43,7 @@ mod saved_files;
 mod scheduling;
 mod scripts;
 mod sensors;
+mod sink_places;
 mod sinks;
 mod storage;
 mod streams;

@@ -6,7 +6,8 @@ use arrow::array::AsArray;
 use arrow::datatypes::DataType;
 
 use super::chunk::spaced_timestamp;
-use super::{Chunk, Destination, Shape, Span, Target};
+use super::place::web_server;
+use super::{Chunk, Destination, Place, Shape, Span, Target};
 use crate::Error;
 use crate::databases::listed;
 use crate::options::Given;
@@ -28,10 +29,13 @@ fn quoted(name: &str) -> String {
 
 pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
     let url = http::url("URL", &given.required("URL")?)?;
-    let name = listed(
-        given.text("DATABASE")?.iter().chain([&given.required("TABLE")?]).map(|part| quoted(part)),
-        ".",
-    );
+    let (database, table) = (given.text("DATABASE")?, given.required("TABLE")?);
+    let name = listed(database.iter().chain([&table]).map(|part| quoted(part)), ".");
+    let in_url =
+        url.query_pairs().find(|(key, _)| key == "database").map(|(_, own)| own.into_owned());
+    let folder =
+        format!("{}/{}", web_server(&url), database.or(in_url).as_deref().unwrap_or("default"));
+    let place = Some(Place::new(("ClickHouse", "table"), [folder], &table));
     let headers =
         http::headers(http::basic_login(given)?.map(|login| ("authorization".to_owned(), login)))?;
     let request = Request { url, headers, body: None };
@@ -39,6 +43,7 @@ pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
         move |shape| Table { request: request.clone(), shape, name: name.clone() }.prepared();
     // Each insert makes a part, and ClickHouse wants few large ones.
     Ok(Destination {
+        place,
         interval: Duration::from_secs(1),
         chunk_rows: 100_000,
         ..Destination::of(open)

@@ -6,7 +6,8 @@ use serde_json::Value;
 use ureq::http::Method;
 
 use super::chunk::{objects, request_name};
-use super::{Chunk, Destination, Shape, Span, Target};
+use super::place::web_server;
+use super::{Chunk, Destination, Place, Shape, Span, Target};
 use crate::Error;
 use crate::options::Given;
 use crate::outbound::http::{self, Request};
@@ -29,10 +30,10 @@ struct Table {
 
 pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
     let url = http::url("URL", &given.required("URL")?)?;
-    let url = http::below(
-        &url,
-        &["api", &given.required("DATABASE")?, &given.required("TABLE")?, "_stream_load"],
-    );
+    let (database, table) = (given.required("DATABASE")?, given.required("TABLE")?);
+    let folder = format!("{}/{database}", web_server(&url));
+    let place = Some(Place::new(("Doris", "table"), [folder], &table));
+    let url = http::below(&url, &["api", &database, &table, "_stream_load"]);
     let login = http::basic_login(given)?.ok_or_else(|| given.missing("USER"))?;
     let headers = HEADERS.into_iter().chain([("authorization", &*login)]);
     let load = Request {
@@ -43,6 +44,7 @@ pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
     let open = move |shape| Ok(Table { load: load.clone(), shape });
     // Each load makes a version, and Doris wants few large ones.
     Ok(Destination {
+        place,
         interval: Duration::from_secs(1),
         chunk_rows: 100_000,
         ..Destination::of(open)

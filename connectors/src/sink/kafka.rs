@@ -9,11 +9,13 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use serde_json::json;
 
 use super::chunk::{Sides, members, objects};
-use super::{Chunk, Destination, Held, Shape, Span, Target};
+use super::place::server;
+use super::{Chunk, Destination, Held, Place, Shape, Span, Target};
 use crate::Error;
 use crate::kafka::{brokers, check_topic, security};
 use crate::options::{Given, choice};
 
+const DEFAULT_PORT: u16 = 9092;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Brokers allow fifteen minutes unless they are told otherwise.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_mins(10);
@@ -35,6 +37,8 @@ pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
     let has_events = envelope.transpose()? == Some(true);
     let mut settings: ClientConfig = security(given)?.into_iter().collect();
     settings.set("bootstrap.servers", &brokers).set("client.id", "tidewell");
+    let listed = brokers.split([',', ' ']).filter(|own| !own.is_empty());
+    let place = Some(Place::new(("Kafka", "topic"), listed.map(broker), &name));
     let open = move |shape: Shape| {
         let id = format!("tidewell-sink-{}", shape.sink);
         let producer: BaseProducer = settings
@@ -58,7 +62,16 @@ pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
             settings.clone().set("group.id", &id).set("enable.auto.commit", "false").create()?;
         Ok(Topic { producer, group, shape, name: name.clone(), has_events })
     };
-    Ok(Destination { needs_key: !has_events, is_atomic: true, ..Destination::of(open) })
+    Ok(Destination { place, needs_key: !has_events, is_atomic: true, ..Destination::of(open) })
+}
+
+/// It is written as `[protocol://]host[:port]`.
+fn broker(written: &str) -> String {
+    let address = written.rsplit("://").next().unwrap_or(written);
+    let with_port =
+        address.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+    let (host, port) = with_port.unwrap_or((address, DEFAULT_PORT));
+    server(host, port)
 }
 
 impl From<KafkaError> for Error {

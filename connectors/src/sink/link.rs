@@ -1,6 +1,6 @@
 //! A connection to a target that never holds up its owner: each call can be walked away from.
 
-use super::{Chunk, Destination, Held, Shape, Span, Target};
+use super::{Chunk, Destination, Held, Mark, Shape, Span, Target};
 use crate::Error;
 use crate::outbound::{IsCancelled, interruptible};
 
@@ -21,6 +21,10 @@ impl Link {
 
     pub fn held(&mut self, is_cancelled: IsCancelled) -> Result<Held, Error> {
         self.call(is_cancelled, |target| target.held())
+    }
+
+    pub fn take_over(&mut self, mark: Mark, is_cancelled: IsCancelled) -> Result<(), Error> {
+        self.call(is_cancelled, move |target| target.take_over(&mark))
     }
 
     pub fn begin(&mut self, span: Span, is_cancelled: IsCancelled) -> Result<(), Error> {

@@ -7,6 +7,7 @@ mod doris;
 mod kafka;
 mod link;
 mod mysql;
+pub(crate) mod place;
 mod postgres;
 mod redis;
 mod search;
@@ -19,6 +20,7 @@ use arrow::datatypes::SchemaRef;
 
 pub use self::chunk::Chunk;
 pub use self::link::Link;
+pub use self::place::Place;
 use crate::options::{Given, invalid};
 use crate::{Error, Options};
 
@@ -29,6 +31,11 @@ const DEFAULT_CHUNK_ROWS: usize = 1000;
 pub trait Target: Send {
     fn held(&mut self) -> Result<Held, Error> {
         Ok(Held::Unknown)
+    }
+
+    /// Puts this sink's mark, with no rows yet, in the place of another's, unless that has changed.
+    fn take_over(&mut self, _mark: &Mark) -> Result<(), Error> {
+        Ok(())
     }
 
     fn begin(&mut self, _span: Span) -> Result<(), Error> {
@@ -43,15 +50,28 @@ pub trait Target: Send {
 }
 
 /// What a target knows of the batches that it has had.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Held {
     Unknown,
     /// It has had the batch with this frontier.
     Through(u64),
     /// It has the rows of this frontier, or with 0 of none. A whole batch takes their place.
     Rows(u64),
-    /// The same, of another sink.
-    Others,
+    /// The same, of another sink. It takes no batch until it has been taken over.
+    Others(Mark),
+}
+
+/// What a target keeps of its sink and of the last batch.
+#[derive(Clone, PartialEq)]
+pub struct Mark {
+    pub sink: String,
+    pub frontier: u64,
+}
+
+impl std::fmt::Display for Mark {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}-{}", self.sink, self.frontier)
+    }
 }
 
 /// The frontiers before and after a batch. With a `since` of 0 the batch is the whole table.
@@ -78,6 +98,14 @@ type Connect = Arc<dyn Fn(Shape) -> Result<Box<dyn Target>, Error> + Send + Sync
 #[derive(Clone)]
 pub struct Destination {
     connect: Connect,
+    /// With none, sinks that write to one address cannot harm each other.
+    pub place: Option<Place>,
+    /// Whether other sinks may write other keys there. `None` if the target cannot be shared.
+    pub is_shared: Option<bool>,
+    /// Its target knows which sink it belongs to.
+    pub has_marks: bool,
+    /// It is in the data directory, so each copy of that has its own.
+    pub is_internal: bool,
     pub needs_key: bool,
     /// A batch that it refuses leaves no trace.
     pub is_atomic: bool,
@@ -99,8 +127,8 @@ impl Destination {
         "WEBHOOK",
     ];
 
-    /// It calls nobody.
-    pub fn new(kind: &str, options: &Options) -> Result<Self, Error> {
+    /// It calls nobody. `table` is the name of the one that is sent.
+    pub fn new(kind: &str, options: &Options, table: &str) -> Result<Self, Error> {
         let Some(kind) = Self::KINDS.into_iter().find(|known| *known == kind) else {
             let known = Self::KINDS.join(", ");
             return Err(Error::UnsupportedOption(format!(
@@ -115,12 +143,15 @@ impl Destination {
             "KAFKA" => kafka::destination(given),
             "POSTGRES" => postgres::destination(given),
             "MYSQL" => mysql::destination(given),
-            "REDIS" => redis::destination(given),
+            "REDIS" => redis::destination(given, table),
             "CLICKHOUSE" => clickhouse::destination(given),
             "DORIS" => doris::destination(given),
             "WEBHOOK" => webhook::destination(given),
             _ => search::destination(given),
         }?;
+        if own.place.is_some() && !own.has_marks {
+            own.is_shared = Some(given.flag("SHARED")?.unwrap_or_default());
+        }
         if let Some(text) = given.text("MAX_REQUEST_ROWS")? {
             let rows = text.parse().ok().filter(|rows| *rows > 0);
             own.chunk_rows =
@@ -135,6 +166,10 @@ impl Destination {
     ) -> Self {
         Self {
             connect: Arc::new(move |shape| Ok(Box::new(connect(shape)?))),
+            place: None,
+            is_shared: None,
+            has_marks: false,
+            is_internal: false,
             needs_key: true,
             is_atomic: false,
             interval: Duration::ZERO,
@@ -161,18 +196,23 @@ impl Shape {
     /// What a target's note of its sink and frontier means to this one.
     fn held(&self, note: Option<(String, u64)>) -> Held {
         match note {
-            Some((sink, _)) if sink != self.sink => Held::Others,
+            Some((sink, frontier)) if sink != self.sink => Held::Others(Mark { sink, frontier }),
             note => Held::Rows(note.map_or(0, |(_, frontier)| frontier)),
         }
     }
 
     /// Fails unless a batch follows what the target holds, which may have changed since it was asked.
     fn check_follows(&self, span: Span, note: Option<(String, u64)>) -> Result<(), Error> {
-        match span.is_whole() || self.held(note) == Held::Rows(span.since) {
-            true => Ok(()),
-            false => Err(Error::Remote("the target no longer has the last batch".to_owned())),
+        match self.held(note) {
+            Held::Rows(frontier) if span.is_whole() || frontier == span.since => Ok(()),
+            Held::Others(_) => Err(taken()),
+            _ => Err(Error::Remote("the target no longer has the last batch".to_owned())),
         }
     }
+}
+
+fn taken() -> Error {
+    Error::Remote("another sink has just taken the target".to_owned())
 }
 
 fn not_empty(what: &str) -> Error {

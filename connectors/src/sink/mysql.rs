@@ -8,7 +8,8 @@ use mysql::prelude::Queryable;
 use mysql::{Conn, Value};
 
 use super::chunk::spaced_timestamp;
-use super::{Chunk, Destination, Held, Shape, Span, Target, not_empty, not_unique};
+use super::place::server;
+use super::{Chunk, Destination, Held, Mark, Place, Shape, Span, Target, not_empty, not_unique};
 use crate::Error;
 use crate::databases::listed;
 use crate::databases::mysql::{address, connect, quoted};
@@ -22,6 +23,11 @@ const NOTES: &str = "
     CREATE TABLE IF NOT EXISTS tidewell_sinks (
         target VARBINARY(256) PRIMARY KEY, sink VARCHAR(64) NOT NULL, frontier BIGINT UNSIGNED NOT NULL
     ) ENGINE = InnoDB";
+/// A server that ignores case has one table under several names, and its note is under one of them.
+const NOTED_NAME: &str = "
+    SELECT target FROM tidewell_sinks
+    WHERE @@lower_case_table_names > 0 AND LOWER(CONVERT(target USING utf8mb4)) = LOWER(?)
+    ORDER BY frontier DESC";
 const HAS_TRANSACTIONS: &str = "
     SELECT transactions <=> 'YES'
     FROM information_schema.tables LEFT JOIN information_schema.engines USING (engine)
@@ -43,10 +49,12 @@ struct Table {
 
 pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
     let (address, name) = (address(given)?, given.required("TABLE")?);
+    let folder = format!("{}/{}", server(&address.host, address.port), address.database);
+    let place = Some(Place::new(("MySQL", "table"), [folder], &name));
     let open = move |shape| {
         Table { connection: connect(&address, PATIENCE)?, shape, name: name.clone() }.prepared()
     };
-    Ok(Destination { is_atomic: true, ..Destination::of(open) })
+    Ok(Destination { place, has_marks: true, is_atomic: true, ..Destination::of(open) })
 }
 
 fn column_type(shape: &Shape, column: usize) -> String {
@@ -92,6 +100,9 @@ impl Table {
         let (shape, connection) = (&self.shape, &mut self.connection);
         if connection.exec_first::<bool, _, _>(HAS_TRANSACTIONS, ("tidewell_sinks",))?.is_none() {
             connection.query_drop(NOTES)?;
+        }
+        if let Some(noted) = connection.exec_first(NOTED_NAME, (&self.name,))? {
+            self.name = noted;
         }
         match connection.exec_first(HAS_TRANSACTIONS, (&self.name,))? {
             Some(true) => {}
@@ -168,21 +179,33 @@ impl Target for Table {
         self.note().map(|note| self.shape.held(note))
     }
 
+    fn take_over(&mut self, mark: &Mark) -> Result<(), Error> {
+        let statement = "UPDATE tidewell_sinks SET sink = ?, frontier = 0
+                         WHERE target = ? AND sink = ? AND frontier = ?";
+        let values = (&self.shape.sink, &self.name, &mark.sink, mark.frontier);
+        Ok(self.connection.exec_drop(statement, values)?)
+    }
+
     fn begin(&mut self, span: Span) -> Result<(), Error> {
         // A stricter level would lock the gaps in which other sinks' notes go.
         self.connection
             .query_drop("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION")?;
-        match self.note()? {
+        let note = self.note()?;
+        self.shape.check_follows(span, note.clone())?;
+        match note {
             Some(_) if span.is_whole() => {
                 self.connection.query_drop(format!("DELETE FROM {}", quoted(&self.name)))?
             }
             None if span.is_whole() && self.has_rows()? => {
                 return Err(not_empty(&format!("table {} has rows", self.name)));
             }
-            note => self.shape.check_follows(span, note)?,
+            _ => {}
         }
-        let note = (&self.name, &self.shape.sink, span.frontier);
-        Ok(self.connection.exec_drop("REPLACE INTO tidewell_sinks VALUES (?, ?, ?)", note)?)
+        // Two new sinks can both have found no note, and then the second one's insert fails.
+        let verb = if note.is_some() { "REPLACE" } else { "INSERT" };
+        let values = (&self.name, &self.shape.sink, span.frontier);
+        let statement = format!("{verb} INTO tidewell_sinks VALUES (?, ?, ?)");
+        Ok(self.connection.exec_drop(statement, values)?)
     }
 
     /// An upsert would quietly merge rows that collide in another unique index, or in a collation. So a row

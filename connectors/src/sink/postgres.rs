@@ -4,7 +4,10 @@ use arrow::datatypes::DataType;
 use postgres::Client;
 use postgres::types::{ToSql, Type};
 
-use super::{Chunk, Destination, Held, Shape, Span, Target, not_empty, not_unique};
+use super::place::server;
+use super::{
+    Chunk, Destination, Held, Mark, Place, Shape, Span, Target, not_empty, not_unique, taken,
+};
 use crate::Error;
 use crate::databases::listed;
 use crate::databases::postgres::{address, connect, quoted};
@@ -38,6 +41,10 @@ pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
         (None, Some((schema, name))) => (Some(schema.to_owned()), name.to_owned()),
         (schema, _) => (schema, name),
     };
+    let (host, within) =
+        (server(&address.host, address.port), schema.as_deref().unwrap_or("public"));
+    let folder = format!("{host}/{}/{within}", address.database);
+    let place = Some(Place::new(("PostgreSQL", "table"), [folder], &name));
     let open = move |shape| {
         let within = schema.as_ref().map(|schema| quoted(schema) + ".").unwrap_or_default();
         let (client, notes) = (connect(&address)?, format!("{within}tidewell_sinks"));
@@ -51,7 +58,13 @@ pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
         }
         .prepared()
     };
-    Ok(Destination { is_atomic: true, chunk_rows: 10_000, ..Destination::of(open) })
+    Ok(Destination {
+        place,
+        has_marks: true,
+        is_atomic: true,
+        chunk_rows: 10_000,
+        ..Destination::of(open)
+    })
 }
 
 fn column_type(data_type: &DataType) -> String {
@@ -193,9 +206,20 @@ impl Target for Table {
         self.note().map(|note| self.shape.held(note))
     }
 
+    fn take_over(&mut self, mark: &Mark) -> Result<(), Error> {
+        let statement = format!(
+            "UPDATE {} SET sink = $1, frontier = 0 WHERE target = $2 AND sink = $3 AND frontier = $4",
+            self.notes
+        );
+        let (own, frontier) = (&self.shape.sink, mark.frontier as i64);
+        Ok(self.client.execute(&statement, &[own, &self.name, &mark.sink, &frontier]).map(drop)?)
+    }
+
     fn begin(&mut self, span: Span) -> Result<(), Error> {
         self.client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED")?;
-        match self.note()? {
+        let note = self.note()?;
+        self.shape.check_follows(span, note.clone())?;
+        match note {
             Some(_) if span.is_whole() => {
                 self.client.batch_execute(&format!("DELETE FROM {}", self.quoted))?
             }
@@ -207,16 +231,19 @@ impl Target for Table {
             {
                 return Err(not_empty(&format!("table {} has rows", self.name)));
             }
-            note => self.shape.check_follows(span, note)?,
+            _ => {}
         }
+        // Two new sinks can both have found no note, and then only the first one's counts.
         let statement = format!(
-            "INSERT INTO {} VALUES ($1, $2, $3) ON CONFLICT (target) DO UPDATE SET sink = $2, frontier = $3",
+            "INSERT INTO {} AS note VALUES ($1, $2, $3)
+             ON CONFLICT (target) DO UPDATE SET frontier = $3 WHERE note.sink = $2",
             self.notes
         );
-        Ok(self
-            .client
-            .execute(&statement, &[&self.name, &self.shape.sink, &(span.frontier as i64)])
-            .map(drop)?)
+        let frontier = span.frontier as i64;
+        match self.client.execute(&statement, &[&self.name, &self.shape.sink, &frontier])? {
+            0 => Err(taken()),
+            _ => Ok(()),
+        }
     }
 
     fn write(&mut self, _: Span, chunk: &Chunk) -> Result<(), Error> {

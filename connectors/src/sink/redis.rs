@@ -1,16 +1,19 @@
 //! A hash in Redis for each key. A note of the frontier beside them tells when Redis has lost data.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use arrow::array::AsArray;
 use redis::{Client, Commands, Connection, RedisError};
 use url::Url;
 
-use super::{Chunk, Destination, Held, Shape, Span, Target, not_empty};
+use super::place::server;
+use super::{Chunk, Destination, Held, Mark, Place, Shape, Span, Target, not_empty, taken};
 use crate::Error;
 use crate::options::Given;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_PORT: u16 = 6379;
 const NOTE_PREFIX: &str = "tidewell_sinks:";
 
 struct Hashes {
@@ -19,7 +22,7 @@ struct Hashes {
     prefix: String,
 }
 
-pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
+pub(super) fn destination(given: &mut Given, table: &str) -> Result<Destination, Error> {
     let wrong = || {
         Error::InvalidOption(
             "write the URL as redis://host:port/database, or rediss:// for TLS".to_owned(),
@@ -41,17 +44,18 @@ pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
             "PREFIX cannot be empty, or overlap '{NOTE_PREFIX}'"
         )));
     }
-    Ok(Destination::of(move |shape| {
+    let prefix = prefix.unwrap_or_else(|| format!("{table}:"));
+    let host = server(url.host_str().unwrap_or_default(), url.port().unwrap_or(DEFAULT_PORT));
+    let database = url.path().trim_matches('/').parse().unwrap_or(0_u64);
+    let place = Place::new(("Redis", "prefix"), [format!("{host}/{database}")], &prefix);
+    let open = move |shape| {
         let connection = client.get_connection_with_timeout(TIMEOUT)?;
         connection
             .set_read_timeout(Some(TIMEOUT))
             .and(connection.set_write_timeout(Some(TIMEOUT)))?;
-        Ok(Hashes {
-            connection,
-            prefix: prefix.clone().unwrap_or_else(|| format!("{}:", shape.table[2])),
-            shape,
-        })
-    }))
+        Ok(Hashes { connection, prefix: prefix.clone(), shape })
+    };
+    Ok(Destination { place: Some(place.into_prefix()), has_marks: true, ..Destination::of(open) })
 }
 
 impl From<RedisError> for Error {
@@ -60,20 +64,23 @@ impl From<RedisError> for Error {
     }
 }
 
+fn note_key(prefix: &str) -> String {
+    format!("{NOTE_PREFIX}{prefix}")
+}
+
 impl Hashes {
-    fn note_key(&self) -> String {
-        format!("{NOTE_PREFIX}{}", self.prefix)
+    fn note(&mut self) -> Result<Option<(String, u64)>, Error> {
+        self.note_of(&self.prefix.clone())
     }
 
-    fn note(&mut self) -> Result<Option<(String, u64)>, Error> {
+    fn note_of(&mut self, prefix: &str) -> Result<Option<(String, u64)>, Error> {
         let (sink, frontier): (Option<String>, Option<u64>) =
-            self.connection.hmget(self.note_key(), &["sink", "frontier"])?;
+            self.connection.hmget(note_key(prefix), &["sink", "frontier"])?;
         Ok(sink.zip(frontier))
     }
 
-    fn put_note(&mut self, frontier: u64) -> Result<(), Error> {
-        let note = [("sink", self.shape.sink.clone()), ("frontier", frontier.to_string())];
-        Ok(self.connection.hset_multiple(self.note_key(), &note)?)
+    fn put_frontier(&mut self, frontier: u64) -> Result<(), Error> {
+        Ok(self.connection.hset(note_key(&self.prefix), "frontier", frontier)?)
     }
 
     /// Calls `visit` with the keys that start with a prefix, some at a time.
@@ -98,42 +105,89 @@ impl Hashes {
         }
     }
 
-    /// Two sinks whose prefixes overlap would remove each other's keys.
-    fn check_apart(&mut self) -> Result<(), Error> {
-        let own = self.note_key().into_bytes();
+    fn remove_keys(&mut self, prefix: &str) -> Result<(), Error> {
+        self.scan(prefix, |connection, keys| Ok(connection.unlink(keys)?))
+    }
+
+    /// Another prefix that overlaps this one, with its mark. Their sinks would remove each other's keys.
+    fn neighbour(&mut self) -> Result<Option<(String, Mark)>, Error> {
+        let (own, mut found) = (self.prefix.clone(), BTreeSet::new());
         self.scan(NOTE_PREFIX, |_, notes| {
-            match notes
-                .iter()
-                .find(|other| **other != own && (other.starts_with(&own) || own.starts_with(other)))
-            {
-                Some(other) => Err(Error::Remote(format!(
-                    "the prefix overlaps another sink's; choose another, or delete the key {}",
-                    String::from_utf8_lossy(other)
-                ))),
-                None => Ok(()),
+            let prefixes =
+                notes.iter().map(|key| String::from_utf8_lossy(&key[NOTE_PREFIX.len()..]));
+            let overlaps = |other: &String| {
+                *other != own && (other.starts_with(&own) || own.starts_with(other))
+            };
+            found.extend(prefixes.map(String::from).filter(overlaps));
+            Ok(())
+        })?;
+        for prefix in found {
+            if let Some((sink, frontier)) = self.note_of(&prefix)? {
+                return Ok(Some((prefix, Mark { sink, frontier })));
             }
-        })
+        }
+        Ok(None)
+    }
+
+    /// Makes the note, unless another sink has been quicker.
+    fn claim(&mut self) -> Result<(), Error> {
+        let (key, mut commands) = (note_key(&self.prefix), redis::pipe());
+        commands.hset_nx(&key, "sink", &self.shape.sink).hset_nx(&key, "frontier", 0);
+        commands.atomic().exec(&mut self.connection)?;
+        if self.note()?.is_none_or(|(sink, _)| sink != self.shape.sink) {
+            return Err(taken());
+        }
+        // Of two that overlap, at least the later sees the other, and steps back.
+        if self.neighbour()?.is_some() {
+            self.connection.del::<_, ()>(&key)?;
+            return Err(taken());
+        }
+        Ok(())
     }
 }
 
 impl Target for Hashes {
     fn held(&mut self) -> Result<Held, Error> {
-        self.note().map(|note| self.shape.held(note))
+        Ok(match self.note()? {
+            None => self.neighbour()?.map_or(Held::Rows(0), |(_, mark)| Held::Others(mark)),
+            note => self.shape.held(note),
+        })
+    }
+
+    fn take_over(&mut self, mark: &Mark) -> Result<(), Error> {
+        let key = note_key(&self.prefix);
+        redis::cmd("WATCH").arg(&key).exec(&mut self.connection)?;
+        let (note, mut commands) = (self.note()?, redis::pipe());
+        if note == Some((mark.sink.clone(), mark.frontier)) {
+            commands.hset(&key, "sink", &self.shape.sink).hset(&key, "frontier", 0);
+        } else if note.is_none()
+            && let Some((other, _)) = self.neighbour()?.filter(|(_, theirs)| theirs == mark)
+        {
+            // Only the keys under both prefixes are known to be that sink's and in this one's way.
+            let longer =
+                if other.len() > self.prefix.len() { &other } else { &self.prefix }.clone();
+            self.remove_keys(&longer)?;
+            commands.del(note_key(&other));
+        }
+        // The transaction ends the watch, and so it must not be empty.
+        commands.exists(&key).atomic().query::<redis::Value>(&mut self.connection)?;
+        Ok(())
     }
 
     fn begin(&mut self, span: Span) -> Result<(), Error> {
         let (note, prefix) = (self.note()?, self.prefix.clone());
+        self.shape.check_follows(span, note.clone())?;
         if !span.is_whole() {
-            return self.shape.check_follows(span, note);
+            return Ok(());
         }
-        self.check_apart()?;
         if note.is_none() {
             self.scan(&prefix, |_, _| {
                 Err(not_empty(&format!("Redis has keys that start with '{prefix}'")))
             })?;
+            self.claim()?;
         }
-        self.put_note(0)?;
-        self.scan(&prefix, |connection, keys| Ok(connection.unlink(keys)?))
+        self.put_frontier(0)?;
+        if note.is_some() { self.remove_keys(&prefix) } else { Ok(()) }
     }
 
     fn write(&mut self, _: Span, chunk: &Chunk) -> Result<(), Error> {
@@ -160,10 +214,9 @@ impl Target for Hashes {
 
     fn commit(&mut self, span: Span) -> Result<(), Error> {
         // It may have been flushed meanwhile.
-        match self.held()? {
-            held if held == Held::Rows(span.since) && self.note()?.is_some() => {
-                self.put_note(span.frontier)
-            }
+        match self.note()? {
+            Some((sink, _)) if sink != self.shape.sink => Err(taken()),
+            Some((_, frontier)) if frontier == span.since => self.put_frontier(span.frontier),
             _ => Err(Error::Remote("Redis lost its keys during a batch".to_owned())),
         }
     }

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::chunk::objects;
-use super::{Chunk, Destination, Shape, Span, Target};
+use super::place::web_server;
+use super::{Chunk, Destination, Place, Shape, Span, Target};
 use crate::Error;
 use crate::options::Given;
 use crate::outbound::http::{self, Request};
@@ -41,14 +42,16 @@ pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
         headers.into_iter().chain([("content-type".to_owned(), "application/x-ndjson".to_owned())]),
     )?;
     let bulk = Request { url: http::below(&url, &["_bulk"]), headers, body: None };
-    Ok(Destination::of(move |shape| {
+    let place = Some(Place::new(("the search server", "index"), [web_server(&url)], &name));
+    let open = move |shape| {
         // A user who may write need not be allowed to ask this, but must be known.
         let greeting = Request { url: url.clone(), ..bulk.clone() };
         match greeting.send_once()? {
             reply if reply.status == 401 => Err(greeting.refused(&reply)),
             _ => Ok(Index { bulk: bulk.clone(), shape, name: name.clone() }),
         }
-    }))
+    };
+    Ok(Destination { place, ..Destination::of(open) })
 }
 
 impl Target for Index {

@@ -21,6 +21,7 @@ use tokio::runtime::Runtime;
 
 use super::{Selection, StagedFile, check_name, is_ignored};
 use crate::options::{Given, invalid};
+use crate::sink::place::web_server;
 use crate::{Error, Options};
 
 const PART_BYTES: u64 = 16 << 20;
@@ -33,6 +34,8 @@ pub struct Bucket {
     store: Arc<AmazonS3>,
     /// It ends in a slash.
     url: String,
+    /// The server and the bucket's name, in one spelling.
+    address: String,
     /// It is empty, or ends in a slash.
     folder: String,
     scratch: PathBuf,
@@ -87,10 +90,12 @@ impl Bucket {
             .with_bucket_name(bucket)
             .with_region(region.as_deref().unwrap_or("us-east-1"))
             .with_retry(retry);
+        let mut address = bucket.to_owned();
         if let Some(endpoint) = endpoint {
             let endpoint =
                 if endpoint.contains("://") { endpoint } else { format!("https://{endpoint}") };
             let parsed = crate::outbound::http::url("ENDPOINT", &endpoint)?;
+            address = format!("{}/{bucket}", web_server(&parsed));
             // These two refuse a bucket's name in the path.
             let is_hosted = [".aliyuncs.com", ".myqcloud.com"]
                 .iter()
@@ -130,6 +135,7 @@ impl Bucket {
             .map_err(|cause| Error::InvalidOption(format!("cannot use {url}: {cause}")))?;
         Ok(Self {
             store: Arc::new(store),
+            address,
             folder: folder.to_owned(),
             scratch: scratch.to_owned(),
             url: url.clone(),
@@ -144,6 +150,11 @@ impl Bucket {
 
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// What tells this folder from all others, however its URL was written.
+    pub(super) fn identity(&self) -> PathBuf {
+        Path::new(&self.address).join(&self.folder)
     }
 
     pub fn list(&self, selection: &Selection) -> Result<Vec<StagedFile>, Error> {

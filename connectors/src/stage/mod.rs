@@ -15,6 +15,7 @@ pub use self::bucket::Bucket;
 pub use self::directory::Directory;
 pub use self::watch::{Changes, Watch, open_for_writing};
 use crate::options::Given;
+use crate::sink::Place;
 use crate::{Error, Options};
 
 /// How common writers name a file until it is complete.
@@ -72,6 +73,17 @@ impl Stage {
             Self::Local(directory) => directory.show(directory.path()).display().to_string(),
             Self::Remote(bucket) => bucket.url().to_owned(),
         }
+    }
+
+    /// The place of the files whose names are a number between `prefix` and `extension`.
+    pub fn place(&self, prefix: &str, extension: &str) -> Place {
+        let (below, stem) = prefix.rsplit_once('/').unwrap_or(("", prefix));
+        let folder = match self {
+            Self::Local(directory) => resolved(&directory.path().join(below)),
+            Self::Remote(bucket) => bucket.identity().join(below),
+        };
+        let address = PathBuf::from_iter(folder.components()).display().to_string();
+        Place::new(("a stage's folder", "files"), [address], &format!("{stem}*{extension}"))
     }
 
     /// The selected files at any depth, sorted by name.
@@ -136,6 +148,13 @@ impl Stage {
             Self::Remote(bucket) => bucket.remove(file),
         }
     }
+}
+
+/// With the links followed in as much of it as exists.
+fn resolved(path: &Path) -> PathBuf {
+    let through =
+        |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    path.ancestors().find_map(through).unwrap_or_else(|| path.to_owned())
 }
 
 fn check_name(name: &str) -> Result<&str, Error> {

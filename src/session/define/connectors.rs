@@ -15,11 +15,19 @@ use crate::catalog::{
 use crate::error::{Code, Error, Result};
 use crate::ingest::{check_fit, claim, columns_for, release_claims};
 use crate::session::{Response, Session};
+use crate::sinks::{TAKE_OVER, check_new};
 use crate::storage::Commit;
 use crate::streams::{Changes, Offset, Start};
 
 /// How long a statement waits for another system, before it leaves the rest to the background.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// What a sink sends and where, without what has happened to it since it was created.
+fn essence(sink: &Sink) -> Sink {
+    let mut own = Sink { identity: String::new(), is_suspended: false, ..sink.clone() };
+    own.options.remove(TAKE_OVER);
+    own
+}
 
 impl Session {
     /// One that replaces its equal carries on from where that was.
@@ -78,10 +86,9 @@ impl Session {
         };
         if let (Some(old), Definition::Sink(new)) =
             (creation.existing.as_ref().filter(is_usable), &mut object.definition)
-            && let Some(same) = old.as_sink().map(|own| Sink { is_suspended: false, ..own.clone() })
-            && same == (Sink { identity: same.identity.clone(), ..*new.clone() })
+            && let Some(same) = old.as_sink().filter(|own| essence(own) == essence(new))
         {
-            **new = same;
+            new.identity.clone_from(&same.identity);
             return self.edit(|edit| {
                 edit.update(old.id, |old| {
                     (old.definition, old.properties, old.grants) =
@@ -90,6 +97,9 @@ impl Session {
                 })
             });
         }
+        let waiter =
+            (!self.services.is_idle).then(|| Activity::with_timeout(&self.activity, PATIENCE));
+        check_new(&object, &state, &catalog.store, waiter.as_deref())?;
         let mut records = Commit::default();
         records.put(object.id, "", &offset);
         self.install_with(creation, object, records)

@@ -17,14 +17,17 @@ use tidewell_sql::binder::Binder;
 use super::{Response, Session};
 use crate::catalog::{Definition, Edit, Object, Path, State};
 use crate::error::{Error, Result};
-
+use crate::sinks::keeping_places;
 use crate::storage::Timestamp;
 
 impl Session {
     pub(super) fn edit(&self, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Response> {
-        let before = self.state();
-        let time = self.services.refresher.edit(change)?;
-        self.edited(&before, time)
+        let (before, mut notices) = (self.state(), Vec::new());
+        let time = self.services.refresher.edit(|edit| {
+            notices = keeping_places(edit, change, &before.snapshot, &self.services.catalog.store)?;
+            Ok(())
+        })?;
+        Ok(self.edited(&before, time)?.noting(notices))
     }
 
     /// Sees to what follows from a change of definitions, and gives a notice for each object that made

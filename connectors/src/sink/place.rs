@@ -1,0 +1,69 @@
+//! Where a sink writes, as far as its options tell, so that two sinks can be kept out of each other's way.
+
+use std::fmt;
+
+use url::Url;
+
+/// The names by which a machine reaches itself.
+const OWN_HOSTS: [&str; 4] = ["localhost", "127.0.0.1", "::1", "0.0.0.0"];
+
+#[derive(Clone, PartialEq)]
+pub struct Place {
+    system: &'static str,
+    /// Each server that leads to it, with the database or folder there.
+    addresses: Vec<String>,
+    /// What the system calls such a place.
+    noun: &'static str,
+    name: String,
+    /// It has every name that starts with its own.
+    is_prefix: bool,
+}
+
+/// One spelling for a server. Names are not looked up, so an alias is known only by the target's mark.
+pub(crate) fn server(host: &str, port: u16) -> String {
+    let host = host.trim_matches(['[', ']']).trim_end_matches('.').to_lowercase();
+    format!("{}:{port}", if OWN_HOSTS.contains(&host.as_str()) { OWN_HOSTS[0] } else { &host })
+}
+
+/// With the path, by which a proxy may choose among servers.
+pub(crate) fn web_server(url: &Url) -> String {
+    let port = url.port_or_known_default().unwrap_or_default();
+    server(url.host_str().unwrap_or_default(), port) + url.path().trim_end_matches('/')
+}
+
+impl Place {
+    pub(crate) fn new(
+        (system, noun): (&'static str, &'static str),
+        addresses: impl IntoIterator<Item = String>,
+        name: &str,
+    ) -> Self {
+        let (addresses, name) = (addresses.into_iter().collect(), name.to_owned());
+        Self { system, addresses, noun, name, is_prefix: false }
+    }
+
+    pub(super) fn into_prefix(self) -> Self {
+        Self { is_prefix: true, ..self }
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.system == other.system
+            && self.addresses.iter().any(|own| other.addresses.contains(own))
+            && self.names_meet(&self.name, &other.name)
+    }
+
+    /// Whether they could overlap, if their addresses were aliases and their server ignored case.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        self.system == other.system
+            && self.names_meet(&self.name.to_lowercase(), &other.name.to_lowercase())
+    }
+
+    fn names_meet(&self, one: &str, other: &str) -> bool {
+        one == other || self.is_prefix && (one.starts_with(other) || other.starts_with(one))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} '{}' of {}", self.noun, self.name, self.system)
+    }
+}

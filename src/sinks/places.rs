@@ -1,0 +1,112 @@
+//! Keeps this server's sinks out of each other's places, whichever statement would bring them together.
+
+use std::sync::Arc;
+
+use tidewell_connectors::sink::Destination;
+use tidewell_sql::statement::ObjectKind;
+
+use super::ownership::retire;
+use crate::catalog::{Definition, Edit, Object, State};
+use crate::error::{Code, Error, Result};
+use crate::storage::{Snapshot, Store};
+
+/// A sink that cannot tell where it writes does not write.
+fn placed(state: &State, store: &Store) -> Vec<(Arc<Object>, Destination)> {
+    let place = |sink: &Arc<Object>| Some((sink.clone(), super::locate(sink, state, store).ok()?));
+    state.objects.iter().filter(|own| own.as_sink().is_some()).filter_map(place).collect()
+}
+
+fn is_suspended(sink: &Object) -> bool {
+    sink.as_sink().is_some_and(|own| own.is_suspended)
+}
+
+/// Fails if one of `others` writes where `sink` would.
+fn check_among<'a>(
+    (sink, own): (&Object, &Destination),
+    others: impl IntoIterator<Item = &'a (Arc<Object>, Destination)>,
+) -> Result<()> {
+    let Some(place) = &own.place else { return Ok(()) };
+    for (other, theirs) in others.into_iter().filter(|(other, _)| other.path != sink.path) {
+        let Some(taken) = theirs.place.as_ref().filter(|taken| taken.overlaps(place)) else {
+            continue;
+        };
+        let sharing = match (own.is_shared, theirs.is_shared) {
+            (Some(true), Some(true)) => continue,
+            (Some(_), _) => "; if no key is in both tables, give both sinks SHARED = TRUE",
+            (None, _) => "",
+        };
+        let message = format!("{other} keeps {taken}, so {sink} cannot write there");
+        return Err(Error::new(Code::DependentObjects, message)
+            .with_hint(format!("choose another place, or drop {other}{sharing}")));
+    }
+    Ok(())
+}
+
+/// For a sink that is not in the catalog yet. It may take the place of the one that has its name.
+pub(super) fn check_free(
+    sink: (&Object, &Destination),
+    state: &State,
+    store: &Store,
+) -> Result<()> {
+    check_among(sink, &placed(state, store))
+}
+
+/// Makes a change of definitions, unless it puts a sink in another's place. A sink that returns with its schema
+/// is suspended instead, and named in a notice.
+pub fn keeping_places(
+    edit: &mut Edit,
+    change: impl FnOnce(&mut Edit) -> Result<()>,
+    snapshot: &Snapshot,
+    store: &Store,
+) -> Result<Vec<String>> {
+    if edit.objects.iter().all(|own| own.as_sink().is_none()) {
+        return change(edit).map(|()| Vec::new());
+    }
+    let before = State { objects: Arc::new(edit.objects.clone()), snapshot: snapshot.clone() };
+    change(edit)?;
+    settle(edit, &before, store)
+}
+
+fn settle(edit: &mut Edit, before: &State, store: &Store) -> Result<Vec<String>> {
+    for old in before.objects.iter().filter(|own| own.as_sink().is_some()) {
+        if edit.objects.by_id(old.id).is_none() {
+            retire(old, store, &mut edit.commit)?;
+        }
+    }
+    let may_move_a_sink = |new: &Arc<Object>| {
+        matches!(new.kind(), ObjectKind::Sink | ObjectKind::Stage | ObjectKind::FileFormat)
+            && before.objects.by_id(new.id).is_none_or(|old| !Arc::ptr_eq(old, new))
+    };
+    if !edit.objects.iter().any(may_move_a_sink) {
+        return Ok(Vec::new());
+    }
+    let after = State { objects: Arc::new(edit.objects.clone()), ..before.clone() };
+    let (then, now, mut notices) = (placed(before, store), placed(&after, store), Vec::new());
+    for (sink, own) in &now {
+        let running = now.iter().filter(|(other, _)| !is_suspended(other));
+        match then.iter().find(|(old, _)| old.id == sink.id) {
+            Some((old, was)) if (&was.place, was.is_shared) == (&own.place, own.is_shared) => {
+                if is_suspended(old) && !is_suspended(sink) {
+                    check_among((sink, own), running)?;
+                }
+            }
+            // Sinks that met before sharing had to be declared can declare it one at a time.
+            Some((_, was)) if was.place == own.place && own.is_shared == Some(true) => {}
+            None if before.objects.dropped().any(|old| old.id == sink.id) => {
+                let stayed =
+                    now.iter().filter(|(other, _)| before.objects.by_id(other.id).is_some());
+                if let Err(error) = check_among((sink, own), stayed) {
+                    notices.push(format!("{error}, and is suspended"));
+                    edit.update(sink.id, |object| {
+                        if let Definition::Sink(returned) = &mut object.definition {
+                            returned.is_suspended = true;
+                        }
+                        Ok(())
+                    })?;
+                }
+            }
+            _ => check_among((sink, own), &now)?,
+        }
+    }
+    Ok(notices)
+}
