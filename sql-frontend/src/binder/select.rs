@@ -1,5 +1,7 @@
 //! One SELECT: its clauses are all bound, and then built in the order in which SQL applies them.
 
+use std::collections::HashSet;
+
 use arrow::array::StringArray;
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{self, Expr, GroupByExpr, OrderByKind, SelectItem};
@@ -414,6 +416,10 @@ impl Binder<'_> {
                 keys.push((grouped.clone(), self.column_for(grouped.clone().equality_key())));
             }
         }
+        // Keys that differ can be computed as one column, as those that are untyped NULLs are.
+        let mut seen = HashSet::new();
+        let key_columns: Vec<ColumnId> =
+            keys.iter().map(|(_, column)| *column).filter(|column| seen.insert(*column)).collect();
         let (mut calls, mut groupings) = (Vec::new(), Vec::new());
         for (column, wanted) in &self.scope().wanted {
             match wanted {
@@ -432,17 +438,17 @@ impl Binder<'_> {
                 "the arguments of GROUPING must be in GROUP BY",
             ));
         }
-        let read = keys
-            .iter()
-            .map(|(_, column)| *column)
-            .chain(calls.iter().flat_map(|(_, call)| call.columns()));
+        let read =
+            key_columns.iter().copied().chain(calls.iter().flat_map(|(_, call)| call.columns()));
         let input = self.provide_columns(relation, read.collect())?;
         let branch = |set: &Vec<Scalar>| {
+            let is_in_set =
+                |id: &ColumnId| keys.iter().any(|(key, own)| own == id && set.contains(key));
             let (present, absent): (Vec<_>, Vec<_>) =
-                keys.iter().partition(|(key, _)| set.contains(key));
-            let nulls = absent.iter().map(|(_, column)| {
-                (*column, Scalar::null(self.columns.field(*column).data_type()))
-            });
+                key_columns.iter().copied().partition(is_in_set);
+            let nulls = absent
+                .iter()
+                .map(|column| (*column, Scalar::null(self.columns.field(*column).data_type())));
             let bits = |arguments: &Vec<Scalar>| {
                 arguments
                     .iter()
@@ -453,8 +459,6 @@ impl Binder<'_> {
                     .iter()
                     .map(|(column, arguments)| (*column, Scalar::constant(bits(arguments)))),
             );
-            let mut present: Vec<ColumnId> = present.iter().map(|(_, column)| *column).collect();
-            present.dedup();
             input.clone().aggregate(present, calls.clone()).extend(added.collect(), &self.columns)
         };
         let mut inputs: Vec<Relation> = sets.iter().map(branch).collect();
