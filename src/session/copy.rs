@@ -132,6 +132,9 @@ impl Session {
                 self.transaction().record(loader.owner(), &loader.files.key(file))?;
             let is_loaded = match known.filter(|known| known.failed_at.is_none() && !is_forced) {
                 Some(known) if known.looks_like(file) && file.tag.is_none() => true,
+                Some(known) if known.size < file.size => {
+                    self.check_not_extended(loader, file, &known).map(|()| false)?
+                }
                 Some(known) => {
                     known.size == file.size
                         && known.checksum == Some(loader.files.stage.checksum(file)?)
@@ -141,6 +144,34 @@ impl Session {
             new.extend((!is_loaded).then(|| file.clone()));
         }
         Ok(new)
+    }
+
+    /// A file that has only been added to still has the rows that were loaded from it.
+    fn check_not_extended(
+        &self,
+        loader: &FileLoader,
+        file: &StagedFile,
+        known: &LoadedFile,
+    ) -> Result<()> {
+        let earlier: Option<LoadEvent> =
+            self.transaction().record(loader.owner(), &known.attempt.to_string())?;
+        let gave_rows = earlier.map_or(known.size > 0, |event| event.loaded > 0);
+        // Change events replace their rows, and a validation loads none.
+        let would_repeat =
+            gave_rows && !loader.copy.has_changes && loader.copy.options.validation.is_none();
+        if !would_repeat
+            || known.checksum != Some(loader.files.stage.checksum_of_start(file, known.size)?)
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "{} has been added to since it was loaded, so its earlier rows would be loaded twice",
+            loader.files.label(file)
+        );
+        Err(Error::new(Code::WrongState, message).with_hint(
+            "put the new rows in a new file, or delete the earlier ones and use FORCE = TRUE"
+                .to_owned(),
+        ))
     }
 
     /// Records a file's failure in the history, though nothing else of the statement is kept.

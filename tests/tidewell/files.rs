@@ -193,3 +193,19 @@ fn a_pipe_follows_its_table_and_a_stalled_one_explains_the_silence() {
     db.run("ALTER TABLE t ADD COLUMN a INT");
     db.wait_for("SELECT * FROM v", &["1 NULL", "NULL 2"]);
 }
+
+#[test]
+fn copy_does_not_repeat_the_rows_of_a_file_that_was_added_to() {
+    let mut db = staged();
+    let mut copy = |contents: &str, options: &str| {
+        drop_file(&db.path("inbox/a.csv"), contents);
+        db.try_run(&format!("COPY INTO t {CSV} {options}")).map(|own| own.rows_affected.unwrap())
+    };
+    assert_eq!([copy("n\n", "").unwrap(), copy("n\n1\n", "").unwrap()], [0, 1]);
+    for options in ["", "ON_ERROR = CONTINUE"] {
+        let error = copy("n\n1\n2\n", options).unwrap_err();
+        assert!(error.message().contains("a.csv has been added to"), "{error}");
+    }
+    assert_eq!(copy("n\n3\n4\n", "").unwrap(), 2);
+    assert_eq!(copy("n\n3\n4\n5\n", "FORCE = TRUE").unwrap(), 3);
+}

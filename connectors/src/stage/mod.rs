@@ -119,10 +119,15 @@ impl Stage {
 
     /// The CRC-32 of the contents, or of the ETag. Callers store it, so it must not change.
     pub fn checksum(&self, file: &StagedFile) -> Result<u32, Error> {
+        self.checksum_of_start(file, u64::MAX)
+    }
+
+    /// The same for the first bytes of a local file, as it was when it had only those.
+    pub fn checksum_of_start(&self, file: &StagedFile, bytes: u64) -> Result<u32, Error> {
         let mut summed = CrcWriter::new(io::sink());
         let copied = match &file.tag {
             Some(tag) => io::copy(&mut tag.as_bytes(), &mut summed),
-            None => io::copy(&mut self.open(file)?, &mut summed),
+            None => io::copy(&mut self.open(file)?.take(bytes), &mut summed),
         };
         copied.map(|_| summed.crc().sum()).map_err(|source| self.unreadable(file, source))
     }
