@@ -9,7 +9,7 @@ from pathlib import Path
 import psycopg
 import pytest
 from conftest import BINARY
-from services import HTTP, Postgres, eventually
+from services import HTTP, Postgres, eventually, free_port
 
 UTC = datetime.UTC
 
@@ -268,3 +268,71 @@ def test_a_pipe_from_a_database_answers_every_question(server, database):
         for route in ["/v1/lag", "/v1/graph", "/metrics"]:
             with HTTP.open(server.http + route) as reply:
                 assert b"public.p" in reply.read()
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_changes_that_postgres_does_not_log_lead_to_a_new_snapshot(server, postgres, is_paused):
+    postgres.run(
+        "CREATE TABLE plain (id int PRIMARY KEY, n int)",
+        "CREATE TABLE t (id int PRIMARY KEY, n int) PARTITION BY RANGE (id)",
+        "CREATE TABLE a PARTITION OF t FOR VALUES FROM (0) TO (10)",
+        "CREATE TABLE b PARTITION OF t FOR VALUES FROM (10) TO (20)",
+        "CREATE TABLE c (LIKE t INCLUDING ALL)",
+        "INSERT INTO t VALUES (1, 1), (11, 1); INSERT INTO c VALUES (21, 1)",
+        "INSERT INTO plain VALUES (1, 1)",
+    )
+    server.rows(pipe(postgres, "t, plain"))
+    queries = ["SELECT * FROM t ORDER BY 1", "SELECT * FROM plain"]
+
+    def change(*statements):
+        if is_paused:
+            server.rows("ALTER PIPE p PAUSE")
+        postgres.run(*statements)
+        if is_paused:
+            server.rows("ALTER PIPE p RESUME")
+        eventually(lambda: assert_same(server, postgres, *queries))
+
+    change("ALTER TABLE t ATTACH PARTITION c FOR VALUES FROM (20) TO (30)")
+    change("TRUNCATE a")
+    change("ALTER TABLE t DETACH PARTITION b")
+    change("ALTER TABLE t ALTER n TYPE int USING n + 1")
+    change("ALTER TABLE plain ALTER n TYPE int USING n + 1")
+    change("DROP TABLE c")
+
+    # A snapshot would load this row again.
+    change("INSERT INTO t VALUES (1, 1)")
+    loaded = "SHOW PIPES ->> SELECT rows_loaded FROM $1"
+    before = server.rows(loaded)
+    change("CREATE TABLE d PARTITION OF t FOR VALUES FROM (30) TO (40)", "TRUNCATE plain")
+    postgres.run("SELECT pg_sleep(3)")
+    assert_same(server, postgres, *queries)
+    assert server.rows(loaded) == before
+
+
+def test_a_number_that_is_rounded_is_kept_as_it_came(server, postgres):
+    postgres.run(
+        "CREATE TABLE t (id int PRIMARY KEY, n numeric)",
+        "INSERT INTO t VALUES (1, 0.00000000001), (2, 0.123456789100000)",
+    )
+    server.rows(pipe(postgres, "t"))
+    postgres.run("INSERT INTO t VALUES (3, 0.12345678901)")
+    server.rows("ALTER PIPE p REFRESH")
+    first, second = server.rows("SHOW REJECTED RECORDS ->> SELECT reason FROM $1 ORDER BY 1")
+    assert "'0.00000000001'" in first[0] and "key 1" in first[0]
+    assert "'0.12345678901'" in second[0] and "key 3" in second[0]
+
+
+def test_a_replica_that_does_not_log_what_it_replicates_is_refused(server, mariadb):
+    mariadb.run(
+        "CREATE TABLE t (id int PRIMARY KEY)",
+        "CREATE USER reader@localhost",
+        "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO reader@localhost",
+        f"CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {free_port()}",
+    )
+    with pytest.raises(psycopg.Error, match="log_slave_updates = OFF"):
+        server.rows(pipe(mariadb, "t"))
+    mariadb.run("START SLAVE SQL_THREAD")
+    with pytest.raises(psycopg.Error, match="log_slave_updates = OFF"):
+        server.rows(pipe(mariadb, "t").replace("root@", "reader@"))
+    mariadb.run("STOP SLAVE", "RESET SLAVE ALL")
+    server.rows(pipe(mariadb, "t").replace("root@", "reader@"))

@@ -7,6 +7,8 @@ mod mysql;
 mod postgres;
 mod reader;
 
+use std::sync::Arc;
+
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
@@ -75,6 +77,9 @@ pub struct Position {
     history: String,
     /// When its binlog file was begun, which tells that from a later one of the same name.
     file_time: Option<u32>,
+    /// How PostgreSQL stored each table when that was last checked, if it has been.
+    #[serde(default)]
+    layouts: Arc<[postgres::Layout]>,
 }
 
 pub enum Event {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use hashbrown::{HashMap, HashSet};
 use tidewell_connectors::capture::{Cell, Source, Table};
@@ -46,6 +46,13 @@ pub struct Mirror<'a> {
 
 fn text(cell: &Cell) -> Option<&str> {
     if let Cell::Text(text) = cell { Some(text) } else { None }
+}
+
+/// How many places after the point a number needs. A float's text may have an exponent.
+fn decimals(number: &str) -> i64 {
+    let (digits, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let places = digits.split_once('.').map_or(0, |(_, after)| after.trim_end_matches('0').len());
+    (places as i64).saturating_sub(exponent.parse().unwrap_or(0))
 }
 
 impl<'a> Mirror<'a> {
@@ -223,6 +230,29 @@ impl<'a> Mirror<'a> {
         self.rejections.note(source, reason)
     }
 
+    fn name_of(&self, position: usize) -> String {
+        self.table.columns().expect("it is a table").list[position].name.clone()
+    }
+
+    /// Keeps the exact value of each number that its column rounds.
+    fn report_rounded(&mut self, position: usize, rows: &[(Vec<Cell>, i64)]) -> Result<()> {
+        let (Some(origin), &DataType::Decimal128(_, scale)) =
+            (self.origins[position], self.layout.field(position).data_type())
+        else {
+            return Ok(());
+        };
+        for (cells, _) in rows {
+            if let Some(exact) = text(&cells[origin]).filter(|own| decimals(own) > scale.into()) {
+                self.reject(format!(
+                    "column {}: '{exact}' has over {scale} decimals; the row with key {} has it rounded",
+                    self.name_of(position),
+                    self.key_of(cells).join(", ")
+                ))?;
+            }
+        }
+        Ok(())
+    }
+
     /// A value that does not fit its column becomes NULL, and is reported.
     fn column(&mut self, position: usize, rows: &mut [(Vec<Cell>, i64)]) -> Result<ArrayRef> {
         let data_type = self.layout.field(position).data_type().clone();
@@ -235,7 +265,7 @@ impl<'a> Mirror<'a> {
         if let Ok(values) = parsed(rows) {
             return Ok(canonical_variants(&values)?);
         }
-        let name = self.table.columns().expect("it is a table").list[position].name.clone();
+        let name = self.name_of(position);
         let outcome = if self.key.contains(&origin) { "is left out" } else { "has NULL there" };
         for (cells, _) in rows.iter_mut() {
             if let Some(Err(error)) = text(&cells[origin]).map(|text| parse_value(text, &data_type))
@@ -259,6 +289,7 @@ impl<'a> Mirror<'a> {
         let columns = (0..self.origins.len())
             .map(|position| self.column(position, &mut pending))
             .collect::<Result<_>>()?;
+        (0..self.origins.len()).try_for_each(|position| self.report_rounded(position, &pending))?;
         let (batch, key, id) =
             (RecordBatch::try_new(self.layout.clone(), columns)?, self.table_key(), self.table.id);
         let mut wanted: Vec<u32> = (0..batch.num_rows() as u32).collect();

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use mysql::Conn;
 use mysql::prelude::Queryable;
+use mysql::{Conn, Row};
 
 use super::values::Reading;
 use crate::Error;
@@ -16,6 +16,15 @@ const SETTINGS: [(&str, &str); 5] = [
     ("binlog_row_image", "FULL"),
     ("binlog_row_value_options", ""),
     ("log_bin_compress", "OFF"),
+];
+const LOGS_REPLICATED: [&str; 2] = ["log_replica_updates", "log_slave_updates"];
+/// Each gives rows only on a replica. The first that the server knows and allows is asked: MariaDB's, the
+/// same for a user without SLAVE MONITOR, and then MySQL's.
+const REPLICA_QUERIES: [&str; 4] = [
+    "SHOW ALL SLAVES STATUS",
+    "SELECT 1 FROM information_schema.global_status WHERE variable_name = 'SLAVES_RUNNING' AND variable_value > 0",
+    "SHOW REPLICA STATUS",
+    "SHOW SLAVE STATUS",
 ];
 /// A name that matches exactly comes first.
 const TABLE: &str = "
@@ -51,11 +60,29 @@ pub fn server(connection: &mut Conn) -> Result<Server, Error> {
             return Err(wrong_setting(name, found, if wanted.is_empty() { "''" } else { wanted }));
         }
     }
+    check_replica(connection, &all)?;
     let of = |name: &str| all.get(name).cloned().unwrap_or_default();
     Ok(Server {
         identity: ["server_id", "server_uuid", "log_bin_basename"].map(of).join(" "),
         is_mariadb: of("version").contains("MariaDB"),
     })
+}
+
+/// A replica can leave what it replicates out of its own binlog, and a pipe would then see no change.
+fn check_replica(connection: &mut Conn, variables: &BTreeMap<String, String>) -> Result<(), Error> {
+    let is = |name: &str, value: &str| variables.get(name).is_some_and(|own| own == value);
+    let Some(setting) = LOGS_REPLICATED.into_iter().find(|name| is(name, "OFF")) else {
+        return Ok(());
+    };
+    let sources =
+        REPLICA_QUERIES.into_iter().find_map(|query| connection.query::<Row, _>(query).ok());
+    if is("wsrep_on", "ON") || sources.is_some_and(|rows| !rows.is_empty()) {
+        let fact = wrong_setting(setting, "OFF", "ON on a replica");
+        return Err(Error::Remote(format!(
+            "{fact}; a pipe that has run without it must be dropped"
+        )));
+    }
+    Ok(())
 }
 
 pub fn tables(connection: &mut Conn, selection: &Selection) -> Result<Described, Error> {

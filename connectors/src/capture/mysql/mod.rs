@@ -163,6 +163,11 @@ fn snapshot(
         }
     }
     connection.query_drop("COMMIT")?;
-    let position = Position { point, history: history(&server.identity, &tables), file_time: None };
+    let position = Position {
+        point,
+        history: history(&server.identity, &tables),
+        file_time: None,
+        layouts: Default::default(),
+    };
     Ok(((tables, readings), position))
 }

@@ -1,6 +1,7 @@
 //! Logical replication from PostgreSQL, through a slot and a publication that are named for the pipe.
 
 mod catalog;
+mod layout;
 mod pgoutput;
 mod snapshot;
 mod stream;
@@ -13,6 +14,7 @@ use postgres::error::SqlState;
 use postgres::types::PgLsn;
 use tokio::runtime::Runtime;
 
+pub use self::layout::Layout;
 use super::{Cell, Event, Kind, Outlet, Position, Selection, Source, Table, history};
 use crate::Error;
 use crate::databases::postgres::{SETTINGS, connect, quoted};
@@ -98,10 +100,16 @@ pub fn follow(
         .client
         .query_opt(SLOT, &[&slot_name(&selection.pipe)])?
         .map(|row| u64::from(row.get::<_, PgLsn>(0)));
-    match stored.filter(|own| {
+    let mut stored = stored.filter(|own| {
         own.history == history(&format!("{server} {version}"), &tables)
             && slot.is_some_and(|slot| slot <= own.point)
-    }) {
+    });
+    if let Some(position) = &mut stored
+        && !capture.follow_layouts(&relations, position)?
+    {
+        stored = None;
+    }
+    match stored {
         Some(position) => {
             outlet.push(Event::Resumed(tables.clone()))?;
             capture.stream((tables, relations), &version, position, outlet)
@@ -110,11 +118,13 @@ pub fn follow(
             drop_slot(&mut capture.client, &selection.pipe)?;
             capture.publish(&tables)?;
             let version = capture.publication_version(&relations)?;
+            let layouts = layout::read(&mut capture.client, &relations)?.into();
             let (described, point) = capture.snapshot(&tables, outlet)?;
             let position = Position {
                 point,
                 history: history(&format!("{server} {version}"), &described.0),
                 file_time: None,
+                layouts,
             };
             capture.stream(described, &version, position, outlet)
         }
@@ -199,6 +209,18 @@ impl Capture<'_> {
             .query_opt(PUBLICATION_VERSION, &[&name, &oids])?
             .map(|row| row.get(0))
             .unwrap_or_default())
+    }
+
+    /// Brings a position's layouts up to date. False if rows have changed that the log does not show.
+    fn follow_layouts(
+        &mut self,
+        relations: &[catalog::Relation],
+        position: &mut Position,
+    ) -> Result<bool, Error> {
+        let now = layout::read(&mut self.client, relations)?;
+        let has_gap = layout::hides_changes(&mut self.client, &position.layouts, &now)?;
+        position.layouts = now.into();
+        Ok(!has_gap)
     }
 
     fn publish(&mut self, tables: &[Table]) -> Result<(), Error> {

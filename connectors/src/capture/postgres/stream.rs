@@ -17,7 +17,7 @@ const CATALOG_INTERVAL: Duration = Duration::from_secs(2);
 const EPOCH_MICROS: i64 = 946_684_800_000_000;
 
 impl Capture<'_> {
-    /// Returns when a table's definition or the publication has changed.
+    /// Returns when a table's definition or the publication has changed, or rows have that the log leaves out.
     pub fn stream(
         &mut self,
         (tables, relations): Described,
@@ -36,6 +36,7 @@ impl Capture<'_> {
             if checked_at.elapsed() > CATALOG_INTERVAL {
                 if catalog::tables(&mut self.client, self.selection)?.0 != tables
                     || self.publication_version(&relations)? != publication_version
+                    || !self.follow_layouts(&relations, &mut position)?
                 {
                     return Ok(());
                 }
