@@ -6,7 +6,8 @@ use aws_lc_rs::digest::{SHA256, digest};
 use pgwire::api::auth::sasl::scram::{ScramSecret, gen_salted_password};
 use serde::{Deserialize, Serialize};
 
-use crate::storage::{Id, Timestamp};
+use super::FIRST_USER;
+use crate::storage::{Commit, Id, Record, Store, Timestamp};
 
 /// PostgreSQL's own, which every driver expects to afford at each connection.
 const ITERATIONS: usize = 4096;
@@ -28,18 +29,39 @@ pub struct Token {
     pub expires_at: Option<Timestamp>,
 }
 
+/// The key from which names that have no password get their salts. It is stored, since a salt that changed
+/// with a restart would show that there is no such user.
+#[derive(Serialize, Deserialize)]
+pub struct Decoys([u8; 16]);
+
+impl Record for Decoys {
+    const KIND: &str = "decoys";
+}
+
+impl Decoys {
+    /// A failing disk must keep nobody from signing in, so then the key lasts only as long as the process.
+    pub fn of(store: &Store) -> Self {
+        store.record(FIRST_USER, "").ok().flatten().unwrap_or_else(|| {
+            let (decoys, mut commit) = (Self(rand::random()), Commit::default());
+            commit.put(FIRST_USER, "", &decoys);
+            if let Err(error) = store.commit(commit) {
+                tracing::warn!(%error, "cannot store the key that hides which users exist");
+            }
+            decoys
+        })
+    }
+
+    /// It matches no password, and looks the same at each try as a real one does.
+    pub fn verifier(&self, name: &str) -> Verifier {
+        let hash = digest(&SHA256, &[&self.0[..], name.to_lowercase().as_bytes()].concat());
+        let (salt, key) = (hash.as_ref()[..16].to_vec(), || rand::random::<[u8; 32]>().to_vec());
+        Verifier { salt, iterations: ITERATIONS, stored_key: key(), server_key: key() }
+    }
+}
+
 impl Verifier {
     pub fn new(password: &str) -> Self {
         Self::salted(password, rand::random::<[u8; 16]>().to_vec(), ITERATIONS)
-    }
-
-    /// For a name that has no password. It matches none, and looks the same at each try as a real one does.
-    pub fn decoy(name: &str) -> Self {
-        static PEPPER: std::sync::LazyLock<[u8; 16]> = std::sync::LazyLock::new(rand::random);
-        let salt =
-            digest(&SHA256, &[&PEPPER[..], name.as_bytes()].concat()).as_ref()[..16].to_vec();
-        let key = || rand::random::<[u8; 32]>().to_vec();
-        Self { salt, iterations: ITERATIONS, stored_key: key(), server_key: key() }
     }
 
     fn salted(password: &str, salt: Vec<u8>, iterations: usize) -> Self {
@@ -67,24 +89,19 @@ impl Token {
     /// With its text, which says whose it is.
     pub fn new(user: Id, now: Timestamp, expires_at: Option<Timestamp>) -> (Self, String) {
         let text = format!("tw_{user}_{}", hex::encode(rand::random::<[u8; 24]>()));
-        (Self { digest: digest_of(&text), created_at: now, expires_at }, text)
+        (Self { digest: Self::digest_of(&text), created_at: now, expires_at }, text)
     }
 
     pub fn user_in(text: &str) -> Option<Id> {
         text.strip_prefix("tw_")?.split_once('_')?.0.parse().ok()
     }
 
-    /// Whether `text` is that of any of these that has not expired.
-    pub fn is_among<'a>(
-        text: &str,
-        mut tokens: impl Iterator<Item = &'a Self>,
-        now: Timestamp,
-    ) -> bool {
-        let digest = digest_of(text);
-        tokens.any(|token| token.digest == digest && token.expires_at.is_none_or(|end| now < end))
+    pub fn digest_of(text: &str) -> String {
+        hex::encode(digest(&SHA256, text.as_bytes()))
     }
-}
 
-fn digest_of(text: &str) -> String {
-    hex::encode(digest(&SHA256, text.as_bytes()))
+    /// Whether it has this digest, and has not expired.
+    pub fn accepts(&self, digest: &str, now: Timestamp) -> bool {
+        self.digest == digest && self.expires_at.is_none_or(|end| now < end)
+    }
 }

@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use access::{ADMIN_ROLE, FIRST_USER, Grants, NOBODY, PUBLIC_ROLE, Principal, Rights};
 pub use columns::Columns;
 pub use connectors::{Capture, CapturedTable, Outlet, Sink, Upstream, new_identity};
-pub use credentials::{Token, Verifier};
+pub use credentials::{Decoys, Token, Verifier};
 pub use ddl::signature;
 pub use edit::Edit;
 pub use object::{

@@ -54,7 +54,7 @@ pub async fn serve(
     });
     loop {
         tokio::select! {
-            (socket, _) = axum::serve::Listener::accept(&mut listener) => drop(tokio::spawn(startup::admit(socket, door.clone()))),
+            (socket, address) = axum::serve::Listener::accept(&mut listener) => drop(tokio::spawn(startup::admit(socket, address.ip(), door.clone()))),
             _ = closing.changed() => break,
         }
     }

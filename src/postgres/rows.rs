@@ -122,7 +122,10 @@ impl Outcome {
 
     /// At most so many rows, or `None` at the end.
     pub fn next(&mut self, most: usize) -> Result<Option<RecordBatch>> {
-        self.activity.check()?;
+        // A statement with no rows has had its whole effect by now, and must not be reported as failed.
+        if !self.columns.is_empty() {
+            self.activity.check()?;
+        }
         let Some(batch) = self.rest.take().map(Ok).or_else(|| self.batches.next()).transpose()?
         else {
             return Ok(None);

@@ -1,5 +1,6 @@
 //! From a new socket to a session: TLS, then who the client is.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,21 +19,21 @@ use super::Door;
 use super::connection::Connection;
 use super::wire::{Wire, failure, violation};
 use crate::error::{Code, Error, Result};
-use crate::session::Credentials;
-use crate::storage::Id;
+use crate::session::{Credentials, Origin, Pass};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub type Socket = Framed<MaybeTls, PgWireMessageServerCodec<()>>;
 
-pub(super) async fn admit(socket: TcpStream, door: Arc<Door>) {
+pub(super) async fn admit(socket: TcpStream, address: IpAddr, door: Arc<Door>) {
     let acceptor = door.tls.as_ref().map(|tls| tls.acceptor("postgresql"));
     let Ok(Ok(Some(mut socket))) =
         tokio::time::timeout(PATIENCE, negotiate_tls(socket, acceptor)).await
     else {
         return;
     };
-    let Ok(greeted) = tokio::time::timeout(PATIENCE, greet(&mut socket, &door)).await else {
+    let Ok(greeted) = tokio::time::timeout(PATIENCE, greet(&mut socket, address, &door)).await
+    else {
         return;
     };
     let full = |_| {
@@ -44,10 +45,10 @@ pub(super) async fn admit(socket: TcpStream, door: Arc<Door>) {
     match greeted.and_then(|own| {
         own.map(|own| Ok((own, door.places.clone().try_acquire_owned().map_err(full)?))).transpose()
     }) {
-        Ok(Some(((user, startup), place))) => {
-            let (key, canceller) = door.cancellers.add(door.engine.new_client());
-            let wire = Wire::new(socket, canceller.clone(), door.closing.clone());
-            let connection = Connection::new(door.engine.session_of(user), wire, canceller);
+        Ok(Some(((pass, startup), place))) => {
+            let (key, canceller) = door.cancellers.add(pass.new_activity());
+            let wire = Wire::new(socket, pass.clone(), canceller.clone(), door.closing.clone());
+            let connection = Connection::new(door.engine.session_of(&pass), wire, canceller);
             let work = move || {
                 connection.serve(&startup.parameters, key);
                 drop(place);
@@ -67,7 +68,11 @@ pub(super) async fn admit(socket: TcpStream, door: Arc<Door>) {
 }
 
 /// `None` if it has come only to cancel, or has left.
-async fn greet(socket: &mut Socket, door: &Door) -> Result<Option<(Id, Startup)>> {
+async fn greet(
+    socket: &mut Socket,
+    address: IpAddr,
+    door: &Door,
+) -> Result<Option<(Arc<Pass>, Startup)>> {
     let startup = match socket.next().await.transpose().map_err(violation)? {
         Some(Frontend::Startup(startup)) => startup,
         Some(Frontend::CancelRequest(request)) => {
@@ -84,21 +89,21 @@ async fn greet(socket: &mut Socket, door: &Door) -> Result<Option<(Id, Startup)>
             .with_hint("add sslmode=require".to_owned()));
     }
     let name = startup.parameters.get("user").map_or("", String::as_str);
-    let user = match door.engine.authenticate(&Credentials::Name(name)) {
-        Ok(user) => user,
+    let pass = match door.engine.trust(name) {
+        Some(pass) => pass,
         // With no password on the server, a client would be asked for one that nobody has.
-        Err(_) if !door.engine.needs_credentials() && door.engine.verifier(name).0.is_none() => {
+        None if !door.engine.needs_credentials() && !door.engine.is_enabled_user(name) => {
             let message = format!("user {name} does not exist, or is disabled");
             return Err(Error::new(Code::Unauthenticated, message)
                 .with_hint("connect as user tidewell".to_owned()));
         }
-        Err(_) => scram(socket, door, name).await?,
+        None => scram(socket, address, door, name).await?,
     };
-    Ok(Some((user, startup)))
+    Ok(Some((pass, startup)))
 }
 
-async fn scram(socket: &mut Socket, door: &Door, name: &str) -> Result<Id> {
-    let ((user, verifier), mut server) = (door.engine.verifier(name), ScramServerAuth::new());
+async fn scram(socket: &mut Socket, address: IpAddr, door: &Door, name: &str) -> Result<Arc<Pass>> {
+    let (verifier, mut server) = (door.engine.verifier(name), ScramServerAuth::new());
     // A certificate of a kind that cannot be bound to leaves plain SCRAM.
     door.tls.iter().for_each(|tls| drop(server.configure_certificate(&tls.certificates_pem)));
     let methods = server
@@ -109,23 +114,23 @@ async fn scram(socket: &mut Socket, door: &Door, name: &str) -> Result<Id> {
     let first = ask(socket, Authentication::SASL(methods.map(str::to_owned).collect())).await?;
     let first = first.into_sasl_initial_response().map_err(violation)?.data.unwrap_or_default();
     let (challenge, waiting) = server
-        .on_client_first_message_with_secret(&first, verifier.into_secret())
+        .on_client_first_message_with_secret(&first, verifier.clone().into_secret())
         .map_err(violation)?;
     let last = ask(socket, Authentication::SASLContinue(challenge.into())).await?;
     let proof =
         waiting.on_client_final_message(&last.into_sasl_response().map_err(violation)?.data);
-    let Some((user, proof)) = user.zip(proof.ok()) else {
-        tracing::warn!(protocol = "postgres", user = name, "credentials were refused");
-        return Err(Error::new(
-            Code::Unauthenticated,
-            format!("password authentication failed for user {name}"),
-        ));
+    let proof = proof.ok();
+    let credentials =
+        Credentials::Scram { user: name, proven: proof.as_ref().and(Some(&verifier)) };
+    let pass = tokio::select! {
+        biased;
+        pass = door.engine.authenticate(credentials, Origin { protocol: "postgres", address }) => pass?,
+        // One that has left gives up its place in the line.
+        _ = socket.next() => return Err(violation("the client did not wait for its answer")),
     };
-    socket
-        .feed(Backend::Authentication(Authentication::SASLFinal(proof.into())))
-        .await
-        .map_err(violation)?;
-    Ok(user)
+    let last = Authentication::SASLFinal(proof.unwrap_or_default().into());
+    socket.feed(Backend::Authentication(last)).await.map_err(violation)?;
+    Ok(pass)
 }
 
 async fn ask(socket: &mut Socket, question: Authentication) -> Result<PasswordMessageFamily> {

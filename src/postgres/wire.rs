@@ -19,12 +19,14 @@ use super::cancellation::Canceller;
 use super::startup::Socket;
 use crate::error::{Code, Error, Result};
 use crate::server::Closing;
+use crate::session::Pass;
 
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
 const HEADER_BYTES: usize = 5;
 
 pub struct Wire {
     pub runtime: Handle,
+    pub pass: Arc<Pass>,
     sink: SplitSink<Framed<MaybeTls, Codec>, Backend>,
     received: mpsc::Receiver<Result<Incoming>>,
 }
@@ -69,11 +71,17 @@ impl Encoder<Backend> for Codec {
 }
 
 impl Wire {
-    pub fn new(socket: Socket, canceller: Arc<Canceller>, mut closing: Closing) -> Self {
+    pub fn new(
+        socket: Socket,
+        pass: Arc<Pass>,
+        canceller: Arc<Canceller>,
+        mut closing: Closing,
+    ) -> Self {
         let mut context = DecodeContext::default();
         (context.awaiting_frontend_ssl, context.awaiting_frontend_startup) = (false, false);
         let ((sink, mut stream), (sender, received)) =
             (socket.map_codec(|_| Codec(context)).split(), mpsc::channel(4));
+        let watched = pass.clone();
         tokio::spawn(async move {
             let reading = async {
                 while let Some(next) = stream.next().await {
@@ -89,6 +97,7 @@ impl Wire {
             let has_left = tokio::select! {
                 has_left = reading => has_left,
                 () = sender.closed() => false,
+                _ = watched.cut_off() => return,
                 // What it has begun is given time to end.
                 _ = closing.changed() => return drop(sender.try_send(Err(Error::shutting_down()))),
             };
@@ -96,12 +105,14 @@ impl Wire {
                 canceller.cancel_all();
             }
         });
-        Self { runtime: Handle::current(), sink, received }
+        Self { runtime: Handle::current(), pass, sink, received }
     }
 
     /// `None` once the client has gone.
     pub fn receive(&mut self) -> Result<Option<Incoming>> {
-        self.received.blocking_recv().transpose()
+        let next = self.received.blocking_recv();
+        self.pass.check()?;
+        next.transpose()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -110,9 +121,9 @@ impl Wire {
 
     /// They may wait in a buffer until the next `flush`.
     pub fn send_all(&mut self, messages: impl IntoIterator<Item = Backend>) -> Result<()> {
-        self.runtime.block_on(async {
+        write(&self.runtime, &self.pass, async {
             for message in messages {
-                self.sink.feed(message).await.map_err(violation)?;
+                self.sink.feed(message).await?;
             }
             Ok(())
         })
@@ -123,8 +134,23 @@ impl Wire {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        self.runtime.block_on(self.sink.flush()).map_err(violation)
+        write(&self.runtime, &self.pass, self.sink.flush())
     }
+}
+
+/// A client that has stopped reading must not keep its connection beyond its pass.
+fn write(
+    runtime: &Handle,
+    pass: &Pass,
+    writing: impl Future<Output = io::Result<()>>,
+) -> Result<()> {
+    runtime.block_on(async {
+        tokio::select! {
+            biased;
+            written = writing => written.map_err(violation),
+            reason = pass.cut_off() => Err(reason),
+        }
+    })
 }
 
 pub fn violation(cause: impl std::fmt::Display) -> Error {

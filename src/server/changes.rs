@@ -1,6 +1,7 @@
 //! `GET /v1/streams/{name}`, `POST /v1/streams/{name}/ack` and `GET /v1/tables/{name}/changes`.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -18,13 +19,11 @@ use tokio::time::Instant;
 use super::encode::columns_json;
 use super::failure::Failure;
 use super::guard::Caller;
-use super::{Closing, blocking};
+use super::{Closing, HEARTBEAT, blocking};
 use crate::error::Error;
-use crate::session::{Page, Paging, Subscription};
+use crate::session::{Page, Paging, Pass, Subscription};
 
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
-/// A subscriber hears something this often, which also finds out whether it is still there.
-const HEARTBEAT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -64,19 +63,33 @@ fn page_json(page: &Page) -> Vec<u8> {
     [opening.as_bytes(), &page.rows, b"]}"].concat()
 }
 
-/// Waits for something to look at. False at the deadline, or when the server is closing.
-async fn moved(moves: &mut watch::Receiver<()>, closing: &mut Closing, deadline: Instant) -> bool {
-    tokio::select! {
-        biased;
-        _ = closing.changed() => false,
-        () = tokio::time::sleep_until(deadline) => false,
-        moved = moves.changed() => moved.is_ok(),
+/// What a client that waits for changes is woken by.
+struct Watcher {
+    moves: watch::Receiver<()>,
+    closing: Closing,
+    pass: Arc<Pass>,
+}
+
+impl Watcher {
+    fn new(caller: &Caller, closing: Closing) -> Self {
+        Self { moves: caller.engine.moves(), closing, pass: caller.pass.clone() }
+    }
+
+    /// Waits for something to look at. False at the deadline, or when the server is closing.
+    async fn moved(&mut self, deadline: Instant) -> Result<bool, Error> {
+        tokio::select! {
+            biased;
+            reason = self.pass.ending() => Err(reason),
+            _ = self.closing.changed() => Ok(false),
+            () = tokio::time::sleep_until(deadline) => Ok(false),
+            moved = self.moves.changed() => Ok(moved.is_ok()),
+        }
     }
 }
 
 pub async fn read_stream(
     caller: Caller,
-    Extension(mut closing): Extension<Closing>,
+    Extension(closing): Extension<Closing>,
     name: Result<Path<String>, PathRejection>,
     query: Result<Query<StreamQuery>, QueryRejection>,
 ) -> Result<Response, Failure> {
@@ -87,7 +100,7 @@ pub async fn read_stream(
     };
     let wait = query.wait.map(duration).transpose()?.unwrap_or_default().min(LONGEST_WAIT);
     let (paging, deadline) = (paging(query.cursor, query.limit)?, Instant::now() + wait);
-    let (mut moves, mut may_wait) = (caller.engine.moves(), !wait.is_zero());
+    let (mut watcher, mut may_wait) = (Watcher::new(&caller, closing), !wait.is_zero());
     loop {
         let (caller, name) = (caller.clone(), name.clone());
         if let Some(page) =
@@ -95,7 +108,7 @@ pub async fn read_stream(
         {
             return Ok(([("content-type", "application/json")], page_json(&page)).into_response());
         }
-        may_wait = moved(&mut moves, &mut closing, deadline).await;
+        may_wait = watcher.moved(deadline).await?;
     }
 }
 
@@ -129,13 +142,13 @@ pub async fn subscribe(
         query.since = id.parse().ok();
         query.cursor = query.since.is_none().then(|| id.to_owned());
     }
-    let (paging, moves) = (paging(query.cursor, query.limit)?, caller.engine.moves());
+    let (paging, watcher) = (paging(query.cursor, query.limit)?, Watcher::new(&caller, closing));
     let subscription =
         blocking(move || caller.session().subscribe(&name, query.since, paging)).await?;
     // The next event is made only when the connection has taken the last.
-    let events = futures::stream::unfold(Some((subscription, moves, closing)), async |state| {
-        let (subscription, mut moves, mut closing) = state?;
-        let (event, subscription) = match next_event(subscription, &mut moves, &mut closing).await {
+    let events = futures::stream::unfold(Some((subscription, watcher)), async |state| {
+        let (subscription, mut watcher) = state?;
+        let (event, subscription) = match next_event(subscription, &mut watcher).await {
             Ok((event, subscription)) => (event, Some(subscription)),
             Err(failure) => (
                 format!("event: error\ndata: {}\n\n", json!({"error": failure.into_parts().1}))
@@ -145,7 +158,7 @@ pub async fn subscribe(
         };
         Some((
             Ok::<Vec<u8>, Infallible>(event),
-            subscription.map(|subscription| (subscription, moves, closing)),
+            subscription.map(|subscription| (subscription, watcher)),
         ))
     });
     Ok((
@@ -157,15 +170,15 @@ pub async fn subscribe(
 
 async fn next_event(
     mut subscription: Subscription,
-    moves: &mut watch::Receiver<()>,
-    closing: &mut Closing,
+    watcher: &mut Watcher,
 ) -> Result<(Vec<u8>, Subscription), Failure> {
     let (deadline, mut is_overdue) = (Instant::now() + HEARTBEAT, false);
-    while closing.has_changed().is_ok() {
-        moves.mark_unchanged();
+    while watcher.closing.has_changed().is_ok() {
+        watcher.moves.mark_unchanged();
         let page;
         (page, subscription) =
             blocking(move || Ok((subscription.next(is_overdue)?, subscription))).await?;
+        watcher.pass.check()?;
         if let Some(page) = page {
             let id = page.cursor.map_or(page.frontier.to_string(), |cursor| cursor.to_string());
             return Ok((
@@ -175,7 +188,7 @@ async fn next_event(
         } else if is_overdue {
             return Ok((b":\n\n".to_vec(), subscription));
         }
-        is_overdue = !moved(moves, closing, deadline).await;
+        is_overdue = !watcher.moved(deadline).await?;
     }
     Err(Error::shutting_down().into())
 }

@@ -1,10 +1,13 @@
 //! Takes HTTP connections, up to a limit, and ends those that say nothing.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -12,6 +15,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use super::failure::Failure;
+use super::peer::Peer;
 use super::{Closing, Tls};
 use crate::error::{Code, Error};
 
@@ -40,8 +44,8 @@ pub async fn serve(
     });
     let (acceptor, of_clients) = (tls.map(|tls| tls.acceptor("http/1.1")), closing.clone());
     loop {
-        let socket = tokio::select! {
-            (socket, _) = axum::serve::Listener::accept(&mut listener) => socket,
+        let (socket, address) = tokio::select! {
+            (socket, address) = axum::serve::Listener::accept(&mut listener) => (socket, address.ip()),
             _ = closing.changed() => break,
         };
         let admitted =
@@ -55,12 +59,12 @@ pub async fn serve(
         let (acceptor, closing) = (acceptor.clone(), of_clients.clone());
         tokio::spawn(async move {
             let Some(acceptor) = acceptor else {
-                return answer(socket, router, patience, closing).await;
+                return answer(socket, address, router, patience, closing).await;
             };
             let handshake =
                 tokio::time::timeout(patience.min(HANDSHAKE_PATIENCE), acceptor.accept(socket));
             if let Ok(Ok(socket)) = handshake.await {
-                answer(socket, router, patience, closing).await;
+                answer(socket, address, router, patience, closing).await;
             }
             drop(place);
         });
@@ -71,18 +75,23 @@ pub async fn serve(
 
 async fn answer(
     socket: impl AsyncRead + AsyncWrite + Unpin,
+    address: IpAddr,
     router: Router,
     patience: Duration,
     mut closing: Closing,
 ) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(patience);
-    let mut connection = std::pin::pin!(
-        builder.serve_connection(TokioIo::new(socket), TowerToHyperService::new(router))
-    );
+    let (peer, routes) = (Peer::new(address), TowerToHyperService::new(router));
+    let service = service_fn(|mut request: hyper::Request<Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        routes.call(request)
+    });
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
     // A failure here is the client's, and it has left.
     tokio::select! {
         _ = connection.as_mut() => return,
+        () = peer.cut_off() => return,
         _ = closing.changed() => connection.as_mut().graceful_shutdown(),
     }
     drop(connection.await);

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
@@ -14,12 +15,11 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use futures::StreamExt;
 
-use super::blocking;
 use super::failure::Failure;
+use super::peer::{Peer, guarded};
 use crate::activity::Activity;
 use crate::error::{Code, Error};
-use crate::session::Credentials;
-use crate::storage::Id;
+use crate::session::{Credentials, Pass};
 use crate::{Engine, Session};
 
 /// The names that the server may be called by. Another site can point a name of its own at this machine,
@@ -33,17 +33,8 @@ pub struct Hosts {
 #[derive(Clone)]
 pub struct Caller {
     pub engine: Engine,
-    pub user: Id,
+    pub pass: Arc<Pass>,
     activity: Arc<Activity>,
-}
-
-/// Is dropped with its request when the client leaves, and so cancels what is still being done for that.
-struct Presence(Arc<Activity>);
-
-impl Drop for Presence {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
 }
 
 impl Hosts {
@@ -104,39 +95,40 @@ pub fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str
 
 pub async fn identify(
     State(engine): State<Engine>,
+    Extension(peer): Extension<Peer>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Failure> {
     let headers = request.headers();
-    let user = if let Some(token) = authorization(headers, "Bearer") {
-        engine.authenticate(&Credentials::Token(token)).map_err(Failure::from)
+    let pair = authorization(headers, "Basic").and_then(|text| BASE64_STANDARD.decode(text).ok());
+    let pair = String::from_utf8(pair.unwrap_or_default()).unwrap_or_default();
+    let credentials = if let Some(token) = authorization(headers, "Bearer") {
+        Credentials::Token(token)
     } else if headers.contains_key(header::AUTHORIZATION) {
-        let pair =
-            authorization(headers, "Basic").and_then(|text| BASE64_STANDARD.decode(text).ok());
-        let (pair, engine) =
-            (String::from_utf8(pair.unwrap_or_default()).unwrap_or_default(), engine.clone());
-        blocking(move || {
-            let (user, password) = pair.split_once(':').unwrap_or_default();
-            engine.authenticate(&Credentials::Password { user, password })
-        })
-        .await
+        let (user, password) = pair.split_once(':').unwrap_or_default();
+        Credentials::Password { user, password }
     } else {
-        engine.authenticate(&Credentials::None).map_err(Failure::from)
+        Credentials::None
     };
-    if user.is_err() && request.headers().contains_key(header::AUTHORIZATION) {
-        tracing::warn!(protocol = "http", path = request.uri().path(), "credentials were refused");
-    }
-    let presence = Presence(engine.new_client());
-    request.extensions_mut().insert(Caller { engine, user: user?, activity: presence.0.clone() });
-    Ok(next.run(request).await.map(|body| match body.size_hint().exact() {
-        Some(_) => body,
-        None => Body::from_stream(body.into_data_stream().inspect(move |_| _ = (&presence,))),
+    let pass = engine.authenticate(credentials, peer.origin).await?;
+    let presence = peer.begin_request(&pass);
+    let caller = Caller { engine, pass: pass.clone(), activity: presence.activity.clone() };
+    request.extensions_mut().insert(caller);
+    let response = next.run(request.map(|body| guarded(body, &pass))).await;
+    // A subscription ends by itself, with an event that says why.
+    let is_events = text(response.headers(), "content-type") == Some("text/event-stream");
+    Ok(response.map(|body| {
+        if body.size_hint().exact().is_some() {
+            return body;
+        }
+        let body = if is_events { body } else { guarded(body, &pass) };
+        Body::from_stream(body.into_data_stream().inspect(move |_| _ = (&presence,)))
     }))
 }
 
 impl Caller {
     pub fn session(&self) -> Session {
-        let mut session = self.engine.session_of(self.user);
+        let mut session = self.engine.session_of(&self.pass);
         session.activity = self.activity.clone();
         session
     }

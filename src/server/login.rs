@@ -1,15 +1,16 @@
 //! `POST` and `DELETE /v1/login`: a password traded for a token, so that a page need not keep it.
 
-use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
+use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::blocking;
 use super::failure::Failure;
 use super::guard::{Caller, authorization};
+use super::peer::Peer;
 use crate::Engine;
 use crate::session::Credentials;
 
@@ -23,7 +24,11 @@ struct Login {
     password: String,
 }
 
-pub async fn sign_in(State(engine): State<Engine>, body: Body) -> Result<Json<Value>, Failure> {
+pub async fn sign_in(
+    State(engine): State<Engine>,
+    Extension(peer): Extension<Peer>,
+    body: Body,
+) -> Result<Json<Value>, Failure> {
     let login = to_bytes(body, MAX_BODY_BYTES)
         .await
         .ok()
@@ -31,16 +36,15 @@ pub async fn sign_in(State(engine): State<Engine>, body: Body) -> Result<Json<Va
     let Login { user, password } = login.ok_or_else(|| {
         Failure::bad_request(StatusCode::BAD_REQUEST, r#"the body is not {"user", "password"}"#)
     })?;
-    blocking(move || {
-        let id = engine.authenticate(&Credentials::Password { user: &user, password: &password });
-        let id = id
-            .inspect_err(|_| tracing::warn!(protocol = "http", user, "credentials were refused"))?;
-        Ok(Json(json!({"token": engine.sign_in(id), "user": user.to_lowercase()})))
-    })
-    .await
+    let credentials = Credentials::Password { user: &user, password: &password };
+    let pass = engine.authenticate(credentials, peer.origin).await?;
+    Ok(Json(json!({"token": engine.sign_in(pass), "user": user.to_lowercase()})))
 }
 
-pub async fn sign_out(caller: Caller, headers: HeaderMap) -> StatusCode {
-    caller.engine.sign_out(authorization(&headers, "Bearer").unwrap_or_default());
-    StatusCode::NO_CONTENT
+pub async fn sign_out(caller: Caller, headers: HeaderMap) -> Result<StatusCode, Failure> {
+    blocking(move || {
+        caller.engine.sign_out(authorization(&headers, "Bearer").unwrap_or_default());
+        Ok(StatusCode::NO_CONTENT)
+    })
+    .await
 }

@@ -9,11 +9,15 @@ mod failure;
 mod guard;
 mod login;
 mod metrics;
+mod peer;
 mod requests;
 mod sql;
 mod stages;
 mod tables;
 mod tls;
+mod transactions;
+
+use std::time::Duration;
 
 use axum::extract::DefaultBodyLimit;
 use axum::handler::Handler;
@@ -34,6 +38,8 @@ use crate::error::{Code, Error, Result, contain_panic};
 
 /// Of the routes that take neither SQL nor rows.
 const MAX_BODY_BYTES: usize = 64 << 10;
+/// A client that waits hears something this often, which also finds out whether it is still there.
+const HEARTBEAT: Duration = Duration::from_secs(10);
 const DESCRIPTION: &str = include_str!("openapi.json");
 
 /// Its sender is dropped when the server is to stop, which ends the requests that would wait on.
@@ -80,6 +86,7 @@ fn guarded_routes() -> Vec<Route> {
     vec![
         route(Method::DELETE, "/v1/login", login::sign_out),
         route(Method::POST, "/v1/sql", sql::run),
+        route(Method::POST, "/v1/transactions/{token}/hold", transactions::hold),
         route(Method::GET, "/v1/requests/{id}", requests::show),
         route(Method::DELETE, "/v1/requests/{id}", requests::cancel),
         route(Method::GET, "/v1/tables/{name}", tables::read),

@@ -90,7 +90,7 @@ pub async fn show(
     Extension(requests): Extension<Requests>,
     id: Result<Path<String>, PathRejection>,
 ) -> Result<Json<Progress>, Failure> {
-    let running = requests.find((caller.user, id?.0))?;
+    let running = requests.find((caller.pass.user, id?.0))?;
     Ok(Json(Progress::of(&running.activity, running.started)))
 }
 
@@ -99,6 +99,6 @@ pub async fn cancel(
     Extension(requests): Extension<Requests>,
     id: Result<Path<String>, PathRejection>,
 ) -> Result<StatusCode, Failure> {
-    requests.find((caller.user, id?.0))?.activity.cancel();
+    requests.find((caller.pass.user, id?.0))?.activity.cancel();
     Ok(StatusCode::NO_CONTENT)
 }

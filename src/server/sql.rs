@@ -33,6 +33,9 @@ struct Request {
     max_rows: Option<usize>,
     #[serde(default)]
     dry_run: bool,
+    /// The client will hold a transaction that is left open, so that one which it does not is abandoned.
+    #[serde(default)]
+    hold: bool,
 }
 
 pub async fn run(
@@ -50,7 +53,7 @@ pub async fn run(
         let (_admitted, mut session) = (admitted, caller.session());
         let id = headers.get("tidewell-request").map(|id| id.as_bytes().escape_ascii().to_string());
         let _known =
-            id.map(|id| requests.begin((caller.user, id), &session.activity)).transpose()?;
+            id.map(|id| requests.begin((caller.pass.user, id), &session.activity)).transpose()?;
         session.is_unlisted = headers.get("tidewell-unlisted").is_some_and(|truth| truth == "true");
         let is_continued = request.session.is_some();
         session.memory = request.session.take().unwrap_or_default();
@@ -123,6 +126,8 @@ fn all_results(
     });
     if outcome.is_err() && !is_continued {
         session.abandon();
+    } else if request.hold {
+        session.expect_hold();
     }
     let (status, error) = outcome.err().map(|error| Failure::from(error).into_parts()).unzip();
     let error = error.map(|error| format!(r#""error":{error},"#)).unwrap_or_default();

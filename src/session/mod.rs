@@ -41,7 +41,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use access::Credentials;
+pub use access::{Credentials, Origin, Pass};
 pub use consumers::{Page, Pages, Paging, Subscription};
 pub use inspect::postgres_type;
 pub use journal::query_type;
@@ -86,6 +86,8 @@ pub struct Session {
     services: Arc<Services>,
     pub(crate) memory: Memory,
     identity: access::Identity,
+    /// What its client was let in by, if it has come through a port.
+    pass: Option<Arc<Pass>>,
     /// What only reads is left out of QUERY_HISTORY.
     pub(crate) is_unlisted: bool,
     /// The settings of the PostgreSQL connection that it is for.
@@ -126,11 +128,6 @@ impl Engine {
         self.services.refresher.resources()
     }
 
-    /// For the work of one client, which is cancelled when that leaves.
-    pub(crate) fn new_client(&self) -> Arc<Activity> {
-        Activity::for_statement(Some(&self.services.clients))
-    }
-
     /// Fails every client's statement, now and from now on.
     pub(crate) fn turn_clients_away(&self) {
         self.services.clients.fail(Error::shutting_down());
@@ -146,6 +143,7 @@ impl Engine {
             services: self.services.clone(),
             memory: Memory::default(),
             identity: Default::default(),
+            pass: None,
             is_unlisted: false,
             connection: None,
             activity: Arc::default(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 
-use super::access::Logins;
+use super::access::{Logins, Passes};
 use super::consumers::Unread;
 use super::journal::Journal;
 use super::overview::KnownEdges;
@@ -44,6 +44,7 @@ pub struct Services {
     pub tasks: Arc<Tasks>,
     pub unread: Arc<Unread>,
     pub logins: Logins,
+    pub passes: Arc<Passes>,
     pub edges: KnownEdges,
     pub threads: usize,
     /// What every client's statement works for.
@@ -74,6 +75,7 @@ impl Services {
             unread: Arc::default(),
             clients: Arc::default(),
             logins: Logins::default(),
+            passes: Arc::default(),
             is_idle: false,
             started_at: catalog.store.now(),
             edges: KnownEdges::default(),
@@ -115,6 +117,7 @@ impl Services {
             .clamp(UPKEEP_INTERVAL / 10, UPKEEP_INTERVAL);
         let (parked, clock) = (self.parked.clone(), self.catalog.store.clock.clone());
         let catalog = self.catalog.clone();
+        let (passes, definitions) = (self.passes.clone(), self.catalog.clone());
         self.background = vec![
             Scheduler::new(self.refresher.clone()).spawn()?,
             Background::spawn("upkeep", move |stop| {
@@ -158,6 +161,7 @@ impl Services {
             })?,
             Background::spawn("history", move |stop| {
                 while stop.sleep(UPKEEP_INTERVAL) {
+                    passes.review(&definitions);
                     parked.roll_back_abandoned(clock.steady());
                     unread.forget_abandoned(clock.steady());
                     history.store_history(false);

@@ -7,8 +7,11 @@ mod authorize;
 mod grants;
 mod listings;
 mod login;
+mod pass;
+mod throttle;
 
-pub use login::{Credentials, Logins};
+pub use login::{Credentials, Logins, Origin};
+pub use pass::{Pass, Passes};
 use tidewell_sql::statement::{Access, ObjectKind};
 
 use super::{Response, Session};

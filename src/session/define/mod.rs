@@ -24,9 +24,11 @@ impl Session {
     pub(super) fn edit(&self, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Response> {
         let (before, mut notices) = (self.state(), Vec::new());
         let time = self.services.refresher.edit(|edit| {
+            let change = |edit: &mut Edit| self.change_under_pass(edit, change);
             notices = keeping_places(edit, change, &before.snapshot, &self.services.catalog.store)?;
             Ok(())
         })?;
+        self.services.end_revoked();
         Ok(self.edited(&before, time)?.noting(notices))
     }
 
