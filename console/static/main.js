@@ -1,6 +1,6 @@
 // Starts the console: the bar at the top, the page that the address names, and signing in.
 
-import { account, execute, isSignedIn, signOut } from "./lib/api.js";
+import { account, currentUser, isSignedIn, signOut } from "./lib/api.js";
 import { fill, h, patch } from "./lib/dom.js";
 import { Feed } from "./lib/feed.js";
 import { currentRoute, href } from "./lib/route.js";
@@ -9,7 +9,7 @@ import { explorer } from "./pages/explorer.js";
 import { signInPage } from "./pages/sign-in.js";
 import { Worksheet } from "./pages/worksheet.js";
 import { icon } from "./widgets/icons.js";
-import { button, iconButton } from "./widgets/parts.js";
+import { button, iconButton, placeholder } from "./widgets/parts.js";
 
 const PAGES = { graph: "Graph", list: "Objects", worksheet: "Worksheet" };
 
@@ -23,14 +23,21 @@ function start() {
   account.addEventListener("signedout", leave, { signal });
 
   const feed = new Feed(signal);
+  const user = currentUser(signal);
   const main = h("main");
-  fill(document.body, topBar(signal), banner(feed, signal), main);
-  showPages(main, feed, signal);
+  fill(document.body, topBar(user, signal), banner(feed, signal), main);
+  showPages(main, feed, user, signal);
 }
 
-/** @param {HTMLElement} main @param {Feed} feed @param {AbortSignal} signal */
-function showPages(main, feed, signal) {
-  const worksheet = new Worksheet();
+/**
+ * @param {HTMLElement} main
+ * @param {Feed} feed
+ * @param {Promise<string>} user
+ * @param {AbortSignal} signal
+ */
+function showPages(main, feed, user, signal) {
+  // No draft is shown until the server has said who is looking.
+  const opened = user.then((name) => new Worksheet(name, signal));
   let shown = { page: "", left: new AbortController() };
   signal.addEventListener("abort", () => shown.left.abort());
   onRoute(signal, (page) => {
@@ -39,8 +46,13 @@ function showPages(main, feed, signal) {
     shown = { page, left: new AbortController() };
     document.title = `${PAGES[page]} · Tidewell`;
     if (page === "worksheet") {
-      fill(main, worksheet.element);
-      worksheet.activate();
+      const left = shown.left.signal;
+      fill(main, placeholder("Opening the worksheet…"));
+      opened.then((worksheet) => {
+        if (left.aborted) return;
+        fill(main, worksheet.element);
+        worksheet.activate();
+      });
     } else {
       fill(main, explorer(page, feed, shown.left.signal));
     }
@@ -61,8 +73,8 @@ function onRoute(signal, listener) {
   notify();
 }
 
-/** @param {AbortSignal} signal */
-function topBar(signal) {
+/** @param {Promise<string>} user @param {AbortSignal} signal */
+function topBar(user, signal) {
   const links = Object.entries(PAGES).map(([page, title]) => ({
     page,
     link: h("a", {}, icon(page), title),
@@ -79,18 +91,15 @@ function topBar(signal) {
     { class: "top-bar" },
     h("a", { class: "brand", href: "#/graph" }, logo, h("span", {}, "Tidewell")),
     h("nav", { "aria-label": "Pages" }, ...links.map(({ link }) => link)),
-    isSignedIn() && userMenu(signal),
+    isSignedIn() && userMenu(user),
     iconButton("theme", "Switch between light and dark", toggleTheme),
   );
 }
 
-/** @param {AbortSignal} signal */
-function userMenu(signal) {
+/** @param {Promise<string>} user */
+function userMenu(user) {
   const name = h("span", { class: "name muted" });
-  execute("SELECT CURRENT_USER()", [], signal).then(
-    ({ rows }) => fill(name, String(rows[0][0])),
-    () => name.remove(),
-  );
+  user.then((text) => fill(name, text));
   return h("div", { class: "user" }, name, button("sink", "Sign out", signOut));
 }
 

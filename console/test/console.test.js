@@ -1,32 +1,19 @@
 import assert from "node:assert/strict";
-import { after, before, test } from "node:test";
 import { manyTables, PIPELINE } from "./fixtures.js";
 import {
   card,
   cells,
   details,
   eventually,
-  launchBrowser,
   openTab,
   press,
   runInWorksheet,
-  startServer,
+  scenarios,
+  signIn,
   stat,
-  visit,
 } from "./harness.js";
 
-let browser;
-before(async () => (browser = await launchBrowser()));
-after(() => browser.close());
-
-/** A test on a server of its own, which first runs `script`. */
-function scenario(name, { script, env, ...options }, steps) {
-  test(name, async (t) => {
-    const server = await startServer(t, env);
-    if (script) await server.sql(script);
-    await visit(browser, server, (page) => steps(page, server), options);
-  });
-}
+const scenario = scenarios();
 
 const healthOf = (page, name) => card(page, name).getAttribute("data-health");
 const styleOf = (locator, property) =>
@@ -425,12 +412,6 @@ scenario(
 );
 
 const PASSWORD = "correct horse";
-
-async function signIn(page, user, password) {
-  await page.getByLabel("User").fill(user);
-  await page.getByLabel("Password").fill(password);
-  await press(page, "Sign in");
-}
 
 scenario(
   "a refusal shows in the panel that it concerns",

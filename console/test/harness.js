@@ -9,12 +9,27 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { createInterface } from "node:readline";
+import { after, before, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { chromium } from "playwright-core";
 
 const DEADLINE_MS = 20_000;
 
-export function launchBrowser() {
+/** Gives a function that defines a test on a server of its own, which first runs `script`. */
+export function scenarios() {
+  let browser;
+  before(async () => (browser = await launchBrowser()));
+  after(() => browser.close());
+  return (name, { script, env, ...options }, steps) => {
+    test(name, async (t) => {
+      const server = await startServer(t, env);
+      if (script) await server.sql(script);
+      await visit(browser, server, (page) => steps(page, server), options);
+    });
+  };
+}
+
+function launchBrowser() {
   const candidates = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
   const executablePath = candidates.find(existsSync);
   assert(executablePath, "chromium is not on the PATH");
@@ -29,7 +44,7 @@ export function launchBrowser() {
 }
 
 /** Starts a server with no data, which stops when the test `t` ends. */
-export async function startServer(t, env = {}) {
+async function startServer(t, env = {}) {
   assert(process.env.TIDEWELL, "set TIDEWELL to the path of the binary");
   const data = await mkdtemp(join(tmpdir(), "tidewell-console-"));
   const child = spawn(process.env.TIDEWELL, ["serve", "--data", data, "--http", "127.0.0.1:0"], {
@@ -54,7 +69,8 @@ export async function startServer(t, env = {}) {
   });
 
   async function send(method, path, body) {
-    const response = await fetch(url + path, { method, body });
+    const headers = { Authorization: `Basic ${btoa(`tidewell:${env.TIDEWELL_PASSWORD ?? ""}`)}` };
+    const response = await fetch(url + path, { method, body, headers });
     const answer = await response.json();
     assert(response.ok, JSON.stringify(answer.error));
     return answer;
@@ -71,7 +87,7 @@ export async function startServer(t, env = {}) {
  * Opens the console and runs `steps` on its page. Chromium logs each failed request as an error,
  * so `expected` matches those that the steps cause on purpose.
  */
-export async function visit(browser, server, steps, { expected, ...options } = {}) {
+async function visit(browser, server, steps, { expected, ...options } = {}) {
   const context = await browser.newContext({ viewport: { width: 1440, height: 900 }, ...options });
   context.setDefaultTimeout(DEADLINE_MS);
   const page = await context.newPage();
@@ -132,6 +148,12 @@ export function cells(scope) {
   return scope
     .locator("tbody tr")
     .evaluateAll((rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent)));
+}
+
+export async function signIn(page, user, password) {
+  await page.getByLabel("User").fill(user);
+  await page.getByLabel("Password").fill(password);
+  await press(page, "Sign in");
 }
 
 export async function runInWorksheet(page, sql) {

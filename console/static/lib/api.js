@@ -1,11 +1,13 @@
 // Every request to the server goes through here.
 
 import { parseExact } from "./json.js";
+import { poll } from "./poll.js";
 
 /** @typedef {{name: string, type: string}} Column */
 /** @typedef {{columns: Column[], rows: unknown[][], rows_affected?: number, notices?: string[]}} Result */
 /** @typedef {{message: string, code?: string, hint?: string | null, line?: number | null, column?: number | null}} Failure */
-/** @typedef {{results?: Result[], session?: Record<string, unknown>, error?: Failure}} Answer */
+/** @typedef {{database: string, schema: string, role?: string, transaction?: string, variables?: Record<string, [unknown, string | null]>}} Session */
+/** @typedef {{results?: Result[], session?: Session, error?: Failure}} Answer */
 /** @typedef {Record<string, any>} Row */
 /** @typedef {{method?: string, json?: unknown, headers?: Record<string, string>, signal?: AbortSignal}} Options */
 
@@ -41,14 +43,17 @@ export function failureOf(error) {
  * @returns {Promise<any>}
  */
 export async function request(path, options = {}) {
-  const response = await send(path, options);
+  const token = sessionStorage.getItem(TOKEN_KEY);
+  const response = await send(path, token, options);
   const text = await response.text();
   const isJson = response.headers.get("Content-Type")?.includes("json");
   const parse = path === "/v1/sql" ? parseExact : JSON.parse;
   const answer = isJson && text ? parse(text) : {};
   if (response.ok && !answer.error) return answer;
 
-  if (response.status === 401 && path !== "/v1/login") forgetToken();
+  // A refusal can be slow, and someone may have signed in meanwhile.
+  const isCurrent = token === sessionStorage.getItem(TOKEN_KEY);
+  if (response.status === 401 && path !== "/v1/login" && isCurrent) forgetToken();
   const error = answer.error ?? { message: text || `the server answered ${response.status}` };
   throw new ServerError(response.status, { ...answer, error });
 }
@@ -83,6 +88,23 @@ export async function select(sql, params, signal) {
   return rows.map((row) => Object.fromEntries(columns.map(({ name }, i) => [name, row[i]])));
 }
 
+/**
+ * The server's name for the user, once it has given it.
+ * @param {AbortSignal} signal
+ * @returns {Promise<string>}
+ */
+export function currentUser(signal) {
+  const known = new AbortController();
+  return new Promise((resolve) => {
+    poll(AbortSignal.any([signal, known.signal]), 1000, async () => {
+      const result = await execute("SELECT CURRENT_USER()", [], signal).catch(() => null);
+      if (!result || signal.aborted) return;
+      known.abort();
+      resolve(String(result.rows[0][0]));
+    });
+  });
+}
+
 export function isSignedIn() {
   return sessionStorage.getItem(TOKEN_KEY) !== null;
 }
@@ -105,10 +127,9 @@ function forgetToken() {
   account.dispatchEvent(new Event("signedout"));
 }
 
-/** @param {string} path @param {Options} options */
-async function send(path, { method, json, headers: extra, signal }) {
+/** @param {string} path @param {string | null} token @param {Options} options */
+async function send(path, token, { method, json, headers: extra, signal }) {
   const headers = new Headers(extra);
-  const token = sessionStorage.getItem(TOKEN_KEY);
   if (token) headers.set("Authorization", `Bearer ${token}`);
   if (json) headers.set("Content-Type", "application/json");
   try {

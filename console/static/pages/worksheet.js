@@ -7,10 +7,18 @@ import { poll, pollNow } from "../lib/poll.js";
 import { Editor } from "../widgets/editor.js";
 import { button, failureNote, placeholder } from "../widgets/parts.js";
 import { offsetOf, placeOf, showResults } from "./worksheet-output.js";
+import { loadWorksheet, saveWorksheet } from "./worksheet-store.js";
 
-/** @import { Answer, Failure } from "../lib/api.js" */
+/** @import { Answer, Failure, Session } from "../lib/api.js" */
+/** @import { Unfinished } from "./worksheet-store.js" */
 
-const DRAFT_KEY = "tidewell.draft";
+/** @type {Record<Unfinished, string>} */
+const LOSSES = {
+  transaction:
+    "The transaction that was open is gone from this worksheet. It was rolled back, unless another tab still has it. Statements here now commit at once.",
+  script:
+    "The last script was cut off, and may have run in part. The schema and role are those from before it.",
+};
 
 /** SQL that another page has offered, which the worksheet takes when it is next shown. */
 let offered = "";
@@ -22,15 +30,22 @@ export function openWorksheet(sql) {
 }
 
 export class Worksheet {
-  /** @type {Answer["session"]} */
+  #user;
+  #signedOut;
+  /** @type {Session | undefined} */
   #session;
+  /** Nothing runs until the user has acknowledged these. @type {Unfinished[]} */
+  #losses = [];
+  /** Ends the request that holds the open transaction. */
+  #hold = new AbortController();
   /** The id of the request that is running. @type {string | null} */
   #requestId = null;
-  #editor = new Editor(sessionStorage.getItem(DRAFT_KEY) ?? "");
+  #editor = new Editor("");
   #runButton = button("play", "Run", () => this.#run());
   #stopButton = button("stop", "Stop", () => this.#stop());
   #status = h("span", { class: "muted", role: "status" });
   #context = h("span", { class: "worksheet-context" });
+  #warning = h("div", { class: "worksheet-warning" });
   #output = h(
     "div",
     { class: "worksheet-output" },
@@ -48,15 +63,26 @@ export class Worksheet {
       this.#status,
       this.#context,
     ),
+    this.#warning,
     this.#editor.element,
     this.#output,
   );
 
-  constructor() {
+  /** @param {string} user @param {AbortSignal} signedOut */
+  constructor(user, signedOut) {
     const { input } = this.#editor;
+    const { draft, session, unfinished } = loadWorksheet(user);
+    this.#user = user;
+    this.#signedOut = signedOut;
+    this.#session = session;
+    input.value = draft;
+    input.dispatchEvent(new Event("input"));
+    this.#showSession();
+    this.#setLosses(unfinished);
+    // A page that is kept for the Back button would keep its connections too.
+    addEventListener("pagehide", () => this.#hold.abort(), { signal: signedOut });
     this.#runButton.classList.add("primary");
-    this.#stopButton.disabled = true;
-    input.addEventListener("input", () => sessionStorage.setItem(DRAFT_KEY, input.value));
+    input.addEventListener("input", () => this.#save());
     input.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
       event.preventDefault();
@@ -82,14 +108,13 @@ export class Worksheet {
 
   async #run() {
     const { text, start } = this.#editor.chosen();
-    if (this.#requestId || !text.trim()) return;
+    if (this.#requestId || this.#losses.length > 0 || !text.trim()) return;
     const source = this.#editor.input.value;
     const started = performance.now();
     this.#editor.unmark();
 
     const { results = [], session, error } = await this.#send(text, started);
-    this.#session = session ?? this.#session;
-    this.#showSession();
+    if (session) this.#setSession(session);
     const took = duration(performance.now() - started);
     patch(
       this.#status,
@@ -107,13 +132,15 @@ export class Worksheet {
     this.#setRunning(id);
     poll(ended.signal, 500, () => this.#showProgress(id, started));
     try {
-      const json = { sql, session: this.#session, max_rows: MAX_ROWS + 1 };
+      const json = { sql, session: this.#session, hold: true, max_rows: MAX_ROWS + 1 };
       return await request("/v1/sql", {
         method: "POST",
         json,
         headers: { "Tidewell-Request": id },
+        signal: this.#signedOut,
       });
     } catch (error) {
+      if (!(error instanceof ServerError) || error.status === 0) this.#setLosses(["script"]);
       return error instanceof ServerError ? error.answer : { error: failureOf(error) };
     } finally {
       ended.abort();
@@ -124,9 +151,47 @@ export class Worksheet {
   /** @param {string | null} id */
   #setRunning(id) {
     this.#requestId = id;
-    this.#runButton.ariaDisabled = String(id !== null);
+    this.#runButton.ariaDisabled = String(id !== null || this.#losses.length > 0);
     this.#stopButton.disabled = id === null;
     this.#output.ariaBusy = String(id !== null);
+    this.#save();
+  }
+
+  /** @param {Session} session */
+  #setSession(session) {
+    if (session.transaction !== this.#session?.transaction) {
+      this.#hold.abort();
+      this.#hold = new AbortController();
+      const signal = AbortSignal.any([this.#hold.signal, this.#signedOut]);
+      // The server rolls back when this request ends, as it does if the tab closes or crashes.
+      // The next statement is told of that, so a failure needs no handling here.
+      const path = `/v1/transactions/${session.transaction}/hold`;
+      if (session.transaction) request(path, { method: "POST", signal }).catch(() => {});
+    }
+    this.#session = session;
+    this.#showSession();
+    this.#save();
+  }
+
+  /** @param {Unfinished[]} losses */
+  #setLosses(losses) {
+    this.#losses = losses;
+    const acknowledge = button("ok", "Continue", () => {
+      this.#setLosses([]);
+      this.#editor.input.focus();
+    });
+    const message = losses.map((loss) => LOSSES[loss]).join(" ");
+    fill(this.#warning, message && failureNote({ message }, acknowledge));
+    this.#setRunning(this.#requestId);
+  }
+
+  #save() {
+    if (this.#signedOut.aborted) return;
+    const unfinished = new Set(this.#losses);
+    if (this.#session?.transaction) unfinished.add("transaction");
+    if (this.#requestId) unfinished.add("script");
+    const draft = this.#editor.input.value;
+    saveWorksheet(this.#user, { draft, session: this.#session, unfinished: [...unfinished] });
   }
 
   /** @param {string} id @param {number} started */
@@ -153,11 +218,12 @@ export class Worksheet {
   }
 
   #showSession() {
-    const { database, schema, transaction } = this.#session ?? {};
+    const { database, schema, role, transaction } = this.#session ?? {};
     const open =
       Boolean(transaction) &&
       h("span", { class: "badge", "data-health": "late" }, "In a transaction");
-    patch(this.#context, open, [database, schema].filter(Boolean).join("."));
+    const place = [database, schema].filter(Boolean).join(".");
+    patch(this.#context, open, role ? `${place} as ${role}` : place);
   }
 
   /**

@@ -9,6 +9,8 @@ export class Editor {
     placeholder: "SELECT …",
     spellcheck: "false",
     autocapitalize: "off",
+    // Otherwise the browser saves the text with its history.
+    autocomplete: "off",
     wrap: "off",
   });
   #gutter = h("pre", { class: "editor-gutter", "aria-hidden": "true" });
