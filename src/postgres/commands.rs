@@ -4,13 +4,13 @@ use pgwire::api::Type;
 use tidewell_sql::Column;
 use tidewell_sql::parse::postgres::{Command, Rows};
 use tidewell_sql::parse::{Parameter, Parsed};
-use tidewell_sql::statement::{Access, Statement};
+use tidewell_sql::statement::{Access, Statement, TokenAction};
 
 use super::connection::{Connection, Cursor};
 use super::rows::Outcome;
 use super::{parameters, subscribe};
 use crate::error::{Code, Error, Result};
-use crate::session::query_type;
+use crate::session::{added_token, query_type};
 
 impl Connection {
     /// Does all but compute the rows, which come as they are taken.
@@ -93,10 +93,13 @@ impl Connection {
             Command::Begin(is_read_only) => self.begin(*is_read_only).map(|()| "BEGIN")?,
             Command::Commit => self.end_transaction(true)?,
             Command::Rollback => self.end_transaction(false)?,
-            Command::Savepoint(name) => self.transaction.save(name).map(|()| "SAVEPOINT")?,
+            Command::Savepoint(name) => {
+                self.transaction.save(name, self.settings.count_changes()).map(|()| "SAVEPOINT")?
+            }
             Command::Release(name) => self.transaction.release(name).map(|()| "RELEASE")?,
             Command::RollbackTo(name) => {
-                self.transaction.roll_back_to(name).map(|()| "ROLLBACK")?
+                let kept = self.transaction.roll_back_to(name)?;
+                self.roll_back_settings(kept).map(|()| "ROLLBACK")?
             }
         };
         Ok(Outcome::done(tag.to_owned()))
@@ -195,6 +198,16 @@ impl Connection {
         }
         let statements =
             self.session.parse(text, &vec![Parameter::Text(String::new()); types.len()])?;
+        // Its row has a secret that cannot be shown again, so it must not go undescribed.
+        if let [
+            Parsed {
+                statement: Statement::Access(Access::Token { action: TokenAction::Add { .. }, .. }),
+                ..
+            },
+        ] = &statements[..]
+        {
+            return Ok(added_token("", "", 0)?.columns);
+        }
         match statements.iter().all(|own| own.statement.only_reads() && has_rows(&own.statement)) {
             true => Ok(self.session.fork().run_parsed(statements)?.columns),
             false => Ok(Vec::new()),

@@ -57,8 +57,16 @@ pub struct Settings {
     now: Values,
     first: Values,
     first_schema: SchemaName,
-    /// What SET LOCAL has replaced.
-    shadowed: Values,
+    /// What the open transaction has set, oldest first.
+    changes: Vec<Change>,
+}
+
+/// A SET, with what it replaced.
+struct Change {
+    name: &'static str,
+    value: String,
+    schema: SchemaName,
+    is_local: bool,
 }
 
 fn timeout_in(value: &str) -> Result<Option<Duration>> {
@@ -76,6 +84,10 @@ fn plain(text: &str) -> String {
 impl Settings {
     pub fn timeout(&self) -> Option<Duration> {
         timeout_in(self.now.get("statement_timeout")?).ok()?
+    }
+
+    pub fn count_changes(&self) -> usize {
+        self.changes.len()
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -144,16 +156,15 @@ impl Connection {
             }
             Takes::Spellings(_) | Takes::Nothing => return refusal(&format!("only {only}")),
         };
+        let change = self.change_of(name, is_local);
         match *name {
             "statement_timeout" => drop(timeout_in(&value)?),
             "search_path" => self.follow_search_path(&value)?,
             _ => {}
         }
-        if is_local {
-            self.settings.shadowed.entry(name).or_insert_with(|| self.settings.now[name].clone());
-        }
+        self.settings.changes.push(change);
         self.store(name, value)?;
-        if self.transaction.is_open() { Ok(()) } else { self.drop_local_settings() }
+        if self.transaction.is_open() { Ok(()) } else { self.commit_settings() }
     }
 
     /// A name is looked up in one schema only.
@@ -180,19 +191,46 @@ impl Connection {
         }
     }
 
-    pub(super) fn drop_local_settings(&mut self) -> Result<()> {
-        std::mem::take(&mut self.settings.shadowed)
-            .into_iter()
-            .try_for_each(|(name, value)| self.set(name, Some(&value), false))
+    fn change_of(&self, name: &'static str, is_local: bool) -> Change {
+        let (value, schema) =
+            (self.settings.now[name].clone(), self.session.memory.current.clone());
+        Change { name, value, schema, is_local }
+    }
+
+    fn undo(&mut self, change: Change) -> Result<()> {
+        if change.name == "search_path" {
+            self.session.memory.current = change.schema;
+        }
+        self.store(change.name, change.value)
+    }
+
+    /// Undoes all but the first `kept` changes.
+    pub(super) fn roll_back_settings(&mut self, kept: usize) -> Result<()> {
+        self.settings.changes.split_off(kept).into_iter().rev().try_for_each(|own| self.undo(own))
+    }
+
+    /// Undoes each SET LOCAL that no plain SET has followed.
+    pub(super) fn commit_settings(&mut self) -> Result<()> {
+        let mut lasting = Vec::new();
+        while let Some(change) = self.settings.changes.pop() {
+            if !change.is_local {
+                lasting.push(change.name);
+            } else if !lasting.contains(&change.name) {
+                self.undo(change)?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn reset_settings(&mut self) -> Result<()> {
+        for (name, value) in self.settings.first.clone() {
+            if self.transaction.is_open() {
+                self.settings.changes.push(self.change_of(name, false));
+            }
+            self.store(name, value)?;
+        }
         self.session.memory.current = self.settings.first_schema.clone();
-        self.settings
-            .first
-            .clone()
-            .into_iter()
-            .try_for_each(|(name, value)| self.store(name, value))
+        Ok(())
     }
 
     pub(super) fn show(&self, name: &str) -> Result<Outcome> {

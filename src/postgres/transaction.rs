@@ -19,8 +19,14 @@ struct Open {
     has_committed_definitions: bool,
     /// How many statements have changed something.
     changes: u64,
-    /// Each with that count as it was.
-    savepoints: Vec<(String, u64)>,
+    savepoints: Vec<Savepoint>,
+}
+
+/// With how many changes had been made by statements, and to settings.
+struct Savepoint {
+    name: String,
+    changes: u64,
+    settings: usize,
 }
 
 impl Transaction {
@@ -99,7 +105,7 @@ impl Transaction {
 
     fn find(&mut self, name: &str) -> Result<(&mut Open, usize)> {
         let open = self.open()?;
-        let index = open.savepoints.iter().rposition(|(own, _)| own == name);
+        let index = open.savepoints.iter().rposition(|own| own.name == name);
         Ok((
             open,
             index.ok_or_else(|| {
@@ -108,18 +114,20 @@ impl Transaction {
         ))
     }
 
-    pub fn save(&mut self, name: &str) -> Result<()> {
-        self.open().map(|open| open.savepoints.push((name.to_owned(), open.changes)))
+    pub fn save(&mut self, name: &str, settings: usize) -> Result<()> {
+        let open = self.open()?;
+        open.savepoints.push(Savepoint { name: name.to_owned(), changes: open.changes, settings });
+        Ok(())
     }
 
     pub fn release(&mut self, name: &str) -> Result<()> {
         self.find(name).map(|(open, index)| open.savepoints.truncate(index))
     }
 
-    /// A statement that fails undoes itself, which is all that there is to roll back here.
-    pub fn roll_back_to(&mut self, name: &str) -> Result<()> {
+    /// A statement that fails undoes itself, which leaves only settings. Gives how many changes of those stay.
+    pub fn roll_back_to(&mut self, name: &str) -> Result<usize> {
         let (open, index) = self.find(name)?;
-        if open.savepoints[index].1 != open.changes {
+        if open.savepoints[index].changes != open.changes {
             return Err(Error::new(
                 Code::Unsupported,
                 "ROLLBACK TO cannot undo a statement that has succeeded, or a part of a block",
@@ -128,7 +136,7 @@ impl Transaction {
         }
         open.savepoints.truncate(index + 1);
         open.has_failed = false;
-        Ok(())
+        Ok(open.savepoints[index].settings)
     }
 }
 
@@ -152,9 +160,10 @@ impl Connection {
         match open {
             None => self.tell(&["no transaction is open".to_owned()])?,
             Some(Open { has_uncommitted_rows: true, .. }) if commits => {
-                let outcome = self.session.execute("COMMIT");
-                self.session.abandon();
-                outcome?;
+                if let Err(error) = self.session.execute("COMMIT") {
+                    self.session.abandon();
+                    return self.roll_back_settings(0).and(Err(error));
+                }
             }
             Some(Open { has_committed_definitions: true, .. }) if !commits => self.tell(&[
                 "its definitions, and all before them, had been committed and stay".to_owned(),
@@ -162,7 +171,9 @@ impl Connection {
             Some(_) => {}
         }
         self.session.abandon();
-        self.drop_local_settings()?;
-        Ok(if commits { "COMMIT" } else { "ROLLBACK" })
+        match commits {
+            true => self.commit_settings().map(|()| "COMMIT"),
+            false => self.roll_back_settings(0).map(|()| "ROLLBACK"),
+        }
     }
 }

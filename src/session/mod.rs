@@ -41,7 +41,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use access::{Credentials, Origin, Pass};
+pub use access::{Credentials, Origin, Pass, added_token};
 pub use consumers::{Page, Pages, Paging, Subscription};
 pub use inspect::postgres_type;
 pub use journal::query_type;

@@ -182,3 +182,52 @@ fn bytes_that_are_no_message_end_only_their_connection() {
     assert_eq!(server.client.sql("SELECT * FROM t"), json!([]));
     assert!(server.log.lock().unwrap().iter().all(|line| !line.contains("panicked")));
 }
+
+#[tokio::test]
+async fn a_setting_lasts_as_far_as_its_transaction_does() -> Result<(), Error> {
+    let (server, _directory) = start();
+    let client = connect(&server.postgres_url).await?;
+    client.batch_execute("CREATE SCHEMA a; CREATE SCHEMA b; CREATE SCHEMA c").await?;
+    let cases = [
+        ("BEGIN; SET {} = b; ROLLBACK", "a"),
+        ("BEGIN; SET {} = b; COMMIT", "b"),
+        ("BEGIN; SET LOCAL {} = b; COMMIT", "a"),
+        ("BEGIN; SET {} = b; SET LOCAL {} = c; COMMIT", "b"),
+        ("BEGIN; SET LOCAL {} = b; SET {} = c; COMMIT", "c"),
+        ("BEGIN; SET {} = b; SAVEPOINT p; SET {} = c; ROLLBACK TO p; COMMIT", "b"),
+        ("BEGIN; RESET ALL; ROLLBACK", "a"),
+    ];
+    for (name, query) in
+        [("search_path", "SELECT CURRENT_SCHEMA()"), ("application_name", "SHOW application_name")]
+    {
+        for (script, expected) in cases {
+            client
+                .batch_execute(&format!("SET {name} = a; {}", script.replace("{}", name)))
+                .await?;
+            let value: String = client.query_one(query, &[]).await?.get(0);
+            assert_eq!(value, expected, "{name}: {script}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn nothing_inside_a_nested_comment_runs() -> Result<(), Error> {
+    let (server, _directory) = start();
+    let client = connect(&server.postgres_url).await?;
+    client.batch_execute("CREATE TABLE t (n INT); INSERT INTO t VALUES (1)").await?;
+    client.batch_execute("/* off: /* all */ DELETE FROM t; */").await?;
+    let query = "SELECT n /* é /* and */\n + 1 -- */ + 10 FROM t WHERE '/*' <> '*/'";
+    assert_eq!(client.query_one(query, &[]).await?.get::<_, i64>(0), 11);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_prepared_statement_gives_the_secret_of_a_new_token() -> Result<(), Error> {
+    let (server, _directory) = start();
+    let client = connect(&server.postgres_url).await?;
+    let row = client.query_one("ALTER USER tidewell ADD TOKEN job", &[]).await?;
+    let token = format!("Bearer {}", row.get::<_, &str>("token_secret"));
+    server.client.post("/v1/sql", &[("authorization", &token)], "SELECT 1").ok();
+    Ok(())
+}

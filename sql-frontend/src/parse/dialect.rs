@@ -83,11 +83,15 @@ impl dialect::Dialect for Dialect {
     }
 }
 
-/// Makes the same tokens, but for strings, which it reads as PostgreSQL does.
+/// Makes the same tokens, but for strings and comments, which it reads as PostgreSQL does.
 #[derive(Debug)]
 pub(super) struct PostgresTokens;
 
 impl dialect::Dialect for PostgresTokens {
+    fn supports_nested_comments(&self) -> bool {
+        true
+    }
+
     fn supports_string_escape_constant(&self) -> bool {
         true
     }

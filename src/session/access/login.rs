@@ -16,7 +16,7 @@ use crate::catalog::{DAY_MICROS, Decoys, FIRST_USER, Objects, Path, Principal, T
 use crate::error::{Code, Error, Result};
 use crate::session::listing::Listing;
 use crate::session::{Engine, Response, Session};
-use crate::storage::Id;
+use crate::storage::{Id, Timestamp};
 
 const LOGIN_MICROS: u64 = DAY_MICROS / 2;
 const MAX_LOGINS_OF_USER: usize = 100;
@@ -263,13 +263,16 @@ impl Session {
                             .map_or(Ok(()), |_| Err(taken))
                     })
                 })?;
-                let listing = Listing::of(&[()])
-                    .text("token_name", |()| name.clone())
-                    .text("token_secret", |()| text.clone());
-                Ok(listing
-                    .finish(done.timestamp)?
-                    .noting(["the secret cannot be shown again".to_owned()]))
+                added_token(name, &text, done.timestamp)
             }
         }
     }
+}
+
+/// The answer to ADD TOKEN.
+pub fn added_token(name: &str, secret: &str, time: Timestamp) -> Result<Response> {
+    let listing = Listing::of(&[()])
+        .text("token_name", |()| name.to_owned())
+        .text("token_secret", |()| secret.to_owned());
+    Ok(listing.finish(time)?.noting(["the secret cannot be shown again".to_owned()]))
 }

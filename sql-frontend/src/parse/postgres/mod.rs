@@ -11,7 +11,7 @@ mod strings;
 
 pub use catalog::CATALOG_TABLES;
 pub use command::{Command, CopyFormat, CopyOptions, Rows, Subscribe};
-use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::dialect::PostgresTokens;
 use super::script::{Place, is_blank};
@@ -40,6 +40,7 @@ pub fn parts(text: &str) -> Result<Vec<Part>> {
             let location = Location { line: error.location.line, column: error.location.column };
             Error::new(Code::Syntax, as_fact(&error.message)).at(location)
         })?;
+    let text = &*without_nested_comments(text, &tokens);
     tokens.retain(|token| !is_blank(token));
     let (mut rest, mut parts) = (&tokens[..], Vec::new());
     let (mut start, mut offset) = (Place::start(tokenizer::Location::new(1, 1)), 0);
@@ -56,6 +57,23 @@ pub fn parts(text: &str) -> Result<Vec<Part>> {
         rest = rest.get(length + 1..).unwrap_or_default();
     }
     Ok(parts)
+}
+
+/// Our dialect would end such a comment at its first `*/`. Each is blanked, so that all else keeps its place.
+fn without_nested_comments(text: &str, tokens: &[TokenWithSpan]) -> String {
+    let (mut kept, mut place) = (String::new(), Place::start(tokenizer::Location::new(1, 1)));
+    for each in tokens {
+        if let Token::Whitespace(Whitespace::MultiLineComment(inside)) = &each.token
+            && inside.contains("/*")
+        {
+            let start = place.advanced_to(text, each.span.start);
+            kept += &text[place.offset..start.offset];
+            place = start.advanced_to(text, each.span.end);
+            let comment = text[start.offset..place.offset].chars();
+            kept.extend(comment.map(|own| if own == '\n' { own } else { ' ' }));
+        }
+    }
+    kept + &text[place.offset..]
 }
 
 /// DECLARE opens a block only if one follows. Otherwise it is a cursor's.
