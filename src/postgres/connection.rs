@@ -146,7 +146,6 @@ impl Connection {
             };
             self.canceller.watch(None);
             if let Err(Fault(error, position)) = outcome {
-                self.wire.pass.check()?;
                 self.transaction.fail();
                 is_skipping = !is_simple;
                 self.wire.send(failure(&error, "ERROR", position))?;

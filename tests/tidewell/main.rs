@@ -26,6 +26,7 @@ mod http;
 mod indexes;
 mod kafka;
 mod large_state;
+mod logins;
 mod observability;
 mod outbound;
 #[cfg(target_os = "linux")]

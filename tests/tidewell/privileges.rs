@@ -342,7 +342,10 @@ fn each_route_needs_credentials_and_its_privilege() {
         administer(&take_back("MONITOR ON d"));
         untried.remove(&("GET".to_owned(), path));
     }
-    // These act only on the caller's own login or request, as the tests of access show.
+    // These act only on the caller's own login, request or transaction, as the tests of access and logins show.
     let untried: Vec<_> = untried.into_iter().map(|(_, path)| path).collect();
-    assert_eq!(untried, ["/v1/login", "/v1/requests/{id}", "/v1/requests/{id}"]);
+    assert_eq!(
+        untried,
+        ["/v1/login", "/v1/requests/{id}", "/v1/requests/{id}", "/v1/transactions/{token}/hold"]
+    );
 }

@@ -4,6 +4,7 @@
 mod checkpoints;
 mod history;
 mod indexes;
+mod logins;
 mod retention;
 mod schedules;
 mod tasks;
