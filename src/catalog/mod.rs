@@ -37,7 +37,7 @@ pub use warehouse::DEFAULT_WAREHOUSE;
 
 use crate::clock::Clock;
 use crate::error::Result;
-use crate::storage::{Commit, Id, Store, Timestamp};
+use crate::storage::{Commit, Id, KeySource, Store, Timestamp};
 
 /// The log of the records that loads have rejected.
 pub const REJECTED_RECORDS: Id = 1;
@@ -56,9 +56,9 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn open(directory: &std::path::Path, clock: Clock) -> Result<Self> {
+    pub fn open(directory: &std::path::Path, key: &KeySource, clock: Clock) -> Result<Self> {
         let (store, mut objects) =
-            (Store::open(directory, FIRST_FREE_ID, clock)?, Objects::default());
+            (Store::open(directory, key, FIRST_FREE_ID, clock)?, Objects::default());
         store
             .records_of_all::<Object>()?
             .into_iter()

@@ -50,6 +50,8 @@ enum Command {
     Backup(safekeeping::BackupArguments),
     /// Verify every checksum in a data directory
     Check(safekeeping::CheckArguments),
+    /// Bring a data directory back from a future that a wrong clock took it to
+    Rewind(safekeeping::RewindArguments),
     /// Feed made-up sensor readings through a chain of dynamic tables, and watch them
     Demo(demo::Arguments),
     /// Measure this build on this machine
@@ -92,6 +94,7 @@ pub fn run() -> ExitCode {
         Command::Worker(arguments) => worker::run(&arguments),
         Command::Backup(arguments) => safekeeping::back_up(&arguments),
         Command::Check(arguments) => safekeeping::check(&arguments),
+        Command::Rewind(arguments) => safekeeping::rewind(&arguments),
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Bench(benchmark) => bench::run(&benchmark),
         Command::Completions { shell } => {

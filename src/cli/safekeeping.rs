@@ -1,4 +1,4 @@
-//! `tidewell check` and `tidewell backup`.
+//! `tidewell check`, `tidewell backup` and `tidewell rewind`.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -9,17 +9,50 @@ use tidewell_sql::parse::quoted_text;
 use super::Failure;
 use super::client::{Client, Mode, Place};
 use crate::Engine;
+use crate::catalog::instant;
+use crate::clock::Clock;
+use crate::storage::KeySource;
+
+#[derive(clap::Args)]
+pub struct SecretsKey {
+    /// The file that has the key for the data directory's secrets [default: secrets.key in it, which is generated]
+    #[arg(long, env = "TIDEWELL_SECRETS_KEY_FILE", value_name = "FILE")]
+    secrets_key_file: Option<PathBuf>,
+}
+
+impl SecretsKey {
+    pub fn source(&self) -> KeySource {
+        self.secrets_key_file.clone().map_or(KeySource::Inside, KeySource::File)
+    }
+}
 
 #[derive(clap::Args)]
 pub struct CheckArguments {
     /// The data directory or backup, which no server may have open
     #[arg(long, env = "TIDEWELL_DATA", value_name = "DIR", default_value = "./tidewell-data")]
     data: PathBuf,
+    #[command(flatten)]
+    key: SecretsKey,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Set the machine's clock right first. No row and no change is lost, but a table that changed in that future
+can no longer be read at an earlier time.")]
+pub struct RewindArguments {
+    /// The data directory, which no server may have open
+    #[arg(long, env = "TIDEWELL_DATA", value_name = "DIR", default_value = "./tidewell-data")]
+    data: PathBuf,
+    #[command(flatten)]
+    key: SecretsKey,
+    /// Let rows that froze too soon be computed again, though their sources have lost rows since
+    #[arg(long)]
+    discard_frozen_rows: bool,
 }
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A backup is a data directory. To restore it, copy it with `cp -a` and serve the copy."
+    after_help = "A backup is a data directory. To restore it, copy it with `cp -a` and serve the copy, with the same --secrets-key-file if the server has one."
 )]
 pub struct BackupArguments {
     /// A new directory on the server's machine
@@ -30,7 +63,8 @@ pub struct BackupArguments {
 }
 
 pub fn check(arguments: &CheckArguments) -> Result<(), Failure> {
-    let (verdict, mut out) = (Engine::verify(&arguments.data)?, io::stdout());
+    let (verdict, mut out) =
+        (Engine::verify(&arguments.data, &arguments.key.source())?, io::stdout());
     verdict.faults.iter().try_for_each(|(_, fault)| writeln!(out, "{fault}"))?;
     if verdict.orphans > 0 {
         eprintln!("notice: the next start removes {} files that no table lists", verdict.orphans);
@@ -41,6 +75,15 @@ pub fn check(arguments: &CheckArguments) -> Result<(), Failure> {
         1 => Err(Failure::new(format!("{directory} has a fault"))),
         count => Err(Failure::new(format!("{directory} has {count} faults"))),
     }
+}
+
+pub fn rewind(arguments: &RewindArguments) -> Result<(), Failure> {
+    let RewindArguments { data, key, discard_frozen_rows } = arguments;
+    let outcome = match Engine::rewind(data, &key.source(), Clock::Real, *discard_frozen_rows)? {
+        Some((from, to)) => format!("went back from {} to {}", instant(from), instant(to)),
+        None => "is not ahead of the clock".to_owned(),
+    };
+    Ok(writeln!(io::stdout(), "the timeline of {} {outcome}", data.display())?)
 }
 
 pub fn back_up(arguments: &BackupArguments) -> Result<(), Failure> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::client::SqlError;
+use super::safekeeping::SecretsKey;
 use super::{Failure, read_script};
 use crate::resources::{Settings, keep_little_spare};
 use crate::server::{Hosts, Tls};
@@ -26,6 +27,8 @@ pub struct Arguments {
     /// The data directory, which is created if need be
     #[arg(long, env = "TIDEWELL_DATA", value_name = "DIR", default_value = "./tidewell-data")]
     data: PathBuf,
+    #[command(flatten)]
+    key: SecretsKey,
     /// Where to listen for HTTP and serve the console; port 0 picks a free one
     #[arg(long, env = "TIDEWELL_HTTP", value_name = "ADDR", default_value = DEFAULT_HTTP)]
     http: String,
@@ -164,12 +167,14 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     };
     let settings = arguments.settings();
     prepare_process(&settings)?;
+    let key = arguments.key.source();
     attach_bucket(
         &arguments.data,
+        &key,
         arguments.storage.access(),
         arguments.storage.take_over_storage,
     )?;
-    let engine = Engine::open_with(&arguments.data, settings)?;
+    let engine = Engine::open_with(&arguments.data, &key, settings)?;
     if let Some(password) = &arguments.password {
         engine.set_first_password(password)?;
     }

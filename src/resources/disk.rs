@@ -2,8 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -60,4 +61,9 @@ pub fn write_behind(file: &File) -> io::Result<()> {
 #[cfg(not(target_os = "linux"))]
 pub fn write_behind(_: &File) -> io::Result<()> {
     Ok(())
+}
+
+/// Creates a directory, and any above it, that only this user can enter.
+pub fn create_private_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }

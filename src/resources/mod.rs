@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-pub use disk::{check_room, shed, write_behind};
+pub use disk::{check_room, create_private_directory, shed, write_behind};
 pub use heap::{keep_little_spare, return_spare};
 pub use machine::{Resident, available_memory};
 pub use spill::{Column, Spilling, append_bytes};
@@ -162,7 +162,7 @@ impl Resources {
 
     /// It has no name, so it goes with its last handle or with the process.
     pub fn scratch_file(&self) -> Result<File> {
-        std::fs::create_dir_all(&self.scratch)
+        create_private_directory(&self.scratch)
             .and_then(|()| tempfile::tempfile_in(&self.scratch))
             .map_err(|cause| Error::io(&self.scratch, cause))
     }

@@ -24,6 +24,7 @@ mod parking;
 mod prepared;
 mod rehearsal;
 mod response;
+mod rewind;
 mod safekeeping;
 mod scripting;
 mod services;
@@ -66,6 +67,7 @@ use crate::error::{Error, Result, contain_panic};
 use crate::history::QueryId;
 use crate::query::{Source, StoredTable};
 use crate::resources::{Resources, Settings};
+use crate::storage::KeySource;
 use crate::streams::Runner;
 use crate::tasks::Dispatcher;
 use crate::writing::Transaction;
@@ -109,17 +111,21 @@ pub struct Session {
 impl Engine {
     /// Opens a data directory, or creates it, with one worker a core.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self> {
-        Self::open_with(directory.as_ref(), Settings::default())
+        Self::open_with(directory.as_ref(), &KeySource::Inside, Settings::default())
     }
 
     /// Opens a data directory, or creates it. The number of workers may differ from run to run.
     pub fn open_with_workers(directory: impl AsRef<Path>, workers: usize) -> Result<Self> {
-        Self::open_with(directory.as_ref(), Settings { workers, ..Settings::default() })
+        Self::open_with(
+            directory.as_ref(),
+            &KeySource::Inside,
+            Settings { workers, ..Settings::default() },
+        )
     }
 
-    pub(crate) fn open_with(directory: &Path, settings: Settings) -> Result<Self> {
+    pub(crate) fn open_with(directory: &Path, key: &KeySource, settings: Settings) -> Result<Self> {
         settings.check()?;
-        let services = Arc::new(Services::open(directory, settings, Clock::Real)?.started()?);
+        let services = Arc::new(Services::open(directory, key, settings, Clock::Real)?.started()?);
         let engine = Self { dispatcher: None, services };
         Ok(Self { dispatcher: Some(Arc::new(engine.new_dispatcher().spawn()?)), ..engine })
     }

@@ -16,6 +16,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::resources::Settings;
 use crate::scheduling::Graph;
+use crate::storage::KeySource;
 use crate::streams::Offset;
 
 /// An action, the object that it is on, and what else there is to say.
@@ -52,9 +53,10 @@ impl Session {
     }
 
     fn double(&self, directory: &std::path::Path, real: &State) -> Result<Self> {
+        let settings = Settings { workers: 1, ..Settings::default() };
+        // It is given every secret, and a crash would leave its directory behind.
         let services =
-            Services::open(directory, Settings { workers: 1, ..Settings::default() }, Clock::Real)?
-                .idle();
+            Services::open(directory, &KeySource::Ephemeral, settings, Clock::Real)?.idle();
         services.catalog.store.stand_in_for(&self.services.catalog.store);
         let streams = Offset::all(real, &self.services.catalog.store)?;
         services.catalog.adopt(&real.objects, self.services.catalog.store.new_id())?;

@@ -1,4 +1,4 @@
-//! Backs up a running engine, and checks a data directory that is not in use.
+//! Opens an engine whose key is kept outside, backs up one that runs, and checks a data directory that is not in use.
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
@@ -8,7 +8,8 @@ use super::{Engine, Session};
 use crate::catalog::{Object, instant};
 use crate::error::{Code, Error, Result};
 use crate::ingest::copy_internal_stages;
-use crate::storage::{Store, Verdict};
+use crate::resources::Settings;
+use crate::storage::{KeySource, Store, Verdict};
 use crate::writing::index_faults;
 
 impl Session {
@@ -31,21 +32,36 @@ impl Session {
             return refuse("is inside the data directory");
         }
         target.parent().into_iter().try_for_each(fs::create_dir_all).map_err(failed)?;
-        // It has every row, and the secrets of stages and pipes.
+        // It has every row, and perhaps the key for the secrets.
         DirBuilder::new().mode(0o700).create(target).map_err(failed)?;
         // A load may remove its file, so the stages are copied both before the rows and after.
         let still_wanted = &|| self.activity.check();
         let stages = || copy_internal_stages(store, target, still_wanted);
         let time = stages().and_then(|()| store.back_up(target, still_wanted, stages));
         let time = time.inspect_err(|_| drop(fs::remove_dir_all(target)))?;
-        Ok(format!("{} is a backup as of {}", target.display(), instant(time)))
+        let key = match store.keeps_key_inside() {
+            true => "it holds the key for its secrets",
+            false => "it opens only with the server's key for secrets, which it does not hold",
+        };
+        Ok(format!("{} is a backup as of {}; {key}", target.display(), instant(time)))
     }
 }
 
 impl Engine {
+    /// As [`Self::open_with_workers`], with the key for its secrets kept outside the directory and its
+    /// backups. The file must exist, and hold 64 hexadecimal digits.
+    pub fn open_with_key_file(
+        directory: impl AsRef<Path>,
+        workers: usize,
+        key_file: impl AsRef<Path>,
+    ) -> Result<Self> {
+        let key = KeySource::File(key_file.as_ref().to_owned());
+        Self::open_with(directory.as_ref(), &key, Settings { workers, ..Settings::default() })
+    }
+
     /// Each fault names its table, if it is of one.
-    pub(crate) fn verify(directory: &Path) -> Result<Verdict> {
-        let store = Store::open_to_verify(directory)?;
+    pub(crate) fn verify(directory: &Path, key: &KeySource) -> Result<Verdict> {
+        let store = Store::open_to_verify(directory, key)?;
         let mut verdict = store.verify()?;
         verdict.faults.extend(index_faults(directory).into_iter().map(|fault| (None, fault)));
         let objects = store.records_of_all::<Object>().unwrap_or_else(|error| {

@@ -15,7 +15,7 @@ use super::upkeep::Upkeep;
 
 use crate::activity::Activity;
 use crate::background::{Background, warn_seldom};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, DAY_MICROS, instant};
 use crate::clock::Clock;
 use crate::dataflow::Reason;
 use crate::error::Result;
@@ -23,6 +23,7 @@ use crate::ingest::{Pipes, release_claims, remove_unfinished_uploads};
 use crate::resources::{Resources, Settings, watch_memory};
 use crate::scheduling::{Refresher, Scheduler};
 use crate::sinks::Sinks;
+use crate::storage::KeySource;
 use crate::tasks::Tasks;
 use crate::writing::Writing;
 
@@ -58,8 +59,14 @@ pub struct Services {
 
 impl Services {
     /// Nothing happens by itself until these are `started`.
-    pub fn open(directory: &Path, settings: Settings, clock: Clock) -> Result<Self> {
-        let (catalog, threads) = (Arc::new(Catalog::open(directory, clock)?), settings.workers);
+    pub fn open(
+        directory: &Path,
+        key: &KeySource,
+        settings: Settings,
+        clock: Clock,
+    ) -> Result<Self> {
+        let (catalog, threads) =
+            (Arc::new(Catalog::open(directory, key, clock)?), settings.workers);
         let resources = Arc::new(Resources::new(settings, catalog.store.path().join("scratch")));
         drop(std::fs::remove_dir_all(&resources.scratch));
         remove_unfinished_uploads(&catalog.store);
@@ -105,7 +112,15 @@ impl Services {
         self.refresher.warehouses.only_rehearse();
         self
     }
+
     pub fn started(mut self) -> Result<Self> {
+        if self.started_at > self.catalog.store.clock.wall() + DAY_MICROS {
+            tracing::warn!(
+                "the timeline is at {}, far ahead of the clock; if the clock is right, stop the server \
+                 and run `tidewell rewind`",
+                instant(self.started_at)
+            );
+        }
         let (refresher, journal) = (self.refresher.clone(), self.journal.clone());
         let [storage, history, indexes, checkpoints, warehouses] =
             [(); 5].map(|()| self.upkeep.clone());

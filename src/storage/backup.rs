@@ -6,10 +6,16 @@ use std::io::Write;
 use std::path::Path;
 
 use super::checksums::Checked;
+use super::privacy::make_private;
 use super::{Store, Timestamp, sync_directory};
 use crate::error::{Error, Result};
 
 impl Store {
+    /// A backup has the key if the directory does, so that each is opened in the same way as the other.
+    pub fn keeps_key_inside(&self) -> bool {
+        self.metadata.lock().key.as_ref().is_some_and(|key| key.is_kept_in(self.path()))
+    }
+
     /// Gives the time that the copy is of. It is no data directory until `finish`, which adds whatever else
     /// belongs there, has succeeded too.
     pub fn back_up(
@@ -40,12 +46,15 @@ impl Store {
             copy.sync_all().map_err(failed)?;
         }
         finish()?;
+        let key = self.metadata.lock().key.clone().filter(|_| self.keeps_key_inside());
+        key.iter().try_for_each(|key| key.save_in(target))?;
         sync_directory(&segments)?;
         let complete = || {
             File::open(&unfinished)?.sync_all()?;
             fs::rename(&unfinished, target.join("metadata.sqlite"))
         };
         complete().map_err(|cause| Error::io(target, cause))?;
+        make_private(target)?;
         target.ancestors().take(2).try_for_each(sync_directory).map(|()| time)
     }
 }

@@ -3,10 +3,10 @@
 //! A data directory has a folder of its own there, and removes from it whatever it does not list. A copy of the
 //! directory would do the same to the original's files, so the directory notes which one it is.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Read, Write};
+use std::fs;
+use std::io::{self, Read};
 use std::ops::Range;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -16,8 +16,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::{Bucket, Options, Selection};
 
-use super::directory::{DataDirectory, sync_directory};
+use super::metadata::to_json;
+use super::opening::open_to_use;
 use super::place::Distant;
+use super::privacy::write_private_file;
+use super::secrets::{Key, KeySource, key_refusal};
 use crate::activity::Activity;
 use crate::error::{Code, Error, Result};
 
@@ -40,10 +43,19 @@ pub struct BucketAccess {
 
 /// Stored as JSON, so its fields keep their names.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Attachment {
-    access: BucketAccess,
+struct Attachment<Access = BucketAccess> {
+    access: Access,
     folder: String,
     owner: Identity,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredAccess {
+    /// The options are in hexadecimal, and open only with the URL that they were sealed with.
+    Sealed { url: String, sealed_options: String },
+    /// As format 1 has it.
+    Clear(BucketAccess),
 }
 
 pub struct SharedFiles {
@@ -58,9 +70,17 @@ pub struct SharedFiles {
 }
 
 /// Has a data directory put its new files in a bucket from now on, or gives it a new way to the one that it has.
-pub fn attach_bucket(path: &Path, access: Option<BucketAccess>, takes_over: bool) -> Result<()> {
-    let directory = DataDirectory::lock(path)?;
-    let (old, root) = (Attachment::read(&directory.root)?, &directory.root);
+pub fn attach_bucket(
+    path: &Path,
+    key: &KeySource,
+    access: Option<BucketAccess>,
+    takes_over: bool,
+) -> Result<()> {
+    if access.is_none() && !takes_over {
+        return Ok(());
+    }
+    let (directory, _metadata, key) = open_to_use(path, key)?;
+    let (old, root) = (Attachment::read(&directory.root, Some(&key))?, &directory.root);
     let new = match (old.clone(), access) {
         (None, None) => return Ok(()),
         (None, Some(access)) => {
@@ -85,19 +105,17 @@ pub fn attach_bucket(path: &Path, access: Option<BucketAccess>, takes_over: bool
             files.put(Path::new(MARKER), &mut &b"The files of a Tidewell data directory.\n"[..])?
         }
     }
-    let (unfinished, text) = (root.join("storage.unfinished"), super::metadata::to_json(&new));
-    let write = || {
-        let mut file = OpenOptions::new()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(&unfinished)?;
-        file.write_all(text.as_bytes()).and_then(|()| file.sync_all())?;
-        fs::rename(&unfinished, root.join(FILE))
-    };
-    write().map_err(|cause| Error::io(&unfinished, cause))?;
-    sync_directory(root)
+    new.write(root, &key)
+}
+
+/// Seals the bucket's keys, if format 1 has left them in clear.
+pub(super) fn seal_attachment(root: &Path, key: &Key) -> Result<()> {
+    match Attachment::stored_in(root)? {
+        Some(Attachment { access: StoredAccess::Clear(access), folder, owner }) => {
+            Attachment { access, folder, owner }.write(root, key)
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn identity(directory: &Path) -> Result<Identity> {
@@ -106,8 +124,8 @@ pub(super) fn identity(directory: &Path) -> Result<Identity> {
     Ok((facts.ino(), birth.map(|time| time.as_nanos() as u64)))
 }
 
-impl Attachment {
-    fn read(root: &Path) -> Result<Option<Self>> {
+impl Attachment<StoredAccess> {
+    fn stored_in(root: &Path) -> Result<Option<Self>> {
         let path = root.join(FILE);
         match fs::read(&path) {
             Ok(text) => {
@@ -116,6 +134,32 @@ impl Attachment {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(Error::io(&path, cause)),
         }
+    }
+}
+
+impl Attachment {
+    fn read(root: &Path, key: Option<&Key>) -> Result<Option<Self>> {
+        let Some(Attachment { access, folder, owner }) = Attachment::stored_in(root)? else {
+            return Ok(None);
+        };
+        let access = match access {
+            StoredAccess::Clear(access) => access,
+            StoredAccess::Sealed { url, sealed_options } => {
+                let sealed =
+                    hex::decode(sealed_options).map_err(|cause| Error::damaged(FILE, cause))?;
+                let text = key.and_then(|key| key.open(&url, &sealed));
+                let options = serde_json::from_str(&text.ok_or_else(|| key_refusal(key, root))?);
+                BucketAccess { url, options: options.map_err(|cause| Error::damaged(FILE, cause))? }
+            }
+        };
+        Ok(Some(Self { access, folder, owner }))
+    }
+
+    fn write(self, root: &Path, key: &Key) -> Result<()> {
+        let Self { access: BucketAccess { url, options }, folder, owner } = self;
+        let sealed_options = hex::encode(key.seal(&url, &to_json(&options)));
+        let access = StoredAccess::Sealed { url, sealed_options };
+        write_private_file(root, FILE, &to_json(&Attachment { access, folder, owner }))
     }
 
     fn open(&self) -> Result<SharedFiles> {
@@ -144,8 +188,8 @@ impl SharedFiles {
         self.closed_at.get_or_init(Instant::now);
     }
 
-    pub(super) fn of_directory(root: &Path) -> Result<Option<Self>> {
-        Attachment::read(root)?.map(|own| own.open()).transpose()
+    pub(super) fn of_directory(root: &Path, key: Option<&Key>) -> Result<Option<Self>> {
+        Attachment::read(root, key)?.map(|own| own.open()).transpose()
     }
 
     pub(super) fn folder(&self) -> PathBuf {
@@ -215,7 +259,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_attachment_of_format_1_names_its_folder() {
+    fn an_attachment_of_format_1_is_sealed_and_names_its_folder() {
         let directory = tempfile::tempdir().unwrap();
         let stored = r#"{
             "access": {"url": "s3://b/tables", "options": {
@@ -224,8 +268,18 @@ mod tests {
             "folder": "00ff",
             "owner": [7, 8]
         }"#;
-        fs::write(directory.path().join("storage.json"), stored).unwrap();
-        let files = SharedFiles::of_directory(directory.path()).unwrap().unwrap();
+        let (root, file) = (directory.path(), directory.path().join(FILE));
+        fs::write(&file, stored).unwrap();
+        let clear = SharedFiles::of_directory(root, None).unwrap().unwrap();
+        let key = Key::generate_in(root).unwrap();
+        seal_attachment(root, &key).unwrap();
+        assert!(!fs::read_to_string(&file).unwrap().contains("AWS_SECRET_KEY"));
+        let files = SharedFiles::of_directory(root, Some(&key)).unwrap().unwrap();
+        assert!(files.access == clear.access);
         assert_eq!((files.folder(), files.owner), ("s3://b/tables/00ff/".into(), (7, Some(8))));
+        for other in [None, KeySource::Ephemeral.read(root).unwrap()] {
+            let refusal = SharedFiles::of_directory(root, other.as_ref()).err().unwrap();
+            assert!(refusal.message().contains("key for the secrets"), "{refusal}");
+        }
     }
 }

@@ -12,7 +12,9 @@ use parking_lot::Mutex;
 use super::Id;
 use super::bucket::{SharedFiles, identity};
 use super::place::Place;
+use super::secrets::Key;
 use crate::error::{Code, Error, Result};
+use crate::resources::create_private_directory;
 
 pub(super) struct DataDirectory {
     pub root: PathBuf,
@@ -34,9 +36,9 @@ pub(super) struct DataFile {
 }
 
 impl DataDirectory {
-    pub fn lock(path: &Path) -> Result<Self> {
+    pub fn lock(path: &Path, key: Option<&Key>) -> Result<Self> {
         let failed = |cause| Error::io(path, cause);
-        fs::create_dir_all(path.join("segments")).map_err(failed)?;
+        create_private_directory(&path.join("segments")).map_err(failed)?;
         let root = path.canonicalize().map_err(failed)?;
         let lock = File::create(root.join("lock")).map_err(failed)?;
         match lock.try_lock() {
@@ -48,7 +50,7 @@ impl DataDirectory {
                 return Err(Error::new(Code::InUse, message).with_hint(hint.to_owned()));
             }
         }
-        let bucket = SharedFiles::of_directory(&root)?.map(Arc::new);
+        let bucket = SharedFiles::of_directory(&root, key)?.map(Arc::new);
         let directory = Self {
             files: root.join("segments"),
             bucket,

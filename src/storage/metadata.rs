@@ -2,23 +2,26 @@
 //!
 //! SQLite has no checksums, so each row has the CRC-32 of its JSON and of the key that it is filed under.
 //! Triggers keep the sum of those, which tells when a row has been lost. A counter is stored with its complement.
+//! A record's value is sealed, and its checksum is of the sealed bytes.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use rusqlite::{Connection, Params, params};
+use rusqlite::{Connection, Params, Row, params};
 use serde::Serialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 
 use super::directory::DataDirectory;
 use super::log::{Data, Log, LogFacts, Segment, Summary};
+use super::secrets::Key;
 use super::{Id, Logs, Record, Timestamp};
 use crate::error::{Code, Error, Result};
 
-const FORMAT_VERSION: i64 = 1;
+pub(super) const FORMAT_VERSION: i64 = 2;
 
+/// That of format 1, which a new directory starts from too.
 const SCHEMA: &str = "
     CREATE TABLE counters (
         lease       INTEGER NOT NULL,
@@ -62,8 +65,19 @@ const SCHEMA: &str = "
     ) WITHOUT ROWID;
 ";
 
+/// What format 2 adds.
+const SEALING: &str = "
+    CREATE TABLE sealing (
+        key_fingerprint TEXT NOT NULL,
+        checksum        INTEGER NOT NULL,
+        has_clear_pages INTEGER NOT NULL
+    );
+";
+
 /// Each has the sum of its rows' checksums in `counters`.
 const SUMMED: [&str; 4] = ["logs", "summaries", "segments", "records"];
+
+const SELECT_RECORDS: &str = "SELECT owner, kind, key, time, value, checksum FROM records";
 
 /// Where a segment is listed: a log, and the time of one of its summaries or else [`CHANGES`].
 pub(super) type Listing = (Id, Timestamp);
@@ -74,10 +88,37 @@ const SPARE_PAGES: i64 = 256;
 /// A second with this much written inline is likely to be followed by another.
 const BUSY_BYTES: usize = 1 << 20;
 
-/// With the bytes of the inline segments that were added since it was last tidied.
-pub(super) struct Metadata(Connection, Cell<usize>);
+pub(super) struct Metadata {
+    connection: Connection,
+    /// Of the inline segments that were added since it was last tidied.
+    inline_bytes: Cell<usize>,
+    pub format: i64,
+    /// `None` in format 1, whose records are in clear.
+    pub key: Option<Arc<Key>>,
+}
 
-pub(super) struct Transaction<'a>(&'a Connection, &'a Cell<usize>);
+pub(super) struct Transaction<'a> {
+    connection: &'a Connection,
+    inline_bytes: &'a Cell<usize>,
+    key: Option<&'a Key>,
+}
+
+/// A record of any kind, with its value as JSON.
+#[derive(Clone)]
+pub struct StoredRecord {
+    pub owner: Id,
+    pub kind: String,
+    pub key: String,
+    /// Of the commit that wrote it.
+    pub time: Timestamp,
+    pub value: String,
+}
+
+impl StoredRecord {
+    pub(super) fn name(&self) -> (Id, &str, &str) {
+        (self.owner, &self.kind, &self.key)
+    }
+}
 
 pub(super) struct Counters {
     pub lease: Timestamp,
@@ -113,9 +154,9 @@ impl Metadata {
         if version == 0 {
             refuse_if_it_has_rows()?;
             connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
-        } else if version != FORMAT_VERSION {
+        } else if !(1..=FORMAT_VERSION).contains(&version) {
             let message = format!(
-                "the data directory has format {version}, and this build reads {FORMAT_VERSION}"
+                "the data directory has format {version}, and this build reads up to {FORMAT_VERSION}"
             );
             let hint = "run the release that wrote it, or a later one".to_owned();
             return Err(Error::new(Code::Unsupported, message).with_hint(hint));
@@ -126,19 +167,20 @@ impl Metadata {
              PRAGMA fullfsync = ON;
              PRAGMA recursive_triggers = ON;",
         )?;
-        let mut metadata = Self(connection, Cell::new(0));
+        let mut metadata =
+            Self { connection, inline_bytes: Cell::new(0), format: version.max(1), key: None };
         if version == 0 {
             metadata.transact(|transaction| {
-                transaction.0.execute_batch(SCHEMA)?;
+                transaction.connection.execute_batch(SCHEMA)?;
                 for table in SUMMED {
-                    transaction.0.execute_batch(&format!(
+                    transaction.connection.execute_batch(&format!(
                         "CREATE TRIGGER add_{table} AFTER INSERT ON {table}
                          BEGIN UPDATE counters SET {table} = {table} + new.checksum; END;
                          CREATE TRIGGER remove_{table} AFTER DELETE ON {table}
                          BEGIN UPDATE counters SET {table} = {table} - old.checksum; END;"
                     ))?;
                 }
-                Ok(transaction.0.pragma_update(None, "user_version", FORMAT_VERSION)?)
+                Ok(transaction.connection.pragma_update(None, "user_version", 1)?)
             })?;
         }
         // A process that was killed may have written a commit and not synced it, and now it will be read.
@@ -148,43 +190,76 @@ impl Metadata {
         Ok(metadata)
     }
 
+    /// Of the key that its records are sealed with.
+    pub fn key_fingerprint(&self) -> Result<String> {
+        let query = "SELECT key_fingerprint, checksum FROM sealing";
+        let (fingerprint, sum): (String, u32) =
+            self.connection.query_row(query, [], |row| row.try_into())?;
+        check_row("sealing", fingerprint.as_bytes(), sum).map(|()| fingerprint)
+    }
+
+    /// Goes from format 1 to format 2, in one transaction.
+    pub fn seal_with(&mut self, key: Arc<Key>) -> Result<()> {
+        let (records, fingerprint) = (self.all_records()?, key.fingerprint());
+        let has_clear_pages = self.counters()?.lease > 0;
+        self.key = Some(key);
+        self.transact(|transaction| {
+            for record in &records {
+                transaction.put_record(record.name(), record.time, &record.value)?;
+            }
+            transaction.connection.execute_batch(SEALING)?;
+            transaction.run(
+                "INSERT INTO sealing VALUES (?, ?, ?)",
+                params![fingerprint, checksum("sealing", &fingerprint), has_clear_pages],
+            )?;
+            Ok(transaction.connection.pragma_update(None, "user_version", FORMAT_VERSION)?)
+        })?;
+        self.format = FORMAT_VERSION;
+        Ok(())
+    }
+
+    /// Removes what format 1 has left in clear in free pages and the journal, unless that has been done.
+    pub fn finish_sealing(&mut self) -> Result<()> {
+        let query = "SELECT has_clear_pages FROM sealing";
+        if !self.connection.query_row(query, [], |row| row.get::<_, bool>(0))? {
+            return Ok(());
+        }
+        self.scrub()?;
+        self.transact(|transaction| transaction.run("UPDATE sealing SET has_clear_pages = 0", []))
+    }
+
     /// Writes all of it, as it is now, to a new file.
     pub fn copy_to(&self, path: &Path) -> Result<()> {
         let name = path
             .to_str()
             .ok_or_else(|| Error::new(Code::InvalidOption, "the path is not UTF-8"))?;
-        Ok(self.0.execute("VACUUM INTO ?", [name]).map(drop)?)
+        Ok(self.connection.execute("VACUUM INTO ?", [name]).map(drop)?)
     }
 
     /// What is wrong with its structure, or with a record.
     pub fn faults(&self) -> Result<Vec<Error>> {
         let mut faults = Vec::new();
-        self.0.pragma_query(None, "integrity_check", |row| {
+        self.connection.pragma_query(None, "integrity_check", |row| {
             let finding: String = row.get(0)?;
             faults.extend((finding != "ok").then(|| damaged(finding)));
             Ok(())
         })?;
-        let mut records =
-            self.0.prepare("SELECT owner, kind, key, value, checksum FROM records")?;
-        for row in records.query_map([], |row| row.try_into())? {
-            let (owner, kind, key, value, sum): (i64, String, String, String, u32) = row?;
-            faults.extend(from_json::<IgnoredAny>((owner, &kind, &key), &value, sum).err());
-        }
-        faults.extend(
-            self.check_sum(
-                "records",
-                self.0.query_row("SELECT COALESCE(SUM(checksum), 0) FROM records", [], |row| {
-                    row.get(0)
-                })?,
-            )
-            .err(),
-        );
+        let mut records = self.connection.prepare(SELECT_RECORDS)?;
+        faults.extend(records.query_and_then([], |row| self.read(row))?.filter_map(Result::err));
+        faults.extend(self.check_record_sum().err());
         Ok(faults)
+    }
+
+    /// Fails if a record has been lost, such as a definition or a pipe's offset.
+    pub fn check_record_sum(&self) -> Result<()> {
+        let query = "SELECT COALESCE(SUM(checksum), 0) FROM records";
+        self.check_sum("records", self.connection.query_row(query, [], |row| row.get(0))?)
     }
 
     fn check_sum(&self, table: &str, found: i64) -> Result<()> {
         let stored: i64 =
-            self.0.query_row(&format!("SELECT {table} FROM counters"), [], |row| row.get(0))?;
+            self.connection
+                .query_row(&format!("SELECT {table} FROM counters"), [], |row| row.get(0))?;
         if stored == found {
             Ok(())
         } else {
@@ -194,23 +269,25 @@ impl Metadata {
 
     /// All of `work` is on disk when this returns, or none of it.
     pub fn transact(&mut self, work: impl FnOnce(&Transaction) -> Result<()>) -> Result<()> {
-        let transaction = self.0.transaction()?;
-        work(&Transaction(&transaction, &self.1))?;
+        let transaction = self.connection.transaction()?;
+        let (inline_bytes, key) = (&self.inline_bytes, self.key.as_deref());
+        work(&Transaction { connection: &transaction, inline_bytes, key })?;
         Ok(transaction.commit()?)
     }
 
     /// Gives free pages back to the system, and lets the next commit reuse the journal from its start.
     /// That holds up commits, so it waits while they would soon use those pages again.
     pub fn tidy(&self) -> Result<()> {
-        if self.1.take() >= BUSY_BYTES {
+        if self.inline_bytes.take() >= BUSY_BYTES {
             return Ok(());
         }
-        let pages = |pragma| self.0.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));
+        let pages =
+            |pragma| self.connection.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));
         let is_sparse = pages("freelist_count")? > SPARE_PAGES.max(pages("page_count")? / 4);
         if is_sparse {
-            self.0.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
+            self.connection.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
         }
-        Ok(self.0.pragma(
+        Ok(self.connection.pragma(
             None,
             "wal_checkpoint",
             if is_sparse { "TRUNCATE" } else { "PASSIVE" },
@@ -219,14 +296,14 @@ impl Metadata {
     }
 
     pub fn scrub(&self) -> Result<()> {
-        self.0.execute_batch("VACUUM")?;
-        Ok(self.0.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(()))?)
+        self.connection.execute_batch("VACUUM")?;
+        Ok(self.connection.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(()))?)
     }
     pub fn counters(&self) -> Result<Counters> {
         let query =
             "SELECT lease, next_id, lease = ~not_lease AND next_id = ~not_next_id FROM counters";
         let (lease, next_id, is_sound): (i64, i64, bool) =
-            self.0.query_row(query, [], |row| row.try_into())?;
+            self.connection.query_row(query, [], |row| row.try_into())?;
         if !is_sound {
             return Err(damaged("its counters do not match their complements"));
         }
@@ -236,7 +313,7 @@ impl Metadata {
     pub fn logs(&self, directory: &DataDirectory) -> Result<Logs> {
         let (mut logs, mut sums) = (BTreeMap::new(), [0_i64; 3]);
         for row in self
-            .0
+            .connection
             .prepare("SELECT id, facts, checksum FROM logs")?
             .query_map([], |r| r.try_into())?
         {
@@ -246,7 +323,7 @@ impl Metadata {
         }
         let mut lists: BTreeMap<Listing, Vec<Arc<Segment>>> = BTreeMap::new();
         let mut files = BTreeMap::new();
-        let mut segments = self.0.prepare(
+        let mut segments = self.connection.prepare(
             "SELECT log, summary, id, facts, checksum, inline FROM segments ORDER BY rowid",
         )?;
         for row in segments.query_map([], |row| row.try_into())? {
@@ -271,7 +348,7 @@ impl Metadata {
             lists.entry((log as Id, summary as Timestamp)).or_default().push(Arc::new(segment));
         }
         for row in self
-            .0
+            .connection
             .prepare("SELECT log, time FROM summaries ORDER BY log, time")?
             .query_map([], |row| row.try_into())?
         {
@@ -309,24 +386,36 @@ impl Metadata {
         condition: &'static str,
         parameters: impl Params,
     ) -> Result<Vec<(String, R)>> {
-        let sql = format!(
-            "SELECT owner, key, value, checksum FROM records WHERE kind = ?1 AND {condition}"
-        );
-        let parse = |row: rusqlite::Result<(i64, String, String, u32)>| {
-            let (owner, key, value, sum) = row?;
-            from_json((owner, R::KIND, &key), &value, sum).map(|record| (key, record))
+        let parse = |row: &Row| {
+            let StoredRecord { key, value, .. } = self.read(row)?;
+            Ok((key, serde_json::from_str(&value).map_err(damaged)?))
         };
-        self.0
-            .prepare_cached(&sql)?
-            .query_map(parameters, |row| row.try_into())?
-            .map(parse)
-            .collect()
+        let sql = format!("{SELECT_RECORDS} WHERE kind = ?1 AND {condition}");
+        self.connection.prepare_cached(&sql)?.query_and_then(parameters, parse)?.collect()
+    }
+
+    pub fn all_records(&self) -> Result<Vec<StoredRecord>> {
+        self.connection.prepare(SELECT_RECORDS)?.query_and_then([], |row| self.read(row))?.collect()
+    }
+
+    /// Takes a row of [`SELECT_RECORDS`].
+    fn read(&self, row: &Row) -> Result<StoredRecord> {
+        let (owner, kind, key, time): (i64, String, String, i64) = row.try_into()?;
+        let (name, stored) = ((owner, &kind, &key), row.get_ref(4)?.as_bytes().map_err(damaged)?);
+        check_row(name, stored, row.get(5)?)?;
+        let value = match &self.key {
+            Some(sealer) => sealer.open(&to_json(&name), stored),
+            None => String::from_utf8(stored.to_vec()).ok(),
+        };
+        let value =
+            value.ok_or_else(|| damaged(format!("the row for {} was altered", to_json(&name))))?;
+        Ok(StoredRecord { owner: owner as Id, kind, key, time: time as Timestamp, value })
     }
 }
 
 impl Transaction<'_> {
     fn run(&self, sql: &str, parameters: impl Params) -> Result<()> {
-        self.0.prepare_cached(sql)?.execute(parameters)?;
+        self.connection.prepare_cached(sql)?.execute(parameters)?;
         Ok(())
     }
 
@@ -351,7 +440,7 @@ impl Transaction<'_> {
             Data::Inline(bytes) => Some(&bytes[..]),
             Data::File(_) => None,
         };
-        self.1.update(|bytes| bytes + inline.map_or(0, <[u8]>::len));
+        self.inline_bytes.update(|bytes| bytes + inline.map_or(0, <[u8]>::len));
         let (key, facts) =
             ((log as i64, summary as i64, segment.id as i64), to_json(&segment.facts));
         let values = params![key.0, key.1, key.2, facts, checksum(key, &facts), inline];
@@ -388,14 +477,10 @@ impl Transaction<'_> {
         time: Timestamp,
         value: &str,
     ) -> Result<()> {
-        let values = params![
-            owner as i64,
-            kind,
-            key,
-            time as i64,
-            value,
-            checksum((owner as i64, kind, key), value)
-        ];
+        let name = (owner as i64, kind, key);
+        let sealer = self.key.expect("a directory is written to only once it has a key");
+        let sealed = sealer.seal(&to_json(&name), value);
+        let values = params![name.0, kind, key, time as i64, sealed, checksum(name, &sealed)];
         self.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)", values)
     }
 
@@ -419,17 +504,22 @@ pub(super) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("stored types have string keys and cannot fail to print")
 }
 
-/// Of the key as JSON, and then the text.
-fn checksum(key: impl Serialize, text: &str) -> u32 {
+/// Of the key as JSON, and then the value.
+fn checksum(key: impl Serialize, value: impl AsRef<[u8]>) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
-    [&to_json(&key), text].iter().for_each(|part| hasher.update(part.as_bytes()));
+    [to_json(&key).as_bytes(), value.as_ref()].iter().for_each(|part| hasher.update(part));
     hasher.finalize()
 }
 
-fn from_json<T: DeserializeOwned>(key: impl Serialize, text: &str, sum: u32) -> Result<T> {
-    if checksum(&key, text) != sum {
+fn check_row(key: impl Serialize, value: &[u8], sum: u32) -> Result<()> {
+    if checksum(&key, value) != sum {
         return Err(damaged(format!("the row for {} does not match its checksum", to_json(&key))));
     }
+    Ok(())
+}
+
+fn from_json<T: DeserializeOwned>(key: impl Serialize, text: &str, sum: u32) -> Result<T> {
+    check_row(key, text.as_bytes(), sum)?;
     serde_json::from_str(text).map_err(damaged)
 }
 

@@ -16,9 +16,13 @@ mod encoding;
 mod log;
 mod metadata;
 mod net;
+mod opening;
 mod part;
 mod place;
+mod privacy;
 mod prune;
+mod rewind;
+mod secrets;
 mod summary;
 mod timeline;
 mod verify;
@@ -42,11 +46,14 @@ use directory::DataDirectory;
 pub use directory::{bytes_in, sync_directory};
 pub use log::{Files, LATEST, Log};
 use metadata::Metadata;
-pub use metadata::sqlite_code;
+pub use metadata::{StoredRecord, sqlite_code};
 pub use net::net_changes;
 pub use part::{INITIAL_VALUE, Part, Rows};
 pub use place::{Distant, Medium, Place};
+pub use privacy::close_to_others;
 pub use prune::Pruning;
+pub use rewind::{MoveTime, Rewinding};
+pub use secrets::KeySource;
 use timeline::Timeline;
 pub use verify::Verdict;
 pub use writer::{Hidden, Writer, Written};
@@ -98,8 +105,9 @@ pub struct Snapshot {
 
 impl Store {
     /// Opens or creates a data directory. Ids below `first_id` are left to the caller.
-    pub fn open(path: &Path, first_id: Id, clock: Clock) -> Result<Self> {
-        let store = Self::open_untouched(path, first_id, clock)?;
+    pub fn open(path: &Path, key: &KeySource, first_id: Id, clock: Clock) -> Result<Self> {
+        let (directory, metadata, _) = opening::open_to_use(path, key)?;
+        let store = Self::new(directory, metadata, first_id, clock)?;
         store.directory.check_owner()?;
 
         if store.directory.bucket.is_some() {
@@ -122,9 +130,22 @@ impl Store {
             .collect()
     }
 
-    fn open_untouched(path: &Path, first_id: Id, clock: Clock) -> Result<Self> {
-        let directory = Arc::new(DataDirectory::lock(path)?);
-        let metadata = Metadata::open(&directory)?;
+    /// Fails unless there is a data directory, for a command that must not create one.
+    pub fn require_directory(path: &Path) -> Result<()> {
+        if !path.join("metadata.sqlite").exists() {
+            let message = format!("{} has no metadata.sqlite", path.display());
+            return Err(Error::new(Code::UndefinedObject, message));
+        }
+        Ok(())
+    }
+
+    fn new(
+        directory: DataDirectory,
+        metadata: Metadata,
+        first_id: Id,
+        clock: Clock,
+    ) -> Result<Self> {
+        let directory = Arc::new(directory);
         let logs = metadata.logs(&directory)?;
         let counters = metadata.counters()?;
         Ok(Self {

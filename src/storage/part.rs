@@ -139,6 +139,15 @@ impl Part {
         }
         Ok(range)
     }
+
+    /// The fields that it was written with, hidden ones too.
+    pub(super) fn stored_schema(&self) -> Result<SchemaRef> {
+        match &self.source {
+            Source::File(place) => Ok(self.open_file(place)?.1.schema().clone()),
+            Source::Inline(bytes) => Ok(self.open_inline(bytes)?.schema()),
+        }
+    }
+
     /// The segment, if this is all of it.
     pub(super) fn whole_segment(&self) -> Option<&Arc<Segment>> {
         self.segment.as_ref().filter(|_| !self.is_cut())
@@ -178,12 +187,7 @@ impl Part {
             Source::File(place) => place,
             Source::Inline(bytes) => {
                 pruning.count(&[true]);
-                if crc32fast::hash(bytes) != self.facts.checksum {
-                    return Err(self.damaged("it does not match its checksum"));
-                }
-                let (reader, part) =
-                    (StreamReader::try_new(Cursor::new(bytes.clone()), None), self.clone());
-                let reader = reader.map_err(|cause| self.damaged(cause))?;
+                let (reader, part) = (self.open_inline(bytes)?, self.clone());
                 return Ok(positioned(
                     0,
                     reader.map(move |batch| batch.map_err(|cause| part.damaged(cause))),
@@ -217,6 +221,13 @@ impl Part {
         Ok(Box::new(groups.into_iter().flat_map(move |group| {
             read_group(group).unwrap_or_else(|cause| Box::new(std::iter::once(Err(cause))))
         })))
+    }
+
+    fn open_inline(&self, bytes: &Arc<[u8]>) -> Result<StreamReader<Cursor<Arc<[u8]>>>> {
+        if crc32fast::hash(bytes) != self.facts.checksum {
+            return Err(self.damaged("it does not match its checksum"));
+        }
+        StreamReader::try_new(Cursor::new(bytes.clone()), None).map_err(|cause| self.damaged(cause))
     }
 
     fn open_file(&self, place: &Place) -> Result<(Checked, ArrowReaderMetadata)> {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 
 use super::checksums::Checked;
-use super::{Hidden, Id, LATEST, Log, Part, Store};
+use super::opening::open_as_it_is;
+use super::{Hidden, Id, KeySource, LATEST, Log, Part, Store};
 use crate::clock::Clock;
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 
 #[derive(Default)]
 pub struct Verdict {
@@ -22,12 +23,10 @@ pub struct Verdict {
 }
 
 impl Store {
-    pub fn open_to_verify(path: &Path) -> Result<Self> {
-        if !path.join("metadata.sqlite").exists() {
-            let message = format!("{} has no metadata.sqlite", path.display());
-            return Err(Error::new(Code::UndefinedObject, message));
-        }
-        Self::open_untouched(path, 0, Clock::Real)
+    pub fn open_to_verify(path: &Path, key: &KeySource) -> Result<Self> {
+        Self::require_directory(path)?;
+        let (directory, metadata, _) = open_as_it_is(path, key)?;
+        Self::new(directory, metadata, 0, Clock::Real)
     }
 
     pub fn verify(&self) -> Result<Verdict> {

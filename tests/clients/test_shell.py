@@ -15,6 +15,7 @@ def shell(request, tmp_path):
     if request.param == "server":
         place = ["--url", request.getfixturevalue("server").http]
     environment = {**os.environ, "TERM": "xterm", "TIDEWELL_HISTORY": str(tmp_path / "history")}
+    (tmp_path / "history").touch(0o644)
     shell = pexpect.spawn(BINARY, ["sql", *place], env=environment, encoding="utf-8", timeout=120)
     shell.expect("tidewell> ")
     yield shell
@@ -41,6 +42,7 @@ def test_lines_completion_and_history(shell, tmp_path):
     enter(shell, r"\q", pexpect.EOF)
     history = (tmp_path / "history").read_text()
     assert "humidty" in history and "hidden" not in history
+    assert (tmp_path / "history").stat().st_mode & 0o077 == 0
 
 
 def test_progress_shows_and_ctrl_c_cancels(shell):

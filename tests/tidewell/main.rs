@@ -43,6 +43,8 @@ mod safekeeping;
 mod saved_files;
 mod scheduling;
 mod scripts;
+mod sealed;
+mod secrets;
 mod sensors;
 mod sink_places;
 mod sinks;
@@ -51,5 +53,7 @@ mod streams;
 mod support;
 mod tasks;
 mod transactions;
+#[cfg(target_os = "linux")]
+mod wall_clock;
 mod warehouses;
 mod workers;

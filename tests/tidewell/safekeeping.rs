@@ -73,7 +73,7 @@ fn no_damage_to_a_file_is_read_as_rows() {
 fn damage_to_the_metadata_is_found_and_costs_no_file() {
     let mut db = Db::new(1);
     db.run(&format!(
-        "CREATE TABLE large AS {}; CREATE TABLE small AS SELECT 'ab' || 'cdefgh' AS a_long_name",
+        "CREATE TABLE large AS {}; CREATE TABLE small AS SELECT 'ab' || 'cdefgh' AS letters",
         numbered(50_000)
     ));
     db.close();
@@ -95,13 +95,16 @@ fn damage_to_the_metadata_is_found_and_costs_no_file() {
             .unwrap();
         connection.execute_batch(statement).unwrap()
     };
-    let damages: [&dyn Fn(); 9] = [
+    let damages: [&dyn Fn(); 12] = [
+        &|| alter("DELETE FROM records WHERE kind = 'object' AND owner >= 1000"),
+        &|| alter("UPDATE sealing SET key_fingerprint = 'other'"),
+        &|| alter("UPDATE records SET value = CAST(value AS TEXT) || 'x' WHERE kind = 'object'"),
         &|| alter("DELETE FROM segments"),
         &|| alter("DELETE FROM logs WHERE id > 1"),
         &|| alter("INSERT INTO summaries SELECT id, 1, 0 FROM logs"),
         &|| alter("UPDATE counters SET next_id = next_id - 2"),
         &|| alter("UPDATE counters SET lease = 0"),
-        &|| replace_bytes(&metadata, b"a_long_name", b"a_lone_name"),
+        &|| alter("UPDATE records SET owner = owner + 5000 WHERE kind = 'object'"),
         &|| replace_bytes(&metadata, br#""rows":50000"#, br#""rows":50001"#),
         &|| fs::write(&metadata, &sound[..sound.len() / 2]).unwrap(),
         &|| fs::write(&metadata, "").unwrap(),

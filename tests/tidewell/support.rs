@@ -42,14 +42,17 @@ impl Db {
         self.directory.path().join(name)
     }
 
-    /// The files of the data directory that have this text in them.
+    /// The files of the data directory that have this text in them, in clear or in a sealed record.
     pub fn files_with(&self, text: impl AsRef<[u8]>) -> Vec<PathBuf> {
         let text = text.as_ref();
         let folders = ["data", "data/segments", "data/keys"]
             .map(|folder| std::fs::read_dir(self.path(folder)));
         let has_text = |path: &PathBuf| {
-            std::fs::read(path)
-                .is_ok_and(|bytes| bytes.windows(text.len()).any(|part| part == text))
+            std::fs::read(path).is_ok_and(|bytes| holds(&bytes, text))
+                || path.ends_with("metadata.sqlite")
+                    && crate::sealed::opened_records(&self.path("data"))
+                        .iter()
+                        .any(|(_, value)| holds(value.as_bytes(), text))
         };
         folders
             .into_iter()
@@ -102,6 +105,10 @@ impl Db {
     }
 }
 
+pub fn holds(bytes: &[u8], text: &[u8]) -> bool {
+    bytes.windows(text.len()).any(|part| part == text)
+}
+
 pub fn cells(row: &[Option<String>]) -> Vec<String> {
     let cell = |cell: &Option<String>| match cell.as_deref() {
         None => "NULL".to_owned(),
@@ -148,6 +155,19 @@ pub fn setting(name: &str, default: u64) -> u64 {
 /// `TIDEWELL` can name another build, such as an optimised one for a long run.
 pub fn tidewell() -> Command {
     Command::new(std::env::var_os("TIDEWELL").unwrap_or(env!("CARGO_BIN_EXE_tidewell").into()))
+}
+
+/// Runs a command on a data directory. Gives what it printed, on standard error if it failed.
+pub fn run_on(data: &Path, arguments: &[&str]) -> Result<String, String> {
+    outcome(tidewell().args(arguments).arg("--data").arg(data))
+}
+
+pub fn outcome(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap();
+    match output.status.success() {
+        true => Ok(String::from_utf8(output.stdout).unwrap()),
+        false => Err(String::from_utf8(output.stderr).unwrap()),
+    }
 }
 
 pub fn signal(process: &Child, name: &str) {

@@ -16,7 +16,9 @@ pub use waiting::take_interruption;
 use waiting::{Job, await_job};
 
 use super::Failure;
+use super::safekeeping::SecretsKey;
 use crate::activity::Activity;
+use crate::resources::Settings;
 use crate::server::{Progress, result_json};
 use crate::session::{Memory, Response};
 use crate::{Engine, Session};
@@ -30,6 +32,8 @@ pub struct Place {
     /// Open this data directory in this process, with no server and no need of a password
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
+    #[command(flatten)]
+    key: SecretsKey,
     /// Whom to connect as [default: tidewell]
     #[arg(long, env = "TIDEWELL_USER", value_name = "NAME")]
     user: Option<String>,
@@ -80,7 +84,7 @@ impl Client {
         let Some(directory) = &place.data else {
             return Ok(Self::Remote(Remote::new(place)?, Box::default()));
         };
-        let engine = Engine::open(directory)?;
+        let engine = Engine::open_with(directory, &place.key.source(), Settings::default())?;
         engine.catch_up();
         Ok(Self::Local(Box::new(
             place

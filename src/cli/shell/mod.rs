@@ -17,6 +17,7 @@ use super::client::{Client, Mode, take_interruption};
 use super::print::Format;
 use super::sql::run_script;
 use super::{Failure, read_script, watch};
+use crate::storage::close_to_others;
 
 const KEPT_HISTORY: usize = 5000;
 const HELP: &str = r"End a statement with a semicolon. Tab completes, Ctrl-R searches the history, Ctrl-C cancels.
@@ -52,7 +53,11 @@ pub fn run(client: &mut Client, (mode, format): (Mode, Format)) -> Result<(), Fa
         .and_then(|own| Editor::<Names, FileHistory>::with_config(own.build()))
         .map_err(Failure::new)?;
     editor.set_helper(Some(Names::read(client)?));
-    history_file().iter().for_each(|file| drop(editor.load_history(file)));
+    for file in history_file().iter().filter(|file| file.is_file()) {
+        // The editor makes a new file private, and adds to an old one as it is.
+        drop(close_to_others(file));
+        drop(editor.load_history(file));
+    }
     eprintln!(
         "Tidewell {}. End a statement with a semicolon; \\? helps.",
         env!("CARGO_PKG_VERSION")

@@ -19,7 +19,7 @@ const QUERIES: [&str; 8] = [
 const REBUILDS: &str = "SELECT COUNT(*) FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY()) WHERE reinit_reason LIKE '%no checkpoint%'";
 
 impl Simulation {
-    fn save_checkpoints(&self) {
+    pub(super) fn save_checkpoints(&self) {
         self.services().upkeep.save_checkpoints(Reason::Interval, &|| Ok(()));
     }
 

@@ -6,6 +6,7 @@ mod history;
 mod indexes;
 mod logins;
 mod retention;
+mod rewind;
 mod schedules;
 mod tasks;
 mod windows;
@@ -22,6 +23,7 @@ use crate::clock::{Clock, micros};
 use crate::error::Result;
 use crate::resources::Settings;
 use crate::scheduling::Scheduler;
+use crate::storage::KeySource;
 use crate::tasks::Dispatcher;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -58,6 +60,7 @@ impl Simulation {
         self.jump(2 * SECOND);
         let services = Services::open(
             self.directory.path(),
+            &KeySource::Inside,
             Settings { workers, checkpoint_interval: Duration::ZERO, ..Settings::default() },
             Clock::Simulated(self.now.clone()),
         )
@@ -73,7 +76,7 @@ impl Simulation {
     /// Starts again from the metadata as it is now, with no chance to store anything more.
     fn crash(&mut self) {
         let copy = tempfile::tempdir().unwrap();
-        for name in ["metadata.sqlite", "metadata.sqlite-wal"] {
+        for name in ["metadata.sqlite", "metadata.sqlite-wal", "secrets.key"] {
             std::fs::copy(self.directory.path().join(name), copy.path().join(name)).unwrap();
         }
         self.running = None;

@@ -24,17 +24,42 @@ pub const STEPS: [&str; 9] = [
 ];
 const PAGE_BYTES: usize = 4096;
 
-static SHIM: LazyLock<PathBuf> = LazyLock::new(|| {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/tidewell/disk/shim.rs");
+static SHIM: LazyLock<PathBuf> = LazyLock::new(|| preloadable("disk"));
+
+/// Compiles the `shim.rs` of one of the tests' folders into a library for `LD_PRELOAD`.
+pub fn preloadable(name: &str) -> PathBuf {
+    let source =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/tidewell/{name}/shim.rs"));
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let (built, library) =
-        (folder.path().join("shim.so"), folder.path().with_file_name("faulty-disk.so"));
+        (folder.path().join("shim.so"), folder.path().with_file_name(format!("{name}.so")));
     let mut rustc = Command::new("rustc");
     rustc.args(["--edition=2024", "--crate-type=cdylib", "-O", "-o"]).args([&built, &source]);
     assert!(rustc.status().unwrap().success());
     fs::rename(built, &library).unwrap();
     library
-});
+}
+
+/// Runs a command on copies of a data directory, with the power cut before and after each of its syncs in
+/// turn. `check` is given what is left of each copy.
+pub fn cut_power_at_each_sync(original: &Path, arguments: &[&str], mut check: impl FnMut(&Path)) {
+    for moment in 0.. {
+        let (disk, mut random) = (Disk::new(), StdRng::seed_from_u64(moment));
+        copy_directory(&original.join("."), &disk.path("data"));
+        disk.cut_power(1.0, &mut random);
+        disk.order("crash", &moment.to_string());
+        let mut command = tidewell();
+        disk.under(command.args(arguments).arg("--data").arg(disk.path("data")));
+        let (output, has_finished) = (command.output().unwrap(), disk.withdraw("crash"));
+        assert_eq!(output.status.success(), has_finished, "{output:?}");
+        disk.cut_power([0.0, 0.5, 1.0][moment as usize % 3], &mut random);
+        eprintln!("the power was cut at moment {moment}");
+        check(&disk.path("data"));
+        if has_finished {
+            return assert!(moment > 4, "it synced next to nothing");
+        }
+    }
+}
 
 pub struct Disk(tempfile::TempDir);
 

@@ -2,12 +2,14 @@
 //!
 //! - `data/` is the data directory. Each sync copies what it makes durable into `synced/`, by inode.
 //! - If `crash` names a step, such as `before segment`, the process is killed when it gets there.
+//!   With a number, it is killed at the moment that has so many others before it.
 //! - If `fail` has an error's number and `write`, `sync` or `write-behind`, those calls fail with it.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{LazyLock, Mutex};
 
 unsafe extern "C" {
@@ -33,7 +35,9 @@ fn order(name: &str) -> String {
 }
 
 fn reach(moment: &str, step: &str) {
-    if order("crash") == format!("{moment} {step}") {
+    static MOMENTS: AtomicU32 = AtomicU32::new(0);
+    let number = MOMENTS.fetch_add(1, Ordering::Relaxed);
+    if [format!("{moment} {step}"), number.to_string()].contains(&order("crash")) {
         drop(fs::remove_file(HOME.join("crash")));
         unsafe { kill(std::process::id() as c_int, SIGKILL) };
         loop {
