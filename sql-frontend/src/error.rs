@@ -37,6 +37,8 @@ pub enum Code {
     NullViolation,
     DuplicateKey,
     TooManyRows,
+    /// Several source rows of a MERGE would update one row.
+    NondeterministicMerge,
     /// The session's transaction has been rolled back, or forbids this.
     InTransaction,
     Grouping,
@@ -113,6 +115,8 @@ impl Code {
             Self::DuplicateKey => "23505",
             Self::InTransaction => "25000",
             Self::TooManyRows => "21000",
+            // This one is Snowflake's.
+            Self::NondeterministicMerge => "42P18",
             Self::Grouping => "42803",
             Self::Conflict => "40001",
             Self::InUse => "55006",

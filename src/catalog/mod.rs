@@ -128,6 +128,11 @@ impl Catalog {
         self.objects.read().clone()
     }
 
+    /// No definition changes while `work` runs, which must not ask the catalog for them again.
+    pub fn while_unchanged<T>(&self, work: impl FnOnce(&Objects) -> T) -> T {
+        work(&self.objects.read())
+    }
+
     /// The definitions and the logs at one time, which is now.
     pub fn state(&self) -> State {
         let objects = self.objects.read();

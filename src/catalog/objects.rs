@@ -98,6 +98,17 @@ impl Objects {
         self.by_id.get(&id)
     }
 
+    /// Fails if an object no longer has the name that it was found by.
+    pub fn check_named(&self, id: Id, name: &Path) -> Result<()> {
+        match self.get(name).is_some_and(|object| object.id == id) {
+            true => Ok(()),
+            false => Err(Error::new(
+                Code::Conflict,
+                format!("{name} was renamed, replaced or dropped meanwhile"),
+            )),
+        }
+    }
+
     /// The object at `path`, or an error that says which part of the name is wrong.
     pub fn require(&self, path: &Path) -> Result<&Arc<Object>> {
         if let Some(object) = self.get(path) {

@@ -3,6 +3,7 @@
 //! Entries gather in memory and are stored once a second, so that no work waits for its own
 //! history. Each kind is bounded in its own way.
 
+mod erasure;
 mod graph;
 mod refresh;
 mod refreshes;
@@ -12,6 +13,7 @@ mod statements;
 use std::fmt;
 use std::str::FromStr;
 
+pub use erasure::Suspects;
 pub use graph::GraphVersion;
 pub use refresh::{Action, OperatorRow, Outcome, RefreshRecord, Timing, Trigger, operator_rows};
 pub use refreshes::Refreshes;

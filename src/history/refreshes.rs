@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, VecDeque};
 use parking_lot::Mutex;
 
 use super::RefreshRecord;
+use super::erasure::erase_message;
 use crate::catalog::DAY_MICROS;
 use crate::error::Result;
 use crate::storage::{Commit, Id, Store, Timestamp};
@@ -71,6 +72,27 @@ impl Refreshes {
             );
         }
         Ok(records.into_values().collect())
+    }
+
+    /// Forgets the error messages of a table's refreshes that are suspect.
+    pub fn erase(
+        &self,
+        table: Id,
+        is_suspect: impl Fn(&RefreshRecord) -> bool,
+        store: &Store,
+    ) -> Result<()> {
+        let (_moving, mut commit) = (self.moving.lock(), Commit::default());
+        let erase =
+            |record: &mut RefreshRecord| is_suspect(record) && erase_message(&mut record.fault);
+        if let Some(own) = self.unstored.lock().get_mut(&table) {
+            own.closed.iter_mut().chain(&mut own.run).for_each(|record| _ = erase(record));
+        }
+        for (key, mut record) in store.records::<RefreshRecord>(table)? {
+            if erase(&mut record) {
+                commit.put(table, &key, &record);
+            }
+        }
+        if commit.is_empty() { Ok(()) } else { store.commit(commit).map(drop) }
     }
 
     /// Stores what is new, and with `is_last` also how far each run has got. `is_kept` says which

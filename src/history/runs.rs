@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::erasure::{Suspects, erase_message};
 use super::{Fault, QueryId, clipped};
 use crate::catalog::Catalog;
 use crate::error::{Code, Error, Result};
@@ -169,6 +170,26 @@ impl Runs {
             );
         }
         Ok(records)
+    }
+
+    /// Forgets the error messages and the return values of a task's runs that are suspect. A child
+    /// is always so, since its parent may have passed it a value.
+    pub fn erase(&self, task: Id, suspects: &Suspects, store: &Store) -> Result<()> {
+        let (_moving, mut commit) = (self.moving.lock(), Commit::default());
+        let erase = |run: &mut RunRecord| {
+            let mut texts = run.condition.iter().chain([&run.text]);
+            (run.root != run.task || texts.any(|text| suspects.include(text, run.scheduled_at)))
+                && erase_message(&mut run.report.fault) | run.report.return_value.take().is_some()
+        };
+        if let Some(unstored) = self.recent.lock().unstored.get_mut(&task) {
+            unstored.values_mut().for_each(|run| _ = erase(run));
+        }
+        for (slot, mut run) in store.records::<RunRecord>(task)? {
+            if erase(&mut run) {
+                commit.put(task, &slot, &run);
+            }
+        }
+        if commit.is_empty() { Ok(()) } else { store.commit(commit).map(drop) }
     }
 
     pub fn store(&self, catalog: &Catalog) -> Result<()> {

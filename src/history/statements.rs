@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use tidewell_sql::SchemaName;
 use tidewell_sql::parse::without_secrets;
 
-use super::{Fault, KEPT_BYTES, QueryId, clipped};
+use super::erasure::{ERASED, Suspects, erase_message};
+use super::{Fault, QueryId, clipped};
 use crate::activity::Activity;
 use crate::catalog::{DEFAULT_WAREHOUSE, PAST_STATEMENTS};
 use crate::error::Result;
@@ -190,31 +191,20 @@ impl Statements {
         Ok(ring.into_values().chain(running).collect())
     }
 
-    /// Forgets the text and the error message of each past statement that may have to do with these names:
-    /// it has one in it, calls a procedure, or ran when an object had another name.
-    pub fn erase(
-        &self,
-        names: &[&str],
-        renamed_at: Option<Timestamp>,
-        store: &Store,
-    ) -> Result<()> {
-        const ERASED: &str = "(removed by PURGE)";
+    /// Forgets the text and the error message of each past statement that is suspect.
+    pub fn erase(&self, suspects: &Suspects, store: &Store) -> Result<()> {
         self.store(store)?;
         let (_moving, mut commit) = (self.moving.lock(), Commit::default());
         for (slot, mut record) in store.records::<StatementRecord>(PAST_STATEMENTS)? {
-            let text = record.text.to_lowercase();
-            // The name may be in the part of a long text that was not kept.
-            if names.iter().chain(&["call"]).any(|name| has_word(&text, name))
-                || text.len() + 4 > KEPT_BYTES
-                || Some(record.started_at) < renamed_at
-            {
+            if suspects.include(&record.text, record.started_at) {
                 record.text = ERASED.to_owned();
-                record.fault.iter_mut().for_each(|fault| fault.message = ERASED.to_owned());
+                erase_message(&mut record.fault);
                 commit.put(PAST_STATEMENTS, &slot, &record);
             }
         }
         store.commit(commit).map(drop)
     }
+
     pub fn store(&self, store: &Store) -> Result<()> {
         let _moving = self.moving.lock();
         let (count, records) = {
@@ -229,11 +219,4 @@ impl Statements {
         commit.put(PAST_STATEMENTS, "", &StatementCount(count));
         store.commit(commit).map(drop)
     }
-}
-
-fn has_word(text: &str, word: &str) -> bool {
-    let is_part = |character: char| character.is_alphanumeric() || character == '_';
-    text.match_indices(word).any(|(start, _)| {
-        !text[..start].ends_with(is_part) && !text[start + word.len()..].starts_with(is_part)
-    })
 }

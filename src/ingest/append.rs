@@ -12,7 +12,7 @@ use super::rejected::Attempt;
 use super::target::Target;
 use crate::error::{Code, Error, Result};
 use crate::storage::{Commit, Record, Store, Timestamp};
-use crate::writing::Transaction;
+use crate::writing::{StillWanted, Transaction};
 
 /// How long an idempotency key is remembered, at least.
 pub const KEY_LIFETIME: Duration = Duration::from_hours(24);
@@ -37,7 +37,7 @@ pub struct Appended {
 }
 
 pub fn append(
-    (store, mut transaction): (&Store, Transaction),
+    (store, mut transaction, still_wanted): (&Store, Transaction, StillWanted),
     target: &Target,
     (format, drops_extra_fields): (FileFormat, bool),
     body: Bytes,
@@ -62,9 +62,10 @@ pub fn append(
     let mut commit = Commit::default();
     let Tally { loaded: rows, notes, .. } = load.finish(&mut commit)?;
 
-    let (table, always) = (target.table.id, &|| Ok(()));
+    let table = target.table.id;
+    transaction.name_target(&target.table);
     if let Some(key) = key {
-        transaction.lock(table, always)?;
+        transaction.lock_for_load(table, still_wanted)?;
         let this = KeyedAppend { rows, body: (body.len(), crc32fast::hash(&body)) };
         match store.record::<KeyedAppend>(target.table.id, key)? {
             None => commit.put(target.table.id, key, &this),
@@ -83,7 +84,7 @@ pub fn append(
     commit
         .take_appends(table)
         .into_iter()
-        .try_for_each(|written| transaction.write(table, written, always))?;
+        .try_for_each(|written| transaction.write(table, written, still_wanted))?;
     transaction.effects().extend(commit);
-    Ok(Appended { rows, time: transaction.commit()?, notes })
+    Ok(Appended { rows, time: transaction.commit(still_wanted)?, notes })
 }

@@ -171,7 +171,7 @@ impl FileHistory {
                 }
             }
             if !commit.is_empty() {
-                let time = pipe.commit(loader.copy.target.table.id, commit, loader.still_wanted)?;
+                let time = pipe.commit(&loader.copy.target.table, commit, loader.still_wanted)?;
                 tallies.iter().for_each(|tally| pipe.count(tally, time));
                 pipe.status.lock().last_delay =
                     arrival(files).map(|since| time.saturating_sub(since));

@@ -61,7 +61,7 @@ pub fn follow(
         if *reader.progress() != stored.0 || !commit.is_empty() {
             (stored, is_group_behind) = (Stored(reader.progress().clone()), true);
             commit.put(pipe.object.id, "", &stored);
-            pipe.count(&tally, pipe.commit(copy.target.table.id, commit, still_wanted)?);
+            pipe.count(&tally, pipe.commit(&copy.target.table, commit, still_wanted)?);
         }
         if is_group_behind && told_at.elapsed() >= GROUP_INTERVAL {
             reader.tell_group();

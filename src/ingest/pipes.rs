@@ -354,11 +354,11 @@ impl Pipe {
     /// It may have to wait for a transaction.
     pub(super) fn commit(
         &self,
-        table: Id,
+        table: &tidewell_sql::binder::Table,
         commit: Commit,
         still_wanted: StillWanted,
     ) -> Result<Timestamp> {
-        self.writing.commit_upserts(table, commit, still_wanted)
+        self.writing.begin_upserts(table, commit, still_wanted)?.commit(still_wanted)
     }
 
     pub(super) fn count(&self, tally: &Tally, time: Timestamp) {

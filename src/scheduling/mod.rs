@@ -170,21 +170,30 @@ impl Refresher {
         tables: &[Arc<Object>],
         statement: &Arc<Activity>,
     ) -> Result<(Arc<Round>, Vec<Arc<RefreshRecord>>)> {
+        let round = self.refresh_each(tables, statement)?;
+        let records = tables.iter().map(|table| round.wait_for(table)).collect::<Result<_>>()?;
+        Ok((round, records))
+    }
+
+    /// The same, but one that fails is no error. The round tells of each.
+    pub fn refresh_each(
+        self: &Arc<Self>,
+        tables: &[Arc<Object>],
+        statement: &Arc<Activity>,
+    ) -> Result<Arc<Round>> {
         loop {
             let ids = || tables.iter().map(|table| table.id).collect();
             let round =
                 self.start_round(Trigger::Manual, Some(statement), None, |_, _| Ok(ids()))?;
             round.wait_for_all()?;
-            match tables.iter().map(|table| round.wait_for(table)).collect::<Result<Vec<_>>>() {
-                // One was redefined while it waited its turn.
-                Err(error)
-                    if error.code() == Code::Conflict
-                        && ids().iter().all(|id: &Id| round.tables.contains_key(id)) =>
-                {
-                    statement.check()?
-                }
-                records => return Ok((round, records?)),
+            let was_redefined = |table: &Arc<Object>| {
+                round.tables.contains_key(&table.id)
+                    && round.wait_for(table).is_err_and(|error| error.code() == Code::Conflict)
+            };
+            if !tables.iter().any(was_redefined) {
+                return Ok(round);
             }
+            statement.check()?;
         }
     }
 

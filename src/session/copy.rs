@@ -9,8 +9,8 @@ use super::{Response, Session};
 use crate::catalog::{Object, State};
 use crate::error::{Code, Error, Result};
 use crate::ingest::{
-    BoundCopy, FileLoader, LoadEvent, LoadStatus, LoadedFile, Names, Supply, Tally, drop_rejected,
-    dropped_notice, retry,
+    BoundCopy, FileLoader, LoadEvent, LoadStatus, LoadedFile, Names, Supply, Tally, Target,
+    drop_rejected, dropped_notice, retry,
 };
 use crate::storage::{Commit, Id};
 
@@ -68,7 +68,7 @@ impl Session {
             still_wanted: &|| activity.check(),
             rows_read: &activity.rows_read,
         };
-        self.lock(table)?;
+        self.transaction().lock_for_load(table, &|| activity.check())?;
         let listed = files.list()?;
         let (mut new, mut bytes) = (self.not_loaded(&loader, &listed)?, 0);
         let mut notices: Vec<String> = match (listed.len(), listed.len() - new.len()) {
@@ -102,7 +102,7 @@ impl Session {
             dropped.merge(&read.tally.dropped);
         }
         notices.extend(dropped_notice(&dropped));
-        self.take_in(table, commit, copy.has_changes)?;
+        self.take_in(&copy.target, commit, copy.has_changes)?;
         if copy.options.purges {
             let is_loaded =
                 |(_, event): &(StagedFile, &LoadEvent)| event.status != LoadStatus::Failed;
@@ -191,11 +191,13 @@ impl Session {
         )
     }
 
-    fn take_in(&self, table: Id, mut commit: Commit, replaces: bool) -> Result<()> {
+    fn take_in(&self, target: &Target, mut commit: Commit, replaces: bool) -> Result<()> {
+        let table = target.table.id;
+        self.transaction().name_target(&target.table);
         for written in commit.take_appends(table) {
             match replaces {
                 true => self.transaction().upsert(table, written, &|| self.activity.check())?,
-                false => _ = self.write(table, written)?,
+                false => _ = self.write(target, written)?,
             }
         }
         self.transaction().effects().extend(commit);
@@ -337,7 +339,7 @@ impl Session {
     fn retry_rejected(&self, copy: &BoundCopy, owner: Id) -> Result<Response> {
         let (table, store) = (copy.target.table.id, &self.services.catalog.store);
         let (commit, tally) = retry(copy, owner, &self.lock_rejected(table)?, store)?;
-        self.take_in(table, commit, copy.has_changes || owner != table)?;
+        self.take_in(&copy.target, commit, copy.has_changes || owner != table)?;
         let notice = (tally.loaded + tally.rejected == 0).then(|| "there is no record to try by itself; those of a skipped file are loaded with the file".to_owned());
         let notice = notice.or(dropped_notice(&tally.dropped));
         let tallies = [tally];

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
-use arrow::row::{RowConverter, SortField};
-use hashbrown::HashMap;
 use tidewell_sql::functions::{check_length, check_shape};
-use tidewell_sql::statement::{Change, Insert, InsertMany, ObjectKind, RowAction};
+use tidewell_sql::statement::{Change, Insert, InsertMany, ObjectKind, RowAction, Switch};
 use tidewell_sql::{Column, ColumnType, Name, Resolved};
 
+use super::matches::{Matches, Repeats};
 use super::{Response, Session};
 use crate::catalog::{Definition, Object, State};
 use crate::error::{Code, Error, Result};
@@ -19,7 +18,7 @@ use crate::query::Keyed;
 use crate::storage::{Hidden, Id, Rows, Written, dropped};
 
 impl Session {
-    pub(super) fn insert(&self, insert: Insert) -> Result<Response> {
+    pub(super) fn insert(&self, insert: &Insert) -> Result<Response> {
         let table = self.writable(&insert.table, insert.overwrites)?;
         let (source, state) = self.bind(|binder, state| {
             let target = target(&table, &insert.columns, state)?;
@@ -32,9 +31,9 @@ impl Session {
             writer.push(checked(target.widen(&batch?, store)?, &target.table.columns)?)?;
         }
         if insert.overwrites {
-            self.apply(&table, &Change::of_all(insert.table, RowAction::Delete))?;
+            self.apply(&table, &Change::of_all(insert.table.clone(), RowAction::Delete))?;
         }
-        Ok(self.done().affecting(self.write(table.id, writer.finish()?)?))
+        Ok(self.done().affecting(self.write(&target, writer.finish()?)?))
     }
 
     pub(super) fn insert_many(&self, insert: &InsertMany) -> Result<Response> {
@@ -71,10 +70,10 @@ impl Session {
         for (table, name) in tables.iter().zip(names).filter(|_| insert.overwrites) {
             self.apply(table, &Change::of_all(name.clone(), RowAction::Delete))?;
         }
-        let counts = tables
+        let counts = targets
             .iter()
             .zip(writers)
-            .map(|(table, writer)| self.write(table.id, writer.finish()?));
+            .map(|(target, writer)| self.write(target, writer.finish()?));
         Ok(self.done().affecting(counts.sum::<Result<u64>>()?))
     }
 
@@ -85,12 +84,12 @@ impl Session {
         Ok(self.done().affecting(self.apply(&table, change)?))
     }
 
-    pub(super) fn truncate(&self, name: Name, if_exists: bool) -> Result<Response> {
-        if self.find(ObjectKind::Table, &name, if_exists)?.is_none() {
+    pub(super) fn truncate(&self, name: &Name, if_exists: bool) -> Result<Response> {
+        if self.find(ObjectKind::Table, name, if_exists)?.is_none() {
             return Ok(self.done());
         }
-        let table = self.writable(&name, true)?;
-        let count = self.apply(&table, &Change::of_all(name, RowAction::Delete))?;
+        let table = self.writable(name, true)?;
+        let count = self.apply(&table, &Change::of_all(name.clone(), RowAction::Delete))?;
         self.transaction().effects().clear::<LoadedFile>(table.id);
         self.transaction().effects().clear::<Unfinished>(table.id);
         Ok(self.done().affecting(count))
@@ -115,9 +114,10 @@ impl Session {
     }
 
     /// Gives how many rows there were.
-    pub(super) fn write(&self, table: Id, written: Written) -> Result<u64> {
-        let rows = written.rows();
-        self.transaction().write(table, written, &|| self.activity.check()).map(|()| rows)
+    pub(super) fn write(&self, target: &Target, written: Written) -> Result<u64> {
+        let (rows, mut transaction) = (written.rows(), self.transaction());
+        transaction.name_target(&target.table);
+        transaction.write(target.table.id, written, &|| self.activity.check()).map(|()| rows)
     }
 
     /// Gives how many rows it inserted, updated or deleted.
@@ -130,33 +130,48 @@ impl Session {
         let (hits, state) = self.bind_from(state, |binder, state| {
             Ok(binder.change(&target(table, &[], state)?.table, change)?)
         })?;
-        let (written, count) = self.logged(table, &hits, &state, !change.sources.is_empty())?;
-        self.write(table.id, written).map(|_| count)
+        let target = target(table, &[], &state)?;
+        let repeats = match change.is_merge {
+            _ if change.sources.is_empty() => None,
+            false => Some(Repeats::MustAgree),
+            true if self.memory.is_on(Switch::ErrorOnNondeterministicMerge) => {
+                Some(Repeats::MustAllDelete)
+            }
+            true => Some(Repeats::FirstWins),
+        };
+        let (written, count) = self.logged(&target, &hits, &state, repeats.map(Matches::new))?;
+        self.write(&target, written)?;
+        if deletes {
+            self.transaction().check_deletions_seen(table.id)?;
+        }
+        Ok(count)
     }
 
     /// A row that is hit is logged as a retraction of its old values, and if it stays an insertion of
     /// its new ones under the same id.
     fn logged(
         &self,
-        table: &Object,
+        target: &Target,
         hits: &Resolved,
         state: &State,
-        may_repeat: bool,
+        mut matches: Option<Matches>,
     ) -> Result<(Written, u64)> {
-        let (target, store) = (target(table, &[], state)?, &self.services.catalog.store);
+        let (table, store) = (&target.table, &self.services.catalog.store);
         let look_up = |keys: &[ArrayRef]| self.transaction().look_up(table.id, keys);
         let keyed =
             Keyed { table: state.objects.by_id(table.id).ok_or_else(dropped)?, look_up: &look_up };
         let (mut writer, mut count) = (store.writer(&target.layout, Hidden::DIFFS_AND_IDS), 0);
-        let (width, mut outcomes) = (target.table.columns.len(), Outcomes::default());
+        let width = table.columns.len();
         for batch in
             self.services.refresher.query_keyed(hits, state, &self.activity, Some(keyed))?
         {
-            let batch =
-                if may_repeat { outcomes.without_repeats(&batch?, 2 + width)? } else { batch? };
+            let batch = match &mut matches {
+                Some(matches) => matches.without_repeats(&batch?, 2 + width)?,
+                None => batch?,
+            };
             let (ids, stays) =
                 (batch.column(0).as_primitive::<Int64Type>(), batch.column(1).as_boolean());
-            let old = some_of(&batch, 2, &target, &arrow::compute::is_not_null(ids)?)?;
+            let old = some_of(&batch, 2, target, &arrow::compute::is_not_null(ids)?)?;
             writer.push(Rows {
                 ids: Some(ids.iter().flatten().collect()),
                 diffs: Some(vec![-1; old.num_rows()].into()),
@@ -167,7 +182,7 @@ impl Session {
                 if ids.is_valid(row) { Some(ids.value(row)) } else { unused.next() }
             });
             let new = checked(
-                target.widen(&some_of(&batch, 2 + width, &target, stays)?, store)?,
+                target.widen(&some_of(&batch, 2 + width, target, stays)?, store)?,
                 &target.table.columns,
             )?;
             writer.push(Rows { ids: Some(new_ids.collect()), ..new.into() })?;
@@ -178,6 +193,7 @@ impl Session {
 }
 
 pub(super) fn target(table: &Object, columns: &[Name], state: &State) -> Result<Target> {
+    state.objects.check_named(table.id, &table.path)?;
     Target::new(state, state.objects.by_id(table.id).ok_or_else(dropped)?, columns)
 }
 
@@ -192,37 +208,6 @@ fn some_of(
         &batch.project(&(start..start + target.table.columns.len()).collect::<Vec<_>>())?,
         wanted,
     )?)
-}
-
-/// What becomes of each row that has been hit, by its id.
-#[derive(Default)]
-struct Outcomes(HashMap<i64, Box<[u8]>>);
-
-impl Outcomes {
-    /// Several source rows may hit one row only if they agree on what becomes of it.
-    fn without_repeats(&mut self, hits: &RecordBatch, first_new: usize) -> Result<RecordBatch> {
-        let columns = [&hits.columns()[1..2], &hits.columns()[first_new..]].concat();
-        let converter = RowConverter::new(
-            columns.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
-        )?;
-        let mut is_first = Vec::new();
-        for (id, outcome) in hits
-            .column(0)
-            .as_primitive::<Int64Type>()
-            .iter()
-            .zip(&converter.convert_columns(&columns)?)
-        {
-            let earlier = id.and_then(|id| self.0.insert(id, outcome.data().into()));
-            if earlier.as_ref().is_some_and(|earlier| **earlier != *outcome.data()) {
-                let hint =
-                    "leave one source row for each, as with QUALIFY ROW_NUMBER() OVER (...) = 1"
-                        .to_owned();
-                return Err(Error::new(Code::TooManyRows, "several source rows match one row of the table, and disagree on what becomes of it").with_hint(hint));
-            }
-            is_first.push(earlier.is_none());
-        }
-        Ok(filter_record_batch(hits, &is_first.into())?)
-    }
 }
 
 /// Fails if a value breaks its column's NOT NULL, length or shape.

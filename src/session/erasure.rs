@@ -4,13 +4,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidewell_sql::binder::Binder;
 use tidewell_sql::statement::ObjectKind;
 
 use super::lineage::Ancestors;
 use super::listing::Listing;
 use super::{Response, Session};
-use crate::catalog::{Object, REJECTED_RECORDS, State, instant};
+use crate::catalog::{Definition, Object, REJECTED_RECORDS, State, instant};
 use crate::error::Result;
+use crate::history::{RefreshRecord, Suspects, Trigger};
 use crate::ingest::has_rejected;
 use crate::scheduling::Node;
 use crate::storage::{Files, Id, Store, Timestamp};
@@ -32,12 +34,11 @@ fn holder(object: &Object, reason: impl Into<String>) -> Holder {
 impl Session {
     pub(super) fn purge(&self, table: &Arc<Object>) -> Result<Response> {
         let (store, (_, graph)) = (&self.services.catalog.store, self.services.refresher.graph());
-        let (ancestors, mut holders) = (Ancestors::of_all(&graph, store)?, Vec::new());
+        let ancestors = Ancestors::of_all(&graph, store)?;
         let is_derived = |node: &&Node| ancestors[&node.object.id].0.contains(&table.id);
         let derived: Vec<&Node> = graph.nodes.values().filter(is_derived).collect();
-        for node in &derived {
-            holders.extend(self.pass_deletions_on(node)?);
-        }
+        // All is erased as of this one time. What others delete meanwhile is left for another purge.
+        let (time, mut holders) = self.pass_deletions_on(&derived)?;
         let tables: Vec<&Arc<Object>> =
             [table].into_iter().chain(derived.iter().map(|node| &node.object)).collect();
         self.services.unread.forget_abandoned(Timestamp::MAX);
@@ -50,11 +51,14 @@ impl Session {
         let (state, mut files) = (self.state(), Files::default());
         let offsets = Offset::all(&state, store)?;
         for table in &tables {
-            let (log, mut horizon) = (store.log(table.id)?, Timestamp::MAX);
+            holders.extend(copies(table, &state, store));
+            let log = store.log(table.id)?;
+            let Some(last) = log.last_retraction().map(|last| last.min(time)) else { continue };
+            let mut horizon = last;
             for (reader, offset) in
                 offsets.iter().filter(|(_, offset)| offset.tables().contains(&table.id))
             {
-                if log.last_retraction() > Some(offset.time) && log.since() <= offset.time {
+                if last > offset.time && log.since() <= offset.time {
                     horizon = horizon.min(offset.time);
                     holders.push(holder(
                         reader,
@@ -65,13 +69,8 @@ impl Session {
                     ));
                 }
             }
-            holders.extend(copies(table, &state, store));
-            files.add(&log);
             drop(log);
-            // One step sums the log, and the next drops what comes before.
-            (0..2).try_for_each(|_| {
-                self.services.upkeep.rewrite(table.id, |log, _| log.erasure(horizon))
-            })?;
+            self.services.upkeep.erase(table.id, horizon, &mut files)?;
         }
         if has_rejected(table, &state)? {
             holders.push(holder(
@@ -82,27 +81,48 @@ impl Session {
                 ),
             ));
         }
-        files.add(&*store.log(REJECTED_RECORDS)?);
-        (0..2).try_for_each(|_| {
-            self.services.upkeep.rewrite_rejected(|log| log.erasure(Timestamp::MAX))
-        })?;
+        self.services.upkeep.erase(REJECTED_RECORDS, time, &mut files)?;
         if table.kind() == ObjectKind::Table {
             self.services.writing.begin().scrub_index(table.id, &|| self.activity.check())?;
         }
         let is_purged = |id: &Id| tables.iter().any(|table| table.id == *id);
         let environment = self.environment(&state).dry();
         let views = state.objects.iter().filter(|object| {
-            object.kind() == ObjectKind::View
-                && state
-                    .resolve_view(object, &environment)
-                    .is_ok_and(|view| view.dependencies.values().any(is_purged))
+            let read = match &object.definition {
+                Definition::View { .. } => {
+                    state.resolve_view(object, &environment).map(|view| view.dependencies)
+                }
+                Definition::Function { function, written_in } if function.external.is_none() => {
+                    let reader = state.read_by(object.grants.owner);
+                    Binder::new(&reader, written_in)
+                        .with_environment(&environment)
+                        .function(function)
+                        .map_err(Into::into)
+                }
+                _ => return false,
+            };
+            // One that is broken now may have read the table when it worked.
+            read.map_or(true, |read| read.values().any(is_purged))
         });
         let streams = offsets.iter().filter(|(_, offset)| offset.tables().iter().any(is_purged));
         let showing: Vec<_> =
             tables.iter().copied().chain(views).chain(streams.map(|(stream, _)| stream)).collect();
         let names: Vec<&str> = showing.iter().map(|object| object.path.name()).collect();
         let renamed_at = showing.iter().filter_map(|object| object.renamed_at).max();
-        self.services.journal.statements.erase(&names, renamed_at, store)?;
+        let suspects = Suspects { names, renamed_at };
+        self.services.journal.statements.erase(&suspects, store)?;
+        let all = || state.objects.iter().chain(state.objects.dropped());
+        for task in all().filter(|object| object.kind().is_runnable()) {
+            self.services.tasks.history.erase(task.id, &suspects, store)?;
+        }
+        for other in all().filter(|object| object.kind().is_dynamic()) {
+            // A definition that failed to build may have read any table.
+            let is_derived =
+                is_purged(&other.id) || Ancestors::stored(other.id, store)?.0.contains(&table.id);
+            let is_suspect =
+                |record: &RefreshRecord| is_derived || record.trigger == Trigger::Creation;
+            self.services.refresher.history.erase(other.id, is_suspect, store)?;
+        }
         drop(state);
         store.scrub()?;
         if !store.await_removal(&files, READER_PATIENCE) {
@@ -122,19 +142,23 @@ impl Session {
         Ok(listing.finish(store.now())?.noting(notice))
     }
 
-    fn pass_deletions_on(&self, node: &Node) -> Result<Option<Holder>> {
-        let reason = if node.suspension.is_some() {
-            "it is suspended".to_owned()
-        } else if let Err(error) =
-            self.services.refresher.refresh(std::slice::from_ref(&node.object), &self.activity)
-        {
-            self.activity.check().map(|()| error.to_string())?
-        } else if node.table().frozen_where.is_some() {
-            "its frozen rows do not follow deletions".to_owned()
-        } else {
-            return Ok(None);
+    /// Refreshes these tables to one time. Gives that, and those of them that it leaves with deleted rows.
+    fn pass_deletions_on(&self, nodes: &[&Node]) -> Result<(Timestamp, Vec<Holder>)> {
+        let running = nodes.iter().filter(|node| node.suspension.is_none());
+        let running: Vec<_> = running.map(|node| node.object.clone()).collect();
+        let round = self.services.refresher.refresh_each(&running, &self.activity)?;
+        let reason = |node: &Node| match node.suspension {
+            Some(_) => Some("it is suspended".to_owned()),
+            // The error is not quoted, since it may have the values.
+            None if round.wait_for(&node.object).is_err() => Some("it fails to refresh".to_owned()),
+            None => node
+                .table()
+                .frozen_where
+                .as_ref()
+                .map(|_| "its frozen rows do not follow deletions".to_owned()),
         };
-        Ok(Some(holder(&node.object, reason)))
+        let holders = nodes.iter().filter_map(|node| Some(holder(&node.object, reason(node)?)));
+        Ok((round.time(), holders.collect()))
     }
 }
 

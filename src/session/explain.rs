@@ -17,21 +17,21 @@ use crate::history::OperatorRow;
 const SKETCH_SIZE: usize = 4096;
 
 impl Session {
-    pub(super) fn explain(&self, explain: Explain) -> Result<Response> {
+    pub(super) fn explain(&self, explain: &Explain) -> Result<Response> {
         let state = self.state();
-        let (table, query) = match explain.subject {
+        let (table, query) = match &explain.subject {
             Explained::Query(query) if explain.analyzes => {
-                (None, Binder::new(&self.reader(&state), self.current()).query(&query)?)
+                (None, Binder::new(&self.reader(&state), self.current()).query(query)?)
             }
             Explained::Query(query) => (
                 None,
                 Binder::new(&self.reader(&state), self.current())
                     .with_environment(&self.environment(&state).dry())
-                    .query(&query)?,
+                    .query(query)?,
             ),
             Explained::DynamicTable(name) => {
                 let object =
-                    self.require(ObjectKind::DynamicTable, &name, ObjectKind::is_dynamic)?;
+                    self.require(ObjectKind::DynamicTable, name, ObjectKind::is_dynamic)?;
                 let query = state.resolve(&object).map_err(|error| error.within(&object))?;
                 (Some(object), query)
             }

@@ -67,7 +67,10 @@ impl Session {
                 if transaction.must_bind_again() {
                     continue;
                 }
-                query.dependencies.values().for_each(|table| transaction.note_read(*table, &state));
+                query
+                    .dependencies
+                    .values()
+                    .for_each(|table| transaction.note_read(*table, &state, self.is_consuming));
                 transaction.overlay(&mut state);
             }
             return Ok((query, state));

@@ -41,7 +41,7 @@ impl Executor for Jobs {
         acting: &mut dyn FnMut(),
     ) -> (Report, Result<()>) {
         let (mut session, task) = (self.0.session(), job.task.clone());
-        job.limits.iter().for_each(|(limit, time)| session.memory.set_limit(*limit, *time));
+        job.parameters.iter().for_each(|parameter| session.memory.set_parameter(parameter));
         (session.memory.current, session.activity) = (task.schema().clone(), activity);
         session.memory.warehouse =
             task.task().options.get("WAREHOUSE").map(|name| name.concat().to_lowercase());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::encode::cell_text;
-use tidewell_sql::statement::{Assignment, Limit, Query};
+use tidewell_sql::statement::{Assignment, Limit, Query, Switch};
 use tidewell_sql::{ColumnType, SchemaName, suggest};
 
 use super::listing::Listing;
@@ -28,6 +28,8 @@ pub struct Memory {
     /// In milliseconds.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     limits: BTreeMap<Limit, u64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    switches: BTreeMap<Switch, bool>,
     /// The token of the open transaction.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transaction: Option<String>,
@@ -44,9 +46,24 @@ impl Memory {
         self.limits.get(&limit).copied().map(Duration::from_millis)
     }
 
-    pub(super) fn set_limit(&mut self, limit: Limit, time: Duration) {
-        self.limits.insert(limit, time.as_millis() as u64);
+    /// Each is on unless it has been set.
+    pub(super) fn is_on(&self, switch: Switch) -> bool {
+        self.switches.get(&switch).copied().unwrap_or(true)
     }
+
+    /// Takes any assignment that needs no query to be run.
+    pub(super) fn set_parameter(&mut self, assignment: &Assignment) {
+        match assignment {
+            Assignment::Limit(limit, Some(time)) => {
+                _ = self.limits.insert(*limit, time.as_millis() as u64)
+            }
+            Assignment::Limit(limit, None) => _ = self.limits.remove(limit),
+            Assignment::Switch(switch, Some(is_on)) => _ = self.switches.insert(*switch, *is_on),
+            Assignment::Switch(switch, None) => _ = self.switches.remove(switch),
+            Assignment::Variable(name, _) => drop(self.variables.remove(name)),
+        }
+    }
+
     pub(super) fn variable(&self, name: &str) -> Result<(ColumnType, Option<String>)> {
         self.variables.get(name).cloned().ok_or_else(|| {
             Error::new(Code::UndefinedObject, format!("variable ${name} does not exist"))
@@ -61,23 +78,21 @@ impl Memory {
 }
 
 impl Session {
-    pub(super) fn set(&mut self, assignments: Vec<Assignment>) -> Result<Response> {
+    pub(super) fn set(&mut self, assignments: &[Assignment]) -> Result<Response> {
         let mut memory = self.memory.clone();
         for assignment in assignments {
             match assignment {
-                Assignment::Limit(limit, Some(time)) => memory.set_limit(limit, time),
-                Assignment::Limit(limit, None) => _ = memory.limits.remove(&limit),
                 Assignment::Variable(name, Some(value)) => {
-                    drop(memory.variables.insert(name, self.evaluate(value)?))
+                    drop(memory.variables.insert(name.clone(), self.evaluate(value)?))
                 }
-                Assignment::Variable(name, None) => drop(memory.variables.remove(&name)),
+                other => memory.set_parameter(other),
             }
         }
         self.memory = memory;
         Ok(self.done())
     }
 
-    fn evaluate(&self, value: Query) -> Result<(ColumnType, Option<String>)> {
+    fn evaluate(&self, value: &Query) -> Result<(ColumnType, Option<String>)> {
         let response = self.query(value)?;
         let batches = response.batches.collect::<Result<Vec<_>>>()?;
         let no_value = || Error::new(Code::InvalidStatement, "a variable needs a value");
@@ -92,7 +107,11 @@ impl Session {
                 (ColumnType::TEXT, Some(format!("{millis} milliseconds"))),
             )
         });
-        let variables: Vec<_> = self.memory.variables.clone().into_iter().chain(limits).collect();
+        let switches = self.memory.switches.iter().map(|(switch, is_on)| {
+            (switch.keyword().to_lowercase(), (ColumnType::Boolean, Some(is_on.to_string())))
+        });
+        let variables: Vec<_> =
+            self.memory.variables.clone().into_iter().chain(limits).chain(switches).collect();
         Listing::of(&variables)
             .text("name", |(name, _)| name.clone())
             .text("value", |(_, (_, value))| value.clone())

@@ -17,6 +17,7 @@ mod lag;
 mod library;
 mod lineage;
 mod listing;
+mod matches;
 mod memory;
 mod outbound;
 mod overview;
@@ -97,6 +98,8 @@ pub struct Session {
     /// Of the statement that is running, which works for any that it is a part of.
     pub(crate) activity: Arc<Activity>,
     query_id: Option<QueryId>,
+    /// What the statement that is running was allowed, until it has changed a definition.
+    authorized: Mutex<Option<access::Authorized>>,
     transaction: Mutex<Option<Transaction>>,
     /// In a block whose caller began the open transaction, how many BEGINs of its own are open.
     borrowed: Option<usize>,
@@ -153,6 +156,7 @@ impl Engine {
             is_unlisted: false,
             connection: None,
             activity: Arc::default(),
+            authorized: Mutex::default(),
             transaction: Mutex::default(),
             borrowed: None,
             notices: Mutex::default(),
@@ -219,15 +223,12 @@ impl Session {
         let (kind, is_unlisted) =
             (query_type(&statement, &text), self.is_unlisted && statement.only_reads());
         let run = |session: &mut Self| {
-            session.authorize(&statement)?;
-            session.is_consuming = matches!(
-                statement,
-                Statement::Insert(_)
-                    | Statement::InsertMany(_)
-                    | Statement::Change(_)
-                    | Statement::Create(_)
-            );
-            session.transacted(statement)
+            let authorized = session.authorize(&statement)?;
+            let outer = session.authorized.get_mut().replace(authorized);
+            session.is_consuming = statement.writes();
+            let outcome = contain_panic(|| session.transacted(&statement));
+            *session.authorized.get_mut() = outer;
+            outcome
         };
         if !is_unlisted {
             return self.recorded((&text, kind), run);
@@ -267,16 +268,16 @@ impl Session {
         Engine { dispatcher: self.dispatcher.clone(), services: self.services.clone() }
     }
 
-    fn statement(&mut self, statement: Statement) -> Result<Response> {
-        self.note_lineage_before(&statement)?;
+    fn statement(&mut self, statement: &Statement) -> Result<Response> {
+        self.note_lineage_before(statement)?;
         match statement {
             Statement::Query(query) => self.query(query),
             Statement::Explain(explain) => self.explain(explain),
-            Statement::Analyze(table) => self.analyze(&table),
+            Statement::Analyze(table) => self.analyze(table),
             Statement::Insert(insert) => self.insert(insert),
-            Statement::InsertMany(insert) => self.insert_many(&insert),
-            Statement::Change(change) => self.change(&change),
-            Statement::Execute(execute) => self.execute_task(&execute),
+            Statement::InsertMany(insert) => self.insert_many(insert),
+            Statement::Change(change) => self.change(change),
+            Statement::Execute(execute) => self.execute_task(execute),
             Statement::Begin
             | Statement::Commit
             | Statement::Rollback
@@ -285,33 +286,33 @@ impl Session {
             | Statement::Immediate(_) => {
                 unreachable!("these are not run in a transaction")
             }
-            Statement::Truncate { table, if_exists } => self.truncate(table, if_exists),
+            Statement::Truncate { table, if_exists } => self.truncate(table, *if_exists),
             Statement::Create(create) => self.create(create),
-            Statement::Alter(alter) => self.alter(&alter),
-            Statement::Drop(drop) => self.drop_object(&drop),
-            Statement::Undrop { kind, name } => self.undrop(kind, &name),
-            Statement::UseDatabase(name) => self.use_schema(ObjectKind::Database, &name),
-            Statement::UseSchema(name) => self.use_schema(ObjectKind::Schema, &name),
-            Statement::UseWarehouse(name) => self.use_warehouse(name),
+            Statement::Alter(alter) => self.alter(alter),
+            Statement::Drop(drop) => self.drop_object(drop),
+            Statement::Undrop { kind, name } => self.undrop(*kind, name),
+            Statement::UseDatabase(name) => self.use_schema(ObjectKind::Database, name),
+            Statement::UseSchema(name) => self.use_schema(ObjectKind::Schema, name),
+            Statement::UseWarehouse(name) => self.use_warehouse(name.clone()),
             Statement::Set(assignments) => self.set(assignments),
             Statement::RefreshDynamicTables { tables, if_exists } => {
-                self.refresh(&tables, if_exists)
+                self.refresh(tables, *if_exists)
             }
             Statement::RefreshPipe { pipe, if_exists, retry } => {
-                self.refresh_pipe(&pipe, if_exists, retry)
+                self.refresh_pipe(pipe, *if_exists, *retry)
             }
-            Statement::DropRejected(table) => self.drop_rejected(&table),
-            Statement::Unload(unload) => self.unload(&unload),
-            Statement::Staged(files, action) => self.act_on_files(&files, &action),
-            Statement::Copy(copy) => self.copy(&copy),
-            Statement::Show(show) => self.show(&show),
-            Statement::ShowColumns(name) => self.show_columns(&name),
-            Statement::ShowDefinition(kind, name) => self.show_definition(kind, &name),
+            Statement::DropRejected(table) => self.drop_rejected(table),
+            Statement::Unload(unload) => self.unload(unload),
+            Statement::Staged(files, action) => self.act_on_files(files, action),
+            Statement::Copy(copy) => self.copy(copy),
+            Statement::Show(show) => self.show(show),
+            Statement::ShowColumns(name) => self.show_columns(name),
+            Statement::ShowDefinition(kind, name) => self.show_definition(*kind, name),
             Statement::ShowVariables => self.show_variables(),
             Statement::ShowRejectedRecords => self.show_rejected_records(),
-            Statement::Describe { kind, name } => self.describe(kind, &name),
-            Statement::Access(statement) => self.access(&statement),
-            Statement::Index(statement) => self.index(&statement),
+            Statement::Describe { kind, name } => self.describe(*kind, name),
+            Statement::Access(statement) => self.access(statement),
+            Statement::Index(statement) => self.index(statement),
         }
     }
 
@@ -343,8 +344,9 @@ impl Session {
         if_exists: bool,
         will_do: fn(ObjectKind) -> bool,
     ) -> Result<Option<Arc<Object>>> {
-        let objects = self.services.catalog.objects();
-        match objects.get(&catalog::Path::resolve(kind, name, self.current())?) {
+        let path = catalog::Path::resolve(kind, name, self.current())?;
+        let objects = self.objects_for(&path);
+        match objects.get(&path) {
             None if if_exists => Ok(None),
             Some(object) if will_do(object.kind()) => Ok(Some(object.clone())),
             _ => Ok(Some(objects.find(kind, name, self.current())?.clone())),
@@ -360,8 +362,8 @@ impl Session {
         Ok(self.find_where(kind, name, false, will_do)?.expect("only IF EXISTS finds nothing"))
     }
 
-    fn query(&self, query: Query) -> Result<Response> {
-        let (query, state) = self.bind(|binder, _| Ok(binder.query(&query)?))?;
+    fn query(&self, query: &Query) -> Result<Response> {
+        let (query, state) = self.bind(|binder, _| Ok(binder.query(query)?))?;
         let batches = self.services.refresher.query(&query, &state, &self.activity)?;
         Ok(Response::rows(query.columns, batches, state.snapshot.time))
     }
@@ -377,7 +379,7 @@ impl Session {
     }
 
     fn use_schema(&mut self, kind: ObjectKind, name: &Name) -> Result<Response> {
-        let object = self.services.catalog.objects().find(kind, name, self.current())?.clone();
+        let object = self.require(kind, name, |_| false)?;
         self.enter(&object.path);
         Ok(self.done())
     }

@@ -102,7 +102,7 @@ impl Session {
             while let Some(batch) = session.activity.check().and_then(|()| next(&wanted))? {
                 writer.push(checked(target.widen(&batch, store)?, &target.table.columns)?)?;
             }
-            Ok::<_, Error>(session.done().affecting(session.write(table.id, writer.finish()?)?))
+            Ok::<_, Error>(session.done().affecting(session.write(&target, writer.finish()?)?))
         };
         self.recorded((&format!("COPY {table} FROM STDIN"), "COPY".to_owned()), |session| {
             session.in_transaction(load)

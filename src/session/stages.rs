@@ -162,15 +162,28 @@ impl Session {
         }
         written.extend((rows > 0).then_some(open));
         let (names, mut totals) = (Vec::from_iter((0..written.len()).map(name)), [rows, 0, 0]);
-        for (name, file) in names.iter().zip(written) {
+        let put = names.iter().zip(written).try_for_each(|(name, file)| {
             totals[1] += file.bytes;
             totals[2] += files.put(name, &mut file.finish()?)?;
-        }
+            Ok::<_, Error>(())
+        });
         // What is left of a longer unload would be read as a part of this one.
-        earlier
-            .iter()
-            .filter(|file| !names.contains(&file.name))
-            .try_for_each(|file| files.stage.remove(file).map(drop))?;
+        let put = put.and_then(|()| {
+            let mut left = earlier.iter().filter(|file| !names.contains(&file.name));
+            Ok(left.try_for_each(|file| files.stage.remove(file).map(drop))?)
+        });
+        // Unless the stream moves, it gives the same rows again, so the files must not stay.
+        if self.transaction().is_consuming() {
+            let (stage, mut own) = (files.stage.clone(), files.list()?);
+            own.retain(|file| names.contains(&file.name));
+            let remove = move || {
+                let failures = own.iter().filter_map(|file| stage.remove(file).err());
+                failures
+                    .for_each(|error| tracing::warn!("cannot take back an unloaded file: {error}"))
+            };
+            if put.is_ok() { self.transaction().undoing.push(Box::new(remove)) } else { remove() }
+        }
+        put?;
         Listing::of(&[totals])
             .count("rows_unloaded", |own| own[0])
             .count("input_bytes", |own| own[1])

@@ -49,7 +49,7 @@ impl Session {
                 && Offset::of(&stream, &self.services.catalog.store)? == offset
             {
                 own.read_stream(&stream, state, true, self.runner())?;
-                own.commit()?;
+                own.commit(&busy)?;
             }
         }
         Ok(!is_empty)
@@ -70,7 +70,7 @@ impl Session {
         offset.check_past(Some(time), &state)?;
         let mut transaction = self.services.writing.begin();
         transaction.move_stream(stream.id, offset, &|| self.activity.check())?;
-        transaction.commit().map(drop)
+        transaction.commit(&|| self.activity.check()).map(drop)
     }
 }
 

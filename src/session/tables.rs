@@ -98,17 +98,24 @@ impl Session {
         body: Bytes,
         key: Option<&str>,
     ) -> Result<Response> {
-        let state = self.state();
-        let object = state.objects.find(ObjectKind::Table, &table_name(name)?, self.current())?;
-        self.rights(&state.objects).require(object, Privilege::Insert)?;
-        let storage = (&self.services.catalog.store, self.services.writing.begin());
-        let appended = append(
-            storage,
-            &Target::new(&state, object, &[])?,
-            (format, drops_extra_fields),
-            body,
-            key,
-        )?;
+        let (name, still_wanted) = (table_name(name)?, || self.activity.check());
+        let appended = loop {
+            let state = self.state();
+            let object = state.objects.find(ObjectKind::Table, &name, self.current())?;
+            self.rights(&state.objects).require(object, Privilege::Insert)?;
+            let storage =
+                (&self.services.catalog.store, self.services.writing.begin(), &still_wanted as _);
+            match append(
+                storage,
+                &Target::new(&state, object, &[])?,
+                (format.clone(), drops_extra_fields),
+                body.clone(),
+                key,
+            ) {
+                Err(error) if self.was_overtaken(&error, &state.objects) => still_wanted()?,
+                outcome => break outcome?,
+            }
+        };
         Ok(Response::done(appended.time)
             .affecting(appended.rows)
             .noting(appended.notes.into_iter().map(str::to_owned)))

@@ -1,13 +1,18 @@
 //! BEGIN, COMMIT and ROLLBACK, and the transaction that every other statement runs in.
 
+use std::sync::Arc;
+
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use tidewell_sql::statement::Statement;
 
 use super::parking::rolled_back;
 use super::{Response, Session};
+use crate::catalog::Objects;
 use crate::error::{Code, Error, Result, contain_panic};
 use crate::storage::Timestamp;
 use crate::writing::Transaction;
+
+const DEADLOCK_RETRIES: u32 = 10;
 
 impl Session {
     /// The transaction of the statement that is running.
@@ -17,10 +22,10 @@ impl Session {
         })
     }
 
-    pub(super) fn transacted(&mut self, statement: Statement) -> Result<Response> {
+    pub(super) fn transacted(&mut self, statement: &Statement) -> Result<Response> {
         let is_open = self.memory.transaction.is_some();
         if let Some(nested) = self.borrowed
-            && let Some(outcome) = self.as_borrower(&statement, nested)
+            && let Some(outcome) = self.as_borrower(statement, nested)
         {
             return outcome.map(|()| self.done());
         }
@@ -36,14 +41,14 @@ impl Session {
             Statement::Begin => self.begin().map(|()| {
                 self.done().noting(is_open.then(|| "a transaction is open already".to_owned()))
             }),
-            Statement::Block(block) => self.anonymous_block(&block),
-            Statement::Call(call) => self.call(&call),
-            Statement::Immediate(operands) => self.execute_immediate(&operands),
+            Statement::Block(block) => self.anonymous_block(block),
+            Statement::Call(call) => self.call(call),
+            Statement::Immediate(operands) => self.execute_immediate(operands),
             // As in Snowflake, a definition is never part of a transaction.
             statement if is_open && statement.defines() => {
                 self.unpark().and_then(|open| {
                     self.memory.transaction = None;
-                    open.commit()
+                    open.commit(&|| self.activity.check())
                 })?;
                 Ok(self
                     .transacted(statement)?
@@ -52,8 +57,46 @@ impl Session {
             Statement::RefreshDynamicTables { .. } | Statement::RefreshPipe { .. } if is_open => {
                 Err(Error::new(Code::InTransaction, "REFRESH cannot be part of a transaction"))
             }
-            statement => self.in_transaction(|session| session.statement(statement)),
+            statement if is_open => {
+                self.within(self.unpark()?, |session| session.statement(statement))
+            }
+            statement => self.autocommitted(statement),
         }
+    }
+
+    /// A statement that is its own transaction has done nothing when it loses a race, so it runs again, on
+    /// what its names have come to mean.
+    fn autocommitted(&mut self, statement: &Statement) -> Result<Response> {
+        let changes_rows = matches!(
+            statement,
+            Statement::Insert(_)
+                | Statement::InsertMany(_)
+                | Statement::Change(_)
+                | Statement::Truncate { .. }
+        );
+        let may_repeat =
+            changes_rows || statement.defines() || matches!(statement, Statement::Copy(_));
+        let mut deadlocks = 0;
+        loop {
+            let error = match self.alone(statement.writes(), |session| session.statement(statement))
+            {
+                Err(error) if may_repeat && error.code() == Code::Conflict => error,
+                outcome => return outcome,
+            };
+            match self.authorized_in() {
+                Some(objects) if self.was_overtaken(&error, &objects) => {}
+                Some(_) if changes_rows && deadlocks < DEADLOCK_RETRIES => deadlocks += 1,
+                _ => return Err(error),
+            }
+            self.activity.check()?;
+            self.notices.get_mut().clear();
+            *self.authorized.get_mut() = Some(self.authorize(statement)?);
+        }
+    }
+
+    /// Whether an error can come from a change of definitions since they were `then`.
+    pub(super) fn was_overtaken(&self, error: &Error, then: &Arc<Objects>) -> bool {
+        error.code() == Code::Conflict && !Arc::ptr_eq(then, &self.services.catalog.objects())
     }
 
     /// Only the owner of a transaction ends it. A borrower's BEGIN and COMMIT are a part of it, and its
@@ -90,10 +133,10 @@ impl Session {
     pub(super) fn commit(&mut self) -> Result<Timestamp> {
         let open = self.unpark();
         self.memory.transaction = None;
-        open?.commit()
+        open?.commit(&|| self.activity.check())
     }
 
-    /// Runs `work` in the open transaction, or else in one of its own.
+    /// Runs `work`, which writes, in the open transaction, or else in one of its own.
     pub(super) fn in_transaction(
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<Response>,
@@ -101,7 +144,7 @@ impl Session {
         if self.memory.transaction.is_some() {
             self.within(self.unpark()?, work)
         } else {
-            self.alone(work)
+            self.alone(true, work)
         }
     }
 
@@ -112,15 +155,22 @@ impl Session {
     ) -> Result<Response> {
         match self.unpark() {
             Ok(open) => self.within(open, work),
-            Err(_) => self.alone(work),
+            Err(_) => self.alone(false, work),
         }
     }
 
-    fn alone(&mut self, work: impl FnOnce(&mut Self) -> Result<Response>) -> Result<Response> {
+    fn alone(
+        &mut self,
+        writes: bool,
+        work: impl FnOnce(&mut Self) -> Result<Response>,
+    ) -> Result<Response> {
         let outcome = contain_panic(|| work(self));
         let (transaction, response) = (self.transaction.get_mut().take(), outcome?);
-        match transaction.filter(|_| response.rows_affected.is_some()) {
-            Some(transaction) => Ok(Response { timestamp: transaction.commit()?, ..response }),
+        match transaction.filter(|_| writes) {
+            Some(transaction) => Ok(Response {
+                timestamp: transaction.commit(&|| self.activity.check())?,
+                ..response
+            }),
             None => Ok(response),
         }
     }

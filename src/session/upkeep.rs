@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::journal::Journal;
 use crate::background::warn_seldom;
@@ -18,7 +18,7 @@ use crate::ingest::{
 };
 use crate::query::renamed;
 use crate::scheduling::Refresher;
-use crate::storage::{Batches, Chore, Clustering, Id, Log, Rewritable, Rows, Timestamp};
+use crate::storage::{Batches, Chore, Clustering, Files, Id, Log, Rewritable, Rows, Timestamp};
 use crate::streams::Offset;
 use crate::writing::Writing;
 
@@ -95,14 +95,20 @@ impl Upkeep {
             let lasting =
                 offsets.iter().filter(|(_, own)| own.is_lasting && own.table == object.id);
             let horizon = lasting.map(|(_, own)| own.time).fold(horizon, Timestamp::min);
-            let chore = |log: &Log, object: &Object| log.chore(horizon, object.clustering_stamp());
-            if state.snapshot.log(object.id).is_ok_and(|log| chore(log, object).is_some()) {
+            let chore = |log: &Log, stamp| log.chore(horizon, stamp);
+            if state
+                .snapshot
+                .log(object.id)
+                .is_ok_and(|log| chore(log, object.clustering_stamp()).is_some())
+            {
                 attempt("compact", || {
                     (0..CHORES_PER_VISIT).try_for_each(|_| self.rewrite(object.id, chore))
                 });
             }
         }
-        attempt("compact", || self.rewrite_rejected(|log| log.chore(state.snapshot.time, None)));
+        attempt("compact", || {
+            self.rewrite(REJECTED_RECORDS, |log, _| log.chore(state.snapshot.time, None))
+        });
         attempt("tidy the metadata", || self.catalog.store.tidy());
     }
 
@@ -121,34 +127,50 @@ impl Upkeep {
             self.refresher.save_checkpoints(&Occasion { reason, still_wanted })
         });
     }
-    pub fn rewrite_rejected(&self, choose: impl Fn(&Log) -> Option<Chore>) -> Result<()> {
-        let (_rewriting, table) = (self.rewriting.lock(), REJECTED_RECORDS);
-        let (log, layout) = (self.catalog.store.log(table)?, rejected_columns().layout());
-        let Some(chore) = choose(&log) else { return Ok(()) };
-        self.catalog.store.compact(
-            &Rewritable {
+
+    /// Removes the rows of a table, or the rejected records, that were deleted by `time`. Notes the files that had them.
+    pub fn erase(&self, table: Id, time: Timestamp, files: &mut Files) -> Result<()> {
+        // Another chore between the two steps could replace the summary of the first.
+        let rewriting = self.rewriting.lock();
+        self.catalog.store.log(table).iter().for_each(|log| files.add(log));
+        (0..2).try_for_each(|_| self.do_chore(table, |log, _| log.erasure(time), &rewriting))
+    }
+
+    /// Does the chore that `choose` finds, if any. That is given the stamp of the table's clustering key.
+    pub fn rewrite(
+        &self,
+        table: Id,
+        choose: impl Fn(&Log, Option<u32>) -> Option<Chore>,
+    ) -> Result<()> {
+        self.do_chore(table, choose, &self.rewriting.lock())
+    }
+
+    fn do_chore(
+        &self,
+        table: Id,
+        choose: impl Fn(&Log, Option<u32>) -> Option<Chore>,
+        _rewriting: &MutexGuard<()>,
+    ) -> Result<()> {
+        let state = self.catalog.state();
+        let (object, Ok(log)) = (state.objects.by_id(table), state.snapshot.log(table)) else {
+            return Ok(());
+        };
+        let Some(chore) = choose(log, object.and_then(|own| own.clustering_stamp())) else {
+            return Ok(());
+        };
+        if table == REJECTED_RECORDS {
+            let (log, layout) = (log.clone(), rejected_columns().layout());
+            let rejected = Rewritable {
                 table,
                 log,
                 layout,
                 has_row_ids: true,
                 clustering: None,
                 in_memory: None,
-            },
-            chore,
-        )
-    }
-    /// Does the chore that `choose` finds, if any.
-    pub fn rewrite(
-        &self,
-        table: Id,
-        choose: impl Fn(&Log, &Object) -> Option<Chore>,
-    ) -> Result<()> {
-        let (_rewriting, state) = (self.rewriting.lock(), self.catalog.state());
-        let (Some(object), Ok(log)) = (state.objects.by_id(table), state.snapshot.log(table))
-        else {
-            return Ok(());
-        };
-        let Some(chore) = choose(log, object) else { return Ok(()) };
+            };
+            return self.catalog.store.compact(&rejected, chore);
+        }
+        let Some(object) = object else { return Ok(()) };
         // A key can stop making sense when a dynamic table follows its source's columns.
         let sort_keys = object.sort_keys();
         let keys = |rows: &RecordBatch| {

@@ -69,9 +69,9 @@ impl Log {
         expired.map(Kind::Expire).or_else(summary).or_else(merge).map(Chore)
     }
 
-    /// The next step in removing the rows that were deleted by `horizon`, with the history that has them.
-    pub fn erasure(&self, horizon: Timestamp) -> Option<Chore> {
-        let time = self.last_retraction()?.min(horizon);
+    /// The next step in removing the rows that were deleted by `time`, with the history that has them. One
+    /// step sums the log at that time, and the next drops what comes before.
+    pub fn erasure(&self, time: Timestamp) -> Option<Chore> {
         let is_summed = self.summary_at(time).is_some_and(|summary| summary.time == time);
         let kind = if is_summed {
             Kind::Expire(time)

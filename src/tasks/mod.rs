@@ -16,7 +16,7 @@ pub use dispatcher::Dispatcher;
 pub use graph::{check_graph, members};
 use parking_lot::Mutex;
 use run::GraphRun;
-use tidewell_sql::statement::{Limit, Schedule};
+use tidewell_sql::statement::{Assignment, Schedule};
 pub use trigger::watched;
 
 use crate::activity::Activity;
@@ -57,7 +57,7 @@ pub struct Job {
     pub attempt: u32,
     pub last_success: Option<Timestamp>,
     pub config: Option<String>,
-    pub limits: Vec<(Limit, std::time::Duration)>,
+    pub parameters: Vec<Assignment>,
     /// Each with its return value.
     pub predecessors: Vec<(Arc<Object>, Option<String>)>,
 }

@@ -220,7 +220,7 @@ impl Attempt<'_> {
                 attempt: self.number,
                 last_success: history.progress(request.root.id).last_success,
                 config: record.config.clone(),
-                limits: own.limits,
+                parameters: own.parameters,
                 predecessors,
             };
             Ok(self.executor.execute(

@@ -2,8 +2,10 @@
 //!
 //! Each statement reads what was committed before it, with its own transaction's changes on top. One
 //! that updates or deletes, or adds to a keyed table, first locks that table until its transaction
-//! ends. Rows are added to any other table with no lock.
+//! ends. Rows for any other table are gathered with no lock, and wait for its holder only to commit.
+//! So no row appears between the moment when a statement reads a table and the commit of its changes.
 
+mod deletions;
 mod index;
 mod locks;
 mod transaction;
@@ -18,11 +20,12 @@ use index::KeyIndex;
 use locks::Locks;
 pub use locks::StillWanted;
 use parking_lot::Mutex;
+use tidewell_sql::binder::Table;
 pub use transaction::Transaction;
 
 use crate::catalog::{Catalog, Columns};
 use crate::error::{Error, Result};
-use crate::storage::{Batches, Commit, Hidden, Id, Rows, Timestamp, Written};
+use crate::storage::{Batches, Commit, Hidden, Id, Rows, Written};
 
 const INDEXES: &str = "keys";
 
@@ -54,20 +57,21 @@ impl Writing {
         Transaction::new(self.clone(), self.transactions.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Commits what a pipe has loaded, whose rows take the place of any with the same keys.
-    pub fn commit_upserts(
+    /// Takes what a pipe has loaded, whose rows take the place of any with the same keys.
+    pub fn begin_upserts(
         self: &Arc<Self>,
-        table: Id,
+        table: &Table,
         mut commit: Commit,
         still_wanted: StillWanted,
-    ) -> Result<Timestamp> {
+    ) -> Result<Transaction> {
         let mut transaction = self.begin();
+        transaction.name_target(table);
         commit
-            .take_appends(table)
+            .take_appends(table.id)
             .into_iter()
-            .try_for_each(|written| transaction.upsert(table, written, still_wanted))?;
+            .try_for_each(|written| transaction.upsert(table.id, written, still_wanted))?;
         transaction.effects().extend(commit);
-        transaction.commit()
+        Ok(transaction)
     }
 
     /// Fails if two of a new table's first rows have one key.

@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use hashbrown::HashMap;
+use tidewell_sql::binder::Table;
 
 use super::Writing;
+use super::deletions::{deleted_by, includes_any};
 use super::index::KeyIndex;
-use super::locks::{Owner, StillWanted};
-use crate::catalog::{Columns, Object, Path, State};
+use super::locks::{Mode, Owner, StillWanted};
+use crate::catalog::{Columns, Object, Objects, Path, State};
 use crate::error::{Code, Error, Result};
-use crate::storage::{Commit, Hidden, Id, Record, Rows, Timestamp, Written, dropped, net_changes};
+use crate::storage::{
+    Commit, Hidden, Id, Part, Record, Rows, Timestamp, Written, dropped, net_changes,
+};
 use crate::streams::{Changes, Offset, Position, Runner};
 
 /// Dropping it rolls it back.
@@ -21,8 +25,8 @@ pub struct Transaction {
     tables: BTreeMap<Id, Pending>,
     /// The other effects of the statements that have ended, and of the one that has not.
     effects: [Commit; 2],
-    /// When its earlier statements first read each table, and what the present one reads.
-    reads: [BTreeMap<Id, Timestamp>; 2],
+    /// The tables that its earlier statements have read, and those that the present one reads.
+    reads: [BTreeMap<Id, Read>; 2],
     /// Each stream that it has read, which gives the same rows until it ends.
     streams: BTreeMap<Id, Position>,
     /// Those of them that the present statement was the first to read.
@@ -33,6 +37,16 @@ pub struct Transaction {
     names: BTreeMap<Path, Id>,
     /// What is done once it has committed.
     pub afterwards: Vec<Box<dyn FnOnce() + Send>>,
+    /// What is done if it is rolled back.
+    pub undoing: Vec<Box<dyn FnOnce() + Send>>,
+}
+
+#[derive(Clone, Copy)]
+struct Read {
+    first: Timestamp,
+    /// The time of the first read by a statement that writes, or else of the last read.
+    seen: Timestamp,
+    is_by_writer: bool,
 }
 
 #[derive(Default)]
@@ -41,7 +55,11 @@ struct Pending {
     steps: Vec<Written>,
     /// How many of them belong to statements that have ended.
     settled: usize,
+    /// The name by which it was asked for.
+    name: Option<Path>,
     is_locked: bool,
+    /// What others added between the transaction's read of it and its lock.
+    unseen: Vec<Part>,
     index: Option<KeyIndex>,
 }
 
@@ -59,6 +77,7 @@ impl Transaction {
             has_locked_another_stream: false,
             names: BTreeMap::new(),
             afterwards: Vec::new(),
+            undoing: Vec::new(),
         }
     }
 
@@ -69,7 +88,15 @@ impl Transaction {
             && self.locked_streams.is_empty()
             && self.effects[0].is_empty()
     }
-    /// Waits until no other transaction can update or delete the table's rows, or add keys to it.
+
+    /// Its changes to a table commit only if that still has the name by which they were meant for it.
+    /// Otherwise a row could land in a table that a SWAP has just retired.
+    pub fn name_target(&mut self, table: &Table) {
+        let pending = self.tables.entry(table.id).or_default();
+        pending.name.get_or_insert_with(|| Path::Relation(table.name.clone()));
+    }
+
+    /// Waits until no other transaction can change the table's rows, or add any.
     ///
     /// It fails if one has updated or deleted any since this one read the table, because what this one
     /// writes could be based on the old values.
@@ -77,9 +104,10 @@ impl Transaction {
         if self.tables.get(&table).is_some_and(|pending| pending.is_locked) {
             return Ok(());
         }
-        self.writing.locks.acquire(self.owner, table, still_wanted)?;
+        self.writing.locks.acquire(self.owner, table, Mode::Exclusive, still_wanted)?;
         let (object, log) = (self.object(table)?, self.writing.catalog.store.log(table)?);
-        if self.reads[0].get(&table).is_some_and(|read| log.last_retraction() > Some(*read))
+        let read = self.reads[0].get(&table);
+        if read.is_some_and(|read| log.last_retraction() > Some(read.first))
             || self.names.get(&object.path).is_some_and(|read| *read != table)
         {
             return Err(Error::new(
@@ -87,8 +115,36 @@ impl Transaction {
                 format!("{object} was changed by another transaction after this one read it"),
             ));
         }
-        self.tables.entry(table).or_default().is_locked = true;
+        let pending = self.tables.entry(table).or_default();
+        pending.is_locked = true;
+        pending.unseen = read.map(|read| log.changes_after(read.seen)).unwrap_or_default();
         Ok(())
+    }
+
+    /// Waits until no other transaction can change the table's rows, or its record of what it has loaded.
+    pub fn lock_for_load(&mut self, table: Id, still_wanted: StillWanted) -> Result<()> {
+        self.tables.entry(table).or_default();
+        self.writing.locks.acquire(self.owner, table, Mode::Load, still_wanted)
+    }
+
+    /// Fails if the present statement deletes a row that came after the transaction read the table. What the
+    /// transaction has kept of the table, in an archive or to write back, lacks that row.
+    pub fn check_deletions_seen(&self, table: Id) -> Result<()> {
+        let unseen = self.tables.get(&table).map_or(&[][..], |pending| &pending.unseen);
+        if unseen.is_empty() || !includes_any(&self.deletions(table)?, unseen)? {
+            return Ok(());
+        }
+        let table = self.object(table)?;
+        let message = format!(
+            "this would delete rows that were added to {table} after the transaction read it"
+        );
+        Err(Error::new(Code::Conflict, message))
+    }
+
+    /// The rows of a table that the present statement has deleted.
+    fn deletions(&self, table: Id) -> Result<Written> {
+        let steps = self.tables.get(&table).map_or(&[][..], |own| &own.steps[own.settled..]);
+        deleted_by(steps, &columns(&*self.object(table)?).layout(), &self.writing.catalog.store)
     }
 
     /// Readies the table's index, if it has a key. The table must be locked.
@@ -125,8 +181,16 @@ impl Transaction {
         }
     }
 
-    pub fn note_read(&mut self, table: Id, state: &State) {
-        self.reads[1].entry(table).or_insert(state.snapshot.time);
+    pub fn note_read(&mut self, table: Id, state: &State, is_by_writer: bool) {
+        self.note_read_at(table, state.snapshot.time, state, is_by_writer)
+    }
+
+    fn note_read_at(&mut self, table: Id, seen: Timestamp, state: &State, is_by_writer: bool) {
+        self.reads[1].entry(table).or_insert(Read {
+            first: state.snapshot.time,
+            seen,
+            is_by_writer,
+        });
         if let Some(object) = state.objects.by_id(table) {
             self.names.entry(object.path.clone()).or_insert(table);
         }
@@ -218,7 +282,9 @@ impl Transaction {
         if consumes {
             self.effects().put(stream.id, "", &position.to);
         }
-        position.to.tables().iter().for_each(|table| self.note_read(*table, state));
+        for table in position.to.tables() {
+            self.note_read_at(*table, position.to.time, state, consumes);
+        }
         let changes = position.changes.clone();
         if self.streams.insert(stream.id, position).is_none() {
             self.newly_read.push(stream.id);
@@ -228,7 +294,7 @@ impl Transaction {
 
     /// Waits until no other transaction can consume or move the stream.
     pub fn lock_stream(&mut self, stream: Id, still_wanted: StillWanted) -> Result<()> {
-        self.writing.locks.acquire(self.owner, stream, still_wanted)?;
+        self.writing.locks.acquire(self.owner, stream, Mode::Exclusive, still_wanted)?;
         self.has_locked_another_stream |= self.locked_streams.insert(stream);
         Ok(())
     }
@@ -268,7 +334,12 @@ impl Transaction {
     pub fn end_statement(&mut self, is_kept: bool) -> Result<()> {
         let (effects, reads) =
             (std::mem::take(&mut self.effects[1]), std::mem::take(&mut self.reads[1]));
-        reads.into_iter().for_each(|(table, time)| _ = self.reads[0].entry(table).or_insert(time));
+        for (table, read) in reads {
+            let earlier = self.reads[0].entry(table).or_insert(read);
+            if !earlier.is_by_writer {
+                *earlier = Read { first: earlier.first, ..read };
+            }
+        }
         self.newly_read.clear();
         if is_kept {
             self.effects[0].extend(effects);
@@ -284,18 +355,33 @@ impl Transaction {
         Ok(())
     }
 
-    pub fn commit(mut self) -> Result<Timestamp> {
-        self.locked_streams.iter().try_for_each(|stream| self.object(*stream).map(drop))?;
+    /// Whether the present statement moves a stream.
+    pub fn is_consuming(&self) -> bool {
+        self.locked_streams
+            .iter()
+            .any(|stream| self.effects[1].record::<Offset>(*stream, "").is_some())
+    }
+
+    /// It waits for those who have locked a table that it adds rows to.
+    pub fn commit(mut self, still_wanted: StillWanted) -> Result<Timestamp> {
         let (writing, mut commit) = (self.writing.clone(), Commit::default());
         std::mem::take(&mut self.effects).into_iter().for_each(|effects| commit.extend(effects));
-        let (store, mut changed) = (&writing.catalog.store, Vec::new());
+        let (catalog, mut changed) = (&writing.catalog, Vec::new());
         for table in self.tables.keys().copied().collect::<Vec<_>>() {
             let steps = std::mem::take(&mut self.tables.entry(table).or_default().steps);
             let steps = self.netted(table, steps)?;
             changed.extend(steps.iter().any(|step| step.rows() > 0).then_some(table));
             steps.into_iter().for_each(|step| commit.append(table, step));
         }
-        let time = if commit.is_empty() { store.now() } else { store.commit(commit)? };
+        for table in changed.iter().filter(|table| !self.tables[table].is_locked) {
+            writing.locks.acquire(self.owner, *table, Mode::Append, still_wanted)?;
+        }
+        let time = catalog.while_unchanged(|objects| {
+            self.check_names(&changed, objects)?;
+            // A commit that fails at its sync can still have happened, so nothing is undone from here.
+            self.undoing.clear();
+            if commit.is_empty() { Ok(catalog.store.now()) } else { catalog.store.commit(commit) }
+        })?;
         for (table, pending) in &self.tables {
             // The rows are safe, and the index will catch up with them.
             if let Some(Err(error)) = pending
@@ -309,6 +395,16 @@ impl Transaction {
         }
         self.afterwards.drain(..).for_each(|deed| deed());
         Ok(time)
+    }
+
+    fn check_names(&self, changed: &[Id], objects: &Objects) -> Result<()> {
+        self.locked_streams
+            .iter()
+            .try_for_each(|stream| objects.by_id(*stream).map(drop).ok_or_else(dropped))?;
+        changed.iter().try_for_each(|table| match &self.tables[table].name {
+            Some(name) => objects.check_named(*table, name),
+            None => Ok(()),
+        })
     }
 
     /// All changes get one time, at which a row can have only one retraction and one insertion.
@@ -344,6 +440,7 @@ impl Drop for Transaction {
                 self.writing.indexes.lock().insert(table, index);
             }
         }
+        self.undoing.drain(..).for_each(|deed| deed());
         self.writing.locks.release_all(self.owner);
     }
 }

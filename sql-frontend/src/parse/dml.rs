@@ -111,7 +111,14 @@ pub(super) fn merge(cursor: &mut Cursor) -> Result<Statement> {
         }
         clauses.push(clause);
     }
-    Ok(Statement::Change(Box::new(Change { table, alias, sources, condition, clauses })))
+    Ok(Statement::Change(Box::new(Change {
+        table,
+        alias,
+        sources,
+        condition,
+        clauses,
+        is_merge: true,
+    })))
 }
 
 fn clause(cursor: &mut Cursor) -> Result<Clause> {

@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::Cursor;
 use super::settings::duration;
 use crate::Result;
-use crate::statement::{Assignment, Limit, Statement};
+use crate::statement::{Assignment, Limit, Statement, Switch};
 
 pub(super) fn use_schema(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.eat("SCHEMA") {
@@ -25,7 +25,7 @@ pub(super) fn use_schema(cursor: &mut Cursor) -> Result<Statement> {
 
 /// Reads what follows `SET`, or `UNSET` if not `is_set`.
 pub(super) fn assignment(cursor: &mut Cursor, is_set: bool) -> Result<Statement> {
-    if Limit::ALL.iter().any(|limit| cursor.is_word(0, limit.keyword())) {
+    if is_at_parameter(cursor) {
         return parameter(cursor, is_set);
     }
     let is_list = *cursor.peek() == Token::LParen;
@@ -54,26 +54,40 @@ pub(super) fn assignment(cursor: &mut Cursor, is_set: bool) -> Result<Statement>
     Ok(Statement::Set(assignments))
 }
 
+pub(super) fn is_at_parameter(cursor: &Cursor) -> bool {
+    let mut keywords =
+        Limit::ALL.map(Limit::keyword).into_iter().chain(Switch::ALL.map(Switch::keyword));
+    keywords.any(|keyword| cursor.is_word(0, keyword))
+}
+
 pub(super) fn parameter(cursor: &mut Cursor, is_set: bool) -> Result<Statement> {
-    let parameter = Limit::ALL
-        .into_iter()
-        .find(|limit| cursor.eat(limit.keyword()))
-        .ok_or_else(|| cursor.unexpected())?;
+    let assignment =
+        if let Some(limit) = Limit::ALL.into_iter().find(|own| cursor.eat(own.keyword())) {
+            let unit = if limit == Limit::StatementTimeout { " seconds" } else { "" };
+            let read = |text: &str| duration(limit.keyword(), &format!("{text}{unit}"));
+            Assignment::Limit(limit, value(cursor, is_set, read)?)
+        } else if let Some(switch) = Switch::ALL.into_iter().find(|own| cursor.eat(own.keyword())) {
+            Assignment::Switch(switch, value(cursor, is_set, |text| switch.value(text))?)
+        } else {
+            return Err(cursor.unexpected());
+        };
+    Ok(Statement::Set(vec![assignment]))
+}
+
+/// What follows a parameter's name. `None` gives it its default.
+fn value<T>(
+    cursor: &mut Cursor,
+    is_set: bool,
+    read: impl Fn(&str) -> Result<T>,
+) -> Result<Option<T>> {
     if is_set && !cursor.eat("TO") {
         cursor.expect_token(&Token::Eq)?;
     }
     let location = cursor.location();
-    let limit = match is_set && !cursor.eat("DEFAULT") && !cursor.eat("NULL") {
-        true => {
-            let unit = if parameter == Limit::StatementTimeout { " seconds" } else { "" };
-            Some(
-                duration(parameter.keyword(), &(cursor.value()? + unit))
-                    .map_err(|error| error.at(location))?,
-            )
-        }
-        false => None,
-    };
-    Ok(Statement::Set(vec![Assignment::Limit(parameter, limit)]))
+    if !is_set || cursor.eat("DEFAULT") || cursor.eat("NULL") {
+        return Ok(None);
+    }
+    read(&cursor.value()?).map(Some).map_err(|error| error.at(location))
 }
 
 /// Passes the word that may follow BEGIN, COMMIT or ROLLBACK.

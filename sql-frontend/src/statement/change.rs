@@ -48,6 +48,7 @@ pub struct Change {
     /// WHERE, or ON.
     pub condition: Option<ast::Expr>,
     pub clauses: Vec<Clause>,
+    pub is_merge: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -76,6 +77,6 @@ pub enum RowAction {
 impl Change {
     pub fn of_all(table: Name, action: RowAction) -> Self {
         let clauses = vec![Clause { pairing: Pairing::Matched, condition: None, action }];
-        Self { table, alias: None, sources: Vec::new(), condition: None, clauses }
+        Self { table, alias: None, sources: Vec::new(), condition: None, clauses, is_merge: false }
     }
 }

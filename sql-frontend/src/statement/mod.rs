@@ -114,6 +114,25 @@ impl Statement {
         )
     }
 
+    /// Whether it writes rows, to a table or to files. It then consumes the streams that it reads, and
+    /// outside a transaction it commits when it ends.
+    pub fn writes(&self) -> bool {
+        match self {
+            Self::Create(create) => {
+                matches!(create.definition, Definition::Table { query: Some(_), .. })
+            }
+            Self::RefreshPipe { retry, .. } => retry.is_some(),
+            Self::Insert(_)
+            | Self::InsertMany(_)
+            | Self::Change(_)
+            | Self::Truncate { .. }
+            | Self::Copy(_)
+            | Self::Unload(_)
+            | Self::DropRejected(_) => true,
+            _ => false,
+        }
+    }
+
     /// Whether it changes the catalog, which no transaction can undo.
     pub fn defines(&self) -> bool {
         match self {
@@ -157,6 +176,7 @@ pub enum Explained {
 #[derive(Clone, Debug)]
 pub enum Assignment {
     Limit(Limit, Option<Duration>),
+    Switch(Switch, Option<bool>),
     Variable(String, Option<Query>),
 }
 
@@ -179,6 +199,30 @@ impl Limit {
             Self::TransactionTimeout => "TRANSACTION_TIMEOUT",
             Self::StatementTimeout => "STATEMENT_TIMEOUT_IN_SECONDS",
         }
+    }
+}
+
+/// A session's parameter that is on or off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Switch {
+    ErrorOnNondeterministicMerge,
+}
+
+impl Switch {
+    pub const ALL: [Self; 1] = [Self::ErrorOnNondeterministicMerge];
+
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::ErrorOnNondeterministicMerge => "ERROR_ON_NONDETERMINISTIC_MERGE",
+        }
+    }
+
+    pub(crate) fn value(self, text: &str) -> crate::Result<bool> {
+        text.to_lowercase().parse().map_err(|_| {
+            let message = format!("{} must be TRUE or FALSE", self.keyword());
+            crate::Error::new(crate::Code::InvalidOption, message)
+        })
     }
 }
 

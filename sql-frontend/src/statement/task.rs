@@ -7,12 +7,13 @@ use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 
-use super::{Limit, ObjectKind, Options};
+use super::{Assignment, Limit, ObjectKind, Options, Switch};
 use crate::parse::duration;
 use crate::{Code, Error, Result, suggest};
 
 const OF_BOTH: &str = "SCHEDULE CONFIG USER_TASK_TIMEOUT_MS MAX_STALENESS TRANSACTION_TIMEOUT \
-    USER_TASK_MINIMUM_TRIGGER_INTERVAL_IN_SECONDS WAREHOUSE LOG_LEVEL QUERY_TAG";
+    USER_TASK_MINIMUM_TRIGGER_INTERVAL_IN_SECONDS WAREHOUSE LOG_LEVEL QUERY_TAG \
+    ERROR_ON_NONDETERMINISTIC_MERGE";
 const OF_ALERTS: &str = "SUSPEND_ALERT_AFTER_NUM_FAILURES";
 const OF_TASKS: &str = "OVERLAP_POLICY ALLOW_OVERLAPPING_EXECUTION SUSPEND_TASK_AFTER_NUM_FAILURES \
     TASK_AUTO_RETRY_ATTEMPTS ERROR_INTEGRATION SUCCESS_INTEGRATION TARGET_COMPLETION_INTERVAL \
@@ -33,7 +34,8 @@ pub struct TaskOptions {
     pub config: Option<String>,
     pub error_integration: Option<String>,
     pub success_integration: Option<String>,
-    pub limits: Vec<(Limit, Duration)>,
+    /// Those of the session that runs it.
+    pub parameters: Vec<Assignment>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,7 +75,7 @@ impl TaskOptions {
             config: None,
             error_integration: None,
             success_integration: None,
-            limits: Vec::new(),
+            parameters: Vec::new(),
         };
         for (name, values) in options {
             Self::check_name(kind, name)?;
@@ -133,7 +135,10 @@ impl TaskOptions {
             "SUCCESS_INTEGRATION" => self.success_integration = Some(value.to_lowercase()),
             _ => {
                 for limit in Limit::ALL.into_iter().filter(|limit| limit.keyword() == name) {
-                    self.limits.push((limit, duration(name, value)?));
+                    self.parameters.push(Assignment::Limit(limit, Some(duration(name, value)?)));
+                }
+                for switch in Switch::ALL.into_iter().filter(|switch| switch.keyword() == name) {
+                    self.parameters.push(Assignment::Switch(switch, Some(switch.value(value)?)));
                 }
             }
         }

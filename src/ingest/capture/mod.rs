@@ -207,7 +207,7 @@ impl Gathering<'_> {
             return Ok(false);
         }
         transaction.effects().put(self.pipe.object.id, "", record);
-        let time = transaction.commit()?;
+        let time = transaction.commit(self.still_wanted)?;
         self.pipe.count(&tally, time);
         let mut status = self.pipe.status.lock();
         status.last_delay =

@@ -1,6 +1,9 @@
 //! What each kind of statement needs on the objects that it acts on. A name that stands for nothing is
 //! left for the statement itself to report.
 
+use std::cell::RefCell;
+use std::sync::Arc;
+
 use tidewell_sql::Name;
 use tidewell_sql::statement::Privilege::{
     Delete, Insert, Monitor, Operate, Ownership, Select, Update, Usage,
@@ -18,11 +21,20 @@ struct Check<'a> {
     session: &'a Session,
     objects: &'a Objects,
     rights: Rights<'a>,
+    names: RefCell<Vec<Path>>,
+}
+
+/// The names that a statement's privileges were checked on, and the definitions at that time. It acts on
+/// what they meant then, or not at all.
+pub struct Authorized {
+    objects: Arc<Objects>,
+    names: Vec<Path>,
 }
 
 impl Session {
-    pub(in crate::session) fn authorize(&self, statement: &Statement) -> Result<()> {
-        let objects = &*self.services.catalog.objects();
+    pub(in crate::session) fn authorize(&self, statement: &Statement) -> Result<Authorized> {
+        let all = self.services.catalog.objects();
+        let objects = &*all;
         let user = objects.principal(self.identity.user);
         if self.identity.definer.is_none() && user.is_none_or(|user| user.is_disabled) {
             return Err(Error::new(
@@ -30,7 +42,43 @@ impl Session {
                 "the session's user has been dropped or disabled",
             ));
         }
-        Check { session: self, objects, rights: self.rights(objects) }.statement(statement)
+        let check = Check {
+            session: self,
+            objects,
+            rights: self.rights(objects),
+            names: RefCell::default(),
+        };
+        check.statement(statement)?;
+        Ok(Authorized { names: check.names.take(), objects: all.clone() })
+    }
+
+    /// The definitions in which to look a name up.
+    pub(in crate::session) fn objects_for(&self, name: &Path) -> Arc<Objects> {
+        match self.authorized.lock().as_ref().filter(|own| own.names.contains(name)) {
+            Some(authorized) => authorized.objects.clone(),
+            None => self.services.catalog.objects(),
+        }
+    }
+
+    /// `None` once the statement has changed a definition.
+    pub(in crate::session) fn authorized_in(&self) -> Option<Arc<Objects>> {
+        self.authorized.lock().as_ref().map(|own| own.objects.clone())
+    }
+
+    /// Fails if a name that was checked means another object in `now`, or one of another owner.
+    pub(in crate::session) fn check_still_authorized(&self, now: &Objects) -> Result<()> {
+        let meaning = |objects: &Objects, name: &Path| {
+            objects.get(name).map(|own| (own.id, own.grants.owner))
+        };
+        let Some(Authorized { objects: then, names }) = &*self.authorized.lock() else {
+            return Ok(());
+        };
+        match names.iter().find(|name| meaning(then, name) != meaning(now, name)) {
+            Some(name) => {
+                Err(Error::new(Code::Conflict, format!("{name} was defined anew meanwhile")))
+            }
+            None => Ok(()),
+        }
     }
 }
 
@@ -254,7 +302,9 @@ impl Check<'_> {
         name: &Name,
         check: impl FnOnce(&Object) -> Result<()>,
     ) -> Result<()> {
-        let object = self.objects.get(&self.path(kind, name)?);
+        let path = self.path(kind, name)?;
+        let object = self.objects.get(&path);
+        self.names.borrow_mut().push(path);
         object.map_or(Ok(()), |object| check(object).map_err(|error| error.at(name.location)))
     }
 

@@ -10,6 +10,7 @@ mod login;
 mod pass;
 mod throttle;
 
+pub use authorize::Authorized;
 pub use login::{Credentials, Logins, Origin, added_token};
 pub use pass::{Pass, Passes};
 use tidewell_sql::statement::{Access, ObjectKind};

@@ -144,7 +144,7 @@ impl Session {
             transaction.effects().clear::<Offered>(stream.id);
         }
         transaction.move_stream(stream.id, to, still_wanted)?;
-        transaction.commit().map(|_| true)
+        transaction.commit(still_wanted).map(|_| true)
     }
 
     fn stream_in_route(&self, name: &str) -> Result<Arc<Object>> {

@@ -10,7 +10,7 @@ use crate::catalog::{Definition, Object, State, Suspension};
 use crate::error::Result;
 use crate::session::upkeep::rewritable;
 use crate::session::{Response, Session};
-use crate::storage::{Commit, Timestamp};
+use crate::storage::{Commit, Timestamp, dropped};
 
 impl Session {
     pub(super) fn create_clone(&self, creation: &Creation, version: &Version) -> Result<Response> {
@@ -21,10 +21,8 @@ impl Session {
             if kind == ObjectKind::Table { ObjectKind::has_rows } else { |_| false },
         )?;
         let state = self.state();
-        let (source, at) = (
-            state.objects.find(found.kind(), &version.table, self.current())?,
-            self.moment(version, &state)?,
-        );
+        let (source, at) =
+            (state.objects.by_id(found.id).ok_or_else(dropped)?, self.moment(version, &state)?);
         source.readable_from()?;
         state.table(source, at)?;
         let mut clone = Object {

@@ -60,25 +60,10 @@ impl Creation<'_> {
 }
 
 impl Session {
-    pub(in crate::session) fn create(&mut self, statement: Create) -> Result<Response> {
-        loop {
-            let before = self.services.catalog.objects();
-            match self.try_create(&statement) {
-                // Another statement has defined the name first, and this one follows it.
-                Err(error)
-                    if error.code() == Code::Conflict
-                        && !Arc::ptr_eq(&before, &self.services.catalog.objects()) =>
-                {
-                    self.activity.check()?
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
-    fn try_create(&mut self, statement: &Create) -> Result<Response> {
+    pub(in crate::session) fn create(&mut self, statement: &Create) -> Result<Response> {
         let (path, before) =
             (Path::resolve(statement.kind, &statement.name, self.current())?, self.state());
+        self.check_still_authorized(&before.objects)?;
         let (existing, grants) = (
             before.objects.get(&path).cloned(),
             self.grants_of_new(statement, &path, &before.objects)?,
@@ -88,6 +73,16 @@ impl Session {
             return Ok(self
                 .done()
                 .noting([format!("{} {} already exists", statement.kind, creation.path)]));
+        }
+        // The new rows may come from the old table, which must then gain none that they would lack.
+        let copies_rows = matches!(
+            statement.definition,
+            statement::Definition::Table { query: Some(_), .. } | statement::Definition::Clone(_)
+        );
+        if let Some(old) =
+            creation.existing.as_ref().filter(|old| old.kind() == ObjectKind::Table && copies_rows)
+        {
+            self.lock(old.id)?;
         }
         let response = match &statement.definition {
             statement::Definition::DynamicTable(table) => {

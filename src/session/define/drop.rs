@@ -8,6 +8,7 @@ use tidewell_sql::statement::{Drop, ObjectKind, Privilege};
 use crate::catalog::{Object, Path};
 use crate::error::{Code, Error, Result};
 use crate::session::{Response, Session};
+use crate::storage::dropped;
 
 impl Session {
     pub(in crate::session) fn drop_object(&self, drop: &Drop) -> Result<Response> {
@@ -25,7 +26,7 @@ impl Session {
             };
         }
         self.edit(|edit| {
-            let object = edit.objects.find(found.kind(), &drop.name, self.current())?.clone();
+            let object = edit.objects.by_id(found.id).ok_or_else(dropped)?.clone();
             let is_content = |inner: &&Arc<Object>| {
                 inner.path.is_inside(&object.path) && inner.kind() != ObjectKind::Schema
             };

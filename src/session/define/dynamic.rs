@@ -127,6 +127,7 @@ impl Session {
             None => FrozenRows::Computed,
         };
         let install = |edit: &mut Edit| {
+            self.check_still_authorized(&edit.objects)?;
             install(edit).and_then(|()| {
                 edit.update(object.id, |current| {
                     current

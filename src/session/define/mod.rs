@@ -24,6 +24,7 @@ impl Session {
     pub(super) fn edit(&self, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Response> {
         let (before, mut notices) = (self.state(), Vec::new());
         let time = self.services.refresher.edit(|edit| {
+            self.check_still_authorized(&edit.objects)?;
             let change = |edit: &mut Edit| self.change_under_pass(edit, change);
             notices = keeping_places(edit, change, &before.snapshot, &self.services.catalog.store)?;
             Ok(())
@@ -35,6 +36,7 @@ impl Session {
     /// Sees to what follows from a change of definitions, and gives a notice for each object that made
     /// sense `before` and does not now.
     fn edited(&self, before: &State, time: Timestamp) -> Result<Response> {
+        *self.authorized.lock() = None;
         let mut unreleased = None;
         if !self.services.is_idle {
             self.services.pipes.reconcile()?;

@@ -21,7 +21,7 @@ impl Session {
                     .to_owned(),
             )
         };
-        let rows = crate::session::listing::Listed::collect(self.query(query.clone())?)?.rows;
+        let rows = crate::session::listing::Listed::collect(self.query(query)?)?.rows;
         let text = ((rows.num_rows(), rows.num_columns()) == (1, 1))
             .then(|| cell_text(rows.column(0), 0))
             .transpose()?

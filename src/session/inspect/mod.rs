@@ -187,7 +187,9 @@ impl Surroundings<'_> {
             .into_iter()
             .try_for_each(|time| end.check_past(Some(time), self.state))?;
         if let Some(transaction) = self.session.transaction.lock().as_mut() {
-            end.tables().iter().for_each(|table| transaction.note_read(*table, self.state));
+            end.tables().iter().for_each(|table| {
+                transaction.note_read(*table, self.state, self.session.is_consuming)
+            });
         }
         Changes::new(
             source,

@@ -5,7 +5,6 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::Spelled;
 use crate::parse::Cursor;
 use crate::parse::split::is_word;
-use crate::statement::Limit;
 use crate::{Code, Error, Name, Result};
 
 /// Those that SET and SHOW take as PostgreSQL's, and not as a variable or a kind of object.
@@ -221,8 +220,7 @@ fn assignment(cursor: &mut Cursor) -> Result<Option<Command>> {
     let is_local = cursor.eat("LOCAL");
     let _ = is_local || cursor.eat("SESSION");
     let Some(name) = setting(cursor) else {
-        let is_ours = !cursor.is_word(1, "TO")
-            || Limit::ALL.iter().any(|limit| cursor.is_word(0, limit.keyword()));
+        let is_ours = !cursor.is_word(1, "TO") || crate::parse::session::is_at_parameter(cursor);
         let unknown =
             || Error::new(Code::UndefinedObject, format!("there is no setting {}", cursor.peek()));
         return if is_ours { Ok(None) } else { Err(unknown().at(cursor.location())) };
