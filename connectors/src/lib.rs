@@ -26,7 +26,7 @@ pub use decode::{
 };
 pub use error::Error;
 pub use format::{FileFormat, FileType};
-pub use kafka::{KafkaBatch, KafkaConfig, KafkaReader, KafkaStart, Progress};
+pub use kafka::{KafkaBatch, KafkaConfig, KafkaReader, KafkaStart, Progress, Reached};
 pub use options::Options;
 pub use stage::{
     Bucket, Changes, Directory, Selection, Stage, StagedFile, Watch, open_for_writing,

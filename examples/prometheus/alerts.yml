@@ -15,6 +15,12 @@ groups:
         annotations:
           summary: "{{ $labels.name }} fails to refresh, and keeps its last good rows"
 
+      - alert: FrozenRegionIsHeldBack
+        expr: tidewell_held_back == 1
+        for: 5m
+        annotations:
+          summary: "{{ $labels.name }} freezes no rows while a pipe is behind; SHOW DYNAMIC TABLES says which"
+
       - alert: PipeOrTaskFails
         expr: tidewell_failing{kind=~"pipe|task|alert"} == 1
         for: 5m

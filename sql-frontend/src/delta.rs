@@ -55,6 +55,7 @@ impl Resolved {
             ids: rewriter.columns,
             outputs: [&self.outputs[..], &marks].concat(),
             order: Vec::new(),
+            stopped_at: self.stopped_at,
             columns: [
                 &self.columns[..],
                 &[column("identity", ColumnType::TEXT), column("diff", ColumnType::Int)],

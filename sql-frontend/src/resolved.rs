@@ -19,6 +19,8 @@ pub struct Resolved {
     pub(crate) order: Vec<SortKey>,
     pub columns: Vec<Column>,
     pub dependencies: Dependencies,
+    /// What the clock reads in its batch plan, if that is not the time of the rows.
+    pub stopped_at: Option<u64>,
 }
 
 impl Resolved {
@@ -27,6 +29,7 @@ impl Resolved {
         let (mut ids, sorted) = (self.ids.clone(), self.order.iter().map(|key| key.column));
         let wanted: Vec<ColumnId> = self.outputs.iter().copied().chain(sorted).collect();
         let relation = optimize(self.relation.clone(), &wanted, &mut ids, JoinOrder::ByStatistics)?;
+        let now_micros = self.stopped_at.unwrap_or(now_micros);
         batch::translate(&relation, (&self.outputs, &self.order), &ids, now_micros, source)
     }
 

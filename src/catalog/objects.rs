@@ -38,7 +38,7 @@ impl Objects {
         }
     }
 
-    pub(super) fn remove(&mut self, id: Id) {
+    pub fn remove(&mut self, id: Id) {
         self.dropped.remove(&id);
         self.access_revision += u64::from(self.principal(id).is_some());
         // In a swap, the other table may have taken the name already.

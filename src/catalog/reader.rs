@@ -6,7 +6,7 @@ use tidewell_sql::binder::{self, Dependencies, Stored, StoredFunction, Table};
 use tidewell_sql::statement::Privilege;
 use tidewell_sql::{ObjectName, beyond_streams};
 
-use super::{Definition, Object, Path, State};
+use super::{Definition, DynamicTable, Object, Path, State};
 use crate::error::Result;
 use crate::storage::{Id, Timestamp};
 
@@ -15,11 +15,13 @@ pub struct Reader<'a> {
     actor: Id,
     /// It binds a view under a stream, which can read only plain tables.
     is_streamed: bool,
+    /// The dynamic tables that it reads as views of their queries. With this, no owner's rights apply.
+    inlined: Option<fn(&DynamicTable) -> bool>,
 }
 
 impl State {
     pub fn read_by(&self, actor: Id) -> Reader<'_> {
-        Reader { state: self, actor, is_streamed: false }
+        Reader { state: self, actor, is_streamed: false, inlined: None }
     }
 
     /// A stream shows its source as a view does: with its owner's rights.
@@ -41,7 +43,12 @@ impl Reader<'_> {
         Self { is_streamed: true, ..self }
     }
 
+    pub(super) fn inlining(self, inlined: fn(&DynamicTable) -> bool) -> Self {
+        Self { inlined: Some(inlined), ..self }
+    }
+
     fn actor(&self, within: Option<Id>) -> Id {
+        let within = within.filter(|_| self.inlined.is_none());
         let definition = within.and_then(|id| self.state.objects.by_id(id));
         definition.map_or(self.actor, |definition| definition.grants.owner)
     }
@@ -52,6 +59,14 @@ impl Reader<'_> {
         match &object.definition {
             Definition::DynamicTable(_) if self.is_streamed => {
                 Err(beyond_streams(&format!("reads {object}")).into())
+            }
+            Definition::DynamicTable(table) if self.inlined.is_some_and(|own| own(table)) => {
+                Ok(Stored::View {
+                    id: object.id,
+                    query: table.query.text.clone(),
+                    written_in: table.query.written_in.clone(),
+                    column_names: table.declared.iter().map(|(name, _)| name.clone()).collect(),
+                })
             }
             Definition::View { query, column_names } => Ok(Stored::View {
                 id: object.id,

@@ -9,7 +9,7 @@ use tidewell_sql::statement::{ColumnDefault, ColumnDefinition, ObjectKind};
 use tidewell_sql::{ColumnType, Resolved, parse};
 
 use super::reader::Reader;
-use super::{DAY_MICROS, Definition, DynamicTable, Object, Objects, Path, StoredSql};
+use super::{DAY_MICROS, Definition, DynamicTable, FIRST_USER, Object, Objects, Path, StoredSql};
 use crate::error::{Code, Error, Result};
 use crate::storage::{Id, Log, Snapshot, Timestamp};
 
@@ -72,7 +72,7 @@ impl State {
                 })
                 .collect(),
             frozen: frozen_where
-                .map(|text| (text, log.frontier().min(at.unwrap_or(Timestamp::MAX)))),
+                .map(|text| (text, log.frozen_at().min(at.unwrap_or(Timestamp::MAX)))),
             origin: at.map_or(Origin::Present, Origin::Past),
         }))
     }
@@ -157,6 +157,16 @@ impl State {
 
     pub fn resolve_as(&self, table: &DynamicTable, actor: Id) -> Result<Resolved> {
         resolve_stored(&self.read_by(actor), &table.query, table.declared.iter().cloned(), None)
+    }
+
+    /// The same with every right, and with the dynamic tables that are `inlined` read as views.
+    pub fn resolve_through(
+        &self,
+        table: &DynamicTable,
+        inlined: fn(&DynamicTable) -> bool,
+    ) -> Result<Resolved> {
+        let reader = self.read_by(FIRST_USER).inlining(inlined);
+        resolve_stored(&reader, &table.query, table.declared.iter().cloned(), None)
     }
 
     pub fn resolve_view(&self, view: &Object, environment: &dyn Environment) -> Result<Resolved> {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use tidewell_connectors::{Stage, StagedFile, Watch, open_for_writing};
 
 use super::files::{FileLoader, LoadedFile};
+use super::frontier::Arrivals;
 use super::load::Tally;
 use super::pipes::Pipe;
 use super::rejected::Rejections;
@@ -27,12 +28,20 @@ const COMMIT_FILES: usize = 1000;
 pub struct FileHistory {
     /// `None` until it is read from storage.
     loaded: Option<BTreeMap<String, LoadedFile>>,
-    /// By name, the size and modification time with which each waiting file was first seen, and when.
-    settling: HashMap<String, ((u64, i64), Instant)>,
+    /// By name, the files that may still be being written.
+    settling: HashMap<String, Settling>,
     /// When the stage was last found to have nothing waiting.
     drained_at: Timestamp,
     watch: Option<(PathBuf, Watch)>,
     next_listing: Option<Instant>,
+}
+
+struct Settling {
+    /// Its size and modification time, and when it was first seen with those.
+    look: (u64, i64),
+    since: Instant,
+    /// Its modification time when it was first seen at all.
+    arrived_at: Timestamp,
 }
 
 /// Why a pipe is looking at its directory.
@@ -80,7 +89,7 @@ impl FileHistory {
 
     /// Loads what is new. A file that cannot be read is reported after the others are loaded.
     pub fn catch_up(&mut self, pipe: &Pipe, loader: &FileLoader, occasion: Occasion) -> Result<()> {
-        let listed_at = loader.store.clock.wall();
+        let listed_at = loader.store.now();
         let outcome = match self.candidates(loader.files, occasion) {
             Ok(Some(candidates)) => self.load_new(pipe, loader, (candidates, listed_at), occasion),
             other => other.map(drop),
@@ -121,8 +130,10 @@ impl FileHistory {
                 continue;
             }
             let look = (file.size, file.modified_micros);
-            let seen = self.settling.get(&file.name).filter(|(seen, _)| *seen == look);
-            let since = seen.map_or_else(Instant::now, |(_, since)| *since);
+            let seen = self.settling.get(&file.name);
+            let since =
+                seen.filter(|own| own.look == look).map_or_else(Instant::now, |own| own.since);
+            let arrived_at = seen.map_or(modified(&file), |own| own.arrived_at);
             let is_recent = || {
                 since.elapsed().max(age(&file)) < settle_time
                     || self
@@ -133,7 +144,7 @@ impl FileHistory {
             if is_local
                 && (occasion == Occasion::Watching && is_recent() || open.contains(&file.path))
             {
-                settling.insert(file.name, (look, since));
+                settling.insert(file.name, Settling { look, since, arrived_at });
             } else if let Some(known) =
                 known.filter(|known| known.failed_at.is_none() && known.size > 0)
             {
@@ -142,20 +153,33 @@ impl FileHistory {
                 waiting.push(file);
             }
         }
-        self.settling = settling;
+        let seen = std::mem::replace(&mut self.settling, settling);
+        let arrived_at =
+            |file: &StagedFile| seen.get(&file.name).map_or(modified(file), |own| own.arrived_at);
+        // The frontier stops at the oldest file that is not loaded. Those that this pass leaves out lower the limit.
+        let mut limit = self.settling.values().map(|own| own.arrived_at).fold(listed_at, u64::min);
+        let frontier =
+            |files: &[StagedFile], limit| files.iter().map(arrived_at).fold(limit, u64::min);
         // A file that was moved in keeps a time from before it arrived.
         let earliest = self.drained_at.max(pipe.object.created_at);
-        let arrival = |files: &[StagedFile]| {
-            files.iter().map(|file| earliest.max(file.modified_micros.max(0) as u64)).min()
-        };
+        let arrival =
+            |files: &[StagedFile]| files.iter().map(|file| earliest.max(modified(file))).min();
 
         let (mut rest, mut first_failure) = (&waiting[..], None);
         while !rest.is_empty() && (loader.still_wanted)().is_ok() {
             pipe.status.lock().backlog = Some((rest.len() + self.settling.len()) as u64);
             pipe.status.lock().waiting_since = arrival(rest);
-            let files = rest.split_off(..commit_size(rest, loader.threads)).unwrap_or_default();
+            // A region must get a file's rows before a later file deletes them.
+            let is_guarded = loader.copy.has_changes
+                && pipe.refresher.feeds_frozen_region(&[loader.copy.target.table.id]);
+            let count = if is_guarded { 1 } else { commit_size(rest, loader.threads) };
+            let before = frontier(rest, limit);
+            let files = rest.split_off(..count).unwrap_or_default();
             let (mut commit, mut tallies) = (Commit::default(), Vec::new());
             for (file, outcome) in files.iter().zip(loader.read_all(files)) {
+                if outcome.is_err() {
+                    limit = limit.min(arrived_at(file));
+                }
                 match outcome {
                     Ok(read) => {
                         commit.extend(read.commit);
@@ -171,13 +195,20 @@ impl FileHistory {
                 }
             }
             if !commit.is_empty() {
-                let time = pipe.commit(&loader.copy.target.table, commit, loader.still_wanted)?;
+                let arrivals = Arrivals {
+                    before: Some(before),
+                    after: Some(frontier(rest, limit)),
+                    newest: files.iter().map(modified).fold(0, u64::max),
+                };
+                let table = &loader.copy.target.table;
+                let time = pipe.commit(table, commit, arrivals, loader.still_wanted)?;
                 tallies.iter().for_each(|tally| pipe.count(tally, time));
                 pipe.status.lock().last_delay =
                     arrival(files).map(|since| time.saturating_sub(since));
             }
         }
         pipe.status.lock().backlog = Some((rest.len() + self.settling.len()) as u64);
+        pipe.reach(Some(frontier(rest, limit)));
         if rest.is_empty() && first_failure.is_none() {
             pipe.status.lock().waiting_since = None;
             if self.settling.is_empty() {
@@ -191,8 +222,12 @@ impl FileHistory {
     }
 }
 
+fn modified(file: &StagedFile) -> Timestamp {
+    file.modified_micros.max(0) as u64
+}
+
 fn age(file: &StagedFile) -> Duration {
-    let modified = UNIX_EPOCH + Duration::from_micros(file.modified_micros.max(0) as u64);
+    let modified = UNIX_EPOCH + Duration::from_micros(modified(file));
     SystemTime::now().duration_since(modified).unwrap_or_default()
 }
 

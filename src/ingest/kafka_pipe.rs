@@ -6,11 +6,13 @@ use serde::{Deserialize, Serialize};
 use tidewell_connectors::{KafkaConfig, KafkaReader, Progress};
 
 use super::copy::BoundCopy;
+use super::frontier::Arrivals;
 use super::load::Load;
 use super::pipes::Pipe;
 use super::rejected::Attempt;
+use crate::clock::micros;
 use crate::error::Result;
-use crate::storage::{Commit, Record, Store};
+use crate::storage::{Commit, LATEST, Record, Store, Timestamp};
 use crate::writing::StillWanted;
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
@@ -40,12 +42,10 @@ pub fn follow(
         let mut load = Load::new(store, &copy.target, (copy.on_error, copy.has_changes), attempt);
         // Starting positions are stored at once: until they are, a restart moves them.
         let wait = if *reader.progress() == stored.0 { IDLE_WAIT } else { Duration::ZERO };
-        let (mut batch, started, mut produced_at) = (reader.poll(wait)?, Instant::now(), None);
+        let (mut batch, started, mut produced) = (reader.poll(wait)?, Instant::now(), Vec::new());
         let backlog = loop {
-            let is_moving = batch.produced_at.is_some();
-            produced_at = produced_at.or(batch.produced_at.map(|millis| {
-                (millis.max(0) as u64).saturating_mul(1000).max(pipe.object.created_at)
-            }));
+            let is_moving = batch.produced.is_some();
+            produced.extend(batch.produced.into_iter().flat_map(<[i64; 2]>::from).map(from_millis));
             batch
                 .losses
                 .into_iter()
@@ -56,13 +56,23 @@ pub fn follow(
             }
             batch = reader.poll(Duration::ZERO)?;
         };
+        let (oldest, newest) = (produced.iter().min().copied(), produced.iter().max().copied());
+        let after = reader.reached().map(|own| {
+            let looked_at = store.now().saturating_sub(micros(own.looked_at.elapsed()));
+            own.produced_at.map(from_millis).into_iter().fold(looked_at, Timestamp::min)
+        });
+        let arrivals =
+            Arrivals { before: after.min(oldest), after, newest: newest.unwrap_or(LATEST) };
+        let produced_at = oldest.map(|time| time.max(pipe.object.created_at));
         let mut commit = Commit::default();
         let tally = load.finish(&mut commit)?;
         if *reader.progress() != stored.0 || !commit.is_empty() {
             (stored, is_group_behind) = (Stored(reader.progress().clone()), true);
             commit.put(pipe.object.id, "", &stored);
-            pipe.count(&tally, pipe.commit(&copy.target.table, commit, still_wanted)?);
+            pipe.count(&tally, pipe.commit(&copy.target.table, commit, arrivals, still_wanted)?);
         }
+        pipe.reach(after);
+        pipe.note_working();
         if is_group_behind && told_at.elapsed() >= GROUP_INTERVAL {
             reader.tell_group();
             (told_at, is_group_behind) = (Instant::now(), false);
@@ -74,4 +84,8 @@ pub fn follow(
             produced_at.map(|time| store.clock.wall().saturating_sub(time)).or(status.last_delay);
     }
     Ok(())
+}
+
+fn from_millis(millis: i64) -> Timestamp {
+    (millis.max(0) as u64).saturating_mul(1000)
 }

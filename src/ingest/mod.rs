@@ -9,6 +9,7 @@ mod copy;
 mod feed;
 mod file_pipe;
 mod files;
+mod frontier;
 mod history;
 mod internal;
 mod kafka_pipe;

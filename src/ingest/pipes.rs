@@ -13,11 +13,12 @@ use super::copy::BoundCopy;
 use super::feed::Supply;
 use super::file_pipe::{FileHistory, Occasion};
 use super::files::FileLoader;
+use super::frontier::Arrivals;
 use super::kafka_pipe;
 use super::load::{Tally, dropped_notice};
 use crate::activity::Activity;
 use crate::background::{Background, Stop};
-use crate::catalog::{Catalog, Definition, Object, Objects, Path, State};
+use crate::catalog::{Catalog, Object, Objects, Path};
 use crate::error::{Code, Error, Result, contain_panic};
 use crate::scheduling::Refresher;
 use crate::storage::{Commit, Id, Timestamp};
@@ -47,6 +48,8 @@ pub struct Pipe {
     pub(super) refresher: Arc<Refresher>,
     pub(super) writing: Arc<Writing>,
     threads: usize,
+    /// What the refreshes that it asks for work for. It is cancelled when the pipe stops.
+    pub(super) activity: Arc<Activity>,
     /// `None` once the pipe has been dropped or replaced.
     files: Mutex<Option<FileHistory>>,
     /// Its statement, and the definitions that it was bound in.
@@ -124,6 +127,7 @@ impl Pipes {
         let objects = self.catalog.objects();
         let stopped = self
             .stop_where(|pipe| objects.by_id(pipe.id).is_none_or(|now| !Arc::ptr_eq(now, pipe)));
+        self.refresher.pipe_frontiers.retain(|pipe| objects.by_id(pipe).is_some());
         for object in objects.iter().filter(|object| object.kind() == ObjectKind::Pipe) {
             if self.running.lock().contains_key(&object.id) {
                 continue;
@@ -131,7 +135,11 @@ impl Pipes {
             let altered = stopped.iter().find(|old| {
                 (old.object.id, old.object.created_at) == (object.id, object.created_at)
             });
+            if altered.is_none() {
+                self.refresher.pipe_frontiers.start(object.id, self.catalog.store.now());
+            }
             let pipe = Arc::new(Pipe {
+                activity: Arc::default(),
                 object: object.clone(),
                 status: Mutex::new(
                     altered
@@ -162,33 +170,13 @@ impl Pipes {
         let mut stale: Vec<_> =
             self.running.lock().extract_if(.., |_, (pipe, _)| is_stale(&pipe.object)).collect();
         stale.iter_mut().flat_map(|(_, (_, thread))| thread).for_each(Background::signal);
+        stale.iter().for_each(|(_, (pipe, _))| pipe.activity.cancel());
         let stop = |(_, (pipe, thread)): (Id, Running)| {
             drop(thread);
             *pipe.files.lock() = None;
             pipe
         };
         stale.into_iter().map(stop).collect()
-    }
-
-    /// Each pipe, with the table that it loads.
-    pub fn targets(&self, state: &State) -> Vec<(Arc<Object>, Id)> {
-        let target = |pipe: &Arc<Object>| {
-            let Definition::Pipe { copy, .. } = &pipe.definition else { return None };
-            let name = tidewell_sql::parse::copy(&copy.text)
-                .ok()?
-                .table
-                .as_object(&copy.written_in)
-                .ok()?;
-            Some((pipe.clone(), state.objects.get(&Path::Relation(name))?.id))
-        };
-        let captured =
-            state.objects.iter().filter(|own| own.as_capture().is_some()).flat_map(|pipe| {
-                capture::targets(pipe, &state.objects)
-                    .into_iter()
-                    .flatten()
-                    .map(|table| (pipe.clone(), table.id))
-            });
-        state.objects.iter().filter_map(target).chain(captured).collect()
     }
 
     pub fn status(&self, pipe: Id) -> PipeStatus {
@@ -348,6 +336,7 @@ impl Pipe {
             tracing::warn!(pipe = %self.object.path, sqlstate = error.sqlstate(), %error, "a pipe is waiting");
         }
         status.error = outcome.clone().err();
+        self.refresher.pipe_frontiers.set_stalled(self.object.id, outcome.is_err());
         status.failures += u64::from(outcome.is_err());
     }
 
@@ -356,9 +345,11 @@ impl Pipe {
         &self,
         table: &tidewell_sql::binder::Table,
         commit: Commit,
+        arrivals: Arrivals,
         still_wanted: StillWanted,
     ) -> Result<Timestamp> {
-        self.writing.begin_upserts(table, commit, still_wanted)?.commit(still_wanted)
+        let transaction = self.writing.begin_upserts(table, commit, still_wanted)?;
+        self.commit_arrivals(transaction, arrivals, still_wanted)
     }
 
     pub(super) fn count(&self, tally: &Tally, time: Timestamp) {

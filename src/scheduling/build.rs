@@ -8,18 +8,18 @@ use std::sync::Arc;
 
 use tidewell_sql::Resolved;
 
-use super::Refresher;
 use super::difference::Frozen;
 use super::graph::{Graph, cascade, dynamic_tables};
 use super::refresh::{Refresh, redefined_meanwhile, with_retries};
 use super::round::{Ended, Landed, Round, Setback};
 use super::standing::Standing;
 use super::turn::Attempt;
+use super::{Refresher, Special};
 use crate::activity::Activity;
 use crate::catalog::{Binding, DynamicTable, Edit, Object, State};
 use crate::error::{Code, Error, Result};
 use crate::history::{Outcome, Trigger};
-use crate::storage::{Commit, Timestamp};
+use crate::storage::{Commit, Frontier, Timestamp};
 
 pub struct Build<'a> {
     /// The new definition, under the id of the table that it replaces if there is one.
@@ -36,14 +36,19 @@ pub enum FrozenRows<'a> {
     /// They stay as they are stored.
     Kept,
     Computed,
-    /// Gives the query of BACKFILL FROM.
-    Backfilled(&'a dyn Fn(&State) -> Result<Resolved>),
+    Backfilled {
+        /// Gives the query of BACKFILL FROM.
+        query: &'a dyn Fn(&State) -> Result<Resolved>,
+        /// The clock of the region that they are copied from, if they come from one.
+        frozen_at: Option<Timestamp>,
+    },
 }
 
 /// A round in which the statement has a turn, which ends when this is dropped.
 struct Reservation<'a> {
     refresher: &'a Arc<Refresher>,
     round: Arc<Round>,
+    loaded_through: Timestamp,
     ended: Ended,
 }
 
@@ -75,8 +80,11 @@ impl Refresher {
             build.table().full_because.is_none() && self.catalog.objects().by_id(id).is_some();
         let (mut reservation, mut inputs) = self.reserve(build, !is_beside)?;
         let frozen_at = match build.frozen_rows {
-            FrozenRows::Kept => self.catalog.store.log(id)?.frontier(),
-            _ => reservation.round.time(),
+            FrozenRows::Kept => self.catalog.store.log(id)?.frozen_at(),
+            FrozenRows::Computed => reservation.loaded_through,
+            FrozenRows::Backfilled { frozen_at, .. } => {
+                frozen_at.unwrap_or(reservation.round.time())
+            }
         };
         let mut attempt = Attempt::begin(
             self,
@@ -99,7 +107,9 @@ impl Refresher {
                     (reservation.round.time(), Some(previous));
                 attempt.record.first_time = attempt.record.time;
             }
-            attempt.refresh(&inputs, |refresh| refresh.switch(build, standing.take(), frozen_at))
+            attempt.refresh(&inputs, |refresh| {
+                refresh.switch(build, standing.take(), frozen_at, reservation.loaded_through)
+            })
         };
         match steps() {
             Ok((landed, committed_at)) => {
@@ -131,12 +141,16 @@ impl Refresher {
             let round = self.start_round(
                 Trigger::Creation,
                 Some(build.statement),
-                takes_turn.then_some(&reserved),
+                if takes_turn { Special::Reserved(&reserved) } else { Special::None },
                 wanted,
             )?;
             let unused = Error::new(Code::Conflict, "its new definition was not built");
-            let reservation =
-                Reservation { refresher: self, round: round.clone(), ended: Err(unused.into()) };
+            let mut reservation = Reservation {
+                refresher: self,
+                round: round.clone(),
+                loaded_through: 0,
+                ended: Err(unused.into()),
+            };
             if takes_turn {
                 round.wait_for_reserved_turn()?
             } else {
@@ -145,6 +159,8 @@ impl Refresher {
             let read = read.into_inner();
             match round.inputs(&dynamic_tables(&read)) {
                 Ok(inputs) => {
+                    reservation.loaded_through =
+                        round.loaded_through(build.object.id, &read, &inputs);
                     return Ok((
                         reservation,
                         self.with_stream_logs(inputs, &read, build.statement)?,
@@ -162,7 +178,8 @@ impl Refresh<'_> {
         &mut self,
         build: &Build,
         mut slot: Option<Standing>,
-        frozen_at: Timestamp,
+        mut frozen_at: Timestamp,
+        loaded_through: Timestamp,
     ) -> Result<(Landed, Timestamp)> {
         let (id, time, catalog) =
             (build.object.id, self.inputs.snapshot.time, &self.refresher.catalog);
@@ -177,16 +194,15 @@ impl Refresh<'_> {
         let old_columns = old.map(|old| old.columns.clone()).unwrap_or_default();
         let layout = old_columns.succeeded_by(standing.query.columns.clone()).layout();
         let changes = match build.frozen_rows {
-            FrozenRows::Kept => self.changes(
-                &standing,
-                computed,
-                (&stored, &layout),
-                standing.region.as_ref().map(|region| Frozen(region, stored.frontier())),
-            )?,
+            FrozenRows::Kept => {
+                frozen_at = frozen_at.max(stored.frozen_at());
+                let frozen = standing.region.as_ref().map(|region| Frozen(region, frozen_at));
+                self.changes(&standing, computed, (&stored, &layout), frozen)?
+            }
             FrozenRows::Computed => {
                 self.first_changes(&standing, computed, (&stored, &layout), (None, frozen_at))?
             }
-            FrozenRows::Backfilled(query) => self.first_changes(
+            FrozenRows::Backfilled { query, .. } => self.first_changes(
                 &standing,
                 computed,
                 (&stored, &layout),
@@ -197,7 +213,7 @@ impl Refresh<'_> {
         commit.publish(
             id,
             with_retries(|| self.write(&changes, &standing, (&stored, &layout)))?,
-            time,
+            Frontier { time, frozen_at: frozen_at.max(loaded_through) },
         );
 
         self.activity.check()?;

@@ -3,12 +3,12 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arrow::array::BooleanArray;
 use arrow::datatypes::SchemaRef;
 use arrow::row::RowConverter;
 use tidewell_sql::binder::Region;
 use tidewell_sql::functions::{SortKey, row_converter};
 
+use super::recomputing::selected;
 use crate::activity::Activity;
 use crate::dataflow::{Reading, net};
 use crate::error::Result;
@@ -45,8 +45,8 @@ pub struct Tally<'a> {
 pub fn unfrozen(rows: Result<Rows>, frozen: Option<Frozen>) -> Result<Rows> {
     let Some(Frozen(region, time)) = frozen else { return rows };
     let rows = rows?;
-    let spared: BooleanArray = region.spares(&rows.batch, time)?;
-    rows.take(spared.values().set_indices_u32().collect())
+    let spared = region.spares(&rows.batch, time)?;
+    selected(rows, &spared)
 }
 
 impl Computed {

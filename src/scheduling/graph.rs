@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidewell_sql::binder::Region;
 use tidewell_sql::statement::TargetLag;
 
+use super::pipe_frontiers::Inflow;
 use super::timetable::Schedule;
 use crate::catalog::{Binding, DynamicTable, Object, Objects, Path, State, Suspension};
 use crate::clock::micros;
@@ -16,6 +18,10 @@ use crate::storage::Id;
 pub struct Graph {
     pub objects: Arc<Objects>,
     pub nodes: BTreeMap<Id, Node>,
+    /// By the id of the pipe.
+    inflows: BTreeMap<Id, Arc<Inflow>>,
+    /// The pipes that load each table.
+    loaders: BTreeMap<Id, Vec<Id>>,
 }
 
 pub struct Node {
@@ -35,6 +41,10 @@ pub struct Node {
     /// The table whose suspension stops it: itself, or one upstream.
     pub suspension: Option<(Id, Suspension)>,
     pub is_cyclic: bool,
+    /// The continuous pipes that feed it, at any depth.
+    pub pipes: BTreeSet<Id>,
+    /// Its frozen region, if that grows with the clock.
+    pub moving_region: Option<Region>,
     /// `None` for the server's own workers.
     pub warehouse: Option<Id>,
 }
@@ -119,15 +129,61 @@ impl Graph {
                 target: None,
                 suspension: None,
                 is_cyclic: false,
+                pipes: BTreeSet::new(),
+                moving_region: match known {
+                    Some(old) => old.moving_region.clone(),
+                    None => table.region().ok().flatten().filter(Region::moves_with_clock),
+                },
                 warehouse: objects.warehouse_of(object).map(|own| own.id),
             };
             Some((object.id, node))
         };
-        let mut graph = Self { nodes: objects.iter().filter_map(node).collect(), objects };
+        let inflow = |object: &Arc<Object>| {
+            let known = previous.and_then(|graph| graph.inflows.get(&object.id));
+            let known = known.filter(|old| Arc::ptr_eq(&old.pipe, object)).cloned();
+            Some((object.id, known.or_else(|| Inflow::of(object).map(Arc::new))?))
+        };
+        let inflows: BTreeMap<Id, Arc<Inflow>> = objects.iter().filter_map(inflow).collect();
+        let mut loaders: BTreeMap<Id, Vec<Id>> = BTreeMap::new();
+        for (pipe, inflow) in &inflows {
+            for table in inflow.tables.iter().filter_map(|name| objects.get(name)) {
+                loaders.entry(table.id).or_default().push(*pipe);
+            }
+        }
+        let nodes = objects.iter().filter_map(node).collect();
+        let mut graph = Self { nodes, objects, inflows, loaders };
         let order = graph.walk(graph.nodes.keys().copied(), |node| &node.upstream);
         graph.link(&order);
         graph.derive_lags(&order);
+        for id in order {
+            let read = graph.nodes[&id].binding.iter();
+            graph.node_mut(id).pipes = read.flat_map(|read| graph.pipes_behind(read)).collect();
+        }
         graph
+    }
+
+    /// The pipes that load a table.
+    pub fn loaders(&self, table: Id) -> impl Iterator<Item = &Inflow> {
+        self.loaders.get(&table).into_iter().flatten().map(|pipe| &*self.inflows[pipe])
+    }
+
+    /// The continuous pipes that feed these inputs, at any depth.
+    pub fn pipes_behind(&self, inputs: &Binding) -> BTreeSet<Id> {
+        let own = inputs.tables().flat_map(|input| self.loaders(input.id));
+        let upstream = inputs.tables().filter_map(|input| self.nodes.get(&input.id));
+        own.filter(|inflow| inflow.is_continuous)
+            .map(|inflow| inflow.pipe.id)
+            .chain(upstream.flat_map(|node| node.pipes.iter().copied()))
+            .collect()
+    }
+
+    pub fn pipes_of<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Arc<Object>> {
+        node.pipes.iter().map(|pipe| &self.inflows[pipe].pipe)
+    }
+
+    /// A table and all the dynamic tables that it comes from, each after those that it reads.
+    pub fn with_upstream(&self, table: Id) -> impl Iterator<Item = &Node> {
+        self.walk([table], |node| &node.upstream).into_iter().map(|id| &self.nodes[&id])
     }
 
     fn node_mut(&mut self, id: Id) -> &mut Node {

@@ -7,9 +7,13 @@
 
 mod build;
 mod difference;
+mod freezing;
 mod graph;
+mod lineage;
 mod lookahead;
+mod pipe_frontiers;
 mod queues;
+mod recomputing;
 mod refresh;
 mod resuming;
 mod round;
@@ -18,6 +22,7 @@ mod standing;
 mod status;
 mod stream_logs;
 mod suspending;
+mod thawing;
 mod thrift;
 mod timetable;
 mod turn;
@@ -28,8 +33,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use build::{Build, FrozenRows};
+pub use freezing::Deletion;
 pub use graph::{Graph, Node};
+pub use lineage::Ancestors;
 use parking_lot::Mutex;
+use pipe_frontiers::PipeFrontiers;
 use queues::Queues;
 pub use queues::Stage;
 pub use refresh::redefined_meanwhile;
@@ -71,6 +79,7 @@ pub struct Refresher {
     under_way: Mutex<BTreeSet<(u64, Id)>>,
     pub rounds: Queues,
     pub holds: Holds,
+    pub pipe_frontiers: PipeFrontiers,
     pub history: Refreshes,
 }
 
@@ -83,6 +92,16 @@ struct TableState {
     status: Mutex<Status>,
     /// For a stream, the time of the last round that copied to its log.
     copied_at: Mutex<Timestamp>,
+}
+
+/// A table that a round treats unlike its others.
+#[derive(Clone, Copy)]
+enum Special<'a> {
+    None,
+    /// Gives the table whose turn the statement takes, with the dynamic tables that it will read.
+    Reserved(&'a dyn Fn() -> (Id, Vec<Id>)),
+    /// It freezes by the round's time, whatever its pipes still hold.
+    Hastened(Id),
 }
 
 impl Refresher {
@@ -104,6 +123,7 @@ impl Refresher {
             rounds: Queues::new(2 * workers.max(2)),
             under_way: Mutex::default(),
             holds: Holds::default(),
+            pipe_frontiers: PipeFrontiers::default(),
             history: Refreshes::default(),
             runtime,
             catalog,
@@ -183,8 +203,12 @@ impl Refresher {
     ) -> Result<Arc<Round>> {
         loop {
             let ids = || tables.iter().map(|table| table.id).collect();
-            let round =
-                self.start_round(Trigger::Manual, Some(statement), None, |_, _| Ok(ids()))?;
+            let round = self.start_round(
+                Trigger::Manual,
+                Some(statement),
+                Special::None,
+                |_, _| Ok(ids()),
+            )?;
             round.wait_for_all()?;
             let was_redefined = |table: &Arc<Object>| {
                 round.tables.contains_key(&table.id)
@@ -197,24 +221,28 @@ impl Refresher {
         }
     }
 
-    /// `reserved` is asked after `wanted`, and gives a table with the dynamic tables that it will read.
+    /// A reserved table is asked for after `wanted`.
     fn start_round(
         self: &Arc<Self>,
         trigger: Trigger,
         statement: Option<&Arc<Activity>>,
-        reserved: Option<&dyn Fn() -> (Id, Vec<Id>)>,
+        special: Special,
         wanted: impl FnOnce(&State, &Graph) -> Result<Vec<Id>>,
     ) -> Result<Arc<Round>> {
         let mut last_round = self.last_round.lock();
         self.catalog.store.pass(*last_round)?;
+        let pipes = self.pipe_frontiers.all();
         let (started, (state, graph)) = (self.catalog.store.clock.steady(), self.graph());
         let wanted = wanted(&state, &graph)?;
-        let round = Arc::new(Round::new(
-            (state, graph),
-            (trigger, statement, started),
-            &wanted,
-            reserved.map(|reserved| reserved()),
-        ));
+        let (reserved, hastened) = match special {
+            Special::None => (None, None),
+            Special::Reserved(reserved) => (Some(reserved()), None),
+            Special::Hastened(table) => (None, Some(table)),
+        };
+        let mut round =
+            Round::new((state, graph), (trigger, statement, started), &wanted, reserved);
+        (round.pipes, round.hastened) = (pipes, hastened);
+        let round = Arc::new(round);
         *last_round = round.time();
         self.rounds.push(&round);
         drop(last_round);

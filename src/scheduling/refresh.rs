@@ -18,7 +18,9 @@ use crate::dataflow::{Dataflow, Refreshed, Workers};
 use crate::error::{Code, Error, Result};
 use crate::history::{Action, RefreshRecord, Trigger};
 use crate::query::Source;
-use crate::storage::{Batches, Commit, Hidden, Id, LATEST, Log, Rows, Timestamp, Written};
+use crate::storage::{
+    Batches, Commit, Frontier, Hidden, Id, LATEST, Log, Rows, Timestamp, Written,
+};
 
 const IO_RETRY_PAUSES: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(200), Duration::from_millis(800)];
@@ -57,12 +59,19 @@ pub(super) fn with_retries<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<
 
 impl Refresh<'_> {
     /// Computes the table's changes and stores them. Readers see them only if that succeeds.
-    pub fn run(&mut self, object: &Object) -> Result<Landed> {
+    pub fn run(&mut self, object: &Object, loaded_through: Timestamp) -> Result<Landed> {
         let (store, time) = (&self.refresher.catalog.store, self.inputs.snapshot.time);
         let (table, stored) = (
             object.as_dynamic_table().expect("only a dynamic table is refreshed"),
             store.log(object.id)?,
         );
+        // Rows freeze only at a refresh, so whatever has arrived since the last is still taken in.
+        let frozen_at =
+            if table.readable_from.is_some() { stored.frozen_at() } else { loaded_through };
+        let frontier = match table.frozen_where {
+            Some(_) => Frontier { time, frozen_at: frozen_at.max(loaded_through) },
+            None => Frontier { time, frozen_at: loaded_through },
+        };
         let mut slot = self.state.standing.lock();
         if slot.as_ref().is_some_and(|standing| standing.revision != table.revision) {
             *slot = None;
@@ -81,7 +90,7 @@ impl Refresh<'_> {
             if self.may_sleep_on(object, &stored)? {
                 self.record.action = Some(Action::NoData);
                 return store
-                    .advance_frontier(object.id, time)
+                    .advance_frontier(object.id, frontier)
                     .and_then(|()| self.landed(object, None));
             }
             self.occupy()?;
@@ -96,14 +105,12 @@ impl Refresh<'_> {
             .filter(|query| query.columns != table.columns.list)
             .map(|query| followed(table, query))
             .transpose()?;
-        // Rows freeze only at a refresh, so whatever has arrived since the last is still taken in.
-        let frozen_at = if table.readable_from.is_some() { stored.frontier() } else { time };
 
         let computed = with_retries(|| self.compute(table, &mut slot, query.clone(), frozen_at))?;
         let standing = slot.as_mut().expect("computing leaves it standing");
         let is_redefined = columns.is_some() || table.readable_from.is_none();
         let Some(computed) = computed else {
-            store.advance_frontier(object.id, time)?;
+            store.advance_frontier(object.id, frontier)?;
             return self.landed(object, None);
         };
         if matches!(&computed, Computed::Changes(changes) if changes.is_empty())
@@ -133,10 +140,10 @@ impl Refresh<'_> {
                 && !is_redefined
                 && (frozen.is_none() || self.record.action == Some(Action::NoData))
             {
-                return store.advance_frontier(object.id, time);
+                return store.advance_frontier(object.id, frontier);
             }
             let mut commit = Commit::default();
-            commit.publish(object.id, written, time);
+            commit.publish(object.id, written, frontier);
             if !is_redefined {
                 return store.commit(commit).map(drop);
             }

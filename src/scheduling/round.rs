@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::graph::Graph;
+use super::graph::{Graph, dynamic_tables};
 use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
-use crate::catalog::{Object, Path, State};
+use crate::catalog::{Binding, Object, Path, State};
 use crate::error::{Code, Error, Result};
 use crate::history::{Outcome, RefreshRecord, Trigger};
 use crate::storage::{Id, Log, Timestamp};
@@ -24,6 +24,10 @@ pub struct Round {
     pub tables: BTreeMap<Id, Vec<Id>>,
     /// A table whose turn the statement takes itself, to redefine it.
     pub reserved: Option<Id>,
+    /// The pipes' frontiers, from before the state was taken, so that it has all that they promise.
+    pub(super) pipes: BTreeMap<Id, Timestamp>,
+    /// A table that is to freeze by the round's time, whatever its pipes still hold.
+    pub(super) hastened: Option<Id>,
     progress: Mutex<Progress>,
     progressed: Condvar,
 }
@@ -86,6 +90,8 @@ impl Round {
             started,
             tables,
             reserved: reserved.map(|(id, _)| id),
+            pipes: BTreeMap::new(),
+            hastened: None,
             progress: Mutex::default(),
             progressed: Condvar::new(),
         }
@@ -93,6 +99,21 @@ impl Round {
 
     pub fn time(&self) -> Timestamp {
         self.state.snapshot.time
+    }
+
+    /// The time through which a table that reads `read` gets all that was sent to its pipes.
+    pub(super) fn loaded_through(&self, table: Id, read: &Binding, inputs: &State) -> Timestamp {
+        if self.hastened == Some(table) {
+            return self.time();
+        }
+        let pipes = self.graph.pipes_behind(read).into_iter();
+        let pipes = pipes.map(|pipe| self.pipes.get(&pipe).copied().unwrap_or(0));
+        // One that is not refreshed in this round has only what the pipes had loaded at its last refresh.
+        let piped = dynamic_tables(read)
+            .into_iter()
+            .filter(|id| self.graph.nodes.get(id).is_some_and(|node| !node.pipes.is_empty()))
+            .map(|id| inputs.snapshot.log(id).map_or(0, |log| log.frozen_at()));
+        pipes.chain(piped).fold(self.time(), Timestamp::min)
     }
 
     /// When the last of the tables that `table` reads ended, or else the first that has not.

@@ -89,7 +89,7 @@ impl Scheduler {
             let wanted = |_: &State, graph: &Graph| {
                 Ok(due.iter().copied().filter(|id| is_scheduled(graph, id)).collect())
             };
-            self.refresher.start_round(Trigger::Scheduled, None, None, wanted)?;
+            self.refresher.start_round(Trigger::Scheduled, None, super::Special::None, wanted)?;
         }
         let next = self
             .agenda

@@ -13,7 +13,7 @@ use super::Refresher;
 use super::lookahead::Lookahead;
 use crate::activity::Activity;
 use crate::catalog::{Binding, Object, State};
-use crate::dataflow::{Briefing, Dataflow, Feed, IndexView, Refreshed, Saved, Workers};
+use crate::dataflow::{Briefing, Dataflow, Feed, IndexView, Reading, Refreshed, Saved, Workers};
 use crate::error::Result;
 use crate::storage::{Id, LATEST, Pruning, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -98,6 +98,10 @@ fn position(input: &Object, inputs: &State) -> Result<Timestamp> {
     Ok(if input.kind() == ObjectKind::Table { time } else { log.frontier().min(time) })
 }
 
+fn first_positions(binding: &Binding, inputs: &State) -> Result<BTreeMap<Id, Timestamp>> {
+    binding.tables().map(|input| Ok((input.id, position(input, inputs)?))).collect()
+}
+
 impl Standing {
     /// The dataflow leaves out the rows that are frozen at `frozen_at`.
     pub fn new(
@@ -118,10 +122,7 @@ impl Standing {
         } else {
             Arc::new(active.lowered()?)
         };
-        let positions = binding
-            .tables()
-            .map(|input| Ok((input.id, position(input, inputs)?)))
-            .collect::<Result<_>>()?;
+        let positions = first_positions(&binding, inputs)?;
         let mut standing = Self::without_dataflow((query, binding, region), plan, positions);
         if is_incremental {
             standing.install(
@@ -131,6 +132,24 @@ impl Standing {
             )?;
         }
         Ok(standing)
+    }
+
+    /// Runs a plan once, and gives its rows without those that fail. It shares no index, so `inputs` may have changes
+    /// that are not committed.
+    pub fn run_once(
+        (query, plan): (Resolved, Plan),
+        inputs: &State,
+        refresher: &Refresher,
+        activity: &Arc<Activity>,
+    ) -> Result<Reading> {
+        let binding = inputs.binding(&query.dependencies);
+        let positions = first_positions(&binding, inputs)?;
+        let mut standing = Self::without_dataflow((query, binding, None), plan.into(), positions);
+        let means = (inputs, refresher, refresher.warehouses.workers(None));
+        standing.install((inputs.snapshot.time, None), means, activity)?;
+        let dataflow = standing.dataflow.clone().expect("it was just installed");
+        standing.feed(&dataflow, inputs, activity)?;
+        dataflow.fetch(activity)
     }
 
     /// As it was at a checkpoint but with no dataflow, or `None` if that cannot be brought to `inputs`.

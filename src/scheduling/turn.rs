@@ -57,7 +57,8 @@ impl Refresher {
                 .map_or(Ok(()), |cycle| Err(cycle.clone()))?;
             let read = node.binding.as_deref().cloned().unwrap_or_default();
             let inputs = self.with_stream_logs(inputs, &read, &attempt.activity)?;
-            Ok(attempt.refresh(&inputs, |refresh| refresh.run(&node.object))?)
+            let loaded_through = round.loaded_through(table, &read, &inputs);
+            Ok(attempt.refresh(&inputs, |refresh| refresh.run(&node.object, loaded_through))?)
         });
         let last_error = attempt.state.status.lock().error();
         if let Err(Setback { outcome: Outcome::Failed, error }) = &landed

@@ -22,7 +22,7 @@ const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=u
 type Metric = (&'static str, &'static str, fn(&Part, &Figures) -> Option<f64>);
 type Labels = [(&'static str, String); 2];
 
-const GAUGES: [Metric; 12] = [
+const GAUGES: [Metric; 13] = [
     ("lag_seconds", "How far a dynamic table, pipe or sink is behind", |part, _| {
         Some(part.lag_ms? / 1000.0)
     }),
@@ -44,6 +44,11 @@ const GAUGES: [Metric; 12] = [
             .or(part.lag_ms.map(|_| part.error.is_some()))
             .map(|is_failing| u8::from(is_failing).into())
     }),
+    (
+        "held_back",
+        "1 if a pipe keeps a dynamic table's frozen region from moving",
+        |part, figures| figures.refreshes.map(|_| u8::from(part.held_back_by.is_some()).into()),
+    ),
     ("rows", "The rows of a table", |part, _| Some(part.rows? as f64)),
     ("stored_bytes", "What a table and its history take on disk", |_, figures| {
         Some(figures.bytes? as f64)

@@ -46,6 +46,9 @@ impl Session {
         };
         let (store, table, activity) =
             (&self.services.catalog.store, copy.target.table.id, &self.activity);
+        if copy.has_changes && copy.options.validation.is_none() {
+            self.prepare_deletion(&[table])?;
+        }
         match (copy.options.retries_rejected, copy.options.validation) {
             (false, _) => {}
             (true, Some(_)) => {
@@ -321,6 +324,9 @@ impl Session {
             (_, None) => return Err(Error::new(Code::WrongState, format!("{pipe} is paused"))),
             _ => Vec::new(),
         };
+        if retry.is_some() && copy.has_changes {
+            self.prepare_deletion(&[copy.target.table.id])?;
+        }
         Ok(if retry.is_some() { self.retry_rejected(&copy, pipe.id)? } else { self.done() }
             .noting(notices))
     }

@@ -17,9 +17,32 @@ use crate::ingest::{LoadedFile, Target, Unfinished};
 use crate::query::Keyed;
 use crate::storage::{Hidden, Id, Rows, Written, dropped};
 
+/// The most that a statement may do to a table's rows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reach {
+    Inserts,
+    Updates,
+    Deletes,
+}
+
+impl Reach {
+    fn of(change: &Change) -> Self {
+        let each = change.clauses.iter().map(|clause| match clause.action {
+            RowAction::Insert(_) => Self::Inserts,
+            RowAction::Update(_) => Self::Updates,
+            RowAction::Delete => Self::Deletes,
+        });
+        each.fold(Self::Inserts, Self::max)
+    }
+
+    fn of_insert(overwrites: bool) -> Self {
+        if overwrites { Self::Deletes } else { Self::Inserts }
+    }
+}
+
 impl Session {
     pub(super) fn insert(&self, insert: &Insert) -> Result<Response> {
-        let table = self.writable(&insert.table, insert.overwrites)?;
+        let table = self.writable(&insert.table, Reach::of_insert(insert.overwrites))?;
         let (source, state) = self.bind(|binder, state| {
             let target = target(&table, &insert.columns, state)?;
             Ok(binder.insert(&target.table, &target.positions, &insert.source)?)
@@ -45,7 +68,7 @@ impl Session {
             .collect();
         let tables = names
             .iter()
-            .map(|name| self.writable(name, insert.overwrites))
+            .map(|name| self.writable(name, Reach::of_insert(insert.overwrites)))
             .collect::<Result<Vec<_>>>()?;
         let targets = |state: &State| {
             tables.iter().map(|table| target(table, &[], state)).collect::<Result<Vec<_>>>()
@@ -78,9 +101,7 @@ impl Session {
     }
 
     pub(super) fn change(&self, change: &Change) -> Result<Response> {
-        let retracts =
-            change.clauses.iter().any(|clause| !matches!(clause.action, RowAction::Insert(_)));
-        let table = self.writable(&change.table, retracts)?;
+        let table = self.writable(&change.table, Reach::of(change))?;
         Ok(self.done().affecting(self.apply(&table, change)?))
     }
 
@@ -88,20 +109,24 @@ impl Session {
         if self.find(ObjectKind::Table, name, if_exists)?.is_none() {
             return Ok(self.done());
         }
-        let table = self.writable(name, true)?;
+        let table = self.writable(name, Reach::Deletes)?;
         let count = self.apply(&table, &Change::of_all(name.clone(), RowAction::Delete))?;
         self.transaction().effects().clear::<LoadedFile>(table.id);
         self.transaction().effects().clear::<Unfinished>(table.id);
         Ok(self.done().affecting(count))
     }
 
-    /// A table that the statement `retracts` from is locked before anything is read.
-    fn writable(&self, name: &Name, retracts: bool) -> Result<Arc<Object>> {
+    /// A table that the statement does more to than add rows is locked before anything is read.
+    fn writable(&self, name: &Name, reach: Reach) -> Result<Arc<Object>> {
         let table = self.require(ObjectKind::Table, name, |_| false)?;
+        let retracts = reach > Reach::Inserts;
         if retracts && matches!(table.definition, Definition::Table { append_only: true, .. }) {
             let message =
                 format!("{table} is APPEND_ONLY, so its rows cannot be changed or deleted");
             return Err(Error::new(Code::WrongObjectKind, message).at(name.location));
+        }
+        if reach == Reach::Deletes {
+            self.prepare_deletion(&[table.id])?;
         }
         if retracts {
             self.lock(table.id)?;
@@ -124,12 +149,8 @@ impl Session {
     fn apply(&self, table: &Object, change: &Change) -> Result<u64> {
         self.lock(table.id)?;
         self.transaction().open_index(table.id, &|| self.activity.check())?;
-        let deletes =
-            change.clauses.iter().any(|clause| matches!(clause.action, RowAction::Delete));
-        let state = || if deletes { self.freeze_before_deleting(table) } else { Ok(self.state()) };
-        let (hits, state) = self.bind_from(state, |binder, state| {
-            Ok(binder.change(&target(table, &[], state)?.table, change)?)
-        })?;
+        let (hits, state) = self
+            .bind(|binder, state| Ok(binder.change(&target(table, &[], state)?.table, change)?))?;
         let target = target(table, &[], &state)?;
         let repeats = match change.is_merge {
             _ if change.sources.is_empty() => None,
@@ -141,7 +162,7 @@ impl Session {
         };
         let (written, count) = self.logged(&target, &hits, &state, repeats.map(Matches::new))?;
         self.write(&target, written)?;
-        if deletes {
+        if Reach::of(change) == Reach::Deletes {
             self.transaction().check_deletions_seen(table.id)?;
         }
         Ok(count)

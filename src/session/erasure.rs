@@ -7,14 +7,13 @@ use std::time::Duration;
 use tidewell_sql::binder::Binder;
 use tidewell_sql::statement::ObjectKind;
 
-use super::lineage::Ancestors;
 use super::listing::Listing;
 use super::{Response, Session};
 use crate::catalog::{Definition, Object, REJECTED_RECORDS, State, instant};
 use crate::error::Result;
 use crate::history::{RefreshRecord, Suspects, Trigger};
 use crate::ingest::has_rejected;
-use crate::scheduling::Node;
+use crate::scheduling::{Ancestors, Node};
 use crate::storage::{Files, Id, Store, Timestamp};
 use crate::streams::Offset;
 

@@ -1,12 +1,19 @@
-//! Refreshes that keep frozen rows right. Rows freeze only at a refresh, so one must come before a
-//! region is set, and before the raw rows under a moving one are deleted.
+//! What statements do to keep frozen rows right: refresh before a region is set, freeze before the rows under one
+//! are deleted, and refuse to thaw what cannot be computed again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Session;
-use crate::catalog::{Object, State, instant};
-use crate::error::Result;
-use crate::scheduling::Node;
+use tidewell_sql::statement::{Privilege, Setting};
+
+use super::{Response, Session};
+use crate::catalog::{DynamicTable, Object, State, instant};
+use crate::error::{Code, Error, Result};
+use crate::scheduling::{Deletion, Node};
+use crate::storage::Id;
+
+/// How long a deletion waits for running pipes to reach its time.
+const PIPE_PATIENCE: Duration = Duration::from_secs(3);
 
 impl Session {
     /// Refreshes a table whose rows are about to be frozen or copied. It does not if a source has lost
@@ -48,45 +55,88 @@ impl Session {
         self.activity.check()
     }
 
-    /// Freezes what is due in the tables that come from `source`, before it loses rows. Gives a state
-    /// whose clock is no later than theirs.
-    pub(super) fn freeze_before_deleting(&self, source: &Object) -> Result<State> {
-        let (refresher, store) = (&self.services.refresher, &self.services.catalog.store);
-        let (state, graph) = refresher.graph();
-        let is_moving = |node: &&Node| {
-            node.table().readable_from.is_some()
-                && node
-                    .table()
-                    .region()
-                    .ok()
-                    .flatten()
-                    .is_some_and(|region| region.moves_with_clock())
-                && node
-                    .binding
-                    .iter()
-                    .flat_map(|binding| graph.sources(binding))
-                    .any(|each| each.id == source.id)
-        };
-        let moving: Vec<&Node> = graph.nodes.values().filter(is_moving).collect();
-        for node in &moving {
-            let frontier = store.log(node.object.id).map_or(0, |log| log.frontier());
-            let is_due = node
-                .table()
-                .region()?
-                .is_some_and(|region| region.moves_between(frontier, state.snapshot.time));
-            if is_due
-                && (node.suspension.is_some()
-                    || refresher
-                        .refresh(std::slice::from_ref(&node.object), &self.activity)
-                        .is_err())
-            {
-                self.activity.check()?;
-                self.notices.lock().push(format!("{} is suspended or failing, so the rows that it had not frozen by {} will follow this deletion", node.object, instant(frontier)));
-            }
+    pub(super) fn freeze(&self, table: &Object) -> Result<Response> {
+        if table.as_dynamic_table().is_none_or(|own| own.frozen_where.is_none()) {
+            return Err(Error::new(Code::WrongState, format!("{table} has no FROZEN WHERE")));
         }
-        if !moving.is_empty() {
-            store.store_frontiers(|table| moving.iter().any(|node| node.object.id == table))?;
+        self.services.refresher.freeze(table, &self.activity).map(|()| self.done())
+    }
+
+    /// Fails if giving a table the region of `new` would lose frozen rows, unless the `settings` allow that.
+    pub(super) fn check_thawing(
+        &self,
+        table: &Object,
+        new: &DynamicTable,
+        settings: &[Setting],
+    ) -> Result<()> {
+        let is_same =
+            table.as_dynamic_table().is_none_or(|old| old.frozen_where == new.frozen_where);
+        if is_same || settings.iter().any(|own| matches!(own, Setting::DiscardFrozenRows)) {
+            return Ok(());
         }
-        Ok(state)
+        let rows =
+            match self.services.refresher.rows_lost_by_thawing(table.id, new, &self.activity)? {
+                0 => return Ok(()),
+                1 => "a frozen row".to_owned(),
+                count => format!("{count} frozen rows"),
+            };
+        let message = format!("this would thaw {rows} of {table} that its sources no longer give");
+        let hint = "keep a FROZEN WHERE that covers them, or add DISCARD FROZEN ROWS";
+        Err(Error::new(Code::WrongState, message).with_hint(hint.to_owned()))
+    }
+
+    /// Freezes what is due in the tables that come from these, and stops the statement's clock at the time that
+    /// they froze by. It must come before the statement takes a lock, for which pipes would wait.
+    pub(super) fn prepare_deletion(&self, tables: &[Id]) -> Result<()> {
+        let Self { services, activity, .. } = self;
+        if services.is_idle || !services.refresher.feeds_frozen_region(tables) {
+            return Ok(());
+        }
+        let time = *self.deleting_at.lock().get_or_insert_with(|| services.catalog.store.now());
+        services.refresher.freeze_due(tables, time, PIPE_PATIENCE, activity)
+    }
+
+    /// Fails if the rows that the statement has deleted take some with them that could not freeze.
+    pub(super) fn check_deletions(&self) -> Result<()> {
+        let Some(time) = *self.deleting_at.lock() else { return Ok(()) };
+        let tables = self.transaction.lock().as_ref().map(|own| own.retracted_tables());
+        if !self.services.refresher.has_due_rows(&tables.unwrap_or_default(), time)? {
+            return Ok(());
+        }
+        let deletion = self.transaction().deletion(time)?;
+        deletion.map_or(Ok(()), |deletion| self.freeze_or_refuse(&deletion))
+    }
+
+    /// The same before a change of definitions that takes these tables from their names, as `change` does to a state.
+    pub(super) fn check_replacement(
+        &self,
+        tables: &[Id],
+        change: impl FnOnce(&mut State),
+    ) -> Result<()> {
+        let Some(time) = *self.deleting_at.lock() else { return Ok(()) };
+        let (before, tables) = (self.state(), tables.to_vec());
+        let mut after = before.clone();
+        change(&mut after);
+        self.freeze_or_refuse(&Deletion { tables, time, before, thinned: after.clone(), after })
+    }
+
+    /// The same before an object, with all that is in it, is dropped or renamed. A table that then takes its name
+    /// would pass for it with its rows deleted.
+    pub(super) fn check_leaving(&self, leaving: &Object) -> Result<()> {
+        let (_, graph) = self.services.refresher.graph();
+        let is_leaving = |own: &Object| own.id == leaving.id || own.path.is_inside(&leaving.path);
+        let staying = graph.nodes.values().filter(|node| !is_leaving(&node.object));
+        let read = staying.flat_map(Node::inputs).filter(|input| is_leaving(input));
+        let tables: Vec<Id> = read.map(|input| input.id).collect();
+        self.prepare_deletion(&tables)?;
+        self.check_replacement(&tables, |after| {
+            tables.iter().for_each(|table| Arc::make_mut(&mut after.objects).remove(*table))
+        })
+    }
+
+    fn freeze_or_refuse(&self, deletion: &Deletion) -> Result<()> {
+        let rights = self.rights(&deletion.before.objects);
+        let may_monitor = |table: &Object| rights.has(table, Privilege::Monitor);
+        self.services.refresher.freeze_or_refuse(deletion, &may_monitor, &self.activity)
     }
 }

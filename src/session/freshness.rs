@@ -43,15 +43,6 @@ impl Session {
         &self,
         bind: impl Fn(Binder, &State) -> Result<Resolved>,
     ) -> Result<(Resolved, State)> {
-        self.bind_from(|| Ok(self.state()), bind)
-    }
-
-    /// The same, from a state that is no older than the statement.
-    pub(super) fn bind_from(
-        &self,
-        state: impl Fn() -> Result<State>,
-        bind: impl Fn(Binder, &State) -> Result<Resolved>,
-    ) -> Result<(Resolved, State)> {
         let bind = |state: &State| {
             let query = bind(
                 Binder::new(&self.reader(state), self.current())
@@ -61,8 +52,9 @@ impl Session {
             Ok((state.binding(&query.dependencies), query))
         };
         loop {
-            let (query, mut state) =
-                self.freshened(state()?, self.memory.limit(Limit::MaxStaleness), bind)?;
+            let (mut query, mut state) =
+                self.freshened(self.state(), self.memory.limit(Limit::MaxStaleness), bind)?;
+            query.stopped_at = *self.deleting_at.lock();
             if let Some(transaction) = self.transaction.lock().as_mut() {
                 if transaction.must_bind_again() {
                     continue;

@@ -45,6 +45,8 @@ pub struct TableLag {
     pub rows: i64,
     pub state: &'static str,
     pub last_refresh_action: Option<&'static str>,
+    /// The pipe that keeps its frozen region from moving.
+    pub held_back_by: Option<String>,
     pub error: Option<String>,
 }
 
@@ -99,6 +101,7 @@ impl Session {
         let table = |id| {
             let (node, log) = (graph.nodes.get(&id)?, state.snapshot.log(id).ok()?);
             let frontier = log.frontier();
+            let holder = self.services.refresher.held_back_by(&graph, node, state.snapshot.time);
             Some(self.services.refresher.with_status(id, |status| {
                 TableLag {
                     id,
@@ -118,6 +121,7 @@ impl Session {
                         .and_then(|last| last.action)
                         .map(Action::name),
                     state: scheduling_state(node),
+                    held_back_by: holder.map(|pipe| pipe.path.to_string()),
                     error: status.error(),
                 }
             }))

@@ -15,7 +15,6 @@ mod jobs;
 mod journal;
 mod lag;
 mod library;
-mod lineage;
 mod listing;
 mod matches;
 mod memory;
@@ -57,7 +56,7 @@ use services::Services;
 pub use tables::TableRead;
 use tidewell_sql::parse::{Parameter, Parsed, Script, Unparsed};
 use tidewell_sql::plan::Bound;
-use tidewell_sql::statement::{Limit, ObjectKind, Query, Statement};
+use tidewell_sql::statement::{IfExists, Limit, ObjectKind, Query, Statement};
 use tidewell_sql::{Name, SchemaName};
 
 use crate::activity::Activity;
@@ -68,7 +67,7 @@ use crate::error::{Error, Result, contain_panic};
 use crate::history::QueryId;
 use crate::query::{Source, StoredTable};
 use crate::resources::{Resources, Settings};
-use crate::storage::KeySource;
+use crate::storage::{KeySource, Timestamp};
 use crate::streams::Runner;
 use crate::tasks::Dispatcher;
 use crate::writing::Transaction;
@@ -104,6 +103,8 @@ pub struct Session {
     /// In a block whose caller began the open transaction, how many BEGINs of its own are open.
     borrowed: Option<usize>,
     notices: Mutex<Vec<String>>,
+    /// The clock of a statement that deletes what frozen regions come from. They have been asked to freeze by it.
+    deleting_at: Mutex<Option<Timestamp>>,
     /// It writes rows, and so consumes the streams that it reads.
     is_consuming: bool,
     locals: scripting::Locals,
@@ -160,6 +161,7 @@ impl Engine {
             transaction: Mutex::default(),
             borrowed: None,
             notices: Mutex::default(),
+            deleting_at: Mutex::default(),
             is_consuming: false,
             query_id: None,
             locals: Default::default(),
@@ -269,7 +271,26 @@ impl Session {
     }
 
     fn statement(&mut self, statement: &Statement) -> Result<Response> {
-        self.note_lineage_before(statement)?;
+        let may_cut_ties = match statement {
+            Statement::Create(create) => {
+                matches!(create.if_exists, IfExists::Replace | IfExists::Alter)
+            }
+            other => {
+                matches!(other, Statement::Alter(_) | Statement::Drop(_) | Statement::Access(_))
+            }
+        };
+        if may_cut_ties {
+            self.services.refresher.store_lineage()?;
+        }
+        let outcome = self.dispatch(statement).and_then(|response| {
+            self.check_deletions()?;
+            Ok(response)
+        });
+        *self.deleting_at.get_mut() = None;
+        outcome
+    }
+
+    fn dispatch(&mut self, statement: &Statement) -> Result<Response> {
         match statement {
             Statement::Query(query) => self.query(query),
             Statement::Explain(explain) => self.explain(explain),

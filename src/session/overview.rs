@@ -39,6 +39,7 @@ pub struct Part {
     pub target_lag_ms: Option<u64>,
     pub rows: Option<i64>,
     pub backlog: Option<u64>,
+    pub held_back_by: Option<String>,
     pub error: Option<String>,
     /// `None` unless it may be monitored.
     #[serde(skip)]
@@ -101,6 +102,7 @@ impl Session {
             parts.entry(table.id).and_modify(|part| {
                 (part.state, part.error) = (Some(table.state), table.error);
                 (part.lag_ms, part.target_lag_ms) = (Some(table.lag_ms), table.target_lag_ms);
+                part.held_back_by = table.held_back_by;
             });
         }
         for pipe in lag.pipes {

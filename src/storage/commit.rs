@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::counters::{Counters, Counts};
 use super::directory::DataFile;
-use super::log::{Log, LogFacts, Segment, Summary};
+use super::log::{Frontier, Log, LogFacts, Segment, Summary};
 use super::metadata::{CHANGES, Listing, Transaction, to_json};
 use super::{Id, Logs, Store, Timestamp, Written, dropped};
 use crate::error::Result;
@@ -30,7 +30,7 @@ enum Effect {
     MarkDropped { table: Id, is_dropped: bool },
     Summarise { table: Id, time: Timestamp, written: Written, replaced: Option<Timestamp> },
     Delete { owner: Id, kind: &'static str, key: String },
-    Append { table: Id, written: Written, frontier: Option<Timestamp> },
+    Append { table: Id, written: Written, frontier: Option<Frontier> },
     Rewrite { table: Id, old: Vec<Arc<Segment>>, new: Written, since: Timestamp },
     Put { owner: Id, kind: &'static str, key: String, value: String },
     Clear { owner: Id, kind: &'static str },
@@ -77,8 +77,8 @@ impl Commit {
     }
 
     /// Adds changes at their log's new frontier, or at their own times if they were written with those.
-    pub fn publish(&mut self, table: Id, written: Written, frontier: Timestamp) {
-        self.0.push(Effect::Append { table, written, frontier: Some(frontier) });
+    pub fn publish(&mut self, table: Id, written: Written, frontier: impl Into<Frontier>) {
+        self.0.push(Effect::Append { table, written, frontier: Some(frontier.into()) });
     }
 
     /// Puts `new` in the place of a run of changes. The log forgets its states before `since`.
@@ -187,7 +187,7 @@ impl Store {
         for (id, log) in draft.changed {
             let old = logs.remove(&id);
             if let Some(log) = log {
-                log.advance_frontier(old.map_or(0, |old| old.frontier()));
+                log.advance_frontier(old.map(|old| old.reached()).unwrap_or_default());
                 logs.insert(id, Arc::new(log));
             }
         }
@@ -207,7 +207,7 @@ pub(super) fn files(segments: &[Arc<Segment>]) -> impl Iterator<Item = &DataFile
 impl Draft<'_> {
     fn log(&mut self, table: Id) -> Result<&mut Log> {
         let copy = |old: &Arc<Log>| Log {
-            facts: LogFacts { frontier: old.frontier(), ..old.facts },
+            facts: old.facts.with_frontier(old.reached()),
             changes: old.changes.clone(),
             summaries: old.summaries.clone(),
             ..Log::default()
@@ -271,17 +271,17 @@ impl Draft<'_> {
         &mut self,
         table: Id,
         mut written: Written,
-        frontier: Option<Timestamp>,
+        frontier: Option<Frontier>,
         transaction: &Transaction,
     ) -> Result<()> {
-        let time = frontier.unwrap_or(self.time);
+        let time = frontier.map_or(self.time, |own| own.time);
         let counters = self.counters;
         let log = &mut self.log(table)?.facts;
         if log.is_dropped {
             return Err(dropped());
         }
         counters.number(table, log, &mut written);
-        log.frontier = log.frontier.max(frontier.unwrap_or_default());
+        *log = log.with_frontier(log.stored_frontier().max(frontier.unwrap_or_default()));
         if log.first_frontier == 0 {
             log.first_frontier = log.frontier;
         }

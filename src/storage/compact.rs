@@ -194,6 +194,7 @@ impl Store {
         facts.frontier = Some(source.log.frontier())
             .filter(|frontier| *frontier <= time)
             .unwrap_or(facts.last_change.max(source.log.facts.first_frontier));
+        facts.frozen_at = Some(source.log.frozen_at()).filter(|own| *own < facts.frontier);
         facts.last_retraction = facts.last_retraction.min(facts.last_change);
         facts.since = base;
         commit.copy_log(clone, facts);

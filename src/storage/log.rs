@@ -5,9 +5,9 @@
 //! expires by dropping whatever comes before a summary.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::directory::DataFile;
@@ -24,9 +24,24 @@ pub struct Log {
     pub(super) changes: Vec<Arc<Segment>>,
     /// In order of time.
     pub(super) summaries: Arc<Vec<Arc<Summary>>>,
-    pub(super) frontier: AtomicU64,
+    pub(super) frontier: Mutex<Frontier>,
     /// Changes after this time are not read.
     pub(super) cut: Option<Timestamp>,
+}
+
+/// How far a dynamic table has come. Of two, the one with the later time is the greater.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Frontier {
+    /// The time at which it equals its query.
+    pub time: Timestamp,
+    /// The clock of its frozen region, which a pipe that is behind keeps before `time`.
+    pub frozen_at: Timestamp,
+}
+
+impl From<Timestamp> for Frontier {
+    fn from(time: Timestamp) -> Self {
+        Self { time, frozen_at: time }
+    }
 }
 
 /// Stored as JSON, so its fields keep their names.
@@ -43,6 +58,9 @@ pub(super) struct LogFacts {
     pub since: Timestamp,
     /// A dynamic table's frontier at its last write.
     pub frontier: Timestamp,
+    /// The clock of its frozen region then, if that was earlier.
+    #[serde(default)]
+    pub frozen_at: Option<Timestamp>,
     pub first_frontier: Timestamp,
     /// The time of the commit that made it.
     pub created: Timestamp,
@@ -103,14 +121,40 @@ impl Files {
         }
     }
 }
+
+impl LogFacts {
+    pub fn stored_frontier(&self) -> Frontier {
+        Frontier { time: self.frontier, frozen_at: self.frozen_at.unwrap_or(self.frontier) }
+    }
+
+    pub fn with_frontier(self, Frontier { time, frozen_at }: Frontier) -> Self {
+        Self { frontier: time, frozen_at: (frozen_at < time).then_some(frozen_at), ..self }
+    }
+}
+
 impl Log {
     /// The time at which a dynamic table equals its query.
     pub fn frontier(&self) -> Timestamp {
-        self.frontier.load(Ordering::Acquire).max(self.facts.frontier)
+        self.reached().time
     }
 
-    pub(super) fn advance_frontier(&self, frontier: Timestamp) {
-        self.frontier.fetch_max(frontier, Ordering::AcqRel);
+    /// The time by which a dynamic table's rows count as frozen.
+    pub fn frozen_at(&self) -> Timestamp {
+        self.reached().frozen_at
+    }
+
+    /// What a crash would put [`Self::frozen_at`] back to.
+    pub fn durably_frozen_at(&self) -> Timestamp {
+        self.facts.stored_frontier().frozen_at
+    }
+
+    pub(super) fn reached(&self) -> Frontier {
+        self.facts.stored_frontier().max(*self.frontier.lock())
+    }
+
+    pub(super) fn advance_frontier(&self, frontier: Frontier) {
+        let mut own = self.frontier.lock();
+        *own = frontier.max(*own);
     }
 
     pub fn last_change(&self) -> Option<Timestamp> {
@@ -184,20 +228,24 @@ impl Log {
     /// A log with no summaries, as it was at `time`.
     pub fn through(&self, time: Timestamp) -> Self {
         Self {
-            facts: LogFacts { frontier: self.frontier().min(time), ..self.facts },
+            facts: self.facts.with_frontier(self.frontier().min(time).into()),
             changes: self.changes.clone(),
             cut: Some(time),
             ..Self::default()
         }
     }
     /// The log as the transaction that has yet to commit these steps sees it.
-    pub fn followed_by(&self, steps: &[Written]) -> Self {
+    pub fn followed_by<'a>(&self, steps: impl IntoIterator<Item = &'a Written>) -> Self {
         let added: Vec<_> =
-            steps.iter().enumerate().flat_map(|(number, step)| step.as_step(number)).collect();
+            steps.into_iter().enumerate().flat_map(|(number, step)| step.as_step(number)).collect();
         let rows =
             self.facts.rows + added.iter().map(|segment| segment.facts.net_rows).sum::<i64>();
+        let retracting = added.iter().filter(|segment| segment.facts.retractions > 0);
+        let last_retraction = retracting
+            .map(|segment| segment.facts.last_time)
+            .fold(self.facts.last_retraction, Timestamp::max);
         Self {
-            facts: LogFacts { rows, ..self.facts },
+            facts: LogFacts { rows, last_retraction, ..self.facts },
             changes: [&self.changes[..], &added].concat(),
             summaries: self.summaries.clone(),
             ..Self::default()

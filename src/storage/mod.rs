@@ -44,7 +44,7 @@ pub use compact::{Chore, Clustering, Rewritable};
 pub use contents::Contents;
 use directory::DataDirectory;
 pub use directory::{bytes_in, sync_directory};
-pub use log::{Files, LATEST, Log};
+pub use log::{Files, Frontier, LATEST, Log};
 use metadata::Metadata;
 pub use metadata::{StoredRecord, sqlite_code};
 pub use net::net_changes;
@@ -257,7 +257,7 @@ impl Store {
         for (id, log) in logs.iter().filter(|(id, log)| {
             is_wanted(**id) && log.frontier() > log.facts.frontier && !log.facts.is_dropped
         }) {
-            commit.publish(*id, Written::default(), log.frontier());
+            commit.publish(*id, Written::default(), log.reached());
         }
         if commit.is_empty() { Ok(()) } else { self.commit(commit).map(drop) }
     }
@@ -285,8 +285,8 @@ impl Store {
 
     /// Says that a dynamic table's contents are also those at `frontier`. Nothing is written: after
     /// a crash the table starts from an earlier frontier with the same contents.
-    pub fn advance_frontier(&self, table: Id, frontier: Timestamp) -> Result<()> {
-        self.current.lock().logs.get(&table).ok_or_else(dropped)?.advance_frontier(frontier);
+    pub fn advance_frontier(&self, table: Id, frontier: impl Into<Frontier>) -> Result<()> {
+        self.current.lock().logs.get(&table).ok_or_else(dropped)?.advance_frontier(frontier.into());
         self.moved.send_replace(());
         Ok(())
     }

@@ -139,6 +139,7 @@ impl LogFacts {
             last_retraction: moved(self.last_retraction),
             since: moved(self.since),
             frontier: moved(self.frontier),
+            frozen_at: self.frozen_at.map(&mut *moved),
             first_frontier: moved(self.first_frontier),
             created: moved(self.created),
             is_dropped: self.is_dropped,

@@ -13,6 +13,7 @@ use super::index::KeyIndex;
 use super::locks::{Mode, Owner, StillWanted};
 use crate::catalog::{Columns, Object, Objects, Path, State};
 use crate::error::{Code, Error, Result};
+use crate::scheduling::Deletion;
 use crate::storage::{
     Commit, Hidden, Id, Part, Record, Rows, Timestamp, Written, dropped, net_changes,
 };
@@ -139,6 +140,31 @@ impl Transaction {
             "this would delete rows that were added to {table} after the transaction read it"
         );
         Err(Error::new(Code::Conflict, message))
+    }
+
+    /// The tables in which the present statement has updated or deleted rows.
+    pub fn retracted_tables(&self) -> Vec<Id> {
+        let retracts =
+            |own: &Pending| own.steps[own.settled..].iter().any(Written::has_retractions);
+        self.tables.iter().filter(|(_, own)| retracts(own)).map(|(table, _)| *table).collect()
+    }
+
+    /// The present statement as a deletion that was asked for at `time`, unless it has deleted nothing.
+    pub fn deletion(&self, time: Timestamp) -> Result<Option<Deletion>> {
+        let committed = self.writing.catalog.state();
+        let [mut before, mut thinned, mut after] = [(); 3].map(|()| committed.clone());
+        let mut tables = Vec::new();
+        for (table, pending) in self.tables.iter().filter(|(_, own)| !own.steps.is_empty()) {
+            let (log, deleted) = (committed.snapshot.log(*table)?, self.deletions(*table)?);
+            let settled = &pending.steps[..pending.settled];
+            before.snapshot.substitute(*table, log.followed_by(settled).into());
+            thinned
+                .snapshot
+                .substitute(*table, log.followed_by(settled.iter().chain([&deleted])).into());
+            tables.extend((deleted.rows() > 0).then_some(*table));
+        }
+        self.overlay(&mut after);
+        Ok((!tables.is_empty()).then_some(Deletion { tables, time, before, thinned, after }))
     }
 
     /// The rows of a table that the present statement has deleted.

@@ -7,6 +7,7 @@ tests:
       - { series: 'tidewell_suspended{name="late"}', values: 0x10 }
       - { series: 'tidewell_refresh_failures_total{name="late"}', values: 0+1x10 }
       - { series: 'tidewell_failing{name="late"}', values: 1x10 }
+      - { series: 'tidewell_held_back{name="waiting"}', values: 1x10 }
       - { series: 'tidewell_lag_seconds{name="suspended"}', values: 900x10 }
       - { series: 'tidewell_target_lag_seconds{name="suspended"}', values: 60x10 }
       - { series: 'tidewell_suspended{name="suspended"}', values: 1x10 }
@@ -24,6 +25,7 @@ tests:
         exp_samples:
           - { labels: '{alertname="DynamicTableIsLate",name="late"}', value: 1 }
           - { labels: '{alertname="RefreshesFail",name="late"}', value: 1 }
+          - { labels: '{alertname="FrozenRegionIsHeldBack",name="waiting"}', value: 1 }
           - { labels: '{alertname="PipeOrTaskFails",name="quiet"}', value: 1 }
           - { labels: '{alertname="SourceIsSilent",name="quiet"}', value: 1 }
           - { labels: '{alertname="StreamIsNearlyStale",name="unread"}', value: 1 }

@@ -3,6 +3,7 @@
 import datetime
 import random
 import subprocess
+import time
 from decimal import Decimal
 from pathlib import Path
 
@@ -336,3 +337,24 @@ def test_a_replica_that_does_not_log_what_it_replicates_is_refused(server, maria
         server.rows(pipe(mariadb, "t").replace("root@", "reader@"))
     mariadb.run("STOP SLAVE", "RESET SLAVE ALL")
     server.rows(pipe(mariadb, "t").replace("root@", "reader@"))
+
+
+def test_a_frozen_region_waits_for_a_capture_and_outlives_its_deletions(server, database):
+    database.run("CREATE TABLE t (id int PRIMARY KEY, micros bigint)")
+    server.rows(pipe(database, "t"))
+    server.rows(
+        """CREATE DYNAMIC TABLE kept TARGET_LAG = '100 ms'
+           FROZEN WHERE (at < SYSDATE() - INTERVAL '3 seconds')
+           AS SELECT id, TO_TIMESTAMP(micros, 6) AS at FROM t"""
+    )
+    server.rows("ALTER PIPE p PAUSE")
+    database.run(f"INSERT INTO t VALUES (1, {time.time_ns() // 1000})")
+    time.sleep(5)
+    database.run("DELETE FROM t", f"INSERT INTO t VALUES (2, {time.time_ns() // 1000})")
+    server.rows("ALTER PIPE p RESUME")
+
+    def both_have_frozen():
+        rows = server.rows("SELECT id, metadata$is_frozen FROM kept ORDER BY 1")
+        assert rows == [(1, True), (2, True)]
+
+    eventually(both_have_frozen, AssertionError)

@@ -93,3 +93,21 @@ fn a_purge_erases_the_statements_that_may_show_its_rows_and_no_others() {
     );
     assert!(db.files_with("gone").is_empty() && !db.files_with("kept").is_empty());
 }
+
+#[test]
+fn a_purge_erases_the_values_in_the_errors_of_refreshes_and_tasks() {
+    let mut db = Db::new(1);
+    db.run(
+        "CREATE TABLE e (mail VARCHAR); CREATE DYNAMIC TABLE d AS SELECT mail::INT AS n FROM e;
+         CREATE TASK k AS SELECT mail::INT FROM e; INSERT INTO e SELECT 'private' || '-value';
+         EXECUTE TASK k",
+    );
+    assert!(db.try_run("ALTER DYNAMIC TABLE d REFRESH").is_err());
+    let quoting = "SELECT 'refresh' FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY()) WHERE state_message LIKE '%private%'
+        UNION SELECT 'task' FROM TABLE(TASK_HISTORY()) WHERE error_message LIKE '%private%'";
+    db.wait_for(quoting, &["refresh", "task"]);
+    db.run("DELETE FROM e; ALTER TABLE e PURGE");
+    assert_eq!(db.rows(quoting), [""; 0]);
+    db.restart(1);
+    assert_eq!(db.files_with("private-value"), Vec::<std::path::PathBuf>::new());
+}

@@ -11,7 +11,7 @@ use crate::support::*;
 
 pub struct Topic {
     producer: BaseProducer,
-    cluster: MockCluster<'static, DefaultProducerContext>,
+    pub cluster: MockCluster<'static, DefaultProducerContext>,
 }
 
 impl Topic {

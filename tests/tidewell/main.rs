@@ -6,6 +6,7 @@ mod buckets;
 mod cli;
 mod clock;
 mod cluster;
+mod concurrency;
 mod consumers;
 mod corpus;
 #[cfg(target_os = "linux")]
@@ -21,6 +22,7 @@ mod examples;
 mod extra_fields;
 mod files;
 mod formats;
+mod frozen;
 mod fuzz;
 mod http;
 mod indexes;

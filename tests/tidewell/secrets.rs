@@ -171,6 +171,6 @@ fn a_backup_restores_by_the_manual_wherever_the_key_is() {
              SELECT COUNT(*) FROM t",
         );
         assert_eq!(rows, json!([[50_000]]));
-        assert!(chat.next().head.contains("/hush"));
+        assert!(chat.next().start.contains("/hush"));
     }
 }

@@ -8,6 +8,7 @@ mod postgres;
 mod reader;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
@@ -98,6 +99,8 @@ pub enum Event {
     Boundary {
         position: Position,
         committed_at: Option<u64>,
+        /// A moment by which the source had committed no others.
+        looked_at: Option<Instant>,
     },
 }
 

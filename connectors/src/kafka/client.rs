@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
@@ -17,9 +17,10 @@ use crate::Error;
 pub(super) type Partition = (String, i32);
 pub(super) type Offsets = BTreeMap<Partition, i64>;
 
+#[derive(Clone)]
 pub(super) struct Client {
     /// `None` only while it is dropped.
-    consumer: Option<BaseConsumer<Observer>>,
+    consumer: Option<Arc<BaseConsumer<Observer>>>,
     pub config: KafkaConfig,
 }
 
@@ -83,7 +84,7 @@ impl Client {
                 }
                 error => Error::Kafka(format!("cannot create a Kafka client: {error}")),
             })?;
-        Ok(Self { consumer: Some(consumer), config: config.clone() })
+        Ok(Self { consumer: Some(Arc::new(consumer)), config: config.clone() })
     }
 
     fn consumer(&self) -> &BaseConsumer<Observer> {
@@ -254,7 +255,7 @@ impl Client {
 /// Closing waits for the group's answers, which is long if the brokers are down.
 impl Drop for Client {
     fn drop(&mut self) {
-        let consumer = self.consumer.take();
+        let Some(consumer) = self.consumer.take().and_then(Arc::into_inner) else { return };
         drop(
             std::thread::Builder::new()
                 .name("kafka-close".to_owned())

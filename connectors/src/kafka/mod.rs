@@ -8,8 +8,10 @@ mod client;
 mod config;
 mod progress;
 mod reader;
+mod survey;
 
 pub use self::config::{KafkaConfig, KafkaStart};
 pub(crate) use self::config::{brokers, check_topic, security};
 pub use self::progress::Progress;
 pub use self::reader::{KafkaBatch, KafkaReader};
+pub use self::survey::Reached;

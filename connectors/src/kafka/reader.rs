@@ -10,6 +10,7 @@ use rdkafka::{Message as _, Offset, Timestamp};
 
 use super::client::{Client, Offsets, Partition};
 use super::progress::{Mark, Position, Progress};
+use super::survey::{Reached, Survey};
 use super::{KafkaConfig, KafkaStart};
 use crate::{Decoded, Decoder, Envelope, Error, Message, Place, RecordDecoder};
 
@@ -26,7 +27,9 @@ pub struct KafkaReader {
     limits: Option<Offsets>,
     losses: Vec<(String, String)>,
     topics_checked: Instant,
-    oldest_produced: Option<i64>,
+    /// Of the oldest and the newest message since the last batch.
+    produced: Option<(i64, i64)>,
+    survey: Survey,
 }
 
 #[derive(Debug)]
@@ -36,8 +39,8 @@ pub struct KafkaBatch {
     pub losses: Vec<(String, String)>,
     /// Offsets behind the high watermarks, as last heard.
     pub backlog: u64,
-    /// When its oldest message was produced, in milliseconds since the Unix epoch.
-    pub produced_at: Option<i64>,
+    /// When its oldest and its newest message were produced, in milliseconds since the Unix epoch.
+    pub produced: Option<(i64, i64)>,
 }
 
 impl KafkaReader {
@@ -55,7 +58,8 @@ impl KafkaReader {
             limits: None,
             losses: Vec::new(),
             topics_checked: Instant::now(),
-            oldest_produced: None,
+            produced: None,
+            survey: Survey::default(),
         };
         let partitions = reader.client.partitions(Instant::now() + BROKER_TIMEOUT)?;
         if let Some(cluster) = reader.client.cluster_id(BROKER_TIMEOUT)
@@ -89,6 +93,11 @@ impl KafkaReader {
         &self.progress
     }
 
+    /// How far the batches so far reach, if that is known. It asks the brokers now and then, and does not wait.
+    pub fn reached(&mut self) -> Option<Reached> {
+        self.survey.reached(&self.client, &self.progress)
+    }
+
     /// Gives the consumer group the offsets that have been stored.
     pub fn tell_group(&self) {
         let mut offsets = self.progress.offsets();
@@ -113,7 +122,7 @@ impl KafkaReader {
             decoded: self.messages.take()?,
             losses: std::mem::take(&mut self.losses),
             backlog: self.backlog(),
-            produced_at: self.oldest_produced.take(),
+            produced: self.produced.take(),
         })
     }
 
@@ -155,7 +164,10 @@ impl KafkaReader {
             });
             if offset >= position.next {
                 *position = Position { next: offset + 1, last: Some(mark) };
-                self.oldest_produced = self.oldest_produced.into_iter().chain(mark.timestamp).min();
+                if let Some(time) = mark.timestamp {
+                    let (oldest, newest) = self.produced.unwrap_or((time, time));
+                    self.produced = Some((oldest.min(time), newest.max(time)));
+                }
                 if !is_past_limit {
                     let (place, envelope) =
                         (Place::Offset { partition, offset }, &|| envelope(&message));
@@ -214,7 +226,8 @@ impl KafkaReader {
         }
         let new: Vec<_> =
             partitions.iter().filter(|own| !self.assigned.contains(own)).cloned().collect();
-        let (starts, ends) = self.client.bounds(&new, Instant::now() + BROKER_TIMEOUT)?;
+        let asked_at = Instant::now();
+        let (starts, ends) = self.client.bounds(&new, asked_at + BROKER_TIMEOUT)?;
         let (firsts, mut resumed) = (self.first_offsets(&new, (&starts, &ends))?, Offsets::new());
         for (partition @ (topic, number), &start) in &starts {
             let mut own = self
@@ -236,6 +249,7 @@ impl KafkaReader {
             self.client.assign(&resumed)?;
         }
         self.assigned.extend(new);
+        self.survey.add(asked_at, ends);
         (self.progress.has_started, self.topics_checked) = (true, Instant::now());
         Ok(())
     }
@@ -264,6 +278,7 @@ impl KafkaReader {
         self.lose(topic, fact)?;
         self.progress.topics.remove(topic);
         (self.client, self.assigned) = (Client::new(&self.client.config)?, BTreeSet::new());
+        self.survey = Survey::default();
         self.check_topics()
     }
 

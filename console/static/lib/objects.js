@@ -14,6 +14,7 @@ import { count, duration, roughRows, words } from "./format.js";
  * @property {number | null} target_lag_ms
  * @property {number | null} rows
  * @property {number | null} backlog
+ * @property {string | null} held_back_by the pipe that keeps its frozen region from moving
  * @property {string | null} error
  */
 /** @typedef {{from: number, to: number}} Edge */
@@ -55,6 +56,7 @@ export function healthOf(node) {
   const state = node.state ?? "";
   if (/SUSPENDED|PAUSED/.test(state)) return "paused";
   if (node.error || /FAILED|STALLED|STALE/.test(state)) return "failed";
+  if (node.held_back_by) return "late";
   const ratio = lagRatio(node);
   if (ratio !== null) return ratio > 1 ? "late" : "ok";
   return state && !isRefreshed(node) ? "ok" : "idle";
@@ -64,6 +66,7 @@ export function healthOf(node) {
 export function statusOf(node) {
   const health = healthOf(node);
   if (health === "ok") return isRefreshed(node) ? "On target" : words(node.state ?? "RUNNING");
+  if (health === "late" && node.held_back_by) return `Held back by ${node.held_back_by}`;
   const stateSaysMore = health !== "late" && node.state && !/RUNNING|STARTED/.test(node.state);
   return stateSaysMore ? words(node.state) : HEALTH_LABELS[health];
 }

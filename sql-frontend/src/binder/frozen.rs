@@ -36,6 +36,11 @@ impl Region {
         self.0.0.reads_clock()
     }
 
+    /// The positions of the columns that it reads.
+    pub fn columns(&self) -> Vec<usize> {
+        self.0.0.columns().into_iter().collect()
+    }
+
     pub fn moves_between(&self, one: u64, other: u64) -> bool {
         self.0.0.at(one) != self.0.0.at(other)
     }

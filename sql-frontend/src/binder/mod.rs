@@ -252,6 +252,7 @@ impl<'a> Binder<'a> {
             order: bound.order,
             columns,
             dependencies: self.dependencies,
+            stopped_at: None,
         })
     }
 

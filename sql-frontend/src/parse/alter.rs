@@ -94,6 +94,8 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
         Alteration::Set(settings.list)
     } else if cursor.eat("DROP CLUSTERING KEY") {
         Alteration::Set(vec![Setting::ClusterBy(Vec::new())])
+    } else if cursor.eat("FREEZE") {
+        Alteration::Freeze
     } else if cursor.eat("PURGE") {
         Alteration::Purge
     } else if cursor.eat("RECLUSTER") {
@@ -117,8 +119,13 @@ pub(super) fn no_partitions(clause: &str) -> Error {
 }
 
 fn at_least_one(cursor: &Cursor, settings: Settings) -> Result<Alteration> {
+    let has = |wanted: fn(&Setting) -> bool| settings.list.iter().any(wanted);
     if settings.list.is_empty() {
         Err(cursor.unexpected())
+    } else if has(|own| matches!(own, Setting::DiscardFrozenRows))
+        && !has(|own| matches!(own, Setting::FrozenWhere(_)))
+    {
+        Err(Error::new(Code::Syntax, "DISCARD FROZEN ROWS goes with SET or UNSET FROZEN WHERE"))
     } else {
         Ok(Alteration::Set(settings.list))
     }

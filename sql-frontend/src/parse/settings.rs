@@ -15,6 +15,7 @@ use crate::{Code, Error, Result};
 const MAX_RETENTION_DAYS: u32 = 90;
 const RETENTION: &str = "DATA_RETENTION_TIME_IN_DAYS";
 const EXTENSION: &str = "MAX_DATA_EXTENSION_TIME_IN_DAYS";
+const DISCARD: &str = "DISCARD FROZEN ROWS";
 const REFRESH_MODES: [(&str, RefreshMode); 4] = [
     ("AUTO", RefreshMode::Auto),
     ("INCREMENTAL", RefreshMode::Incremental),
@@ -25,7 +26,7 @@ const REFRESH_MODES: [(&str, RefreshMode); 4] = [
 type Applies = fn(ObjectKind) -> bool;
 
 /// Each spelling, the setting that it is a spelling of, and the objects that take it.
-const SPELLINGS: [(&str, &str, Applies); 21] = [
+const SPELLINGS: [(&str, &str, Applies); 22] = [
     ("FILE_FORMAT", "FILE_FORMAT", |kind| kind == ObjectKind::Stage),
     ("FINALIZE", "FINALIZE", |kind| kind == ObjectKind::Task),
     ("COMMENT", "COMMENT", |_| true),
@@ -45,6 +46,7 @@ const SPELLINGS: [(&str, &str, Applies); 21] = [
     ("REFRESH_MODE", "REFRESH_MODE", ObjectKind::is_dynamic),
     ("FROZEN WHERE", "FROZEN WHERE", ObjectKind::is_dynamic),
     ("IMMUTABLE WHERE", "FROZEN WHERE", ObjectKind::is_dynamic),
+    (DISCARD, DISCARD, ObjectKind::is_dynamic),
     ("INITIALIZATION_WAREHOUSE", "INITIALIZATION_WAREHOUSE", ObjectKind::is_dynamic),
     ("LOG_LEVEL", "LOG_LEVEL", ObjectKind::is_dynamic),
 ];
@@ -82,6 +84,7 @@ impl Settings {
                 cursor.expect_token(&Token::RParen)?;
                 Setting::FrozenWhere(Some(condition.text))
             }
+            DISCARD => Setting::DiscardFrozenRows,
             "PROPERTIES" => {
                 self.list.extend(cursor.parenthesised(property)?);
                 return Ok(true);
@@ -122,6 +125,7 @@ impl Settings {
             "WAREHOUSE" => Setting::Warehouse(None),
             "REFRESH_MODE" => Setting::RefreshMode(RefreshMode::Auto),
             "FROZEN WHERE" | "IMMUTABLE WHERE" => Setting::FrozenWhere(None),
+            DISCARD => Setting::DiscardFrozenRows,
             "CHANGE_TRACKING" | "INITIALIZATION_WAREHOUSE" | "LOG_LEVEL" => {
                 Setting::Recorded(spelling, None)
             }

@@ -3,13 +3,16 @@
 //! `sqlparser` knows none of these. So inside a query each is folded into one name, which holds its text
 //! for the binder, and `$1` becomes the name of a column.
 
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::visit_relations;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::Cursor;
 use super::columns::columns;
 use super::script::Place;
 use super::split::is_word;
-use crate::statement::{Files, Options, Source, StageName};
+use crate::statement::{Files, Input, Options, Source, StageName};
 use crate::{Code, Error, Result};
 
 const FOLD_MARK: char = '\0';
@@ -79,6 +82,23 @@ pub(crate) fn folded_source(name: &str) -> Option<Result<(Source, usize)>> {
     let (fields, text) = name.strip_prefix(FOLD_MARK)?.split_once(' ')?;
     let fields = fields.parse::<usize>().ok()?.min(MAX_FIELDS);
     Some(super::whole(text, source).map(|source| (source, fields)))
+}
+
+impl Input {
+    /// Whether it reads a topic, and not files.
+    pub fn is_topic(&self) -> bool {
+        let is_topic = |source: &Source| !matches!(source, Source::Files(_));
+        match self {
+            Self::Source(source) => is_topic(source),
+            Self::Query(query) => visit_relations(query, |name| {
+                match name.0.first().and_then(|part| folded_source(&part.as_ident()?.value)) {
+                    Some(Ok((source, _))) if is_topic(&source) => ControlFlow::Break(()),
+                    _ => ControlFlow::Continue(()),
+                }
+            })
+            .is_break(),
+        }
+    }
 }
 
 pub(super) fn source(cursor: &mut Cursor) -> Result<Source> {

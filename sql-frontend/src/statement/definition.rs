@@ -127,6 +127,8 @@ pub enum Setting {
     Warehouse(Option<String>),
     RefreshMode(RefreshMode),
     FrozenWhere(Option<String>),
+    /// The rows that the statement thaws may be lost.
+    DiscardFrozenRows,
     /// An option that changes nothing here.
     Recorded(&'static str, Option<String>),
     /// One of the [`Options`] of an object that keeps them as they were written.
@@ -256,6 +258,8 @@ pub enum Alteration {
     Resume,
     /// Waits for a sink to catch up.
     Refresh,
+    /// Freezes what is due without waiting for pipes.
+    Freeze,
     Recluster,
     Purge,
     Columns(Vec<ColumnChange>),

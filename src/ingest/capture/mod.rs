@@ -14,11 +14,13 @@ use tidewell_connectors::capture::{Event, Position, Selection, Source, Table};
 use tidewell_sql::statement::{ObjectKind, Privilege};
 
 use self::mirror::Mirror;
+use super::frontier::{Arrivals, MOMENT};
 use super::load::Tally;
 use super::pipes::Pipe;
 use crate::catalog::{Capture, Object, Objects, Path};
+use crate::clock::micros;
 use crate::error::{Code, Error, Result};
-use crate::storage::{Id, Record};
+use crate::storage::{Id, LATEST, Record, Timestamp};
 use crate::writing::{StillWanted, Transaction};
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
@@ -83,6 +85,8 @@ struct Gathering<'a> {
     since: Option<Instant>,
     /// When the source committed it.
     committed_at: Option<u64>,
+    /// The pipe's frontier once they are committed.
+    reached: Option<Timestamp>,
     still_wanted: StillWanted<'a>,
 }
 
@@ -103,19 +107,24 @@ pub fn follow(pipe: &Pipe, capture: &Capture, still_wanted: StillWanted) -> Resu
         transaction,
         since: None,
         committed_at: None,
+        reached: None,
         still_wanted,
     };
-    let (mut boundary, mut stored_at) = (None, Instant::now());
+    let (mut boundary, mut stored_at, mut postponed) = (None, Instant::now(), Vec::new());
     loop {
         still_wanted()?;
-        let events = reader.next(if open.since.is_some() && boundary.is_some() {
-            GAP
-        } else {
-            IDLE_WAIT
-        })?;
+        let wait = if open.since.is_some() && boundary.is_some() { GAP } else { IDLE_WAIT };
+        let events =
+            if postponed.is_empty() { reader.next(wait)? } else { std::mem::take(&mut postponed) };
         let is_quiet = events.is_empty();
-        for event in events {
-            boundary = open.take(event, &source)?;
+        // A frozen region must get a transaction's rows before a much later one deletes them.
+        let ends_gathering = boundary.is_some() && open.is_long_before(&events);
+        if ends_gathering {
+            postponed = events;
+        } else {
+            for event in events {
+                boundary = open.take(event, &source)?;
+            }
         }
         let Some(position) = &boundary else { continue };
         if !Arc::ptr_eq(&objects, &catalog.objects()) {
@@ -125,7 +134,7 @@ pub fn follow(pipe: &Pipe, capture: &Capture, still_wanted: StillWanted) -> Resu
             }
         }
         let is_due = match open.since {
-            Some(since) => is_quiet || since.elapsed() > GATHER_TIME,
+            Some(since) => is_quiet || ends_gathering || since.elapsed() > GATHER_TIME,
             None => stored.as_ref() != Some(position) && stored_at.elapsed() > IDLE_STORE_INTERVAL,
         };
         if is_due {
@@ -141,6 +150,8 @@ pub fn follow(pipe: &Pipe, capture: &Capture, still_wanted: StillWanted) -> Resu
             (stored, stored_at) = (Some(record.position), Instant::now());
         }
         if open.since.is_none() {
+            pipe.reach(open.reached.take());
+            pipe.note_working();
             let mut status = pipe.status.lock();
             (status.point, status.error, status.is_connected) = (position.point, None, true);
             status.waiting_since.take_if(|_| is_quiet);
@@ -153,7 +164,11 @@ impl Gathering<'_> {
     fn take(&mut self, event: Event, source: &Source) -> Result<Option<Position>> {
         let writing = (&mut self.transaction, self.still_wanted);
         match event {
-            Event::Boundary { position, committed_at } => {
+            Event::Boundary { position, committed_at, looked_at } => {
+                let store = &self.pipe.catalog.store;
+                let looked_at =
+                    looked_at.map(|at| store.now().saturating_sub(micros(at.elapsed())));
+                self.reached = self.reached.max(committed_at).max(looked_at);
                 self.mirrors
                     .iter_mut()
                     .try_for_each(|own| own.end_snapshot((&mut *writing.0, writing.1)))?;
@@ -167,6 +182,7 @@ impl Gathering<'_> {
             Event::Snapshot(described) => {
                 tracing::info!(pipe = %self.pipe.object.path, "a pipe is taking a snapshot of its source");
                 self.transaction = self.pipe.writing.begin();
+                (self.committed_at, self.reached) = (None, Some(self.pipe.catalog.store.now()));
                 self.tables = tables::conform(self.pipe, &described, self.still_wanted)?;
                 self.mirror(described, source, true)?;
                 let mut status = self.pipe.status.lock();
@@ -179,6 +195,18 @@ impl Gathering<'_> {
         }
         self.since.get_or_insert_with(Instant::now);
         Ok(None)
+    }
+
+    /// Whether a frozen region is fed, and these events may end much later than those that are gathered began.
+    fn is_long_before(&self, events: &[Event]) -> bool {
+        let is_later = match (self.committed_at, events.last()) {
+            (Some(first), Some(Event::Boundary { committed_at, .. })) => {
+                *committed_at > Some(first + MOMENT)
+            }
+            (first, last) => first.is_some() && last.is_some(),
+        };
+        let tables = || Vec::from_iter(self.tables.iter().map(|table| table.id));
+        is_later && self.pipe.refresher.feeds_frozen_region(&tables())
     }
 
     fn mirror(&mut self, described: Vec<Table>, source: &Source, is_snapshot: bool) -> Result<()> {
@@ -207,7 +235,12 @@ impl Gathering<'_> {
             return Ok(false);
         }
         transaction.effects().put(self.pipe.object.id, "", record);
-        let time = transaction.commit(self.still_wanted)?;
+        let arrivals = Arrivals {
+            before: self.committed_at,
+            after: self.reached,
+            newest: self.reached.unwrap_or(LATEST),
+        };
+        let time = self.pipe.commit_arrivals(transaction, arrivals, self.still_wanted)?;
         self.pipe.count(&tally, time);
         let mut status = self.pipe.status.lock();
         status.last_delay =

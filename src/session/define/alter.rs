@@ -52,6 +52,7 @@ impl Session {
                 .catch_up(object.id, &self.activity)
                 .map(|()| self.done())
                 .map_err(|error| error.within(&object)),
+            Alteration::Freeze => self.freeze(&object),
             Alteration::Purge => self.purge(&object),
             Alteration::Set(settings) => self.configure(&object, settings),
             Alteration::Rename(name) => self.rename(&object, name),
@@ -115,6 +116,16 @@ impl Session {
                 _ => self.check(&wanted, &self.state()),
             }?;
         }
+        if let Some(old) = object.as_dynamic_table().filter(|_| replans) {
+            let mut new = old.clone();
+            for setting in settings {
+                if let Setting::FrozenWhere(condition) = setting {
+                    new.frozen_where.clone_from(condition);
+                }
+            }
+            query.iter().try_for_each(|query| settle(&mut new, query))?;
+            self.check_thawing(object, &new, settings)?;
+        }
         self.update(object, |current| {
             let old = current.as_dynamic_table().cloned();
             settings.iter().try_for_each(|setting| current.apply(setting))?;
@@ -147,6 +158,7 @@ impl Session {
         if object.kind().has_parameters() {
             self.check(&Object { path: path.clone(), ..object.clone() }, &self.state())?;
         }
+        self.check_leaving(object)?;
         self.edit(|edit| {
             path.parent().map(|parent| edit.objects.require(&parent).map(drop)).transpose()?;
             if let Some(existing) = edit.objects.get(&path) {
@@ -178,6 +190,15 @@ impl Session {
                 format!("{one} cannot be swapped with itself"),
             ));
         }
+        let tables = [one.id, other.id];
+        self.prepare_deletion(&tables)?;
+        self.check_replacement(&tables, |after| {
+            let objects = Arc::make_mut(&mut after.objects);
+            tables.iter().for_each(|table| objects.remove(*table));
+            for (moved, to) in [(one, other), (other, one)] {
+                objects.insert(Arc::new(Object { path: to.path.clone(), ..moved.clone() }));
+            }
+        })?;
         self.edit(|edit| {
             let has_moved = |object: &Object| {
                 edit.objects.get(&object.path).is_none_or(|now| now.id != object.id)

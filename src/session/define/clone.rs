@@ -1,5 +1,7 @@
 //! CREATE ... CLONE.
 
+use std::sync::Arc;
+
 use tidewell_sql::binder::Binder;
 use tidewell_sql::parse;
 use tidewell_sql::statement::{ObjectKind, Query, Version};
@@ -51,6 +53,11 @@ impl Session {
             table.suspension = Some(Suspension { at: state.snapshot.time, is_of_clone: true });
             (table.is_clone, table.readable_from) = (true, Some(state.snapshot.time));
         }
+        self.check_replacing(
+            creation,
+            &clone,
+            if at.is_some() { Arc::default() } else { log.clone() },
+        )?;
         let mut contents = Commit::default();
         catalog.store.clone_log(&rewritable(source, log), time, clone.id, &mut contents)?;
         self.install_with(creation, clone, contents)

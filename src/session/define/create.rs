@@ -14,7 +14,7 @@ use crate::error::{Code, Error, Result};
 use crate::ingest::{BoundCopy, Names, Supply, captured_tables};
 use crate::session::dml::checked;
 use crate::session::{Response, Session, outbound};
-use crate::storage::{Commit, Hidden, Written};
+use crate::storage::{Commit, Hidden, Log, Written};
 use crate::streams::Offset;
 
 /// A CREATE statement, and the place that it is for.
@@ -73,6 +73,11 @@ impl Session {
             return Ok(self
                 .done()
                 .noting([format!("{} {} already exists", statement.kind, creation.path)]));
+        }
+        match creation.existing.as_ref().filter(|_| statement.if_exists == IfExists::Replace) {
+            Some(old) if old.kind() == ObjectKind::Table => self.prepare_deletion(&[old.id])?,
+            Some(old) if !old.kind().is_dynamic() => self.check_leaving(old)?,
+            _ => {}
         }
         // The new rows may come from the old table, which must then gain none that they would lack.
         let copies_rows = matches!(
@@ -192,6 +197,7 @@ impl Session {
         object: Object,
         rows: Option<Written>,
     ) -> Result<Response> {
+        self.check_replacing(creation, &object, Arc::new(Log::default().followed_by(&rows)))?;
         let (rows_affected, mut contents) = (rows.as_ref().map(Written::rows), Commit::default());
         contents.append(object.id, rows.unwrap_or_default());
         // The streams that its query has read move in the same commit.
@@ -200,6 +206,25 @@ impl Session {
         // That was the statement's commit, and another would give it a later time.
         self.transaction.lock().take();
         Ok(Response { rows_affected, ..response })
+    }
+
+    /// Fails if a table that takes another's place, with these rows, lacks some that have yet to freeze.
+    pub(super) fn check_replacing(
+        &self,
+        creation: &Creation,
+        new: &Object,
+        rows: Arc<Log>,
+    ) -> Result<()> {
+        let Some(old) = creation.existing.as_ref().filter(|old| old.kind() == ObjectKind::Table)
+        else {
+            return Ok(());
+        };
+        self.check_replacement(&[old.id], |after| {
+            let objects = Arc::make_mut(&mut after.objects);
+            objects.remove(old.id);
+            objects.insert(Arc::new(new.clone()));
+            after.snapshot.substitute(new.id, rows);
+        })
     }
 
     pub(super) fn install_with(

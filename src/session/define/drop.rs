@@ -25,6 +25,7 @@ impl Session {
                 Err(Error::new(Code::UndefinedFunction, fact))
             };
         }
+        self.check_leaving(&found)?;
         self.edit(|edit| {
             let object = edit.objects.by_id(found.id).ok_or_else(dropped)?.clone();
             let is_content = |inner: &&Arc<Object>| {

@@ -9,8 +9,17 @@ use tidewell_sql::statement::{
 use super::create::Creation;
 use crate::catalog::{Columns, Definition, DynamicTable, Edit, Object, State};
 use crate::error::{Code, Error, Result};
-use crate::scheduling::{Build, FrozenRows, redefined_meanwhile};
+use crate::scheduling::{Ancestors, Build, FrozenRows, redefined_meanwhile};
 use crate::session::{Response, Session};
+use crate::storage::{Id, Timestamp};
+
+/// The table of BACKFILL FROM.
+struct Backfill {
+    table: Id,
+    query: statement::Query,
+    /// The clock of its own frozen region, if it has one.
+    frozen_at: Option<Timestamp>,
+}
 
 impl Session {
     pub(super) fn create_dynamic_table(
@@ -42,8 +51,11 @@ impl Session {
                 format!("{object} has kept its frozen rows; to compute them again, drop it first")
             }));
         }
-        if new.frozen_where.is_none() && old.is_some_and(|old| old.frozen_where.is_some()) {
-            notices.push(format!("{object} has no FROZEN WHERE now, so the rows that were frozen follow its sources again"));
+        if let Some(existing) = &creation.existing {
+            if keeps_frozen_rows && table(existing).frozen_where != new.frozen_where {
+                self.take_in_arrivals(existing)?;
+            }
+            self.check_thawing(existing, new, &creation.statement.settings)?;
         }
         let install =
             |edit: &mut Edit| match (&creation.existing, creation.may_proceed(&edit.objects)?) {
@@ -64,14 +76,7 @@ impl Session {
             (&old.query, &old.declared, &old.columns.list)
                 == (&new.query, &new.declared, &new.columns.list)
         };
-        if let Some(old) =
-            old.filter(|old| is_alteration && is_same_query(old) && parsed.backfill.is_none())
-        {
-            creation
-                .existing
-                .iter()
-                .filter(|_| new.frozen_where.is_some() && old.frozen_where != new.frozen_where)
-                .try_for_each(|existing| self.take_in_arrivals(existing))?;
+        if is_alteration && old.is_some_and(is_same_query) && parsed.backfill.is_none() {
             let is_unchanged = |edit: &Edit| {
                 edit.objects.by_id(object.id).is_some_and(|now| is_same_query(table(now)))
             };
@@ -100,8 +105,7 @@ impl Session {
                 .noting(notices));
         }
 
-        let backfill =
-            parsed.backfill.as_ref().map(|source| self.backfill_query(source)).transpose()?;
+        let backfill = parsed.backfill.as_ref().map(|source| self.backfill(source)).transpose()?;
         let declared: Vec<ColumnDefinition> = query
             .columns
             .iter()
@@ -112,22 +116,24 @@ impl Session {
                 let environment = self.environment(state);
                 let bound = Binder::new(&self.reader(state), self.current())
                     .with_environment(&environment)
-                    .definition(source, &declared);
+                    .definition(&source.query, &declared);
                 bound.map_err(|error| Error::from(error).within("BACKFILL FROM"))
             }
         });
         let frozen_rows = match &bind_backfill {
-            Some(bind) => FrozenRows::Backfilled(bind(&self.state()).map(|_| bind)?),
-            None if keeps_frozen_rows => creation
-                .existing
-                .iter()
-                .filter(|old| table(old).frozen_where != new.frozen_where)
-                .try_for_each(|old| self.take_in_arrivals(old))
-                .map(|()| FrozenRows::Kept)?,
+            Some(bind) => FrozenRows::Backfilled {
+                query: bind(&self.state()).map(|_| bind)?,
+                frozen_at: backfill.as_ref().and_then(|source| source.frozen_at),
+            },
+            None if keeps_frozen_rows => FrozenRows::Kept,
             None => FrozenRows::Computed,
         };
+        let ancestors = Ancestors::stored(object.id, &self.services.catalog.store)?;
         let install = |edit: &mut Edit| {
             self.check_still_authorized(&edit.objects)?;
+            if let Some(source) = backfill.as_ref().filter(|source| source.table != object.id) {
+                edit.commit.put(object.id, "", &ancestors.with(source.table));
+            }
             install(edit).and_then(|()| {
                 edit.update(object.id, |current| {
                     current
@@ -190,12 +196,18 @@ impl Session {
         }
     }
 
-    fn backfill_query(&self, source: &statement::Version) -> Result<statement::Query> {
+    fn backfill(&self, source: &statement::Version) -> Result<Backfill> {
         let table = self.require(ObjectKind::Table, &source.table, ObjectKind::has_rows)?;
         if source.moment.is_none() {
             self.take_in_arrivals(&table)?;
         }
-        super::clone::all_rows(&table, self.moment(source, &self.state())?)
+        let state = self.state();
+        let at = self.moment(source, &state)?;
+        Ok(Backfill {
+            table: table.id,
+            query: super::clone::all_rows(&table, at)?,
+            frozen_at: state.table(&table, at)?.frozen.as_ref().map(|(_, time)| *time),
+        })
     }
 }
 

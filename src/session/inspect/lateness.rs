@@ -43,14 +43,11 @@ impl Feed {
 pub fn list(surroundings: &Surroundings, given: &Given) -> Result<Listed> {
     let services = &surroundings.session.services;
     let (state, graph) = services.refresher.graph();
-    let (is_named, pipes, now) =
-        (given.name_filter(surroundings)?, services.pipes.targets(&state), state.snapshot.time);
+    let (is_named, now) = (given.name_filter(surroundings)?, state.snapshot.time);
     let feeds_of = |table: Arc<Object>| {
         let received_at = state.snapshot.log(table.id).ok().and_then(|log| log.last_change());
-        let own = pipes
-            .iter()
-            .filter(|(_, target)| *target == table.id)
-            .map(|(pipe, _)| (pipe.clone(), services.pipes.status(pipe.id)));
+        let own = graph.loaders(table.id).map(|own| &own.pipe);
+        let own = own.map(|pipe| (pipe.clone(), services.pipes.status(pipe.id)));
         or_none(own.collect()).into_iter().map(move |pipe| Feed {
             table: table.clone(),
             received_at,
@@ -168,7 +165,10 @@ fn diagnose<'a>(
     let suspension = node
         .suspension
         .map(|(cause, _)| ("SUSPENDED", format!("{} is suspended", graph.nodes[&cause].object)));
-    let cause = suspension.or(failure).or(stalled.map(|error| ("PIPE", error))).or(slowest);
+    let held_back = services.refresher.held_back_by(graph, node, now);
+    let held_back = held_back.map(|pipe| format!("{pipe} keeps its frozen region from moving"));
+    let of_pipe = stalled.or(held_back).map(|detail| ("PIPE", detail));
+    let cause = suspension.or(failure).or(of_pipe).or(slowest);
     Diagnosis {
         node,
         lag,

@@ -234,6 +234,13 @@ impl Session {
             .text("last_error", |o| {
                 status(o).1.filter(|_| self.rights(&state.objects).has(o, Privilege::Monitor))
             })
+            .text("held_back_by", |o| {
+                let (node, now) = (graph.nodes.get(&o.id)?, state.snapshot.time);
+                let pipe = self.services.refresher.held_back_by(graph, node, now)?;
+                self.rights(&state.objects)
+                    .has(o, Privilege::Monitor)
+                    .then(|| pipe.path.to_string())
+            })
     }
 
     pub(in crate::session) fn show_rejected_records(&self) -> Result<Response> {

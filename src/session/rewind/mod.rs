@@ -121,9 +121,9 @@ fn check_frozen_rows(state: &State, now: Timestamp) -> Result<()> {
             || state.snapshot.log(source.id).is_ok_and(|log| log.last_retraction() > Some(now))
     };
     for node in graph.nodes.values() {
-        let frontier = state.snapshot.log(node.object.id)?.frontier();
+        let frozen_at = state.snapshot.log(node.object.id)?.frozen_at();
         let region = node.table().region()?.filter(|region| region.moves_with_clock());
-        if frontier <= now || !region.is_some_and(|region| region.moves_between(now, frontier)) {
+        if frozen_at <= now || !region.is_some_and(|region| region.moves_between(now, frozen_at)) {
             continue;
         }
         let reason = match &node.binding {

@@ -28,7 +28,6 @@ const TIMES: &[(&str, &[&str])] = &[
     ("offset", &["time"]),
     ("offered", &["time"]),
     ("sent", &["abandoned.*.time"]),
-    ("pipe_frontier", &[""]),
     ("file", &["failed_at"]),
     ("load", &["at"]),
     ("warehouse_suspension", &["at"]),

@@ -2,6 +2,7 @@
 //! the simulation calls the scheduler and the upkeep, and waits for what they start.
 
 mod checkpoints;
+mod freezing;
 mod history;
 mod indexes;
 mod logins;

@@ -1,6 +1,7 @@
 //! The transactions in a binlog.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
 
 use md5::{Digest, Md5};
 use mysql::binlog::events::{EventData, RowsEventData};
@@ -15,6 +16,10 @@ use crate::capture::{Cell, Event, Outlet, Position, Table};
 
 /// A heartbeat comes after so many nanoseconds of silence.
 const ASK: &str = "SET @master_heartbeat_period = 200000000, @source_heartbeat_period = 200000000";
+
+const HEARTBEAT_EVENTS: [u8; 2] = [27, 41];
+/// A heartbeat that had to be waited for so long is fresh, and was not lying in a buffer.
+const FRESH_WAIT: Duration = Duration::from_millis(100);
 
 /// MariaDB's, which cannot be read.
 const COMPRESSED_EVENTS: std::ops::RangeInclusive<u8> = 165..=171;
@@ -51,10 +56,13 @@ pub fn stream(
     let (mut is_in_transaction, mut has_changes, mut has_format, mut reached) =
         (false, false, false, position.point);
     loop {
+        let asked_at = Instant::now();
         let event = binlog
             .next()
             .ok_or_else(|| Error::Remote("MySQL has closed the connection".to_owned()))??;
         let (header, mut committed_at) = (event.header(), None);
+        let is_caught_up =
+            HEARTBEAT_EVENTS.contains(&header.event_type_raw()) && asked_at.elapsed() >= FRESH_WAIT;
         reached = reached.max(reached >> 32 << 32 | u64::from(header.log_pos()));
         if COMPRESSED_EVENTS.contains(&header.event_type_raw()) {
             return Ok(());
@@ -112,7 +120,8 @@ pub fn stream(
         }
         if !is_in_transaction && has_format && position.file_time.is_some() {
             position.point = reached;
-            outlet.push(Event::Boundary { position: position.clone(), committed_at })?;
+            let (position, looked_at) = (position.clone(), is_caught_up.then_some(asked_at));
+            outlet.push(Event::Boundary { position, committed_at, looked_at })?;
         }
     }
 }

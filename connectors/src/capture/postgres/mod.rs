@@ -33,6 +33,8 @@ const PUBLICATION_VERSION: &str = "
     SELECT concat(p.oid, ' ', pubinsert, pubupdate, pubdelete, pubtruncate, pubviaroot,
                   ARRAY(SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = ANY ($2) ORDER BY 1))
     FROM pg_publication AS p WHERE pubname = $1";
+const END_OF_LOG: &str = "
+    SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";
 const RELEASE_TRIES: u32 = 30;
 
 /// A pipe's connection for queries, and what it needs to make one for replication.
@@ -73,10 +75,11 @@ pub fn describe(source: &Source, selection: &Selection) -> Result<Vec<Table>, Er
 }
 
 pub fn end(address: &Address) -> Result<u64, Error> {
-    Ok(connect(address)?
-        .query_one("SELECT pg_current_wal_flush_lsn()", &[])?
-        .get::<_, PgLsn>(0)
-        .into())
+    end_of_log(&mut connect(address)?)
+}
+
+fn end_of_log(client: &mut Client) -> Result<u64, Error> {
+    Ok(client.query_one(END_OF_LOG, &[])?.get::<_, PgLsn>(0).into())
 }
 
 pub fn follow(

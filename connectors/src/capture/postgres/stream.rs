@@ -6,13 +6,15 @@ use pgwire_replication::{Lsn, ReplicationEvent};
 
 use super::catalog::{self, Described};
 use super::pgoutput::{self, Message};
-use super::{Capture, respell};
+use super::{Capture, end_of_log, respell};
 use crate::Error;
 use crate::capture::{Event, Outlet, Position};
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 /// The log says nothing of a definition until a row changes, and nothing of a table that was made anew.
 const CATALOG_INTERVAL: Duration = Duration::from_secs(2);
+/// How often to ask where the log ends, which tells the caller that it has caught up.
+const END_INTERVAL: Duration = Duration::from_millis(250);
 /// From 1970 to 2000.
 const EPOCH_MICROS: i64 = 946_684_800_000_000;
 
@@ -25,7 +27,13 @@ impl Capture<'_> {
         mut position: Position,
         outlet: &mut Outlet,
     ) -> Result<(), Error> {
-        outlet.push(Event::Boundary { position: position.clone(), committed_at: None })?;
+        let boundary = |position: &Position, committed_at, looked_at| Event::Boundary {
+            position: position.clone(),
+            committed_at,
+            looked_at,
+        };
+        outlet.push(boundary(&position, None, None))?;
+        let (mut looked_at, mut end) = (Instant::now(), Some(end_of_log(&mut self.client)?));
         let mut slot = self.runtime.block_on(self.replication(position.point))?;
         self.runtime.block_on(slot.start())?;
         let (mut checked_at, mut is_in_transaction) = (Instant::now(), false);
@@ -42,6 +50,12 @@ impl Capture<'_> {
                 }
                 checked_at = Instant::now();
             }
+            if end.is_none() && looked_at.elapsed() > END_INTERVAL {
+                (looked_at, end) = (Instant::now(), Some(end_of_log(&mut self.client)?));
+            }
+            if end.take_if(|end| *end <= position.point && !is_in_transaction).is_some() {
+                outlet.push(boundary(&position, None, Some(looked_at)))?;
+            }
             let Ok(event) =
                 self.runtime.block_on(async { tokio::time::timeout(IDLE_WAIT, slot.recv()).await })
             else {
@@ -55,12 +69,11 @@ impl Capture<'_> {
                     (is_in_transaction, position.point) = (false, end_lsn.0);
                     let committed_at =
                         commit_time_micros.saturating_add(EPOCH_MICROS).try_into().ok();
-                    outlet.push(Event::Boundary { position: position.clone(), committed_at })?;
+                    outlet.push(boundary(&position, committed_at, None))?;
                 }
                 ReplicationEvent::KeepAlive { wal_end, .. } if !is_in_transaction => {
                     position.point = position.point.max(wal_end.0);
-                    outlet
-                        .push(Event::Boundary { position: position.clone(), committed_at: None })?;
+                    outlet.push(boundary(&position, None, None))?;
                 }
                 ReplicationEvent::XLogData { data, .. } => {
                     match pgoutput::parse(&data).ok_or_else(|| {

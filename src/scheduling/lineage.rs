@@ -1,14 +1,12 @@
 //! Remembers which tables a dynamic table has had rows from, since a definition that changes no longer
-//! says, and PURGE must know.
+//! says, and PURGE and frozen regions must know.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use tidewell_sql::statement::{IfExists, Statement};
 
-use super::Session;
+use super::{Graph, Refresher};
 use crate::error::Result;
-use crate::scheduling::Graph;
 use crate::storage::{Commit, Id, Record, Store};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +19,10 @@ impl Record for Ancestors {
 impl Ancestors {
     pub fn stored(table: Id, store: &Store) -> Result<Self> {
         Ok(store.record(table, "")?.unwrap_or_default())
+    }
+
+    pub fn with(&self, table: Id) -> Self {
+        Self(self.0.iter().copied().chain([table]).collect())
     }
 
     /// Those of each dynamic table: the stored ones, and all that it reads now, however indirectly.
@@ -45,18 +47,10 @@ impl Ancestors {
     }
 }
 
-impl Session {
-    pub(super) fn note_lineage_before(&self, statement: &Statement) -> Result<()> {
-        let may_cut_ties = match statement {
-            Statement::Create(create) => {
-                matches!(create.if_exists, IfExists::Replace | IfExists::Alter)
-            }
-            other => matches!(other, Statement::Alter(_) | Statement::Drop(_)),
-        };
-        if !may_cut_ties {
-            return Ok(());
-        }
-        let (store, (_, graph)) = (&self.services.catalog.store, self.services.refresher.graph());
+impl Refresher {
+    /// Call it before a change of definitions that may cut a table off from one that it has read.
+    pub fn store_lineage(&self) -> Result<()> {
+        let (store, (_, graph)) = (&self.catalog.store, self.graph());
         let mut commit = Commit::default();
         for (table, ancestors) in Ancestors::of_all(&graph, store)? {
             if ancestors != Ancestors::stored(table, store)? {

@@ -1,0 +1,92 @@
+//! Which pipes feed which tables, and how far each has come.
+//!
+//! A pipe's frontier is the time through which it has loaded all that its source had. A frozen region goes by
+//! the earliest of them, so that a row which was sent on time is never late for having waited in a pipe.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::catalog::{Definition, Object, Path};
+use crate::clock::micros;
+use crate::storage::{Id, Timestamp};
+
+/// A running pipe that is further behind needs attention.
+const TOLERATED_DELAY: Duration = Duration::from_secs(30);
+
+/// A pipe, with the names of the tables that it loads.
+pub struct Inflow {
+    pub pipe: Arc<Object>,
+    pub tables: Vec<Path>,
+    /// One that loads only on request holds nothing back.
+    pub is_continuous: bool,
+}
+
+/// They are kept only in memory: until a pipe has looked at its source, no region moves.
+#[derive(Default)]
+pub struct PipeFrontiers(Mutex<BTreeMap<Id, Progress>>);
+
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    started_at: Timestamp,
+    frontier: Timestamp,
+    is_stalled: bool,
+}
+
+impl Inflow {
+    /// `None` for any other object.
+    pub fn of(pipe: &Arc<Object>) -> Option<Self> {
+        let (tables, is_continuous) = match &pipe.definition {
+            Definition::Capture(capture) => {
+                (capture.tables.iter().map(|own| Path::Relation(own.into.clone())).collect(), true)
+            }
+            Definition::Pipe { copy, .. } => {
+                let parsed = tidewell_sql::parse::copy(&copy.text).ok()?;
+                let table = Path::Relation(parsed.table.as_object(&copy.written_in).ok()?);
+                (vec![table], parsed.input.is_topic() || pipe.pipe_options().ok()?.is_automatic)
+            }
+            _ => return None,
+        };
+        Some(Self { pipe: pipe.clone(), tables, is_continuous })
+    }
+}
+
+impl PipeFrontiers {
+    /// For a pipe that is new, or may have another source.
+    pub fn start(&self, pipe: Id, now: Timestamp) {
+        self.0.lock().insert(pipe, Progress { started_at: now, ..Progress::default() });
+    }
+
+    pub fn retain(&self, exists: impl Fn(Id) -> bool) {
+        self.0.lock().retain(|pipe, _| exists(*pipe));
+    }
+
+    /// Every row that reached the source by `frontier` must have been committed.
+    pub fn advance(&self, pipe: Id, frontier: Timestamp) {
+        self.0.lock().entry(pipe).and_modify(|own| own.frontier = own.frontier.max(frontier));
+    }
+
+    pub fn set_stalled(&self, pipe: Id, is_stalled: bool) {
+        self.0.lock().entry(pipe).and_modify(|own| own.is_stalled = is_stalled);
+    }
+
+    /// 0 if it has not looked at its source yet.
+    pub fn of(&self, pipe: Id) -> Timestamp {
+        self.0.lock().get(&pipe).map_or(0, |own| own.frontier)
+    }
+
+    pub(super) fn all(&self) -> BTreeMap<Id, Timestamp> {
+        self.0.lock().iter().map(|(pipe, own)| (*pipe, own.frontier)).collect()
+    }
+
+    /// Whether it is paused, stalled or far behind, so that it is of no use to wait for it.
+    pub(super) fn is_stuck(&self, pipe: &Object, now: Timestamp) -> bool {
+        let own = self.0.lock().get(&pipe.id).copied().unwrap_or_default();
+        let since = if own.frontier > 0 { own.frontier } else { own.started_at };
+        pipe.pipe_options().is_ok_and(|options| options.is_paused)
+            || own.is_stalled
+            || since + micros(TOLERATED_DELAY) < now
+    }
+}

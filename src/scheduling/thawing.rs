@@ -1,0 +1,107 @@
+//! Finds the frozen rows that a smaller region would lose, because their sources no longer give them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::compute::and;
+use arrow::datatypes::{Schema, SchemaRef};
+use tidewell_sql::binder::Region;
+
+use super::graph::{Graph, Node};
+use super::recomputing::{reshaped, selected};
+use super::{Ancestors, Refresher};
+use crate::activity::Activity;
+use crate::catalog::{Columns, DynamicTable, State};
+use crate::error::Result;
+use crate::storage::{Batches, Hidden, Id, LATEST, Log, Rows};
+
+impl Refresher {
+    /// How many rows of a table would thaw, and not be computed again, if it had the columns and region of `new`.
+    pub fn rows_lost_by_thawing(
+        self: &Arc<Self>,
+        table: Id,
+        new: &DynamicTable,
+        activity: &Arc<Activity>,
+    ) -> Result<u64> {
+        let (state, graph) = self.graph();
+        let Some(node) = graph.nodes.get(&table) else { return Ok(0) };
+        let (old, log) = (node.table(), state.snapshot.log(table)?);
+        let Some(region) = old.region()?.filter(|_| old.readable_from.is_some()) else {
+            return Ok(0);
+        };
+        let columns = old.columns.succeeded_by(new.columns.list.clone());
+        let thawed = || thawed(log, (&old.columns, &region), (&columns, new.region()?));
+        if !thawed()?.any(|rows| rows.map_or(true, |own| own.batch.num_rows() > 0)) {
+            return Ok(0);
+        }
+        // Frozen tables upstream are read as they are stored, so they must have seen their own deletions.
+        let frozen_upstream: Vec<_> = graph
+            .with_upstream(table)
+            .filter(|each| each.table().frozen_where.is_some() && each.suspension.is_none())
+            .filter_map(|each| (each.object.id != table).then(|| each.object.clone()))
+            .collect();
+        let sources = self.refresh_each(&frozen_upstream, activity)?.outcome();
+
+        // A row that came late changes a frozen row's values and loses nothing. So if no source has lost
+        // a row, it is enough that each thawed row still has its place.
+        let compared = match region.columns() {
+            own if !own.is_empty() && self.has_whole_sources(&graph, node, &sources)? => own,
+            _ => (0..old.columns.list.len()).collect(),
+        };
+        let schema = SchemaRef::from(old.columns.layout().project(&compared)?);
+        let recomputed = || {
+            let query = sources.resolve_through(old, |each| each.frozen_where.is_none()).ok()?;
+            let position = |own: &usize| {
+                query.columns.iter().position(|other| other.name == old.columns.list[*own].name)
+            };
+            let positions: Vec<usize> = compared.iter().map(position).collect::<Option<_>>()?;
+            let region = Region::new(old.frozen_where.as_deref()?, &query.columns).ok()?;
+            let query = region.select(query, log.frozen_at(), true).ok()?;
+            let (rows, schema) = (self.recompute(query, &sources, activity).ok()?, schema.clone());
+            Some(rows.map_while(move |rows| reshaped(&rows.ok()?, &positions, &schema).ok()))
+        };
+        let thawed = thawed()?.map(|rows| reshaped(&rows?, &compared, &schema));
+        self.count_missing(thawed, recomputed().into_iter().flatten().map(Ok), &schema, activity)
+    }
+
+    /// Whether it still reads all that it has had rows from, and none of that has lost a row.
+    fn has_whole_sources(&self, graph: &Graph, node: &Node, state: &State) -> Result<bool> {
+        let (mut read, mut ancestors) = (BTreeSet::new(), BTreeSet::new());
+        for each in graph.with_upstream(node.object.id) {
+            read.extend(each.inputs().map(|input| input.id));
+            ancestors.extend(Ancestors::stored(each.object.id, &self.catalog.store)?.0);
+        }
+        let has_lost_rows = |id: &Id| {
+            let last = state.snapshot.log(*id).ok().and_then(|log| log.last_retraction());
+            !graph.nodes.contains_key(id) && last > Some(node.object.created_at)
+        };
+        Ok(!node.table().is_clone && ancestors.is_subset(&read) && !read.iter().any(has_lost_rows))
+    }
+}
+
+/// The stored rows that are in the old region and not in the new, with the old columns.
+fn thawed(
+    log: &Log,
+    (old_columns, old_region): (&Columns, &Region),
+    (new_columns, new_region): (&Columns, Option<Region>),
+) -> Result<Batches<Rows>> {
+    let (old, new, time) = (old_columns.layout(), new_columns.layout(), log.frozen_at());
+    let added = new.fields().iter().filter(|field| old.index_of(field.name()).is_err());
+    let both =
+        SchemaRef::from(Schema::new(Vec::from_iter(old.fields().iter().chain(added).cloned())));
+    let of_new = new.fields().iter().map(|field| both.index_of(field.name()));
+    let (of_old, of_new) =
+        (Vec::from_iter(0..old.fields().len()), of_new.collect::<Result<Vec<_>, _>>()?);
+    let old_region = old_region.clone();
+    let stored =
+        log.parts_at(LATEST).into_iter().flat_map(move |own| own.read(&both, Hidden::DIFFS));
+    Ok(Box::new(stored.map(move |rows| {
+        let rows = rows?;
+        let as_stored = reshaped(&rows, &of_old, &old)?;
+        let mut thaws = old_region.holds(&as_stored.batch, time)?;
+        if let Some(region) = &new_region {
+            thaws = and(&thaws, &region.spares(&reshaped(&rows, &of_new, &new)?.batch, time)?)?;
+        }
+        selected(as_stored, &thaws)
+    })))
+}
