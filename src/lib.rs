@@ -30,26 +30,36 @@ mod background;
 mod catalog;
 mod cli;
 mod clock;
+mod context;
 mod dataflow;
+mod engine;
 mod error;
 mod history;
 mod ingest;
+mod library;
 mod postgres;
 mod query;
+mod requests;
 mod resources;
+mod response;
 mod scheduling;
 mod server;
 mod session;
 mod sinks;
+mod statement;
 mod storage;
 mod streams;
+mod system_tables;
 mod tasks;
 mod writing;
 
 #[doc(hidden)]
 pub use cli::run as run_command_line;
+pub use engine::Engine;
 pub use error::Error;
-pub use session::{ChangeBatch, Changes, Engine, Output, Session, Value};
+pub use library::{ChangeBatch, Changes, Value};
+pub use response::Output;
+pub use session::Session;
 
 /// Planning and evaluation recurse on a statement's depth, which the parser bounds to fit in this.
 /// Only the pages that are touched take memory.

@@ -255,6 +255,13 @@ impl Object {
             && self.columns().zip(other.columns()).is_none_or(|(one, other)| one.is_same_as(other))
     }
 
+    pub fn as_procedure(&self) -> Option<&Procedure> {
+        match &self.definition {
+            Definition::Procedure(procedure) => Some(procedure),
+            _ => None,
+        }
+    }
+
     pub fn as_dynamic_table(&self) -> Option<&DynamicTable> {
         match &self.definition {
             Definition::DynamicTable(table) => Some(table),

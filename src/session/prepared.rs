@@ -1,24 +1,20 @@
 //! For a protocol that learns of a statement before it runs it.
 
-use arrow::array::RecordBatch;
-use tidewell_sql::binder::Binder;
 use tidewell_sql::parse::{Parameter, Parsed, Script};
-use tidewell_sql::statement::{ObjectKind, Privilege, Returns, Statement};
-use tidewell_sql::{Column, ColumnType, Name, ParameterType};
+use tidewell_sql::statement::Statement;
+use tidewell_sql::{Column, Name, ParameterType};
 
-use super::dml::{checked, target};
-use super::{Response, Session};
-use crate::catalog::{Definition, Path, State};
-use crate::error::{Error, Result, contain_panic};
-use crate::storage::Hidden;
-
-/// Takes the columns that are wanted, and gives the next rows for them, if there are any.
-pub type Supplier<'a> = &'a mut dyn FnMut(&[Column]) -> Result<Option<RecordBatch>>;
+use super::Session;
+use crate::context::Context;
+use crate::error::{Result, contain_panic};
+use crate::response::Response;
+use crate::statement::execute::dml::{Supplier, insert_batches};
+use crate::statement::{Action, authorize, plan_copy_in};
 
 impl Session {
     /// One statement, which is several if it has `->>`.
     pub(crate) fn parse(&self, text: &str, parameters: &[Parameter]) -> Result<Vec<Parsed>> {
-        Script::new(text, parameters).map(|tokens| self.parsed(tokens?)).collect()
+        Script::new(text, parameters).map(|tokens| self.client.parse(tokens?)).collect()
     }
 
     /// Gives the response of the last.
@@ -32,55 +28,19 @@ impl Session {
         })
     }
 
-    /// Binds a statement and runs nothing. That settles the types of its parameters, and gives its columns
-    /// if those can be known so.
-    pub(crate) fn outline(
+    /// Plans and authorizes a statement, and runs nothing. That settles the types of its parameters, and gives its
+    /// columns if those can be known so.
+    pub(crate) fn describe(
         &self,
         statement: &Statement,
         parameters: &[ParameterType],
     ) -> Result<Option<Vec<Column>>> {
-        self.authorize(statement)?;
-        let state = &self.state();
-        let (reader, environment) = (self.reader(state), self.environment(state).dry());
-        let binder = Binder::new(&reader, self.current())
-            .with_environment(&environment)
-            .with_parameters(parameters);
-        let table = |name, columns| {
-            target(&*self.require(ObjectKind::Table, name, |_| false)?, columns, state)
-        };
-        let _ = match statement {
-            Statement::Query(query) => return Ok(Some(binder.query(query)?.columns)),
-            Statement::Call(call) => {
-                call.arguments.as_ref().map(|arguments| binder.query(arguments)).transpose()?;
-                return self.returned_by(&call.procedure, &call.column, state);
-            }
-            Statement::Insert(insert) => {
-                let target = table(&insert.table, &insert.columns)?;
-                binder.insert(&target.table, &target.positions, &insert.source)
-            }
-            Statement::Change(change) => binder.change(&table(&change.table, &[])?.table, change),
-            _ => return Ok(None),
-        }?;
-        Ok(Some(Vec::new()))
-    }
-
-    fn returned_by(
-        &self,
-        procedure: &Name,
-        column: &str,
-        state: &State,
-    ) -> Result<Option<Vec<Column>>> {
-        let one =
-            |column_type| vec![Column { name: column.to_owned(), column_type, nullable: true }];
-        let object =
-            state.objects.get(&Path::resolve(ObjectKind::Procedure, procedure, self.current())?);
-        Ok(match object.map(|object| &object.definition) {
-            Some(Definition::Procedure(procedure)) => match &procedure.returns {
-                Returns::Value(column_type) => Some(one(*column_type)),
-                Returns::Table(columns) => Some(columns.clone()).filter(|own| !own.is_empty()),
-            },
-            _ => Some(one(ColumnType::TEXT)),
-        })
+        let plan = self.authorized(statement)?;
+        // What is wrong with a definition is told when it runs, since a statement before it may mend that.
+        if statement.defines() && plan.action().is_err() {
+            return Ok(None);
+        }
+        plan.describe(&self.context(), parameters)
     }
 
     /// Adds all the rows that a client sends, or none.
@@ -90,31 +50,15 @@ impl Session {
         columns: &[Name],
         next: Supplier,
     ) -> Result<Response> {
-        let load = |session: &mut Self| {
-            let (state, store) = (session.state(), &session.services.catalog.store);
-            let table = session.require(ObjectKind::Table, table, |_| false)?;
-            session.rights(&state.objects).require(&table, Privilege::Insert)?;
-            let target = target(&table, columns, &state)?;
-            let (wanted, mut writer) = (
-                Vec::from_iter(target.columns().cloned()),
-                store.writer(&target.layout, Hidden::NONE),
-            );
-            while let Some(batch) = session.activity.check().and_then(|()| next(&wanted))? {
-                writer.push(checked(target.widen(&batch, store)?, &target.table.columns)?)?;
-            }
-            Ok::<_, Error>(session.done().affecting(session.write(&target, writer.finish()?)?))
+        let load = |context: &Context| {
+            let plan = authorize(context, plan_copy_in(context, table))?;
+            let Action::CopyIn(table) = plan.action()? else {
+                unreachable!("it was planned as that")
+            };
+            insert_batches(context, table, columns, next)
         };
-        self.recorded((&format!("COPY {table} FROM STDIN"), "COPY".to_owned()), |session| {
-            session.in_transaction(load)
+        self.recorded(&format!("COPY {table} FROM STDIN"), "COPY".to_owned(), |session| {
+            session.writing(load)
         })
-    }
-
-    /// Another session of the same user, role and schema.
-    pub(crate) fn fork(&self) -> Self {
-        let mut other = self.engine().session();
-        (other.identity, other.memory, other.activity) =
-            (self.identity, self.memory.clone(), self.activity.clone());
-        other.memory.transaction = None;
-        other
     }
 }

@@ -1,72 +1,100 @@
 //! BEGIN, COMMIT and ROLLBACK, and the transaction that every other statement runs in.
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::{MappedMutexGuard, MutexGuard};
-use tidewell_sql::statement::Statement;
+use tidewell_sql::statement::{Limit, Statement};
 
-use super::parking::rolled_back;
-use super::{Response, Session};
-use crate::catalog::Objects;
+use super::{Session, scripting};
+use crate::clock::micros;
+use crate::context::{CheckedNames, Context};
+use crate::engine::{Ticket, rolled_back};
 use crate::error::{Code, Error, Result, contain_panic};
+use crate::response::Response;
+use crate::statement::{Action, Authorized, Control, execute};
 use crate::storage::Timestamp;
 use crate::writing::Transaction;
 
 const DEADLOCK_RETRIES: u32 = 10;
+const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
+
+/// What a piece of work is to its transaction.
+#[derive(Clone, Copy)]
+pub(super) struct Work<'a> {
+    /// It consumes the streams that it reads, and outside a transaction it commits when it ends.
+    pub writes: bool,
+    pub checked: Option<&'a CheckedNames>,
+}
+
+impl<'a> Work<'a> {
+    pub const READING: Self = Self { writes: false, checked: None };
+
+    fn of(statement: &Statement, plan: &'a Authorized) -> Self {
+        Self { writes: statement.writes(), checked: Some(&plan.names) }
+    }
+}
 
 impl Session {
-    /// The transaction of the statement that is running.
-    pub(super) fn transaction(&self) -> MappedMutexGuard<'_, Transaction> {
-        MutexGuard::map(self.transaction.lock(), |slot| {
-            slot.get_or_insert_with(|| self.services.writing.begin())
-        })
-    }
-
-    pub(super) fn transacted(&mut self, statement: &Statement) -> Result<Response> {
-        let is_open = self.memory.transaction.is_some();
+    pub(super) fn transacted<'s>(
+        &mut self,
+        statement: &'s Statement,
+        plan: Authorized<'s>,
+    ) -> Result<Response> {
+        let is_open = self.client.state.transaction.is_some();
         if let Some(nested) = self.borrowed
             && let Some(outcome) = self.as_borrower(statement, nested)
         {
             return outcome.map(|()| self.done());
         }
-        match statement {
-            Statement::Rollback | Statement::Commit if !is_open => {
-                Ok(self.done().noting(["no transaction is open".to_owned()]))
-            }
-            Statement::Rollback => {
-                self.abandon();
-                Ok(self.done())
-            }
-            Statement::Commit => self.commit().map(Response::done),
-            Statement::Begin => self.begin().map(|()| {
-                self.done().noting(is_open.then(|| "a transaction is open already".to_owned()))
-            }),
-            Statement::Block(block) => self.anonymous_block(block),
-            Statement::Call(call) => self.call(call),
-            Statement::Immediate(operands) => self.execute_immediate(operands),
+        match (plan.action(), statement) {
+            (Ok(Action::Control(control)), _) => self.control(control),
+            (Err(error), Statement::Call(_)) => Err(error),
             // As in Snowflake, a definition is never part of a transaction.
-            statement if is_open && statement.defines() => {
-                self.unpark().and_then(|open| {
-                    self.memory.transaction = None;
-                    open.commit(&|| self.activity.check())
-                })?;
-                Ok(self
-                    .transacted(statement)?
-                    .noting(["the open transaction was committed first".to_owned()]))
+            _ if is_open && statement.defines() => {
+                let open = self.unpark()?;
+                self.client.state.transaction = None;
+                open.commit(&|| self.activity.check())?;
+                let notice = "the open transaction was committed first".to_owned();
+                Ok(self.autocommitted(statement, plan)?.noting([notice]))
             }
-            Statement::RefreshDynamicTables { .. } | Statement::RefreshPipe { .. } if is_open => {
+            (_, Statement::RefreshDynamicTables { .. } | Statement::RefreshPipe { .. })
+                if is_open =>
+            {
                 Err(Error::new(Code::InTransaction, "REFRESH cannot be part of a transaction"))
             }
-            statement if is_open => {
-                self.within(self.unpark()?, |session| session.statement(statement))
-            }
-            statement => self.autocommitted(statement),
+            _ if is_open => self.within(self.unpark()?, Work::of(statement, &plan), |context| {
+                execute(context, &plan)
+            }),
+            _ => self.autocommitted(statement, plan),
         }
     }
 
-    /// A statement that is its own transaction has done nothing when it loses a race, so it runs again, on
-    /// what its names have come to mean.
-    fn autocommitted(&mut self, statement: &Statement) -> Result<Response> {
+    fn control(&mut self, control: &Control) -> Result<Response> {
+        let is_open = self.client.state.transaction.is_some();
+        match control {
+            Control::Rollback | Control::Commit if !is_open => {
+                Ok(self.done().noting(["no transaction is open".to_owned()]))
+            }
+            Control::Rollback => {
+                self.abandon();
+                Ok(self.done())
+            }
+            Control::Commit => self.commit().map(Response::done),
+            Control::Begin => self.begin().map(|()| {
+                self.done().noting(is_open.then(|| "a transaction is open already".to_owned()))
+            }),
+            Control::Block(block) => scripting::anonymous_block(self, block),
+            Control::Call { procedure, call } => scripting::call(self, procedure, call),
+            Control::Immediate(operands) => scripting::execute_immediate(self, operands),
+        }
+    }
+
+    /// A statement that is its own transaction has done nothing when it loses a race, so it is planned and run again,
+    /// on what its names have come to mean.
+    fn autocommitted<'s>(
+        &mut self,
+        statement: &'s Statement,
+        mut plan: Authorized<'s>,
+    ) -> Result<Response> {
         let changes_rows = matches!(
             statement,
             Statement::Insert(_)
@@ -78,25 +106,23 @@ impl Session {
             changes_rows || statement.defines() || matches!(statement, Statement::Copy(_));
         let mut deadlocks = 0;
         loop {
-            let error = match self.alone(statement.writes(), |session| session.statement(statement))
-            {
-                Err(error) if may_repeat && error.code() == Code::Conflict => error,
-                outcome => return outcome,
-            };
-            match self.authorized_in() {
-                Some(objects) if self.was_overtaken(&error, &objects) => {}
-                Some(_) if changes_rows && deadlocks < DEADLOCK_RETRIES => deadlocks += 1,
-                _ => return Err(error),
+            let error =
+                match self.alone(Work::of(statement, &plan), |context| execute(context, &plan)) {
+                    Err(error) if may_repeat && error.code() == Code::Conflict => error,
+                    outcome => return outcome,
+                };
+            if plan.names.has_edited() {
+                return Err(error);
+            } else if !self.context().was_overtaken(&error, plan.names.objects()) {
+                if !changes_rows || deadlocks == DEADLOCK_RETRIES {
+                    return Err(error);
+                }
+                deadlocks += 1;
             }
             self.activity.check()?;
-            self.notices.get_mut().clear();
-            *self.authorized.get_mut() = Some(self.authorize(statement)?);
+            self.notices.clear();
+            plan = self.authorized(statement)?;
         }
-    }
-
-    /// Whether an error can come from a change of definitions since they were `then`.
-    pub(super) fn was_overtaken(&self, error: &Error, then: &Arc<Objects>) -> bool {
-        error.code() == Code::Conflict && !Arc::ptr_eq(then, &self.services.catalog.objects())
     }
 
     /// Only the owner of a transaction ends it. A borrower's BEGIN and COMMIT are a part of it, and its
@@ -119,54 +145,58 @@ impl Session {
         });
         Some(Ok(()))
     }
+
     pub(crate) fn begin(&mut self) -> Result<()> {
-        let open = if self.memory.transaction.is_some() {
+        let open = if self.client.state.transaction.is_some() {
             self.unpark()?
         } else {
-            self.services.writing.begin()
+            self.engine.services.writing.begin()
         };
-        self.memory.transaction.get_or_insert_with(|| format!("{:032x}", rand::random::<u128>()));
+        self.client
+            .state
+            .transaction
+            .get_or_insert_with(|| format!("{:032x}", rand::random::<u128>()));
         self.park(open);
         Ok(())
     }
 
     pub(super) fn commit(&mut self) -> Result<Timestamp> {
         let open = self.unpark();
-        self.memory.transaction = None;
+        self.client.state.transaction = None;
         open?.commit(&|| self.activity.check())
     }
 
-    /// Runs `work`, which writes, in the open transaction, or else in one of its own.
-    pub(super) fn in_transaction(
+    /// Runs `run`, which writes, in the open transaction, or else in one of its own.
+    pub(super) fn writing(
         &mut self,
-        work: impl FnOnce(&mut Self) -> Result<Response>,
+        run: impl FnOnce(&Context) -> Result<Response>,
     ) -> Result<Response> {
-        if self.memory.transaction.is_some() {
-            self.within(self.unpark()?, work)
-        } else {
-            self.alone(true, work)
+        let work = Work { writes: true, checked: None };
+        match self.client.state.transaction {
+            Some(_) => self.within(self.unpark()?, work, run),
+            None => self.alone(work, run),
         }
     }
 
     /// The same for what only reads, which must still work in the handler of a conflict.
     pub(super) fn reading(
         &mut self,
-        work: impl FnOnce(&mut Self) -> Result<Response>,
+        run: impl FnOnce(&Context) -> Result<Response>,
     ) -> Result<Response> {
         match self.unpark() {
-            Ok(open) => self.within(open, work),
-            Err(_) => self.alone(false, work),
+            Ok(open) => self.within(open, Work::READING, run),
+            Err(_) => self.alone(Work::READING, run),
         }
     }
 
     fn alone(
         &mut self,
-        writes: bool,
-        work: impl FnOnce(&mut Self) -> Result<Response>,
+        work: Work,
+        run: impl FnOnce(&Context) -> Result<Response>,
     ) -> Result<Response> {
-        let outcome = contain_panic(|| work(self));
-        let (transaction, response) = (self.transaction.get_mut().take(), outcome?);
-        match transaction.filter(|_| writes) {
+        let (outcome, transaction) = self.in_context(None, work, run);
+        let response = outcome?;
+        match transaction.filter(|_| work.writes) {
             Some(transaction) => Ok(Response {
                 timestamp: transaction.commit(&|| self.activity.check())?,
                 ..response
@@ -179,11 +209,11 @@ impl Session {
     fn within(
         &mut self,
         open: Transaction,
-        work: impl FnOnce(&mut Self) -> Result<Response>,
+        work: Work,
+        run: impl FnOnce(&Context) -> Result<Response>,
     ) -> Result<Response> {
-        *self.transaction.get_mut() = Some(open);
-        let outcome = contain_panic(|| work(self));
-        let mut open = self.transaction.get_mut().take().ok_or_else(rolled_back)?;
+        let (outcome, open) = self.in_context(Some(open), work, run);
+        let mut open = open.ok_or_else(rolled_back)?;
         match outcome {
             Err(error) if error.code() == Code::Conflict => Err(error.with_hint(
                 "the transaction was rolled back; run ROLLBACK, and try it again".to_owned(),
@@ -196,13 +226,35 @@ impl Session {
         }
     }
 
+    /// Lends a statement the transaction, and takes that back with the statement's notices and changes to the session.
+    fn in_context(
+        &mut self,
+        transaction: Option<Transaction>,
+        work: Work,
+        run: impl FnOnce(&Context) -> Result<Response>,
+    ) -> (Result<Response>, Option<Transaction>) {
+        let context = Context {
+            transaction: transaction.into(),
+            checked: work.checked,
+            is_consuming: work.writes,
+            ..self.context()
+        };
+        let outcome = contain_panic(|| run(&context));
+        let Context { transaction, notices, changed_session, .. } = context;
+        self.notices.extend(notices.into_inner());
+        if let Some(changed) = changed_session.into_inner().filter(|_| outcome.is_ok()) {
+            self.client.state = changed;
+        }
+        (outcome, transaction.into_inner())
+    }
+
     /// Runs statements that must end any transaction which they begin.
     pub(super) fn balanced<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let before = self.memory.transaction.clone();
+        let before = self.client.state.transaction.clone();
         let outer = std::mem::replace(&mut self.borrowed, before.as_ref().map(|_| 0));
         let outcome = contain_panic(|| work(self));
         self.borrowed = outer;
-        if self.memory.transaction.is_none() || self.memory.transaction == before {
+        if self.client.state.transaction.is_none() || self.client.state.transaction == before {
             return outcome;
         }
         self.abandon();
@@ -211,5 +263,47 @@ impl Session {
             "a transaction was begun and left open, and has been rolled back",
         )
         .with_hint("end it with COMMIT".to_owned())))
+    }
+
+    fn ticket(&self) -> Option<Ticket> {
+        Some((self.client.identity.user, self.client.state.transaction.clone()?))
+    }
+
+    fn unpark(&self) -> Result<Transaction> {
+        let parked = self.ticket().and_then(|ticket| self.engine.services.parked.take(&ticket));
+        parked.ok_or_else(rolled_back)
+    }
+
+    fn park(&self, transaction: Transaction) {
+        let (services, client) = (&self.engine.services, &self.client);
+        let timeout = client.state.limit(Limit::TransactionTimeout).unwrap_or(DEFAULT_TIMEOUT);
+        // A PostgreSQL driver opens a transaction for any query, and the end of its connection is noticed.
+        let deadline = match client.connection.is_some() && transaction.is_untouched() {
+            true => u64::MAX,
+            false => services.catalog.store.clock.steady().saturating_add(micros(timeout)),
+        };
+        if let Some(ticket) = self.ticket() {
+            services.parked.park(ticket, transaction, deadline, client.pass.clone());
+        }
+    }
+
+    /// Has the open transaction rolled back soon, unless its client holds it or comes to.
+    pub(crate) fn expect_hold(&self) {
+        let services = &self.engine.services;
+        if let Some(ticket) = self.ticket() {
+            services.parked.expect_hold(&ticket, services.catalog.store.clock.steady());
+        }
+    }
+
+    /// Rolls back the open transaction, if there is one.
+    pub(crate) fn abandon(&mut self) {
+        drop(self.unpark());
+        self.client.state.transaction = None;
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.abandon();
     }
 }

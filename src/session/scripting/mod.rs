@@ -1,55 +1,44 @@
 //! Runs blocks and procedures. Each statement in one is run as if the session had been sent it.
 
-mod locals;
 mod procedures;
 mod steps;
 
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
-pub use locals::Locals;
+pub use procedures::{anonymous_block, call, execute_immediate};
 use tidewell_sql::binder::converted;
 use tidewell_sql::statement::Query;
 use tidewell_sql::{Column, ColumnType, arrow_schema};
 
-use super::listing::Listed;
-use super::{Response, Session};
+use super::Session;
 use crate::error::{Code, Error, Result};
+use crate::response::{Listed, Response};
+use crate::statement::execute::query::bind_fresh;
 
-impl Session {
-    /// The one row of a query that selects some of a block's expressions.
-    pub(super) fn values(&mut self, expressions: &Query) -> Result<Vec<ScalarValue>> {
-        let mut constants = None;
-        let response = self.reading(|session| {
-            let (query, state) =
-                session.bind(|binder, _| Ok(binder.with_bare_locals().query(expressions)?))?;
-            constants = query.constant_row();
-            if constants.is_some() {
-                return Ok(session.done());
-            }
-            let rows = session.services.refresher.query(&query, &state, &session.activity)?;
-            Ok(Response::rows(query.columns, rows, state.snapshot.time))
-        })?;
-        constants.map_or_else(|| only_row(response), Ok)
-    }
+/// The one row of a query that selects some of a block's expressions.
+pub fn evaluate(session: &mut Session, expressions: &Query) -> Result<Vec<ScalarValue>> {
+    let mut constants = None;
+    let response = session.reading(|context| {
+        let (query, state) =
+            bind_fresh(context, |binder, _| Ok(binder.with_bare_locals().query(expressions)?))?;
+        constants = query.constant_row();
+        if constants.is_some() {
+            return Ok(context.done());
+        }
+        let rows = context.services.refresher.query(&query, &state, &context.activity)?;
+        Ok(Response::rows(query.columns, rows, state.snapshot.time))
+    })?;
+    constants.map_or_else(|| only_row(response), Ok)
+}
 
-    /// The text of a variable in IDENTIFIER.
-    pub(super) fn name_in(&self, variable: &str) -> Result<String> {
-        let text = match variable.strip_prefix(':') {
-            Some(local) => self.locals.value(local)?.try_as_str().flatten().map(str::to_owned),
-            None => self.memory.variable(variable)?.1,
-        };
-        text.ok_or_else(|| Error::new(Code::TypeMismatch, "IDENTIFIER needs text"))
-    }
-
-    pub(super) fn one_value(&self, name: &str, value: &ScalarValue) -> Result<Response> {
-        let column_type = ColumnType::holding(&value.data_type()).unwrap_or(ColumnType::TEXT);
-        let columns = vec![Column { name: name.to_owned(), column_type, nullable: true }];
-        let rows = RecordBatch::try_new(
-            arrow_schema(&columns),
-            vec![converted(&value.to_array()?, column_type)?],
-        )?;
-        Ok(Listed { columns, rows }.into_response(self.done().timestamp))
-    }
+pub fn one_value(session: &Session, name: &str, value: &ScalarValue) -> Result<Response> {
+    let column_type = ColumnType::holding(&value.data_type()).unwrap_or(ColumnType::TEXT);
+    let columns = vec![Column { name: name.to_owned(), column_type, nullable: true }];
+    let rows = RecordBatch::try_new(
+        arrow_schema(&columns),
+        vec![converted(&value.to_array()?, column_type)?],
+    )?;
+    Ok(Listed { columns, rows }.into_response(session.done().timestamp))
 }
 
 /// With no row, its values are NULL.
@@ -72,8 +61,4 @@ fn row(rows: &RecordBatch, index: usize) -> Result<Vec<ScalarValue>> {
         false => ScalarValue::try_from(values.data_type()),
     };
     Ok(rows.columns().iter().map(value).collect::<Result<_, _>>()?)
-}
-
-fn as_type(value: &ScalarValue, to: ColumnType) -> Result<ScalarValue> {
-    Ok(ScalarValue::try_from_array(&converted(&value.to_array()?, to)?, 0)?)
 }

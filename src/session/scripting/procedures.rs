@@ -5,133 +5,136 @@ use std::collections::BTreeMap;
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use tidewell_connectors::encode::cell_text;
-use tidewell_sql::binder::{Arguments, SYSTEM_PROCEDURES, converted};
+use tidewell_sql::binder::{Arguments, converted};
 use tidewell_sql::parse::{self, Parameter};
-use tidewell_sql::statement::{Block, Call, ObjectKind, Procedure, Query, Returns};
+use tidewell_sql::statement::{self, Block, Call, Query, Returns};
 use tidewell_sql::{Column, ColumnType, arrow_schema};
 
-use super::as_type;
-use super::locals::Local;
-use super::steps::Returned;
-use crate::catalog::{Definition, Object};
+use super::steps::{Returned, interpret};
+use super::{evaluate, one_value};
+use crate::catalog::Object;
+use crate::context::locals::{Local, as_type};
 use crate::error::{Code, Error, Result};
-use crate::session::listing::Listed;
-use crate::session::{Response, Session};
+use crate::response::{Listed, Response};
+use crate::session::Session;
+use crate::statement::Procedure;
+use crate::statement::execute::procedures::call_system;
 
 const MAX_DEPTH: usize = 64;
 
-impl Session {
-    pub(in crate::session) fn anonymous_block(&mut self, block: &Block) -> Result<Response> {
-        let returned = self.balanced(|session| session.interpret(block))?;
-        self.returning("anonymous block", returned)
-    }
+pub fn anonymous_block(session: &mut Session, block: &Block) -> Result<Response> {
+    let returned = session.balanced(|session| interpret(session, block))?;
+    returning(session, "anonymous block", returned)
+}
 
-    pub(in crate::session) fn call(&mut self, call: &Call) -> Result<Response> {
-        let values = call.arguments.as_ref().map(|arguments| self.values(arguments)).transpose()?;
-        let arguments: Arguments =
-            call.names.iter().cloned().zip(values.unwrap_or_default()).collect();
-        if let Some(name) =
-            SYSTEM_PROCEDURES.into_iter().find(|name| call.procedure.parts == [*name])
-        {
-            let value = self.call_system(name, arguments)?;
-            return self.one_value(&call.column, &value);
+pub fn call(session: &mut Session, procedure: &Procedure, call: &Call) -> Result<Response> {
+    let values =
+        call.arguments.as_ref().map(|arguments| evaluate(session, arguments)).transpose()?;
+    let arguments: Arguments = call.names.iter().cloned().zip(values.unwrap_or_default()).collect();
+    let object = match procedure {
+        Procedure::Stored(object) => object,
+        Procedure::System(name) => {
+            let context = session.context();
+            let (value, notices) =
+                (call_system(&context, name, arguments)?, context.notices.into_inner());
+            return Ok(one_value(session, &call.column, &value)?.noting(notices));
         }
-        let object = self.require(ObjectKind::Procedure, &call.procedure, |_| false)?;
-        let Definition::Procedure(procedure) = &object.definition else {
-            unreachable!("it was found as one")
+    };
+    let procedure = object.as_procedure().expect("it was found as one");
+    let schema =
+        if procedure.runs_as_caller { &session.client.state.current } else { object.schema() }
+            .clone();
+    let caller = std::mem::replace(&mut session.client.state.current, schema);
+    let (identity, role) = (session.client.identity, session.client.state.role.clone());
+    if !procedure.runs_as_caller {
+        (session.client.identity.definer, session.client.state.role) =
+            (Some(object.grants.owner), None);
+    }
+    let returned = apart(session, |session| run_procedure(session, object, procedure, arguments));
+    if !procedure.runs_as_caller {
+        (session.client.state.current, session.client.identity, session.client.state.role) =
+            (caller, identity, role);
+    }
+    returning(session, &call.column, returned?)
+}
+
+pub fn execute_immediate(session: &mut Session, operands: &Query) -> Result<Response> {
+    let values = evaluate(session, operands)?;
+    let text = values[0]
+        .try_as_str()
+        .flatten()
+        .ok_or_else(|| Error::new(Code::TypeMismatch, "EXECUTE IMMEDIATE needs text"))?;
+    session.check_size(text)?;
+    let parameters = values[1..].iter().map(parameter).collect::<Result<Vec<_>>>()?;
+    apart(session, |session| session.run_inner(parse::single(text, &parameters)?))
+        .map_err(|error| inside(error, "the text of EXECUTE IMMEDIATE"))
+}
+
+/// Runs `work` with none of the present variables.
+fn apart<T>(session: &mut Session, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+    if session.client.locals.depth == MAX_DEPTH {
+        return Err(Error::new(
+            Code::TooComplex,
+            format!("calls are nested over {MAX_DEPTH} deep"),
+        ));
+    }
+    let outer = std::mem::take(&mut session.client.locals);
+    session.client.locals.depth = outer.depth + 1;
+    let outcome = crate::error::contain_panic(|| work(session));
+    session.client.locals = outer;
+    outcome
+}
+
+fn run_procedure(
+    session: &mut Session,
+    object: &Object,
+    procedure: &statement::Procedure,
+    arguments: Arguments,
+) -> Result<Returned> {
+    let wrong = |fault: String| {
+        Error::new(Code::UndefinedFunction, format!("{object} {fault}"))
+            .with_hint(format!("it takes {}", crate::catalog::signature(procedure)))
+    };
+    let mut given = BTreeMap::new();
+    for (position, (name, value)) in arguments.into_iter().enumerate() {
+        let named = |name: String| procedure.parameters.iter().position(|(own, ..)| *own == name);
+        let position = name
+            .map_or(Some(position), named)
+            .filter(|position| *position < procedure.parameters.len());
+        if position.is_none_or(|position| given.insert(position, value).is_some()) {
+            return Err(wrong("was given an argument that it does not take".to_owned()));
+        }
+    }
+    session.client.locals.scopes.push(BTreeMap::new());
+    for (position, (name, declared, default)) in procedure.parameters.iter().enumerate() {
+        let value = match (given.remove(&position), default) {
+            (Some(value), _) => value,
+            (None, Some(default)) => evaluate(session, &parse::value(default)?)?.remove(0),
+            (None, None) => return Err(wrong(format!("was given no {name}"))),
         };
-        let schema =
-            if procedure.runs_as_caller { self.current() } else { object.schema() }.clone();
-        let caller = std::mem::replace(&mut self.memory.current, schema);
-        let (identity, role) = (self.identity, self.memory.role.clone());
-        if !procedure.runs_as_caller {
-            (self.identity.definer, self.memory.role) = (Some(object.grants.owner), None);
-        }
-        let returned = self.apart(|session| session.run_procedure((&object, procedure), arguments));
-        if !procedure.runs_as_caller {
-            (self.memory.current, self.identity, self.memory.role) = (caller, identity, role);
-        }
-        self.returning(&call.column, returned?)
+        session.client.locals.declare(name, Local::Value(Some(*declared), ScalarValue::Null));
+        session.client.locals.assign(name, value)?;
     }
-
-    pub(in crate::session) fn execute_immediate(&mut self, operands: &Query) -> Result<Response> {
-        let values = self.values(operands)?;
-        let text = values[0]
-            .try_as_str()
-            .flatten()
-            .ok_or_else(|| Error::new(Code::TypeMismatch, "EXECUTE IMMEDIATE needs text"))?;
-        self.check_size(text)?;
-        let parameters = values[1..].iter().map(parameter).collect::<Result<Vec<_>>>()?;
-        self.apart(|session| session.run_inner(parse::single(text, &parameters)?))
-            .map_err(|error| inside(error, "the text of EXECUTE IMMEDIATE"))
-    }
-
-    /// Runs `work` with none of the present variables.
-    fn apart<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.locals.depth == MAX_DEPTH {
-            return Err(Error::new(
-                Code::TooComplex,
-                format!("calls are nested over {MAX_DEPTH} deep"),
-            ));
+    let body = parse::block(&procedure.body)?;
+    let returned = session
+        .balanced(|session| interpret(session, &body))
+        .map_err(|error| inside(error, object))?;
+    let conformed = match (returned, &procedure.returns) {
+        (Returned::Value(value), Returns::Value(declared)) => {
+            as_type(&value, *declared).map(Returned::Value)
         }
-        let outer = std::mem::take(&mut self.locals);
-        self.locals.depth = outer.depth + 1;
-        let outcome = crate::error::contain_panic(|| work(self));
-        self.locals = outer;
-        outcome
-    }
+        (Returned::Table(rows), Returns::Table(columns)) => {
+            with_columns(rows, columns).map(Returned::Table)
+        }
+        _ => Err(Error::new(Code::TypeMismatch, "it is not what RETURNS says")),
+    };
+    conformed.map_err(|error| error.within(format!("the result of {object}")))
+}
 
-    fn run_procedure(
-        &mut self,
-        (object, procedure): (&Object, &Procedure),
-        arguments: Arguments,
-    ) -> Result<Returned> {
-        let wrong = |fault: String| {
-            Error::new(Code::UndefinedFunction, format!("{object} {fault}"))
-                .with_hint(format!("it takes {}", crate::catalog::signature(procedure)))
-        };
-        let mut given = BTreeMap::new();
-        for (position, (name, value)) in arguments.into_iter().enumerate() {
-            let named =
-                |name: String| procedure.parameters.iter().position(|(own, ..)| *own == name);
-            let position = name
-                .map_or(Some(position), named)
-                .filter(|position| *position < procedure.parameters.len());
-            if position.is_none_or(|position| given.insert(position, value).is_some()) {
-                return Err(wrong("was given an argument that it does not take".to_owned()));
-            }
-        }
-        self.locals.scopes.push(BTreeMap::new());
-        for (position, (name, declared, default)) in procedure.parameters.iter().enumerate() {
-            let value = match (given.remove(&position), default) {
-                (Some(value), _) => value,
-                (None, Some(default)) => self.values(&parse::value(default)?)?.remove(0),
-                (None, None) => return Err(wrong(format!("was given no {name}"))),
-            };
-            self.locals.declare(name, Local::Value(Some(*declared), ScalarValue::Null));
-            self.locals.assign(name, value)?;
-        }
-        let body = parse::block(&procedure.body)?;
-        let returned = self
-            .balanced(|session| session.interpret(&body))
-            .map_err(|error| inside(error, object))?;
-        let conformed = match (returned, &procedure.returns) {
-            (Returned::Value(value), Returns::Value(declared)) => {
-                as_type(&value, *declared).map(Returned::Value)
-            }
-            (Returned::Table(rows), Returns::Table(columns)) => {
-                with_columns(rows, columns).map(Returned::Table)
-            }
-            _ => Err(Error::new(Code::TypeMismatch, "it is not what RETURNS says")),
-        };
-        conformed.map_err(|error| error.within(format!("the result of {object}")))
-    }
-
-    fn returning(&self, column: &str, returned: Returned) -> Result<Response> {
-        match returned {
-            Returned::Value(value) => self.one_value(column, &value),
-            Returned::Table(rows) => Ok(rows.into_response(self.done().timestamp)),
-        }
+fn returning(session: &Session, column: &str, returned: Returned) -> Result<Response> {
+    match returned {
+        Returned::Value(value) => one_value(session, column, &value),
+        Returned::Table(rows) => Ok(rows.into_response(session.done().timestamp)),
     }
 }
 

@@ -7,11 +7,11 @@ use tidewell_sql::ColumnType;
 use tidewell_sql::parse::Unparsed;
 use tidewell_sql::statement::{Action, Block, Declared, Operand, Query, Repetition, Rows, Step};
 
-use super::locals::{Local, is_not};
-use super::{as_type, only_row, row};
+use super::{evaluate, only_row, row};
+use crate::context::locals::{Local, as_type, is_not};
 use crate::error::{Code, Error, Result};
-use crate::session::listing::Listed;
-use crate::session::{Response, Session};
+use crate::response::{Listed, Response};
+use crate::session::Session;
 
 const KEPT_NOTICES: usize = 100;
 const STATEMENT_ERROR: &str = "statement_error";
@@ -59,46 +59,37 @@ impl From<Error> for Jump {
     }
 }
 
-impl Session {
-    /// The block sees the locals that the session has.
-    pub(super) fn interpret(&mut self, block: &Block) -> Result<Returned> {
-        let mut interpreter = Interpreter { session: self, handled: None };
-        let outcome = interpreter.scoped(|interpreter| {
-            let locals = &mut interpreter.session.locals;
-            for name in [
-                "sqlrowcount",
-                "sqlfound",
-                "sqlnotfound",
-                "sqlid",
-                "sqlerrm",
-                "sqlstate",
-                "sqlcode",
-            ] {
-                locals.report(name, ScalarValue::Null);
-            }
-            interpreter.block(block)
-        });
-        match outcome {
-            Ok(()) => Ok(Returned::Value(ScalarValue::Null)),
-            Err(Jump::Return(returned)) => Ok(returned),
-            Err(Jump::Raise(exception)) => Err(exception.error),
-            Err(Jump::Break(label) | Jump::Continue(label)) => {
-                let label =
-                    label.map(|label| format!(" that is called {label}")).unwrap_or_default();
-                Err(Error::new(
-                    Code::InvalidStatement,
-                    format!("BREAK or CONTINUE is in no loop{label}"),
-                ))
-            }
+/// The block sees the locals that the session has.
+pub fn interpret(session: &mut Session, block: &Block) -> Result<Returned> {
+    let mut interpreter = Interpreter { session, handled: None };
+    let outcome = interpreter.scoped(|interpreter| {
+        let locals = &mut interpreter.session.client.locals;
+        for name in
+            ["sqlrowcount", "sqlfound", "sqlnotfound", "sqlid", "sqlerrm", "sqlstate", "sqlcode"]
+        {
+            locals.report(name, ScalarValue::Null);
+        }
+        interpreter.block(block)
+    });
+    match outcome {
+        Ok(()) => Ok(Returned::Value(ScalarValue::Null)),
+        Err(Jump::Return(returned)) => Ok(returned),
+        Err(Jump::Raise(exception)) => Err(exception.error),
+        Err(Jump::Break(label) | Jump::Continue(label)) => {
+            let label = label.map(|label| format!(" that is called {label}")).unwrap_or_default();
+            Err(Error::new(
+                Code::InvalidStatement,
+                format!("BREAK or CONTINUE is in no loop{label}"),
+            ))
         }
     }
 }
 
 impl Interpreter<'_> {
     fn scoped<T>(&mut self, work: impl FnOnce(&mut Self) -> Flow<T>) -> Flow<T> {
-        self.session.locals.scopes.push(BTreeMap::new());
+        self.session.client.locals.scopes.push(BTreeMap::new());
         let outcome = work(self);
-        self.session.locals.scopes.pop();
+        self.session.client.locals.scopes.pop();
         outcome
     }
 
@@ -121,9 +112,9 @@ impl Interpreter<'_> {
     }
 
     fn handle(&mut self, exception: Box<Exception>, steps: &[Step]) -> Flow {
-        self.session.locals.declare_value("sqlerrm", exception.error.message());
-        self.session.locals.declare_value("sqlstate", exception.error.sqlstate());
-        self.session.locals.declare_value("sqlcode", exception.code);
+        self.session.client.locals.declare_value("sqlerrm", exception.error.message());
+        self.session.client.locals.declare_value("sqlstate", exception.error.sqlstate());
+        self.session.client.locals.declare_value("sqlcode", exception.code);
         let outer = self.handled.replace(exception);
         let outcome = self.steps(steps);
         self.handled = outer;
@@ -151,7 +142,7 @@ impl Interpreter<'_> {
             }
             Action::Sql(statement, variables) => {
                 let values = self.statement(statement, only_row)?;
-                self.session.locals.assign_all(variables, values)?
+                self.session.client.locals.assign_all(variables, values)?
             }
             Action::Declare(name, declared) => self.declare(name, declared)?,
             Action::Assign(name, operand) => self.assign(name, operand)?,
@@ -188,7 +179,7 @@ impl Interpreter<'_> {
                     (row(&listed.rows, *fetched)?, *fetched < listed.rows.num_rows());
                 *fetched += 1;
                 self.report_found(is_found);
-                self.session.locals.assign_all(variables, values)?
+                self.session.client.locals.assign_all(variables, values)?
             }
             Action::Close(name) => *self.cursor(name)? = None,
         }
@@ -202,28 +193,29 @@ impl Interpreter<'_> {
     ) -> Flow<T> {
         let mut response =
             self.session.run_inner(statement.clone()).map_err(raised(STATEMENT_ERROR))?;
-        let notices = self.session.notices.get_mut();
+        let notices = &mut self.session.notices;
         notices.append(&mut response.notices);
         notices.dedup();
         notices.truncate(KEPT_NOTICES);
         self.session
+            .client
             .locals
             .report("sqlid", ScalarValue::Utf8(response.query_id.map(|id| id.to_string())));
         if let Some(rows) = response.rows_affected {
-            self.session.locals.report("sqlrowcount", rows as i64);
+            self.session.client.locals.report("sqlrowcount", rows as i64);
             self.report_found(rows > 0);
         }
         take(response).map_err(raised(STATEMENT_ERROR))
     }
 
     fn report_found(&mut self, is_found: bool) {
-        self.session.locals.report("sqlfound", is_found);
-        self.session.locals.report("sqlnotfound", !is_found);
+        self.session.client.locals.report("sqlfound", is_found);
+        self.session.client.locals.report("sqlnotfound", !is_found);
     }
 
     fn value(&mut self, operand: &Operand) -> Flow<ScalarValue> {
         let values = match operand {
-            Operand::Expression(expression) => self.session.values(expression)?,
+            Operand::Expression(expression) => evaluate(self.session, expression)?,
             Operand::Statement(statement) => self.statement(statement, only_row)?,
         };
         let wrong = |values: Vec<_>| {
@@ -233,7 +225,7 @@ impl Interpreter<'_> {
     }
 
     fn holds(&mut self, condition: &Query) -> Flow<bool> {
-        Ok(as_type(&self.session.values(condition)?[0], ColumnType::Boolean)? == true.into())
+        Ok(as_type(&evaluate(self.session, condition)?[0], ColumnType::Boolean)? == true.into())
     }
 
     fn rows(&mut self, rows: &Rows) -> Flow<Listed> {
@@ -241,12 +233,12 @@ impl Interpreter<'_> {
             Rows::Statement(statement) => return self.statement(statement, Listed::collect),
             Rows::Named(name) => name,
         };
-        match self.session.locals.get(name)? {
+        match self.session.client.locals.get(name)? {
             Local::ResultSet(Some(listed)) => Ok(listed.clone()),
             Local::Cursor(Rows::Statement(statement), _) => {
                 self.statement(&statement.clone(), Listed::collect)
             }
-            Local::Cursor(Rows::Named(set), _) => match self.session.locals.get(set)? {
+            Local::Cursor(Rows::Named(set), _) => match self.session.client.locals.get(set)? {
                 Local::ResultSet(Some(listed)) => Ok(listed.clone()),
                 _ => Err(is_not(set, "a RESULTSET that has been given rows").into()),
             },
@@ -255,7 +247,7 @@ impl Interpreter<'_> {
     }
 
     fn cursor(&mut self, name: &str) -> Result<&mut Option<(Listed, usize)>> {
-        if let Local::Cursor(_, open) = self.session.locals.get_mut(name)? {
+        if let Local::Cursor(_, open) = self.session.client.locals.get_mut(name)? {
             Ok(open)
         } else {
             Err(is_not(name, "a cursor"))
@@ -268,8 +260,11 @@ impl Interpreter<'_> {
                 let value = operand
                     .as_ref()
                     .map_or(Ok(ScalarValue::Null), |operand| self.value(operand))?;
-                self.session.locals.declare(name, Local::Value(*declared, ScalarValue::Null));
-                return Ok(self.session.locals.assign(name, value)?);
+                self.session
+                    .client
+                    .locals
+                    .declare(name, Local::Value(*declared, ScalarValue::Null));
+                return Ok(self.session.client.locals.assign(name, value)?);
             }
             Declared::Cursor(rows) => Local::Cursor(rows.clone(), None),
             Declared::ResultSet(statement) => Local::ResultSet(
@@ -282,20 +277,20 @@ impl Interpreter<'_> {
                 Local::Exception { code: *code, message: message.clone() }
             }
         };
-        self.session.locals.declare(name, local);
+        self.session.client.locals.declare(name, local);
         Ok(())
     }
 
     fn assign(&mut self, name: &str, operand: &Operand) -> Flow {
         if let (Local::ResultSet(_), Operand::Statement(statement)) =
-            (self.session.locals.get(name)?, operand)
+            (self.session.client.locals.get(name)?, operand)
         {
             let rows = self.statement(statement, Listed::collect)?;
-            *self.session.locals.get_mut(name)? = Local::ResultSet(Some(rows));
+            *self.session.client.locals.get_mut(name)? = Local::ResultSet(Some(rows));
             return Ok(());
         }
         let value = self.value(operand)?;
-        Ok(self.session.locals.assign(name, value)?)
+        Ok(self.session.client.locals.assign(name, value)?)
     }
 
     fn exception(&self, name: Option<&str>) -> Result<Box<Exception>> {
@@ -308,7 +303,7 @@ impl Interpreter<'_> {
             };
             return self.handled.clone().ok_or_else(outside);
         };
-        let Local::Exception { code, message } = self.session.locals.get(name)? else {
+        let Local::Exception { code, message } = self.session.client.locals.get(name)? else {
             return Err(is_not(name, "an exception"));
         };
         Ok(Box::new(Exception {
@@ -328,11 +323,11 @@ impl Interpreter<'_> {
                 while self.pass(body, label)? && !self.holds(condition)? {}
             }
             Repetition::Count { variable, bounds, is_reversed } => {
-                let bounds = self.session.values(bounds)?;
+                let bounds = evaluate(self.session, bounds)?;
                 let mut range = bound(&bounds[0])?..=bound(&bounds[1])?;
                 while let Some(count) = if *is_reversed { range.next_back() } else { range.next() }
                 {
-                    self.session.locals.declare_value(variable, count);
+                    self.session.client.locals.declare_value(variable, count);
                     if !self.pass(body, label)? {
                         break;
                     }
@@ -343,6 +338,7 @@ impl Interpreter<'_> {
                 for index in 0..rows.num_rows() {
                     for (column, value) in columns.iter().zip(row(&rows, index)?) {
                         self.session
+                            .client
                             .locals
                             .declare_value(&format!("{variable}.{}", column.name), value);
                     }

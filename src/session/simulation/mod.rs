@@ -18,9 +18,10 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::services::Services;
-use super::{Engine, Session};
+use super::Session;
 use crate::clock::{Clock, micros};
+use crate::engine::Engine;
+use crate::engine::Services;
 use crate::error::Result;
 use crate::resources::Settings;
 use crate::scheduling::Scheduler;
@@ -86,7 +87,7 @@ impl Simulation {
     }
 
     fn services(&self) -> &Services {
-        &self.running.as_ref().unwrap().1.services
+        &self.running.as_ref().unwrap().1.engine.services
     }
 
     fn now(&self) -> u64 {
@@ -129,8 +130,8 @@ impl Simulation {
             let (scheduler, session, dispatcher) = self.running.as_mut().unwrap();
             let mut tick = || {
                 let wait = scheduler.tick().unwrap().min(dispatcher.tick().unwrap());
-                while !session.services.refresher.rounds.is_idle()
-                    || !session.services.tasks.is_idle()
+                while !session.engine.services.refresher.rounds.is_idle()
+                    || !session.engine.services.tasks.is_idle()
                 {
                     std::thread::yield_now();
                 }

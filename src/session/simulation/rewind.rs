@@ -6,7 +6,7 @@ use rand::prelude::*;
 
 use super::{DAY, MINUTE, SECOND, START, Simulation};
 use crate::clock::{Clock, micros};
-use crate::session::Engine;
+use crate::engine::Engine;
 use crate::storage::KeySource;
 
 const OBJECTS: &str = "

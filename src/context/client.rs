@@ -1,0 +1,67 @@
+//! Who sends a statement, and what their session has set.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tidewell_sql::parse::{Parsed, Unparsed};
+
+use super::SessionState;
+use super::job::Running;
+use super::locals::Locals;
+use crate::catalog::FIRST_USER;
+use crate::engine::Pass;
+use crate::error::{Code, Error, Result};
+use crate::storage::Id;
+
+#[derive(Default)]
+pub struct Client {
+    pub identity: Identity,
+    /// What it was let in by, if it has come through a port.
+    pub pass: Option<Arc<Pass>>,
+    pub state: SessionState,
+    /// The settings of its PostgreSQL connection, if it has one.
+    pub connection: Option<BTreeMap<&'static str, String>>,
+    /// The variables of the blocks that are running.
+    pub locals: Locals,
+    /// The run of a task or an alert that it is.
+    pub job: Option<Running>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub user: Id,
+    /// The owner of the task or procedure that is running.
+    pub definer: Option<Id>,
+}
+
+impl Default for Identity {
+    fn default() -> Self {
+        Self { user: FIRST_USER, definer: None }
+    }
+}
+
+impl Identity {
+    pub fn author(self) -> Id {
+        self.definer.unwrap_or(self.user)
+    }
+
+    pub fn is_signed_in_as(self, user: Id) -> bool {
+        self.definer.is_none() && self.user == user
+    }
+}
+
+impl Client {
+    /// Parsing needs the client, since IDENTIFIER makes a name of a variable.
+    pub fn parse(&self, statement: Unparsed) -> Result<Parsed> {
+        Ok(statement.parse(&|variable| self.name_in(variable).map_err(|error| error.detail))?)
+    }
+
+    /// The text of a variable in IDENTIFIER.
+    fn name_in(&self, variable: &str) -> Result<String> {
+        let text = match variable.strip_prefix(':') {
+            Some(local) => self.locals.value(local)?.try_as_str().flatten().map(str::to_owned),
+            None => self.state.variable(variable)?.1,
+        };
+        text.ok_or_else(|| Error::new(Code::TypeMismatch, "IDENTIFIER needs text"))
+    }
+}

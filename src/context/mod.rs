@@ -1,0 +1,147 @@
+//! What one statement runs in: the engine, the client that sent it, and what the statement itself has gathered.
+
+mod client;
+pub mod job;
+pub mod locals;
+mod names;
+mod session_state;
+pub mod streams;
+
+use std::sync::Arc;
+
+pub use client::{Client, Identity};
+pub use names::CheckedNames;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+pub use session_state::SessionState;
+use tidewell_sql::SchemaName;
+use tidewell_sql::plan::Bound;
+
+use crate::activity::Activity;
+use crate::catalog::{DEFAULT_WAREHOUSE, NOBODY, Object, Objects, Path, Rights, State};
+use crate::engine::Services;
+use crate::error::Result;
+use crate::history::QueryId;
+use crate::query::{Source, StoredTable};
+use crate::response::Response;
+use crate::storage::{Id, Timestamp};
+use crate::streams::Runner;
+use crate::writing::Transaction;
+
+pub struct Context<'a> {
+    pub services: &'a Services,
+    pub client: &'a Client,
+    /// Cancelling it cancels the statement.
+    pub activity: Arc<Activity>,
+    /// `None` for what QUERY_HISTORY leaves out.
+    pub query_id: Option<QueryId>,
+    /// The names that its privileges were checked on.
+    pub checked: Option<&'a CheckedNames>,
+    /// It writes rows, and so consumes the streams that it reads.
+    pub is_consuming: bool,
+    /// The session's open transaction, or the statement's own once it has needed one.
+    pub transaction: Mutex<Option<Transaction>>,
+    pub notices: Mutex<Vec<String>>,
+    /// The clock of a statement that deletes what frozen regions come from. They have been asked to freeze by it.
+    pub deleting_at: Mutex<Option<Timestamp>>,
+    /// What the session is to remember if the statement succeeds.
+    pub changed_session: Mutex<Option<SessionState>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(services: &'a Services, client: &'a Client, activity: Arc<Activity>) -> Self {
+        Self {
+            services,
+            client,
+            activity,
+            query_id: None,
+            checked: None,
+            is_consuming: false,
+            transaction: Mutex::default(),
+            notices: Mutex::default(),
+            deleting_at: Mutex::default(),
+            changed_session: Mutex::default(),
+        }
+    }
+}
+
+impl Context<'_> {
+    pub fn current(&self) -> &SchemaName {
+        &self.client.state.current
+    }
+
+    /// The name that the statement is accounted to.
+    pub fn warehouse(&self) -> &str {
+        self.client.state.warehouse.as_deref().unwrap_or(DEFAULT_WAREHOUSE)
+    }
+
+    pub fn change_session(&self, change: impl FnOnce(&mut SessionState)) {
+        change(self.changed_session.lock().get_or_insert_with(|| self.client.state.clone()));
+    }
+
+    pub fn state(&self) -> State {
+        self.services.catalog.state()
+    }
+
+    pub fn done(&self) -> Response {
+        Response::done(self.services.catalog.store.now())
+    }
+
+    pub fn runner(&self) -> Runner<'_> {
+        (&self.services.refresher.batch, &self.activity)
+    }
+
+    pub fn stored(&self, table: &Object, bounds: Vec<Bound>, state: &State) -> Result<StoredTable> {
+        let serving = &*self.services.refresher;
+        let source =
+            Source { state, serving: Some(serving), activity: &self.activity, keyed: None };
+        StoredTable::new(table, None, bounds, &source)
+    }
+
+    pub fn transaction(&self) -> MappedMutexGuard<'_, Transaction> {
+        MutexGuard::map(self.transaction.lock(), |slot| {
+            slot.get_or_insert_with(|| self.services.writing.begin())
+        })
+    }
+
+    pub fn lock(&self, table: Id) -> Result<()> {
+        self.transaction().lock(table, &|| self.activity.check())
+    }
+
+    /// Whose statement it is, whatever role they have taken.
+    pub fn author(&self) -> Id {
+        self.client.identity.author()
+    }
+
+    /// The user or role whose rights it has. A role that it has lost gives none, until it takes another.
+    pub fn actor(&self, objects: &Objects) -> Id {
+        let is_disabled =
+            objects.principal(self.client.identity.user).is_some_and(|user| user.is_disabled);
+        if is_disabled && self.client.identity.definer.is_none() {
+            return NOBODY;
+        }
+        let Some(role) = &self.client.state.role else { return self.author() };
+        let role = objects.get(&Path::Role(role.clone())).map(|role| role.id);
+        role.filter(|role| objects.rights(self.author()).acts_for(*role)).unwrap_or(NOBODY)
+    }
+
+    pub fn rights<'a>(&self, objects: &'a Objects) -> Rights<'a> {
+        objects.rights(self.actor(objects))
+    }
+
+    pub fn reader<'a>(&self, state: &'a State) -> impl tidewell_sql::binder::Catalog + use<'a> {
+        state.read_by(self.actor(&state.objects))
+    }
+
+    /// The owner of what it creates.
+    pub fn creator(&self, objects: &Objects) -> Id {
+        let actor = self.actor(objects);
+        let role = objects.principal(actor).and_then(|user| user.default_role.clone());
+        let role = role.and_then(|role| objects.get(&Path::Role(role))).map(|role| role.id);
+        role.filter(|role| objects.rights(actor).acts_for(*role)).unwrap_or(actor)
+    }
+
+    /// Whether it may see or cancel the statements of an author.
+    pub fn answers_for(&self, author: Id, objects: &Objects) -> bool {
+        author == self.author() || self.rights(objects).acts_for(author)
+    }
+}

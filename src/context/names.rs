@@ -1,0 +1,122 @@
+//! Finds the objects that names stand for, and notices when a name has come to stand for another.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_sql::{Name, parse};
+
+use super::Context;
+use crate::catalog::{Object, Objects, Path, State};
+use crate::error::{Code, Error, Result};
+use crate::ingest::Names;
+
+/// The names that a statement's privileges were checked on, and the definitions at that time. It acts on
+/// what they meant then, or not at all.
+pub struct CheckedNames {
+    objects: Arc<Objects>,
+    names: Vec<Path>,
+    /// The statement has changed a definition itself, so it can neither be checked nor run again.
+    has_edited: AtomicBool,
+}
+
+impl CheckedNames {
+    pub fn new(objects: Arc<Objects>, names: Vec<Path>) -> Self {
+        Self { objects, names, has_edited: false.into() }
+    }
+
+    pub fn objects(&self) -> &Arc<Objects> {
+        &self.objects
+    }
+
+    pub fn note_edit(&self) {
+        self.has_edited.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_edited(&self) -> bool {
+        self.has_edited.load(Ordering::Relaxed)
+    }
+}
+
+impl Context<'_> {
+    /// Fails if a name that was checked means another object in `now`, or one of another owner.
+    pub fn check_still_authorized(&self, now: &Objects) -> Result<()> {
+        let Some(checked) = self.checked.filter(|checked| !checked.has_edited()) else {
+            return Ok(());
+        };
+        let meaning = |objects: &Objects, name: &Path| {
+            objects.get(name).map(|object| (object.id, object.grants.owner))
+        };
+        match checked
+            .names
+            .iter()
+            .find(|name| meaning(&checked.objects, name) != meaning(now, name))
+        {
+            Some(name) => {
+                Err(Error::new(Code::Conflict, format!("{name} was defined anew meanwhile")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Whether an error can come from a change of definitions since they were `then`.
+    pub fn was_overtaken(&self, error: &Error, then: &Arc<Objects>) -> bool {
+        error.code() == Code::Conflict && !Arc::ptr_eq(then, &self.services.catalog.objects())
+    }
+
+    /// The named object, which must be of this kind or of one that `will_do`.
+    pub fn find_in<'o>(
+        &self,
+        objects: &'o Objects,
+        kind: ObjectKind,
+        name: &Name,
+        will_do: fn(ObjectKind) -> bool,
+    ) -> Result<&'o Arc<Object>> {
+        match objects.get(&Path::resolve(kind, name, self.current())?) {
+            Some(object) if will_do(object.kind()) => Ok(object),
+            _ => objects.find(kind, name, self.current()),
+        }
+    }
+
+    /// The same, among the latest definitions.
+    pub fn require(
+        &self,
+        kind: ObjectKind,
+        name: &Name,
+        will_do: fn(ObjectKind) -> bool,
+    ) -> Result<Arc<Object>> {
+        self.find_in(&self.services.catalog.objects(), kind, name, will_do).cloned()
+    }
+
+    /// The object that a string names.
+    pub fn named(&self, kind: ObjectKind, text: &str) -> Result<Arc<Object>> {
+        let name = parse::name(text)
+            .map_err(|error| Error::from(error).within(format!("name '{text}'")))?;
+        self.require(kind, &Name { location: None, ..name }, |_| false)
+    }
+
+    pub fn named_with(
+        &self,
+        kind: ObjectKind,
+        text: &str,
+        privilege: Privilege,
+    ) -> Result<Arc<Object>> {
+        let object = self.named(kind, text)?;
+        self.rights(&self.services.catalog.objects()).require(&object, privilege).map(|()| object)
+    }
+
+    pub fn readable<'s>(&self, path: &Path, state: &'s State) -> Result<&'s Arc<Object>> {
+        let object = state.objects.require(path)?;
+        state.check_reading(object, self.actor(&state.objects)).map(|()| object)
+    }
+
+    /// Finds stages and file formats.
+    pub fn names<'s>(&'s self, state: &'s State) -> Names<'s> {
+        Names {
+            state,
+            store: &self.services.catalog.store,
+            current: self.current(),
+            actor: self.actor(&state.objects),
+        }
+    }
+}

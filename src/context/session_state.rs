@@ -1,0 +1,75 @@
+//! What a session remembers between statements. An HTTP client carries it from request to request.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tidewell_sql::statement::{Assignment, Limit, Switch};
+use tidewell_sql::{ColumnType, SchemaName, suggest};
+
+use crate::error::{Code, Error, Result};
+use crate::history::QueryId;
+
+const KEPT_QUERY_IDS: usize = 10;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SessionState {
+    #[serde(flatten)]
+    pub current: SchemaName,
+    /// The role of USE ROLE.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
+    /// That of USE WAREHOUSE.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warehouse: Option<String>,
+    /// In milliseconds.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<Limit, u64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub switches: BTreeMap<Switch, bool>,
+    /// The token of the open transaction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transaction: Option<String>,
+    /// Each with its type, and its value as text.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, (ColumnType, Option<String>)>,
+    /// The last comes last.
+    #[serde(default)]
+    pub query_ids: Vec<String>,
+}
+
+impl SessionState {
+    pub fn limit(&self, limit: Limit) -> Option<Duration> {
+        self.limits.get(&limit).copied().map(Duration::from_millis)
+    }
+
+    /// Each is on unless it has been set.
+    pub fn is_on(&self, switch: Switch) -> bool {
+        self.switches.get(&switch).copied().unwrap_or(true)
+    }
+
+    /// Takes any assignment that needs no query to be run.
+    pub fn set_parameter(&mut self, assignment: &Assignment) {
+        match assignment {
+            Assignment::Limit(limit, Some(time)) => {
+                _ = self.limits.insert(*limit, time.as_millis() as u64)
+            }
+            Assignment::Limit(limit, None) => _ = self.limits.remove(limit),
+            Assignment::Switch(switch, Some(is_on)) => _ = self.switches.insert(*switch, *is_on),
+            Assignment::Switch(switch, None) => _ = self.switches.remove(switch),
+            Assignment::Variable(name, _) => drop(self.variables.remove(name)),
+        }
+    }
+
+    pub fn variable(&self, name: &str) -> Result<(ColumnType, Option<String>)> {
+        self.variables.get(name).cloned().ok_or_else(|| {
+            Error::new(Code::UndefinedObject, format!("variable ${name} does not exist"))
+                .with_hint(format!("SET {name} = ..."))
+                .with_hint(suggest(name, self.variables.keys()))
+        })
+    }
+    pub fn note(&mut self, id: QueryId) {
+        self.query_ids.push(id.to_string());
+        self.query_ids.drain(..self.query_ids.len().saturating_sub(KEPT_QUERY_IDS));
+    }
+}

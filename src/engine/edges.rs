@@ -1,0 +1,20 @@
+//! The arrows of the console's graph, which are kept since finding them parses every definition.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::catalog::Objects;
+use crate::storage::Id;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Edge {
+    pub from: Id,
+    pub to: Id,
+}
+
+/// Those of the last version of the catalog that was asked about.
+#[derive(Default)]
+pub struct KnownEdges(pub Mutex<(Arc<Objects>, BTreeSet<Edge>)>);

@@ -1,0 +1,80 @@
+//! All that sessions share: the catalog, the threads that refresh, load and send, locks, history and logins.
+
+mod edges;
+mod journal;
+mod login;
+pub mod outbound;
+mod parking;
+mod pass;
+mod rewind;
+mod services;
+mod throttle;
+mod unread;
+mod upkeep;
+mod verify;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use edges::Edge;
+pub use journal::query_type;
+pub use login::{Credentials, Origin};
+pub use parking::{Ticket, rolled_back};
+pub use pass::Pass;
+pub use services::Services;
+use tokio::sync::watch;
+pub use upkeep::rewritable;
+
+use crate::background::Background;
+use crate::error::Error;
+use crate::resources::Resources;
+use crate::scheduling::Node;
+
+/// A running engine over one data directory. It refreshes dynamic tables and runs pipes and tasks until it
+/// and all its sessions are dropped. Its calls block.
+#[derive(Clone)]
+pub struct Engine {
+    /// The thread that starts tasks. The sessions that run tasks do not hold it, so it stops with the last of
+    /// the others. It is dropped before the services.
+    #[expect(dead_code, reason = "it is held only to be dropped")]
+    pub(crate) dispatcher: Option<Arc<Background>>,
+    pub(crate) services: Arc<Services>,
+}
+
+impl Engine {
+    pub(crate) fn resources(&self) -> &Arc<Resources> {
+        self.services.refresher.resources()
+    }
+
+    /// Fails every client's statement, now and from now on.
+    pub(crate) fn turn_clients_away(&self) {
+        self.services.clients.fail(Error::shutting_down());
+    }
+
+    /// It changes whenever there may be new changes to read.
+    pub(crate) fn moves(&self) -> watch::Receiver<()> {
+        self.services.catalog.store.watch()
+    }
+
+    /// Refreshes the tables that are past their lag, for a process too brief for the scheduler.
+    pub(crate) fn catch_up(&self) {
+        let (state, graph) = self.services.refresher.graph();
+        let is_late = |node: &&Node| {
+            let frontier = state.snapshot.log(node.object.id).map_or(0, |log| log.frontier());
+            let since = if node.table().readable_from.is_some() {
+                frontier
+            } else {
+                node.object.created_at
+            };
+            node.schedule.is_some_and(|schedule| {
+                Duration::from_micros(state.snapshot.time.saturating_sub(since)) > schedule.lag()
+            })
+        };
+        let late: Vec<_> =
+            graph.nodes.values().filter(is_late).map(|node| node.object.clone()).collect();
+        // A failure shows in the table's state and history.
+        drop(crate::with_deep_stack(|| {
+            self.services.refresher.refresh(&late, &Default::default())
+        }));
+    }
+}

@@ -1,0 +1,212 @@
+//! The parts of a running engine, which all its sessions share.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Runtime;
+
+use super::edges::KnownEdges;
+use super::journal::Journal;
+use super::login::Logins;
+use super::parking::Parked;
+use super::pass::Passes;
+use super::unread::Unread;
+use super::upkeep::Upkeep;
+use crate::activity::Activity;
+use crate::background::{Background, warn_seldom};
+use crate::catalog::{Catalog, DAY_MICROS, instant};
+use crate::clock::Clock;
+use crate::dataflow::Reason;
+use crate::error::Result;
+use crate::ingest::{Pipes, release_claims, remove_unfinished_uploads};
+use crate::resources::{Resources, Settings, watch_memory};
+use crate::scheduling::{Refresher, Scheduler};
+use crate::sinks::Sinks;
+use crate::storage::KeySource;
+use crate::tasks::Tasks;
+use crate::writing::Writing;
+
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// How often the slot of a pipe that is gone is tried again.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(5);
+/// How long the last checkpoints may hold up a close.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(8);
+
+pub struct Services {
+    pub catalog: Arc<Catalog>,
+    pub refresher: Arc<Refresher>,
+    pub pipes: Pipes,
+    pub sinks: Sinks,
+    pub journal: Arc<Journal>,
+    pub upkeep: Arc<Upkeep>,
+    pub writing: Arc<Writing>,
+    pub parked: Arc<Parked>,
+    pub tasks: Arc<Tasks>,
+    pub unread: Arc<Unread>,
+    pub logins: Logins,
+    pub passes: Arc<Passes>,
+    pub edges: KnownEdges,
+    pub threads: usize,
+    /// What every client's statement works for.
+    pub clients: Arc<Activity>,
+    /// It is the scratch engine of a dry run, so it must load nothing and call nobody.
+    pub is_dry_run: bool,
+    pub started_at: crate::storage::Timestamp,
+    background: Vec<Background>,
+    runtime: Option<Runtime>,
+}
+
+impl Services {
+    /// Nothing happens by itself until these are `started`.
+    pub fn open(
+        directory: &Path,
+        key: &KeySource,
+        settings: Settings,
+        clock: Clock,
+    ) -> Result<Self> {
+        let (catalog, threads) =
+            (Arc::new(Catalog::open(directory, key, clock)?), settings.workers);
+        let resources = Arc::new(Resources::new(settings, catalog.store.path().join("scratch")));
+        drop(std::fs::remove_dir_all(&resources.scratch));
+        remove_unfinished_uploads(&catalog.store);
+        tidewell_connectors::choose_tls_provider();
+        let journal = Arc::new(Journal::open(&catalog.store)?);
+        let runtime = crate::query::start_threads(threads)?;
+        let refresher = Arc::new(crate::with_deep_stack(|| {
+            Refresher::new(catalog.clone(), runtime.handle().clone(), resources)
+        }));
+        let writing = Arc::new(Writing::new(catalog.clone()));
+        let tasks = Arc::new(Tasks::open(catalog.clone())?);
+        Ok(Self {
+            unread: Arc::default(),
+            clients: Arc::default(),
+            logins: Logins::default(),
+            passes: Arc::default(),
+            is_dry_run: false,
+            started_at: catalog.store.now(),
+            edges: KnownEdges::default(),
+            pipes: Pipes::new(catalog.clone(), refresher.clone(), writing.clone(), threads),
+            sinks: Sinks::new(catalog.clone(), refresher.clone()),
+            upkeep: Arc::new(Upkeep::new(
+                catalog.clone(),
+                refresher.clone(),
+                journal.clone(),
+                writing.clone(),
+                tasks.history.clone(),
+            )),
+            tasks,
+            parked: Arc::default(),
+            writing,
+            background: Vec::new(),
+            runtime: Some(runtime),
+            catalog,
+            refresher,
+            journal,
+            threads,
+        })
+    }
+
+    pub fn for_dry_run(mut self) -> Self {
+        self.is_dry_run = true;
+        self.refresher.warehouses.only_rehearse();
+        self
+    }
+
+    pub fn started(mut self) -> Result<Self> {
+        if self.started_at > self.catalog.store.clock.wall() + DAY_MICROS {
+            tracing::warn!(
+                "the timeline is at {}, far ahead of the clock; if the clock is right, stop the server \
+                 and run `tidewell rewind`",
+                instant(self.started_at)
+            );
+        }
+        let (refresher, journal) = (self.refresher.clone(), self.journal.clone());
+        let [storage, history, indexes, checkpoints, warehouses] =
+            [(); 5].map(|()| self.upkeep.clone());
+        let unread = self.unread.clone();
+        let interval = refresher
+            .resources()
+            .settings
+            .checkpoint_interval
+            .clamp(UPKEEP_INTERVAL / 10, UPKEEP_INTERVAL);
+        let (parked, clock) = (self.parked.clone(), self.catalog.store.clock.clone());
+        let catalog = self.catalog.clone();
+        let (passes, definitions) = (self.passes.clone(), self.catalog.clone());
+        self.background = vec![
+            Scheduler::new(self.refresher.clone()).spawn()?,
+            Background::spawn("upkeep", move |stop| {
+                while stop.sleep(UPKEEP_INTERVAL) {
+                    storage.tend_storage(&|| stop.is_requested());
+                }
+            })?,
+            Background::spawn("indexes", move |stop| {
+                indexes.tend_indexes();
+                while stop.sleep(UPKEEP_INTERVAL) {
+                    indexes.tend_indexes();
+                }
+            })?,
+            Background::spawn("sources", move |stop| {
+                while stop.sleep(RELEASE_INTERVAL) {
+                    if let Err(error) = release_claims(&catalog, |_| true, &|| stop.is_requested())
+                    {
+                        warn_seldom(error.to_string());
+                    }
+                }
+            })?,
+            Background::spawn("memory", move |stop| {
+                let running = || {
+                    let refreshes = refresher.running().into_iter().map(|(_, activity)| activity);
+                    let all = refreshes.chain(journal.statements.activities());
+                    let reading =
+                        all.filter(|own| own.rows_read.get() + own.rows_to_read.get() > 0);
+                    reading.map(|own| (own.age(), own)).collect()
+                };
+                watch_memory(refresher.resources(), running, &stop)
+            })?,
+            Background::spawn("warehouses", move |stop| {
+                while stop.sleep(UPKEEP_INTERVAL) {
+                    warehouses.tend_warehouses(&|| stop.check());
+                }
+            })?,
+            Background::spawn("checkpoints", move |stop| {
+                while stop.sleep(interval) {
+                    checkpoints.save_checkpoints(Reason::Interval, &|| stop.check());
+                }
+            })?,
+            Background::spawn("history", move |stop| {
+                while stop.sleep(UPKEEP_INTERVAL) {
+                    passes.review(&definitions);
+                    parked.roll_back_abandoned(clock.steady());
+                    unread.forget_abandoned(clock.steady());
+                    history.store_history(false);
+                }
+            })?,
+        ];
+        self.pipes.reconcile()?;
+        self.sinks.reconcile()?;
+        Ok(self)
+    }
+}
+
+/// Waits for every thread, so that the data directory is free afterwards.
+impl Drop for Services {
+    fn drop(&mut self) {
+        self.catalog.store.close();
+        self.pipes.stop();
+        self.sinks.stop();
+        self.background.iter_mut().for_each(Background::signal);
+        if !self.background.is_empty() {
+            let deadline = Activity::with_timeout(&Arc::default(), CLOSING_PATIENCE);
+            crate::with_deep_stack(|| {
+                self.upkeep.save_checkpoints(Reason::Closing, &|| deadline.check())
+            });
+        }
+        self.refresher.stop();
+        self.background.clear();
+        // A runtime may not be dropped inside another, and the caller might be in one.
+        let runtime = self.runtime.take();
+        std::thread::scope(|scope| drop(scope.spawn(|| drop(runtime))));
+        self.upkeep.store_history(true);
+    }
+}

@@ -1,0 +1,19 @@
+//! Batches of a stream's changes that a client is partway through.
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+
+use crate::response::Pages;
+use crate::storage::Id;
+
+/// The batches whose next page is expected, each with its stream and a deadline on the steady clock.
+/// One that is not here is read again.
+#[derive(Default)]
+pub struct Unread(pub Mutex<VecDeque<(Id, Pages, u64)>>);
+
+impl Unread {
+    pub fn forget_abandoned(&self, now: u64) {
+        self.0.lock().retain(|(.., deadline)| *deadline > now);
+    }
+}

@@ -1,0 +1,171 @@
+//! Follows the changes of whatever has a name. A batch is read only as fast as its pages are taken, and
+//! meanwhile later changes wait in storage.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::{Column, ColumnType, arrow_schema};
+
+use super::tables::table_name;
+use crate::catalog::{DAY_MICROS, Object, Path, State, instant};
+use crate::context::Context;
+use crate::error::{Code, Error, Result};
+use crate::response::{Page, Pages, Paging};
+use crate::scheduling::Hold;
+use crate::session::Session;
+use crate::storage::Timestamp;
+use crate::streams::{Changes, Offset, Start};
+
+pub struct Subscription {
+    session: Session,
+    path: Path,
+    limit: Option<usize>,
+    /// The end of the last batch that was begun, and what keeps the changes after it.
+    end: (Offset, Hold),
+    pages: Option<Pages>,
+}
+
+impl Subscription {
+    /// With no `since` and no cursor, the first batch is the whole table.
+    pub fn start(
+        session: Session,
+        name: &str,
+        since: Option<Timestamp>,
+        paging: Paging,
+    ) -> Result<Subscription> {
+        let context = session.context();
+        let (path, state) =
+            (Path::Relation(table_name(name)?.as_object(context.current())?), context.state());
+        let source = source(context.readable(&path, &state)?)?;
+        let through = paging.cursor.map_or(state.snapshot.time, |cursor| cursor.frontier);
+        let mut end = Offset::at(source, through.min(state.snapshot.time), &state)?;
+        let since = paging.cursor.map(|cursor| cursor.since).or(since).filter(|since| *since > 0);
+        if let Some(time) = since.or(paging.cursor.map(|cursor| cursor.frontier)) {
+            check_known_since(time, (source, &end), &state)?;
+            end.time = end.time.max(time);
+        }
+        let changes = Changes::new(
+            source,
+            (since.map_or(Start::Nothing, Start::After), end.time),
+            false,
+            &state,
+        )?;
+        let pages =
+            pages_of(&context, &changes, (since.unwrap_or(0), end.time))?.resumed(paging.cursor)?;
+        let end = holding(&context, end);
+        drop(context);
+        Ok(Self { end, session, path, limit: paging.limit, pages: Some(pages) })
+    }
+}
+
+fn holding(context: &Context, offset: Offset) -> (Offset, Hold) {
+    let hold = context
+        .services
+        .refresher
+        .holds
+        .hold(offset.tables().iter().map(|table| (*table, offset.time)).collect());
+    (offset, hold)
+}
+
+fn pages_of(
+    context: &Context,
+    changes: &Changes,
+    span: (Timestamp, Timestamp),
+) -> Result<Pages> {
+    let diff = Column { name: "diff".to_owned(), column_type: ColumnType::Int, nullable: true };
+    let (width, mut columns) = (changes.columns.len(), [&changes.columns[..], &[diff]].concat());
+    columns.iter_mut().for_each(|column| column.nullable = true);
+    let schema = arrow_schema(&columns);
+    let with_diff = move |batch: RecordBatch| {
+        let actions = batch.column(width).as_string::<i32>().iter();
+        let diffs: ArrayRef = Arc::new(Int64Array::from_iter_values(
+            actions.map(|action| if action == Some("INSERT") { 1 } else { -1 }),
+        ));
+        Ok(RecordBatch::try_new(schema.clone(), [&batch.columns()[..width], &[diffs]].concat())?)
+    };
+    Ok(Pages::new(
+        span,
+        columns,
+        Box::new(changes.batches(false, context.runner())?.map(move |batch| with_diff(batch?))),
+    ))
+}
+
+impl Subscription {
+    /// The next page, if the frontier has moved. A plain table's always has, so that with no change it
+    /// gives one only if it `is_overdue`.
+    pub fn next(&mut self, is_overdue: bool) -> Result<Option<Page>> {
+        let Some(mut pages) = self.next_batch(is_overdue)? else { return Ok(None) };
+        let page = pages.page(self.limit)?;
+        self.pages = page.cursor.map(|_| pages);
+        Ok(Some(page))
+    }
+
+    /// The same, but all that is left of a batch.
+    pub fn next_batch(&mut self, is_overdue: bool) -> Result<Option<Pages>> {
+        let context = self.session.context();
+        context.readable(&self.path, &context.state())?;
+        let pages = match self.pages.take() {
+            Some(pages) => pages,
+            None => {
+                let (state, from) = (context.state(), &self.end.0);
+                let source = source(state.objects.require(&self.path)?)?;
+                let has_moved = source.kind().is_dynamic()
+                    && state.snapshot.log(source.id)?.frontier() > from.time;
+                if !has_moved && !is_overdue && from.last_waiting(source, &state).is_none() {
+                    return Ok(None);
+                }
+                let position =
+                    from.towards(source, (state.snapshot.time, false), &state, context.runner())?;
+                // A dynamic table that has taken the name may have yet to pass the old one's frontier.
+                if position.to.time <= from.time {
+                    return Ok(None);
+                }
+                let pages = pages_of(&context, &position.changes, (from.time, position.to.time))?;
+                self.end = holding(&context, position.to);
+                pages
+            }
+        };
+        Ok(Some(pages))
+    }
+}
+
+fn source(source: &Arc<Object>) -> Result<&Arc<Object>> {
+    if source.kind() == ObjectKind::Stream {
+        return Err(Error::new(Code::WrongObjectKind, format!("{source} is not a table"))
+            .with_hint(format!("read it at /v1/streams/{}", source.path)));
+    }
+    source.readable_from().map(|_| source)
+}
+
+/// Fails unless the name has meant the same since `time`, and the changes after that are retained.
+fn check_known_since(
+    time: Timestamp,
+    (source, end): (&Object, &Offset),
+    state: &State,
+) -> Result<()> {
+    if time > state.snapshot.time {
+        return Err(Error::new(Code::InvalidOption, format!("since {time} is in the future")));
+    }
+    let tables =
+        end.tables().iter().filter_map(|table| state.objects.by_id(*table).map(AsRef::as_ref));
+    for object in tables.chain([source]) {
+        let log = state.snapshot.log(object.id).ok();
+        let oldest = state
+            .snapshot
+            .time
+            .saturating_sub(u64::from(state.objects.retention_days(object)) * DAY_MICROS);
+        let reason = if time < object.readable_from()? || object.renamed_at >= Some(time) {
+            "was created, renamed or swapped since"
+        } else if log.is_some_and(|log| {
+            log.since() > time || log.first_change_after(time).is_some_and(|first| first < oldest)
+        }) {
+            "no longer keeps its changes since"
+        } else {
+            continue;
+        };
+        return Err(Error::new(Code::Expired, format!("{object} {reason} {}", instant(time)))
+            .with_hint("subscribe again with no since".to_owned()));
+    }
+    Ok(())
+}

@@ -1,0 +1,193 @@
+//! Reads and appends that name a table directly, with no SQL.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{RecordBatch, Scalar};
+use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::cmp;
+use bytes::Bytes;
+use datafusion::common::ScalarValue;
+use tidewell_connectors::{FileFormat, parse_value};
+use tidewell_sql::functions::{canonical_floats, canonical_variants};
+use tidewell_sql::plan::Bound;
+use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_sql::{Column, ColumnType, Name, arrow_schema, parse, suggest};
+
+use crate::catalog::{Object, Path, State};
+use crate::context::Context;
+use crate::dataflow::Equality;
+use crate::error::{Code, Error, Result};
+use crate::ingest::{Target, append};
+use crate::query::{Source, StoredTable, renamed};
+use crate::response::Response;
+use crate::scheduling::AtOnce;
+use crate::statement::execute::query::fresh_state;
+use crate::storage::Batches;
+use crate::system_tables::QueryEnvironment;
+
+#[derive(Default)]
+pub struct TableRead {
+    /// Column names, each with the value that it must have, as text.
+    pub filters: Vec<(String, String)>,
+    pub limit: Option<usize>,
+    /// Refresh the dynamic tables that are read first.
+    pub fresh: bool,
+}
+
+pub fn read_table(context: &Context, name: &str, read: &TableRead) -> Result<Response> {
+    let path = Path::Relation(table_name(name)?.as_object(context.current())?);
+    let tables = |state: &State| match context.readable(&path, state)? {
+        table if table.kind().has_rows() => Ok((state.binding_of([table.id]), ())),
+        view => Ok((
+            state.binding(
+                &state
+                    .resolve_view(view, &QueryEnvironment::new(context, state).dry())?
+                    .dependencies,
+            ),
+            (),
+        )),
+    };
+    let ((), state) =
+        fresh_state(context, context.state(), read.fresh.then_some(Duration::ZERO), tables)?;
+    let object = context.readable(&path, &state)?;
+    let Some(columns) = object.columns().filter(|_| object.kind().has_rows()) else {
+        let view = state.resolve_view(object, &QueryEnvironment::new(context, &state))?;
+        let equalities = equalities(object, &view.columns, read)?;
+        let rows = matching(
+            context.services.refresher.query(&view, &state, &context.activity)?,
+            &view.columns,
+            equalities,
+            read.limit,
+        );
+        return Ok(Response::rows(view.columns, rows, state.snapshot.time));
+    };
+    let equalities = equalities(object, &columns.list, read)?;
+    let table = context.stored(object, bounds(&equalities)?, &state)?;
+    let rows = matching(table.rows(read.limit)?, &columns.list, equalities, read.limit);
+    Ok(Response::rows(columns.list.clone(), rows, table.time))
+}
+
+/// The same, if its rows are found by a key in memory, which takes less time than changing threads would.
+pub fn look_up(context: &Context, name: &str, read: &TableRead) -> Option<Response> {
+    let (path, state) = (
+        Path::Relation(table_name(name).ok()?.as_object(context.current()).ok()?),
+        context.state(),
+    );
+    let object = context.readable(&path, &state).ok()?;
+    let is_plain = matches!(object.kind(), ObjectKind::Table | ObjectKind::DynamicTable)
+        && !read.fresh
+        && !read.filters.is_empty();
+    let columns = &object.columns().filter(|_| is_plain)?.list;
+    let serving = AtOnce(&context.services.refresher);
+    let source =
+        Source { state: &state, serving: Some(&serving), activity: &context.activity, keyed: None };
+    let bounds = bounds(&equalities(object, columns, read).ok()?).ok()?;
+    let table =
+        StoredTable::new(object, None, bounds, &source).ok().filter(StoredTable::is_exact)?;
+    let rows = matching(table.rows(read.limit).ok()?, columns, Vec::new(), read.limit);
+    Some(Response::rows(columns.clone(), rows, table.time))
+}
+
+pub fn append_rows(
+    context: &Context,
+    name: &str,
+    format: FileFormat,
+    drops_extra_fields: bool,
+    body: Bytes,
+    key: Option<&str>,
+) -> Result<Response> {
+    let (name, still_wanted) = (table_name(name)?, || context.activity.check());
+    let appended = loop {
+        let state = context.state();
+        let object = state.objects.find(ObjectKind::Table, &name, context.current())?;
+        context.rights(&state.objects).require(object, Privilege::Insert)?;
+        let storage =
+            (&context.services.catalog.store, context.services.writing.begin(), &still_wanted as _);
+        match append(
+            storage,
+            &Target::new(&state, object, &[])?,
+            (format.clone(), drops_extra_fields),
+            body.clone(),
+            key,
+        ) {
+            Err(error) if context.was_overtaken(&error, &state.objects) => still_wanted()?,
+            outcome => break outcome?,
+        }
+    };
+    Ok(Response::done(appended.time)
+        .affecting(appended.rows)
+        .noting(appended.notes.into_iter().map(str::to_owned)))
+}
+
+/// A name in a URL needs no quotes, whatever characters it has, unless it has a dot.
+pub fn table_name(text: &str) -> Result<Name> {
+    let parts = match text.contains('"') {
+        true => {
+            parse::name(text)
+                .map_err(|error| Error::from(error).within(format!("name {text}")))?
+                .parts
+        }
+        false => text.split('.').map(str::to_lowercase).collect(),
+    };
+    Ok(Name { parts, location: None })
+}
+
+fn equalities(object: &Arc<Object>, columns: &[Column], read: &TableRead) -> Result<Vec<Equality>> {
+    let names = || columns.iter().map(|column| column.name.as_str());
+    let equality = |(name, text): &(String, String)| {
+        let position = names().position(|known| known == name.to_lowercase()).ok_or_else(|| {
+            Error::new(Code::UndefinedColumn, format!("{object} has no column {name}"))
+                .with_hint(suggest(name, names().chain(["limit", "fresh"])))
+        })?;
+        let value = parse_value(text, &columns[position].column_type.arrow_type());
+        let value = value.map_err(|error| Error::from(error).within(format!("column {name}")))?;
+        // It has been rounded, and would find the rows of another number.
+        if let ColumnType::Number { scale, .. } = columns[position].column_type
+            && text
+                .split_once('.')
+                .is_some_and(|(_, decimals)| decimals.trim_end_matches('0').len() > scale as usize)
+        {
+            return Err(Error::new(
+                Code::BadData,
+                format!("column {name} has {scale} decimals, and '{text}' has more"),
+            ));
+        }
+        Ok((position, canonical_variants(&value)?))
+    };
+    read.filters.iter().map(equality).collect()
+}
+
+fn bounds(equalities: &[Equality]) -> Result<Vec<Bound>> {
+    let bound = |(column, value): &Equality| {
+        let value = Some(ScalarValue::try_from_array(value, 0)?);
+        Ok(Bound { column: *column, low: value.clone(), high: value, allows_null: false })
+    };
+    equalities.iter().map(bound).collect()
+}
+fn matching(
+    mut batches: Batches,
+    columns: &[Column],
+    equalities: Vec<Equality>,
+    limit: Option<usize>,
+) -> Batches {
+    let (schema, mut remaining) = (arrow_schema(columns), limit.unwrap_or(usize::MAX));
+    let filtered = move |mut batch: RecordBatch| {
+        for (column, value) in &equalities {
+            let is_equal = cmp::eq(
+                &canonical_floats(batch.column(*column)),
+                &Scalar::new(canonical_floats(value)),
+            )?;
+            batch = filter_record_batch(&batch, &is_equal)?;
+        }
+        renamed(&batch, &schema)
+    };
+    Box::new(std::iter::from_fn(move || {
+        let batch = (remaining > 0).then(|| batches.next())??.and_then(&filtered);
+        Some(batch.map(|batch| {
+            let taken = batch.num_rows().min(remaining);
+            remaining -= taken;
+            batch.slice(0, taken)
+        }))
+    }))
+}

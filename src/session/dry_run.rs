@@ -1,0 +1,152 @@
+//! What a script would create, rebuild or break.
+//!
+//! Its definitions are run for real, but in a scratch engine that has the catalog and no rows, and in which
+//! no pipe or task starts. Its other statements are planned, authorized and described.
+
+use std::sync::Arc;
+
+use tidewell_sql::parse::{Parameter, Parsed, Script};
+
+use super::Session;
+use crate::catalog::{Object, State};
+use crate::clock::Clock;
+use crate::engine::{Engine, Services, query_type};
+use crate::error::{Error, Result};
+use crate::resources::Settings;
+use crate::response::{Listing, Response};
+use crate::scheduling::Graph;
+use crate::statement::Action;
+use crate::statement::execute::define::broken_since;
+use crate::storage::KeySource;
+use crate::streams::Offset;
+
+/// An action, the object that it is on, and what else there is to say.
+type Effect = (&'static str, Option<String>, Option<String>);
+
+pub fn dry_run(session: &Session, script: &str, parameters: &[Parameter]) -> Result<Response> {
+    let directory = tempfile::tempdir().map_err(|cause| Error::io(&std::env::temp_dir(), cause))?;
+    let (real, mut effects) = (session.context().state(), Vec::new());
+    crate::with_deep_stack(|| {
+        let mut scratch = scratch_session(session, directory.path(), &real)?;
+        for (number, statement) in (1..).zip(Script::new(script, parameters)) {
+            let outcome = statement
+                .map_err(Error::from)
+                .and_then(|own| scratch.client.parse(own))
+                .and_then(|parsed| {
+                    let start = parsed.start;
+                    effects_of(&mut scratch, parsed, &real).map_err(|error| error.at(start))
+                });
+            let own = outcome.map_err(|error| Error { statement: Some(number), ..error })?;
+            effects.extend(own.into_iter().map(|effect| (number as u64, effect)));
+        }
+        Ok::<_, Error>(())
+    })?;
+    let listing = Listing::of(&effects)
+        .count("statement", |(number, _)| *number)
+        .word("action", |(_, effect)| effect.0)
+        .text("object", |(_, effect)| effect.1.clone())
+        .text("detail", |(_, effect)| effect.2.clone());
+    Ok(listing
+        .finish(real.snapshot.time)?
+        .noting(["this was a dry run; nothing has changed".to_owned()]))
+}
+
+fn scratch_session(
+    session: &Session,
+    directory: &std::path::Path,
+    real: &State,
+) -> Result<Session> {
+    let settings = Settings { workers: 1, ..Settings::default() };
+    // It is given every secret, and a crash would leave its directory behind.
+    let services =
+        Services::open(directory, &KeySource::Ephemeral, settings, Clock::Real)?.for_dry_run();
+    services.catalog.store.stand_in_for(&session.engine.services.catalog.store);
+    let streams = Offset::all(real, &session.engine.services.catalog.store)?;
+    services.catalog.adopt(&real.objects, session.engine.services.catalog.store.new_id())?;
+    let state = services.catalog.state();
+    services.catalog.edit(|edit| {
+        for (stream, offset) in &streams {
+            let start = state
+                .objects
+                .by_id(offset.table)
+                .and_then(|source| Offset::at(source, state.snapshot.time, &state).ok());
+            edit.commit.put(stream.id, "", start.as_ref().unwrap_or(offset));
+        }
+        Ok(())
+    })?;
+    Ok(Engine { dispatcher: None, services: Arc::new(services) }.session_like(session))
+}
+
+fn effects_of(session: &mut Session, parsed: Parsed, real: &State) -> Result<Vec<Effect>> {
+    let statement = &parsed.statement;
+    let plan = session.authorized(statement)?;
+    if !statement.defines() && !plan.action()?.steers_session() {
+        // What it reads is the result of a statement that was not run.
+        let text = parsed.text.to_uppercase();
+        let reads_result = ["RESULT_SCAN", "FROM $"].iter().any(|sign| text.contains(sign));
+        let columns = if reads_result { None } else { plan.describe(&session.context(), &[])? };
+        let kind = query_type(statement, &parsed.text);
+        let detail = match columns {
+            Some(_) if !matches!(plan.action()?, Action::Control(_)) => {
+                format!("{kind} is valid, and was not run")
+            }
+            _ => format!("{kind} was not run"),
+        };
+        return Ok(vec![("skip", None, Some(detail))]);
+    }
+    drop(plan);
+    let before = session.engine.services.refresher.graph();
+    session.journaled(parsed)?.drain()?;
+    let after = session.engine.services.refresher.graph();
+    let rights = session.context().rights(&after.0.objects);
+    let rows_in = |old: &Object| {
+        let log =
+            real.snapshot.log(old.id).ok().filter(|_| old.kind().has_rows() && rights.sees(old));
+        log.map(|log| format!("it has {} rows", log.rows()))
+    };
+    let mut effects: Vec<Effect> = Vec::new();
+    let mut note =
+        |action, object: &Object, detail| effects.push((action, Some(object.to_string()), detail));
+    for old in before.0.objects.iter().filter(|old| after.0.objects.by_id(old.id).is_none()) {
+        note(
+            if after.0.objects.get(&old.path).is_some() { "replace" } else { "drop" },
+            old,
+            rows_in(old),
+        );
+    }
+    for new in after.0.objects.iter() {
+        match before.0.objects.by_id(new.id) {
+            None if before.0.objects.get(&new.path).is_some() => {}
+            None => note(
+                "create",
+                new,
+                new.as_dynamic_table().map(|own| format!("its refreshes are {}", own.mode())),
+            ),
+            Some(old) if old.path != new.path => {
+                note("rename", old, Some(format!("to {}", new.path)))
+            }
+            Some(old) if must_rebuild(old, new, (&before.0, &before.1), &after.0) => {
+                note("rebuild", new, rows_in(old))
+            }
+            Some(old) if !Arc::ptr_eq(old, new) => note("alter", new, None),
+            Some(_) => {}
+        }
+    }
+    for (object, error) in broken_since(&session.context(), &before.0) {
+        note("break", &object, Some(error.to_string()));
+    }
+    Ok(effects)
+}
+
+fn must_rebuild(old: &Object, new: &Object, before: (&State, &Graph), after: &State) -> bool {
+    let Some((old_table, new_table)) = old.as_dynamic_table().zip(new.as_dynamic_table()) else {
+        return false;
+    };
+    let is_untouched =
+        before.1.nodes[&old.id].binding.as_ref().is_ok_and(|own| own.means_same_in(&after.objects));
+    let means_other = || match (before.0.resolve(old), after.resolve(new)) {
+        (Ok(then), Ok(now)) => then.columns != now.columns || !then.is_same_as(&now),
+        (then, now) => then.is_err() && now.is_ok(),
+    };
+    old_table.revision != new_table.revision || !is_untouched && means_other()
+}

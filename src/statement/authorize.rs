@@ -1,0 +1,62 @@
+//! Checks a plan's requirements against the rights of whoever is to run it.
+
+use tidewell_sql::{Column, ParameterType};
+
+use super::plan::{Action, Need, Plan};
+use crate::context::{CheckedNames, Context};
+use crate::error::{Code, Error, Result};
+
+/// A plan whose requirements are met.
+pub struct Authorized<'s> {
+    /// A fault that planning found is told only now, so it shows nothing to someone without the privileges.
+    action: Result<Action<'s>>,
+    pub names: CheckedNames,
+}
+
+pub fn authorize<'s>(context: &Context, plan: Plan<'s>) -> Result<Authorized<'s>> {
+    let Plan { action, requirements, names } = plan;
+    let (objects, identity) = (names.objects(), context.client.identity);
+    let user = objects.principal(identity.user);
+    if identity.definer.is_none() && user.is_none_or(|user| user.is_disabled) {
+        let message = "the session's user has been dropped or disabled";
+        return Err(Error::new(Code::Unauthenticated, message));
+    }
+    let rights = context.rights(objects);
+    for (need, location) in &requirements {
+        let outcome = match need {
+            Need::Privilege(object, privilege) => rights.require(object, *privilege),
+            Need::Sight(object) => rights.require_sight(object),
+            Need::OnAccount(privilege) => rights.require_on_account(*privilege),
+            Need::Admin(deed) => rights.require_admin(deed),
+            Need::Warehouse(name) => rights.require_use(objects.warehouse(name)),
+            Need::NewOwner(owner) if rights.acts_for(*owner) => Ok(()),
+            Need::NewOwner(_) => {
+                Err(rights.refusal("can give OWNERSHIP only to a role that it has".to_owned()))
+            }
+            Need::Role(role) => match objects.rights(identity.author()) {
+                of_user if of_user.acts_for(role.id) => Ok(()),
+                of_user => Err(of_user.refusal(format!("has not been granted {role}"))),
+            },
+        };
+        outcome.map_err(|error| error.at(*location))?;
+    }
+    Ok(Authorized { action, names })
+}
+
+impl<'s> Authorized<'s> {
+    pub fn action(&self) -> Result<&Action<'s>> {
+        self.action.as_ref().map_err(Error::clone)
+    }
+
+    /// Binds its query, if it has one, and runs nothing. That settles the types of its parameters. Gives the columns
+    /// of its result, if those are known before it runs.
+    pub fn describe(
+        &self,
+        context: &Context,
+        parameters: &[ParameterType],
+    ) -> Result<Option<Vec<Column>>> {
+        let (action, state) = (self.action()?, context.state());
+        let bound = action.row_source().map(|rows| rows.bind_dry(context, &state, parameters));
+        Ok(action.columns(bound.transpose()?))
+    }
+}

@@ -1,0 +1,283 @@
+//! ALTER, and CREATE OR ALTER of what holds no query.
+
+use std::sync::Arc;
+
+use tidewell_sql::statement::{Alteration, ColumnChange, ObjectKind, Setting};
+
+use super::dynamic::settle;
+use super::tasks::{configure_task, suspend_task};
+use super::warehouses::{check_warehouse_change, note_warehouse, suspend_warehouse};
+use super::{create, edit_catalog, tasks, warehouses};
+use crate::catalog::{Definition, Object, Path, Suspension};
+use crate::context::Context;
+use crate::engine::outbound;
+use crate::error::{Code, Error, Result};
+use crate::response::Response;
+use crate::statement::execute::{erasure, freezing};
+
+pub fn alter_object(
+    context: &Context,
+    object: &Arc<Object>,
+    action: &Alteration,
+) -> Result<Response> {
+    let kind = object.kind();
+    match action {
+        Alteration::Set(settings) if kind.is_runnable() => {
+            configure_task(context, object, settings)
+        }
+        Alteration::Suspend if kind.is_runnable() => suspend_task(context, object, true),
+        Alteration::Resume if kind.is_runnable() => suspend_task(context, object, false),
+        Alteration::Suspend | Alteration::Resume if kind == ObjectKind::Sink => {
+            update_object(context, object, |object| {
+                if let Definition::Sink(sink) = &mut object.definition {
+                    sink.is_suspended = matches!(action, Alteration::Suspend);
+                }
+                Ok(())
+            })
+        }
+        Alteration::Suspend if kind == ObjectKind::Warehouse => {
+            suspend_warehouse(context, object, true)
+        }
+        Alteration::Resume if kind == ObjectKind::Warehouse => {
+            suspend_warehouse(context, object, false)
+        }
+        Alteration::Refresh if context.services.is_dry_run => Ok(context.done()),
+        Alteration::Refresh => context
+            .services
+            .sinks
+            .catch_up(object.id, &context.activity)
+            .map(|()| context.done())
+            .map_err(|error| error.within(object)),
+        Alteration::Freeze => freezing::freeze(context, object),
+        Alteration::Purge => erasure::purge(context, object),
+        Alteration::Set(settings) => configure(context, object, settings),
+        Alteration::Rename(_) | Alteration::Swap(_) => {
+            unreachable!("these have actions of their own")
+        }
+        Alteration::Suspend => suspend(context, object, true),
+        Alteration::Resume => suspend(context, object, false),
+        Alteration::Columns(changes) => change_columns(context, object, changes),
+        Alteration::Recluster if object.properties.cluster_by.is_empty() => {
+            Err(Error::new(Code::WrongState, format!("{object} has no CLUSTER BY")))
+        }
+        Alteration::Recluster => context
+            .services
+            .upkeep
+            .rewrite(object.id, |log, _| log.reclustering())
+            .map(|()| context.done()),
+    }
+}
+
+fn update_object(
+    context: &Context,
+    object: &Object,
+    change: impl FnOnce(&mut Object) -> Result<()>,
+) -> Result<Response> {
+    edit_catalog(context, |edit| edit.update(object.id, change))
+}
+
+/// A new mode or frozen region takes effect with the next refresh, which builds a new dataflow.
+fn configure(
+    context: &Context,
+    object: &Arc<Object>,
+    settings: &[Setting],
+) -> Result<Response> {
+    if settings.iter().any(|setting| matches!(setting, Setting::FrozenWhere(Some(_)))) {
+        freezing::take_in_arrivals(context, object)?;
+    }
+    for setting in settings {
+        if let Setting::Warehouse(Some(name)) = setting {
+            note_warehouse(context, name);
+        }
+    }
+    let replans = settings
+        .iter()
+        .any(|setting| matches!(setting, Setting::FrozenWhere(_) | Setting::RefreshMode(_)));
+    let query = object
+        .as_dynamic_table()
+        .filter(|_| replans)
+        .map(|_| context.state().resolve(object))
+        .transpose()?;
+    if matches!(
+        object.kind(),
+        ObjectKind::Stage
+            | ObjectKind::FileFormat
+            | ObjectKind::Pipe
+            | ObjectKind::Sink
+            | ObjectKind::Warehouse
+    ) {
+        let mut wanted = Object::clone(object);
+        settings.iter().try_for_each(|setting| wanted.apply(setting))?;
+        match wanted.kind() {
+            // A pipe that is broken can still be paused.
+            ObjectKind::Pipe => wanted.pipe_options().map(drop),
+            ObjectKind::Warehouse => check_warehouse_change(context, &wanted, settings),
+            _ => create::check_object(context, &wanted, &context.state()),
+        }?;
+    }
+    if let Some(old) = object.as_dynamic_table().filter(|_| replans) {
+        let mut new = old.clone();
+        for setting in settings {
+            if let Setting::FrozenWhere(condition) = setting {
+                new.frozen_where.clone_from(condition);
+            }
+        }
+        query.iter().try_for_each(|query| settle(&mut new, query))?;
+        freezing::check_thawing(context, object, &new, settings)?;
+    }
+    update_object(context, object, |current| {
+        let old = current.as_dynamic_table().cloned();
+        settings.iter().try_for_each(|setting| current.apply(setting))?;
+        if let Definition::Integration { kind, options } = &current.definition {
+            outbound::check_integration(*kind, options)?;
+        }
+        if current.kind() == ObjectKind::Warehouse {
+            current.warehouse_options()?;
+        }
+        if settings.iter().any(|setting| matches!(setting, Setting::ClusterBy(_))) {
+            current.sort_keys()?;
+        }
+        if let (Some(table), Some(old), Some(query)) = (current.as_dynamic_table_mut(), old, &query)
+        {
+            settle(table, query)?;
+            table.revision += u64::from(table.is_refreshed_otherwise_than(&old));
+        }
+        Ok(())
+    })
+}
+
+pub fn rename_object(context: &Context, object: &Object, path: Path) -> Result<Response> {
+    if object.kind().has_parameters() {
+        create::check_object(
+            context,
+            &Object { path: path.clone(), ..object.clone() },
+            &context.state(),
+        )?;
+    }
+    freezing::check_leaving(context, object)?;
+    edit_catalog(context, |edit| {
+        path.parent().map(|parent| edit.objects.require(&parent).map(drop)).transpose()?;
+        if let Some(existing) = edit.objects.get(&path) {
+            return Err(Error::new(Code::DuplicateObject, format!("{existing} already exists")));
+        }
+        tasks::follow_rename(&object.path, &path, edit)?;
+        warehouses::follow_rename(&object.path, &path, edit)?;
+        edit.update(object.id, |object| {
+            object.path = path;
+            Ok(())
+        })
+    })
+}
+
+pub fn swap_tables(context: &Context, one: &Object, other: &Object) -> Result<Response> {
+    let tables = [one.id, other.id];
+    freezing::prepare_deletion(context, &tables)?;
+    freezing::check_replacement(context, &tables, |after| {
+        let objects = Arc::make_mut(&mut after.objects);
+        tables.iter().for_each(|table| objects.remove(*table));
+        for (moved, to) in [(one, other), (other, one)] {
+            objects.insert(Arc::new(Object { path: to.path.clone(), ..moved.clone() }));
+        }
+    })?;
+    edit_catalog(context, |edit| {
+        let has_moved =
+            |object: &Object| edit.objects.get(&object.path).is_none_or(|now| now.id != object.id);
+        if has_moved(one) || has_moved(other) {
+            return Err(Error::new(
+                Code::Conflict,
+                "one of the tables was renamed or dropped meanwhile",
+            ));
+        }
+        [(one, other), (other, one)].into_iter().try_for_each(|(moved, to)| {
+            edit.update(moved.id, |moved| {
+                moved.path = to.path.clone();
+                Ok(())
+            })
+        })
+    })
+}
+
+fn suspend(context: &Context, object: &Object, is_suspended: bool) -> Result<Response> {
+    let (state, graph) = context.services.refresher.graph();
+    let mut upstream = graph.nodes.get(&object.id).into_iter().flat_map(|node| &node.cascade);
+    if let Some((cause, _)) =
+        upstream.find_map(|id| graph.nodes[id].suspension).filter(|_| !is_suspended)
+    {
+        let cause = &graph.nodes[&cause].object;
+        return Err(Error::new(
+            Code::WrongState,
+            format!("{object} reads {cause}, which is suspended"),
+        )
+        .with_hint("resume that first".to_owned()));
+    }
+    let response = update_object(context, object, |object| {
+        let table = object.as_dynamic_table_mut().expect("it was found as one");
+        table.suspension = is_suspended.then(|| {
+            table.suspension.unwrap_or(Suspension { at: state.snapshot.time, is_of_clone: false })
+        });
+        Ok(())
+    })?;
+    let (_, after) = context.services.refresher.graph();
+    let followers = after.nodes.iter().filter(|(id, node)| {
+        **id != object.id
+            && graph
+                .nodes
+                .get(id)
+                .is_some_and(|old| old.suspension.is_some() != node.suspension.is_some())
+    });
+    Ok(response.noting(followers.map(|(_, node)| {
+        format!("{} is {} with it", node.object, if is_suspended { "suspended" } else { "resumed" })
+    })))
+}
+
+fn change_columns(
+    context: &Context,
+    object: &Object,
+    changes: &[ColumnChange],
+) -> Result<Response> {
+    if object.kind().is_dynamic()
+        && !changes.iter().all(|change| matches!(change, ColumnChange::Comment { .. }))
+    {
+        let hint = format!("change it with CREATE OR ALTER {}", object.kind().keywords());
+        return Err(Error::new(
+            Code::WrongObjectKind,
+            format!("the columns of {object} come from its query"),
+        )
+        .with_hint(hint));
+    }
+    reshape(context, object, |table| {
+        changes
+            .iter()
+            .try_for_each(|change| table.columns_mut().expect("it has rows").change(change))
+    })
+}
+
+/// No UPDATE may be under way, since it would write back rows with the columns that it read.
+fn reshape(
+    context: &Context,
+    object: &Object,
+    change: impl FnOnce(&mut Object) -> Result<()>,
+) -> Result<Response> {
+    context.lock(object.id)?;
+    update_object(context, object, |table| {
+        change(table)?;
+        let hint = "change or drop its clustering key first".to_owned();
+        table.sort_keys().map(drop).map_err(|error| error.with_hint(hint))
+    })
+}
+
+/// Gives a table, schema or database the properties of `wanted`, and a table its columns, by name.
+pub fn alter_into(context: &Context, existing: &Object, wanted: Object) -> Result<Response> {
+    reshape(context, existing, |current| {
+        current.properties = wanted.properties;
+        let (
+            Definition::Table { columns, append_only },
+            Definition::Table { columns: new, append_only: is_append_only },
+        ) = (&mut current.definition, &wanted.definition)
+        else {
+            return Ok(());
+        };
+        *append_only = *is_append_only;
+        columns.become_like(new)
+    })
+}

@@ -1,0 +1,79 @@
+//! CREATE ... CLONE.
+
+use std::sync::Arc;
+
+use tidewell_sql::binder::Binder;
+use tidewell_sql::parse;
+use tidewell_sql::statement::{Query, Version};
+
+use super::create;
+use super::dynamic::settle;
+use crate::catalog::{Definition, Object, State, Suspension};
+use crate::context::Context;
+use crate::engine::rewritable;
+use crate::error::Result;
+use crate::response::Response;
+use crate::statement::plan::Creation;
+use crate::storage::{Commit, Timestamp, dropped};
+use crate::system_tables::QueryEnvironment;
+
+pub fn create_clone(context: &Context, creation: &Creation, version: &Version) -> Result<Response> {
+    let (catalog, kind) = (&context.services.catalog, creation.statement.kind);
+    let state = context.state();
+    let (source, at) = (
+        state.objects.by_id(creation.source().id).ok_or_else(dropped)?,
+        time_of(context, version, &state)?,
+    );
+    source.readable_from()?;
+    state.table(source, at)?;
+    let mut clone = Object {
+        properties: source.properties.clone(),
+        original: source.original.or(Some(source.id)),
+        ..catalog.new_object(creation.path.clone(), source.definition.clone())
+    };
+    if creation.statement.is_transient {
+        clone.properties.retention_days = clone.properties.retention_days.map(|days| days.min(1));
+    }
+
+    // A dynamic table's rows have no ids, so a plain table cannot share its files.
+    if source.kind() != kind {
+        let (mut columns, rows) = create::compute_rows(context, &all_rows(source, at)?, &[])?;
+        source.columns().into_iter().for_each(|original| columns.take_comments(original));
+        clone.definition = Definition::Table { columns, append_only: false };
+        return create::install_object(context, creation, creation.configured(clone)?, Some(rows));
+    }
+    let (mut clone, log) = (creation.configured(clone)?, state.snapshot.log(source.id)?);
+    let time = at.unwrap_or(state.snapshot.time);
+    if let Some(table) = clone.as_dynamic_table_mut() {
+        if let Ok(query) = state.resolve_as(table, creation.grants.owner) {
+            settle(table, &query)?;
+        }
+        table.suspension = Some(Suspension { at: state.snapshot.time, is_of_clone: true });
+        (table.is_clone, table.readable_from) = (true, Some(state.snapshot.time));
+    }
+    create::check_replacing(
+        context,
+        creation,
+        &clone,
+        if at.is_some() { Arc::default() } else { log.clone() },
+    )?;
+    let mut contents = Commit::default();
+    catalog.store.clone_log(&rewritable(source, log), time, clone.id, &mut contents)?;
+    create::install_with(context, creation, clone, contents)
+}
+
+pub fn time_of(context: &Context, version: &Version, state: &State) -> Result<Option<Timestamp>> {
+    let environment = QueryEnvironment::new(context, state);
+    let moment = |moment| {
+        Binder::new(&context.reader(state), context.current())
+            .with_environment(&environment)
+            .moment(moment)
+    };
+    Ok(version.moment.as_deref().map(moment).transpose()?)
+}
+
+pub fn all_rows(table: &Object, at: Option<Timestamp>) -> Result<Query> {
+    let name = table.path.quoted();
+    let moment = at.map(|time| format!("AT (TIMESTAMP => TO_TIMESTAMP_LTZ({time}, 6))"));
+    Ok(parse::query(&format!("SELECT * FROM {name} {}", moment.unwrap_or_default()))?)
+}

@@ -1,0 +1,204 @@
+//! CREATE and ALTER of tasks and alerts. A run that has started goes on as its graph was defined.
+
+use std::sync::Arc;
+
+use tidewell_sql::binder::Binder;
+use tidewell_sql::parse;
+use tidewell_sql::statement::{IfExists, ObjectKind, Privilege, Setting, Statement};
+
+use super::edit_catalog;
+use crate::catalog::{Definition, Edit, Object, Path, State, Task};
+use crate::context::Context;
+use crate::engine::outbound;
+use crate::error::{Code, Error, Result};
+use crate::response::Response;
+use crate::statement::plan::Creation;
+use crate::streams::Offset;
+use crate::system_tables::QueryEnvironment;
+use crate::tasks::{check_graph, members, watched};
+
+/// It is suspended, unless it alters one that is not.
+pub fn create_task(
+    context: &Context,
+    creation: &Creation,
+    original: Option<&Task>,
+) -> Result<Response> {
+    let is_alert = creation.statement.kind == ObjectKind::Alert;
+    let task = Task {
+        is_alert,
+        resumed_at: None,
+        suspended_at: None,
+        has_failed_out: false,
+        ..original.cloned().unwrap_or_default()
+    };
+    let object = creation.configured(
+        context.services.catalog.new_object(creation.path.clone(), Definition::Task(task.into())),
+    )?;
+    if let Some(old) =
+        creation.existing.as_ref().filter(|_| creation.statement.if_exists == IfExists::Alter)
+    {
+        return change_task(context, old, |current| {
+            let old = current.task().clone();
+            (current.properties, current.definition) =
+                (object.properties.clone(), object.definition.clone());
+            let new = current.task_mut();
+            (new.resumed_at, new.suspended_at, new.has_failed_out) =
+                (old.resumed_at, old.suspended_at, old.has_failed_out);
+            Ok(())
+        });
+    }
+    let (state, mut object) = (context.state(), object);
+    settle_task(context, &mut object, &state)?;
+    edit_catalog(context, |edit| {
+        if creation.may_proceed(&edit.objects)? {
+            edit.create(object);
+            let object = edit.objects.require(&creation.path)?.clone();
+            start_watching(&object, edit, &state)?;
+            check_graph(&object, &edit.objects)?;
+        }
+        Ok(())
+    })
+}
+
+pub fn configure_task(context: &Context, task: &Object, settings: &[Setting]) -> Result<Response> {
+    change_task(context, task, |task| settings.iter().try_for_each(|setting| task.apply(setting)))
+}
+
+pub fn suspend_task(context: &Context, task: &Object, is_suspended: bool) -> Result<Response> {
+    edit_catalog(context, |edit| set_suspended(task, is_suspended, edit))
+}
+
+/// Gives how many tasks the graph has.
+pub fn resume_graph(context: &Context, root: &Arc<Object>) -> Result<usize> {
+    let mut all = members(root, &context.services.catalog.objects());
+    // One that can only be executed stays as it is.
+    all.retain(|task| task.id != root.id || has_occasion(root));
+    let objects = context.services.catalog.objects();
+    all.iter().try_for_each(|task| context.rights(&objects).require(task, Privilege::Operate))?;
+    edit_catalog(context, |edit| all.iter().try_for_each(|task| set_suspended(task, false, edit)))
+        .map(|_| all.len())
+}
+
+fn change_task(
+    context: &Context,
+    task: &Object,
+    change: impl Fn(&mut Object) -> Result<()>,
+) -> Result<Response> {
+    let (state, mut preview) = (context.state(), task.clone());
+    change(&mut preview)?;
+    settle_task(context, &mut preview, &state)?;
+    edit_catalog(context, |edit| {
+        let time = edit.time;
+        edit.update(task.id, |current| {
+            change(current)?;
+            let own = current.task_mut();
+            own.watches.clone_from(&preview.task().watches);
+            if own.option("SCHEDULE") != task.task().option("SCHEDULE") {
+                own.resumed_at = own.resumed_at.map(|_| time);
+            }
+            Ok(())
+        })?;
+        let changed = edit.objects.by_id(task.id).expect("it was just updated").clone();
+        if changed.task().watches != task.task().watches {
+            start_watching(&changed, edit, &state)?;
+        }
+        if !has_occasion(&changed) {
+            set_suspended(&changed, true, edit)?;
+        }
+        check_graph(&changed, &edit.objects)
+    })
+}
+
+/// Checks what can be known before it runs, and finds the table that an alert on new data watches.
+fn settle_task(context: &Context, object: &mut Object, state: &State) -> Result<()> {
+    let (options, environment) =
+        (object.task_options()?, QueryEnvironment::new(context, state).dry());
+    for integration in options.error_integration.iter().chain(&options.success_integration) {
+        outbound::notifier(&state.objects, integration)?;
+    }
+    let reader = state.read_by(object.grants.owner);
+    let binder = Binder::new(&reader, object.schema()).with_environment(&environment);
+    object.task_mut().watches = match (&object.task().condition, object.task().is_alert) {
+        (Some(condition), false) => binder
+            .query(&parse::value(condition)?)
+            .map_err(|error| Error::from(error).within("WHEN"))
+            .map(|_| None)?,
+        (Some(condition), true) if options.schedule.is_none() => {
+            let mut tables = Vec::new();
+            if let Statement::Query(query) =
+                context.client.parse(parse::single(condition, &[])?)?.statement
+            {
+                let query = binder
+                    .query(&query)
+                    .map_err(|error| Error::from(error).within("its condition"))?;
+                tables.extend(state.binding(&query.dependencies).tables().cloned());
+            }
+            match &tables[..] {
+                [table] if table.kind().has_rows() => table.path.in_schema().cloned(),
+                _ => {
+                    let message = "an alert with no SCHEDULE sees the new rows of a table, so its condition must read just one";
+                    return Err(Error::new(Code::InvalidStatement, message));
+                }
+            }
+        }
+        _ => None,
+    };
+    Ok(())
+}
+
+fn start_watching(alert: &Object, edit: &mut Edit, state: &State) -> Result<()> {
+    if let Some(table) = alert.task().watches.clone() {
+        let table = state.objects.require(&Path::Relation(table))?;
+        edit.commit.put(alert.id, "", &Offset::at(table, state.snapshot.time, state)?);
+    }
+    Ok(())
+}
+
+/// Whether anything but a request would run it.
+fn has_occasion(task: &Object) -> bool {
+    !task.task().is_root()
+        || task.task().option("SCHEDULE").is_some()
+        || watched(task).is_ok_and(|paths| !paths.is_empty())
+}
+
+fn set_suspended(task: &Object, is_suspended: bool, edit: &mut Edit) -> Result<()> {
+    if !is_suspended && !has_occasion(task) {
+        let message = format!(
+            "{task} has no SCHEDULE, AFTER or FINALIZE, and no WHEN that asks about a stream"
+        );
+        return Err(Error::new(Code::WrongState, message)
+            .with_hint(format!("EXECUTE TASK {} runs it once", task.path)));
+    }
+    for path in watched(task)?.iter().filter(|_| !is_suspended) {
+        edit.objects.require(path)?;
+    }
+    let time = edit.time;
+    edit.update(task.id, |current| {
+        match current.task_mut() {
+            own if is_suspended => own.suspend(time, false),
+            own => (own.resumed_at, own.has_failed_out) = (own.resumed_at.or(Some(time)), false),
+        }
+        Ok(())
+    })
+}
+
+/// Has the tasks that named a task by its old name name it by its new one.
+pub fn follow_rename(old: &Path, new: &Path, edit: &mut Edit) -> Result<()> {
+    let (Path::Task(old), Path::Task(new)) = (old, new) else { return Ok(()) };
+    let names_it = |task: &&Arc<Object>| {
+        task.as_task()
+            .is_some_and(|own| own.after.iter().chain(&own.finalizes).any(|name| name == old))
+    };
+    for id in edit.objects.iter().filter(names_it).map(|task| task.id).collect::<Vec<_>>() {
+        edit.update(id, |task| {
+            let own = task.task_mut();
+            own.after
+                .iter_mut()
+                .chain(&mut own.finalizes)
+                .filter(|name| *name == old)
+                .for_each(|name| name.clone_from(new));
+            Ok(())
+        })?;
+    }
+    Ok(())
+}

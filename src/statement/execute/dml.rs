@@ -1,0 +1,224 @@
+//! INSERT, UPDATE, DELETE, MERGE and TRUNCATE. Each adds its changes to the session's transaction.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::Int64Type;
+use tidewell_sql::functions::{check_length, check_shape};
+use tidewell_sql::statement::{Change, Insert, InsertMany, RowAction, Switch};
+use tidewell_sql::{Column, ColumnType, Name, Resolved};
+
+use super::matches::{Matches, Repeats};
+use super::{freezing, query};
+use crate::catalog::{Object, State};
+use crate::context::Context;
+use crate::error::{Code, Error, Result};
+use crate::ingest::{LoadedFile, Target, Unfinished};
+use crate::query::Keyed;
+use crate::response::Response;
+use crate::statement::plan::{Reach, RowSource, destinations, target, targets};
+use crate::storage::{Hidden, Rows, Written, dropped};
+
+/// Takes the columns that are wanted, and gives the next rows for them, if there are any.
+pub type Supplier<'a> = &'a mut dyn FnMut(&[Column]) -> Result<Option<RecordBatch>>;
+
+pub fn insert(context: &Context, table: &Arc<Object>, insert: &Insert) -> Result<Response> {
+    prepare(context, table, Reach::of_insert(insert.overwrites))?;
+    let (source, state) = query::bind_fresh(context, |binder, state| {
+        RowSource::Insert(table, insert).bind(binder, state)
+    })?;
+    let (target, store) =
+        (target(table, &insert.columns, &state)?, &context.services.catalog.store);
+    let mut writer = store.writer(&target.layout, Hidden::NONE);
+    for batch in context.services.refresher.query(&source, &state, &context.activity)? {
+        writer.push(checked(target.widen(&batch?, store)?, &target.table.columns)?)?;
+    }
+    if insert.overwrites {
+        apply(context, table, &Change::of_all(insert.table.clone(), RowAction::Delete))?;
+    }
+    Ok(context.done().affecting(write_rows(context, &target, writer.finish()?)?))
+}
+
+pub fn insert_many(
+    context: &Context,
+    tables: &[Arc<Object>],
+    insert: &InsertMany,
+) -> Result<Response> {
+    let reach = Reach::of_insert(insert.overwrites);
+    tables.iter().try_for_each(|table| prepare(context, table, reach))?;
+    let (source, state) = query::bind_fresh(context, |binder, state| {
+        RowSource::InsertMany(tables, insert).bind(binder, state)
+    })?;
+    let (targets, store) = (targets(tables, &state)?, &context.services.catalog.store);
+    let mut writers: Vec<_> =
+        targets.iter().map(|target| store.writer(&target.layout, Hidden::NONE)).collect();
+    for batch in context.services.refresher.query(&source, &state, &context.activity)? {
+        let (batch, mut start) = (batch?, 0);
+        for (target, writer) in targets.iter().zip(&mut writers) {
+            let rows = some_of(&batch, start + 1, target, batch.column(start).as_boolean())?;
+            writer.push(checked(target.widen(&rows, store)?, &target.table.columns)?)?;
+            start += 1 + target.table.columns.len();
+        }
+    }
+    for (table, name) in tables.iter().zip(destinations(insert)).filter(|_| insert.overwrites) {
+        apply(context, table, &Change::of_all(name.clone(), RowAction::Delete))?;
+    }
+    let counts = targets
+        .iter()
+        .zip(writers)
+        .map(|(target, writer)| write_rows(context, target, writer.finish()?));
+    Ok(context.done().affecting(counts.sum::<Result<u64>>()?))
+}
+
+pub fn change_rows(context: &Context, table: &Object, change: &Change) -> Result<Response> {
+    prepare(context, table, Reach::of(change))?;
+    Ok(context.done().affecting(apply(context, table, change)?))
+}
+
+pub fn truncate(context: &Context, table: &Object, name: &Name) -> Result<Response> {
+    prepare(context, table, Reach::Deletes)?;
+    let count = apply(context, table, &Change::of_all(name.clone(), RowAction::Delete))?;
+    context.transaction().effects().clear::<LoadedFile>(table.id);
+    context.transaction().effects().clear::<Unfinished>(table.id);
+    Ok(context.done().affecting(count))
+}
+
+/// A table that the statement does more to than add rows is locked before anything is read.
+fn prepare(context: &Context, table: &Object, reach: Reach) -> Result<()> {
+    if reach == Reach::Deletes {
+        freezing::prepare_deletion(context, &[table.id])?;
+    }
+    if reach > Reach::Inserts { context.lock(table.id) } else { Ok(()) }
+}
+
+/// Adds all the rows that `next` gives for the columns that it is asked for, or none.
+pub fn insert_batches(
+    context: &Context,
+    table: &Object,
+    columns: &[Name],
+    next: Supplier,
+) -> Result<Response> {
+    let (target, store) =
+        (target(table, columns, &context.state())?, &context.services.catalog.store);
+    let wanted = Vec::from_iter(target.columns().cloned());
+    let mut writer = store.writer(&target.layout, Hidden::NONE);
+    while let Some(batch) = context.activity.check().and_then(|()| next(&wanted))? {
+        writer.push(checked(target.widen(&batch, store)?, &target.table.columns)?)?;
+    }
+    Ok(context.done().affecting(write_rows(context, &target, writer.finish()?)?))
+}
+
+/// Gives how many rows there were.
+pub fn write_rows(context: &Context, target: &Target, written: Written) -> Result<u64> {
+    let (rows, mut transaction) = (written.rows(), context.transaction());
+    transaction.name_target(&target.table);
+    transaction.write(target.table.id, written, &|| context.activity.check()).map(|()| rows)
+}
+
+/// Gives how many rows it inserted, updated or deleted.
+fn apply(context: &Context, table: &Object, change: &Change) -> Result<u64> {
+    context.lock(table.id)?;
+    context.transaction().open_index(table.id, &|| context.activity.check())?;
+    let (hits, state) = query::bind_fresh(context, |binder, state| {
+        RowSource::Change(table, change).bind(binder, state)
+    })?;
+    let target = target(table, &[], &state)?;
+    let repeats = match change.is_merge {
+        _ if change.sources.is_empty() => None,
+        false => Some(Repeats::MustAgree),
+        true if context.client.state.is_on(Switch::ErrorOnNondeterministicMerge) => {
+            Some(Repeats::MustAllDelete)
+        }
+        true => Some(Repeats::FirstWins),
+    };
+    let (written, count) = log_changes(context, &target, &hits, &state, repeats.map(Matches::new))?;
+    write_rows(context, &target, written)?;
+    if Reach::of(change) == Reach::Deletes {
+        context.transaction().check_deletions_seen(table.id)?;
+    }
+    Ok(count)
+}
+
+/// A row that is hit is logged as a retraction of its old values, and if it stays an insertion of
+/// its new ones under the same id.
+fn log_changes(
+    context: &Context,
+    target: &Target,
+    hits: &Resolved,
+    state: &State,
+    mut matches: Option<Matches>,
+) -> Result<(Written, u64)> {
+    let (table, store) = (&target.table, &context.services.catalog.store);
+    let look_up = |keys: &[ArrayRef]| context.transaction().look_up(table.id, keys);
+    let keyed =
+        Keyed { table: state.objects.by_id(table.id).ok_or_else(dropped)?, look_up: &look_up };
+    let (mut writer, mut count) = (store.writer(&target.layout, Hidden::DIFFS_AND_IDS), 0);
+    let width = table.columns.len();
+    for batch in
+        context.services.refresher.query_keyed(hits, state, &context.activity, Some(keyed))?
+    {
+        let batch = match &mut matches {
+            Some(matches) => matches.without_repeats(&batch?, 2 + width)?,
+            None => batch?,
+        };
+        let (ids, stays) =
+            (batch.column(0).as_primitive::<Int64Type>(), batch.column(1).as_boolean());
+        let old = some_of(&batch, 2, target, &arrow::compute::is_not_null(ids)?)?;
+        writer.push(Rows {
+            ids: Some(ids.iter().flatten().collect()),
+            diffs: Some(vec![-1; old.num_rows()].into()),
+            ..old.into()
+        })?;
+        let mut unused = store.new_row_ids(table.id, ids.null_count())..;
+        let new_ids = stays
+            .values()
+            .set_indices()
+            .filter_map(|row| if ids.is_valid(row) { Some(ids.value(row)) } else { unused.next() });
+        let new = checked(
+            target.widen(&some_of(&batch, 2 + width, target, stays)?, store)?,
+            &target.table.columns,
+        )?;
+        writer.push(Rows { ids: Some(new_ids.collect()), ..new.into() })?;
+        count += batch.num_rows() as u64;
+    }
+    Ok((writer.finish()?, count))
+}
+
+/// The target's columns, which begin at `start`, of the rows that are `wanted`.
+fn some_of(
+    batch: &RecordBatch,
+    start: usize,
+    target: &Target,
+    wanted: &BooleanArray,
+) -> Result<RecordBatch> {
+    Ok(filter_record_batch(
+        &batch.project(&(start..start + target.table.columns.len()).collect::<Vec<_>>())?,
+        wanted,
+    )?)
+}
+
+/// Fails if a value breaks its column's NOT NULL, length or shape.
+pub fn checked(batch: RecordBatch, columns: &[Column]) -> Result<RecordBatch> {
+    for (values, column) in batch.columns().iter().zip(columns) {
+        if !column.nullable && values.null_count() > 0 {
+            let message = format!("column {} is NOT NULL and was given NULL", column.name);
+            return Err(Error::new(Code::NullViolation, message));
+        }
+        let outcome = match column.column_type {
+            ColumnType::Varchar { max_chars: Some(length) } => values
+                .as_string::<i32>()
+                .iter()
+                .flatten()
+                .try_for_each(|text| check_length(text, length)),
+            shape @ (ColumnType::Object | ColumnType::Array) => values
+                .as_string::<i64>()
+                .iter()
+                .flatten()
+                .try_for_each(|value| check_shape(value, shape)),
+            _ => Ok(()),
+        };
+        outcome.map_err(|error| Error::from(error).within(format!("column {}", column.name)))?;
+    }
+    Ok(batch)
+}

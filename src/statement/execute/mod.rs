@@ -1,0 +1,115 @@
+//! Carries out an authorized plan. Changes to rows go into the context's transaction, which the session commits.
+
+mod backup;
+mod copy;
+pub mod define;
+pub mod dml;
+mod erasure;
+mod explain;
+mod freezing;
+mod matches;
+mod notifications;
+pub mod procedures;
+pub mod query;
+mod stages;
+mod tasks;
+mod variables;
+
+use self::define::{alter, create, drop, grants, indexes, tokens, warehouses};
+use super::Authorized;
+use super::plan::{Action, Shown};
+use crate::context::Context;
+use crate::error::Result;
+use crate::response::Response;
+use crate::system_tables;
+
+pub fn execute(context: &Context, plan: &Authorized) -> Result<Response> {
+    let action = plan.action()?;
+    let may_cut_ties = match action {
+        Action::Create(creation) => creation.existing.is_some(),
+        Action::Alter { .. } | Action::Rename { .. } | Action::Swap(..) | Action::Drop { .. } => {
+            true
+        }
+        other => matches!(other, Action::Grant { .. } | Action::GrantRole { .. }),
+    };
+    if may_cut_ties {
+        context.services.refresher.store_lineage()?;
+    }
+    let response = perform(context, action)?;
+    freezing::check_deletions(context).map(|()| response)
+}
+
+fn perform(context: &Context, action: &Action) -> Result<Response> {
+    match action {
+        Action::Nothing { notice } => Ok(context.done().noting(notice.clone())),
+        Action::Control(_) | Action::CopyIn(_) => unreachable!("the session takes these itself"),
+
+        Action::Query(query) => query::select(context, query),
+        Action::Explain { subject, analyzes } => explain::explain(context, subject, *analyzes),
+        Action::Show(shown) => show(context, shown),
+
+        Action::UseSchema(schema) => {
+            context.change_session(|session| session.current.clone_from(schema));
+            Ok(context.done())
+        }
+        Action::UseRole(role) => {
+            context.change_session(|session| session.role.clone_from(role));
+            Ok(context.done())
+        }
+        Action::UseWarehouse(name) => warehouses::use_warehouse(context, name),
+        Action::Set(assignments) => variables::set_variables(context, assignments),
+
+        Action::Insert { table, insert } => dml::insert(context, table, insert),
+        Action::InsertMany { tables, insert } => dml::insert_many(context, tables, insert),
+        Action::Change { table, change } => dml::change_rows(context, table, change),
+        Action::Truncate { table, name } => dml::truncate(context, table, name),
+        Action::Copy(copy) => copy::copy_into(context, copy),
+        Action::Unload { files, unload } => stages::unload_rows(context, files, unload),
+        Action::Staged { files, written, action } => {
+            stages::act_on_files(context, files, written, action)
+        }
+        Action::DropRejected(table) => copy::drop_rejected_records(context, table),
+
+        Action::Analyze(table) => explain::analyze(context, table),
+        Action::RefreshTables(tables) => query::refresh_tables(context, tables),
+        Action::RefreshPipe { pipe, retry } => copy::refresh_pipe(context, pipe, *retry),
+        Action::ExecuteTask { root, execute } => tasks::execute_task(context, root, execute),
+
+        Action::Create(creation) => create::create_object(context, creation),
+        Action::Alter { object, alteration } => alter::alter_object(context, object, alteration),
+        Action::Rename { object, to, name } => alter::rename_object(context, object, to.clone())
+            .map_err(|error| error.at(name.location)),
+        Action::Swap(one, other) => alter::swap_tables(context, one, other),
+        Action::Drop { object, restrict } => drop::drop_object(context, object, *restrict),
+        Action::Undrop(object) => drop::undrop(context, object),
+        Action::CreateIndex { table, name, columns, if_absent } => {
+            indexes::create_index(context, table, name, columns, *if_absent)
+        }
+        Action::DropIndex { table, name } => indexes::drop_index(context, table, name),
+
+        Action::Grant { grant, grantee, target, notice } => {
+            Ok(grants::grant_privileges(context, grant, *grantee, target)?.noting(notice.clone()))
+        }
+        Action::GrantRole { role, member, is_granted } => {
+            grants::grant_role(context, role, member, *is_granted)
+        }
+        Action::AddToken { user, name, days } => tokens::add_token(context, *user, name, *days),
+        Action::RemoveToken { user, name } => tokens::remove_token(context, *user, name),
+    }
+}
+
+fn show(context: &Context, shown: &Shown) -> Result<Response> {
+    match shown {
+        Shown::Objects(show) => system_tables::show_objects(context, show),
+        Shown::Columns(table) => system_tables::show_columns(context, table),
+        Shown::Definition(object) => system_tables::show_definition(context, object),
+        Shown::Description(kind, object) => system_tables::describe_object(context, *kind, object),
+        Shown::Indexes(table) => system_tables::show_indexes(context, table.as_deref()),
+        Shown::Grants(grants, subject) => {
+            system_tables::show_grants(context, grants, subject.as_deref())
+        }
+        Shown::Tokens(user) => system_tables::show_tokens(context, *user),
+        Shown::Variables => system_tables::show_variables(context),
+        Shown::RejectedRecords => system_tables::show_rejected_records(context),
+    }
+}

@@ -1,0 +1,120 @@
+//! The system's procedures.
+
+use std::time::Instant;
+
+use datafusion::common::ScalarValue;
+use tidewell_sql::binder::Arguments;
+use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_sql::parse;
+
+use super::define::tasks::resume_graph;
+use super::{backup, notifications};
+use crate::activity::CANCEL_CHECK_INTERVAL;
+use crate::catalog::instant;
+use crate::context::Context;
+use crate::context::job::outside;
+use crate::context::streams::move_stream;
+use crate::error::{Code, Error, Result};
+use crate::history::QueryId;
+use crate::system_tables::Given;
+
+const MAX_RETURN_VALUE_BYTES: usize = 10_000;
+
+pub fn call_system(context: &Context, name: &str, arguments: Arguments) -> Result<ScalarValue> {
+    let count = arguments.len();
+    let given = |parameters| Given::new(name, parameters, arguments);
+    let text = match name {
+        "system$send_email" => {
+            let parameters: &[&str] = match count {
+                2 => &["recipients", "body"],
+                3 => &["recipients", "subject", "body"],
+                _ => &["integration", "recipients", "subject", "body", "mime_type"],
+            };
+            return notifications::send_email(context, &given(parameters)?).map(|()| true.into());
+        }
+        "system$send_snowflake_notification" => {
+            notifications::send_notification(context, &given(&["message", "integration"])?)?
+        }
+        "system$backup" => {
+            backup::back_up(context, &given(&["directory"])?.required("directory")?)?
+        }
+        "system$cancel_query" => {
+            cancel_query(context, given(&["query_id"])?.required("query_id")?.parse()?)?
+        }
+        "system$set_stream_offset" => {
+            let given = given(&["stream", "time"])?;
+            let time = given.required("time").and_then(|_| given.time("time"))?.unwrap_or_default();
+            move_stream(context, &given.required("stream")?, time).map(|()| instant(time))?
+        }
+        "system$set_return_value" => {
+            set_return_value(context, given(&["value"])?.required("value")?)?
+        }
+        "system$task_dependents_enable" => {
+            let root = context.named_with(
+                ObjectKind::Task,
+                &given(&["task"])?.required("task")?,
+                Privilege::Operate,
+            )?;
+            format!("{} tasks are resumed", resume_graph(context, &root)?)
+        }
+        "system$user_task_cancel_ongoing_executions" => {
+            let task = context.named_with(
+                ObjectKind::Task,
+                &given(&["task"])?.required("task")?,
+                Privilege::Operate,
+            )?;
+            format!("{} runs are cancelled", context.services.tasks.cancel(task.id))
+        }
+        _ => wait_for(context, &given(&["amount", "unit"])?)?,
+    };
+    Ok(text.into())
+}
+
+fn cancel_query(context: &Context, id: QueryId) -> Result<String> {
+    let objects = context.services.catalog.objects();
+    let rights = context.rights(&objects);
+    let activity = match (context.services.journal.statements.activity(id), id.as_refresh()) {
+        (Some((author, _)), _) if !context.answers_for(author, &objects) => {
+            return Err(rights.refusal(format!("did not start {id}")));
+        }
+        (Some((_, activity)), _) => Some(activity),
+        (None, Some((_, table))) => {
+            // A table that is being created is not in the catalog yet.
+            match objects.by_id(table) {
+                Some(table) => rights.require(table, Privilege::Operate),
+                None => {
+                    rights.require_admin("cancel the refresh of a table that does not exist yet")
+                }
+            }?;
+            context.services.refresher.activity(id)
+        }
+        (None, None) => None,
+    };
+    Ok(match activity.inspect(|activity| activity.cancel()) {
+        Some(_) => format!("query [{id}] terminated."),
+        None => "Identified SQL statement is not currently executing.".to_owned(),
+    })
+}
+
+fn set_return_value(context: &Context, value: String) -> Result<String> {
+    if value.len() > MAX_RETURN_VALUE_BYTES {
+        return Err(Error::new(
+            Code::StringTooLong,
+            format!("a task's return value has at most {MAX_RETURN_VALUE_BYTES} bytes"),
+        ));
+    }
+    let running = context.client.job.as_ref().ok_or_else(|| outside("SYSTEM$SET_RETURN_VALUE"))?;
+    *running.return_value.lock() = Some(value.clone());
+    Ok(value)
+}
+
+fn wait_for(context: &Context, given: &Given) -> Result<String> {
+    let unit = given.text("unit")?.unwrap_or_else(|| "seconds".to_owned()).to_lowercase();
+    let text = format!("{} {unit}", given.required("amount")?);
+    let (time, started) = (parse::duration("SYSTEM$WAIT", &text)?, Instant::now());
+    while let Some(left) = time.checked_sub(started.elapsed()) {
+        context.activity.check()?;
+        std::thread::sleep(left.min(CANCEL_CHECK_INTERVAL));
+    }
+    Ok(format!("waited {text}"))
+}

@@ -1,0 +1,33 @@
+//! SET and UNSET.
+
+
+use tidewell_connectors::encode::cell_text;
+use tidewell_sql::statement::{Assignment, Query};
+use tidewell_sql::ColumnType;
+
+use super::query;
+use crate::context::Context;
+use crate::error::{Code, Error, Result};
+use crate::response::Response;
+
+pub fn set_variables(context: &Context, assignments: &[Assignment]) -> Result<Response> {
+    let mut changed = context.client.state.clone();
+    for assignment in assignments {
+        match assignment {
+            Assignment::Variable(name, Some(value)) => {
+                drop(changed.variables.insert(name.clone(), evaluate(context, value)?))
+            }
+            other => changed.set_parameter(other),
+        }
+    }
+    context.change_session(|session| *session = changed);
+    Ok(context.done())
+}
+
+pub fn evaluate(context: &Context, value: &Query) -> Result<(ColumnType, Option<String>)> {
+    let response = query::select(context, value)?;
+    let batches = response.batches.collect::<Result<Vec<_>>>()?;
+    let no_value = || Error::new(Code::InvalidStatement, "a variable needs a value");
+    let row = batches.iter().find(|batch| batch.num_rows() > 0).ok_or_else(no_value)?;
+    Ok((response.columns[0].column_type, cell_text(row.column(0), 0)?))
+}

@@ -1,0 +1,122 @@
+//! Plans GRANT and REVOKE, and the statements about roles and tokens.
+
+use std::sync::Arc;
+
+use tidewell_sql::Name;
+use tidewell_sql::statement::{
+    Access, Grant, Grantee, Grants, Named, ObjectKind, Privilege, Securable, TokenAction,
+};
+
+use super::{Action, GrantTarget, NO_OTHER, Need, Planner, Shown};
+use crate::catalog::Object;
+use crate::error::{Code, Error, Result};
+
+impl Planner<'_> {
+    pub(super) fn access<'s>(&mut self, access: &'s Access) -> Result<Action<'s>> {
+        Ok(match access {
+            Access::Grant(grant) => self.grant(grant)?,
+            Access::Membership { role, member, is_granted } => {
+                self.need_admin("grant or revoke a role");
+                let role = self.find(ObjectKind::Role, role, NO_OTHER)?;
+                Action::GrantRole { role, member: self.grantee(member)?, is_granted: *is_granted }
+            }
+            Access::ShowGrants(grants) => {
+                let subject = match grants {
+                    Grants::Own | Grants::OnAccount => None,
+                    Grants::On(named) | Grants::Future(named) => Some(self.securable(named)?),
+                    Grants::OfRole(name) => Some(self.find(ObjectKind::Role, name, NO_OTHER)?),
+                    Grants::To(grantee) => Some(self.grantee(grantee)?),
+                };
+                self.requirements.extend(subject.clone().map(|object| (Need::Sight(object), None)));
+                Action::Show(Shown::Grants(grants, subject))
+            }
+            Access::Token { user, action } => self.token(user.as_ref(), action)?,
+            Access::UseRole(None) => Action::UseRole(None),
+            Access::UseRole(Some(name)) => {
+                let role = self.find(ObjectKind::Role, name, NO_OTHER)?;
+                self.need(Need::Role(role.clone()), None);
+                Action::UseRole(Some(role.path.name().to_owned()))
+            }
+        })
+    }
+
+    fn grant<'s>(&mut self, grant: &'s Grant) -> Result<Action<'s>> {
+        let (grantee, mut notice) = (self.grantee(&grant.grantee)?, None);
+        self.names.push(grantee.path.clone());
+        let target = match &grant.on {
+            Securable::Account => {
+                self.need_admin("grant or revoke on the account");
+                GrantTarget::Account
+            }
+            Securable::Future { kind, container } => {
+                self.need_admin("grant or revoke on future objects");
+                GrantTarget::Future { kind: *kind, container: self.securable(container)? }
+            }
+            Securable::Object(named) => GrantTarget::Objects(vec![self.securable(named)?]),
+            Securable::All { kind, container } => {
+                privileges(grant, Some(*kind))?;
+                let container = self.securable(container)?;
+                self.need(Need::Privilege(container.clone(), Privilege::Usage), None);
+                let is_inside = |object: &&Arc<Object>| {
+                    object.kind() == *kind && object.path.is_inside(&container.path)
+                };
+                let all: Vec<_> = self.objects.iter().filter(is_inside).cloned().collect();
+                notice = all.is_empty().then(|| format!("{container} holds no {kind}"));
+                GrantTarget::Objects(all)
+            }
+        };
+        if let GrantTarget::Objects(objects) = &target {
+            for object in objects {
+                self.need_to_own(object);
+                if privileges(grant, Some(object.kind()))? == [Privilege::Ownership] {
+                    self.need(Need::NewOwner(grantee.id), None);
+                }
+            }
+        }
+        Ok(Action::Grant { grant, grantee: grantee.id, target, notice })
+    }
+
+    fn token<'s>(&mut self, user: Option<&Name>, action: &'s TokenAction) -> Result<Action<'s>> {
+        let identity = self.context.client.identity;
+        let named = user.map(|name| self.find(ObjectKind::User, name, NO_OTHER)).transpose()?;
+        let user = named.map_or(identity.user, |user| user.id);
+        if !identity.is_signed_in_as(user) {
+            self.need_admin("manage another user's tokens");
+        }
+        Ok(match action {
+            TokenAction::Show => Action::Show(Shown::Tokens(user)),
+            TokenAction::Add { name, days } => Action::AddToken { user, name, days: *days },
+            TokenAction::Remove(name) => Action::RemoveToken { user, name },
+        })
+    }
+
+    fn grantee(&self, grantee: &Grantee) -> Result<Arc<Object>> {
+        let find = |kind| self.find(kind, &grantee.name, NO_OTHER);
+        match grantee.kind {
+            Some(kind) => find(kind),
+            None => find(ObjectKind::Role).or_else(|error| find(ObjectKind::User).or(Err(error))),
+        }
+    }
+
+    /// TABLE stands for all that a query can read.
+    fn securable(&self, named: &Named) -> Result<Arc<Object>> {
+        self.find(
+            named.kind,
+            &named.name,
+            if named.kind == ObjectKind::Table { |_| true } else { NO_OTHER },
+        )
+    }
+}
+
+/// The privileges that a statement gives or takes on a kind of object, or with no kind on the account.
+pub fn privileges(grant: &Grant, kind: Option<ObjectKind>) -> Result<&[Privilege]> {
+    let all = Privilege::all_on(kind);
+    let privileges = grant.privileges.as_deref().unwrap_or(all);
+    let Some(other) = privileges.iter().find(|privilege| !privilege.applies_to(kind)) else {
+        return Ok(privileges);
+    };
+    let subject = kind.map_or("the account".to_owned(), ObjectKind::with_article);
+    let names: Vec<_> = all.iter().map(Privilege::to_string).collect();
+    Err(Error::new(Code::InvalidOption, format!("{other} is not a privilege on {subject}"))
+        .with_hint((!names.is_empty()).then(|| format!("it has {}", names.join(", ")))))
+}

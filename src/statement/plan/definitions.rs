@@ -1,0 +1,463 @@
+//! Plans CREATE, ALTER, DROP and UNDROP, of objects and of indexes.
+
+use std::sync::Arc;
+
+use tidewell_sql::statement::Privilege::{Operate, Ownership, Select, Usage};
+use tidewell_sql::statement::{
+    Alter, Alteration, Create, Definition, Drop, IfExists, Index, ObjectKind, Privilege, Setting,
+};
+use tidewell_sql::{Location, Name};
+
+use super::{Action, NO_OTHER, Need, Planner, Shown};
+use crate::catalog::{ADMIN_ROLE, FIRST_USER, Grants, Object, Objects, PUBLIC_ROLE, Path};
+use crate::error::{Code, Error, Result};
+use crate::storage::Timestamp;
+
+const OUTSIDE: &str = "name an outside address";
+
+/// A CREATE statement, and the place that it is for.
+pub struct Creation<'a> {
+    pub statement: &'a Create,
+    pub path: Path,
+    /// The object that has the name now.
+    pub existing: Option<Arc<Object>>,
+    pub grants: Grants,
+    /// What it is a clone of, is a stream or a sink on, or is backfilled from.
+    source: Option<Arc<Object>>,
+}
+
+impl Creation<'_> {
+    pub fn source(&self) -> &Arc<Object> {
+        self.source.as_ref().expect("this kind of definition is planned with a source")
+    }
+
+    /// False if the name is taken and the statement said IF NOT EXISTS.
+    pub fn may_proceed(&self, objects: &Objects) -> Result<bool> {
+        let (Create { kind, if_exists, name, .. }, path) = (self.statement, &self.path);
+        path.parent()
+            .map(|parent| {
+                objects.require(&parent).map(drop).map_err(|error| error.at(name.location))
+            })
+            .transpose()?;
+        let Some(existing) = objects.get(path) else { return Ok(true) };
+        let hint = match if_exists {
+            _ if existing.kind() != *kind => {
+                format!("drop it first, or give the {kind} another name")
+            }
+            IfExists::Fail => "use CREATE OR REPLACE, or add IF NOT EXISTS".to_owned(),
+            IfExists::Keep => return Ok(false),
+            IfExists::Replace | IfExists::Alter => return Ok(true),
+        };
+        Err(Error::new(Code::DuplicateObject, format!("{existing} already exists"))
+            .with_hint(hint)
+            .at(name.location))
+    }
+
+    /// Gives an object the statement's settings.
+    pub fn configured(&self, mut object: Object) -> Result<Object> {
+        (object.properties.is_transient, object.grants) =
+            (self.statement.is_transient, self.grants.clone());
+        self.statement.settings.iter().try_for_each(|setting| object.apply(setting))?;
+        object.sort_keys()?;
+        Ok(object)
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn create<'s>(&mut self, create: &'s Create) -> Result<Action<'s>> {
+        let (path, location) = (self.path(create.kind, &create.name)?, create.name.location);
+        self.need_to_make(create.kind, &path, location)?;
+        let existing = self.look_up(create.kind, &create.name)?;
+        match (existing, create.if_exists) {
+            (Some(old), IfExists::Replace) => self.need_to_end(old, location)?,
+            (Some(old), IfExists::Alter) if old.kind().is_principal() => {
+                return Err(
+                    unsupported(format!("CREATE OR ALTER {}", old.kind().keywords())).at(location)
+                );
+            }
+            (Some(old), IfExists::Alter) => {
+                self.need(Need::Privilege(old.clone(), Ownership), location)
+            }
+            _ => {}
+        }
+        match &create.definition {
+            Definition::Clone(source) => {
+                let privilege = if create.kind.is_runnable() { Ownership } else { Select };
+                self.need_on(create.kind, &source.table, privilege)?;
+            }
+            Definition::Stream(stream) => {
+                _ = self.need_on(ObjectKind::Table, &stream.source.table, Select)?
+            }
+            Definition::Sink(sink) => _ = self.need_on(ObjectKind::Table, &sink.source, Select)?,
+            Definition::Capture(_) => self.need_admin(OUTSIDE),
+            Definition::Function(function) if function.external.is_some() => {
+                self.need_admin(OUTSIDE)
+            }
+            _ => {}
+        }
+        self.need_for_settings(create.kind, &path, &create.settings, None)?;
+
+        let grants = self.grants_of_new(create, &path)?;
+        let creation =
+            Creation { statement: create, path, existing: existing.cloned(), grants, source: None };
+        if !creation.may_proceed(self.objects)? {
+            return Ok(Action::Nothing {
+                notice: Some(format!("{} {} already exists", create.kind, creation.path)),
+            });
+        }
+        Ok(Action::Create(Creation { source: self.source_of(create)?, ..creation }))
+    }
+
+    fn source_of(&self, create: &Create) -> Result<Option<Arc<Object>>> {
+        let table = |name| self.find(ObjectKind::Table, name, ObjectKind::has_rows).map(Some);
+        match &create.definition {
+            Definition::Clone(_) | Definition::Table { query: Some(_), .. }
+                if create.if_exists == IfExists::Alter =>
+            {
+                Err(unsupported("CREATE OR ALTER with rows from CLONE or AS".to_owned()))
+            }
+            Definition::Clone(source) if source.moment.is_some() && !create.kind.has_rows() => {
+                Err(unsupported(format!("a clone of the past of {}", create.kind.with_article())))
+            }
+            Definition::Clone(source) if create.kind == ObjectKind::Table => table(&source.table),
+            Definition::Clone(source) => self.find(create.kind, &source.table, NO_OTHER).map(Some),
+            Definition::Stream(stream) => {
+                let has_changes = |kind: ObjectKind| kind.has_rows() || kind == ObjectKind::View;
+                self.find(ObjectKind::Table, &stream.source.table, has_changes).map(Some)
+            }
+            Definition::Sink(sink) => table(&sink.source),
+            Definition::DynamicTable(dynamic) => {
+                dynamic.backfill.as_ref().map_or(Ok(None), |source| table(&source.table))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// An alteration keeps the owner and the grants. COPY GRANTS keeps the grants of what is replaced or cloned.
+    fn grants_of_new(&self, statement: &Create, path: &Path) -> Result<Grants> {
+        let (objects, owner) = (self.objects, self.context.creator(self.objects));
+        let original = match (objects.get(path), &statement.definition) {
+            (Some(existing), _) if statement.if_exists == IfExists::Alter => {
+                return Ok(existing.grants.clone());
+            }
+            (None, Definition::Clone(source)) => {
+                objects.get(&self.path(statement.kind, &source.table)?)
+            }
+            (existing, _) => existing,
+        };
+        Ok(match original.filter(|_| statement.copies_grants) {
+            Some(original) => Grants { owner, ..original.grants.clone() },
+            None => objects.first_grants(statement.kind, path, owner),
+        })
+    }
+
+    pub(super) fn alter<'s>(&mut self, alter: &'s Alter) -> Result<Action<'s>> {
+        let (kind, name) = (alter.kind.unwrap_or(ObjectKind::Table), &alter.name);
+        match self.look_up(kind, name)? {
+            Some(object) => self.need_to_alter(object, alter)?,
+            None if alter.if_exists => return Ok(absent(kind, name)),
+            None => {}
+        }
+        // As in Snowflake, ALTER TABLE also takes a dynamic table. As in PostgreSQL, it renames a view too.
+        let will_do: fn(ObjectKind) -> bool = match (kind, &alter.action) {
+            (ObjectKind::Table, Alteration::Rename(_)) => {
+                |kind| kind.has_rows() || kind == ObjectKind::View
+            }
+            (ObjectKind::Table, _) => ObjectKind::has_rows,
+            _ => NO_OTHER,
+        };
+        let object = self.find(kind, name, will_do)?;
+        Ok(match &alter.action {
+            Alteration::Rename(name) => {
+                // A name with no schema leaves the object where it is.
+                let to = match object.path.parent() {
+                    Some(Path::Schema(schema)) if name.parts.len() == 1 => {
+                        Path::resolve(object.kind(), name, &schema)?
+                    }
+                    _ => self.path(object.kind(), name)?,
+                };
+                Action::Rename { object, to, name }
+            }
+            Alteration::Swap(name) => {
+                let other = self.find(object.kind(), name, ObjectKind::has_rows)?;
+                check_swap(&object, &other).map(|()| Action::Swap(object, other))?
+            }
+            alteration => Action::Alter { object, alteration },
+        })
+    }
+
+    fn need_to_alter(&mut self, object: &Arc<Object>, alter: &Alter) -> Result<()> {
+        let (kind, location, identity) =
+            (object.kind(), alter.name.location, self.context.client.identity);
+        let is_operation = |setting: &Setting| match setting {
+            Setting::Option(name, _) => name == "PIPE_EXECUTION_PAUSED",
+            other => matches!(other, Setting::TargetLag(_) | Setting::Warehouse(_)),
+        };
+        let is_own_password = |setting: &Setting| {
+            matches!(setting, Setting::Password(Some(_))) && identity.is_signed_in_as(object.id)
+        };
+        let on_it = |privilege| Need::Privilege(object.clone(), privilege);
+        let need = match &alter.action {
+            Alteration::Set(settings) if settings.iter().all(is_own_password) => return Ok(()),
+            Alteration::Suspend | Alteration::Resume if kind == ObjectKind::Warehouse => {
+                on_it(Operate)
+            }
+            _ if kind.container().is_none() && kind != ObjectKind::Database => administering(kind),
+            Alteration::Suspend | Alteration::Resume | Alteration::Refresh => on_it(Operate),
+            Alteration::Set(settings) if settings.iter().all(is_operation) => on_it(Operate),
+            _ => on_it(Ownership),
+        };
+        self.need(need, location);
+        match &alter.action {
+            Alteration::Set(settings) => {
+                self.need_for_settings(kind, &object.path, settings, location)
+            }
+            Alteration::Swap(other) => self.need_on(kind, other, Ownership).map(drop),
+            Alteration::Rename(_) if is_built_in(object) => Err(built_in(object).at(location)),
+            Alteration::Rename(name) if name.parts.len() > 1 => {
+                self.need_to_make(kind, &self.path(kind, name)?, location)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn drop(&mut self, statement: &Drop) -> Result<Action<'static>> {
+        let Drop { kind, name, if_exists, restrict, parameters } = statement;
+        match self.look_up(*kind, name)? {
+            Some(object) => self.need_to_end(object, name.location)?,
+            None if *if_exists => return Ok(absent(*kind, name)),
+            None => {}
+        }
+        let will_do = if *kind == ObjectKind::Table { ObjectKind::is_dynamic } else { NO_OTHER };
+        let object = self.find(*kind, name, will_do)?;
+        if parameters.as_ref().is_none_or(|types| object.takes(types)) {
+            return Ok(Action::Drop { object, restrict: *restrict });
+        }
+        let fact = format!("{object} has other parameters");
+        match if_exists {
+            true => Ok(Action::Nothing { notice: Some(fact) }),
+            false => Err(Error::new(Code::UndefinedFunction, fact)),
+        }
+    }
+
+    pub(super) fn undrop(&mut self, kind: ObjectKind, name: &Name) -> Result<Action<'static>> {
+        let path = self.path(kind, name)?;
+        self.need_to_make(kind, &path, None)?;
+        if !kind.has_retention() {
+            return Err(unsupported(format!("UNDROP {}", kind.keywords())));
+        }
+        let now = self.context.services.catalog.store.now();
+        let object = last_dropped(self.objects, kind, &path, now)
+            .map_err(|error| error.at(name.location))?;
+        self.need(Need::Privilege(object.clone(), Ownership), name.location);
+        Ok(Action::Undrop(object.clone()))
+    }
+
+    pub(super) fn index<'s>(&mut self, index: &'s Index) -> Result<Action<'s>> {
+        let table = |name| self.find(ObjectKind::Table, name, ObjectKind::has_rows);
+        match index {
+            Index::Show(only) => {
+                Ok(Action::Show(Shown::Indexes(only.as_ref().map(table).transpose()?)))
+            }
+            Index::Create { name, table: table_name, columns, if_absent } => {
+                let table = table(table_name)?;
+                let words: Vec<String> = columns.iter().map(Name::to_string).collect();
+                let name = name
+                    .clone()
+                    .unwrap_or_else(|| format!("{}_{}_idx", table.path.name(), words.join("_")));
+                self.need_to_own(&table);
+                Ok(Action::CreateIndex { table, name, columns, if_absent: *if_absent })
+            }
+            Index::Drop { name, table: named, if_exists } => {
+                let path = self.path(ObjectKind::Table, name)?;
+                let named = named.as_ref().map(table).transpose()?;
+                let is_meant = |table: &Object| match &named {
+                    Some(named) => named.id == table.id,
+                    None => table.path.parent() == path.parent(),
+                };
+                let mut tables = self
+                    .objects
+                    .iter()
+                    .filter(|table| is_meant(table) && has_index(table, path.name()));
+                match (tables.next(), tables.next()) {
+                    (None, _) if *if_exists => Ok(Action::Nothing { notice: None }),
+                    (None, _) => Err(Error::new(
+                        Code::UndefinedObject,
+                        format!("index {name} does not exist"),
+                    )
+                    .at(name.location)),
+                    (Some(table), None) => {
+                        self.need_to_own(table);
+                        Ok(Action::DropIndex { table: table.clone(), name: path.name().to_owned() })
+                    }
+                    (Some(one), Some(other)) => {
+                        let message = format!("both {one} and {other} have an index {name}");
+                        Err(Error::new(Code::InvalidStatement, message)
+                            .with_hint(format!("write DROP INDEX {name} ON the one that you mean")))
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn need_to_own(&mut self, object: &Arc<Object>) {
+        self.names.push(object.path.clone());
+        self.need(Need::Privilege(object.clone(), Ownership), None);
+    }
+
+    /// Only the settings that reach beyond the object itself need more than its ownership.
+    fn need_for_settings(
+        &mut self,
+        kind: ObjectKind,
+        path: &Path,
+        settings: &[Setting],
+        location: Option<Location>,
+    ) -> Result<()> {
+        let objects = self.objects;
+        let owning_task = |task: &Name| {
+            let schema = &path.in_schema().expect("a task is in a schema").schema;
+            let task = objects.get(&Path::resolve(ObjectKind::Task, task, schema)?);
+            Ok::<_, Error>(task.map(|task| Need::Privilege(task.clone(), Ownership)))
+        };
+        let mut needs = Vec::new();
+        for setting in settings {
+            match setting {
+                Setting::Option(name, _) if kind == ObjectKind::Stage => {
+                    let is_harmless = name == "RECURSIVE" || name.starts_with("DIRECTORY_");
+                    let deed = "name a server path or an outside address";
+                    needs.extend((!is_harmless).then(|| Need::Admin(deed.to_owned())));
+                }
+                Setting::Option(name, Some(values))
+                    if kind.is_runnable() && name.ends_with("_INTEGRATION") =>
+                {
+                    let integration =
+                        objects.get(&Path::Integration(values.concat().to_lowercase()));
+                    needs.extend(integration.map(|found| Need::Privilege(found.clone(), Usage)));
+                }
+                Setting::Option(name, _)
+                    if kind == ObjectKind::Sink && name != "BATCH_INTERVAL" =>
+                {
+                    needs.push(Need::Admin(OUTSIDE.to_owned()))
+                }
+                Setting::Warehouse(Some(name)) => needs.push(Need::Warehouse(name.clone())),
+                Setting::Option(name, Some(values)) if name == "WAREHOUSE" => {
+                    needs.push(Need::Warehouse(values.concat().to_lowercase()))
+                }
+                Setting::After { tasks, is_added: true } => tasks
+                    .iter()
+                    .try_for_each(|task| owning_task(task).map(|need| needs.extend(need)))?,
+                Setting::Finalize(Some(root)) => needs.extend(owning_task(root)?),
+                _ => {}
+            }
+        }
+        self.requirements.extend(needs.into_iter().map(|need| (need, location)));
+        Ok(())
+    }
+
+    fn need_to_make(
+        &mut self,
+        kind: ObjectKind,
+        path: &Path,
+        location: Option<Location>,
+    ) -> Result<()> {
+        let privilege = Privilege::Create(Some(kind));
+        match path.parent() {
+            Some(parent) => {
+                let container =
+                    self.objects.require(&parent).map_err(|error| error.at(location))?;
+                self.need(Need::Privilege(container.clone(), privilege), location);
+                if container.kind() == ObjectKind::Schema {
+                    self.need(Need::Privilege(container.clone(), Usage), location);
+                }
+            }
+            None if kind == ObjectKind::Database => self.need(Need::OnAccount(privilege), location),
+            None => self.need(administering(kind), location),
+        }
+        Ok(())
+    }
+
+    /// What a user or role owns runs with its rights, so nobody can take that over unasked.
+    fn need_to_end(&mut self, object: &Arc<Object>, location: Option<Location>) -> Result<()> {
+        if !object.kind().is_principal() {
+            self.need(Need::Privilege(object.clone(), Ownership), location);
+            return Ok(());
+        }
+        self.need(administering(object.kind()), location);
+        let is_owned =
+            |other: &&Arc<Object>| other.grants.owner == object.id && !other.kind().is_principal();
+        let outcome = match self.objects.iter().find(is_owned) {
+            _ if is_built_in(object) => Err(built_in(object)),
+            Some(owned) => {
+                Err(Error::new(Code::DependentObjects, format!("{object} owns {owned}"))
+                    .with_hint("drop that, or GRANT OWNERSHIP of it to another".to_owned()))
+            }
+            None => Ok(()),
+        };
+        outcome.map_err(|error| error.at(location))
+    }
+}
+
+/// The last object that was dropped under a name and can still be brought back. The name must be free.
+pub fn last_dropped<'a>(
+    objects: &'a Objects,
+    kind: ObjectKind,
+    path: &Path,
+    now: Timestamp,
+) -> Result<&'a Arc<Object>> {
+    if let Some(existing) = objects.get(path) {
+        return Err(Error::new(Code::DuplicateObject, format!("{existing} already exists"))
+            .with_hint("rename it first".to_owned()));
+    }
+    path.parent().map(|parent| objects.require(&parent).map(drop)).transpose()?;
+    let is_candidate = |old: &&Arc<Object>| {
+        old.path == *path
+            && (old.kind() == kind || kind == ObjectKind::Table)
+            && old.dropped.is_some_and(|dropped| dropped.with == old.id && dropped.until > now)
+    };
+    let last = objects
+        .dropped()
+        .filter(is_candidate)
+        .max_by_key(|old| old.dropped.map(|dropped| dropped.at));
+    last.ok_or_else(|| {
+        let message = format!("{kind} {path} was not dropped within its retention time");
+        Error::new(Code::UndefinedObject, message)
+    })
+}
+
+pub fn has_index(table: &Object, name: &str) -> bool {
+    table.columns().is_some_and(|columns| columns.indexes().any(|(index, _)| index == name))
+}
+
+fn check_swap(one: &Object, other: &Object) -> Result<()> {
+    if one.kind() != other.kind() {
+        let message = format!("{one} cannot be swapped with {other}, which is of another kind");
+        Err(Error::new(Code::WrongObjectKind, message))
+    } else if one.id == other.id {
+        Err(Error::new(Code::InvalidStatement, format!("{one} cannot be swapped with itself")))
+    } else {
+        Ok(())
+    }
+}
+
+fn absent(kind: ObjectKind, name: &Name) -> Action<'static> {
+    Action::Nothing { notice: Some(format!("{kind} {name} does not exist")) }
+}
+
+fn administering(kind: ObjectKind) -> Need {
+    Need::Admin(format!("create, change or drop {}", kind.with_article()))
+}
+
+fn unsupported(what: String) -> Error {
+    tidewell_sql::Error::unsupported(what).into()
+}
+
+fn is_built_in(object: &Object) -> bool {
+    [FIRST_USER, ADMIN_ROLE, PUBLIC_ROLE].contains(&object.id)
+}
+
+fn built_in(object: &Object) -> Error {
+    Error::new(
+        Code::InvalidStatement,
+        format!("{object} is built in, and cannot be dropped, replaced or renamed"),
+    )
+}

@@ -1,0 +1,274 @@
+//! Turns a statement into a [`Plan`], against one version of the catalog. Nothing is changed, locked or run.
+
+mod access;
+mod action;
+mod definitions;
+mod rows;
+
+use std::sync::Arc;
+
+pub use access::privileges;
+pub use action::{Action, Control, ExplainSubject, GrantTarget, Procedure, Shown, TOKEN_COLUMNS};
+pub use definitions::{Creation, has_index, last_dropped};
+pub use rows::{Reach, RowSource, destinations, target, targets};
+use tidewell_sql::binder::SYSTEM_PROCEDURES;
+use tidewell_sql::statement::Privilege::{Delete, Insert, Monitor, Operate, Ownership, Usage};
+use tidewell_sql::statement::{Call, Explained, ObjectKind, Privilege, Statement};
+use tidewell_sql::{Location, Name, SchemaName};
+
+use crate::catalog::{Object, Objects, Path};
+use crate::context::{CheckedNames, Context};
+use crate::error::Result;
+use crate::storage::Id;
+use crate::system_tables::is_relation;
+
+pub struct Plan<'s> {
+    /// An error if the statement makes no sense. The requirements are then those found before that.
+    pub(super) action: Result<Action<'s>>,
+    /// Each with the place of the name that it is for.
+    pub(super) requirements: Vec<(Need, Option<Location>)>,
+    pub(super) names: CheckedNames,
+}
+
+pub enum Need {
+    Privilege(Arc<Object>, Privilege),
+    /// Any privilege on it.
+    Sight(Arc<Object>),
+    OnAccount(Privilege),
+    /// To be an administrator. The text goes on from "only an administrator can".
+    Admin(String),
+    /// USAGE on the warehouse of this name, if there is one.
+    Warehouse(String),
+    /// To act for the role that is to own an object, since a view or a task gains its owner's rights.
+    NewOwner(Id),
+    /// That the user has been granted it, whatever role they have taken.
+    Role(Arc<Object>),
+}
+
+struct Planner<'a> {
+    context: &'a Context<'a>,
+    objects: &'a Objects,
+    requirements: Vec<(Need, Option<Location>)>,
+    names: Vec<Path>,
+}
+
+/// For a name whose object must be of just the kind that the statement gives.
+const NO_OTHER: fn(ObjectKind) -> bool = |_| false;
+
+pub fn plan<'s>(context: &Context, statement: &'s Statement) -> Plan<'s> {
+    plan_with(context, |planner| planner.statement(statement))
+}
+
+/// For COPY FROM STDIN, which a protocol parses by itself.
+pub fn plan_copy_in(context: &Context, table: &Name) -> Plan<'static> {
+    plan_with(context, |planner| planner.table(table, Insert).map(Action::CopyIn))
+}
+
+fn plan_with<'s>(
+    context: &Context,
+    work: impl FnOnce(&mut Planner) -> Result<Action<'s>>,
+) -> Plan<'s> {
+    let objects = context.services.catalog.objects();
+    let mut planner =
+        Planner { context, objects: &objects, requirements: Vec::new(), names: Vec::new() };
+    let action = work(&mut planner);
+    let Planner { requirements, names, .. } = planner;
+    Plan { action, requirements, names: CheckedNames::new(objects, names) }
+}
+
+/// The schema that a session enters by using a schema or a database.
+pub fn schema_of(path: &Path) -> Option<SchemaName> {
+    match path {
+        Path::Database(database) => Some(SchemaName::new(database, SchemaName::PUBLIC)),
+        Path::Schema(schema) => Some(schema.clone()),
+        _ => None,
+    }
+}
+
+impl<'a> Planner<'a> {
+    fn statement<'s>(&mut self, statement: &'s Statement) -> Result<Action<'s>> {
+        Ok(match statement {
+            Statement::Begin => Action::Control(Control::Begin),
+            Statement::Commit => Action::Control(Control::Commit),
+            Statement::Rollback => Action::Control(Control::Rollback),
+            // Each of their statements is planned as it comes to run.
+            Statement::Block(block) => Action::Control(Control::Block(block)),
+            Statement::Immediate(operands) => Action::Control(Control::Immediate(operands)),
+            Statement::Call(call) => self.call(call)?,
+
+            Statement::Query(query) => Action::Query(query),
+            Statement::Explain(explain) => {
+                let subject = match &explain.subject {
+                    Explained::Query(query) => ExplainSubject::Query(query),
+                    Explained::DynamicTable(name) => {
+                        self.need_on(ObjectKind::Table, name, Monitor)?;
+                        ExplainSubject::DynamicTable(self.find(
+                            ObjectKind::DynamicTable,
+                            name,
+                            ObjectKind::is_dynamic,
+                        )?)
+                    }
+                };
+                Action::Explain { subject, analyzes: explain.analyzes }
+            }
+            // These list only what the session may see.
+            Statement::Show(show) => Action::Show(Shown::Objects(show)),
+            Statement::ShowVariables => Action::Show(Shown::Variables),
+            Statement::ShowRejectedRecords => Action::Show(Shown::RejectedRecords),
+            Statement::ShowColumns(name) => {
+                Action::Show(Shown::Columns(self.seen(ObjectKind::Table, name, is_relation)?))
+            }
+            Statement::ShowDefinition(kind, name) => {
+                let will_do = if is_relation(*kind) { is_relation } else { NO_OTHER };
+                Action::Show(Shown::Definition(self.seen(*kind, name, will_do)?))
+            }
+            Statement::Describe { kind, name } => {
+                let will_do = if kind.is_none() { is_relation } else { NO_OTHER };
+                let object = self.seen(kind.unwrap_or(ObjectKind::Table), name, will_do)?;
+                Action::Show(Shown::Description(*kind, object))
+            }
+
+            Statement::UseDatabase(name) => self.use_schema(ObjectKind::Database, name)?,
+            Statement::UseSchema(name) => self.use_schema(ObjectKind::Schema, name)?,
+            Statement::UseWarehouse(name) => {
+                self.need(Need::Warehouse(name.clone()), None);
+                Action::UseWarehouse(name)
+            }
+            Statement::Set(assignments) => Action::Set(assignments),
+
+            Statement::Insert(insert) => self.insert(insert)?,
+            Statement::InsertMany(insert) => self.insert_many(insert)?,
+            Statement::Change(change) => self.change(change)?,
+            Statement::Truncate { table, if_exists } => self.truncate(table, *if_exists)?,
+            Statement::Copy(copy) => self.copy(copy)?,
+            Statement::Unload(unload) => self.unload(unload)?,
+            Statement::Staged(files, action) => self.staged(files, action)?,
+            Statement::DropRejected(table) => Action::DropRejected(self.table(table, Delete)?),
+
+            Statement::Analyze(name) => {
+                self.need_on(ObjectKind::Table, name, Ownership)?;
+                Action::Analyze(self.find(ObjectKind::Table, name, ObjectKind::has_rows)?)
+            }
+            Statement::RefreshDynamicTables { tables, if_exists } => {
+                self.refresh_tables(tables, *if_exists)?
+            }
+            Statement::RefreshPipe { pipe, if_exists, retry } => {
+                match self.need_on(ObjectKind::Pipe, pipe, Operate)? {
+                    None if *if_exists => Action::Nothing { notice: None },
+                    _ => Action::RefreshPipe {
+                        pipe: self.find(ObjectKind::Pipe, pipe, NO_OTHER)?,
+                        retry: *retry,
+                    },
+                }
+            }
+            Statement::Execute(execute) => Action::ExecuteTask {
+                root: self.object(execute.kind, &execute.name, Operate)?,
+                execute,
+            },
+
+            Statement::Create(create) => self.create(create)?,
+            Statement::Alter(alter) => self.alter(alter)?,
+            Statement::Drop(drop) => self.drop(drop)?,
+            Statement::Undrop { kind, name } => self.undrop(*kind, name)?,
+            Statement::Index(index) => self.index(index)?,
+            Statement::Access(access) => self.access(access)?,
+        })
+    }
+
+    fn call<'s>(&mut self, call: &'s Call) -> Result<Action<'s>> {
+        // A system procedure is told its objects in text, so it checks those as it runs.
+        let procedure =
+            match SYSTEM_PROCEDURES.into_iter().find(|name| call.procedure.parts == [*name]) {
+                Some(name) => Procedure::System(name),
+                None => {
+                    Procedure::Stored(self.object(ObjectKind::Procedure, &call.procedure, Usage)?)
+                }
+            };
+        Ok(Action::Control(Control::Call { procedure, call }))
+    }
+
+    fn use_schema(&mut self, kind: ObjectKind, name: &Name) -> Result<Action<'static>> {
+        let object = self.object(kind, name, Usage)?;
+        Ok(Action::UseSchema(schema_of(&object.path).expect("it was found as one of those")))
+    }
+
+    fn refresh_tables(&mut self, names: &[Name], if_exists: bool) -> Result<Action<'static>> {
+        let mut present = Vec::new();
+        for name in names {
+            let exists = self.need_on(ObjectKind::Table, name, Operate)?.is_some();
+            present.extend((exists || !if_exists).then_some(name));
+        }
+        let table = |name| self.find(ObjectKind::DynamicTable, name, ObjectKind::is_dynamic);
+        present.into_iter().map(table).collect::<Result<_>>().map(Action::RefreshTables)
+    }
+
+    fn need(&mut self, need: Need, location: Option<Location>) {
+        self.requirements.push((need, location));
+    }
+
+    fn need_admin(&mut self, deed: &str) {
+        self.need(Need::Admin(deed.to_owned()), None);
+    }
+
+    /// Requires a privilege on whatever has the name, if anything has.
+    fn need_on(
+        &mut self,
+        kind: ObjectKind,
+        name: &Name,
+        privilege: Privilege,
+    ) -> Result<Option<&'a Arc<Object>>> {
+        let found = self.look_up(kind, name)?;
+        self.requirements.extend(
+            found.map(|object| (Need::Privilege(object.clone(), privilege), name.location)),
+        );
+        Ok(found)
+    }
+
+    /// Whatever has the name. The statement will act only if the name still stands for the same.
+    fn look_up(&mut self, kind: ObjectKind, name: &Name) -> Result<Option<&'a Arc<Object>>> {
+        let path = self.path(kind, name)?;
+        let object = self.objects.get(&path);
+        self.names.push(path);
+        Ok(object)
+    }
+
+    fn path(&self, kind: ObjectKind, name: &Name) -> Result<Path> {
+        Path::resolve(kind, name, self.context.current())
+    }
+
+    fn find(
+        &self,
+        kind: ObjectKind,
+        name: &Name,
+        will_do: fn(ObjectKind) -> bool,
+    ) -> Result<Arc<Object>> {
+        self.context.find_in(self.objects, kind, name, will_do).cloned()
+    }
+
+    /// An object of just this kind, on which the statement needs a privilege.
+    fn object(
+        &mut self,
+        kind: ObjectKind,
+        name: &Name,
+        privilege: Privilege,
+    ) -> Result<Arc<Object>> {
+        self.need_on(kind, name, privilege)?;
+        self.find(kind, name, NO_OTHER)
+    }
+
+    fn table(&mut self, name: &Name, privilege: Privilege) -> Result<Arc<Object>> {
+        self.object(ObjectKind::Table, name, privilege)
+    }
+
+    /// An object on which any privilege will do.
+    fn seen(
+        &mut self,
+        kind: ObjectKind,
+        name: &Name,
+        will_do: fn(ObjectKind) -> bool,
+    ) -> Result<Arc<Object>> {
+        let found = self.look_up(kind, name)?;
+        self.requirements.extend(found.map(|object| (Need::Sight(object.clone()), name.location)));
+        self.find(kind, name, will_do)
+    }
+}

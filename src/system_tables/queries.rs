@@ -1,0 +1,140 @@
+//! QUERY_HISTORY, which lists statements and refreshes together, and RESULT_SCAN.
+
+use tidewell_sql::SchemaName;
+use tidewell_sql::statement::Privilege;
+
+use super::arguments::Given;
+use super::refreshes::Entry;
+use super::{QueryEnvironment, credits};
+use crate::catalog::NOBODY;
+use crate::context::job::kept_result;
+use crate::error::Result;
+use crate::history::StatementRecord;
+use crate::response::{Listed, Listing};
+
+pub const PARAMETERS: &[&str] = &[
+    "end_time_range_start",
+    "end_time_range_end",
+    "result_limit",
+    "time_range_start",
+    "time_range_end",
+];
+
+pub struct Job {
+    pub statement: StatementRecord,
+    refresh: Option<Entry>,
+}
+
+impl Job {
+    fn of_refresh(entry: Entry) -> Self {
+        let (record, parts) = (&entry.record, entry.record.name.parts());
+        let statement = StatementRecord {
+            id: record.query_id(),
+            text: format!("ALTER DYNAMIC TABLE {} REFRESH", super::qualified(&record.name)),
+            kind: "DYNAMIC_TABLE_REFRESH".to_owned(),
+            schema: SchemaName::new(parts[0], parts[1]),
+            author: NOBODY,
+            warehouse: Some(record.warehouse.clone()),
+            started_at: record.started_at,
+            ended_at: record.ended_at,
+            time: Some(record.time),
+            fault: record.fault.clone(),
+            rows_produced: 0,
+            rows_affected: None,
+            partitions_scanned: 0,
+            partitions_total: 0,
+            cpu_micros: record.timing.cpu,
+        };
+        Self { statement, refresh: Some(entry) }
+    }
+
+    /// The rows that a refresh changed in this way, or that a statement of one of these kinds did.
+    fn rows(&self, of_refresh: fn(&Entry) -> u64, kinds: &[&str]) -> u64 {
+        let own =
+            self.statement.rows_affected.filter(|_| kinds.contains(&self.statement.kind.as_str()));
+        self.refresh.as_ref().map(of_refresh).or(own).unwrap_or(0)
+    }
+}
+
+/// Those that the session may see.
+pub fn jobs(environment: &QueryEnvironment) -> Result<Vec<Job>> {
+    let services = &environment.context.services;
+    let statements =
+        environment.gather(|| services.journal.statements.all(&services.catalog.store))?;
+    let (objects, sees_all) =
+        (&environment.state.objects, environment.rights().has_on_account(Privilege::Monitor));
+    let statements = statements
+        .into_iter()
+        .filter(|own| sees_all || environment.context.answers_for(own.author, objects))
+        .map(|statement| Job { statement, refresh: None });
+    Ok(statements
+        .chain(environment.refreshes(|_| true)?.into_iter().map(Job::of_refresh))
+        .collect())
+}
+
+pub fn history(environment: &QueryEnvironment, given: &Given) -> Result<Listed> {
+    let (mut jobs, objects, now) =
+        (jobs(environment)?, &environment.state.objects, environment.state.snapshot.time);
+    let (ends, starts) = (
+        given.range("end_time_range_start", "end_time_range_end")?,
+        given.range("time_range_start", "time_range_end")?,
+    );
+    jobs.retain(|Job { statement, .. }| {
+        ends.contains(&statement.ended_at.unwrap_or(now)) && starts.contains(&statement.started_at)
+    });
+    jobs.sort_by_key(|job| std::cmp::Reverse((job.statement.started_at, job.statement.id)));
+    jobs.truncate(given.limit()?);
+    let duration = |job: &Job| {
+        job.refresh.as_ref().map_or(
+            job.statement.ended_at.unwrap_or(now).saturating_sub(job.statement.started_at),
+            Entry::duration,
+        )
+    };
+    let of_statement = |count: fn(&StatementRecord) -> u64| {
+        move |job: &Job| job.refresh.is_none().then(|| count(&job.statement))
+    };
+    Listing::of(&jobs)
+        .text("query_id", |j| j.statement.id.to_string())
+        .text("query_text", |j| j.statement.text.clone())
+        .text("database_name", |j| j.statement.schema.database.to_uppercase())
+        .text("schema_name", |j| j.statement.schema.schema.to_uppercase())
+        .text("query_type", |j| j.statement.kind.clone())
+        .text("warehouse_name", |j| j.statement.warehouse().to_uppercase())
+        .word("execution_status", |j| match (j.statement.ended_at, &j.statement.fault) {
+            (None, _) => "RUNNING",
+            (_, None) => "SUCCESS",
+            // Snowflake's view and its function spell this differently.
+            _ if given.database.is_none() => "FAIL",
+            _ => "FAILED_WITH_ERROR",
+        })
+        .text("error_code", |j| j.statement.fault.as_ref().map(|fault| fault.code.clone()))
+        .text("error_message", |j| j.statement.fault.as_ref().map(|fault| fault.message.clone()))
+        .time("start_time", |j| j.statement.started_at)
+        .time("end_time", |j| j.statement.ended_at)
+        .count("total_elapsed_time", |j| duration(j) / 1000)
+        .also(&["execution_time"])
+        .seconds("duration", duration)
+        .count("rows_produced", of_statement(|statement| statement.rows_produced))
+        .count("rows_inserted", |j| {
+            j.rows(|e| e.record.inserted, &["INSERT", "COPY", "CREATE_TABLE"])
+        })
+        .count("rows_updated", |j| j.rows(|e| e.record.updated, &["UPDATE"]))
+        .count("rows_deleted", |j| j.rows(|e| e.record.deleted, &["DELETE", "TRUNCATE"]))
+        .count("partitions_scanned", of_statement(|statement| statement.partitions_scanned))
+        .count("partitions_total", of_statement(|statement| statement.partitions_total))
+        .seconds("cpu_seconds", |j| j.statement.cpu_micros)
+        .number("credits_used", |j| credits(j.statement.cpu_micros))
+        .text("dynamic_table_name", |j| {
+            j.refresh.as_ref().map(|entry| entry.record.name.name().to_uppercase())
+        })
+        .count("refresh_count", |j| j.refresh.as_ref().map(|entry| entry.record.count))
+        .number("progress_percent", |j| j.refresh.as_ref()?.progress)
+        .text("user_name", |j| {
+            objects.principal_name(j.statement.author).map(|name| name.to_uppercase())
+        })
+        .listed()
+}
+
+pub fn result(environment: &QueryEnvironment, given: &Given) -> Result<Listed> {
+    kept_result(environment.context, given.required("query_id")?.parse()?)
+}
