@@ -1,33 +1,35 @@
-//! Takes a fingerprint of the source, by which a server and its workers know that their rows have the same bytes.
+//! Takes a fingerprint of all the source that decides the bytes of rows, plans and messages.
 
+use std::hash::Hasher;
 use std::path::Path;
 use std::{env, fs, io};
 
-const SOURCES: [&str; 3] = ["src", "sql-frontend/src", "Cargo.lock"];
+use fnv::FnvHasher;
+
+const SOURCES: [&str; 6] =
+    ["types/src", "storage/src", "dataflow/src", "sql-frontend/src", "src", "Cargo.lock"];
 
 fn main() -> io::Result<()> {
-    let mut hash = 0xcbf2_9ce4_8422_2325;
+    // The standard hasher may change from one compiler to the next.
+    let mut hasher = FnvHasher::default();
     for source in SOURCES.map(Path::new).into_iter().filter(|source| source.exists()) {
         println!("cargo::rerun-if-changed={}", source.display());
-        absorb(source, &mut hash)?;
+        absorb(source, &mut hasher)?;
     }
     let architecture = env::var("CARGO_CFG_TARGET_ARCH").unwrap_or_default();
-    println!("cargo::rustc-env=TIDEWELL_FINGERPRINT={hash:016x}.{architecture}");
+    println!("cargo::rustc-env=TIDEWELL_FINGERPRINT={:016x}.{architecture}", hasher.finish());
     Ok(())
 }
 
-/// FNV-1a, since the standard hasher may change from one compiler to the next.
-fn absorb(path: &Path, hash: &mut u64) -> io::Result<()> {
+fn absorb(path: &Path, hasher: &mut FnvHasher) -> io::Result<()> {
     if path.is_dir() {
         let mut entries =
             fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
         entries.sort();
-        return entries.iter().try_for_each(|entry| absorb(entry, hash));
+        return entries.iter().try_for_each(|entry| absorb(entry, hasher));
     }
     if path.extension().is_some_and(|extension| extension == "rs" || extension == "lock") {
-        for byte in fs::read(path)? {
-            *hash = (*hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        }
+        hasher.write(&fs::read(path)?);
     }
     Ok(())
 }

@@ -20,42 +20,29 @@
 //! The modules follow a statement's path, and each imports only those after it: `cli`, `postgres`,
 //! `server`,
 //! `session`, `tasks`, `sinks`, `ingest`, `writing`, `scheduling`, `streams`, `history`, `query`,
-//! `dataflow`, `catalog`, `storage`, `resources`.
+//! `catalog`. Below them are the crates `tidewell-dataflow`, `tidewell-storage`, `tidewell-sql`,
+//! `tidewell-connectors` and `tidewell-types`.
 
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
-mod activity;
-mod background;
+mod bucket;
+mod build;
 mod catalog;
 mod cli;
-mod clock;
-mod dataflow;
-mod error;
 mod history;
 mod ingest;
 mod postgres;
 mod query;
-mod resources;
 mod scheduling;
 mod server;
 mod session;
 mod sinks;
-mod storage;
 mod streams;
 mod tasks;
 mod writing;
 
 #[doc(hidden)]
 pub use cli::run as run_command_line;
-pub use error::Error;
 pub use session::{ChangeBatch, Changes, Engine, Output, Session, Value};
-
-/// Planning and evaluation recurse on a statement's depth, which the parser bounds to fit in this.
-/// Only the pages that are touched take memory.
-const STACK_BYTES: usize = 256 << 20;
-
-/// Runs `work` with room for the deepest statement, on a thread whose stack we did not choose.
-fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {
-    stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, work)
-}
+pub use tidewell_types::Error;

@@ -2,6 +2,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use arrow::datatypes::DataType;
+use tidewell_types::Code;
 
 /// A failure of a whole operation. One bad record is a [`Rejected`](crate::Rejected) instead.
 #[derive(Debug, thiserror::Error)]
@@ -49,5 +50,25 @@ impl Error {
     pub(crate) fn io(path: &Path, source: io::Error) -> Self {
         let path = path.to_owned();
         Self::Io { path, source }
+    }
+}
+
+impl From<Error> for tidewell_types::Error {
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::InvalidOption(_) => Code::InvalidOption,
+            Error::Remote(_) => Code::Remote,
+            Error::Refused(_) => Code::Refused,
+            Error::Forbidden(_) => Code::Forbidden,
+            Error::Cancelled => Code::Cancelled,
+            Error::UnsupportedOption(_) | Error::UnsupportedType(_) => Code::Unsupported,
+            Error::Write { ref source, .. } => Code::of_io(source),
+            Error::Io { .. } | Error::Kafka(_) => Code::Io,
+            Error::Malformed(_) | Error::InvalidValue(_) | Error::OffsetOutOfRange(_) => {
+                Code::BadData
+            }
+            Error::Arrow(cause) => return cause.into(),
+        };
+        Self::new(code, error.to_string())
     }
 }

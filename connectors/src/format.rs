@@ -1,10 +1,9 @@
 //! File formats and their options.
 
 use encoding_rs::Encoding;
+use tidewell_types::text::{BinaryFormat, Spelling, TimeFormat};
 
 use crate::options::{boolean, choice, invalid, require, single};
-use crate::value::temporal::TimeFormat;
-use crate::value::{BinaryFormat, Spelling};
 use crate::{Error, Options};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -153,11 +152,9 @@ impl FileFormat {
             }
             ("ENCODING", _) => self.encoding = encoding(single(key, values)?)?,
             ("FILE_EXTENSION", _) => self.extension = Some(single(key, values)?.to_owned()),
-            ("DATE_FORMAT", _) => self.spelling.date = TimeFormat::new(key, single(key, values)?)?,
-            ("TIME_FORMAT", _) => self.spelling.time = TimeFormat::new(key, single(key, values)?)?,
-            ("TIMESTAMP_FORMAT", _) => {
-                self.spelling.timestamp = TimeFormat::new(key, single(key, values)?)?
-            }
+            ("DATE_FORMAT", _) => self.spelling.date = time_format(key, values)?,
+            ("TIME_FORMAT", _) => self.spelling.time = time_format(key, values)?,
+            ("TIMESTAMP_FORMAT", _) => self.spelling.timestamp = time_format(key, values)?,
             ("DECIMAL_SEPARATOR", _) => {
                 self.spelling.decimal = Some(choice(key, values, &[(".", b'.'), (",", b',')])?)
             }
@@ -262,6 +259,14 @@ fn character(key: &str, value: &str) -> Result<u8, Error> {
         &[byte] if byte != b'\n' && byte != b'\r' => Ok(byte),
         _ => Err(invalid(key, value, "one ASCII character other than a line break")),
     }
+}
+
+fn time_format(key: &str, values: &[String]) -> Result<TimeFormat, Error> {
+    TimeFormat::parse(single(key, values)?).ok_or_else(|| {
+        Error::InvalidOption(format!(
+            "{key} is not a format; write one such as 'DD/MM/YYYY HH24:MI:SS'"
+        ))
+    })
 }
 
 /// Takes the names that the web uses, and Snowflake's, which have no hyphens.

@@ -17,7 +17,6 @@ pub mod outbound;
 pub mod sink;
 mod stage;
 mod tls;
-mod value;
 
 pub use decode::{
     ColumnMatch, Decoded, Decoder, Dialect, DroppedFields, Envelope, Inference, InferredColumn,

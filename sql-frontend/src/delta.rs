@@ -7,11 +7,12 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use tidewell_types::{Column, ColumnType, Error, Result};
 
+use crate::Resolved;
 use crate::binder::{Origin, Table};
 use crate::relation::{ColumnId, Columns, JoinKind, Relation};
 use crate::scalar::Scalar;
-use crate::{Column, ColumnType, Error, Resolved, Result};
 
 /// A table's part in the changes between two times.
 pub struct TableDelta {
@@ -147,7 +148,7 @@ impl Rewriter<'_> {
                     (Part::After, None) => [before.map(Origin::Past), changes],
                     (Part::Change, _) => [None, changes],
                 };
-                let mut scan = |origin| self.scan((table, columns), origin, relation, marks);
+                let mut scan = |origin| self.scan(table, columns, origin, relation, marks);
                 let scans = origins
                     .into_iter()
                     .map(|origin| origin.map(&mut scan).transpose())
@@ -180,7 +181,7 @@ impl Rewriter<'_> {
                     Part::Change => vec![[Part::Change, Part::Before], [Part::After, Part::Change]],
                     whole => vec![[whole; 2]],
                 };
-                let term = |parts| self.join([left, right], on, parts, (relation, marks));
+                let term = |parts| self.join([left, right], on, parts, relation, marks);
                 let terms = terms.into_iter().map(term).collect::<Result<Vec<_>>>()?;
                 self.union(terms, relation, marks)
             }
@@ -190,7 +191,8 @@ impl Rewriter<'_> {
 
     fn scan(
         &mut self,
-        (table, scanned): (&Table, &[(ColumnId, usize)]),
+        table: &Table,
+        scanned: &[(ColumnId, usize)],
         origin: Origin,
         like: &Relation,
         marks: Marks,
@@ -220,7 +222,8 @@ impl Rewriter<'_> {
         sides: [&Relation; 2],
         on: &[Scalar],
         parts: [Part; 2],
-        (like, marks): (&Relation, Marks),
+        like: &Relation,
+        marks: Marks,
     ) -> Result<Option<Relation>> {
         let own = [self.marks(), self.marks()];
         let left = self.rewrite(sides[0], parts[0], own[0])?;

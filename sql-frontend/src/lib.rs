@@ -8,9 +8,8 @@
 mod batch;
 pub mod binder;
 mod delta;
-mod error;
 pub mod functions;
-mod name;
+mod location;
 mod optimizer;
 pub mod parse;
 pub mod plan;
@@ -18,14 +17,11 @@ mod relation;
 mod resolved;
 mod row_program;
 mod scalar;
+mod sql_types;
 pub mod statement;
-mod types;
 
 pub use batch::BatchSource;
 pub use delta::{TableDelta, beyond_streams};
-pub use error::{Code, Error, Location, Result, suggest};
-pub use name::{Name, ObjectName, SchemaName};
 pub use resolved::Resolved;
 pub use row_program::{RowProgram, Transformed};
 pub use scalar::ParameterType;
-pub use types::{Column, ColumnType, arrow_schema};

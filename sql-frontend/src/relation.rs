@@ -10,8 +10,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
+use tidewell_types::Result;
 
-use crate::Result;
 use crate::binder::Table;
 use crate::functions::{Collected, Collector, SortKey, Total, WindowCall};
 use crate::scalar::Scalar;
@@ -319,7 +319,8 @@ impl Relation {
         self,
         partition: Vec<ColumnId>,
         order: Vec<SortKey>,
-        (offset, count): (i64, Option<i64>),
+        offset: i64,
+        count: Option<i64>,
         columns: &mut Columns,
     ) -> Result<Self> {
         use crate::scalar::Comparison::{AtMost, Greater};

@@ -2,6 +2,7 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
+use tidewell_types::{Column, Result};
 
 use crate::binder::Dependencies;
 use crate::functions::SortKey;
@@ -9,7 +10,7 @@ use crate::optimizer::{JoinOrder, optimize, shrink_state};
 use crate::plan::Plan;
 use crate::relation::{ColumnId, Columns, Relation};
 use crate::scalar::Scalar;
-use crate::{BatchSource, Column, Result, batch};
+use crate::{BatchSource, batch};
 
 #[derive(Clone)]
 pub struct Resolved {
@@ -30,7 +31,7 @@ impl Resolved {
         let wanted: Vec<ColumnId> = self.outputs.iter().copied().chain(sorted).collect();
         let relation = optimize(self.relation.clone(), &wanted, &mut ids, JoinOrder::ByStatistics)?;
         let now_micros = self.stopped_at.unwrap_or(now_micros);
-        batch::translate(&relation, (&self.outputs, &self.order), &ids, now_micros, source)
+        batch::translate(&relation, &self.outputs, &self.order, &ids, now_micros, source)
     }
 
     /// The operators that keep the result up to date. If none can, the error's code is

@@ -7,12 +7,13 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
 use datafusion::physical_plan::PhysicalExpr;
+use tidewell_types::{Error, Result};
 
+use crate::Resolved;
 use crate::binder::Origin;
 use crate::optimizer::{JoinOrder, optimize};
 use crate::relation::{ColumnId, Columns, Relation};
 use crate::scalar::Scalar;
-use crate::{Error, Resolved, Result};
 
 /// Its expressions know columns by their positions. Between steps, a last column has each row's number.
 pub struct RowProgram {

@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_storage::Id;
+use tidewell_types::{Code, Error, Result};
 
 use super::credentials::{Token, Verifier};
 use super::{Definition, Object, Objects, Path};
-use crate::error::{Code, Error, Result};
-use crate::storage::Id;
 
 /// Has no rights at all.
 pub const NOBODY: Id = 0;

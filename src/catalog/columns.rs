@@ -6,12 +6,9 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 use tidewell_sql::binder::{RowExpression, declared_columns};
-use tidewell_sql::plan::Literal;
 use tidewell_sql::statement::{ColumnChange, ColumnDefault, ColumnDefinition};
-use tidewell_sql::{Column, ColumnType, Name, suggest};
-
-use crate::error::{Code, Error, Result};
-use crate::storage::INITIAL_VALUE;
+use tidewell_storage::INITIAL_VALUE;
+use tidewell_types::{Code, Column, ColumnType, Error, Literal, Name, Result, suggest};
 
 /// Stored as JSON, so its fields keep their names.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -264,7 +261,7 @@ impl Columns {
                 .collect::<Vec<_>>()
         };
         if key_names(self) != key_names(wanted) {
-            return Err(tidewell_sql::Error::unsupported("changing a table's primary key").into());
+            return Err(Error::unsupported("changing a table's primary key"));
         }
         for (position, column) in wanted.list.iter().enumerate() {
             if self.find(&column.name).is_none() {

@@ -4,9 +4,9 @@
 use serde::{Deserialize, Serialize};
 use tidewell_sql::parse::{quoted_name, quoted_text};
 use tidewell_sql::statement::Options;
-use tidewell_sql::{Column, ObjectName, SchemaName};
+use tidewell_types::{Column, ObjectName, SchemaName};
 
-use super::ddl::{full_name, option, option_list};
+use super::ddl::{each_option, full_name, option, option_list};
 use super::{Definition, Object};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -15,7 +15,7 @@ pub struct Sink {
     /// Those that the source had when the sink was created. Only they are sent.
     pub columns: Vec<Column>,
     pub key: Vec<usize>,
-    pub outlet: Outlet,
+    pub outlet: SinkTarget,
     pub options: Options,
     /// What its target knows it by.
     pub identity: String,
@@ -24,7 +24,7 @@ pub struct Sink {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outlet {
+pub enum SinkTarget {
     /// The keyword of a kind of system.
     System(String),
     Stage {
@@ -61,7 +61,8 @@ pub fn new_identity() -> String {
 }
 
 fn call(kind: &str, options: &Options) -> String {
-    let argument = |own| option(own).replacen(" = ", " => ", 1);
+    let argument =
+        |(name, values): (&String, &Vec<String>)| option(name, values).replacen(" = ", " => ", 1);
     format!("{kind}({})", options.iter().map(argument).collect::<Vec<_>>().join(", "))
 }
 
@@ -77,14 +78,14 @@ impl Sink {
     /// What follows INTO, with its secrets.
     pub fn target(&self) -> String {
         match &self.outlet {
-            Outlet::System(kind) => call(kind, &self.options),
-            Outlet::Stage { reference, file_format, .. } => {
+            SinkTarget::System(kind) => call(kind, &self.options),
+            SinkTarget::Stage { reference, file_format, .. } => {
                 let format =
                     file_format.iter().map(|own| format!("FILE_FORMAT = ({})", option_list(own)));
                 let parts = [quoted_text(reference)]
                     .into_iter()
                     .chain(format)
-                    .chain(self.options.iter().map(option));
+                    .chain(each_option(&self.options));
                 parts.collect::<Vec<_>>().join(" ")
             }
         }

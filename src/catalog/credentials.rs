@@ -5,9 +5,9 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
 use pgwire::api::auth::sasl::scram::{ScramSecret, gen_salted_password};
 use serde::{Deserialize, Serialize};
+use tidewell_storage::{Commit, Id, Record, Store, Timestamp};
 
 use super::FIRST_USER;
-use crate::storage::{Commit, Id, Record, Store, Timestamp};
 
 /// PostgreSQL's own, which every driver expects to afford at each connection.
 const ITERATIONS: usize = 4096;

@@ -2,9 +2,9 @@
 
 use tidewell_sql::parse::{quoted_name, quoted_text, without_secrets};
 use tidewell_sql::statement::{External, ObjectKind, Options, Procedure, Returns, TargetLag};
-use tidewell_sql::{ObjectName, SchemaName};
+use tidewell_types::{ObjectName, SchemaName};
 
-use super::{Definition, DynamicTable, Object, Objects, Outlet, Path, Rights, Task, instant};
+use super::{Definition, DynamicTable, Object, Objects, Path, Rights, SinkTarget, Task, instant};
 
 impl Object {
     /// With `is_qualified` its name has its database and schema.
@@ -87,10 +87,10 @@ impl Object {
                     .extend(own.shows_initial_rows.then(|| "SHOW_INITIAL_ROWS = TRUE".to_owned()));
             }
             Definition::FileFormat { options: own } | Definition::Warehouse { options: own } => {
-                options.extend(own.iter().map(option))
+                options.extend(each_option(own))
             }
             Definition::Stage { options: own, file_format } => {
-                options.extend(own.iter().map(option));
+                options.extend(each_option(own));
                 options.extend(
                     file_format
                         .as_ref()
@@ -98,11 +98,11 @@ impl Object {
                 );
             }
             Definition::Pipe { options: own, copy } => {
-                options.extend(own.iter().map(option));
+                options.extend(each_option(own));
                 body = Some(copy.text.clone());
             }
             Definition::Capture(capture) => {
-                options.extend(capture.options.iter().map(option).chain([capture.text()]))
+                options.extend(each_option(&capture.options).chain([capture.text()]))
             }
             Definition::Sink(sink) => options.extend(sink.clauses()),
             Definition::Function { function, .. } => {
@@ -134,7 +134,7 @@ impl Object {
                 });
             }
             Definition::Task(task) => {
-                options.extend(task.options.iter().map(option));
+                options.extend(each_option(&task.options));
                 options.extend(self.property_options().into_iter().chain(task_clauses(task)));
                 let before_body = if task.is_alert { "THEN" } else { "AS" };
                 let options: String =
@@ -143,7 +143,7 @@ impl Object {
             }
             Definition::Integration { kind, options: own } => {
                 head = head.replacen("INTEGRATION", &format!("{} INTEGRATION", kind.keyword()), 1);
-                options.extend(own.iter().map(option));
+                options.extend(each_option(own));
             }
         }
         let options = options
@@ -203,8 +203,8 @@ impl Object {
             Definition::Function { written_in, .. } => Some(written_in),
             Definition::Capture(_) => Some(self.schema()),
             Definition::Sink(sink) => match &sink.outlet {
-                Outlet::Stage { written_in, .. } => Some(written_in),
-                Outlet::System(_) => Some(self.schema()),
+                SinkTarget::Stage { written_in, .. } => Some(written_in),
+                SinkTarget::System(_) => Some(self.schema()),
             },
             _ => None,
         }
@@ -283,11 +283,16 @@ fn column_list(columns: impl Iterator<Item = String>) -> String {
     if columns.is_empty() { String::new() } else { format!(" (\n  {}\n)", columns.join(",\n  ")) }
 }
 
-pub(super) fn option_list(options: &Options) -> String {
-    options.iter().map(option).collect::<Vec<_>>().join(" ")
+/// Each as `NAME = value`.
+pub(super) fn each_option(options: &Options) -> impl Iterator<Item = String> {
+    options.iter().map(|(name, values)| option(name, values))
 }
 
-pub(super) fn option((name, values): (&String, &Vec<String>)) -> String {
+pub(super) fn option_list(options: &Options) -> String {
+    each_option(options).collect::<Vec<_>>().join(" ")
+}
+
+pub(super) fn option(name: &str, values: &[String]) -> String {
     let texts: Vec<String> = values.iter().map(|value| quoted_text(value)).collect();
     match &texts[..] {
         [text] => format!("{name} = {text}"),
@@ -310,7 +315,7 @@ fn external_options(external: &External) -> Vec<String> {
         external.headers.iter().flat_map(|(name, value)| [name.clone(), value.clone()]).collect();
     let options = [
         Some(format!("API_INTEGRATION = {}", quoted_name(&external.integration))),
-        (!headers.is_empty()).then(|| option((&"HEADERS".to_owned(), &headers))),
+        (!headers.is_empty()).then(|| option("HEADERS", &headers)),
         external.max_batch_rows.map(|rows| format!("MAX_BATCH_ROWS = {rows}")),
     ];
     options.into_iter().flatten().collect()

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use tidewell_sql::SchemaName;
+use tidewell_storage::{Commit, Id, Store, Timestamp};
+use tidewell_types::{Code, Error, Result, SchemaName};
 
 use super::{DAY_MICROS, Definition, Dropped, Grants, Object, Objects, Path, Properties};
-use crate::error::{Code, Error, Result};
-use crate::storage::{Commit, Id, Store, Timestamp};
 
 pub struct Edit<'a> {
     pub objects: Objects,

@@ -11,7 +11,7 @@ mod objects;
 mod path;
 mod properties;
 mod reader;
-mod state;
+mod snapshot;
 mod task;
 mod warehouse;
 
@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 pub use access::{ADMIN_ROLE, FIRST_USER, Grants, NOBODY, PUBLIC_ROLE, Principal, Rights};
 pub use columns::Columns;
-pub use connectors::{Capture, CapturedTable, Outlet, Sink, Upstream, new_identity};
+pub use connectors::{Capture, CapturedTable, Sink, SinkTarget, Upstream, new_identity};
 pub use credentials::{Decoys, Token, Verifier};
 pub use ddl::signature;
 pub use edit::Edit;
@@ -29,15 +29,13 @@ pub use object::{
 pub use objects::{DAY_MICROS, Objects};
 use parking_lot::RwLock;
 pub use path::Path;
-pub use state::{Binding, State, instant};
+pub use snapshot::{Binding, CatalogSnapshot, instant};
 pub use task::Task;
-use tidewell_sql::SchemaName;
 use tidewell_sql::statement::Privilege;
+use tidewell_storage::clock::Clock;
+use tidewell_storage::{Commit, Id, KeySource, Store, Timestamp};
+use tidewell_types::{Result, SchemaName};
 pub use warehouse::DEFAULT_WAREHOUSE;
-
-use crate::clock::Clock;
-use crate::error::Result;
-use crate::storage::{Commit, Id, KeySource, Store, Timestamp};
 
 /// The log of the records that loads have rejected.
 pub const REJECTED_RECORDS: Id = 1;
@@ -51,19 +49,21 @@ pub const SOURCE_CLAIMS: Id = 99;
 const FIRST_FREE_ID: Id = 1000;
 
 pub struct Catalog {
-    pub store: Store,
+    pub store: Arc<Store>,
     objects: RwLock<Arc<Objects>>,
 }
 
 impl Catalog {
     pub fn open(directory: &std::path::Path, key: &KeySource, clock: Clock) -> Result<Self> {
-        let (store, mut objects) =
-            (Store::open(directory, key, FIRST_FREE_ID, clock)?, Objects::default());
+        let (store, mut objects) = (
+            Store::open(directory, key, FIRST_FREE_ID, clock, crate::bucket::connect)?,
+            Objects::default(),
+        );
         store
             .records_of_all::<Object>()?
             .into_iter()
             .for_each(|object| objects.insert(Arc::new(object)));
-        let catalog = Self { store, objects: RwLock::new(Arc::new(objects)) };
+        let catalog = Self { store: Arc::new(store), objects: RwLock::new(Arc::new(objects)) };
         if catalog.store.log(REJECTED_RECORDS).is_err() {
             let database = Path::Database(SchemaName::default().database);
             let database = catalog.new_object(database, Definition::Database);
@@ -134,9 +134,9 @@ impl Catalog {
     }
 
     /// The definitions and the logs at one time, which is now.
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> CatalogSnapshot {
         let objects = self.objects.read();
-        State { snapshot: self.store.snapshot(), objects: objects.clone() }
+        CatalogSnapshot { snapshot: self.store.snapshot(), objects: objects.clone() }
     }
 
     pub fn new_object(&self, path: Path, definition: Definition) -> Object {

@@ -9,11 +9,10 @@ use tidewell_sql::statement::{
     FunctionDefinition, IntegrationKind, ObjectKind, Options, PipeOptions, Procedure, RefreshMode,
     StreamOptions, TargetLag,
 };
-use tidewell_sql::{Column, ColumnType, ObjectName, SchemaName};
+use tidewell_storage::{Id, Record, Timestamp};
+use tidewell_types::{Column, ColumnType, Error, ObjectName, Result, SchemaName};
 
 use super::{Capture, Columns, DEFAULT_WAREHOUSE, Grants, Path, Principal, Sink, Task};
-use crate::error::Result;
-use crate::storage::{Id, Record, Timestamp};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Object {
@@ -139,11 +138,7 @@ impl DynamicTable {
     }
 
     pub fn region(&self) -> Result<Option<Region>> {
-        Ok(self
-            .frozen_where
-            .as_ref()
-            .map(|text| Region::new(text, &self.columns.list))
-            .transpose()?)
+        self.frozen_where.as_ref().map(|text| Region::new(text, &self.columns.list)).transpose()
     }
 
     pub fn mode(&self) -> &'static str {
@@ -192,10 +187,9 @@ impl Object {
             Definition::Pipe { options, .. } => Ok(PipeOptions::new(options)?),
             Definition::Capture(capture) => {
                 match capture.options.keys().find(|name| *name != "PIPE_EXECUTION_PAUSED") {
-                    Some(name) => Err(tidewell_sql::Error::unsupported(format!(
-                        "option {name} of a pipe from a database"
-                    ))
-                    .into()),
+                    Some(name) => {
+                        Err(Error::unsupported(format!("option {name} of a pipe from a database")))
+                    }
                     None => Ok(PipeOptions::new(&capture.options)?),
                 }
             }

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidewell_sql::statement::ObjectKind;
-use tidewell_sql::{Name, SchemaName, suggest};
+use tidewell_storage::Id;
+use tidewell_types::{Code, Error, Name, Result, SchemaName, suggest};
 
 use super::{Object, Path, Properties};
-use crate::error::{Code, Error, Result};
-use crate::storage::Id;
 
 pub const DAY_MICROS: u64 = 86_400_000_000;
 const DEFAULT_RETENTION_DAYS: u32 = 1;

@@ -5,9 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tidewell_sql::binder::Dependency;
 use tidewell_sql::statement::ObjectKind;
-use tidewell_sql::{Name, ObjectName, SchemaName};
-
-use crate::error::Result;
+use tidewell_types::{Name, ObjectName, Result, SchemaName};
 
 /// A name within its namespace. Tables, views, dynamic tables and streams share one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -2,9 +2,9 @@
 
 use tidewell_sql::binder::RowExpression;
 use tidewell_sql::statement::{Setting, TargetLag, WarehouseOptions};
+use tidewell_types::{Code, Error, Result};
 
 use super::{Definition, FIRST_USER, Object, Verifier};
-use crate::error::{Code, Error, Result};
 
 impl Object {
     pub fn apply(&mut self, setting: &Setting) -> Result<()> {
@@ -93,12 +93,11 @@ impl Object {
     /// The keys of CLUSTER BY. This fails if they make no sense for the columns.
     pub fn sort_keys(&self) -> Result<Vec<RowExpression>> {
         let columns = self.columns().map_or(&[][..], |columns| &columns.list);
-        Ok(self
-            .properties
+        self.properties
             .cluster_by
             .iter()
             .map(|key| RowExpression::sort_key(key, columns))
-            .collect::<Result<_, _>>()?)
+            .collect::<Result<_, _>>()
     }
 
     pub fn clustering_stamp(&self) -> Option<u32> {

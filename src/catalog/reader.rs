@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
+use tidewell_sql::beyond_streams;
 use tidewell_sql::binder::{self, Dependencies, Stored, StoredFunction, Table};
 use tidewell_sql::statement::Privilege;
-use tidewell_sql::{ObjectName, beyond_streams};
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::{ObjectName, Result};
 
-use super::{Definition, DynamicTable, Object, Path, State};
-use crate::error::Result;
-use crate::storage::{Id, Timestamp};
+use super::{CatalogSnapshot, Definition, DynamicTable, Object, Path};
 
 pub struct Reader<'a> {
-    state: &'a State,
+    state: &'a CatalogSnapshot,
     actor: Id,
     /// It binds a view under a stream, which can read only plain tables.
     is_streamed: bool,
@@ -19,7 +19,7 @@ pub struct Reader<'a> {
     inlined: Option<fn(&DynamicTable) -> bool>,
 }
 
-impl State {
+impl CatalogSnapshot {
     pub fn read_by(&self, actor: Id) -> Reader<'_> {
         Reader { state: self, actor, is_streamed: false, inlined: None }
     }
@@ -58,7 +58,7 @@ impl Reader<'_> {
         self.state.check_reading(object, actor)?;
         match &object.definition {
             Definition::DynamicTable(_) if self.is_streamed => {
-                Err(beyond_streams(&format!("reads {object}")).into())
+                Err(beyond_streams(&format!("reads {object}")))
             }
             Definition::DynamicTable(table) if self.inlined.is_some_and(|own| own(table)) => {
                 Ok(Stored::View {
@@ -83,37 +83,25 @@ impl Reader<'_> {
 }
 
 impl binder::Catalog for Reader<'_> {
-    fn relation(
-        &self,
-        name: &ObjectName,
-        at: Option<u64>,
-        within: Option<u64>,
-    ) -> tidewell_sql::Result<Stored> {
-        self.stored(name, at, self.actor(within)).map_err(|error| error.detail)
+    fn relation(&self, name: &ObjectName, at: Option<u64>, within: Option<u64>) -> Result<Stored> {
+        self.stored(name, at, self.actor(within))
     }
 
-    fn stream_log(&self, stream: u64) -> tidewell_sql::Result<(Arc<Table>, Dependencies)> {
+    fn stream_log(&self, stream: u64) -> Result<(Arc<Table>, Dependencies)> {
         if self.is_streamed {
             return Err(beyond_streams("reads a stream"));
         }
         let stream = self.state.objects.by_id(stream).expect("it was found in this state");
-        self.state.log_of_stream(stream).map_err(|error| error.detail)
+        self.state.log_of_stream(stream)
     }
 
-    fn function(
-        &self,
-        name: &ObjectName,
-        within: Option<u64>,
-    ) -> tidewell_sql::Result<Option<StoredFunction>> {
+    fn function(&self, name: &ObjectName, within: Option<u64>) -> Result<Option<StoredFunction>> {
         let objects = &self.state.objects;
         let Some(object) = objects.get(&Path::Function(name.clone())) else { return Ok(None) };
         let Definition::Function { function, written_in } = &object.definition else {
             return Ok(None);
         };
-        objects
-            .rights(self.actor(within))
-            .require(object, Privilege::Usage)
-            .map_err(|error| error.detail)?;
+        objects.rights(self.actor(within)).require(object, Privilege::Usage)?;
         Ok(Some((object.id, function.clone(), written_in.clone())))
     }
 }

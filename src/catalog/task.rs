@@ -2,11 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use tidewell_sql::statement::{Options, Setting, TaskOptions};
-use tidewell_sql::{ObjectName, SchemaName};
+use tidewell_storage::Timestamp;
+use tidewell_types::{Code, Error, ObjectName, Result, SchemaName};
 
 use super::{Definition, Object};
-use crate::error::{Code, Error, Result};
-use crate::storage::Timestamp;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Task {
@@ -88,7 +87,7 @@ impl Object {
     }
 
     pub fn task_options(&self) -> Result<TaskOptions> {
-        Ok(TaskOptions::new(self.kind(), &self.task().options)?)
+        TaskOptions::new(self.kind(), &self.task().options)
     }
 
     /// Of an object that is in one.

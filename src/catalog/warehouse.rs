@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use tidewell_sql::statement::{ObjectKind, Options, Privilege, WarehouseOptions};
+use tidewell_types::Result;
 
 use super::{Definition, Object, Objects, Path, Rights};
-use crate::error::Result;
 
 /// The name of the server's own workers. A warehouse that is created with it takes their place.
 pub const DEFAULT_WAREHOUSE: &str = "default";
@@ -19,7 +19,7 @@ impl Object {
     }
 
     pub fn warehouse_options(&self) -> Result<WarehouseOptions> {
-        Ok(WarehouseOptions::new(self.written_warehouse_options())?)
+        WarehouseOptions::new(self.written_warehouse_options())
     }
 }
 

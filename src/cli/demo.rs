@@ -4,12 +4,13 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use tidewell_storage::background::{Background, Stop};
+
 use super::Failure;
 use super::feed::{self, Feed};
 use super::print::{CLEAR_SCREEN, table};
 use super::serve::Doors;
 use crate::Engine;
-use crate::background::{Background, Stop};
 
 const PIPELINE: &str = include_str!("../../examples/iot/pipeline.sql");
 const VIEWS: [&str; 2] = [

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use tidewell_sql::parse::quoted_text;
+use tidewell_storage::KeySource;
+use tidewell_storage::clock::Clock;
 
 use super::Failure;
 use super::client::{Client, Mode, Place};
 use crate::Engine;
 use crate::catalog::instant;
-use crate::clock::Clock;
-use crate::storage::KeySource;
 
 #[derive(clap::Args)]
 pub struct SecretsKey {

@@ -5,14 +5,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use tidewell_dataflow::resources::{Settings, keep_little_spare};
+use tidewell_storage::background::STACK_BYTES;
+use tidewell_storage::{BucketAccess, attach_bucket};
+use tidewell_types::Error;
 
 use super::client::SqlError;
 use super::safekeeping::SecretsKey;
 use super::{Failure, read_script};
-use crate::resources::{Settings, keep_little_spare};
 use crate::server::{Hosts, Tls};
-use crate::storage::{BucketAccess, attach_bucket};
-use crate::{Engine, STACK_BYTES, postgres, server};
+use crate::{Engine, postgres, server};
 
 pub const DEFAULT_HTTP: &str = "127.0.0.1:7480";
 pub const DEFAULT_PG: &str = "127.0.0.1:7432";
@@ -121,7 +123,7 @@ pub struct Doors {
     host_names: Vec<String>,
 }
 
-fn duration(text: &str) -> Result<Duration, tidewell_sql::Error> {
+fn duration(text: &str) -> Result<Duration, Error> {
     tidewell_sql::parse::duration("it", text)
 }
 
@@ -173,6 +175,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         &key,
         arguments.storage.access(),
         arguments.storage.take_over_storage,
+        crate::bucket::connect,
     )?;
     let engine = Engine::open_with(&arguments.data, &key, settings)?;
     if let Some(password) = &arguments.password {

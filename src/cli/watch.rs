@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use tidewell_sql::parse;
+use tidewell_sql::parse::quoted_path;
 
 use super::Failure;
 use super::client::{Client, Mode, take_interruption};
@@ -16,7 +17,9 @@ const SHOWN_ROWS: usize = 40;
 pub fn run(client: &mut Client, subject: &str, format: Format) -> Result<(), Failure> {
     let subject = subject.trim().trim_end_matches(';');
     let query = match parse::name(subject) {
-        Ok(table) => format!("SELECT * FROM {} ORDER BY ALL LIMIT {SHOWN_ROWS}", table.quoted()),
+        Ok(table) => {
+            format!("SELECT * FROM {} ORDER BY ALL LIMIT {SHOWN_ROWS}", quoted_path(&table))
+        }
         Err(_) => subject.to_owned(),
     };
     // It is run again and again, so it must be harmless.

@@ -4,11 +4,11 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use tidewell_dataflow::resources::{Resources, Settings};
+use tidewell_dataflow::{Credentials, serve_as_worker};
 
 use super::Failure;
 use super::serve::{LogFormat, prepare_process};
-use crate::dataflow::{Secret, serve_as_worker};
-use crate::resources::{Resources, Settings};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -43,7 +43,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         ..usual
     };
     prepare_process(&settings)?;
-    let secret = Secret::from_environment()?;
+    let secret = Credentials::from_environment(crate::build::identity())?;
     let resources =
         Resources::new(settings, arguments.scratch.clone().unwrap_or_else(std::env::temp_dir));
     resources.scratch_file()?;
@@ -58,8 +58,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?,
         tokio::sync::oneshot::channel(),
     );
-    crate::background::spawn("listener", move || {
-        drop(failed.send(serve_as_worker(&listener, secret, resources)))
+    tidewell_storage::background::spawn("listener", move || {
+        drop(failed.send(serve_as_worker(&listener, secret, resources, crate::bucket::connect)))
     })?;
     // It has nothing to save. The first process of a container would not end on a signal by itself.
     runtime.block_on(async {

@@ -1,18 +1,19 @@
 //! What PURGE takes out of history: the texts and the messages that may quote a table's values.
 
-use super::{Fault, KEPT_BYTES};
-use crate::storage::Timestamp;
+use tidewell_storage::Timestamp;
+
+use super::{ErrorRecord, KEPT_BYTES};
 
 pub(super) const ERASED: &str = "(removed by PURGE)";
 
 /// Tells the SQL that may have had to do with some objects.
-pub struct Suspects<'a> {
+pub struct ErasureFilter<'a> {
     pub names: Vec<&'a str>,
     /// Before this, one of them had another name.
     pub renamed_at: Option<Timestamp>,
 }
 
-impl Suspects<'_> {
+impl ErasureFilter<'_> {
     /// It has one of the names in it, runs other SQL, or ran when an object had another name.
     pub(super) fn include(&self, text: &str, ran_at: Timestamp) -> bool {
         let text = text.to_lowercase();
@@ -25,7 +26,7 @@ impl Suspects<'_> {
 }
 
 /// Says whether there was a message to erase.
-pub(super) fn erase_message(fault: &mut Option<Fault>) -> bool {
+pub(super) fn erase_message(fault: &mut Option<ErrorRecord>) -> bool {
     let fault = fault.as_mut().filter(|fault| fault.message != ERASED);
     fault.map(|fault| fault.message = ERASED.to_owned()).is_some()
 }

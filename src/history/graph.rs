@@ -1,9 +1,9 @@
 //! A dynamic table's place in the graph, for as long as that stayed the same.
 
 use serde::{Deserialize, Serialize};
+use tidewell_storage::{Record, Timestamp};
 
 use crate::catalog::Path;
-use crate::storage::{Record, Timestamp};
 
 /// It is stored when it ends, under that time.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -13,16 +13,15 @@ mod statements;
 use std::fmt;
 use std::str::FromStr;
 
-pub use erasure::Suspects;
+pub use erasure::ErasureFilter;
 pub use graph::GraphVersion;
 pub use refresh::{Action, OperatorRow, Outcome, RefreshRecord, Timing, Trigger, operator_rows};
 pub use refreshes::Refreshes;
 pub use runs::{Cause, Report, RunRecord, RunState, Runs};
 use serde::{Deserialize, Serialize};
-pub use statements::{StatementRecord, Statements};
-
-use crate::error::{Code, Error};
-use crate::storage::{Id, Timestamp};
+pub use statements::{NewStatement, StatementRecord, Statements};
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::{Code, Error};
 
 /// Names a refresh by its time and table, or a statement by its time and number. It is printed as
 /// a UUID, as the vendors' are.
@@ -73,12 +72,12 @@ impl FromStr for QueryId {
 
 /// A failure, as history keeps it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Fault {
+pub struct ErrorRecord {
     pub code: String,
     pub message: String,
 }
 
-impl From<&Error> for Fault {
+impl From<&Error> for ErrorRecord {
     fn from(error: &Error) -> Self {
         Self { code: error.sqlstate().to_owned(), message: clipped(error.message()) }
     }

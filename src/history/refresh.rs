@@ -1,12 +1,12 @@
 //! What is recorded of a refresh. These types are stored as JSON, so they keep their names.
 
 use serde::{Deserialize, Serialize};
+use tidewell_dataflow::OperatorMetrics;
 use tidewell_sql::plan::Plan;
+use tidewell_storage::{Id, Record, Timestamp};
 
-use super::{Fault, QueryId};
+use super::{ErrorRecord, QueryId};
 use crate::catalog::Path;
-use crate::dataflow::Measures;
-use crate::storage::{Id, Record, Timestamp};
 
 /// One refresh, or several alike: then it has the times of the last, and the sums of the rest.
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct RefreshRecord {
     pub outcome: Outcome,
     pub action: Option<Action>,
     pub reinit_reason: Option<String>,
-    pub fault: Option<Fault>,
+    pub fault: Option<ErrorRecord>,
     pub changed_inputs: Vec<Path>,
     /// The dynamic table that it waited for the longest.
     pub last_dependency: Option<Path>,
@@ -83,11 +83,11 @@ pub enum Action {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct OperatorRow {
     pub operator: String,
-    pub measures: Option<Measures>,
+    pub measures: Option<OperatorMetrics>,
 }
 
 /// `measures` are of each node, and then of the result.
-pub fn operator_rows(plan: &Plan, measures: &[Measures]) -> Vec<OperatorRow> {
+pub fn operator_rows(plan: &Plan, measures: &[OperatorMetrics]) -> Vec<OperatorRow> {
     let result = OperatorRow { operator: "Result".to_owned(), measures: measures.last().copied() };
     let nodes = plan.lines().into_iter().map(|(node, operator)| OperatorRow {
         operator,

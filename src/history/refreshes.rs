@@ -8,12 +8,12 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use parking_lot::Mutex;
+use tidewell_storage::{Commit, Id, Store, Timestamp};
+use tidewell_types::Result;
 
 use super::RefreshRecord;
 use super::erasure::erase_message;
 use crate::catalog::DAY_MICROS;
-use crate::error::Result;
-use crate::storage::{Commit, Id, Store, Timestamp};
 
 const KEPT_APART: usize = 500;
 const KEPT_PROFILES: usize = 20;

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tidewell_storage::{Commit, Id, Record, Store, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
-use super::erasure::{Suspects, erase_message};
-use super::{Fault, QueryId, clipped};
+use super::erasure::{ErasureFilter, erase_message};
+use super::{ErrorRecord, QueryId, clipped};
 use crate::catalog::Catalog;
-use crate::error::{Code, Error, Result};
-use crate::storage::{Commit, Id, Record, Store, Timestamp};
 
 const KEPT: u64 = 1000;
 
@@ -41,7 +41,7 @@ pub struct Report {
     /// Its condition held.
     pub has_acted: bool,
     pub return_value: Option<String>,
-    pub fault: Option<Fault>,
+    pub fault: Option<ErrorRecord>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -174,7 +174,7 @@ impl Runs {
 
     /// Forgets the error messages and the return values of a task's runs that are suspect. A child
     /// is always so, since its parent may have passed it a value.
-    pub fn erase(&self, task: Id, suspects: &Suspects, store: &Store) -> Result<()> {
+    pub fn erase(&self, task: Id, suspects: &ErasureFilter, store: &Store) -> Result<()> {
         let (_moving, mut commit) = (self.moving.lock(), Commit::default());
         let erase = |run: &mut RunRecord| {
             let mut texts = run.condition.iter().chain([&run.text]);

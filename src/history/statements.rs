@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tidewell_sql::SchemaName;
 use tidewell_sql::parse::without_secrets;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Commit, Id, Record, Store, Timestamp};
+use tidewell_types::{Result, SchemaName};
 
-use super::erasure::{ERASED, Suspects, erase_message};
-use super::{Fault, QueryId, clipped};
-use crate::activity::Activity;
+use super::erasure::{ERASED, ErasureFilter, erase_message};
+use super::{ErrorRecord, QueryId, clipped};
 use crate::catalog::{DEFAULT_WAREHOUSE, PAST_STATEMENTS};
-use crate::error::Result;
-use crate::storage::{Commit, Id, Record, Store, Timestamp};
 
 const KEPT: u64 = 10_000;
 
@@ -34,12 +33,21 @@ pub struct StatementRecord {
     pub ended_at: Option<Timestamp>,
     /// The time that it read or committed at.
     pub time: Option<Timestamp>,
-    pub fault: Option<Fault>,
+    pub fault: Option<ErrorRecord>,
     pub rows_produced: u64,
     pub rows_affected: Option<u64>,
     pub partitions_scanned: u64,
     pub partitions_total: u64,
     pub cpu_micros: u64,
+}
+
+/// What is known of a statement when it begins.
+pub struct NewStatement<'a> {
+    pub text: &'a str,
+    pub kind: String,
+    pub schema: &'a SchemaName,
+    pub author: Id,
+    pub warehouse: Option<String>,
 }
 
 impl Record for StatementRecord {
@@ -99,11 +107,11 @@ impl Statements {
 
     pub fn begin(
         &self,
-        (text, kind): (&str, String),
-        (schema, author, warehouse): (&SchemaName, Id, Option<String>),
+        statement: NewStatement,
         now: Timestamp,
         activity: &Arc<Activity>,
     ) -> QueryId {
+        let NewStatement { text, kind, schema, author, warehouse } = statement;
         let mut recent = self.recent.lock();
         let id = QueryId::of_statement(now, recent.count);
         recent.count += 1;
@@ -192,7 +200,7 @@ impl Statements {
     }
 
     /// Forgets the text and the error message of each past statement that is suspect.
-    pub fn erase(&self, suspects: &Suspects, store: &Store) -> Result<()> {
+    pub fn erase(&self, suspects: &ErasureFilter, store: &Store) -> Result<()> {
         self.store(store)?;
         let (_moving, mut commit) = (self.moving.lock(), Commit::default());
         for (slot, mut record) in store.records::<StatementRecord>(PAST_STATEMENTS)? {

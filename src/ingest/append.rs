@@ -6,12 +6,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::{ColumnMatch, Decoder, FileFormat, Rules};
 use tidewell_sql::statement::OnError;
+use tidewell_storage::{Commit, Record, Store, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
-use super::load::{Load, Tally};
+use super::load::{Load, LoadCounts};
 use super::rejected::Attempt;
 use super::target::Target;
-use crate::error::{Code, Error, Result};
-use crate::storage::{Commit, Record, Store, Timestamp};
 use crate::writing::{StillWanted, Transaction};
 
 /// How long an idempotency key is remembered, at least.
@@ -36,17 +36,28 @@ pub struct Appended {
     pub notes: Vec<&'static str>,
 }
 
+/// Rows that a client has sent.
+pub struct AppendRequest<'a> {
+    pub format: FileFormat,
+    pub drops_extra_fields: bool,
+    pub body: Bytes,
+    /// The idempotency key.
+    pub key: Option<&'a str>,
+}
+
 pub fn append(
-    (store, mut transaction, still_wanted): (&Store, Transaction, StillWanted),
+    store: &Store,
+    mut transaction: Transaction,
+    still_wanted: StillWanted,
     target: &Target,
-    (format, drops_extra_fields): (FileFormat, bool),
-    body: Bytes,
-    key: Option<&str>,
+    request: AppendRequest,
 ) -> Result<Appended> {
+    let AppendRequest { format, drops_extra_fields, body, key } = request;
     let mut load = Load::new(
         store,
         target,
-        (OnError::AbortStatement, false),
+        OnError::AbortStatement,
+        false,
         Attempt::new("the request", target, None, store),
     );
     let rules = Rules { matching: ColumnMatch::CaseInsensitive, ..Rules::default() };
@@ -60,7 +71,7 @@ pub fn append(
         load.push(decoded)?;
     }
     let mut commit = Commit::default();
-    let Tally { loaded: rows, notes, .. } = load.finish(&mut commit)?;
+    let LoadCounts { loaded: rows, notes, .. } = load.finish(&mut commit)?;
 
     let table = target.table.id;
     transaction.name_target(&target.table);

@@ -10,15 +10,15 @@ use tidewell_sql::parse::{self, quoted_name};
 use tidewell_sql::statement::{
     Copy, CopyOptions, Input, Matching, ObjectKind, OnError, Privilege, Query, Source,
 };
-use tidewell_sql::{RowProgram, Transformed, arrow_schema};
+use tidewell_sql::{RowProgram, Transformed};
+use tidewell_storage::{Store, Timestamp};
+use tidewell_types::{Code, Error, Result, arrow_schema};
 
-use super::feed::{Feed, Supply};
+use super::feed::{Feed, PipeSource};
 use super::metadata::FileFacts;
-use super::stages::Names;
+use super::stages::NameScope;
 use super::target::Target;
-use crate::catalog::{Definition, Object, State};
-use crate::error::{Code, Error, Result};
-use crate::storage::{Store, Timestamp};
+use crate::catalog::{CatalogSnapshot, Definition, Object};
 
 pub struct BoundCopy {
     pub target: Target,
@@ -56,7 +56,11 @@ fn narrowed(mut source: Source, options: &CopyOptions) -> Result<Source> {
 
 impl BoundCopy {
     /// A pipe has no `environment`.
-    pub fn new(names: Names, copy: &Copy, environment: Option<&dyn Environment>) -> Result<Self> {
+    pub fn new(
+        names: NameScope,
+        copy: &Copy,
+        environment: Option<&dyn Environment>,
+    ) -> Result<Self> {
         let table = names.state.objects.find(ObjectKind::Table, &copy.table, names.current)?;
         names.rights().require(table, Privilege::Insert)?;
         let reader = names.state.read_by(names.actor);
@@ -64,7 +68,7 @@ impl BoundCopy {
         let found = RefCell::new(None);
         let compile = |query: &Query, open: &dyn Fn(Source, usize) -> Result<(Source, Feed)>| {
             let sources = |source, fields| {
-                let (source, feed) = open(source, fields).map_err(|error| error.detail)?;
+                let (source, feed) = open(source, fields)?;
                 *found.borrow_mut() = Some((source, feed.clone()));
                 Ok(feed.into_table(Default::default(), 0))
             };
@@ -72,7 +76,7 @@ impl BoundCopy {
             let binder = environment
                 .into_iter()
                 .fold(Binder::new(&reader, names.current), Binder::with_environment);
-            Ok::<_, Error>(binder.transformation(query, &types, &sources)?.row_program()?)
+            binder.transformation(query, &types, &sources)?.row_program()
         };
         let (program, has_events) = match &copy.input {
             Input::Query(_)
@@ -89,7 +93,8 @@ impl BoundCopy {
                     let source = narrowed(source, options)?;
                     Feed::for_query(
                         names,
-                        (&source, fields),
+                        &source,
+                        fields,
                         options.file_format.as_ref(),
                         environment.is_some(),
                     )
@@ -115,8 +120,8 @@ impl BoundCopy {
         let Some((source, feed)) = found.take() else {
             return refusal("the query of a COPY must read a stage or a topic");
         };
-        let has_changes =
-            !target.table.key.is_empty() && (has_events || matches!(feed.supply, Supply::Kafka(_)));
+        let has_changes = !target.table.key.is_empty()
+            && (has_events || matches!(feed.pipe_source, PipeSource::Kafka(_)));
         // A pipe's record takes the place of the row with its key.
         if has_changes || environment.is_none() && !target.table.key.is_empty() {
             names.rights().require(table, Privilege::Update)?;
@@ -132,18 +137,18 @@ impl BoundCopy {
     }
 
     /// A pipe's statement, which has defaults and limits of its own since nobody is watching it.
-    pub fn of_pipe(state: &State, store: &Store, pipe: &Object) -> Result<Self> {
+    pub fn of_pipe(state: &CatalogSnapshot, store: &Store, pipe: &Object) -> Result<Self> {
         let (Definition::Pipe { copy: stored, .. }, own) = (&pipe.definition, pipe.pipe_options()?)
         else {
             return Err(Error::new(Code::WrongObjectKind, format!("{pipe} has no COPY statement")));
         };
         let mut bound = Self::new(
-            Names { state, store, current: &stored.written_in, actor: pipe.grants.owner },
+            NameScope { state, store, current: &stored.written_in, actor: pipe.grants.owner },
             &parse::copy(&stored.text)?,
             None,
         )?;
         let (options, is_volume) = (&bound.options, bound.is_of_volume());
-        let is_topic = matches!(bound.feed.supply, Supply::Kafka(_));
+        let is_topic = matches!(bound.feed.pipe_source, PipeSource::Kafka(_));
         let refused = [
             (
                 "ON_ERROR = ABORT_STATEMENT",
@@ -163,7 +168,10 @@ impl BoundCopy {
             ("SIZE_LIMIT", options.size_limit.is_some()),
             ("RETURN_FAILED_ONLY", options.returns_failed_only),
             ("RETRY_REJECTED", options.retries_rejected),
-            ("END", matches!(&bound.feed.supply, Supply::Kafka(config) if config.end.is_some())),
+            (
+                "END",
+                matches!(&bound.feed.pipe_source, PipeSource::Kafka(config) if config.end.is_some()),
+            ),
             ("RESET_KAFKA_GROUP_OFFSETS", own.kafka_start.is_some() && !is_topic),
             ("LIST_PURGE without PURGE = TRUE", own.needs_purge && !options.purges),
         ];
@@ -180,10 +188,10 @@ impl BoundCopy {
         {
             bound
                 .feed
-                .supply
+                .pipe_source
                 .start_as_group(given.contains_key("START"), own.kafka_start.as_deref())?;
         }
-        if let Supply::Kafka(config) = &mut bound.feed.supply {
+        if let PipeSource::Kafka(config) = &mut bound.feed.pipe_source {
             config.group.get_or_insert_with(|| pipe.path.parts().join("."));
             RecordDecoder::for_messages(&bound.feed.decoder, config.registry.as_ref())?;
         }
@@ -252,7 +260,7 @@ impl BoundCopy {
             &self
                 .target
                 .columns()
-                .map(|own| tidewell_sql::Column { nullable: true, ..own.clone() })
+                .map(|own| tidewell_types::Column { nullable: true, ..own.clone() })
                 .collect::<Vec<_>>(),
         );
         Ok(Decoded { batch: RecordBatch::try_new(schema, columns)?, deletions, ..decoded })
@@ -262,13 +270,13 @@ impl BoundCopy {
 /// The feed of a COPY with no SELECT, the query that adds its metadata if it has any, and whether its
 /// records are change events.
 fn plain_feed(
-    names: Names,
+    names: NameScope,
     source: &Source,
     target: &Target,
     options: &CopyOptions,
 ) -> Result<(Feed, Option<Query>, bool)> {
-    let (supply, format) = Supply::new(names, source, options.file_format.as_ref())?;
-    let format = Names::format(format.as_ref(), options.matching != Matching::Position)?
+    let (pipe_source, format) = PipeSource::new(names, source, options.file_format.as_ref())?;
+    let format = NameScope::format(format.as_ref(), options.matching != Matching::Position)?
         .truncating(options.truncates);
     let volume = if let Source::Files(files) = source { files.volume.as_deref() } else { None };
     let metadata =
@@ -309,10 +317,10 @@ fn plain_feed(
     };
     let values: Vec<_> =
         target.columns().map(|own| quoted_name(metadata(&own.name).unwrap_or(&own.name))).collect();
-    let from = if matches!(supply, Supply::Files(_)) { "@~" } else { "KAFKA()" };
+    let from = if matches!(pipe_source, PipeSource::Files(_)) { "@~" } else { "KAFKA()" };
     let query = has_metadata
         .then(|| parse::query(&format!("SELECT {} FROM {from}", values.join(", "))))
         .transpose()?;
     let columns = target.columns().filter(|own| metadata(&own.name).is_none()).cloned().collect();
-    Ok((Feed::new(supply, Decoder::new(decoded, format, rules)?, columns), query, has_events))
+    Ok((Feed::new(pipe_source, Decoder::new(decoded, format, rules)?, columns), query, has_events))
 }

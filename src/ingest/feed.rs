@@ -11,26 +11,27 @@ use tidewell_connectors::{
 use tidewell_sql::binder::{Origin, Table, declared_columns};
 use tidewell_sql::functions::canonical_variants;
 use tidewell_sql::statement::{Options, Source};
-use tidewell_sql::{Column, ColumnType, ObjectName, SchemaName, arrow_schema};
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Batches, Timestamp};
+use tidewell_types::{
+    Code, Column, ColumnType, Error, ObjectName, Result, SchemaName, arrow_schema,
+};
 
 use super::metadata::{FileFacts, Metadata, OF_FILES, OF_MESSAGES};
-use super::stages::{Names, StageFiles};
+use super::stages::{NameScope, StageFiles};
 use super::target::decoded_column;
-use crate::activity::Activity;
-use crate::error::{Code, Error, Result};
-use crate::storage::{Batches, Timestamp};
 
 const POLL_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
-pub enum Supply {
+pub enum PipeSource {
     Files(Box<StageFiles>),
     Kafka(Box<KafkaConfig>),
 }
 
 #[derive(Clone)]
 pub struct Feed {
-    pub supply: Supply,
+    pub pipe_source: PipeSource,
     pub decoder: Decoder,
     columns: Vec<Column>,
     fills: Vec<Fill>,
@@ -42,10 +43,10 @@ enum Fill {
     Metadata(Metadata),
 }
 
-impl Supply {
+impl PipeSource {
     /// With the options of its format. `given` are those that a COPY has after its source.
     pub fn new(
-        names: Names,
+        names: NameScope,
         source: &Source,
         given: Option<&Options>,
     ) -> Result<(Self, Option<Options>)> {
@@ -92,9 +93,9 @@ fn nullable(name: String, column_type: ColumnType) -> Column {
 
 impl Feed {
     /// `columns` are those of the decoder.
-    pub fn new(supply: Supply, decoder: Decoder, columns: Vec<Column>) -> Self {
+    pub fn new(pipe_source: PipeSource, decoder: Decoder, columns: Vec<Column>) -> Self {
         let metadata =
-            if matches!(supply, Supply::Files(_)) { &OF_FILES[..] } else { &OF_MESSAGES };
+            if matches!(pipe_source, PipeSource::Files(_)) { &OF_FILES[..] } else { &OF_MESSAGES };
         let fills = (0..columns.len())
             .map(Fill::Decoded)
             .chain(metadata.iter().map(|(_, of)| Fill::Metadata(*of)))
@@ -102,22 +103,23 @@ impl Feed {
         let hidden = metadata
             .iter()
             .map(|(name, of)| nullable(format!("metadata${name}"), of.column_type()));
-        Self { supply, decoder, columns: columns.into_iter().chain(hidden).collect(), fills }
+        Self { pipe_source, decoder, columns: columns.into_iter().chain(hidden).collect(), fills }
     }
 
     /// For a query that names the fields up to `$fields`. With none, a file's own names are used if it `may_infer`.
     pub fn for_query(
-        names: Names,
-        (source, fields): (&Source, usize),
+        names: NameScope,
+        source: &Source,
+        fields: usize,
         given: Option<&Options>,
         may_infer: bool,
     ) -> Result<Self> {
-        let (supply, options) = Supply::new(names, source, given)?;
+        let (pipe_source, options) = PipeSource::new(names, source, given)?;
         let volume = if let Source::Files(files) = source { files.volume.as_deref() } else { None };
-        let is_topic = matches!(supply, Supply::Kafka(_));
+        let is_topic = matches!(pipe_source, PipeSource::Kafka(_));
         let options = options
             .or(is_topic.then(|| Options::from([("TYPE".to_owned(), vec!["JSON".to_owned()])])));
-        let format = Names::format(options.as_ref(), fields == 0)?;
+        let format = NameScope::format(options.as_ref(), fields == 0)?;
         let is_text = matches!(format.file_type, FileType::Csv | FileType::Auto);
         let by_name = |format: &FileFormat| {
             if format.has_names() { ColumnMatch::CaseInsensitive } else { ColumnMatch::Position }
@@ -125,13 +127,13 @@ impl Feed {
         let numbered = |count, column_type| {
             (1..=count).map(|number| nullable(format!("${number}"), column_type)).collect()
         };
-        let (columns, matching, format): (Vec<Column>, _, _) = match (&supply, volume) {
+        let (columns, matching, format): (Vec<Column>, _, _) = match (&pipe_source, volume) {
             (_, Some(listed @ [_, ..])) => (
                 declared_columns(listed)?,
                 if is_text { ColumnMatch::Position } else { by_name(&format) },
                 format,
             ),
-            (Supply::Files(files), _)
+            (PipeSource::Files(files), _)
                 if fields == 0 && (volume.is_some() || format.file_type != FileType::Json) =>
             {
                 if !may_infer {
@@ -164,7 +166,7 @@ impl Feed {
         };
         let rules = Rules { matching, keeps_records: true, passes_tombstones: true };
         let decoder = Decoder::new(columns.iter().map(decoded_column).collect(), format, rules)?;
-        let mut feed = Self::new(supply, decoder, columns);
+        let mut feed = Self::new(pipe_source, decoder, columns);
         if let Source::ReadKafka(_) = source {
             feed.columns[0].name = "value".to_owned();
             feed.columns
@@ -200,7 +202,7 @@ impl Feed {
                 .clone()
                 .scan(wanted.to_vec(), activity.clone(), now)
                 .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
-            Box::new(batches.map(|batch| batch.map_err(|error| error.detail))) as _
+            Box::new(batches) as _
         };
         Table::generated(name, columns, 1000, Origin::Generated(Arc::new(generate)))
     }
@@ -232,21 +234,26 @@ impl Feed {
                 columns.iter().enumerate().map(column).collect::<Result<_>>()?,
             )?)
         };
-        match self.supply.clone() {
-            Supply::Files(files) => Ok(Box::new(files.list()?.into_iter().flat_map(move |file| {
-                let (facts, label, rows) =
-                    (FileFacts::new(&file, String::new(), now), files.label(&file), rows.clone());
-                match self.read_file(&files, &file) {
-                    Ok(records) => Box::new(records.map(move |decoded| {
-                        rows(
-                            decoded.map_err(|error| Error::from(error).within(&label))?,
-                            (&facts, &label),
-                        )
-                    })) as Batches,
-                    Err(error) => Box::new(std::iter::once(Err(error))),
-                }
-            }))),
-            Supply::Kafka(config) => {
+        match self.pipe_source.clone() {
+            PipeSource::Files(files) => {
+                Ok(Box::new(files.list()?.into_iter().flat_map(move |file| {
+                    let (facts, label, rows) = (
+                        FileFacts::new(&file, String::new(), now),
+                        files.label(&file),
+                        rows.clone(),
+                    );
+                    match self.read_file(&files, &file) {
+                        Ok(records) => Box::new(records.map(move |decoded| {
+                            rows(
+                                decoded.map_err(|error| Error::from(error).within(&label))?,
+                                (&facts, &label),
+                            )
+                        })) as Batches,
+                        Err(error) => Box::new(std::iter::once(Err(error))),
+                    }
+                })))
+            }
+            PipeSource::Kafka(config) => {
                 let mut reader = KafkaReader::connect(&config, &self.decoder, Default::default())?;
                 let mut has_more = reader.limit().map(|()| true)?;
                 Ok(Box::new(std::iter::from_fn(move || {

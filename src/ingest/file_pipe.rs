@@ -6,15 +6,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use tidewell_connectors::{Stage, StagedFile, Watch, open_for_writing};
+use tidewell_storage::{Commit, Timestamp};
+use tidewell_types::{Code, Result};
 
 use super::files::{FileLoader, LoadedFile};
 use super::frontier::Arrivals;
-use super::load::Tally;
+use super::load::LoadCounts;
 use super::pipes::Pipe;
 use super::rejected::Rejections;
 use super::stages::StageFiles;
-use crate::error::{Code, Result};
-use crate::storage::{Commit, Timestamp};
 
 /// A watch can miss changes, such as another machine's. So a directory is listed too, for this share of
 /// the time.
@@ -46,7 +46,7 @@ struct Settling {
 
 /// Why a pipe is looking at its directory.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Occasion {
+pub enum ScanReason {
     Watching,
     /// The user says that the files are ready, and wants those that failed tried again.
     Request,
@@ -57,9 +57,9 @@ impl FileHistory {
     fn candidates(
         &mut self,
         files: &StageFiles,
-        occasion: Occasion,
+        scan_reason: ScanReason,
     ) -> Result<Option<Vec<StagedFile>>> {
-        let is_due = occasion == Occasion::Request
+        let is_due = scan_reason == ScanReason::Request
             || self.next_listing.is_none_or(|time| time <= Instant::now());
         let Stage::Local(directory) = &files.stage else {
             let listed = is_due.then(|| files.list()).transpose()?;
@@ -76,7 +76,7 @@ impl FileHistory {
                     .chain(self.settling.keys().map(|name| directory.path().join(name)));
                 return Ok(Some(files.without_own(directory.list_at(paths, &files.selection)?)));
             }
-            None if occasion == Occasion::Watching => {
+            None if scan_reason == ScanReason::Watching => {
                 self.watch =
                     Watch::new(directory.path()).map(|watch| (directory.path().to_owned(), watch))
             }
@@ -88,10 +88,15 @@ impl FileHistory {
     }
 
     /// Loads what is new. A file that cannot be read is reported after the others are loaded.
-    pub fn catch_up(&mut self, pipe: &Pipe, loader: &FileLoader, occasion: Occasion) -> Result<()> {
+    pub fn catch_up(
+        &mut self,
+        pipe: &Pipe,
+        loader: &FileLoader,
+        scan_reason: ScanReason,
+    ) -> Result<()> {
         let listed_at = loader.store.now();
-        let outcome = match self.candidates(loader.files, occasion) {
-            Ok(Some(candidates)) => self.load_new(pipe, loader, (candidates, listed_at), occasion),
+        let outcome = match self.candidates(loader.files, scan_reason) {
+            Ok(Some(candidates)) => self.load_new(pipe, loader, candidates, listed_at, scan_reason),
             other => other.map(drop),
         };
         self.next_listing = self.next_listing.filter(|_| outcome.is_ok());
@@ -102,8 +107,9 @@ impl FileHistory {
         &mut self,
         pipe: &Pipe,
         loader: &FileLoader,
-        (candidates, listed_at): (Vec<StagedFile>, Timestamp),
-        occasion: Occasion,
+        candidates: Vec<StagedFile>,
+        listed_at: Timestamp,
+        scan_reason: ScanReason,
     ) -> Result<()> {
         let mut loaded = match self.loaded.take() {
             Some(loaded) => loaded,
@@ -117,7 +123,7 @@ impl FileHistory {
         for file in candidates {
             let known = loaded.get_mut(&loader.files.key(&file));
             let may_pass_now =
-                |time| occasion == Occasion::Request || time < pipe.object.created_at;
+                |time| scan_reason == ScanReason::Request || time < pipe.object.created_at;
             if let Some(known) = known.as_ref().filter(|known| {
                 known.looks_like(&file) && !known.failed_at.is_some_and(may_pass_now)
             }) {
@@ -142,7 +148,7 @@ impl FileHistory {
                         .any(|(path, watch)| watch.is_being_written(&path.join(&file.name)))
             };
             if is_local
-                && (occasion == Occasion::Watching && is_recent() || open.contains(&file.path))
+                && (scan_reason == ScanReason::Watching && is_recent() || open.contains(&file.path))
             {
                 settling.insert(file.name, Settling { look, since, arrived_at });
             } else if let Some(known) =
@@ -273,8 +279,11 @@ fn report_change(
          a pipe loads each name once, so put new rows in a new file",
         known.size
     );
-    let tally =
-        Tally { rejected: 1, first_error: Some(format!("{label}: {reason}")), ..Tally::default() };
+    let tally = LoadCounts {
+        rejected: 1,
+        first_error: Some(format!("{label}: {reason}")),
+        ..LoadCounts::default()
+    };
     let mut rejections = Rejections::new(loader.store, loader.attempt(file));
     rejections.note(label, reason)?;
     (known.size, known.modified_micros, known.has_unloaded_part) =

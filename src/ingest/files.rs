@@ -5,18 +5,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::{Decoded, Error as ConnectorError, StagedFile};
 use tidewell_sql::statement::OnError;
+use tidewell_storage::activity::Counter;
+use tidewell_storage::{Commit, Id, Record, Store, Timestamp, background};
+use tidewell_types::{Code, Error, Result, contain_panic};
 
 use super::copy::BoundCopy;
 use super::history::{LoadEvent, LoadStatus};
-use super::load::{Load, Tally};
+use super::load::{Load, LoadCounts};
 use super::metadata::FileFacts;
 use super::rejected::Attempt;
 use super::stages::StageFiles;
-use crate::activity::Counter;
-use crate::background;
 use crate::catalog::Object;
-use crate::error::{Code, Error, Result, contain_panic};
-use crate::storage::{Commit, Id, Record, Store, Timestamp};
 
 /// A smaller one is not worth a second thread.
 const LARGE_FILE_BYTES: u64 = 2 << 20;
@@ -56,7 +55,7 @@ impl Record for Unfinished {
 pub struct ReadFile {
     pub commit: Commit,
     pub record: LoadedFile,
-    pub tally: Tally,
+    pub tally: LoadCounts,
     pub event: LoadEvent,
 }
 
@@ -133,7 +132,7 @@ impl FileLoader<'_> {
         Ok(None)
     }
 
-    pub fn event(&self, file: &StagedFile, tally: &Tally) -> LoadEvent {
+    pub fn event(&self, file: &StagedFile, tally: &LoadCounts) -> LoadEvent {
         let pipe = self.pipe.map(|pipe| pipe.path.parts().into_iter().map(str::to_owned).collect());
         LoadEvent {
             pipe,
@@ -173,7 +172,7 @@ impl FileLoader<'_> {
         let (key, attempt, copy) = (self.files.key(file), self.attempt(file), self.copy);
         let checksum = self.pipe.is_none().then(|| self.files.stage.checksum(file)).transpose()?;
         let mut load =
-            Load::new(self.store, &copy.target, (copy.on_error, copy.has_changes), attempt.clone());
+            Load::new(self.store, &copy.target, copy.on_error, copy.has_changes, attempt.clone());
         let unusable = match has_spare_core && file.size >= LARGE_FILE_BYTES {
             true => self.decode_ahead(file, &attempt, &mut load)?,
             false => self.decode(file, &attempt, |decoded| load.push(decoded).map(|()| true))?,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use tidewell_storage::Timestamp;
+use tidewell_types::Result;
+
 use super::pipes::Pipe;
-use crate::error::Result;
-use crate::storage::Timestamp;
 use crate::writing::{StillWanted, Transaction};
 
 /// Records that reach a source within this many microseconds of each other count as having come together.

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::StagedFile;
 use tidewell_sql::statement::OnError;
+use tidewell_storage::{Record, Timestamp};
 
-use super::load::Tally;
-use crate::storage::{Record, Timestamp};
+use super::load::LoadCounts;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -43,7 +43,7 @@ impl LoadEvent {
     pub fn new(
         file: &StagedFile,
         location: String,
-        tally: &Tally,
+        tally: &LoadCounts,
         on_error: OnError,
         at: Timestamp,
     ) -> Self {

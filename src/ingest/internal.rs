@@ -5,9 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use tidewell_connectors::Directory;
-
-use crate::error::{Error, Result};
-use crate::storage::{Store, sync_directory};
+use tidewell_storage::{Store, sync_directory};
+use tidewell_types::{Error, Result};
 
 /// In the data directory. It has a folder for each internal stage, named by its owner's id.
 pub(super) const INTERNAL_STAGES: &str = "stages";

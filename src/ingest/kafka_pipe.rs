@@ -4,15 +4,15 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::{KafkaConfig, KafkaReader, Progress};
+use tidewell_storage::clock::micros;
+use tidewell_storage::{Commit, LATEST, Record, Store, Timestamp};
+use tidewell_types::Result;
 
 use super::copy::BoundCopy;
 use super::frontier::Arrivals;
 use super::load::Load;
 use super::pipes::Pipe;
 use super::rejected::Attempt;
-use crate::clock::micros;
-use crate::error::Result;
-use crate::storage::{Commit, LATEST, Record, Store, Timestamp};
 use crate::writing::StillWanted;
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
@@ -31,7 +31,8 @@ impl Record for Stored {
 pub fn follow(
     pipe: &Pipe,
     store: &Store,
-    (copy, config): (&BoundCopy, &KafkaConfig),
+    copy: &BoundCopy,
+    config: &KafkaConfig,
     still_wanted: StillWanted,
 ) -> Result<()> {
     let mut stored: Stored = store.record(pipe.object.id, "")?.unwrap_or_default();
@@ -39,7 +40,7 @@ pub fn follow(
     let (mut told_at, mut is_group_behind) = (Instant::now(), true);
     while still_wanted().is_ok() {
         let attempt = Attempt::new("Kafka", &copy.target, Some(&pipe.object), store);
-        let mut load = Load::new(store, &copy.target, (copy.on_error, copy.has_changes), attempt);
+        let mut load = Load::new(store, &copy.target, copy.on_error, copy.has_changes, attempt);
         // Starting positions are stored at once: until they are, a restart moves them.
         let wait = if *reader.progress() == stored.0 { IDLE_WAIT } else { Duration::ZERO };
         let (mut batch, started, mut produced) = (reader.poll(wait)?, Instant::now(), Vec::new());

@@ -4,15 +4,15 @@ use arrow::array::RecordBatch;
 use tidewell_connectors::{Decoded, Dialect, DroppedFields, Rejected};
 use tidewell_sql::functions::canonical_variants;
 use tidewell_sql::statement::OnError;
+use tidewell_storage::{Commit, HiddenColumns, Rows, Store, Writer};
+use tidewell_types::{Code, Error, Result};
 
 use super::rejected::{Attempt, Rejections};
 use super::target::Target;
-use crate::error::{Code, Error, Result};
-use crate::storage::{Commit, Hidden, Rows, Store, Writer};
 
 /// What became of the records of one input.
 #[derive(Clone, Default)]
-pub struct Tally {
+pub struct LoadCounts {
     pub parsed: u64,
     pub loaded: u64,
     pub rejected: u64,
@@ -40,7 +40,7 @@ pub struct Load<'a> {
     rows: Writer<'a>,
     rejections: Rejections<'a>,
     is_unreadable: bool,
-    tally: Tally,
+    tally: LoadCounts,
 }
 
 impl<'a> Load<'a> {
@@ -48,18 +48,21 @@ impl<'a> Load<'a> {
     pub fn new(
         store: &'a Store,
         target: &'a Target,
-        (on_error, has_changes): (OnError, bool),
+        on_error: OnError,
+        has_changes: bool,
         attempt: Attempt,
     ) -> Self {
         Self {
             store,
             target,
             on_error,
-            rows: store
-                .writer(&target.layout, if has_changes { Hidden::DIFFS } else { Hidden::NONE }),
+            rows: store.writer(
+                &target.layout,
+                if has_changes { HiddenColumns::DIFFS } else { HiddenColumns::NONE },
+            ),
             rejections: Rejections::new(store, attempt),
             is_unreadable: false,
-            tally: Tally::default(),
+            tally: LoadCounts::default(),
         }
     }
 
@@ -129,7 +132,7 @@ impl<'a> Load<'a> {
     }
 
     /// Adds the rows, unless the input is skipped, and the rejected records to `commit`.
-    pub fn finish(mut self, commit: &mut Commit) -> Result<Tally> {
+    pub fn finish(mut self, commit: &mut Commit) -> Result<LoadCounts> {
         if !self.is_skipped(true) {
             let written = self.rows.finish()?;
             self.tally.loaded = written.rows();

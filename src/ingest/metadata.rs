@@ -7,11 +7,9 @@ use arrow::array::{
 };
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::{Envelope, Place, Record, StagedFile};
-use tidewell_sql::ColumnType;
 use tidewell_sql::functions::canonical_variants;
-
-use crate::error::Result;
-use crate::storage::Timestamp;
+use tidewell_storage::Timestamp;
+use tidewell_types::{ColumnType, Result};
 
 /// It is stored with rejected records, so its fields keep their names.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

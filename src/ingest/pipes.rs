@@ -7,21 +7,21 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tidewell_connectors::DroppedFields;
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::background::{Background, Stop, with_deep_stack};
+use tidewell_storage::{Commit, Id, Timestamp};
+use tidewell_types::{Code, Error, Result, contain_panic};
 
 use super::capture;
 use super::copy::BoundCopy;
-use super::feed::Supply;
-use super::file_pipe::{FileHistory, Occasion};
+use super::feed::PipeSource;
+use super::file_pipe::{FileHistory, ScanReason};
 use super::files::FileLoader;
 use super::frontier::Arrivals;
 use super::kafka_pipe;
-use super::load::{Tally, dropped_notice};
-use crate::activity::Activity;
-use crate::background::{Background, Stop};
+use super::load::{LoadCounts, dropped_notice};
 use crate::catalog::{Catalog, Object, Objects, Path};
-use crate::error::{Code, Error, Result, contain_panic};
 use crate::scheduling::Refresher;
-use crate::storage::{Commit, Id, Timestamp};
 use crate::writing::{StillWanted, Writing};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -231,7 +231,7 @@ impl Pipes {
         let pipe =
             self.running.lock().get(&pipe).map(|(pipe, _)| pipe.clone()).ok_or_else(replaced)?;
         drop(changing);
-        let outcome = pipe.load(Occasion::Request, still_wanted);
+        let outcome = pipe.load(ScanReason::Request, still_wanted);
         still_wanted()?;
         pipe.note(&outcome);
         outcome
@@ -258,7 +258,7 @@ impl Pipe {
             let (started, rows_before) = (Instant::now(), self.status.lock().rows_loaded);
             let still_wanted = || if stop.is_requested() { Err(replaced()) } else { Ok(()) };
             let outcome = contain_panic(|| {
-                crate::with_deep_stack(|| self.load(Occasion::Watching, &still_wanted))
+                with_deep_stack(|| self.load(ScanReason::Watching, &still_wanted))
             });
             if stop.is_requested() {
                 return;
@@ -290,18 +290,20 @@ impl Pipe {
 
     fn load(
         &self,
-        occasion: Occasion,
+        scan_reason: ScanReason,
         still_wanted: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<()> {
         if let Some(capture) = self.object.as_capture() {
             return capture::follow(self, capture, still_wanted);
         }
         let ((objects, copy), store) = (self.bound()?, &self.catalog.store);
-        match (&copy.feed.supply, occasion) {
-            (Supply::Files(_), Occasion::Watching) if !self.object.pipe_options()?.is_automatic => {
+        match (&copy.feed.pipe_source, scan_reason) {
+            (PipeSource::Files(_), ScanReason::Watching)
+                if !self.object.pipe_options()?.is_automatic =>
+            {
                 Ok(())
             }
-            (Supply::Files(files), _) => {
+            (PipeSource::Files(files), _) => {
                 let loader = FileLoader {
                     store,
                     copy: &copy,
@@ -311,9 +313,13 @@ impl Pipe {
                     still_wanted,
                     rows_read: &Default::default(),
                 };
-                self.files.lock().as_mut().ok_or_else(replaced)?.catch_up(self, &loader, occasion)
+                self.files.lock().as_mut().ok_or_else(replaced)?.catch_up(
+                    self,
+                    &loader,
+                    scan_reason,
+                )
             }
-            (Supply::Kafka(config), Occasion::Watching) => {
+            (PipeSource::Kafka(config), ScanReason::Watching) => {
                 let table = Path::Relation(copy.target.table.name.clone());
                 let is_current = || {
                     if reads_same(&objects, &self.catalog.objects(), &table) {
@@ -322,9 +328,9 @@ impl Pipe {
                         Err(replaced())
                     }
                 };
-                kafka_pipe::follow(self, store, (&copy, config), &is_current)
+                kafka_pipe::follow(self, store, &copy, config, &is_current)
             }
-            (Supply::Kafka(_), Occasion::Request) => Ok(()),
+            (PipeSource::Kafka(_), ScanReason::Request) => Ok(()),
         }
     }
 
@@ -352,7 +358,7 @@ impl Pipe {
         self.commit_arrivals(transaction, arrivals, still_wanted)
     }
 
-    pub(super) fn count(&self, tally: &Tally, time: Timestamp) {
+    pub(super) fn count(&self, tally: &LoadCounts, time: Timestamp) {
         let mut status = self.status.lock();
         status.rows_loaded += tally.loaded;
         status.records_rejected += tally.rejected;

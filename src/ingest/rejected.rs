@@ -8,13 +8,12 @@ use arrow::array::{
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::{Dialect, Record, Rejected};
 use tidewell_sql::statement::Privilege;
-use tidewell_sql::{Column, ColumnType};
+use tidewell_storage::{Batches, Commit, Contents, HiddenColumns, Id, LATEST, Rows, Store, Writer};
+use tidewell_types::{Code, Column, ColumnType, Error, Result};
 
 use super::metadata::FileFacts;
 use super::target::Target;
-use crate::catalog::{Columns, Object, REJECTED_RECORDS, State};
-use crate::error::{Code, Error, Result};
-use crate::storage::{Batches, Commit, Contents, Hidden, Id, LATEST, Rows, Store, Writer};
+use crate::catalog::{CatalogSnapshot, Columns, Object, REJECTED_RECORDS};
 
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 16 << 20;
@@ -74,18 +73,19 @@ pub struct Context {
 }
 
 /// With each row's id.
-pub fn read_rejected(state: &State) -> Result<Batches<Rows>> {
+pub fn read_rejected(state: &CatalogSnapshot) -> Result<Batches<Rows>> {
     let (parts, layout) =
         (state.snapshot.log(REJECTED_RECORDS)?.parts_at(LATEST), rejected_columns().layout());
     Ok(Contents::new(parts, &layout, true, Default::default())?.read(
         &Vec::from_iter(0..=SHOWN_COLUMNS),
         true,
-        (0, 1),
+        0,
+        1,
     ))
 }
 
 /// The shown columns of the records that were meant for tables which an actor may read.
-pub fn rejected_for(actor: Id, state: &State) -> Result<Batches> {
+pub fn rejected_for(actor: Id, state: &CatalogSnapshot) -> Result<Batches> {
     let objects = state.objects.clone();
     let shown = move |rows: Rows| {
         let (rights, batch) =
@@ -124,11 +124,11 @@ fn contexts(rows: &Rows) -> impl Iterator<Item = Result<Context>> {
 
 /// Has `commit` remove the rejected records that `take` takes, and counts them. Their table must be locked.
 pub fn take_rejected(
-    state: &State,
+    state: &CatalogSnapshot,
     store: &Store,
     mut take: impl FnMut(Context) -> Result<bool>,
 ) -> Result<(Commit, u64)> {
-    let mut writer = store.writer(&rejected_columns().layout(), Hidden::DIFFS_AND_IDS);
+    let mut writer = store.writer(&rejected_columns().layout(), HiddenColumns::DIFFS_AND_IDS);
     for rows in read_rejected(state)? {
         let (rows, mut taken) = (rows?, Vec::new());
         for (position, context) in (0..).zip(contexts(&rows)) {
@@ -142,18 +142,22 @@ pub fn take_rejected(
     Ok((commit, count))
 }
 
-fn is_of(table: &Object, Context { attempt, .. }: &Context, state: &State) -> bool {
+fn is_of(table: &Object, Context { attempt, .. }: &Context, state: &CatalogSnapshot) -> bool {
     attempt.table == table.id
         || attempt.table_name == table.path.to_string()
             && state.objects.by_id(attempt.table).is_none()
 }
 
 /// Those of a table that had its name before go too.
-pub fn drop_rejected(table: &Object, state: &State, store: &Store) -> Result<(Commit, u64)> {
+pub fn drop_rejected(
+    table: &Object,
+    state: &CatalogSnapshot,
+    store: &Store,
+) -> Result<(Commit, u64)> {
     take_rejected(state, store, |context| Ok(is_of(table, &context, state)))
 }
 
-pub fn has_rejected(table: &Object, state: &State) -> Result<bool> {
+pub fn has_rejected(table: &Object, state: &CatalogSnapshot) -> Result<bool> {
     for rows in read_rejected(state)? {
         if contexts(&rows?).flatten().any(|context| is_of(table, &context, state)) {
             return Ok(true);
@@ -263,7 +267,8 @@ impl<'a> Rejections<'a> {
             Arc::new(BinaryArray::from_iter_values(entries.iter().map(|entry| &entry.bytes))),
             texts(|entry| Some(&entry.context)),
         ];
-        let writer = self.writer.get_or_insert_with(|| self.store.writer(&layout, Hidden::NONE));
+        let writer =
+            self.writer.get_or_insert_with(|| self.store.writer(&layout, HiddenColumns::NONE));
         writer.push(RecordBatch::try_new(layout, columns)?)
     }
 }

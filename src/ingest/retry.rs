@@ -2,15 +2,15 @@
 
 use tidewell_connectors::{Record, RecordDecoder};
 use tidewell_sql::statement::OnError;
+use tidewell_storage::{Commit, Id, Store};
+use tidewell_types::Result;
 
 use super::copy::BoundCopy;
-use super::feed::Supply;
+use super::feed::PipeSource;
 use super::files::Unfinished;
-use super::load::{Load, Tally};
+use super::load::{Load, LoadCounts};
 use super::rejected::{Attempt, Context, take_rejected};
-use crate::catalog::State;
-use crate::error::Result;
-use crate::storage::{Commit, Id, Store};
+use crate::catalog::CatalogSnapshot;
 
 /// The records of one attempt.
 struct Retry<'a> {
@@ -22,8 +22,14 @@ struct Retry<'a> {
 }
 
 /// Takes those that `owner` rejected. The target must have been locked before `state`.
-pub fn retry(copy: &BoundCopy, owner: Id, state: &State, store: &Store) -> Result<(Commit, Tally)> {
-    let (mut commit, mut total, mut open) = (Commit::default(), Tally::default(), None::<Retry>);
+pub fn retry(
+    copy: &BoundCopy,
+    owner: Id,
+    state: &CatalogSnapshot,
+    store: &Store,
+) -> Result<(Commit, LoadCounts)> {
+    let (mut commit, mut total, mut open) =
+        (Commit::default(), LoadCounts::default(), None::<Retry>);
     let mut finish =
         |retry: Option<Retry>| retry.map_or(Ok(()), |retry| retry.finish(&mut commit, &mut total));
     let (removal, _) = take_rejected(state, store, |context| {
@@ -48,11 +54,11 @@ impl<'a> Retry<'a> {
         Context { attempt, dialect, .. }: &Context,
         store: &'a Store,
     ) -> Result<Option<Self>> {
-        let decoder = match (&copy.feed.supply, &attempt.file) {
-            (Supply::Kafka(config), None) => {
+        let decoder = match (&copy.feed.pipe_source, &attempt.file) {
+            (PipeSource::Kafka(config), None) => {
                 RecordDecoder::for_messages(&copy.feed.decoder, config.registry.as_ref())?
             }
-            (Supply::Files(files), Some(file)) if files.selection.has(&file.name) => {
+            (PipeSource::Files(files), Some(file)) if files.selection.has(&file.name) => {
                 if store.record::<Unfinished>(attempt.owner, &attempt.id.to_string())?.is_none() {
                     return Ok(None);
                 }
@@ -61,7 +67,7 @@ impl<'a> Retry<'a> {
             _ => return Ok(None),
         };
         let load =
-            Load::new(store, &copy.target, (OnError::Continue, copy.has_changes), attempt.clone());
+            Load::new(store, &copy.target, OnError::Continue, copy.has_changes, attempt.clone());
         Ok(Some(Self { copy, store, attempt: attempt.clone(), decoder, load }))
     }
 
@@ -75,7 +81,7 @@ impl<'a> Retry<'a> {
         self.load.push(self.copy.transform(self.decoder.take()?, &file, self.store.now())?)
     }
 
-    fn finish(mut self, commit: &mut Commit, total: &mut Tally) -> Result<()> {
+    fn finish(mut self, commit: &mut Commit, total: &mut LoadCounts) -> Result<()> {
         self.flush()?;
         let own = self.load.finish(commit)?;
         (total.loaded, total.rejected) = (total.loaded + own.loaded, total.rejected + own.rejected);

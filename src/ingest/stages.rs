@@ -8,18 +8,18 @@ use tidewell_connectors::{
     Directory, FileFormat, Inference, InferredColumn, Selection, Stage, StagedFile,
 };
 use tidewell_sql::functions::reading_format;
+use tidewell_sql::parse;
 use tidewell_sql::statement::{Files, IntegrationKind, ObjectKind, Options, Privilege, StageName};
-use tidewell_sql::{Name, SchemaName, parse};
+use tidewell_storage::{Id, Store};
+use tidewell_types::{Code, Error, Name, Result, SchemaName};
 
 use super::internal::INTERNAL_STAGES;
-use crate::catalog::{Catalog, Definition, FIRST_USER, Object, Path, Rights, State};
-use crate::error::{Code, Error, Result};
-use crate::storage::{Id, Store};
+use crate::catalog::{Catalog, CatalogSnapshot, Definition, FIRST_USER, Object, Path, Rights};
 
 /// Where a statement's names are looked up.
 #[derive(Clone, Copy)]
-pub struct Names<'a> {
-    pub state: &'a State,
+pub struct NameScope<'a> {
+    pub state: &'a CatalogSnapshot,
     pub store: &'a Store,
     pub current: &'a SchemaName,
     /// The user or role whose rights it has.
@@ -109,7 +109,7 @@ pub fn forget_dropped_stages(catalog: &Catalog) {
     }
 }
 
-impl Names<'_> {
+impl NameScope<'_> {
     pub fn rights(&self) -> Rights<'_> {
         self.state.objects.rights(self.actor)
     }
@@ -178,7 +178,7 @@ impl Names<'_> {
         let format = file_format
             .as_ref()
             .map(|own| {
-                Names { current: object.schema(), actor: object.grants.owner, ..*self }
+                NameScope { current: object.schema(), actor: object.grants.owner, ..*self }
                     .format_options(own)
             })
             .transpose()?;
@@ -226,7 +226,7 @@ impl Names<'_> {
         let mut options = options.clone();
         if let Some(text) = take_text(&mut options, "FORMAT_NAME") {
             let name = parse::name(&text)
-                .map_err(|error| Error::from(error).within(format!("file format '{text}'")))?;
+                .map_err(|error| error.within(format!("file format '{text}'")))?;
             let object = self.state.objects.find(
                 ObjectKind::FileFormat,
                 &Name { location: None, ..name },

@@ -7,13 +7,12 @@ use arrow::compute::kernels::zip::zip;
 use arrow::compute::{CastOptions, cast_with_options, is_null};
 use arrow::datatypes::SchemaRef;
 use tidewell_connectors::{DroppedFields, TargetColumn};
-use tidewell_sql::Column;
 use tidewell_sql::binder::{RowExpression, Table};
 use tidewell_sql::statement::ColumnDefault;
+use tidewell_storage::Store;
+use tidewell_types::{Code, Column, Error, Result};
 
-use crate::catalog::{Object, State};
-use crate::error::{Code, Error, Result};
-use crate::storage::Store;
+use crate::catalog::{CatalogSnapshot, Object};
 
 pub struct Target {
     pub table: Arc<Table>,
@@ -35,7 +34,11 @@ pub(super) fn decoded_column(column: &Column) -> TargetColumn {
 }
 impl Target {
     /// Every column, if `columns` names none.
-    pub fn new(state: &State, object: &Object, columns: &[tidewell_sql::Name]) -> Result<Self> {
+    pub fn new(
+        state: &CatalogSnapshot,
+        object: &Object,
+        columns: &[tidewell_types::Name],
+    ) -> Result<Self> {
         let (table, all) =
             (state.table(object, None)?, object.columns().expect("a table has columns"));
         let (positions, mut defaults, mut serial) = (table.positions(columns)?, Vec::new(), None);

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-
-use crate::activity::Activity;
+use tidewell_storage::activity::Activity;
 
 /// What the protocol calls a process id, and a secret.
 pub type Key = (i32, i32);

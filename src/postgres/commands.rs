@@ -1,15 +1,14 @@
 //! Runs a client's statements.
 
 use pgwire::api::Type;
-use tidewell_sql::Column;
 use tidewell_sql::parse::postgres::{Command, Rows};
 use tidewell_sql::parse::{Parameter, Parsed};
 use tidewell_sql::statement::{Access, Statement, TokenAction};
+use tidewell_types::{Code, Column, Error, Result};
 
 use super::connection::{Connection, Cursor};
 use super::rows::Outcome;
 use super::{parameters, subscribe};
-use crate::error::{Code, Error, Result};
 use crate::session::{added_token, query_type};
 
 impl Connection {

@@ -13,9 +13,9 @@ use pgwire::messages::extendedquery::{
 use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery};
 use pgwire::messages::startup::{Authentication, BackendKeyData, SecretKey};
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
-use tidewell_sql::Column;
 use tidewell_sql::parse::postgres::{Command, Part, Rows, parts};
 use tidewell_sql::parse::{Parameter, count_parameters};
+use tidewell_types::{Code, Column, Error, Result, contain_panic};
 
 use super::cancellation::{Canceller, Key};
 use super::parameters;
@@ -24,7 +24,6 @@ use super::settings::Settings;
 use super::transaction::Transaction;
 use super::wire::{Incoming, Wire, failure, violation};
 use crate::Session;
-use crate::error::{Code, Error, Result, contain_panic};
 
 const MAX_PARAMETERS: usize = u16::MAX as usize;
 
@@ -92,7 +91,7 @@ fn placed_in(error: Error, part: &Part) -> Fault {
 
 fn split(text: &str, session: &Session) -> Result<Vec<Part>, Fault> {
     session.check_size(text)?;
-    contain_panic(|| Ok(parts(text)?)).map_err(|error| placed(error, text, 0))
+    contain_panic(|| parts(text)).map_err(|error| placed(error, text, 0))
 }
 
 fn missing(noun: &str, name: &str) -> Error {

@@ -10,14 +10,13 @@ use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as
 use tidewell_connectors::parse_values;
 use tidewell_sql::functions::canonical_variants;
 use tidewell_sql::parse::postgres::{CopyFormat, CopyOptions};
-use tidewell_sql::{Column, Name, arrow_schema};
+use tidewell_types::{Code, Column, Error, Name, Result, arrow_schema};
 
 use super::connection::Connection;
 use super::copy_out::SIGNATURE;
 use super::rows::{Outcome, width_of};
 use super::values;
 use super::wire::Wire;
-use crate::error::{Code, Error, Result};
 use crate::session::postgres_type;
 
 const BATCH_ROWS: usize = 8192;
@@ -189,9 +188,7 @@ impl Records<'_> {
                 rows.iter().map(|row| row[index].as_deref()),
                 &column.column_type.arrow_type(),
             );
-            Ok(canonical_variants(
-                &values.map_err(|(row, error)| in_field(error.into(), row, column))?,
-            )?)
+            canonical_variants(&values.map_err(|(row, error)| in_field(error.into(), row, column))?)
         };
         let arrays = columns.iter().enumerate().map(array).collect::<Result<_>>()?;
         Ok(Some(RecordBatch::try_new(arrow_schema(columns), arrays)?).filter(|_| !rows.is_empty()))

@@ -5,11 +5,11 @@ use bytes::{BufMut, Bytes, BytesMut};
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::copy::{CopyData, CopyDone, CopyOutResponse};
 use tidewell_sql::parse::postgres::{CopyFormat, CopyOptions};
+use tidewell_types::Result;
 
 use super::connection::Connection;
 use super::rows::{Formats, Outcome, width_of};
 use super::values::{text, write_row};
-use crate::error::Result;
 
 /// How the binary format begins, with its flags.
 pub const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0";

@@ -6,12 +6,12 @@ use bytes::Buf;
 use pgwire::api::Type;
 use postgres_types::Kind;
 use serde_json::Value;
+use tidewell_sql::ParameterType;
 use tidewell_sql::parse::Parameter;
-use tidewell_sql::{Column, ColumnType, ParameterType};
+use tidewell_types::{Code, Column, ColumnType, Error, Result, contain_panic};
 
 use super::values;
 use crate::Session;
-use crate::error::{Code, Error, Result, contain_panic};
 use crate::session::postgres_type;
 
 fn column_type(of: &Type) -> Option<ColumnType> {
@@ -42,11 +42,10 @@ pub fn declared(oid: u32) -> Result<Option<Type>> {
     match Type::from_oid(oid) {
         _ if oid == 0 || oid == Type::UNKNOWN.oid() => Ok(None),
         Some(of) if column_type(&of).is_some() => Ok(Some(of)),
-        other => Err(tidewell_sql::Error::unsupported(format!(
+        other => Err(Error::unsupported(format!(
             "a parameter of type {}",
             other.map_or(oid.to_string(), |of| of.to_string())
-        ))
-        .into()),
+        ))),
     }
 }
 

@@ -8,14 +8,13 @@ use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
 use pgwire::messages::response::CommandComplete;
 use tidewell_sql::binder::converted;
-use tidewell_sql::{Column, ColumnType};
+use tidewell_storage::Batches;
+use tidewell_storage::activity::Activity;
+use tidewell_types::{Code, Column, ColumnType, Error, Result};
 
 use super::connection::Connection;
 use super::values::write_row;
-use crate::activity::Activity;
-use crate::error::{Code, Error, Result};
 use crate::session::{Response, postgres_type};
-use crate::storage::Batches;
 
 /// No code means text for all, and one code is for all.
 #[derive(Default)]

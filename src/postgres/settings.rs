@@ -6,12 +6,11 @@ use std::time::Duration;
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::startup::ParameterStatus;
 use tidewell_sql::parse::{self, quoted_name};
-use tidewell_sql::{SchemaName, suggest};
+use tidewell_types::{Code, Error, Result, SchemaName, suggest};
 
 use super::connection::Connection;
 use super::rows::Outcome;
 use super::wire::notice;
-use crate::error::{Code, Error, Result};
 use crate::session::Listing;
 
 enum Takes {

@@ -12,13 +12,13 @@ use pgwire::api::{ClientInfo, PgWireConnectionState};
 use pgwire::messages::startup::{Authentication, PasswordMessageFamily, Startup};
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
 use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec, negotiate_tls};
+use tidewell_types::{Code, Error, Result};
 use tokio::net::TcpStream;
 use tokio_util::codec::Framed;
 
 use super::Door;
 use super::connection::Connection;
 use super::wire::{Wire, failure, violation};
-use crate::error::{Code, Error, Result};
 use crate::session::{Credentials, Origin, Pass};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -55,7 +55,7 @@ pub(super) async fn admit(socket: TcpStream, address: IpAddr, door: Arc<Door>) {
             };
             let thread = std::thread::Builder::new()
                 .name("postgres".to_owned())
-                .stack_size(crate::STACK_BYTES);
+                .stack_size(tidewell_storage::background::STACK_BYTES);
             drop(
                 thread.spawn(work).inspect_err(
                     |error| tracing::warn!(%error, "cannot start a connection's thread"),

@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, new_null_array};
 use arrow::datatypes::SchemaRef;
 use tidewell_sql::parse::postgres::Subscribe;
-use tidewell_sql::{Column, ColumnType, arrow_schema};
+use tidewell_sql::parse::quoted_path;
+use tidewell_storage::activity::{Activity, CANCEL_CHECK_INTERVAL};
+use tidewell_storage::{Batches, Timestamp};
+use tidewell_types::{Code, Column, ColumnType, Error, Result, arrow_schema};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::rows::Outcome;
 use crate::Session;
-use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
-use crate::error::{Code, Error, Result};
 use crate::session::{Pages, Paging, Response, Subscription};
-use crate::storage::{Batches, Timestamp};
 
 /// A plain table's frontier is reported this often while nothing changes.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ struct Following {
 }
 
 pub fn start(wanted: &Subscribe, session: &Session, runtime: &Handle) -> Result<Outcome> {
-    let (name, moves) = (wanted.table.quoted(), session.engine().moves());
+    let (name, moves) = (quoted_path(&wanted.table), session.engine().moves());
     let mut subscription = session.fork().subscribe(&name, wanted.since, Paging::default())?;
     let first = subscription.next_batch(true)?.expect("a subscription starts with a batch");
     let columns = with_frontier(first.columns());

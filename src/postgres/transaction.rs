@@ -2,10 +2,10 @@
 //! stays open across a definition, though that is never a part of it.
 
 use pgwire::messages::response::TransactionStatus;
+use tidewell_types::{Code, Error, Result};
 
 use super::connection::Connection;
 use crate::Session;
-use crate::error::{Code, Error, Result};
 use crate::session::Response;
 
 #[derive(Default)]

@@ -8,9 +8,9 @@ use bytes::{Buf, BufMut, BytesMut};
 use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta};
 use pgwire::api::Type;
 use tidewell_connectors::encode::cell_text;
+use tidewell_types::{Code, Error, Result};
 
 use super::rows::Formats;
-use crate::error::{Code, Error, Result};
 
 /// From our epoch to PostgreSQL's, which is the year 2000.
 const EPOCH_DAYS: i32 = 10_957;

@@ -11,13 +11,13 @@ use pgwire::messages::{
     DecodeContext, PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend,
 };
 use pgwire::tokio::server::MaybeTls;
+use tidewell_types::{Code, Error, Result};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::codec::{Decoder, Encoder, Framed};
 
 use super::cancellation::Canceller;
 use super::startup::Socket;
-use crate::error::{Code, Error, Result};
 use crate::server::Closing;
 use crate::session::Pass;
 

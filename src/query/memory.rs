@@ -11,8 +11,7 @@ use datafusion::execution::memory_pool::{
 };
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use parking_lot::Mutex;
-
-use crate::resources::Resources;
+use tidewell_dataflow::resources::Resources;
 
 /// A query with less than this part of the share is never refused for what others have taken.
 const SMALL_PART: usize = 16;

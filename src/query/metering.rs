@@ -4,8 +4,7 @@ use std::any::Any;
 
 use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
 use futures::future::{BoxFuture, poll_fn};
-
-use crate::activity::Activity;
+use tidewell_storage::activity::Activity;
 
 type Output = Box<dyn Any + Send>;
 

@@ -18,17 +18,17 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 pub use scan::StoredTable;
+use tidewell_dataflow::resources::Resources;
+use tidewell_dataflow::{ArrangedRows, Equality};
 use tidewell_sql::binder::{Origin, Table};
-use tidewell_sql::plan::Bound;
-use tidewell_sql::{BatchSource, Resolved, arrow_schema};
+use tidewell_sql::{BatchSource, Resolved};
+use tidewell_storage::activity::Activity;
+use tidewell_storage::background::with_deep_stack;
+use tidewell_storage::{Batches, Rows, Timestamp};
+use tidewell_types::{Bound, Result, arrow_schema, contain_panic};
 use tokio::runtime::{Handle, Runtime};
 
-use crate::activity::Activity;
-use crate::catalog::{Object, State};
-use crate::dataflow::{Equality, Reading};
-use crate::error::{Result, contain_panic};
-use crate::resources::Resources;
-use crate::storage::{Batches, Rows, Timestamp};
+use crate::catalog::{CatalogSnapshot, Object};
 
 const THREAD_NAME: &str = "engine";
 /// Below this many rows, threads cost more than they save, and one keeps rows in their order.
@@ -45,24 +45,25 @@ pub struct BatchEngine {
 
 /// Where a query finds its tables, and whom it works for.
 pub struct Source<'a> {
-    pub state: &'a State,
-    pub serving: Option<&'a dyn Serving>,
+    pub state: &'a CatalogSnapshot,
+    pub serving: Option<&'a dyn ArrangementSource>,
     pub activity: &'a Arc<Activity>,
-    pub keyed: Option<Keyed<'a>>,
+    pub keyed: Option<KeyedTable<'a>>,
 }
 
-pub trait Serving {
+pub trait ArrangementSource {
     /// At least the rows that pass the equalities, if the table is in memory as of this state, where it is at this time.
     fn reading(
         &self,
         table: &Object,
         equalities: &[Equality],
-        at: (&State, Timestamp),
-    ) -> Option<Reading>;
+        state: &CatalogSnapshot,
+        time: Timestamp,
+    ) -> Option<ArrangedRows>;
 }
 /// A table whose rows the query can look up by its primary key.
 #[derive(Clone, Copy)]
-pub struct Keyed<'a> {
+pub struct KeyedTable<'a> {
     pub table: &'a Object,
     pub look_up: &'a dyn Fn(&[ArrayRef]) -> Result<Rows>,
 }
@@ -78,10 +79,10 @@ pub fn start_threads(count: usize) -> Result<Runtime> {
     tokio::runtime::Builder::new_multi_thread()
         .worker_threads(count)
         .thread_name(THREAD_NAME)
-        .thread_stack_size(crate::STACK_BYTES)
+        .thread_stack_size(tidewell_storage::background::STACK_BYTES)
         .enable_time()
         .build()
-        .map_err(crate::background::no_thread)
+        .map_err(tidewell_storage::background::no_thread)
 }
 
 impl BatchEngine {
@@ -132,7 +133,7 @@ impl Run<'_> {
         Ok(Box::new(std::iter::from_fn(move || {
             let _in_runtime = runtime.enter();
             let next = || activity.check().and_then(|()| Ok(block_on(stream.next()).transpose()?));
-            activity.metered(|| contain_panic(|| crate::with_deep_stack(next))).transpose()
+            activity.metered(|| contain_panic(|| with_deep_stack(next))).transpose()
         })))
     }
 }
@@ -143,7 +144,7 @@ impl BatchSource for Run<'_> {
         table: &Table,
         schema: SchemaRef,
         bounds: Vec<Bound>,
-    ) -> tidewell_sql::Result<Arc<dyn TableProvider>> {
+    ) -> Result<Arc<dyn TableProvider>> {
         let at = match &table.origin {
             Origin::Present => None,
             Origin::Past(time) => Some(*time),
@@ -157,8 +158,7 @@ impl BatchSource for Run<'_> {
         };
         let object =
             self.source.state.objects.by_id(table.id).expect("the query was bound in this state");
-        let table =
-            StoredTable::new(object, at, bounds, self.source).map_err(|error| error.detail)?;
+        let table = StoredTable::new(object, at, bounds, self.source)?;
         self.rows += table.log.rows();
         Ok(Arc::new(table.named(schema)))
     }
@@ -184,9 +184,8 @@ impl BatchSource for Run<'_> {
         Some(keyed.table.columns()?.primary_key()).filter(|key| !key.is_empty())
     }
 
-    fn look_up(&mut self, keys: &[ArrayRef]) -> tidewell_sql::Result<Vec<ArrayRef>> {
-        let rows = (self.source.keyed.expect("it has a key").look_up)(keys)
-            .map_err(|error| error.detail)?;
+    fn look_up(&mut self, keys: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        let rows = (self.source.keyed.expect("it has a key").look_up)(keys)?;
         let ids: ArrayRef = Arc::new(Int64Array::new(rows.ids.unwrap_or_default(), None));
         Ok([rows.batch.columns(), &[ids]].concat())
     }
@@ -194,11 +193,11 @@ impl BatchSource for Run<'_> {
     fn run(
         &mut self,
         plan: LogicalPlan,
-        check: &dyn Fn(u64) -> tidewell_sql::Result<()>,
-    ) -> tidewell_sql::Result<Vec<RecordBatch>> {
+        check: &dyn Fn(u64) -> Result<()>,
+    ) -> Result<Vec<RecordBatch>> {
         let (mut batches, mut rows) = (Vec::new(), 0);
-        for batch in self.start(&plan).map_err(|error| error.detail)? {
-            let batch = batch.map_err(|error| error.detail)?;
+        for batch in self.start(&plan)? {
+            let batch = batch?;
             rows += batch.num_rows() as u64;
             check(rows)?;
             batches.push(batch);

@@ -13,15 +13,14 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
+use tidewell_dataflow::{ArrangedRows, Equality};
 use tidewell_sql::binder::Generator;
-use tidewell_sql::plan::Bound;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Batches, Contents, LATEST, Log, Pruning, Rows, Timestamp};
+use tidewell_types::{Bound, Result};
 
 use super::{Source, renamed};
-use crate::activity::Activity;
 use crate::catalog::Object;
-use crate::dataflow::{Equality, Reading};
-use crate::error::Result;
-use crate::storage::{Batches, Contents, LATEST, Log, Pruning, Rows, Timestamp};
 
 pub struct StoredTable {
     pub log: Arc<Log>,
@@ -31,7 +30,7 @@ pub struct StoredTable {
     at: Timestamp,
     layout: SchemaRef,
     is_dynamic: bool,
-    arrangement: Option<Reading>,
+    arrangement: Option<ArrangedRows>,
     bounds: Vec<Bound>,
     activity: Arc<Activity>,
 }
@@ -55,7 +54,7 @@ impl StoredTable {
         let time = if is_dynamic { log.frontier() } else { source.state.snapshot.time };
         let serving = source.serving.filter(|_| at.is_none());
         let arrangement =
-            serving.and_then(|own| own.reading(object, &equalities(&bounds), (source.state, time)));
+            serving.and_then(|own| own.reading(object, &equalities(&bounds), source.state, time));
         Ok(Self {
             log,
             time,
@@ -98,7 +97,7 @@ impl StoredTable {
             let share = |first: usize| -> Share {
                 let (reading, columns) = (reading.clone(), columns.to_vec());
                 Box::new(move || {
-                    Box::new(reading.rows((first, count), &columns, limit).flat_map(|rows| {
+                    Box::new(reading.rows(first, count, &columns, limit).flat_map(|rows| {
                         rows.map_or_else(|error| Box::new([Err(error)].into_iter()), Rows::repeated)
                     }))
                 })
@@ -113,7 +112,7 @@ impl StoredTable {
             let columns = columns.to_vec();
             return Ok(vec![Box::new(move || {
                 match Contents::new(parts.clone(), &layout, false, pruning.clone()) {
-                    Ok(contents) => contents.read(&columns, false, (0, 1)),
+                    Ok(contents) => contents.read(&columns, false, 0, 1),
                     Err(error) => Box::new(std::iter::once(Err(error))),
                 }
             })]);
@@ -121,7 +120,7 @@ impl StoredTable {
         let contents = Contents::new(parts, &layout, true, pruning)?;
         let share = |index| -> Share {
             let (contents, columns) = (contents.clone(), columns.to_vec());
-            Box::new(move || contents.read(&columns, with_ids, (index, count)))
+            Box::new(move || contents.read(&columns, with_ids, index, count))
         };
         Ok((0..count).map(share).collect())
     }

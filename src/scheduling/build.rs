@@ -7,19 +7,19 @@
 use std::sync::Arc;
 
 use tidewell_sql::Resolved;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Commit, Frontier, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
 use super::difference::Frozen;
 use super::graph::{Graph, cascade, dynamic_tables};
+use super::maintained_query::MaintainedQuery;
 use super::refresh::{Refresh, redefined_meanwhile, with_retries};
-use super::round::{Ended, Landed, Round, Setback};
-use super::standing::Standing;
+use super::round::{RefreshFailure, RefreshResult, RefreshedTable, Round};
 use super::turn::Attempt;
 use super::{Refresher, Special};
-use crate::activity::Activity;
-use crate::catalog::{Binding, DynamicTable, Edit, Object, State};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{Binding, CatalogSnapshot, DynamicTable, Edit, Object};
 use crate::history::{Outcome, Trigger};
-use crate::storage::{Commit, Frontier, Timestamp};
 
 pub struct Build<'a> {
     /// The new definition, under the id of the table that it replaces if there is one.
@@ -38,7 +38,7 @@ pub enum FrozenRows<'a> {
     Computed,
     Backfilled {
         /// Gives the query of BACKFILL FROM.
-        query: &'a dyn Fn(&State) -> Result<Resolved>,
+        query: &'a dyn Fn(&CatalogSnapshot) -> Result<Resolved>,
         /// The clock of the region that they are copied from, if they come from one.
         frozen_at: Option<Timestamp>,
     },
@@ -49,7 +49,7 @@ struct Reservation<'a> {
     refresher: &'a Arc<Refresher>,
     round: Arc<Round>,
     loaded_through: Timestamp,
-    ended: Ended,
+    ended: RefreshResult,
 }
 
 impl Drop for Reservation<'_> {
@@ -93,11 +93,11 @@ impl Refresher {
             reservation.round.graph.nodes.get(&id).and_then(|node| node.target),
         );
         attempt.record.reinit_reason = is_beside.then(|| "its definition was changed".to_owned());
-        let mut standing = None;
+        let mut maintained = None;
         let mut steps = || {
             if is_beside {
                 attempt.refresh(&inputs, |refresh| {
-                    refresh.compute(build.table(), &mut standing, None, frozen_at)
+                    refresh.compute(build.table(), &mut maintained, None, frozen_at)
                 })?;
                 // A rebuild of the old definition is of no use now, and the turn would wait for it.
                 attempt.state.cancel_rebuilds();
@@ -108,12 +108,12 @@ impl Refresher {
                 attempt.record.first_time = attempt.record.time;
             }
             attempt.refresh(&inputs, |refresh| {
-                refresh.switch(build, standing.take(), frozen_at, reservation.loaded_through)
+                refresh.switch(build, maintained.take(), frozen_at, reservation.loaded_through)
             })
         };
         match steps() {
-            Ok((landed, committed_at)) => {
-                reservation.ended = attempt.conclude(&reservation.round, Ok(landed));
+            Ok((refreshed_table, committed_at)) => {
+                reservation.ended = attempt.conclude(&reservation.round, Ok(refreshed_table));
                 Ok(committed_at)
             }
             Err(error) => {
@@ -128,10 +128,10 @@ impl Refresher {
         self: &Arc<Self>,
         build: &Build,
         takes_turn: bool,
-    ) -> Result<(Reservation<'_>, State)> {
+    ) -> Result<(Reservation<'_>, CatalogSnapshot)> {
         loop {
             let read = std::cell::RefCell::new(Binding::default());
-            let wanted = |state: &State, graph: &Graph| {
+            let wanted = |state: &CatalogSnapshot, graph: &Graph| {
                 let inputs = state.binding(&state.resolve(build.object)?.dependencies);
                 graph.check_acyclic(build.object, &inputs)?;
                 read.replace(inputs);
@@ -166,8 +166,8 @@ impl Refresher {
                         self.with_stream_logs(inputs, &read, build.statement)?,
                     ));
                 }
-                Err(Setback { outcome: Outcome::Skipped, .. }) => build.statement.check()?,
-                Err(setback) => return Err(setback.error),
+                Err(RefreshFailure { outcome: Outcome::Skipped, .. }) => build.statement.check()?,
+                Err(failure) => return Err(failure.error),
             }
         }
     }
@@ -177,42 +177,44 @@ impl Refresh<'_> {
     fn switch(
         &mut self,
         build: &Build,
-        mut slot: Option<Standing>,
+        mut slot: Option<MaintainedQuery>,
         mut frozen_at: Timestamp,
         loaded_through: Timestamp,
-    ) -> Result<(Landed, Timestamp)> {
+    ) -> Result<(RefreshedTable, Timestamp)> {
         let (id, time, catalog) =
             (build.object.id, self.inputs.snapshot.time, &self.refresher.catalog);
         let query = self.meaning(build.object, slot.as_ref())?;
         let computed =
             with_retries(|| self.compute(build.table(), &mut slot, query.clone(), frozen_at))?;
-        let (mut standing, computed) = slot.zip(computed).expect("a new plan has output");
+        let (mut maintained, computed) = slot.zip(computed).expect("a new plan has output");
 
         // Only in its turn do a table's rows and columns stand still.
         let (objects, stored) = (catalog.objects(), catalog.store.log(id).unwrap_or_default());
         let old = objects.by_id(id).and_then(|old| old.as_dynamic_table());
         let old_columns = old.map(|old| old.columns.clone()).unwrap_or_default();
-        let layout = old_columns.succeeded_by(standing.query.columns.clone()).layout();
+        let layout = old_columns.succeeded_by(maintained.query.columns.clone()).layout();
         let changes = match build.frozen_rows {
             FrozenRows::Kept => {
                 frozen_at = frozen_at.max(stored.frozen_at());
-                let frozen = standing.region.as_ref().map(|region| Frozen(region, frozen_at));
-                self.changes(&standing, computed, (&stored, &layout), frozen)?
+                let frozen = maintained.region.as_ref().map(|region| Frozen(region, frozen_at));
+                self.changes(&maintained, computed, &stored, &layout, frozen)?
             }
             FrozenRows::Computed => {
-                self.first_changes(&standing, computed, (&stored, &layout), (None, frozen_at))?
+                self.first_changes(&maintained, computed, &stored, &layout, None, frozen_at)?
             }
             FrozenRows::Backfilled { query, .. } => self.first_changes(
-                &standing,
+                &maintained,
                 computed,
-                (&stored, &layout),
-                (Some(&query(self.inputs)?), frozen_at),
+                &stored,
+                &layout,
+                Some(&query(self.inputs)?),
+                frozen_at,
             )?,
         };
         let mut commit = Commit::default();
         commit.publish(
             id,
-            with_retries(|| self.write(&changes, &standing, (&stored, &layout)))?,
+            with_retries(|| self.write(&changes, &maintained, &stored, &layout))?,
             Frontier { time, frozen_at: frozen_at.max(loaded_through) },
         );
 
@@ -231,15 +233,15 @@ impl Refresh<'_> {
                 let comments = std::mem::replace(&mut table.columns, old_columns);
                 (table.readable_from, table.revision) =
                     old.map_or((None, 0), |old| (old.readable_from, old.revision));
-                table.adopt(&standing.query.columns, time);
+                table.adopt(&maintained.query.columns, time);
                 table.columns.take_comments(&comments);
                 Ok(())
             })?;
             edit.commit.extend(commit);
             Ok(())
         })?;
-        self.publish(&mut standing, old.map_or(0, |old| old.revision) + 1, layout);
-        *self.state.standing.lock() = Some(standing);
-        Ok((self.landed(build.object, None)?, committed_at))
+        self.publish(&mut maintained, old.map_or(0, |old| old.revision) + 1, layout);
+        *self.state.maintained.lock() = Some(maintained);
+        Ok((self.refreshed_table(build.object, None)?, committed_at))
     }
 }

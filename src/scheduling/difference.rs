@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use arrow::row::RowConverter;
+use tidewell_dataflow::resources::Resources;
+use tidewell_dataflow::{ArrangedRows, net};
 use tidewell_sql::binder::Region;
 use tidewell_sql::functions::{SortKey, row_converter};
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Batches, HiddenColumns, Part, Rows, Timestamp};
+use tidewell_types::Result;
 
 use super::recomputing::selected;
-use crate::activity::Activity;
-use crate::dataflow::{Reading, net};
-use crate::error::Result;
-use crate::resources::Resources;
-use crate::storage::{Batches, Hidden, Part, Rows, Timestamp};
 
 /// The frozen rows, as they are at one time.
 #[derive(Clone, Copy)]
@@ -22,19 +22,19 @@ pub struct Frozen<'a>(pub &'a Region, pub Timestamp);
 /// What a plan has given that is not stored yet.
 pub enum Computed {
     /// The net change since its dataflow last published.
-    Changes(Reading),
+    Changes(ArrangedRows),
     /// All the rows of a FULL table.
     Rows(Batches<Rows>),
 }
 
 /// The changes to store, which can be read more than once.
 pub struct Delta<'a> {
-    pub changes: Reading,
+    pub changes: ArrangedRows,
     pub left_out: Option<Frozen<'a>>,
 }
 
 /// Counts the rows inserted, updated and deleted. An update is a deletion and an insertion with one key.
-pub struct Tally<'a> {
+pub struct ChangeCounts<'a> {
     key: Option<(&'a [usize], RowConverter)>,
     /// Of the insertions and of the deletions.
     totals: [u64; 2],
@@ -62,11 +62,13 @@ impl Delta<'_> {
     /// The changes that turn the sum of the stored ones into that of the computed ones. Stored rows that are `kept` stay.
     pub fn between(
         computed: impl Iterator<Item = Result<Rows>>,
-        (stored, layout): (Vec<Part>, &SchemaRef),
+        stored: Vec<Part>,
+        layout: &SchemaRef,
         kept: Option<Frozen>,
-        (resources, activity): (&Arc<Resources>, &Activity),
+        resources: &Arc<Resources>,
+        activity: &Activity,
     ) -> Result<Self> {
-        let old = stored.into_iter().flat_map(|part| part.read(layout, Hidden::DIFFS));
+        let old = stored.into_iter().flat_map(|part| part.read(layout, HiddenColumns::DIFFS));
         let signed =
             computed.map(|rows| (rows, 1)).chain(old.map(|rows| (unfrozen(rows, kept), -1)));
         let signed = signed.map(|(rows, sign)| Ok((activity.check().and(rows)?, sign)));
@@ -78,7 +80,7 @@ impl Delta<'_> {
     }
 }
 
-impl<'a> Tally<'a> {
+impl<'a> ChangeCounts<'a> {
     pub fn new(layout: &SchemaRef, key: Option<&'a [usize]>) -> Result<Self> {
         let with_converter = |key: &'a [usize]| {
             let order: Vec<SortKey> = key.iter().copied().map(SortKey::ascending).collect();

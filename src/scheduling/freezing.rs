@@ -10,16 +10,16 @@ use std::time::{Duration, Instant};
 
 use tidewell_sql::Resolved;
 use tidewell_sql::binder::Region;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{HiddenColumns, Id, LATEST, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
 use super::difference::{Frozen, unfrozen};
 use super::graph::{Graph, Node};
 use super::recomputing::selected;
 use super::{Ancestors, Refresher, Special};
-use crate::activity::Activity;
-use crate::catalog::{Object, State, instant};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, Object, instant};
 use crate::history::Trigger;
-use crate::storage::{Hidden, Id, LATEST, Timestamp};
 
 const PIPE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -28,10 +28,10 @@ pub struct Deletion {
     pub tables: Vec<Id>,
     /// What the wall clock read when it was asked for.
     pub time: Timestamp,
-    pub before: State,
+    pub before: CatalogSnapshot,
     /// With its deletions, but none of its updates and insertions.
-    pub thinned: State,
-    pub after: State,
+    pub thinned: CatalogSnapshot,
+    pub after: CatalogSnapshot,
 }
 
 /// A table with due rows.
@@ -199,14 +199,14 @@ impl Refresher {
     fn lacks_due_rows(
         &self,
         due: &Due,
-        state: &State,
-        other: &State,
+        state: &CatalogSnapshot,
+        other: &CatalogSnapshot,
         activity: &Arc<Activity>,
     ) -> Result<bool> {
         let missing = || {
             let query = due.query(state)?;
             let (columns, schema) =
-                (query.columns.clone(), tidewell_sql::arrow_schema(&query.columns));
+                (query.columns.clone(), tidewell_types::arrow_schema(&query.columns));
             let other_query = due.query(other).ok().filter(|own| own.columns == columns);
             let others = other_query.map(|own| self.recompute(own, other, activity)).transpose()?;
             let rows = self.recompute(query, state, activity)?;
@@ -222,11 +222,12 @@ impl Refresher {
         };
         let layout = due.node.table().columns.layout();
         let parts = self.catalog.store.log(due.node.object.id)?.parts_at(LATEST);
-        let rows = parts.iter().flat_map(|part| part.read(&layout, Hidden::DIFFS)).map(|rows| {
-            let rows = unfrozen(rows, Some(Frozen(region, frozen_at)))?;
-            let is_due = region.holds(&rows.batch, due.time)?;
-            selected(rows, &is_due)
-        });
+        let rows =
+            parts.iter().flat_map(|part| part.read(&layout, HiddenColumns::DIFFS)).map(|rows| {
+                let rows = unfrozen(rows, Some(Frozen(region, frozen_at)))?;
+                let is_due = region.holds(&rows.batch, due.time)?;
+                selected(rows, &is_due)
+            });
         Ok(self.count_missing(rows, std::iter::empty(), &layout, activity)? > 0)
     }
 
@@ -262,11 +263,11 @@ fn moves(node: &Node, from: Timestamp, to: Timestamp) -> bool {
 
 impl Due<'_> {
     /// The due rows, straight from the plain tables, since the dynamic tables between have not seen the deletion.
-    fn query(&self, state: &State) -> Result<Resolved> {
+    fn query(&self, state: &CatalogSnapshot) -> Result<Resolved> {
         let table = self.node.table();
         let query = state.resolve_through(table, |_| true)?;
         let region = Region::new(table.frozen_where.as_deref().unwrap_or("FALSE"), &query.columns)?;
         let query = region.select(query, self.time, true)?;
-        Ok(self.frozen_at.into_iter().try_fold(query, |all, at| region.select(all, at, false))?)
+        self.frozen_at.into_iter().try_fold(query, |all, at| region.select(all, at, false))
     }
 }

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use tidewell_sql::binder::Region;
 use tidewell_sql::statement::TargetLag;
+use tidewell_storage::Id;
+use tidewell_storage::clock::micros;
+use tidewell_types::{Code, Error, Result};
 
 use super::pipe_frontiers::Inflow;
 use super::timetable::Schedule;
-use crate::catalog::{Binding, DynamicTable, Object, Objects, Path, State, Suspension};
-use crate::clock::micros;
-use crate::error::{Code, Error, Result};
+use crate::catalog::{Binding, CatalogSnapshot, DynamicTable, Object, Objects, Path, Suspension};
 use crate::history::GraphVersion;
-use crate::storage::Id;
 
 pub struct Graph {
     pub objects: Arc<Objects>,
@@ -102,7 +102,7 @@ impl Node {
 
 impl Graph {
     /// Plans only the queries that have changed meaning since `previous`.
-    pub fn new(state: &State, previous: Option<&Self>) -> Self {
+    pub fn new(state: &CatalogSnapshot, previous: Option<&Self>) -> Self {
         let objects = state.objects.clone();
         let node = |object: &Arc<Object>| {
             let table = object.as_dynamic_table()?;

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use tidewell_storage::{Commit, Id, Record, Store};
+use tidewell_types::Result;
 
 use super::{Graph, Refresher};
-use crate::error::Result;
-use crate::storage::{Commit, Id, Record, Store};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ancestors(pub BTreeSet<Id>);

@@ -8,10 +8,9 @@ use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::ScalarValue;
-use tidewell_sql::plan::{Bound, ClockFilter};
-
-use crate::error::Result;
-use crate::storage::{Id, Log, Part, Timestamp};
+use tidewell_sql::plan::ClockFilter;
+use tidewell_storage::{Id, Log, Part, Timestamp};
+use tidewell_types::{Bound, Result};
 
 const SHORTEST_REACH_MICROS: u64 = 250_000;
 const MOST_DOUBLINGS: u32 = 24;
@@ -38,8 +37,10 @@ impl Lookahead {
     /// Moves the horizon past `now` if it is not, and gives what to read of the log as it was at `position`.
     pub fn advance(
         &mut self,
-        (filter, field): (&ClockFilter, &FieldRef),
-        (log, position): (&Log, Timestamp),
+        filter: &ClockFilter,
+        field: &FieldRef,
+        log: &Log,
+        position: Timestamp,
         now: Timestamp,
     ) -> Result<Option<(Vec<Part>, Bound)>> {
         if now <= self.horizon {

@@ -9,21 +9,22 @@ mod build;
 mod difference;
 mod freezing;
 mod graph;
+mod indexes;
 mod lineage;
 mod lookahead;
+mod maintained_query;
 mod pipe_frontiers;
 mod queues;
+mod rebuild_policy;
 mod recomputing;
 mod refresh;
 mod resuming;
 mod round;
 mod scheduler;
-mod standing;
 mod status;
 mod stream_logs;
 mod suspending;
 mod thawing;
-mod thrift;
 mod timetable;
 mod turn;
 mod warehouses;
@@ -35,31 +36,34 @@ use std::time::{Duration, Instant};
 pub use build::{Build, FrozenRows};
 pub use freezing::Deletion;
 pub use graph::{Graph, Node};
+use indexes::QueryDataflow;
+pub use indexes::{Index, IndexFacts, Indexes};
 pub use lineage::Ancestors;
+use maintained_query::QuerySpec;
+pub use maintained_query::ReadHold;
+use maintained_query::{MaintainedQuery, ReadHolds};
 use parking_lot::Mutex;
 use pipe_frontiers::PipeFrontiers;
 use queues::Queues;
-pub use queues::Stage;
+pub use queues::RefreshPhase;
 pub use refresh::redefined_meanwhile;
 pub use round::Round;
 pub use scheduler::Scheduler;
-pub use standing::Hold;
-use standing::{Holds, Standing};
-pub use status::{Lags, Status};
+pub use status::{LagStats, Status};
+use tidewell_dataflow::resources::Resources;
+use tidewell_dataflow::{ArrangedRows, Checkpoints, Dataflow, Equality, Refreshed};
 use tidewell_sql::Resolved;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Batches, Id, LATEST, Timestamp};
+use tidewell_types::{Code, Result};
 use tokio::runtime::Handle;
 pub use warehouses::{Warehouse, Warehouses};
 
-use crate::activity::Activity;
-use crate::catalog::{Catalog, DynamicTable, Edit, NOBODY, Object, State};
-use crate::dataflow::{Checkpoints, Dataflow, Equality, Indexes, Reading, Refreshed};
-use crate::error::{Code, Result};
+use crate::catalog::{Catalog, CatalogSnapshot, DynamicTable, Edit, NOBODY, Object};
 use crate::history::{
     Action, OperatorRow, QueryId, RefreshRecord, Refreshes, Trigger, operator_rows,
 };
-use crate::query::{BatchEngine, Keyed, Serving, Source};
-use crate::resources::Resources;
-use crate::storage::{Batches, Id, LATEST, Timestamp};
+use crate::query::{ArrangementSource, BatchEngine, KeyedTable, Source};
 
 pub struct Refresher {
     catalog: Arc<Catalog>,
@@ -78,7 +82,7 @@ pub struct Refresher {
     /// When each refresh that is running began, on the steady clock, and its table.
     under_way: Mutex<BTreeSet<(u64, Id)>>,
     pub rounds: Queues,
-    pub holds: Holds,
+    pub holds: ReadHolds,
     pub pipe_frontiers: PipeFrontiers,
     pub history: Refreshes,
 }
@@ -86,9 +90,9 @@ pub struct Refresher {
 /// Only whoever has the table's turn touches `standing`; anyone may look at `status`.
 #[derive(Default)]
 struct TableState {
-    standing: Mutex<Option<Standing>>,
+    maintained: Mutex<Option<MaintainedQuery>>,
     /// What is left of `standing` after its warehouse was suspended.
-    dormant: Mutex<Option<suspending::Dormant>>,
+    dormant: Mutex<Option<suspending::SuspendedQuery>>,
     status: Mutex<Status>,
     /// For a stream, the time of the last round that copied to its log.
     copied_at: Mutex<Timestamp>,
@@ -109,7 +113,8 @@ impl Refresher {
     pub fn new(catalog: Arc<Catalog>, runtime: Handle, resources: Arc<Resources>) -> Self {
         let (workers, warehouses) =
             (resources.settings.workers, Warehouses::new(catalog.clone(), resources.clone()));
-        let checkpoints = Arc::new(Checkpoints::open(catalog.clone()));
+        let checkpoints =
+            Arc::new(Checkpoints::open(catalog.store.clone(), crate::build::identity()));
         Self {
             batch: BatchEngine::new(runtime.clone(), resources),
             indexes: Indexes::new(catalog.clone(), warehouses.own.clone(), checkpoints.clone()),
@@ -122,7 +127,7 @@ impl Refresher {
             editing: Mutex::default(),
             rounds: Queues::new(2 * workers.max(2)),
             under_way: Mutex::default(),
-            holds: Holds::default(),
+            holds: ReadHolds::default(),
             pipe_frontiers: PipeFrontiers::default(),
             history: Refreshes::default(),
             runtime,
@@ -134,7 +139,7 @@ impl Refresher {
         &self.warehouses.own.resources
     }
     /// The present state of the catalog, and its graph.
-    pub fn graph(&self) -> (State, Arc<Graph>) {
+    pub fn graph(&self) -> (CatalogSnapshot, Arc<Graph>) {
         let mut graph = self.graph.lock();
         let state = self.catalog.state();
         if !Arc::ptr_eq(&graph.objects, &state.objects) {
@@ -150,7 +155,7 @@ impl Refresher {
         self.catalog.edit(|edit| {
             change(edit)?;
             let after = Graph::new(
-                &State { objects: Arc::new(edit.objects.clone()), ..state },
+                &CatalogSnapshot { objects: Arc::new(edit.objects.clone()), ..state },
                 Some(&before),
             );
             after
@@ -227,7 +232,7 @@ impl Refresher {
         trigger: Trigger,
         statement: Option<&Arc<Activity>>,
         special: Special,
-        wanted: impl FnOnce(&State, &Graph) -> Result<Vec<Id>>,
+        wanted: impl FnOnce(&CatalogSnapshot, &Graph) -> Result<Vec<Id>>,
     ) -> Result<Arc<Round>> {
         let mut last_round = self.last_round.lock();
         self.catalog.store.pass(*last_round)?;
@@ -239,8 +244,7 @@ impl Refresher {
             Special::Reserved(reserved) => (Some(reserved()), None),
             Special::Hastened(table) => (None, Some(table)),
         };
-        let mut round =
-            Round::new((state, graph), (trigger, statement, started), &wanted, reserved);
+        let mut round = Round::new(state, graph, trigger, statement, started, &wanted, reserved);
         (round.pipes, round.hastened) = (pipes, hastened);
         let round = Arc::new(round);
         *last_round = round.time();
@@ -263,7 +267,7 @@ impl Refresher {
     pub fn query(
         &self,
         query: &Resolved,
-        state: &State,
+        state: &CatalogSnapshot,
         activity: &Arc<Activity>,
     ) -> Result<Batches> {
         self.query_keyed(query, state, activity, None)
@@ -272,14 +276,14 @@ impl Refresher {
     pub fn query_keyed(
         &self,
         query: &Resolved,
-        state: &State,
+        state: &CatalogSnapshot,
         activity: &Arc<Activity>,
-        keyed: Option<Keyed>,
+        keyed: Option<KeyedTable>,
     ) -> Result<Batches> {
         self.batch.run(query, &Source { state, serving: Some(self), activity, keyed })
     }
 
-    pub fn serving(&self, table: &Object) -> Option<Arc<Dataflow>> {
+    pub fn serving(&self, table: &Object) -> Option<Arc<QueryDataflow>> {
         let columns = &table.as_dynamic_table()?.columns;
         let (dataflow, layout) = self.with_status(table.id, |status| status.serving.clone())?;
         (columns.layout() == layout).then_some(dataflow)
@@ -290,9 +294,10 @@ impl Refresher {
         &self,
         table: &Object,
         equalities: &[Equality],
-        (state, time): (&State, Timestamp),
+        state: &CatalogSnapshot,
+        time: Timestamp,
         may_wait: bool,
-    ) -> Option<Reading> {
+    ) -> Option<ArrangedRows> {
         let own = self.serving(table).and_then(|dataflow| dataflow.read(time, equalities));
         let used = own.as_ref().map_or(0, |own| own.equalities_used);
         let indexed = (used < equalities.len())
@@ -316,7 +321,7 @@ impl Refresher {
                 .filter(|table| table.readable_from().is_ok())
                 .and_then(|table| table.columns())
             {
-                outcome = outcome.and(index.at((&state, LATEST), &columns.ids, activity).map(drop));
+                outcome = outcome.and(index.at(&state, LATEST, &columns.ids, activity).map(drop));
             }
         }
         outcome
@@ -328,7 +333,7 @@ impl Refresher {
         &self,
         table: Option<&Object>,
         query: Resolved,
-        state: &State,
+        state: &CatalogSnapshot,
         activity: &Arc<Activity>,
     ) -> Result<Vec<OperatorRow>> {
         let own = table.map(|table| self.table(table.id));
@@ -336,7 +341,7 @@ impl Refresher {
             let serving = own.status.lock().serving.clone();
             serving
                 .map(|(dataflow, _)| dataflow)
-                .or_else(|| own.standing.try_lock()?.as_ref()?.dataflow.clone())
+                .or_else(|| own.maintained.try_lock()?.as_ref()?.dataflow.clone())
         });
         let dataflow = match dataflow {
             Some(dataflow) => dataflow,
@@ -348,18 +353,17 @@ impl Refresher {
                 let owner = state.objects.rights(table.map_or(NOBODY, |table| table.grants.owner));
                 owner.require_use(warehouse.as_ref().map(|own| &own.object))?;
                 let _occupancy = warehouse.as_ref().map(Warehouse::occupy).transpose()?;
-                let mut standing = Standing::new(
-                    (frozen_where, true, query),
-                    (state, state.snapshot.time),
-                    (
-                        table.map_or(0, |table| table.id),
-                        self,
-                        self.warehouses.workers(warehouse.as_ref()),
-                    ),
-                    activity,
-                )?;
-                let dataflow = standing.dataflow.clone().expect("it is incremental");
-                if let Refreshed::RowFailed(error) = standing.feed(&dataflow, state, activity)? {
+                let spec = QuerySpec {
+                    table: table.map_or(0, |table| table.id),
+                    query,
+                    is_incremental: true,
+                    frozen_where,
+                    frozen_at: state.snapshot.time,
+                };
+                let workers = self.warehouses.workers(warehouse.as_ref());
+                let mut maintained = MaintainedQuery::new(spec, state, self, workers, activity)?;
+                let dataflow = maintained.dataflow.clone().expect("it is incremental");
+                if let Refreshed::RowFailed(error) = maintained.feed(&dataflow, state, activity)? {
                     return Err(error);
                 }
                 dataflow
@@ -416,28 +420,30 @@ impl Refresher {
     }
 }
 
-impl Serving for Refresher {
+impl ArrangementSource for Refresher {
     fn reading(
         &self,
         table: &Object,
         equalities: &[Equality],
-        at: (&State, Timestamp),
-    ) -> Option<Reading> {
-        self.find(table, equalities, at, true)
+        state: &CatalogSnapshot,
+        time: Timestamp,
+    ) -> Option<ArrangedRows> {
+        self.find(table, equalities, state, time, true)
     }
 }
 
 /// Serves only what needs no waiting.
-pub struct AtOnce<'a>(pub &'a Refresher);
+pub struct NonBlocking<'a>(pub &'a Refresher);
 
-impl Serving for AtOnce<'_> {
+impl ArrangementSource for NonBlocking<'_> {
     fn reading(
         &self,
         table: &Object,
         equalities: &[Equality],
-        at: (&State, Timestamp),
-    ) -> Option<Reading> {
-        self.0.find(table, equalities, at, false)
+        state: &CatalogSnapshot,
+        time: Timestamp,
+    ) -> Option<ArrangedRows> {
+        self.0.find(table, equalities, state, time, false)
     }
 }
 
@@ -452,26 +458,27 @@ impl TableState {
             .for_each(|(shown, _)| shown.clone_from(record));
     }
 
-    fn stop_serving(&self, dataflow: &Arc<Dataflow>) {
+    fn stop_serving(&self, dataflow: &Arc<QueryDataflow>) {
         self.status.lock().serving.take_if(|(serving, _)| Arc::ptr_eq(serving, dataflow));
     }
 
     /// Takes the standing plan out of its slot, if it has a dataflow that is unwanted.
     fn release_if(
         &self,
-        slot: &mut Option<Standing>,
+        slot: &mut Option<MaintainedQuery>,
         is_unwanted: impl Fn(&Dataflow) -> bool,
-    ) -> Option<Standing> {
-        let standing =
-            slot.take_if(|standing| standing.dataflow.as_deref().is_some_and(&is_unwanted))?;
-        standing.dataflow.iter().for_each(|dataflow| self.stop_serving(dataflow));
-        Some(standing)
+    ) -> Option<MaintainedQuery> {
+        let maintained = slot.take_if(|maintained| {
+            maintained.dataflow.as_ref().is_some_and(|dataflow| is_unwanted(dataflow))
+        })?;
+        maintained.dataflow.iter().for_each(|dataflow| self.stop_serving(dataflow));
+        Some(maintained)
     }
 
     /// After a panic nothing that it keeps can be trusted.
     fn discard(&self) {
         self.status.lock().serving = None;
-        *self.standing.lock() = None;
+        *self.maintained.lock() = None;
         *self.dormant.lock() = None;
     }
 

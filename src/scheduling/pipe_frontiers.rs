@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tidewell_storage::clock::micros;
+use tidewell_storage::{Id, Timestamp};
 
 use crate::catalog::{Definition, Object, Path};
-use crate::clock::micros;
-use crate::storage::{Id, Timestamp};
 
 /// A running pipe that is further behind needs attention.
 const TOLERATED_DELAY: Duration = Duration::from_secs(30);

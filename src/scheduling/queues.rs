@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
+use tidewell_storage::Id;
+use tidewell_storage::clock::micros;
 
-use super::round::{Ended, Round};
-use crate::clock::micros;
-use crate::storage::Id;
+use super::round::{RefreshResult, Round};
 
 /// A refresh that has run for this long no longer counts against the limit on those that run.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -50,7 +50,7 @@ struct Crowd {
 
 /// What a table's oldest unfinished refresh is doing.
 #[derive(Clone, Copy)]
-pub enum Stage {
+pub enum RefreshPhase {
     WaitingFor(Id),
     Queued,
     Computing,
@@ -93,7 +93,7 @@ impl Queues {
     }
 
     /// Ends a table's part in a round, even if its turn has not come.
-    pub fn end(&self, table: Id, round: &Arc<Round>, ended: Ended, now: u64) {
+    pub fn end(&self, table: Id, round: &Arc<Round>, ended: RefreshResult, now: u64) {
         let mut inner = self.inner.lock();
         let queue = inner.waiting.entry(table).or_default();
         let position = queue.iter().position(|waiting| Arc::ptr_eq(waiting, round));
@@ -128,12 +128,12 @@ impl Queues {
         self.inner.lock().waiting.is_empty()
     }
 
-    pub fn stage(&self, table: Id) -> Option<(Arc<Round>, Stage)> {
+    pub fn stage(&self, table: Id) -> Option<(Arc<Round>, RefreshPhase)> {
         let inner = self.inner.lock();
         let round = inner.waiting.get(&table)?.front()?;
         let is_computing = inner.running.contains_key(&table) || round.reserved == Some(table);
-        let stage = round.upstream_ended(table).map_or_else(Stage::WaitingFor, |_| {
-            if is_computing { Stage::Computing } else { Stage::Queued }
+        let stage = round.upstream_ended(table).map_or_else(RefreshPhase::WaitingFor, |_| {
+            if is_computing { RefreshPhase::Computing } else { RefreshPhase::Queued }
         });
         Some((round.clone(), stage))
     }

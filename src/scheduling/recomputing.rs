@@ -5,27 +5,27 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::SchemaRef;
+use tidewell_dataflow::net;
 use tidewell_sql::Resolved;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Batches, Rows};
+use tidewell_types::Result;
 
 use super::Refresher;
-use super::standing::Standing;
-use crate::activity::Activity;
-use crate::catalog::State;
-use crate::dataflow::net;
-use crate::error::Result;
+use super::maintained_query::MaintainedQuery;
+use crate::catalog::CatalogSnapshot;
 use crate::query::Source;
-use crate::storage::{Batches, Rows};
 
 impl Refresher {
     /// Input rows that fail are left out, unless the query is volatile.
     pub(super) fn recompute(
         &self,
         query: Resolved,
-        state: &State,
+        state: &CatalogSnapshot,
         activity: &Arc<Activity>,
     ) -> Result<Batches<Rows>> {
         if let Ok(plan) = query.dataflow_plan() {
-            return Ok(Standing::run_once((query, plan), state, self, activity)?.all_rows());
+            return Ok(MaintainedQuery::run_once(query, plan, state, self, activity)?.all_rows());
         }
         let source = Source { state, serving: None, activity, keyed: None };
         Ok(Box::new(self.batch.run(&query, &source)?.map(|batch| batch.map(Rows::from))))

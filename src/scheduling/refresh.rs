@@ -4,23 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
+use tidewell_dataflow::{Dataflow, Refreshed, Workers};
 use tidewell_sql::Resolved;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{
+    Batches, Commit, Frontier, HiddenColumns, Id, LATEST, Log, Rows, Timestamp, Written,
+};
+use tidewell_types::{Code, Error, Result};
 
-use super::difference::{Computed, Delta, Frozen, Tally, unfrozen};
+use super::difference::{ChangeCounts, Computed, Delta, Frozen, unfrozen};
 
-use super::round::Landed;
-use super::standing::Standing;
+use super::maintained_query::{MaintainedQuery, QuerySpec};
+use super::round::RefreshedTable;
 use super::warehouses::{Occupancy, Warehouse};
 use super::{Refresher, TableState};
-use crate::activity::Activity;
-use crate::catalog::{Columns, DynamicTable, FIRST_USER, Object, State};
-use crate::dataflow::{Dataflow, Refreshed, Workers};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, Columns, DynamicTable, FIRST_USER, Object};
 use crate::history::{Action, RefreshRecord, Trigger};
 use crate::query::Source;
-use crate::storage::{
-    Batches, Commit, Frontier, Hidden, Id, LATEST, Log, Rows, Timestamp, Written,
-};
 
 const IO_RETRY_PAUSES: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(200), Duration::from_millis(800)];
@@ -29,7 +29,7 @@ pub(super) struct Refresh<'a> {
     pub refresher: &'a Refresher,
     pub state: &'a TableState,
 
-    pub inputs: &'a State,
+    pub inputs: &'a CatalogSnapshot,
     pub activity: &'a Arc<Activity>,
     /// It is filled in as the refresh goes.
     pub record: &'a mut RefreshRecord,
@@ -59,7 +59,7 @@ pub(super) fn with_retries<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<
 
 impl Refresh<'_> {
     /// Computes the table's changes and stores them. Readers see them only if that succeeds.
-    pub fn run(&mut self, object: &Object, loaded_through: Timestamp) -> Result<Landed> {
+    pub fn run(&mut self, object: &Object, loaded_through: Timestamp) -> Result<RefreshedTable> {
         let (store, time) = (&self.refresher.catalog.store, self.inputs.snapshot.time);
         let (table, stored) = (
             object.as_dynamic_table().expect("only a dynamic table is refreshed"),
@@ -72,8 +72,8 @@ impl Refresh<'_> {
             Some(_) => Frontier { time, frozen_at: frozen_at.max(loaded_through) },
             None => Frontier { time, frozen_at: loaded_through },
         };
-        let mut slot = self.state.standing.lock();
-        if slot.as_ref().is_some_and(|standing| standing.revision != table.revision) {
+        let mut slot = self.state.maintained.lock();
+        if slot.as_ref().is_some_and(|maintained| maintained.revision != table.revision) {
             *slot = None;
             self.state.status.lock().serving = None;
         }
@@ -91,7 +91,7 @@ impl Refresh<'_> {
                 self.record.action = Some(Action::NoData);
                 return store
                     .advance_frontier(object.id, frontier)
-                    .and_then(|()| self.landed(object, None));
+                    .and_then(|()| self.refreshed_table(object, None));
             }
             self.occupy()?;
             *slot = self.restored(object, &stored)?;
@@ -101,17 +101,17 @@ impl Refresh<'_> {
         let query = self.meaning(object, slot.as_ref())?;
         let columns = query
             .as_ref()
-            .or(slot.as_ref().map(|standing| &standing.query))
+            .or(slot.as_ref().map(|maintained| &maintained.query))
             .filter(|query| query.columns != table.columns.list)
             .map(|query| followed(table, query))
             .transpose()?;
 
         let computed = with_retries(|| self.compute(table, &mut slot, query.clone(), frozen_at))?;
-        let standing = slot.as_mut().expect("computing leaves it standing");
+        let maintained = slot.as_mut().expect("computing leaves it standing");
         let is_redefined = columns.is_some() || table.readable_from.is_none();
         let Some(computed) = computed else {
             store.advance_frontier(object.id, frontier)?;
-            return self.landed(object, None);
+            return self.refreshed_table(object, None);
         };
         if matches!(&computed, Computed::Changes(changes) if changes.is_empty())
             && self.record.action == Some(Action::Incremental)
@@ -122,19 +122,19 @@ impl Refresh<'_> {
 
         let columns = columns.unwrap_or_else(|| table.columns.clone());
         let layout = columns.layout();
-        let region = standing.region.clone();
+        let region = maintained.region.clone();
         let frozen = region.as_ref().map(|region| Frozen(region, frozen_at));
         let changes = if table.readable_from.is_none() {
-            self.first_changes(standing, computed, (&stored, &layout), (None, frozen_at))?
+            self.first_changes(maintained, computed, &stored, &layout, None, frozen_at)?
         } else {
-            self.changes(standing, computed, (&stored, &layout), frozen)?
+            self.changes(maintained, computed, &stored, &layout, frozen)?
         };
-        if !standing.is_stored {
+        if !maintained.is_stored {
             self.state.status.lock().serving = None;
         }
         let mut redefined = None;
         with_retries(|| {
-            let written = self.write(&changes, standing, (&stored, &layout))?;
+            let written = self.write(&changes, maintained, &stored, &layout)?;
             // The frontier of a frozen table must not slip back over changes that it has ignored.
             if written.rows() == 0
                 && !is_redefined
@@ -155,7 +155,7 @@ impl Refresh<'_> {
                             .filter(|current| current.revision == table.revision);
                         current
                             .ok_or_else(redefined_meanwhile)?
-                            .adopt(&standing.query.columns, time);
+                            .adopt(&maintained.query.columns, time);
                         Ok(())
                     })?;
                     edit.commit.extend(commit);
@@ -164,8 +164,8 @@ impl Refresh<'_> {
                 })
                 .map(drop)
         })?;
-        self.publish(standing, table.revision + u64::from(is_redefined), layout);
-        self.landed(object, redefined)
+        self.publish(maintained, table.revision + u64::from(is_redefined), layout);
+        self.refreshed_table(object, redefined)
     }
 
     pub fn workers(&self) -> &Arc<Workers> {
@@ -185,9 +185,13 @@ impl Refresh<'_> {
     }
 
     /// The table's query, unless it surely means what it did to the standing plan.
-    pub fn meaning(&self, table: &Object, standing: Option<&Standing>) -> Result<Option<Resolved>> {
+    pub fn meaning(
+        &self,
+        table: &Object,
+        maintained: Option<&MaintainedQuery>,
+    ) -> Result<Option<Resolved>> {
         let is_known =
-            standing.is_some_and(|standing| standing.binding.holds_in(&self.inputs.objects));
+            maintained.is_some_and(|maintained| maintained.binding.holds_in(&self.inputs.objects));
         (!is_known).then(|| self.inputs.resolve(table)).transpose()
     }
 
@@ -196,66 +200,68 @@ impl Refresh<'_> {
     pub fn compute(
         &mut self,
         table: &DynamicTable,
-        slot: &mut Option<Standing>,
+        slot: &mut Option<MaintainedQuery>,
         query: Option<Resolved>,
         frozen_at: Timestamp,
     ) -> Result<Option<Computed>> {
-        let mut standing = self.standing(table, slot.take(), query, frozen_at)?;
-        let waiting: Vec<_> = standing.waiting(self.inputs).collect();
+        let mut maintained = self.maintained(table, slot.take(), query, frozen_at)?;
+        let waiting: Vec<_> = maintained.waiting(self.inputs).collect();
         self.oldest_change = waiting.iter().map(|(_, time)| *time).min();
         self.record.changed_inputs = waiting.iter().map(|(input, _)| input.path.clone()).collect();
-        let moves_by_itself = if standing.dataflow.is_some() {
-            standing.plan.reads_clock()
+        let moves_by_itself = if maintained.dataflow.is_some() {
+            maintained.plan.reads_clock()
         } else {
-            standing.query.is_volatile()
+            maintained.query.is_volatile()
         };
-        if self.oldest_change.is_none() && !standing.is_ahead && !moves_by_itself {
+        if self.oldest_change.is_none() && !maintained.is_ahead && !moves_by_itself {
             self.record.action = Some(Action::NoData);
-            standing.index_views(self.inputs, self.activity)?;
-            slot.insert(standing).advance(self.inputs)?;
+            maintained.index_views(self.inputs, self.activity)?;
+            slot.insert(maintained).advance(self.inputs)?;
             return Ok(None);
         }
         if let Err(error) = self.occupy() {
-            *slot = Some(standing);
+            *slot = Some(maintained);
             return Err(error);
         }
-        self.record.action = Some(match &standing.dataflow {
+        self.record.action = Some(match &maintained.dataflow {
             None => Action::Full,
-            Some(_) if standing.is_stored || standing.restored_at.is_some() => Action::Incremental,
+            Some(_) if maintained.is_stored || maintained.restored_at.is_some() => {
+                Action::Incremental
+            }
             Some(_) => Action::Reinitialize,
         });
         self.state.show(self.record);
-        if standing.is_stored && standing.dataflow.is_some() {
+        if maintained.is_stored && maintained.dataflow.is_some() {
             // To give it up would cost the dataflow, which a client that has tired of waiting should not.
             self.activity.outlive_parent();
         }
-        standing.note_size(self.inputs);
-        let Some(dataflow) = standing.dataflow.clone() else {
+        maintained.note_size(self.inputs);
+        let Some(dataflow) = maintained.dataflow.clone() else {
             let query =
-                standing.region.iter().try_fold(standing.query.clone(), |query, region| {
+                maintained.region.iter().try_fold(maintained.query.clone(), |query, region| {
                     region.select(query, frozen_at, false)
                 })?;
-            standing.is_ahead = true;
-            slot.insert(standing).advance(self.inputs)?;
+            maintained.is_ahead = true;
+            slot.insert(maintained).advance(self.inputs)?;
             return Ok(Some(Computed::Rows(self.rows(&query)?)));
         };
-        let refreshed = standing
+        let refreshed = maintained
             .feed(&dataflow, self.inputs, self.activity)
             .inspect_err(|_| self.state.stop_serving(&dataflow))?;
-        *slot = Some(standing);
+        *slot = Some(maintained);
         match refreshed {
             Refreshed::Changes(changes) => Ok(Some(Computed::Changes(changes))),
             Refreshed::RowFailed(error) => Err(error),
         }
     }
 
-    fn standing(
+    fn maintained(
         &mut self,
         table: &DynamicTable,
-        old: Option<Standing>,
+        old: Option<MaintainedQuery>,
         mut query: Option<Resolved>,
         frozen_at: Timestamp,
-    ) -> Result<Standing> {
+    ) -> Result<MaintainedQuery> {
         if let Some(mut old) = old {
             let is_spare_time = self.record.trigger == Trigger::Scheduled
                 && old.waiting(self.inputs).next().is_none();
@@ -265,7 +271,7 @@ impl Refresh<'_> {
                     Some("its own changes since its checkpoint have expired".to_owned())
                 }
                 None => old
-                    .reason_to_release((self.inputs, self.activity), frozen_at, is_spare_time)?
+                    .reason_to_release(self.inputs, self.activity, frozen_at, is_spare_time)?
                     .map(str::to_owned),
                 obstacle => obstacle,
             };
@@ -286,12 +292,15 @@ impl Refresh<'_> {
         self.occupy()?;
         // The owner's rights were checked when its meaning was asked for.
         let query = query.take().map_or_else(|| self.inputs.resolve_as(table, FIRST_USER), Ok)?;
-        let new = Standing::new(
-            (table.frozen_where.as_deref(), table.full_because.is_none(), query),
-            (self.inputs, frozen_at),
-            (self.record.table, self.refresher, self.workers()),
-            self.activity,
-        )?;
+        let spec = QuerySpec {
+            table: self.record.table,
+            query,
+            is_incremental: table.full_because.is_none(),
+            frozen_where: table.frozen_where.as_deref(),
+            frozen_at,
+        };
+        let new =
+            MaintainedQuery::new(spec, self.inputs, self.refresher, self.workers(), self.activity)?;
         Ok(new.for_revision(table.revision))
     }
 
@@ -311,13 +320,14 @@ impl Refresh<'_> {
     /// What to store, of the output of [`Self::compute`]. Frozen rows are left as they are.
     pub fn changes<'f>(
         &self,
-        standing: &Standing,
+        maintained: &MaintainedQuery,
         computed: Computed,
-        (stored, layout): (&Log, &SchemaRef),
+        stored: &Log,
+        layout: &SchemaRef,
         frozen: Option<Frozen<'f>>,
     ) -> Result<Delta<'f>> {
-        let earlier = match standing.restored_at {
-            _ if standing.is_stored && standing.dataflow.is_some() => Vec::new(),
+        let earlier = match maintained.restored_at {
+            _ if maintained.is_stored && maintained.dataflow.is_some() => Vec::new(),
             // Its output is the change since then, some of which was stored before the restart.
             Some(time) => stored.changes_after(time),
             None if stored.rows() == 0 => Vec::new(),
@@ -331,9 +341,11 @@ impl Refresh<'_> {
                 let active = computed.rows().map(|rows| unfrozen(rows, frozen));
                 Delta::between(
                     active,
-                    (earlier, layout),
+                    earlier,
+                    layout,
                     frozen,
-                    (self.refresher.resources(), self.activity),
+                    self.refresher.resources(),
+                    self.activity,
                 )
             }
         }
@@ -343,32 +355,43 @@ impl Refresh<'_> {
     /// own query.
     pub fn first_changes(
         &self,
-        standing: &Standing,
+        maintained: &MaintainedQuery,
         computed: Computed,
-        (stored, layout): (&Log, &SchemaRef),
-        (backfill, frozen_at): (Option<&Resolved>, Timestamp),
+        stored: &Log,
+        layout: &SchemaRef,
+        backfill: Option<&Resolved>,
+        frozen_at: Timestamp,
     ) -> Result<Delta<'static>> {
-        let Some(region) = &standing.region else {
-            return self.changes(standing, computed, (stored, layout), None);
+        let Some(region) = &maintained.region else {
+            return self.changes(maintained, computed, stored, layout, None);
         };
         let frozen = self.rows(&region.select(
-            backfill.unwrap_or(&standing.query).clone(),
+            backfill.unwrap_or(&maintained.query).clone(),
             frozen_at,
             true,
         )?)?;
         let active = computed.rows().map(|rows| unfrozen(rows, Some(Frozen(region, frozen_at))));
-        let means = (self.refresher.resources(), &**self.activity);
-        Delta::between(active.chain(frozen), (stored.parts_at(LATEST), layout), None, means)
+        let (resources, activity) = (self.refresher.resources(), &**self.activity);
+        Delta::between(
+            active.chain(frozen),
+            stored.parts_at(LATEST),
+            layout,
+            None,
+            resources,
+            activity,
+        )
     }
 
     pub fn write(
         &mut self,
         changes: &Delta,
-        standing: &Standing,
-        (stored, layout): (&Log, &SchemaRef),
+        maintained: &MaintainedQuery,
+        stored: &Log,
+        layout: &SchemaRef,
     ) -> Result<Written> {
-        let mut tally = Tally::new(layout, standing.key.as_deref().filter(|_| stored.rows() > 0))?;
-        let mut writer = self.refresher.catalog.store.writer(layout, Hidden::DIFFS);
+        let mut tally =
+            ChangeCounts::new(layout, maintained.key.as_deref().filter(|_| stored.rows() > 0))?;
+        let mut writer = self.refresher.catalog.store.writer(layout, HiddenColumns::DIFFS);
         for rows in changes.rows() {
             let rows = self.activity.check().and(rows)?;
             tally.add(&rows)?;
@@ -379,16 +402,20 @@ impl Refresh<'_> {
     }
 
     /// Notes that the output is stored, and lets readers at it. A frozen table's dataflow lacks rows.
-    pub fn publish(&self, standing: &mut Standing, revision: u64, layout: SchemaRef) {
-        (standing.is_ahead, standing.is_stored, standing.revision) = (false, true, revision);
-        standing.restored_at = None;
-        standing.dataflow.iter().for_each(|dataflow| dataflow.publish(self.inputs.snapshot.time));
+    pub fn publish(&self, maintained: &mut MaintainedQuery, revision: u64, layout: SchemaRef) {
+        (maintained.is_ahead, maintained.is_stored, maintained.revision) = (false, true, revision);
+        maintained.restored_at = None;
+        maintained.dataflow.iter().for_each(|dataflow| dataflow.publish(self.inputs.snapshot.time));
         self.state.status.lock().serving =
-            standing.dataflow.clone().filter(|_| standing.region.is_none()).zip(Some(layout));
+            maintained.dataflow.clone().filter(|_| maintained.region.is_none()).zip(Some(layout));
     }
 
-    pub fn landed(&self, table: &Object, redefined: Option<Arc<Object>>) -> Result<Landed> {
-        Ok(Landed { redefined, log: self.refresher.catalog.store.log(table.id)? })
+    pub fn refreshed_table(
+        &self,
+        table: &Object,
+        redefined: Option<Arc<Object>>,
+    ) -> Result<RefreshedTable> {
+        Ok(RefreshedTable { redefined, log: self.refresher.catalog.store.log(table.id)? })
     }
 }
 

@@ -7,14 +7,15 @@ use std::time::Duration;
 use md5::{Digest, Md5};
 use parking_lot::MutexGuard;
 use serde_json::json;
+use tidewell_dataflow::{CheckpointInput, CheckpointRequest, SavedState};
+use tidewell_storage::{Id, Log};
+use tidewell_types::{Code, Result};
 
+use super::maintained_query::{MaintainedQuery, Resumption};
 use super::refresh::Refresh;
-use super::standing::{Resumption, Standing};
 use super::{Refresher, TableState};
 use crate::catalog::{Binding, Definition, Object, Objects};
-use crate::dataflow::{Index, Occasion, Saved, Taken};
-use crate::error::{Code, Result};
-use crate::storage::{Id, Log};
+use crate::scheduling::Index;
 
 /// How long to wait for a table's refresh to end. One that runs longer is saved another time.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -46,7 +47,7 @@ fn meaning(table: &Object, binding: &Binding, objects: &Objects) -> String {
 
 impl Refresher {
     /// Saves the dataflows and indexes that are due, and removes the checkpoints of what is gone.
-    pub fn save_checkpoints(&self, occasion: &Occasion) -> Result<()> {
+    pub fn save_checkpoints(&self, request: &CheckpointRequest) -> Result<()> {
         let indexes = self.indexes.all();
         let is_early = self.opened.elapsed() < UNCLAIMED_INDEX_LIFETIME;
         let (states, mut sleeping) = (self.states(), self.warehouses.all());
@@ -66,37 +67,38 @@ impl Refresher {
                     || indexes.iter().any(|own| own.checkpoint_name() == *name))
         });
         let tables: Vec<Id> = states.into_iter().map(|(table, _)| table).collect();
-        let wanted = occasion.still_wanted;
+        let wanted = request.still_wanted;
         let of_indexes =
-            indexes.into_iter().map(|index| wanted().and_then(|()| index.save_if_due(occasion)));
+            indexes.into_iter().map(|index| wanted().and_then(|()| index.save_if_due(request)));
         let of_tables = tables
             .into_iter()
-            .map(|table| wanted().and_then(|()| self.save_if_due(table, occasion)));
+            .map(|table| wanted().and_then(|()| self.save_if_due(table, request)));
         of_indexes.chain(of_tables).fold(Ok(()), Result::and)
     }
 
-    fn save_if_due(&self, table: Id, occasion: &Occasion) -> Result<()> {
+    fn save_if_due(&self, table: Id, request: &CheckpointRequest) -> Result<()> {
         let Some(state) = self.tables.lock().get(&table).cloned() else { return Ok(()) };
-        self.checkpoints.save(checkpoint_name(table), occasion, move || {
+        self.checkpoints.save(checkpoint_name(table), request, move || {
             // Asked only now, since the save that this one waited for may have been given up.
             let serving = state.status.lock().serving.clone();
-            if serving.is_some_and(|(dataflow, _)| !dataflow.is_due_a_checkpoint(occasion)) {
+            if serving.is_some_and(|(dataflow, _)| !dataflow.is_due_a_checkpoint(request)) {
                 return Ok(None);
             }
-            self.state_to_save(table, state.standing.try_lock_for(PATIENCE).as_deref(), occasion)
+            self.state_to_save(table, state.maintained.try_lock_for(PATIENCE).as_deref(), request)
         })
     }
 
     /// The same, but the table cannot refresh until the guard is dropped. There is none if it was refreshing.
     pub(super) fn save_table<'a>(
         &self,
-        (table, state): (Id, &'a TableState),
-        occasion: &Occasion,
-    ) -> (Option<MutexGuard<'a, Option<Standing>>>, Result<()>) {
+        table: Id,
+        state: &'a TableState,
+        request: &CheckpointRequest,
+    ) -> (Option<MutexGuard<'a, Option<MaintainedQuery>>>, Result<()>) {
         let mut slot = None;
-        let outcome = self.checkpoints.save(checkpoint_name(table), occasion, || {
-            slot = state.standing.try_lock_for(PATIENCE);
-            self.state_to_save(table, slot.as_deref(), occasion)
+        let outcome = self.checkpoints.save(checkpoint_name(table), request, || {
+            slot = state.maintained.try_lock_for(PATIENCE);
+            self.state_to_save(table, slot.as_deref(), request)
         });
         (slot, outcome)
     }
@@ -104,19 +106,22 @@ impl Refresher {
     fn state_to_save(
         &self,
         table: Id,
-        slot: Option<&Option<Standing>>,
-        occasion: &Occasion,
-    ) -> Result<Option<Taken<Facts>>> {
+        slot: Option<&Option<MaintainedQuery>>,
+        request: &CheckpointRequest,
+    ) -> Result<Option<CheckpointInput<Facts>>> {
         let objects = self.catalog.objects();
         let due = || {
-            let (standing, object) = (slot?.as_ref()?, objects.by_id(table)?);
-            let is_current = object.as_dynamic_table()?.revision == standing.revision
-                && standing.binding.means_same_in(&objects);
-            let dataflow = standing
+            let (maintained, object) = (slot?.as_ref()?, objects.by_id(table)?);
+            let is_current = object.as_dynamic_table()?.revision == maintained.revision
+                && maintained.binding.means_same_in(&objects);
+            let dataflow = maintained
                 .dataflow
                 .clone()
-                .filter(|own| is_current && own.is_due_a_checkpoint(occasion))?;
-            Some((dataflow, (meaning(object, &standing.binding, &objects), standing.resumption()?)))
+                .filter(|own| is_current && own.is_due_a_checkpoint(request))?;
+            Some((
+                dataflow.inner.clone(),
+                (meaning(object, &maintained.binding, &objects), maintained.resumption()?),
+            ))
         };
         due()
             .map(|(dataflow, facts)| dataflow.hold().map(|held| (dataflow, held, facts)))
@@ -135,7 +140,7 @@ impl Refresh<'_> {
         &self,
         object: &Object,
         stored: &Arc<Log>,
-    ) -> Result<Option<(Standing, Saved)>> {
+    ) -> Result<Option<(MaintainedQuery, SavedState)>> {
         let found = self.refresher.checkpoints.find::<Facts>(&checkpoint_name(object.id));
         let Some((table, (saved, (meant, resumption)))) = object.as_dynamic_table().zip(found)
         else {
@@ -149,21 +154,22 @@ impl Refresh<'_> {
         {
             return Ok(None);
         }
-        let standing = Standing::checkpointed(
-            (table.frozen_where.as_deref(), query),
+        let maintained = MaintainedQuery::checkpointed(
+            table.frozen_where.as_deref(),
+            query,
             resumption,
             self.inputs,
         )?;
-        Ok(standing.map(|own| (own.for_revision(table.revision), saved)))
+        Ok(maintained.map(|own| (own.for_revision(table.revision), saved)))
     }
 
-    pub fn restored(&self, object: &Object, stored: &Arc<Log>) -> Result<Option<Standing>> {
-        let Some((mut standing, saved)) = self.checkpointed(object, stored)? else {
+    pub fn restored(&self, object: &Object, stored: &Arc<Log>) -> Result<Option<MaintainedQuery>> {
+        let Some((mut maintained, saved)) = self.checkpointed(object, stored)? else {
             return Ok(None);
         };
-        match standing.restore(saved, (self.inputs, self.refresher, self.workers()), self.activity)
+        match maintained.restore(saved, self.inputs, self.refresher, self.workers(), self.activity)
         {
-            Ok(()) => Ok(Some(standing)),
+            Ok(()) => Ok(Some(maintained)),
             Err(error) if error.code() == Code::Unavailable => Err(error),
             Err(error) => {
                 self.activity.check()?;

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
+use tidewell_storage::activity::{Activity, CANCEL_CHECK_INTERVAL};
+use tidewell_storage::{Id, Log, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
 use super::graph::{Graph, dynamic_tables};
-use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
-use crate::catalog::{Binding, Object, Path, State};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{Binding, CatalogSnapshot, Object, Path};
 use crate::history::{Outcome, RefreshRecord, Trigger};
-use crate::storage::{Id, Log, Timestamp};
 
 pub struct Round {
-    pub state: State,
+    pub state: CatalogSnapshot,
     pub graph: Arc<Graph>,
     pub trigger: Trigger,
     /// The statement that asked for it.
@@ -35,27 +35,27 @@ pub struct Round {
 #[derive(Default)]
 struct Progress {
     /// How each table fared, and when on the steady clock.
-    ended: BTreeMap<Id, (Ended, u64)>,
+    ended: BTreeMap<Id, (RefreshResult, u64)>,
     is_reserved_ready: bool,
 }
 
-pub type Ended = Result<(Landed, Arc<RefreshRecord>), Setback>;
+pub type RefreshResult = Result<(RefreshedTable, Arc<RefreshRecord>), RefreshFailure>;
 
 /// A table at the round's time. Its readers in the round use this, so it is free to move on.
 #[derive(Clone)]
-pub struct Landed {
+pub struct RefreshedTable {
     /// Its new version, if the refresh changed its definition.
     pub redefined: Option<Arc<Object>>,
     pub log: Arc<Log>,
 }
 
 #[derive(Clone)]
-pub struct Setback {
+pub struct RefreshFailure {
     pub outcome: Outcome,
     pub error: Error,
 }
 
-impl From<Error> for Setback {
+impl From<Error> for RefreshFailure {
     fn from(error: Error) -> Self {
         let outcome = match error.code() {
             Code::Cancelled | Code::ShuttingDown => Outcome::Cancelled,
@@ -69,8 +69,11 @@ impl From<Error> for Setback {
 impl Round {
     /// `reserved` comes with the dynamic tables that it will read.
     pub(super) fn new(
-        (state, graph): (State, Arc<Graph>),
-        (trigger, statement, started): (Trigger, Option<&Arc<Activity>>, u64),
+        state: CatalogSnapshot,
+        graph: Arc<Graph>,
+        trigger: Trigger,
+        statement: Option<&Arc<Activity>>,
+        started: u64,
         wanted: &[Id],
         reserved: Option<(Id, Vec<Id>)>,
     ) -> Self {
@@ -102,7 +105,12 @@ impl Round {
     }
 
     /// The time through which a table that reads `read` gets all that was sent to its pipes.
-    pub(super) fn loaded_through(&self, table: Id, read: &Binding, inputs: &State) -> Timestamp {
+    pub(super) fn loaded_through(
+        &self,
+        table: Id,
+        read: &Binding,
+        inputs: &CatalogSnapshot,
+    ) -> Timestamp {
         if self.hastened == Some(table) {
             return self.time();
         }
@@ -135,7 +143,7 @@ impl Round {
     }
 
     /// The round's state, with its tables as it has left them.
-    pub fn outcome(&self) -> State {
+    pub fn outcome(&self) -> CatalogSnapshot {
         let ended: Vec<Id> = self
             .progress
             .lock()
@@ -148,19 +156,19 @@ impl Round {
     }
 
     /// The same with only these tables, which must all have been refreshed.
-    pub(super) fn inputs(&self, upstream: &[Id]) -> Result<State, Setback> {
+    pub(super) fn inputs(&self, upstream: &[Id]) -> Result<CatalogSnapshot, RefreshFailure> {
         let (mut state, progress) = (self.state.clone(), self.progress.lock());
         for (id, (ended, _)) in upstream.iter().filter_map(|id| progress.ended.get_key_value(id)) {
             let object = &self.graph.nodes[id].object;
-            let (landed, _) = ended.clone().map_err(|setback| match setback.outcome {
-                Outcome::Skipped | Outcome::UpstreamFailed => setback,
-                _ => Setback {
+            let (refreshed_table, _) = ended.clone().map_err(|failure| match failure.outcome {
+                Outcome::Skipped | Outcome::UpstreamFailed => failure,
+                _ => RefreshFailure {
                     outcome: Outcome::UpstreamFailed,
-                    error: setback.error.within(format!("{object} failed to refresh")),
+                    error: failure.error.within(format!("{object} failed to refresh")),
                 },
             })?;
-            state.snapshot.substitute(*id, landed.log);
-            if let Some(redefined) = landed.redefined {
+            state.snapshot.substitute(*id, refreshed_table.log);
+            if let Some(redefined) = refreshed_table.redefined {
                 Arc::make_mut(&mut state.objects).insert(Arc::new(Object {
                     path: object.path.clone(),
                     ..Object::clone(&redefined)
@@ -182,7 +190,7 @@ impl Round {
             self.wait(|progress| progress.ended.get(&table.id).map(|(ended, _)| ended.clone()))?;
         ended
             .map(|(_, record)| record)
-            .map_err(|setback| setback.error.within(format!("{table} failed to refresh")))
+            .map_err(|failure| failure.error.within(format!("{table} failed to refresh")))
     }
 
     pub fn wait_for_all(&self) -> Result<()> {
@@ -209,7 +217,7 @@ impl Round {
         self.progressed.notify_all();
     }
 
-    pub(super) fn end(&self, table: Id, ended: Ended, now: u64) {
+    pub(super) fn end(&self, table: Id, ended: RefreshResult, now: u64) {
         self.progress.lock().ended.insert(table, (ended, now));
         self.progressed.notify_all();
     }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded, select, unbounded};
+use tidewell_storage::Id;
+use tidewell_storage::background::{Background, Stop, warn_seldom};
+use tidewell_types::{Result, contain_panic};
 
 use super::Refresher;
 use super::graph::Graph;
 use super::timetable::Schedule;
-use crate::background::{Background, Stop, warn_seldom};
-use crate::catalog::State;
-use crate::error::{Result, contain_panic};
+use crate::catalog::CatalogSnapshot;
 use crate::history::Trigger;
-use crate::storage::Id;
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
@@ -86,7 +86,7 @@ impl Scheduler {
             let is_scheduled = |graph: &Graph, id: &Id| {
                 graph.nodes.get(id).is_some_and(|node| node.schedule.is_some())
             };
-            let wanted = |_: &State, graph: &Graph| {
+            let wanted = |_: &CatalogSnapshot, graph: &Graph| {
                 Ok(due.iter().copied().filter(|id| is_scheduled(graph, id)).collect())
             };
             self.refresher.start_round(Trigger::Scheduled, None, super::Special::None, wanted)?;
@@ -118,7 +118,7 @@ impl Scheduler {
         self.eager = eager.map(|(id, _)| (*id, read(*id))).collect();
     }
 
-    fn changed_eager_tables(&self, state: &State) -> Vec<Id> {
+    fn changed_eager_tables(&self, state: &CatalogSnapshot) -> Vec<Id> {
         let has_changes = |(id, read): &&(Id, Vec<Id>)| {
             let is_healthy = self.refresher.with_status(*id, |status| {
                 status.pace.setbacks.is_none() && status.pace.last.is_some()

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use hdrhistogram::Histogram;
+use tidewell_storage::Timestamp;
+use tidewell_storage::activity::Activity;
 
+use super::indexes::QueryDataflow;
 use super::timetable::Pace;
-use crate::activity::Activity;
-use crate::dataflow::Dataflow;
 use crate::history::{Action, Outcome, RefreshRecord};
-use crate::storage::Timestamp;
 
 #[derive(Default)]
 pub struct Status {
@@ -20,8 +20,8 @@ pub struct Status {
     /// Its own refresh, and the builds of new definitions beside it.
     pub running: Vec<(RefreshRecord, Arc<Activity>)>,
     /// The dataflow that has published the contents, and the layout that those have.
-    pub serving: Option<(Arc<Dataflow>, SchemaRef)>,
-    pub lags: Lags,
+    pub serving: Option<(Arc<QueryDataflow>, SchemaRef)>,
+    pub lags: LagStats,
     pub totals: Totals,
 }
 
@@ -34,7 +34,7 @@ pub struct Totals {
 
 /// The lag over time, which climbs between refreshes and drops at each. All is in microseconds.
 #[derive(Clone, Default)]
-pub struct Lags {
+pub struct LagStats {
     peaks: Option<Histogram<u64>>,
     /// Up to when the rest counts.
     counted_to: Option<Timestamp>,
@@ -74,14 +74,14 @@ impl Status {
     }
 }
 
-impl Lags {
+impl LagStats {
     /// Counts the time up to `now`, in which the table stood at `frontier`. With no `target`, as when
     /// it is suspended, the time is passed over.
     pub fn count_to(&mut self, now: Timestamp, frontier: Timestamp, target: Option<Duration>) {
         let (Some(from), Some(target)) = (self.counted_to.replace(now), target) else { return };
         let (span, peak) = (now.saturating_sub(from), now.saturating_sub(frontier));
         self.observed += span;
-        self.above_target += peak.saturating_sub(crate::clock::micros(target)).min(span);
+        self.above_target += peak.saturating_sub(tidewell_storage::clock::micros(target)).min(span);
         self.longest = self.longest.max(peak);
         self.area += span as f64 * (peak as f64 - span as f64 / 2.0).max(0.0);
     }

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::activity::Activity;
+use tidewell_types::{Code, Error, Result};
 
 use super::Refresher;
-use crate::activity::Activity;
-use crate::catalog::{Binding, Definition, Object, State};
-use crate::error::{Code, Error, Result};
-use crate::streams::{Position, copy_to_log, log_following, log_offset};
+use crate::catalog::{Binding, CatalogSnapshot, Definition, Object};
+use crate::streams::{Position, Runner, copy_to_log, log_following, log_offset};
 
 impl Refresher {
     pub(super) fn with_stream_logs(
         &self,
-        mut inputs: State,
+        mut inputs: CatalogSnapshot,
         read: &Binding,
         activity: &Arc<Activity>,
-    ) -> Result<State> {
+    ) -> Result<CatalogSnapshot> {
         for stream in read.tables().filter(|input| input.kind() == ObjectKind::Stream) {
             let (own, time) = (self.table(stream.id), inputs.snapshot.time);
             let mut copied_at = own.copied_at.lock();
@@ -33,8 +33,13 @@ impl Refresher {
         Ok(inputs)
     }
 
-    fn copy_stream(&self, stream: &Object, state: &State, activity: &Arc<Activity>) -> Result<()> {
-        let (store, runner) = (&self.catalog.store, (&self.batch, activity));
+    fn copy_stream(
+        &self,
+        stream: &Object,
+        state: &CatalogSnapshot,
+        activity: &Arc<Activity>,
+    ) -> Result<()> {
+        let (store, runner) = (&self.catalog.store, Runner { engine: &self.batch, activity });
         let (offset, has_begun) = log_offset(stream, store)?;
         if offset.time > state.snapshot.time {
             return Ok(());
@@ -48,7 +53,7 @@ impl Refresher {
         }
         match has_begun && offset.last_waiting(offset.source(stream, state)?.0, state).is_none() {
             true => store.advance_frontier(stream.id, position.to.time),
-            false => copy_to_log(stream, position, (state, store), runner),
+            false => copy_to_log(stream, position, state, store, runner),
         }
     }
 
@@ -58,7 +63,7 @@ impl Refresher {
         for stream in state.objects.iter().filter(|object| object.kind() == ObjectKind::Stream) {
             let position = log_offset(stream, &self.catalog.store).and_then(|(mut offset, _)| {
                 offset.owes_contents = false;
-                offset.position(stream, &state, (&self.batch, activity))
+                offset.position(stream, &state, Runner { engine: &self.batch, activity })
             });
             // One that is broken says so when it is read.
             position
@@ -69,7 +74,12 @@ impl Refresher {
     }
 
     /// Says whether the log had to change.
-    fn follow_source(&self, stream: &Object, position: &Position, state: &State) -> Result<bool> {
+    fn follow_source(
+        &self,
+        stream: &Object,
+        position: &Position,
+        state: &CatalogSnapshot,
+    ) -> Result<bool> {
         let Definition::Stream { log: old, .. } = &stream.definition else {
             unreachable!("it was found as one")
         };

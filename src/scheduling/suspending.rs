@@ -6,27 +6,28 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use tidewell_dataflow::{CheckpointReason, CheckpointRequest};
+use tidewell_storage::activity::{Activity, CANCEL_CHECK_INTERVAL};
+use tidewell_storage::{Id, Log};
+use tidewell_types::{Error, Result};
+
+use super::maintained_query::MaintainedQuery;
 use super::refresh::Refresh;
-use super::standing::Standing;
 use super::warehouses::Warehouse;
 use super::{Refresher, TableState};
-use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
 use crate::catalog::Object;
-use crate::dataflow::{Occasion, Reason};
-use crate::error::{Error, Result};
-use crate::storage::{Id, Log};
 
-pub struct Dormant {
+pub struct SuspendedQuery {
     /// It has no dataflow.
-    standing: Standing,
+    maintained: MaintainedQuery,
     pub warehouse: Id,
     /// Its warehouse's, when it fell asleep.
     wakings: u64,
 }
 
-impl Dormant {
-    fn new(standing: Standing, warehouse: &Warehouse) -> Self {
-        Self { standing, warehouse: warehouse.object.id, wakings: warehouse.condition().wakings }
+impl SuspendedQuery {
+    fn new(maintained: MaintainedQuery, warehouse: &Warehouse) -> Self {
+        Self { maintained, warehouse: warehouse.object.id, wakings: warehouse.condition().wakings }
     }
 }
 
@@ -50,7 +51,7 @@ impl Refresher {
                 continue;
             };
             let workers = self.warehouses.workers(warehouse.as_ref());
-            if let Some(mut slot) = state.standing.try_lock() {
+            if let Some(mut slot) = state.maintained.try_lock() {
                 state.release_if(&mut slot, |dataflow| dataflow.workers != workers.id);
             }
         }
@@ -69,8 +70,8 @@ impl Refresher {
         still_wanted: &dyn Fn() -> Result<()>,
         failures: &mut Vec<Error>,
     ) -> bool {
-        let (occasion, mut saved, mut is_done) = (
-            Occasion { reason: Reason::Suspension, still_wanted },
+        let (request, mut saved, mut is_done) = (
+            CheckpointRequest { reason: CheckpointReason::Suspension, still_wanted },
             BTreeSet::new(),
             warehouse.condition().running == 0,
         );
@@ -78,29 +79,29 @@ impl Refresher {
         for table in objects.tables_on(&warehouse.object).take_while(|_| warehouse.is_suspended()) {
             let state = self.table(table.id);
             if state
-                .standing
+                .maintained
                 .try_lock()
                 .is_some_and(|slot| slot.iter().all(|own| own.dataflow.is_none()))
             {
                 continue;
             }
-            let (slot, outcome) = self.save_table((table.id, &state), &occasion);
+            let (slot, outcome) = self.save_table(table.id, &state, &request);
             let Some(mut slot) = slot.filter(|_| still_wanted().is_ok()) else {
                 is_done = false;
                 continue;
             };
-            let dataflow = slot.as_ref().and_then(|standing| standing.dataflow.clone());
+            let dataflow = slot.as_ref().and_then(|maintained| maintained.dataflow.clone());
             let indexes =
                 dataflow.iter().flat_map(|dataflow| &dataflow.indexes).map(|(_, index)| index);
             let of_indexes = indexes
                 .filter(|index| saved.insert(index.checkpoint_name()))
-                .map(|index| index.save_if_due(&occasion));
+                .map(|index| index.save_if_due(&request));
             let failure = of_indexes.fold(outcome, Result::and).err();
             failures
                 .extend(failure.map(|error| error.within(format!("{table} has no checkpoint"))));
-            if let Some(standing) = state.release_if(&mut slot, |_| warehouse.is_suspended()) {
+            if let Some(maintained) = state.release_if(&mut slot, |_| warehouse.is_suspended()) {
                 *state.dormant.lock() =
-                    standing.into_dormant().map(|own| Dormant::new(own, warehouse));
+                    maintained.into_dormant().map(|own| SuspendedQuery::new(own, warehouse));
             }
         }
         is_done || !warehouse.is_suspended()
@@ -120,23 +121,23 @@ impl Refresh<'_> {
         if slot.is_none() && warehouse.is_suspended() {
             *slot = self
                 .checkpointed(object, stored)?
-                .map(|(standing, _)| Dormant::new(standing, warehouse));
+                .map(|(maintained, _)| SuspendedQuery::new(maintained, warehouse));
         }
-        let is_asleep = |own: &&mut Dormant| {
+        let is_asleep = |own: &&mut SuspendedQuery| {
             (own.warehouse, own.wakings) == (warehouse.object.id, warehouse.condition().wakings)
                 && object
                     .as_dynamic_table()
-                    .is_some_and(|table| table.revision == own.standing.revision)
+                    .is_some_and(|table| table.revision == own.maintained.revision)
         };
-        let Some(Dormant { standing, .. }) = slot.as_mut().filter(is_asleep) else {
+        let Some(SuspendedQuery { maintained, .. }) = slot.as_mut().filter(is_asleep) else {
             return Ok(false);
         };
-        let query = self.meaning(object, Some(standing))?;
-        if standing.obstacle(query.as_ref(), self.inputs).is_some() {
+        let query = self.meaning(object, Some(maintained))?;
+        if maintained.obstacle(query.as_ref(), self.inputs).is_some() {
             return Ok(false);
         } else if let Some(query) = query {
-            standing.rebind(query, self.inputs);
+            maintained.rebind(query, self.inputs);
         }
-        Ok(!standing.plan.reads_clock() && standing.waiting(self.inputs).next().is_none())
+        Ok(!maintained.plan.reads_clock() && maintained.waiting(self.inputs).next().is_none())
     }
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use arrow::compute::and;
 use arrow::datatypes::{Schema, SchemaRef};
 use tidewell_sql::binder::Region;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Batches, HiddenColumns, Id, LATEST, Log, Rows};
+use tidewell_types::Result;
 
 use super::graph::{Graph, Node};
 use super::recomputing::{reshaped, selected};
 use super::{Ancestors, Refresher};
-use crate::activity::Activity;
-use crate::catalog::{Columns, DynamicTable, State};
-use crate::error::Result;
-use crate::storage::{Batches, Hidden, Id, LATEST, Log, Rows};
+use crate::catalog::{CatalogSnapshot, Columns, DynamicTable};
 
 impl Refresher {
     /// How many rows of a table would thaw, and not be computed again, if it had the columns and region of `new`.
@@ -30,7 +30,7 @@ impl Refresher {
             return Ok(0);
         };
         let columns = old.columns.succeeded_by(new.columns.list.clone());
-        let thawed = || thawed(log, (&old.columns, &region), (&columns, new.region()?));
+        let thawed = || thawed(log, &old.columns, &region, &columns, new.region()?);
         if !thawed()?.any(|rows| rows.map_or(true, |own| own.batch.num_rows() > 0)) {
             return Ok(0);
         }
@@ -38,7 +38,8 @@ impl Refresher {
         let frozen_upstream: Vec<_> = graph
             .with_upstream(table)
             .filter(|each| each.table().frozen_where.is_some() && each.suspension.is_none())
-            .filter_map(|each| (each.object.id != table).then(|| each.object.clone()))
+            .filter(|each| each.object.id != table)
+            .map(|each| each.object.clone())
             .collect();
         let sources = self.refresh_each(&frozen_upstream, activity)?.outcome();
 
@@ -65,7 +66,12 @@ impl Refresher {
     }
 
     /// Whether it still reads all that it has had rows from, and none of that has lost a row.
-    fn has_whole_sources(&self, graph: &Graph, node: &Node, state: &State) -> Result<bool> {
+    fn has_whole_sources(
+        &self,
+        graph: &Graph,
+        node: &Node,
+        state: &CatalogSnapshot,
+    ) -> Result<bool> {
         let (mut read, mut ancestors) = (BTreeSet::new(), BTreeSet::new());
         for each in graph.with_upstream(node.object.id) {
             read.extend(each.inputs().map(|input| input.id));
@@ -82,8 +88,10 @@ impl Refresher {
 /// The stored rows that are in the old region and not in the new, with the old columns.
 fn thawed(
     log: &Log,
-    (old_columns, old_region): (&Columns, &Region),
-    (new_columns, new_region): (&Columns, Option<Region>),
+    old_columns: &Columns,
+    old_region: &Region,
+    new_columns: &Columns,
+    new_region: Option<Region>,
 ) -> Result<Batches<Rows>> {
     let (old, new, time) = (old_columns.layout(), new_columns.layout(), log.frozen_at());
     let added = new.fields().iter().filter(|field| old.index_of(field.name()).is_err());
@@ -94,7 +102,7 @@ fn thawed(
         (Vec::from_iter(0..old.fields().len()), of_new.collect::<Result<Vec<_>, _>>()?);
     let old_region = old_region.clone();
     let stored =
-        log.parts_at(LATEST).into_iter().flat_map(move |own| own.read(&both, Hidden::DIFFS));
+        log.parts_at(LATEST).into_iter().flat_map(move |own| own.read(&both, HiddenColumns::DIFFS));
     Ok(Box::new(stored.map(move |rows| {
         let rows = rows?;
         let as_stored = reshaped(&rows, &of_old, &old)?;

@@ -6,9 +6,10 @@
 
 use std::time::Duration;
 
-use crate::clock::micros;
+use tidewell_storage::Id;
+use tidewell_storage::clock::micros;
+
 use crate::history::Outcome;
-use crate::storage::Id;
 
 const SECOND: u64 = 1_000_000;
 /// How often the frontier of a table with zero lag moves when nothing is committed.

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidewell_storage::activity::Activity;
+use tidewell_storage::clock::micros;
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::{Code, Result, contain_panic};
+
 use super::refresh::{Refresh, redefined_meanwhile};
-use super::round::{Ended, Landed, Round, Setback};
+use super::round::{RefreshFailure, RefreshResult, RefreshedTable, Round};
 use super::{Refresher, TableState};
-use crate::activity::Activity;
-use crate::catalog::{Object, State};
-use crate::clock::micros;
-use crate::error::{Code, Result, contain_panic};
+use crate::catalog::{CatalogSnapshot, Object};
 use crate::history::{Action, Outcome, RefreshRecord, Timing, operator_rows};
-use crate::storage::{Id, Timestamp};
 
 /// A refresh keeps its profile if it takes this long, or a tenth of it and longer than its lag.
 const SLOW: Duration = Duration::from_secs(1);
@@ -38,10 +39,10 @@ impl Refresher {
         }
     }
 
-    fn take_turn(&self, table: Id, round: &Round) -> Ended {
+    fn take_turn(&self, table: Id, round: &Round) -> RefreshResult {
         let node = &round.graph.nodes[&table];
         let mut attempt = Attempt::begin(self, &node.object, round, node.target);
-        let landed = round.inputs(&round.tables[&table]).and_then(|inputs| {
+        let refreshed_table = round.inputs(&round.tables[&table]).and_then(|inputs| {
             let current = self.catalog.objects();
             if current
                 .by_id(table)
@@ -61,12 +62,12 @@ impl Refresher {
             Ok(attempt.refresh(&inputs, |refresh| refresh.run(&node.object, loaded_through))?)
         });
         let last_error = attempt.state.status.lock().error();
-        if let Err(Setback { outcome: Outcome::Failed, error }) = &landed
+        if let Err(RefreshFailure { outcome: Outcome::Failed, error }) = &refreshed_table
             && last_error.as_deref() != Some(error.message())
         {
             tracing::warn!(table = %node.object.path, sqlstate = error.sqlstate(), %error, "a refresh failed");
         }
-        attempt.conclude(round, landed)
+        attempt.conclude(round, refreshed_table)
     }
 }
 
@@ -128,7 +129,7 @@ impl<'a> Attempt<'a> {
 
     pub fn refresh<T>(
         &mut self,
-        inputs: &State,
+        inputs: &CatalogSnapshot,
         work: impl FnOnce(&mut Refresh) -> Result<T>,
     ) -> Result<T> {
         let Self { refresher, object, state, activity, record, .. } = self;
@@ -167,16 +168,23 @@ impl<'a> Attempt<'a> {
     }
 
     /// Ends a refresh of the table itself, which sets the pace of its next.
-    pub fn conclude(mut self, round: &Round, landed: Result<Landed, Setback>) -> Ended {
-        let (now, record) =
-            (self.refresher.catalog.store.clock.steady(), self.close(landed.as_ref().err()));
+    pub fn conclude(
+        mut self,
+        round: &Round,
+        refreshed_table: Result<RefreshedTable, RefreshFailure>,
+    ) -> RefreshResult {
+        let (now, record) = (
+            self.refresher.catalog.store.clock.steady(),
+            self.close(refreshed_table.as_ref().err()),
+        );
         let is_running =
             round.graph.nodes.get(&record.table).is_none_or(|node| node.suspension.is_none());
         let mut status = self.state.status.lock();
         status.conclude(&record, round.started, now);
-        status.pace.is_stranded =
-            landed.as_ref().is_err_and(|setback| setback.error.code() == Code::Unavailable);
-        if landed.is_ok() && is_running {
+        status.pace.is_stranded = refreshed_table
+            .as_ref()
+            .is_err_and(|failure| failure.error.code() == Code::Unavailable);
+        if refreshed_table.is_ok() && is_running {
             let landed_at: Timestamp = record.ended_at.unwrap_or(record.time);
             status.lags.count_to(
                 landed_at,
@@ -185,24 +193,28 @@ impl<'a> Attempt<'a> {
             );
         }
         drop(status);
-        landed.map(|landed| (landed, record))
+        refreshed_table.map(|refreshed_table| (refreshed_table, record))
     }
 
     /// Puts the refresh into history.
-    pub fn close(&mut self, setback: Option<&Setback>) -> Arc<RefreshRecord> {
+    pub fn close(&mut self, failure: Option<&RefreshFailure>) -> Arc<RefreshRecord> {
         let (mut record, took) =
             (self.record.clone(), self.refresher.catalog.store.clock.steady() - self.began);
         (record.timing.computing, record.timing.cpu) = (took, self.activity.cpu_micros.get());
         record.ended_at = Some(record.started_at + took);
-        record.outcome = setback.map_or(Outcome::Succeeded, |setback| setback.outcome);
-        if let Some(setback) = setback {
-            record.fault = Some((&setback.error).into());
+        record.outcome = failure.map_or(Outcome::Succeeded, |failure| failure.outcome);
+        if let Some(failure) = failure {
+            record.fault = Some((&failure.error).into());
             (record.inserted, record.updated, record.deleted) = (0, 0, 0);
         }
         let slow = record.target_micros.unwrap_or(u64::MAX).clamp(micros(SLOW) / 10, micros(SLOW));
-        if took >= slow && setback.is_none() && record.action != Some(Action::NoData) {
-            let dataflow =
-                self.state.standing.lock().as_ref().and_then(|standing| standing.dataflow.clone());
+        if took >= slow && failure.is_none() && record.action != Some(Action::NoData) {
+            let dataflow = self
+                .state
+                .maintained
+                .lock()
+                .as_ref()
+                .and_then(|maintained| maintained.dataflow.clone());
             let of_last_refresh = record.action == Some(Action::Incremental);
             record.profile = dataflow.and_then(|dataflow| {
                 Some(operator_rows(

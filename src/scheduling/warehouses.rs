@@ -6,16 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tidewell_dataflow::resources::Resources;
+use tidewell_dataflow::{Cluster, Workers};
 use tidewell_sql::statement::WarehouseOptions;
+use tidewell_storage::clock::micros;
+use tidewell_storage::{Commit, Id, Record, Timestamp};
+use tidewell_types::{Code, Error, Result};
 use tokio::runtime::Runtime;
 
 use crate::catalog::{Catalog, Object};
-use crate::clock::micros;
-use crate::dataflow::{Cluster, Workers};
-use crate::error::{Code, Error, Result};
 use crate::query::{BatchEngine, start_threads};
-use crate::resources::Resources;
-use crate::storage::{Commit, Id, Record, Timestamp};
 
 pub struct Warehouses {
     catalog: Arc<Catalog>,
@@ -25,7 +25,7 @@ pub struct Warehouses {
     started: Mutex<Option<BTreeMap<Id, Arc<Warehouse>>>>,
     /// Of refreshes since the engine started, by the name that they are accounted to.
     cpu_micros: Mutex<BTreeMap<String, u64>>,
-    only_rehearses: AtomicBool,
+    is_dry_run: AtomicBool,
 }
 
 /// One version of a warehouse. The next has the same condition, and the same workers unless it has another size.
@@ -35,11 +35,11 @@ pub struct Warehouse {
     pub options: WarehouseOptions,
     pub workers: Arc<Workers>,
     batch: Arc<Mutex<Option<Arc<OwnBatchEngine>>>>,
-    condition: Arc<Mutex<Condition>>,
+    condition: Arc<Mutex<WarehouseStatus>>,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Condition {
+pub struct WarehouseStatus {
     pub suspended_at: Option<Timestamp>,
     pub resumed_at: Option<Timestamp>,
     /// The refreshes that are using it.
@@ -76,21 +76,19 @@ impl Warehouses {
             own: Arc::new(Workers::new(resources, None, None)),
             started: Mutex::new(Some(BTreeMap::new())),
             cpu_micros: Mutex::default(),
-            only_rehearses: AtomicBool::new(false),
+            is_dry_run: AtomicBool::new(false),
         }
     }
 
     /// Runs every table on the server's own workers, so that no other process is called.
-    pub fn only_rehearse(&self) {
-        self.only_rehearses.store(true, Ordering::Relaxed);
+    pub fn enter_dry_run(&self) {
+        self.is_dry_run.store(true, Ordering::Relaxed);
     }
 
     /// Where a dynamic table is to run now; `None` for the server's own workers.
     pub fn of(&self, table: &Object) -> Result<Option<Arc<Warehouse>>> {
         let id = self.catalog.objects().warehouse_of(table).map(|own| own.id);
-        id.filter(|_| !self.only_rehearses.load(Ordering::Relaxed))
-            .map(|id| self.get(id))
-            .transpose()
+        id.filter(|_| !self.is_dry_run.load(Ordering::Relaxed)).map(|id| self.get(id)).transpose()
     }
 
     pub fn workers<'a>(&'a self, warehouse: Option<&'a Arc<Warehouse>>) -> &'a Arc<Workers> {
@@ -112,10 +110,10 @@ impl Warehouses {
         let (options, store) = (object.warehouse_options()?, &self.catalog.store);
         let condition = match old {
             Some(old) => old.condition.clone(),
-            None => Arc::new(Mutex::new(Condition {
+            None => Arc::new(Mutex::new(WarehouseStatus {
                 suspended_at: store.record(id, "")?.map(|Suspended { at }| at),
                 idle_since: store.clock.steady(),
-                ..Condition::default()
+                ..WarehouseStatus::default()
             })),
         };
         let (workers, batch) = match old.filter(|old| old.options.size == options.size) {
@@ -135,8 +133,11 @@ impl Warehouses {
     }
 
     pub fn cluster(&self, options: &WarehouseOptions) -> Option<Cluster> {
-        let cluster =
-            || Cluster { size: options.size.clone(), bucket: self.catalog.store.bucket() };
+        let cluster = || Cluster {
+            size: options.size.clone(),
+            bucket: self.catalog.store.bucket(),
+            build: crate::build::identity(),
+        };
         (!options.size.addresses.is_empty()).then(cluster)
     }
 
@@ -174,7 +175,7 @@ impl Warehouses {
 }
 
 impl Warehouse {
-    pub fn condition(&self) -> Condition {
+    pub fn condition(&self) -> WarehouseStatus {
         *self.condition.lock()
     }
 
@@ -218,7 +219,7 @@ impl Warehouse {
         }
     }
 
-    fn set_suspended(&self, condition: &mut Condition, is_suspended: bool) -> Result<()> {
+    fn set_suspended(&self, condition: &mut WarehouseStatus, is_suspended: bool) -> Result<()> {
         if condition.suspended_at.is_some() == is_suspended {
             return Ok(());
         }

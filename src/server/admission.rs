@@ -7,11 +7,10 @@ use std::time::Duration;
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use futures::StreamExt;
+use tidewell_dataflow::resources::Resources;
+use tidewell_types::{Code, Error, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
-
-use crate::error::{Code, Error, Result};
-use crate::resources::Resources;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// For each piece of a body.

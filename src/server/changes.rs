@@ -13,6 +13,7 @@ use axum::{Extension, Json};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::json;
+use tidewell_types::Error;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -20,7 +21,6 @@ use super::encode::columns_json;
 use super::failure::Failure;
 use super::guard::Caller;
 use super::{Closing, HEARTBEAT, blocking};
-use crate::error::Error;
 use crate::session::{Page, Paging, Pass, Subscription};
 
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
@@ -96,7 +96,7 @@ pub async fn read_stream(
     let (Path(name), Query(query)) = (name?, query?);
     let duration = |text: String| match text.parse() {
         Ok(seconds) => Ok(Duration::from_secs(seconds)),
-        Err(_) => tidewell_sql::parse::duration("wait", &text).map_err(Error::from),
+        Err(_) => tidewell_sql::parse::duration("wait", &text),
     };
     let wait = query.wait.map(duration).transpose()?.unwrap_or_default().min(LONGEST_WAIT);
     let (paging, deadline) = (paging(query.cursor, query.limit)?, Instant::now() + wait);

@@ -10,6 +10,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tidewell_types::{Code, Error};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -17,7 +18,6 @@ use tokio::sync::Semaphore;
 use super::failure::Failure;
 use super::peer::Peer;
 use super::{Closing, Tls};
-use crate::error::{Code, Error};
 
 const MAX_CONNECTIONS: u32 = 2000;
 /// So many more are told that there are too many, and any beyond them are just closed.

@@ -4,9 +4,9 @@ use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use tidewell_types::{Code, Error};
 
 use super::failure::Failure;
-use crate::error::{Code, Error};
 
 /// Even if a value were ever taken for markup, it could run nothing and send nothing away.
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'";

@@ -5,13 +5,12 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use serde_json::json;
 use tidewell_connectors::encode::{Encoder, Encoding};
-use tidewell_sql::{Column, arrow_schema};
+use tidewell_storage::Batches;
+use tidewell_types::{Code, Column, Error, Result, arrow_schema};
 use tokio::sync::Semaphore;
 
 use super::failure::Failure;
-use crate::error::{Code, Error, Result};
 use crate::session::Response;
-use crate::storage::Batches;
 
 /// A result up to this size is complete before its status is sent, so its failure is a clean one.
 const BUFFERED_BYTES: usize = 1 << 20;

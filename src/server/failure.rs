@@ -5,8 +5,7 @@ use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
-
-use crate::error::{Code, Error};
+use tidewell_types::{Code, Error};
 
 pub struct Failure {
     status: StatusCode,

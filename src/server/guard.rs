@@ -14,11 +14,11 @@ use axum::response::Response;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use futures::StreamExt;
+use tidewell_storage::activity::Activity;
+use tidewell_types::{Code, Error};
 
 use super::failure::Failure;
 use super::peer::{Peer, guarded};
-use crate::activity::Activity;
-use crate::error::{Code, Error};
 use crate::session::{Credentials, Pass};
 use crate::{Engine, Session};
 

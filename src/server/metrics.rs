@@ -8,12 +8,12 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
+use tidewell_dataflow::resources::Resident;
+use tidewell_types::{Code, Error};
 
 use super::blocking;
 use super::failure::Failure;
 use super::guard::Caller;
-use crate::error::{Code, Error};
-use crate::resources::Resident;
 use crate::session::{Figures, Overview, Part};
 
 const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -31,10 +31,11 @@ use failure::Failure;
 use guard::Caller;
 pub use guard::Hosts;
 pub use requests::{Progress, Requests};
+use tidewell_storage::background::with_deep_stack;
+use tidewell_types::{Code, Error, Result, contain_panic};
 pub use tls::Tls;
 
 use crate::Engine;
-use crate::error::{Code, Error, Result, contain_panic};
 
 /// Of the routes that take neither SQL nor rows.
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -131,8 +132,7 @@ pub fn router(engine: Engine, hosts: Hosts, closing: Closing) -> Router {
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T, Failure> {
-    let outcome =
-        tokio::task::spawn_blocking(|| contain_panic(|| crate::with_deep_stack(work))).await;
+    let outcome = tokio::task::spawn_blocking(|| contain_panic(|| with_deep_stack(work))).await;
     Ok(outcome.map_err(|_| Error::shutting_down())??)
 }
 

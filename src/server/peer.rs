@@ -8,9 +8,9 @@ use std::task::{Context, Poll, ready};
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
+use tidewell_storage::activity::Activity;
 use tokio::sync::watch;
 
-use crate::activity::Activity;
 use crate::session::{Origin, Pass};
 
 #[derive(Clone)]

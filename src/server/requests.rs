@@ -11,12 +11,12 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tidewell_storage::Id;
+use tidewell_storage::activity::Activity;
+use tidewell_types::{Code, Error, Result};
 
 use super::failure::Failure;
 use super::guard::Caller;
-use crate::activity::Activity;
-use crate::error::{Code, Error, Result};
-use crate::storage::Id;
 
 /// A user, and the id that they gave.
 type Key = (Id, String);

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 use tidewell_connectors::encode::Encoding;
 
 use tidewell_sql::parse::Parameter;
+use tidewell_types::{Code, Error, Result};
 
 use super::admission::Admission;
 use super::blocking;
@@ -19,7 +20,6 @@ use super::failure::Failure;
 use super::guard::Caller;
 use super::requests::Requests;
 use crate::Session;
-use crate::error::{Code, Error, Result};
 use crate::session::{self, Memory};
 
 #[derive(Default, Deserialize)]

@@ -9,13 +9,13 @@ use axum::response::Response;
 
 use tidewell_connectors::encode::Encoding;
 use tidewell_connectors::{FileFormat, Options};
+use tidewell_types::{Error, contain_panic};
 
 use super::admission::Admission;
 use super::blocking;
 use super::encode::{negotiate, stream};
 use super::failure::Failure;
 use super::guard::Caller;
-use crate::error::{Error, contain_panic};
 use crate::session::TableRead;
 
 const MAX_KEY_BYTES: usize = 1024;

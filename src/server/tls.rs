@@ -3,12 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use tidewell_types::{Code, Error, Result};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
-
-use crate::error::{Code, Error, Result};
 
 #[derive(Clone)]
 pub struct Tls {

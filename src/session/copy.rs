@@ -2,24 +2,23 @@
 
 use tidewell_connectors::{DroppedFields, Rejected, StagedFile, open_for_writing};
 use tidewell_sql::statement::{Copy, ObjectKind, Validation};
-use tidewell_sql::{Column, Name, arrow_schema};
+use tidewell_storage::{Commit, Id};
+use tidewell_types::{Code, Column, Error, Name, Result, arrow_schema};
 
 use super::listing::Listing;
 use super::{Response, Session};
-use crate::catalog::{Object, State};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, Object};
 use crate::ingest::{
-    BoundCopy, FileLoader, LoadEvent, LoadStatus, LoadedFile, Names, Supply, Tally, Target,
-    drop_rejected, dropped_notice, retry,
+    BoundCopy, FileLoader, LoadCounts, LoadEvent, LoadStatus, LoadedFile, NameScope, PipeSource,
+    Target, drop_rejected, dropped_notice, retry,
 };
-use crate::storage::{Commit, Id};
 
 /// VALIDATION_MODE lists no more than this.
 const MAX_LISTED_ERRORS: usize = 100_000;
 
 impl Session {
-    pub(super) fn names<'a>(&'a self, state: &'a State) -> Names<'a> {
-        Names {
+    pub(super) fn names<'a>(&'a self, state: &'a CatalogSnapshot) -> NameScope<'a> {
+        NameScope {
             state,
             store: &self.services.catalog.store,
             current: self.current(),
@@ -27,7 +26,7 @@ impl Session {
         }
     }
 
-    pub(super) fn bound_pipe(&self, pipe: &Object, state: &State) -> Result<BoundCopy> {
+    pub(super) fn bound_pipe(&self, pipe: &Object, state: &CatalogSnapshot) -> Result<BoundCopy> {
         BoundCopy::of_pipe(state, &self.services.catalog.store, pipe)
     }
 
@@ -37,7 +36,7 @@ impl Session {
             let state = self.state();
             BoundCopy::new(self.names(&state), statement, Some(&self.environment(&state)))?
         };
-        let Supply::Files(files) = &copy.feed.supply else {
+        let PipeSource::Files(files) = &copy.feed.pipe_source else {
             return Err(Error::new(
                 Code::Unsupported,
                 "a topic has no end, so only a pipe can read it",
@@ -183,7 +182,11 @@ impl Session {
             return error;
         }
         let (tally, mut commit) = (
-            Tally { rejected: 1, first_error: Some(error.to_string()), ..Tally::default() },
+            LoadCounts {
+                rejected: 1,
+                first_error: Some(error.to_string()),
+                ..LoadCounts::default()
+            },
             Commit::default(),
         );
         commit.put(loader.owner(), &loader.store.new_id().to_string(), &loader.event(file, &tally));
@@ -311,14 +314,14 @@ impl Session {
         if retry == Some(false) && !copy.target.table.key.is_empty() {
             return Err(may_overwrite("write RETRY OVERWRITE"));
         }
-        let notices = match (&copy.feed.supply, retry) {
-            (Supply::Kafka(_), None) => {
+        let notices = match (&copy.feed.pipe_source, retry) {
+            (PipeSource::Kafka(_), None) => {
                 return Err(Error::new(
                     Code::WrongObjectKind,
                     format!("{pipe} reads its topic all the time, and has no files to refresh"),
                 ));
             }
-            (Supply::Files(_), _) if !pipe.pipe_options()?.is_paused => {
+            (PipeSource::Files(_), _) if !pipe.pipe_options()?.is_paused => {
                 self.load_on_request(&pipe)?
             }
             (_, None) => return Err(Error::new(Code::WrongState, format!("{pipe} is paused"))),
@@ -332,7 +335,7 @@ impl Session {
     }
 
     /// The rejected records are not part of a transaction's own view, so a second statement would take them again.
-    fn lock_rejected(&self, table: Id) -> Result<State> {
+    fn lock_rejected(&self, table: Id) -> Result<CatalogSnapshot> {
         if self.memory.transaction.is_some() {
             return Err(Error::new(
                 Code::InTransaction,

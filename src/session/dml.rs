@@ -5,17 +5,17 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
+use tidewell_sql::Resolved;
 use tidewell_sql::functions::{check_length, check_shape};
 use tidewell_sql::statement::{Change, Insert, InsertMany, ObjectKind, RowAction, Switch};
-use tidewell_sql::{Column, ColumnType, Name, Resolved};
+use tidewell_storage::{HiddenColumns, Id, Rows, Written, dropped};
+use tidewell_types::{Code, Column, ColumnType, Error, Name, Result};
 
 use super::matches::{Matches, Repeats};
 use super::{Response, Session};
-use crate::catalog::{Definition, Object, State};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, Definition, Object};
 use crate::ingest::{LoadedFile, Target, Unfinished};
-use crate::query::Keyed;
-use crate::storage::{Hidden, Id, Rows, Written, dropped};
+use crate::query::KeyedTable;
 
 /// The most that a statement may do to a table's rows.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,11 +45,11 @@ impl Session {
         let table = self.writable(&insert.table, Reach::of_insert(insert.overwrites))?;
         let (source, state) = self.bind(|binder, state| {
             let target = target(&table, &insert.columns, state)?;
-            Ok(binder.insert(&target.table, &target.positions, &insert.source)?)
+            binder.insert(&target.table, &target.positions, &insert.source)
         })?;
         let (target, store) =
             (target(&table, &insert.columns, &state)?, &self.services.catalog.store);
-        let mut writer = store.writer(&target.layout, Hidden::NONE);
+        let mut writer = store.writer(&target.layout, HiddenColumns::NONE);
         for batch in self.services.refresher.query(&source, &state, &self.activity)? {
             writer.push(checked(target.widen(&batch?, store)?, &target.table.columns)?)?;
         }
@@ -70,18 +70,20 @@ impl Session {
             .iter()
             .map(|name| self.writable(name, Reach::of_insert(insert.overwrites)))
             .collect::<Result<Vec<_>>>()?;
-        let targets = |state: &State| {
+        let targets = |state: &CatalogSnapshot| {
             tables.iter().map(|table| target(table, &[], state)).collect::<Result<Vec<_>>>()
         };
         let (source, state) = self.bind(|binder, state| {
-            Ok(binder.insert_many(
+            binder.insert_many(
                 &targets(state)?.into_iter().map(|target| target.table).collect::<Vec<_>>(),
                 insert,
-            )?)
+            )
         })?;
         let (targets, store) = (targets(&state)?, &self.services.catalog.store);
-        let mut writers: Vec<_> =
-            targets.iter().map(|target| store.writer(&target.layout, Hidden::NONE)).collect();
+        let mut writers: Vec<_> = targets
+            .iter()
+            .map(|target| store.writer(&target.layout, HiddenColumns::NONE))
+            .collect();
         for batch in self.services.refresher.query(&source, &state, &self.activity)? {
             let (batch, mut start) = (batch?, 0);
             for (target, writer) in targets.iter().zip(&mut writers) {
@@ -149,8 +151,8 @@ impl Session {
     fn apply(&self, table: &Object, change: &Change) -> Result<u64> {
         self.lock(table.id)?;
         self.transaction().open_index(table.id, &|| self.activity.check())?;
-        let (hits, state) = self
-            .bind(|binder, state| Ok(binder.change(&target(table, &[], state)?.table, change)?))?;
+        let (hits, state) =
+            self.bind(|binder, state| binder.change(&target(table, &[], state)?.table, change))?;
         let target = target(table, &[], &state)?;
         let repeats = match change.is_merge {
             _ if change.sources.is_empty() => None,
@@ -174,14 +176,17 @@ impl Session {
         &self,
         target: &Target,
         hits: &Resolved,
-        state: &State,
+        state: &CatalogSnapshot,
         mut matches: Option<Matches>,
     ) -> Result<(Written, u64)> {
         let (table, store) = (&target.table, &self.services.catalog.store);
         let look_up = |keys: &[ArrayRef]| self.transaction().look_up(table.id, keys);
-        let keyed =
-            Keyed { table: state.objects.by_id(table.id).ok_or_else(dropped)?, look_up: &look_up };
-        let (mut writer, mut count) = (store.writer(&target.layout, Hidden::DIFFS_AND_IDS), 0);
+        let keyed = KeyedTable {
+            table: state.objects.by_id(table.id).ok_or_else(dropped)?,
+            look_up: &look_up,
+        };
+        let (mut writer, mut count) =
+            (store.writer(&target.layout, HiddenColumns::DIFFS_AND_IDS), 0);
         let width = table.columns.len();
         for batch in
             self.services.refresher.query_keyed(hits, state, &self.activity, Some(keyed))?
@@ -213,7 +218,7 @@ impl Session {
     }
 }
 
-pub(super) fn target(table: &Object, columns: &[Name], state: &State) -> Result<Target> {
+pub(super) fn target(table: &Object, columns: &[Name], state: &CatalogSnapshot) -> Result<Target> {
     state.objects.check_named(table.id, &table.path)?;
     Target::new(state, state.objects.by_id(table.id).ok_or_else(dropped)?, columns)
 }
@@ -251,7 +256,7 @@ pub(super) fn checked(batch: RecordBatch, columns: &[Column]) -> Result<RecordBa
                 .try_for_each(|value| check_shape(value, shape)),
             _ => Ok(()),
         };
-        outcome.map_err(|error| Error::from(error).within(format!("column {}", column.name)))?;
+        outcome.map_err(|error| error.within(format!("column {}", column.name)))?;
     }
     Ok(batch)
 }

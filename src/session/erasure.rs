@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use tidewell_sql::binder::Binder;
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::{Files, Id, Store, Timestamp};
+use tidewell_types::Result;
 
 use super::listing::Listing;
 use super::{Response, Session};
-use crate::catalog::{Definition, Object, REJECTED_RECORDS, State, instant};
-use crate::error::Result;
-use crate::history::{RefreshRecord, Suspects, Trigger};
+use crate::catalog::{CatalogSnapshot, Definition, Object, REJECTED_RECORDS, instant};
+use crate::history::{ErasureFilter, RefreshRecord, Trigger};
 use crate::ingest::has_rejected;
 use crate::scheduling::{Ancestors, Node};
-use crate::storage::{Files, Id, Store, Timestamp};
 use crate::streams::Offset;
 
 const READER_PATIENCE: Duration = Duration::from_secs(2);
@@ -96,7 +96,6 @@ impl Session {
                     Binder::new(&reader, written_in)
                         .with_environment(&environment)
                         .function(function)
-                        .map_err(Into::into)
                 }
                 _ => return false,
             };
@@ -108,7 +107,7 @@ impl Session {
             tables.iter().copied().chain(views).chain(streams.map(|(stream, _)| stream)).collect();
         let names: Vec<&str> = showing.iter().map(|object| object.path.name()).collect();
         let renamed_at = showing.iter().filter_map(|object| object.renamed_at).max();
-        let suspects = Suspects { names, renamed_at };
+        let suspects = ErasureFilter { names, renamed_at };
         self.services.journal.statements.erase(&suspects, store)?;
         let all = || state.objects.iter().chain(state.objects.dropped());
         for task in all().filter(|object| object.kind().is_runnable()) {
@@ -162,7 +161,7 @@ impl Session {
 }
 
 /// The objects that have rows of a table in logs of their own.
-fn copies(table: &Object, state: &State, store: &Store) -> Vec<Holder> {
+fn copies(table: &Object, state: &CatalogSnapshot, store: &Store) -> Vec<Holder> {
     let family = |object: &Object| object.original.unwrap_or(object.id);
     let reads_it = |stream: &Object| {
         let log = state.snapshot.log(stream.id).is_ok_and(|log| log.rows() > 0);

@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::Array;
 use datafusion::common::hash_utils::create_hashes_with_hasher;
-use tidewell_sql::Name;
 use tidewell_sql::binder::Binder;
 use tidewell_sql::statement::{Explain, Explained, ObjectKind};
+use tidewell_types::{Code, Name, Result};
 
 use super::listing::Listing;
 use super::{Response, Session};
-use crate::error::{Code, Result};
 use crate::history::OperatorRow;
 
 /// Counts of distinct values are exact up to this, and within about 3% beyond.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidewell_sql::statement::{Privilege, Setting};
+use tidewell_storage::Id;
+use tidewell_types::{Code, Error, Result};
 
 use super::{Response, Session};
-use crate::catalog::{DynamicTable, Object, State, instant};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, DynamicTable, Object, instant};
 use crate::scheduling::{Deletion, Node};
-use crate::storage::Id;
 
 /// How long a deletion waits for running pipes to reach its time.
 const PIPE_PATIENCE: Duration = Duration::from_secs(3);
@@ -111,7 +111,7 @@ impl Session {
     pub(super) fn check_replacement(
         &self,
         tables: &[Id],
-        change: impl FnOnce(&mut State),
+        change: impl FnOnce(&mut CatalogSnapshot),
     ) -> Result<()> {
         let Some(time) = *self.deleting_at.lock() else { return Ok(()) };
         let (before, tables) = (self.state(), tables.to_vec());

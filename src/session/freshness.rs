@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidewell_sql::Resolved;
 use tidewell_sql::binder::Binder;
 use tidewell_sql::statement::{Limit, ObjectKind};
-use tidewell_sql::{Name, Resolved};
+use tidewell_storage::Id;
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::listing::Listing;
 use super::{Response, Session};
-use crate::catalog::{Binding, Object, State};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{Binding, CatalogSnapshot, Object};
 use crate::history::Action;
-use crate::storage::Id;
 
 impl Session {
     pub(super) fn refresh(&self, names: &[Name], if_exists: bool) -> Result<Response> {
@@ -41,9 +41,9 @@ impl Session {
     /// Binds a query in a state that is as fresh as the session asks, and has its own changes.
     pub(super) fn bind(
         &self,
-        bind: impl Fn(Binder, &State) -> Result<Resolved>,
-    ) -> Result<(Resolved, State)> {
-        let bind = |state: &State| {
+        bind: impl Fn(Binder, &CatalogSnapshot) -> Result<Resolved>,
+    ) -> Result<(Resolved, CatalogSnapshot)> {
+        let bind = |state: &CatalogSnapshot| {
             let query = bind(
                 Binder::new(&self.reader(state), self.current())
                     .with_environment(&self.environment(state)),
@@ -73,10 +73,10 @@ impl Session {
     /// tables are at one time if any was older than `limit`.
     pub(super) fn freshened<T>(
         &self,
-        mut state: State,
+        mut state: CatalogSnapshot,
         limit: Option<Duration>,
-        bind: impl Fn(&State) -> Result<(Binding, T)>,
-    ) -> Result<(T, State)> {
+        bind: impl Fn(&CatalogSnapshot) -> Result<(Binding, T)>,
+    ) -> Result<(T, CatalogSnapshot)> {
         let mut refreshed: Vec<Id> = Vec::new();
         loop {
             // A name can come to mean another table during a refresh, so each is followed by a look.
@@ -102,7 +102,7 @@ impl Session {
         &self,
         read: &Binding,
         limit: Option<Duration>,
-        state: &State,
+        state: &CatalogSnapshot,
         has_begun: bool,
     ) -> Result<Vec<Arc<Object>>> {
         let is_stale = |table: &Object| {

@@ -1,13 +1,12 @@
 //! CREATE INDEX, DROP INDEX and SHOW INDEXES. An index is a part of its table's definition.
 
-use tidewell_sql::Name;
 use tidewell_sql::statement::{Index, ObjectKind, Privilege};
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::listing::Listing;
 use super::{Response, Session};
 use crate::catalog::{Object, Path};
-use crate::dataflow::IndexFacts;
-use crate::error::{Code, Error, Result};
+use crate::scheduling::IndexFacts;
 
 /// A table, an index's name and key, and what is known of it if it is built.
 type Listed<'a> = (&'a Object, Option<&'a str>, &'a [u32], Option<&'a IndexFacts>);

@@ -6,14 +6,14 @@ use tidewell_connectors::outbound::Message;
 use tidewell_sql::binder::Table;
 use tidewell_sql::parse;
 use tidewell_sql::statement::{Execute, ObjectKind, TaskOptions};
+use tidewell_storage::activity::{Activity, CANCEL_CHECK_INTERVAL};
+use tidewell_types::{Code, Error, Result};
 
 use super::access::Identity;
 use super::inspect::Given;
 use super::listing::{Listed, Listing};
 use super::{Engine, Response, Session, outbound};
-use crate::activity::{Activity, CANCEL_CHECK_INTERVAL};
-use crate::catalog::{Object, State, instant};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, Object, instant};
 use crate::history::{Cause, QueryId, Report, RunRecord};
 use crate::streams::{Changes, Offset, Start};
 use crate::tasks::{Executor, Job, Request, members};
@@ -132,7 +132,11 @@ impl Session {
     }
 
     /// For the condition of an alert on new data, what stands in for its table.
-    pub(super) fn new_rows(&self, table: &Arc<Object>, state: &State) -> Result<Option<Table>> {
+    pub(super) fn new_rows(
+        &self,
+        table: &Arc<Object>,
+        state: &CatalogSnapshot,
+    ) -> Result<Option<Table>> {
         let Some([from, to]) = self.job.as_ref().and_then(|running| running.new_data.as_ref())
         else {
             return Ok(None);
@@ -153,7 +157,8 @@ impl Session {
         }
         let changes = Changes::new(
             table,
-            (Start::After(from.time), to.time),
+            Start::After(from.time),
+            to.time,
             !table.kind().is_dynamic(),
             state,
         )?;
@@ -204,10 +209,9 @@ impl Session {
                         return Ok(job.last_success.map(instant));
                     }
                     other => {
-                        return Err(tidewell_sql::Error::unsupported(format!(
+                        return Err(Error::unsupported(format!(
                             "{other} in SYSTEM$TASK_RUNTIME_INFO"
-                        ))
-                        .into());
+                        )));
                     }
                 })
             }

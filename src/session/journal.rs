@@ -7,14 +7,13 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use parking_lot::Mutex;
 use tidewell_sql::statement::Statement;
-use tidewell_sql::{Column, arrow_schema};
+use tidewell_storage::clock::Clock;
+use tidewell_storage::{Batches, Id, Store, Timestamp};
+use tidewell_types::{Code, Column, Error, Result, arrow_schema};
 
 use super::Response;
 use super::listing::Listed;
-use crate::clock::Clock;
-use crate::error::{Code, Error, Result};
-use crate::history::{Fault, QueryId, Statements};
-use crate::storage::{Batches, Id, Store, Timestamp};
+use crate::history::{ErrorRecord, QueryId, Statements};
 
 const KEPT_RESULTS: usize = 32;
 const KEPT_RESULT_BYTES: usize = 4 << 20;
@@ -40,7 +39,7 @@ struct Followed {
     rows: u64,
     rows_affected: Option<u64>,
     time: Timestamp,
-    fault: Option<Fault>,
+    fault: Option<ErrorRecord>,
 }
 
 impl Journal {

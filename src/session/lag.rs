@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_storage::background::with_deep_stack;
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::Error;
 
 use super::inspect::scheduling_state;
 use super::{Engine, Session};
-use crate::error::Error;
 use crate::history::Action;
 
 use crate::scheduling::Node;
-use crate::storage::{Id, Timestamp};
 
 #[derive(Serialize)]
 pub struct LagReport {
@@ -84,9 +85,7 @@ impl Engine {
         let late: Vec<_> =
             graph.nodes.values().filter(is_late).map(|node| node.object.clone()).collect();
         // A failure shows in the table's state and history.
-        drop(crate::with_deep_stack(|| {
-            self.services.refresher.refresh(&late, &Default::default())
-        }));
+        drop(with_deep_stack(|| self.services.refresher.refresh(&late, &Default::default())));
     }
 }
 

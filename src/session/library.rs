@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use tidewell_sql::ColumnType;
 use tidewell_sql::parse::Parameter;
+use tidewell_storage::activity::CANCEL_CHECK_INTERVAL;
+use tidewell_storage::background::with_deep_stack;
+use tidewell_types::{ColumnType, Result};
 
 use super::{Output, Paging, Response, Session, Subscription};
-use crate::activity::CANCEL_CHECK_INTERVAL;
-use crate::error::Result;
 
 /// The value of a `?` or `$1`. It is never read as SQL.
 ///
@@ -86,9 +86,7 @@ impl Session {
     /// Follows a table, a dynamic table or a view. The first batch is all its rows, or with `since` what has
     /// changed after that frontier of an earlier batch.
     pub fn changes(&self, table: &str, since: Option<u64>) -> Result<Changes> {
-        crate::with_deep_stack(|| {
-            self.fork().subscribe(table, since, Paging::default()).map(Changes)
-        })
+        with_deep_stack(|| self.fork().subscribe(table, since, Paging::default()).map(Changes))
     }
 }
 
@@ -97,7 +95,7 @@ impl Changes {
     pub fn next(&mut self, patience: Duration) -> Result<Option<ChangeBatch>> {
         let started = Instant::now();
         loop {
-            match crate::with_deep_stack(|| self.batch())? {
+            match with_deep_stack(|| self.batch())? {
                 Some(batch) if !batch.rows.is_empty() => return Ok(Some(batch)),
                 _ if started.elapsed() >= patience => return Ok(None),
                 _ => std::thread::sleep(CANCEL_CHECK_INTERVAL),

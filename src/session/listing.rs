@@ -8,12 +8,11 @@ use arrow::array::{
 };
 use arrow::compute::concat_batches;
 use tidewell_sql::functions::canonical_variants;
-use tidewell_sql::{Column, ColumnType, arrow_schema};
+use tidewell_storage::Timestamp;
+use tidewell_storage::clock::seconds;
+use tidewell_types::{Column, ColumnType, Result, arrow_schema};
 
 use super::Response;
-use crate::clock::seconds;
-use crate::error::Result;
-use crate::storage::Timestamp;
 
 pub struct Listing<'a, T> {
     items: &'a [T],

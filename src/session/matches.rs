@@ -5,8 +5,7 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
-
-use crate::error::{Code, Error, Result};
+use tidewell_types::{Code, Error, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Repeats {

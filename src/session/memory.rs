@@ -6,11 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::encode::cell_text;
 use tidewell_sql::statement::{Assignment, Limit, Query, Switch};
-use tidewell_sql::{ColumnType, SchemaName, suggest};
+use tidewell_types::{Code, ColumnType, Error, Result, SchemaName, suggest};
 
 use super::listing::Listing;
 use super::{Response, Session};
-use crate::error::{Code, Error, Result};
 use crate::history::QueryId;
 
 const KEPT_QUERY_IDS: usize = 10;

@@ -54,20 +54,18 @@ use parking_lot::Mutex;
 pub use response::{Output, Response};
 use services::Services;
 pub use tables::TableRead;
+use tidewell_dataflow::resources::{Resources, Settings};
 use tidewell_sql::parse::{Parameter, Parsed, Script, Unparsed};
-use tidewell_sql::plan::Bound;
 use tidewell_sql::statement::{IfExists, Limit, ObjectKind, Query, Statement};
-use tidewell_sql::{Name, SchemaName};
+use tidewell_storage::activity::Activity;
+use tidewell_storage::background::{Background, with_deep_stack};
+use tidewell_storage::clock::Clock;
+use tidewell_storage::{KeySource, Timestamp};
+use tidewell_types::{Bound, Error, Name, Result, SchemaName, contain_panic};
 
-use crate::activity::Activity;
-use crate::background::Background;
-use crate::catalog::{self, Object, State};
-use crate::clock::Clock;
-use crate::error::{Error, Result, contain_panic};
+use crate::catalog::{self, CatalogSnapshot, Object};
 use crate::history::QueryId;
 use crate::query::{Source, StoredTable};
-use crate::resources::{Resources, Settings};
-use crate::storage::{KeySource, Timestamp};
 use crate::streams::Runner;
 use crate::tasks::Dispatcher;
 use crate::writing::Transaction;
@@ -179,18 +177,15 @@ impl Session {
         mut take: impl FnMut(Response, bool) -> Result<()>,
     ) -> Result<()> {
         self.check_size(script)?;
-        crate::with_deep_stack(|| {
+        with_deep_stack(|| {
             let mut script = Script::new(script, parameters);
             for number in 1.. {
                 let Some(tokens) = script.next() else { break };
-                let outcome = tokens
-                    .map_err(Error::from)
-                    .and_then(|tokens| self.parsed(tokens))
-                    .and_then(|parsed| {
-                        let start = parsed.start;
-                        contain_panic(|| take(self.journaled(parsed)?, !script.has_more()))
-                            .map_err(|error| error.at(start))
-                    });
+                let outcome = tokens.and_then(|tokens| self.parsed(tokens)).and_then(|parsed| {
+                    let start = parsed.start;
+                    contain_panic(|| take(self.journaled(parsed)?, !script.has_more()))
+                        .map_err(|error| error.at(start))
+                });
                 outcome.map_err(|error| Error { statement: Some(number), ..error })?;
             }
             Ok(())
@@ -211,7 +206,7 @@ impl Session {
         }
     }
     fn parsed(&self, statement: Unparsed) -> Result<Parsed> {
-        Ok(statement.parse(&|variable| self.name_in(variable).map_err(|error| error.detail))?)
+        statement.parse(&|variable| self.name_in(variable))
     }
 
     /// Runs a statement that is part of another, or of a task.
@@ -252,8 +247,13 @@ impl Session {
         activity.check()?;
         let now = self.services.catalog.store.clock.wall();
         let id = journal.statements.begin(
-            statement,
-            (self.current(), self.author(), self.memory.warehouse.clone()),
+            crate::history::NewStatement {
+                text: statement.0,
+                kind: statement.1,
+                schema: self.current(),
+                author: self.author(),
+                warehouse: self.memory.warehouse.clone(),
+            },
             now,
             &activity,
         );
@@ -341,12 +341,12 @@ impl Session {
         &self.memory.current
     }
 
-    fn state(&self) -> State {
+    fn state(&self) -> CatalogSnapshot {
         self.services.catalog.state()
     }
 
     fn runner(&self) -> Runner<'_> {
-        (&self.services.refresher.batch, &self.activity)
+        Runner { engine: &self.services.refresher.batch, activity: &self.activity }
     }
     fn done(&self) -> Response {
         Response::done(self.services.catalog.store.now())
@@ -384,12 +384,17 @@ impl Session {
     }
 
     fn query(&self, query: &Query) -> Result<Response> {
-        let (query, state) = self.bind(|binder, _| Ok(binder.query(query)?))?;
+        let (query, state) = self.bind(|binder, _| binder.query(query))?;
         let batches = self.services.refresher.query(&query, &state, &self.activity)?;
         Ok(Response::rows(query.columns, batches, state.snapshot.time))
     }
 
-    fn stored(&self, table: &Object, bounds: Vec<Bound>, state: &State) -> Result<StoredTable> {
+    fn stored(
+        &self,
+        table: &Object,
+        bounds: Vec<Bound>,
+        state: &CatalogSnapshot,
+    ) -> Result<StoredTable> {
         let serving = &*self.services.refresher;
         StoredTable::new(
             table,

@@ -6,12 +6,12 @@ use serde_json::{Map, Value};
 use tidewell_connectors::outbound::{Api, Channel, ExternalFunction, Message, Notifier};
 use tidewell_sql::functions::Remote;
 use tidewell_sql::statement::{IntegrationKind, ObjectKind, Options, Privilege};
+use tidewell_storage::activity::Activity;
+use tidewell_types::{Code, Error, Result};
 
 use super::Session;
 use super::inspect::Given;
-use crate::activity::Activity;
 use crate::catalog::{Definition, Object, Objects, Path};
-use crate::error::{Code, Error, Result};
 
 fn integration<'a>(
     objects: &'a Objects,
@@ -102,7 +102,7 @@ impl Session {
             disabled
                 .clone()
                 .map_or_else(|| crate::query::blocking(call), Err)
-                .map_err(|error| error.within(&subject).detail)
+                .map_err(|error| error.within(&subject))
         };
         Ok(Remote::new(object.path.to_string(), Arc::new(call)))
     }
@@ -195,9 +195,7 @@ impl Session {
             if let Some(other) =
                 options.find(|option| !["subject", "toAddress"].contains(&option.as_str()))
             {
-                return Err(
-                    tidewell_sql::Error::unsupported(format!("{other} in a notification")).into()
-                );
+                return Err(Error::unsupported(format!("{other} in a notification")));
             }
             let addresses = &config["toAddress"];
             let addresses =

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use tidewell_sql::SchemaName;
 use tidewell_sql::parse::{Mention, mentions};
 use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_storage::Id;
+use tidewell_storage::clock::seconds;
+use tidewell_types::SchemaName;
 
 use super::Session;
-use crate::catalog::{Definition, Object, Objects, Outlet, Path, State};
-use crate::clock::seconds;
-use crate::storage::Id;
+use crate::catalog::{CatalogSnapshot, Definition, Object, Objects, Path, SinkTarget};
 use crate::streams::Offset;
 
 #[derive(Serialize)]
@@ -165,7 +165,7 @@ impl Session {
         })
     }
 
-    fn part(&self, object: &Object, is_monitored: bool, state: &State) -> Part {
+    fn part(&self, object: &Object, is_monitored: bool, state: &CatalogSnapshot) -> Part {
         let (services, now) = (&self.services, state.snapshot.time);
         let log = state.snapshot.log(object.id).ok().filter(|_| object.kind().has_rows());
         let mut figures = Figures { bytes: log.map(|log| log.bytes()), ..Figures::default() };
@@ -216,7 +216,7 @@ impl Session {
     }
 
     /// They come from the names in its text, so that a broken definition has some too.
-    fn edges_of(&self, object: &Object, state: &State) -> Vec<Edge> {
+    fn edges_of(&self, object: &Object, state: &CatalogSnapshot) -> Vec<Edge> {
         let objects = &state.objects;
         let from =
             |path: &Path| objects.get(path).map(|other| Edge { from: other.id, to: object.id });
@@ -234,7 +234,7 @@ impl Session {
                 return tables.map(|edge| Edge { from: edge.to, to: edge.from }).collect();
             }
             Definition::Sink(sink)
-                if let Outlet::Stage { reference, written_in, .. } = &sink.outlet =>
+                if let SinkTarget::Stage { reference, written_in, .. } = &sink.outlet =>
             {
                 let stages = paths_in(reference, written_in, None)
                     .into_iter()

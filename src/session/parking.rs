@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidewell_sql::statement::Limit;
+use tidewell_storage::Id;
+use tidewell_storage::clock::micros;
+use tidewell_types::{Code, Error, Result};
 use tokio::sync::oneshot;
 
 use super::{Engine, Pass, Session};
-use crate::clock::micros;
-use crate::error::{Code, Error, Result};
-use crate::storage::Id;
 use crate::writing::Transaction;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);

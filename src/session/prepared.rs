@@ -1,16 +1,16 @@
 //! For a protocol that learns of a statement before it runs it.
 
 use arrow::array::RecordBatch;
+use tidewell_sql::ParameterType;
 use tidewell_sql::binder::Binder;
 use tidewell_sql::parse::{Parameter, Parsed, Script};
 use tidewell_sql::statement::{ObjectKind, Privilege, Returns, Statement};
-use tidewell_sql::{Column, ColumnType, Name, ParameterType};
+use tidewell_storage::HiddenColumns;
+use tidewell_types::{Column, ColumnType, Error, Name, Result, contain_panic};
 
 use super::dml::{checked, target};
 use super::{Response, Session};
-use crate::catalog::{Definition, Path, State};
-use crate::error::{Error, Result, contain_panic};
-use crate::storage::Hidden;
+use crate::catalog::{CatalogSnapshot, Definition, Path};
 
 /// Takes the columns that are wanted, and gives the next rows for them, if there are any.
 pub type Supplier<'a> = &'a mut dyn FnMut(&[Column]) -> Result<Option<RecordBatch>>;
@@ -68,7 +68,7 @@ impl Session {
         &self,
         procedure: &Name,
         column: &str,
-        state: &State,
+        state: &CatalogSnapshot,
     ) -> Result<Option<Vec<Column>>> {
         let one =
             |column_type| vec![Column { name: column.to_owned(), column_type, nullable: true }];
@@ -97,7 +97,7 @@ impl Session {
             let target = target(&table, columns, &state)?;
             let (wanted, mut writer) = (
                 Vec::from_iter(target.columns().cloned()),
-                store.writer(&target.layout, Hidden::NONE),
+                store.writer(&target.layout, HiddenColumns::NONE),
             );
             while let Some(batch) = session.activity.check().and_then(|()| next(&wanted))? {
                 writer.push(checked(target.widen(&batch, store)?, &target.table.columns)?)?;

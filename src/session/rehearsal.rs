@@ -5,18 +5,19 @@
 
 use std::sync::Arc;
 
+use tidewell_dataflow::resources::Settings;
 use tidewell_sql::parse::{Parameter, Parsed, Script};
 use tidewell_sql::statement::{Access, ObjectKind, Statement};
+use tidewell_storage::KeySource;
+use tidewell_storage::background::with_deep_stack;
+use tidewell_storage::clock::Clock;
+use tidewell_types::{Error, Result};
 
 use super::listing::Listing;
 use super::services::Services;
 use super::{Engine, Response, Session, query_type};
-use crate::catalog::{Object, State};
-use crate::clock::Clock;
-use crate::error::{Error, Result};
-use crate::resources::Settings;
+use crate::catalog::{CatalogSnapshot, Object};
 use crate::scheduling::Graph;
-use crate::storage::KeySource;
 use crate::streams::Offset;
 
 /// An action, the object that it is on, and what else there is to say.
@@ -27,16 +28,13 @@ impl Session {
         let directory =
             tempfile::tempdir().map_err(|cause| Error::io(&std::env::temp_dir(), cause))?;
         let (real, mut effects) = (self.state(), Vec::new());
-        crate::with_deep_stack(|| {
+        with_deep_stack(|| {
             let mut double = self.double(directory.path(), &real)?;
             for (number, statement) in (1..).zip(Script::new(script, parameters)) {
-                let outcome = statement
-                    .map_err(Error::from)
-                    .and_then(|own| double.parsed(own))
-                    .and_then(|parsed| {
-                        let start = parsed.start;
-                        double.effects_of(parsed, &real).map_err(|error| error.at(start))
-                    });
+                let outcome = statement.and_then(|own| double.parsed(own)).and_then(|parsed| {
+                    let start = parsed.start;
+                    double.effects_of(parsed, &real).map_err(|error| error.at(start))
+                });
                 let own = outcome.map_err(|error| Error { statement: Some(number), ..error })?;
                 effects.extend(own.into_iter().map(|effect| (number as u64, effect)));
             }
@@ -52,7 +50,7 @@ impl Session {
             .noting(["this was a dry run; nothing has changed".to_owned()]))
     }
 
-    fn double(&self, directory: &std::path::Path, real: &State) -> Result<Self> {
+    fn double(&self, directory: &std::path::Path, real: &CatalogSnapshot) -> Result<Self> {
         let settings = Settings { workers: 1, ..Settings::default() };
         // It is given every secret, and a crash would leave its directory behind.
         let services =
@@ -78,7 +76,7 @@ impl Session {
         Ok(double)
     }
 
-    fn effects_of(&mut self, parsed: Parsed, real: &State) -> Result<Vec<Effect>> {
+    fn effects_of(&mut self, parsed: Parsed, real: &CatalogSnapshot) -> Result<Vec<Effect>> {
         let statement = &parsed.statement;
         let steers = matches!(
             statement,
@@ -158,7 +156,12 @@ impl Session {
     }
 }
 
-fn must_rebuild(old: &Object, new: &Object, before: (&State, &Graph), after: &State) -> bool {
+fn must_rebuild(
+    old: &Object,
+    new: &Object,
+    before: (&CatalogSnapshot, &Graph),
+    after: &CatalogSnapshot,
+) -> bool {
     let Some((old_table, new_table)) = old.as_dynamic_table().zip(new.as_dynamic_table()) else {
         return false;
     };

@@ -1,11 +1,10 @@
 //! What a statement answers.
 
 use tidewell_connectors::encode::cell_text;
-use tidewell_sql::Column;
+use tidewell_storage::{Batches, Timestamp};
+use tidewell_types::{Column, Result};
 
-use crate::error::Result;
 use crate::history::QueryId;
-use crate::storage::{Batches, Timestamp};
 
 /// The rows are computed as they are taken.
 pub struct Response {

@@ -4,12 +4,13 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+use tidewell_dataflow::resources::Settings;
+use tidewell_storage::{KeySource, Store, VerifyReport};
+use tidewell_types::{Code, Error, Result};
+
 use super::{Engine, Session};
 use crate::catalog::{Object, instant};
-use crate::error::{Code, Error, Result};
 use crate::ingest::copy_internal_stages;
-use crate::resources::Settings;
-use crate::storage::{KeySource, Store, Verdict};
 use crate::writing::index_faults;
 
 impl Session {
@@ -60,8 +61,8 @@ impl Engine {
     }
 
     /// Each fault names its table, if it is of one.
-    pub(crate) fn verify(directory: &Path, key: &KeySource) -> Result<Verdict> {
-        let store = Store::open_to_verify(directory, key)?;
+    pub(crate) fn verify(directory: &Path, key: &KeySource) -> Result<VerifyReport> {
+        let store = Store::open_to_verify(directory, key, crate::bucket::connect)?;
         let mut verdict = store.verify()?;
         verdict.faults.extend(index_faults(directory).into_iter().map(|fault| (None, fault)));
         let objects = store.records_of_all::<Object>().unwrap_or_else(|error| {

@@ -4,6 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidewell_dataflow::CheckpointReason;
+use tidewell_dataflow::resources::{Resources, Settings, watch_memory};
+use tidewell_storage::KeySource;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::background::{Background, warn_seldom, with_deep_stack};
+use tidewell_storage::clock::Clock;
+use tidewell_types::Result;
 use tokio::runtime::Runtime;
 
 use super::access::{Logins, Passes};
@@ -13,17 +20,10 @@ use super::overview::KnownEdges;
 use super::parking::Parked;
 use super::upkeep::Upkeep;
 
-use crate::activity::Activity;
-use crate::background::{Background, warn_seldom};
 use crate::catalog::{Catalog, DAY_MICROS, instant};
-use crate::clock::Clock;
-use crate::dataflow::Reason;
-use crate::error::Result;
 use crate::ingest::{Pipes, release_claims, remove_unfinished_uploads};
-use crate::resources::{Resources, Settings, watch_memory};
 use crate::scheduling::{Refresher, Scheduler};
 use crate::sinks::Sinks;
-use crate::storage::KeySource;
 use crate::tasks::Tasks;
 use crate::writing::Writing;
 
@@ -52,7 +52,7 @@ pub struct Services {
     pub clients: Arc<Activity>,
     /// It only rehearses definitions, so it must load nothing and call nobody.
     pub is_idle: bool,
-    pub started_at: crate::storage::Timestamp,
+    pub started_at: tidewell_storage::Timestamp,
     background: Vec<Background>,
     runtime: Option<Runtime>,
 }
@@ -73,7 +73,7 @@ impl Services {
         tidewell_connectors::choose_tls_provider();
         let journal = Arc::new(Journal::open(&catalog.store)?);
         let runtime = crate::query::start_threads(threads)?;
-        let refresher = Arc::new(crate::with_deep_stack(|| {
+        let refresher = Arc::new(with_deep_stack(|| {
             Refresher::new(catalog.clone(), runtime.handle().clone(), resources)
         }));
         let writing = Arc::new(Writing::new(catalog.clone()));
@@ -109,7 +109,7 @@ impl Services {
 
     pub fn idle(mut self) -> Self {
         self.is_idle = true;
-        self.refresher.warehouses.only_rehearse();
+        self.refresher.warehouses.enter_dry_run();
         self
     }
 
@@ -171,7 +171,7 @@ impl Services {
             })?,
             Background::spawn("checkpoints", move |stop| {
                 while stop.sleep(interval) {
-                    checkpoints.save_checkpoints(Reason::Interval, &|| stop.check());
+                    checkpoints.save_checkpoints(CheckpointReason::Interval, &|| stop.check());
                 }
             })?,
             Background::spawn("history", move |stop| {
@@ -198,8 +198,8 @@ impl Drop for Services {
         self.background.iter_mut().for_each(Background::signal);
         if !self.background.is_empty() {
             let deadline = Activity::with_timeout(&Arc::default(), CLOSING_PATIENCE);
-            crate::with_deep_stack(|| {
-                self.upkeep.save_checkpoints(Reason::Closing, &|| deadline.check())
+            with_deep_stack(|| {
+                self.upkeep.save_checkpoints(CheckpointReason::Closing, &|| deadline.check())
             });
         }
         self.refresher.stop();

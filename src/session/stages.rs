@@ -6,13 +6,13 @@ use std::path::Path;
 
 use tidewell_connectors::encode::{FileWriter, gzip};
 use tidewell_connectors::{Selection, Stage, StagedFile};
+use tidewell_sql::parse;
 use tidewell_sql::statement::{FileAction, Files, Privilege, Unload};
-use tidewell_sql::{arrow_schema, parse};
+use tidewell_types::{Code, Error, Result, arrow_schema};
 
 use super::listing::Listing;
 use super::{Response, Session};
-use crate::error::{Code, Error, Result};
-use crate::ingest::{Names, StageFiles};
+use crate::ingest::{NameScope, StageFiles};
 
 /// A file's name inside the folder that a prefix names.
 fn within(prefix: &str, name: &str) -> String {
@@ -114,7 +114,7 @@ impl Session {
     pub(super) fn unload(&self, unload: &Unload) -> Result<Response> {
         let (files, store) =
             (self.staged_files(&unload.to, Privilege::Write)?, &self.services.catalog.store);
-        let format = Names::format(files.format.as_ref(), false)?;
+        let format = NameScope::format(files.format.as_ref(), false)?;
         let prefix = unload.to.prefix.trim_start_matches('/');
         let is_folder = prefix.is_empty() || prefix.ends_with('/');
         let stem = if is_folder { format!("{prefix}data") } else { prefix.to_owned() };
@@ -143,7 +143,7 @@ impl Session {
             .with_hint("add OVERWRITE = TRUE".to_owned()));
         }
 
-        let (query, state) = self.bind(|binder, _| Ok(binder.query(&unload.query)?))?;
+        let (query, state) = self.bind(|binder, _| binder.query(&unload.query))?;
         let (schema, has_header) =
             (arrow_schema(&query.columns), unload.has_header || format.has_names());
         let new_file = || FileWriter::new(&format, &schema, has_header, store.path());

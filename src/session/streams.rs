@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_storage::Timestamp;
+use tidewell_types::{Code, Error, Result};
 
 use super::Session;
-use crate::catalog::{Definition, Object, Path, State};
-use crate::error::{Code, Error, Result};
-use crate::storage::Timestamp;
+use crate::catalog::{CatalogSnapshot, Definition, Object, Path};
 use crate::streams::{Changes, Offset, Start};
 
 impl Session {
@@ -20,7 +20,7 @@ impl Session {
     pub(super) fn read_stream(
         &self,
         stream: &Object,
-        state: &State,
+        state: &CatalogSnapshot,
         is_dry: bool,
     ) -> Result<Changes> {
         if !is_dry {
@@ -29,13 +29,14 @@ impl Session {
         let offset = Offset::of(stream, &self.services.catalog.store)?;
         Changes::new(
             offset.source(stream, state)?.0,
-            (Start::After(offset.time), offset.time),
+            Start::After(offset.time),
+            offset.time,
             false,
             state,
         )
     }
 
-    pub(super) fn has_data(&self, name: &str, state: &State) -> Result<bool> {
+    pub(super) fn has_data(&self, name: &str, state: &CatalogSnapshot) -> Result<bool> {
         let (stream, offset) = self.stream_named(name)?;
         let changes = self.transaction().read_stream(&stream, state, false, self.runner())?;
         let is_empty = changes.is_empty(self.runner())?;

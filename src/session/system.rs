@@ -5,14 +5,14 @@ use std::time::Instant;
 
 use datafusion::common::ScalarValue;
 use tidewell_sql::binder::Arguments;
+use tidewell_sql::parse;
 use tidewell_sql::statement::{ObjectKind, Privilege};
-use tidewell_sql::{Name, parse};
+use tidewell_storage::activity::CANCEL_CHECK_INTERVAL;
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::Session;
 use super::inspect::Given;
-use crate::activity::CANCEL_CHECK_INTERVAL;
 use crate::catalog::{Object, instant};
-use crate::error::{Code, Error, Result};
 use crate::history::QueryId;
 
 const MAX_RETURN_VALUE_BYTES: usize = 10_000;
@@ -69,8 +69,7 @@ impl Session {
 
     /// The object that a string names.
     pub(super) fn named(&self, kind: ObjectKind, text: &str) -> Result<Arc<Object>> {
-        let name = parse::name(text)
-            .map_err(|error| Error::from(error).within(format!("name '{text}'")))?;
+        let name = parse::name(text).map_err(|error| error.within(format!("name '{text}'")))?;
         self.require(kind, &Name { location: None, ..name }, |_| false)
     }
 

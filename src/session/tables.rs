@@ -9,19 +9,18 @@ use arrow::compute::kernels::cmp;
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use tidewell_connectors::{FileFormat, parse_value};
+use tidewell_dataflow::Equality;
 use tidewell_sql::functions::{canonical_floats, canonical_variants};
-use tidewell_sql::plan::Bound;
+use tidewell_sql::parse;
 use tidewell_sql::statement::{ObjectKind, Privilege};
-use tidewell_sql::{Column, ColumnType, Name, arrow_schema, parse, suggest};
+use tidewell_storage::Batches;
+use tidewell_types::{Bound, Code, Column, ColumnType, Error, Name, Result, arrow_schema, suggest};
 
 use super::{Response, Session};
-use crate::catalog::{Object, Path, State};
-use crate::dataflow::Equality;
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, Object, Path};
 use crate::ingest::{Target, append};
 use crate::query::{Source, StoredTable, renamed};
-use crate::scheduling::AtOnce;
-use crate::storage::Batches;
+use crate::scheduling::NonBlocking;
 
 #[derive(Default)]
 pub struct TableRead {
@@ -35,7 +34,7 @@ pub struct TableRead {
 impl Session {
     pub(crate) fn read_table(&self, name: &str, read: &TableRead) -> Result<Response> {
         let path = Path::Relation(table_name(name)?.as_object(self.current())?);
-        let tables = |state: &State| match self.readable(&path, state)? {
+        let tables = |state: &CatalogSnapshot| match self.readable(&path, state)? {
             table if table.kind().has_rows() => Ok((state.binding_of([table.id]), ())),
             view => Ok((
                 state.binding(
@@ -73,7 +72,7 @@ impl Session {
             && !read.fresh
             && !read.filters.is_empty();
         let columns = &object.columns().filter(|_| is_plain)?.list;
-        let serving = AtOnce(&self.services.refresher);
+        let serving = NonBlocking(&self.services.refresher);
         let source = Source {
             state: &state,
             serving: Some(&serving),
@@ -87,7 +86,11 @@ impl Session {
         Some(Response::rows(columns.clone(), rows, table.time))
     }
 
-    pub(super) fn readable<'a>(&self, path: &Path, state: &'a State) -> Result<&'a Arc<Object>> {
+    pub(super) fn readable<'a>(
+        &self,
+        path: &Path,
+        state: &'a CatalogSnapshot,
+    ) -> Result<&'a Arc<Object>> {
         let object = state.objects.require(path)?;
         state.check_reading(object, self.actor(&state.objects)).map(|()| object)
     }
@@ -103,14 +106,18 @@ impl Session {
             let state = self.state();
             let object = state.objects.find(ObjectKind::Table, &name, self.current())?;
             self.rights(&state.objects).require(object, Privilege::Insert)?;
-            let storage =
-                (&self.services.catalog.store, self.services.writing.begin(), &still_wanted as _);
-            match append(
-                storage,
-                &Target::new(&state, object, &[])?,
-                (format.clone(), drops_extra_fields),
-                body.clone(),
+            let request = crate::ingest::AppendRequest {
+                format: format.clone(),
+                drops_extra_fields,
+                body: body.clone(),
                 key,
+            };
+            match append(
+                &self.services.catalog.store,
+                self.services.writing.begin(),
+                &still_wanted,
+                &Target::new(&state, object, &[])?,
+                request,
             ) {
                 Err(error) if self.was_overtaken(&error, &state.objects) => still_wanted()?,
                 outcome => break outcome?,
@@ -125,11 +132,7 @@ impl Session {
 /// A name in a URL needs no quotes, whatever characters it has, unless it has a dot.
 pub(super) fn table_name(text: &str) -> Result<Name> {
     let parts = match text.contains('"') {
-        true => {
-            parse::name(text)
-                .map_err(|error| Error::from(error).within(format!("name {text}")))?
-                .parts
-        }
+        true => parse::name(text).map_err(|error| error.within(format!("name {text}")))?.parts,
         false => text.split('.').map(str::to_lowercase).collect(),
     };
     Ok(Name { parts, location: None })

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use tidewell_sql::statement::Statement;
+use tidewell_storage::Timestamp;
+use tidewell_types::{Code, Error, Result, contain_panic};
 
 use super::parking::rolled_back;
 use super::{Response, Session};
 use crate::catalog::Objects;
-use crate::error::{Code, Error, Result, contain_panic};
-use crate::storage::Timestamp;
 use crate::writing::Transaction;
 
 const DEADLOCK_RETRIES: u32 = 10;

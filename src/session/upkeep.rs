@@ -5,20 +5,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use parking_lot::{Mutex, MutexGuard};
+use tidewell_dataflow::{CheckpointReason, CheckpointRequest};
+use tidewell_storage::background::warn_seldom;
+use tidewell_storage::clock::micros;
+use tidewell_storage::{
+    Batches, Clustering, CompactionJob, Files, Id, Log, Rewritable, Rows, Timestamp,
+};
+use tidewell_types::{Code, Result, contain_panic};
 
 use super::journal::Journal;
-use crate::background::warn_seldom;
 use crate::catalog::{Catalog, DAY_MICROS, Object, REJECTED_RECORDS};
-use crate::clock::micros;
-use crate::dataflow::{Occasion, Reason};
-use crate::error::{Code, Result, contain_panic};
 use crate::history::{GraphVersion, Runs};
 use crate::ingest::{
     KEY_LIFETIME, KeyedAppend, LoadEvent, forget_dropped_stages, rejected_columns,
 };
 use crate::query::renamed;
 use crate::scheduling::Refresher;
-use crate::storage::{Batches, Chore, Clustering, Files, Id, Log, Rewritable, Rows, Timestamp};
 use crate::streams::Offset;
 use crate::writing::Writing;
 
@@ -95,19 +97,19 @@ impl Upkeep {
             let lasting =
                 offsets.iter().filter(|(_, own)| own.is_lasting && own.table == object.id);
             let horizon = lasting.map(|(_, own)| own.time).fold(horizon, Timestamp::min);
-            let chore = |log: &Log, stamp| log.chore(horizon, stamp);
+            let compaction_job = |log: &Log, stamp| log.compaction_job(horizon, stamp);
             if state
                 .snapshot
                 .log(object.id)
-                .is_ok_and(|log| chore(log, object.clustering_stamp()).is_some())
+                .is_ok_and(|log| compaction_job(log, object.clustering_stamp()).is_some())
             {
                 attempt("compact", || {
-                    (0..CHORES_PER_VISIT).try_for_each(|_| self.rewrite(object.id, chore))
+                    (0..CHORES_PER_VISIT).try_for_each(|_| self.rewrite(object.id, compaction_job))
                 });
             }
         }
         attempt("compact", || {
-            self.rewrite(REJECTED_RECORDS, |log, _| log.chore(state.snapshot.time, None))
+            self.rewrite(REJECTED_RECORDS, |log, _| log.compaction_job(state.snapshot.time, None))
         });
         attempt("tidy the metadata", || self.catalog.store.tidy());
     }
@@ -122,9 +124,13 @@ impl Upkeep {
         attempt("suspend a warehouse", || self.refresher.tend_warehouses(still_wanted));
     }
 
-    pub fn save_checkpoints(&self, reason: Reason, still_wanted: &dyn Fn() -> Result<()>) {
+    pub fn save_checkpoints(
+        &self,
+        reason: CheckpointReason,
+        still_wanted: &dyn Fn() -> Result<()>,
+    ) {
         attempt("save a checkpoint", || {
-            self.refresher.save_checkpoints(&Occasion { reason, still_wanted })
+            self.refresher.save_checkpoints(&CheckpointRequest { reason, still_wanted })
         });
     }
 
@@ -140,7 +146,7 @@ impl Upkeep {
     pub fn rewrite(
         &self,
         table: Id,
-        choose: impl Fn(&Log, Option<u32>) -> Option<Chore>,
+        choose: impl Fn(&Log, Option<u32>) -> Option<CompactionJob>,
     ) -> Result<()> {
         self.do_chore(table, choose, &self.rewriting.lock())
     }
@@ -148,14 +154,15 @@ impl Upkeep {
     fn do_chore(
         &self,
         table: Id,
-        choose: impl Fn(&Log, Option<u32>) -> Option<Chore>,
+        choose: impl Fn(&Log, Option<u32>) -> Option<CompactionJob>,
         _rewriting: &MutexGuard<()>,
     ) -> Result<()> {
         let state = self.catalog.state();
         let (object, Ok(log)) = (state.objects.by_id(table), state.snapshot.log(table)) else {
             return Ok(());
         };
-        let Some(chore) = choose(log, object.and_then(|own| own.clustering_stamp())) else {
+        let Some(compaction_job) = choose(log, object.and_then(|own| own.clustering_stamp()))
+        else {
             return Ok(());
         };
         if table == REJECTED_RECORDS {
@@ -168,13 +175,13 @@ impl Upkeep {
                 clustering: None,
                 in_memory: None,
             };
-            return self.catalog.store.compact(&rejected, chore);
+            return self.catalog.store.compact(&rejected, compaction_job);
         }
         let Some(object) = object else { return Ok(()) };
         // A key can stop making sense when a dynamic table follows its source's columns.
         let sort_keys = object.sort_keys();
         let keys = |rows: &RecordBatch| {
-            Ok(sort_keys.clone()?.iter().map(|key| key.evaluate(rows)).collect::<Result<_, _>>()?)
+            sort_keys.clone()?.iter().map(|key| key.evaluate(rows)).collect::<Result<_, _>>()
         };
         let clustering = object.clustering_stamp().map(|stamp| Clustering { stamp, keys: &keys });
         // Cancelling a dynamic table's retractions means hashing all its changes, and its dataflow has done that.
@@ -192,7 +199,7 @@ impl Upkeep {
         };
         self.catalog.store.compact(
             &Rewritable { clustering, in_memory: Some(&in_memory), ..rewritable(object, log) },
-            chore,
+            compaction_job,
         )
     }
 

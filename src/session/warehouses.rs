@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use tidewell_sql::statement::{Setting, WarehouseOptions};
+use tidewell_types::{Code, Error, Result};
 
 use super::{Response, Session};
 use crate::catalog::{DEFAULT_WAREHOUSE, Edit, Object, Objects, Path};
-use crate::error::{Code, Error, Result};
 
 impl Session {
     /// The name that its statements are accounted to.

@@ -10,9 +10,9 @@ use foldhash::quality::RandomState;
 use hashbrown::{HashMap, HashSet};
 use tidewell_connectors::encode::cell_text;
 use tidewell_connectors::sink::{Chunk, Shape};
+use tidewell_types::{Code, Error, Result};
 
 use crate::catalog::Sink;
-use crate::error::{Code, Error, Result};
 use crate::streams::{Changes, Runner};
 
 /// Two hashes of a key's values.
@@ -49,7 +49,7 @@ impl Columns {
     }
 
     pub fn new(sink: &Sink) -> Result<Self> {
-        let field = |own: &tidewell_sql::Column| {
+        let field = |own: &tidewell_types::Column| {
             arrow::datatypes::Field::new(&own.name, own.column_type.arrow_type(), own.nullable)
         };
         let schema = SchemaRef::new(arrow::datatypes::Schema::new(
@@ -66,7 +66,7 @@ impl Columns {
     }
 
     /// Where each of them is among a table's, unless one is gone or has another type.
-    pub fn positions(&self, among: &[tidewell_sql::Column]) -> Result<Vec<usize>> {
+    pub fn positions(&self, among: &[tidewell_types::Column]) -> Result<Vec<usize>> {
         let position = |field: &arrow::datatypes::FieldRef| {
             let found = among.iter().position(|own| {
                 own.name == *field.name() && own.column_type.arrow_type() == *field.data_type()
@@ -100,7 +100,7 @@ impl Columns {
             self.schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
         let schema = SchemaRef::new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()));
         for batch in changes.batches(false, runner)? {
-            let batch = runner.1.check().and(batch)?;
+            let batch = runner.activity.check().and(batch)?;
             if let Some(action) =
                 batch.column(changes.columns.len()).as_string::<i32>().iter().next()
             {
@@ -198,7 +198,8 @@ impl Columns {
     pub fn undo(
         &self,
         abandoned: &Changes,
-        (survey, undone): (&Survey, &mut Keys),
+        survey: &Survey,
+        undone: &mut Keys,
         runner: Runner,
         emit: Emit,
     ) -> Result<()> {

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::sink::{Chunk, Destination, Held, Link, Span};
 use tidewell_sql::statement::Privilege;
+use tidewell_storage::{Commit, Record, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
 use super::batch::{Columns, Keys, Survey};
 use super::ownership::{check_going_back, check_taking, settle_home};
-use crate::catalog::{Catalog, Object, Objects, Outlet, Sink, State};
-use crate::error::{Code, Error, Result};
-use crate::storage::{Commit, Record, Timestamp};
+use crate::catalog::{Catalog, CatalogSnapshot, Object, Objects, Sink, SinkTarget};
 use crate::streams::{Changes, Offset, Runner, Start};
 
 /// How often a target is asked what it holds while there is nothing to send.
@@ -98,7 +98,7 @@ impl<'a> Delivery<'a> {
             return Ok(());
         }
         let latest = Offset::at(&source, state.snapshot.time, &state)?.lasting();
-        let outcome = self.send_through(&latest, (&destination, is_requested), &state);
+        let outcome = self.send_through(&latest, &destination, is_requested, &state);
         match (outcome, &self.link) {
             // A whole batch sets such a target right.
             (Err(error), Some((_, Held::Rows(_), _))) if error.code() == Code::Expired => {
@@ -116,8 +116,9 @@ impl<'a> Delivery<'a> {
     fn send_through(
         &mut self,
         latest: &Offset,
-        (destination, is_requested): (&Destination, bool),
-        state: &State,
+        destination: &Destination,
+        is_requested: bool,
+        state: &CatalogSnapshot,
     ) -> Result<()> {
         if let Some(end) = self.sending.clone() {
             // Each batch that is given up makes the later ones dearer, so ever fewer are.
@@ -139,7 +140,7 @@ impl<'a> Delivery<'a> {
                 self.send(&end, state)?;
             }
         }
-        let source = state.objects.by_id(latest.table).ok_or_else(crate::storage::dropped)?;
+        let source = state.objects.by_id(latest.table).ok_or_else(tidewell_storage::dropped)?;
         let has_same_columns = self.from.owes_contents
             || source.id != self.from.table
             || self.column_ids(source)? == self.sent.column_ids;
@@ -155,12 +156,13 @@ impl<'a> Delivery<'a> {
         }
     }
 
-    fn connect(&mut self, state: &State, is_requested: bool) -> Result<Destination> {
-        let (is_cancelled, store) = (&|| self.runner.1.check().is_err(), &self.catalog.store);
+    fn connect(&mut self, state: &CatalogSnapshot, is_requested: bool) -> Result<Destination> {
+        let (is_cancelled, store) =
+            (&|| self.runner.activity.check().is_err(), &self.catalog.store);
         let destination = match self.destination.take() {
             Some((objects, own)) if Arc::ptr_eq(&objects, &state.objects) => own,
             _ => {
-                self.link.take_if(|_| matches!(self.sink.outlet, Outlet::Stage { .. }));
+                self.link.take_if(|_| matches!(self.sink.outlet, SinkTarget::Stage { .. }));
                 super::destination(self.object, state, store)?
             }
         };
@@ -180,7 +182,7 @@ impl<'a> Delivery<'a> {
         };
         let mut held = link.held(is_cancelled)?;
         while let Held::Others(mark) = held {
-            check_taking((self.object, &destination), &mark, state, store)?;
+            check_taking(self.object, &destination, &mark, state, store)?;
             link.take_over(mark, is_cancelled)?;
             held = link.held(is_cancelled)?;
         }
@@ -212,26 +214,27 @@ impl<'a> Delivery<'a> {
         self.store()
     }
 
-    fn changes(&self, end: &Offset, state: &State) -> Result<Changes> {
+    fn changes(&self, end: &Offset, state: &CatalogSnapshot) -> Result<Changes> {
         let table = state
             .objects
             .kept(end.table)
             .ok_or_else(|| Error::new(Code::Expired, "its table was replaced during a batch"))?;
         match self.from.owes_contents {
-            true => Changes::new(table, (Start::Nothing, end.time), false, state),
-            false => Ok(self.from.towards(table, (end.time, false), state, self.runner)?.changes),
+            true => Changes::new(table, Start::Nothing, end.time, false, state),
+            false => Ok(self.from.towards(table, end.time, false, state, self.runner)?.changes),
         }
     }
 
-    fn send(&mut self, end: &Offset, state: &State) -> Result<()> {
+    fn send(&mut self, end: &Offset, state: &CatalogSnapshot) -> Result<()> {
         let (changes, is_whole, runner) =
             (self.changes(end, state)?, self.from.owes_contents, self.runner);
         let is_unique = self.columns.are_surely_unique(&changes)?;
         if is_unique || is_whole {
             self.keys = (!is_unique).then(Keys::new);
         } else if self.keys.is_none() {
-            let table = state.objects.kept(self.from.table).ok_or_else(crate::storage::dropped)?;
-            let before = Changes::new(table, (Start::Nothing, self.from.time), false, state)?;
+            let table =
+                state.objects.kept(self.from.table).ok_or_else(tidewell_storage::dropped)?;
+            let before = Changes::new(table, Start::Nothing, self.from.time, false, state)?;
             self.keys = Some(self.columns.survey(&before, None, runner)?.applied_to(Keys::new()));
         }
         let abandoned = self
@@ -254,7 +257,8 @@ impl<'a> Delivery<'a> {
             }
             let outcome = self.write(
                 Span { since: self.sent.frontier, frontier: end.time },
-                (&changes, &survey),
+                &changes,
+                &survey,
                 &abandoned,
             );
             self.was_refused = outcome.as_ref().is_err_and(|error| error.code() == Code::Refused);
@@ -268,11 +272,13 @@ impl<'a> Delivery<'a> {
     fn write(
         &mut self,
         span: Span,
-        (changes, survey): (&Changes, &Survey),
+        changes: &Changes,
+        survey: &Survey,
         abandoned: &[Changes],
     ) -> Result<u64> {
         let (runner, (link, ..)) = (self.runner, self.link.as_mut().expect("it has connected"));
-        let (is_cancelled, mut rows, mut undone) = (&|| runner.1.check().is_err(), 0, Keys::new());
+        let (is_cancelled, mut rows, mut undone) =
+            (&|| runner.activity.check().is_err(), 0, Keys::new());
         link.begin(span, is_cancelled)?;
         let emit = &mut |chunk: Chunk| {
             rows += chunk.rows.num_rows() as u64;
@@ -280,14 +286,14 @@ impl<'a> Delivery<'a> {
         };
         abandoned
             .iter()
-            .try_for_each(|own| self.columns.undo(own, (survey, &mut undone), runner, emit))?;
+            .try_for_each(|own| self.columns.undo(own, survey, &mut undone, runner, emit))?;
         self.columns.send(changes, survey, runner, emit)?;
         link.commit(span, is_cancelled)?;
         Ok(rows)
     }
 
-    fn finish(&mut self, end: &Offset, was_sent: bool, state: &State) -> Result<()> {
-        let table = state.objects.kept(end.table).ok_or_else(crate::storage::dropped)?;
+    fn finish(&mut self, end: &Offset, was_sent: bool, state: &CatalogSnapshot) -> Result<()> {
+        let table = state.objects.kept(end.table).ok_or_else(tidewell_storage::dropped)?;
         let column_ids = match end.table == self.from.table && !self.from.owes_contents {
             true => self.sent.column_ids.clone(),
             false => self.column_ids(table)?,
@@ -313,7 +319,7 @@ impl<'a> Delivery<'a> {
 
     fn store(&self) -> Result<()> {
         let (id, mut commit) = (self.object.id, Commit::default());
-        self.catalog.objects().by_id(id).ok_or_else(crate::storage::dropped)?;
+        self.catalog.objects().by_id(id).ok_or_else(tidewell_storage::dropped)?;
         commit.put(id, "", &self.from);
         commit.put(id, "", &self.sent);
         match &self.sending {

@@ -10,7 +10,7 @@ use tidewell_connectors::encode::FileWriter;
 use tidewell_connectors::sink::{Chunk, Destination, Shape, Span, Target};
 use tidewell_connectors::{Error, FileFormat, Selection, Stage};
 
-use crate::ingest::{Names, StageFiles};
+use crate::ingest::{NameScope, StageFiles};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
@@ -27,8 +27,8 @@ pub fn destination(
     stage: StageFiles,
     prefix: &str,
     scratch: &Path,
-) -> crate::error::Result<Destination> {
-    let (format, scratch) = (Names::format(stage.format.as_ref(), false)?, scratch.to_owned());
+) -> tidewell_types::Result<Destination> {
+    let (format, scratch) = (NameScope::format(stage.format.as_ref(), false)?, scratch.to_owned());
     let prefix = prefix.trim_start_matches('/').to_owned();
     let place = stage.stage.place(&prefix, &format.extension());
     let is_internal = stage.is_internal();

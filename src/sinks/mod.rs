@@ -19,22 +19,22 @@ pub use places::keeping_places;
 pub use runner::Sinks;
 use tidewell_connectors::sink::Destination;
 use tidewell_sql::statement::Privilege;
+use tidewell_storage::Store;
+use tidewell_types::{Code, Error, Result};
 
-use crate::catalog::{Object, Outlet, State};
-use crate::error::{Code, Error, Result};
-use crate::ingest::Names;
-use crate::storage::Store;
+use crate::catalog::{CatalogSnapshot, Object, SinkTarget};
+use crate::ingest::NameScope;
 
 /// Where a sink writes, if its owner may.
-pub fn destination(object: &Object, state: &State, store: &Store) -> Result<Destination> {
-    if let Some(Outlet::System(_)) = object.as_sink().map(|sink| &sink.outlet) {
+pub fn destination(object: &Object, state: &CatalogSnapshot, store: &Store) -> Result<Destination> {
+    if let Some(SinkTarget::System(_)) = object.as_sink().map(|sink| &sink.outlet) {
         state.objects.rights(object.grants.owner).require_admin("name an outside address")?;
     }
     locate(object, state, store)
 }
 
 /// The same, also for a sink whose owner may not name an outside address at present.
-fn locate(object: &Object, state: &State, store: &Store) -> Result<Destination> {
+fn locate(object: &Object, state: &CatalogSnapshot, store: &Store) -> Result<Destination> {
     let (sink, actor) = (object.as_sink().expect("it was found as a sink"), object.grants.owner);
     let mut options = sink.options.clone();
     options.remove(TAKE_OVER);
@@ -42,17 +42,14 @@ fn locate(object: &Object, state: &State, store: &Store) -> Result<Destination> 
         .remove("BATCH_INTERVAL")
         .map(|text| tidewell_sql::parse::duration("BATCH_INTERVAL", &text.concat()));
     let mut destination = match &sink.outlet {
-        Outlet::System(kind) => Destination::new(kind, &options, &sink.source.name)?,
-        Outlet::Stage { .. } if let Some(name) = options.keys().next() => {
-            return Err(tidewell_sql::Error::unsupported(format!(
-                "option {name} of a sink into a stage"
-            ))
-            .into());
+        SinkTarget::System(kind) => Destination::new(kind, &options, &sink.source.name)?,
+        SinkTarget::Stage { .. } if let Some(name) = options.keys().next() => {
+            return Err(Error::unsupported(format!("option {name} of a sink into a stage")));
         }
-        Outlet::Stage { reference, written_in, file_format } => {
+        SinkTarget::Stage { reference, written_in, file_format } => {
             let mut files = tidewell_sql::parse::stage(reference)?;
             files.format.clone_from(file_format);
-            let found = Names { state, store, current: written_in, actor }
+            let found = NameScope { state, store, current: written_in, actor }
                 .files_for(&files, Privilege::Write)?;
             files::destination(found, &files.prefix, store.path())?
         }

@@ -9,12 +9,12 @@ use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::sink::{Destination, Held, Link, Mark};
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Commit, Record, Store};
+use tidewell_types::{Code, Error, Result};
 
 use super::batch::Columns;
-use crate::activity::Activity;
-use crate::catalog::{FORMER_SINKS, Object, Sink, State};
-use crate::error::{Code, Error, Result};
-use crate::storage::{Commit, Record, Store};
+use crate::catalog::{CatalogSnapshot, FORMER_SINKS, Object, Sink};
 
 pub const TAKE_OVER: &str = "TAKE_OVER";
 
@@ -98,9 +98,10 @@ pub(super) fn check_going_back(object: &Object, frontier: u64, store: &Store) ->
 
 /// Fails unless a sink may take a target that has this mark.
 pub(super) fn check_taking(
-    (object, destination): (&Object, &Destination),
+    object: &Object,
+    destination: &Destination,
     mark: &Mark,
-    state: &State,
+    state: &CatalogSnapshot,
     store: &Store,
 ) -> Result<()> {
     let place = destination.place.as_ref().expect("a target with a mark has a place");
@@ -128,16 +129,16 @@ pub(super) fn check_taking(
 /// Refuses a new sink whose target is another's. One that does not answer in time is asked again by the sink.
 pub fn check_new(
     object: &Object,
-    state: &State,
+    state: &CatalogSnapshot,
     store: &Store,
     waiter: Option<&Activity>,
 ) -> Result<()> {
     let (sink, destination) = (definition(object), super::destination(object, state, store)?);
-    super::places::check_free((object, &destination), state, store)?;
+    super::places::check_free(object, &destination, state, store)?;
     let Some(waiter) = waiter.filter(|_| destination.has_marks) else { return Ok(()) };
     let (shape, is_cancelled) = (Columns::new(sink)?.shape(sink), &|| waiter.check().is_err());
     match Link::open(&destination, shape, is_cancelled).and_then(|mut own| own.held(is_cancelled)) {
-        Ok(Held::Others(mark)) => check_taking((object, &destination), &mark, state, store),
+        Ok(Held::Others(mark)) => check_taking(object, &destination, &mark, state, store),
         _ => Ok(()),
     }
 }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use tidewell_connectors::sink::Destination;
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::{Snapshot, Store};
+use tidewell_types::{Code, Error, Result};
 
 use super::ownership::retire;
-use crate::catalog::{Definition, Edit, Object, State};
-use crate::error::{Code, Error, Result};
-use crate::storage::{Snapshot, Store};
+use crate::catalog::{CatalogSnapshot, Definition, Edit, Object};
 
 /// A sink that cannot tell where it writes does not write.
-fn placed(state: &State, store: &Store) -> Vec<(Arc<Object>, Destination)> {
+fn placed(state: &CatalogSnapshot, store: &Store) -> Vec<(Arc<Object>, Destination)> {
     let place = |sink: &Arc<Object>| Some((sink.clone(), super::locate(sink, state, store).ok()?));
     state.objects.iter().filter(|own| own.as_sink().is_some()).filter_map(place).collect()
 }
@@ -22,7 +22,8 @@ fn is_suspended(sink: &Object) -> bool {
 
 /// Fails if one of `others` writes where `sink` would.
 fn check_among<'a>(
-    (sink, own): (&Object, &Destination),
+    sink: &Object,
+    own: &Destination,
     others: impl IntoIterator<Item = &'a (Arc<Object>, Destination)>,
 ) -> Result<()> {
     let Some(place) = &own.place else { return Ok(()) };
@@ -44,11 +45,12 @@ fn check_among<'a>(
 
 /// For a sink that is not in the catalog yet. It may take the place of the one that has its name.
 pub(super) fn check_free(
-    sink: (&Object, &Destination),
-    state: &State,
+    sink: &Object,
+    destination: &Destination,
+    state: &CatalogSnapshot,
     store: &Store,
 ) -> Result<()> {
-    check_among(sink, &placed(state, store))
+    check_among(sink, destination, &placed(state, store))
 }
 
 /// Makes a change of definitions, unless it puts a sink in another's place. A sink that returns with its schema
@@ -62,12 +64,13 @@ pub fn keeping_places(
     if edit.objects.iter().all(|own| own.as_sink().is_none()) {
         return change(edit).map(|()| Vec::new());
     }
-    let before = State { objects: Arc::new(edit.objects.clone()), snapshot: snapshot.clone() };
+    let before =
+        CatalogSnapshot { objects: Arc::new(edit.objects.clone()), snapshot: snapshot.clone() };
     change(edit)?;
     settle(edit, &before, store)
 }
 
-fn settle(edit: &mut Edit, before: &State, store: &Store) -> Result<Vec<String>> {
+fn settle(edit: &mut Edit, before: &CatalogSnapshot, store: &Store) -> Result<Vec<String>> {
     for old in before.objects.iter().filter(|own| own.as_sink().is_some()) {
         if edit.objects.by_id(old.id).is_none() {
             retire(old, store, &mut edit.commit)?;
@@ -80,14 +83,14 @@ fn settle(edit: &mut Edit, before: &State, store: &Store) -> Result<Vec<String>>
     if !edit.objects.iter().any(may_move_a_sink) {
         return Ok(Vec::new());
     }
-    let after = State { objects: Arc::new(edit.objects.clone()), ..before.clone() };
+    let after = CatalogSnapshot { objects: Arc::new(edit.objects.clone()), ..before.clone() };
     let (then, now, mut notices) = (placed(before, store), placed(&after, store), Vec::new());
     for (sink, own) in &now {
         let running = now.iter().filter(|(other, _)| !is_suspended(other));
         match then.iter().find(|(old, _)| old.id == sink.id) {
             Some((old, was)) if (&was.place, was.is_shared) == (&own.place, own.is_shared) => {
                 if is_suspended(old) && !is_suspended(sink) {
-                    check_among((sink, own), running)?;
+                    check_among(sink, own, running)?;
                 }
             }
             // Sinks that met before sharing had to be declared can declare it one at a time.
@@ -95,7 +98,7 @@ fn settle(edit: &mut Edit, before: &State, store: &Store) -> Result<Vec<String>>
             None if before.objects.dropped().any(|old| old.id == sink.id) => {
                 let stayed =
                     now.iter().filter(|(other, _)| before.objects.by_id(other.id).is_some());
-                if let Err(error) = check_among((sink, own), stayed) {
+                if let Err(error) = check_among(sink, own, stayed) {
                     notices.push(format!("{error}, and is suspended"));
                     edit.update(sink.id, |object| {
                         if let Definition::Sink(returned) = &mut object.definition {
@@ -105,7 +108,7 @@ fn settle(edit: &mut Edit, before: &State, store: &Store) -> Result<Vec<String>>
                     })?;
                 }
             }
-            _ => check_among((sink, own), &now)?,
+            _ => check_among(sink, own, &now)?,
         }
     }
     Ok(notices)

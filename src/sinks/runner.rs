@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, select};
 use parking_lot::Mutex;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::background::{Background, Stop, with_deep_stack};
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::{Code, Error, Result, contain_panic};
 
 use super::delivery::Delivery;
-use crate::activity::Activity;
-use crate::background::{Background, Stop};
-use crate::catalog::{Catalog, Object, State};
-use crate::error::{Code, Error, Result, contain_panic};
+use crate::catalog::{Catalog, CatalogSnapshot, Object};
 use crate::scheduling::Refresher;
-use crate::storage::{Id, Timestamp};
 use crate::streams::Offset;
+use crate::streams::Runner;
 
 const IDLE_WAIT: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -85,7 +86,7 @@ impl Sinks {
             });
             let (own, catalog, refresher) =
                 (running.clone(), self.catalog.clone(), self.refresher.clone());
-            let work = move |stop| own.run(&catalog, &refresher, (&stop, &summoned));
+            let work = move |stop| own.run(&catalog, &refresher, &stop, &summoned);
             let thread =
                 (!sink.is_suspended).then(|| Background::spawn("sink", work)).transpose()?;
             self.running.lock().insert(object.id, (running, thread));
@@ -110,7 +111,7 @@ impl Sinks {
         stale.into_iter().map(stop).collect()
     }
 
-    pub fn status(&self, sink: &Object, state: &State) -> SinkStatus {
+    pub fn status(&self, sink: &Object, state: &CatalogSnapshot) -> SinkStatus {
         let progress = self
             .running
             .lock()
@@ -172,12 +173,7 @@ impl Sinks {
 }
 
 impl Running {
-    fn run(
-        &self,
-        catalog: &Catalog,
-        refresher: &Refresher,
-        (stop, summoned): (&Stop, &Receiver<()>),
-    ) {
+    fn run(&self, catalog: &Catalog, refresher: &Refresher, stop: &Stop, summoned: &Receiver<()>) {
         let ((bell, committed), mut pause, mut kept) = (bounded(1), FIRST_PAUSE, None);
         catalog.store.subscribe(bell);
         loop {
@@ -186,10 +182,16 @@ impl Running {
             // One that has panicked is not kept, and the next starts from what was stored.
             let outcome = contain_panic(|| {
                 let mut delivery = kept.take().map_or_else(
-                    || Delivery::new(catalog, &self.object, (&refresher.batch, &self.activity)),
+                    || {
+                        Delivery::new(
+                            catalog,
+                            &self.object,
+                            Runner { engine: &refresher.batch, activity: &self.activity },
+                        )
+                    },
                     Ok,
                 )?;
-                let outcome = crate::with_deep_stack(|| delivery.catch_up(asked > tried));
+                let outcome = with_deep_stack(|| delivery.catch_up(asked > tried));
                 rows = std::mem::take(&mut delivery.rows_sent);
                 rest = if rows > 0 {
                     delivery.interval().saturating_sub(started.elapsed())

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tidewell_sql::statement::{ObjectKind, StreamOptions};
+use tidewell_storage::{Id, Record, Store, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
 use super::{Changes, Runner, Start};
-use crate::catalog::{DAY_MICROS, Definition, Object, State, instant};
-use crate::error::{Code, Error, Result};
-use crate::storage::{Id, Record, Store, Timestamp};
+use crate::catalog::{CatalogSnapshot, DAY_MICROS, Definition, Object, instant};
 
 /// All that a stream stores. It is JSON, so its fields keep their names.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ pub struct Position {
 }
 
 impl ViewMeaning {
-    fn of(view: &Arc<Object>, state: &State) -> Result<Self> {
+    fn of(view: &Arc<Object>, state: &CatalogSnapshot) -> Result<Self> {
         let (read, mut checksum) = (
             state.binding(&state.resolve_streamed_view(view)?.dependencies),
             crc32fast::Hasher::new(),
@@ -70,7 +70,7 @@ impl ViewMeaning {
 
 impl Offset {
     /// The end of a table's or view's changes, as far as they are final at `time`.
-    pub fn at(source: &Arc<Object>, time: Timestamp, state: &State) -> Result<Self> {
+    pub fn at(source: &Arc<Object>, time: Timestamp, state: &CatalogSnapshot) -> Result<Self> {
         let frontier = if source.kind().is_dynamic() {
             state.snapshot.log(source.id)?.frontier()
         } else {
@@ -97,11 +97,11 @@ impl Offset {
     }
 
     pub fn of(stream: &Object, store: &Store) -> Result<Self> {
-        store.record(stream.id, "")?.ok_or_else(crate::storage::dropped)
+        store.record(stream.id, "")?.ok_or_else(tidewell_storage::dropped)
     }
 
     /// Those of the streams, their logs, the sinks and the alerts on new data, each with its owner.
-    pub fn all(state: &State, store: &Store) -> Result<Vec<(Arc<Object>, Self)>> {
+    pub fn all(state: &CatalogSnapshot, store: &Store) -> Result<Vec<(Arc<Object>, Self)>> {
         let is_reader = |object: &&Arc<Object>| {
             matches!(object.kind(), ObjectKind::Stream | ObjectKind::Sink)
                 || object.as_task().is_some_and(|alert| alert.watches.is_some())
@@ -116,7 +116,7 @@ impl Offset {
     }
 
     /// Fails unless its tables can be read `at` a time.
-    pub fn check_past(&self, at: Option<Timestamp>, state: &State) -> Result<()> {
+    pub fn check_past(&self, at: Option<Timestamp>, state: &CatalogSnapshot) -> Result<()> {
         let mut tables = self.tables().iter().filter_map(|table| state.objects.by_id(*table));
         tables.try_for_each(|table| state.table(table, at).map(drop))
     }
@@ -128,7 +128,7 @@ impl Offset {
     pub fn source<'a>(
         &self,
         stream: &Object,
-        state: &'a State,
+        state: &'a CatalogSnapshot,
     ) -> Result<(&'a Arc<Object>, StreamOptions)> {
         let Definition::Stream { options, .. } = &stream.definition else {
             unreachable!("only a stream has a source")
@@ -137,7 +137,7 @@ impl Offset {
     }
 
     /// The time of the last change that may be waiting. It is quick, and `None` only if none is.
-    pub fn last_waiting(&self, source: &Object, state: &State) -> Option<Timestamp> {
+    pub fn last_waiting(&self, source: &Object, state: &CatalogSnapshot) -> Option<Timestamp> {
         let last_change = |table: &Id| {
             state.snapshot.log(*table).map_or(Some(Timestamp::MAX), |log| log.last_change())
         };
@@ -161,7 +161,7 @@ impl Offset {
     }
 
     /// When its oldest unconsumed change may be lost. With none, that is yet to be made.
-    pub fn stale_after(&self, state: &State) -> Timestamp {
+    pub fn stale_after(&self, state: &CatalogSnapshot) -> Timestamp {
         let of_table = |id: &Id| {
             let (table, log) = (
                 state.objects.kept(*id)?,
@@ -180,7 +180,12 @@ impl Offset {
             .unwrap_or(Timestamp::MAX)
     }
 
-    pub fn position(&self, stream: &Object, state: &State, runner: Runner) -> Result<Position> {
+    pub fn position(
+        &self,
+        stream: &Object,
+        state: &CatalogSnapshot,
+        runner: Runner,
+    ) -> Result<Position> {
         self.position_through(stream, state.snapshot.time, state, runner)
     }
 
@@ -188,11 +193,11 @@ impl Offset {
         &self,
         stream: &Object,
         through: Timestamp,
-        state: &State,
+        state: &CatalogSnapshot,
         runner: Runner,
     ) -> Result<Position> {
         let (source, options) = self.source(stream, state)?;
-        self.towards(source, (through, options.append_only), state, runner).map_err(|error| {
+        self.towards(source, through, options.append_only, state, runner).map_err(|error| {
             match error.code() {
                 Code::Expired => error.within(format!("{stream} is STALE")).with_hint(
                     "create it again, or move it with SYSTEM$SET_STREAM_OFFSET".to_owned(),
@@ -206,8 +211,9 @@ impl Offset {
     pub fn towards(
         &self,
         source: &Arc<Object>,
-        (through, append_only): (Timestamp, bool),
-        state: &State,
+        through: Timestamp,
+        append_only: bool,
+        state: &CatalogSnapshot,
         runner: Runner,
     ) -> Result<Position> {
         let expired = |reason: String| Err(Error::new(Code::Expired, reason));
@@ -222,7 +228,7 @@ impl Offset {
         let predecessor =
             state.objects.kept(self.table).filter(|old| self.view.is_none() && old.id != source.id);
         let has_rows = || {
-            Changes::new(source, (Start::Nothing, self.time), append_only, state)?
+            Changes::new(source, Start::Nothing, self.time, append_only, state)?
                 .is_empty(runner)
                 .map(|is_empty| !is_empty)
         };
@@ -243,7 +249,7 @@ impl Offset {
             // Another consumer may have passed the state's time while this one waited for it.
             None => (Start::After(self.time), Self { time: latest.time.max(self.time), ..latest }),
         };
-        let changes = Changes::new(source, (start, to.time), append_only, state)?;
+        let changes = Changes::new(source, start, to.time, append_only, state)?;
         Ok(Position { from: self.clone(), to, changes })
     }
 }

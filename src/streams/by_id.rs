@@ -7,13 +7,13 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::{HashMap, HashSet};
+use tidewell_storage::{Batches, HiddenColumns, Part, Rows, Timestamp, net_changes};
+use tidewell_types::Result;
 
 use super::rows::Changed;
-use crate::error::Result;
-use crate::storage::{Batches, Hidden, Part, Rows, Timestamp, net_changes};
 
 /// What became of a row that has values from before.
-enum Fate {
+enum RowChange {
     Deleted(Box<[u8]>),
     Updated,
     Unchanged,
@@ -22,7 +22,8 @@ enum Fate {
 /// The rows that `pick` says `Some(is_update)` of, given their position.
 fn picked(
     rows: Rows,
-    (is_insertion, has_ids): (bool, bool),
+    is_insertion: bool,
+    has_ids: bool,
     pick: impl Fn(usize) -> Option<bool>,
 ) -> Result<Changed> {
     let own = (0..rows.batch.num_rows()).filter(|row| (rows.diff(*row) > 0) == is_insertion);
@@ -46,7 +47,8 @@ pub fn inserted(contents: Batches<Rows>, time: Timestamp, has_ids: bool) -> Batc
         let rows = rows?;
         picked(
             Rows { times: Some(vec![time as i64; rows.batch.num_rows()].into()), ..rows },
-            (true, has_ids),
+            true,
+            has_ids,
             |_| Some(false),
         )
     }))
@@ -54,8 +56,7 @@ pub fn inserted(contents: Batches<Rows>, time: Timestamp, has_ids: bool) -> Batc
 
 pub fn appended(parts: Vec<Part>, layout: &SchemaRef, has_ids: bool) -> Result<Batches<Changed>> {
     Ok(Box::new(
-        first_values(parts, layout)?
-            .map(move |rows| picked(rows?, (true, has_ids), |_| Some(false))),
+        first_values(parts, layout)?.map(move |rows| picked(rows?, true, has_ids, |_| Some(false))),
     ))
 }
 
@@ -65,7 +66,7 @@ pub fn first_values(parts: Vec<Part>, layout: &SchemaRef) -> Result<Batches<Rows
     for rows in parts
         .iter()
         .filter(|part| part.may_retract())
-        .flat_map(|part| part.read(&no_columns, Hidden::ALL))
+        .flat_map(|part| part.read(&no_columns, HiddenColumns::ALL))
     {
         let rows = rows?;
         let changes = rows.ids.iter().flatten().zip(rows.times.iter().flatten()).enumerate();
@@ -74,22 +75,25 @@ pub fn first_values(parts: Vec<Part>, layout: &SchemaRef) -> Result<Batches<Rows
         );
     }
     let layout = layout.clone();
-    Ok(Box::new(parts.into_iter().flat_map(move |part| part.read(&layout, Hidden::ALL)).map(
-        move |rows| {
-            let rows = rows?;
-            let changes = rows.ids.iter().flatten().zip(rows.times.iter().flatten()).enumerate();
-            let new = changes.filter(|(row, (id, time))| {
-                rows.diff(*row) > 0 && !retracted.contains(&(**id, **time))
-            });
-            rows.take(new.map(|(row, _)| row as u32).collect())
-        },
-    )))
+    Ok(Box::new(
+        parts.into_iter().flat_map(move |part| part.read(&layout, HiddenColumns::ALL)).map(
+            move |rows| {
+                let rows = rows?;
+                let changes =
+                    rows.ids.iter().flatten().zip(rows.times.iter().flatten()).enumerate();
+                let new = changes.filter(|(row, (id, time))| {
+                    rows.diff(*row) > 0 && !retracted.contains(&(**id, **time))
+                });
+                rows.take(new.map(|(row, _)| row as u32).collect())
+            },
+        ),
+    ))
 }
 
 /// What becomes of each row that is retracted. With `is_by_commit`, at each time apart.
 struct Fates {
     is_by_commit: bool,
-    of: HashMap<(i64, i64), Fate>,
+    of: HashMap<(i64, i64), RowChange>,
 }
 
 impl Fates {
@@ -101,7 +105,7 @@ impl Fates {
         let converter = RowConverter::new(
             layout.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect(),
         )?;
-        let mut fates = Self { is_by_commit, of: HashMap::new() };
+        let mut row_changes = Self { is_by_commit, of: HashMap::new() };
         for is_insertion in [false, true] {
             for rows in changes()? {
                 let rows = rows?;
@@ -109,18 +113,20 @@ impl Fates {
                 for row in
                     (0..values.num_rows()).filter(|row| (rows.diff(*row) > 0) == is_insertion)
                 {
-                    let (key, value) = (fates.key(&rows, row), values.row(row).data());
-                    let fate = match (is_insertion, fates.of.get(&key)) {
-                        (false, _) => Fate::Deleted(value.into()),
-                        (true, Some(Fate::Deleted(old))) if **old == *value => Fate::Unchanged,
-                        (true, Some(_)) => Fate::Updated,
+                    let (key, value) = (row_changes.key(&rows, row), values.row(row).data());
+                    let row_change = match (is_insertion, row_changes.of.get(&key)) {
+                        (false, _) => RowChange::Deleted(value.into()),
+                        (true, Some(RowChange::Deleted(old))) if **old == *value => {
+                            RowChange::Unchanged
+                        }
+                        (true, Some(_)) => RowChange::Updated,
                         (true, None) => continue,
                     };
-                    fates.of.insert(key, fate);
+                    row_changes.of.insert(key, row_change);
                 }
             }
         }
-        Ok(fates)
+        Ok(row_changes)
     }
 
     fn key(&self, rows: &Rows, row: usize) -> (i64, i64) {
@@ -129,11 +135,9 @@ impl Fates {
     }
 
     fn side(&self, rows: &Rows, is_insertion: bool, has_ids: bool) -> Result<Changed> {
-        picked(rows.clone(), (is_insertion, has_ids), |row| {
-            match self.of.get(&self.key(rows, row)) {
-                Some(Fate::Unchanged) => None,
-                fate => Some(matches!(fate, Some(Fate::Updated))),
-            }
+        picked(rows.clone(), is_insertion, has_ids, |row| match self.of.get(&self.key(rows, row)) {
+            Some(RowChange::Unchanged) => None,
+            row_change => Some(matches!(row_change, Some(RowChange::Updated))),
         })
     }
 }
@@ -145,10 +149,12 @@ fn if_any_retracts(parts: &[Part]) -> Vec<Part> {
 /// Each row's values before and after all the changes, unless those are the same.
 pub fn netted(parts: Vec<Part>, layout: &SchemaRef, has_ids: bool) -> Result<Batches<Changed>> {
     let retracting = if_any_retracts(&parts);
-    let fates = Arc::new(Fates::new(|| net_changes(retracting.clone(), layout), layout, false)?);
+    let row_changes =
+        Arc::new(Fates::new(|| net_changes(retracting.clone(), layout), layout, false)?);
     let side = |parts, is_insertion| -> Result<_> {
-        let fates = fates.clone();
-        Ok(net_changes(parts, layout)?.map(move |rows| fates.side(&rows?, is_insertion, has_ids)))
+        let row_changes = row_changes.clone();
+        Ok(net_changes(parts, layout)?
+            .map(move |rows| row_changes.side(&rows?, is_insertion, has_ids)))
     };
     Ok(Box::new(side(retracting, false)?.chain(side(parts, true)?)))
 }
@@ -157,12 +163,13 @@ pub fn netted(parts: Vec<Part>, layout: &SchemaRef, has_ids: bool) -> Result<Bat
 pub fn by_commit(parts: Vec<Part>, layout: &SchemaRef, described: SchemaRef) -> Result<Batches> {
     let read = |parts: Vec<Part>| -> Batches<Rows> {
         let layout = layout.clone();
-        Box::new(parts.into_iter().flat_map(move |part| part.read(&layout, Hidden::ALL)))
+        Box::new(parts.into_iter().flat_map(move |part| part.read(&layout, HiddenColumns::ALL)))
     };
-    let fates = Fates::new(|| Ok(read(if_any_retracts(&parts))), layout, true)?;
+    let row_changes = Fates::new(|| Ok(read(if_any_retracts(&parts))), layout, true)?;
     Ok(Box::new(read(parts).map(move |rows| {
         let rows = rows?;
-        let [deleted, inserted] = [fates.side(&rows, false, true)?, fates.side(&rows, true, true)?];
+        let [deleted, inserted] =
+            [row_changes.side(&rows, false, true)?, row_changes.side(&rows, true, true)?];
         let times = [&deleted.times[..], &inserted.times].concat();
         let mut order: Vec<u32> = (0..times.len() as u32).collect();
         order.sort_by_key(|row| times[*row as usize]);

@@ -7,11 +7,10 @@ use arrow::row::{RowConverter, SortField};
 use hashbrown::{HashMap, HashSet};
 use md5::{Digest, Md5};
 use tidewell_connectors::encode::cell_text;
+use tidewell_storage::{Batches, Rows, Timestamp};
+use tidewell_types::Result;
 
 use super::rows::Changed;
-
-use crate::error::Result;
-use crate::storage::{Batches, Rows, Timestamp};
 
 const BATCH_ROWS: usize = 4096;
 

@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use tidewell_sql::binder::{CHANGE_COLUMNS, Origin, Table};
 use tidewell_sql::statement::ObjectKind;
-use tidewell_sql::{Column, arrow_schema};
+use tidewell_storage::{Batches, HiddenColumns, Log, Rows, Timestamp};
+use tidewell_types::{Column, Error, Result, arrow_schema};
 
 use super::by_value::Shape;
 use super::rows::Changed;
 use super::view::ViewChanges;
 use super::{Runner, by_id, by_value, contents, layout};
-use crate::catalog::{Object, State};
-use crate::error::Result;
-use crate::storage::{Batches, Hidden, Log, Rows, Timestamp};
+use crate::catalog::{CatalogSnapshot, Object};
 
 /// They can be read any number of times.
 #[derive(Clone)]
@@ -45,21 +44,20 @@ enum Kept {
 impl Changes {
     pub fn new(
         source: &Arc<Object>,
-        (start, through): (Start, Timestamp),
+        start: Start,
+        through: Timestamp,
         append_only: bool,
-        state: &State,
+        state: &CatalogSnapshot,
     ) -> Result<Self> {
         if append_only && source.kind().is_dynamic() {
-            return Err(tidewell_sql::Error::unsupported(format!(
-                "reading only the insertions into {source}"
-            ))
-            .into());
+            return Err(Error::unsupported(format!("reading only the insertions into {source}")));
         }
         let (columns, kept) = if source.kind() == ObjectKind::View {
             let after = if let Start::After(after) = start { Some(after) } else { None };
             let view = ViewChanges::new(
                 state.resolve_streamed_view(source)?,
-                (after, through),
+                after,
+                through,
                 append_only,
                 state,
             )?;
@@ -116,7 +114,7 @@ impl Changes {
             let batches =
                 self.read(wanted.contains(&row_id)).map(|changes| self.described(changes));
             let batches = batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
-            Box::new(batches.map(|batch| batch.map_err(|error| error.detail))) as _
+            Box::new(batches) as _
         };
         Ok(Table::generated(name, columns, rows, Origin::Generated(Arc::new(generate))))
     }
@@ -153,7 +151,7 @@ impl Changes {
             Kept::InLog(log, key) => {
                 let (layout, mut commits) =
                     (layout(&self.source), BTreeMap::<i64, Vec<Result<Rows>>>::new());
-                let hidden = Hidden { times: true, ..Hidden::DIFFS };
+                let hidden = HiddenColumns { times: true, ..HiddenColumns::DIFFS };
                 for rows in log
                     .changes_between(after, self.through)
                     .iter()
@@ -216,7 +214,7 @@ impl Changes {
             (Start::Nothing, true) => by_value::netted(at(through)?, None, &shape, has_ids),
             (Start::After(after), true) => {
                 let parts = log.changes_between(*after, through).into_iter();
-                let changes = parts.flat_map(move |part| part.read(&layout, Hidden::DIFFS));
+                let changes = parts.flat_map(move |part| part.read(&layout, HiddenColumns::DIFFS));
                 by_value::netted(Box::new(changes), Some(&|| at(*after)), &shape, has_ids)
             }
             (Start::Predecessor(old, log, time), _) => {

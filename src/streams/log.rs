@@ -6,11 +6,11 @@
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
+use tidewell_storage::{Commit, HiddenColumns, Rows, Store};
+use tidewell_types::Result;
 
 use super::{Changes, Offset, Position, Runner};
-use crate::catalog::{Object, State, StreamLog};
-use crate::error::Result;
-use crate::storage::{Commit, Hidden, Rows, Store};
+use crate::catalog::{CatalogSnapshot, Object, StreamLog};
 
 /// The key of the offset through which changes have been copied.
 const COPIED: &str = "log";
@@ -50,16 +50,17 @@ pub fn log_following(old: &StreamLog, source: &Object, changes: &Changes) -> Str
 pub fn copy_to_log(
     stream: &Object,
     mut position: Position,
-    (state, store): (&State, &Store),
+    state: &CatalogSnapshot,
+    store: &Store,
     runner: Runner,
 ) -> Result<()> {
     let layout = super::layout(stream);
-    let mut writer = store.writer(&layout, Hidden { times: true, ..Hidden::NONE });
+    let mut writer = store.writer(&layout, HiddenColumns { times: true, ..HiddenColumns::NONE });
     // A reader has seen all that there is up to the frontier, so nothing may be put before it.
     let (earliest, mut frontier) = (store.log(stream.id)?.frontier() as i64 + 1, 0);
     loop {
         for batch in position.changes.by_commit(runner)? {
-            let batch = runner.1.check().and(batch)?;
+            let batch = runner.activity.check().and(batch)?;
             let versions = batch.column(batch.num_columns() - 2).as_primitive::<Int64Type>();
             let times: Vec<i64> =
                 versions.values().iter().map(|time| earliest.max(*time)).collect();

@@ -19,15 +19,19 @@ use arrow::datatypes::SchemaRef;
 pub use bookmark::{Offset, Position};
 pub use changes::{Changes, Start};
 pub use log::{copy_to_log, log_following, log_offset};
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Batches, Contents, Log, Rows, Timestamp};
+use tidewell_types::Result;
 
-use crate::activity::Activity;
 use crate::catalog::Object;
-use crate::error::Result;
 use crate::query::BatchEngine;
-use crate::storage::{Batches, Contents, Log, Rows, Timestamp};
 
 /// What computes a view's changes, and whom it does that for.
-pub type Runner<'a> = (&'a BatchEngine, &'a Arc<Activity>);
+#[derive(Clone, Copy)]
+pub struct Runner<'a> {
+    pub engine: &'a BatchEngine,
+    pub activity: &'a Arc<Activity>,
+}
 
 fn layout(table: &Object) -> SchemaRef {
     table.columns().expect("a table has columns").layout()
@@ -36,5 +40,5 @@ fn layout(table: &Object) -> SchemaRef {
 fn contents(table: &Object, log: &Log, time: Timestamp) -> Result<Batches<Rows>> {
     let (layout, has_ids) = (layout(table), !table.kind().is_dynamic());
     let contents = Contents::new(log.parts_at(time), &layout, has_ids, Default::default())?;
-    Ok(contents.read(&(0..layout.fields().len()).collect::<Vec<_>>(), has_ids, (0, 1)))
+    Ok(contents.read(&(0..layout.fields().len()).collect::<Vec<_>>(), has_ids, 0, 1))
 }

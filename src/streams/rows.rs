@@ -6,9 +6,7 @@ use arrow::array::{
     ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
 };
 use arrow::datatypes::SchemaRef;
-use tidewell_sql::ColumnType;
-
-use crate::error::Result;
+use tidewell_types::{ColumnType, Result};
 
 /// Rows that are all deleted, or all inserted.
 #[derive(Clone)]

@@ -6,32 +6,48 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{Int64Type, Schema};
 use tidewell_sql::binder::{Origin, Table};
-use tidewell_sql::{Column, Resolved, TableDelta, arrow_schema};
+use tidewell_sql::{Resolved, TableDelta};
+use tidewell_storage::{Batches, HiddenColumns, Log, Rows, Timestamp, net_changes};
+use tidewell_types::{Column, Result, arrow_schema};
 
 use super::by_value::{self, Shape};
 use super::rows::Changed;
 use super::{Runner, by_id, contents, layout};
-use crate::catalog::{Object, State};
-use crate::error::Result;
+use crate::catalog::{CatalogSnapshot, Object};
 use crate::query::Source;
-use crate::storage::{Batches, Hidden, Log, Rows, Timestamp, net_changes};
 
-/// With no start, from no rows at all.
-type Span = (Option<Timestamp>, Timestamp);
+#[derive(Clone, Copy)]
+struct Span {
+    /// With `None`, the changes are from no rows at all.
+    after: Option<Timestamp>,
+    through: Timestamp,
+}
 
 pub struct ViewChanges {
     query: Resolved,
     span: Span,
     append_only: bool,
-    state: State,
+    state: CatalogSnapshot,
     computed: OnceLock<Vec<Changed>>,
 }
 
 impl ViewChanges {
     /// Fails for a view whose changes cannot be told from its tables'.
-    pub fn new(query: Resolved, span: Span, append_only: bool, state: &State) -> Result<Self> {
+    pub fn new(
+        query: Resolved,
+        after: Option<Timestamp>,
+        through: Timestamp,
+        append_only: bool,
+        state: &CatalogSnapshot,
+    ) -> Result<Self> {
         query.delta(&|_| Ok(TableDelta { before: None, after: None, changes: None }))?;
-        Ok(Self { query, span, append_only, state: state.clone(), computed: OnceLock::new() })
+        Ok(Self {
+            query,
+            span: Span { after, through },
+            append_only,
+            state: state.clone(),
+            computed: OnceLock::new(),
+        })
     }
 
     pub fn columns(&self) -> &[Column] {
@@ -57,17 +73,20 @@ impl ViewChanges {
                 .state
                 .snapshot
                 .log(table.id)?
-                .changes_between(self.span.0.unwrap_or(0), self.span.1);
-            for rows in parts.iter().flat_map(|part| part.read(&no_columns, Hidden::ALL)) {
+                .changes_between(self.span.after.unwrap_or(0), self.span.through);
+            for rows in parts.iter().flat_map(|part| part.read(&no_columns, HiddenColumns::ALL)) {
                 times.extend(rows?.times.iter().flatten().map(|time| *time as Timestamp));
             }
         }
-        let commits = times.into_iter().map(|time| self.between((Some(time - 1), time), runner));
+        let commits = times
+            .into_iter()
+            .map(|time| self.between(Span { after: Some(time - 1), through: time }, runner));
         Ok(commits.collect::<Result<Vec<_>>>()?.concat())
     }
 
-    fn between(&self, span: Span, (engine, activity): Runner) -> Result<Vec<Changed>> {
-        let delta = |table: &Table| self.delta_of(table, span).map_err(|error| error.detail);
+    fn between(&self, span: Span, runner: Runner) -> Result<Vec<Changed>> {
+        let Runner { engine, activity } = runner;
+        let delta = |table: &Table| self.delta_of(table, span);
         let Some(query) = self.query.delta(&delta)? else { return Ok(Vec::new()) };
         let width = self.columns().len();
         let first = |count: usize| (0..count).collect::<Vec<_>>();
@@ -81,7 +100,7 @@ impl ViewChanges {
         let shape = Shape {
             layout: arrow_schema(&query.columns[..=width]),
             key: Some(vec![width]),
-            time: span.1,
+            time: span.through,
         };
         let without_identity = |changed: Result<Changed>| {
             let changed = changed?;
@@ -94,25 +113,25 @@ impl ViewChanges {
         let object =
             self.state.objects.by_id(table.id).expect("the view was bound in this state").clone();
         let (log, append_only) = (self.state.snapshot.log(table.id)?.clone(), self.append_only);
-        let has_changes = span.0.is_none_or(|after| !log.changes_between(after, span.1).is_empty());
+        let has_changes =
+            span.after.is_none_or(|after| !log.changes_between(after, span.through).is_empty());
         let generate = move |_: &[usize]| {
-            let rows = changed_rows((&object, &log), span, append_only);
+            let rows = changed_rows(&object, &log, span, append_only);
             let rows = rows.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
-            Box::new(
-                rows.map(|rows| rows.and_then(with_ids_and_diffs).map_err(|error| error.detail)),
-            ) as _
+            Box::new(rows.map(|rows| rows.and_then(with_ids_and_diffs))) as _
         };
         Ok(TableDelta {
-            before: span.0,
-            after: (!append_only).then_some(span.1),
+            before: span.after,
+            after: (!append_only).then_some(span.through),
             changes: has_changes.then(|| Origin::Generated(Arc::new(generate))),
         })
     }
 }
 
 fn changed_rows(
-    (table, log): (&Object, &Log),
-    (after, through): Span,
+    table: &Object,
+    log: &Log,
+    Span { after, through }: Span,
     append_only: bool,
 ) -> Result<Batches<Rows>> {
     match after.map(|after| log.changes_between(after, through)) {

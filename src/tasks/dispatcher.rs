@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::select;
 use tidewell_sql::statement::{Overlap, TaskOptions};
+use tidewell_storage::activity::CANCEL_CHECK_INTERVAL;
+use tidewell_storage::background::{Background, Stop, spawn};
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::{Result, contain_panic};
 
 use super::run::GraphRun;
 use super::trigger::{Trigger, watched};
 use super::{Executor, Request, Tasks};
-use crate::activity::CANCEL_CHECK_INTERVAL;
-use crate::background::{Background, Stop, spawn};
-use crate::catalog::{Object, Objects, Path, State};
-use crate::error::{Result, contain_panic};
+use crate::catalog::{CatalogSnapshot, Object, Objects, Path};
 use crate::history::{Cause, RunState};
-use crate::storage::{Id, Timestamp};
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// How long runs are given to end when the engine stops.
@@ -208,15 +208,15 @@ impl Root {
         (request, self.next.map(|next| next.saturating_sub(now)))
     }
 
-    fn triggered(&mut self, tasks: &Tasks, state: &State) -> Plan {
+    fn triggered(&mut self, tasks: &Tasks, state: &CatalogSnapshot) -> Plan {
         if !tasks.has_room(&self.object, Overlap::Nothing) {
             return (None, None);
         }
         let (store, (failures, since)) =
             (&tasks.catalog.store, tasks.history.progress(self.object.id).failures);
         let failures = if since == self.object.task().resumed_at { failures } else { 0 };
-        let pace = (self.options.trigger_interval, failures);
-        match self.trigger.wait((&self.object, &self.watched), pace, (state, store)) {
+        let interval = self.options.trigger_interval;
+        match self.trigger.wait(&self.object, &self.watched, interval, failures, state, store) {
             Some(0) => {
                 (Some(Request::new(&self.object, Cause::Trigger, state.snapshot.time)), None)
             }

@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tidewell_sql::ObjectName;
 use tidewell_sql::statement::TaskOptions;
+use tidewell_storage::Id;
+use tidewell_types::{Code, Error, ObjectName, Result};
 
 use crate::catalog::{Object, Objects, Path};
-use crate::error::{Code, Error, Result};
-use crate::storage::Id;
 
 fn tasks(objects: &Objects) -> impl Iterator<Item = &Arc<Object>> {
     objects.iter().filter(|object| matches!(object.path, Path::Task(_)))

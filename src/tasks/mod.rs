@@ -17,13 +17,13 @@ pub use graph::{check_graph, members};
 use parking_lot::Mutex;
 use run::GraphRun;
 use tidewell_sql::statement::{Assignment, Schedule};
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::{Code, Error, Result};
 pub use trigger::watched;
 
-use crate::activity::Activity;
 use crate::catalog::{Catalog, Object};
-use crate::error::{Code, Error, Result};
 use crate::history::{Cause, Report, RunRecord, Runs};
-use crate::storage::{Id, Timestamp};
 
 const MAX_REQUESTS: usize = 1000;
 

@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::json;
 use tidewell_sql::statement::TaskOptions;
+use tidewell_storage::Id;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::background::{builder, no_thread};
+use tidewell_types::{Error, Result, contain_panic};
 
 use super::graph::{descendants, finalizer, parents};
 use super::{Executor, Job, Request, Tasks};
-use crate::activity::Activity;
-use crate::background::{builder, no_thread};
 use crate::catalog::{Edit, Object, Objects, instant};
-use crate::error::{Error, Result, contain_panic};
 use crate::history::{Cause, Report, RunRecord, RunState};
-use crate::storage::Id;
 
 const MAX_TASKS_AT_ONCE: usize = 16;
 
@@ -29,7 +29,7 @@ pub struct GraphRun {
 }
 
 /// The last record of each task that has run, with its error.
-type Ended = BTreeMap<Id, (RunRecord, Option<Error>)>;
+type FinishedRuns = BTreeMap<Id, (RunRecord, Option<Error>)>;
 
 struct Attempt<'a> {
     run: &'a GraphRun,
@@ -96,7 +96,7 @@ impl GraphRun {
             number: first,
             cause: self.request.cause,
         };
-        let mut ended: Ended = self
+        let mut ended: FinishedRuns = self
             .request
             .earlier
             .iter()
@@ -135,7 +135,7 @@ impl GraphRun {
 
 impl Attempt<'_> {
     /// Runs each task that has not ended, once all its resumed predecessors have succeeded.
-    fn run_all(&self, ended: &mut Ended) -> Result<()> {
+    fn run_all(&self, ended: &mut FinishedRuns) -> Result<()> {
         let (run, (finished, results)) = (self.run, crossbeam_channel::unbounded());
         let mut started: BTreeSet<Id> = BTreeSet::new();
         std::thread::scope(|scope| {
@@ -172,7 +172,7 @@ impl Attempt<'_> {
     fn predecessors(
         &self,
         task: &Object,
-        ended: &Ended,
+        ended: &FinishedRuns,
     ) -> Option<Vec<(Arc<Object>, Option<String>)>> {
         let root = self.run.request.root.id;
         let mut parents = parents(task, &self.run.objects);

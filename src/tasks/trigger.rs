@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tidewell_sql::parse::{self, watched_streams};
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::clock::micros;
+use tidewell_storage::{Store, Timestamp};
+use tidewell_types::Result;
 
-use crate::catalog::{Object, Path, State};
-use crate::clock::micros;
-use crate::error::Result;
-use crate::storage::{Store, Timestamp};
+use crate::catalog::{CatalogSnapshot, Object, Path};
 use crate::streams::Offset;
 
 /// Changes that a run has left are offered again after this long.
@@ -40,9 +40,12 @@ impl Trigger {
     /// one must be.
     pub fn wait(
         &mut self,
-        (root, watched): (&Object, &[Path]),
-        (least_interval, failures): (Duration, u32),
-        (state, store): (&State, &Store),
+        root: &Object,
+        watched: &[Path],
+        least_interval: Duration,
+        failures: u32,
+        state: &CatalogSnapshot,
+        store: &Store,
     ) -> Option<u64> {
         let now = store.clock.steady();
         let ended = *self.ended.get_or_insert(now);
@@ -69,7 +72,7 @@ impl Trigger {
 fn waiting(
     root: &Object,
     watched: &Arc<Object>,
-    state: &State,
+    state: &CatalogSnapshot,
     store: &Store,
 ) -> Result<Option<(Timestamp, Timestamp)>> {
     let offset = Offset::of(if root.task().is_alert { root } else { watched }, store)?;

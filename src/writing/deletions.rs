@@ -2,14 +2,13 @@
 
 use arrow::datatypes::{Schema, SchemaRef};
 use hashbrown::HashSet;
-
-use crate::error::Result;
-use crate::storage::{Hidden, Part, Rows, Store, Written, net_changes};
+use tidewell_storage::{HiddenColumns, Part, Rows, Store, Written, net_changes};
+use tidewell_types::Result;
 
 /// The retractions among `steps` of the rows that they leave no version of.
 pub fn deleted_by(steps: &[Written], layout: &SchemaRef, store: &Store) -> Result<Written> {
     let parts = || steps.iter().enumerate().flat_map(|(number, step)| step.parts(number)).collect();
-    let mut writer = store.writer(layout, Hidden::DIFFS_AND_IDS);
+    let mut writer = store.writer(layout, HiddenColumns::DIFFS_AND_IDS);
     if steps.iter().any(Written::has_retractions) {
         let staying = inserted_ids(net_changes(parts(), &Schema::empty().into())?)?;
         for rows in net_changes(parts(), layout)? {
@@ -25,7 +24,7 @@ pub fn deleted_by(steps: &[Written], layout: &SchemaRef, store: &Store) -> Resul
 /// Whether any of the deleted rows was added by one of these changes.
 pub fn includes_any(deleted: &Written, changes: &[Part]) -> Result<bool> {
     let no_columns = SchemaRef::from(Schema::empty());
-    let read = |part: &Part| part.read(&no_columns, Hidden::DIFFS_AND_IDS);
+    let read = |part: &Part| part.read(&no_columns, HiddenColumns::DIFFS_AND_IDS);
     let added = inserted_ids(changes.iter().flat_map(read))?;
     for rows in deleted.parts(0).iter().flat_map(read) {
         if rows?.ids.iter().flatten().any(|id| added.contains(id)) {

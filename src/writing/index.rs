@@ -13,11 +13,11 @@ use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
+use tidewell_storage::{Batches, Contents, LATEST, Log, Rows, Timestamp, net_changes, sqlite_code};
+use tidewell_types::{Code, Error, Result};
 
 use super::StillWanted;
 use crate::catalog::Columns;
-use crate::error::{Code, Error, Result};
-use crate::storage::{Batches, Contents, LATEST, Log, Rows, Timestamp, net_changes, sqlite_code};
 
 const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;
@@ -168,7 +168,8 @@ impl KeyIndex {
                         contents.read(
                             &(0..self.layout.fields().len()).collect::<Vec<_>>(),
                             true,
-                            (0, 1),
+                            0,
+                            1,
                         ),
                         still_wanted,
                     )?;

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::{Condvar, Mutex};
-
-use crate::activity::CANCEL_CHECK_INTERVAL;
-use crate::error::{Code, Error, Result};
-use crate::storage::Id;
+use tidewell_storage::Id;
+use tidewell_storage::activity::CANCEL_CHECK_INTERVAL;
+use tidewell_types::{Code, Error, Result};
 
 /// A transaction's number.
 pub type Owner = u64;

@@ -21,11 +21,11 @@ use locks::Locks;
 pub use locks::StillWanted;
 use parking_lot::Mutex;
 use tidewell_sql::binder::Table;
+use tidewell_storage::{Batches, Commit, HiddenColumns, Id, Rows, Written};
+use tidewell_types::{Error, Result};
 pub use transaction::Transaction;
 
 use crate::catalog::{Catalog, Columns};
-use crate::error::{Error, Result};
-use crate::storage::{Batches, Commit, Hidden, Id, Rows, Written};
 
 const INDEXES: &str = "keys";
 
@@ -135,7 +135,7 @@ fn read(written: &Written, layout: &SchemaRef) -> Batches<Rows> {
         written
             .parts(0)
             .into_iter()
-            .flat_map(move |part| part.read(&layout, Hidden::DIFFS_AND_IDS)),
+            .flat_map(move |part| part.read(&layout, HiddenColumns::DIFFS_AND_IDS)),
     )
 }
 

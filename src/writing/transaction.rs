@@ -6,17 +6,17 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use hashbrown::HashMap;
 use tidewell_sql::binder::Table;
+use tidewell_storage::{
+    Commit, HiddenColumns, Id, Part, Record, Rows, Timestamp, Written, dropped, net_changes,
+};
+use tidewell_types::{Code, Error, Result};
 
 use super::Writing;
 use super::deletions::{deleted_by, includes_any};
 use super::index::KeyIndex;
 use super::locks::{Mode, Owner, StillWanted};
-use crate::catalog::{Columns, Object, Objects, Path, State};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, Columns, Object, Objects, Path};
 use crate::scheduling::Deletion;
-use crate::storage::{
-    Commit, Hidden, Id, Part, Record, Rows, Timestamp, Written, dropped, net_changes,
-};
 use crate::streams::{Changes, Offset, Position, Runner};
 
 /// Dropping it rolls it back.
@@ -198,7 +198,7 @@ impl Transaction {
     }
 
     /// Makes a state show this transaction's own changes.
-    pub fn overlay(&self, state: &mut State) {
+    pub fn overlay(&self, state: &mut CatalogSnapshot) {
         for (table, pending) in self.tables.iter().filter(|(_, pending)| !pending.steps.is_empty())
         {
             if let Ok(log) = state.snapshot.log(*table) {
@@ -207,11 +207,17 @@ impl Transaction {
         }
     }
 
-    pub fn note_read(&mut self, table: Id, state: &State, is_by_writer: bool) {
+    pub fn note_read(&mut self, table: Id, state: &CatalogSnapshot, is_by_writer: bool) {
         self.note_read_at(table, state.snapshot.time, state, is_by_writer)
     }
 
-    fn note_read_at(&mut self, table: Id, seen: Timestamp, state: &State, is_by_writer: bool) {
+    fn note_read_at(
+        &mut self,
+        table: Id,
+        seen: Timestamp,
+        state: &CatalogSnapshot,
+        is_by_writer: bool,
+    ) {
         self.reads[1].entry(table).or_insert(Read {
             first: state.snapshot.time,
             seen,
@@ -271,7 +277,7 @@ impl Transaction {
             let first_id = store.new_row_ids(table, new.num_rows());
             let ids = (0..new.num_rows() as u32)
                 .map(|row| kept.get(&row).copied().unwrap_or(first_id + i64::from(row)));
-            let mut writer = store.writer(&layout, Hidden::DIFFS_AND_IDS);
+            let mut writer = store.writer(&layout, HiddenColumns::DIFFS_AND_IDS);
             writer.push(Rows { diffs: Some(vec![-1; kept.len()].into()), ..old })?;
             let staying = (0..new.num_rows() as u32)
                 .filter(|row| diffs.as_ref().is_none_or(|own| own[*row as usize] > 0))
@@ -286,12 +292,12 @@ impl Transaction {
     pub fn read_stream(
         &mut self,
         stream: &Object,
-        state: &State,
+        state: &CatalogSnapshot,
         consumes: bool,
         runner: Runner,
     ) -> Result<Changes> {
         if consumes {
-            self.lock_stream(stream.id, &|| runner.1.check())?;
+            self.lock_stream(stream.id, &|| runner.activity.check())?;
         }
         let stored = Offset::of(stream, &self.writing.catalog.store)?;
         let position = self
@@ -439,7 +445,7 @@ impl Transaction {
             return Ok(steps);
         }
         let layout = columns(&*self.object(table)?).layout();
-        let mut writer = self.writing.catalog.store.writer(&layout, Hidden::DIFFS_AND_IDS);
+        let mut writer = self.writing.catalog.store.writer(&layout, HiddenColumns::DIFFS_AND_IDS);
         let parts =
             steps.iter().enumerate().flat_map(|(number, step)| step.parts(number)).collect();
         net_changes(parts, &layout)?.try_for_each(|rows| writer.push(rows?))?;

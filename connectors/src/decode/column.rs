@@ -11,10 +11,11 @@ use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType, TimeUnit};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use tidewell_types::text::{
+    BinaryFormat, Calendar, Invalid, ShortNumber, Spelling, parse_boolean, parse_decimal,
+    parse_float, parse_int, parse_time, parse_written,
+};
 
-use crate::value::number::{ShortNumber, parse_decimal, parse_float, parse_int, parse_written};
-use crate::value::temporal::{Calendar, parse_time};
-use crate::value::{BinaryFormat, Invalid, Spelling, parse_boolean};
 use crate::{Error, TargetColumn};
 
 pub(super) struct ColumnBuffer {

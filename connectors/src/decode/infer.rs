@@ -7,15 +7,13 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, TimeUnit};
+use tidewell_types::text::{Calendar, Invalid, Spelling, parse_float, parse_time, parse_written};
 
 use super::input::Opened;
 use super::json::Members;
 use super::target::Target;
 use super::{Rules, TargetColumn, columnar, csv, json};
 use crate::encode::JSON_EXTENSION;
-use crate::value::number::{parse_float, parse_written};
-use crate::value::temporal::{Calendar, parse_time};
-use crate::value::{Invalid, Spelling};
 use crate::{Error, FileFormat, FileType};
 
 const MAX_COLUMNS: usize = 4096;

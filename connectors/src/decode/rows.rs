@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use tidewell_types::text::{Invalid, ShortNumber, Spelling};
 
 use super::column::ColumnBuffer;
 use super::target::Target;
@@ -12,8 +13,6 @@ use super::{
     Rejected,
 };
 use crate::Error;
-use crate::value::number::ShortNumber;
-use crate::value::{Invalid, Spelling};
 
 /// How far a record got. The error is the reason for its rejection.
 pub(super) type Outcome = Result<(), String>;

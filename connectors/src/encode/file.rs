@@ -12,11 +12,10 @@ use arrow::error::ArrowError;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression as Codec;
 use parquet::file::properties::WriterProperties;
+use tidewell_types::text::{BinaryFormat, Spelling, TimeFormat};
 
 use super::{Encoder, Encoding, JSON_EXTENSION, cell_text};
 use crate::format::{Compression, CsvFormat};
-use crate::value::temporal::TimeFormat;
-use crate::value::{BinaryFormat, Spelling};
 use crate::{Error, FileFormat, FileType};
 
 const ROW_GROUP_BYTES: usize = 64 << 20;

@@ -7,9 +7,9 @@ use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
+use tidewell_types::Result;
 
 use super::Translator;
-use crate::Result;
 use crate::binder::Table;
 use crate::functions::CAST;
 use crate::relation::{ColumnId, JoinKind, Relation};

@@ -17,13 +17,13 @@ use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::expr::{AggregateFunction, Sort, WindowFunction};
 use datafusion::logical_expr::{self as logical, Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use tidewell_types::{Bound, Result, arrow_schema};
 
 use crate::binder::Table;
 use crate::functions::{self, Collected, Collector, SortKey, Total, row_converter};
-use crate::plan::{Bound, bounds, check_recursion};
+use crate::plan::{bounds, check_recursion};
 use crate::relation::{Aggregate, ColumnId, Columns, JoinKeys, JoinKind, Relation, Window};
 use crate::scalar::Scalar;
-use crate::{Result, arrow_schema};
 
 /// What a batch plan needs of the engine that will run it.
 pub trait BatchSource {
@@ -63,7 +63,8 @@ struct Translator<'a> {
 
 pub(crate) fn translate(
     relation: &Relation,
-    (outputs, order): (&[ColumnId], &[SortKey]),
+    outputs: &[ColumnId],
+    order: &[SortKey],
     columns: &Columns,
     now_micros: u64,
     source: &mut dyn BatchSource,
@@ -133,7 +134,7 @@ impl Translator<'_> {
                     ScalarValue::iter_to_array(rows.iter().map(|row| row[index].clone()))
                 };
                 let batch = || {
-                    Ok::<_, crate::Error>(RecordBatch::try_new(
+                    Ok::<_, tidewell_types::Error>(RecordBatch::try_new(
                         self.schema(columns),
                         (0..columns.len()).map(array).collect::<Result<_, _>>()?,
                     )?)
@@ -228,9 +229,9 @@ impl Translator<'_> {
         columns: &[(ColumnId, usize)],
         bounds: Vec<Bound>,
     ) -> Result<LogicalPlan> {
-        let row_id = crate::Column {
+        let row_id = tidewell_types::Column {
             name: String::new(),
-            column_type: crate::ColumnType::Int,
+            column_type: tidewell_types::ColumnType::Int,
             nullable: true,
         };
         let numbered = table
@@ -238,7 +239,7 @@ impl Translator<'_> {
             .iter()
             .chain([&row_id])
             .zip(0..)
-            .map(|(own, at)| crate::Column { name: format!("t{at}"), ..own.clone() });
+            .map(|(own, at)| tidewell_types::Column { name: format!("t{at}"), ..own.clone() });
         let by_position = |bound: Bound| {
             let (_, position) = columns.iter().find(|(id, _)| *id == bound.column)?;
             Some(Bound { column: *position, ..bound })

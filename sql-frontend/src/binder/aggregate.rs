@@ -1,16 +1,15 @@
 //! Aggregates, each as one of the few kinds that the engines implement.
 
 use arrow::datatypes::DataType;
+use tidewell_types::{MAX_PRECISION, Result, VARIANT};
 
 use super::call::{Call, convert, wrong_count};
 use super::scope::Wanted;
 use super::select::{Sorted, sorted};
 use super::{Binder, invalid, refuse};
-use crate::Result;
 use crate::functions::{Arithmetic, Collected, Collector, SortKey, Total};
 use crate::relation::Aggregate;
 use crate::scalar::Scalar;
-use crate::types::{MAX_PRECISION, VARIANT};
 
 pub(super) const NAMES: &str = "count count_if approx_count_distinct hll sum avg min max any_value min_by max_by \
     variance var_samp variance_samp var_pop variance_pop stddev stddev_samp stddev_pop median percentile_cont \

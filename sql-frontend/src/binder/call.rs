@@ -4,6 +4,7 @@ use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{
     self, Expr, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
 };
+use tidewell_types::{Code, ColumnType, Error, MAX_PRECISION, Result, VARIANT, suggest};
 
 use super::scope::{Named, Scope};
 use super::{
@@ -11,10 +12,9 @@ use super::{
     shorthand, window,
 };
 use crate::functions::{Builtin, Remote, builtin, builtin_names, date_part_name, type_of_kind};
+use crate::parse;
 use crate::scalar::{Function, Scalar};
 use crate::statement::FunctionDefinition;
-use crate::types::{MAX_PRECISION, VARIANT};
-use crate::{Code, ColumnType, Error, Result, parse, suggest};
 
 /// Where each function that takes a part of a date, which needs no quotes, takes it.
 const PART_POSITIONS: [(&str, usize); 3] = [
@@ -141,10 +141,10 @@ impl Binder<'_> {
                 _ => self.bind(argument)?,
             });
         }
-        if let Some(function) =
+        if let Some((function, result)) =
             environment::FUNCTIONS.into_iter().find(|(own, _)| *own == call.name)
         {
-            return self.ask_session(function, spread);
+            return self.ask_session(function, result, spread);
         } else if environment::SYSTEM_PROCEDURES.contains(&call.name.as_str()) {
             let name = call.name.to_uppercase();
             return Err(Error::new(
@@ -297,7 +297,7 @@ pub(super) fn convert(value: Scalar, kind: &str) -> Result<Scalar> {
             let wanted = if kind == "moment" { "date or time" } else { kind };
             Error::new(
                 Code::TypeMismatch,
-                format!("a {wanted} is needed, not {}", crate::types::type_name(&given)),
+                format!("a {wanted} is needed, not {}", tidewell_types::type_name(&given)),
             )
         })?,
     };

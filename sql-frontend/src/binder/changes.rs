@@ -5,11 +5,12 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast::{
     self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, TableVersion,
 };
+use tidewell_types::{ColumnType, Name, Result};
 
 use super::from::Source;
 use super::{Binder, Stored, Table, invalid, lower};
+use crate::parse;
 use crate::scalar::{Comparison, Scalar};
-use crate::{ColumnType, Name, Result, parse};
 
 /// Snowflake's three, which `*` puts last, and ClickZetta's, which it puts first.
 pub const CHANGE_COLUMNS: [(&str, ColumnType); 6] = [

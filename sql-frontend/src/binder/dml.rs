@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
+use tidewell_types::{Code, ColumnType, Error, Name, Result, suggest};
 
 use super::scope::{Named, Scope};
 use super::{Binder, Bound, Table, at, check_width};
+use crate::Resolved;
 use crate::relation::{JoinKind, Relation};
 use crate::scalar::{Comparison, Scalar};
 use crate::statement::{Change, InsertMany, NewRow, Pairing, Query, RowAction};
-use crate::{Code, ColumnType, Error, Name, Resolved, Result, suggest};
 
 impl Table {
     /// The positions of the named columns; of every column, if none is named.
@@ -178,7 +179,7 @@ impl Binder<'_> {
                                 binder.bind_condition(condition)
                             })?;
                         choices.push((condition.only_if(applies)?, Scalar::constant(number)));
-                        rows.push(binder.row_after(table, &clause.action, (&old, &known_as))?);
+                        rows.push(binder.row_after(table, &clause.action, &old, &known_as)?);
                         Ok(())
                     })?;
                 }
@@ -220,7 +221,8 @@ impl Binder<'_> {
         &mut self,
         table: &Table,
         action: &RowAction,
-        (old, known_as): (&[Scalar], &[String]),
+        old: &[Scalar],
+        known_as: &[String],
     ) -> Result<Option<Vec<Scalar>>> {
         let assignments = match action {
             RowAction::Delete => return Ok(None),

@@ -8,13 +8,13 @@ use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArguments, TableVersion,
 };
+use tidewell_types::{Code, ColumnType, Error, Name, Result, SchemaName};
 
 use super::from::Source;
 use super::scope::Scope;
 use super::{Binder, Table, invalid, lower, name_of};
 use crate::functions::Remote;
 use crate::scalar::{Function, ParameterType, Scalar};
-use crate::{Code, ColumnType, Error, Name, Result, SchemaName};
 
 /// The scalar functions that a session answers. Each takes constants.
 pub(super) const FUNCTIONS: [(&str, ColumnType); 20] = [
@@ -236,7 +236,8 @@ impl<'a> Binder<'a> {
 
     pub(super) fn ask_session(
         &mut self,
-        (function, result): (&str, ColumnType),
+        function: &str,
+        result: ColumnType,
         arguments: Vec<Scalar>,
     ) -> Result<Scalar> {
         let name = function.to_uppercase();

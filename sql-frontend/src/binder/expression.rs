@@ -8,11 +8,12 @@ use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, Expr, JsonPathElem, UnaryOperator, Value,
 };
+use tidewell_types::{Code, ColumnType, Error, Result};
 
 use super::{Binder, at, cast_to_column, invalid, lower, refuse, too_complex};
 use crate::functions::{Arithmetic, date_part_name, number_literal};
 use crate::scalar::{Comparison, Function, Scalar, comparable};
-use crate::{Code, ColumnType, Error, Result};
+use crate::sql_types;
 
 /// Some rewrites repeat an operand, so nesting them could double an expression at each level.
 const MAX_PARTS: usize = 200_000;
@@ -79,7 +80,7 @@ impl Binder<'_> {
             Expr::Value(literal) => Scalar::constant(constant(&literal.value)?),
             Expr::TypedString(typed) => cast_to_column(
                 Scalar::constant(constant(&typed.value.value)?),
-                ColumnType::from_sql(&typed.data_type)?,
+                sql_types::column_type(&typed.data_type)?,
             )?,
             Expr::Interval(interval) => self.interval(interval)?,
             Expr::Nested(inner) => self.bind(inner)?,
@@ -153,7 +154,7 @@ impl Binder<'_> {
             }
             Expr::Cast { kind, expr, data_type, format } => {
                 refuse([(format.is_some(), "FORMAT in a cast")])?;
-                let (value, to) = (self.bind(expr)?, ColumnType::from_sql(data_type)?);
+                let (value, to) = (self.bind(expr)?, sql_types::column_type(data_type)?);
                 let value = self.ready_for(value, to);
                 match (kind, to.max_chars()) {
                     (ast::CastKind::Cast | ast::CastKind::DoubleColon, _) => {
@@ -259,7 +260,7 @@ impl Binder<'_> {
                 self.call(&name, Vec::new())
             }
             "current_user" | "current_role" | "current_schema" => {
-                self.ask_session((&name, ColumnType::TEXT), Vec::new())
+                self.ask_session(&name, ColumnType::TEXT, Vec::new())
             }
             _ => self.bare_local(&name).ok_or(error),
         })
@@ -357,7 +358,7 @@ impl Binder<'_> {
             (Some(how), Expr::Subquery(query)) => (how, query),
             (Some(Comparison::Equal), array) => {
                 let arguments =
-                    vec![self.bind(left)?, self.bind(array)?.cast(&crate::types::VARIANT)?];
+                    vec![self.bind(left)?, self.bind(array)?.cast(&tidewell_types::VARIANT)?];
                 let any = self.expand(
                     "a IN (SELECT STRIP_NULL_VALUE(value) FROM TABLE(FLATTEN(INPUT => b)))",
                     arguments,

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor};
+use tidewell_types::{Error, Result};
 
 use super::scope::{Named, Scope};
 use super::{
     Binder, Bound, Dependency, Stored, Table, at, check_width, invalid, lower, name_of, refuse,
 };
 use crate::functions::{SortKey, WindowCall, WindowFunction};
+use crate::parse;
 use crate::relation::{ColumnId, JoinKind, Relation, Window};
 use crate::scalar::{Comparison, Scalar};
-use crate::{Error, Result, parse};
 
 pub(super) struct Source {
     pub relation: Relation,
@@ -167,7 +168,8 @@ impl Binder<'_> {
                         self.pivot(
                             source,
                             aggregate_functions,
-                            (value_column, value_source),
+                            value_column,
+                            value_source,
                             default_on_null.as_ref(),
                         )?,
                         alias,
@@ -178,7 +180,7 @@ impl Binder<'_> {
                         self.bind_table(table, earlier)?,
                         matches!(null_inclusion, Some(ast::NullInclusion::IncludeNulls)),
                     );
-                    (self.unpivot(source, (name, value), columns, keeps_nulls)?, alias)
+                    (self.unpivot(source, name, value, columns, keeps_nulls)?, alias)
                 }
                 TableFactor::MatchRecognize { .. } => {
                     return Err(Error::unsupported("MATCH_RECOGNIZE"));

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::kernels::boolean::not;
+use tidewell_types::{Column, Result};
 
 use super::from::Source;
 use super::row::{RowExpression, bind, within};
@@ -13,7 +14,7 @@ use crate::plan::only_grows;
 use crate::relation::{ColumnId, Relation};
 use crate::scalar::{Comparison, Scalar};
 
-use crate::{Column, Resolved, Result};
+use crate::Resolved;
 
 /// The rows that FROZEN WHERE names. One for which its condition is NULL is not among them.
 #[derive(Clone)]

@@ -32,16 +32,17 @@ use query::Cte;
 pub use row::{RowExpression, converted};
 use scope::Scope;
 pub use source::Sources;
+use tidewell_types::{
+    Code, Column, ColumnType, Error, Name, ObjectName, Result, SchemaName, type_name,
+};
 
+use crate::Resolved;
 use crate::functions::SortKey;
+use crate::location::start_of;
 use crate::plan::TableId;
 use crate::relation::{ColumnId, Columns, Relation};
 use crate::scalar::{ParameterType, Scalar};
 use crate::statement::{ColumnDefinition, FunctionDefinition, Query};
-use crate::types::type_name;
-use crate::{
-    Code, Column, ColumnType, Error, Location, Name, ObjectName, Resolved, Result, SchemaName,
-};
 
 /// Views, functions and WITH queries are bound again at each use, which can multiply.
 const MAX_COLUMNS: usize = 500_000;
@@ -364,7 +365,7 @@ fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
 
 /// Gives an error the place of `node`, unless it has a more exact one.
 fn at(node: &impl Spanned) -> impl Fn(Error) -> Error {
-    |error| if error.location.is_some() { error } else { error.at(Location::of(node.span())) }
+    |error| if error.location.is_some() { error } else { error.at(start_of(node.span())) }
 }
 
 fn lower(identifier: &ast::Ident) -> String {
@@ -378,7 +379,7 @@ fn name_of(name: &ast::ObjectName) -> Result<Name> {
         && let Some(text) = text.value.clone().into_string()
     {
         return crate::parse::name(&text)
-            .map(|parsed| Name { location: Location::of(name.span()), ..parsed });
+            .map(|parsed| Name { location: start_of(name.span()), ..parsed });
     }
     let parts = name.0.iter().map(|part| {
         part.as_ident()
@@ -389,6 +390,6 @@ fn name_of(name: &ast::ObjectName) -> Result<Name> {
         |part: String| if part.is_empty() { SchemaName::PUBLIC.to_owned() } else { part };
     Ok(Name {
         parts: parts.map(|part| part.map(or_public)).collect::<Result<_>>()?,
-        location: Location::of(name.span()),
+        location: start_of(name.span()),
     })
 }

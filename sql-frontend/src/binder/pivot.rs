@@ -1,20 +1,21 @@
 //! PIVOT, as aggregates with filters, and UNPIVOT, as a union.
 
 use datafusion::sql::sqlparser::ast::{self, Expr, ExprWithAlias, PivotValueSource};
+use tidewell_types::{Error, Result};
 
 use super::from::Source;
 use super::scope::{Named, Scope, Wanted};
 use super::{Binder, invalid, lower};
 use crate::relation::Relation;
 use crate::scalar::{Scalar, unify};
-use crate::{Error, Result};
 
 impl Binder<'_> {
     pub(super) fn pivot(
         &mut self,
         source: Source,
         aggregates: &[ExprWithAlias],
-        (tested, values): (&[Expr], &PivotValueSource),
+        tested: &[Expr],
+        values: &PivotValueSource,
         default: Option<&Expr>,
     ) -> Result<Source> {
         let ([tested], PivotValueSource::List(values)) = (tested, values) else {
@@ -77,7 +78,8 @@ impl Binder<'_> {
     pub(super) fn unpivot(
         &mut self,
         source: Source,
-        (name, value): (&ast::Ident, &Expr),
+        name: &ast::Ident,
+        value: &Expr,
         listed: &[ExprWithAlias],
         keeps_nulls: bool,
     ) -> Result<Source> {

@@ -4,14 +4,15 @@ use std::rc::Rc;
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{self, LimitClause, SetExpr, SetOperator, SetQuantifier};
+use tidewell_types::{Error, Result};
 
 use super::from::Source;
 use super::scope::Scope;
 use super::{Binder, Bound, at, check_width, invalid, lower, refuse};
 use crate::functions::{Arithmetic, Total};
+use crate::location::start_of;
 use crate::relation::{Aggregate, ColumnId, Relation};
 use crate::scalar::{Comparison, Scalar, common_type, unify};
-use crate::{Error, Result};
 
 /// How often the types of a recursion may widen before they must have settled.
 const MAX_WIDENINGS: usize = 40;
@@ -135,7 +136,7 @@ impl Binder<'_> {
             let mut by_column = vec![Vec::new(); width];
             for row in &values.rows {
                 check_width(width, row.content.len())
-                    .map_err(|error| error.at(crate::Location::of(row.opening_token.0.span)))?;
+                    .map_err(|error| error.at(start_of(row.opening_token.0.span)))?;
                 for (index, value) in row.content.iter().enumerate() {
                     by_column[index].push(match defaults {
                         Some(defaults) => binder.assigned(value, &defaults[index])?,
@@ -336,13 +337,13 @@ impl Binder<'_> {
             Ok(bound)
         };
         // As in Snowflake, RECURSIVE may be left out where the name can mean nothing else.
-        let name = crate::Name { parts: vec![cte.name.clone()], location: None }
+        let name = tidewell_types::Name { parts: vec![cte.name.clone()], location: None }
             .as_object(&self.current)?;
         let may_recurse = cte.is_recursive
             || self
                 .catalog
                 .relation(&name, None, self.innermost)
-                .is_err_and(|error| error.code != crate::Code::Forbidden)
+                .is_err_and(|error| error.code != tidewell_types::Code::Forbidden)
                 && self.ctes.iter().all(|other| other.name != cte.name);
         let mentions_itself = |step: &SetExpr| {
             ast::visit_relations(step, |table| match super::name_of(table) {

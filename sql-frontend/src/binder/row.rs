@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::ScalarValue;
+use tidewell_types::{Column, ColumnType, Error, ObjectName, Result, SchemaName};
 
 use super::scope::Scope;
 use super::{Binder, Catalog, Dependencies, Stored, Table, cast_to_column, invalid};
 use crate::scalar::Scalar;
 
-use crate::{Column, ColumnType, Error, ObjectName, Result, SchemaName, parse};
+use crate::parse;
 
 /// It knows the row's columns by their positions.
 #[derive(Clone)]

@@ -7,12 +7,12 @@
 use std::collections::BTreeMap;
 
 use datafusion::sql::sqlparser::ast;
+use tidewell_types::{Code, Error, Result, suggest};
 
 use super::{Binder, invalid, too_complex};
 use crate::functions::{SortKey, WindowCall};
 use crate::relation::{Aggregate, ColumnId, JoinKind, Relation, Window};
 use crate::scalar::{Comparison, Scalar};
-use crate::{Code, Error, Result, suggest};
 
 const MAX_OPERATORS: usize = 20_000;
 

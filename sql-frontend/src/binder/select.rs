@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use arrow::array::StringArray;
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{self, Expr, GroupByExpr, OrderByKind, SelectItem};
+use tidewell_types::{Code, Error, Result};
 
 use super::scope::{Named, Scope, Wanted};
 use super::{Binder, Bound, at, invalid, lower, name_of, refuse};
 use crate::functions::SortKey;
 use crate::relation::{ColumnId, Relation};
 use crate::scalar::Scalar;
-use crate::{Code, Error, Result};
 
 const MAX_GROUPING_SETS: usize = 256;
 

@@ -1,12 +1,12 @@
 //! Functions that are short for other SQL.
 
 use arrow::datatypes::DataType;
+use tidewell_types::{ColumnType, Result};
 
 use super::call::convert;
 use super::{Binder, invalid};
 use crate::functions::{NOW, date_part_name};
 use crate::scalar::{Comparison, Scalar, unify};
-use crate::{ColumnType, Result};
 
 /// Names, the number of arguments, and the SQL, in which the arguments are `a`, `b` and so on.
 const DEFINITIONS: &[(&str, usize, &str)] = &[
@@ -187,7 +187,7 @@ impl Binder<'_> {
                         name.to_uppercase()
                     ))
                 })?;
-                let to = crate::types::number(
+                let to = crate::sql_types::number(
                     digits.first().map_or(38, |precision| *precision as u64),
                     digits.get(1).copied().unwrap_or(0),
                 )?;

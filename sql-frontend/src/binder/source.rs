@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast;
+use tidewell_types::{ColumnType, Result};
 
 use super::from::Source;
 use super::{Binder, Table};
 use crate::scalar::Scalar;
 use crate::statement::{self, Query};
-use crate::{ColumnType, Resolved, Result, parse};
+use crate::{Resolved, parse};
 
 /// Gives the table for a source, whose statement names its fields up to `$n`.
 pub type Sources<'a> = &'a dyn Fn(statement::Source, usize) -> Result<Table>;

@@ -2,10 +2,10 @@
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast;
+use tidewell_types::Result;
 
 use super::scope::Wanted;
 use super::{Binder, Bound, invalid};
-use crate::Result;
 use crate::functions::Total;
 use crate::relation::{Aggregate, ColumnId, JoinKind, Relation};
 use crate::scalar::{Comparison, Scalar};
@@ -112,7 +112,7 @@ impl Binder<'_> {
         let pairs = pairs.collect::<Result<Vec<_>>>()?;
         let (is_true, is_unknown) = match (&pairs[..], how) {
             ([pair], _) if let Some((tested, _, value)) = pair.as_comparison() => {
-                self.any_value(rows, (tested, how, value))?
+                self.any_value(rows, tested, how, value)?
             }
             ([_], _) | (_, Comparison::Equal | Comparison::NotEqual) => {
                 let test = if how == Comparison::NotEqual {
@@ -131,7 +131,9 @@ impl Binder<'_> {
     fn any_value(
         &mut self,
         rows: Relation,
-        (tested, how, value): (&Scalar, Comparison, &Scalar),
+        tested: &Scalar,
+        how: Comparison,
+        value: &Scalar,
     ) -> Result<(Scalar, Scalar)> {
         let count = |column| Aggregate::Total { function: Total::Count, column, distinct: false };
         let (row, results) = self.summary(

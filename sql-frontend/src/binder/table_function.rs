@@ -2,6 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr};
+use tidewell_types::{Code, ColumnType, Error, Result, suggest};
 
 use super::from::Source;
 use super::scope::{Named, Scope};
@@ -9,7 +10,6 @@ use super::{Binder, invalid, lower, name_of};
 use crate::functions::{FLATTEN_FIELDS, WindowCall, WindowFunction, type_of_kind};
 use crate::relation::{JoinKind, Relation, Window};
 use crate::scalar::Scalar;
-use crate::{Code, ColumnType, Error, Result, suggest};
 
 const NAMES: [&str; 7] =
     ["TABLE_CHANGES", "FLATTEN", "SPLIT_TO_TABLE", "GENERATOR", "TUMBLE", "HOP", "SESSION"];
@@ -38,21 +38,21 @@ impl Binder<'_> {
                     Scalar::constant("BOTH"),
                 ];
                 let written = given(&["input", "path", "outer", "recursive", "mode"], 1)?;
-                let values = self.scoped(Scope::default(), |binder| {
+                let (source, arguments) = self.scoped(Scope::default(), |binder| {
                     let values = written.into_iter().zip(defaults).map(|(written, default)| {
                         written.map_or(Ok(default), |written| binder.bind(written))
                     });
                     let values = values.collect::<Result<Vec<_>>>()?;
                     binder.provide(Relation::one_row(), &values)
                 })?;
-                if values.1[0].data_type() == DataType::Utf8 {
+                if arguments[0].data_type() == DataType::Utf8 {
                     return Err(Error::new(
                         Code::TypeMismatch,
                         "FLATTEN needs a VARIANT, not VARCHAR",
                     )
                     .with_hint("use PARSE_JSON first".to_owned()));
                 }
-                self.flatten(values).map(|flat| self.with_seq(flat))
+                self.flatten(source, arguments).map(|flat| self.with_seq(flat))
             }
             "SPLIT_TO_TABLE" => {
                 let written = given(&["string", "delimiter"], 2)?;
@@ -71,7 +71,7 @@ impl Binder<'_> {
                     Scalar::constant(false),
                     Scalar::constant("BOTH"),
                 ];
-                let flat = self.flatten((source, [parts, options.to_vec()].concat()))?;
+                let flat = self.flatten(source, [parts, options.to_vec()].concat())?;
                 let parts = self.derive(
                     flat,
                     &[("index", "index + 1"), ("value", "value::VARCHAR")],
@@ -175,8 +175,8 @@ impl Binder<'_> {
         }
     }
 
-    fn flatten(&mut self, (source, arguments): (Relation, Vec<Scalar>)) -> Result<Source> {
-        let input = arguments[0].clone().cast(&crate::types::VARIANT)?;
+    fn flatten(&mut self, source: Relation, arguments: Vec<Scalar>) -> Result<Source> {
+        let input = arguments[0].clone().cast(&tidewell_types::VARIANT)?;
         let top = self.call("get_path", vec![input, arguments[1].clone()])?;
         let list = self.call("$flatten", arguments)?;
         let (relation, element) = self.unnest(source, list);

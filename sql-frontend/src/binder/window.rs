@@ -2,6 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{self, WindowFrameBound, WindowFrameUnits};
+use tidewell_types::{Error, Result};
 
 use super::call::{Call, is_built_in, unknown_function, wrong_count};
 use super::scope::Wanted;
@@ -12,7 +13,6 @@ use crate::functions::{
 };
 use crate::relation::{Aggregate, ColumnId};
 use crate::scalar::{Scalar, unify};
-use crate::{Error, Result};
 
 pub(super) const NAMES: &str = "row_number rank dense_rank percent_rank cume_dist ntile lag lead first_value last_value \
     nth_value ratio_to_report conditional_true_event conditional_change_event";

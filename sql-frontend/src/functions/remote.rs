@@ -9,10 +9,9 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use tidewell_types::{Result, VARIANT};
 
 use super::canonical_variants;
-use crate::Result;
-use crate::types::VARIANT;
 
 /// Takes each row's arguments as a JSON array, and gives each row's value as JSON.
 pub type RemoteCall = dyn Fn(&[&str]) -> Result<Vec<Option<String>>> + Send + Sync;

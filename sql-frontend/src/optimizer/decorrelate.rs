@@ -5,9 +5,10 @@
 //! right side's leaves and carried up through each operator, so that the right side gives its rows
 //! for every value at once; the two sides are then joined on those values, NULL matching NULL.
 
+use tidewell_types::{Code, Error, Result};
+
 use crate::relation::{Aggregate, ColumnId, Columns, JoinKind, Relation};
 use crate::scalar::{Comparison, Scalar};
-use crate::{Code, Error, Result};
 
 /// Copies of a domain's source can multiply, so their size is bounded.
 const MAX_OPERATORS: usize = 20_000;
@@ -225,7 +226,7 @@ impl Domain<'_> {
             }
             Relation::Limit { input, order, offset, count } => {
                 let (input, carried) = self.push(*input)?;
-                (input.limit_each(carried.clone(), order, (offset, count), self.columns)?, carried)
+                (input.limit_each(carried.clone(), order, offset, count, self.columns)?, carried)
             }
             Relation::Union { inputs, columns } => {
                 let common = self.fresh();

@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::Result;
+use tidewell_types::Result;
+
 use crate::relation::{ColumnId, JoinKind, Relation};
 use crate::scalar::{Comparison, Function, Scalar};
 

@@ -8,7 +8,8 @@ mod prune;
 mod pushdown;
 mod split_aggregates;
 
-use crate::Result;
+use tidewell_types::Result;
+
 use crate::relation::{ColumnId, Columns, Relation};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::Result;
+use tidewell_types::Result;
+
 use crate::relation::{Aggregate, ColumnId, Columns, JoinKind, Relation};
 use crate::scalar::Scalar;
 

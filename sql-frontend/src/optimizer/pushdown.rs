@@ -1,6 +1,7 @@
 //! Moves each condition as near to the scans as it can go, in the order in which it was written.
 
-use crate::Result;
+use tidewell_types::Result;
+
 use crate::relation::{ColumnId, Columns, JoinKind, Relation, Window};
 use crate::scalar::{Comparison, Scalar};
 

@@ -8,9 +8,9 @@
 use std::collections::BTreeSet;
 
 use arrow::datatypes::DataType;
+use tidewell_types::Result;
 
 use super::join_order::{FEWEST_ROWS, rows};
-use crate::Result;
 use crate::functions::Total;
 use crate::relation::{Aggregate, ColumnId, Columns, JoinKeys, JoinKind, Relation};
 use crate::scalar::Scalar;

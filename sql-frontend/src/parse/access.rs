@@ -1,13 +1,13 @@
 //! GRANT and REVOKE, a user's options and tokens, and what shows them.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::{Cursor, function_parameters, object_kind};
 use crate::statement::{
     Access, Grant, Grantee, Grants, Named, ObjectKind, Privilege, Securable, Setting, Statement,
     TokenAction,
 };
-use crate::{Code, Error, Name, Result};
 
 const PRIVILEGES: [(&str, Privilege); 10] = [
     ("SELECT", Privilege::Select),

@@ -1,12 +1,12 @@
 //! ALTER and COMMENT.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::columns::{column, column_type, default_expression};
 use super::settings::Settings;
 use super::{Cursor, function_parameters, object_kind, session, tasks};
 use crate::statement::{Alter, Alteration, ColumnChange, ObjectKind, Setting, Statement};
-use crate::{Code, Error, Name, Result};
 
 /// Reads what follows `ALTER`.
 pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {

@@ -2,11 +2,11 @@
 
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::{Code, Error, Result};
 
 use super::columns::column_type;
 use super::{Cursor, Unparsed, selecting};
 use crate::statement::{Action, Block, Declared, Operand, Query, Repetition, Rows, Step};
-use crate::{Code, Error, Result};
 
 const USER_EXCEPTION_CODE: i64 = -20000;
 
@@ -56,11 +56,11 @@ fn action(cursor: &mut Cursor) -> Result<Action> {
     } else if cursor.eat("LET") {
         declaration(cursor)?
     } else if cursor.eat("IF") {
-        branches(cursor, None, ("ELSEIF", "END IF"))?
+        branches(cursor, None, "ELSEIF", "END IF")?
     } else if cursor.eat("CASE") {
         let subject = (!cursor.is_word(0, "WHEN")).then(|| cursor.expression()).transpose()?;
         cursor.expect("WHEN")?;
-        branches(cursor, subject, ("WHEN", "END")).inspect(|_| _ = cursor.eat("CASE"))?
+        branches(cursor, subject, "WHEN", "END").inspect(|_| _ = cursor.eat("CASE"))?
     } else if let Some((how, body)) = repetition(cursor)? {
         Action::Loop { how, body, label: optional(cursor, Cursor::identifier)? }
     } else if cursor.eat("BREAK") || cursor.eat("EXIT") {
@@ -166,11 +166,7 @@ fn exception(cursor: &mut Cursor, name: &str) -> Result<Declared> {
 }
 
 /// With a `subject`, each branch has a value for it in place of a condition.
-fn branches(
-    cursor: &mut Cursor,
-    subject: Option<Expr>,
-    (next, end): (&str, &str),
-) -> Result<Action> {
+fn branches(cursor: &mut Cursor, subject: Option<Expr>, next: &str, end: &str) -> Result<Action> {
     let mut branches = Vec::new();
     while branches.is_empty() || cursor.eat(next) {
         let condition =

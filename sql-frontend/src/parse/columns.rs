@@ -2,10 +2,11 @@
 
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::{Code, ColumnType, Error, Name, Result};
 
 use super::Cursor;
+use crate::sql_types;
 use crate::statement::{ColumnDefault, ColumnDefinition};
-use crate::{Code, ColumnType, Error, Name, Result};
 
 enum Item {
     Column(ColumnDefinition),
@@ -139,6 +140,6 @@ fn auto_increment(cursor: &mut Cursor) -> Result<ColumnDefault> {
 
 pub(super) fn column_type(cursor: &mut Cursor) -> Result<ColumnType> {
     let location = cursor.location();
-    ColumnType::from_sql(&cursor.delegate(Parser::parse_data_type)?)
+    sql_types::column_type(&cursor.delegate(Parser::parse_data_type)?)
         .map_err(|error| error.at(location))
 }

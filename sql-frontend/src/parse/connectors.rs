@@ -1,11 +1,11 @@
 //! What follows the name and the settings of a sink, or of a pipe from another database.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::{Code, Error, Result};
 
 use super::settings::Settings;
 use super::{Cursor, source};
-use crate::statement::{Capture, Outlet, Sink};
-use crate::{Code, Error, Result};
+use crate::statement::{Capture, Sink, SinkTarget};
 
 /// `FROM table INTO {KIND(options) | @stage [FILE_FORMAT = ...]} [KEY (columns)]`, with settings among them.
 pub(super) fn sink(cursor: &mut Cursor, settings: &mut Settings) -> Result<Sink> {
@@ -14,20 +14,22 @@ pub(super) fn sink(cursor: &mut Cursor, settings: &mut Settings) -> Result<Sink>
     cursor.expect("INTO")?;
     let location = cursor.location();
     let mut outlet = match cursor.peek() {
-        Token::Word(_) => Outlet::System(cursor.identifier()?.to_uppercase(), cursor.options()?),
-        Token::SingleQuotedString(_) => Outlet::Stage(cursor.string()?, None),
+        Token::Word(_) => {
+            SinkTarget::System(cursor.identifier()?.to_uppercase(), cursor.options()?)
+        }
+        Token::SingleQuotedString(_) => SinkTarget::Stage(cursor.string()?, None),
         _ => cursor
             .expect_token(&Token::AtSign)
-            .map(|()| Outlet::Stage(format!("@{}", cursor.adjoining_text()), None))?,
+            .map(|()| SinkTarget::Stage(format!("@{}", cursor.adjoining_text()), None))?,
     };
-    if let Outlet::Stage(reference, _) = &outlet {
+    if let SinkTarget::Stage(reference, _) = &outlet {
         source::stage(reference).map_err(|error| error.at(location))?;
     }
     let mut key = Vec::new();
     loop {
         if key.is_empty() && cursor.eat("KEY") {
             key = cursor.parenthesised(Cursor::name)?;
-        } else if let Outlet::Stage(_, format @ None) = &mut outlet
+        } else if let SinkTarget::Stage(_, format @ None) = &mut outlet
             && cursor.eat("FILE_FORMAT")
         {
             cursor.expect_token(&Token::Eq)?;

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::{Error, Result};
 
 use super::Cursor;
 use super::source::{file_format, files, source};
 use crate::statement::{
     Copy, CopyOptions, FileAction, Input, Matching, OnError, Statement, Unload, Validation,
 };
-use crate::{Error, Result};
 
 const OPTIONS: [&str; 16] = [
     "FILE_FORMAT",

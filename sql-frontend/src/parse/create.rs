@@ -2,6 +2,7 @@
 
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::{Code, Error, Result};
 
 use super::columns::columns;
 use super::settings::Settings;
@@ -10,7 +11,6 @@ use crate::statement::{
     ColumnDefinition, Create, Definition, DynamicTable, IfExists, ObjectKind, Setting, Stream,
     StreamOptions, Version,
 };
-use crate::{Code, Error, Result};
 
 /// Reads what follows `CREATE`.
 pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {

@@ -6,14 +6,14 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan};
+use tidewell_types::{Code, Error, Location, Name, Result, as_fact, suggest};
 
 use super::Unparsed;
 use super::dialect::Dialect;
 use super::script::{Place, variable_name};
 use super::split::{end_of_statement, starts_steps};
-use crate::error::as_fact;
+use crate::location::start_of;
 use crate::statement::{Options, Query, Written};
-use crate::{Code, Error, Location, Name, Result, suggest};
 
 const MAX_NESTING: usize = 200;
 /// An error names no more than this many things that could have come next.
@@ -40,7 +40,8 @@ pub(super) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(
-        (text, origin): (&'a str, Place),
+        text: &'a str,
+        origin: Place,
         mut tokens: Vec<TokenWithSpan>,
         bound: Vec<tokenizer::Location>,
     ) -> Self {
@@ -54,7 +55,7 @@ impl<'a> Cursor<'a> {
 
     pub fn location(&self) -> Option<Location> {
         let end = Location { line: self.end.line, column: self.end.column };
-        Location::of(self.parser.peek_token_ref().span).or(Some(end))
+        start_of(self.parser.peek_token_ref().span).or(Some(end))
     }
 
     pub fn peek(&self) -> &Token {

@@ -4,12 +4,12 @@ use datafusion::sql::sqlparser::ast::{Expr, TableWithJoins};
 use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::Cursor;
 use crate::statement::{
     Branch, Change, Clause, Insert, InsertMany, NewRow, Pairing, Query, RowAction, Statement,
 };
-use crate::{Code, Error, Name, Result};
 
 pub(super) fn insert(cursor: &mut Cursor) -> Result<Statement> {
     let overwrites = cursor.eat("OVERWRITE");

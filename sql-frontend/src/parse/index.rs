@@ -1,8 +1,9 @@
 //! CREATE INDEX, DROP INDEX and SHOW INDEXES.
 
+use tidewell_types::{Error, Result};
+
 use super::Cursor;
 use crate::statement::Index;
-use crate::{Error, Result};
 
 /// `None` if the statement is another.
 pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<Index>> {
@@ -36,7 +37,7 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<Index>> {
     }))
 }
 
-fn table(cursor: &mut Cursor) -> Result<crate::Name> {
+fn table(cursor: &mut Cursor) -> Result<tidewell_types::Name> {
     let _ = cursor.eat("DYNAMIC TABLE") || cursor.eat("TABLE");
     cursor.name()
 }

@@ -2,10 +2,10 @@
 //! block before it runs.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::Name;
 
 use super::split::is_word;
 use super::tokens::tokenize;
-use crate::Name;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mention {

@@ -39,10 +39,10 @@ pub use settings::duration;
 pub(crate) use source::folded_source;
 pub use source::stage;
 pub use tasks::watched_streams;
+use tidewell_types::{Code, ColumnType, Error, Name, Result};
 pub use unparsed::{Parsed, Unparsed};
 
 use crate::statement::{Access, Block, Copy, Drop, IntegrationKind, ObjectKind, Query, Statement};
-use crate::{Code, ColumnType, Error, Name, Result};
 
 /// Reads a stored query again.
 pub fn query(text: &str) -> Result<Query> {
@@ -103,6 +103,11 @@ pub fn quoted_text(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', "''"))
 }
 
+/// A name of one to three parts, as SQL would have it written.
+pub fn quoted_path(name: &Name) -> String {
+    name.parts.iter().map(|part| quoted_name(part)).collect::<Vec<_>>().join(".")
+}
+
 /// One part of a name, in quotes if it needs them.
 pub fn quoted_name(name: &str) -> String {
     const OPENING_WORDS: [&str; 9] =
@@ -132,7 +137,7 @@ fn selecting(values: impl IntoIterator<Item = Expr>) -> Result<Query> {
 fn whole<T>(text: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
     let Unparsed { text, tokens, bound } = single(text, &[])?;
     let origin = script::Place::start(tokens[0].span.start);
-    let mut cursor = Cursor::new((&text, origin), tokens, bound);
+    let mut cursor = Cursor::new(&text, origin, tokens, bound);
     let parsed = read(&mut cursor)?;
     cursor.expect_end()?;
     Ok(parsed)

@@ -4,15 +4,16 @@ use datafusion::sql::sqlparser::ast::{
     self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments,
 };
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::{Code, Column, Error, Name, Result};
 
 use super::columns::{column_type, default_expression};
 use super::settings::Settings;
 use super::{Cursor, block, object_kind, selecting};
 use crate::binder::SYSTEM_PROCEDURES;
+use crate::location::start_of;
 use crate::statement::{
     Call, Execute, External, FunctionDefinition, ObjectKind, Procedure, Query, Returns, Statement,
 };
-use crate::{Code, Column, Error, Location, Name, Result};
 
 /// They change nothing: a query shows whether a body is volatile, and an external function always is.
 const PLAIN_WORDS: [&str; 7] = [
@@ -164,7 +165,7 @@ pub(super) fn query_or_call(query: Query) -> Result<Statement> {
         (SYSTEM_PROCEDURES.contains(&name.as_str())
             && query.to_string() == format!("SELECT {item}"))
         .then_some(())?;
-        let location = call.name.0[0].as_ident().and_then(|name| Location::of(name.span));
+        let location = call.name.0[0].as_ident().and_then(|name| start_of(name.span));
         Some((
             Name { parts: vec![name], location },
             alias,

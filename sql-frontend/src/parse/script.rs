@@ -2,15 +2,14 @@
 
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer};
+use tidewell_types::{Code, ColumnType, Error, Location, Result, as_fact};
 
 use super::Unparsed;
 use super::dialect::Dialect;
 use super::source::fold_sources;
 use super::split::end_of_statement;
 use super::tokens::tokenize;
-use crate::error::as_fact;
-
-use crate::{Code, ColumnType, Error, Location, Result};
+use crate::location::start_of;
 
 /// Planning recurses once for each operator in a chain, so chains are bounded to bound the stack.
 const MAX_CHAIN_TOKENS: usize = 4000;
@@ -83,8 +82,7 @@ impl<'a> Script<'a> {
         for next in fold_sources(text, written)? {
             match &next.token {
                 Token::Placeholder(placeholder) if variable_name(placeholder).is_none() => {
-                    let value =
-                        self.bind(placeholder).map_err(|e| e.at(Location::of(next.span)))?;
+                    let value = self.bind(placeholder).map_err(|e| e.at(start_of(next.span)))?;
                     tokens.extend(value.into_iter().map(|t| TokenWithSpan::new(t, next.span)));
                     bound.push(next.span.start);
                 }
@@ -116,7 +114,7 @@ impl<'a> Script<'a> {
             Some(Parameter::Boolean(false)) => keyword("FALSE"),
             Some(Parameter::Text(text)) => Ok(vec![Token::SingleQuotedString(text.clone())]),
             Some(Parameter::Typed(text, column_type)) => {
-                let is_json = column_type.arrow_type() == crate::types::VARIANT;
+                let is_json = column_type.arrow_type() == tidewell_types::VARIANT;
                 let mut tokens: Vec<_> =
                     is_json.then(|| Token::make_word("PARSE_JSON", None)).into_iter().collect();
                 tokens.extend([
@@ -278,7 +276,7 @@ pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
         if chain > MAX_CHAIN_TOKENS || combinators > MAX_JOINS_AND_SET_OPERATORS {
             return Err(Error::new(Code::TooComplex, "the statement is too complex")
                 .with_hint("shorten its longest chain of operators, joins or unions".to_owned())
-                .at(Location::of(next.span)));
+                .at(start_of(next.span)));
         }
     }
     Ok(())

@@ -1,10 +1,10 @@
 //! The statements that change only the session: USE, SET, UNSET and those of transactions.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::Result;
 
 use super::Cursor;
 use super::settings::duration;
-use crate::Result;
 use crate::statement::{Assignment, Limit, Statement, Switch};
 
 pub(super) fn use_schema(cursor: &mut Cursor) -> Result<Statement> {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::{Code, Error, Result};
 
 use super::Cursor;
 use crate::statement::{
     ObjectKind, RefreshMode, Setting, TargetLag, TaskOptions, WarehouseOptions,
 };
-use crate::{Code, Error, Result};
 
 const MAX_RETENTION_DAYS: u32 = 90;
 const RETENTION: &str = "DATA_RETENTION_TIME_IN_DAYS";

@@ -1,12 +1,12 @@
 //! SHOW, DESCRIBE and EXPLAIN.
 
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
+use tidewell_types::{Error, Result};
 
 use super::{Cursor, create, function_parameters, object_kind};
 use crate::statement::{
     Definition, Explain, Explained, IntegrationKind, ObjectKind, Show, ShowScope, Statement,
 };
-use crate::{Error, Result};
 
 pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
     if let Some(statement) = super::access::show(cursor)? {
@@ -75,7 +75,7 @@ fn scope(cursor: &mut Cursor) -> Result<ShowScope> {
 /// ClickZetta's listing, which is a query of a table function.
 fn refresh_history(cursor: &mut Cursor) -> Result<Statement> {
     let table = cursor.eat("FOR").then(|| cursor.name()).transpose()?;
-    let argument = table.map(|name| super::quoted_text(&name.quoted()));
+    let argument = table.map(|name| super::quoted_text(&super::quoted_path(&name)));
     let filter: Option<ast::Expr> = cursor.eat("WHERE").then(|| cursor.expression()).transpose()?;
     let limit = cursor.eat("LIMIT").then(|| cursor.count()).transpose()?;
     let mut query = super::query(&format!(

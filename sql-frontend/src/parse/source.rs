@@ -7,13 +7,13 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::visit_relations;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use tidewell_types::{Code, Error, Result};
 
 use super::Cursor;
 use super::columns::columns;
 use super::script::Place;
 use super::split::is_word;
 use crate::statement::{Files, Input, Options, Source, StageName};
-use crate::{Code, Error, Result};
 
 const FOLD_MARK: char = '\0';
 const MAX_FIELDS: usize = 4096;
@@ -43,7 +43,7 @@ pub(super) fn fold_sources(text: &str, tokens: Vec<TokenWithSpan>) -> Result<Vec
         (tokens.iter().filter_map(field).max().unwrap_or(0), Vec::new(), 0);
     while let Some(each) = tokens.get(index) {
         let (name, count) = if starts.contains(&index) {
-            let mut cursor = Cursor::new((text, origin), tokens[index..].to_vec(), Vec::new());
+            let mut cursor = Cursor::new(text, origin, tokens[index..].to_vec(), Vec::new());
             let written = cursor.written_program(source)?;
             (Some(format!("{FOLD_MARK}{fields} {}", written.text)), cursor.tokens_taken())
         } else {
@@ -161,7 +161,7 @@ pub fn stage(reference: &str) -> Result<Files> {
         let name = super::name(text).map_err(|_| {
             Error::new(Code::Syntax, format!("@{stage} is not the name of a stage"))
         })?;
-        Ok::<_, Error>(crate::Name { location: None, ..name })
+        Ok::<_, Error>(tidewell_types::Name { location: None, ..name })
     };
     let stage = match stage.split_once('%') {
         _ if stage == "~" => StageName::OfUser,

@@ -1,12 +1,12 @@
 //! The clauses of tasks and alerts, which CREATE and ALTER both give as settings.
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use tidewell_types::{Code, Error, Result};
 
 use super::settings::Settings;
 use super::split::is_word;
 use super::{Cursor, Script, block};
 use crate::statement::{ObjectKind, Setting, Statement};
-use crate::{Code, Error, Result};
 
 /// Reads what follows the name in CREATE TASK.
 pub(super) fn task(cursor: &mut Cursor, settings: &mut Settings) -> Result<()> {

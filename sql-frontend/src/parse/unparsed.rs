@@ -1,12 +1,13 @@
 //! One statement's tokens. They are parsed as it runs, since a variable may give a name in them.
 
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan};
+use tidewell_types::{Code, Error, Location, Result};
 
 use super::cursor::Cursor;
 use super::script::{Place, variable_name};
 use super::split::{is_word, may_hold_block};
+use crate::location::start_of;
 use crate::statement::Statement;
-use crate::{Code, Error, Location, Result};
 
 #[derive(Clone, Debug)]
 pub struct Unparsed {
@@ -28,12 +29,12 @@ pub type Variables<'a> = &'a dyn Fn(&str) -> Result<String>;
 
 impl Unparsed {
     pub fn parse(mut self, variables: Variables) -> Result<Parsed> {
-        let start = Location::of(self.tokens[0].span);
+        let start = start_of(self.tokens[0].span);
         if !may_hold_block(&self.tokens) {
             self.write_out_identifiers(variables)?;
         }
         let origin = Place::start(self.tokens[0].span.start);
-        let mut cursor = Cursor::new((&self.text, origin), self.tokens, self.bound);
+        let mut cursor = Cursor::new(&self.text, origin, self.tokens, self.bound);
         let statement = super::statement(&mut cursor).map_err(|error| error.at(start))?;
         cursor.expect_end()?;
         Ok(Parsed { statement, start, text: self.text })
@@ -59,7 +60,7 @@ impl Unparsed {
                 _ => continue,
             };
             let Some(variable) = variable else { continue };
-            let placed = |error: Error| Error { location: Location::of(span), ..error };
+            let placed = |error: Error| Error { location: start_of(span), ..error };
             let text = variables(&variable).map_err(placed)?;
             let name = super::name(&text)
                 .map_err(|_| placed(Error::new(Code::Syntax, format!("'{text}' is not a name"))))?;

@@ -4,35 +4,11 @@ use std::cmp::Ordering;
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use tidewell_types::Bound;
 
 use super::{Comparison, NodeId, Operator, Plan, Scalar};
 use crate::functions::CAST;
 use crate::scalar::Function;
-
-/// No row that passes has a value of `column` outside `low..=high`. Some may have NULL.
-#[derive(Clone, Debug)]
-pub struct Bound {
-    pub column: usize,
-    pub low: Option<ScalarValue>,
-    pub high: Option<ScalarValue>,
-    pub allows_null: bool,
-}
-
-impl Bound {
-    /// The least that takes in both, if they are of one column.
-    fn hull(&self, other: &Self) -> Option<Self> {
-        let outer = |one: &Option<ScalarValue>, other: &Option<ScalarValue>, side| {
-            let (one, other) = (one.as_ref()?, other.as_ref()?);
-            Some(if one.partial_cmp(other)? == side { one } else { other }.clone())
-        };
-        (self.column == other.column).then(|| Self {
-            column: self.column,
-            low: outer(&self.low, &other.low, Ordering::Less),
-            high: outer(&self.high, &other.high, Ordering::Greater),
-            allows_null: self.allows_null || other.allows_null,
-        })
-    }
-}
 
 pub(crate) fn bounds(condition: &Scalar) -> Vec<Bound> {
     match condition {
@@ -102,7 +78,7 @@ fn compared(condition: &Scalar) -> Option<Bound> {
 fn between(value: &Scalar, low: Option<&ScalarValue>, high: Option<&ScalarValue>) -> Option<Bound> {
     const DAY: i64 = 86_400_000_000;
     if let Some(column) = value.as_column() {
-        let is_usable = !matches!(value.data_type(), DataType::Float64 | crate::types::VARIANT)
+        let is_usable = !matches!(value.data_type(), DataType::Float64 | tidewell_types::VARIANT)
             && low.iter().chain(&high).all(|limit| limit.data_type() == value.data_type());
         return is_usable.then(|| Bound {
             column,

@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use tidewell_types::{Literal, Result};
 
-use super::{
-    Aggregate, Candidates, Literal, Node, NodeId, Operator, Plan, Reduce, Scalar, SortKey, Window,
-};
-use crate::Result;
+use super::{Aggregate, Candidates, Node, NodeId, Operator, Plan, Reduce, Scalar, SortKey, Window};
 use crate::functions::WindowFunction;
 use crate::relation::{ColumnId, Columns, Relation};
 
@@ -140,7 +138,8 @@ impl Lowering<'_> {
                 let numbered = input.as_ref().clone().limit_each(
                     Vec::new(),
                     order.clone(),
-                    (*offset, *count),
+                    *offset,
+                    *count,
                     self.columns,
                 )?;
                 self.lower(&numbered)?

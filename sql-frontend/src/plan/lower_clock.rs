@@ -2,10 +2,10 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use tidewell_types::Result;
 
 use super::lower::{Lowering, Rows};
 use super::{ClockFilter, Comparison, Operator, Scalar};
-use crate::Result;
 use crate::functions::{Arithmetic, CAST, NOW};
 use crate::scalar::Function;
 

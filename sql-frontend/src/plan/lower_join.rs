@@ -5,10 +5,10 @@
 //! adds them to the inner join.
 
 use arrow::datatypes::DataType;
+use tidewell_types::Result;
 
 use super::lower::{Lowering, Rows};
 use super::{Comparison, JoinInput, Operator, Scalar};
-use crate::Result;
 use crate::relation::{ColumnId, JoinKeys, JoinKind, Relation};
 
 #[derive(Clone)]
@@ -87,7 +87,7 @@ impl Lowering<'_> {
             let rows = self.lower(relations[side])?;
             let (rows, keys) =
                 self.with_columns(&rows, pairs.iter().map(|pair| pair[side].clone()));
-            Ok::<_, crate::Error>(Side { rows, keys })
+            Ok::<_, tidewell_types::Error>(Side { rows, keys })
         });
         let sides = [left?, right?];
         let is_in_loop = sides.iter().any(|side| self.plan.nodes[side.rows.node].is_in_loop);

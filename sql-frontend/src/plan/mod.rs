@@ -17,12 +17,12 @@ use std::collections::BTreeSet;
 
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
+use tidewell_types::Literal;
+use tidewell_types::{Code, Error, Result};
 
 pub use crate::functions::SortKey;
 pub use crate::relation::{Aggregate, Window};
-pub use crate::scalar::{Comparison, Literal, Scalar};
-use crate::{Code, Error, Result};
-pub use bounds::Bound;
+pub use crate::scalar::{Comparison, Scalar};
 pub(crate) use bounds::bounds;
 pub(crate) use lower_clock::only_grows;
 pub use sharing::StoredSide;

@@ -59,11 +59,11 @@ impl Plan {
         sides
     }
 
-    pub fn is_shared(&self, (join, place): (NodeId, usize)) -> bool {
+    pub fn is_shared(&self, join: NodeId, place: usize) -> bool {
         matches!(&self.nodes[join].operator, Operator::Join { left, right, .. } if [left, right][place].is_shared)
     }
     /// Of a join with a shared side, one side is read as it was before a refresh, and one as it is after.
-    pub fn is_read_as_before(&self, (join, place): (NodeId, usize)) -> bool {
+    pub fn is_read_as_before(&self, join: NodeId, place: usize) -> bool {
         matches!(&self.nodes[join].operator, Operator::Join { right, .. } if right.is_shared == (place == 0))
     }
     /// Decides anew which of them are.

@@ -3,11 +3,10 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use tidewell_types::{Code, Error, Literal, Result, VARIANT};
 
-use super::{Comparison, Function, Literal, Scalar, comparable, unify};
+use super::{Comparison, Function, Scalar, comparable, unify};
 use crate::functions::{self, Arithmetic, CANONICAL, NOW, VARIANT_ORDER};
-use crate::types::VARIANT;
-use crate::{Code, Error, Result};
 
 impl Scalar {
     pub(crate) fn constant(value: impl Into<ScalarValue>) -> Self {
@@ -175,7 +174,7 @@ impl Scalar {
         let is_text_shifted = left.data_type() == DataType::Utf8
             && matches!(right.data_type(), DataType::Interval(_));
         if left.data_type() == DataType::Date32 && is_part_of_a_day || is_text_shifted {
-            left = left.cast(&crate::ColumnType::Timestamp.arrow_type())?;
+            left = left.cast(&tidewell_types::ColumnType::Timestamp.arrow_type())?;
         }
         let [left_type, right_type, result] =
             operator.types(&left.data_type(), &right.data_type())?;
@@ -189,8 +188,10 @@ impl Scalar {
     pub(crate) fn condition(self) -> Result<Self> {
         let data_type = self.data_type();
         self.cast(&DataType::Boolean).map_err(|_| {
-            let message =
-                format!("a condition must be BOOLEAN, not {}", crate::types::type_name(&data_type));
+            let message = format!(
+                "a condition must be BOOLEAN, not {}",
+                tidewell_types::type_name(&data_type)
+            );
             Error::new(Code::TypeMismatch, message)
         })
     }

@@ -3,11 +3,10 @@
 use arrow::datatypes::DataType::{
     self, Boolean, Date32, Decimal128, Float64, Int64, Time64, Timestamp, Utf8,
 };
+use tidewell_types::{Code, Error, MAX_PRECISION, Result, VARIANT, type_name};
 
 use super::Scalar;
 use crate::functions::{self, CAST, TRY_CAST};
-use crate::types::{MAX_PRECISION, VARIANT, type_name};
-use crate::{Code, Error, Result};
 
 /// What text is read as when it meets an exact number: wide enough for any INT.
 const TEXT_AS_NUMBER: DataType = Decimal128(MAX_PRECISION, 12);
@@ -94,7 +93,7 @@ pub(super) fn always_converts(from: &DataType, to: &DataType) -> bool {
 }
 
 fn is_convertible(from: &DataType, to: &DataType) -> bool {
-    let is_storable = |data_type| crate::ColumnType::holding(data_type).is_some();
+    let is_storable = |data_type| tidewell_types::ColumnType::holding(data_type).is_some();
     match (from, to) {
         (Utf8 | &VARIANT, other) | (other, Utf8 | &VARIANT) => is_storable(other),
         (

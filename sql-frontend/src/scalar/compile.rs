@@ -10,10 +10,10 @@ use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{ColumnarValue, Expr, Like, Operator, binary_expr, lit};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use tidewell_types::{ColumnType, Literal, Result};
 
-use super::{Comparison, Function, Literal, Scalar};
+use super::{Comparison, Function, Scalar};
 use crate::functions::{self, NOW};
-use crate::{ColumnType, Result};
 
 impl Scalar {
     /// The name that DataFusion knows a column by.

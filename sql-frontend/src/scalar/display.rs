@@ -1,10 +1,10 @@
 //! Expressions as EXPLAIN and messages print them.
 
 use datafusion::common::ScalarValue;
+use tidewell_types::{Literal, type_name};
 
-use super::{Comparison, Function, Literal, Scalar};
+use super::{Comparison, Function, Scalar};
 use crate::functions::{Arithmetic, CANONICAL, CAST, NOW};
-use crate::types::type_name;
 
 impl Comparison {
     pub(crate) fn symbol(self) -> &'static str {

@@ -7,15 +7,14 @@ mod build;
 mod coerce;
 mod compile;
 mod display;
-mod literal;
 
 use std::collections::BTreeSet;
 
 use arrow::datatypes::DataType;
 pub(crate) use coerce::{common_type, comparable, unify};
 use datafusion::common::ScalarValue;
-pub use literal::Literal;
 use serde::{Deserialize, Serialize};
+use tidewell_types::Literal;
 
 use crate::functions::{self, CANONICAL, CAST, NOW};
 

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use tidewell_types::Name;
 
 use super::ObjectKind;
-use crate::Name;
 
 /// The catalog stores its serialised form, so its variants keep their names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

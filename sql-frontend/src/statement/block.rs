@@ -1,10 +1,10 @@
 //! Blocks of statements, and the procedures that hold them.
 
 use serde::{Deserialize, Serialize};
+use tidewell_types::{Column, ColumnType, Location, Name};
 
 use super::Query;
 use crate::parse::Unparsed;
-use crate::{Column, ColumnType, Location, Name};
 
 #[derive(Clone, Debug)]
 pub struct Block {

@@ -1,9 +1,9 @@
 //! The statements that change rows.
 
 use datafusion::sql::sqlparser::ast;
+use tidewell_types::Name;
 
 use super::Query;
-use crate::Name;
 
 #[derive(Clone, Debug)]
 pub struct Insert {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use datafusion::sql::sqlparser::ast;
 use serde::{Deserialize, Serialize};
+use tidewell_types::{ColumnType, Location, Name};
 
 use super::{Capture, Copy, Options, Procedure, Query, Sink};
-use crate::{ColumnType, Location, Name};
 
 #[derive(Clone, Debug)]
 pub struct Create {

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use tidewell_types::{Code, Error, Name, Result};
+
 use super::{ColumnDefinition, Options, Query};
-use crate::{Code, Error, Name, Result};
 
 #[derive(Clone, Debug)]
 pub struct Copy {
@@ -103,12 +104,12 @@ pub struct Capture {
 #[derive(Clone, Debug)]
 pub struct Sink {
     pub source: Name,
-    pub outlet: Outlet,
+    pub outlet: SinkTarget,
     pub key: Vec<Name>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Outlet {
+pub enum SinkTarget {
     /// The keyword of a kind of system.
     System(String, Options),
     /// `@stage/prefix`, and a file format.
@@ -181,7 +182,7 @@ impl PipeOptions {
                     let known =
                         ["AUTO_INGEST", "PIPE_EXECUTION_PAUSED", "INGEST_MODE", "SETTLE_TIME"];
                     return Err(Error::unsupported(format!("option {name} of a pipe"))
-                        .with_hint(crate::suggest(name, known)));
+                        .with_hint(tidewell_types::suggest(name, known)));
                 }
             }
         }

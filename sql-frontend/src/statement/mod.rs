@@ -19,9 +19,8 @@ pub use definition::*;
 pub use ingest::*;
 use serde::{Deserialize, Serialize};
 pub use task::*;
+use tidewell_types::Name;
 pub use warehouse::*;
-
-use crate::Name;
 
 pub type Query = Box<ast::Query>;
 
@@ -218,10 +217,10 @@ impl Switch {
         }
     }
 
-    pub(crate) fn value(self, text: &str) -> crate::Result<bool> {
+    pub(crate) fn value(self, text: &str) -> tidewell_types::Result<bool> {
         text.to_lowercase().parse().map_err(|_| {
             let message = format!("{} must be TRUE or FALSE", self.keyword());
-            crate::Error::new(crate::Code::InvalidOption, message)
+            tidewell_types::Error::new(tidewell_types::Code::InvalidOption, message)
         })
     }
 }

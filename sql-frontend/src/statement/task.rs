@@ -6,10 +6,10 @@ use chrono::DateTime;
 use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use tidewell_types::{Code, Error, Result, suggest};
 
 use super::{Assignment, Limit, ObjectKind, Options, Switch};
 use crate::parse::duration;
-use crate::{Code, Error, Result, suggest};
 
 const OF_BOTH: &str = "SCHEDULE CONFIG USER_TASK_TIMEOUT_MS MAX_STALENESS TRANSACTION_TIMEOUT \
     USER_TASK_MINIMUM_TRIGGER_INTERVAL_IN_SECONDS WAREHOUSE LOG_LEVEL QUERY_TAG \

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use tidewell_types::{Code, Error, Result, suggest};
 
 use super::Options;
-use crate::{Code, Error, Result, suggest};
 
 pub const MAX_WORKERS: usize = 256;
 const LEAST_MEMORY: ByteSize = ByteSize::mb(64);

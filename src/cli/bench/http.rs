@@ -7,12 +7,12 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::thread::JoinHandle;
 
+use tidewell_storage::Timestamp;
 use tokio::sync::oneshot;
 
 use crate::Engine;
 use crate::cli::Failure;
 use crate::cli::serve::Doors;
-use crate::storage::Timestamp;
 
 const ANY_PORT: Option<&str> = Some("127.0.0.1:0");
 

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use chrono::NaiveDate;
 use serde::Deserialize;
 use tidewell_sql::parse::{Parameter, quoted_text};
+use tidewell_types::Error;
 
 use super::http::Server;
 use super::kafka::Topic;
@@ -194,7 +195,7 @@ fn measure(
     mode: Mode,
 ) -> Result<Measurement, Failure> {
     let stage = tidewell_connectors::Directory::at(root.join("readings"));
-    let files = stage.list(&Default::default()).map_err(crate::Error::from)?;
+    let files = stage.list(&Default::default()).map_err(Error::from)?;
     let paths: Vec<PathBuf> = files.iter().map(|file| file.path.clone()).collect();
     let brokers = brokers.filter(|_| matches!(mode, Mode::Kafka));
     let topic = brokers.map(|brokers| Topic::filled(brokers, &paths)).transpose()?;

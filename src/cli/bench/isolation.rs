@@ -98,5 +98,7 @@ fn lag(server: &Process) -> Result<f64, Failure> {
         serde_json::from_reader(body.into_reader()).map_err(Failure::new)?;
     let frontier =
         answer["timestamp"].as_u64().ok_or_else(|| Failure::new("the table has no frontier"))?;
-    Ok(crate::clock::seconds(crate::clock::Clock::Real.wall().saturating_sub(frontier)))
+    Ok(tidewell_storage::clock::seconds(
+        tidewell_storage::clock::Clock::Real.wall().saturating_sub(frontier),
+    ))
 }

@@ -6,11 +6,12 @@
 use std::time::{Duration, Instant};
 
 use rand::Rng;
+use tidewell_storage::bytes_in;
+use tidewell_types::Error;
 
 use super::measure::{Scratch, process_cpu};
 use super::report::Report;
 use crate::cli::Failure;
-use crate::storage::bytes_in;
 use crate::{Engine, Session};
 
 const TABLES_PER_SOURCE: u32 = 10;
@@ -96,7 +97,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 /// Gives how many rows it wrote.
-fn write(session: &mut Session, sources: &[u32], duration: Duration) -> Result<u64, crate::Error> {
+fn write(session: &mut Session, sources: &[u32], duration: Duration) -> Result<u64, Error> {
     let (started, mut rows) = (Instant::now(), 0);
     for (commit, source) in
         (0..).zip(sources.iter().cycle()).take_while(|_| started.elapsed() < duration)

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use chrono::Utc;
 use hdrhistogram::Histogram;
 use rand::Rng;
+use tidewell_storage::Timestamp;
+use tidewell_storage::clock::micros;
 
 use super::http::{Client, Server};
 use super::iot::Query;
@@ -17,9 +19,7 @@ use super::report::Report;
 use crate::Session;
 use crate::cli::Failure;
 use crate::cli::feed::{self, Feed};
-use crate::clock::micros;
 use crate::session::TableRead;
-use crate::storage::Timestamp;
 
 const DEVICES: u32 = 10_000;
 const APPENDS_PER_SECOND: u32 = 100;

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use datafusion::common::hash_utils::create_hashes_with_hasher;
 use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
+use tidewell_dataflow::resources::Resident;
+use tidewell_types::Error;
 
 use crate::cli::Failure;
-use crate::resources::Resident;
 use crate::session::Response;
-use crate::{Engine, Error, Session};
+use crate::{Engine, Session};
 
 /// An engine in a temporary directory.
 pub struct Scratch {

@@ -8,9 +8,9 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use serde_json::Value;
+use tidewell_dataflow::resources::Resident;
 
 use crate::cli::Failure;
-use crate::resources::Resident;
 
 static SECRET: LazyLock<String> = LazyLock::new(|| hex::encode(rand::random::<[u8; 32]>()));
 

@@ -142,7 +142,7 @@ fn sample(
                 server.resident().total() >> 20,
                 server.open_files() as u64,
                 count_files(&data.join("segments")) as u64,
-                crate::storage::bytes_in(data).unwrap_or(0) >> 20,
+                tidewell_storage::bytes_in(data).unwrap_or(0) >> 20,
             ];
             most.iter_mut().zip(now).for_each(|(most, now)| *most = now.max(*most));
         }

@@ -1,6 +1,7 @@
 //! A statement's failure, shown with the place that it points at.
 
 use serde::Deserialize;
+use tidewell_types::{Code, Error};
 
 use crate::cli::Failure;
 
@@ -14,8 +15,8 @@ pub struct SqlError {
     column: Option<u64>,
 }
 
-impl From<crate::Error> for SqlError {
-    fn from(error: crate::Error) -> Self {
+impl From<Error> for SqlError {
+    fn from(error: Error) -> Self {
         let (line, column) = error.position().unzip();
         let (code, message) = (error.sqlstate().to_owned(), error.message().to_owned());
         Self {
@@ -47,7 +48,7 @@ impl SqlError {
             }
         }
         let credentials = || "give --user and TIDEWELL_PASSWORD, or TIDEWELL_TOKEN".to_owned();
-        let is_unknown = self.code == crate::error::Code::Unauthenticated.sqlstate();
+        let is_unknown = self.code == Code::Unauthenticated.sqlstate();
         text.extend(
             self.hint.or(is_unknown.then(credentials)).map(|hint| format!("\nhint: {hint}")),
         );

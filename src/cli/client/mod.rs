@@ -12,13 +12,14 @@ pub use error::SqlError;
 use remote::Remote;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tidewell_dataflow::resources::Settings;
+use tidewell_storage::activity::Activity;
+use tidewell_types::{Code, Error};
 pub use waiting::take_interruption;
 use waiting::{Job, await_job};
 
 use super::Failure;
 use super::safekeeping::SecretsKey;
-use crate::activity::Activity;
-use crate::resources::Settings;
 use crate::server::{Progress, result_json};
 use crate::session::{Memory, Response};
 use crate::{Engine, Session};
@@ -164,12 +165,10 @@ fn run_here(
     script: &str,
     mode: Mode,
     give: &dyn Fn(SqlResult),
-) -> crate::error::Result<()> {
+) -> tidewell_types::Result<()> {
     let take = |response: Response, _| {
         let result = serde_json::from_slice(&result_json(response)?);
-        result
-            .map(give)
-            .map_err(|cause| crate::Error::new(crate::error::Code::Internal, cause.to_string()))
+        result.map(give).map_err(|cause| Error::new(Code::Internal, cause.to_string()))
     };
     if mode == Mode::DryRun {
         take(session.rehearse(script, &[])?, true)

@@ -10,14 +10,14 @@ use completion::Names;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor};
-use tidewell_sql::SchemaName;
 use tidewell_sql::parse::{Script, is_complete, without_secrets};
+use tidewell_storage::close_to_others;
+use tidewell_types::SchemaName;
 
 use super::client::{Client, Mode, take_interruption};
 use super::print::Format;
 use super::sql::run_script;
 use super::{Failure, read_script, watch};
-use crate::storage::close_to_others;
 
 const KEPT_HISTORY: usize = 5000;
 const HELP: &str = r"End a statement with a semicolon. Tab completes, Ctrl-R searches the history, Ctrl-C cancels.

@@ -3,10 +3,10 @@
 
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::capture::Source;
+use tidewell_storage::{Commit, Record};
+use tidewell_types::{Error, Result};
 
 use crate::catalog::{Capture, Catalog, SOURCE_CLAIMS, Upstream};
-use crate::error::{Error, Result};
-use crate::storage::{Commit, Record};
 
 /// Its key is the pipe's identity.
 #[derive(Serialize, Deserialize)]

@@ -10,19 +10,17 @@ use tidewell_connectors::capture::{Cell, Source, Table};
 use tidewell_connectors::encode::cell_text;
 use tidewell_connectors::{parse_value, parse_values};
 use tidewell_sql::functions::canonical_variants;
+use tidewell_storage::{Contents, HiddenColumns, LATEST, Rows};
+use tidewell_types::{Code, Error, Result};
 
 use crate::catalog::{Catalog, Object};
-use crate::error::{Code, Error, Result};
-use crate::ingest::load::Tally;
+use crate::ingest::load::LoadCounts;
 use crate::ingest::pipes::Pipe;
 use crate::ingest::rejected::{Attempt, Rejections};
 use crate::ingest::target::Target;
-use crate::storage::{Contents, Hidden, LATEST, Rows};
 use crate::writing::{StillWanted, Transaction};
 
 const PENDING_BYTES: usize = 16 << 20;
-
-type Writing<'t, 'w> = (&'t mut Transaction, StillWanted<'w>);
 
 pub struct Mirror<'a> {
     catalog: &'a Catalog,
@@ -41,7 +39,7 @@ pub struct Mirror<'a> {
     confirmed: Option<HashSet<i64>>,
     attempt: Attempt,
     rejections: Rejections<'a>,
-    tally: Tally,
+    tally: LoadCounts,
 }
 
 fn text(cell: &Cell) -> Option<&str> {
@@ -59,11 +57,12 @@ impl<'a> Mirror<'a> {
     pub fn new(
         pipe: &'a Pipe,
         table: Arc<Object>,
-        (from, source): (&Table, &Source),
+        from: &Table,
+        source: &Source,
         is_snapshot: bool,
     ) -> Result<Self> {
         let (catalog, columns) = (&*pipe.catalog, table.columns().expect("it is a table"));
-        let origin = |own: &tidewell_sql::Column| {
+        let origin = |own: &tidewell_types::Column| {
             from.columns.iter().position(|other| other.name.to_lowercase() == own.name)
         };
         let origins: Vec<_> = columns.list.iter().map(origin).collect();
@@ -93,7 +92,7 @@ impl<'a> Mirror<'a> {
             latest: Default::default(),
             confirmed: is_snapshot.then(HashSet::new),
             rejections: Rejections::new(&catalog.store, attempt.clone()),
-            tally: Tally::default(),
+            tally: LoadCounts::default(),
             catalog,
             table,
             origins,
@@ -105,11 +104,12 @@ impl<'a> Mirror<'a> {
         &mut self,
         old: Option<Vec<Cell>>,
         mut new: Option<Vec<Cell>>,
-        writing: Writing,
+        transaction: &mut Transaction,
+        still_wanted: StillWanted,
     ) -> Result<()> {
         if let Some(new) = new.as_mut().filter(|new| new.contains(&Cell::Unchanged)) {
             let key = self.key_of(old.as_ref().unwrap_or(new));
-            let before = self.last_with(key, (&mut *writing.0, writing.1))?;
+            let before = self.last_with(key, transaction, still_wanted)?;
             new.iter_mut()
                 .zip(before)
                 .filter(|(cell, _)| **cell == Cell::Unchanged)
@@ -130,10 +130,18 @@ impl<'a> Mirror<'a> {
             self.pending.push((cells, diff));
         }
         self.tally.loaded += 1;
-        if self.pending_bytes > PENDING_BYTES { self.flush(writing) } else { Ok(()) }
+        if self.pending_bytes > PENDING_BYTES {
+            self.flush(transaction, still_wanted)
+        } else {
+            Ok(())
+        }
     }
 
-    pub fn truncate(&mut self, (transaction, still_wanted): Writing) -> Result<()> {
+    pub fn truncate(
+        &mut self,
+        transaction: &mut Transaction,
+        still_wanted: StillWanted,
+    ) -> Result<()> {
         (self.pending, self.pending_bytes, self.latest) = Default::default();
         transaction.lock(self.table.id, still_wanted)?;
         let mut state = self.catalog.state();
@@ -141,32 +149,39 @@ impl<'a> Mirror<'a> {
         self.delete_but(
             &HashSet::new(),
             state.snapshot.log(self.table.id)?,
-            (transaction, still_wanted),
+            transaction,
+            still_wanted,
         )
     }
 
     /// Deletes the rows that a snapshot did not have.
-    pub fn end_snapshot(&mut self, (transaction, still_wanted): Writing) -> Result<()> {
+    pub fn end_snapshot(
+        &mut self,
+        transaction: &mut Transaction,
+        still_wanted: StillWanted,
+    ) -> Result<()> {
         if self.confirmed.is_none() {
             return Ok(());
         }
         transaction.lock(self.table.id, still_wanted)?;
-        self.flush((transaction, still_wanted))?;
+        self.flush(transaction, still_wanted)?;
         let confirmed = self.confirmed.take().unwrap_or_default();
         self.delete_but(
             &confirmed,
             &*self.catalog.store.log(self.table.id)?,
-            (transaction, still_wanted),
+            transaction,
+            still_wanted,
         )
     }
 
     /// Leaves all that it has in the transaction.
     pub fn finish(
         &mut self,
-        (transaction, still_wanted): Writing,
-        total: &mut Tally,
+        transaction: &mut Transaction,
+        still_wanted: StillWanted,
+        total: &mut LoadCounts,
     ) -> Result<()> {
-        self.flush((transaction, still_wanted))?;
+        self.flush(transaction, still_wanted)?;
         let own = std::mem::take(&mut self.tally);
         (total.loaded, total.rejected) = (total.loaded + own.loaded, total.rejected + own.rejected);
         total.first_error = total.first_error.take().or(own.first_error);
@@ -189,7 +204,8 @@ impl<'a> Mirror<'a> {
     fn last_with(
         &mut self,
         key: Vec<String>,
-        (transaction, still_wanted): Writing,
+        transaction: &mut Transaction,
+        still_wanted: StillWanted,
     ) -> Result<Vec<Cell>> {
         for place in std::mem::replace(&mut self.latest.1, self.pending.len())..self.pending.len() {
             self.latest.0.insert(self.key_of(&self.pending[place].0), place);
@@ -263,7 +279,7 @@ impl<'a> Mirror<'a> {
             parse_values(rows.iter().map(|(cells, _)| text(&cells[origin])), &data_type)
         };
         if let Ok(values) = parsed(rows) {
-            return Ok(canonical_variants(&values)?);
+            return canonical_variants(&values);
         }
         let name = self.name_of(position);
         let outcome = if self.key.contains(&origin) { "is left out" } else { "has NULL there" };
@@ -277,10 +293,10 @@ impl<'a> Mirror<'a> {
                 cells[origin] = Cell::Null;
             }
         }
-        Ok(canonical_variants(&parsed(rows).map_err(|(_, error)| error)?)?)
+        canonical_variants(&parsed(rows).map_err(|(_, error)| error)?)
     }
 
-    fn flush(&mut self, (transaction, still_wanted): Writing) -> Result<()> {
+    fn flush(&mut self, transaction: &mut Transaction, still_wanted: StillWanted) -> Result<()> {
         let mut pending = std::mem::take(&mut self.pending);
         (self.pending_bytes, self.latest) = Default::default();
         if pending.is_empty() {
@@ -318,7 +334,7 @@ impl<'a> Mirror<'a> {
             let old: HashSet<_> = old.iter().collect();
             wanted.retain(|row| !old.contains(&new.row(*row as usize)));
         }
-        let mut writer = self.catalog.store.writer(&self.layout, Hidden::DIFFS);
+        let mut writer = self.catalog.store.writer(&self.layout, HiddenColumns::DIFFS);
         writer.push(
             Rows { diffs: Some(pending.iter().map(|(_, diff)| *diff).collect()), ..batch.into() }
                 .take(wanted)?,
@@ -329,12 +345,13 @@ impl<'a> Mirror<'a> {
     fn delete_but(
         &self,
         kept: &HashSet<i64>,
-        log: &crate::storage::Log,
-        (transaction, still_wanted): Writing,
+        log: &tidewell_storage::Log,
+        transaction: &mut Transaction,
+        still_wanted: StillWanted,
     ) -> Result<()> {
         let contents = Contents::new(log.parts_at(LATEST), &self.layout, true, Default::default())?;
-        let mut writer = self.catalog.store.writer(&self.layout, Hidden::DIFFS_AND_IDS);
-        for rows in contents.read(&Vec::from_iter(0..self.origins.len()), true, (0, 1)) {
+        let mut writer = self.catalog.store.writer(&self.layout, HiddenColumns::DIFFS_AND_IDS);
+        for rows in contents.read(&Vec::from_iter(0..self.origins.len()), true, 0, 1) {
             let rows = still_wanted().and(rows)?;
             let gone = (0..).zip(rows.ids.iter().flatten()).filter(|(_, id)| !kept.contains(*id));
             let gone: Vec<u32> = gone.map(|(row, _)| row).collect();

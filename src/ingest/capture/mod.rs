@@ -12,15 +12,15 @@ use serde::{Deserialize, Serialize};
 pub use tables::{check_fit, columns_for};
 use tidewell_connectors::capture::{Event, Position, Selection, Source, Table};
 use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_storage::clock::micros;
+use tidewell_storage::{Id, LATEST, Record, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
 use self::mirror::Mirror;
 use super::frontier::{Arrivals, MOMENT};
-use super::load::Tally;
+use super::load::LoadCounts;
 use super::pipes::Pipe;
 use crate::catalog::{Capture, Object, Objects, Path};
-use crate::clock::micros;
-use crate::error::{Code, Error, Result};
-use crate::storage::{Id, LATEST, Record, Timestamp};
 use crate::writing::{StillWanted, Transaction};
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
@@ -162,7 +162,7 @@ pub fn follow(pipe: &Pipe, capture: &Capture, still_wanted: StillWanted) -> Resu
 impl Gathering<'_> {
     /// Gives the position, if the event ends a transaction.
     fn take(&mut self, event: Event, source: &Source) -> Result<Option<Position>> {
-        let writing = (&mut self.transaction, self.still_wanted);
+        let (transaction, still_wanted) = (&mut self.transaction, self.still_wanted);
         match event {
             Event::Boundary { position, committed_at, looked_at } => {
                 let store = &self.pipe.catalog.store;
@@ -171,7 +171,7 @@ impl Gathering<'_> {
                 self.reached = self.reached.max(committed_at).max(looked_at);
                 self.mirrors
                     .iter_mut()
-                    .try_for_each(|own| own.end_snapshot((&mut *writing.0, writing.1)))?;
+                    .try_for_each(|own| own.end_snapshot(transaction, still_wanted))?;
                 self.committed_at =
                     self.committed_at.or(committed_at).filter(|_| self.since.is_some());
                 return Ok(Some(position));
@@ -190,8 +190,10 @@ impl Gathering<'_> {
                 // The log may have been begun anew, with lower points.
                 status.point = 0;
             }
-            Event::Change { table, old, new } => self.mirrors[table].change(old, new, writing)?,
-            Event::Truncate(table) => self.mirrors[table].truncate(writing)?,
+            Event::Change { table, old, new } => {
+                self.mirrors[table].change(old, new, transaction, still_wanted)?
+            }
+            Event::Truncate(table) => self.mirrors[table].truncate(transaction, still_wanted)?,
         }
         self.since.get_or_insert_with(Instant::now);
         Ok(None)
@@ -211,7 +213,7 @@ impl Gathering<'_> {
 
     fn mirror(&mut self, described: Vec<Table>, source: &Source, is_snapshot: bool) -> Result<()> {
         let mirror = |(table, from): (&Arc<Object>, Table)| {
-            Mirror::new(self.pipe, table.clone(), (&from, source), is_snapshot)
+            Mirror::new(self.pipe, table.clone(), &from, source, is_snapshot)
         };
         self.mirrors = self.tables.iter().zip(described).map(mirror).collect::<Result<_>>()?;
         Ok(())
@@ -226,11 +228,13 @@ impl Gathering<'_> {
 
     /// False if a table has been altered, which cannot happen once it is locked.
     fn commit(&mut self, record: &Stored, is_caught_up: bool) -> Result<bool> {
-        let (mut transaction, mut tally) =
-            (std::mem::replace(&mut self.transaction, self.pipe.writing.begin()), Tally::default());
+        let (mut transaction, mut tally) = (
+            std::mem::replace(&mut self.transaction, self.pipe.writing.begin()),
+            LoadCounts::default(),
+        );
         self.mirrors
             .iter_mut()
-            .try_for_each(|own| own.finish((&mut transaction, self.still_wanted), &mut tally))?;
+            .try_for_each(|own| own.finish(&mut transaction, self.still_wanted, &mut tally))?;
         if !self.fits(&self.pipe.catalog.objects())? {
             return Ok(false);
         }

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use tidewell_connectors::capture::{Kind, Table};
 use tidewell_sql::binder::declared_columns;
 use tidewell_sql::statement::{ColumnChange, ColumnDefinition};
-use tidewell_sql::{ColumnType, Name};
+use tidewell_types::{Code, ColumnType, Error, Name, Result};
 
 use super::targets;
 use crate::catalog::{Columns, Definition, Object};
-use crate::error::{Code, Error, Result};
 use crate::ingest::pipes::Pipe;
 use crate::writing::StillWanted;
 
@@ -36,9 +35,8 @@ pub fn columns_for(source: &Table) -> Result<Columns> {
         ColumnDefinition { key_position, nullable: key_position.is_none(), ..plain }
     };
     let declared: Vec<_> = source.columns.iter().enumerate().map(column).collect();
-    let columns = declared_columns(&declared)
-        .map_err(Error::from)
-        .and_then(|list| Columns::new(list).declared(&declared));
+    let columns =
+        declared_columns(&declared).and_then(|list| Columns::new(list).declared(&declared));
     columns.map_err(|error| error.within(format!("table {source}")))
 }
 

@@ -4,7 +4,6 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use tidewell_sql::Name;
 use tidewell_sql::statement::Privilege::{
     Delete, Insert, Monitor, Operate, Ownership, Select, Update, Usage,
 };
@@ -12,9 +11,9 @@ use tidewell_sql::statement::{
     Alter, Alteration, Create, Definition, Explained, FileAction, IfExists, ObjectKind, Privilege,
     RowAction, Setting, Statement,
 };
+use tidewell_types::{Code, Error, Name, Result};
 
 use crate::catalog::{ADMIN_ROLE, FIRST_USER, Object, Objects, PUBLIC_ROLE, Path, Rights};
-use crate::error::{Code, Error, Result};
 use crate::session::Session;
 
 struct Check<'a> {
@@ -158,10 +157,9 @@ impl Check<'_> {
         self.making(create.kind, &path).map_err(|error| error.at(create.name.location))?;
         self.with(create.kind, &create.name, |old| match create.if_exists {
             IfExists::Replace => self.ending(old),
-            IfExists::Alter if old.kind().is_principal() => Err(tidewell_sql::Error::unsupported(
-                format!("CREATE OR ALTER {}", old.kind().keywords()),
-            )
-            .into()),
+            IfExists::Alter if old.kind().is_principal() => {
+                Err(Error::unsupported(format!("CREATE OR ALTER {}", old.kind().keywords())))
+            }
             IfExists::Alter => self.rights.require(old, Ownership),
             IfExists::Fail | IfExists::Keep => Ok(()),
         })?;

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use tidewell_sql::Name;
 use tidewell_sql::statement::{Grant, Grantee, Named, ObjectKind, Privilege, Securable};
+use tidewell_storage::Id;
+use tidewell_types::{Code, Error, Name, Result};
 
 use crate::catalog::{ADMIN_ROLE, Edit, FIRST_USER, Object, Objects, PUBLIC_ROLE, Path};
-use crate::error::{Code, Error, Result};
 use crate::session::{Response, Session};
-use crate::storage::Id;
 
 impl Session {
     pub(super) fn grant(&self, grant: &Grant) -> Result<Response> {

@@ -1,12 +1,12 @@
 //! SHOW GRANTS.
 
 use tidewell_sql::statement::{Grants, ObjectKind, Privilege};
+use tidewell_storage::Id;
+use tidewell_types::Result;
 
 use crate::catalog::{Object, Objects, Path};
-use crate::error::Result;
 use crate::session::listing::Listing;
 use crate::session::{Response, Session};
-use crate::storage::Id;
 
 /// A privilege, the kind and the name of what it is on, and its grantee.
 type Row = (Privilege, &'static str, Option<String>, Id);

@@ -5,18 +5,17 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use tidewell_sql::Name;
 use tidewell_sql::statement::{ObjectKind, TokenAction};
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::{Code, Error, Name, Result};
 use tokio::sync::Semaphore;
 
 use super::Identity;
 use super::pass::{Pass, Proof};
 use super::throttle::Throttle;
 use crate::catalog::{DAY_MICROS, Decoys, FIRST_USER, Objects, Path, Principal, Token, Verifier};
-use crate::error::{Code, Error, Result};
 use crate::session::listing::Listing;
 use crate::session::{Engine, Response, Session};
-use crate::storage::{Id, Timestamp};
 
 const LOGIN_MICROS: u64 = DAY_MICROS / 2;
 const MAX_LOGINS_OF_USER: usize = 100;

@@ -14,11 +14,11 @@ pub use authorize::Authorized;
 pub use login::{Credentials, Logins, Origin, added_token};
 pub use pass::{Pass, Passes};
 use tidewell_sql::statement::{Access, ObjectKind};
+use tidewell_storage::Id;
+use tidewell_types::Result;
 
 use super::{Response, Session};
-use crate::catalog::{FIRST_USER, NOBODY, Objects, Path, Rights, State};
-use crate::error::Result;
-use crate::storage::Id;
+use crate::catalog::{CatalogSnapshot, FIRST_USER, NOBODY, Objects, Path, Rights};
 
 #[derive(Clone, Copy)]
 pub struct Identity {
@@ -57,7 +57,7 @@ impl Session {
 
     pub(super) fn reader<'a>(
         &self,
-        state: &'a State,
+        state: &'a CatalogSnapshot,
     ) -> impl tidewell_sql::binder::Catalog + use<'a> {
         state.read_by(self.actor(&state.objects))
     }

@@ -5,14 +5,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::{Code, Error, Result};
 use tokio::sync::watch;
 
-use crate::activity::Activity;
 use crate::catalog::{Catalog, Edit, Objects, Verifier};
-use crate::error::{Code, Error, Result};
 use crate::session::Session;
 use crate::session::services::Services;
-use crate::storage::{Id, Timestamp};
 
 /// How long a client has to hear why its pass has ended, before it is disconnected.
 const LAST_WORDS: Duration = Duration::from_secs(2);

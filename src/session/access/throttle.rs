@@ -14,9 +14,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tidewell_types::{Code, Error, Result};
 use tokio::sync::oneshot;
-
-use crate::error::{Code, Error, Result};
 
 /// Of the name at the address, of the address, and of the name.
 const ALLOWANCES: [Allowance; 3] = [

@@ -9,10 +9,8 @@ use std::str::FromStr;
 
 use arrow::array::RecordBatch;
 use tidewell_connectors::encode::{Encoder, Encoding};
-use tidewell_sql::Column;
-
-use crate::error::{Code, Error, Result};
-use crate::storage::{Batches, Timestamp};
+use tidewell_storage::{Batches, Timestamp};
+use tidewell_types::{Code, Column, Error, Result};
 
 const DEFAULT_PAGE_ROWS: usize = 10_000;
 const PAGE_BYTES: usize = 4 << 20;

@@ -7,14 +7,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::clock::micros;
+use tidewell_storage::{Commit, Id, Record, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
 use super::pages::{Page, Pages, Paging};
 use crate::catalog::Object;
-use crate::clock::micros;
-use crate::error::{Code, Error, Result};
 use crate::session::Session;
 use crate::session::tables::table_name;
-use crate::storage::{Commit, Id, Record, Timestamp};
 use crate::streams::Offset;
 
 const KEPT_BATCHES: usize = 16;

@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use tidewell_sql::statement::ObjectKind;
-use tidewell_sql::{Column, ColumnType, arrow_schema};
+use tidewell_storage::Timestamp;
+use tidewell_types::{Code, Column, ColumnType, Error, Result, arrow_schema};
 
 use super::pages::{Page, Pages, Paging};
-use crate::catalog::{DAY_MICROS, Object, Path, State, instant};
-use crate::error::{Code, Error, Result};
-use crate::scheduling::Hold;
+use crate::catalog::{CatalogSnapshot, DAY_MICROS, Object, Path, instant};
+use crate::scheduling::ReadHold;
 use crate::session::Session;
 use crate::session::tables::table_name;
-use crate::storage::Timestamp;
 use crate::streams::{Changes, Offset, Start};
 
 pub struct Subscription {
@@ -21,7 +20,7 @@ pub struct Subscription {
     path: Path,
     limit: Option<usize>,
     /// The end of the last batch that was begun, and what keeps the changes after it.
-    end: (Offset, Hold),
+    end: (Offset, ReadHold),
     pages: Option<Pages>,
 }
 
@@ -45,7 +44,8 @@ impl Session {
         }
         let changes = Changes::new(
             source,
-            (since.map_or(Start::Nothing, Start::After), end.time),
+            since.map_or(Start::Nothing, Start::After),
+            end.time,
             false,
             &state,
         )?;
@@ -59,7 +59,7 @@ impl Session {
         })
     }
 
-    fn holding(&self, offset: Offset) -> (Offset, Hold) {
+    fn holding(&self, offset: Offset) -> (Offset, ReadHold) {
         let hold = self
             .services
             .refresher
@@ -117,7 +117,8 @@ impl Subscription {
                 }
                 let position = from.towards(
                     source,
-                    (state.snapshot.time, false),
+                    state.snapshot.time,
+                    false,
                     &state,
                     self.session.runner(),
                 )?;
@@ -146,7 +147,7 @@ fn source(source: &Arc<Object>) -> Result<&Arc<Object>> {
 fn check_known_since(
     time: Timestamp,
     (source, end): (&Object, &Offset),
-    state: &State,
+    state: &CatalogSnapshot,
 ) -> Result<()> {
     if time > state.snapshot.time {
         return Err(Error::new(Code::InvalidOption, format!("since {time} is in the future")));

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use tidewell_sql::Name;
 use tidewell_sql::statement::{Alter, Alteration, ColumnChange, ObjectKind, Setting};
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::dynamic::settle;
 use crate::catalog::{Definition, Object, Path, Suspension};
-use crate::error::{Code, Error, Result};
 use crate::session::{Response, Session, outbound, warehouses};
 
 impl Session {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use tidewell_sql::binder::Binder;
 use tidewell_sql::parse;
 use tidewell_sql::statement::{ObjectKind, Query, Version};
+use tidewell_storage::{Commit, Timestamp, dropped};
+use tidewell_types::Result;
 
 use super::create::Creation;
 use super::dynamic::settle;
-use crate::catalog::{Definition, Object, State, Suspension};
-use crate::error::Result;
+use crate::catalog::{CatalogSnapshot, Definition, Object, Suspension};
 use crate::session::upkeep::rewritable;
 use crate::session::{Response, Session};
-use crate::storage::{Commit, Timestamp, dropped};
 
 impl Session {
     pub(super) fn create_clone(&self, creation: &Creation, version: &Version) -> Result<Response> {
@@ -63,19 +63,23 @@ impl Session {
         self.install_with(creation, clone, contents)
     }
 
-    pub(super) fn moment(&self, version: &Version, state: &State) -> Result<Option<Timestamp>> {
+    pub(super) fn moment(
+        &self,
+        version: &Version,
+        state: &CatalogSnapshot,
+    ) -> Result<Option<Timestamp>> {
         let environment = self.environment(state);
         let moment = |moment| {
             Binder::new(&self.reader(state), self.current())
                 .with_environment(&environment)
                 .moment(moment)
         };
-        Ok(version.moment.as_deref().map(moment).transpose()?)
+        version.moment.as_deref().map(moment).transpose()
     }
 }
 
 pub(super) fn all_rows(table: &Object, at: Option<Timestamp>) -> Result<Query> {
     let name = table.path.quoted();
     let moment = at.map(|time| format!("AT (TIMESTAMP => TO_TIMESTAMP_LTZ({time}, 6))"));
-    Ok(parse::query(&format!("SELECT * FROM {name} {}", moment.unwrap_or_default()))?)
+    parse::query(&format!("SELECT * FROM {name} {}", moment.unwrap_or_default()))
 }

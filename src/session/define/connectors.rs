@@ -4,19 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidewell_sql::statement::{self, ObjectKind, Privilege};
-use tidewell_sql::{Name, suggest};
+use tidewell_storage::Commit;
+use tidewell_storage::activity::Activity;
+use tidewell_types::{Code, Error, Name, Result, suggest};
 
 use super::create::Creation;
-use crate::activity::Activity;
 use crate::catalog::{
-    Capture, CapturedTable, Columns, Definition, Object, Objects, Outlet, Path, Sink, State,
-    Upstream, new_identity,
+    Capture, CapturedTable, CatalogSnapshot, Columns, Definition, Object, Objects, Path, Sink,
+    SinkTarget, Upstream, new_identity,
 };
-use crate::error::{Code, Error, Result};
 use crate::ingest::{check_fit, claim, columns_for, release_claims};
 use crate::session::{Response, Session};
 use crate::sinks::{TAKE_OVER, check_new};
-use crate::storage::Commit;
 use crate::streams::{Changes, Offset, Start};
 
 /// How long a statement waits for another system, before it leaves the rest to the background.
@@ -39,7 +38,7 @@ impl Session {
         let (state, catalog) = (self.state(), &self.services.catalog);
         let source = self.require(ObjectKind::Table, &parsed.source, ObjectKind::has_rows)?;
         let offset = Offset::at(&source, state.snapshot.time, &state)?.lasting().owing_contents();
-        let contents = Changes::new(&source, (Start::Nothing, offset.time), false, &state)?;
+        let contents = Changes::new(&source, Start::Nothing, offset.time, false, &state)?;
         let position = |name: &Name| {
             contents.columns.iter().position(|own| own.name == name.to_string()).ok_or_else(|| {
                 let hint = suggest(&name.to_string(), contents.columns.iter().map(|own| &own.name));
@@ -59,9 +58,9 @@ impl Session {
             ));
         }
         let (outlet, options) = match parsed.outlet.clone() {
-            statement::Outlet::System(kind, options) => (Outlet::System(kind), options),
-            statement::Outlet::Stage(reference, file_format) => (
-                Outlet::Stage { reference, written_in: self.current().clone(), file_format },
+            statement::SinkTarget::System(kind, options) => (SinkTarget::System(kind), options),
+            statement::SinkTarget::Stage(reference, file_format) => (
+                SinkTarget::Stage { reference, written_in: self.current().clone(), file_format },
                 Default::default(),
             ),
         };
@@ -124,7 +123,7 @@ impl Session {
                     .at(remote.location));
                 }
             };
-            let beside = tidewell_sql::ObjectName {
+            let beside = tidewell_types::ObjectName {
                 name: name.clone(),
                 ..creation.path.in_schema().expect("a pipe is in a schema").clone()
             };
@@ -196,7 +195,7 @@ impl Session {
         own: &CapturedTable,
         columns: Columns,
         (pipe, creation): (&Object, &Creation),
-        state: &State,
+        state: &CatalogSnapshot,
     ) -> Result<Option<Object>> {
         let (path, objects) = (Path::Relation(own.into.clone()), &state.objects);
         let keeper = objects.iter().find(|pipe| {

@@ -6,15 +6,15 @@ use tidewell_sql::binder::{Binder, declared_columns, is_built_in};
 use tidewell_sql::statement::{
     self, ColumnDefinition, Create, IfExists, ObjectKind, Query, TargetLag,
 };
+use tidewell_storage::{Commit, HiddenColumns, Log, Written};
+use tidewell_types::{Code, Error, Result};
 
 use crate::catalog::{
-    Columns, Definition, Grants, Object, Objects, Path, Principal, State, StoredSql,
+    CatalogSnapshot, Columns, Definition, Grants, Object, Objects, Path, Principal, StoredSql,
 };
-use crate::error::{Code, Error, Result};
-use crate::ingest::{BoundCopy, Names, Supply, captured_tables};
+use crate::ingest::{BoundCopy, NameScope, PipeSource, captured_tables};
 use crate::session::dml::checked;
 use crate::session::{Response, Session, outbound};
-use crate::storage::{Commit, Hidden, Log, Written};
 use crate::streams::Offset;
 
 /// A CREATE statement, and the place that it is for.
@@ -98,19 +98,15 @@ impl Session {
             | statement::Definition::Table { query: Some(_), .. }
                 if statement.if_exists == IfExists::Alter =>
             {
-                return Err(tidewell_sql::Error::unsupported(
-                    "CREATE OR ALTER with rows from CLONE or AS",
-                )
-                .into());
+                return Err(Error::unsupported("CREATE OR ALTER with rows from CLONE or AS"));
             }
             statement::Definition::Clone(source)
                 if source.moment.is_some() && !statement.kind.has_rows() =>
             {
-                return Err(tidewell_sql::Error::unsupported(format!(
+                return Err(Error::unsupported(format!(
                     "a clone of the past of {}",
                     statement.kind.with_article()
-                ))
-                .into());
+                )));
             }
             statement::Definition::Clone(source) if statement.kind == ObjectKind::Stream => {
                 self.clone_stream(&creation, source)?
@@ -153,7 +149,7 @@ impl Session {
         })
     }
 
-    fn create_warehouse(&self, creation: &Creation, state: &State) -> Result<Response> {
+    fn create_warehouse(&self, creation: &Creation, state: &CatalogSnapshot) -> Result<Response> {
         let (definition, _) = self.define(creation.statement, state)?;
         let object = creation
             .configured(self.services.catalog.new_object(creation.path.clone(), definition))?;
@@ -167,7 +163,7 @@ impl Session {
         Ok(response)
     }
 
-    fn create_plain(&self, creation: &Creation, state: &State) -> Result<Response> {
+    fn create_plain(&self, creation: &Creation, state: &CatalogSnapshot) -> Result<Response> {
         let (definition, rows) = self.define(creation.statement, state)?;
         let object = creation
             .configured(self.services.catalog.new_object(creation.path.clone(), definition))?;
@@ -247,7 +243,11 @@ impl Session {
     }
 
     /// What the catalog will keep, and the rows of a CREATE TABLE AS.
-    fn define(&self, statement: &Create, state: &State) -> Result<(Definition, Option<Written>)> {
+    fn define(
+        &self,
+        statement: &Create,
+        state: &CatalogSnapshot,
+    ) -> Result<(Definition, Option<Written>)> {
         use statement::Definition as Parsed;
         let definition = match statement.definition.clone() {
             Parsed::Database => Definition::Database,
@@ -266,9 +266,9 @@ impl Session {
             }
             Parsed::View { columns, query } => {
                 if let Some(commented) = columns.iter().find(|column| column.comment.is_some()) {
-                    return Err(tidewell_sql::Error::unsupported("a comment on a view's column")
-                        .at(commented.location)
-                        .into());
+                    return Err(
+                        Error::unsupported("a comment on a view's column").at(commented.location)
+                    );
                 }
                 Binder::new(&self.reader(state), self.current())
                     .with_environment(&self.environment(state).dry())
@@ -314,9 +314,9 @@ impl Session {
         query: &Query,
         declared: &[ColumnDefinition],
     ) -> Result<(Columns, Written)> {
-        let (query, state) = self.bind(|binder, _| Ok(binder.definition(query, declared)?))?;
+        let (query, state) = self.bind(|binder, _| binder.definition(query, declared))?;
         let columns = Columns::new(query.columns.clone()).declared(declared)?;
-        let mut writer = self.services.catalog.store.writer(&columns.layout(), Hidden::NONE);
+        let mut writer = self.services.catalog.store.writer(&columns.layout(), HiddenColumns::NONE);
         let rows = (!self.services.is_idle)
             .then(|| self.services.refresher.query(&query, &state, &self.activity));
         for batch in rows.transpose()?.into_iter().flatten() {
@@ -328,7 +328,7 @@ impl Session {
     }
 
     /// The checks that need the object as a whole.
-    pub(super) fn check(&self, object: &Object, state: &State) -> Result<()> {
+    pub(super) fn check(&self, object: &Object, state: &CatalogSnapshot) -> Result<()> {
         let environment = self.environment(state).dry();
         let read = match &object.definition {
             Definition::Pipe { .. } => return self.bound_pipe(object, state).map(drop),
@@ -339,10 +339,10 @@ impl Session {
                 return crate::sinks::destination(object, state, store).map(drop);
             }
             Definition::FileFormat { options } => {
-                return Names::format(Some(options), false).map(drop);
+                return NameScope::format(Some(options), false).map(drop);
             }
             Definition::Stage { .. } => {
-                return Names::format(
+                return NameScope::format(
                     self.names(state).stage(object, Default::default())?.format.as_ref(),
                     false,
                 )
@@ -368,7 +368,7 @@ impl Session {
                 Binder::new(&state.read_by(object.grants.owner), written_in)
                     .with_environment(&environment)
                     .function(function)
-                    .map_err(|error| Error::from(error).within("in its body"))?
+                    .map_err(|error| error.within("in its body"))?
             }
             _ => return Ok(()),
         };
@@ -380,17 +380,17 @@ impl Session {
 
     fn start_pipe(&self, pipe: &Object) -> Result<Vec<String>> {
         let (options, path) = (pipe.pipe_options()?, &pipe.path);
-        Ok(match self.bound_pipe(pipe, &self.state())?.feed.supply {
+        Ok(match self.bound_pipe(pipe, &self.state())?.feed.pipe_source {
             _ if options.is_paused => Vec::new(),
-            Supply::Kafka(_) => {
+            PipeSource::Kafka(_) => {
                 let failure = self.services.pipes.await_connection(pipe.id).err();
                 Vec::from_iter(
                     failure
                         .map(|error| format!("{pipe} has not started, and keeps trying: {error}")),
                 )
             }
-            Supply::Files(_) if options.is_automatic => Vec::new(),
-            Supply::Files(_) => {
+            PipeSource::Files(_) if options.is_automatic => Vec::new(),
+            PipeSource::Files(_) => {
                 let later = format!(
                     "{pipe} has no AUTO_INGEST = TRUE, so it loads later files only on ALTER PIPE {path} REFRESH"
                 );

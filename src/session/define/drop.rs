@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use tidewell_sql::Name;
 use tidewell_sql::statement::{Drop, ObjectKind, Privilege};
+use tidewell_storage::dropped;
+use tidewell_types::{Code, Error, Name, Result};
 
 use crate::catalog::{Object, Path};
-use crate::error::{Code, Error, Result};
 use crate::session::{Response, Session};
-use crate::storage::dropped;
 
 impl Session {
     pub(in crate::session) fn drop_object(&self, drop: &Drop) -> Result<Response> {
@@ -43,9 +42,7 @@ impl Session {
     /// Brings back the last object that was dropped under a name.
     pub(in crate::session) fn undrop(&self, kind: ObjectKind, name: &Name) -> Result<Response> {
         if !kind.has_retention() {
-            return Err(
-                tidewell_sql::Error::unsupported(format!("UNDROP {}", kind.keywords())).into()
-            );
+            return Err(Error::unsupported(format!("UNDROP {}", kind.keywords())));
         }
         let path = Path::resolve(kind, name, self.current())?;
         self.edit(|edit| {

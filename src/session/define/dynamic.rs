@@ -5,13 +5,13 @@ use tidewell_sql::binder::{Binder, Region};
 use tidewell_sql::statement::{
     self, ColumnDefinition, IfExists, ObjectKind, RefreshMode, TargetLag,
 };
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
 use super::create::Creation;
-use crate::catalog::{Columns, Definition, DynamicTable, Edit, Object, State};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, Columns, Definition, DynamicTable, Edit, Object};
 use crate::scheduling::{Ancestors, Build, FrozenRows, redefined_meanwhile};
 use crate::session::{Response, Session};
-use crate::storage::{Id, Timestamp};
 
 /// The table of BACKFILL FROM.
 struct Backfill {
@@ -26,7 +26,7 @@ impl Session {
         &self,
         creation: &Creation,
         parsed: &statement::DynamicTable,
-        state: &State,
+        state: &CatalogSnapshot,
     ) -> Result<Response> {
         // Planned here too, where a mistake can be given its place in the script.
         let query = Binder::new(&self.reader(state), self.current())
@@ -112,12 +112,12 @@ impl Session {
             .map(|column| ColumnDefinition::plain(column.name.clone(), Some(column.column_type)))
             .collect();
         let bind_backfill = backfill.as_ref().map(|source| {
-            |state: &State| {
+            |state: &CatalogSnapshot| {
                 let environment = self.environment(state);
                 let bound = Binder::new(&self.reader(state), self.current())
                     .with_environment(&environment)
                     .definition(&source.query, &declared);
-                bound.map_err(|error| Error::from(error).within("BACKFILL FROM"))
+                bound.map_err(|error| error.within("BACKFILL FROM"))
             }
         });
         let frozen_rows = match &bind_backfill {
@@ -228,10 +228,10 @@ pub(super) fn settle(table: &mut DynamicTable, query: &Resolved) -> Result<()> {
             Some(error.message)
         }
         (_, Err(error)) if error.code == Code::NotIncremental => {
-            let error = Error::from(error).within("the query cannot be refreshed incrementally");
+            let error = error.within("the query cannot be refreshed incrementally");
             return Err(error.with_hint("use REFRESH_MODE = AUTO or FULL".to_owned()));
         }
-        (_, Err(error)) => return Err(error.into()),
+        (_, Err(error)) => return Err(error),
     };
     Ok(())
 }

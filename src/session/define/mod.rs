@@ -13,12 +13,12 @@ mod template;
 use std::sync::Arc;
 
 use tidewell_sql::binder::Binder;
+use tidewell_storage::Timestamp;
+use tidewell_types::{Error, Result};
 
 use super::{Response, Session};
-use crate::catalog::{Definition, Edit, Object, Path, State};
-use crate::error::{Error, Result};
+use crate::catalog::{CatalogSnapshot, Definition, Edit, Object, Path};
 use crate::sinks::keeping_places;
-use crate::storage::Timestamp;
 
 impl Session {
     pub(super) fn edit(&self, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Response> {
@@ -35,7 +35,7 @@ impl Session {
 
     /// Sees to what follows from a change of definitions, and gives a notice for each object that made
     /// sense `before` and does not now.
-    fn edited(&self, before: &State, time: Timestamp) -> Result<Response> {
+    fn edited(&self, before: &CatalogSnapshot, time: Timestamp) -> Result<Response> {
         *self.authorized.lock() = None;
         let mut unreleased = None;
         if !self.services.is_idle {
@@ -52,7 +52,7 @@ impl Session {
         ))
     }
 
-    pub(super) fn broken_since(&self, before: &State) -> Vec<(Arc<Object>, Error)> {
+    pub(super) fn broken_since(&self, before: &CatalogSnapshot) -> Vec<(Arc<Object>, Error)> {
         let (now, graph) = self.services.refresher.graph();
         let is_unchanged =
             |old: &Arc<Object>| now.objects.get(&old.path).is_some_and(|new| Arc::ptr_eq(old, new));
@@ -69,7 +69,7 @@ impl Session {
         now.objects.iter().filter_map(fault).collect()
     }
 
-    fn makes_sense(&self, object: &Object, state: &State) -> Result<()> {
+    fn makes_sense(&self, object: &Object, state: &CatalogSnapshot) -> Result<()> {
         let environment = self.environment(state).dry();
         match &object.definition {
             Definition::View { .. } => state.resolve_view(object, &environment).map(std::mem::drop),

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use tidewell_sql::statement::{IfExists, ObjectKind, Stream, StreamOptions, Version};
+use tidewell_storage::Commit;
+use tidewell_types::{Error, Result};
 
 use super::create::Creation;
-use crate::catalog::{Definition, Object, State, StreamLog};
-use crate::error::Result;
+use crate::catalog::{CatalogSnapshot, Definition, Object, StreamLog};
 use crate::session::{Response, Session};
-use crate::storage::Commit;
 use crate::streams::{Offset, log_following};
 
 impl Session {
@@ -32,9 +32,9 @@ impl Session {
     }
 
     /// The new stream may start at the old one's offset, which a consumer may be about to move.
-    fn make_way(&self, creation: &Creation) -> Result<State> {
+    fn make_way(&self, creation: &Creation) -> Result<CatalogSnapshot> {
         if creation.statement.if_exists == IfExists::Alter {
-            return Err(tidewell_sql::Error::unsupported("CREATE OR ALTER STREAM").into());
+            return Err(Error::unsupported("CREATE OR ALTER STREAM"));
         }
         if let Some(old) = &creation.existing {
             self.transaction().lock_stream(old.id, &|| self.activity.check())?;
@@ -47,11 +47,10 @@ impl Session {
         creation: &Creation,
         (source, options): (&Arc<Object>, StreamOptions),
         offset: Offset,
-        state: &State,
+        state: &CatalogSnapshot,
     ) -> Result<Response> {
-        let changes = offset
-            .towards(source, (offset.time, options.append_only), state, self.runner())?
-            .changes;
+        let changes =
+            offset.towards(source, offset.time, options.append_only, state, self.runner())?.changes;
         let definition = Definition::Stream {
             source: source.path.in_schema().expect("a table is in a schema").clone(),
             options,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tidewell_sql::binder::Binder;
 use tidewell_sql::parse;
 use tidewell_sql::statement::{IfExists, ObjectKind, Privilege, Setting, Statement};
+use tidewell_types::{Code, Error, Result};
 
 use super::create::Creation;
-use crate::catalog::{Definition, Edit, Object, Path, State, Task};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, Definition, Edit, Object, Path, Task};
 use crate::session::{Response, Session, outbound};
 use crate::streams::Offset;
 use crate::tasks::{check_graph, members, watched};
@@ -107,7 +107,7 @@ impl Session {
     }
 
     /// Checks what can be known before it runs, and finds the table that an alert on new data watches.
-    fn settle_task(&self, object: &mut Object, state: &State) -> Result<()> {
+    fn settle_task(&self, object: &mut Object, state: &CatalogSnapshot) -> Result<()> {
         let (options, environment) = (object.task_options()?, self.environment(state).dry());
         for integration in options.error_integration.iter().chain(&options.success_integration) {
             outbound::notifier(&state.objects, integration)?;
@@ -117,16 +117,15 @@ impl Session {
         object.task_mut().watches = match (&object.task().condition, object.task().is_alert) {
             (Some(condition), false) => binder
                 .query(&parse::value(condition)?)
-                .map_err(|error| Error::from(error).within("WHEN"))
+                .map_err(|error| error.within("WHEN"))
                 .map(|_| None)?,
             (Some(condition), true) if options.schedule.is_none() => {
                 let mut tables = Vec::new();
                 if let Statement::Query(query) =
                     self.parsed(parse::single(condition, &[])?)?.statement
                 {
-                    let query = binder
-                        .query(&query)
-                        .map_err(|error| Error::from(error).within("its condition"))?;
+                    let query =
+                        binder.query(&query).map_err(|error| error.within("its condition"))?;
                     tables.extend(state.binding(&query.dependencies).tables().cloned());
                 }
                 match &tables[..] {
@@ -143,7 +142,7 @@ impl Session {
     }
 }
 
-fn start_watching(alert: &Object, edit: &mut Edit, state: &State) -> Result<()> {
+fn start_watching(alert: &Object, edit: &mut Edit, state: &CatalogSnapshot) -> Result<()> {
     if let Some(table) = alert.task().watches.clone() {
         let table = state.objects.require(&Path::Relation(table))?;
         edit.commit.put(alert.id, "", &Offset::at(table, state.snapshot.time, state)?);

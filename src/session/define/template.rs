@@ -4,8 +4,8 @@ use serde_json::{Map, Value};
 use tidewell_connectors::encode::cell_text;
 use tidewell_sql::parse;
 use tidewell_sql::statement::{ColumnDefinition, Query};
+use tidewell_types::{Code, Error, Result};
 
-use crate::error::{Code, Error, Result};
 use crate::session::Session;
 
 impl Session {
@@ -42,7 +42,7 @@ impl Session {
                 return Err(wrong());
             };
             let column_type = parse::column_type(&type_name)
-                .map_err(|error| Error::from(error).within(format!("column {name}")))?;
+                .map_err(|error| error.within(format!("column {name}")))?;
             Ok(ColumnDefinition {
                 nullable: member(object, "nullable") != false,
                 ..ColumnDefinition::plain(name.to_lowercase(), Some(column_type))

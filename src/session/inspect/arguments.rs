@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use datafusion::common::ScalarValue;
 use tidewell_sql::binder::Arguments;
-use tidewell_sql::{ColumnType, parse, suggest};
+use tidewell_sql::parse;
+use tidewell_storage::Timestamp;
+use tidewell_types::{Code, ColumnType, Error, Result, suggest};
 
 use super::Surroundings;
 use crate::catalog::Path;
-use crate::error::{Code, Error, Result};
-use crate::storage::Timestamp;
 
 pub struct Given {
     function: String,
@@ -113,8 +113,8 @@ impl Given {
     ) -> Result<impl Fn(&Path) -> bool + use<>> {
         let mut parts = Vec::new();
         if let Some(text) = self.text("name")? {
-            let name = parse::name(&text)
-                .map_err(|error| Error::from(error).within(format!("name '{text}'")))?;
+            let name =
+                parse::name(&text).map_err(|error| error.within(format!("name '{text}'")))?;
             let path = Path::Relation(name.as_object(surroundings.session.current())?);
             parts = match surroundings.state.objects.get(&path) {
                 Some(_) => path.parts().into_iter().map(str::to_owned).collect(),

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use tidewell_sql::binder::Binder;
+use tidewell_sql::parse;
 use tidewell_sql::statement::ObjectKind;
-use tidewell_sql::{Column, Name, parse, suggest};
+use tidewell_types::{Code, Column, Error, Name, Result, suggest};
 
 use super::scheduling_state;
-use crate::catalog::{Definition, Object, Path, State};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, Definition, Object, Path};
 use crate::session::listing::Listing;
 use crate::session::{Response, Session};
 
@@ -118,7 +118,11 @@ impl Session {
             .finish(state.snapshot.time)
     }
 
-    pub(super) fn columns_of(&self, table: &Arc<Object>, state: &State) -> Result<Vec<Described>> {
+    pub(super) fn columns_of(
+        &self,
+        table: &Arc<Object>,
+        state: &CatalogSnapshot,
+    ) -> Result<Vec<Described>> {
         let columns = match table.columns() {
             Some(columns) => columns.list.clone(),
             None => state.resolve_view(table, &self.environment(state).dry())?.columns,
@@ -146,7 +150,7 @@ impl Session {
         kind: &str,
         name: &str,
         is_qualified: bool,
-        state: &State,
+        state: &CatalogSnapshot,
     ) -> Result<String> {
         let words = kind.replace('_', " ").to_uppercase();
         let kind =
@@ -158,8 +162,7 @@ impl Session {
             if kind.has_parameters() { name.split('(').next().unwrap_or(name) } else { name };
         let name = Name {
             location: None,
-            ..parse::name(name)
-                .map_err(|error| Error::from(error).within(format!("name '{name}'")))?
+            ..parse::name(name).map_err(|error| error.within(format!("name '{name}'")))?
         };
         let (object, rights) =
             (self.require(kind, &name, is_relation)?, self.rights(&state.objects));
@@ -171,7 +174,11 @@ impl Session {
     }
 
     /// Nothing, if its definition is broken.
-    pub(in crate::session) fn names_read_by(&self, object: &Object, state: &State) -> Vec<Path> {
+    pub(in crate::session) fn names_read_by(
+        &self,
+        object: &Object,
+        state: &CatalogSnapshot,
+    ) -> Vec<Path> {
         let environment = self.environment(state).dry();
         let read = match &object.definition {
             Definition::View { .. } => {

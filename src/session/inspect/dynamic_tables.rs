@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tidewell_storage::clock::seconds;
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::Result;
 
 use super::arguments::Given;
 use super::{Surroundings, credits, named, qualified};
 use crate::catalog::instant;
-use crate::clock::seconds;
-use crate::error::Result;
 use crate::history::{GraphVersion, Outcome, QueryId, RefreshRecord};
-use crate::scheduling::{Graph, Lags, Node};
+use crate::scheduling::{Graph, LagStats, Node};
 use crate::session::listing::Listed;
-use crate::storage::{Id, Timestamp};
 
 pub const PARAMETERS: &[&str] =
     &["name", "refresh_data_timestamp_start", "result_limit", "include_connected"];
@@ -23,7 +23,7 @@ struct Current<'a> {
     node: &'a Node,
     version: GraphVersion,
     frontier: Option<Timestamp>,
-    lags: Lags,
+    lags: LagStats,
     last: Option<RefreshRecord>,
     running: Option<(QueryId, Option<f64>)>,
     refreshes: u64,

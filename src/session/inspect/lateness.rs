@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use tidewell_storage::Timestamp;
+use tidewell_storage::clock::micros;
+use tidewell_types::Result;
+
 use super::arguments::Given;
 use super::{Surroundings, named, qualified};
-use crate::catalog::{Object, State};
-use crate::clock::micros;
-use crate::error::Result;
+use crate::catalog::{CatalogSnapshot, Object};
 use crate::history::{Outcome, Timing};
 use crate::ingest::PipeStatus;
-use crate::scheduling::{Graph, Node, Stage};
+use crate::scheduling::{Graph, Node, RefreshPhase};
 use crate::session::listing::Listed;
-use crate::storage::Timestamp;
 
 /// How far behind a table with zero lag may be before it counts as late.
 const ZERO_LAG_ALLOWANCE: u64 = 1_000_000;
@@ -102,7 +103,7 @@ fn diagnose<'a>(
     node: &'a Node,
     feeds: &[Feed],
     surroundings: &Surroundings,
-    (state, graph): (&State, &Graph),
+    (state, graph): (&CatalogSnapshot, &Graph),
 ) -> Diagnosis<'a> {
     let (services, id, now) = (&surroundings.session.services, node.object.id, state.snapshot.time);
     let (last, progress) = services.refresher.with_status(id, |status| {
@@ -118,11 +119,13 @@ fn diagnose<'a>(
         let ready = round.upstream_ended(id).unwrap_or(steady);
         let (upstream, since_ready) = (ready - round.started, steady.saturating_sub(ready));
         let queued = match stage {
-            Stage::Computing => progress.map_or(0, |(timing, _)| timing.queued).min(since_ready),
+            RefreshPhase::Computing => {
+                progress.map_or(0, |(timing, _)| timing.queued).min(since_ready)
+            }
             _ => since_ready,
         };
         timing = Timing { upstream, queued, computing: since_ready - queued, cpu: 0 };
-        if let Stage::WaitingFor(upstream) = stage {
+        if let RefreshPhase::WaitingFor(upstream) = stage {
             awaited = Some(round.graph.nodes[&upstream].object.to_string());
         }
     }

@@ -6,13 +6,13 @@ use serde_json::json;
 use tidewell_sql::binder::{Origin, Table};
 use tidewell_sql::parse::{self, quoted_name};
 use tidewell_sql::statement::{ObjectKind, Privilege};
-use tidewell_sql::{ColumnType, ObjectName, SchemaName, arrow_schema};
+use tidewell_types::{ColumnType, Error, ObjectName, Result, SchemaName, arrow_schema};
 
 use super::{Given, Surroundings};
 use crate::catalog::{Object, instant};
-use crate::error::{Error, Result};
 use crate::ingest::{
-    LoadEvent, LoadStatus, LoadedFile, Names, SHOWN_COLUMNS, Supply, rejected_columns, rejected_for,
+    LoadEvent, LoadStatus, LoadedFile, NameScope, PipeSource, SHOWN_COLUMNS, rejected_columns,
+    rejected_for,
 };
 use crate::query::renamed;
 use crate::session::listing::{Listed, Listing};
@@ -130,14 +130,14 @@ pub fn infer_schema(surroundings: &Surroundings, given: &Given) -> Result<Listed
         written.names =
             given.text("files")?.map(|names| names.lines().map(str::to_owned).collect());
         let format = given.text("file_format")?.map(|text| parse::file_format(&text)).transpose();
-        written.format = format.map_err(|error| Error::from(error).within("FILE_FORMAT"))?;
+        written.format = format.map_err(|error| error.within("FILE_FORMAT"))?;
         let files = surroundings.session.names(surroundings.state).files(&written)?;
         let limit = |parameter| {
             Ok::<_, Error>(
                 given.integer(parameter)?.map_or(usize::MAX, |count| count.max(1) as usize),
             )
         };
-        let format = Names::format(files.format.as_ref(), true)?;
+        let format = NameScope::format(files.format.as_ref(), true)?;
         let columns =
             files.infer(&format, limit("max_file_count")?, limit("max_records_per_file")?)?;
         let is_positional = format.file_type == tidewell_connectors::FileType::Csv;
@@ -171,9 +171,7 @@ impl Surroundings<'_> {
             let schema = schema.clone();
             let rows = rejected_for(actor, &state)
                 .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
-            Box::new(rows.map(move |rows| {
-                rows.and_then(|rows| renamed(&rows, &schema)).map_err(|error| error.detail)
-            })) as _
+            Box::new(rows.map(move |rows| rows.and_then(|rows| renamed(&rows, &schema)))) as _
         };
         let name =
             ObjectName { schema: SchemaName::default(), name: "rejected_records".to_owned() };
@@ -183,7 +181,8 @@ impl Surroundings<'_> {
     /// The files that wait for a pipe which is not looking for any.
     fn unwatched_files(&self, pipe: &Object) -> Option<u64> {
         pipe.pipe_options().ok().filter(|own| own.is_paused || !own.is_automatic)?;
-        let Supply::Files(files) = self.session.bound_pipe(pipe, self.state).ok()?.feed.supply
+        let PipeSource::Files(files) =
+            self.session.bound_pipe(pipe, self.state).ok()?.feed.pipe_source
         else {
             return None;
         };

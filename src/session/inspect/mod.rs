@@ -22,14 +22,13 @@ pub use postgres::postgres_type;
 use tidewell_sql::binder::{Arguments, ChangeSpan, Environment, Origin, Table};
 use tidewell_sql::functions::Remote;
 use tidewell_sql::statement::{Privilege, Source};
-use tidewell_sql::{ColumnType, Name, ObjectName, SchemaName, suggest};
+use tidewell_types::{Code, ColumnType, Error, Name, ObjectName, Result, SchemaName, suggest};
 
 use super::Session;
 use super::listing::{Listed, Listing};
-use crate::catalog::{Object, Path, Rights, State};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, Object, Path, Rights};
 use crate::history::QueryId;
-use crate::ingest::{Feed, Names};
+use crate::ingest::{Feed, NameScope};
 use crate::scheduling::Node;
 use crate::streams::{Changes, Offset, Start};
 
@@ -37,7 +36,7 @@ use crate::streams::{Changes, Offset, Start};
 #[derive(Clone, Copy)]
 pub struct Surroundings<'a> {
     session: &'a Session,
-    state: &'a State,
+    state: &'a CatalogSnapshot,
     /// Only the columns are wanted, so nothing is read or done.
     is_dry: bool,
 }
@@ -79,7 +78,7 @@ const SYSTEM_TABLES: [SystemTable; 25] = [
 ];
 
 impl Session {
-    pub(super) fn environment<'a>(&'a self, state: &'a State) -> Surroundings<'a> {
+    pub(super) fn environment<'a>(&'a self, state: &'a CatalogSnapshot) -> Surroundings<'a> {
         Surroundings { session: self, state, is_dry: false }
     }
 }
@@ -146,10 +145,9 @@ impl Surroundings<'_> {
                 let (ids, back) =
                     (&session.memory.query_ids, given(&["index"])?.integer("index")?.unwrap_or(-1));
                 if back >= 0 {
-                    return Err(tidewell_sql::Error::unsupported(
+                    return Err(Error::unsupported(
                         "LAST_QUERY_ID with an index that is not negative",
-                    )
-                    .into());
+                    ));
                 }
                 ids.len().checked_sub(back.unsigned_abs() as usize).map(|index| ids[index].clone())
             }
@@ -191,13 +189,8 @@ impl Surroundings<'_> {
                 transaction.note_read(*table, self.state, self.session.is_consuming)
             });
         }
-        Changes::new(
-            source,
-            (Start::After(span.after), span.through),
-            span.append_only,
-            self.state,
-        )?
-        .into_table(self.session.runner())
+        Changes::new(source, Start::After(span.after), span.through, span.append_only, self.state)?
+            .into_table(self.session.runner())
     }
 }
 
@@ -206,44 +199,36 @@ impl Environment for Surroundings<'_> {
         self.state.snapshot.time
     }
 
-    fn variable(&self, name: &str) -> tidewell_sql::Result<(ColumnType, Option<String>)> {
-        self.session.memory.variable(name).map_err(|error| error.detail)
+    fn variable(&self, name: &str) -> Result<(ColumnType, Option<String>)> {
+        self.session.memory.variable(name)
     }
 
-    fn local(&self, name: &str) -> tidewell_sql::Result<ScalarValue> {
+    fn local(&self, name: &str) -> Result<ScalarValue> {
         match self.is_dry {
-            true => Err(tidewell_sql::Error::unsupported(
-                "a parameter or variable in a stored definition",
-            )),
-            false => self.session.locals.value(name).map_err(|error| error.detail),
+            true => Err(Error::unsupported("a parameter or variable in a stored definition")),
+            false => self.session.locals.value(name),
         }
     }
 
-    fn new_rows(&self, table: u64) -> tidewell_sql::Result<Option<Table>> {
-        self.session.new_rows(self.object(table), self.state).map_err(|error| error.detail)
+    fn new_rows(&self, table: u64) -> Result<Option<Table>> {
+        self.session.new_rows(self.object(table), self.state)
     }
 
-    fn source(
-        &self,
-        source: Source,
-        fields: usize,
-        current: &SchemaName,
-    ) -> tidewell_sql::Result<Table> {
+    fn source(&self, source: Source, fields: usize, current: &SchemaName) -> Result<Table> {
         let feed = Feed::for_query(
-            Names { current, ..self.session.names(self.state) },
-            (&source, fields),
+            NameScope { current, ..self.session.names(self.state) },
+            &source,
+            fields,
             None,
             true,
         );
-        Ok(feed
-            .map_err(|error| error.detail)?
-            .into_table(self.session.activity.clone(), self.now()))
+        Ok(feed?.into_table(self.session.activity.clone(), self.now()))
     }
-    fn external_function(&self, id: u64) -> tidewell_sql::Result<Remote> {
-        self.session.remote(self.object(id), &self.state.objects).map_err(|error| error.detail)
+    fn external_function(&self, id: u64) -> Result<Remote> {
+        self.session.remote(self.object(id), &self.state.objects)
     }
 
-    fn statement_time(&self, query_id: &str) -> tidewell_sql::Result<u64> {
+    fn statement_time(&self, query_id: &str) -> Result<u64> {
         let find = || {
             let (id, services): (QueryId, _) = (query_id.parse()?, &self.session.services);
             let statement = || {
@@ -263,19 +248,18 @@ impl Environment for Surroundings<'_> {
                 )
             })
         };
-        find().map_err(|error| error.detail)
+        find()
     }
 
-    fn call(&self, function: &str, arguments: Arguments) -> tidewell_sql::Result<Option<String>> {
-        self.answer(function, arguments).map_err(|error| error.detail)
+    fn call(&self, function: &str, arguments: Arguments) -> Result<Option<String>> {
+        self.answer(function, arguments)
     }
 
-    fn table(&self, name: &Name, arguments: Option<Arguments>) -> tidewell_sql::Result<Table> {
+    fn table(&self, name: &Name, arguments: Option<Arguments>) -> Result<Table> {
         if name.parts.last().is_some_and(|last| last == "rejected_records") && arguments.is_none() {
             return Ok(self.rejected_records());
         }
-        let Listed { columns, rows } =
-            self.list(name, arguments.unwrap_or_default()).map_err(|error| error.detail)?;
+        let Listed { columns, rows } = self.list(name, arguments.unwrap_or_default())?;
         let (name, count) = (
             ObjectName { schema: SchemaName::default(), name: name.to_string() },
             rows.num_rows() as u64,
@@ -284,22 +268,17 @@ impl Environment for Surroundings<'_> {
         Ok(Table::generated(name, columns, count, Origin::Generated(Arc::new(generate))))
     }
 
-    fn stream_offset(&self, stream: &str) -> tidewell_sql::Result<u64> {
-        self.session
-            .stream_named(stream)
-            .map(|(_, offset)| offset.time)
-            .map_err(|error| error.detail)
+    fn stream_offset(&self, stream: &str) -> Result<u64> {
+        self.session.stream_named(stream).map(|(_, offset)| offset.time)
     }
 
-    fn stream(&self, id: u64) -> tidewell_sql::Result<Table> {
+    fn stream(&self, id: u64) -> Result<Table> {
         let changes = self.session.read_stream(self.object(id), self.state, self.is_dry);
-        changes
-            .and_then(|changes| changes.into_table(self.session.runner()))
-            .map_err(|error| error.detail)
+        changes.and_then(|changes| changes.into_table(self.session.runner()))
     }
 
-    fn changes(&self, table: u64, span: ChangeSpan) -> tidewell_sql::Result<Table> {
-        self.changes_of(self.object(table), span).map_err(|error| error.detail)
+    fn changes(&self, table: u64, span: ChangeSpan) -> Result<Table> {
+        self.changes_of(self.object(table), span)
     }
 }
 
@@ -323,5 +302,5 @@ fn named<'a, T>(items: &'a [T], path: impl Fn(&T) -> &Path) -> Listing<'a, T> {
 
 /// A credit is an hour of one processor.
 fn credits(cpu_micros: u64) -> f64 {
-    crate::clock::seconds(cpu_micros) / 3600.0
+    tidewell_storage::clock::seconds(cpu_micros) / 3600.0
 }

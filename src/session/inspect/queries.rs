@@ -1,13 +1,12 @@
 //! QUERY_HISTORY, which lists statements and refreshes together, and RESULT_SCAN.
 
-use tidewell_sql::SchemaName;
 use tidewell_sql::statement::Privilege;
+use tidewell_types::{Result, SchemaName};
 
 use super::arguments::Given;
 use super::refreshes::Entry;
 use super::{Surroundings, credits};
 use crate::catalog::NOBODY;
-use crate::error::Result;
 use crate::history::StatementRecord;
 use crate::session::listing::{Listed, Listing};
 

@@ -1,18 +1,18 @@
 //! The history of refreshes, in each vendor's shape.
 
 use serde_json::{Value, json};
+use tidewell_sql::parse;
 use tidewell_sql::statement::{ObjectKind, Privilege};
-use tidewell_sql::{Name, parse};
+use tidewell_storage::Id;
+use tidewell_storage::clock::seconds;
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::arguments::Given;
 use super::{Surroundings, credits, named, qualified, scheduling_state};
 use crate::catalog::{Path, instant};
-use crate::clock::seconds;
-use crate::error::{Code, Error, Result};
 use crate::history::{Action, Outcome, QueryId, RefreshRecord, Trigger};
 use crate::session::explain::operator_listing;
 use crate::session::listing::{Listed, Listing};
-use crate::storage::Id;
 
 pub const PARAMETERS: &[&str] = &[
     "data_timestamp_start",
@@ -194,12 +194,12 @@ pub fn as_json(surroundings: &Surroundings, given: &Given) -> Result<String> {
     let (session, text) = (surroundings.session, given.required("name")?);
     let name = Name {
         location: None,
-        ..parse::name(&text).map_err(|error| Error::from(error).within(format!("name '{text}'")))?
+        ..parse::name(&text).map_err(|error| error.within(format!("name '{text}'")))?
     };
     let table = session.require(ObjectKind::DynamicTable, &name, ObjectKind::is_dynamic)?;
     surroundings.rights().require(&table, Privilege::Monitor)?;
     let (state, graph) = session.services.refresher.graph();
-    let node = graph.nodes.get(&table.id).ok_or_else(crate::storage::dropped)?;
+    let node = graph.nodes.get(&table.id).ok_or_else(tidewell_storage::dropped)?;
     let frontier = node.table().readable_from.and(Some(state.snapshot.log(table.id)?.frontier()));
     let refresh = |entry: &Entry| {
         let record = &entry.record;

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use tidewell_sql::ColumnType;
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::Log;
+use tidewell_types::{ColumnType, Result};
 
 use super::Surroundings;
 use super::arguments::Given;
 use super::describe::Described;
 use super::show::{body, clustering_key};
 use crate::catalog::{Definition, Object};
-use crate::error::Result;
 use crate::session::listing::{Listed, Listing};
-use crate::storage::Log;
 
 pub(super) fn objects(
     surroundings: &Surroundings,

@@ -5,16 +5,15 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch, StringArray};
 use arrow::compute::kernels::comparison::ilike;
 use tidewell_sql::statement::{ObjectKind, Privilege, Show, ShowScope};
-use tidewell_sql::{ColumnType, Name, arrow_schema};
+use tidewell_storage::Log;
+use tidewell_types::{ColumnType, Name, Result, arrow_schema};
 
 use super::scheduling_state;
-use crate::catalog::{Definition, DynamicTable, Object, Path, Sink, State, signature};
-use crate::error::Result;
+use crate::catalog::{CatalogSnapshot, Definition, DynamicTable, Object, Path, Sink, signature};
 use crate::ingest::{SHOWN_COLUMNS, rejected_columns, rejected_for};
 use crate::scheduling::Graph;
 use crate::session::listing::Listing;
 use crate::session::{Response, Session};
-use crate::storage::Log;
 use crate::streams::Offset;
 
 type Objects<'a> = Listing<'a, Arc<Object>>;
@@ -56,7 +55,7 @@ impl Session {
         .finish(state.snapshot.time)
     }
 
-    fn container(&self, show: &Show, state: &State) -> Result<Option<Path>> {
+    fn container(&self, show: &Show, state: &CatalogSnapshot) -> Result<Option<Path>> {
         let named = |kind, name: &Name| {
             state.objects.find(kind, name, self.current()).map(|object| Some(object.path.clone()))
         };
@@ -77,7 +76,7 @@ impl Session {
         &self,
         objects: &'a [Arc<Object>],
         kind: Option<ObjectKind>,
-        (state, graph): (&State, &Graph),
+        (state, graph): (&CatalogSnapshot, &Graph),
     ) -> Objects<'a> {
         let part = |index: usize| move |object: &Arc<Object>| object.path.parts()[index].to_owned();
         let mut listing = Listing::of(objects)
@@ -177,7 +176,7 @@ impl Session {
         }
     }
 
-    fn stream_columns<'a>(&self, listing: Objects<'a>, state: &State) -> Objects<'a> {
+    fn stream_columns<'a>(&self, listing: Objects<'a>, state: &CatalogSnapshot) -> Objects<'a> {
         let offset = |stream: &Object| Offset::of(stream, &self.services.catalog.store).ok();
         let source = |stream: &Object| offset(stream)?.source(stream, state).ok();
         listing
@@ -198,7 +197,7 @@ impl Session {
     fn refresh_columns<'a>(
         &self,
         listing: Objects<'a>,
-        (state, graph): (&State, &Graph),
+        (state, graph): (&CatalogSnapshot, &Graph),
     ) -> Objects<'a> {
         fn table(object: &Object) -> &DynamicTable {
             object.as_dynamic_table().expect("the kind was asked for")

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_types::Result;
 
 use super::arguments::Given;
 use super::{Surroundings, named, qualified, schema};
 use crate::catalog::{Object, Path};
-use crate::error::Result;
 use crate::history::{Cause, QueryId, RunRecord, RunState};
 use crate::session::Session;
 use crate::session::listing::{Listed, Listing};
@@ -58,7 +58,7 @@ impl Session {
         if are_alerts {
             return listing;
         }
-        let task = |name: &tidewell_sql::ObjectName| qualified(&Path::Task(name.clone()));
+        let task = |name: &tidewell_types::ObjectName| qualified(&Path::Task(name.clone()));
         listing
             .json("predecessors", |o| json!(o.task().after.iter().map(task).collect::<Vec<_>>()))
             .text("finalizes", |o| o.task().finalizes.as_ref().map(task))

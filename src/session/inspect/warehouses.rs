@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tidewell_dataflow::ProcessShare;
 use tidewell_sql::statement::Privilege;
+use tidewell_types::Result;
 
 use super::arguments::Given;
 use super::{Surroundings, credits};
 use crate::catalog::{DAY_MICROS, Object, Objects};
-use crate::dataflow::Share;
-use crate::error::Result;
 use crate::scheduling::Warehouse;
 use crate::session::listing::{Listed, Listing};
 use crate::session::{Response, Session};
@@ -21,7 +21,7 @@ const HOUR_MICROS: u64 = DAY_MICROS / 24;
 pub struct Survey {
     warehouse: Arc<Warehouse>,
     /// One for each process, or none while it has no dataflow.
-    shares: Vec<Share>,
+    shares: Vec<ProcessShare>,
     pub error: Option<String>,
     /// Since the server started.
     pub cpu_micros: u64,
@@ -40,7 +40,7 @@ impl Survey {
         self.shares.iter().map(|share| share.state.bytes).sum()
     }
 
-    fn spilled_bytes(&self, share: &Share) -> u64 {
+    fn spilled_bytes(&self, share: &ProcessShare) -> u64 {
         share.vitals.map_or_else(
             || self.warehouse.workers.resources.spilled_bytes(),
             |own| own.spilled_bytes,
@@ -121,7 +121,7 @@ impl Session {
         objects: &Objects,
     ) -> Result<Response> {
         self.rights(objects).require(object, Privilege::Monitor)?;
-        let survey = &self.survey(object).ok_or_else(crate::storage::dropped)?;
+        let survey = &self.survey(object).ok_or_else(tidewell_storage::dropped)?;
         let addresses = &survey.warehouse.options.size.addresses;
         let share = |process: &usize| survey.shares.get(*process);
         Listing::of(&Vec::from_iter(0..addresses.len().max(1)))

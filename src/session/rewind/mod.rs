@@ -8,14 +8,15 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::background::with_deep_stack;
+use tidewell_storage::clock::Clock;
+use tidewell_storage::{Id, KeySource, RewindRules, Store, Timestamp, sync_directory};
+use tidewell_types::{Code, Error, Result};
 
 use super::Engine;
-use crate::catalog::{Catalog, Object, Outlet, REJECTED_RECORDS, State, instant};
-use crate::clock::Clock;
-use crate::error::{Code, Error, Result};
+use crate::catalog::{Catalog, CatalogSnapshot, Object, REJECTED_RECORDS, SinkTarget, instant};
 use crate::ingest::rejected_columns;
 use crate::scheduling::Graph;
-use crate::storage::{Id, KeySource, Rewinding, Store, Timestamp, sync_directory};
 
 /// A timeline that is less far ahead is as good as right, and soon will be.
 const TOLERATED_LEAD_MICROS: u64 = 60_000_000;
@@ -45,10 +46,11 @@ impl Engine {
         }
         check_sinks(&state, &catalog.store, now)?;
         if !discards_frozen_rows {
-            crate::with_deep_stack(|| check_frozen_rows(&state, now))?;
+            with_deep_stack(|| check_frozen_rows(&state, now))?;
         }
         remove_key_indexes(catalog.store.path())?;
-        let end = catalog.store.rewind(&Rewinding {
+        let store = std::sync::Arc::into_inner(catalog.store).expect("no engine is running on it");
+        let end = store.rewind(&RewindRules {
             now,
             time_fields: time_fields(&state),
             move_record: &|record, moved| records::move_times(record, moved, &state, now),
@@ -68,12 +70,12 @@ fn remove_key_indexes(directory: &Path) -> Result<()> {
     }
 }
 
-fn all_objects(state: &State) -> impl Iterator<Item = &Arc<Object>> {
+fn all_objects(state: &CatalogSnapshot) -> impl Iterator<Item = &Arc<Object>> {
     state.objects.iter().chain(state.objects.dropped())
 }
 
 /// A stream's log ends with each change's version and time, by which dynamic tables tell the latest.
-fn time_fields(state: &State) -> BTreeMap<Id, Vec<String>> {
+fn time_fields(state: &CatalogSnapshot) -> BTreeMap<Id, Vec<String>> {
     let of_stream = |stream: &Arc<Object>| {
         let layout = stream.columns()?.layout();
         let last = layout.fields().iter().rev().take(2);
@@ -88,10 +90,10 @@ fn time_fields(state: &State) -> BTreeMap<Id, Vec<String>> {
 }
 
 /// A target keeps the frontiers that it was sent, and those cannot be moved.
-fn check_sinks(state: &State, store: &Store, now: Timestamp) -> Result<()> {
+fn check_sinks(state: &CatalogSnapshot, store: &Store, now: Timestamp) -> Result<()> {
     for (object, sink) in all_objects(state).filter_map(|own| Some((own, own.as_sink()?))) {
         let (sent, unsettled) = records::frontiers_sent(object.id, store)?;
-        let is_among = |kinds: &[&str]| matches!(&sink.outlet, Outlet::System(kind) if kinds.contains(&kind.as_str()));
+        let is_among = |kinds: &[&str]| matches!(&sink.outlet, SinkTarget::System(kind) if kinds.contains(&kind.as_str()));
         let (reason, hint) = if sent.max(unsettled) > now && !is_among(&UNORDERED_TARGETS) {
             (
                 "its target would take every later change for an older one",
@@ -113,7 +115,7 @@ fn check_sinks(state: &State, store: &Store, now: Timestamp) -> Result<()> {
 }
 
 /// Rows that froze too soon thaw, and are computed again from what their sources have now.
-fn check_frozen_rows(state: &State, now: Timestamp) -> Result<()> {
+fn check_frozen_rows(state: &CatalogSnapshot, now: Timestamp) -> Result<()> {
     let graph = Graph::new(state, None);
     let has_lost_rows = |source: &Arc<Object>| {
         source.created_at > now

@@ -5,10 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tidewell_storage::{Id, MoveTime, Record, Store, StoredRecord, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
-use crate::catalog::State;
-use crate::error::{Code, Error, Result};
-use crate::storage::{Id, MoveTime, Record, Store, StoredRecord, Timestamp};
+use crate::catalog::CatalogSnapshot;
 use crate::streams::Offset;
 
 /// Each kind, with the paths to its times. `*` is every member or element.
@@ -51,7 +51,7 @@ const KEYED_BY_TIME: [&str; 3] = ["offered", "graph_version", "refresh"];
 pub fn move_times(
     mut record: StoredRecord,
     moved: MoveTime,
-    state: &State,
+    state: &CatalogSnapshot,
     now: Timestamp,
 ) -> Result<Option<StoredRecord>> {
     // Its file has times too, and its dataflow can be built again.
@@ -88,7 +88,7 @@ pub fn move_times(
 }
 
 /// When a dynamic table's changes were really made is not known, so no earlier time may be read.
-fn end_time_travel(object: &mut Value, id: Id, state: &State, now: Timestamp) {
+fn end_time_travel(object: &mut Value, id: Id, state: &CatalogSnapshot, now: Timestamp) {
     let last_change = state.snapshot.log(id).ok().and_then(|log| log.last_change());
     if let Some(last) = last_change.filter(|last| *last > now) {
         change_times(object, "definition.dynamic_table.readable_from", &mut |time| time.max(last));

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use datafusion::common::ScalarValue;
 use tidewell_sql::statement::Rows;
-use tidewell_sql::{ColumnType, suggest};
+use tidewell_types::{Code, ColumnType, Error, Result, suggest};
 
 use super::as_type;
-use crate::error::{Code, Error, Result};
 use crate::session::listing::Listed;
 
 #[derive(Default)]

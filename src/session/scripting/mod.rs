@@ -9,11 +9,10 @@ use datafusion::common::ScalarValue;
 pub use locals::Locals;
 use tidewell_sql::binder::converted;
 use tidewell_sql::statement::Query;
-use tidewell_sql::{Column, ColumnType, arrow_schema};
+use tidewell_types::{Code, Column, ColumnType, Error, Result, arrow_schema};
 
 use super::listing::Listed;
 use super::{Response, Session};
-use crate::error::{Code, Error, Result};
 
 impl Session {
     /// The one row of a query that selects some of a block's expressions.
@@ -21,7 +20,7 @@ impl Session {
         let mut constants = None;
         let response = self.reading(|session| {
             let (query, state) =
-                session.bind(|binder, _| Ok(binder.with_bare_locals().query(expressions)?))?;
+                session.bind(|binder, _| binder.with_bare_locals().query(expressions))?;
             constants = query.constant_row();
             if constants.is_some() {
                 return Ok(session.done());

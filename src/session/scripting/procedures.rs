@@ -8,13 +8,12 @@ use tidewell_connectors::encode::cell_text;
 use tidewell_sql::binder::{Arguments, SYSTEM_PROCEDURES, converted};
 use tidewell_sql::parse::{self, Parameter};
 use tidewell_sql::statement::{Block, Call, ObjectKind, Procedure, Query, Returns};
-use tidewell_sql::{Column, ColumnType, arrow_schema};
+use tidewell_types::{Code, Column, ColumnType, Error, Result, arrow_schema};
 
 use super::as_type;
 use super::locals::Local;
 use super::steps::Returned;
 use crate::catalog::{Definition, Object};
-use crate::error::{Code, Error, Result};
 use crate::session::listing::Listed;
 use crate::session::{Response, Session};
 
@@ -76,7 +75,7 @@ impl Session {
         }
         let outer = std::mem::take(&mut self.locals);
         self.locals.depth = outer.depth + 1;
-        let outcome = crate::error::contain_panic(|| work(self));
+        let outcome = tidewell_types::contain_panic(|| work(self));
         self.locals = outer;
         outcome
     }
@@ -138,7 +137,7 @@ impl Session {
 /// A message that a block raised stays as it was written.
 fn inside(mut error: Error, text: impl std::fmt::Display) -> Error {
     if matches!(error.code(), Code::Raised | Code::TooComplex) {
-        error.detail.location = None;
+        error.location = None;
         error
     } else {
         error.within_text(text)

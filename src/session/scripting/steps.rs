@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use datafusion::common::ScalarValue;
-use tidewell_sql::ColumnType;
 use tidewell_sql::parse::Unparsed;
 use tidewell_sql::statement::{Action, Block, Declared, Operand, Query, Repetition, Rows, Step};
+use tidewell_types::{Code, ColumnType, Error, Result};
 
 use super::locals::{Local, is_not};
 use super::{as_type, only_row, row};
-use crate::error::{Code, Error, Result};
 use crate::session::listing::Listed;
 use crate::session::{Response, Session};
 

@@ -1,10 +1,10 @@
 //! A restart goes on from a checkpoint of any age, and a bad one or a panic costs at most a rebuild.
 
 use rand::prelude::*;
+use tidewell_dataflow::{CheckpointReason, Feed, RefreshContext};
+use tidewell_types::Error;
 
 use super::*;
-use crate::dataflow::{Briefing, Feed, Reason};
-use crate::error::Error;
 
 const QUERIES: [&str; 8] = [
     "SELECT k, MAX(x) AS high, AVG(x) AS mean, COUNT(DISTINCT x) AS n FROM a GROUP BY k",
@@ -20,7 +20,7 @@ const REBUILDS: &str = "SELECT COUNT(*) FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY
 
 impl Simulation {
     pub(super) fn save_checkpoints(&self) {
-        self.services().upkeep.save_checkpoints(Reason::Interval, &|| Ok(()));
+        self.services().upkeep.save_checkpoints(CheckpointReason::Interval, &|| Ok(()));
     }
 
     fn checkpoint_files(&self) -> Vec<std::path::PathBuf> {
@@ -185,9 +185,11 @@ fn closing_saves_what_the_background_gives_up_half_way() {
             Err(Error::shutting_down())
         };
         std::thread::scope(|scope| {
-            scope.spawn(move || upkeep.save_checkpoints(Reason::Interval, &until_it_writes));
+            scope.spawn(move || {
+                upkeep.save_checkpoints(CheckpointReason::Interval, &until_it_writes)
+            });
             is_writing.recv().unwrap();
-            upkeep.save_checkpoints(Reason::Closing, &|| Ok(()));
+            upkeep.save_checkpoints(CheckpointReason::Closing, &|| Ok(()));
         });
         assert_eq!(simulation.checkpoint_files().len(), 1, "{definition}");
     }
@@ -230,7 +232,8 @@ fn a_panic_in_a_worker_costs_a_load_of_the_checkpoint_or_else_a_rebuild() {
         );
         let for_no_scan =
             Feed { scan: usize::MAX, layout, part, pruning: Default::default(), is_undone: false };
-        let briefing = Briefing { time: state.snapshot.time + 1, ..Briefing::default() };
+        let briefing =
+            RefreshContext { time: state.snapshot.time + 1, ..RefreshContext::default() };
         assert!(dataflow.refresh(&briefing, vec![for_no_scan], &Default::default()).is_err());
         drop(dataflow);
         simulation.run("INSERT INTO a (k, x) VALUES (1, 5)");

@@ -1,9 +1,9 @@
 //! An index gives each reader the state that it asks for, in whatever order they ask.
 
 use rand::prelude::*;
+use tidewell_storage::activity::Activity;
 
 use super::*;
-use crate::activity::Activity;
 use crate::query::renamed;
 
 #[test]
@@ -35,7 +35,7 @@ fn an_index_goes_back_for_a_reader_that_is_behind() {
         let columns = table.columns().unwrap();
         indexes
             .get(&simulation.services().refresher.warehouses.own, table.id, &columns.ids[..1])
-            .at((state, crate::storage::LATEST), &columns.ids, &Activity::default())
+            .at(state, tidewell_storage::LATEST, &columns.ids, &Activity::default())
             .unwrap();
         let one: arrow::array::ArrayRef = Arc::new(arrow::array::Int64Array::from(vec![1]));
         let mut found = Vec::new();

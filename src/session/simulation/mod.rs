@@ -17,14 +17,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tempfile::TempDir;
+use tidewell_dataflow::resources::Settings;
+use tidewell_storage::KeySource;
+use tidewell_storage::clock::{Clock, micros};
+use tidewell_types::Result;
 
 use super::services::Services;
 use super::{Engine, Session};
-use crate::clock::{Clock, micros};
-use crate::error::Result;
-use crate::resources::Settings;
 use crate::scheduling::Scheduler;
-use crate::storage::KeySource;
 use crate::tasks::Dispatcher;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -151,7 +151,7 @@ impl Simulation {
     }
 
     fn bytes_on_disk(&self) -> u64 {
-        crate::storage::bytes_in(self.directory.path()).unwrap()
+        tidewell_storage::bytes_in(self.directory.path()).unwrap()
     }
 
     fn refreshes(&mut self, table: &str) -> f64 {

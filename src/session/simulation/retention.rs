@@ -18,7 +18,7 @@ fn expired_history_leaves_the_disk() {
         numbers(100_000)
     ));
     let files = |simulation: &Simulation| {
-        crate::storage::bytes_in(&simulation.directory.path().join("segments")).unwrap()
+        tidewell_storage::bytes_in(&simulation.directory.path().join("segments")).unwrap()
     };
     let one_table = files(&simulation) / 3;
     simulation.jump(MINUTE);

@@ -3,11 +3,11 @@
 use std::sync::atomic::Ordering;
 
 use rand::prelude::*;
+use tidewell_storage::KeySource;
+use tidewell_storage::clock::{Clock, micros};
 
 use super::{DAY, MINUTE, SECOND, START, Simulation};
-use crate::clock::{Clock, micros};
 use crate::session::Engine;
-use crate::storage::KeySource;
 
 const OBJECTS: &str = "
     CREATE TABLE t (id INT PRIMARY KEY, n INT) MAX_DATA_EXTENSION_TIME_IN_DAYS = 90 DATA_RETENTION_TIME_IN_DAYS = 90;

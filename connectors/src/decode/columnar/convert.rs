@@ -11,12 +11,11 @@ use arrow::compute::cast;
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Field, Int64Type, TimeUnit, TimestampMicrosecondType,
 };
+use tidewell_types::text::{Spelling, TIMESTAMP_RANGE};
 
 use crate::decode::column::ColumnBuffer;
 use crate::encode::JSON_EXTENSION;
 use crate::encode::cell::{Cell, read_cell};
-use crate::value::Spelling;
-use crate::value::temporal::TIMESTAMP_RANGE;
 use crate::{Error, TargetColumn};
 
 /// For each row that is rejected, the column to blame and the reason.

@@ -3,13 +3,14 @@
 
 use std::cmp::Reverse;
 
+use tidewell_types::text::decimal_mark;
+
 use super::Dialect;
 use super::split::Splitter;
 use crate::Error;
 use crate::decode::input::trim_line_break;
 use crate::decode::target::Target;
 use crate::format::CsvFormat;
-use crate::value::number::decimal_mark;
 
 /// In order of preference.
 const CANDIDATES: [u8; 4] = *b",;\t|";

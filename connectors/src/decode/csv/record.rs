@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use tidewell_types::text::Spelling;
+
 use super::split::{Split, Splitter};
 use super::{Dialect, numbered_name};
 use crate::Error;
 use crate::decode::rows::{Outcome, RowBuilder, as_text};
 use crate::decode::target::Target;
 use crate::format::CsvFormat;
-use crate::value::Spelling;
 
 pub(in crate::decode) struct RecordParser {
     pub(super) splitter: Splitter,

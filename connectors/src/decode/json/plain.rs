@@ -4,10 +4,10 @@
 //! surely valid: at anything else it changes nothing, and the general parser reads the member.
 
 use smallvec::SmallVec;
+use tidewell_types::text::ShortNumber;
 use wide::u8x16;
 
 use crate::decode::column::ColumnBuffer;
-use crate::value::number::ShortNumber;
 
 const WIDTH: usize = 16;
 

@@ -1,8 +1,7 @@
 //! The tokens of JSON, strictly as RFC 8259 has them.
 
 use smallvec::SmallVec;
-
-use crate::value::number::ShortNumber;
+use tidewell_types::text::ShortNumber;
 
 pub(super) struct SyntaxError {
     expected: &'static str,

@@ -11,10 +11,10 @@ use datafusion::logical_expr::AggregateUDF;
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::expressions::Column;
 use serde::{Deserialize, Serialize};
+use tidewell_types::{Code, Error, Result};
 
 use super::SortKey;
 use crate::functions::{array_of, divide_rounding, narrow, object_of, rescale};
-use crate::{Code, Error, Result};
 
 /// Fractions are held in these parts of one, so that interpolation is exact.
 const FRACTION_UNIT: i64 = 1_000_000_000_000_000;

@@ -16,10 +16,9 @@ pub use collect::{Collected, Collector};
 pub use running::{Grouped, Running};
 use serde::{Deserialize, Serialize};
 pub(crate) use sum::total_udaf;
+use tidewell_types::Result;
 pub use totals::{Number, Total, Totals, Weights};
 pub use window::{Evaluated, FrameBound, WindowCall, WindowFunction};
-
-use crate::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SortKey {

@@ -16,10 +16,9 @@ use num_bigint::{BigInt, Sign};
 use num_traits::ToPrimitive;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+use tidewell_types::{Code, Error, MAX_PRECISION, Result, type_name};
 
 use crate::functions::{divide_rounding, narrow, quotient_scale, rescale};
-use crate::types::{MAX_PRECISION, type_name};
-use crate::{Code, Error, Result};
 
 pub(super) const LANES_PER_SLOT: u32 = 256;
 /// Where, in a slot, the lanes of the sum of squares start.

@@ -14,9 +14,9 @@ use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows};
 use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
+use tidewell_types::{Error, Result};
 
 use super::{Collected, Number, SortKey, Total, Totals, Weights, row_converter};
-use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum WindowFunction {

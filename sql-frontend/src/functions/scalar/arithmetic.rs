@@ -10,10 +10,9 @@ use arrow::datatypes::{
     IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, i256,
 };
 use arrow::error::ArrowError;
+use tidewell_types::{Code, ColumnType, Error, MAX_PRECISION, Result, type_name};
 
 use super::decimal::{divide_rounding, narrow, power_of_ten, quotient_scale, rescale};
-use crate::types::{MAX_PRECISION, type_name};
-use crate::{Code, ColumnType, Error, Result};
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const INT_AS_DECIMAL: DataType = DataType::Decimal128(19, 0);
@@ -55,7 +54,7 @@ impl Arithmetic {
             (Int64, Int64) if self != Self::Divide => [Int64, Int64, Int64],
             (left @ (Int64 | Decimal128(..)), right @ (Int64 | Decimal128(..))) => {
                 let (left, right) = (as_decimal(left), as_decimal(right));
-                let result = self.decimal_type(digits(&left), digits(&right));
+                let result = self.decimal_type(&left, &right);
                 [left, right, result]
             }
             (Int64 | Decimal128(..) | Float64, Int64 | Decimal128(..) | Float64) => {
@@ -84,8 +83,8 @@ impl Arithmetic {
         })
     }
 
-    fn decimal_type(self, left: (i8, i8), right: (i8, i8)) -> DataType {
-        let ((left_whole, left_scale), (right_whole, right_scale)) = (left, right);
+    fn decimal_type(self, left: &DataType, right: &DataType) -> DataType {
+        let ((left_whole, left_scale), (right_whole, right_scale)) = (digits(left), digits(right));
         let wider_scale = left_scale.max(right_scale);
         let (whole, scale) = match self {
             Self::Add | Self::Subtract => (left_whole.max(right_whole) + 1, wider_scale),

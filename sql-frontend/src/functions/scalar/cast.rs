@@ -9,11 +9,10 @@ use arrow::datatypes::DataType::{
 };
 use arrow::datatypes::{Decimal128Type, DecimalType, Float64Type, i256};
 use datafusion::common::ScalarValue;
+use tidewell_types::{Code, Error, MAX_PRECISION, Result, VARIANT, type_name};
 
 use super::row::{Row, Value, bad, column, quoted, rows};
 use super::{Builtin, columns, json, rescale, strict, time, time_text};
-use crate::types::{MAX_PRECISION, VARIANT, type_name};
-use crate::{Code, Error, Result};
 
 pub(super) const ALL: &[Builtin] = &[
     columns("$cast", "any -> any", |values, to| cast(&values[0], to, false)),

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, StructArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Fields, Int64Type};
+use tidewell_types::{Code, Error, Result, VARIANT};
 
 use super::json::{at_path, items, members};
 use super::row::{Row, Value, bad, column, quoted, rows};
 use super::{Builtin, columns};
-use crate::types::VARIANT;
-use crate::{Code, Error, Result};
 
 /// The most rows that one batch may turn into.
 const MAX_ELEMENTS: i64 = 100_000_000;

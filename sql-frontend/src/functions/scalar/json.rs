@@ -8,10 +8,10 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{ArrayRef, AsArray, LargeStringArray};
 use regex::{Captures, Regex};
 use serde_json::value::RawValue;
+use tidewell_types::Result;
 
 use super::cast::float_text;
 use super::row::{bad, quoted};
-use crate::Result;
 
 const MAX_DEPTH: usize = 128;
 

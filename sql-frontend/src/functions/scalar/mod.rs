@@ -33,12 +33,10 @@ pub(crate) use flatten::FLATTEN_FIELDS;
 pub use json::canonical_variants;
 pub(crate) use json::{array_of, object_of};
 use row::{Row, Value};
+use tidewell_types::{ColumnType, Error, Result, VARIANT};
 pub(crate) use time::date_part_name;
 pub use time_text::reading_format;
 pub use variant::check_shape;
-
-use crate::types::VARIANT;
-use crate::{ColumnType, Error, Result};
 
 /// The time that a query reads at. It is replaced before anything is evaluated.
 pub(crate) const NOW: &str = "$now";

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use regex::{Captures, Regex, RegexBuilder};
+use tidewell_types::Result;
 
 use super::row::{MAX_TEXT_BYTES, Row, bad, quoted, too_long};
 use super::text::split_at;
 use super::{Builtin, json, strict};
-use crate::Result;
 
 const CACHED_PATTERNS: usize = 64;
 

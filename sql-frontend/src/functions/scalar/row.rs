@@ -12,10 +12,9 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 use datafusion::logical_expr::ColumnarValue;
+use tidewell_types::{Code, Error, Result, VARIANT};
 
 use super::time::MICROS_PER_DAY;
-use crate::types::VARIANT;
-use crate::{Code, Error, Result};
 
 /// The longest text that a function may make.
 pub(super) const MAX_TEXT_BYTES: usize = 16 << 20;

@@ -1,8 +1,9 @@
 //! Functions of text. Positions count characters from 1.
 
+use tidewell_types::Result;
+
 use super::row::{MAX_TEXT_BYTES, Row, Value, bad, quoted, too_long};
 use super::{Builtin, borrowed, json, strict};
-use crate::Result;
 
 pub(super) const ALL: &[Builtin] = &[
     borrowed("upper", "text -> text", "upper"),

@@ -6,10 +6,10 @@ use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, Offset, TimeZone};
+use tidewell_types::{Code, Error, Result, suggest};
 
 use super::row::{Row, Value, bad, column, quoted, rows};
 use super::{Builtin, columns, strict};
-use crate::{Code, Error, Result, suggest};
 
 const SECOND: i64 = 1_000_000;
 pub(super) const MICROS_PER_DAY: i64 = 86_400 * SECOND;

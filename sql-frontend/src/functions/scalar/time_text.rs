@@ -6,12 +6,12 @@ use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nan
 use arrow::datatypes::DataType;
 use chrono::format::{Parsed, StrftimeItems};
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use tidewell_types::Result;
 
 use super::cast::{from_text, to_text};
 use super::row::{Row, Value, bad, quoted};
 use super::time::{MICROS_PER_DAY, checked, civil};
 use super::{Builtin, strict};
-use crate::Result;
 
 /// Snowflake's format elements, longest first among those that start alike, as `chrono` spells them.
 const ELEMENTS: [(&str, &str); 23] = [

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::DataType;
+use tidewell_types::{ColumnType, Result};
 
 use super::json::{
     array_of, at_path, items, members, object_of, order_key, parse, string, unquoted,
 };
 use super::row::{MAX_TEXT_BYTES, Row, Value, bad, quoted, too_long};
 use super::{Builtin, strict, total};
-use crate::{ColumnType, Result};
 
 pub(super) const ALL: &[Builtin] = &[
     strict("parse_json", "text -> variant", |row| {
@@ -217,7 +217,7 @@ fn with_members<'a>(row: &Row<'a>, keeps_named: bool) -> Value<'a> {
     chosen.into()
 }
 
-fn repeated(key: &str) -> crate::Error {
+fn repeated(key: &str) -> tidewell_types::Error {
     bad(format!("an object has the key {} twice", quoted(key)))
 }
 

@@ -12,10 +12,10 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::Result;
 
 use super::Spelled;
 use super::expressions::{self, call_of, raw};
-use crate::Result;
 use crate::parse::script::check_depth;
 use crate::parse::split::is_word;
 

@@ -1,11 +1,11 @@
 //! The statements that only a PostgreSQL connection has.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::Spelled;
 use crate::parse::Cursor;
 use crate::parse::split::is_word;
-use crate::{Code, Error, Name, Result};
 
 /// Those that SET and SHOW take as PostgreSQL's, and not as a variable or a kind of object.
 const SETTINGS: &str = "application_name bytea_output client_encoding client_min_messages datestyle \
@@ -108,7 +108,7 @@ fn cursor_over(statement: Spelled) -> Cursor {
     // Statements of ours can be long, and their first word says that they are.
     let length =
         if is_word(statement.tokens.first(), "INSERT SELECT WITH") { 1 } else { usize::MAX };
-    Cursor::new((statement.text, statement.origin()), plain.take(length).collect(), Vec::new())
+    Cursor::new(statement.text, statement.origin(), plain.take(length).collect(), Vec::new())
 }
 
 fn command(cursor: &mut Cursor, statement: Spelled) -> Result<Option<Command>> {
@@ -259,9 +259,12 @@ fn copy(cursor: &mut Cursor, statement: Spelled) -> Result<Command> {
         return Ok(Command::CopyIn { table, columns, options: copy_options(cursor)? });
     }
     cursor.expect("TO STDOUT").map_err(only_client)?;
-    let list = columns.iter().map(Name::quoted).collect::<Vec<_>>().join(", ");
-    let query =
-        format!("SELECT {} FROM {}", if list.is_empty() { "*" } else { &list }, table.quoted());
+    let list = columns.iter().map(crate::parse::quoted_path).collect::<Vec<_>>().join(", ");
+    let query = format!(
+        "SELECT {} FROM {}",
+        if list.is_empty() { "*" } else { &list },
+        crate::parse::quoted_path(&table)
+    );
     Ok(Command::CopyOut { rows: Rows::Statement(query), options: copy_options(cursor)? })
 }
 

@@ -12,12 +12,11 @@ mod strings;
 pub use catalog::CATALOG_TABLES;
 pub use command::{Command, CopyFormat, CopyOptions, Rows, Subscribe};
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer, Whitespace};
+use tidewell_types::{Code, Error, Location, Result, as_fact};
 
 use super::dialect::PostgresTokens;
 use super::script::{Place, is_blank};
 use super::split::{end_of_statement, is_word};
-use crate::error::as_fact;
-use crate::{Code, Error, Location, Result};
 
 /// One statement of a client's text.
 pub struct Part {

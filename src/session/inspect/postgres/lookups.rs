@@ -4,11 +4,11 @@
 use serde_json::{Map, Value};
 use tidewell_sql::parse::quoted_name;
 use tidewell_sql::statement::{ObjectKind, Returns};
+use tidewell_types::{Code, Error, Result};
 
 use super::tables::{CLASS_TABLE, SCHEMA_TABLE};
 use super::{CATALOG_SCHEMA, TYPES, oid, postgres_type};
 use crate::catalog::{Definition, Object};
-use crate::error::{Code, Error, Result};
 use crate::session::inspect::Surroundings;
 use crate::session::inspect::show::body;
 

@@ -11,14 +11,14 @@ use std::sync::Arc;
 pub(super) use lookups::lookup;
 use pgwire::api::Type;
 pub(super) use tables::table;
-use tidewell_sql::ColumnType;
 use tidewell_sql::parse::quoted_name;
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::Id;
+use tidewell_types::ColumnType;
 
 use super::Surroundings;
 use super::describe::Described;
 use crate::catalog::{Object, Path};
-use crate::storage::Id;
 
 const CATALOG_SCHEMA: i64 = 11;
 const FIRST_OID: i64 = 16384;

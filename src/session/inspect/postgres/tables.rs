@@ -5,11 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tidewell_sql::parse::postgres::CATALOG_TABLES;
 use tidewell_sql::statement::ObjectKind;
-use tidewell_sql::suggest;
+use tidewell_types::{Code, Error, Result, suggest};
 
 use super::{CATALOG_SCHEMA, Key, TYPES, oid, postgres_type};
 use crate::catalog::{ADMIN_ROLE, FIRST_USER, Object};
-use crate::error::{Code, Error, Result};
 use crate::session::inspect::Surroundings;
 use crate::session::inspect::show::body;
 use crate::session::listing::{Listed, Listing};

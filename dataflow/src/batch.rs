@@ -1,0 +1,190 @@
+//! Differential's immutable batch, behind a pointer that other threads can hold.
+//!
+//! That is how readers and other dataflows use an arrangement without waiting for its workers.
+//! Differential implements its traits for `Rc` alone, so they are passed on here.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use differential_dataflow::trace::implementations::BatchContainer;
+use differential_dataflow::trace::implementations::ord_neu::OrdValBatch;
+use differential_dataflow::trace::implementations::ord_neu::val_batch::{
+    OrdValCursor, OrdValMerger,
+};
+use differential_dataflow::trace::implementations::spine_fueled::{Merger, SpineBatch};
+use differential_dataflow::trace::{Cursor, Navigable};
+use differential_dataflow::{ExchangeData, difference::Semigroup};
+use serde::{Deserialize, Serialize};
+use tidewell_storage::Timestamp;
+use timely::progress::frontier::AntichainRef;
+
+use super::chunk::Time;
+use super::containers::{Diffs, FlatRows, Offsets, Times};
+use super::row::Row;
+
+pub trait Diff: Semigroup + ExchangeData + Sync {
+    /// The memory that these take.
+    fn bytes(diffs: &[Self]) -> usize {
+        size_of_val(diffs)
+    }
+}
+
+impl Diff for i64 {}
+
+pub(crate) type Update<T = Timestamp, R = i64> = ((Row, Row), T, R);
+
+pub(crate) type Columns<T, R> = (FlatRows, FlatRows, Times<T>, Diffs<R>, Offsets);
+
+#[derive(Clone)]
+pub struct Batch<T: Time = Timestamp, R: Diff = i64>(Arc<OrdValBatch<Columns<T, R>>>, Size);
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Size {
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+impl Size {
+    pub fn of<'a, T: Time, R: Diff>(batches: impl IntoIterator<Item = &'a Batch<T, R>>) -> Self {
+        batches.into_iter().map(|batch| batch.1).sum()
+    }
+}
+
+impl std::iter::Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), |sum, size| Self {
+            rows: sum.rows + size.rows,
+            bytes: sum.bytes + size.bytes,
+        })
+    }
+}
+
+impl<T: Time, R: Diff> Deref for Batch<T, R> {
+    type Target = OrdValBatch<Columns<T, R>>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<T: Time, R: Diff> From<OrdValBatch<Columns<T, R>>> for Batch<T, R> {
+    fn from(batch: OrdValBatch<Columns<T, R>>) -> Self {
+        let (keys, values, updates) =
+            (&batch.storage.keys, &batch.storage.vals, &batch.storage.upds);
+        let bytes = keys.byte_count()
+            + values.offs.byte_count()
+            + values.vals.byte_count()
+            + updates.offs.byte_count()
+            + updates.times.byte_count()
+            + R::bytes(&updates.diffs.0);
+        let size = Size { rows: values.vals.len() as u64, bytes: bytes as u64 };
+        Self(Arc::new(batch), size)
+    }
+}
+
+impl<T: Time, R: Diff> SpineBatch for Batch<T, R> {
+    type Time = T;
+    type Merger = BatchMerger<T, R>;
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+}
+
+pub struct BatchMerger<T: Time, R: Diff>(OrdValMerger<Columns<T, R>>);
+
+impl<T: Time, R: Diff> Merger<Batch<T, R>> for BatchMerger<T, R> {
+    fn new(one: &Batch<T, R>, other: &Batch<T, R>, since: AntichainRef<T>) -> Self {
+        Self(Merger::new(&*one.0, &*other.0, since))
+    }
+
+    fn work(&mut self, one: &Batch<T, R>, other: &Batch<T, R>, fuel: &mut isize) {
+        self.0.work(one, other, fuel);
+    }
+
+    fn done(self) -> Option<Batch<T, R>> {
+        self.0.done().map(Batch::from)
+    }
+}
+
+impl<T: Time, R: Diff> Navigable for Batch<T, R> {
+    type Cursor = BatchCursor<T, R>;
+
+    fn cursor(&self) -> Self::Cursor {
+        BatchCursor(self.0.cursor())
+    }
+}
+
+pub struct BatchCursor<T: Time, R: Diff>(OrdValCursor<Columns<T, R>>);
+
+impl<T: Time, R: Diff> Cursor for BatchCursor<T, R> {
+    type Storage = Batch<T, R>;
+    type Key<'a> = &'a [u8];
+    type Val<'a> = &'a [u8];
+    type ValOwn = Row;
+    type Time = T;
+    type TimeGat<'a> = &'a T;
+    type Diff = R;
+    type DiffGat<'a> = &'a R;
+    type KeyContainer = FlatRows;
+    type ValContainer = FlatRows;
+    type TimeContainer = Times<T>;
+    type DiffContainer = Diffs<R>;
+
+    fn key_valid(&self, batch: &Self::Storage) -> bool {
+        self.0.key_valid(batch)
+    }
+
+    fn val_valid(&self, batch: &Self::Storage) -> bool {
+        self.0.val_valid(batch)
+    }
+
+    fn key<'a>(&self, batch: &'a Self::Storage) -> Self::Key<'a> {
+        self.0.key(batch)
+    }
+
+    fn val<'a>(&self, batch: &'a Self::Storage) -> Self::Val<'a> {
+        self.0.val(batch)
+    }
+
+    fn get_key<'a>(&self, batch: &'a Self::Storage) -> Option<Self::Key<'a>> {
+        self.0.get_key(batch)
+    }
+
+    fn get_val<'a>(&self, batch: &'a Self::Storage) -> Option<Self::Val<'a>> {
+        self.0.get_val(batch)
+    }
+
+    fn step_key(&mut self, batch: &Self::Storage) {
+        self.0.step_key(batch)
+    }
+
+    fn seek_key(&mut self, batch: &Self::Storage, key: Self::Key<'_>) {
+        self.0.seek_key(batch, key)
+    }
+
+    fn step_val(&mut self, batch: &Self::Storage) {
+        self.0.step_val(batch)
+    }
+
+    fn seek_val(&mut self, batch: &Self::Storage, value: Self::Val<'_>) {
+        self.0.seek_val(batch, value)
+    }
+
+    fn rewind_keys(&mut self, batch: &Self::Storage) {
+        self.0.rewind_keys(batch)
+    }
+
+    fn rewind_vals(&mut self, batch: &Self::Storage) {
+        self.0.rewind_vals(batch)
+    }
+
+    fn map_times<L: FnMut(Self::TimeGat<'_>, Self::DiffGat<'_>)>(
+        &mut self,
+        batch: &Self::Storage,
+        logic: L,
+    ) {
+        self.0.map_times(batch, logic)
+    }
+}

@@ -1,0 +1,161 @@
+//! A join of points to the ranges that hold them.
+//!
+//! State: the points in order, and the ranges by the power of two of their width and then by their
+//! start. A changed range reads the points in it. A changed point reads, for each width in use, the
+//! ranges that start within that width below it.
+
+use std::collections::VecDeque;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{Int64Type, Schema, SchemaRef};
+use tidewell_types::Result;
+use timely::container::ContainerBuilder;
+use timely::dataflow::operators::Concat;
+use timely::dataflow::operators::core::Map;
+
+use super::changed::{PendingBatch, Progress, when_complete};
+use super::join::without_null_keys;
+use super::pairs::{MATCHES_PER_TURN, PairsBuilder, assemble};
+use crate::arrangement::{Arrangement, arrange};
+use crate::chunk::{Chunk, Chunks};
+use crate::reader::{State, Values};
+use crate::row::{Layout, Row};
+
+/// What comes before a point's row: its position.
+const POINT_BYTES: usize = 8;
+/// What comes before a range's row: the bits of its width, its start and its end.
+const RANGE_BYTES: usize = 17;
+
+pub(crate) struct BandSide<'scope> {
+    rows: Arrangement<'scope>,
+    layout: Layout,
+}
+
+impl<'scope> BandSide<'scope> {
+    /// The last `ends` columns are a point, or the two ends of a range.
+    pub(crate) fn new(
+        input: Chunks<'scope>,
+        schema: &Schema,
+        keys: &[usize],
+        nulls_match: bool,
+        ends: usize,
+    ) -> Result<Self> {
+        let width = schema.fields().len() - ends;
+        let layout = Layout::new(schema, keys, width)?;
+        let required: Vec<usize> =
+            keys.iter().copied().filter(|_| !nulls_match).chain(width..width + ends).collect();
+        let Layout { key, value, .. } = layout.clone();
+        let updates = input.flat_map(move |chunk: Chunk| {
+            let chunk = without_null_keys(chunk, &required);
+            let columns = chunk.batch.columns();
+            let (keys, values) = (key.encode(columns), value.encode(columns));
+            let end = |column: usize, row| {
+                (columns[column].as_primitive::<Int64Type>().value(row) ^ i64::MIN) as u64
+            };
+            let update = |row| {
+                let (low, high) = (end(width, row), end(width + ends - 1, row));
+                let bits = [(u64::BITS - high.checked_sub(low)?.leading_zeros()) as u8];
+                let value = match ends {
+                    1 => Row::concat(&[&low.to_be_bytes(), values.row(row)]),
+                    _ => Row::concat(&[
+                        &bits,
+                        &low.to_be_bytes(),
+                        &high.to_be_bytes(),
+                        values.row(row),
+                    ]),
+                };
+                Some(((Row::new(keys.row(row)), value), chunk.time, chunk.diffs[row]))
+            };
+            (0..chunk.len()).filter_map(update).collect::<Vec<_>>()
+        });
+        Ok(Self { rows: arrange(updates, "Band"), layout })
+    }
+}
+
+/// The change is the changed ranges against the old points, plus the changed points against the new
+/// ranges.
+pub(crate) fn band_join<'scope>(
+    points: BandSide<'scope>,
+    ranges: BandSide<'scope>,
+    schema: SchemaRef,
+) -> Chunks<'scope> {
+    let ((ticks, new_points), (more_ticks, new_ranges)) =
+        (PendingBatch::of(&points.rows), PendingBatch::of(&ranges.rows));
+    let layouts = [points.layout, ranges.layout];
+    let (mut points, mut ranges) = (State::new(points.rows.trace), State::new(ranges.rows.trace));
+    let (mut changes, mut is_range) = (VecDeque::new(), false);
+    when_complete(ticks.concat(more_ticks), "BandJoin", move |time, emit| {
+        let (mut pairs, mut matches) = (PairsBuilder::default(), 0);
+        while matches < MATCHES_PER_TURN {
+            if changes.is_empty() {
+                is_range = new_points.progress() == Progress::Done;
+                changes = if is_range { &new_ranges } else { &new_points }.take_changes().into();
+            }
+            let mut other = if is_range { points.read_before(time) } else { ranges.read(time) };
+            while let Some(key) = changes
+                .front()
+                .map(|((key, _), ..)| key.clone())
+                .filter(|_| matches < MATCHES_PER_TURN)
+            {
+                let values = other.get(&key);
+                while let Some(((_, changed), _, diff)) =
+                    changes.pop_front_if(|((own, _), ..)| *own == key && matches < MATCHES_PER_TURN)
+                {
+                    matches += 1;
+                    let mut pair = |point: &[u8], range: &[u8], count: i64| {
+                        if count != 0 {
+                            matches += 1;
+                            pairs.push(
+                                [&key, &point[POINT_BYTES..], &range[RANGE_BYTES..]],
+                                time,
+                                count * diff,
+                            );
+                        }
+                    };
+                    if is_range {
+                        let inside = (values.clone().from(&changed[1..9])).take_while(|point| {
+                            point.value[..POINT_BYTES] <= changed[9..RANGE_BYTES]
+                        });
+                        inside.for_each(|point| pair(point.value, &changed, point.count(|_| true)));
+                    } else {
+                        ranges_around(&changed[..POINT_BYTES], values.clone(), |range, count| {
+                            pair(&changed, range, count)
+                        });
+                    }
+                    while let Some(full) = pairs.extract() {
+                        full.drain(..).for_each(|full| emit(assemble(full, &layouts, &schema)));
+                    }
+                }
+            }
+            if is_range && new_ranges.progress() == Progress::Done {
+                break;
+            }
+        }
+        while let Some(rest) = pairs.finish() {
+            rest.drain(..).for_each(|rest| emit(assemble(rest, &layouts, &schema)));
+        }
+        // Neither arrangement is compacted past the last time at which it was read.
+        [&mut points, &mut ranges].into_iter().for_each(|state| state.forget_before(time));
+        if changes.is_empty() && new_points.progress() == Progress::Done {
+            new_ranges.progress()
+        } else {
+            Progress::More
+        }
+    })
+}
+
+fn ranges_around(point: &[u8], mut ranges: Values, mut visit: impl FnMut(&[u8], i64)) {
+    let position = u64::from_be_bytes(point.try_into().expect("a point has eight bytes"));
+    while let Some(bits) = ranges.clone().next().map(|range| range.value[0]) {
+        let reach = u64::MAX.checked_shr(u64::BITS - u32::from(bits)).unwrap_or(0);
+        let nearby = ranges
+            .clone()
+            .from(&Row::concat(&[&[bits], &position.saturating_sub(reach).to_be_bytes()]));
+        let nearby =
+            nearby.take_while(|range| range.value[0] == bits && range.value[1..9] <= *point);
+        nearby
+            .filter(|range| range.value[9..RANGE_BYTES] >= *point)
+            .for_each(|range| visit(range.value, range.count(|_| true)));
+        ranges.skip_to(&[bits + 1]);
+    }
+}

@@ -1,0 +1,183 @@
+//! A filter that compares a column with the clock.
+//!
+//! A change is judged against the bound at its own time. State: the rows that the bound may yet
+//! cross, in the column's order. When the clock moves, only the rows between the old bound and the
+//! new one are read, and they enter or leave.
+//!
+//! A filter of a stored column keeps only those up to a horizon, a little ahead of the bound. When the
+//! engine moves the horizon, it reads the table's earlier rows between the old one and the new again.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use arrow::array::BooleanArray;
+use arrow::datatypes::SchemaRef;
+use differential_dataflow::trace::implementations::BatchContainer;
+use tidewell_sql::plan::{ClockFilter, Comparison, NodeId};
+use tidewell_storage::Timestamp;
+use tidewell_types::{Code, Error, Result};
+use timely::dataflow::operators::Concat;
+use timely::dataflow::operators::core::{Map, OkErr};
+
+use super::changed::{Progress, Ticks, when_complete};
+use super::join::without_null_keys;
+use crate::arrangement::{arrange, awaiting};
+use crate::batch::Update;
+use crate::chunk::{Chunk, Chunks, is_full};
+use crate::containers::FlatRows;
+use crate::halt::Fatal;
+use crate::protocol::SharedContext;
+use crate::reader::State;
+use crate::row::{Codec, Row, compare};
+
+/// Each is the least key that a bound has not passed.
+#[derive(Clone, Default)]
+struct Cuts {
+    time: Timestamp,
+    now: Row,
+    /// Before this refresh, and after it.
+    horizons: Option<[Row; 2]>,
+}
+
+struct Filter {
+    plan: ClockFilter,
+    schema: SchemaRef,
+    key: Codec,
+    value: Codec,
+    fatal: Fatal,
+    node: NodeId,
+    context: SharedContext,
+    cuts: RefCell<Cuts>,
+}
+
+impl Filter {
+    fn cuts(&self, time: Timestamp) -> Cuts {
+        let mut known = self.cuts.borrow_mut();
+        if known.time != time {
+            let cut = |time| {
+                self.compute_cut(time).map_err(|error| self.fatal.raise(error)).unwrap_or_default()
+            };
+            let horizons =
+                self.context.borrow().horizons.get(&self.node).map(|times| times.map(cut));
+            *known = Cuts { time, now: cut(time), horizons };
+        }
+        known.clone()
+    }
+
+    fn compute_cut(&self, time: Timestamp) -> Result<Row> {
+        let bound = self.plan.bound.at(time).evaluate_constant()?;
+        if bound.is_null() {
+            return Err(Error::new(Code::BadData, "a filter's bound on the clock is NULL"));
+        }
+        let encoded = self.key.encode(&vec![bound.to_array()?; self.plan.column + 1]);
+        let is_past_equal = matches!(self.plan.keeps, Comparison::Greater | Comparison::AtMost);
+        Ok(Row::concat(&[encoded.row(0), if is_past_equal { &[0] } else { &[] }]))
+    }
+
+    fn chunk(&self, time: Timestamp, rows: &mut FlatRows, diffs: &mut Vec<i64>) -> Chunk {
+        Chunk::new(
+            time,
+            &self.schema,
+            self.value.decode(std::mem::take(rows).iter()),
+            std::mem::take(diffs).into(),
+        )
+    }
+
+    /// The changes to pass on, and the rows to remember. Rows that are read again change the output only
+    /// if the bound has crossed them.
+    fn judge(&self, chunk: Chunk, is_reread: bool) -> Vec<Result<Chunk, Update>> {
+        let chunk = without_null_keys(chunk, &[self.plan.column]);
+        let (Cuts { now, horizons, .. }, keys) =
+            (self.cuts(chunk.time), self.key.encode(chunk.batch.columns()));
+        let is_before = |row, cut: &Row| compare(keys.row(row), cut).is_lt();
+        let rows_where = |test: &dyn Fn(usize) -> bool| {
+            chunk.filter(&BooleanArray::from((0..chunk.len()).map(test).collect::<Vec<_>>()))
+        };
+        let is_due = |row| {
+            horizons
+                .as_ref()
+                .is_none_or(|[old, new]| is_before(row, new) && !(is_reread && is_before(row, old)))
+        };
+        let passing = match (is_reread, self.plan.keeps_later()) {
+            (false, keeps_later) => rows_where(&|row| is_before(row, &now) != keeps_later),
+            (true, false) => rows_where(&|row| is_due(row) && is_before(row, &now)),
+            (true, true) => rows_where(&|row| is_due(row) && is_before(row, &now)).negated(),
+        };
+        let kept =
+            rows_where(&|row| is_due(row) && !(self.plan.only_advances && is_before(row, &now)));
+        let (keys, values) =
+            (self.key.encode(kept.batch.columns()), self.value.encode(kept.batch.columns()));
+        let update = |row| {
+            Err(((Row::new(keys.row(row)), Row::new(values.row(row))), kept.time, kept.diffs[row]))
+        };
+        (0..kept.len()).map(update).chain([Ok(passing)]).collect()
+    }
+}
+
+/// `ticks` has a message for every worker at each refresh.
+pub(crate) fn clock_filter<'scope>(
+    [input, reread]: [Chunks<'scope>; 2],
+    ticks: Ticks<'scope>,
+    node: NodeId,
+    schema: &SchemaRef,
+    plan: &ClockFilter,
+    context: SharedContext,
+    fatal: Fatal,
+) -> Result<Chunks<'scope>> {
+    let (key, value) =
+        (Codec::new(schema, [plan.column])?, Codec::new(schema, 0..schema.fields().len())?);
+    let filter = Rc::new(Filter {
+        plan: plan.clone(),
+        schema: schema.clone(),
+        key,
+        value,
+        fatal,
+        node,
+        context,
+        cuts: RefCell::default(),
+    });
+    let (judge, state): (_, Rc<RefCell<Option<State>>>) = (filter.clone(), Rc::default());
+    let (remembered, mut last_cut) = (state.clone(), None);
+    let crossings = when_complete(ticks, "ClockFilter", move |time, emit| {
+        let cut = filter.cuts(time).now;
+        let (Some(before), Some(state)) =
+            (last_cut.replace(cut.clone()), &mut *remembered.borrow_mut())
+        else {
+            return Progress::Done;
+        };
+        let sign = if (before < cut) == filter.plan.keeps_later() { -1 } else { 1 };
+        let (mut reader, mut rows, mut diffs) = (state.read(time), FlatRows::default(), Vec::new());
+        reader.skip_to((&before).min(&cut));
+        while let Some((key, values)) =
+            reader.next_key().filter(|(key, _)| *key < &**(&before).max(&cut))
+        {
+            for (row, count) in values
+                .map(|entry| (entry.value, entry.counts(time)[0]))
+                .filter(|(_, count)| *count != 0)
+            {
+                rows.push_ref(row);
+                diffs.push(sign * count);
+                if filter.plan.only_advances {
+                    emit(Err(((Row::new(key), Row::new(row)), time, -count)));
+                }
+                if is_full(diffs.len(), rows.byte_count()) {
+                    emit(Ok(filter.chunk(time, &mut rows, &mut diffs)));
+                }
+            }
+        }
+        emit(Ok(filter.chunk(time, &mut rows, &mut diffs)));
+        Progress::Done
+    });
+    let judged = |chunks: Chunks<'scope>, is_reread| {
+        let judge = judge.clone();
+        chunks.flat_map(move |chunk| judge.judge(chunk, is_reread))
+    };
+    let (rows, updates) = judged(input, false)
+        .concat(judged(reread, true))
+        .concat(crossings)
+        .ok_err(|outcome| outcome);
+    let arranged = arrange(updates, "ClockFilter");
+    let rows = awaiting(rows, &arranged);
+    *state.borrow_mut() = Some(State::new(arranged.trace));
+    Ok(rows)
+}

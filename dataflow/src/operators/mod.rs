@@ -1,0 +1,35 @@
+//! The operators of a plan, on timely streams.
+//!
+//! A dataflow has one time in flight: a refresh feeds all its changes at one time and waits for
+//! them. So a stateful operator has only two states to compare, the one before that time and the
+//! one at it, and it can seek in its arrangement where differential's `reduce` would read a whole
+//! group.
+
+mod accumulate;
+mod band;
+mod changed;
+mod clock;
+mod distinct;
+mod failure;
+mod firsts;
+mod join;
+mod once;
+mod pairs;
+mod probe;
+mod recent;
+mod recursion;
+mod reduce;
+mod stateless;
+mod window;
+
+pub(crate) use band::{BandSide, band_join};
+pub(crate) use clock::clock_filter;
+pub(crate) use distinct::distinct;
+pub(crate) use failure::{Outcomes, first_failure};
+pub(crate) use join::{JoinSide, join, keyed, without_null_keys};
+pub(crate) use once::once;
+pub(crate) use probe::{Probed, Prober, probe};
+pub(crate) use recursion::{Round, bounded, join_in_loop, settle};
+pub(crate) use reduce::reduce;
+pub(crate) use stateless::{filter, project, repeat, unnest};
+pub(crate) use window::window;

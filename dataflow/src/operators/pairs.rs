@@ -1,0 +1,134 @@
+//! The matches of a join, gathered into chunks.
+
+use std::collections::VecDeque;
+
+use arrow::datatypes::SchemaRef;
+use differential_dataflow::trace::implementations::BatchContainer;
+use tidewell_storage::Timestamp;
+use timely::container::ContainerBuilder;
+
+use crate::batch::Update;
+use crate::chunk::{Chunk, Time, is_full};
+use crate::containers::FlatRows;
+use crate::halt::halt_if_stopped;
+use crate::reader::Reader;
+use crate::row::{Layout, Row};
+
+/// After so many matches a join lets the operators downstream take them.
+pub(super) const MATCHES_PER_TURN: usize = 1 << 16;
+
+/// Changes in the order of their keys, and how far they have been matched.
+#[derive(Default)]
+pub(super) struct Matching {
+    changes: Vec<Update>,
+    done: usize,
+    /// The least value of the next key that has yet to be matched.
+    resume_at: Row,
+}
+
+impl Matching {
+    pub(super) fn new(changes: Vec<Update>) -> Self {
+        Self { changes, ..Self::default() }
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.done == self.changes.len()
+    }
+
+    /// Takes one turn against the reader's rows, of the times that `counts`. In each pair the change comes first.
+    pub(super) fn advance(
+        &mut self,
+        mut reader: Reader,
+        counts: impl Fn(Timestamp) -> bool,
+        mut emit: impl FnMut(Pairs<Timestamp>),
+    ) {
+        let (mut pairs, mut matches) = (PairsBuilder::default(), 0);
+        'keys: for changes in self.changes[self.done..].chunk_by(|one, other| one.0.0 == other.0.0)
+        {
+            let key = &changes[0].0.0;
+            for entry in reader.get(key).from(&std::mem::take(&mut self.resume_at)) {
+                if matches >= MATCHES_PER_TURN {
+                    self.resume_at = Row::new(entry.value);
+                    break 'keys;
+                }
+                let count = entry.count(&counts);
+                for ((_, value), time, diff) in changes.iter().take_while(|_| count != 0) {
+                    pairs.push([key, value, entry.value], *time, count * diff);
+                    matches += 1;
+                }
+                while let Some(full) = pairs.extract() {
+                    full.drain(..).for_each(&mut emit);
+                }
+            }
+            self.done += changes.len();
+        }
+        while let Some(rest) = pairs.finish() {
+            rest.drain(..).for_each(&mut emit);
+        }
+    }
+}
+
+pub(super) fn assemble<T: Time>(
+    pairs: Pairs<T>,
+    layouts: &[Layout; 2],
+    schema: &SchemaRef,
+) -> Chunk<T> {
+    let Pairs { time, rows: [keys, lefts, rights], diffs } = pairs;
+    let key_columns = layouts[0].key.decode(keys.iter());
+    let columns = layouts
+        .iter()
+        .zip([lefts, rights])
+        .flat_map(|(layout, values)| layout.columns(&key_columns, values.iter()));
+    Chunk::new(time, schema, columns.collect(), diffs.into())
+}
+
+/// Matches at one time: their keys, left values and right values.
+#[derive(Clone)]
+pub(super) struct Pairs<T> {
+    pub time: T,
+    pub rows: [FlatRows; 3],
+    pub diffs: Vec<i64>,
+}
+
+pub(super) struct PairsBuilder<T> {
+    filling: Vec<Pairs<T>>,
+    full: VecDeque<Pairs<T>>,
+    extracted: Vec<Pairs<T>>,
+}
+
+impl<T> Default for PairsBuilder<T> {
+    fn default() -> Self {
+        Self { filling: Vec::new(), full: VecDeque::new(), extracted: Vec::new() }
+    }
+}
+
+impl<T: Time> PairsBuilder<T> {
+    pub(super) fn push(&mut self, parts: [&[u8]; 3], time: T, diff: i64) {
+        let index = self.filling.iter().position(|pairs| pairs.time == time).unwrap_or_else(|| {
+            self.filling.push(Pairs { time, rows: Default::default(), diffs: Vec::new() });
+            self.filling.len() - 1
+        });
+        let pairs = &mut self.filling[index];
+        pairs.rows.iter_mut().zip(parts).for_each(|(rows, part)| rows.push_ref(part));
+        pairs.diffs.push(diff);
+        let bytes: usize = pairs.rows.iter().map(FlatRows::byte_count).sum();
+        if is_full(pairs.diffs.len(), bytes) {
+            halt_if_stopped();
+            self.full.push_back(self.filling.swap_remove(index));
+        }
+    }
+}
+
+impl<T: Time> ContainerBuilder for PairsBuilder<T> {
+    type Container = Vec<Pairs<T>>;
+
+    fn extract(&mut self) -> Option<&mut Self::Container> {
+        self.extracted = vec![self.full.pop_front()?];
+        Some(&mut self.extracted)
+    }
+
+    fn finish(&mut self) -> Option<&mut Self::Container> {
+        self.full.extend(self.filling.drain(..));
+        self.extract()
+    }
+}

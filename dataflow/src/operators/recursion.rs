@@ -1,0 +1,111 @@
+//! The operators inside a recursion, where time is a refresh's time and a round, and so is only
+//! partly ordered. These are differential's own.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use differential_dataflow::operators::cursor::join::join_traces;
+use differential_dataflow::trace::implementations::BatchContainer;
+use tidewell_sql::plan::check_recursion;
+use tidewell_storage::Timestamp;
+use tidewell_types::Result;
+use timely::dataflow::operators::core::Map;
+use timely::order::Product;
+
+use super::pairs::{PairsBuilder, assemble};
+use crate::arrangement::{Updates, arrange_in_loop, encode, watched};
+use crate::batch::Update;
+use crate::chunk::{Chunk, Chunks, is_full};
+use crate::containers::FlatRows;
+use crate::halt::Fatal;
+use crate::row::{Codec, Layout, Row};
+use crate::sorter::Builder;
+use crate::spine::Spine;
+
+pub(crate) type Round = Product<Timestamp, u32>;
+
+/// Sums the changes of `columns`, so that those which cancel go round no more. With `is_distinct`,
+/// each row is there once or not at all.
+pub(crate) fn settle<'scope>(
+    input: Chunks<'scope, Round>,
+    schema: &SchemaRef,
+    columns: &[usize],
+    is_distinct: bool,
+) -> Result<Chunks<'scope, Round>> {
+    let (codec, output) = (
+        Arc::new(Codec::new(schema, columns.iter().copied())?),
+        SchemaRef::new(schema.project(columns)?),
+    );
+    let mut rows =
+        arrange_in_loop(encode(input, codec.clone(), Arc::new(Codec::new(schema, [])?)), "Round");
+    if is_distinct {
+        rows = rows.reduce_abelian::<_, Builder<Round, i64>, Spine<Round, i64>, _, _>(
+            "Distinct",
+            |_, counts, present| present.extend((counts[0].1 > 0).then(|| (Row::default(), 1))),
+            |updates: &mut Vec<Update<Round>>, key, changes| {
+                updates.clear();
+                updates.extend(
+                    changes
+                        .drain(..)
+                        .map(|(value, time, diff)| ((Row::new(key), value), time, diff)),
+                );
+            },
+        );
+        rows = watched(rows);
+    }
+    Ok(rows.stream.flat_map(move |span| {
+        let mut groups: Vec<(Round, FlatRows, Vec<i64>)> = Vec::new();
+        for storage in span.inner.iter().map(|batch| &batch.storage) {
+            // Each key has one value, which is empty, so the two are numbered alike.
+            for (index, row) in storage.keys.iter().enumerate() {
+                let (start, end) = storage.upds.bounds(index);
+                for (time, diff) in (start..end).map(|index| storage.upds.get_abs(index)) {
+                    let open = groups.iter().rposition(|(own, rows, diffs)| {
+                        own == time && !is_full(diffs.len(), rows.byte_count())
+                    });
+                    let open = open.unwrap_or(groups.len());
+                    groups.extend(
+                        (open == groups.len()).then(|| (*time, FlatRows::default(), Vec::new())),
+                    );
+                    groups[open].1.push_ref(row);
+                    groups[open].2.push(*diff);
+                }
+            }
+        }
+        let chunk = |(time, rows, diffs): (Round, FlatRows, Vec<i64>)| {
+            Chunk::new(time, &output, codec.decode(rows.iter()), diffs.into())
+        };
+        groups.into_iter().map(chunk).collect::<Vec<_>>()
+    }))
+}
+
+pub(crate) fn join_in_loop<'scope>(
+    sides: [(Updates<'scope, Round>, Layout); 2],
+    schema: SchemaRef,
+) -> Chunks<'scope, Round> {
+    let layouts = sides.each_ref().map(|(_, layout)| layout.clone());
+    let [left, right] = sides.map(|(updates, _)| arrange_in_loop(updates, "Join"));
+    let pairs = join_traces::<_, _, _, _, PairsBuilder<Round>>(
+        left,
+        right,
+        "Join",
+        |key, left, right, time, left_diff, right_diff, builder| {
+            builder.push([key, left, right], time, left_diff * right_diff);
+        },
+    );
+    pairs.map(move |pairs| assemble(pairs, &layouts, &schema))
+}
+/// Stops a runaway. Rows are then lost, so the dataflow cannot heal and is given up.
+pub(crate) fn bounded(input: Chunks<'_, Round>, fatal: Fatal) -> Chunks<'_, Round> {
+    let (mut refresh, mut rows) = (0, 0_u64);
+    input.flat_map(move |chunk| {
+        if std::mem::replace(&mut refresh, chunk.time.outer) != refresh {
+            rows = 0;
+        }
+        rows = chunk.diffs.iter().fold(rows, |rows, diff| rows.saturating_add(diff.unsigned_abs()));
+        check_recursion(chunk.time.inner, rows)
+            .map_err(|error| fatal.raise(error))
+            .ok()
+            .map(|()| chunk)
+    })
+}

@@ -1,0 +1,474 @@
+//! GROUP BY and the first row of each group.
+//!
+//! State: an accumulator for each group. If the input can retract, each MIN, MAX or first row also
+//! keeps the group's distinct candidates in order, and reads the front one. A change costs a seek
+//! for each, however large its group. An aggregate that collects its group keeps the distinct values
+//! in the same way, and reads all of a group that changes.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BinaryArray, new_null_array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use differential_dataflow::difference::Semigroup;
+use differential_dataflow::trace::implementations::BatchContainer;
+use smallvec::SmallVec;
+use tidewell_sql::functions::{Collected, Number, Total};
+use tidewell_sql::plan::{Aggregate, Candidates, Reduce};
+use tidewell_storage::Timestamp;
+use tidewell_types::Result;
+use timely::dataflow::operators::core::Map;
+use timely::dataflow::operators::{Concat, Concatenate};
+
+use super::accumulate::{Accumulator, Addend, ROWS, Recipe, accumulate};
+use super::changed::{PendingBatch, Progress, Turn, when_complete};
+use super::distinct::distinct;
+use super::failure::{Outcome, Outcomes, failure};
+use super::once::once;
+use super::recent::{self, MOST_GROUPS, Recent, prefix};
+use crate::arrangement::{Updates, arrange};
+use crate::chunk::{Chunk, Chunks, is_full};
+use crate::containers::FlatRows;
+use crate::reader::{Entry, Reader, State, Values};
+use crate::row::{Codec, Row};
+use crate::site::Site;
+
+/// The slot that keeps the one group of a query with no GROUP BY alive without rows.
+const SEED: u32 = 1;
+const FIRST_AGGREGATE: u32 = 2;
+
+/// How each aggregate is read, in the order of the output.
+enum ArrangedRows {
+    Total {
+        function: Total,
+        slot: u32,
+        input: DataType,
+    },
+    /// A slot as it is, to be merged with others later.
+    Part(u32),
+    /// A stored row, and which of its columns are wanted.
+    First(Arc<Codec>, Option<usize>),
+    Collected(Arc<Codec>),
+}
+
+struct Shape {
+    key: Arc<Codec>,
+    readings: Vec<ArrangedRows>,
+    /// The row of NULLs in each order, which is the first of no rows.
+    absent_firsts: Vec<Row>,
+    /// How many firsts are found among the candidates, and not in the accumulators.
+    sought: usize,
+    output: SchemaRef,
+    /// These follow the orders of the firsts among the candidates.
+    collections: Vec<Collection>,
+}
+
+struct Collection {
+    aggregate: Collected,
+    order: Arc<Codec>,
+    result: Arc<Codec>,
+}
+
+/// A group's aggregates.
+#[derive(PartialEq)]
+struct Results {
+    numbers: SmallVec<[Number; 2]>,
+    parts: Vec<Vec<u8>>,
+    /// The firsts, then the results of the collections.
+    rows: SmallVec<[Row; 1]>,
+}
+
+pub(crate) fn reduce<'scope>(
+    input: Chunks<'scope>,
+    schema: &Schema,
+    output: &SchemaRef,
+    plan: &Reduce,
+    start: Option<Timestamp>,
+) -> Result<Outcomes<'scope>> {
+    let scope = input.scope();
+    let key = Arc::new(Codec::new(schema, plan.keys.iter().copied())?);
+    let mut recipe =
+        Recipe { key: key.clone(), totals: vec![(Addend::Rows, ROWS)], firsts: vec![] };
+    let (mut readings, mut parts, mut collections) = (Vec::new(), Vec::new(), Vec::new());
+    for (slot, aggregate) in (FIRST_AGGREGATE..).zip(&plan.aggregates) {
+        readings.push(match *aggregate {
+            Aggregate::CountRows => {
+                ArrangedRows::Total { function: Total::Count, slot: ROWS, input: DataType::Null }
+            }
+            Aggregate::Total { function, column, distinct: is_distinct } => {
+                match is_distinct {
+                    true => parts.push(distinct_total(
+                        input.clone(),
+                        schema,
+                        plan,
+                        function,
+                        slot,
+                        column,
+                    )?),
+                    false => recipe.totals.push((Addend::Values(function, column), slot)),
+                }
+                ArrangedRows::Total {
+                    function,
+                    slot,
+                    input: schema.field(column).data_type().clone(),
+                }
+            }
+            Aggregate::Partial { column: None, .. } => ArrangedRows::Part(ROWS),
+            Aggregate::Partial { function, column: Some(column) } => {
+                recipe.totals.push((Addend::Values(function, column), slot));
+                ArrangedRows::Part(slot)
+            }
+            Aggregate::Merged { function, column, ref input } => {
+                recipe.totals.push((Addend::Parts(column), slot));
+                ArrangedRows::Total { function, slot, input: input.clone() }
+            }
+            Aggregate::First { ref order, only } => {
+                let codec = Arc::new(Codec::ordered(schema, order)?);
+                recipe.firsts.push((codec.clone(), order[0]));
+                ArrangedRows::First(codec, only)
+            }
+            Aggregate::Collected(ref aggregate) => {
+                let result = Arc::new(Codec::new(
+                    &Schema::new(vec![Field::new("", aggregate.result.clone(), true)]),
+                    [0],
+                )?);
+                let order = Arc::new(Codec::ordered(schema, &aggregate.order)?);
+                collections.push(Collection {
+                    aggregate: aggregate.clone(),
+                    order,
+                    result: result.clone(),
+                });
+                ArrangedRows::Collected(result)
+            }
+        });
+    }
+    let nulls: Vec<ArrayRef> =
+        schema.fields().iter().map(|f| new_null_array(f.data_type(), 1)).collect();
+    let absent_firsts =
+        recipe.firsts.iter().map(|(order, _)| Row::new(order.encode(&nulls).row(0))).collect();
+    let mut orders = if plan.candidates == Candidates::All {
+        recipe.firsts.drain(..).map(|(order, _)| order).collect()
+    } else {
+        Vec::new()
+    };
+    let sought = orders.len();
+    orders.extend(collections.iter().map(|collection| collection.order.clone()));
+    let shape = Shape {
+        key: key.clone(),
+        readings,
+        absent_firsts,
+        sought,
+        output: output.clone(),
+        collections,
+    };
+
+    let candidates =
+        (!orders.is_empty()).then(|| arrange(candidates(input.clone(), key, orders), "Candidates"));
+    parts.push(accumulate(input, recipe));
+    if plan.always_has_row {
+        let mut seed = Accumulator::default();
+        seed.totals.add_count(SEED, 1);
+        let seed = start
+            .filter(|_| scope.index() == 0)
+            .map(|start| (start, (Default::default(), start, seed)));
+        parts.push(once(scope, seed));
+    }
+    let accumulators = arrange(scope.concatenate(parts), "Accumulators");
+
+    let (ticks, new_totals) = PendingBatch::of(&accumulators);
+    let (more_ticks, new_candidates) = candidates.as_ref().map(PendingBatch::of).unzip();
+    let ticks = more_ticks.into_iter().fold(ticks, Concat::concat);
+    let (mut accumulators, recent) = (State::new(accumulators.trace), recent::watched());
+    let mut candidates = candidates.map(|candidates| State::new(candidates.trace));
+    let (mut is_remembered, resources) = (None, Site::with(|site| site.resources.clone()));
+    Ok(when_complete(ticks, "Reduce", move |time, emit| {
+        let most_keys = new_candidates
+            .iter()
+            .map(PendingBatch::key_count)
+            .fold(new_totals.key_count(), usize::max);
+        let remembers =
+            *is_remembered.get_or_insert(most_keys <= MOST_GROUPS && !resources.is_tight());
+        let stop =
+            new_candidates.iter().filter_map(PendingBatch::stop).chain(new_totals.stop()).min();
+        let totals = new_totals.take(stop.as_ref());
+        let changed = new_candidates.as_ref().and_then(|pending| pending.take(stop.as_ref()));
+        let mut keys: Vec<Row> = (totals.iter().flat_map(Turn::keys))
+            .chain(changed.iter().flat_map(Turn::keys))
+            .map(Row::new)
+            .collect();
+        keys.sort();
+        keys.dedup();
+        let mut groups = Groups {
+            time,
+            sought,
+            totals: [
+                accumulators.read(time),
+                Reader::new(Vec::from_iter(totals.map(|turn| turn.0))),
+            ],
+            candidates: [
+                candidates.as_mut().map_or_else(|| Reader::new(Vec::new()), |own| own.read(time)),
+                Reader::new(Vec::from_iter(changed.map(|turn| turn.0))),
+            ],
+        };
+        shape.update(&keys, &mut groups, &mut recent.borrow_mut(), remembers, emit);
+        if stop.is_some() {
+            return Progress::More;
+        }
+        is_remembered = None;
+        Progress::Done
+    }))
+}
+
+/// Adds each distinct value of a column to a slot of its group.
+fn distinct_total<'scope>(
+    input: Chunks<'scope>,
+    schema: &Schema,
+    plan: &Reduce,
+    function: Total,
+    slot: u32,
+    column: usize,
+) -> Result<Updates<'scope, Timestamp, Accumulator>> {
+    let columns = [&plan.keys[..], &[column]].concat();
+    let key = Arc::new(Codec::new(&schema.project(&columns)?, 0..plan.keys.len())?);
+    let totals = vec![(Addend::Values(function, plan.keys.len()), slot)];
+    let recipe = Recipe { key, totals, firsts: Vec::new() };
+    Ok(accumulate(distinct(input, schema, &columns)?, recipe))
+}
+
+/// Each row once for each order, under a prefix that keeps the orders apart.
+fn candidates(input: Chunks<'_>, key: Arc<Codec>, orders: Vec<Arc<Codec>>) -> Updates<'_> {
+    input.flat_map(move |chunk: Chunk| {
+        let keys = key.encode(chunk.batch.columns());
+        let mut updates = Vec::with_capacity(chunk.len() * orders.len());
+        for (index, order) in orders.iter().enumerate() {
+            let values = order.encode(chunk.batch.columns());
+            updates.extend(chunk.diffs.iter().enumerate().map(|(row, diff)| {
+                let value = Row::concat(&[&prefix(index), values.row(row)]);
+                ((Row::new(keys.row(row)), value), chunk.time, *diff)
+            }));
+        }
+        updates
+    })
+}
+
+/// Rows of output that are still in pieces.
+#[derive(Default)]
+struct Pending {
+    keys: FlatRows,
+    results: Vec<Results>,
+    diffs: Vec<i64>,
+    bytes: usize,
+}
+
+/// Reads the groups that changed at one time, in order.
+struct Groups {
+    time: Timestamp,
+    sought: usize,
+    /// Each whole arrangement, and its changes at that time.
+    totals: [Reader<Accumulator>; 2],
+    candidates: [Reader; 2],
+}
+
+impl Groups {
+    /// A group before the time and at it, and its candidates if they `are_wanted`.
+    fn read(
+        &mut self,
+        key: &Row,
+        known: Option<Accumulator>,
+        are_wanted: bool,
+    ) -> ([Accumulator; 2], Option<Values<'_>>) {
+        let ([totals, new_totals], [candidates, new_candidates]) =
+            (&mut self.totals, &mut self.candidates);
+        let mut states = match known {
+            Some(before) => {
+                let after = recent::updated(
+                    &before,
+                    new_totals.get(key),
+                    new_candidates.get(key),
+                    self.sought,
+                );
+                [before, after]
+            }
+            None => {
+                let mut states = [Accumulator::default(), Accumulator::default()];
+                for entry in totals.get(key) {
+                    for (changed, diff) in entry.changes() {
+                        states[usize::from(changed == self.time)].plus_equals(diff);
+                    }
+                }
+                let [before, change] = &mut states;
+                change.plus_equals(before);
+                states
+            }
+        };
+        let lacks_firsts = states
+            .iter()
+            .any(|state| state.firsts.len() < self.sought && state.totals.count(ROWS) > 0);
+        let mut values = (are_wanted || lacks_firsts).then(|| candidates.get(key));
+        for order in 0..self.sought {
+            values.iter_mut().for_each(|values| find_firsts(values, order, self.time, &mut states));
+        }
+        (states, values)
+    }
+}
+
+impl Shape {
+    fn update(
+        &self,
+        keys: &[Row],
+        groups: &mut Groups,
+        recent: &mut Recent,
+        is_remembered: bool,
+        emit: &mut dyn FnMut(Outcome),
+    ) {
+        let (time, mut pending) = (groups.time, Pending::default());
+
+        if !is_remembered {
+            *recent = Recent::default();
+        }
+        for key in keys {
+            if recent.len() >= MOST_GROUPS {
+                recent.clear();
+            }
+            let mut known = recent.get_mut(key);
+            let (states, values) = groups.read(
+                key,
+                known.as_deref_mut().map(std::mem::take),
+                !self.collections.is_empty(),
+            );
+            let [before, after] = [0, 1].map(|side| {
+                self.results(&states[side], values.as_ref(), |entry| entry.counts(time)[side])
+            });
+            match (known, states) {
+                (Some(_), [_, state]) if state.totals.is_zero() => drop(recent.remove(key)),
+                (Some(known), [_, state]) => *known = state,
+                (None, [_, state]) if is_remembered && !state.totals.is_zero() => {
+                    drop(recent.insert(key.clone(), state))
+                }
+                (None, _) => {}
+            }
+            if matches!((&before, &after), (Some(Ok(before)), Some(Ok(after))) if before == after) {
+                continue;
+            }
+            for (results, diff) in [(before, -1), (after, 1)] {
+                match results {
+                    Some(Ok(results)) => {
+                        pending.bytes +=
+                            key.len() + results.rows.iter().map(|f| f.len()).sum::<usize>();
+                        pending.keys.push_ref(key);
+                        pending.results.push(results);
+                        pending.diffs.push(diff);
+                    }
+                    Some(Err(error)) => emit(Err(failure(&error, time, diff))),
+                    None => {}
+                }
+            }
+            if is_full(pending.diffs.len(), pending.bytes) {
+                emit(Ok(self.chunk(time, std::mem::take(&mut pending))));
+            }
+        }
+        if !pending.diffs.is_empty() {
+            emit(Ok(self.chunk(time, pending)));
+        }
+    }
+
+    /// `None` for a group that does not exist.
+    fn results(
+        &self,
+        state: &Accumulator,
+        values: Option<&Values>,
+        count: impl Fn(&Entry) -> i64,
+    ) -> Option<Result<Results>> {
+        let totals = &state.totals;
+        let read = |reading: &ArrangedRows| match reading {
+            ArrangedRows::Total { function, slot, input } => {
+                Some(function.read(totals, *slot, input))
+            }
+            _ => None,
+        };
+        (totals.count(ROWS) > 0 || totals.count(SEED) > 0).then(|| {
+            let numbers = self.readings.iter().filter_map(read).collect::<Result<_, _>>();
+            let part = |reading: &ArrangedRows| {
+                if let ArrangedRows::Part(slot) = reading { Some(totals.part(*slot)) } else { None }
+            };
+            let parts = self.readings.iter().filter_map(part).collect();
+            let mut rows = SmallVec::new();
+            state
+                .firsts
+                .iter()
+                .chain(&self.absent_firsts[state.firsts.len()..])
+                .for_each(|first| rows.push(first.clone()));
+            for (order, collection) in (self.sought..).zip(&self.collections) {
+                let prefix = prefix(order);
+                let own = values
+                    .iter()
+                    .flat_map(|values| Values::clone(values).from(&prefix))
+                    .take_while(|entry| entry.value.starts_with(&prefix));
+                let (distinct, counts): (Vec<_>, Vec<_>) = own
+                    .map(|entry| (&entry.value[prefix.len()..], count(&entry)))
+                    .filter(|(_, count)| *count > 0)
+                    .unzip();
+                let result = collection
+                    .aggregate
+                    .finish(&collection.order.decode(distinct.into_iter()), &counts)?;
+                rows.push(Row::new(collection.result.encode(&[result.to_array()?]).row(0)));
+            }
+            Ok(Results { numbers: numbers?, parts, rows })
+        })
+    }
+
+    fn chunk(&self, time: Timestamp, pending: Pending) -> Chunk {
+        let mut columns = self.key.decode(pending.keys.iter());
+        let (mut number, mut part, mut first, mut collected) = (0, 0, 0, self.absent_firsts.len());
+        for reading in &self.readings {
+            let results = pending.results.iter();
+            match reading {
+                ArrangedRows::Total { function, input, .. } => {
+                    columns.push(function.array(input, results.map(|row| row.numbers[number])));
+                    number += 1;
+                }
+                ArrangedRows::Part(_) => {
+                    columns.push(Arc::new(BinaryArray::from_iter_values(
+                        results.map(|row| &row.parts[part]),
+                    )));
+                    part += 1;
+                }
+                ArrangedRows::First(order, only) => {
+                    let decoded =
+                        order.decode(results.map(|row| &*row.rows[first])).into_iter().enumerate();
+                    columns.extend(
+                        decoded
+                            .filter(|(index, _)| only.is_none_or(|only| only == *index))
+                            .map(|(_, values)| values),
+                    );
+                    first += 1;
+                }
+                ArrangedRows::Collected(result) => {
+                    columns.extend(result.decode(results.map(|row| &*row.rows[collected])));
+                    collected += 1;
+                }
+            }
+        }
+        Chunk::new(time, &self.output, columns, pending.diffs.into())
+    }
+}
+
+/// Gives the states before and at `time` their first candidate in one order.
+fn find_firsts(
+    candidates: &mut Values,
+    order: usize,
+    time: Timestamp,
+    states: &mut [Accumulator; 2],
+) {
+    let prefix = prefix(order);
+    let lacks_first =
+        |state: &Accumulator| state.firsts.len() == order && state.totals.count(ROWS) > 0;
+    candidates.skip_to(&prefix);
+    while states.iter().any(lacks_first) {
+        let entry = candidates.next().expect("each row of a group is a candidate in each order");
+        for (state, count) in states.iter_mut().zip(entry.counts(time)) {
+            if count > 0 && lacks_first(state) {
+                state.firsts.push(Row::new(&entry.value[prefix.len()..]));
+            }
+        }
+    }
+}

@@ -1,0 +1,352 @@
+//! Builds a plan's operators. Every choice was made by the planner.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+
+use arrow::array::new_empty_array;
+use datafusion::common::ScalarValue;
+use tidewell_sql::plan::{JoinInput, Node, NodeId, Operator, Plan};
+use timely::container::CapacityContainerBuilder;
+use timely::dataflow::operators::core::{ConnectLoop, Enter, Feedback, Input, Leave, Map, OkErr};
+use timely::dataflow::operators::{Concat, Concatenate};
+
+use tidewell_storage::Timestamp;
+use tidewell_types::{Literal, Result};
+use timely::dataflow::{InputHandle, Scope, Stream};
+
+use super::arrangement::Updates;
+use super::chunk::{Chunk, Chunks, Time};
+use super::halt::Fatal;
+use super::operators::{self, BandSide, JoinSide, Outcomes, Probed, Prober, Round};
+use super::profile::Profiler;
+use super::protocol::SharedContext;
+use super::row::Layout;
+
+pub(crate) type Inlet<T = Chunk> = InputHandle<Timestamp, CapacityContainerBuilder<Vec<T>>>;
+
+pub(crate) struct Rendered<'scope> {
+    /// Where each scan is fed, and each clock filter the rows that are read again for it.
+    pub scans: BTreeMap<NodeId, Inlet>,
+    /// Where each refresh is announced.
+    pub clock: Inlet<()>,
+    pub rows: Chunks<'scope>,
+    pub failures: Updates<'scope>,
+
+    pub context: SharedContext,
+}
+
+/// The nodes that have been built in one scope: the dataflow's own, or a recursion's.
+struct Built<'scope, 'plan, T: Time> {
+    scope: Scope<'scope, T>,
+    plan: &'plan Plan,
+    streams: BTreeMap<NodeId, Chunks<'scope, T>>,
+    failures: Vec<Updates<'scope, T>>,
+}
+
+struct Renderer<'scope, 'plan> {
+    profiler: &'plan mut Profiler,
+    built: Built<'scope, 'plan, Timestamp>,
+    /// Joins that read one node by one key share its arrangement.
+    join_sides: HashMap<(JoinInput, bool), JoinSide<'scope>>,
+    /// The first time, at which constants appear. A restored dataflow has had them.
+    start: Option<Timestamp>,
+    scans: BTreeMap<NodeId, Inlet>,
+    ticks: Stream<'scope, Timestamp, Vec<()>>,
+    fatal: Fatal,
+    context: SharedContext,
+}
+
+pub(crate) fn render<'scope>(
+    scope: Scope<'scope, Timestamp>,
+    plan: &Plan,
+    start: Option<Timestamp>,
+    profiler: &mut Profiler,
+    fatal: Fatal,
+) -> Result<Rendered<'scope>> {
+    let (clock, ticks) = scope.new_input();
+    let mut renderer = Renderer {
+        profiler,
+        built: Built::new(scope, plan),
+        start,
+        scans: BTreeMap::new(),
+        ticks,
+        fatal,
+        join_sides: HashMap::new(),
+        context: SharedContext::default(),
+    };
+    for (id, node) in plan.nodes.iter().enumerate().filter(|(_, node)| !node.is_in_loop) {
+        renderer.profiler.begin(id, scope.worker());
+        let stream = renderer.node(id, node)?;
+        renderer.built.streams.insert(id, renderer.profiler.counted(id, stream));
+    }
+    let Renderer { built, scans, context, .. } = renderer;
+    Ok(Rendered {
+        scans,
+        clock,
+        rows: built.stream(plan.result()),
+        failures: scope.concatenate(built.failures),
+        context,
+    })
+}
+
+impl<'scope, 'plan, T: Time> Built<'scope, 'plan, T> {
+    fn new(scope: Scope<'scope, T>, plan: &'plan Plan) -> Self {
+        Self { scope, plan, streams: BTreeMap::new(), failures: Vec::new() }
+    }
+
+    /// The operators that work the same way inside a recursion and outside.
+    fn node(&mut self, node: &Node) -> Result<Chunks<'scope, T>> {
+        let schema = |input: &NodeId| &self.plan.nodes[*input].schema;
+        Ok(match &node.operator {
+            Operator::Filter { input, predicate } => self.keep_failures(operators::filter(
+                self.stream(*input),
+                schema(input),
+                predicate,
+            )?),
+            Operator::Project { input, outputs } => self.keep_failures(operators::project(
+                self.stream(*input),
+                schema(input),
+                &node.schema,
+                outputs,
+            )?),
+            Operator::Union { inputs } => {
+                self.scope.concatenate(inputs.iter().map(|input| self.stream(*input)))
+            }
+            Operator::Negate { input } => self.stream(*input).map(Chunk::negated),
+            Operator::Unnest { input, list } => self.keep_failures(operators::unnest(
+                self.stream(*input),
+                schema(input),
+                &node.schema,
+                *list,
+            )),
+            Operator::Repeat { input, count } => operators::repeat(self.stream(*input), *count),
+            other => unreachable!("{other:?} is not planned inside a recursion"),
+        })
+    }
+
+    fn stream(&self, node: NodeId) -> Chunks<'scope, T> {
+        self.streams[&node].clone()
+    }
+
+    fn keep_failures(&mut self, outcomes: Outcomes<'scope, T>) -> Chunks<'scope, T> {
+        let (rows, failures) = outcomes.ok_err(|outcome| outcome);
+        self.failures.push(failures);
+        rows
+    }
+
+    fn keyed(&self, input: &JoinInput, nulls_match: bool) -> Result<(Updates<'scope, T>, Layout)> {
+        let schema = &self.plan.nodes[input.node].schema;
+        operators::keyed(self.stream(input.node), schema, &input.keys, nulls_match)
+    }
+}
+
+impl<'scope> Renderer<'scope, '_> {
+    fn join_side(&mut self, input: &JoinInput, nulls_match: bool) -> Result<JoinSide<'scope>> {
+        let side = match self.join_sides.entry((input.clone(), nulls_match)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let (updates, layout) = self.built.keyed(input, nulls_match)?;
+                place.insert(JoinSide::new(updates, layout))
+            }
+        };
+        Ok(side.clone())
+    }
+
+    fn node(&mut self, id: NodeId, node: &Node) -> Result<Chunks<'scope>> {
+        let (scope, plan, fatal) = (self.built.scope, self.built.plan, self.fatal.clone());
+        let (schema, stream) = (
+            |input: &NodeId| &plan.nodes[*input].schema,
+            |input: &NodeId| self.built.stream(*input),
+        );
+        let outcomes = match &node.operator {
+            Operator::Scan { .. } => {
+                let (inlet, stream) = scope.new_input();
+                self.scans.insert(id, inlet);
+                return Ok(stream);
+            }
+            Operator::Constant { rows } => {
+                let start = self.start.filter(|_| scope.index() == 0);
+                let rows = start.map(|start| constant(node, rows, start)).transpose()?;
+                return Ok(operators::once(scope, rows.map(|rows| (rows.time, rows))));
+            }
+            Operator::BandJoin { points, ranges, nulls_match } => {
+                let side = |side: &JoinInput, ends| {
+                    BandSide::new(
+                        stream(&side.node),
+                        schema(&side.node),
+                        &side.keys,
+                        *nulls_match,
+                        ends,
+                    )
+                };
+                return Ok(operators::band_join(
+                    side(points, 1)?,
+                    side(ranges, 2)?,
+                    node.schema.clone(),
+                ));
+            }
+            Operator::Reduce(reduce) if reduce.aggregates.is_empty() && !reduce.always_has_row => {
+                return operators::distinct(
+                    stream(&reduce.input),
+                    schema(&reduce.input),
+                    &reduce.keys,
+                );
+            }
+            Operator::Reduce(reduce) => operators::reduce(
+                stream(&reduce.input),
+                schema(&reduce.input),
+                &node.schema,
+                reduce,
+                self.start,
+            )?,
+            Operator::Window { input, window } => {
+                operators::window(stream(input), schema(input), &node.schema, window, fatal)?
+            }
+            Operator::ClockFilter(filter) => {
+                let (inlet, reread) = scope.new_input();
+                let inputs = [stream(&filter.input), reread];
+                self.scans.insert(id, inlet);
+                return operators::clock_filter(
+                    inputs,
+                    self.ticks.clone(),
+                    id,
+                    &node.schema,
+                    filter,
+                    self.context.clone(),
+                    fatal,
+                );
+            }
+            Operator::Join { left, right, .. } if left.is_shared || right.is_shared => {
+                return Ok(self.probe(id, [left, right], 0)?.concat(self.probe(
+                    id,
+                    [left, right],
+                    1,
+                )?));
+            }
+            Operator::Join { left, right, nulls_match } => {
+                let (left, right) =
+                    (self.join_side(left, *nulls_match)?, self.join_side(right, *nulls_match)?);
+                return Ok(operators::join(left, right, node.schema.clone()));
+            }
+            Operator::Recursive { base, step, is_distinct } => {
+                return self.recursion(id, node, [*base, *step], *is_distinct);
+            }
+            _ => return self.built.node(node),
+        };
+        Ok(self.built.keep_failures(outcomes))
+    }
+
+    /// The changes of the side at `place` against the other.
+    fn probe(
+        &mut self,
+        join: NodeId,
+        sides: [&JoinInput; 2],
+        place: usize,
+    ) -> Result<Chunks<'scope>> {
+        let (plan, own, other) = (self.built.plan, sides[place], sides[1 - place]);
+        let probed = match plan.stored_side(other).filter(|_| other.is_shared) {
+            Some(side) => Probed::Shared {
+                place: (join, 1 - place),
+                scan: plan.nodes[side.scan].schema.clone(),
+                side,
+            },
+            None => Probed::Own(self.join_side(other, false)?),
+        };
+        // Before the first refresh there were no rows.
+        let skipped = self.start.filter(|_| plan.is_read_as_before(join, 1 - place));
+        let changes = self
+            .built
+            .stream(own.node)
+            .flat_map(move |chunk: Chunk| (Some(chunk.time) != skipped).then_some(chunk));
+        let (changes, layout) =
+            operators::keyed(changes, &plan.nodes[own.node].schema, &own.keys, false)?;
+        let prober = Prober { changes, layout, is_left: place == 0 };
+        operators::probe(
+            prober,
+            probed,
+            plan.nodes[join].schema.clone(),
+            self.context.clone(),
+            self.fatal.clone(),
+        )
+    }
+    fn recursion(
+        &mut self,
+        own: NodeId,
+        node: &Node,
+        [base, step]: [NodeId; 2],
+        is_distinct: bool,
+    ) -> Result<Chunks<'scope>> {
+        let (outer, plan) = (self.built.scope, self.built.plan);
+        let mut needed = std::collections::BTreeSet::from([base, step]);
+        for id in (0..=step).rev() {
+            if needed.contains(&id) && plan.nodes[id].is_in_loop {
+                needed.extend(plan.nodes[id].operator.inputs());
+            }
+        }
+        let (rows, failures) = outer.iterative::<u32, _, _>(|scope| -> Result<_> {
+            let mut built = Built::new(scope, plan);
+            for id in needed.iter().filter(|id| !plan.nodes[**id].is_in_loop) {
+                let entered = self
+                    .built
+                    .stream(*id)
+                    .enter(scope)
+                    .map(|chunk: Chunk| chunk.at(|time| Round::new(time, 0)));
+                built.streams.insert(*id, entered);
+            }
+            let (feedback, fed_back) = scope.feedback(Round::new(0, 1));
+            let all: Vec<usize> = (0..node.schema.fields().len()).collect();
+            let rows = operators::settle(
+                built.stream(base).concat(fed_back),
+                &node.schema,
+                &all,
+                is_distinct,
+            )?;
+            let rows = operators::bounded(rows, self.fatal.clone());
+            for (id, inner) in needed
+                .iter()
+                .map(|id| (*id, &plan.nodes[*id]))
+                .filter(|(_, inner)| inner.is_in_loop)
+            {
+                self.profiler.begin(id, scope.worker());
+                let stream = match &inner.operator {
+                    Operator::Previous { .. } => rows.clone(),
+                    Operator::Reduce(reduce) => operators::settle(
+                        built.stream(reduce.input),
+                        &plan.nodes[reduce.input].schema,
+                        &reduce.keys,
+                        true,
+                    )?,
+                    Operator::Join { left, right, nulls_match } => operators::join_in_loop(
+                        [built.keyed(left, *nulls_match)?, built.keyed(right, *nulls_match)?],
+                        inner.schema.clone(),
+                    ),
+                    _ => built.node(inner)?,
+                };
+                built.streams.insert(id, self.profiler.counted(id, stream));
+            }
+            self.profiler.begin(own, scope.worker());
+            built
+                .stream(step)
+                .map(|chunk| chunk.at(|time| Round::new(time.outer, time.inner + 1)))
+                .connect_loop(feedback);
+            let failures = scope
+                .concatenate(built.failures)
+                .map(|(error, time, diff)| (error, time.outer, diff));
+            Ok((rows.map(|chunk| chunk.at(|time| time.outer)).leave(outer), failures.leave(outer)))
+        })?;
+        self.built.failures.push(failures);
+        Ok(rows)
+    }
+}
+
+fn constant(node: &Node, rows: &[Vec<Literal>], start: Timestamp) -> Result<Chunk> {
+    let mut columns = Vec::new();
+    for (index, field) in node.schema.fields().iter().enumerate() {
+        let values = rows.iter().map(|row| row[index].0.cast_to(field.data_type()));
+        columns.push(match rows {
+            [] => new_empty_array(field.data_type()),
+            _ => ScalarValue::iter_to_array(values.collect::<Result<Vec<_>, _>>()?)?,
+        });
+    }
+    Ok(Chunk::new(start, &node.schema, columns, vec![1; rows.len()].into()))
+}

@@ -1,0 +1,192 @@
+//! What an engine may take of the machine, and how much it has taken.
+//!
+//! Half of the memory limit is for arrangements, which go on in files past that (`spill`). The other half is
+//! for queries, which spill or fail. Quotas bound what one dynamic table takes of the disk and the processor.
+
+mod disk;
+mod heap;
+mod machine;
+mod spill;
+mod watch;
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+pub(crate) use disk::{check_room, shed, write_behind};
+pub use heap::keep_little_spare;
+pub(crate) use heap::return_spare;
+pub use machine::Resident;
+use machine::available_memory;
+pub(crate) use spill::{Column, Spilling, append_bytes};
+use tidewell_sql::statement::MAX_WORKERS;
+use tidewell_storage::create_private_directory;
+use tidewell_types::{Code, Error, Result};
+pub use watch::watch_memory;
+
+const LEAST_MEMORY_BYTES: u64 = 64 << 20;
+/// Assumed where the system does not tell.
+const USUAL_MEMORY_BYTES: u64 = 8 << 30;
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub workers: usize,
+    pub memory_limit: u64,
+    /// The bytes of one dynamic table's state, in memory and on disk. `None` is ten times the memory limit.
+    pub state_quota: Option<u64>,
+    /// The rows that the joins of one refresh may give, beyond what the size of its inputs allows for.
+    pub join_quota: u64,
+    pub statement_timeout: Duration,
+    /// With zero, every change to every table is checkpointed.
+    pub checkpoint_interval: Duration,
+}
+
+pub struct Resources {
+    pub settings: Settings,
+    pub scratch: PathBuf,
+    /// For a warehouse's, the process's, which all that it takes counts against too.
+    whole: Option<Arc<Resources>>,
+    /// The large columns of arrangements that are in memory, and those in files.
+    state_in_memory: AtomicU64,
+    state_in_files: AtomicU64,
+    is_tight: AtomicBool,
+    is_exhausted: AtomicBool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let memory = available_memory().unwrap_or(USUAL_MEMORY_BYTES);
+        Self {
+            workers: std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS),
+            memory_limit: (memory / 10 * 7).max(LEAST_MEMORY_BYTES),
+            state_quota: None,
+            join_quota: 250_000_000,
+            statement_timeout: Duration::from_hours(6),
+            checkpoint_interval: Duration::from_mins(1),
+        }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        let refuse = |message| Err(Error::new(Code::InvalidOption, message));
+        if !(1..=MAX_WORKERS).contains(&self.workers) {
+            refuse(format!(
+                "the number of workers must be 1 to {MAX_WORKERS}, not {}",
+                self.workers
+            ))
+        } else if self.memory_limit < LEAST_MEMORY_BYTES {
+            refuse(format!("the memory limit must be at least {}", ByteSize(LEAST_MEMORY_BYTES)))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Those of a warehouse in each of so many processes. Less memory makes a table spill sooner, and not fail sooner.
+    pub fn sized(&self, workers: usize, memory_limit: u64, processes: usize) -> Self {
+        let all = Self { memory_limit: memory_limit.saturating_mul(processes as u64), ..*self };
+        Self {
+            workers,
+            memory_limit,
+            state_quota: Some(all.state_quota().max(self.state_quota())),
+            ..*self
+        }
+    }
+
+    /// What arrangements may keep in memory, and queries as much again.
+    pub fn memory_share(&self) -> u64 {
+        self.memory_limit / 2
+    }
+
+    /// Reading a statement takes up to two hundred times its size.
+    pub fn check_script(&self, bytes: usize) -> Result<()> {
+        let most = (self.memory_limit / 256).clamp(1 << 20, 64 << 20);
+        if bytes as u64 <= most {
+            return Ok(());
+        }
+        let message = format!("the SQL has {bytes} bytes, and may have {most}");
+        Err(Error::new(Code::TooLarge, message)
+            .with_hint("send it in parts, or load the rows from a file".to_owned()))
+    }
+    pub fn state_quota(&self) -> u64 {
+        self.state_quota.unwrap_or(self.memory_limit.saturating_mul(10))
+    }
+
+    pub(crate) fn check_state(&self, bytes: u64) -> Result<()> {
+        let quota = self.state_quota();
+        if bytes <= quota {
+            return Ok(());
+        }
+        let message = format!("its state has passed the quota of {}", ByteSize(quota));
+        let hint = "look for a join that lacks a condition, or raise --state-quota";
+        Err(Error::new(Code::Quota, message).with_hint(hint.to_owned()))
+    }
+
+    pub(crate) fn check_joins(&self, joined_rows: u64, input_rows: u64) -> Result<()> {
+        let quota = self.join_quota.saturating_add(input_rows.saturating_mul(100));
+        if joined_rows <= quota {
+            return Ok(());
+        }
+        let message =
+            format!("its joins have passed the quota of {quota} rows, from inputs of {input_rows}");
+        let hint = "look for a join that lacks a condition, or raise --join-quota";
+        Err(Error::new(Code::Quota, message).with_hint(hint.to_owned()))
+    }
+}
+
+impl Resources {
+    /// `scratch` is made when it is needed, since the disk may be full now.
+    pub fn new(settings: Settings, scratch: PathBuf) -> Self {
+        Self::within(None, settings, scratch)
+    }
+
+    /// A warehouse's part of them.
+    pub fn part(self: &Arc<Self>, settings: Settings) -> Arc<Self> {
+        Arc::new(Self::within(Some(self.clone()), settings, self.scratch.clone()))
+    }
+
+    fn within(whole: Option<Arc<Self>>, settings: Settings, scratch: PathBuf) -> Self {
+        let (state_in_memory, state_in_files, is_tight, is_exhausted) = Default::default();
+        Self { settings, scratch, whole, state_in_memory, state_in_files, is_tight, is_exhausted }
+    }
+
+    pub fn is_part(&self) -> bool {
+        self.whole.is_some()
+    }
+
+    /// These, and those that they are a part of.
+    fn levels(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |own| own.whole.as_deref())
+    }
+
+    /// It has no name, so it goes with its last handle or with the process.
+    pub fn scratch_file(&self) -> Result<File> {
+        create_private_directory(&self.scratch)
+            .and_then(|()| tempfile::tempfile_in(&self.scratch))
+            .map_err(|cause| Error::io(&self.scratch, cause))
+    }
+
+    pub fn spilled_bytes(&self) -> u64 {
+        self.state_in_files.load(Ordering::Relaxed)
+    }
+
+    /// Whether the process is near its limit, whatever has taken the memory.
+    pub(crate) fn is_tight(&self) -> bool {
+        self.is_tight.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_tight(&self, is_tight: bool) {
+        self.is_tight.store(is_tight, Ordering::Relaxed);
+    }
+    /// Whether the process is so far past its limit that new work should be turned away.
+    pub fn is_exhausted(&self) -> bool {
+        self.is_exhausted.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_exhausted(&self, is_exhausted: bool) {
+        self.is_exhausted.store(is_exhausted, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,181 @@
+//! Makes one batch of any number of changes at one time, in bounded memory.
+//!
+//! A change in flight takes about three times what it does in a batch. So when many have gathered they are
+//! written to a scratch file as a run, and the batch is merged from the runs.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use differential_dataflow::batcher::merge::MergeBatcher;
+use differential_dataflow::batcher::merge::chunker::ContainerChunker;
+use differential_dataflow::batcher::merge::vec::VecMerger;
+use differential_dataflow::batcher::{Batcher, Extract};
+use differential_dataflow::trace::implementations::ord_neu::OrdValBuilder;
+use tidewell_storage::{LATEST, Rows, Timestamp};
+use tidewell_types::Result;
+use timely::progress::frontier::AntichainRef;
+
+use super::batch::{Batch, Columns, Diff, Update};
+use super::halt::Fatal;
+use super::row::{Layout, Row};
+use super::runs::{Run, RunFile, encode};
+use super::snapshot::{ArrangedRows, Snapshot};
+use crate::resources::Resources;
+
+const SHORTEST_RUN_BYTES: u64 = 1 << 20;
+const LONGEST_RUN_BYTES: u64 = 24 << 20;
+
+pub(crate) type Builder<T, R> = OrdValBuilder<Columns<T, R>, Vec<Update<T, R>>>;
+pub(crate) type InMemory<T, R> =
+    MergeBatcher<ContainerChunker<Vec<Update<T, R>>>, VecMerger<(Row, Row), T, R>, Builder<T, R>>;
+
+pub(crate) struct Sorter<R: Diff> {
+    resources: Arc<Resources>,
+    recent: InMemory<Timestamp, R>,
+    recent_bytes: u64,
+    time: Timestamp,
+    runs: Option<(RunFile, Vec<Run>)>,
+    /// The size of the runs.
+    pub written: Rc<Cell<u64>>,
+    /// After a failure it has lost changes.
+    fatal: Fatal,
+}
+
+impl<R: Diff> Sorter<R> {
+    pub(crate) fn new(resources: Arc<Resources>, fatal: Fatal) -> Self {
+        let (recent, written) = (InMemory::new(None, 0), Rc::default());
+        Self { resources, recent, recent_bytes: 0, time: 0, runs: None, written, fatal }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.recent_bytes == 0 && self.runs.is_none()
+    }
+    fn take_recent(&mut self) -> Option<Batch<Timestamp, R>> {
+        self.recent_bytes = 0;
+        self.recent.extract(AntichainRef::new(&[])).0.map(Batch::from)
+    }
+
+    fn write_run(&mut self) -> Result<()> {
+        let recent = Vec::from_iter(self.take_recent());
+        let (mut file, mut runs) = match self.runs.take() {
+            Some(earlier) => earlier,
+            None => (
+                RunFile::new(self.resources.scratch_file()?, self.resources.scratch.clone()),
+                Vec::new(),
+            ),
+        };
+        runs.push(file.append(|blocks| encode(recent, 0, blocks), &|| Ok(()))?);
+        self.written.set(file.bytes);
+        self.runs = Some((file, runs));
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<Option<Batch<Timestamp, R>>> {
+        if self.runs.is_none() {
+            return Ok(self.take_recent());
+        }
+        self.write_run()?;
+        self.written.set(0);
+        let (file, runs) = self.runs.take().expect("one has just been written");
+        file.into_batch(&runs, self.time)
+    }
+}
+
+impl<R: Diff> Batcher<Vec<Update<Timestamp, R>>> for Sorter<R> {
+    fn insert(&mut self, updates: &mut Vec<Update<Timestamp, R>>) {
+        let Some((_, time, _)) = updates.first() else { return };
+        assert!(self.is_empty() || self.time == *time, "two times in flight");
+        self.time = *time;
+        let apart = updates.iter().map(|((key, value), ..)| key.heap_bytes() + value.heap_bytes());
+        self.recent_bytes += (size_of_val(&updates[..]) + apart.sum::<usize>()) as u64;
+        self.recent.insert(updates);
+        let settings = &self.resources.settings;
+        let most = settings.memory_limit / 32 / settings.workers as u64;
+        if self.recent_bytes >= most.clamp(SHORTEST_RUN_BYTES, LONGEST_RUN_BYTES) {
+            self.write_run().unwrap_or_else(|error| self.fatal.raise(error));
+        }
+    }
+}
+
+impl<R: Diff> Extract for Sorter<R> {
+    type Time = Timestamp;
+    type Output = Batch<Timestamp, R>;
+
+    /// Constants are sent before their time has begun.
+    fn extract<'a>(
+        &'a mut self,
+        upper: AntichainRef<'_, Timestamp>,
+    ) -> (Option<Self::Output>, AntichainRef<'a, Timestamp>) {
+        if upper.less_equal(&self.time) && !self.is_empty() {
+            return (None, AntichainRef::new(std::slice::from_ref(&self.time)));
+        }
+        let batch = self.finish().map_err(|error| self.fatal.raise(error));
+        (batch.ok().flatten(), AntichainRef::new(&[]))
+    }
+}
+
+/// Sums rows with their diffs, each times its sign, outside any dataflow.
+pub fn net(
+    signed: impl Iterator<Item = Result<(Rows, i64)>>,
+    schema: &SchemaRef,
+    resources: &Arc<Resources>,
+) -> Result<ArrangedRows> {
+    let (width, fatal) = (schema.fields().len(), Fatal::default());
+    let layout = Layout::new(schema, &Vec::from_iter(0..width), width)?;
+    let mut sorter = Sorter::new(resources.clone(), fatal.clone());
+    for next in signed {
+        let (rows, sign) = next?;
+        let keys = layout.key.encode(rows.batch.columns());
+        let update = |row| ((Row::new(keys.row(row)), Row::default()), 0, sign * rows.diff(row));
+        sorter.insert(&mut (0..rows.batch.num_rows()).map(update).collect());
+        fatal.get().map_or_else(|| resources.settings.check_state(sorter.written.get()), Err)?;
+    }
+    let shares = [Vec::from_iter(resources.paying_for(|| sorter.finish())?)].into();
+    Snapshot { schema: schema.clone(), layout, shares }.reading(0..=LATEST, &[])
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::reader::Reader;
+    use crate::resources::Settings;
+
+    #[test]
+    fn a_batch_from_runs_is_the_sum_of_its_changes() {
+        let directory = tempfile::tempdir().unwrap();
+        let settings = Settings { memory_limit: 1 << 20, ..Settings::default() };
+        let resources = Arc::new(Resources::new(settings, directory.path().join("scratch")));
+        let (mut sorter, mut random) =
+            (Sorter::new(resources, Fatal::default()), StdRng::seed_from_u64(1));
+        for (time, kinds) in (1..).zip([1_u32, 3, 40, 3000]) {
+            let mut expected = BTreeMap::<(Vec<u8>, Vec<u8>), i64>::new();
+            for _ in 0..50 {
+                let update = |_| {
+                    let [key, value] = [kinds, 50]
+                        .map(|most| random.random_range(0..most))
+                        .map(|number| number.to_string().repeat(number as usize % 20).into_bytes());
+                    let diff = [-1, 1][random.random_range(0..2)];
+                    *expected.entry((key.clone(), value.clone())).or_default() += diff;
+                    ((Row::new(&key), Row::new(&value)), time, diff)
+                };
+                sorter.insert(&mut (0..1000).map(update).collect());
+            }
+            assert!(sorter.runs.as_ref().is_some_and(|(_, runs)| runs.len() > 2));
+            let (mut reader, mut found) =
+                (Reader::new(Vec::from_iter(sorter.finish().unwrap())), Vec::new());
+            while let Some((key, values)) = reader.next_key() {
+                found.extend(values.map(|entry| {
+                    ((key.to_vec(), entry.value.to_vec()), entry.count(|own| own == time))
+                }));
+            }
+            expected.retain(|_, count| *count != 0);
+            assert_eq!(found, Vec::from_iter(expected));
+        }
+    }
+}

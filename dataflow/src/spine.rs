@@ -1,0 +1,78 @@
+//! Differential's trace, able to start with rows that no operator sees arrive.
+
+use differential_dataflow::logging::Logger;
+use differential_dataflow::trace::implementations::spine_fueled;
+use differential_dataflow::trace::{ExertionLogic, Span, Trace, TraceReader};
+use timely::dataflow::operators::generic::OperatorInfo;
+use timely::progress::frontier::AntichainRef;
+use timely::scheduling::activate::Activator;
+
+use super::batch::{Batch, Diff};
+use super::chunk::Time;
+use super::site::Site;
+
+pub(crate) struct Spine<T: Time, R: Diff> {
+    inner: spine_fueled::Spine<Batch<T, R>>,
+    restored: Option<Batch<T, R>>,
+}
+
+impl<T: Time, R: Diff> Trace for Spine<T, R> {
+    fn new(info: OperatorInfo, logging: Option<Logger>, activator: Option<Activator>) -> Self {
+        let restored = Site::with(|site| site.restored.take());
+        let restored =
+            restored.map(|batch| *batch.downcast().expect("it was loaded for this trace"));
+        Self { inner: Trace::new(info, logging, activator), restored }
+    }
+
+    /// A restored dataflow's first refresh feeds nothing, so its first span is empty and is sent nowhere.
+    fn insert(&mut self, mut span: Span<T, Batch<T, R>>) {
+        if let Some(restored) = self.restored.take() {
+            assert!(
+                span.inner.replace(restored).is_none(),
+                "a change came before the restored rows"
+            );
+        }
+        self.inner.insert(span);
+    }
+
+    fn exert(&mut self) {
+        self.inner.exert();
+    }
+
+    fn set_exert_logic(&mut self, logic: ExertionLogic) {
+        self.inner.set_exert_logic(logic);
+    }
+
+    fn close(&mut self) {
+        self.inner.close();
+    }
+}
+
+impl<T: Time, R: Diff> TraceReader for Spine<T, R> {
+    type Time = T;
+    type Batch = Batch<T, R>;
+
+    fn spans_through(&mut self, upper: AntichainRef<T>) -> Option<Vec<Span<T, Self::Batch>>> {
+        self.inner.spans_through(upper)
+    }
+
+    fn set_logical_compaction(&mut self, frontier: AntichainRef<T>) {
+        self.inner.set_logical_compaction(frontier);
+    }
+
+    fn get_logical_compaction(&mut self) -> AntichainRef<'_, T> {
+        self.inner.get_logical_compaction()
+    }
+
+    fn set_physical_compaction(&mut self, frontier: AntichainRef<'_, T>) {
+        self.inner.set_physical_compaction(frontier);
+    }
+
+    fn get_physical_compaction(&mut self) -> AntichainRef<'_, T> {
+        self.inner.get_physical_compaction()
+    }
+
+    fn map_spans<F: FnMut(&Span<T, Self::Batch>)>(&self, visit: F) {
+        self.inner.map_spans(visit);
+    }
+}

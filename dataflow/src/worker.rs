@@ -1,0 +1,292 @@
+//! One timely worker: takes commands, feeds its dataflows a batch at a time, and answers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use tidewell_sql::plan::{NodeId, Plan};
+use tidewell_storage::clock::thread_cpu;
+use tidewell_storage::{Batches, HiddenColumns, Rows, Timestamp};
+use tidewell_types::Result;
+use timely::dataflow::ProbeHandle;
+use timely::dataflow::operators::Probe;
+use timely::worker::Worker;
+
+use super::arrangement::arrange;
+use super::chunk::Chunk;
+use super::halt::{Fatal, LaneCancellation};
+use super::merging::Merging;
+use super::operators::first_failure;
+use super::output::Output;
+use super::pace::{BEAT, PAUSE, Pulses, may_produce};
+use super::profile::{Profiler, Stopwatch};
+use super::protocol::{Answer, Command, DataflowId, Feed, LoanId, Reply, Request, SharedContext};
+use super::reader::State;
+use super::render::{Inlet, render};
+use super::site::{Holder, SavedState, Site};
+use super::snapshot::{IndexView, Snapshot};
+use crate::resources::Resources;
+
+/// A refresh reports its progress each time that it has used this much of the processor.
+const REPORT_INTERVAL: Duration = Duration::from_millis(20);
+
+struct Installed {
+    /// Timely's name for the dataflow.
+    index: usize,
+    first_operator: usize,
+    scans: BTreeMap<NodeId, Inlet>,
+    clock: Inlet<()>,
+    output: Output,
+    failures: State,
+    fatal: Fatal,
+    context: SharedContext,
+    probe: ProbeHandle<Timestamp>,
+    profiler: Profiler,
+    merging: Merging,
+    holders: Vec<Holder>,
+    /// The work that no refresh has reported yet.
+    unreported: (u64, Duration),
+}
+
+struct Refresh {
+    time: Timestamp,
+    /// `None` once all is fed.
+    input: Option<Batches<(NodeId, Rows)>>,
+    reply: Reply,
+}
+
+struct Dataflows {
+    worker: usize,
+    resources: Arc<Resources>,
+    installed: BTreeMap<DataflowId, Installed>,
+    by_first_operator: BTreeMap<usize, DataflowId>,
+    refreshes: BTreeMap<DataflowId, Refresh>,
+    lent: BTreeMap<LoanId, Snapshot>,
+}
+
+/// `thread` is its number within this process.
+pub(crate) fn run(
+    worker: &mut Worker,
+    thread: usize,
+    requests: &Receiver<Request>,
+    cancellation: &LaneCancellation,
+    pulses: &Pulses,
+    resources: Arc<Resources>,
+) {
+    let (installed, by_first_operator, refreshes, lent) = Default::default();
+    let mut dataflows = Dataflows {
+        worker: worker.index(),
+        resources,
+        installed,
+        by_first_operator,
+        refreshes,
+        lent,
+    };
+    let stopwatch = Stopwatch::attach(worker);
+    pulses.join();
+    while !cancellation.has_failed() {
+        requests.try_iter().for_each(|request| dataflows.obey(request, worker));
+        let is_refreshing = !dataflows.refreshes.is_empty();
+        let wait = match dataflows.refreshes.values().any(|refresh| refresh.input.is_some()) {
+            true if may_produce() => Some(Duration::ZERO),
+            true => Some(PAUSE),
+            false => is_refreshing.then_some(BEAT),
+        };
+        pulses.wake(thread, is_refreshing);
+        let cpu = thread_cpu();
+        worker.step_or_park(wait);
+        pulses.beat(thread);
+        dataflows.charge(stopwatch.take_laps(), thread_cpu() - cpu);
+        dataflows.proceed();
+    }
+}
+
+impl Dataflows {
+    fn obey(
+        &mut self,
+        Request { dataflow: id, command, reply: answer }: Request,
+        worker: &mut Worker,
+    ) {
+        match (command, self.installed.get_mut(&id)) {
+            (Command::Install { plan, start, index_key, saved }, _) => {
+                match install(worker, &plan, index_key, start, saved, &self.resources) {
+                    Ok(installed) => {
+                        let outcome =
+                            installed.fatal.get().map_or(Answer::Installed, Answer::Broken);
+                        self.by_first_operator.insert(installed.first_operator, id);
+                        self.installed.insert(id, installed);
+                        answer(outcome);
+                    }
+                    Err(error) => answer(Answer::Broken(error)),
+                }
+            }
+            (Command::Refresh { mut context, feeds }, Some(dataflow)) => {
+                let time = context.time;
+                for (place, (loan, columns)) in std::mem::take(&mut context.loans) {
+                    let snapshot = self.lent.get(&loan).expect("the engine holds the loan").clone();
+                    context.indexes.insert(place, IndexView { snapshot, columns, loan: None });
+                }
+                dataflow.context.replace(context);
+                dataflow.profiler.start_refresh();
+                dataflow.advance_to(time);
+                dataflow.clock.send(());
+                self.refreshes
+                    .insert(id, Refresh { time, input: Some(read(feeds)), reply: answer });
+            }
+            (Command::Publish { time, since }, Some(dataflow)) => {
+                dataflow.output.publish(time, since)
+            }
+            (Command::Profile { of_last_refresh }, Some(dataflow)) => {
+                answer(Answer::Profile(dataflow.profiler.measures(of_last_refresh)))
+            }
+            (Command::Hold, Some(dataflow)) => {
+                let arrangements = dataflow.holders.iter().map(|hold| hold()).collect();
+                answer(Answer::Held { worker: self.worker, arrangements })
+            }
+            (Command::Output, Some(dataflow)) => answer(dataflow.output.whole()),
+            (Command::Lend(time), Some(index)) => {
+                self.lent.extend(index.output.snapshot().map(|own| ((id, time), own)))
+            }
+            (Command::Forget(time), _) => drop(self.lent.remove(&(id, time))),
+            (Command::Drop, Some(dataflow)) => {
+                let index = dataflow.index;
+                self.by_first_operator.remove(&dataflow.first_operator);
+                self.refreshes.remove(&id);
+                self.installed.remove(&id);
+                worker.drop_dataflow(index);
+            }
+            // Its installation has failed, and said so.
+            (_, None) => {}
+        }
+    }
+
+    /// Shares the processor time of one step among the dataflows, by how long each ran in it.
+    fn charge(&mut self, laps: Vec<(usize, Duration)>, cpu: Duration) {
+        let total: Duration = laps.iter().map(|(_, time)| *time).sum();
+        for (operator, time) in laps.into_iter().filter(|(_, time)| !time.is_zero()) {
+            let owner = self.by_first_operator.range(..=operator).next_back();
+            if let Some(dataflow) = owner.and_then(|(_, id)| self.installed.get_mut(id)) {
+                dataflow.profiler.charge_operator(operator, time);
+                dataflow.unreported.1 += cpu.mul_f64(time.div_duration_f64(total));
+            }
+        }
+    }
+
+    fn proceed(&mut self) {
+        self.refreshes.retain(|id, refresh| {
+            let Some(dataflow) = self.installed.get_mut(id) else { return false };
+            let cpu = thread_cpu();
+            let answer = dataflow.proceed(refresh);
+            dataflow.unreported.1 += thread_cpu() - cpu;
+            if answer.is_some() || dataflow.unreported.1 >= REPORT_INTERVAL {
+                let (rows, cpu) = std::mem::take(&mut dataflow.unreported);
+                let (worker, usage) = (self.worker, dataflow.profiler.usage());
+                (refresh.reply)(Answer::Working { rows, cpu, worker, usage });
+            }
+            let Some(answer) = answer else { return true };
+            let cpu = thread_cpu();
+            (refresh.reply)(answer);
+            dataflow.merging.allow_through(refresh.time);
+            dataflow.unreported.1 += thread_cpu() - cpu;
+            false
+        });
+    }
+}
+
+fn install(
+    worker: &mut Worker,
+    plan: &Plan,
+    index_key: Option<Vec<usize>>,
+    start: Timestamp,
+    saved: Option<SavedState>,
+    resources: &Arc<Resources>,
+) -> Result<Installed> {
+    let (fatal, first_time) = (Fatal::default(), saved.is_none().then_some(start));
+    Site::open(resources.clone(), fatal.clone(), saved);
+    let (index, first_operator) = (worker.next_dataflow_index(), worker.peek_identifier());
+    let installed = worker.dataflow(|scope| {
+        let (mut profiler, probe, result) =
+            (Profiler::new(plan), ProbeHandle::new(), plan.nodes.len());
+        let rendered = render(scope, plan, first_time, &mut profiler, fatal.clone())?;
+        profiler.begin(result, scope.worker());
+        let output = Output::new(profiler.counted(result, rendered.rows), plan, index_key, &probe)?;
+        let failures = arrange(rendered.failures, "Failures");
+        failures.stream.probe_with(&probe);
+        profiler.begin(result, scope.worker());
+        let mut installed = Installed {
+            index,
+            first_operator,
+            scans: rendered.scans,
+            clock: rendered.clock,
+            output,
+            failures: State::new(failures.trace),
+            fatal,
+            holders: Site::close(),
+            context: rendered.context,
+            probe,
+            profiler,
+            merging: Merging::claim(),
+            unreported: Default::default(),
+        };
+        installed.advance_to(start);
+        Ok(installed)
+    });
+    installed.inspect_err(|_| {
+        drop((Merging::claim(), Site::close()));
+        worker.drop_dataflow(index)
+    })
+}
+
+fn read(feeds: Vec<Feed>) -> Batches<(NodeId, Rows)> {
+    Box::new(feeds.into_iter().flat_map(|Feed { scan, layout, part, pruning, is_undone }| {
+        part.read_pruned(&layout, HiddenColumns::DIFFS, &pruning).map(move |rows| {
+            let mut rows = rows?;
+            if is_undone {
+                rows.diffs = Some((0..rows.batch.num_rows()).map(|row| -rows.diff(row)).collect());
+            }
+            Ok((scan, rows))
+        })
+    }))
+}
+
+impl Installed {
+    /// Takes one turn of a refresh, and gives its answer when it has one.
+    fn proceed(&mut self, refresh: &mut Refresh) -> Option<Answer> {
+        if let Some(error) = self.fatal.get() {
+            return Some(Answer::Broken(error));
+        } else if refresh.input.is_some() && !may_produce() {
+            return None;
+        }
+        let (time, started) = (refresh.time, Instant::now());
+        match refresh.input.as_mut().map(Iterator::next) {
+            Some(Some(Ok((scan, rows)))) => {
+                self.unreported.0 += rows.batch.num_rows() as u64;
+                self.profiler.charge(scan, started.elapsed());
+                let inlet = self.scans.get_mut(&scan).expect("the plan has this scan");
+                inlet.send_batch(&mut vec![Chunk::from_rows(time, rows)]);
+            }
+            Some(Some(Err(error))) => return Some(Answer::Broken(error)),
+            Some(None) => {
+                refresh.input = None;
+                self.advance_to(time + 1);
+                return self.proceed(refresh);
+            }
+            None if self.probe.less_equal(&time) => {}
+            None => {
+                self.context.take();
+                return Some(match first_failure(self.failures.read(time)) {
+                    Some(error) => Answer::RowFailed(error),
+                    None => self.output.answer(),
+                });
+            }
+        }
+        None
+    }
+
+    fn advance_to(&mut self, time: Timestamp) {
+        self.scans.values_mut().for_each(|scan| scan.advance_to(time));
+        self.clock.advance_to(time);
+    }
+}

@@ -1,0 +1,94 @@
+//! The column type that each SQL spelling of a type means.
+
+use datafusion::sql::sqlparser::ast::{self, CharacterLength, ExactNumberInfo, TimezoneInfo};
+use tidewell_types::{Code, ColumnType, Error, MAX_PRECISION, Result, suggest};
+
+const TYPE_NAMES: &str = "BOOLEAN INT INTEGER BIGINT NUMBER DECIMAL FLOAT DOUBLE VARCHAR STRING \
+    TEXT BINARY DATE TIME TIMESTAMP TIMESTAMP_NTZ TIMESTAMP_LTZ TIMESTAMP_TZ VARIANT OBJECT";
+
+pub(crate) fn column_type(sql_type: &ast::DataType) -> Result<ColumnType> {
+    use ast::DataType as Sql;
+    Ok(match sql_type {
+        Sql::Boolean | Sql::Bool => ColumnType::Boolean,
+        Sql::TinyInt(_) | Sql::SmallInt(_) | Sql::Int(_) | Sql::Integer(_) => ColumnType::Int,
+        Sql::BigInt(_) | Sql::Int2(_) | Sql::Int4(_) | Sql::Int8(_) => ColumnType::Int,
+        Sql::Numeric(digits) | Sql::Decimal(digits) | Sql::Dec(digits) => match *digits {
+            ExactNumberInfo::None => number(MAX_PRECISION.into(), 0)?,
+            ExactNumberInfo::Precision(precision) => number(precision, 0)?,
+            ExactNumberInfo::PrecisionAndScale(precision, scale) => number(precision, scale)?,
+        },
+        Sql::Float(_) | Sql::Float4 | Sql::Float8 | Sql::Real => ColumnType::Double,
+        Sql::Double(_) | Sql::DoublePrecision => ColumnType::Double,
+        Sql::Char(None) | Sql::Character(None) => varchar(1)?,
+        Sql::Varchar(length)
+        | Sql::Nvarchar(length)
+        | Sql::Char(length)
+        | Sql::Character(length)
+        | Sql::CharVarying(length)
+        | Sql::CharacterVarying(length) => match length {
+            Some(CharacterLength::IntegerLength { length, .. }) => varchar(*length)?,
+            _ => ColumnType::TEXT,
+        },
+        Sql::String(Some(length)) => varchar(*length)?,
+        Sql::String(None) | Sql::Text | Sql::Uuid => ColumnType::TEXT,
+        Sql::Binary(None) | Sql::Varbinary(None) | Sql::Bytea => ColumnType::Binary,
+        Sql::Date => ColumnType::Date,
+        Sql::Array(ast::ArrayElemTypeDef::None) => ColumnType::Array,
+        Sql::JSON | Sql::JSONB => ColumnType::Variant,
+        Sql::Time(digits, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+            in_microseconds(ColumnType::Time, *digits)?
+        }
+        Sql::Timestamp(digits, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone)
+        | Sql::TimestampNtz(digits)
+        | Sql::Datetime(digits) => in_microseconds(ColumnType::Timestamp, *digits)?,
+        Sql::Timestamp(digits, _) => in_microseconds(ColumnType::TimestampLtz, *digits)?,
+        Sql::Custom(name, arguments) => custom(&name.to_string().to_uppercase(), arguments)?,
+        other => return Err(Error::unsupported(format!("type {other}"))),
+    })
+}
+
+fn custom(name: &str, arguments: &[String]) -> Result<ColumnType> {
+    let numbers: Option<Vec<u32>> = arguments.iter().map(|text| text.parse().ok()).collect();
+    let first = numbers.as_ref().and_then(|numbers| numbers.first()).map(|first| u64::from(*first));
+    match (name, numbers.as_deref()) {
+        ("NUMBER", Some([] | [_])) => number(first.unwrap_or(MAX_PRECISION.into()), 0),
+        ("NUMBER", Some(&[precision, scale])) => number(precision.into(), scale.into()),
+        ("BYTEINT", Some([])) => Ok(ColumnType::Int),
+        ("TIMESTAMPNTZ", Some([] | [_])) => in_microseconds(ColumnType::Timestamp, first),
+        ("TIMESTAMP_LTZ" | "TIMESTAMPLTZ" | "TIMESTAMP_TZ", Some([] | [_])) => {
+            in_microseconds(ColumnType::TimestampLtz, first)
+        }
+        ("VARIANT", Some([])) => Ok(ColumnType::Variant),
+        ("OBJECT", Some([])) => Ok(ColumnType::Object),
+        _ => Err(Error::new(Code::UndefinedObject, format!("type {name} does not exist"))
+            .with_hint(suggest(name, TYPE_NAMES.split_whitespace()))),
+    }
+}
+
+pub(crate) fn number(precision: u64, scale: i64) -> Result<ColumnType> {
+    if !(1..=MAX_PRECISION.into()).contains(&precision) || !(0..=precision as i64).contains(&scale)
+    {
+        return Err(Error::new(
+            Code::InvalidOption,
+            format!("NUMBER({precision},{scale}) is invalid"),
+        )
+        .with_hint("the precision is 1 to 38, and the scale 0 to the precision".to_owned()));
+    }
+    Ok(ColumnType::Number { precision: precision as u8, scale: scale as u8 })
+}
+
+fn varchar(length: u64) -> Result<ColumnType> {
+    match u32::try_from(length) {
+        Ok(length @ 1..) => Ok(ColumnType::Varchar { max_chars: Some(length) }),
+        _ => Err(Error::new(Code::InvalidOption, format!("VARCHAR({length}) is invalid"))),
+    }
+}
+
+/// Asking for fewer digits than are kept would change values, so it is refused, not ignored.
+fn in_microseconds(column_type: ColumnType, digits: Option<u64>) -> Result<ColumnType> {
+    match digits {
+        None | Some(6..=9) => Ok(column_type),
+        Some(digits) => Err(Error::unsupported(format!("{column_type}({digits})"))
+            .with_hint(format!("write {column_type}, which keeps microseconds"))),
+    }
+}

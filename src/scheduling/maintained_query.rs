@@ -1,0 +1,424 @@
+//! What a dynamic table keeps between refreshes: its plan, its dataflow, and how far that has read.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tidewell_sql::Resolved;
+use tidewell_sql::binder::Region;
+use tidewell_sql::plan::{NodeId, Operator, Plan, StoredSide};
+use tidewell_sql::statement::ObjectKind;
+
+use super::Refresher;
+use super::indexes::QueryDataflow;
+use super::lookahead::Lookahead;
+use crate::catalog::{Binding, CatalogSnapshot, Object};
+use serde::{Deserialize, Serialize};
+use tidewell_dataflow::{
+    ArrangedRows, Dataflow, DataflowSpec, Feed, IndexView, RefreshContext, Refreshed, SavedState,
+    Workers,
+};
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Id, LATEST, Pruning, Timestamp};
+use tidewell_types::Result;
+
+/// For each input, the time through which its changes have been read.
+type Positions = Mutex<BTreeMap<Id, Timestamp>>;
+
+/// Keeps changes from expiring until it is dropped.
+pub type ReadHold = Arc<Positions>;
+
+/// The positions of every standing dataflow and every subscriber.
+#[derive(Default)]
+pub struct ReadHolds(Mutex<Vec<Weak<Positions>>>);
+
+pub struct MaintainedQuery {
+    /// The query as it was written, over the objects of `binding`.
+    pub query: Resolved,
+    pub binding: Binding,
+    pub region: Option<Region>,
+    pub plan: Arc<Plan>,
+    pub key: Option<Vec<usize>>,
+    /// `None` for a FULL table.
+    pub dataflow: Option<Arc<QueryDataflow>>,
+    positions: Arc<Positions>,
+    /// One for each of the dataflow's indexes, in their order.
+    shared: Vec<SharedSide>,
+    lookaheads: BTreeMap<NodeId, Lookahead>,
+    /// The time that it has been brought to, once it has.
+    pub time: Option<Timestamp>,
+    /// The revision of the table that it is right for.
+    pub revision: u64,
+    /// Its first output has been compared with the table and stored.
+    pub is_stored: bool,
+    /// It began from a checkpoint of this time, and its first output is the change since.
+    pub restored_at: Option<Timestamp>,
+    /// It holds output, or errors, that the stored table does not show.
+    pub is_ahead: bool,
+    pub rebuild_policy: super::rebuild_policy::RebuildPolicy,
+}
+
+/// The query that is to be maintained, and for which table.
+pub struct QuerySpec<'a> {
+    pub table: Id,
+    pub query: Resolved,
+    pub is_incremental: bool,
+    pub frozen_where: Option<&'a str>,
+    /// The dataflow leaves out the rows that are frozen at this time.
+    pub frozen_at: Timestamp,
+}
+
+/// What it takes, beside its arrangements, to go on from where a standing plan was.
+#[derive(Serialize, Deserialize)]
+pub struct Resumption {
+    /// The plan is kept since the sizes of the tables, which it was chosen for, change.
+    plan: Arc<Plan>,
+    pub time: Timestamp,
+    positions: BTreeMap<Id, Timestamp>,
+    horizons: BTreeMap<NodeId, Timestamp>,
+}
+struct SharedSide {
+    place: (NodeId, usize),
+    side: StoredSide,
+    /// The table as of the last refresh, if the next will read it so.
+    before: Option<IndexView>,
+}
+impl ReadHolds {
+    pub fn hold(&self, positions: BTreeMap<Id, Timestamp>) -> ReadHold {
+        let hold = Arc::new(Mutex::new(positions));
+        self.0.lock().push(Arc::downgrade(&hold));
+        hold
+    }
+    /// For each table that is read, the time after which its changes are still needed.
+    pub fn earliest(&self) -> BTreeMap<Id, Timestamp> {
+        let (mut earliest, mut all) = (BTreeMap::new(), self.0.lock());
+        all.retain(|positions| positions.strong_count() > 0);
+        for positions in all.iter().filter_map(Weak::upgrade) {
+            for (table, time) in positions.lock().iter() {
+                earliest
+                    .entry(*table)
+                    .and_modify(|held: &mut Timestamp| *held = (*held).min(*time))
+                    .or_insert(*time);
+            }
+        }
+        earliest
+    }
+}
+
+/// A dynamic table that was not refreshed with this one may yet store changes before the state's time,
+/// and so may a stream on one.
+fn position(input: &Object, inputs: &CatalogSnapshot) -> Result<Timestamp> {
+    let (log, time) = (inputs.snapshot.log(input.id)?, inputs.snapshot.time);
+    Ok(if input.kind() == ObjectKind::Table { time } else { log.frontier().min(time) })
+}
+
+fn first_positions(binding: &Binding, inputs: &CatalogSnapshot) -> Result<BTreeMap<Id, Timestamp>> {
+    binding.tables().map(|input| Ok((input.id, position(input, inputs)?))).collect()
+}
+
+impl MaintainedQuery {
+    pub fn new(
+        spec: QuerySpec,
+        inputs: &CatalogSnapshot,
+        refresher: &Refresher,
+        workers: &Arc<Workers>,
+        activity: &Activity,
+    ) -> Result<Self> {
+        let QuerySpec { table, query, is_incremental, frozen_where, frozen_at } = spec;
+        let binding = inputs.binding(&query.dependencies);
+        binding.tables().try_for_each(|input| input.readable_from().map(drop))?;
+        let region = frozen_where.map(|text| Region::new(text, &query.columns)).transpose()?;
+        let active = region
+            .iter()
+            .try_fold(query.clone(), |query, region| region.select(query, frozen_at, false))?;
+
+        let plan = if is_incremental {
+            refresher.indexes.share(active.dataflow_plan()?, table, workers, inputs)
+        } else {
+            Arc::new(active.lowered()?)
+        };
+        let positions = first_positions(&binding, inputs)?;
+        let mut maintained = Self::without_dataflow(query, binding, region, plan, positions);
+        if is_incremental {
+            maintained.install(inputs.snapshot.time, None, inputs, refresher, workers, activity)?;
+        }
+        Ok(maintained)
+    }
+
+    /// Runs a plan once, and gives its rows without those that fail. It shares no index, so `inputs` may have changes
+    /// that are not committed.
+    pub fn run_once(
+        query: Resolved,
+        plan: Plan,
+        inputs: &CatalogSnapshot,
+        refresher: &Refresher,
+        activity: &Arc<Activity>,
+    ) -> Result<ArrangedRows> {
+        let binding = inputs.binding(&query.dependencies);
+        let positions = first_positions(&binding, inputs)?;
+        let mut maintained = Self::without_dataflow(query, binding, None, plan.into(), positions);
+        let workers = refresher.warehouses.workers(None);
+        maintained.install(inputs.snapshot.time, None, inputs, refresher, workers, activity)?;
+        let dataflow = maintained.dataflow.clone().expect("it was just installed");
+        maintained.feed(&dataflow, inputs, activity)?;
+        dataflow.fetch(activity)
+    }
+
+    /// As it was at a checkpoint but with no dataflow, or `None` if that cannot be brought to `inputs`.
+    pub fn checkpointed(
+        frozen_where: Option<&str>,
+        query: Resolved,
+        Resumption { plan, time, positions, horizons }: Resumption,
+        inputs: &CatalogSnapshot,
+    ) -> Result<Option<Self>> {
+        let binding = inputs.binding(&query.dependencies);
+        let region = frozen_where.map(|text| Region::new(text, &query.columns)).transpose()?;
+        let maintained = Self {
+            lookaheads: horizons
+                .into_iter()
+                .map(|(node, horizon)| (node, Lookahead::at(horizon)))
+                .collect(),
+            time: Some(time),
+            restored_at: Some(time),
+            ..Self::without_dataflow(query, binding, region, plan, positions)
+        };
+        Ok(Some(maintained)
+            .filter(|own| time < inputs.snapshot.time && own.lost_changes(inputs).is_none()))
+    }
+
+    /// Gives one that is [`Self::checkpointed`] its dataflow.
+    pub fn restore(
+        &mut self,
+        saved: SavedState,
+        inputs: &CatalogSnapshot,
+        refresher: &Refresher,
+        workers: &Arc<Workers>,
+        activity: &Activity,
+    ) -> Result<()> {
+        let positions = self.positions.lock().clone();
+        let start = self.restored_at.expect("it is of a checkpoint");
+        self.install(start, Some(saved), inputs, refresher, workers, activity)?;
+        let indexes = self.dataflow.iter().flat_map(|dataflow| &dataflow.indexes);
+        for (SharedSide { place, side, before }, (_, index)) in self.shared.iter_mut().zip(indexes)
+        {
+            if self.plan.is_read_as_before(place.0, place.1) {
+                *before =
+                    Some(index.at(inputs, positions[&side.table], &side.columns, activity)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// All but its state, unless the table lacks some of what it has computed.
+    pub fn into_dormant(self) -> Option<Self> {
+        (!self.is_ahead).then(|| Self { dataflow: None, shared: Vec::new(), ..self })
+    }
+
+    /// Takes the same query, as it has been bound to newer versions of its inputs.
+    pub fn rebind(&mut self, query: Resolved, inputs: &CatalogSnapshot) {
+        (self.binding, self.query) = (inputs.binding(&query.dependencies), query);
+    }
+
+    /// `None` unless the table shows just what its dataflow has computed.
+    pub fn resumption(&self) -> Option<Resumption> {
+        Some(Resumption {
+            plan: self.plan.clone(),
+            time: self.time.filter(|_| !self.is_ahead)?,
+            positions: self.positions.lock().clone(),
+            horizons: self.lookaheads.iter().map(|(node, own)| (*node, own.horizon)).collect(),
+        })
+    }
+
+    fn without_dataflow(
+        query: Resolved,
+        binding: Binding,
+        region: Option<Region>,
+        plan: Arc<Plan>,
+        positions: BTreeMap<Id, Timestamp>,
+    ) -> Self {
+        Self {
+            query,
+            binding,
+            region,
+            key: plan.unique_key(),
+            plan,
+            dataflow: None,
+            positions: Arc::new(Mutex::new(positions)),
+            shared: Vec::new(),
+            lookaheads: BTreeMap::new(),
+            time: None,
+            revision: 0,
+            is_stored: false,
+            restored_at: None,
+            is_ahead: true,
+            rebuild_policy: Default::default(),
+        }
+    }
+
+    fn install(
+        &mut self,
+        start: Timestamp,
+        saved: Option<SavedState>,
+        inputs: &CatalogSnapshot,
+        refresher: &Refresher,
+        workers: &Arc<Workers>,
+        activity: &Activity,
+    ) -> Result<()> {
+        let (plan, positions) = (&self.plan, self.positions.lock().clone());
+        self.positions = refresher.holds.hold(positions);
+        let input_rows = input_rows(&self.binding, inputs);
+        let spec = DataflowSpec { plan: plan.clone(), index_key: None, start, saved, input_rows };
+        let inner = Arc::new(workers.install(spec, activity)?);
+        let mut installed = QueryDataflow { inner, indexes: Vec::new() };
+        for (place, side) in
+            plan.stored_sides().into_iter().filter(|(place, _)| plan.is_shared(place.0, place.1))
+        {
+            installed
+                .indexes
+                .push((place.0, refresher.indexes.get(workers, side.table, &side.key)));
+            self.shared.push(SharedSide { place, side, before: None });
+        }
+        self.dataflow = Some(Arc::new(installed));
+        Ok(())
+    }
+
+    pub fn for_revision(self, revision: u64) -> Self {
+        Self { revision, ..self }
+    }
+
+    /// Why feeding the changes since the last refresh would not give the right result, if it would not.
+    /// `query` is what the table's query has come to mean, if a name in it has changed.
+    pub fn obstacle(&self, query: Option<&Resolved>, inputs: &CatalogSnapshot) -> Option<String> {
+        if query.is_some_and(|query| {
+            query.columns != self.query.columns || !query.is_same_as(&self.query)
+        }) {
+            return Some("an input was replaced, or a column that it reads was changed".to_owned());
+        }
+        if !self.dataflow.as_ref()?.is_running() {
+            return Some("a worker failed".to_owned());
+        }
+        self.lost_changes(inputs)
+    }
+
+    /// Why the plan cannot take the changes that its inputs have had, if it cannot.
+    fn lost_changes(&self, inputs: &CatalogSnapshot) -> Option<String> {
+        let (assumed, positions) = (self.plan.assumed_append_only(), self.positions.lock());
+        self.binding.tables().find_map(|input| {
+            let log = inputs.snapshot.log(input.id).ok()?;
+            if log.since() > *positions.get(&input.id)? {
+                return Some(format!(
+                    "the changes to {input} that it had yet to read have expired"
+                ));
+            }
+            (log.last_retraction().is_some() && assumed.contains(&input.id))
+                .then(|| format!("{input} had its first update or deletion"))
+        })
+    }
+
+    /// The inputs that have changes waiting, each with the time of its oldest.
+    pub fn waiting<'a>(
+        &'a self,
+        inputs: &'a CatalogSnapshot,
+    ) -> impl Iterator<Item = (&'a Arc<Object>, Timestamp)> {
+        self.binding.tables().filter_map(|input| {
+            let read =
+                if self.time.is_some() { *self.positions.lock().get(&input.id)? } else { 0 };
+            Some((input, inputs.snapshot.log(input.id).ok()?.first_change_after(read)?))
+        })
+    }
+
+    /// Feeds the waiting changes to the dataflow. After an error, drop this.
+    pub fn feed(
+        &mut self,
+        dataflow: &Dataflow,
+        inputs: &CatalogSnapshot,
+        activity: &Arc<Activity>,
+    ) -> Result<Refreshed> {
+        let (time, mut feeds) = (inputs.snapshot.time, Vec::new());
+        let mut context = RefreshContext { time, ..RefreshContext::default() };
+        for (id, node) in self.plan.nodes.iter().enumerate() {
+            let (scan, filter) = match &node.operator {
+                Operator::ClockFilter(filter) if filter.rereads => {
+                    (&self.plan.nodes[filter.input], Some(filter))
+                }
+                _ => (node, None),
+            };
+            let Operator::Scan { table, columns, .. } = &scan.operator else { continue };
+            let (log, position) = (inputs.snapshot.log(*table)?, self.positions.lock()[table]);
+            let all = inputs.objects.by_id(*table).and_then(|input| input.columns());
+            let layout = all.expect("the binding holds").layout_of(columns);
+            let (parts, bounds) = match filter {
+                Some(filter) => {
+                    let lookahead =
+                        self.lookaheads.entry(id).or_insert_with(|| Lookahead::new(time));
+                    let (before, field) = (lookahead.horizon, &layout.fields()[filter.column]);
+                    let reread = lookahead.advance(filter, field, log, position, time)?;
+                    context.horizons.insert(id, [before, lookahead.horizon]);
+                    reread.map(|(parts, bound)| (parts, vec![bound])).unwrap_or_default()
+                }
+                None => {
+                    let parts = if self.time.is_some() {
+                        log.changes_after(position)
+                    } else {
+                        log.parts_at(LATEST)
+                    };
+                    let bounds =
+                        if parts.is_empty() { Vec::new() } else { self.plan.scan_bounds(id, time) };
+                    (parts, bounds)
+                }
+            };
+            let pruning = Pruning::new(&bounds, &layout, activity);
+            let feed = |part| Feed {
+                scan: id,
+                layout: layout.clone(),
+                part,
+                pruning: pruning.clone(),
+                is_undone: false,
+            };
+            feeds.extend(parts.into_iter().map(feed));
+        }
+        self.is_ahead = true;
+        context.indexes = self.index_views(inputs, activity)?;
+        self.advance(inputs)?;
+        dataflow.refresh(&context, feeds, activity)
+    }
+
+    /// Brings the shared indexes to `inputs`, and gives each as its join reads it. Doing so when nothing has
+    /// changed lets go of one that has since been built again, with more columns.
+    pub fn index_views(
+        &mut self,
+        inputs: &CatalogSnapshot,
+        activity: &Activity,
+    ) -> Result<BTreeMap<(NodeId, usize), IndexView>> {
+        let (mut views, indexes) =
+            (BTreeMap::new(), self.dataflow.iter().flat_map(|dataflow| &dataflow.indexes));
+        for (SharedSide { place, side, before }, (_, index)) in self.shared.iter_mut().zip(indexes)
+        {
+            let now = index.at(inputs, LATEST, &side.columns, activity)?;
+            let view = if self.plan.is_read_as_before(place.0, place.1) {
+                before.replace(now)
+            } else {
+                Some(now)
+            };
+            views.extend(view.map(|view| (*place, view)));
+        }
+        Ok(views)
+    }
+
+    /// Notes that all changes in `inputs` have been read.
+    pub fn advance(&mut self, inputs: &CatalogSnapshot) -> Result<()> {
+        self.time = Some(inputs.snapshot.time);
+        let mut positions = self.positions.lock();
+        self.binding.tables().try_for_each(|input| {
+            position(input, inputs).map(|time| _ = positions.insert(input.id, time))
+        })
+    }
+}
+
+pub fn input_rows(binding: &Binding, inputs: &CatalogSnapshot) -> u64 {
+    binding
+        .tables()
+        .flat_map(|input| inputs.snapshot.log(input.id))
+        .map(|log| log.rows().max(0) as u64)
+        .fold(0, u64::saturating_add)
+}

@@ -1,0 +1,61 @@
+//! Copies the metadata and the segments as of one commit, while others go on.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use tidewell_types::{Error, Result};
+
+use super::checksums::Checked;
+use super::privacy::make_private;
+use super::{Store, Timestamp, sync_directory};
+
+impl Store {
+    /// A backup has the key if the directory does, so that each is opened in the same way as the other.
+    pub fn keeps_key_inside(&self) -> bool {
+        self.metadata.lock().key.as_ref().is_some_and(|key| key.is_kept_in(self.path()))
+    }
+
+    /// Gives the time that the copy is of. It is no data directory until `finish`, which adds whatever else
+    /// belongs there, has succeeded too.
+    pub fn back_up(
+        &self,
+        target: &Path,
+        still_wanted: &dyn Fn() -> Result<()>,
+        finish: impl FnOnce() -> Result<()>,
+    ) -> Result<Timestamp> {
+        let (unfinished, segments) = (target.join("metadata.unfinished"), target.join("segments"));
+        fs::create_dir(&segments).map_err(|cause| Error::io(&segments, cause))?;
+        let (time, logs) = {
+            let metadata = self.metadata.lock();
+            metadata.copy_to(&unfinished).map_err(|error| error.within(target.display()))?;
+            let mut current = self.current.lock();
+            (current.timeline.read(), current.logs.clone())
+        };
+        let mut copied = HashSet::new();
+        for segment in
+            logs.values().flat_map(|log| log.segments()).filter(|own| copied.insert(own.id))
+        {
+            let Some(file) = segment.data.file() else { continue };
+            let path = segments.join(format!("{}.parquet", segment.id));
+            let failed = |cause| Error::io(&path, cause);
+            let mut copy = File::create_new(&path).map_err(failed)?;
+            for piece in Checked::open(&file.place, &segment.facts)?.pieces() {
+                copy.write_all(&still_wanted().and(piece)?).map_err(failed)?;
+            }
+            copy.sync_all().map_err(failed)?;
+        }
+        finish()?;
+        let key = self.metadata.lock().key.clone().filter(|_| self.keeps_key_inside());
+        key.iter().try_for_each(|key| key.save_in(target))?;
+        sync_directory(&segments)?;
+        let complete = || {
+            File::open(&unfinished)?.sync_all()?;
+            fs::rename(&unfinished, target.join("metadata.sqlite"))
+        };
+        complete().map_err(|cause| Error::io(target, cause))?;
+        make_private(target)?;
+        target.ancestors().take(2).try_for_each(sync_directory).map(|()| time)
+    }
+}

@@ -1,0 +1,186 @@
+//! Sums a log to its contents, holding only its retractions in memory.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::row::{RowConverter, SortField};
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use tidewell_types::Result;
+
+use super::{Batches, HiddenColumns, Part, Pruning, Rows};
+
+const BATCH_ROWS: usize = 8192;
+
+/// One pass over the rows that a log holds.
+pub struct Contents {
+    pub(super) parts: Vec<Part>,
+    pruning: Pruning,
+    layout: SchemaRef,
+    retracted: Retracted,
+}
+
+enum Retracted {
+    Nothing,
+    /// When each row of a table was last retracted. An update inserts again at that same time.
+    ById(HashMap<i64, i64>),
+    /// How many copies of each row of a dynamic table are still to be left out.
+    ByValue(RowConverter, Mutex<HashMap<Box<[u8]>, i64>>),
+}
+
+impl Contents {
+    /// `has_row_ids` is true of a table, and false of a dynamic table.
+    pub fn new(
+        mut parts: Vec<Part>,
+        layout: &SchemaRef,
+        has_row_ids: bool,
+        pruning: Pruning,
+    ) -> Result<Arc<Self>> {
+        let retracting: Vec<_> = parts.iter().filter(|part| part.facts.retractions > 0).collect();
+        let retracted = match (retracting.is_empty(), has_row_ids) {
+            (true, _) => Retracted::Nothing,
+            (false, true) => retracted_ids(&retracting)?,
+            (false, false) => retracted_values(&retracting, layout)?,
+        };
+        parts.retain(|part| part.facts.retractions < part.facts.rows);
+        Ok(Arc::new(Self { parts, pruning, layout: layout.clone(), retracted }))
+    }
+
+    /// Share `index` of `shares` of the rows, each as often as the table has it.
+    pub fn read(
+        self: &Arc<Self>,
+        columns: &[usize],
+        with_ids: bool,
+        index: usize,
+        shares: usize,
+    ) -> Batches<Rows> {
+        let (contents, columns) = (self.clone(), columns.to_vec());
+        let segments = (index..self.parts.len()).step_by(shares);
+        let live = segments.flat_map(move |segment| contents.live(segment, &columns, with_ids));
+        Box::new(live.flat_map(|rows| match rows {
+            Ok(rows) => rows.repeated(),
+            Err(error) => Box::new(std::iter::once(Err(error))),
+        }))
+    }
+
+    /// Whether it is known that every row of a part is among the contents.
+    pub(super) fn is_untouched(self: &Arc<Self>, part: usize) -> Result<bool> {
+        match self.retracted {
+            Retracted::Nothing => Ok(true),
+            Retracted::ByValue(..) => Ok(false),
+            Retracted::ById(_) => self.live(part, &[], false).try_fold(true, |so_far, rows| {
+                Ok(so_far && rows?.diffs.iter().flatten().all(|diff| *diff > 0))
+            }),
+        }
+    }
+
+    /// A part's rows, with diffs that say how many copies of each were never retracted.
+    pub(super) fn live(
+        self: &Arc<Self>,
+        part: usize,
+        columns: &[usize],
+        with_ids: bool,
+    ) -> Batches<Rows> {
+        let read = |layout, hidden| self.parts[part].read_pruned(layout, hidden, &self.pruning);
+        let fields: Vec<_> = columns.iter().map(|c| self.layout.fields()[*c].clone()).collect();
+        let projected = Arc::new(Schema::new(fields));
+        let rows = match self.retracted {
+            Retracted::Nothing => {
+                read(&projected, HiddenColumns { ids: with_ids, ..HiddenColumns::DIFFS })
+            }
+            Retracted::ById(_) => read(&projected, HiddenColumns::ALL),
+            Retracted::ByValue(..) => read(&self.layout, HiddenColumns::DIFFS),
+        };
+        let (contents, columns) = (self.clone(), columns.to_vec());
+        Box::new(rows.map(move |rows| contents.subtract(rows?, &columns)))
+    }
+
+    fn subtract(&self, mut rows: Rows, columns: &[usize]) -> Result<Rows> {
+        let all = 0..rows.batch.num_rows();
+        match (&self.retracted, &rows.ids, &rows.times) {
+            (Retracted::ById(retracted), Some(ids), Some(times)) => {
+                let is_live = |row| {
+                    rows.diff(row) > 0 && retracted.get(&ids[row]).is_none_or(|t| *t <= times[row])
+                };
+                rows.diffs = Some(all.map(|row| i64::from(is_live(row))).collect());
+            }
+            (Retracted::ByValue(converter, retracted), ..) => {
+                let encoded = converter.convert_columns(rows.batch.columns())?;
+                let mut retracted = retracted.lock();
+                let copies = all.map(|row| {
+                    let inserted = rows.diff(row).max(0);
+                    let Some(owed) = retracted.get_mut(encoded.row(row).data()) else {
+                        return inserted;
+                    };
+                    let cancelled = inserted.min(*owed);
+                    *owed -= cancelled;
+                    inserted - cancelled
+                });
+                rows.diffs = Some(copies.collect());
+                rows.batch = rows.batch.project(columns)?;
+            }
+            _ => {}
+        }
+        Ok(rows)
+    }
+}
+
+fn retracted_ids(parts: &[&Part]) -> Result<Retracted> {
+    let (mut times_by_id, no_columns) = (HashMap::new(), Arc::new(Schema::empty()));
+    for rows in parts.iter().flat_map(|part| part.read(&no_columns, HiddenColumns::ALL)) {
+        let rows = rows?;
+        let changes = rows.ids.iter().flatten().zip(rows.times.iter().flatten()).enumerate();
+        let retractions = changes.filter(|(row, _)| rows.diff(*row) < 0);
+        times_by_id.extend(retractions.map(|(_, (id, time))| (*id, *time)));
+    }
+    Ok(Retracted::ById(times_by_id))
+}
+
+fn retracted_values(parts: &[&Part], layout: &SchemaRef) -> Result<Retracted> {
+    let fields = layout.fields().iter().map(|field| SortField::new(field.data_type().clone()));
+    let converter = RowConverter::new(fields.collect())?;
+    let mut counts: HashMap<Box<[u8]>, i64> = HashMap::new();
+    for rows in parts.iter().flat_map(|part| part.read(layout, HiddenColumns::DIFFS)) {
+        let rows = rows?;
+        let encoded = converter.convert_columns(rows.batch.columns())?;
+        for row in (0..encoded.num_rows()).filter(|row| rows.diff(*row) < 0) {
+            *counts.entry(encoded.row(row).data().into()).or_default() -= rows.diff(row);
+        }
+    }
+    Ok(Retracted::ByValue(converter, Mutex::new(counts)))
+}
+
+impl Rows {
+    /// Each row as often as its diff says, in batches of bounded size.
+    pub fn repeated(mut self) -> Batches<Self> {
+        let Some(diffs) = self.diffs.take().filter(|diffs| diffs.iter().any(|diff| *diff != 1))
+        else {
+            return Box::new(std::iter::once(Ok(self)));
+        };
+        let copies = move |row: usize| std::iter::repeat_n(row as u32, diffs[row].max(0) as usize);
+        let mut positions = (0..self.batch.num_rows()).flat_map(copies).peekable();
+        Box::new(std::iter::from_fn(move || {
+            positions.peek()?;
+            Some(self.take(positions.by_ref().take(BATCH_ROWS).collect()))
+        }))
+    }
+
+    pub fn take(&self, positions: Vec<u32>) -> Result<Self> {
+        let pick =
+            |values: &ScalarBuffer<i64>| positions.iter().map(|p| values[*p as usize]).collect();
+        let [diffs, ids, times] =
+            [&self.diffs, &self.ids, &self.times].map(|v| v.as_ref().map(pick));
+        let batch = match self.batch.num_columns() {
+            0 => {
+                let options =
+                    arrow::array::RecordBatchOptions::new().with_row_count(Some(positions.len()));
+                RecordBatch::try_new_with_options(self.batch.schema(), Vec::new(), &options)?
+            }
+            _ => take_record_batch(&self.batch, &UInt32Array::from(positions))?,
+        };
+        Ok(Self { batch, diffs, ids, times })
+    }
+}

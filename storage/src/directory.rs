@@ -1,0 +1,218 @@
+//! The data directory: its lock, and the lives of the files in it.
+
+use std::collections::HashSet;
+use std::fs::{self, File, TryLockError};
+use std::io::Seek;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use parking_lot::Mutex;
+use tidewell_types::{Code, Error, Result};
+
+use super::Id;
+use super::bucket::{Connect, SharedFiles, identity};
+use super::place::FileLocation;
+use super::secrets::Key;
+use crate::create_private_directory;
+
+pub(super) struct DataDirectory {
+    pub root: PathBuf,
+    files: PathBuf,
+    /// Where new files go, if not here. One that is here all the same is read here.
+    pub bucket: Option<Arc<SharedFiles>>,
+    /// Until the bucket has been searched for strays: the files that were listed at the start, and the first new id.
+    unswept: Mutex<Option<(HashSet<Id>, Id)>>,
+    /// The system releases the lock however the process ends.
+    _lock: File,
+}
+
+/// A Parquet file, which is deleted with its last handle unless the metadata lists it.
+pub(super) struct DataFile {
+    pub place: FileLocation,
+    bucket: Option<Arc<SharedFiles>>,
+    /// Clones and summaries share files, so this counts the places that list it.
+    listings: AtomicU32,
+}
+
+impl DataDirectory {
+    pub(crate) fn lock(path: &Path, key: Option<&Key>, connect: Connect) -> Result<Self> {
+        let failed = |cause| Error::io(path, cause);
+        create_private_directory(&path.join("segments")).map_err(failed)?;
+        let root = path.canonicalize().map_err(failed)?;
+        let lock = File::create(root.join("lock")).map_err(failed)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::Error(cause)) => return Err(failed(cause)),
+            Err(TryLockError::WouldBlock) => {
+                let message = format!("data directory {} is in use", path.display());
+                let hint = "stop the process that has it open, or talk to that one with --url";
+                return Err(Error::new(Code::InUse, message).with_hint(hint.to_owned()));
+            }
+        }
+        let bucket = SharedFiles::of_directory(&root, key, connect)?.map(Arc::new);
+        let directory = Self {
+            files: root.join("segments"),
+            bucket,
+            unswept: Mutex::default(),
+            root,
+            _lock: lock,
+        };
+        if !directory.metadata_path().exists() {
+            directory.root.ancestors().take(2).try_for_each(sync_directory)?;
+        }
+        Ok(directory)
+    }
+
+    pub(crate) fn metadata_path(&self) -> PathBuf {
+        self.root.join("metadata.sqlite")
+    }
+
+    /// One that has been written.
+    pub(crate) fn file(&self, id: Id) -> DataFile {
+        let bucket = self.bucket.clone().filter(|_| !self.files.join(file_name(id)).exists());
+        self.file_in(bucket, id)
+    }
+
+    /// Gives it with the handle to write it by. For a bucket that is of a file with no name, to be uploaded.
+    pub(crate) fn create_file(&self, id: Id) -> Result<(DataFile, File)> {
+        let file = self.file_in(self.bucket.clone(), id);
+        let created = match self.bucket {
+            Some(_) => tempfile::tempfile_in(&self.files),
+            None => File::create_new(&file.place.path),
+        };
+        // One that is there already is not this writer's to remove.
+        let created = created.inspect_err(|_| file.list());
+        let created = created.map_err(|cause| Error::io(&file.place.path, cause))?;
+        Ok((file, created))
+    }
+
+    fn file_in(&self, bucket: Option<Arc<SharedFiles>>, id: Id) -> DataFile {
+        let folder = bucket.as_ref().map_or_else(|| self.files.clone(), |bucket| bucket.folder());
+        let place = FileLocation {
+            path: folder.join(file_name(id)),
+            is_in_bucket: bucket.is_some(),
+            through: bucket.clone().map(|bucket| bucket as _),
+        };
+        DataFile { place, bucket, listings: AtomicU32::new(0) }
+    }
+
+    /// Makes the names of new files durable.
+    pub(crate) fn sync_names(&self) -> Result<()> {
+        sync_directory(&self.files)
+    }
+
+    /// Fails if the files in its bucket are another directory's.
+    pub(crate) fn check_owner(&self) -> Result<()> {
+        let own = identity(&self.root)?;
+        let Some(bucket) = self.bucket.as_ref().filter(|bucket| bucket.owner != own) else {
+            return Ok(());
+        };
+        let message = format!(
+            "{} is a copy of the data directory that owns {}",
+            self.root.display(),
+            bucket.access.url
+        );
+        let hint = "each would remove the other's files; if the original is gone for good, serve this once with \
+                --take-over-storage";
+        Err(Error::new(Code::InUse, message).with_hint(hint.to_owned()))
+    }
+
+    /// Removes the files that a crash left unlisted. Those in a bucket wait, so that a start need not.
+    pub(crate) fn remove_files_except(&self, listed: HashSet<Id>, first_new: Id) -> Result<()> {
+        let strays = self.local_files()?.into_iter().filter(|id| !listed.contains(id));
+        strays.for_each(|id| drop(self.file_in(None, id)));
+        *self.unswept.lock() = self.bucket.is_some().then_some((listed, first_new));
+        Ok(())
+    }
+
+    /// Removes from the bucket what is no longer wanted.
+    pub(crate) fn remove_doomed(&self) -> Result<()> {
+        let mut unswept = self.unswept.lock();
+        if let Some((listed, first_new)) = &*unswept {
+            let strays = self
+                .files_in_bucket()?
+                .into_iter()
+                .filter(|id| id < first_new && !listed.contains(id));
+            strays.for_each(|id| drop(self.file_in(self.bucket.clone(), id)));
+        }
+        *unswept = None;
+        self.bucket.iter().try_for_each(|bucket| bucket.remove_doomed())
+    }
+
+    pub(crate) fn stored_files(&self) -> Result<Vec<Id>> {
+        Ok([self.local_files()?, self.files_in_bucket()?].concat())
+    }
+
+    fn local_files(&self) -> Result<Vec<Id>> {
+        let failed = |cause| Error::io(&self.files, cause);
+        let mut ids = Vec::new();
+        for entry in fs::read_dir(&self.files).map_err(failed)? {
+            ids.extend(entry.map_err(failed)?.file_name().to_str().and_then(file_id));
+        }
+        Ok(ids)
+    }
+
+    fn files_in_bucket(&self) -> Result<Vec<Id>> {
+        let names = self.bucket.as_ref().map(|bucket| bucket.names()).transpose()?;
+        Ok(names.iter().flatten().filter_map(|name| file_id(name)).collect())
+    }
+}
+
+fn file_name(id: Id) -> String {
+    format!("{id}.parquet")
+}
+
+fn file_id(name: &str) -> Option<Id> {
+    name.strip_suffix(".parquet")?.parse().ok()
+}
+
+pub fn sync_directory(directory: &Path) -> Result<()> {
+    File::open(directory).and_then(|file| file.sync_all()).map_err(|e| Error::io(directory, e))
+}
+
+impl DataFile {
+    /// Makes what was written to the handle durable.
+    pub(crate) fn keep(&self, mut written: &File) -> Result<()> {
+        let failed = |cause| Error::io(&self.place.path, cause);
+        let Some(bucket) = &self.bucket else { return written.sync_all().map_err(failed) };
+        written.rewind().map_err(failed)?;
+        bucket.put(&self.place.path, &mut written)
+    }
+
+    pub(crate) fn list(&self) {
+        self.listings.fetch_add(1, Ordering::AcqRel);
+    }
+
+    pub(crate) fn is_listed(&self) -> bool {
+        self.listings.load(Ordering::Acquire) > 0
+    }
+    pub(crate) fn unlist(&self) {
+        self.listings.fetch_sub(1, Ordering::AcqRel);
+    }
+}
+
+impl Drop for DataFile {
+    fn drop(&mut self) {
+        match &self.bucket {
+            _ if self.is_listed() => {}
+            Some(bucket) => bucket.doom(&self.place.path),
+            // If this fails, the next start removes the file.
+            None => drop(fs::remove_file(&self.place.path)),
+        }
+    }
+}
+
+/// The size of all the files under a directory.
+pub fn bytes_in(directory: &Path) -> std::io::Result<u64> {
+    let size = |entry: std::io::Result<fs::DirEntry>| {
+        let entry = entry?;
+        // A file can be deleted between the two calls.
+        if entry.file_type()?.is_dir() {
+            bytes_in(&entry.path())
+        } else {
+            Ok(entry.metadata().map_or(0, |file| file.len()))
+        }
+    };
+    fs::read_dir(directory)?.map(size).sum()
+}

@@ -1,0 +1,312 @@
+//! Reads one segment.
+//!
+//! A segment has a field for each column, named after the column's permanent id. It may also have
+//! hidden fields for diffs, row ids and times; those that it lacks follow from its facts. A column
+//! that was added after it was written reads as NULL or its default, and a widened one is converted.
+
+use std::io::Cursor;
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array,
+};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::{CastOptions, cast, cast_with_options, filter_record_batch};
+use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema, SchemaRef};
+
+use arrow::ipc::reader::StreamReader;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use serde::{Deserialize, Serialize};
+use tidewell_types::{Error, Literal, Result};
+
+use super::checksums::Checked;
+use super::log::{Data, Segment, SegmentFacts};
+use super::prune::stored_range;
+use super::{Batches, FileLocation, HiddenColumns, Id, Pruning, Timestamp};
+
+pub(super) const DIFF: &str = "$diff";
+pub(super) const ROW_ID: &str = "$row_id";
+pub(super) const TIME: &str = "$time";
+/// A field of a layout may have this key, with the value that segments which lack the field have.
+pub const INITIAL_VALUE: &str = "initial_value";
+const BATCH_ROWS: u64 = 8192;
+const BATCH_BYTES: u64 = 16 << 20;
+
+/// The changes of one segment between two times. It is plain data, so that workers can be sent it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Part {
+    id: Id,
+    source: Source,
+    pub(super) facts: SegmentFacts,
+    after: Timestamp,
+    through: Timestamp,
+    /// Keeps the file from being deleted.
+    #[serde(skip)]
+    segment: Option<Arc<Segment>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Source {
+    Inline(Arc<[u8]>),
+    File(FileLocation),
+}
+
+/// Rows of a log, with whichever hidden columns were asked for.
+#[derive(Clone)]
+pub struct Rows {
+    pub batch: RecordBatch,
+    /// `None` when each row is inserted once.
+    pub diffs: Option<ScalarBuffer<i64>>,
+    pub ids: Option<ScalarBuffer<i64>>,
+    pub times: Option<ScalarBuffer<i64>>,
+}
+
+impl From<RecordBatch> for Rows {
+    fn from(batch: RecordBatch) -> Self {
+        Self { batch, diffs: None, ids: None, times: None }
+    }
+}
+
+impl Rows {
+    pub fn diff(&self, row: usize) -> i64 {
+        self.diffs.as_ref().map_or(1, |diffs| diffs[row])
+    }
+}
+
+/// Batches as they were written, each with its first row's position in the segment.
+type Stored = Batches<(i64, RecordBatch)>;
+
+impl Part {
+    pub(super) fn new(segment: &Arc<Segment>, after: Timestamp, through: Timestamp) -> Self {
+        let source = match &segment.data {
+            Data::Inline(bytes) => Source::Inline(bytes.clone()),
+            Data::File(file) => Source::File(file.place.clone()),
+        };
+        Self {
+            id: segment.id,
+            source,
+            facts: segment.facts,
+            after,
+            through,
+            segment: Some(segment.clone()),
+        }
+    }
+
+    pub fn may_retract(&self) -> bool {
+        self.facts.retractions > 0
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.facts.rows
+    }
+
+    /// `None` if it has its rows with it.
+    pub fn place_mut(&mut self) -> Option<&mut FileLocation> {
+        match &mut self.source {
+            Source::File(place) => Some(place),
+            Source::Inline(_) => None,
+        }
+    }
+
+    /// Its segment's.
+    pub fn id(&self) -> Id {
+        self.id
+    }
+
+    /// No value of the segment's is outside this, for a column of integers, dates or timestamps.
+    pub fn range(&self, field: &FieldRef) -> Result<Option<(i64, i64)>> {
+        if let Source::File(place) = &self.source {
+            let (_, footer) = self.open_file(place)?;
+            if let Some(range) = stored_range(&footer, field) {
+                return Ok(Some(range));
+            }
+        }
+        let (whole, mut range) = (Self { after: 0, through: Timestamp::MAX, ..self.clone() }, None);
+        for rows in whole.read(&Arc::new(Schema::new([field.clone()])), HiddenColumns::NONE) {
+            for value in cast(rows?.batch.column(0), &DataType::Int64)?
+                .as_primitive::<Int64Type>()
+                .iter()
+                .flatten()
+            {
+                range = Some(range.map_or((value, value), |(least, greatest): (i64, i64)| {
+                    (least.min(value), greatest.max(value))
+                }));
+            }
+        }
+        Ok(range)
+    }
+
+    /// The fields that it was written with, hidden ones too.
+    pub(super) fn stored_schema(&self) -> Result<SchemaRef> {
+        match &self.source {
+            Source::File(place) => Ok(self.open_file(place)?.1.schema().clone()),
+            Source::Inline(bytes) => Ok(self.open_inline(bytes)?.schema()),
+        }
+    }
+
+    /// The segment, if this is all of it.
+    pub(super) fn whole_segment(&self) -> Option<&Arc<Segment>> {
+        self.segment.as_ref().filter(|_| !self.is_cut())
+    }
+
+    fn is_cut(&self) -> bool {
+        self.facts.first_time <= self.after || self.facts.last_time > self.through
+    }
+
+    /// Reads the fields of `layout` and the diffs, and ids and times if `hidden` asks for them.
+    pub fn read(&self, layout: &SchemaRef, hidden: HiddenColumns) -> Batches<Rows> {
+        self.read_pruned(layout, hidden, &Pruning::default())
+    }
+
+    pub fn read_pruned(
+        &self,
+        layout: &SchemaRef,
+        hidden: HiddenColumns,
+        pruning: &Pruning,
+    ) -> Batches<Rows> {
+        let mut names: Vec<&str> = layout.fields().iter().map(|f| f.name().as_str()).collect();
+        let optional = [(DIFF, true), (ROW_ID, hidden.ids), (TIME, hidden.times || self.is_cut())];
+        names.extend(optional.iter().filter(|(_, wanted)| *wanted).map(|(name, _)| name));
+        let stored = match self.open(&names, pruning) {
+            Ok(stored) => stored,
+            Err(error) => return Box::new(std::iter::once(Err(error))),
+        };
+        let (part, layout) = (self.clone(), layout.clone());
+        Box::new(stored.map(move |stored| {
+            let (start, stored) = stored?;
+            part.interpret(stored, start, &layout, hidden)
+        }))
+    }
+
+    fn open(&self, names: &[&str], pruning: &Pruning) -> Result<Stored> {
+        let place = match &self.source {
+            Source::File(place) => place,
+            Source::Inline(bytes) => {
+                pruning.count(&[true]);
+                let (reader, part) = (self.open_inline(bytes)?, self.clone());
+                return Ok(positioned(
+                    0,
+                    reader.map(move |batch| batch.map_err(|cause| part.damaged(cause))),
+                ));
+            }
+        };
+        let (file, footer) = self.open_file(place)?;
+        let roots = names.iter().filter_map(|name| footer.schema().index_of(name).ok());
+        let projection = ProjectionMask::roots(footer.parquet_schema(), roots);
+        let row_bytes = (self.facts.bytes / self.facts.rows.max(1)).max(1);
+        let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS) as usize;
+
+        let (wanted, mut end) = (pruning.row_groups(&footer), 0);
+        let starts = footer.metadata().row_groups().iter().map(|group| {
+            end += group.num_rows();
+            end - group.num_rows()
+        });
+        let groups: Vec<(usize, i64)> =
+            starts.enumerate().filter(|(group, _)| wanted[*group]).collect();
+        let read_group = move |(group, start)| -> Result<Stored> {
+            let columns = footer.metadata().row_group(group).columns().iter().enumerate();
+            let wanted = columns.filter(|(leaf, _)| projection.leaf_included(*leaf));
+            let file = file.about_to_read(wanted.map(|(_, column)| column.byte_range()))?;
+            let builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), footer.clone());
+            let builder = builder.with_row_groups(vec![group]).with_projection(projection.clone());
+            let (reader, file) = (builder.with_batch_size(batch_rows).build(), file.clone());
+            let reader = reader.map_err(|cause| file.blame(cause))?;
+            Ok(positioned(start, reader.map(move |batch| batch.map_err(|cause| file.blame(cause)))))
+        };
+        Ok(Box::new(groups.into_iter().flat_map(move |group| {
+            read_group(group).unwrap_or_else(|cause| Box::new(std::iter::once(Err(cause))))
+        })))
+    }
+
+    fn open_inline(&self, bytes: &Arc<[u8]>) -> Result<StreamReader<Cursor<Arc<[u8]>>>> {
+        if crc32fast::hash(bytes) != self.facts.checksum {
+            return Err(self.damaged("it does not match its checksum"));
+        }
+        StreamReader::try_new(Cursor::new(bytes.clone()), None).map_err(|cause| self.damaged(cause))
+    }
+
+    fn open_file(&self, place: &FileLocation) -> Result<(Checked, ArrowReaderMetadata)> {
+        let file = Checked::open(place, &self.facts)?;
+        let footer = ArrowReaderMetadata::load(&file, Default::default())
+            .map_err(|cause| file.blame(cause))?;
+        Ok((file, footer))
+    }
+    fn interpret(
+        &self,
+        mut stored: RecordBatch,
+        start: i64,
+        layout: &SchemaRef,
+        hidden: HiddenColumns,
+    ) -> Result<Rows> {
+        // Only a merged segment spans times, and it stores its ids, so `start` stays right.
+        if let Some(times) =
+            stored.column_by_name(TIME).and_then(|times| times.as_primitive_opt::<Int64Type>())
+            && self.is_cut()
+        {
+            let is_within = BooleanArray::from_unary(times, |time| {
+                self.after < time as u64 && time as u64 <= self.through
+            });
+            stored = filter_record_batch(&stored, &is_within)?;
+        }
+        let count = stored.num_rows();
+        let column = |field: &FieldRef| -> Result<ArrayRef> {
+            let Some(column) = stored.column_by_name(field.name()) else {
+                return match field
+                    .metadata()
+                    .get(INITIAL_VALUE)
+                    .map(|value| serde_json::from_str(value))
+                {
+                    Some(value) => {
+                        let Literal(value) = value.map_err(|cause| self.damaged(cause))?;
+                        Ok(value.cast_to(field.data_type())?.to_array_of_size(count)?)
+                    }
+                    None => Ok(new_null_array(field.data_type(), count)),
+                };
+            };
+            if column.data_type() == field.data_type() {
+                return Ok(column.clone());
+            }
+            let exactly = CastOptions { safe: false, ..CastOptions::default() };
+            cast_with_options(column, field.data_type(), &exactly)
+                .map_err(|cause| self.damaged(cause))
+        };
+        let columns = layout.fields().iter().map(column).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        let batch = RecordBatch::try_new_with_options(layout.clone(), columns, &options)
+            .map_err(|cause| self.damaged(cause))?;
+        let integers = |name| {
+            Some(stored.column_by_name(name)?.as_primitive_opt::<Int64Type>()?.values().clone())
+        };
+        let first_id = self.facts.first_row_id + start;
+        let counted_ids = || (first_id..first_id + count as i64).collect();
+        let one_time = || vec![self.facts.first_time as i64; count].into();
+        Ok(Rows {
+            batch,
+            diffs: integers(DIFF),
+            ids: hidden.ids.then(|| integers(ROW_ID).unwrap_or_else(counted_ids)),
+            times: hidden.times.then(|| integers(TIME).unwrap_or_else(one_time)),
+        })
+    }
+
+    fn damaged(&self, cause: impl std::fmt::Display) -> Error {
+        let name = match &self.source {
+            Source::File(place) => place.path.display().to_string(),
+            Source::Inline(_) => format!("segment {} in metadata.sqlite", self.id),
+        };
+        Error::damaged(name, cause)
+    }
+}
+
+fn positioned(
+    mut position: i64,
+    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+) -> Stored {
+    Box::new(batches.map(move |batch| {
+        let (start, batch) = (position, batch?);
+        position += batch.num_rows() as i64;
+        Ok((start, batch))
+    }))
+}

@@ -1,0 +1,102 @@
+//! Writes a table's contents at one time, in the order of its clustering key if it has one.
+
+use arrow::compute::{SortColumn, concat_batches, lexsort_to_indices};
+use tidewell_types::Result;
+
+use super::log::Segment;
+use super::{
+    Contents, HiddenColumns, Pruning, Rewritable, Rows, Store, Timestamp, Writer, Written,
+};
+
+/// Rows are sorted in runs of this size, which bounds the memory that clustering takes.
+const RUN_BYTES: usize = 128 << 20;
+const BATCH_ROWS: usize = 8192;
+
+impl Store {
+    /// Files that need no change are shared, unless it `reorders_all`.
+    pub(super) fn summary(
+        &self,
+        target: &Rewritable,
+        time: Timestamp,
+        reorders_all: bool,
+    ) -> Result<Written> {
+        let Rewritable { log, layout, has_row_ids, .. } = target;
+        let stamp = target.clustering.as_ref().map(|clustering| clustering.stamp);
+        let (mut shared, mut sources) =
+            (Vec::new(), Vec::from_iter(target.in_memory.and_then(|read| read(time))));
+        if sources.is_empty() {
+            let contents =
+                Contents::new(log.parts_at(time), layout, *has_row_ids, Pruning::default())?;
+            for (index, part) in contents.parts.iter().enumerate() {
+                if let Some(segment) = part.whole_segment()
+                    && !reorders_all
+                    && segment.data.file().is_some()
+                    && (stamp.is_none() || segment.facts.clustered_by == stamp)
+                    && contents.is_untouched(index)?
+                {
+                    shared.push(Segment::clone(segment));
+                } else {
+                    // A file is opened only when its turn comes.
+                    let (contents, columns, with_ids) =
+                        (contents.clone(), Vec::from_iter(0..layout.fields().len()), *has_row_ids);
+                    sources.push(Box::new(
+                        std::iter::once_with(move || contents.live(index, &columns, with_ids))
+                            .flatten(),
+                    ));
+                }
+            }
+        }
+        let mut writer = self
+            .writer(layout, HiddenColumns { ids: *has_row_ids, ..HiddenColumns::DIFFS })
+            .for_summary(stamp);
+        let (mut run, mut run_bytes) = (Vec::new(), 0);
+        for rows in sources.into_iter().flatten() {
+            let rows = rows?;
+            let live = (0..rows.batch.num_rows() as u32).filter(|row| rows.diff(*row as usize) > 0);
+            let rows = rows.take(live.collect())?;
+            run_bytes += rows.batch.get_array_memory_size();
+            run.push(rows);
+            if stamp.is_none() || run_bytes >= RUN_BYTES {
+                write_run(std::mem::take(&mut run), target, &mut writer)?;
+                run_bytes = 0;
+            }
+        }
+        write_run(run, target, &mut writer)?;
+        let mut written = writer.finish()?;
+        for Segment { facts, .. } in &mut written.segments {
+            (facts.first_time, facts.last_time) = (time, time);
+        }
+        written.segments.splice(0..0, shared);
+        Ok(written)
+    }
+}
+
+fn write_run(run: Vec<Rows>, target: &Rewritable, writer: &mut Writer) -> Result<()> {
+    let Some(clustering) = &target.clustering else {
+        return run.into_iter().try_for_each(|rows| writer.push(rows));
+    };
+    let all = Rows {
+        batch: concat_batches(&target.layout, run.iter().map(|rows| &rows.batch))?,
+        diffs: Some(
+            run.iter()
+                .flat_map(|rows| (0..rows.batch.num_rows()).map(|row| rows.diff(row)))
+                .collect(),
+        ),
+        ids: target
+            .has_row_ids
+            .then(|| run.iter().flat_map(|rows| rows.ids.iter().flatten().copied()).collect()),
+        times: None,
+    };
+    drop(run);
+    // Order only saves time, so a key that fails on some row must not stop the summary.
+    let order = (clustering.keys)(&all.batch).and_then(|keys| {
+        let keys: Vec<_> =
+            keys.into_iter().map(|values| SortColumn { values, options: None }).collect();
+        Ok(lexsort_to_indices(&keys, None)?.values().to_vec())
+    });
+    let order = order.unwrap_or_else(|error| {
+        tracing::warn!("some rows are left out of order, since CLUSTER BY failed on them: {error}");
+        (0..all.batch.num_rows() as u32).collect()
+    });
+    order.chunks(BATCH_ROWS).try_for_each(|positions| writer.push(all.take(positions.to_vec())?))
+}

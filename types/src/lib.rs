@@ -1,0 +1,21 @@
+//! What every layer of Tidewell agrees on: types, names, constants and errors.
+//!
+//! Each [`ColumnType`] has one Arrow type, and every file format reads [`text`] by the same rules.
+//! Every failure is one [`Error`], whose [`Code`] gives its SQLSTATE. The catalog stores the
+//! serialised forms of columns and names, so those do not change. Nothing here does I/O or parses SQL.
+
+#![forbid(unsafe_code)]
+#![warn(unreachable_pub)]
+
+mod bound;
+mod column;
+mod error;
+mod literal;
+mod name;
+pub mod text;
+
+pub use bound::Bound;
+pub use column::{Column, ColumnType, MAX_PRECISION, VARIANT, arrow_schema, type_name};
+pub use error::{Code, Error, Location, Result, as_fact, contain_panic, suggest};
+pub use literal::Literal;
+pub use name::{Name, ObjectName, SchemaName};

@@ -1,0 +1,103 @@
+//! Names of objects. All are held in lower case, since they match in any case.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Code, Error, Location, Result};
+
+/// A name as written: one to three parts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Name {
+    pub parts: Vec<String>,
+    pub location: Option<Location>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SchemaName {
+    pub database: String,
+    pub schema: String,
+}
+
+/// The full name of an object in a schema.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectName {
+    pub schema: SchemaName,
+    pub name: String,
+}
+
+impl Name {
+    /// The name of something that is in no schema.
+    pub fn as_single(&self, kind: &str) -> Result<&str> {
+        match self.parts.as_slice() {
+            [name] => Ok(name),
+            _ => Err(self.too_many_parts(kind)),
+        }
+    }
+
+    pub fn as_schema(&self, current: &SchemaName) -> Result<SchemaName> {
+        match self.parts.as_slice() {
+            [schema] => Ok(SchemaName::new(&current.database, schema)),
+            [database, schema] => Ok(SchemaName::new(database, schema)),
+            _ => Err(self.too_many_parts("[database.]schema")),
+        }
+    }
+
+    pub fn as_object(&self, current: &SchemaName) -> Result<ObjectName> {
+        let (schema, name) = match self.parts.as_slice() {
+            [name] => (current.clone(), name),
+            [schema, name] => (SchemaName::new(&current.database, schema), name),
+            [database, schema, name] => (SchemaName::new(database, schema), name),
+            _ => return Err(self.too_many_parts("[database.][schema.]name")),
+        };
+        Ok(ObjectName { schema, name: name.clone() })
+    }
+
+    fn too_many_parts(&self, form: &str) -> Error {
+        Error::new(Code::Syntax, format!("name {self} has too many parts"))
+            .with_hint(format!("write {form}"))
+            .at(self.location)
+    }
+}
+
+impl SchemaName {
+    /// The schema that every new database has.
+    pub const PUBLIC: &str = "public";
+
+    pub fn new(database: &str, schema: &str) -> Self {
+        Self { database: database.to_owned(), schema: schema.to_owned() }
+    }
+}
+
+/// Where a session starts.
+impl Default for SchemaName {
+    fn default() -> Self {
+        Self::new("tidewell", Self::PUBLIC)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.parts.join("."))
+    }
+}
+
+impl fmt::Display for SchemaName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}.{}", self.database, self.schema)
+    }
+}
+
+/// Prints the shortest form that a new session would resolve to this object.
+impl fmt::Display for ObjectName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let default = SchemaName::default();
+        if self.schema == default {
+            out.write_str(&self.name)
+        } else if self.schema.database == default.database {
+            write!(out, "{}.{}", self.schema.schema, self.name)
+        } else {
+            write!(out, "{}.{}", self.schema, self.name)
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! How text becomes a typed value. Every format goes through these rules.
+
+mod number;
+mod temporal;
+mod written_dates;
+
+pub use number::{ShortNumber, decimal_mark, parse_decimal, parse_float, parse_int, parse_written};
+pub use temporal::{Calendar, TIMESTAMP_RANGE, TimeFormat, parse_time};
+
+/// How an input spells its values, where that could be in doubt.
+#[derive(Clone, Debug, Default)]
+pub struct Spelling {
+    pub date: TimeFormat,
+    pub time: TimeFormat,
+    pub timestamp: TimeFormat,
+    /// The point or the comma.
+    pub decimal: Option<u8>,
+    pub binary: BinaryFormat,
+    pub truncates: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum BinaryFormat {
+    #[default]
+    Hex,
+    Base64,
+    Utf8,
+}
+
+/// Why a value does not fit its column. Each message continues a sentence that quotes the value.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Invalid {
+    #[error("is not a boolean; write true or false")]
+    Boolean,
+    #[error("is not a number")]
+    Number,
+    #[error("is not a whole number; use a NUMBER(p,s) or DOUBLE column")]
+    Fraction,
+    #[error("is out of range for the column's type")]
+    Overflow,
+    #[error("has too many digits for NUMBER({0},{1})")]
+    Precision(u8, i8),
+    #[error("is longer than {0} characters")]
+    Length(u32),
+    #[error("is too large to load")]
+    Size,
+    #[error("is not binary; write a string of hex digit pairs, or set BINARY_FORMAT")]
+    Hex,
+    #[error("is not JSON, or is nested over 127 levels deep")]
+    Json,
+    #[error("is not an {0}")]
+    Shape(&'static str),
+    #[error("is not valid UTF-8; use a BINARY column")]
+    Utf8,
+    #[error("is not a date; write YYYY-MM-DD, or set DATE_FORMAT")]
+    Date,
+    #[error("is not a time; write HH:MM:SS, or set TIME_FORMAT")]
+    Time,
+    #[error("is not a timestamp; write YYYY-MM-DD HH:MM:SS, or set TIMESTAMP_FORMAT")]
+    Timestamp,
+    #[error(
+        "is ambiguous, as the day or the month could come first; set DATE_FORMAT = 'DD{0}MM{0}YYYY' or 'MM{0}DD{0}YYYY'"
+    )]
+    DayMonthOrder(char),
+    #[error(
+        "is ambiguous, as its year has two digits; set DATE_FORMAT = 'DD/MM/YY', 'MM/DD/YY' or another"
+    )]
+    ShortYear,
+    #[error(
+        "is ambiguous, as it could count days or seconds or be a date's digits; set {0} = 'SPREADSHEET', 'EPOCH_SECONDS' or a pattern such as 'YYYYMMDD'"
+    )]
+    Count(&'static str),
+    #[error(
+        "is ambiguous, as its comma could start the decimals or part the thousands; set DECIMAL_SEPARATOR = ',' or '.'"
+    )]
+    Comma,
+    #[error("does not match {0}")]
+    Pattern(&'static str),
+    #[error(
+        "has its day and month in another order than earlier dates; mend it, or set DATE_FORMAT"
+    )]
+    MixedOrder,
+    #[error("is not Base64")]
+    Base64,
+    #[error("is not a day in the calendar")]
+    Calendar,
+    #[error("is outside the years 1 to 9999")]
+    Year,
+    #[error("has a time of day, which a DATE would lose; use a TIMESTAMP column")]
+    TimeOfDay,
+}
+
+impl Invalid {
+    /// The whole sentence, with a long value cut short.
+    pub fn describe(self, value: &str) -> String {
+        const SHOWN_CHARS: usize = 80;
+        match value.char_indices().nth(SHOWN_CHARS) {
+            Some((end, _)) => format!("'{}...' {self}", &value[..end]),
+            None => format!("'{value}' {self}"),
+        }
+    }
+}
+
+#[inline]
+pub fn parse_boolean(text: &[u8]) -> Result<bool, Invalid> {
+    let is_any =
+        |words: [&str; 6]| words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()));
+    if is_any(["true", "t", "yes", "y", "on", "1"]) {
+        Ok(true)
+    } else if is_any(["false", "f", "no", "n", "off", "0"]) {
+        Ok(false)
+    } else {
+        Err(Invalid::Boolean)
+    }
+}
