@@ -38,7 +38,8 @@ impl Refresher {
         let frozen_upstream: Vec<_> = graph
             .with_upstream(table)
             .filter(|each| each.table().frozen_where.is_some() && each.suspension.is_none())
-            .filter_map(|each| (each.object.id != table).then(|| each.object.clone()))
+            .filter(|each| each.object.id != table)
+            .map(|each| each.object.clone())
             .collect();
         let sources = self.refresh_each(&frozen_upstream, activity)?.outcome();
 

@@ -46,8 +46,10 @@ impl Store {
             copy.sync_all().map_err(failed)?;
         }
         finish()?;
-        let key = self.metadata.lock().key.clone().filter(|_| self.keeps_key_inside());
-        key.iter().try_for_each(|key| key.save_in(target))?;
+        let key = self.metadata.lock().key.clone();
+        key.iter()
+            .filter(|key| key.is_kept_in(self.path()))
+            .try_for_each(|key| key.save_in(target))?;
         sync_directory(&segments)?;
         let complete = || {
             File::open(&unfinished)?.sync_all()?;

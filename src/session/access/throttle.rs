@@ -264,7 +264,8 @@ mod tests {
         let one: Aim = |_| (host(1), "ann".to_owned());
         assert_eq!(least_delay(200, one, host(2), "ann"), Duration::ZERO);
         assert_eq!(least_delay(200, one, host(1), "bob"), Duration::ZERO);
-        assert!(least_delay(10, one, host(1), "ann") <= 10 * SECOND);
+        // From the guesser's own address, the user waits for each of its guesses and then for room.
+        assert!(least_delay(10, one, host(1), "ann") <= 11 * SECOND);
         assert!(
             least_delay(200, |n| (host(n % 4), "ann".to_owned()), host(9), "ann") <= 2 * SECOND
         );

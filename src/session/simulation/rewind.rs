@@ -107,6 +107,7 @@ fn schedules_deadlines_and_windows_go_by_the_present_again() {
     simulation.pass(SECOND);
     simulation.run("INSERT INTO t SELECT * FROM t; CREATE TABLE a (n INT); CREATE TABLE b (n INT); DROP TABLE a; DROP TABLE b");
     assert_eq!(simulation.number("SELECT COUNT(*) FROM recent"), 0.0);
+    let runs = simulation.number("SELECT COUNT(*) FROM runs");
 
     simulation.rewind_to(present);
     for table in ["t", "recent"] {
@@ -116,7 +117,7 @@ fn schedules_deadlines_and_windows_go_by_the_present_again() {
     assert_eq!(simulation.run("SELECT * FROM still AT (OFFSET => -30)"), ["1"]);
     simulation.pass(20 * MINUTE);
     assert_eq!(simulation.number("SELECT COUNT(*) FROM recent"), 2.0);
-    assert_eq!(simulation.number("SELECT COUNT(*) FROM runs"), 3.0);
+    assert_eq!(simulation.number("SELECT COUNT(*) FROM runs"), runs + 2.0);
     simulation.keep_up();
     simulation.run("UNDROP TABLE a");
     simulation.jump(DAY);
