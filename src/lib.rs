@@ -46,6 +46,19 @@ mod streams;
 mod tasks;
 mod writing;
 
+/// What the crate in `benches/` needs beyond the public API. It may change in any release.
+#[doc(hidden)]
+pub mod bench_support {
+    pub use crate::cli::bench::http::{Client, Server};
+    pub use crate::cli::bench::iot::{Query, generate};
+    pub use crate::cli::bench::measure::{Fingerprint, ScratchEngine, in_parallel, peak_rss_mb};
+    pub use crate::cli::bench::probes::{
+        FrontierWatch, disk_bytes, read_fingerprint, resident_memory, within_target,
+    };
+    pub use crate::cli::bench::report::{Figures, Report};
+    pub use crate::cli::{Failure, feed, run_benchmark};
+}
+
 #[doc(hidden)]
 pub use cli::run as run_command_line;
 pub use error::Error;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::Failure;
 use super::feed::{self, Feed};
 use super::print::{CLEAR_SCREEN, table};
-use super::serve::Doors;
+use super::serve::Listeners;
 use crate::Engine;
 use crate::background::{Background, Stop};
 
@@ -35,33 +35,34 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let doors = Doors::new(arguments.http.as_deref(), arguments.pg.as_deref())?;
-    let (http, pg) = (doors.http_url()?, doors.pg_url()?);
-    let invitation = format!(
+    let listeners = Listeners::new(arguments.http.as_deref(), arguments.pg.as_deref())?;
+    let (http, pg) = (listeners.http_url()?, listeners.pg_url()?);
+    let instructions = format!(
         "The console is at {http}\nTry: psql {pg} -c 'SELECT * FROM per_site'\n     curl '{http}/v1/tables/latest?device_id=dev-000007'\nCtrl-C stops.\n"
     );
     let directory = tempfile::Builder::new().prefix("tidewell-demo-").tempdir()?;
     let (root, feed) = (directory.path().join("feed"), Feed::new(200, 4));
     feed.prepare(&root)?;
     let engine = Engine::open(directory.path().join("data"))?;
-    doors.check(&engine)?;
+    listeners.check_exposure(&engine)?;
     engine.session().execute(&(feed::tables(&root)? + PIPELINE))?;
 
     let (finish, finished) = tokio::sync::oneshot::channel();
     let (watched, duration) =
         (engine.clone(), arguments.seconds.map_or(Duration::MAX, Duration::from_secs));
     let _show = Background::spawn("demo", move |stop| {
-        drop(finish.send(feed_and_watch(&watched, (feed, &root), &invitation, duration, &stop)));
+        drop(finish.send(feed_and_watch(&watched, feed, &root, &instructions, duration, &stop)));
     })?;
     let mut outcome = Ok(());
-    doors.serve(&engine, async { outcome = finished.await.unwrap_or(Ok(())) })?;
+    listeners.serve(&engine, async { outcome = finished.await.unwrap_or(Ok(())) })?;
     outcome
 }
 
 fn feed_and_watch(
     engine: &Engine,
-    (mut feed, root): (Feed, &Path),
-    invitation: &str,
+    mut feed: Feed,
+    root: &Path,
+    instructions: &str,
     duration: Duration,
     stop: &Stop,
 ) -> Result<(), Failure> {
@@ -71,11 +72,12 @@ fn feed_and_watch(
             root,
             number,
             ROWS_PER_FILE,
-            (chrono::Utc::now().naive_utc() - FILE_INTERVAL, FILE_INTERVAL),
+            chrono::Utc::now().naive_utc() - FILE_INTERVAL,
+            FILE_INTERVAL,
         )?;
         if number % FILES_PER_FRAME == 0 {
             let clear = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" };
-            write!(io::stdout(), "{clear}{}", frame(engine, invitation)?)?;
+            write!(io::stdout(), "{clear}{}", frame(engine, instructions)?)?;
         }
         if started.elapsed() >= duration || !stop.sleep(FILE_INTERVAL) {
             break;
@@ -84,7 +86,7 @@ fn feed_and_watch(
     Ok(())
 }
 
-fn frame(engine: &Engine, invitation: &str) -> Result<String, Failure> {
+fn frame(engine: &Engine, instructions: &str) -> Result<String, Failure> {
     let lag = engine.session().lag();
     let loaded: u64 = lag.pipes.iter().map(|pipe| pipe.rows_loaded).sum();
     let millis =
@@ -108,5 +110,5 @@ fn frame(engine: &Engine, invitation: &str) -> Result<String, Failure> {
             table(output.columns.iter().map(String::as_str), output.rows.into_iter().map(cells));
         text += &format!("{query}\n{rows}\n");
     }
-    Ok(text + invitation)
+    Ok(text + instructions)
 }

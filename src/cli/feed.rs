@@ -1,4 +1,4 @@
-//! Made-up sensor readings as JSON Lines files, for the demo and the benchmark.
+//! Made-up sensor readings as JSON Lines files, for the demo and the benchmarks.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -8,6 +8,7 @@ use std::time::Duration;
 use chrono::{NaiveDateTime, Timelike};
 use rand::prelude::*;
 
+/// A seeded generator of readings.
 pub struct Feed {
     devices: u32,
     sites: u32,
@@ -15,6 +16,7 @@ pub struct Feed {
 }
 
 impl Feed {
+    /// The devices are spread evenly over the sites.
     pub fn new(devices: u32, sites: u32) -> Self {
         Self { devices, sites, random: StdRng::seed_from_u64(0) }
     }
@@ -46,20 +48,23 @@ impl Feed {
         root: &Path,
         number: u64,
         rows: u32,
-        times: (NaiveDateTime, Duration),
+        start: NaiveDateTime,
+        span: Duration,
     ) -> io::Result<()> {
         let unfinished = root.join("readings/next.tmp");
         let mut out = BufWriter::new(File::create(&unfinished)?);
-        self.write_to(&mut out, rows, times)?;
+        self.write_to(&mut out, rows, start, span)?;
         out.flush()?;
         fs::rename(unfinished, root.join(format!("readings/{number:06}.json")))
     }
 
+    /// Writes lines of readings, spread evenly over `span` from `start`.
     pub fn write_to(
         &mut self,
         out: &mut impl Write,
         rows: u32,
-        (start, span): (NaiveDateTime, Duration),
+        start: NaiveDateTime,
+        span: Duration,
     ) -> io::Result<()> {
         // Formatting times and floats would take longer than the engine does to read them.
         let mut second = (None, String::new());

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tidewell_sql::parse::{self, quoted_name, quoted_text};
 
 use super::Failure;
-use super::client::{Client, Mode, Place, SqlResult, take_interruption};
+use super::client::{Client, Connection, Mode, SqlResult, take_interruption};
 use super::print::{Format, write_rows};
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub struct Arguments {
     #[arg(long)]
     drop_extra_fields: bool,
     #[command(flatten)]
-    place: Place,
+    connection: Connection,
 }
 
 fn option(text: &str) -> Result<(String, String), &'static str> {
@@ -44,7 +44,7 @@ fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Each path has a folder of its own, so that a table knows a file that it has had.
+/// The name depends only on the path and the table, so that COPY's load history recognises a file loaded before.
 fn staged_name(path: &Path, table: &str) -> Result<String, Failure> {
     let real = path.canonicalize().ok().filter(|real| real.is_file());
     let real = real.ok_or_else(|| Failure::new(format!("{} is not a file", path.display())))?;
@@ -81,13 +81,13 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         .iter()
         .map(|path| staged_name(path, &table))
         .collect::<Result<Vec<_>, _>>()?;
-    let client = &mut Client::new(&arguments.place)?;
+    let client = &mut Client::new(&arguments.connection)?;
     ask(client, "SELECT 1")?;
     let outcome = upload_and_copy(client, arguments, &table, &names);
     take_interruption();
     let removals: Vec<_> = names.iter().map(|name| format!("REMOVE '@~/{name}'")).collect();
     drop(ask(client, &removals.join(";")));
-    let in_own_terms = |message: String| {
+    let in_command_terms = |message: String| {
         let files = names.iter().zip(&arguments.files);
         files
             .fold(message, |message, (name, path)| {
@@ -100,17 +100,21 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
             .replace("ON_ERROR = CONTINUE", "--set OPTION=VALUE sets an option; --keep-going")
     };
     let mut result = outcome
-        .map_err(|failure| Failure::Described(in_own_terms(failure.to_string())))?
+        .map_err(|failure| Failure::Described(in_command_terms(failure.to_string())))?
         .ok_or_else(|| Failure::new("the server gave no result"))?;
     for cell in result.rows.iter_mut().flatten() {
         if let Ok(text) = serde_json::from_str(cell.get()) {
-            *cell = serde_json::value::to_raw_value(&in_own_terms(text)).map_err(Failure::new)?;
+            *cell =
+                serde_json::value::to_raw_value(&in_command_terms(text)).map_err(Failure::new)?;
         }
     }
     if !result.rows.is_empty() {
         write_rows(&result, Format::Table, &mut std::io::stdout())?;
     }
-    result.notices.iter().for_each(|notice| eprintln!("notice: {}", in_own_terms(notice.clone())));
+    result
+        .notices
+        .iter()
+        .for_each(|notice| eprintln!("notice: {}", in_command_terms(notice.clone())));
     eprintln!("{} rows loaded into {table}", result.rows_affected.unwrap_or(0));
     Ok(())
 }
@@ -119,7 +123,7 @@ fn ask(client: &mut Client, script: &str) -> Result<Option<SqlResult>, Failure> 
     client.last_result(script, Mode::Generated)
 }
 
-/// Ctrl-C ends its reading.
+/// A file whose reads fail after Ctrl-C.
 struct Interruptible(File);
 
 impl Read for Interruptible {
@@ -131,6 +135,7 @@ impl Read for Interruptible {
         }
     }
 }
+
 fn upload_and_copy(
     client: &mut Client,
     arguments: &Arguments,
@@ -138,7 +143,12 @@ fn upload_and_copy(
     names: &[String],
 ) -> Result<Option<SqlResult>, Failure> {
     let style = |template| ProgressStyle::with_template(template).map_err(Failure::new);
-    let bytes = arguments.files.iter().flat_map(|path| path.metadata()).map(|own| own.len()).sum();
+    let bytes = arguments
+        .files
+        .iter()
+        .flat_map(|path| path.metadata())
+        .map(|metadata| metadata.len())
+        .sum();
     let bar = ProgressBar::new(bytes).with_finish(ProgressFinish::AndClear);
     bar.set_style(style("sending {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}")?);
     for (path, name) in arguments.files.iter().zip(names) {
@@ -178,7 +188,8 @@ fn upload_and_copy(
             arguments.force, !arguments.drop_extra_fields
         ),
     );
-    // The next try may find other columns. CREATE has a notice only if the table was there.
+    // A failed load drops the table that it created, since the next try may infer other columns.
+    // CREATE gives a notice only if the table already existed.
     if outcome.is_err() && created.is_some_and(|result| result.notices.is_empty()) {
         drop(ask(
             client,

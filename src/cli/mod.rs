@@ -1,9 +1,9 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
-mod bench;
+pub(crate) mod bench;
 mod client;
 mod demo;
-mod feed;
+pub mod feed;
 mod load;
 mod print;
 mod safekeeping;
@@ -63,16 +63,18 @@ enum Command {
 
 /// Why a command failed.
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+pub enum Failure {
     /// The whole text to show.
     #[error("{0}")]
     Described(String),
+    /// A file, a socket or an output stream failed.
     #[error("error: {0}")]
     Io(#[from] io::Error),
 }
 
 impl Failure {
-    fn new(message: impl std::fmt::Display) -> Self {
+    /// Shown after `error: `.
+    pub fn new(message: impl std::fmt::Display) -> Self {
         Self::Described(format!("error: {message}"))
     }
 }
@@ -86,8 +88,12 @@ impl From<crate::Error> for Failure {
 /// Runs the `tidewell` command with this process's arguments.
 pub fn run() -> ExitCode {
     let command = Arguments::parse().command;
-    start_log(&command);
-    let outcome = match command {
+    match &command {
+        Command::Serve(arguments) => start_log(arguments.log_format, arguments.log_level),
+        Command::Worker(arguments) => start_log(arguments.log_format, arguments.log_level),
+        _ => start_log(LogFormat::Text, Level::INFO),
+    }
+    exit_code(match command {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Sql(arguments) => sql::run(&arguments, io::stdin().is_terminal()),
         Command::Load(arguments) => load::run(&arguments),
@@ -102,7 +108,17 @@ pub fn run() -> ExitCode {
             clap_complete::generate(shell, &mut Arguments::command(), "tidewell", &mut script);
             io::stdout().write_all(&script).map_err(Failure::from)
         }
-    };
+    })
+}
+
+/// Runs a benchmark of another program with the log, the warning and the exit code of `tidewell bench`.
+pub fn run_benchmark(benchmark: impl FnOnce() -> Result<(), Failure>) -> ExitCode {
+    start_log(LogFormat::Text, Level::INFO);
+    bench::warn_if_unoptimised();
+    exit_code(benchmark())
+}
+
+fn exit_code(outcome: Result<(), Failure>) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever was reading, such as `head`, has seen enough.
@@ -114,13 +130,8 @@ pub fn run() -> ExitCode {
     }
 }
 
-/// The libraries' own detail is left out, since it may have data in it.
-fn start_log(command: &Command) {
-    let (format, level) = match command {
-        Command::Serve(arguments) => (arguments.log_format, arguments.log_level),
-        Command::Worker(arguments) => (arguments.log_format, arguments.log_level),
-        _ => (LogFormat::Text, Level::INFO),
-    };
+/// Dependencies log at INFO at most, since their debug lines may contain users' data.
+fn start_log(format: LogFormat, level: Level) {
     let wanted = Targets::new().with_default(level.min(Level::INFO)).with_target("tidewell", level);
     let log = tracing_subscriber::fmt()
         .with_writer(io::stderr)
@@ -132,6 +143,7 @@ fn start_log(command: &Command) {
         LogFormat::Json => log.json().flatten_event(true).finish().with(wanted).init(),
     }
 }
+
 fn read_script(path: &std::path::Path) -> Result<String, Failure> {
     std::fs::read_to_string(path)
         .map_err(|cause| Failure::new(format!("cannot read {}: {cause}", path.display())))

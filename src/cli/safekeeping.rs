@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use tidewell_sql::parse::quoted_text;
 
 use super::Failure;
-use super::client::{Client, Mode, Place};
+use super::client::{Client, Connection, Mode};
 use crate::Engine;
 use crate::catalog::instant;
 use crate::clock::Clock;
@@ -59,7 +59,7 @@ pub struct BackupArguments {
     #[arg(value_name = "DIR")]
     target: PathBuf,
     #[command(flatten)]
-    place: Place,
+    connection: Connection,
 }
 
 pub fn check(arguments: &CheckArguments) -> Result<(), Failure> {
@@ -91,7 +91,7 @@ pub fn back_up(arguments: &BackupArguments) -> Result<(), Failure> {
     let target =
         target.to_str().ok_or_else(|| Failure::new("the directory's name is not UTF-8"))?;
     let statement = format!("CALL SYSTEM$BACKUP({})", quoted_text(target));
-    let result = Client::new(&arguments.place)?.last_result(&statement, Mode::Generated)?;
+    let result = Client::new(&arguments.connection)?.last_result(&statement, Mode::Generated)?;
     for cell in result.iter().flat_map(|result| result.rows.iter().flatten()) {
         writeln!(
             io::stdout(),

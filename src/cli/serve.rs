@@ -19,8 +19,8 @@ pub const DEFAULT_PG: &str = "127.0.0.1:7432";
 const AMPLE_MEMORY_BYTES: u64 = 2 << 30;
 /// How long requests in flight are given to finish after a signal.
 const GRACE: Duration = Duration::from_secs(15);
-/// How long those that are then cancelled are given to say so.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long the requests that are then cancelled are given to send their errors.
+const CANCEL_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -113,8 +113,8 @@ pub enum LogFormat {
     Json,
 }
 
-/// Where and how clients come in.
-pub struct Doors {
+/// The bound sockets of both protocols, with their TLS and host settings.
+pub struct Listeners {
     http: TcpListener,
     pg: TcpListener,
     tls: Option<Tls>,
@@ -146,24 +146,25 @@ impl Storage {
 
 impl Arguments {
     fn settings(&self) -> Settings {
-        let usual = Settings::default();
+        let defaults = Settings::default();
         Settings {
-            workers: self.workers.unwrap_or(usual.workers),
-            memory_limit: self.memory_limit.map_or(usual.memory_limit, |size| size.0),
+            workers: self.workers.unwrap_or(defaults.workers),
+            memory_limit: self.memory_limit.map_or(defaults.memory_limit, |size| size.0),
             state_quota: self.state_quota.map(|size| size.0),
-            join_quota: self.join_quota.unwrap_or(usual.join_quota),
-            statement_timeout: self.statement_timeout.unwrap_or(usual.statement_timeout),
-            checkpoint_interval: self.checkpoint_interval.unwrap_or(usual.checkpoint_interval),
+            join_quota: self.join_quota.unwrap_or(defaults.join_quota),
+            statement_timeout: self.statement_timeout.unwrap_or(defaults.statement_timeout),
+            checkpoint_interval: self.checkpoint_interval.unwrap_or(defaults.checkpoint_interval),
         }
     }
 }
+
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let script = arguments.init.as_deref().map(read_script).transpose()?.unwrap_or_default();
     let files = arguments.tls_cert.as_deref().zip(arguments.tls_key.as_deref());
-    let doors = Doors {
+    let listeners = Listeners {
         tls: files.map(|(certificates, key)| Tls::read(certificates, key)).transpose()?,
         host_names: arguments.allow_host.clone(),
-        ..Doors::new(Some(&arguments.http), arguments.pg.as_deref())?
+        ..Listeners::new(Some(&arguments.http), arguments.pg.as_deref())?
     };
     let settings = arguments.settings();
     prepare_process(&settings)?;
@@ -183,16 +184,16 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         .execute(&script)
         .map_err(|error| SqlError::from(error).in_script(&script))?;
     outputs.iter().flat_map(|output| &output.notices).for_each(|notice| tracing::info!("{notice}"));
-    doors.check(&engine)?;
-    tracing::info!("serving PostgreSQL clients on {}", doors.pg_url()?);
-    tracing::info!("serving {} on {}", arguments.data.display(), doors.http_url()?);
-    doors.serve(&engine, std::future::pending())?;
+    listeners.check_exposure(&engine)?;
+    tracing::info!("serving PostgreSQL clients on {}", listeners.pg_url()?);
+    tracing::info!("serving {} on {}", arguments.data.display(), listeners.http_url()?);
+    listeners.serve(&engine, std::future::pending())?;
     drop(engine);
     tracing::info!("stopped");
     Ok(())
 }
 
-/// It must come before any other thread is started.
+/// Raises the limit on open files and tunes the allocator. Call it before any other thread starts.
 pub fn prepare_process(settings: &Settings) -> Result<(), Failure> {
     // The usual 1,024 is fewer than the connections that are allowed.
     drop(rlimit::increase_nofile_limit(u64::MAX));
@@ -202,8 +203,8 @@ pub fn prepare_process(settings: &Settings) -> Result<(), Failure> {
     Ok(settings.check()?)
 }
 
-/// With no address it takes the default, or else any free port.
-fn listen(address: Option<&str>, (flag, default): (&str, &str)) -> Result<TcpListener, Failure> {
+/// With no address it binds `default`, or any free port if that is taken.
+fn listen(address: Option<&str>, flag: &str, default: &str) -> Result<TcpListener, Failure> {
     let listener = match address {
         Some(address) => TcpListener::bind(address),
         None => TcpListener::bind(default).or_else(|_| TcpListener::bind("127.0.0.1:0")),
@@ -216,10 +217,9 @@ fn listen(address: Option<&str>, (flag, default): (&str, &str)) -> Result<TcpLis
     Ok(listener)
 }
 
-impl Doors {
+impl Listeners {
     pub fn new(http: Option<&str>, pg: Option<&str>) -> Result<Self, Failure> {
-        let (http, pg) =
-            (listen(http, ("--http", DEFAULT_HTTP))?, listen(pg, ("--pg", DEFAULT_PG))?);
+        let (http, pg) = (listen(http, "--http", DEFAULT_HTTP)?, listen(pg, "--pg", DEFAULT_PG)?);
         Ok(Self { http, pg, tls: None, host_names: Vec::new() })
     }
 
@@ -235,8 +235,8 @@ impl Doors {
         Ok(format!("postgres://tidewell@{}/tidewell", self.pg.local_addr()?))
     }
 
-    /// No connection has been accepted before this has passed.
-    pub fn check(&self, engine: &Engine) -> Result<(), Failure> {
+    /// Refuses to serve beyond loopback without a password. Call it before `serve`.
+    pub fn check_exposure(&self, engine: &Engine) -> Result<(), Failure> {
         let is_outside = |address: &SocketAddr| !address.ip().to_canonical().is_loopback();
         let Some(address) =
             [self.http.local_addr()?, self.pg.local_addr()?].into_iter().find(is_outside)
@@ -254,7 +254,7 @@ impl Doors {
         Ok(())
     }
 
-    /// Answers clients until a signal comes or `finished` does.
+    /// Answers clients until a signal arrives or `finished` completes.
     pub fn serve(self, engine: &Engine, finished: impl Future<Output = ()>) -> Result<(), Failure> {
         // These threads only move bytes, so a busy engine still answers /healthz.
         let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -263,7 +263,7 @@ impl Doors {
             .thread_stack_size(STACK_BYTES)
             .enable_all()
             .build()?;
-        // Beyond loopback there is a password, which a page of another site does not have.
+        // The Host header is checked against DNS rebinding. Beyond loopback the password already stops that.
         let allows_any = self.host_names.is_empty()
             && !self.http.local_addr()?.ip().is_loopback()
             && engine.needs_credentials();
@@ -290,10 +290,10 @@ impl Doors {
             }
             // Whatever has not been acknowledged by now may be cut off safely.
             engine.turn_clients_away();
-            let _ = tokio::time::timeout(LAST_WORDS, drained).await;
+            let _ = tokio::time::timeout(CANCEL_GRACE, drained).await;
             Ok(())
         });
-        runtime.shutdown_timeout(LAST_WORDS);
+        runtime.shutdown_timeout(CANCEL_GRACE);
         outcome
     }
 }

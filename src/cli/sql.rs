@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use super::client::{Client, Mode, Place};
+use super::client::{Client, Connection, Mode};
 use super::print::{Format, write_rows};
 use super::{Failure, read_script, shell, watch};
 
@@ -34,7 +34,7 @@ pub struct Arguments {
     #[arg(long, value_enum, default_value = "table")]
     format: Format,
     #[command(flatten)]
-    place: Place,
+    connection: Connection,
 }
 
 pub fn run(arguments: &Arguments, is_interactive: bool) -> Result<(), Failure> {
@@ -45,13 +45,13 @@ pub fn run(arguments: &Arguments, is_interactive: bool) -> Result<(), Failure> {
         _ => Some(io::read_to_string(io::stdin())?),
     };
     let (mut client, mode) = (
-        Client::new(&arguments.place)?,
-        if arguments.dry_run { Mode::DryRun } else { Mode::Written },
+        Client::new(&arguments.connection)?,
+        if arguments.dry_run { Mode::DryRun } else { Mode::Typed },
     );
     let outcome = match (script, &arguments.watch) {
-        (Some(script), _) => run_script(&mut client, &script, (mode, arguments.format)),
+        (Some(script), _) => run_script(&mut client, &script, mode, arguments.format),
         (_, Some(subject)) => watch::run(&mut client, subject, arguments.format),
-        _ => shell::run(&mut client, (mode, arguments.format)),
+        _ => shell::run(&mut client, mode, arguments.format),
     };
     outcome.and(client.close())
 }
@@ -59,7 +59,8 @@ pub fn run(arguments: &Arguments, is_interactive: bool) -> Result<(), Failure> {
 pub fn run_script(
     client: &mut Client,
     script: &str,
-    (mode, format): (Mode, Format),
+    mode: Mode,
+    format: Format,
 ) -> Result<(), Failure> {
     client.run(script, mode, |result| {
         if !result.columns.is_empty() {

@@ -19,9 +19,10 @@ pub fn run(client: &mut Client, subject: &str, format: Format) -> Result<(), Fai
         Ok(table) => format!("SELECT * FROM {} ORDER BY ALL LIMIT {SHOWN_ROWS}", table.quoted()),
         Err(_) => subject.to_owned(),
     };
-    // It is run again and again, so it must be harmless.
-    let parsed = parse::single(&query, &[]).and_then(|own| own.parse(&|_| Ok("name".to_owned())));
-    if parsed.is_ok_and(|own| !own.statement.only_reads())
+    // The query is run repeatedly, so it must only read.
+    let parsed =
+        parse::single(&query, &[]).and_then(|source| source.parse(&|_| Ok("name".to_owned())));
+    if parsed.is_ok_and(|parsed| !parsed.statement.only_reads())
         || parse::Script::new(&query, &[]).count() != 1
     {
         return Err(Failure::new("only a table, a query or SHOW can be watched"));

@@ -36,11 +36,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let usual = Settings::default();
+    let defaults = Settings::default();
     let settings = Settings {
-        workers: arguments.workers.unwrap_or(usual.workers),
-        memory_limit: arguments.memory_limit.map_or(usual.memory_limit, |size| size.0),
-        ..usual
+        workers: arguments.workers.unwrap_or(defaults.workers),
+        memory_limit: arguments.memory_limit.map_or(defaults.memory_limit, |size| size.0),
+        ..defaults
     };
     prepare_process(&settings)?;
     let secret = Secret::from_environment()?;
@@ -61,7 +61,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     crate::background::spawn("listener", move || {
         drop(failed.send(serve_as_worker(&listener, secret, resources)))
     })?;
-    // It has nothing to save. The first process of a container would not end on a signal by itself.
+    // A worker has nothing to save, but as a container's first process it ignores signals unless it handles them.
     runtime.block_on(async {
         tokio::select! {
             signalled = super::serve::signal() => Ok(signalled?),

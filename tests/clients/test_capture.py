@@ -228,7 +228,7 @@ def test_the_example_runs_from_postgres_to_redis(server, postgres, redis):
 
 def test_the_benchmark_checks_its_table(postgres):
     options = ["--url", postgres.url, "--rate", "1000", "--seconds", "1"]
-    subprocess.run([BINARY, "bench", "capture", *options], check=True)
+    subprocess.run([Path(BINARY).with_name("tidewell-bench"), "capture", *options], check=True)
 
 
 def test_a_binlog_that_hides_changes_leads_to_a_new_snapshot(server, mariadb):

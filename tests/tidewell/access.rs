@@ -134,7 +134,7 @@ fn tokens_and_passwords_work_until_they_end_and_are_never_stored() {
         assert!(
             ["first-pw", "second-pw", secret]
                 .iter()
-                .all(|own| !String::from_utf8_lossy(&bytes).contains(own))
+                .all(|secret| !String::from_utf8_lossy(&bytes).contains(secret))
         );
     }
 }
@@ -217,9 +217,9 @@ fn the_shell_speaks_tls_to_a_server_that_it_trusts() {
     let directory = tempfile::tempdir().unwrap();
     let [certificate, key, data] =
         ["cert.pem", "key.pem", "data"].map(|name| directory.path().join(name));
-    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    std::fs::write(&certificate, own.cert.pem()).unwrap();
-    std::fs::write(&key, own.signing_key.serialize_pem()).unwrap();
+    let generated = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    std::fs::write(&certificate, generated.cert.pem()).unwrap();
+    std::fs::write(&key, generated.signing_key.serialize_pem()).unwrap();
     let variables =
         [("TIDEWELL_TLS_CERT", &certificate), ("TIDEWELL_TLS_KEY", &key), ("TIDEWELL_DATA", &data)];
     let server =

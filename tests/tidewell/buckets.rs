@@ -20,7 +20,7 @@ impl Minio {
     fn start(directory: &Path, address: Option<&str>) -> Self {
         let [free, console] = [(); 2]
             .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-            .map(|own| own.local_addr().unwrap().to_string());
+            .map(|listener| listener.local_addr().unwrap().to_string());
         let address = address.map_or(free, str::to_owned);
         std::fs::create_dir_all(directory.join("minio/bucket")).unwrap();
         let mut command = Command::new(std::env::var("MINIO").unwrap());
@@ -148,7 +148,7 @@ fn tables_live_in_a_bucket_where_workers_read_them() {
     let routes = "COUNT_IF(bytes_from_bucket > 0) > 0, COUNT_IF(bytes_from_server > 0)";
     eventually(|| {
         Some(shown(&server.client, "DESCRIBE WAREHOUSE w", routes))
-            .filter(|own| *own != json!([[true, 1]]))
+            .filter(|rows| *rows != json!([[true, 1]]))
     });
 
     // While the bucket is away a large write fails whole, and a small one needs no file.

@@ -69,3 +69,11 @@ fn the_demo_shows_rows_and_lag() {
     assert!(demo.wait().unwrap().success() && is_shown);
     assert_eq!(std::fs::read_dir(&directory).unwrap().count(), 0);
 }
+
+#[test]
+fn the_iot_benchmark_loads_every_row_of_its_feed() {
+    let arguments = "bench iot --files 1 --runs 1 --query sites --mode pipe commits http --json";
+    let printed = outcome(tidewell().args(arguments.split(' '))).unwrap();
+    let rows = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["rows"].take();
+    assert_eq!(printed.lines().map(rows).collect::<Vec<_>>(), [50_000; 3]);
+}

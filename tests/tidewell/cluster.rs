@@ -29,7 +29,8 @@ fn a_worker_killed_in_a_refresh_loses_and_repeats_no_change() {
     let thirds =
         "COUNT_IF(state_rows BETWEEN 38000 AND 42000), COUNT_IF(bytes_from_server > 0) > 0";
     eventually(|| {
-        Some(shown(client, "DESCRIBE WAREHOUSE w", thirds)).filter(|own| *own != json!([[3, true]]))
+        Some(shown(client, "DESCRIBE WAREHOUSE w", thirds))
+            .filter(|rows| *rows != json!([[3, true]]))
     });
 
     // The only checkpoint is written now, since one in the background could be what the worker holds up.
@@ -45,7 +46,7 @@ fn a_worker_killed_in_a_refresh_loses_and_repeats_no_change() {
     let awaited = |condition: &str| {
         eventually(|| {
             Some(client.sql(&format!("{history} WHERE {condition}")))
-                .filter(|own| *own != json!([[true]]))
+                .filter(|rows| *rows != json!([[true]]))
         })
     };
     awaited("state = 'EXECUTING' AND refresh_action = 'INCREMENTAL'");
@@ -57,7 +58,7 @@ fn a_worker_killed_in_a_refresh_loses_and_repeats_no_change() {
 
     client.sql("DELETE FROM b WHERE n < 500; INSERT INTO a VALUES (1000)");
     eventually(|| {
-        Some(client.sql("SELECT * FROM beside")).filter(|own| *own != json!([[120_001]]))
+        Some(client.sql("SELECT * FROM beside")).filter(|rows| *rows != json!([[120_001]]))
     });
     assert_eq!(client.sql("SELECT * FROM sums ORDER BY 1"), before);
     assert_eq!(shown(client, "SHOW WAREHOUSES", "state"), json!([["UNAVAILABLE"]]));
@@ -70,7 +71,9 @@ fn a_worker_killed_in_a_refresh_loses_and_repeats_no_change() {
 
     workers[1] = Worker::at(&workers[1].address);
     let expected = client.sql(&format!("{JOIN} ORDER BY 1"));
-    eventually(|| Some(client.sql("SELECT * FROM sums ORDER BY 1")).filter(|own| *own != expected));
+    eventually(|| {
+        Some(client.sql("SELECT * FROM sums ORDER BY 1")).filter(|rows| *rows != expected)
+    });
     let changes = |action| {
         client.sql(&format!(
             "SELECT digit, pairs, total FROM changes WHERE metadata$action = '{action}' ORDER BY 1"
@@ -181,9 +184,9 @@ fn a_warehouse_that_stands_still_holds_up_no_other() {
     std::thread::scope(|scope| {
         let create = scope
             .spawn(|| client.sql("CREATE DYNAMIC TABLE new WAREHOUSE = far AS SELECT n FROM t"));
-        eventually(|| Some(far("running")).filter(|own| *own != json!([[1]])));
+        eventually(|| Some(far("running")).filter(|rows| *rows != json!([[1]])));
         let suspend = scope.spawn(|| client.sql("ALTER WAREHOUSE far SUSPEND"));
-        eventually(|| Some(far("state")).filter(|own| *own != json!([["SUSPENDED"]])));
+        eventually(|| Some(far("state")).filter(|rows| *rows != json!([["SUSPENDED"]])));
         client.sql("ALTER WAREHOUSE near SUSPEND");
         assert!(!suspend.is_finished() && !create.is_finished());
         worker[0].signal("CONT");

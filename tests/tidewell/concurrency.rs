@@ -134,7 +134,7 @@ fn concurrent_writers_leave_what_a_serial_history_would() {
             }
             let clients =
                 [0, 1, 2, 3, 4].map(|number| scope.spawn(move || client(db, number, seed)));
-            let outcomes = clients.map(|own| own.join());
+            let outcomes = clients.map(|thread| thread.join());
             is_over.store(true, Ordering::Relaxed);
             outcomes.into_iter().flat_map(Result::unwrap).collect()
         });

@@ -186,12 +186,14 @@ impl Model {
                     .as_array()
                     .unwrap()
                     .iter()
-                    .map(|own| own.as_u64().unwrap_or(0)),
+                    .map(|cell| cell.as_u64().unwrap_or(0)),
             )
         };
         let ledger = numbers("SELECT COUNT(*), COUNT(DISTINCT id), MAX(id) + 1 FROM ledger");
         assert!(
-            [[self.transfers; 3], [self.transfers + 1; 3]].iter().any(|own| *own == *ledger),
+            [[self.transfers; 3], [self.transfers + 1; 3]]
+                .iter()
+                .any(|allowed| *allowed == *ledger),
             "{ledger:?} of {}",
             self.transfers
         );
@@ -214,7 +216,9 @@ impl Model {
         self.definitions = latest[0];
         let sent = numbers("SELECT COUNT(*), COUNT(DISTINCT id) FROM events WHERE source = 'http'");
         assert!(
-            [self.requests, self.requests + 1].iter().any(|own| sent == [appended(*own); 2]),
+            [self.requests, self.requests + 1]
+                .iter()
+                .any(|requests| sent == [appended(*requests); 2]),
             "{sent:?} of {}",
             self.requests
         );
@@ -247,7 +251,7 @@ impl Model {
         });
         client.sql(&format!(
             "ALTER DYNAMIC TABLE {} REFRESH",
-            DYNAMIC_TABLES.map(|own| own.0).join(", ")
+            DYNAMIC_TABLES.map(|table| table.0).join(", ")
         ));
         for (name, _, query) in DYNAMIC_TABLES {
             assert_eq!(

@@ -199,7 +199,8 @@ fn copy_does_not_repeat_the_rows_of_a_file_that_was_added_to() {
     let mut db = staged();
     let mut copy = |contents: &str, options: &str| {
         drop_file(&db.path("inbox/a.csv"), contents);
-        db.try_run(&format!("COPY INTO t {CSV} {options}")).map(|own| own.rows_affected.unwrap())
+        db.try_run(&format!("COPY INTO t {CSV} {options}"))
+            .map(|output| output.rows_affected.unwrap())
     };
     assert_eq!([copy("n\n", "").unwrap(), copy("n\n1\n", "").unwrap()], [0, 1]);
     for options in ["", "ON_ERROR = CONTINUE"] {

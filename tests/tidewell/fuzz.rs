@@ -67,20 +67,21 @@ fn pieces(text: &str) -> Vec<&str> {
 }
 
 fn mutant(statement: &str, donor: &str, random: &mut StdRng) -> String {
-    let (mut own, donor) = (pieces(statement), pieces(donor));
+    let (mut parts, donor) = (pieces(statement), pieces(donor));
     for _ in 0..random.random_range(1..3) {
-        let (at, other) = (random.random_range(0..own.len()), random.random_range(0..own.len()));
+        let (at, other) =
+            (random.random_range(0..parts.len()), random.random_range(0..parts.len()));
         match random.random_range(0..7) {
-            0 if own.len() > 1 => drop(own.remove(at)),
-            1 => own.truncate(at + 1),
-            2 => own.swap(at, other),
-            3 => own.insert(at, own[other]),
-            4 => own[at] = donor.choose(random).unwrap(),
-            5 => own.insert(at, ODDITIES.choose(random).unwrap()),
-            _ => drop(own.splice(at..=at, [*ODDITIES.choose(random).unwrap(), " "])),
+            0 if parts.len() > 1 => drop(parts.remove(at)),
+            1 => parts.truncate(at + 1),
+            2 => parts.swap(at, other),
+            3 => parts.insert(at, parts[other]),
+            4 => parts[at] = donor.choose(random).unwrap(),
+            5 => parts.insert(at, ODDITIES.choose(random).unwrap()),
+            _ => drop(parts.splice(at..=at, [*ODDITIES.choose(random).unwrap(), " "])),
         }
     }
-    own.concat()
+    parts.concat()
 }
 
 #[test]
@@ -98,8 +99,8 @@ fn no_statement_causes_an_internal_error() {
                 let error = db.try_run(&format!("{mutant}\n; SELECT 1")).err();
                 faults.extend(
                     error
-                        .filter(|own| own.sqlstate() == "XX000")
-                        .map(|own| format!("{own}\n  in {mutant}")),
+                        .filter(|error| error.sqlstate() == "XX000")
+                        .map(|error| format!("{error}\n  in {mutant}")),
                 );
                 left -= 1;
             }

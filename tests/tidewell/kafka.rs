@@ -288,7 +288,9 @@ fn every_kind_of_pipe_answers_every_question() {
         for (verb, state) in [("PAUSE", "PAUSED"), ("RESUME", "RUNNING")] {
             db.run(&format!("ALTER PIPE p {verb}"));
             assert!(db.rows("SELECT SYSTEM$PIPE_STATUS('p')")[0].contains(state));
-            include_str!("../clients/pipe_questions.sql").lines().for_each(|own| drop(db.run(own)));
+            include_str!("../clients/pipe_questions.sql")
+                .lines()
+                .for_each(|query| drop(db.run(query)));
         }
     }
 }

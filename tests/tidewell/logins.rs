@@ -320,12 +320,14 @@ fn the_client_that_changes_its_own_password_goes_on() {
     let mut first = site.connect("tidewell").unwrap();
     first.batch_execute("ALTER USER tidewell SET PASSWORD = 'secret'; SELECT 1").unwrap();
     first.batch_execute("ALTER USER u SET PASSWORD = 'pw'").unwrap();
-    let [mut own, mut other] = [(); 2].map(|()| site.connect("u:pw").unwrap());
-    own.batch_execute("ALTER USER u SET PASSWORD = 'a'; ALTER USER u SET PASSWORD = 'b'").unwrap();
-    own.batch_execute("SELECT 1").unwrap();
+    let [mut changer, mut other] = [(); 2].map(|()| site.connect("u:pw").unwrap());
+    changer
+        .batch_execute("ALTER USER u SET PASSWORD = 'a'; ALTER USER u SET PASSWORD = 'b'")
+        .unwrap();
+    changer.batch_execute("SELECT 1").unwrap();
     assert!(other.batch_execute("ALTER USER u SET PASSWORD = 'stolen'").is_err());
     site.run(&basic("u:b"), "ALTER USER u SET PASSWORD = 'c'; SELECT 1").ok();
-    assert!(own.batch_execute("SELECT 1").is_err());
+    assert!(changer.batch_execute("SELECT 1").is_err());
 
     let script = "ALTER USER u SET PASSWORD = 'd'; ALTER USER u REMOVE TOKEN job; SELECT 1";
     assert_eq!(site.run(&site.named_token("job"), script).error(401)["statement"], 3);

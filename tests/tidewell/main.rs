@@ -1,7 +1,6 @@
 //! Every test that drives the product from outside, in one binary so that it links once.
 
 mod access;
-mod benchmarks;
 mod buckets;
 mod cli;
 mod clock;

@@ -93,7 +93,7 @@ fn a_runaway_table_meets_its_quota_alone() {
         std::fs::read_dir(directory.path().join("scratch"))
             .unwrap()
             .flatten()
-            .filter(|own| own.path().is_file())
+            .filter(|entry| entry.path().is_file())
             .count(),
         0
     );

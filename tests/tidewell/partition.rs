@@ -33,13 +33,13 @@ impl Hosts {
             ip(&format!(
                 "link add to{other} netns {prefix}{one} type veth peer name to{one} netns {prefix}{other}"
             ));
-            for (own, far) in [(one, other), (other, one)] {
+            for (near, far) in [(one, other), (other, one)] {
                 ip(&format!(
-                    "-n {prefix}{own} address add {} peer {} dev to{far}",
-                    address(own),
+                    "-n {prefix}{near} address add {} peer {} dev to{far}",
+                    address(near),
                     address(far)
                 ));
-                ip(&format!("-n {prefix}{own} link set to{far} up"));
+                ip(&format!("-n {prefix}{near} link set to{far} up"));
             }
         }
     }
@@ -52,13 +52,17 @@ impl Hosts {
 
     /// Frames for a hardware address that nobody has are lost, and neither end is told.
     fn set_cut(&self, (one, other): (usize, usize), is_cut: bool) {
-        for (own, far) in [(one, other), (other, one)] {
+        for (near, far) in [(one, other), (other, one)] {
             let (verb, entry) = if is_cut {
                 ("replace", " lladdr 02:00:00:00:00:99 nud permanent")
             } else {
                 ("delete", "")
             };
-            ip(&format!("-n {}{own} neighbour {verb} {} dev to{far}{entry}", self.0, address(far)));
+            ip(&format!(
+                "-n {}{near} neighbour {verb} {} dev to{far}{entry}",
+                self.0,
+                address(far)
+            ));
         }
     }
 }

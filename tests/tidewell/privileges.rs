@@ -312,14 +312,17 @@ fn each_route_needs_credentials_and_its_privilege() {
     let mut untried = BTreeSet::new();
     let description = client.get("/openapi.json").ok();
     for (path, methods) in description["paths"].as_object().unwrap() {
-        let guarded =
-            methods.as_object().unwrap().iter().filter(|(_, own)| own["security"].is_null());
+        let guarded = methods
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter(|(_, operation)| operation["security"].is_null());
         untried.extend(guarded.map(|(method, _)| (method.to_uppercase(), path.as_str())));
     }
     for (method, path) in &untried {
         for pair in ["", "u:wrong", "nobody:pw", "tidewell:"] {
             let method =
-                ["GET", "POST", "PUT", "DELETE"].into_iter().find(|own| own == method).unwrap();
+                ["GET", "POST", "PUT", "DELETE"].into_iter().find(|known| known == method).unwrap();
             assert_eq!(
                 send(pair, method, &path.replace(['{', '}'], ""), "").error(401)["code"],
                 "28P01"

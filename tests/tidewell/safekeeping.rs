@@ -205,10 +205,13 @@ fn sigterm_lets_requests_finish_and_saves_the_state() {
         scope.spawn(|| client.sql("CALL SYSTEM$WAIT(3); INSERT INTO t VALUES (200000)"));
         scope.spawn(|| {
             tokio::runtime::Runtime::new().unwrap().block_on(async {
-                let (own, connection) =
+                let (client, connection) =
                     tokio_postgres::connect(&psql, tokio_postgres::NoTls).await.unwrap();
                 tokio::spawn(connection);
-                own.batch_execute("CALL SYSTEM$WAIT(3); INSERT INTO t VALUES (1)").await.unwrap();
+                client
+                    .batch_execute("CALL SYSTEM$WAIT(3); INSERT INTO t VALUES (1)")
+                    .await
+                    .unwrap();
             })
         });
         eventually(|| Some(server.metric("statements_running")).filter(|count| *count < 2.0));
@@ -216,7 +219,7 @@ fn sigterm_lets_requests_finish_and_saves_the_state() {
     });
     assert_eq!(events.last().unwrap()["error"]["code"], "57P01");
     eventually(|| {
-        Some(server.exit_status()).filter(|status| !status.is_some_and(|own| own.success()))
+        Some(server.exit_status()).filter(|status| !status.is_some_and(|status| status.success()))
     });
     assert!(!directory.path().join("metadata.sqlite-wal").exists());
 

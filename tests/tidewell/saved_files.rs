@@ -210,7 +210,7 @@ fn no_message_about_a_load_shows_where_the_server_keeps_its_files() {
     let server = Server::start(&directory.path().join("hidden"), 1);
     let assert_plain = |said: &str, wanted: &str| {
         let leaks = ["hidden", "stages/user", ".tidewell-upload", "load/"];
-        assert!(said.contains(wanted) && !leaks.iter().any(|own| said.contains(own)), "{said}");
+        assert!(said.contains(wanted) && !leaks.iter().any(|leak| said.contains(leak)), "{said}");
     };
     server.client.sql("CREATE TABLE t (n INT); CREATE STAGE s");
     for (contents, flags) in [

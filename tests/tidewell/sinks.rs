@@ -134,7 +134,7 @@ fn a_webhook_that_was_down_gets_the_same_request_again_and_nothing_expires() {
         json!([{"before": {"id": 1, "n": 1}, "after": {"id": 1, "n": 3}}])
     );
     let keys = BTreeSet::from_iter(
-        requests.iter().map(|own| (&own.headers["idempotency-key"], &own.body)),
+        requests.iter().map(|request| (&request.headers["idempotency-key"], &request.body)),
     );
     assert_eq!(keys, BTreeSet::from([(&failed.headers["idempotency-key"], &failed.body)]));
     assert!(!db.rows("DESCRIBE SINK s").concat().contains("hush"));
@@ -191,13 +191,14 @@ fn a_topic_gets_upserts_with_tombstones_or_events() {
         let mut start = TopicPartitionList::new();
         start.add_partition_offset(topic, 0, Offset::Beginning).unwrap();
         consumer.assign(&start).unwrap();
-        let parsed =
-            |bytes: Option<&[u8]>| bytes.map(|own| serde_json::from_slice::<Value>(own).unwrap());
+        let parsed = |bytes: Option<&[u8]>| {
+            bytes.map(|bytes| serde_json::from_slice::<Value>(bytes).unwrap())
+        };
         let next = |_| {
             consumer
                 .poll(PATIENCE)
                 .unwrap()
-                .map(|own| (parsed(own.key()).unwrap(), parsed(own.payload())))
+                .map(|message| (parsed(message.key()).unwrap(), parsed(message.payload())))
                 .unwrap()
         };
         (0..count).map(next).collect::<Vec<_>>()
@@ -209,7 +210,7 @@ fn a_topic_gets_upserts_with_tombstones_or_events() {
         [(key(1), row(1, 1)), (key(1), row(1, 2)), (key(1), None), (key(3), row(3, 2))]
     );
     let events = read("debezium", 5).into_iter().map(|(_, event)| {
-        event.map(|own| json!([own["op"], own["before"]["n"], own["after"]["n"]]))
+        event.map(|event| json!([event["op"], event["before"]["n"], event["after"]["n"]]))
     });
     assert_eq!(
         json!(Vec::from_iter(events)),

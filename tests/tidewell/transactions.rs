@@ -177,7 +177,7 @@ fn a_keyed_table_equals_its_model() {
                         (None, 0..3) => {
                             open = Some(committed.clone()).inspect(|_| drop(db.run("BEGIN")))
                         }
-                        (Some(own), 0 | 1) => (_, committed) = (db.run("COMMIT"), own),
+                        (Some(pending), 0 | 1) => (_, committed) = (db.run("COMMIT"), pending),
                         (Some(_), 2) => drop(db.run("ROLLBACK")),
                         _ => restart_with_an_older_index(&mut db),
                     }

@@ -175,7 +175,7 @@ fn a_warehouse_spills_past_its_own_memory_limit() {
     assert_eq!(db.rows("SELECT COUNT(DISTINCT padding) FROM squeezed"), ["25000"]);
     db.run("ALTER DYNAMIC TABLE squeezed UNSET WAREHOUSE");
     eventually(|| {
-        Some(figure(&mut db, "small", "memory_bytes, spilled_bytes")).filter(|own| own != "0 0")
+        Some(figure(&mut db, "small", "memory_bytes, spilled_bytes")).filter(|bytes| bytes != "0 0")
     });
 }
 

@@ -59,7 +59,7 @@ impl Drop for Worker {
 pub fn addresses(workers: &[Worker]) -> String {
     format!(
         "ADDRESSES = ({})",
-        Vec::from_iter(workers.iter().map(|own| format!("'{}'", own.address))).join(", ")
+        Vec::from_iter(workers.iter().map(|worker| format!("'{}'", worker.address))).join(", ")
     )
 }
 
@@ -70,7 +70,7 @@ pub fn server_with_secret(data: &Path, flags: &[&str]) -> Server {
 /// Runs the test of this name again in a process that has the secret, since its engine takes that from the
 /// environment. There `test` is run.
 pub fn with_secret(name: &str, test: impl FnOnce()) {
-    if std::env::var(SECRET.0).is_ok_and(|own| own == SECRET.1) {
+    if std::env::var(SECRET.0).is_ok_and(|secret| secret == SECRET.1) {
         return test();
     }
     let mut command = Command::new(std::env::current_exe().unwrap());

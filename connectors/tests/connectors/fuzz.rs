@@ -49,7 +49,7 @@ fn mutant(sound: &[u8], random: &mut StdRng) -> Vec<u8> {
             2 if at > 0 => drop(bytes.drain(at..end)),
             3 => drop(bytes.splice(at..at, bytes[at..end].repeat(random.random_range(1..40)))),
             4 => drop(bytes.splice(at..at, odd.iter().copied())),
-            _ => bytes[at..].iter_mut().zip(*odd).for_each(|(own, odd)| *own = *odd),
+            _ => bytes[at..].iter_mut().zip(*odd).for_each(|(byte, odd)| *byte = *odd),
         }
     }
     bytes
@@ -72,19 +72,19 @@ fn no_input_causes_a_panic() {
         vec![("CSV", CSV.into()), ("CSV", compressed), ("CSV", wide), ("JSON", JSON.into())];
     let batch = load(&by_name(columns(), "CSV"), CSV).batches.remove(0);
     sound.extend(containers(
-        TYPES.iter().map(|own| own.0).zip(batch.columns().iter().cloned()).collect(),
+        TYPES.iter().map(|column| column.0).zip(batch.columns().iter().cloned()).collect(),
     ));
 
     let (mut random, mut file) = (StdRng::seed_from_u64(0), tempfile::tempfile().unwrap());
     let (count, mut outcomes) =
-        (std::env::var("MUTANTS").map_or(20_000, |own| own.parse().unwrap()), [0; 2]);
+        (std::env::var("MUTANTS").map_or(20_000, |count| count.parse().unwrap()), [0; 2]);
     for _ in 0..count {
         let (format, bytes) = sound.choose(&mut random).unwrap();
         let bytes = mutant(bytes, &mut random);
         let options = [("TYPE", *format), ("ENVELOPE", "DEBEZIUM")];
         let options = &options[..1 + usize::from(*format == "JSON" && random.random_ratio(1, 3))];
         let loaded = try_load(&decoder(columns(), options, ColumnMatch::CaseInsensitive), &bytes);
-        outcomes[usize::from(loaded.is_ok_and(|own| !own.cells().is_empty()))] += 1;
+        outcomes[usize::from(loaded.is_ok_and(|loaded| !loaded.cells().is_empty()))] += 1;
 
         file.set_len(0)
             .and_then(|()| file.rewind())
@@ -99,7 +99,7 @@ fn no_input_causes_a_panic() {
         TYPES.iter().for_each(|(_, data_type)| drop(parse_value(&field, data_type)));
     }
     assert!(
-        outcomes.iter().all(|own| *own > count / 10),
+        outcomes.iter().all(|outcome| *outcome > count / 10),
         "too few were read, or too few refused: {outcomes:?}"
     );
 }

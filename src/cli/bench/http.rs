@@ -1,7 +1,7 @@
 //! An engine's HTTP server on the loopback address, and a client of it in the same process.
 //!
-//! The client knows only this server's short answers. A general one takes as much of the processor as the
-//! server does, and the two share it here.
+//! The client parses only this server's short answers. A general HTTP client would take as much processor
+//! time as the server, whose cores it shares.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -11,12 +11,12 @@ use tokio::sync::oneshot;
 
 use crate::Engine;
 use crate::cli::Failure;
-use crate::cli::serve::Doors;
+use crate::cli::serve::Listeners;
 use crate::storage::Timestamp;
 
 const ANY_PORT: Option<&str> = Some("127.0.0.1:0");
 
-/// It stops when this is dropped.
+/// A running server, which stops when it is dropped.
 pub struct Server {
     url: String,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
@@ -26,15 +26,18 @@ pub struct Server {
 pub struct Client(BufReader<TcpStream>);
 
 impl Server {
+    /// Listens on free ports.
     pub fn start(engine: Engine) -> Result<Self, Failure> {
-        let (doors, (stop, stopped)) = (Doors::new(ANY_PORT, ANY_PORT)?, oneshot::channel());
-        let url = doors.http_url()?;
-        // If it fails, so do its clients.
+        let (listeners, (stop, stopped)) =
+            (Listeners::new(ANY_PORT, ANY_PORT)?, oneshot::channel());
+        let url = listeners.http_url()?;
+        // The server's error is dropped, since its clients then fail and report it.
         let thread =
-            std::thread::spawn(move || drop(doors.serve(&engine, async { _ = stopped.await })));
+            std::thread::spawn(move || drop(listeners.serve(&engine, async { _ = stopped.await })));
         Ok(Self { url, running: Some((stop, thread)) })
     }
 
+    /// Opens a connection.
     pub fn client(&self) -> Result<Client, Failure> {
         let connection = TcpStream::connect(self.url.trim_start_matches("http://"))?;
         connection.set_nodelay(true)?;
@@ -52,7 +55,7 @@ impl Drop for Server {
 }
 
 impl Client {
-    /// Gives the time of the commit.
+    /// Posts JSON Lines to a table, and gives the time of the commit.
     pub fn append(&mut self, table: &str, lines: &[u8]) -> Result<Timestamp, Failure> {
         let head = format!(
             "POST /v1/tables/{table}/rows HTTP/1.1\r\nHost: localhost\r\n\
@@ -64,7 +67,7 @@ impl Client {
         self.answer()
     }
 
-    /// Gives the time that the rows are of.
+    /// Reads rows, and gives the time at which they were read.
     pub fn get(&mut self, path: &str) -> Result<Timestamp, Failure> {
         self.0
             .get_mut()

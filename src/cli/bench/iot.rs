@@ -12,14 +12,14 @@ use tidewell_sql::parse::{Parameter, quoted_text};
 
 use super::http::Server;
 use super::kafka::Topic;
-use super::measure::{Scratch, in_parallel, peak_rss_mb};
+use super::measure::{ScratchEngine, in_parallel, peak_rss_mb};
 use super::report::{Figures, Report};
 use crate::cli::Failure;
 use crate::cli::feed::{self, Feed};
 
 const HTTP_CLIENTS: usize = 3;
 /// How long a pipe may go without loading a message.
-const KAFKA_PATIENCE: Duration = Duration::from_secs(60);
+const KAFKA_STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const ROWS_PER_FILE: u32 = 50_000;
 const COPY: &str =
     "COPY INTO readings FROM @feed/readings/ MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE";
@@ -48,6 +48,7 @@ pub struct Arguments {
     runs: u32,
 }
 
+/// The queries over the feed of readings.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Query {
     /// AVG, MAX and COUNT for each device and minute
@@ -78,6 +79,7 @@ struct Measurement {
 }
 
 impl Query {
+    /// The query's text.
     pub fn sql(self) -> &'static str {
         match self {
             Self::Rollup => {
@@ -118,7 +120,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let mut medians = Vec::new();
     for query in &arguments.query {
         for mode in &arguments.mode {
-            let runs = (0..arguments.runs).map(|_| measure_apart(root, brokers, *query, *mode));
+            let runs = (0..arguments.runs).map(|_| measure_in_child(root, brokers, *query, *mode));
             let mut runs = runs.collect::<Result<Vec<_>, _>>()?;
             let peak_rss_mb = runs.iter().filter_map(|run| run.peak_rss_mb).max();
             runs.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
@@ -148,7 +150,7 @@ fn figures(
 }
 
 /// Measures in a process of its own, whose peak memory owes nothing to earlier runs.
-fn measure_apart(
+fn measure_in_child(
     root: &Path,
     brokers: Option<&str>,
     query: Query,
@@ -178,13 +180,14 @@ fn name(choice: impl clap::ValueEnum) -> String {
     choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
+/// Writes a feed of 10,000 devices, with one second of readings in each file.
 pub fn generate(root: &Path, files: u32) -> io::Result<()> {
     eprintln!("Writing {files} files of {ROWS_PER_FILE} readings.");
     let (mut feed, second) = (Feed::new(10_000, 100), Duration::from_secs(1));
     let start = NaiveDate::from_yo_opt(2026, 1).unwrap_or_default().and_time(Default::default());
     feed.prepare(root)?;
     (0..files)
-        .try_for_each(|n| feed.write(root, n.into(), ROWS_PER_FILE, (start + second * n, second)))
+        .try_for_each(|n| feed.write(root, n.into(), ROWS_PER_FILE, start + second * n, second))
 }
 
 fn measure(
@@ -198,13 +201,13 @@ fn measure(
     let paths: Vec<PathBuf> = files.iter().map(|file| file.path.clone()).collect();
     let brokers = brokers.filter(|_| matches!(mode, Mode::Kafka));
     let topic = brokers.map(|brokers| Topic::filled(brokers, &paths)).transpose()?;
-    // It comes after the topic, so that its pipe has stopped when that is deleted.
-    let mut scratch = Scratch::new()?;
+    // The engine is declared after the topic, so that its pipe stops before the topic is deleted.
+    let mut scratch = ScratchEngine::new()?;
     let lag = if matches!(mode, Mode::Commits) { "0 seconds" } else { "1 second" };
     scratch.run(&feed::tables(root)?)?;
     scratch.run(&format!("CREATE DYNAMIC TABLE result TARGET_LAG = '{lag}' AS {}", query.sql()))?;
     let server =
-        matches!(mode, Mode::Http).then(|| Server::start(scratch.session.engine())).transpose()?;
+        matches!(mode, Mode::Http).then(|| Server::start(scratch.engine.clone())).transpose()?;
 
     let started = Instant::now();
     match (mode, &server, brokers.zip(topic.as_ref())) {
@@ -247,7 +250,7 @@ fn post(server: &Server, files: &[PathBuf]) -> Result<(), Failure> {
     in_parallel(HTTP_CLIENTS, send).map(drop)
 }
 
-fn consume(scratch: &mut Scratch, brokers: &str, topic: &Topic) -> Result<(), Failure> {
+fn consume(scratch: &mut ScratchEngine, brokers: &str, topic: &Topic) -> Result<(), Failure> {
     scratch.run(&format!(
         "CREATE PIPE load AS COPY INTO readings FROM KAFKA(BROKERS => {}, TOPIC => '{}')
          FILE_FORMAT = (TYPE = JSON) MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE",
@@ -260,7 +263,7 @@ fn consume(scratch: &mut Scratch, brokers: &str, topic: &Topic) -> Result<(), Fa
         let now: u64 = scratch.session.lag().pipes.iter().map(|pipe| pipe.rows_loaded).sum();
         if now > loaded {
             (loaded, moved_at) = (now, Instant::now());
-        } else if moved_at.elapsed() > KAFKA_PATIENCE {
+        } else if moved_at.elapsed() > KAFKA_STALL_TIMEOUT {
             return Err(Failure::new(format!(
                 "the pipe stopped at {loaded} of {} messages",
                 topic.messages

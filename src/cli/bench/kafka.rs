@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use crate::cli::Failure;
 
 const PARTITIONS: i32 = 4;
-const PATIENCE: Duration = Duration::from_secs(60);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A new topic, which is deleted when this is dropped.
 pub struct Topic {
@@ -50,7 +50,7 @@ impl Topic {
                 topic.messages += 1;
             }
         }
-        producer.flush(PATIENCE).map_err(Failure::new)?;
+        producer.flush(FLUSH_TIMEOUT).map_err(Failure::new)?;
         Ok(topic)
     }
 }

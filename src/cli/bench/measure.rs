@@ -1,10 +1,9 @@
-//! What the benchmarks share: an engine to throw away, clocks, and the check of a result.
+//! What the benchmarks share: an engine to throw away, threads, and the check of a result.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use datafusion::common::hash_utils::create_hashes_with_hasher;
-use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 
 use crate::cli::Failure;
@@ -13,20 +12,23 @@ use crate::session::Response;
 use crate::{Engine, Error, Session};
 
 /// An engine in a temporary directory.
-pub struct Scratch {
+pub struct ScratchEngine {
+    /// An administrator's session.
     pub session: Session,
+    /// For more sessions, or a server.
+    pub engine: Engine,
     directory: TempDir,
 }
 
-/// How many rows a result has, and a sum of their hashes, which their order does not change.
+/// How many rows a result has, and the sum of their hashes, which is the same in any order.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Fingerprint {
-    pub rows: u64,
+    rows: u64,
     sum: u64,
 }
 
 impl Fingerprint {
-    pub fn of(response: Response) -> Result<Self, Error> {
+    pub(super) fn of(response: Response) -> Result<Self, Error> {
         let mut whole = Self::default();
         for batch in response.batches {
             let batch = batch?;
@@ -43,13 +45,15 @@ impl Fingerprint {
     }
 }
 
-impl Scratch {
+impl ScratchEngine {
+    /// Opens an empty engine, whose files are deleted when it is dropped.
     pub fn new() -> Result<Self, Failure> {
         let directory = tempfile::Builder::new().prefix("tidewell-bench-").tempdir()?;
-        Ok(Self { session: Engine::open(directory.path().join("data"))?.session(), directory })
+        let engine = Engine::open(directory.path().join("data"))?;
+        Ok(Self { session: engine.session(), engine, directory })
     }
 
-    /// A folder beside the engine's own.
+    /// The temporary directory. The engine's files are in its folder `data`.
     pub fn path(&self) -> &Path {
         self.directory.path()
     }
@@ -74,14 +78,16 @@ impl Scratch {
             .map_err(|_| Failure::new(format!("{script} gave no number")))
     }
 
+    /// Runs a query without keeping its rows.
     pub fn fingerprint(&mut self, query: &str) -> Result<Fingerprint, Failure> {
         let mut found = Fingerprint::default();
-        self.session
-            .run(query, &[], |response, _| Fingerprint::of(response).map(|own| found = own))?;
+        self.session.run(query, &[], |response, _| {
+            Fingerprint::of(response).map(|result| found = result)
+        })?;
         Ok(found)
     }
 
-    /// Fails unless a dynamic table equals its query in the batch engine. Gives its rows.
+    /// Fails unless a dynamic table equals its query in the batch engine. Gives its row count.
     pub fn check(&mut self, table: &str, query: &str) -> Result<u64, Failure> {
         let kept = self.fingerprint(&format!("SELECT * FROM {table}"))?;
         match kept == self.fingerprint(query)? {
@@ -89,31 +95,14 @@ impl Scratch {
             false => Err(Failure::new(format!("dynamic table {table} differs from its query"))),
         }
     }
-
-    /// With its own rows, and the indexes that it shares.
-    pub fn state_mb(&mut self, table: &str) -> Result<f64, Failure> {
-        self.number(&format!(
-            "EXPLAIN ANALYZE DYNAMIC TABLE {table} ->> SELECT SUM(state_bytes) / 1e6 FROM $1"
-        ))
-    }
 }
 
-pub fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
-pub fn process_cpu() -> Duration {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
-/// Of the whole process, where the system tells it.
+/// This process's peak resident memory, where the system reports it.
 pub fn peak_rss_mb() -> Option<u64> {
     Some(Resident::now()?.peak >> 20)
 }
 
-/// Runs `work` on so many threads, each with its number, and gives all that they give.
+/// Runs `work` on each of `threads` threads with its number, and collects the results.
 pub fn in_parallel<T: Send>(
     threads: usize,
     work: impl Fn(usize) -> Result<T, Failure> + Sync,

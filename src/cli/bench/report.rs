@@ -7,9 +7,12 @@ use serde_json::Value;
 use crate::cli::Failure;
 use crate::cli::print::table;
 
+/// One result, as names and values.
 pub type Figures = Vec<(&'static str, Value)>;
 
+/// The flag that chooses how results are printed.
 #[derive(clap::Args)]
+#[command(about = None, long_about = None)]
 pub struct Report {
     /// Print a line of JSON for each result
     #[arg(long)]
@@ -17,6 +20,7 @@ pub struct Report {
 }
 
 impl Report {
+    /// Writes the results to standard output.
     pub fn print(&self, results: &[Figures]) -> Result<(), Failure> {
         let text = match results {
             _ if self.json => {

@@ -25,7 +25,7 @@ use crate::{Engine, Session};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where")]
-pub struct Place {
+pub struct Connection {
     /// The server
     #[arg(long, env = "TIDEWELL_URL", default_value = "http://127.0.0.1:7480")]
     url: String,
@@ -56,11 +56,11 @@ pub enum Client {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     /// The user wrote the script, so an error points into it.
-    Written,
+    Typed,
     DryRun,
-    /// We wrote it.
+    /// A command generated the script, so an error does not quote it.
     Generated,
-    /// We wrote it, and it is of no interest to QUERY_HISTORY.
+    /// As `Generated`, and left out of QUERY_HISTORY.
     Unlisted,
 }
 
@@ -80,14 +80,14 @@ pub struct ResultColumn {
 }
 
 impl Client {
-    pub fn new(place: &Place) -> Result<Self, Failure> {
-        let Some(directory) = &place.data else {
-            return Ok(Self::Remote(Remote::new(place)?, Box::default()));
+    pub fn new(connection: &Connection) -> Result<Self, Failure> {
+        let Some(directory) = &connection.data else {
+            return Ok(Self::Remote(Remote::new(connection)?, Box::default()));
         };
-        let engine = Engine::open_with(directory, &place.key.source(), Settings::default())?;
+        let engine = Engine::open_with(directory, &connection.key.source(), Settings::default())?;
         engine.catch_up();
         Ok(Self::Local(Box::new(
-            place
+            connection
                 .user
                 .as_ref()
                 .map_or_else(|| Ok(engine.session()), |user| engine.session_as(user))?,
@@ -127,14 +127,14 @@ impl Client {
         Err(Failure::new("a transaction was left open, and has been rolled back"))
     }
 
-    /// Meanwhile it shows how far the script is, and Ctrl-C cancels it.
+    /// Runs a script and hands each result to `take`. Meanwhile it shows progress, and Ctrl-C cancels.
     pub fn run(
         &mut self,
         script: &str,
         mode: Mode,
         take: impl FnMut(SqlResult) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let shown = if matches!(mode, Mode::Written | Mode::DryRun) { script } else { "" };
+        let shown = if matches!(mode, Mode::Typed | Mode::DryRun) { script } else { "" };
         let outcome = match self {
             Self::Local(session) => {
                 let (activity, started) = (Activity::for_statement(None), Instant::now());
@@ -145,21 +145,21 @@ impl Client {
                     cancel: &|| activity.cancel(),
                 };
                 await_job(&job, take, |give| {
-                    Ok(run_here(session, script, mode, give).err().map(SqlError::from))
+                    Ok(run_locally(session, script, mode, give).err().map(SqlError::from))
                 })
             }
             Self::Remote(remote, memory) => {
                 let id = format!("{:032x}", rand::random::<u128>());
                 let job =
                     Job { progress: &|| remote.progress(&id), cancel: &|| remote.cancel(&id) };
-                await_job(&job, take, |give| remote.run((script, mode), &id, memory, give))
+                await_job(&job, take, |give| remote.run(script, mode, &id, memory, give))
             }
         };
         outcome?.map_or(Ok(()), |error| Err(error.in_script(shown)))
     }
 }
 
-fn run_here(
+fn run_locally(
     session: &mut Session,
     script: &str,
     mode: Mode,

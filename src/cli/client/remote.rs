@@ -1,4 +1,4 @@
-//! The HTTP API, from its other side.
+//! A client of a server's HTTP API.
 
 use std::io::{ErrorKind, Read};
 use std::time::{Duration, Instant};
@@ -10,14 +10,14 @@ use serde_json::json;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Body, RequestBuilder, http};
 
-use super::{Mode, Place, SqlError, SqlResult};
+use super::{Connection, Mode, SqlError, SqlResult};
 use crate::cli::{Failure, read_script};
 use crate::server::Progress;
 use crate::session::Memory;
 
 /// How long a server that was started a moment ago is given to listen.
-const START_PATIENCE: Duration = Duration::from_secs(2);
-const PROGRESS_PATIENCE: Duration = Duration::from_secs(2);
+const START_TIMEOUT: Duration = Duration::from_secs(2);
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Remote {
     agent: Agent,
@@ -34,18 +34,22 @@ struct Answer {
 }
 
 impl Remote {
-    pub fn new(place: &Place) -> Result<Self, Failure> {
-        let roots = match &place.ca_cert {
+    pub fn new(connection: &Connection) -> Result<Self, Failure> {
+        let roots = match &connection.ca_cert {
             None => RootCerts::PlatformVerifier,
             Some(path) => parse_pem(read_script(path)?.as_bytes())
-                .filter_map(
-                    |item| if let Ok(PemItem::Certificate(own)) = item { Some(own) } else { None },
-                )
+                .filter_map(|item| {
+                    if let Ok(PemItem::Certificate(certificate)) = item {
+                        Some(certificate)
+                    } else {
+                        None
+                    }
+                })
                 .into(),
         };
         let config =
             Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
-        let authorization = match (&place.token, &place.user, &place.password) {
+        let authorization = match (&connection.token, &connection.user, &connection.password) {
             (Some(token), ..) => Some(format!("Bearer {token}")),
             (None, None, None) => None,
             (None, user, password) => {
@@ -57,15 +61,15 @@ impl Remote {
                 Some(format!("Basic {}", BASE64_STANDARD.encode(pair)))
             }
         };
-        let scheme = if place.url.contains("://") { "" } else { "http://" };
+        let scheme = if connection.url.contains("://") { "" } else { "http://" };
         Ok(Self {
             agent: config.tls_config(TlsConfig::builder().root_certs(roots).build()).build().into(),
-            url: format!("{scheme}{}/v1", place.url.trim_end_matches('/')),
+            url: format!("{scheme}{}/v1", connection.url.trim_end_matches('/')),
             authorization,
         })
     }
 
-    fn signed<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+    fn authorized<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
         self.authorization
             .iter()
             .fold(request, |request, value| request.header("authorization", value))
@@ -75,7 +79,7 @@ impl Remote {
         &self,
         response: Result<http::Response<Body>, ureq::Error>,
     ) -> Result<Answer, Failure> {
-        let body = response.and_then(|own| own.into_body().into_with_config().read_to_vec()).map_err(|cause| {
+        let body = response.and_then(|response| response.into_body().into_with_config().read_to_vec()).map_err(|cause| {
             Failure::new(format!("no answer from {}: {cause}\nhint: start one with `tidewell serve`, or use --data DIR", self.url))
         })?;
         serde_json::from_slice(&body).map_err(|cause| {
@@ -84,7 +88,7 @@ impl Remote {
     }
 
     pub fn upload(&self, name: &str, contents: &mut dyn Read) -> Result<(), Failure> {
-        let request = self.signed(self.agent.put(format!("{}/stages/~/{name}", self.url)));
+        let request = self.authorized(self.agent.put(format!("{}/stages/~/{name}", self.url)));
         let answer = self.answer(request.send(ureq::SendBody::from_reader(contents)))?;
         answer.error.map_or(Ok(()), |error| Err(error.in_script("")))
     }
@@ -92,7 +96,8 @@ impl Remote {
     /// Gives the failure that the script stopped at, if it did.
     pub fn run(
         &self,
-        (script, mode): (&str, Mode),
+        script: &str,
+        mode: Mode,
         id: &str,
         memory: &mut Memory,
         give: &dyn Fn(SqlResult),
@@ -103,7 +108,7 @@ impl Remote {
         );
         let response = loop {
             let request = self
-                .signed(self.agent.post(format!("{}/sql", self.url)))
+                .authorized(self.agent.post(format!("{}/sql", self.url)))
                 .content_type("application/json");
             let request = request
                 .header("tidewell-request", id)
@@ -111,28 +116,28 @@ impl Remote {
             match request.send(&body) {
                 Err(ureq::Error::Io(cause))
                     if cause.kind() == ErrorKind::ConnectionRefused
-                        && started.elapsed() < START_PATIENCE =>
+                        && started.elapsed() < START_TIMEOUT =>
                 {
-                    std::thread::sleep(START_PATIENCE / 40);
+                    std::thread::sleep(START_TIMEOUT / 40);
                 }
                 outcome => break outcome,
             }
         };
         let answer = self.answer(response)?;
-        answer.session.into_iter().for_each(|own| *memory = own);
+        answer.session.into_iter().for_each(|session| *memory = session);
         answer.results.into_iter().for_each(give);
         Ok(answer.error)
     }
 
     pub fn progress(&self, id: &str) -> Option<Progress> {
-        let request = self.signed(self.agent.get(format!("{}/requests/{id}", self.url)));
+        let request = self.authorized(self.agent.get(format!("{}/requests/{id}", self.url)));
         let response =
-            request.config().timeout_global(Some(PROGRESS_PATIENCE)).build().call().ok()?;
+            request.config().timeout_global(Some(PROGRESS_TIMEOUT)).build().call().ok()?;
         serde_json::from_reader(response.into_body().into_reader()).ok()
     }
 
     pub fn cancel(&self, id: &str) {
-        let request = self.signed(self.agent.delete(format!("{}/requests/{id}", self.url)));
-        drop(request.config().timeout_global(Some(PROGRESS_PATIENCE)).build().call());
+        let request = self.authorized(self.agent.delete(format!("{}/requests/{id}", self.url)));
+        drop(request.config().timeout_global(Some(PROGRESS_TIMEOUT)).build().call());
     }
 }

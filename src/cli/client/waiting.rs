@@ -12,7 +12,7 @@ use crate::server::Progress;
 
 const TICK: Duration = Duration::from_millis(150);
 /// A script that is done sooner shows no progress.
-const QUIET_TIME: Duration = Duration::from_millis(500);
+const PROGRESS_DELAY: Duration = Duration::from_millis(500);
 const EXIT_BY_INTERRUPT: i32 = 130;
 
 static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
@@ -22,8 +22,8 @@ pub struct Job<'a> {
     pub cancel: &'a dyn Fn(),
 }
 
-/// From the first call on, Ctrl-C is only noted. A second one that comes before that is taken ends the
-/// process, so that nothing can hold the terminal.
+/// Makes Ctrl-C set a flag, which `take_interruption` clears. A second Ctrl-C while the flag is set ends
+/// the process, so that a stuck script cannot hold the terminal.
 fn catch_interruptions() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
@@ -60,12 +60,12 @@ pub fn await_job<T: Send>(
             match results.recv_timeout(TICK) {
                 Ok(result) => taken = taken.and_then(|()| spinner.suspend(|| take(result))),
                 Err(cause) if cause.is_disconnected() => break,
-                Err(_) if started.elapsed() < QUIET_TIME || spinner.is_hidden() => {}
+                Err(_) if started.elapsed() < PROGRESS_DELAY || spinner.is_hidden() => {}
                 Err(_) => (job.progress)()
                     .into_iter()
                     .for_each(|progress| spinner.set_message(described(&progress))),
             }
-            // It is asked again and again, since the server may not have had the script yet.
+            // The cancellation is repeated, since the server may not have received the script yet.
             if IS_INTERRUPTED.load(Ordering::Relaxed) {
                 (job.cancel)();
             }

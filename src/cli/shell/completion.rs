@@ -31,7 +31,7 @@ impl Names {
         let mut names = BTreeSet::new();
         client.run(QUERIES, Mode::Unlisted, |result| {
             let [schema, name] = ["schema_name", "name"]
-                .map(|wanted| result.columns.iter().position(|own| own.name == wanted));
+                .map(|wanted| result.columns.iter().position(|column| column.name == wanted));
             for row in &result.rows {
                 let parts: Vec<_> = [schema, name]
                     .iter()

@@ -46,15 +46,15 @@ fn history_file() -> Option<PathBuf> {
         .or_else(|| Some(std::env::home_dir()?.join(".tidewell_history")))
 }
 
-pub fn run(client: &mut Client, (mode, format): (Mode, Format)) -> Result<(), Failure> {
+pub fn run(client: &mut Client, mode: Mode, format: Format) -> Result<(), Failure> {
     let config =
         Config::builder().completion_type(CompletionType::List).max_history_size(KEPT_HISTORY);
     let mut editor = config
-        .and_then(|own| Editor::<Names, FileHistory>::with_config(own.build()))
+        .and_then(|config| Editor::<Names, FileHistory>::with_config(config.build()))
         .map_err(Failure::new)?;
     editor.set_helper(Some(Names::read(client)?));
     for file in history_file().iter().filter(|file| file.is_file()) {
-        // The editor makes a new file private, and adds to an old one as it is.
+        // The editor makes a new history file private, but leaves the permissions of an existing one.
         drop(close_to_others(file));
         drop(editor.load_history(file));
     }
@@ -146,7 +146,7 @@ impl Shell<'_> {
 
     fn run(&mut self, script: &str, mode: Mode) -> Result<(), Failure> {
         let started = Instant::now();
-        run_script(self.client, script, (mode, self.format))?;
+        run_script(self.client, script, mode, self.format)?;
         if self.is_timing {
             eprintln!("time: {:.1?}", started.elapsed());
         }

@@ -144,7 +144,8 @@ impl Disk {
                     let (path, old) =
                         (self.path("salvaged").join(&within), self.path("data").join(&within));
                     fs::write(&path, bytes).unwrap();
-                    for time in old.metadata().and_then(|own| own.modified()).into_iter() {
+                    for time in old.metadata().and_then(|metadata| metadata.modified()).into_iter()
+                    {
                         fs::File::open(&path).unwrap().set_modified(time).unwrap();
                     }
                     all.push(within);

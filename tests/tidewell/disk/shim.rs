@@ -47,7 +47,7 @@ fn reach(moment: &str, step: &str) {
 }
 
 fn fails(call: &str) -> bool {
-    let number = order("fail").strip_suffix(call).and_then(|own| own.trim().parse().ok());
+    let number = order("fail").strip_suffix(call).and_then(|number| number.trim().parse().ok());
     number.inspect(|number| unsafe { *__errno_location() = *number }).is_some()
 }
 

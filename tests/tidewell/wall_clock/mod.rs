@@ -60,7 +60,9 @@ impl Machine {
             seconds.abs_diff(real_seconds() + TEN_YEARS) < 365 * DAY
         };
         let mut records = opened_records(&self.data());
-        records.retain(|(_, json)| json.split(|own: char| !own.is_ascii_digit()).any(is_future));
+        records.retain(|(_, json)| {
+            json.split(|character: char| !character.is_ascii_digit()).any(is_future)
+        });
         records
     }
 }
@@ -90,7 +92,7 @@ fn a_running_server_ignores_a_jump_and_a_restart_accepts_it() {
         .as_array()
         .unwrap()
         .iter()
-        .find_map(|own| own.as_str().filter(|own| own.starts_with("tw_")));
+        .find_map(|cell| cell.as_str().filter(|cell| cell.starts_with("tw_")));
     let bearer = format!("Bearer {}", token.unwrap());
 
     machine.set_clock_ahead(TEN_YEARS);

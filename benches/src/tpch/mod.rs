@@ -1,13 +1,13 @@
-//! `tidewell bench tpch`: each query's build, its state, and its refresh after a small change against
+//! `tidewell-bench tpch`: each query's build, its state, and its refresh after a small change against
 //! computing it again in the batch engine.
 //!
 //! A change removes a share of the orders with their line items, and of the parts' supplies, or puts them back.
 
 mod workload;
 
-use super::measure::{Scratch, median};
-use super::report::{Figures, Report};
-use crate::cli::Failure;
+use tidewell::bench_support::{Failure, Figures, Report, ScratchEngine};
+
+use crate::measure::{median, state_mb};
 
 /// Each with the column that chooses its rows.
 const CHANGING: [(&str, &str); 3] =
@@ -40,7 +40,7 @@ fn for_changing_tables(statement: impl Fn(&str, &str) -> String) -> String {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let mut scratch = Scratch::new()?;
+    let mut scratch = ScratchEngine::new()?;
     eprintln!("Loading the tables.");
     workload::load(&mut scratch, arguments.scale)?;
     scratch.run(&for_changing_tables(|table, key| {
@@ -66,7 +66,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 fn measure(
-    scratch: &mut Scratch,
+    scratch: &mut ScratchEngine,
     number: u8,
     arguments: &Arguments,
 ) -> Result<(Figures, f64), Failure> {
@@ -106,7 +106,7 @@ fn measure(
     let figures = vec![
         ("query", name.clone().into()),
         ("build_seconds", build.into()),
-        ("state_mb", scratch.state_mb(&name)?.into()),
+        ("state_mb", state_mb(scratch, &name)?.into()),
         ("first_retraction_ms", (1000.0 * first_retraction).into()),
         ("refresh_ms", (1000.0 * refresh).into()),
         ("recompute_ms", (1000.0 * recompute).into()),

@@ -1,10 +1,10 @@
-//! `tidewell bench change`: what one changed row costs, on a small table and on a large one.
+//! `tidewell-bench change`: what one changed row costs, on a small table and on a large one.
 //!
 //! Each change deletes the row with its key's greatest value, which is the hardest for every query here.
 
-use super::measure::{Scratch, median, process_cpu};
-use super::report::{Figures, Report};
-use crate::cli::Failure;
+use tidewell::bench_support::{Failure, Figures, Report, ScratchEngine};
+
+use crate::measure::{median, process_cpu};
 
 const ROWS_PER_KEY: u64 = 100;
 
@@ -28,7 +28,7 @@ pub struct Arguments {
     changes: u64,
 }
 
-/// Milliseconds.
+/// What a change costs, in milliseconds.
 struct Cost {
     first_retraction: f64,
     refresh: f64,
@@ -57,7 +57,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 
 fn measure(rows: u64, is_skewed: bool, changes: u64) -> Result<Vec<Cost>, Failure> {
     eprintln!("Measuring {rows} rows.");
-    let (mut scratch, keys) = (Scratch::new()?, rows / ROWS_PER_KEY);
+    let (mut scratch, keys) = (ScratchEngine::new()?, rows / ROWS_PER_KEY);
     let key =
         if is_skewed { format!("IFF(id % 2 = 0, 0, id % {keys})") } else { format!("id % {keys}") };
     scratch.run(&format!(

@@ -1,12 +1,12 @@
-//! `tidewell bench cluster`: one join on the server's threads, and on one, two and three worker processes.
+//! `tidewell-bench cluster`: one join on the server's threads, and on one, two and three worker processes.
 
 use std::ops::Range;
 
-use super::measure::median;
-use super::process::Process;
-use super::report::{Figures, Report};
-use super::spill::numbered;
-use crate::cli::Failure;
+use tidewell::bench_support::{Failure, Figures, Report};
+
+use crate::measure::median;
+use crate::process::Process;
+use crate::spill::numbered;
 
 const ROWS_PER_INSERT: u64 = 1_000_000;
 /// The result is small, so that the time is that of the exchange and the join, and not of storing rows.
@@ -30,12 +30,12 @@ pub struct Arguments {
     runs: u64,
 }
 
-struct Built {
+struct BuildFigures {
     seconds: f64,
     refresh_seconds: f64,
     suspend_seconds: f64,
     resume_seconds: f64,
-    /// Of each process.
+    /// This and the next have a figure for each process.
     state_bytes: Vec<f64>,
     resident_bytes: Vec<f64>,
 }
@@ -70,44 +70,46 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
             let processes = (0..processes)
                 .map(|_| Process::worker(directory.path()))
                 .collect::<Result<Vec<_>, _>>()?;
-            runs.push(build(&server, (&processes, workers), &mut next_id)?);
+            runs.push(build(&server, &processes, workers, &mut next_id)?);
         }
     }
-    let rate = |runs: &[Built]| {
+    let rate = |runs: &[BuildFigures]| {
         2.0 * arguments.orders as f64 / median(runs.iter().map(|run| run.seconds).collect())
     };
     let listed = |values: &[f64], unit: f64| {
         Vec::from_iter(values.iter().map(|value| format!("{:.1}", value / unit))).join(" ")
     };
-    let figures = |((processes, workers), own): ((usize, usize), &Vec<Built>)| -> Figures {
-        let Built { state_bytes, resident_bytes, .. } = &own[0];
-        let middle = |of: fn(&Built) -> f64| median(own.iter().map(of).collect());
-        vec![
-            ("processes", processes.into()),
-            ("workers_each", workers.into()),
-            ("million_rows_per_second", (rate(own) / 1e6).into()),
-            ("percent_of_one_process", (100.0 * rate(own) / rate(&runs[BASELINE])).into()),
-            ("refresh_ms", (1000.0 * middle(|run| run.refresh_seconds)).into()),
-            ("suspend_seconds", middle(|run| run.suspend_seconds).into()),
-            ("resume_seconds", middle(|run| run.resume_seconds).into()),
-            (
-                "percent_of_state",
-                listed(state_bytes, state_bytes.iter().sum::<f64>() / 100.0).into(),
-            ),
-            ("state_mb", listed(state_bytes, 1e6).into()),
-            ("resident_mb", listed(resident_bytes, 1e6).into()),
-        ]
-    };
+    let figures =
+        |((processes, workers), builds): ((usize, usize), &Vec<BuildFigures>)| -> Figures {
+            let BuildFigures { state_bytes, resident_bytes, .. } = &builds[0];
+            let middle = |of: fn(&BuildFigures) -> f64| median(builds.iter().map(of).collect());
+            vec![
+                ("processes", processes.into()),
+                ("workers_each", workers.into()),
+                ("million_rows_per_second", (rate(builds) / 1e6).into()),
+                ("percent_of_one_process", (100.0 * rate(builds) / rate(&runs[BASELINE])).into()),
+                ("refresh_ms", (1000.0 * middle(|run| run.refresh_seconds)).into()),
+                ("suspend_seconds", middle(|run| run.suspend_seconds).into()),
+                ("resume_seconds", middle(|run| run.resume_seconds).into()),
+                (
+                    "percent_of_state",
+                    listed(state_bytes, state_bytes.iter().sum::<f64>() / 100.0).into(),
+                ),
+                ("state_mb", listed(state_bytes, 1e6).into()),
+                ("resident_mb", listed(resident_bytes, 1e6).into()),
+            ]
+        };
     arguments.report.print(&Vec::from_iter(SHAPES.into_iter().zip(&runs).map(figures)))
 }
 
 fn build(
     server: &Process,
-    (processes, workers): (&[Process], usize),
+    processes: &[Process],
+    workers: usize,
     next_id: &mut u64,
-) -> Result<Built, Failure> {
+) -> Result<BuildFigures, Failure> {
     const CHANGES: usize = 9;
-    let addresses = Vec::from_iter(processes.iter().map(|own| format!("'{}'", own.url)));
+    let addresses = Vec::from_iter(processes.iter().map(|process| format!("'{}'", process.url)));
     let place = if processes.is_empty() {
         String::new()
     } else {
@@ -130,12 +132,12 @@ fn build(
         server.number(&query).map(Option::unwrap_or_default)
     };
     let state_bytes = (0..processes.len().max(1)).map(state).collect::<Result<_, _>>()?;
-    let resident_bytes = processes.iter().map(|own| own.resident().total() as f64).collect();
+    let resident_bytes = processes.iter().map(|process| process.resident_bytes() as f64).collect();
     server.check("paid", QUERY)?;
     let (suspend_seconds, resume_seconds) = (server.run("ALTER WAREHOUSE w SUSPEND")?, refresh()?);
     server.check("paid", QUERY)?;
     server.run("DROP DYNAMIC TABLE paid; DROP WAREHOUSE w")?;
-    Ok(Built {
+    Ok(BuildFigures {
         seconds,
         refresh_seconds,
         suspend_seconds,

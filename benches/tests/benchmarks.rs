@@ -1,23 +1,18 @@
 //! The benchmarks, in small. Each checks its dynamic tables against the batch engine, and fails if one differs.
 
+use std::process::Command;
+
 use serde_json::Value;
 
-use crate::support::*;
-
 fn bench(arguments: &str) -> Vec<Value> {
-    let output = tidewell().arg("bench").args(arguments.split(' ')).arg("--json").output().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidewell-bench"));
+    let output = command.args(arguments.split(' ')).arg("--json").output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout)
         .unwrap()
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect()
-}
-
-#[test]
-fn iot_loads_every_row_of_its_feed() {
-    let results = bench("iot --files 1 --runs 1 --query sites --mode pipe commits http");
-    assert_eq!(results.iter().map(|result| &result["rows"]).collect::<Vec<_>>(), [50_000; 3]);
 }
 
 #[test]
@@ -29,7 +24,7 @@ fn the_tpch_queries_follow_orders_as_they_come_and_go() {
 fn each_nexmark_query_has_rows() {
     let results = bench("nexmark --events 5000");
     assert_eq!(results.len(), 23);
-    assert!(results.iter().all(|result| result["rows"] != 0), "{results:?}");
+    assert!(results.iter().all(|result| result["rows"].as_u64() > Some(0)), "{results:?}");
 }
 
 #[test]
@@ -72,4 +67,11 @@ fn a_join_is_the_same_on_each_shape_of_warehouse() {
 #[test]
 fn a_small_table_is_watched_while_a_join_is_built() {
     assert_eq!(bench("isolation --orders 3000")[0]["joined_rows"], 3000);
+}
+
+#[test]
+fn the_lags_of_a_hundred_tables_are_sampled() {
+    let result = &bench("lag --hundreds 1 --seconds 1")[0];
+    assert_eq!(result["tables"], 100);
+    assert!(result["within_target_percent"].as_f64() > Some(0.0), "{result}");
 }

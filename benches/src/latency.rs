@@ -1,7 +1,7 @@
-//! `tidewell bench latency`: how soon rows show in a rollup of the last ten minutes, whose lag is zero.
+//! `tidewell-bench latency`: how soon rows show in a rollup of the last ten minutes, whose lag is zero.
 //!
-//! The load is open: each request is due at a set time, whatever became of the last, and a time that is
-//! measured from sending starts when it was due.
+//! The load is open-loop: each request is due at a set time, whether or not the last was answered, and its
+//! latency counts from that time.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -9,17 +9,14 @@ use std::time::{Duration, Instant};
 use chrono::Utc;
 use hdrhistogram::Histogram;
 use rand::Rng;
+use tidewell::Engine;
+use tidewell::bench_support::feed::{self, Feed};
+use tidewell::bench_support::{
+    Client, Failure, FrontierWatch, Query, Report, ScratchEngine, Server, in_parallel, peak_rss_mb,
+    read_fingerprint,
+};
 
-use super::http::{Client, Server};
-use super::iot::Query;
-use super::measure::{Fingerprint, Scratch, in_parallel, peak_rss_mb, process_cpu};
-use super::report::Report;
-use crate::Session;
-use crate::cli::Failure;
-use crate::cli::feed::{self, Feed};
-use crate::clock::micros;
-use crate::session::TableRead;
-use crate::storage::Timestamp;
+use crate::measure::{process_cpu, state_mb};
 
 const DEVICES: u32 = 10_000;
 const APPENDS_PER_SECOND: u32 = 100;
@@ -49,11 +46,11 @@ pub struct Arguments {
 struct Append {
     due: Instant,
     acknowledged: Instant,
-    time: Timestamp,
+    time: u64,
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let mut scratch = Scratch::new()?;
+    let mut scratch = ScratchEngine::new()?;
     let query = |now: &str| {
         let recent = format!(
             "FROM readings WHERE event_ts > {now} - INTERVAL '{} seconds'",
@@ -68,7 +65,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         "CREATE DYNAMIC TABLE result TARGET_LAG = '0 seconds' AS {}",
         query("CURRENT_TIMESTAMP")
     ))?;
-    let (engine, server) = (scratch.session.engine(), Server::start(scratch.session.engine())?);
+    let (engine, server) = (scratch.engine.clone(), Server::start(scratch.engine.clone())?);
 
     eprintln!("Filling the window.");
     match arguments.backfill {
@@ -76,13 +73,11 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         false => drop(append(&server, arguments.rate, arguments.window)?),
     }
     eprintln!("Measuring for {} seconds.", arguments.seconds);
-    let (last_commit, cpu) = (AtomicU64::new(Timestamp::MAX), process_cpu());
+    let (last_commit, cpu) = (AtomicU64::new(u64::MAX), process_cpu());
     let (appends, sightings, lookups) = std::thread::scope(|scope| {
-        let watcher = scope.spawn(|| watch(&engine.session(), &last_commit));
+        let watcher = scope.spawn(|| watch(&engine, &last_commit));
         let reader = scope.spawn(|| {
-            on_schedule(&server, (LOOKUPS_PER_SECOND, arguments.seconds), |client, _| {
-                look_up(client)
-            })
+            on_schedule(&server, LOOKUPS_PER_SECOND, arguments.seconds, |client, _| look_up(client))
         });
         let appends = append(&server, arguments.rate, arguments.seconds);
         last_commit.store(
@@ -98,14 +93,13 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     })?;
     let (cores, peak) =
         ((process_cpu() - cpu).as_secs_f64() / f64::from(arguments.seconds), peak_rss_mb());
-    let state = scratch.state_mb("result")?;
+    let state = state_mb(&mut scratch, "result")?;
 
     scratch.run("ALTER DYNAMIC TABLE result SUSPEND")?;
-    let kept = scratch.session.read_table("result", &TableRead::default())?;
-    let computed = query(&format!("TO_TIMESTAMP_LTZ({}, 6)", kept.timestamp));
     let idle_rate =
         look_up_flat_out(&server, LONGEST_IDLE.min(Duration::from_secs(arguments.seconds.into())))?;
-    if Fingerprint::of(kept)? != scratch.fingerprint(&computed)? {
+    let (frontier, kept) = read_fingerprint(&scratch.session, "result")?;
+    if kept != scratch.fingerprint(&query(&format!("TO_TIMESTAMP_LTZ({frontier}, 6)")))? {
         return Err(Failure::new("the dynamic table differs from its query"));
     }
 
@@ -135,13 +129,17 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     ]])
 }
 
-fn backfill(scratch: &mut Scratch, server: &Server, arguments: &Arguments) -> Result<(), Failure> {
+fn backfill(
+    scratch: &mut ScratchEngine,
+    server: &Server,
+    arguments: &Arguments,
+) -> Result<(), Failure> {
     let (mut client, mut feed, second) =
         (server.client()?, Feed::new(DEVICES, 1), Duration::from_secs(1));
     let mut start = Utc::now().naive_utc() - second * arguments.window;
     while start + second < Utc::now().naive_utc() {
         let mut lines = Vec::new();
-        feed.write_to(&mut lines, arguments.rate, (start, second))?;
+        feed.write_to(&mut lines, arguments.rate, start, second)?;
         scratch.run("ALTER DYNAMIC TABLE result REFRESH")?;
         client.append("readings", &lines)?;
         start += second;
@@ -153,14 +151,10 @@ fn append(server: &Server, rate: u32, seconds: u32) -> Result<Vec<Append>, Failu
     let span = Duration::from_secs(1) / APPENDS_PER_SECOND;
     let send = |client: &mut Client, number: u32| {
         let (mut lines, mut feed) = (Vec::new(), Feed::new(DEVICES, 1).reseeded(number.into()));
-        feed.write_to(
-            &mut lines,
-            rate / APPENDS_PER_SECOND,
-            (Utc::now().naive_utc() - span, span),
-        )?;
+        feed.write_to(&mut lines, rate / APPENDS_PER_SECOND, Utc::now().naive_utc() - span, span)?;
         client.append("readings", &lines)
     };
-    let sent = on_schedule(server, (APPENDS_PER_SECOND, seconds), send)?;
+    let sent = on_schedule(server, APPENDS_PER_SECOND, seconds, send)?;
     Ok(sent
         .into_iter()
         .map(|(due, acknowledged, time)| Append { due, acknowledged, time })
@@ -170,7 +164,8 @@ fn append(server: &Server, rate: u32, seconds: u32) -> Result<Vec<Append>, Failu
 /// For each request, when it was due and when it was answered, and the answer.
 fn on_schedule<T: Send>(
     server: &Server,
-    (per_second, seconds): (u32, u32),
+    per_second: u32,
+    seconds: u32,
     request: impl Fn(&mut Client, u32) -> Result<T, Failure> + Sync,
 ) -> Result<Vec<(Instant, Instant, T)>, Failure> {
     let (started, next) = (Instant::now(), AtomicU32::new(0));
@@ -190,18 +185,16 @@ fn on_schedule<T: Send>(
     Ok(in_parallel(CLIENTS, work)?.into_iter().flatten().collect())
 }
 
-/// When a read first showed each frontier, until one that has the last commit.
-fn watch(session: &Session, last_commit: &AtomicU64) -> Result<Vec<(Timestamp, Instant)>, Failure> {
-    let (mut moves, mut sightings) = (session.engine().moves(), Vec::new());
+/// Notes when a read first showed each frontier, until a frontier includes the last commit.
+fn watch(engine: &Engine, last_commit: &AtomicU64) -> Result<Vec<(u64, Instant)>, Failure> {
+    let (mut frontiers, mut sightings) = (FrontierWatch::new(engine), Vec::new());
     loop {
-        let response =
-            session.read_table("result", &TableRead { limit: Some(1), ..TableRead::default() })?;
-        let frontier = response.timestamp;
-        sightings.push(response.drain().map(|_| (frontier, Instant::now()))?);
+        let frontier = frontiers.read("result")?;
+        sightings.push((frontier, Instant::now()));
         if frontier >= last_commit.load(Ordering::Acquire) {
             return Ok(sightings);
         }
-        futures::executor::block_on(moves.changed()).map_err(Failure::new)?;
+        frontiers.await_commit()?;
     }
 }
 
@@ -229,6 +222,6 @@ fn look_up_flat_out(server: &Server, duration: Duration) -> Result<u64, Failure>
 /// The median, the 99th percentile and the longest, in milliseconds.
 fn percentiles(times: impl Iterator<Item = Duration>) -> [f64; 3] {
     let mut histogram = Histogram::<u64>::new(3).expect("three significant digits are allowed");
-    times.for_each(|time| histogram += micros(time));
+    times.for_each(|time| histogram += time.as_micros() as u64);
     [0.5, 0.99, 1.0].map(|quantile| histogram.value_at_quantile(quantile) as f64 / 1000.0)
 }

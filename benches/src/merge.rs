@@ -1,16 +1,14 @@
-//! `tidewell bench merge`: a task that merges a stream's few changed rows into a large keyed table.
+//! `tidewell-bench merge`: a task that merges a stream's few changed rows into a large keyed table.
 
 use std::time::{Duration, Instant};
 
-use super::measure::Scratch;
-use super::report::Report;
-use crate::Session;
-use crate::cli::Failure;
+use tidewell::Session;
+use tidewell::bench_support::{Failure, Report, ScratchEngine};
 
 const LOAD_ROWS: u64 = 500_000;
 const CHANGED_ROWS: u64 = 1000;
-/// Between two looks at whether the task has run.
-const PAUSE: Duration = Duration::from_millis(100);
+/// How often to check whether the task has run.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,7 +23,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let mut scratch = Scratch::new()?;
+    let mut scratch = ScratchEngine::new()?;
     let (session, rows) = (&mut scratch.session, arguments.millions * 1_000_000);
     let numbers = |count: u64| format!("TABLE(GENERATOR(ROWCOUNT => {count}))");
     session.execute("CREATE TABLE accounts (id INT PRIMARY KEY, name VARCHAR, balance INT); CREATE TABLE deposits (id INT);
@@ -82,7 +80,7 @@ fn await_run(session: &mut Session, committed_at: u64) -> Result<[f64; 2], Failu
          WHERE run_id >= {committed_at} AND completed_time IS NOT NULL"
     );
     loop {
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(POLL_INTERVAL);
         match session.execute(&query)?[0].rows.first().map(Vec::as_slice) {
             Some([_, _, Some(error)]) => return Err(Failure::new(error)),
             Some([Some(delay), Some(duration), _]) => {

@@ -1,4 +1,4 @@
-//! `tidewell bench nexmark`: the auction queries of `benches/nexmark`, one at a time.
+//! `tidewell-bench nexmark`: the auction queries of `benches/nexmark`, one at a time.
 //!
 //! The events are loaded from JSON files in ten steps, each followed by a refresh, and all of that is timed.
 
@@ -10,14 +10,13 @@ use nexmark::EventGenerator;
 use nexmark::config::NexmarkConfig;
 use nexmark::event::Event;
 use serde_json::{Value, json};
+use tidewell::bench_support::{Failure, Figures, Report, ScratchEngine, feed};
 
-use super::measure::Scratch;
-use super::report::{Figures, Report};
-use crate::cli::{Failure, feed};
+use crate::measure::state_mb;
 
-const TABLES: &str = include_str!("../../../benches/nexmark/tables.sql");
-const LOAD: &str = include_str!("../../../benches/nexmark/load.sql");
-const QUERIES: &str = include_str!("../../../benches/nexmark/queries.sql");
+const TABLES: &str = include_str!("../nexmark/tables.sql");
+const LOAD: &str = include_str!("../nexmark/load.sql");
+const QUERIES: &str = include_str!("../nexmark/queries.sql");
 const STEPS: u64 = 10;
 const FIRST_EVENT_MILLIS: u64 = 1_767_225_600_000;
 
@@ -47,7 +46,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 
 fn measure(feed: &Path, events: u64, name: &str, query: &str) -> Result<Figures, Failure> {
     eprintln!("Running {name}.");
-    let mut scratch = Scratch::new()?;
+    let mut scratch = ScratchEngine::new()?;
     scratch.run(&format!(
         "CREATE STAGE events URL = '{}' FILE_FORMAT = (TYPE = JSON); {TABLES}",
         feed::url(feed)?
@@ -65,7 +64,7 @@ fn measure(feed: &Path, events: u64, name: &str, query: &str) -> Result<Figures,
         ("events_per_second", ((events as f64 / (loading + refreshing)) as u64).into()),
         ("load_seconds", loading.into()),
         ("refresh_seconds", refreshing.into()),
-        ("state_mb", scratch.state_mb(name)?.into()),
+        ("state_mb", state_mb(&mut scratch, name)?.into()),
         ("rows", scratch.check(name, query)?.into()),
     ])
 }
@@ -85,33 +84,33 @@ fn generate(root: &Path, events_a_step: u64) -> Result<(), Failure> {
     Ok(())
 }
 
-/// After the number of its table.
+/// The index of the event's table, and its record.
 fn record(event: Event) -> (usize, Value) {
     let time = |millis: u64| {
         let time = chrono::DateTime::from_timestamp_millis(millis as i64).unwrap_or_default();
         time.format("%Y-%m-%d %H:%M:%S%.3f").to_string()
     };
     match event {
-        Event::Person(own) => (
+        Event::Person(person) => (
             0,
             json!({
-                "id": own.id, "name": own.name, "email_address": own.email_address, "credit_card": own.credit_card,
-                "city": own.city, "state": own.state, "date_time": time(own.date_time), "extra": own.extra,
+                "id": person.id, "name": person.name, "email_address": person.email_address, "credit_card": person.credit_card,
+                "city": person.city, "state": person.state, "date_time": time(person.date_time), "extra": person.extra,
             }),
         ),
-        Event::Auction(own) => (
+        Event::Auction(auction) => (
             1,
             json!({
-                "id": own.id, "item_name": own.item_name, "description": own.description, "initial_bid": own.initial_bid,
-                "reserve": own.reserve, "date_time": time(own.date_time), "expires": time(own.expires), "seller": own.seller,
-                "category": own.category, "extra": own.extra,
+                "id": auction.id, "item_name": auction.item_name, "description": auction.description, "initial_bid": auction.initial_bid,
+                "reserve": auction.reserve, "date_time": time(auction.date_time), "expires": time(auction.expires), "seller": auction.seller,
+                "category": auction.category, "extra": auction.extra,
             }),
         ),
-        Event::Bid(own) => (
+        Event::Bid(bid) => (
             2,
             json!({
-                "auction": own.auction, "bidder": own.bidder, "price": own.price, "channel": own.channel, "url": own.url,
-                "date_time": time(own.date_time), "extra": own.extra,
+                "auction": bid.auction, "bidder": bid.bidder, "price": bid.price, "channel": bid.channel, "url": bid.url,
+                "date_time": time(bid.date_time), "extra": bid.extra,
             }),
         ),
     }

@@ -1,4 +1,4 @@
-//! `tidewell bench soak`: steady ingest, with readers, definitions and subscribers that come and go. It samples what
+//! `tidewell-bench soak`: steady ingest, with readers, definitions and subscribers that come and go. It samples what
 //! the server holds, which should level off.
 
 use std::io::Read;
@@ -6,13 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
+use tidewell::bench_support::feed::{self, Feed};
+use tidewell::bench_support::{Failure, Figures, Query, Report, disk_bytes, in_parallel};
 
-use super::iot::Query;
-use super::measure::in_parallel;
-use super::process::{Process, count_files};
-use super::report::{Figures, Report};
-use crate::cli::Failure;
-use crate::cli::feed::{self, Feed};
+use crate::process::{Process, count_files};
 
 const DEVICES: u32 = 10_000;
 const APPENDS_PER_SECOND: u32 = 10;
@@ -66,14 +63,16 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let roles = in_parallel(5, |role| match role {
         0 => repeat(second / APPENDS_PER_SECOND, &mut |turn| {
             let (mut lines, rows) = (Vec::new(), arguments.rate / APPENDS_PER_SECOND);
-            let times = (Utc::now().naive_utc(), second / APPENDS_PER_SECOND);
-            Feed::new(DEVICES, 100).reseeded(turn.into()).write_to(&mut lines, rows, times)?;
+            let (start, span) = (Utc::now().naive_utc(), second / APPENDS_PER_SECOND);
+            Feed::new(DEVICES, 100)
+                .reseeded(turn.into())
+                .write_to(&mut lines, rows, start, span)?;
             server.append("readings", &lines).map(|()| _ = sent.fetch_add(rows.into(), Relaxed))
         }),
         1 => repeat(second / 20, &mut |turn| read(&server, turn)),
         2 => repeat(3 * second, &mut |turn| define(&server, turn)),
         3 => repeat(2 * second, &mut |turn| {
-            // It leaves in the middle of the first batch, or after it.
+            // The subscriber disconnects in the middle of the first batch, or after it.
             let events = server
                 .get(&format!("/v1/tables/{}/changes", ["rollup", "sites"][turn as usize % 2]))?;
             Ok(std::io::copy(
@@ -83,7 +82,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
             .map(drop)?)
         }),
         _ => {
-            let samples = sample(&server, &data, (arguments.seconds, &sent), &is_over);
+            let samples = sample(&server, &data, arguments.seconds, &sent, &is_over);
             is_over.store(true, Relaxed);
             Ok(samples)
         }
@@ -125,11 +124,12 @@ fn define(server: &Process, turn: u32) -> Result<(), Failure> {
     server.run(statements[turn as usize % statements.len()]).map(drop)
 }
 
-/// For each tenth of the run, the most that was seen in it.
+/// The peak memory, files and disk space in each tenth of the run.
 fn sample(
     server: &Process,
     data: &std::path::Path,
-    (seconds, sent): (u32, &AtomicU64),
+    seconds: u32,
+    sent: &AtomicU64,
     is_over: &AtomicBool,
 ) -> Vec<Figures> {
     let of_tenth = |tenth: u32| {
@@ -139,10 +139,10 @@ fn sample(
         {
             std::thread::sleep(Duration::from_millis(500));
             let now = [
-                server.resident().total() >> 20,
+                server.resident_bytes() >> 20,
                 server.open_files() as u64,
                 count_files(&data.join("segments")) as u64,
-                crate::storage::bytes_in(data).unwrap_or(0) >> 20,
+                disk_bytes(data).unwrap_or(0) >> 20,
             ];
             most.iter_mut().zip(now).for_each(|(most, now)| *most = now.max(*most));
         }

@@ -1,12 +1,12 @@
-//! `tidewell bench isolation`: the lag of a table with a target of one second, while a large join is built.
+//! `tidewell-bench isolation`: the lag of a table with a target of one second, while a large join is built.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::cluster::load_orders;
-use super::process::Process;
-use super::report::Report;
-use crate::cli::Failure;
+use tidewell::bench_support::{Failure, Report};
+
+use crate::cluster::load_orders;
+use crate::process::Process;
 
 const TARGET_SECONDS: f64 = 1.0;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
@@ -70,7 +70,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     ]])
 }
 
-/// Does it at a steady pace, and at least once.
+/// Repeats `work` at a steady pace until `is_over` is set, and at least once.
 fn until<T>(
     is_over: &AtomicBool,
     interval: Duration,
@@ -91,12 +91,13 @@ fn append(server: &Process, number: u64) -> Result<(), Failure> {
     server.append("readings", lines.as_bytes())
 }
 
-/// By this process's clock, so that a server that stands still is late too.
+/// The lag in seconds by this process's clock, so that a stalled server also counts as late.
 fn lag(server: &Process) -> Result<f64, Failure> {
     let body = server.get("/v1/tables/peaks?limit=1")?;
     let answer: serde_json::Value =
         serde_json::from_reader(body.into_reader()).map_err(Failure::new)?;
     let frontier =
         answer["timestamp"].as_u64().ok_or_else(|| Failure::new("the table has no frontier"))?;
-    Ok(crate::clock::seconds(crate::clock::Clock::Real.wall().saturating_sub(frontier)))
+    let now = chrono::Utc::now().timestamp_micros() as u64;
+    Ok(now.saturating_sub(frontier) as f64 / 1e6)
 }

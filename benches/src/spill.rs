@@ -1,14 +1,13 @@
-//! `tidewell bench spill`: a join of 90 days of orders to their payments, with far more state than the memory limit.
+//! `tidewell-bench spill`: a join of 90 days of orders to their payments, with far more state than the memory limit.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use tidewell::bench_support::{Failure, Report};
 
-use super::measure::median;
-use super::process::Process;
-use super::report::Report;
-use crate::cli::Failure;
+use crate::measure::median;
+use crate::process::Process;
 
 const ROWS_PER_INSERT: u64 = 1_000_000;
 const CHANGED_ROWS: u64 = 100;
@@ -57,10 +56,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
              INSERT INTO payments SELECT id, id % 1000, 'payment-' || id FROM {ids}"
         ))?;
     }
-    server.forget_peak()?;
+    server.reset_peak()?;
     let build =
         server.run(&format!("CREATE DYNAMIC TABLE paid TARGET_LAG = DOWNSTREAM AS {JOIN}"))?;
-    let peak = server.resident().peak;
+    let peak = server.peak_bytes();
     let state =
         server.number("EXPLAIN ANALYZE DYNAMIC TABLE paid ->> SELECT SUM(state_bytes) FROM $1")?;
 
@@ -73,7 +72,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         ))?;
         refreshes.push(1000.0 * server.run("ALTER DYNAMIC TABLE paid REFRESH")?);
     }
-    let steady = server.resident().total();
+    let steady = server.resident_bytes();
     // Every payment has its order, so they can be summed with no join.
     let summed = |from: &str| {
         server.number(&format!("SELECT SUM(id * amount % 1009 + LENGTH(reference)) FROM {from}"))

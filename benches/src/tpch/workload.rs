@@ -3,11 +3,9 @@
 use std::fmt::Display;
 use std::io::{BufWriter, Write};
 
+use tidewell::bench_support::{Failure, ScratchEngine, feed};
 use tpchgen::generators::*;
 use tpchgen::q_and_a::{answers_sf1, queries};
-
-use crate::cli::bench::measure::Scratch;
-use crate::cli::{Failure, feed};
 
 /// The values that the specification validates each query with, and how many rows it asks for.
 const PARAMETERS: [(&str, Option<u32>); 22] = [
@@ -35,38 +33,40 @@ const PARAMETERS: [(&str, Option<u32>); 22] = [
     ("13|31|23|29|30|18|17", None),
 ];
 
-pub fn load(scratch: &mut Scratch, scale: f64) -> Result<(), Failure> {
+pub fn load(scratch: &mut ScratchEngine, scale: f64) -> Result<(), Failure> {
     let url = feed::url(scratch.path())?;
     scratch
         .run(&format!("CREATE STAGE files URL = '{url}' FILE_FORMAT = (FIELD_DELIMITER = '|')"))?;
     let columns = "nationkey:i name regionkey:i comment";
-    load_table(scratch, ("nation", "n"), columns, NationGenerator::new(scale, 1, 1).iter())?;
+    load_table(scratch, "nation", "n", columns, NationGenerator::new(scale, 1, 1).iter())?;
     load_table(
         scratch,
-        ("region", "r"),
+        "region",
+        "r",
         "regionkey:i name comment",
         RegionGenerator::new(scale, 1, 1).iter(),
     )?;
     let columns = "partkey:i name mfgr brand type size:i container retailprice:n comment";
-    load_table(scratch, ("part", "p"), columns, PartGenerator::new(scale, 1, 1).iter())?;
+    load_table(scratch, "part", "p", columns, PartGenerator::new(scale, 1, 1).iter())?;
     let columns = "suppkey:i name address nationkey:i phone acctbal:n comment";
-    load_table(scratch, ("supplier", "s"), columns, SupplierGenerator::new(scale, 1, 1).iter())?;
+    load_table(scratch, "supplier", "s", columns, SupplierGenerator::new(scale, 1, 1).iter())?;
     let columns = "partkey:i suppkey:i availqty:i supplycost:n comment";
-    load_table(scratch, ("partsupp", "ps"), columns, PartSuppGenerator::new(scale, 1, 1).iter())?;
+    load_table(scratch, "partsupp", "ps", columns, PartSuppGenerator::new(scale, 1, 1).iter())?;
     let columns = "custkey:i name address nationkey:i phone acctbal:n mktsegment comment";
-    load_table(scratch, ("customer", "c"), columns, CustomerGenerator::new(scale, 1, 1).iter())?;
+    load_table(scratch, "customer", "c", columns, CustomerGenerator::new(scale, 1, 1).iter())?;
     let columns = "orderkey:i custkey:i orderstatus totalprice:n orderdate:d orderpriority clerk shippriority:i comment";
-    load_table(scratch, ("orders", "o"), columns, OrderGenerator::new(scale, 1, 1).iter())?;
+    load_table(scratch, "orders", "o", columns, OrderGenerator::new(scale, 1, 1).iter())?;
     let columns = "orderkey:i partkey:i suppkey:i linenumber:i quantity:n extendedprice:n discount:n tax:n returnflag \
                    linestatus shipdate:d commitdate:d receiptdate:d shipinstruct shipmode comment";
-    load_table(scratch, ("lineitem", "l"), columns, LineItemGenerator::new(scale, 1, 1).iter())?;
+    load_table(scratch, "lineitem", "l", columns, LineItemGenerator::new(scale, 1, 1).iter())?;
     Ok(())
 }
 
 /// `columns` are names without their prefix, each followed by a letter for its type.
 fn load_table(
-    scratch: &mut Scratch,
-    (table, prefix): (&str, &str),
+    scratch: &mut ScratchEngine,
+    table: &str,
+    prefix: &str,
     columns: &str,
     rows: impl Iterator<Item = impl Display>,
 ) -> Result<(), Failure> {
@@ -97,7 +97,7 @@ fn load_table(
 }
 
 /// The text of a query from 1 to 22. The view that one of them needs is created.
-pub fn query(scratch: &mut Scratch, number: u8) -> Result<String, Failure> {
+pub fn query(scratch: &mut ScratchEngine, number: u8) -> Result<String, Failure> {
     let (values, limit) = PARAMETERS[usize::from(number) - 1];
     let text = queries::query(number.into())
         .unwrap_or_default()

@@ -1,14 +1,11 @@
-//! `tidewell bench capture`: a pipe follows a PostgreSQL table that changes at a steady rate, and then works off a
+//! `tidewell-bench capture`: a pipe follows a PostgreSQL table that changes at a steady rate, and then works off a
 //! backlog of as many changes.
 
 use std::time::{Duration, Instant};
 
 use postgres::{Client, NoTls};
+use tidewell::bench_support::{Failure, Report, ScratchEngine};
 use tidewell_sql::parse::quoted_text;
-
-use super::measure::Scratch;
-use super::report::Report;
-use crate::cli::Failure;
 
 /// Half of a transaction's changes are insertions, four tenths updates and a tenth deletions.
 const CHANGES_PER_TRANSACTION: u64 = 1000;
@@ -33,28 +30,28 @@ pub struct Arguments {
     seconds: u64,
 }
 
-impl From<postgres::Error> for Failure {
-    fn from(error: postgres::Error) -> Self {
-        Self::new(tidewell_connectors::Error::from(error).to_string())
-    }
+/// Gives the server's own message, which the client's error leaves out.
+fn source_failed(error: postgres::Error) -> Failure {
+    Failure::new(tidewell_connectors::Error::from(error))
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let (mut source, mut scratch) = (Client::connect(&arguments.url, NoTls)?, Scratch::new()?);
+    let (mut source, mut scratch) =
+        (Client::connect(&arguments.url, NoTls).map_err(source_failed)?, ScratchEngine::new()?);
     source.batch_execute(
         "CREATE TABLE tidewell_bench (id bigint PRIMARY KEY, amount int, note text, placed_at timestamptz);
          INSERT INTO tidewell_bench SELECT id, 0, 'first', now() FROM generate_series(0, 499) AS id",
-    )?;
+    ).map_err(source_failed)?;
     let measured = measure(arguments, &mut source, &mut scratch);
     scratch.run("DROP PIPE IF EXISTS capture")?;
-    source.batch_execute("DROP TABLE tidewell_bench")?;
+    source.batch_execute("DROP TABLE tidewell_bench").map_err(source_failed)?;
     measured
 }
 
 fn measure(
     arguments: &Arguments,
     source: &mut Client,
-    scratch: &mut Scratch,
+    scratch: &mut ScratchEngine,
 ) -> Result<(), Failure> {
     scratch.run(&format!(
         "CREATE PIPE capture FROM POSTGRES(URL => {}) TABLES (tidewell_bench)",
@@ -62,7 +59,7 @@ fn measure(
     ))?;
     let (count, statement) = (
         arguments.rate * arguments.seconds / CHANGES_PER_TRANSACTION,
-        source.prepare(TRANSACTION)?,
+        source.prepare(TRANSACTION).map_err(source_failed)?,
     );
     // The updates fall on the rows of some earlier transaction.
     let mut change = |number: u64| {
@@ -73,7 +70,7 @@ fn measure(
     };
     let started = Instant::now();
     for number in 1..=count {
-        change(number)?;
+        change(number).map_err(source_failed)?;
         std::thread::sleep(
             (Duration::from_secs(arguments.seconds).mul_f64(number as f64 / count as f64))
                 .saturating_sub(started.elapsed()),
@@ -82,9 +79,13 @@ fn measure(
     let (writing, last_wait) =
         (started.elapsed().as_secs_f64(), scratch.run("ALTER PIPE capture REFRESH")?);
     scratch.run("ALTER PIPE capture PAUSE")?;
-    (count + 1..=2 * count).try_for_each(|number| change(number).map(drop))?;
+    (count + 1..=2 * count)
+        .try_for_each(|number| change(number).map(drop))
+        .map_err(source_failed)?;
     let draining = scratch.run("ALTER PIPE capture RESUME; ALTER PIPE capture REFRESH")?;
-    if scratch.number(CHECKSUM)? != source.query_one(CHECKSUM, &[])?.get::<_, f64>(0) {
+    if scratch.number(CHECKSUM)?
+        != source.query_one(CHECKSUM, &[]).map_err(source_failed)?.get::<_, f64>(0)
+    {
         return Err(Failure::new("the table differs from its source"));
     }
     let changes = (count * CHANGES_PER_TRANSACTION) as f64;

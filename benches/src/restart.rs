@@ -1,20 +1,19 @@
-//! `tidewell bench restart`: how soon a killed server is readable and fresh again, and how much memory that takes.
+//! `tidewell-bench restart`: how soon a killed server is readable and fresh again, and how much memory that takes.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use chrono::NaiveDate;
+use tidewell::bench_support::feed::{self, Feed};
+use tidewell::bench_support::{Failure, Figures, Query, Report, in_parallel};
 
-use super::iot::Query;
-use super::measure::in_parallel;
-use super::process::Process;
-use super::report::{Figures, Report};
-use crate::cli::Failure;
-use crate::cli::feed::{self, Feed};
+use crate::measure::median;
+use crate::process::Process;
 
 const DEVICES: u32 = 10_000;
 const ROWS_PER_SECOND: u32 = 50_000;
 const WRITERS: usize = 2;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -45,7 +44,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 
     let later = |case: u32| {
         (0..arguments.steady_seconds)
-            .map(move |own| arguments.seconds + case * arguments.steady_seconds + own)
+            .map(move |second| arguments.seconds + case * arguments.steady_seconds + second)
     };
     let mut results = vec![measure("from a checkpoint", &data, "", later(0))?];
     drop(std::fs::remove_dir_all(data.join("checkpoints")));
@@ -61,7 +60,8 @@ fn append(server: &Process, second: u32) -> Result<(), Failure> {
     Feed::new(DEVICES, 1).reseeded(second.into()).write_to(
         &mut lines,
         ROWS_PER_SECOND,
-        (start + span * second, span),
+        start + span * second,
+        span,
     )?;
     server.append("readings", &lines)
 }
@@ -77,14 +77,14 @@ fn measure(
     server.run(&format!("{preparation}; SELECT * FROM readings LIMIT 1; SELECT * FROM result WHERE device_id = 'dev-000042'"))?;
     let readable = started.elapsed().as_secs_f64();
     server.run("ALTER DYNAMIC TABLE result REFRESH")?;
-    let (fresh, peak) = (started.elapsed().as_secs_f64(), server.resident().peak);
+    let (fresh, peak) = (started.elapsed().as_secs_f64(), server.peak_bytes());
     let mut steady = Vec::new();
     for second in later {
         append(&server, second)?;
         std::thread::sleep(Duration::from_secs(1));
-        steady.push(server.resident().total() as f64);
+        steady.push(server.resident_bytes() as f64);
     }
-    let steady = super::measure::median(steady);
+    let steady = median(steady);
     server.run("ALTER DYNAMIC TABLE result REFRESH")?;
     server.check("result", Query::Rollup.sql())?;
     Ok(vec![

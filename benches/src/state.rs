@@ -1,9 +1,6 @@
-//! `tidewell bench state`: ten dynamic tables join the readings by device, and keep them once.
+//! `tidewell-bench state`: ten dynamic tables join the readings by device, and keep them once.
 
-use super::iot::generate;
-use super::measure::{Scratch, peak_rss_mb};
-use super::report::Report;
-use crate::cli::{Failure, feed};
+use tidewell::bench_support::{Failure, Report, ScratchEngine, feed, generate, peak_rss_mb};
 
 const TABLES: u32 = 10;
 
@@ -17,7 +14,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let mut scratch = Scratch::new()?;
+    let mut scratch = ScratchEngine::new()?;
     let root = scratch.path().join("feed");
     generate(&root, arguments.files)?;
     scratch.run(&feed::tables(&root)?)?;
@@ -38,15 +35,15 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     };
     let [indexes, joins, bytes] =
         [of_indexes("COUNT(*)")?, of_indexes("SUM(joins)")?, of_indexes("SUM(bytes)")?];
-    // No two readings have one time, so here no key is stored once for several rows.
+    // Every reading has a different time, so this index saves nothing by sharing keys between rows.
     let by_time = scratch.number("CREATE INDEX by_time ON readings (event_ts); SHOW INDEXES ->> SELECT bytes FROM $1 WHERE name = 'by_time'")?;
     let rows = scratch.number("SELECT COUNT(*) FROM readings")?;
     // A string, and four values of eight bytes.
-    let own = scratch.number("SELECT AVG(LENGTH(device_id)) + 4 * 8 FROM readings")?;
+    let value_bytes = scratch.number("SELECT AVG(LENGTH(device_id)) + 4 * 8 FROM readings")?;
     arguments.report.print(&[vec![
         ("indexes_of_readings", (indexes as u64).into()),
         ("joins", (joins as u64).into()),
-        ("own_bytes_a_row", own.into()),
+        ("own_bytes_a_row", value_bytes.into()),
         ("bytes_a_row_by_device", (bytes / rows).into()),
         ("bytes_a_row_by_time", (by_time / rows).into()),
         ("first_build_seconds", builds[0].into()),

@@ -1,4 +1,4 @@
-//! `tidewell bench lag`: how well many dynamic tables keep their lags, and what they cost idle.
+//! `tidewell-bench lag`: how well many dynamic tables keep their lags, and what they cost idle.
 //!
 //! Each source has ten rollups, with lags spread from a second to a minute, and a tenth of the
 //! sources get rows. The lags are sampled from outside, and not taken from the scheduler's account.
@@ -6,12 +6,10 @@
 use std::time::{Duration, Instant};
 
 use rand::Rng;
+use tidewell::bench_support::{Failure, Report, ScratchEngine, disk_bytes, within_target};
+use tidewell::{Engine, Session};
 
-use super::measure::{Scratch, process_cpu};
-use super::report::Report;
-use crate::cli::Failure;
-use crate::storage::bytes_in;
-use crate::{Engine, Session};
+use crate::measure::process_cpu;
 
 const TABLES_PER_SOURCE: u32 = 10;
 const ROWS_PER_COMMIT: u32 = 100;
@@ -36,8 +34,8 @@ fn is_changing(source: u32) -> bool {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let scratch = Scratch::new()?;
-    let (engine, tables) = (scratch.session.engine(), 100 * arguments.hundreds);
+    let scratch = ScratchEngine::new()?;
+    let (engine, tables) = (&scratch.engine, 100 * arguments.hundreds);
     let (mut session, duration) = (engine.session(), Duration::from_secs(arguments.seconds.into()));
     eprintln!("Creating {tables} dynamic tables.");
     for number in 0..tables {
@@ -53,7 +51,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let cpu = process_cpu();
     let (rows, within) = std::thread::scope(|scope| {
         let writer = scope.spawn(|| write(&mut session, &sources, duration));
-        let within = sample(&engine, tables, duration);
+        let within = sample(engine, tables, duration);
         (writer.join().expect("the engine contains its panics"), within)
     });
     let (rows, busy_cpu) = (rows?, process_cpu() - cpu);
@@ -72,7 +70,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let settling = duration.min(Duration::from_secs((LONGEST_LAG_SECONDS + 5).into()));
     eprintln!("Leaving them idle for {} seconds.", (settling + duration).as_secs());
     std::thread::sleep(settling);
-    let (cpu, bytes) = (process_cpu(), bytes_in(scratch.path())?);
+    let (cpu, bytes) = (process_cpu(), disk_bytes(scratch.path())?);
     std::thread::sleep(duration);
     let mean = |shares: Vec<f64>| 100.0 * shares.iter().sum::<f64>() / shares.len() as f64;
     let changing =
@@ -91,12 +89,16 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         ("within_target_percent", mean(within).into()),
         ("busy_core_percent", (100.0 * busy_cpu.div_duration_f64(duration)).into()),
         ("idle_core_percent", (100.0 * (process_cpu() - cpu).div_duration_f64(duration)).into()),
-        ("idle_disk_growth_bytes", (bytes_in(scratch.path())? as i64 - bytes as i64).into()),
+        ("idle_disk_growth_bytes", (disk_bytes(scratch.path())? as i64 - bytes as i64).into()),
     ]])
 }
 
 /// Gives how many rows it wrote.
-fn write(session: &mut Session, sources: &[u32], duration: Duration) -> Result<u64, crate::Error> {
+fn write(
+    session: &mut Session,
+    sources: &[u32],
+    duration: Duration,
+) -> Result<u64, tidewell::Error> {
     let (started, mut rows) = (Instant::now(), 0);
     for (commit, source) in
         (0..).zip(sources.iter().cycle()).take_while(|_| started.elapsed() < duration)
@@ -115,9 +117,8 @@ fn sample(engine: &Engine, tables: u32, duration: Duration) -> Vec<f64> {
     let (started, mut within, mut samples) = (Instant::now(), vec![0.0; tables as usize], 0.0);
     while started.elapsed() < duration {
         std::thread::sleep(Duration::from_millis(rand::rng().random_range(10..50)));
-        for (count, table) in within.iter_mut().zip(engine.session().lag().tables) {
-            *count +=
-                f64::from(table.target_lag_ms.is_some_and(|target| table.lag_ms <= target as f64));
+        for (count, is_within) in within.iter_mut().zip(within_target(engine)) {
+            *count += f64::from(is_within);
         }
         samples += 1.0;
     }

@@ -8,16 +8,14 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use serde_json::Value;
-
-use crate::cli::Failure;
-use crate::resources::Resident;
+use tidewell::bench_support::{Failure, resident_memory};
 
 static SECRET: LazyLock<String> = LazyLock::new(|| hex::encode(rand::random::<[u8; 32]>()));
 
-/// Dropping it is `kill -9`.
+/// A child process, which is killed without warning when this is dropped.
 pub struct Process {
     child: Child,
-    /// Of a worker, its address.
+    /// A server's URL, or a worker's address.
     pub url: String,
     agent: ureq::Agent,
 }
@@ -29,17 +27,17 @@ impl Process {
             .args(["serve", "--http", "127.0.0.1:0", "--pg", "127.0.0.1:0", "--data"])
             .arg(data)
             .args(flags);
-        Self::announcing(command, "http://")
+        Self::spawn_listening(command, "http://")
     }
 
     pub fn worker(scratch: &Path) -> Result<Self, Failure> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["worker", "--listen", "127.0.0.1:0", "--scratch"]).arg(scratch);
-        Self::announcing(command, "127.0.0.1:")
+        Self::spawn_listening(command, "127.0.0.1:")
     }
 
-    /// Waits for the line of its log that ends in an address which starts so.
-    fn announcing(mut command: Command, start: &str) -> Result<Self, Failure> {
+    /// Starts the command, and waits until it logs an address that begins with `start`.
+    fn spawn_listening(mut command: Command, start: &str) -> Result<Self, Failure> {
         let mut child =
             command.env("TIDEWELL_CLUSTER_SECRET", &*SECRET).stderr(Stdio::piped()).spawn()?;
         let mut log =
@@ -78,7 +76,7 @@ impl Process {
         Ok(answer["results"].as_array().and_then(|all| all.last()?["rows"][0][0].as_f64()))
     }
 
-    /// Gives the seconds that it took.
+    /// Runs a script, and gives the seconds that it took.
     pub fn run(&self, script: &str) -> Result<f64, Failure> {
         let started = Instant::now();
         self.number(script).map(|_| started.elapsed().as_secs_f64())
@@ -97,20 +95,24 @@ impl Process {
         Ok(())
     }
 
-    pub fn resident(&self) -> Resident {
-        Resident::of(&self.facts()).unwrap_or_default()
+    pub fn resident_bytes(&self) -> u64 {
+        resident_memory(&self.proc_folder()).total()
     }
 
-    /// Makes its peak memory start again from what it has now.
-    pub fn forget_peak(&self) -> Result<(), Failure> {
-        Ok(std::fs::write(self.facts().join("clear_refs"), "5")?)
+    pub fn peak_bytes(&self) -> u64 {
+        resident_memory(&self.proc_folder()).peak
+    }
+
+    /// Resets the peak to the memory that the process has now.
+    pub fn reset_peak(&self) -> Result<(), Failure> {
+        Ok(std::fs::write(self.proc_folder().join("clear_refs"), "5")?)
     }
 
     pub fn open_files(&self) -> usize {
-        count_files(&self.facts().join("fd"))
+        count_files(&self.proc_folder().join("fd"))
     }
 
-    fn facts(&self) -> PathBuf {
+    fn proc_folder(&self) -> PathBuf {
         format!("/proc/{}", self.child.id()).into()
     }
 }

@@ -1,0 +1,88 @@
+//! The benchmarks that do not ship with `tidewell`. Each syncs its commits, and checks its result once the
+//! clock has stopped.
+//!
+//! `cargo run --release --bin tidewell-bench -- NAME` runs one.
+
+mod capture;
+mod change;
+mod cluster;
+mod isolation;
+mod lag;
+mod latency;
+mod measure;
+mod merge;
+mod nexmark;
+mod process;
+mod restart;
+mod soak;
+mod spill;
+mod state;
+mod tpch;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tidewell::bench_support::{Failure, run_benchmark};
+
+/// The same allocator as in `tidewell`, so that the figures are those of the product.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Measure this build of Tidewell on this machine.
+#[derive(Parser)]
+#[command(name = "tidewell-bench")]
+enum Benchmark {
+    /// Time a windowed rollup from acknowledgement to visible, and lookups in it
+    Latency(latency::Arguments),
+    /// Compare the cost of a one-row change on a small table and on a large one
+    Change(change::Arguments),
+    /// Measure the index that ten joins share
+    State(state::Arguments),
+    /// Keep the Nexmark queries fresh
+    Nexmark(nexmark::Arguments),
+    /// Build the TPC-H queries, and refresh them after a small change
+    Tpch(tpch::Arguments),
+    /// Keep many dynamic tables within their lags, and then leave them idle
+    Lag(lag::Arguments),
+    /// Merge a thousand changed rows into a large table with a primary key
+    Merge(merge::Arguments),
+    /// Kill a server that has loaded a hundred million readings, and time its return
+    Restart(restart::Arguments),
+    /// Build and refresh a join whose state is several times the memory limit
+    Spill(spill::Arguments),
+    /// Run a mixed load for half an hour, and see whether memory and files level off
+    Soak(soak::Arguments),
+    /// Follow a PostgreSQL table that changes quickly
+    Capture(capture::Arguments),
+    /// Build a large join on one, two and three worker processes
+    Cluster(cluster::Arguments),
+    /// Watch the lag of a small table while another warehouse builds a large join
+    Isolation(isolation::Arguments),
+}
+
+fn main() -> ExitCode {
+    // Benchmarks start this program again as their server and workers, so there is only one program to build.
+    if std::env::args_os().nth(1).is_some_and(|command| command == "serve" || command == "worker") {
+        return tidewell::run_command_line();
+    }
+    let benchmark = Benchmark::parse();
+    run_benchmark(|| run(&benchmark))
+}
+
+fn run(benchmark: &Benchmark) -> Result<(), Failure> {
+    match benchmark {
+        Benchmark::Latency(arguments) => latency::run(arguments),
+        Benchmark::Change(arguments) => change::run(arguments),
+        Benchmark::State(arguments) => state::run(arguments),
+        Benchmark::Nexmark(arguments) => nexmark::run(arguments),
+        Benchmark::Tpch(arguments) => tpch::run(arguments),
+        Benchmark::Lag(arguments) => lag::run(arguments),
+        Benchmark::Merge(arguments) => merge::run(arguments),
+        Benchmark::Restart(arguments) => restart::run(arguments),
+        Benchmark::Spill(arguments) => spill::run(arguments),
+        Benchmark::Soak(arguments) => soak::run(arguments),
+        Benchmark::Capture(arguments) => capture::run(arguments),
+        Benchmark::Cluster(arguments) => cluster::run(arguments),
+        Benchmark::Isolation(arguments) => isolation::run(arguments),
+    }
+}

@@ -1,0 +1,24 @@
+//! Figures that several benchmarks take.
+
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use tidewell::bench_support::{Failure, ScratchEngine};
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The processor time that all threads of this process have used.
+pub fn process_cpu() -> Duration {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// The size of a dynamic table's state, which includes its rows and the indexes that it shares.
+pub fn state_mb(scratch: &mut ScratchEngine, table: &str) -> Result<f64, Failure> {
+    scratch.number(&format!(
+        "EXPLAIN ANALYZE DYNAMIC TABLE {table} ->> SELECT SUM(state_bytes) / 1e6 FROM $1"
+    ))
+}

@@ -1,0 +1,67 @@
+//! What the benchmarks in `benches/` observe that the public API does not give.
+
+use std::io;
+use std::path::Path;
+
+use tokio::sync::watch;
+
+use super::measure::Fingerprint;
+use crate::cli::Failure;
+use crate::resources::Resident;
+use crate::session::TableRead;
+use crate::storage::{Timestamp, bytes_in};
+use crate::{Engine, Session};
+
+/// Sees a table's frontier as soon as a reader could, without polling.
+pub struct FrontierWatch {
+    session: Session,
+    commits: watch::Receiver<()>,
+}
+
+impl FrontierWatch {
+    /// Watches the commits from now on.
+    pub fn new(engine: &Engine) -> Self {
+        Self { session: engine.session(), commits: engine.moves() }
+    }
+
+    /// Reads one row of the table, and gives the frontier of that read.
+    pub fn read(&self, table: &str) -> Result<Timestamp, Failure> {
+        let first_row = TableRead { limit: Some(1), ..TableRead::default() };
+        let response = self.session.read_table(table, &first_row)?;
+        let frontier = response.timestamp;
+        response.drain()?;
+        Ok(frontier)
+    }
+
+    /// Returns once something has been committed since the last call.
+    pub fn await_commit(&mut self) -> Result<(), Failure> {
+        futures::executor::block_on(self.commits.changed()).map_err(Failure::new)
+    }
+}
+
+/// Reads a table as it is stored, and gives its frontier with the fingerprint of its rows.
+pub fn read_fingerprint(
+    session: &Session,
+    table: &str,
+) -> Result<(Timestamp, Fingerprint), Failure> {
+    let response = session.read_table(table, &TableRead::default())?;
+    Ok((response.timestamp, Fingerprint::of(response)?))
+}
+
+/// Whether each dynamic table is within its target lag. It costs much less than asking in SQL.
+pub fn within_target(engine: &Engine) -> Vec<bool> {
+    let tables = engine.session().lag().tables.into_iter();
+    tables
+        .map(|table| table.target_lag_ms.is_some_and(|target| table.lag_ms <= target as f64))
+        .collect()
+}
+
+/// The memory of the process whose folder in `/proc` this is, or zeros where the system does not tell.
+pub fn resident_memory(process: &Path) -> Resident {
+    Resident::of(process).unwrap_or_default()
+}
+
+/// The size of all the files under a directory.
+pub fn disk_bytes(directory: &Path) -> io::Result<u64> {
+    bytes_in(directory)
+}
