@@ -6,6 +6,7 @@ use std::{env, fs, io};
 const SOURCES: [&str; 3] = ["src", "sql-frontend/src", "Cargo.lock"];
 
 fn main() -> io::Result<()> {
+    detect_shared_data();
     let mut hash = 0xcbf2_9ce4_8422_2325;
     for source in SOURCES.map(Path::new).into_iter().filter(|source| source.exists()) {
         println!("cargo::rerun-if-changed={}", source.display());
@@ -14,6 +15,16 @@ fn main() -> io::Result<()> {
     let architecture = env::var("CARGO_CFG_TARGET_ARCH").unwrap_or_default();
     println!("cargo::rustc-env=TIDEWELL_FINGERPRINT={hash:016x}.{architecture}");
     Ok(())
+}
+
+/// The tests of public data are ignored unless it is beside the repository.
+fn detect_shared_data() {
+    println!("cargo::rustc-check-cfg=cfg(shared_data)");
+    // Cargo would run this script at every build if it watched a path that is absent.
+    if Path::new("../shared/data").is_dir() {
+        println!("cargo::rerun-if-changed=../shared/data");
+        println!("cargo::rustc-cfg=shared_data");
+    }
 }
 
 /// FNV-1a, since the standard hasher may change from one compiler to the next.

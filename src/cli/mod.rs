@@ -1,6 +1,6 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
-pub(crate) mod bench;
+pub mod bench;
 mod client;
 mod demo;
 pub mod feed;

@@ -13,6 +13,13 @@ from services import MariaDb, Postgres, Redis
 BINARY = os.environ["TIDEWELL"]
 
 
+def pytest_sessionfinish(session):
+    """A test that is skipped, or expected to fail, fails the run."""
+    outcomes = session.config.pluginmanager.get_plugin("terminalreporter").stats
+    if outcomes.keys() & {"skipped", "xfailed", "xpassed"}:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 @dataclass
 class Server:
     http: str

@@ -127,10 +127,12 @@ fn tokens_and_passwords_work_until_they_end_and_are_never_stored() {
         assert_eq!(run(&token, "SELECT 1").status, status);
     }
     let history = run(&admin, "SELECT query_text FROM TABLE(QUERY_HISTORY()); SHOW USERS").body;
-    let files = std::fs::read_dir(&directory)
-        .unwrap()
-        .flat_map(|entry| std::fs::read(entry.unwrap().path()));
-    for bytes in files.chain([history]) {
+    // The records are encrypted, so a search of the files alone would find nothing in them.
+    let records = crate::sealed::opened_records(directory.path());
+    assert!(!records.is_empty());
+    let records = records.into_iter().map(|(_, value)| value.into_bytes());
+    let files = crate::sealed::contents(directory.path()).into_values();
+    for bytes in files.chain(records).chain([history]) {
         assert!(
             ["first-pw", "second-pw", secret]
                 .iter()

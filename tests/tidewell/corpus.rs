@@ -1,6 +1,12 @@
 //! SQLite's cross-engine test files: each query is run plainly, and as a dynamic table that is built
-//! before its data arrives. One query in `ONE_IN` is tried; `ONE_IN=1` tries all.
+//! before its data arrives. One query in `ONE_IN` is tried; `ONE_IN=1` tries all, and
+//! `CONTAINING=text` only those with that text. Every query that is tried must give SQLite's answer.
 
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{BinaryOperator, DataType, Expr, visit_expressions_mut};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
 use md5::{Digest, Md5};
 use rand::prelude::*;
 use tidewell::Output;
@@ -19,8 +25,6 @@ struct Case {
 #[derive(Debug, Default)]
 struct Tally {
     right: usize,
-    /// The answer depends on `/` truncating, or on its giving NULL for zero.
-    left_out: usize,
     refused: Vec<String>,
     wrong: Vec<String>,
 }
@@ -49,6 +53,47 @@ fn parse(text: &str) -> (Vec<String>, Vec<Case>) {
         }
     }
     (statements, cases)
+}
+
+/// Rewrites each `/` to mean what it does in SQLite, where it truncates if both sides are integers, and gives
+/// NULL if the divisor is zero.
+fn with_sqlite_division(sql: &str) -> String {
+    if !sql.contains('/') {
+        return sql.to_owned();
+    }
+    let parser = |text: &str| Parser::new(&GenericDialect).try_with_sql(text).unwrap();
+    let mut statement = parser(sql).parse_statement().unwrap();
+    // Operands are visited before their operator, so a replacement is not rewritten again.
+    let _: ControlFlow<()> = visit_expressions_mut(&mut statement, |expression| {
+        match expression {
+            // Otherwise `- - 1` would be printed as `--1`, which starts a comment.
+            Expr::UnaryOp { expr: operand, .. } => **operand = Expr::Nested(operand.clone()),
+            Expr::BinaryOp { left, op: BinaryOperator::Divide, right } => {
+                let (dividend, divisor) = (format!("({left})"), format!("NULLIF({right}, 0)"));
+                let quotient = match is_real(left) || is_real(right) {
+                    true => format!("{dividend} / {divisor}"),
+                    false => format!(
+                        "CAST(({dividend} - {dividend} % {divisor}) / {divisor} AS INTEGER)"
+                    ),
+                };
+                *expression = parser(&quotient).parse_expr().unwrap();
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    });
+    statement.to_string()
+}
+
+/// The files' columns and constants have no fractions, so only a cast or an average makes one.
+fn is_real(expression: &Expr) -> bool {
+    match expression {
+        Expr::Cast { data_type, .. } => *data_type == DataType::Real,
+        Expr::Function(function) => function.name.to_string().eq_ignore_ascii_case("AVG"),
+        Expr::Nested(inner) | Expr::UnaryOp { expr: inner, .. } => is_real(inner),
+        Expr::BinaryOp { left, right, .. } => is_real(left) || is_real(right),
+        _ => false,
+    }
 }
 
 /// A dynamic table's rows have no order, so it is compared with the plain query's instead.
@@ -83,6 +128,9 @@ fn run_file(text: &str, tally: &mut Tally) {
     let ((statements, mut cases), mut db, mut random) =
         (parse(text), Db::new(2), StdRng::seed_from_u64(3));
     cases.retain(|_| random.random_ratio(1, setting("ONE_IN", 40) as u32));
+    let wanted = std::env::var("CONTAINING").unwrap_or_default();
+    cases.retain(|case| case.sql.contains(&wanted));
+    cases.iter_mut().for_each(|case| case.sql = with_sqlite_division(&case.sql));
     db.run(&format!("CREATE SCHEMA data; {}", statements.join(";")));
     let tables: Vec<String> =
         db.run("SHOW TABLES").rows.into_iter().map(|row| row[1].clone().unwrap()).collect();
@@ -114,16 +162,12 @@ fn run_file(text: &str, tally: &mut Tally) {
                     tally.wrong.push(format!("the engines differ: {}", case.sql))
                 }
                 (Ok(plain), Ok(_)) if is_expected(case, &plain) => tally.right += 1,
-                (Ok(_), Ok(_)) if case.sql.contains('/') => tally.left_out += 1,
                 (Ok(plain), Ok(_)) => tally.wrong.push(format!(
                     "{}\n{:?} is not {:?}",
                     case.sql,
                     sorted(&plain),
                     case.expected
                 )),
-                (Err(error), _) | (_, Err(error)) if error.sqlstate() == "22012" => {
-                    tally.left_out += 1
-                }
                 (Err(error), _) | (_, Err(error)) => {
                     tally.refused.push(format!("{error}: {}", case.sql))
                 }
@@ -133,20 +177,20 @@ fn run_file(text: &str, tally: &mut Tally) {
 }
 
 #[test]
-fn no_answer_is_wrong_and_nearly_all_are_given() {
-    let Some(folder) = shared("data/sqllogictest") else { return };
+#[cfg_attr(not(shared_data), ignore = "needs ../shared")]
+fn every_answer_is_that_of_sqlite() {
     let mut tally = Tally::default();
-    for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-        if path.extension().is_some_and(|extension| extension == "test") {
-            run_file(&std::fs::read_to_string(path).unwrap(), &mut tally);
-        }
+    for path in files_in(&shared("data/sqllogictest"), "test") {
+        run_file(&std::fs::read_to_string(path).unwrap(), &mut tally);
     }
-    let Tally { right, left_out, refused, wrong } = tally;
-    println!(
-        "{right} right, {left_out} left out, {} refused, {} wrong",
-        refused.len(),
-        wrong.len()
-    );
+    let Tally { right, refused, wrong } = tally;
+    println!("{right} right, {} refused, {} wrong", refused.len(), wrong.len());
     refused.iter().chain(&wrong).take(40).for_each(|case| println!("{case}"));
-    assert!(wrong.is_empty() && right > 0 && refused.len() * 99 <= right);
+    assert!(wrong.is_empty() && refused.is_empty() && right > 0);
+}
+
+#[test]
+fn a_rewritten_division_means_what_it_does_in_sqlite() {
+    let sql = "SELECT 7 / 2, - 7 / 2, 7 / - - 2 * 2, 1999999 / 2000000, 100 / 7 / 3, 1 / 0, CAST(7 AS REAL) / 2";
+    assert_eq!(Db::new(1).rows(&with_sqlite_division(sql)), ["3 -3 6 0 4 NULL 3.5"]);
 }

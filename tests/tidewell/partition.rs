@@ -51,7 +51,7 @@ impl Hosts {
     }
 
     /// Frames for a hardware address that nobody has are lost, and neither end is told.
-    fn set_cut(&self, (one, other): (usize, usize), is_cut: bool) {
+    fn set_cut(&self, one: usize, other: usize, is_cut: bool) {
         for (near, far) in [(one, other), (other, one)] {
             let (verb, entry) = if is_cut {
                 ("replace", " lladdr 02:00:00:00:00:99 nud permanent")
@@ -74,13 +74,13 @@ fn a_worker_that_is_cut_off_loses_and_repeats_no_change() {
         return cut_and_mend(&Hosts(prefix));
     }
     let hosts = Hosts(format!("tidewell-{}-", std::process::id()));
-    let status = std::panic::catch_unwind(|| {
+    let output = std::panic::catch_unwind(|| {
         hosts.create();
         let mut inside = hosts.run(0, std::env::current_exe().unwrap());
-        inside.env(INSIDE, &hosts.0).args(["--ignored", "partition::"]).status().unwrap()
+        inside.env(INSIDE, &hosts.0).args(["--ignored", "partition::"]).output().unwrap()
     });
     (0..3).for_each(|host| ip(&format!("netns delete {}{host}", hosts.0)));
-    assert!(status.unwrap().success());
+    assert_one_test_passed(&output.unwrap());
 }
 
 fn cut_and_mend(hosts: &Hosts) {
@@ -101,14 +101,14 @@ fn cut_and_mend(hosts: &Hosts) {
     for cables in [&[(0, 2), (1, 2)][..], &[(1, 2)]] {
         let before =
             db.rows("CREATE OR REPLACE STREAM changes ON DYNAMIC TABLE sums; SELECT * FROM sums");
-        cables.iter().for_each(|cable| hosts.set_cut(*cable, true));
+        cables.iter().for_each(|&(one, other)| hosts.set_cut(one, other, true));
         db.run(&format!("INSERT INTO t SELECT n FROM {}", numbered(50_000)));
         db.wait_for("SHOW WAREHOUSES ->> SELECT state, last_error LIKE '%does not answer%' OR last_error LIKE '%has not called%' FROM $1", &["UNAVAILABLE true"]);
         db.run("DELETE FROM t WHERE n % 100 = (SELECT MIN(n % 100) FROM t)");
         assert_eq!(db.rows("SELECT * FROM sums"), before);
         assert_eq!(db.rows("SHOW DYNAMIC TABLES ->> SELECT data_timestamp < DATEADD(second, -5, CURRENT_TIMESTAMP()) FROM $1"), ["true"]);
 
-        cables.iter().for_each(|cable| hosts.set_cut(*cable, false));
+        cables.iter().for_each(|&(one, other)| hosts.set_cut(one, other, false));
         let expected = db.rows(QUERY);
         db.wait_for("SELECT * FROM sums", &Vec::from_iter(expected.iter().map(String::as_str)));
         let mut changes = |action| {

@@ -55,8 +55,9 @@ fn run(scenario: &str, way: Way, workers: usize) {
 }
 
 #[test]
+#[cfg_attr(not(shared_data), ignore = "needs ../shared")]
 fn every_query_scenario_holds() {
-    let Some(path) = shared("cases/pitfalls.sql") else { return };
+    let path = shared("cases/pitfalls.sql");
     let text = std::fs::read_to_string(path).unwrap();
     // The others are about what a connector reads or writes.
     let scenarios: Vec<&str> =
@@ -73,8 +74,9 @@ fn every_query_scenario_holds() {
 /// A task applies the stream of `v` to a table that has its first column as key. It fails on a change to
 /// a row that is absent, and so never catches up.
 #[test]
+#[cfg_attr(not(shared_data), ignore = "needs ../shared")]
 fn every_change_stream_scenario_holds() {
-    let Some(path) = shared("cases/pitfalls.sql") else { return };
+    let path = shared("cases/pitfalls.sql");
     let text = std::fs::read_to_string(path).unwrap();
     let is_of_streams =
         |text: &&str| text.contains("change stream") || text.contains("replaying the changes");

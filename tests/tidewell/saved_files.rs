@@ -158,8 +158,9 @@ fn the_load_command_makes_a_table_and_loads_a_file_once() {
 }
 
 #[test]
+#[cfg_attr(not(shared_data), ignore = "needs ../shared")]
 fn published_debezium_events_load() {
-    let Some(data) = shared("data/debezium") else { return };
+    let data = shared("data/debezium");
     for name in ["include", "exclude", "exclude-with-numeric-decimal"] {
         let (mut db, text) = (
             Db::new(1),

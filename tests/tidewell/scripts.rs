@@ -91,7 +91,7 @@ fn run_folder(folder: &str, maintains: bool, processes: &[Worker]) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sql").join(folder);
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let mut failures = Vec::new();
-    for script in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+    for script in files_in(&folder, "slt") {
         for workers in if processes.is_empty() { vec![1, 3] } else { vec![2] } {
             let connect = || async {
                 let mut db = Db::new(workers);

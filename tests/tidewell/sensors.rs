@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use crate::support::*;
 
 #[test]
+#[cfg_attr(not(shared_data), ignore = "needs ../shared")]
 fn real_series_roll_up_by_hour() {
-    let Some(folder) = shared("data/sensors") else { return };
-    let files = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
-    let files: Vec<_> = files.filter(|path| path.extension().is_some_and(|e| e == "csv")).collect();
-    assert!(!files.is_empty());
-    for file in files {
+    let folder = shared("data/sensors");
+    for file in files_in(&folder, "csv") {
         let mut hours: BTreeMap<String, Vec<f64>> = BTreeMap::new();
         for line in std::fs::read_to_string(&file).unwrap().lines().skip(1) {
             let (time, value) = line.split_once(',').unwrap();

@@ -141,10 +141,21 @@ pub fn drop_file(path: &Path, contents: impl AsRef<[u8]>) {
     std::fs::rename(path.with_extension("tmp"), path).unwrap();
 }
 
-/// Public data that is kept beside the repository and not in it.
-pub fn shared(path: &str) -> Option<PathBuf> {
+/// Public data that is kept beside the repository. A test that reads it is ignored unless `build.rs` has found
+/// the data, and set the cfg `shared_data`.
+pub fn shared(path: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path);
-    path.canonicalize().inspect_err(|_| eprintln!("skipped: {} is absent", path.display())).ok()
+    path.canonicalize().unwrap_or_else(|cause| panic!("{}: {cause}", path.display()))
+}
+
+/// The files of a folder that have this extension, in order. A test that found none would check nothing.
+pub fn files_in(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> =
+        paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect();
+    assert!(!files.is_empty(), "{} has no .{extension} file", folder.display());
+    files.sort();
+    files
 }
 
 /// A number that an environment variable may raise, for a longer run.

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::Value;
 
@@ -74,9 +74,13 @@ pub fn with_secret(name: &str, test: impl FnOnce()) {
         return test();
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
-    let output = command.envs([SECRET]).args(["--exact", name]).output().unwrap();
+    assert_one_test_passed(&command.envs([SECRET]).args(["--exact", name]).output().unwrap());
+}
+
+/// A test program also succeeds when its filter matches no test, so its count is checked.
+pub fn assert_one_test_passed(output: &Output) {
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && said.contains("1 passed"), "{said}");
+    assert!(output.status.success() && said.contains("ok. 1 passed"), "{said}");
 }
 
 /// Columns of what SHOW WAREHOUSES or DESCRIBE WAREHOUSE gives.

@@ -143,9 +143,11 @@ fn a_far_int96_timestamp_does_not_wrap() {
 }
 
 #[test]
+#[cfg_attr(not(shared_data), ignore = "needs ../shared")]
 fn parquet_from_other_writers_loads_whole() {
-    let Some(data) = shared_data("parquet") else { return };
+    let data = shared_data("parquet");
     let paths = fs::read_dir(&data).unwrap().map(|entry| entry.unwrap().path());
+    let mut compared = 0;
     for path in
         paths.filter(|path| path.extension().is_some_and(|extension| extension == "parquet"))
     {
@@ -174,8 +176,10 @@ fn parquet_from_other_writers_loads_whole() {
                 read(&expected, &[("SKIP_HEADER", "1")]).cells(),
                 "{path:?}"
             );
+            compared += 1;
         }
     }
+    assert!(compared > 0, "no file has its expected rows beside it");
 
     let first_row = |file: &str, columns| {
         Loaded::collect(by_name(columns, "PARQUET").read_path(&data.join(file)))

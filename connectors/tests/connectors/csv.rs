@@ -191,10 +191,13 @@ fn every_letter_of_random_text_is_in_a_row_or_a_rejection() {
 }
 
 #[test]
+#[cfg_attr(not(shared_data), ignore = "needs ../shared")]
 fn csv_spectrum_loads_to_its_expected_rows() {
-    let Some(data) = shared_data("csv-spectrum") else { return };
-    for entry in fs::read_dir(data.join("json")).unwrap() {
-        let path = entry.unwrap().path();
+    let data = shared_data("csv-spectrum");
+    let answers: Vec<_> =
+        fs::read_dir(data.join("json")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!answers.is_empty());
+    for path in answers {
         let expected: Vec<BTreeMap<String, Option<String>>> =
             serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
         let names: Vec<_> = expected[0].keys().map(String::as_str).collect();

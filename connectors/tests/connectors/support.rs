@@ -125,12 +125,8 @@ pub fn assert_fails<T>(result: Result<T, Error>, part: &str) {
     assert!(error.to_string().contains(part), "{error}");
 }
 
-/// A public data set that is kept beside the repository, if it is there.
-pub fn shared_data(name: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data").join(name);
-    if !path.is_dir() {
-        eprintln!("skipped: the {name} data set is absent");
-        return None;
-    }
-    Some(path)
+/// A public data set that is kept beside the repository. A test that reads one is ignored unless `build.rs` has
+/// found the data, and set the cfg `shared_data`.
+pub fn shared_data(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data").join(name)
 }

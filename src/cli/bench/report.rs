@@ -12,7 +12,6 @@ pub type Figures = Vec<(&'static str, Value)>;
 
 /// The flag that chooses how results are printed.
 #[derive(clap::Args)]
-#[command(about = None, long_about = None)]
 pub struct Report {
     /// Print a line of JSON for each result
     #[arg(long)]
