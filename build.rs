@@ -10,6 +10,7 @@ const SOURCES: [&str; 6] =
     ["types/src", "storage/src", "dataflow/src", "sql-frontend/src", "src", "Cargo.lock"];
 
 fn main() -> io::Result<()> {
+    detect_shared_data();
     // The standard hasher may change from one compiler to the next.
     let mut hasher = FnvHasher::default();
     for source in SOURCES.map(Path::new).into_iter().filter(|source| source.exists()) {
@@ -19,6 +20,16 @@ fn main() -> io::Result<()> {
     let architecture = env::var("CARGO_CFG_TARGET_ARCH").unwrap_or_default();
     println!("cargo::rustc-env=TIDEWELL_FINGERPRINT={:016x}.{architecture}", hasher.finish());
     Ok(())
+}
+
+/// The tests of public data are ignored unless it is beside the repository.
+fn detect_shared_data() {
+    println!("cargo::rustc-check-cfg=cfg(shared_data)");
+    // Cargo would run this script at every build if it watched a path that is absent.
+    if Path::new("../shared/data").is_dir() {
+        println!("cargo::rerun-if-changed=../shared/data");
+        println!("cargo::rustc-cfg=shared_data");
+    }
 }
 
 fn absorb(path: &Path, hasher: &mut FnvHasher) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::Value;
 
@@ -59,7 +59,7 @@ impl Drop for Worker {
 pub fn addresses(workers: &[Worker]) -> String {
     format!(
         "ADDRESSES = ({})",
-        Vec::from_iter(workers.iter().map(|own| format!("'{}'", own.address))).join(", ")
+        Vec::from_iter(workers.iter().map(|worker| format!("'{}'", worker.address))).join(", ")
     )
 }
 
@@ -70,13 +70,17 @@ pub fn server_with_secret(data: &Path, flags: &[&str]) -> Server {
 /// Runs the test of this name again in a process that has the secret, since its engine takes that from the
 /// environment. There `test` is run.
 pub fn with_secret(name: &str, test: impl FnOnce()) {
-    if std::env::var(SECRET.0).is_ok_and(|own| own == SECRET.1) {
+    if std::env::var(SECRET.0).is_ok_and(|secret| secret == SECRET.1) {
         return test();
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
-    let output = command.envs([SECRET]).args(["--exact", name]).output().unwrap();
+    assert_one_test_passed(&command.envs([SECRET]).args(["--exact", name]).output().unwrap());
+}
+
+/// A test program also succeeds when its filter matches no test, so its count is checked.
+pub fn assert_one_test_passed(output: &Output) {
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && said.contains("1 passed"), "{said}");
+    assert!(output.status.success() && said.contains("ok. 1 passed"), "{said}");
 }
 
 /// Columns of what SHOW WAREHOUSES or DESCRIBE WAREHOUSE gives.
