@@ -17,7 +17,7 @@
 //! An [`Engine`] owns a data directory and keeps its tables fresh in the background. A [`Session`] runs SQL,
 //! with [`Value`]s for parameters, and follows a table's [`Changes`]. `examples/embedded.rs` uses them all.
 //!
-//! The modules follow a statement's path, and each imports only those after it: `cli`, `postgres`,
+//! The modules follow a statement's path, and each imports only those after it: `cli`,
 //! `server`,
 //! `session`, `tasks`, `sinks`, `ingest`, `writing`, `scheduling`, `streams`, `history`, `query`,
 //! `dataflow`, `catalog`, `storage`, `resources`.
@@ -34,7 +34,6 @@ mod dataflow;
 mod error;
 mod history;
 mod ingest;
-mod postgres;
 mod query;
 mod resources;
 mod scheduling;

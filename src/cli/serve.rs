@@ -10,9 +10,11 @@ use super::client::SqlError;
 use super::safekeeping::SecretsKey;
 use super::{Failure, read_script};
 use crate::resources::{Settings, keep_little_spare};
-use crate::server::{Hosts, Tls};
+use crate::server::common::Tls;
+use crate::server::http::{self, Hosts};
+use crate::server::postgres;
 use crate::storage::{BucketAccess, attach_bucket};
-use crate::{Engine, STACK_BYTES, postgres, server};
+use crate::{Engine, STACK_BYTES};
 
 pub const DEFAULT_HTTP: &str = "127.0.0.1:7480";
 pub const DEFAULT_PG: &str = "127.0.0.1:7432";
@@ -274,8 +276,8 @@ impl Doors {
                 tokio::net::TcpListener::from_std(self.http)?,
                 tokio::net::TcpListener::from_std(self.pg)?,
             );
-            let router = server::router(engine.clone(), hosts, closing.clone());
-            let http = tokio::spawn(server::serve(http, router, self.tls.clone(), closing.clone()));
+            let router = http::router(engine.clone(), hosts, closing.clone());
+            let http = tokio::spawn(http::serve(http, router, self.tls.clone(), closing.clone()));
             let pg = tokio::spawn(postgres::serve(pg, engine.clone(), self.tls.clone(), closing));
             tokio::select! {
                 signalled = signal() => signalled?,

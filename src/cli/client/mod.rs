@@ -19,7 +19,7 @@ use super::Failure;
 use super::safekeeping::SecretsKey;
 use crate::activity::Activity;
 use crate::resources::Settings;
-use crate::server::{Progress, result_json};
+use crate::server::http::{Progress, result_json};
 use crate::session::{Memory, Response};
 use crate::{Engine, Session};
 

@@ -12,7 +12,7 @@ use ureq::{Agent, Body, RequestBuilder, http};
 
 use super::{Mode, Place, SqlError, SqlResult};
 use crate::cli::{Failure, read_script};
-use crate::server::Progress;
+use crate::server::http::Progress;
 use crate::session::Memory;
 
 /// How long a server that was started a moment ago is given to listen.

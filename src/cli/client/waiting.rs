@@ -8,7 +8,7 @@ use indicatif::{HumanCount, ProgressBar};
 
 use super::SqlResult;
 use crate::cli::Failure;
-use crate::server::Progress;
+use crate::server::http::Progress;
 
 const TICK: Duration = Duration::from_millis(150);
 /// A script that is done sooner shows no progress.

@@ -15,7 +15,7 @@ use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec, negotiate_tls};
 use tokio::net::TcpStream;
 use tokio_util::codec::Framed;
 
-use super::Door;
+use super::Shared;
 use super::connection::Connection;
 use super::wire::{Wire, failure, violation};
 use crate::error::{Code, Error, Result};
@@ -25,33 +25,26 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub type Socket = Framed<MaybeTls, PgWireMessageServerCodec<()>>;
 
-pub(super) async fn admit(socket: TcpStream, address: IpAddr, door: Arc<Door>) {
-    let acceptor = door.tls.as_ref().map(|tls| tls.acceptor("postgresql"));
+pub(super) async fn admit(socket: TcpStream, address: IpAddr, shared: Arc<Shared>) {
+    let acceptor = shared.tls.as_ref().map(|tls| tls.acceptor("postgresql"));
     let Ok(Ok(Some(mut socket))) =
         tokio::time::timeout(PATIENCE, negotiate_tls(socket, acceptor)).await
     else {
         return;
     };
-    let Ok(greeted) = tokio::time::timeout(PATIENCE, greet(&mut socket, address, &door)).await
+    let Ok(greeted) = tokio::time::timeout(PATIENCE, greet(&mut socket, address, &shared)).await
     else {
         return;
     };
-    let full = |_| {
-        Error::new(
-            Code::TooManyConnections,
-            format!("the server has {} connections already", super::MAX_CONNECTIONS),
-        )
-    };
-    match greeted.and_then(|own| {
-        own.map(|own| Ok((own, door.places.clone().try_acquire_owned().map_err(full)?))).transpose()
-    }) {
-        Ok(Some(((pass, startup), place))) => {
-            let (key, canceller) = door.cancellers.add(pass.new_activity());
-            let wire = Wire::new(socket, pass.clone(), canceller.clone(), door.closing.clone());
-            let connection = Connection::new(door.engine.session_of(&pass), wire, canceller);
+    let slot = || shared.connections.try_acquire().ok_or_else(|| shared.connections.exceeded());
+    match greeted.and_then(|client| client.map(|client| Ok((client, slot()?))).transpose()) {
+        Ok(Some(((pass, startup), slot))) => {
+            let (key, canceller) = shared.cancellers.add(pass.new_activity());
+            let wire = Wire::new(socket, pass.clone(), canceller.clone(), shared.closing.clone());
+            let connection = Connection::new(shared.engine.session_of(&pass), wire, canceller);
             let work = move || {
                 connection.serve(&startup.parameters, key);
-                drop(place);
+                drop(slot);
             };
             let thread = std::thread::Builder::new()
                 .name("postgres".to_owned())
@@ -71,41 +64,46 @@ pub(super) async fn admit(socket: TcpStream, address: IpAddr, door: Arc<Door>) {
 async fn greet(
     socket: &mut Socket,
     address: IpAddr,
-    door: &Door,
+    shared: &Shared,
 ) -> Result<Option<(Arc<Pass>, Startup)>> {
     let startup = match socket.next().await.transpose().map_err(violation)? {
         Some(Frontend::Startup(startup)) => startup,
         Some(Frontend::CancelRequest(request)) => {
             let secret = request.secret_key.to_bytes()[..].try_into().map(i32::from_be_bytes);
-            secret.into_iter().for_each(|secret| door.cancellers.cancel((request.pid, secret)));
+            secret.into_iter().for_each(|secret| shared.cancellers.cancel((request.pid, secret)));
             return Ok(None);
         }
         _ => return Ok(None),
     };
     protocol_negotiation(socket, &startup).await.map_err(violation)?;
     socket.set_state(PgWireConnectionState::AuthenticationInProgress);
-    if door.tls.is_some() && !socket.is_secure() {
+    if shared.tls.is_some() && !socket.is_secure() {
         return Err(Error::new(Code::Unauthenticated, "this server takes only TLS")
             .with_hint("add sslmode=require".to_owned()));
     }
     let name = startup.parameters.get("user").map_or("", String::as_str);
-    let pass = match door.engine.trust(name) {
+    let pass = match shared.engine.trust(name) {
         Some(pass) => pass,
         // With no password on the server, a client would be asked for one that nobody has.
-        None if !door.engine.needs_credentials() && !door.engine.is_enabled_user(name) => {
+        None if !shared.engine.needs_credentials() && !shared.engine.is_enabled_user(name) => {
             let message = format!("user {name} does not exist, or is disabled");
             return Err(Error::new(Code::Unauthenticated, message)
                 .with_hint("connect as user tidewell".to_owned()));
         }
-        None => scram(socket, address, door, name).await?,
+        None => scram(socket, address, shared, name).await?,
     };
     Ok(Some((pass, startup)))
 }
 
-async fn scram(socket: &mut Socket, address: IpAddr, door: &Door, name: &str) -> Result<Arc<Pass>> {
-    let (verifier, mut server) = (door.engine.verifier(name), ScramServerAuth::new());
+async fn scram(
+    socket: &mut Socket,
+    address: IpAddr,
+    shared: &Shared,
+    name: &str,
+) -> Result<Arc<Pass>> {
+    let (verifier, mut server) = (shared.engine.verifier(name), ScramServerAuth::new());
     // A certificate of a kind that cannot be bound to leaves plain SCRAM.
-    door.tls.iter().for_each(|tls| drop(server.configure_certificate(&tls.certificates_pem)));
+    shared.tls.iter().for_each(|tls| drop(server.configure_certificate(&tls.certificates_pem)));
     let methods = server
         .supports_channel_binding()
         .then_some(SCRAM_SHA_256_PLUS_METHOD)
@@ -124,7 +122,7 @@ async fn scram(socket: &mut Socket, address: IpAddr, door: &Door, name: &str) ->
         Credentials::Scram { user: name, proven: proof.as_ref().and(Some(&verifier)) };
     let pass = tokio::select! {
         biased;
-        pass = door.engine.authenticate(credentials, Origin { protocol: "postgres", address }) => pass?,
+        pass = shared.engine.authenticate(credentials, Origin { protocol: "postgres", address }) => pass?,
         // One that has left gives up its place in the line.
         _ = socket.next() => return Err(violation("the client did not wait for its answer")),
     };

@@ -18,7 +18,7 @@ use tokio_util::codec::{Decoder, Encoder, Framed};
 use super::cancellation::Canceller;
 use super::startup::Socket;
 use crate::error::{Code, Error, Result};
-use crate::server::Closing;
+use crate::server::common::Closing;
 use crate::session::Pass;
 
 const MAX_MESSAGE_BYTES: usize = 256 << 20;

@@ -21,19 +21,18 @@ use std::sync::Arc;
 
 use cancellation::Cancellers;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
 use crate::Engine;
-use crate::server::{Closing, Tls};
+use crate::server::common::{Closing, ConnectionLimit, Tls, accept};
 
 const MAX_CONNECTIONS: u32 = 500;
 
 /// What all connections share.
-struct Door {
+struct Shared {
     engine: Engine,
     tls: Option<Tls>,
     cancellers: Cancellers,
-    places: Arc<Semaphore>,
+    connections: ConnectionLimit,
     closing: Closing,
 }
 
@@ -44,20 +43,16 @@ pub async fn serve(
     tls: Option<Tls>,
     mut closing: Closing,
 ) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
-    let door = Arc::new(Door {
+    let shared = Arc::new(Shared {
         engine,
         tls,
         cancellers: Cancellers::default(),
-        places,
+        connections: ConnectionLimit::new(MAX_CONNECTIONS),
         closing: closing.clone(),
     });
-    loop {
-        tokio::select! {
-            (socket, address) = axum::serve::Listener::accept(&mut listener) => drop(tokio::spawn(startup::admit(socket, address.ip(), door.clone()))),
-            _ = closing.changed() => break,
-        }
+    while let Some((socket, address)) = accept(&mut listener, &mut closing).await {
+        tokio::spawn(startup::admit(socket, address, shared.clone()));
     }
     drop(listener);
-    drop(door.places.acquire_many(MAX_CONNECTIONS).await);
+    shared.connections.drain().await;
 }

@@ -19,8 +19,9 @@ use tokio::time::Instant;
 use super::encode::columns_json;
 use super::failure::Failure;
 use super::guard::Caller;
-use super::{Closing, HEARTBEAT, blocking};
+use super::{HEARTBEAT, blocking};
 use crate::error::Error;
+use crate::server::common::Closing;
 use crate::session::{Page, Paging, Pass, Subscription};
 
 const LONGEST_WAIT: Duration = Duration::from_mins(5);

@@ -9,10 +9,11 @@ use axum::extract::rejection::PathRejection;
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 
+use super::HEARTBEAT;
 use super::failure::Failure;
 use super::guard::Caller;
 use super::peer::Peer;
-use super::{Closing, HEARTBEAT};
+use crate::server::common::Closing;
 
 pub async fn hold(
     caller: Caller,

@@ -1,7 +1,6 @@
 //! Takes HTTP connections, up to a limit, and ends those that say nothing.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -12,16 +11,14 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
 use super::failure::Failure;
 use super::peer::Peer;
-use super::{Closing, Tls};
-use crate::error::{Code, Error};
+use crate::server::common::{Closing, ConnectionLimit, Tls, accept};
 
 const MAX_CONNECTIONS: u32 = 2000;
 /// So many more are told that there are too many, and any beyond them are just closed.
-const MAX_REFUSALS: usize = 200;
+const MAX_REFUSALS: u32 = 200;
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 /// For a request's head, which includes the wait between requests.
@@ -34,29 +31,23 @@ pub async fn serve(
     tls: Option<Tls>,
     mut closing: Closing,
 ) {
-    let (places, refusals) = (
-        Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)),
-        Arc::new(Semaphore::new(MAX_REFUSALS)),
-    );
-    let refusal = Router::new().fallback(async || {
-        let message = format!("the server has {MAX_CONNECTIONS} connections already");
-        ([("connection", "close")], Failure::from(Error::new(Code::TooManyConnections, message)))
-    });
-    let (acceptor, of_clients) = (tls.map(|tls| tls.acceptor("http/1.1")), closing.clone());
-    loop {
-        let (socket, address) = tokio::select! {
-            (socket, address) = axum::serve::Listener::accept(&mut listener) => (socket, address.ip()),
-            _ = closing.changed() => break,
+    let connections = ConnectionLimit::new(MAX_CONNECTIONS);
+    let refusals = ConnectionLimit::new(MAX_REFUSALS);
+    let too_many = connections.exceeded();
+    let refusal =
+        Router::new().fallback(async move || ([("connection", "close")], Failure::from(too_many)));
+    let acceptor = tls.map(|tls| tls.acceptor("http/1.1"));
+    while let Some((socket, address)) = accept(&mut listener, &mut closing).await {
+        let (slot, router, patience) = if let Some(slot) = connections.try_acquire() {
+            (slot, router.clone(), HEAD_PATIENCE)
+        } else if let Some(slot) = refusals.try_acquire() {
+            (slot, refusal.clone(), REFUSAL_PATIENCE)
+        } else {
+            continue;
         };
-        let admitted =
-            places.clone().try_acquire_owned().map(|own| (own, router.clone(), HEAD_PATIENCE));
-        let refused = |_| {
-            refusals.clone().try_acquire_owned().map(|own| (own, refusal.clone(), REFUSAL_PATIENCE))
-        };
-        let Ok((place, router, patience)) = admitted.or_else(refused) else { continue };
         // Without it a small response can wait for the client's delayed acknowledgement.
         let _ = socket.set_nodelay(true);
-        let (acceptor, closing) = (acceptor.clone(), of_clients.clone());
+        let (acceptor, closing) = (acceptor.clone(), closing.clone());
         tokio::spawn(async move {
             let Some(acceptor) = acceptor else {
                 return answer(socket, address, router, patience, closing).await;
@@ -66,11 +57,11 @@ pub async fn serve(
             if let Ok(Ok(socket)) = handshake.await {
                 answer(socket, address, router, patience, closing).await;
             }
-            drop(place);
+            drop(slot);
         });
     }
     drop(listener);
-    drop(places.acquire_many(MAX_CONNECTIONS).await);
+    connections.drain().await;
 }
 
 async fn answer(
