@@ -20,9 +20,9 @@ mod tls;
 mod value;
 
 pub use decode::{
-    ColumnMatch, Decoded, Decoder, Dialect, DroppedFields, Envelope, Inference, InferredColumn,
-    Message, Place, Record, RecordDecoder, Records, Rejected, Rules, SchemaRegistry, TargetColumn,
-    parse_value, parse_values,
+    ColumnMatch, CopyParser, CopyRecord, Decoded, Decoder, Dialect, DroppedFields, Envelope,
+    Inference, InferredColumn, Message, Place, Record, RecordDecoder, Records, Rejected, Rules,
+    SchemaRegistry, TargetColumn, parse_value, parse_values,
 };
 pub use error::Error;
 pub use format::{FileFormat, FileType};

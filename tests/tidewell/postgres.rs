@@ -108,6 +108,39 @@ async fn copy_is_whole_or_nothing_and_a_client_that_leaves_rolls_back() -> Resul
 }
 
 #[tokio::test]
+async fn copy_reads_records_that_are_cut_anywhere_and_writes_them_back() -> Result<(), Error> {
+    let (server, _directory) = start();
+    let client = connect(&server.postgres_url).await?;
+    let copy_in = async |options: &str, data: &str, part_bytes: usize| {
+        client.batch_execute("CREATE OR REPLACE TABLE t (n INT, s TEXT)").await?;
+        let sink = client.copy_in(&format!("COPY t FROM STDIN {options}")).await?;
+        pin_mut!(sink);
+        for part in data.as_bytes().chunks(part_bytes) {
+            sink.send(Bytes::copy_from_slice(part)).await?;
+        }
+        sink.finish().await
+    };
+    for (options, data) in [
+        ("", "1\t\\N\n2\t\n3\ta\\tb\\n\\\\.\n"),
+        ("(FORMAT csv, HEADER)", "n,s\n1,\n2,\"\"\n3,\"a,\"\"b\n\\.\n\"\n"),
+        ("(FORMAT csv, DELIMITER '|', NULL 'x', QUOTE '$', ESCAPE '!')", "1|x\n2|$x$\n3|$!$!!$\n"),
+    ] {
+        for part_bytes in [1, 5, 100] {
+            assert_eq!(copy_in(options, &format!("{data}\\.\n"), part_bytes).await?, 3);
+            let query = format!("COPY (SELECT * FROM t ORDER BY n) TO STDOUT {options}");
+            let parts: Vec<Bytes> = client.copy_out(&query).await?.try_collect().await?;
+            assert_eq!(parts.concat(), data.as_bytes());
+            assert_eq!(client.query("SELECT n FROM t WHERE s IS NULL", &[]).await?.len(), 1);
+        }
+    }
+    for (data, fault) in [("1,\"a\n2,b\n", "has no end"), ("1,a\n\\.\n2,b\n", "goes on after")] {
+        let error = copy_in("CSV", data, 3).await.unwrap_err();
+        assert!(error.as_db_error().unwrap().message().contains(fault), "{error:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_subscription_is_cancelled_and_the_connection_goes_on() -> Result<(), Error> {
     let (server, _directory) = start();
     let client = connect(&server.postgres_url).await?;

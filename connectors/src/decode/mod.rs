@@ -25,7 +25,7 @@ use arrow::datatypes::DataType;
 use bytes::Bytes;
 
 use self::column::ColumnBuffer;
-pub use self::csv::Dialect;
+pub use self::csv::{CopyParser, CopyRecord, Dialect};
 pub use self::dropped::DroppedFields;
 pub use self::infer::{Inference, InferredColumn};
 use self::input::Opened;

@@ -13,8 +13,8 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression as Codec;
 use parquet::file::properties::WriterProperties;
 
-use super::{Encoder, Encoding, JSON_EXTENSION, cell_text};
-use crate::format::{Compression, CsvFormat};
+use super::{CsvWriter, Encoder, Encoding, JSON_EXTENSION, cell_text};
+use crate::format::Compression;
 use crate::value::temporal::TimeFormat;
 use crate::value::{BinaryFormat, Spelling};
 use crate::{Error, FileFormat, FileType};
@@ -34,7 +34,7 @@ pub struct FileWriter {
 }
 
 enum Layout {
-    Csv(CsvFormat),
+    Csv(CsvWriter),
     /// The values of one VARIANT column, one a line.
     Variants,
     Encoded(Encoder),
@@ -79,7 +79,7 @@ impl FileWriter {
         let file = tempfile::tempfile_in(scratch)
             .map_err(|source| Error::Write { path: UNNAMED.into(), source })?;
         let layout = match (format.file_type, &schema.fields()[..]) {
-            (FileType::Csv, _) => Layout::Csv(format.csv.clone()),
+            (FileType::Csv, _) => Layout::Csv(CsvWriter::for_file(&format.csv)),
             (FileType::Json, [only]) if *only.data_type() == DataType::LargeUtf8 => {
                 Layout::Variants
             }
@@ -107,13 +107,10 @@ impl FileWriter {
             _ => return refuse("this TYPE, or its COMPRESSION,"),
         };
         let mut writer = Self { file, schema, compression: format.compression(), layout, bytes: 0 };
-        if has_header && format.file_type == FileType::Csv {
+        if has_header && let Layout::Csv(csv) = &writer.layout {
             let mut header = Vec::new();
-            csv_record(
-                writer.schema.fields().iter().map(|field| Ok(Some(field.name().clone()))),
-                &format.csv,
-                &mut header,
-            )?;
+            let names = writer.schema.fields().iter().map(|field| Some(field.name().as_str()));
+            csv.write_record(names, &mut header)?;
             writer.emit(&header)?;
         }
         Ok(writer)
@@ -122,13 +119,10 @@ impl FileWriter {
     pub fn write(&mut self, batch: &RecordBatch) -> Result<(), Error> {
         let mut out = Vec::new();
         match &mut self.layout {
-            Layout::Csv(format) => {
+            Layout::Csv(csv) => {
+                let scratch = &mut String::new();
                 for row in 0..batch.num_rows() {
-                    csv_record(
-                        batch.columns().iter().map(|column| cell_text(column, row)),
-                        format,
-                        &mut out,
-                    )?;
+                    csv.write_row(batch.columns(), row, scratch, &mut out)?;
                 }
             }
             Layout::Variants => {
@@ -207,47 +201,4 @@ impl FileFormat {
         };
         format!(".{}{compressed}", own.trim_start_matches('.'))
     }
-}
-
-fn csv_record(
-    fields: impl Iterator<Item = Result<Option<String>, Error>>,
-    format: &CsvFormat,
-    out: &mut Vec<u8>,
-) -> Result<(), Error> {
-    let null =
-        format.null_if.as_ref().map_or(r"\N", |markers| markers.first().map_or("", String::as_str));
-    let delimiter = format.delimiter.unwrap_or(b',');
-    // Any separator that a reader might detect is quoted too.
-    let is_special = |byte: u8| {
-        byte == delimiter
-            || b"\r\n".contains(&byte)
-            || format.quote.is_some_and(|quote| byte == quote || b",;\t|".contains(&byte))
-    };
-    for (index, field) in fields.enumerate() {
-        out.extend((index > 0).then_some(delimiter));
-        match (field?, format.quote) {
-            (None, _) => out.extend(null.bytes()),
-            (Some(text), Some(quote))
-                if text.is_empty()
-                    || text == null
-                    || text.trim() != text
-                    || text.bytes().any(is_special) =>
-            {
-                out.push(quote);
-                out.extend(
-                    text.bytes()
-                        .flat_map(|byte| std::iter::repeat_n(byte, 1 + usize::from(byte == quote))),
-                );
-                out.push(quote);
-            }
-            (Some(text), None) if text.bytes().any(is_special) => {
-                return Err(Error::InvalidValue(format!(
-                    "'{text:.80}' needs quotes; set FIELD_OPTIONALLY_ENCLOSED_BY"
-                )));
-            }
-            (Some(text), _) => out.extend(text.bytes()),
-        }
-    }
-    out.extend(format.line_break.bytes());
-    Ok(())
 }

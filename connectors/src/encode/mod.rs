@@ -12,6 +12,8 @@ use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
 
 use self::cell::{Cell, read_cell};
+pub use self::csv::CsvWriter;
+pub(crate) use self::csv::write_backslashed;
 pub use self::file::{FileWriter, gzip};
 use crate::Error;
 
@@ -39,7 +41,7 @@ pub struct Encoder {
 enum State {
     JsonArrays { has_rows: bool },
     JsonLines { keys: Vec<Vec<u8>> },
-    Csv { unsent_header: Vec<u8> },
+    Csv { writer: CsvWriter, unsent_header: Vec<u8> },
     Arrow(Box<StreamWriter<Vec<u8>>>),
 }
 
@@ -56,12 +58,10 @@ impl Encoder {
                 State::JsonLines { keys }
             }
             Encoding::Csv => {
-                let mut unsent_header = Vec::new();
-                write_separated(("", "\n"), fields.len(), &mut unsent_header, |column, out| {
-                    csv::write_field(fields[column].name(), out);
-                    Ok(())
-                })?;
-                State::Csv { unsent_header }
+                let (writer, mut unsent_header) = (CsvWriter::for_results(), Vec::new());
+                let names = fields.iter().map(|field| Some(field.name().as_str()));
+                writer.write_record(names, &mut unsent_header)?;
+                State::Csv { writer, unsent_header }
             }
             Encoding::Arrow => State::Arrow(Box::new(StreamWriter::try_new(Vec::new(), &schema)?)),
         };
@@ -95,12 +95,10 @@ impl Encoder {
                     })?;
                 }
             }
-            State::Csv { unsent_header } => {
+            State::Csv { writer, unsent_header } => {
                 out = mem::take(unsent_header);
                 for row in 0..batch.num_rows() {
-                    write_separated(("", "\n"), width, &mut out, |column, out| {
-                        csv::write_value(&columns[column], row, scratch, out)
-                    })?;
+                    writer.write_row(columns, row, scratch, &mut out)?;
                 }
             }
             State::Arrow(writer) => {
@@ -126,7 +124,7 @@ impl Encoder {
     pub fn finish(self) -> Result<Vec<u8>, Error> {
         match self.state {
             State::JsonArrays { .. } | State::JsonLines { .. } => Ok(Vec::new()),
-            State::Csv { unsent_header } => Ok(unsent_header),
+            State::Csv { unsent_header, .. } => Ok(unsent_header),
             State::Arrow(writer) => Ok(writer.into_inner()?),
         }
     }

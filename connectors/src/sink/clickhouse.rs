@@ -10,6 +10,7 @@ use super::place::web_server;
 use super::{Chunk, Destination, Place, Shape, Span, Target};
 use crate::Error;
 use crate::databases::listed;
+use crate::encode::write_backslashed;
 use crate::options::Given;
 use crate::outbound::http::{self, Request};
 
@@ -77,15 +78,7 @@ fn write_field(chunk: &Chunk, column: usize, row: usize, out: &mut Vec<u8>) -> R
         DataType::Timestamp(..) => spaced_timestamp(&text).into_bytes(),
         _ => text.into_bytes(),
     };
-    for byte in bytes {
-        match byte {
-            b'\t' => out.extend(b"\\t"),
-            b'\n' => out.extend(b"\\n"),
-            b'\r' => out.extend(b"\\r"),
-            b'\\' => out.extend(b"\\\\"),
-            _ => out.push(byte),
-        }
-    }
+    write_backslashed(&bytes, b'\t', out);
     Ok(())
 }
 

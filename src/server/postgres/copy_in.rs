@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use pgwire::api::Type;
 use pgwire::messages::copy::CopyInResponse;
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
-use tidewell_connectors::parse_values;
+use tidewell_connectors::{CopyParser, parse_values};
 use tidewell_sql::functions::canonical_variants;
 use tidewell_sql::parse::postgres::{CopyFormat, CopyOptions};
 use tidewell_sql::{Column, Name, arrow_schema};
@@ -36,6 +36,7 @@ struct Received<'a> {
 struct Records<'a> {
     input: Received<'a>,
     options: &'a CopyOptions,
+    parser: CopyParser,
     /// How many have been read, or `None` before the client has been asked for any.
     count: Option<usize>,
 }
@@ -59,7 +60,7 @@ impl Connection {
         options: &CopyOptions,
     ) -> Result<Outcome> {
         let input = Received { wire: &mut self.wire, current: Bytes::new(), has_ended: false };
-        let mut records = Records { input, options, count: None };
+        let mut records = Records { input, options, parser: parser(options), count: None };
         let response = self.transaction.changing(
             &mut self.session,
             (false, self.settings.is_read_only()),
@@ -72,18 +73,7 @@ impl Connection {
 impl BufRead for Received<'_> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while self.current.is_empty() && !self.has_ended {
-            match self.wire.receive().map_err(io::Error::other)?.map(|next| next.message) {
-                Some(Frontend::CopyData(part)) => self.current = part.data,
-                Some(Frontend::CopyDone(_)) => self.has_ended = true,
-                Some(Frontend::Sync(_) | Frontend::Flush(_)) => {}
-                Some(Frontend::CopyFail(reason)) => {
-                    return Err(io::Error::other(format!(
-                        "the client gave up the COPY: {}",
-                        reason.message
-                    )));
-                }
-                _ => return Err(io::Error::other("the client broke off the COPY")),
-            }
+            self.current = self.next_part()?;
         }
         Ok(&self.current)
     }
@@ -102,14 +92,30 @@ impl Read for Received<'_> {
 }
 
 impl Received<'_> {
-    /// Appends a line with its end, and says whether there was one.
-    fn line(&mut self, line: &mut Vec<u8>) -> Result<bool> {
-        let count =
-            self.take(MAX_RECORD_BYTES as u64).read_until(b'\n', line).map_err(unreadable)?;
-        match line.len() < MAX_RECORD_BYTES {
-            true => Ok(count > 0),
-            false => Err(malformed(format!("a row has over {MAX_RECORD_BYTES} bytes"))),
+    /// The data of the client's next message, which is empty if that has none.
+    fn next_part(&mut self) -> io::Result<Bytes> {
+        match self.wire.receive().map_err(io::Error::other)?.map(|next| next.message) {
+            Some(Frontend::CopyData(part)) => return Ok(part.data),
+            Some(Frontend::CopyDone(_)) => self.has_ended = true,
+            Some(Frontend::Sync(_) | Frontend::Flush(_)) => {}
+            Some(Frontend::CopyFail(reason)) => {
+                let fact = format!("the client gave up the COPY: {}", reason.message);
+                return Err(io::Error::other(fact));
+            }
+            _ => return Err(io::Error::other("the client broke off the COPY")),
         }
+        Ok(Bytes::new())
+    }
+
+    /// Doubles the unread bytes, so that parsing a long record again and again stays linear.
+    fn read_more(&mut self) -> io::Result<()> {
+        let wanted = (2 * self.current.len()).min(MAX_RECORD_BYTES);
+        let mut unread = Vec::from(std::mem::take(&mut self.current));
+        while unread.len() < wanted && !self.has_ended {
+            unread.extend_from_slice(&self.next_part()?);
+        }
+        self.current = unread.into();
+        Ok(())
     }
 
     fn exactly(&mut self, count: usize) -> Result<Vec<u8>> {
@@ -198,16 +204,10 @@ impl Records<'_> {
     }
 
     fn next_record(&mut self) -> Result<Option<Fields>> {
-        let mut line = Vec::new();
         let fields = match self.options.format {
             _ if self.input.fill_buf().map_err(unreadable)?.is_empty() => return Ok(None),
             CopyFormat::Binary => self.binary_fields()?,
-            _ if self.input.line(&mut line)? && without_end(&line) == br"\." => None,
-            CopyFormat::Text => {
-                while has_escaped_end(&line) && self.input.line(&mut line)? {}
-                Some(self.text_fields(without_end(&line)))
-            }
-            CopyFormat::Csv => Some(self.csv_fields(line)?),
+            CopyFormat::Text | CopyFormat::Csv => self.delimited_fields()?,
         };
         // PostgreSQL would drop the rest unread.
         match fields.is_none() && !self.input.fill_buf().map_err(unreadable)?.is_empty() {
@@ -227,92 +227,31 @@ impl Records<'_> {
         (0..count).map(field).collect::<Result<_>>().map(Some)
     }
 
-    fn text_fields(&self, line: &[u8]) -> Fields {
-        let (mut fields, mut field, mut start, mut index) = (Vec::new(), Vec::new(), 0, 0);
-        while index <= line.len() {
-            match line.get(index) {
-                Some(b'\\') if index + 1 < line.len() => {
-                    let (byte, length) = escaped(&line[index + 1..]);
-                    field.push(byte);
-                    index += length;
-                }
-                Some(byte) if *byte != self.options.delimiter => field.push(*byte),
-                _ => {
-                    fields.push(
-                        Some(std::mem::take(&mut field))
-                            .filter(|_| &line[start..index] != self.options.null.as_bytes()),
-                    );
-                    start = index + 1;
-                }
-            }
-            index += 1;
-        }
-        fields
-    }
-
-    /// Only a field with no quotes can be NULL.
-    fn csv_fields(&mut self, mut record: Vec<u8>) -> Result<Fields> {
-        let CopyOptions { delimiter, quote, escape, null, .. } = self.options;
-        let (mut fields, mut field, mut index) = (Vec::new(), Vec::new(), 0);
-        let (mut is_in_quotes, mut was_quoted) = (false, false);
+    /// Reads a record of the text or the CSV format. `None` is the marker that ends the data.
+    fn delimited_fields(&mut self) -> Result<Option<Fields>> {
         loop {
-            if is_in_quotes && index == record.len() && !self.input.line(&mut record)? {
-                return Err(malformed("a quoted field has no end"));
-            }
-            let is_last = !is_in_quotes && index >= without_end(&record).len();
-            match record[index..] {
-                [byte, next, ..]
-                    if is_in_quotes && byte == *escape && [*quote, *escape].contains(&next) =>
-                {
-                    field.push(next);
-                    index += 1;
+            let Received { current, has_ended, .. } = &mut self.input;
+            let window = &current[..current.len().min(MAX_RECORD_BYTES - 1)];
+            let is_full = window.len() < current.len();
+            let record = self.parser.parse(window, *has_ended && !is_full);
+            match record.map_err(|cause| malformed(cause.to_string()))? {
+                Some(record) => {
+                    current.advance(record.len);
+                    return Ok(record.fields);
                 }
-                [byte, ..] if !is_last && byte == *quote => {
-                    (is_in_quotes, was_quoted) = (!is_in_quotes, true)
+                None if is_full => {
+                    return Err(malformed(format!("a row has over {MAX_RECORD_BYTES} bytes")));
                 }
-                [byte, ..] if !is_last && (is_in_quotes || byte != *delimiter) => field.push(byte),
-                _ => {
-                    let is_quoted = std::mem::take(&mut was_quoted);
-                    fields.push(
-                        Some(std::mem::take(&mut field))
-                            .filter(|own| is_quoted || own != null.as_bytes()),
-                    );
-                }
+                None => self.input.read_more().map_err(unreadable)?,
             }
-            if is_last {
-                return Ok(fields);
-            }
-            index += 1;
         }
     }
 }
 
-/// After a backslash, a line feed is a part of the field.
-fn has_escaped_end(line: &[u8]) -> bool {
-    let backslashes = |text: &[u8]| text.iter().rev().take_while(|byte| **byte == b'\\').count();
-    line.strip_suffix(b"\n").is_some_and(|text| backslashes(text) % 2 == 1)
-}
-fn without_end(line: &[u8]) -> &[u8] {
-    line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line))
-}
-
-/// The byte that what follows a backslash stands for, and how long that is.
-fn escaped(rest: &[u8]) -> (u8, usize) {
-    let number = |digits: &[u8], radix: u32, most| {
-        let digits = digits.iter().take(most).map_while(|digit| char::from(*digit).to_digit(radix));
-        digits.fold((0_u8, 0), |(sum, count), digit| {
-            ((u32::from(sum) * radix + digit) as u8, count + 1)
-        })
-    };
-    match rest {
-        [b'0'..=b'7', ..] => number(rest, 8, 3),
-        [b'x', digits @ ..] if let (byte, count @ 1..) = number(digits, 16, 2) => (byte, count + 1),
-        _ => (
-            b"bfnrtv"
-                .iter()
-                .position(|letter| *letter == rest[0])
-                .map_or(rest[0], |index| b"\x08\x0c\n\r\t\x0b"[index]),
-            1,
-        ),
+fn parser(options: &CopyOptions) -> CopyParser {
+    let CopyOptions { delimiter, quote, escape, ref null, format, .. } = *options;
+    match format {
+        CopyFormat::Csv => CopyParser::csv(delimiter, null, quote, escape),
+        _ => CopyParser::text(delimiter, null),
     }
 }

@@ -4,6 +4,7 @@ use arrow::array::RecordBatch;
 use bytes::{BufMut, Bytes, BytesMut};
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::copy::{CopyData, CopyDone, CopyOutResponse};
+use tidewell_connectors::encode::CsvWriter;
 use tidewell_sql::parse::postgres::{CopyFormat, CopyOptions};
 
 use super::connection::Connection;
@@ -33,24 +34,18 @@ impl Connection {
             width,
             formats.0.clone(),
         )))?;
+        let writer = csv_writer(options);
         if options.has_header {
-            self.wire.send(line(
-                outcome.columns.iter().map(|own| Some(own.name.clone())).collect(),
-                options,
-            ))?;
+            let names = outcome.columns.iter().map(|column| Some(column.name.as_str()));
+            self.wire.send(line(&writer, names)?)?;
         }
         // Drivers expect the binary header in one message with the first row.
         let header = std::cell::Cell::new(is_binary.then(|| [SIGNATURE, &[0; 4]].concat()));
         let message = |batch: &RecordBatch, row| {
             if !is_binary {
-                return Ok(line(
-                    batch
-                        .columns()
-                        .iter()
-                        .map(|values| text(values, row))
-                        .collect::<Result<_>>()?,
-                    options,
-                ));
+                let fields = batch.columns().iter().map(|values| text(values, row));
+                let fields = fields.collect::<Result<Vec<_>>>()?;
+                return line(&writer, fields.iter().map(Option::as_deref));
             }
             let mut bytes = BytesMut::from_iter(header.take().unwrap_or_default());
             bytes.put_i16(width);
@@ -64,34 +59,16 @@ impl Connection {
     }
 }
 
-fn line(fields: Vec<Option<String>>, options: &CopyOptions) -> Backend {
-    let CopyOptions { delimiter, quote, escape, null, format, .. } = options;
-    let mut bytes = Vec::new();
-    for (index, field) in fields.iter().enumerate() {
-        bytes.extend((index > 0).then_some(delimiter));
-        let Some(field) = field else {
-            bytes.extend(null.as_bytes());
-            continue;
-        };
-        let is_special = |byte: u8| [*delimiter, *quote, b'\r', b'\n'].contains(&byte);
-        let is_quoted = *format == CopyFormat::Csv
-            && (field == null || field == r"\." || field.bytes().any(is_special));
-        bytes.extend(is_quoted.then_some(quote));
-        for byte in field.bytes() {
-            match (format, byte) {
-                (CopyFormat::Csv, _) if is_quoted && [*quote, *escape].contains(&byte) => {
-                    bytes.extend([*escape, byte])
-                }
-                (CopyFormat::Csv, _) => bytes.push(byte),
-                (_, b'\n') => bytes.extend(br"\n"),
-                (_, b'\r') => bytes.extend(br"\r"),
-                (_, b'\t') => bytes.extend(br"\t"),
-                _ if [b'\\', *delimiter].contains(&byte) => bytes.extend([b'\\', byte]),
-                _ => bytes.push(byte),
-            }
-        }
-        bytes.extend(is_quoted.then_some(quote));
+fn csv_writer(options: &CopyOptions) -> CsvWriter {
+    let CopyOptions { delimiter, quote, escape, ref null, format, .. } = *options;
+    match format {
+        CopyFormat::Csv => CsvWriter::for_copy_csv(delimiter, null, quote, escape),
+        _ => CsvWriter::for_copy_text(delimiter, null),
     }
-    bytes.push(b'\n');
-    data(bytes)
+}
+
+fn line<'a>(writer: &CsvWriter, fields: impl Iterator<Item = Option<&'a str>>) -> Result<Backend> {
+    let mut bytes = Vec::new();
+    writer.write_record(fields, &mut bytes)?;
+    Ok(data(bytes))
 }

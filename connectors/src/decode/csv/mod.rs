@@ -1,5 +1,6 @@
 //! Delimited text.
 
+mod copy;
 mod detect;
 mod record;
 mod split;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use memchr::memchr_iter;
 use serde::{Deserialize, Serialize};
 
+pub use self::copy::{CopyParser, CopyRecord};
 pub(super) use self::record::RecordParser;
 use self::split::{Split, Splitter};
 use super::input::{TextInput, line_length, trim_line_break};

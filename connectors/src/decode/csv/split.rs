@@ -1,4 +1,4 @@
-//! Finds the fields of one record.
+//! Finds the fields of one record, of a file, a message or PostgreSQL's COPY.
 //!
 //! The `csv` crate does not say whether a field was quoted, which separates NULL from the empty
 //! string, and it lets an unclosed quote swallow the rest of the input.
@@ -15,11 +15,13 @@ pub(super) struct Splitter {
     quote: Option<u8>,
     escapes: [Option<u8>; 2],
     trim_space: bool,
+    /// PostgreSQL's rules: quotes may enclose any part of a field, and a lone CR ends no record.
+    is_copy: bool,
     fields: Vec<Field>,
 }
 
 struct Field {
-    /// Without the enclosing quotes.
+    /// Without the enclosing quotes, except in COPY.
     range: Range<usize>,
     quoted: bool,
     has_escapes: bool,
@@ -36,7 +38,19 @@ pub(super) struct Split {
 impl Splitter {
     pub fn new(format: &CsvFormat, delimiter: u8, trim_space: bool) -> Self {
         let escapes = format.escapes.map(|escape| escape.filter(|_| escape != format.quote));
-        Self { delimiter, quote: format.quote, escapes, trim_space, fields: Vec::new() }
+        Self {
+            delimiter,
+            quote: format.quote,
+            escapes,
+            trim_space,
+            is_copy: false,
+            fields: Vec::new(),
+        }
+    }
+
+    /// `escapes` are those inside quotes and outside them.
+    pub fn for_copy(delimiter: u8, quote: Option<u8>, escapes: [Option<u8>; 2]) -> Self {
+        Self { delimiter, quote, escapes, trim_space: false, is_copy: true, fields: Vec::new() }
     }
 
     /// Splits the first record of `bytes`. None means that it takes more input to find its end.
@@ -50,18 +64,20 @@ impl Splitter {
                 Some(Split { len, fault: Some(fault) })
             };
             let end = match self.quote {
+                _ if self.is_copy => self.copy_field(bytes, start),
                 Some(quote) if bytes.get(start) == Some(&quote) => {
-                    match self.quoted_field(bytes, start + 1, quote) {
-                        Some(end) => end,
-                        None if is_last => {
-                            return broken(
-                                "a quote is never closed; close it, or double a quote that is data",
-                            );
-                        }
-                        None => return None,
-                    }
+                    self.quoted_field(bytes, start + 1, quote)
                 }
-                _ => self.plain_field(bytes, start),
+                _ => Some(self.plain_field(bytes, start)),
+            };
+            let end = match end {
+                Some(end) => end,
+                None if is_last => {
+                    return broken(
+                        "a quote is never closed; close it, or double a quote that is data",
+                    );
+                }
+                None => return None,
             };
             let len = match bytes[end..] {
                 [byte, ..] if byte == self.delimiter => {
@@ -83,32 +99,61 @@ impl Splitter {
         }
     }
 
-    /// Takes a field from after its opening quote, and returns where its separator should be.
-    fn quoted_field(&mut self, bytes: &[u8], start: usize, quote: u8) -> Option<usize> {
+    /// Finds the quote that closes the text from `start`, and says whether that text has escapes.
+    #[inline]
+    fn closing_quote(&self, bytes: &[u8], start: usize, quote: u8) -> Option<(usize, bool)> {
         let (escape, mut end) = (self.escapes[0].unwrap_or(quote), start);
         let mut has_escapes = false;
         loop {
             end += memchr2(quote, escape, bytes.get(end..)?)?;
             if bytes[end] == quote && bytes.get(end + 1) != Some(&quote) {
-                self.fields.push(Field { range: start..end, quoted: true, has_escapes });
-                return Some(self.skip_padding(bytes, end + 1));
+                return Some((end, has_escapes));
             }
             (has_escapes, end) = (true, end + 2);
         }
     }
 
-    fn plain_field(&mut self, bytes: &[u8], start: usize) -> usize {
-        let (mut from, escape) = (start, self.escapes[1]);
-        let separator = loop {
-            let found = memchr3(self.delimiter, b'\n', b'\r', &bytes[from..])
+    /// Finds the next delimiter, line feed or `other` that is not escaped, or else the end of `bytes`.
+    #[inline]
+    fn unquoted_end(&self, bytes: &[u8], mut from: usize, other: u8) -> usize {
+        let escape = self.escapes[1];
+        loop {
+            let found = memchr3(self.delimiter, b'\n', other, &bytes[from..])
                 .map_or(bytes.len(), |at| from + at);
             let escapes =
                 bytes[from..found].iter().rev().take_while(|byte| Some(**byte) == escape).count();
             if escapes % 2 == 0 || found == bytes.len() {
-                break found;
+                return found;
             }
             from = found + 1;
+        }
+    }
+
+    /// Takes a field from after its opening quote, and returns where its separator should be.
+    fn quoted_field(&mut self, bytes: &[u8], start: usize, quote: u8) -> Option<usize> {
+        let (end, has_escapes) = self.closing_quote(bytes, start, quote)?;
+        self.fields.push(Field { range: start..end, quoted: true, has_escapes });
+        Some(self.skip_padding(bytes, end + 1))
+    }
+
+    /// Takes a field of any number of quoted and unquoted parts, and returns where its separator is.
+    fn copy_field(&mut self, bytes: &[u8], start: usize) -> Option<usize> {
+        let stop = self.quote.unwrap_or(b'\n');
+        let (mut separator, mut quoted) = (self.unquoted_end(bytes, start, stop), false);
+        while self.quote.is_some() && bytes.get(separator) == Some(&stop) {
+            let (closing, _) = self.closing_quote(bytes, separator + 1, stop)?;
+            (separator, quoted) = (self.unquoted_end(bytes, closing + 1, stop), true);
+        }
+        let field = match &bytes[start..bytes.len().min(separator + 1)] {
+            [field @ .., b'\r', b'\n'] | [field @ .., b'\n'] => field,
+            _ => &bytes[start..separator],
         };
+        self.fields.push(Field { range: start..start + field.len(), quoted, has_escapes: quoted });
+        Some(separator)
+    }
+
+    fn plain_field(&mut self, bytes: &[u8], start: usize) -> usize {
+        let (separator, escape) = (self.unquoted_end(bytes, start, b'\r'), self.escapes[1]);
         let mut end = separator;
         while end > start && self.is_padding(bytes[end - 1]) {
             end -= 1;
@@ -155,6 +200,12 @@ impl Splitter {
                 .iter()
                 .all(|field| field.quoted || record.get(field.range.start) == Some(&b' '))
     }
+
+    /// A field of `record` as it was written, with its escapes.
+    pub fn source<'a>(&self, index: usize, record: &'a [u8]) -> &'a [u8] {
+        &record[self.fields[index].range.clone()]
+    }
+
     pub fn is_quoted(&self, index: usize) -> bool {
         self.fields[index].quoted
     }
