@@ -2,14 +2,22 @@
 //!
 //! Every record that is read becomes either a row or a [`Rejected`] with its place and reason.
 //! An [`Error`] means that the input as a whole cannot be used. All calls block.
+//!
+//! Cargo features leave connectors out. The public items stay the same, and naming a missing connector is an error.
 
 #![forbid(unsafe_code)]
+// Connectors share helpers, so only a build with all of them can tell which code is dead.
+#![cfg_attr(
+    not(all(feature = "kafka", feature = "mysql", feature = "postgres", feature = "redis")),
+    allow(dead_code)
+)]
 
 pub mod capture;
 mod databases;
 mod decode;
 pub mod encode;
 mod error;
+mod features;
 mod format;
 mod kafka;
 mod options;

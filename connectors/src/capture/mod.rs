@@ -3,10 +3,13 @@
 //! The caller stores each [`Position`] with the rows before it. Whenever the log cannot carry on from there, because
 //! it is gone or a table's definition has changed, a new snapshot comes instead. So the tables never have a gap.
 
+#[cfg(feature = "mysql")]
 mod mysql;
+#[cfg(feature = "postgres")]
 mod postgres;
 mod reader;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -15,7 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use self::reader::Outlet;
 pub use self::reader::Reader;
-use crate::databases::{self, Address};
+use crate::databases::Address;
+use crate::features::left_out;
 use crate::options::Given;
 use crate::outbound::{IsCancelled, interruptible};
 use crate::{Error, Options};
@@ -24,9 +28,43 @@ use crate::{Error, Options};
 #[derive(Clone)]
 pub struct Source {
     address: Address,
-    is_postgres: bool,
+    driver: &'static dyn Driver,
     /// One that the database's owner has made.
     publication: Option<String>,
+}
+
+/// What differs between the databases that can be captured. [`Source`] documents the methods.
+trait Driver: Sync {
+    fn name(&self) -> &'static str;
+
+    fn source(&self, given: &mut Given) -> Result<Source, Error>;
+
+    fn describe(&self, source: &Source, selection: &Selection) -> Result<Vec<Table>, Error>;
+
+    fn end(&self, address: &Address) -> Result<u64, Error>;
+
+    /// Sends the events after `stored`, or a snapshot first. It returns when a new snapshot is needed.
+    fn follow(
+        &self,
+        source: &Source,
+        selection: &Selection,
+        stored: Option<Position>,
+        outlet: &mut Outlet,
+    ) -> Result<(), Error>;
+
+    fn release(&self, _source: &Source, _pipe: &str) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+fn driver(kind: &str) -> Result<&'static dyn Driver, Error> {
+    match kind {
+        #[cfg(feature = "mysql")]
+        "MYSQL" => Ok(&mysql::Mysql),
+        #[cfg(feature = "postgres")]
+        "POSTGRES" => Ok(&postgres::Postgres),
+        _ => Err(left_out(&kind.to_lowercase())),
+    }
 }
 
 /// What one pipe takes from a source.
@@ -80,7 +118,17 @@ pub struct Position {
     file_time: Option<u32>,
     /// How PostgreSQL stored each table when that was last checked, if it has been.
     #[serde(default)]
-    layouts: Arc<[postgres::Layout]>,
+    layouts: Arc<[Layout]>,
+}
+
+/// How PostgreSQL stores one table. It is a part of a position, so its fields keep their names.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Layout {
+    file: u32,
+    /// The transactions that last altered its columns.
+    columns: String,
+    /// By their ids, with their files and the transactions that attached them.
+    partitions: BTreeMap<u32, (u32, String)>,
 }
 
 pub enum Event {
@@ -116,13 +164,9 @@ pub enum Cell {
 impl Source {
     /// It calls nobody.
     pub fn new(kind: &str, options: &Options) -> Result<Self, Error> {
-        let is_postgres = kind == "POSTGRES";
-        let given = &mut Given::new(if is_postgres { "POSTGRES" } else { "MYSQL" }, options);
-        let (address, publication) = match is_postgres {
-            true => (databases::postgres::address(given)?, given.text("PUBLICATION")?),
-            false => (databases::mysql::address(given)?, None),
-        };
-        given.finish().map(|()| Self { address, is_postgres, publication })
+        let mut given = Given::new(if kind == "POSTGRES" { "POSTGRES" } else { "MYSQL" }, options);
+        let source = driver(kind)?.source(&mut given)?;
+        given.finish().map(|()| source)
     }
 
     /// Whether a position in one's log means the same in the other's.
@@ -136,38 +180,33 @@ impl Source {
         selection: &Selection,
         is_cancelled: IsCancelled,
     ) -> Result<Vec<Table>, Error> {
-        let (own, selection) = (self.clone(), selection.clone());
-        interruptible(is_cancelled, move || {
-            (if own.is_postgres { postgres::describe } else { mysql::describe })(&own, &selection)
-        })
+        let (source, selection) = (self.clone(), selection.clone());
+        interruptible(is_cancelled, move || source.driver.describe(&source, &selection))
     }
 
     /// A point after all that the source has committed.
     pub fn end(&self, is_cancelled: IsCancelled) -> Result<u64, Error> {
-        let own = self.clone();
-        interruptible(is_cancelled, move || {
-            (if own.is_postgres { postgres::end } else { mysql::end })(&own.address)
-        })
+        let source = self.clone();
+        interruptible(is_cancelled, move || source.driver.end(&source.address))
     }
 
     pub fn read(&self, selection: &Selection, stored: Option<Position>) -> Result<Reader, Error> {
-        let (own, selection) = (self.clone(), selection.clone());
-        let follow = if own.is_postgres { postgres::follow } else { mysql::follow };
-        Reader::spawn(stored, move |stored, outlet| follow(&own, &selection, stored, outlet))
+        let (source, selection) = (self.clone(), selection.clone());
+        Reader::spawn(stored, move |stored, outlet| {
+            source.driver.follow(&source, &selection, stored, outlet)
+        })
     }
 
     /// Removes what a pipe has made at the source.
     pub fn release(&self, pipe: &str, is_cancelled: IsCancelled) -> Result<(), Error> {
-        let (own, pipe) = (self.clone(), pipe.to_owned());
-        interruptible(is_cancelled, move || {
-            if own.is_postgres { postgres::release(&own, &pipe) } else { Ok(()) }
-        })
+        let (source, pipe) = (self.clone(), pipe.to_owned());
+        interruptible(is_cancelled, move || source.driver.release(&source, &pipe))
     }
 }
 
 impl std::fmt::Display for Source {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{} at {}", if self.is_postgres { "PostgreSQL" } else { "MySQL" }, self.address)
+        write!(out, "{} at {}", self.driver.name(), self.address)
     }
 }
 

@@ -1,6 +1,8 @@
 //! Connections to PostgreSQL and MySQL, which sinks and change capture share.
 
+#[cfg(feature = "mysql")]
 pub(crate) mod mysql;
+#[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 
 use std::path::PathBuf;

@@ -1,6 +1,5 @@
 //! A librdkafka consumer, and the questions that the reader asks the brokers.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -11,11 +10,8 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, ClientContext, Offset, Statistics, TopicPartitionList};
 
 use super::KafkaConfig;
+use super::progress::{Offsets, Partition};
 use crate::Error;
-
-/// A topic's name and a partition's number.
-pub(super) type Partition = (String, i32);
-pub(super) type Offsets = BTreeMap<Partition, i64>;
 
 #[derive(Clone)]
 pub(super) struct Client {

@@ -6,6 +6,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
 use regex::Regex;
 
+use crate::features::left_out;
 use crate::options::{Given, choice, invalid};
 use crate::{Error, Options, SchemaRegistry, parse_value};
 
@@ -71,6 +72,9 @@ fn millis(text: &str) -> Option<i64> {
 
 impl KafkaConfig {
     pub fn from_options(options: &Options) -> Result<Self, Error> {
+        if !cfg!(feature = "kafka") {
+            return Err(left_out("kafka"));
+        }
         if let Some((key, _)) =
             options.iter().find(|(_, values)| values.iter().any(|value| value.contains('\0')))
         {

@@ -4,14 +4,37 @@
 //! once. So the reader assigns partitions itself, and gives the consumer group its offsets only for
 //! monitoring.
 
+#[cfg(feature = "kafka")]
 mod client;
-mod config;
+pub(crate) mod config;
 mod progress;
+#[cfg_attr(not(feature = "kafka"), path = "reader_left_out.rs")]
 mod reader;
+#[cfg(feature = "kafka")]
 mod survey;
 
+use std::time::Instant;
+
 pub use self::config::{KafkaConfig, KafkaStart};
-pub(crate) use self::config::{brokers, check_topic, security};
 pub use self::progress::Progress;
-pub use self::reader::{KafkaBatch, KafkaReader};
-pub use self::survey::Reached;
+pub use self::reader::KafkaReader;
+use crate::Decoded;
+
+#[derive(Debug)]
+pub struct KafkaBatch {
+    pub decoded: Decoded,
+    /// Each topic of which messages were passed over, and what became of them.
+    pub losses: Vec<(String, String)>,
+    /// Offsets behind the high watermarks, as last heard.
+    pub backlog: u64,
+    /// When its oldest and its newest message were produced, in milliseconds since the Unix epoch.
+    pub produced: Option<(i64, i64)>,
+}
+
+/// Every message that had been produced by both of these times has been handed over.
+#[derive(Clone, Copy, Debug)]
+pub struct Reached {
+    pub looked_at: Instant,
+    /// In milliseconds since the Unix epoch. `None` if nothing was waiting.
+    pub produced_at: Option<i64>,
+}

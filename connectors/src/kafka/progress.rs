@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::client::{Offsets, Partition};
+/// A topic's name and a partition's number.
+pub(super) type Partition = (String, i32);
+pub(super) type Offsets = BTreeMap<Partition, i64>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {

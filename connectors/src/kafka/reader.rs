@@ -8,11 +8,11 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message as _, Offset, Timestamp};
 
-use super::client::{Client, Offsets, Partition};
-use super::progress::{Mark, Position, Progress};
-use super::survey::{Reached, Survey};
-use super::{KafkaConfig, KafkaStart};
-use crate::{Decoded, Decoder, Envelope, Error, Message, Place, RecordDecoder};
+use super::client::Client;
+use super::progress::{Mark, Offsets, Partition, Position, Progress};
+use super::survey::Survey;
+use super::{KafkaBatch, KafkaConfig, KafkaStart, Reached};
+use crate::{Decoder, Envelope, Error, Message, Place, RecordDecoder};
 
 const BROKER_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often to look for added partitions, which also shows whether the brokers still answer.
@@ -30,17 +30,6 @@ pub struct KafkaReader {
     /// Of the oldest and the newest message since the last batch.
     produced: Option<(i64, i64)>,
     survey: Survey,
-}
-
-#[derive(Debug)]
-pub struct KafkaBatch {
-    pub decoded: Decoded,
-    /// Each topic of which messages were passed over, and what became of them.
-    pub losses: Vec<(String, String)>,
-    /// Offsets behind the high watermarks, as last heard.
-    pub backlog: u64,
-    /// When its oldest and its newest message were produced, in milliseconds since the Unix epoch.
-    pub produced: Option<(i64, i64)>,
 }
 
 impl KafkaReader {

@@ -8,19 +8,12 @@ use std::time::{Duration, Instant};
 
 use rdkafka::Offset;
 
-use super::client::{Client, Offsets, Partition};
-use super::progress::Progress;
+use super::Reached;
+use super::client::Client;
+use super::progress::{Offsets, Partition, Progress};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 const TIMEOUT: Duration = Duration::from_secs(2);
-
-/// Every message that had been produced by both of these times has been handed over.
-#[derive(Clone, Copy, Debug)]
-pub struct Reached {
-    pub looked_at: Instant,
-    /// In milliseconds since the Unix epoch. `None` if nothing was waiting.
-    pub produced_at: Option<i64>,
-}
 
 #[derive(Default)]
 pub(super) struct Survey {

@@ -1,6 +1,7 @@
 //! Calls to other services: external functions, webhooks and mail.
 
 mod api;
+#[cfg_attr(not(feature = "email"), path = "email_left_out.rs")]
 mod email;
 mod function;
 pub(crate) mod http;

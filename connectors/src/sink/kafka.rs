@@ -12,7 +12,7 @@ use super::chunk::{Sides, members, objects};
 use super::place::server;
 use super::{Chunk, Destination, Held, Place, Shape, Span, Target};
 use crate::Error;
-use crate::kafka::{brokers, check_topic, security};
+use crate::kafka::config::{brokers, check_topic, security};
 use crate::options::{Given, choice};
 
 const DEFAULT_PORT: u16 = 9092;

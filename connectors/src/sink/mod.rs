@@ -4,11 +4,15 @@
 mod chunk;
 mod clickhouse;
 mod doris;
+#[cfg(feature = "kafka")]
 mod kafka;
 mod link;
+#[cfg(feature = "mysql")]
 mod mysql;
 pub(crate) mod place;
+#[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "redis")]
 mod redis;
 mod search;
 mod webhook;
@@ -21,6 +25,7 @@ use arrow::datatypes::SchemaRef;
 pub use self::chunk::Chunk;
 pub use self::link::Link;
 pub use self::place::Place;
+use crate::features::left_out;
 use crate::options::{Given, invalid};
 use crate::{Error, Options};
 
@@ -140,14 +145,19 @@ impl Destination {
         }
         let given = &mut Given::new(kind, options);
         let mut own = match kind {
+            #[cfg(feature = "kafka")]
             "KAFKA" => kafka::destination(given),
+            #[cfg(feature = "postgres")]
             "POSTGRES" => postgres::destination(given),
+            #[cfg(feature = "mysql")]
             "MYSQL" => mysql::destination(given),
+            #[cfg(feature = "redis")]
             "REDIS" => redis::destination(given, table),
             "CLICKHOUSE" => clickhouse::destination(given),
             "DORIS" => doris::destination(given),
             "WEBHOOK" => webhook::destination(given),
-            _ => search::destination(given),
+            "OPENSEARCH" | "ELASTICSEARCH" => search::destination(given),
+            _ => Err(left_out(&kind.to_lowercase())),
         }?;
         if own.place.is_some() && !own.has_marks {
             own.is_shared = Some(given.flag("SHARED")?.unwrap_or_default());

@@ -6,6 +6,7 @@ mod cluster;
 mod http;
 mod iot;
 mod isolation;
+#[cfg_attr(not(feature = "kafka"), path = "kafka_left_out.rs")]
 mod kafka;
 mod lag;
 mod latency;

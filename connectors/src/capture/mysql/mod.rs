@@ -10,10 +10,11 @@ use mysql::prelude::Queryable;
 use mysql::{Conn, Row};
 
 use self::catalog::{Described, Server};
-use super::{Event, Outlet, Position, Selection, Source, Table, history};
+use super::{Driver, Event, Outlet, Position, Selection, Source, Table, history};
 use crate::Error;
-use crate::databases::mysql::{connect, quoted};
+use crate::databases::mysql::{address, connect, quoted};
 use crate::databases::{Address, listed};
+use crate::options::Given;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -68,51 +69,64 @@ fn no_binlog() -> Error {
     Error::Remote("MySQL does not say where its binlog ends".to_owned())
 }
 
-pub fn describe(source: &Source, selection: &Selection) -> Result<Vec<Table>, Error> {
-    let connection = &mut connect(&source.address, PATIENCE)?;
-    catalog::server(connection)?;
-    let (tables, _) = catalog::tables(connection, selection)?;
-    check_logged(connection, &tables).map(|()| tables)
-}
+pub(super) struct Mysql;
 
-pub fn end(address: &Address) -> Result<u64, Error> {
-    last_point(&mut connect(address, PATIENCE)?)
-}
+impl Driver for Mysql {
+    fn name(&self) -> &'static str {
+        "MySQL"
+    }
 
-pub fn follow(
-    source: &Source,
-    selection: &Selection,
-    stored: Option<Position>,
-    outlet: &mut Outlet,
-) -> Result<(), Error> {
-    let mut connection = connect(&source.address, PATIENCE)?;
-    let (server, described) =
-        (catalog::server(&mut connection)?, catalog::tables(&mut connection, selection)?);
-    check_logged(&mut connection, &described.0)?;
-    let file_at = |connection: &mut Conn, point: u64| {
-        Ok::<_, Error>(
-            files(connection)?
-                .into_iter()
-                .find(|(_, end)| end >> 32 == point >> 32 && *end >= point)
-                .map(|(name, _)| name),
-        )
-    };
-    let stored = stored.filter(|own| own.history == history(&server.identity, &described.0));
-    let (described, position) = match stored {
-        Some(position) if file_at(&mut connection, position.point)?.is_some() => {
-            outlet.push(Event::Resumed(described.0.clone()))?;
-            (described, position)
+    fn source(&self, given: &mut Given) -> Result<Source, Error> {
+        Ok(Source { address: address(given)?, driver: &Self, publication: None })
+    }
+
+    fn describe(&self, source: &Source, selection: &Selection) -> Result<Vec<Table>, Error> {
+        let connection = &mut connect(&source.address, PATIENCE)?;
+        catalog::server(connection)?;
+        let (tables, _) = catalog::tables(connection, selection)?;
+        check_logged(connection, &tables).map(|()| tables)
+    }
+
+    fn end(&self, address: &Address) -> Result<u64, Error> {
+        last_point(&mut connect(address, PATIENCE)?)
+    }
+
+    fn follow(
+        &self,
+        source: &Source,
+        selection: &Selection,
+        stored: Option<Position>,
+        outlet: &mut Outlet,
+    ) -> Result<(), Error> {
+        let mut connection = connect(&source.address, PATIENCE)?;
+        let (server, described) =
+            (catalog::server(&mut connection)?, catalog::tables(&mut connection, selection)?);
+        check_logged(&mut connection, &described.0)?;
+        let file_at = |connection: &mut Conn, point: u64| {
+            Ok::<_, Error>(
+                files(connection)?
+                    .into_iter()
+                    .find(|(_, end)| end >> 32 == point >> 32 && *end >= point)
+                    .map(|(name, _)| name),
+            )
+        };
+        let stored = stored.filter(|own| own.history == history(&server.identity, &described.0));
+        let (described, position) = match stored {
+            Some(position) if file_at(&mut connection, position.point)?.is_some() => {
+                outlet.push(Event::Resumed(described.0.clone()))?;
+                (described, position)
+            }
+            _ => snapshot(&mut connection, (source, selection, &server), &described.0, outlet)?,
+        };
+
+        match file_at(&mut connection, position.point)? {
+            Some(file) => {
+                binlog::stream(connection, (&selection.pipe, &file), &described, position, outlet)
+            }
+            None => Err(Error::Remote(
+                "the binlog was removed during the snapshot; keep it for longer".to_owned(),
+            )),
         }
-        _ => snapshot(&mut connection, (source, selection, &server), &described.0, outlet)?,
-    };
-
-    match file_at(&mut connection, position.point)? {
-        Some(file) => {
-            binlog::stream(connection, (&selection.pipe, &file), &described, position, outlet)
-        }
-        None => Err(Error::Remote(
-            "the binlog was removed during the snapshot; keep it for longer".to_owned(),
-        )),
     }
 }
 

@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 
 use postgres::Client;
-use serde::{Deserialize, Serialize};
 
 use super::catalog::Relation;
 use crate::Error;
+use crate::capture::Layout;
 
 /// The table and its partitions at any depth, each with its file and the transaction that attached it.
 const PARTS: &str = "
@@ -23,17 +23,7 @@ const COLUMN_VERSIONS: &str = "
     WHERE attrelid = $1 AND attnum > 0";
 const IS_EMPTY: &str = "SELECT COALESCE(pg_relation_size($1::oid::regclass) = 0, FALSE)";
 
-/// How one table is stored. It is a part of a position, so its fields keep their names.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Layout {
-    file: u32,
-    /// The transactions that last altered its columns.
-    columns: String,
-    /// By their ids, with their files and the transactions that attached them.
-    partitions: BTreeMap<u32, (u32, String)>,
-}
-
-pub fn read(client: &mut Client, relations: &[Relation]) -> Result<Vec<Layout>, Error> {
+pub(super) fn read(client: &mut Client, relations: &[Relation]) -> Result<Vec<Layout>, Error> {
     let layout = |relation: &Relation| {
         // Both are read at one moment, or a rewrite between them would show as two harmless changes.
         let query = format!("SELECT *, ({COLUMN_VERSIONS}) FROM ({PARTS}) AS parts");
@@ -49,7 +39,11 @@ pub fn read(client: &mut Client, relations: &[Relation]) -> Result<Vec<Layout>, 
 
 /// Whether rows may have changed unseen. A new file alone is a TRUNCATE, which is logged, or a VACUUM FULL. An
 /// altered column alone is a new default or grant. A partition that is new and empty has brought no rows.
-pub fn hides_changes(client: &mut Client, then: &[Layout], now: &[Layout]) -> Result<bool, Error> {
+pub(super) fn hides_changes(
+    client: &mut Client,
+    then: &[Layout],
+    now: &[Layout],
+) -> Result<bool, Error> {
     for (old, new) in then.iter().zip(now) {
         let is_rewritten = old.file != new.file && old.columns != new.columns;
         if is_rewritten

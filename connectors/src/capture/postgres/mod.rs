@@ -14,11 +14,11 @@ use postgres::error::SqlState;
 use postgres::types::PgLsn;
 use tokio::runtime::Runtime;
 
-pub use self::layout::Layout;
-use super::{Cell, Event, Kind, Outlet, Position, Selection, Source, Table, history};
+use super::{Cell, Driver, Event, Kind, Outlet, Position, Selection, Source, Table, history};
 use crate::Error;
-use crate::databases::postgres::{SETTINGS, connect, quoted};
+use crate::databases::postgres::{SETTINGS, address, connect, quoted};
 use crate::databases::{Address, Security, listed};
+use crate::options::Given;
 
 const SLOT: &str = "
     SELECT confirmed_flush_lsn FROM pg_replication_slots
@@ -68,76 +68,94 @@ fn respell(table: &Table, cells: &mut [Cell]) {
     }
 }
 
-pub fn describe(source: &Source, selection: &Selection) -> Result<Vec<Table>, Error> {
-    let client = &mut connect(&source.address)?;
-    catalog::check_server(client)?;
-    Ok(catalog::tables(client, selection)?.0)
-}
+pub(super) struct Postgres;
 
-pub fn end(address: &Address) -> Result<u64, Error> {
-    end_of_log(&mut connect(address)?)
+impl Driver for Postgres {
+    fn name(&self) -> &'static str {
+        "PostgreSQL"
+    }
+
+    fn source(&self, given: &mut Given) -> Result<Source, Error> {
+        Ok(Source {
+            address: address(given)?,
+            driver: &Self,
+            publication: given.text("PUBLICATION")?,
+        })
+    }
+
+    fn describe(&self, source: &Source, selection: &Selection) -> Result<Vec<Table>, Error> {
+        let client = &mut connect(&source.address)?;
+        catalog::check_server(client)?;
+        Ok(catalog::tables(client, selection)?.0)
+    }
+
+    fn end(&self, address: &Address) -> Result<u64, Error> {
+        end_of_log(&mut connect(address)?)
+    }
+
+    fn follow(
+        &self,
+        source: &Source,
+        selection: &Selection,
+        stored: Option<Position>,
+        outlet: &mut Outlet,
+    ) -> Result<(), Error> {
+        // The replication client answers the server from this runtime's thread, even while nothing is read.
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        let runtime =
+            runtime.map_err(|cause| Error::Remote(format!("cannot start a thread: {cause}")))?;
+        let mut capture = Capture { source, selection, client: connect(&source.address)?, runtime };
+        catalog::check_server(&mut capture.client)?;
+        let (server, (tables, relations)) =
+            (capture.server()?, catalog::tables(&mut capture.client, selection)?);
+        // A slot that has gone further was acknowledged by a later copy of the data directory.
+        let version = capture.publication_version(&relations)?;
+        let slot = capture
+            .client
+            .query_opt(SLOT, &[&slot_name(&selection.pipe)])?
+            .map(|row| u64::from(row.get::<_, PgLsn>(0)));
+        let mut stored = stored.filter(|own| {
+            own.history == history(&format!("{server} {version}"), &tables)
+                && slot.is_some_and(|slot| slot <= own.point)
+        });
+        if let Some(position) = &mut stored
+            && !capture.follow_layouts(&relations, position)?
+        {
+            stored = None;
+        }
+        match stored {
+            Some(position) => {
+                outlet.push(Event::Resumed(tables.clone()))?;
+                capture.stream((tables, relations), &version, position, outlet)
+            }
+            None => {
+                drop_slot(&mut capture.client, &selection.pipe)?;
+                capture.publish(&tables)?;
+                let version = capture.publication_version(&relations)?;
+                let layouts = layout::read(&mut capture.client, &relations)?.into();
+                let (described, point) = capture.snapshot(&tables, outlet)?;
+                let position = Position {
+                    point,
+                    history: history(&format!("{server} {version}"), &described.0),
+                    file_time: None,
+                    layouts,
+                };
+                capture.stream(described, &version, position, outlet)
+            }
+        }
+    }
+
+    fn release(&self, source: &Source, pipe: &str) -> Result<(), Error> {
+        let client = &mut connect(&source.address)?;
+        drop_slot(client, pipe)?;
+        Ok(client
+            .batch_execute(&format!("DROP PUBLICATION IF EXISTS {}", quoted(&slot_name(pipe))))?)
+    }
 }
 
 fn end_of_log(client: &mut Client) -> Result<u64, Error> {
     Ok(client.query_one(END_OF_LOG, &[])?.get::<_, PgLsn>(0).into())
-}
-
-pub fn follow(
-    source: &Source,
-    selection: &Selection,
-    stored: Option<Position>,
-    outlet: &mut Outlet,
-) -> Result<(), Error> {
-    // The replication client answers the server from this runtime's thread, even while nothing is read.
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let runtime =
-        runtime.map_err(|cause| Error::Remote(format!("cannot start a thread: {cause}")))?;
-    let mut capture = Capture { source, selection, client: connect(&source.address)?, runtime };
-    catalog::check_server(&mut capture.client)?;
-    let (server, (tables, relations)) =
-        (capture.server()?, catalog::tables(&mut capture.client, selection)?);
-    // A slot that has gone further was acknowledged by a later copy of the data directory.
-    let version = capture.publication_version(&relations)?;
-    let slot = capture
-        .client
-        .query_opt(SLOT, &[&slot_name(&selection.pipe)])?
-        .map(|row| u64::from(row.get::<_, PgLsn>(0)));
-    let mut stored = stored.filter(|own| {
-        own.history == history(&format!("{server} {version}"), &tables)
-            && slot.is_some_and(|slot| slot <= own.point)
-    });
-    if let Some(position) = &mut stored
-        && !capture.follow_layouts(&relations, position)?
-    {
-        stored = None;
-    }
-    match stored {
-        Some(position) => {
-            outlet.push(Event::Resumed(tables.clone()))?;
-            capture.stream((tables, relations), &version, position, outlet)
-        }
-        None => {
-            drop_slot(&mut capture.client, &selection.pipe)?;
-            capture.publish(&tables)?;
-            let version = capture.publication_version(&relations)?;
-            let layouts = layout::read(&mut capture.client, &relations)?.into();
-            let (described, point) = capture.snapshot(&tables, outlet)?;
-            let position = Position {
-                point,
-                history: history(&format!("{server} {version}"), &described.0),
-                file_time: None,
-                layouts,
-            };
-            capture.stream(described, &version, position, outlet)
-        }
-    }
-}
-
-pub fn release(source: &Source, pipe: &str) -> Result<(), Error> {
-    let client = &mut connect(&source.address)?;
-    drop_slot(client, pipe)?;
-    Ok(client.batch_execute(&format!("DROP PUBLICATION IF EXISTS {}", quoted(&slot_name(pipe))))?)
 }
 
 /// The connection that was reading it may take a moment to end.
