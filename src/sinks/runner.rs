@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use crossbeam_channel::{Receiver, Sender, bounded, select};
 use parking_lot::Mutex;
 
@@ -17,8 +18,11 @@ use crate::storage::{Id, Timestamp};
 use crate::streams::Offset;
 
 const IDLE_WAIT: Duration = Duration::from_secs(1);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(LONGEST_PAUSE)
+    .without_max_times();
 const ANSWER_POLL: Duration = Duration::from_millis(5);
 
 /// A sink that is suspended has no thread.
@@ -178,7 +182,7 @@ impl Running {
         refresher: &Refresher,
         (stop, summoned): (&Stop, &Receiver<()>),
     ) {
-        let ((bell, committed), mut pause, mut kept) = (bounded(1), FIRST_PAUSE, None);
+        let ((bell, committed), mut pauses, mut kept) = (bounded(1), BACKOFF.build(), None);
         catalog.store.subscribe(bell);
         loop {
             let (started, [asked, tried]) = (Instant::now(), self.progress.lock().requests);
@@ -203,9 +207,9 @@ impl Running {
                 return;
             }
             if outcome.is_err() {
-                (rest, pause) = (pause, (pause * 2).min(LONGEST_PAUSE));
+                rest = pauses.next().unwrap_or(LONGEST_PAUSE);
             } else {
-                pause = FIRST_PAUSE;
+                pauses = BACKOFF.build();
             }
             let has_failed = outcome.is_err();
             self.note(outcome, rows, asked);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use tidewell_sql::parse::{self, watched_streams};
 use tidewell_sql::statement::ObjectKind;
 
@@ -14,7 +15,10 @@ use crate::streams::Offset;
 
 /// Changes that a run has left are offered again after this long.
 const REMINDER: Duration = Duration::from_secs(30);
-const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(REMINDER)
+    .with_max_times(16);
 
 /// The streams that a task watches, or the table that an alert does.
 pub fn watched(root: &Object) -> Result<Vec<Path>> {
@@ -56,7 +60,7 @@ impl Trigger {
             _ if waiting.is_empty() => return None,
             0 if waiting == self.seen => REMINDER,
             0 => Duration::ZERO,
-            _ => (FIRST_BACKOFF * (1 << (failures - 1).min(16))).min(REMINDER),
+            _ => BACKOFF.build().nth(failures as usize - 1).unwrap_or(REMINDER),
         };
         let due = (ended + micros(rest)).max(self.started + micros(least_interval));
         if due <= now {

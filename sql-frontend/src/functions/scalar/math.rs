@@ -1,5 +1,7 @@
 //! Functions of numbers.
 
+use std::hash::Hasher;
+
 use arrow::datatypes::{DataType, i256};
 
 use super::cast::{from_exact, to_text};
@@ -107,7 +109,7 @@ fn real(row: &Row, function: impl Fn(f64) -> f64) -> Result<Value<'static>> {
 
 /// FNV-1a of the values' text, then a finishing mix. Results are stored, so it must not change.
 fn hash(row: &Row) -> Result<Value<'static>> {
-    let mut state: u64 = 0xcbf2_9ce4_8422_2325;
+    let mut hasher = fnv::FnvHasher::default();
     for argument in 0..row.count() {
         let text = row.optional(argument, to_text).transpose()?;
         let text = text.map(|text| {
@@ -119,10 +121,10 @@ fn hash(row: &Row) -> Result<Value<'static>> {
         });
         // Neither ending is valid UTF-8, so no value can pass for two.
         let ending = if text.is_some() { 0xff } else { 0xfe };
-        for byte in text.unwrap_or_default().bytes().chain([ending]) {
-            state = (state ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        }
+        hasher.write(text.unwrap_or_default().as_bytes());
+        hasher.write(&[ending]);
     }
+    let state = hasher.finish();
     let mixed = (state ^ state >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     Ok(((mixed ^ mixed >> 29) as i64).into())
 }
