@@ -228,7 +228,7 @@ impl CsvFormat {
             value => character(key, value).map(Some),
         };
         match key {
-            // No text has this byte.
+            // This byte never occurs in UTF-8.
             "FIELD_DELIMITER" => self.delimiter = optional_character()?.or(Some(0xFF)),
             "FIELD_OPTIONALLY_ENCLOSED_BY" => self.quote = optional_character()?,
             "ESCAPE" => self.escapes[0] = optional_character()?,

@@ -45,14 +45,14 @@ pub(crate) fn invalid(key: &str, value: &str, expected: &str) -> Error {
     Error::InvalidOption(format!("{key} = '{value}' is not valid; use {expected}"))
 }
 
-/// The options of one thing, each of which is taken once. Any that is left is not supported.
-pub(crate) struct Given {
+/// Hands out each option of one object once. `finish` refuses any that nobody asked for.
+pub(crate) struct OptionReader {
     subject: &'static str,
     rest: Options,
     asked: Vec<&'static str>,
 }
 
-impl Given {
+impl OptionReader {
     pub fn new(subject: &'static str, options: &Options) -> Self {
         Self { subject, rest: options.clone(), asked: Vec::new() }
     }

@@ -79,9 +79,11 @@ impl Session {
             function.returns.to_string(),
         ];
         let client = ExternalFunction::new(
-            (&api, &function.body),
+            &api,
+            &function.body,
             described.map(|text| text.to_uppercase()),
-            (&external.headers, external.max_batch_rows),
+            &external.headers,
+            external.max_batch_rows,
             self.query_id.map(|id| id.to_string()).unwrap_or_default(),
         );
         let client = client.map_err(|error| Error::from(error).within(owner))?;

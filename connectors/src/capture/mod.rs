@@ -16,11 +16,11 @@ use std::time::Instant;
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
-use self::reader::Outlet;
+use self::reader::EventSender;
 pub use self::reader::Reader;
 use crate::databases::Address;
 use crate::features::left_out;
-use crate::options::Given;
+use crate::options::OptionReader;
 use crate::outbound::{IsCancelled, interruptible};
 use crate::{Error, Options};
 
@@ -29,7 +29,7 @@ use crate::{Error, Options};
 pub struct Source {
     address: Address,
     driver: &'static dyn Driver,
-    /// One that the database's owner has made.
+    /// An existing publication to use, which the database's owner has made.
     publication: Option<String>,
 }
 
@@ -37,7 +37,7 @@ pub struct Source {
 trait Driver: Sync {
     fn name(&self) -> &'static str;
 
-    fn source(&self, given: &mut Given) -> Result<Source, Error>;
+    fn source(&self, given: &mut OptionReader) -> Result<Source, Error>;
 
     fn describe(&self, source: &Source, selection: &Selection) -> Result<Vec<Table>, Error>;
 
@@ -49,7 +49,7 @@ trait Driver: Sync {
         source: &Source,
         selection: &Selection,
         stored: Option<Position>,
-        outlet: &mut Outlet,
+        sender: &mut EventSender,
     ) -> Result<(), Error>;
 
     fn release(&self, _source: &Source, _pipe: &str) -> Result<(), Error> {
@@ -88,7 +88,7 @@ pub struct Table {
 pub struct Column {
     pub name: String,
     pub kind: Kind,
-    /// All that the source says of it.
+    /// The source's full declaration of the column, so that any change to it is noticed.
     declared: String,
 }
 
@@ -110,7 +110,7 @@ pub enum Kind {
 /// A place in a source's log. Callers store it, so its fields keep their names.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Position {
-    /// It only grows, for one `history`.
+    /// The offset in the log. It only grows while `history` stays the same.
     pub point: u64,
     /// A digest of which server it is, and of its tables' definitions.
     history: String,
@@ -162,9 +162,10 @@ pub enum Cell {
 }
 
 impl Source {
-    /// It calls nobody.
+    /// Checks the options without connecting.
     pub fn new(kind: &str, options: &Options) -> Result<Self, Error> {
-        let mut given = Given::new(if kind == "POSTGRES" { "POSTGRES" } else { "MYSQL" }, options);
+        let mut given =
+            OptionReader::new(if kind == "POSTGRES" { "POSTGRES" } else { "MYSQL" }, options);
         let source = driver(kind)?.source(&mut given)?;
         given.finish().map(|()| source)
     }
@@ -192,8 +193,8 @@ impl Source {
 
     pub fn read(&self, selection: &Selection, stored: Option<Position>) -> Result<Reader, Error> {
         let (source, selection) = (self.clone(), selection.clone());
-        Reader::spawn(stored, move |stored, outlet| {
-            source.driver.follow(&source, &selection, stored, outlet)
+        Reader::spawn(stored, move |stored, sender| {
+            source.driver.follow(&source, &selection, stored, sender)
         })
     }
 
@@ -234,8 +235,8 @@ fn decimal(precision: i64, scale: i64) -> Kind {
     }
 }
 
-fn missing((schema, name): &(Option<String>, String)) -> Error {
-    let within = schema.as_ref().map(|schema| format!("{schema}.")).unwrap_or_default();
+fn missing(schema: Option<&str>, name: &str) -> Error {
+    let within = schema.map(|schema| format!("{schema}.")).unwrap_or_default();
     Error::Remote(format!("the source has no table {within}{name}, or its user may not see it"))
 }
 

@@ -8,14 +8,14 @@ use std::time::Duration;
 use super::{Cell, Event, Position};
 use crate::Error;
 
-const PARCEL_BYTES: usize = 256 << 10;
-const PARCELS_AHEAD: usize = 64;
+const BATCH_BYTES: usize = 256 << 10;
+const BATCHES_AHEAD: usize = 64;
 
-type Parcel = Result<Vec<Event>, Error>;
+type EventBatch = Result<Vec<Event>, Error>;
 
 /// Its thread ends soon after it is dropped.
 pub struct Reader {
-    parcels: Receiver<Parcel>,
+    batches: Receiver<EventBatch>,
     shared: Arc<Shared>,
 }
 
@@ -25,8 +25,8 @@ struct Shared {
     is_dropped: AtomicBool,
 }
 
-pub(super) struct Outlet {
-    parcels: SyncSender<Parcel>,
+pub(super) struct EventSender {
+    batches: SyncSender<EventBatch>,
     shared: Arc<Shared>,
     events: Vec<Event>,
     bytes: usize,
@@ -36,27 +36,27 @@ impl Reader {
     /// `follow` returns when a new snapshot is needed, and is then called with no position.
     pub(super) fn spawn(
         mut stored: Option<Position>,
-        follow: impl Fn(Option<Position>, &mut Outlet) -> Result<(), Error> + Send + 'static,
+        follow: impl Fn(Option<Position>, &mut EventSender) -> Result<(), Error> + Send + 'static,
     ) -> Result<Self, Error> {
-        let ((sender, parcels), shared) = (sync_channel(PARCELS_AHEAD), Arc::<Shared>::default());
-        let mut outlet =
-            Outlet { parcels: sender, shared: shared.clone(), events: Vec::new(), bytes: 0 };
+        let ((channel, batches), shared) = (sync_channel(BATCHES_AHEAD), Arc::<Shared>::default());
+        let mut sender =
+            EventSender { batches: channel, shared: shared.clone(), events: Vec::new(), bytes: 0 };
         let work = move || {
             loop {
-                if let Err(error) = follow(stored.take(), &mut outlet) {
-                    return drop(outlet.parcels.send(Err(error)));
+                if let Err(error) = follow(stored.take(), &mut sender) {
+                    return drop(sender.batches.send(Err(error)));
                 }
             }
         };
         let spawned = std::thread::Builder::new().name("capture".to_owned()).spawn(work);
         spawned.map_err(|cause| Error::Remote(format!("cannot start a thread: {cause}")))?;
-        Ok(Self { parcels, shared })
+        Ok(Self { batches, shared })
     }
 
-    /// There are none if none came in time.
+    /// Returns the next events, or an empty list if none came in time.
     pub fn next(&self, wait: Duration) -> Result<Vec<Event>, Error> {
-        match self.parcels.recv_timeout(wait) {
-            Ok(parcel) => parcel,
+        match self.batches.recv_timeout(wait) {
+            Ok(batch) => batch,
             Err(RecvTimeoutError::Timeout) => Ok(Vec::new()),
             Err(RecvTimeoutError::Disconnected) => {
                 Err(Error::Remote("the source sent what cannot be read".to_owned()))
@@ -76,7 +76,7 @@ impl Drop for Reader {
     }
 }
 
-impl Outlet {
+impl EventSender {
     pub fn push(&mut self, event: Event) -> Result<(), Error> {
         let size = |cell: &Cell| {
             size_of::<Cell>() + if let Cell::Text(text) = cell { text.len() } else { 0 }
@@ -88,11 +88,11 @@ impl Outlet {
             false
         };
         self.events.push(event);
-        if is_change && self.bytes < PARCEL_BYTES {
+        if is_change && self.bytes < BATCH_BYTES {
             return Ok(());
         }
         self.bytes = 0;
-        self.parcels.send(Ok(std::mem::take(&mut self.events))).map_err(|_| Error::Cancelled)
+        self.batches.send(Ok(std::mem::take(&mut self.events))).map_err(|_| Error::Cancelled)
     }
 
     /// The point that was last acknowledged, or 0.

@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
 use crate::Error;
-use crate::options::{Given, choice};
+use crate::options::{OptionReader, choice};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -39,7 +39,11 @@ pub(crate) enum Security {
 
 impl Address {
     /// Takes `URL` and `PASSWORD`. No message quotes the URL, which may have a password.
-    pub(crate) fn new(given: &mut Given, schemes: [&str; 2], port: u16) -> Result<Self, Error> {
+    pub(crate) fn new(
+        given: &mut OptionReader,
+        schemes: [&str; 2],
+        port: u16,
+    ) -> Result<Self, Error> {
         let wrong = || {
             Error::InvalidOption(format!(
                 "write the URL as {}://user@host:port/database",

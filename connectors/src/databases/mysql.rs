@@ -4,7 +4,7 @@ use mysql::{Conn, DriverError, OptsBuilder, SslOpts};
 
 use super::{Address, CONNECT_TIMEOUT, Security};
 use crate::Error;
-use crate::options::Given;
+use crate::options::OptionReader;
 
 const SETTINGS: [&str; 2] = [
     "SET NAMES utf8mb4",
@@ -13,12 +13,12 @@ const SETTINGS: [&str; 2] = [
 const KEEPALIVE_MS: u32 = 30_000;
 const LARGEST_PACKET: usize = 1 << 30;
 
-pub fn address(given: &mut Given) -> Result<Address, Error> {
+pub fn address(given: &mut OptionReader) -> Result<Address, Error> {
     Address::new(given, ["mysql", "mariadb"], 3306)
 }
 
-/// A server that is silent for longer than `patience` is given up.
-pub fn connect(address: &Address, patience: Duration) -> Result<Conn, Error> {
+/// A server that is silent for longer than `timeout` is given up.
+pub fn connect(address: &Address, timeout: Duration) -> Result<Conn, Error> {
     let is_trusting = address.security != Security::VerifyFull;
     let tls = SslOpts::default()
         .with_root_cert_path(address.root_certificate.clone())
@@ -35,8 +35,8 @@ pub fn connect(address: &Address, patience: Duration) -> Result<Conn, Error> {
         .max_allowed_packet(Some(LARGEST_PACKET))
         .tcp_connect_timeout(Some(CONNECT_TIMEOUT))
         .tcp_keepalive_time_ms(Some(KEEPALIVE_MS))
-        .read_timeout(Some(patience))
-        .write_timeout(Some(patience));
+        .read_timeout(Some(timeout))
+        .write_timeout(Some(timeout));
     match Conn::new(
         plain.clone().ssl_opts(Some(tls).filter(|_| address.security != Security::Disable)),
     ) {
@@ -58,7 +58,7 @@ pub fn quoted(name: &str) -> String {
 
 fn reason(error: &mysql::Error) -> String {
     match error {
-        mysql::Error::MySqlError(said) => said.message.clone(),
+        mysql::Error::MySqlError(reported) => reported.message.clone(),
         mysql::Error::IoError(cause) => cause.to_string(),
         mysql::Error::CodecError(cause) => cause.to_string(),
         mysql::Error::DriverError(cause) => cause.to_string(),
@@ -72,9 +72,9 @@ impl From<mysql::Error> for Error {
         const OF_A_ROW: [u16; 3] = [1265, 1366, 3819];
         let fact = format!("MySQL: {}", reason(&error));
         match error {
-            mysql::Error::MySqlError(said)
-                if OF_A_ROW.contains(&said.code)
-                    || matches!(said.state.get(..2), Some("22" | "23" | "45")) =>
+            mysql::Error::MySqlError(reported)
+                if OF_A_ROW.contains(&reported.code)
+                    || matches!(reported.state.get(..2), Some("22" | "23" | "45")) =>
             {
                 Self::Refused(fact)
             }

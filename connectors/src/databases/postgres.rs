@@ -6,7 +6,7 @@ use postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{Address, CONNECT_TIMEOUT, Security};
-use crate::options::Given;
+use crate::options::OptionReader;
 use crate::{Error, tls};
 
 /// Values are exchanged as text, whose spelling these fix.
@@ -14,7 +14,7 @@ pub const SETTINGS: &str = "-c DateStyle=ISO -c TimeZone=UTC -c IntervalStyle=po
     -c extra_float_digits=3 -c client_encoding=UTF8";
 const SILENCE: Duration = Duration::from_secs(30);
 
-pub fn address(given: &mut Given) -> Result<Address, Error> {
+pub fn address(given: &mut OptionReader) -> Result<Address, Error> {
     Address::new(given, ["postgres", "postgresql"], 5432)
 }
 
@@ -51,8 +51,8 @@ pub fn quoted(name: &str) -> String {
 
 fn reason(error: &postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
-        (Some(said), _) => {
-            let parts = [Some(said.message()), said.detail(), said.hint()];
+        (Some(reported), _) => {
+            let parts = [Some(reported.message()), reported.detail(), reported.hint()];
             parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
         }
         (None, Some(cause)) => format!("{error}: {cause}"),

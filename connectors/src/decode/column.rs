@@ -166,7 +166,7 @@ impl ColumnBuffer {
         true
     }
 
-    /// The same for a string, which must be UTF-8.
+    /// Appends the string, which must be UTF-8, if it needs no conversion, and says whether it did.
     #[inline(always)]
     pub fn push_plain_string(&mut self, text: &[u8]) -> bool {
         let is_pushed = match &mut self.values {

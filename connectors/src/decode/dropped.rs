@@ -36,7 +36,7 @@ impl DroppedFields {
     /// Whether adding the name would change nothing.
     pub(super) fn covers(&self, name: &str) -> bool {
         let name = shortened(name);
-        self.has_more || self.names.iter().any(|own| own == name)
+        self.has_more || self.names.iter().any(|known| known == name)
     }
 
     pub(super) fn add(&mut self, name: &str) {

@@ -41,7 +41,8 @@ impl Opened {
         let (head, bytes) = peek(Box::new(BufReader::new(source))).map_err(failure)?;
         let (is_compressed, (head, bytes)) = match head[..] {
             [0x1F, 0x8B, ..] => {
-                let plain = bounded(bytes, |own| Ok(MultiGzDecoder::new(own))).map_err(failure)?;
+                let plain = bounded(bytes, |compressed| Ok(MultiGzDecoder::new(compressed)))
+                    .map_err(failure)?;
                 (true, peek(Box::new(BufReader::new(plain))).map_err(failure)?)
             }
             [0x28, 0xB5, 0x2F, 0xFD, ..] => {
@@ -136,7 +137,7 @@ fn text_type(head: &str) -> FileType {
     }
 }
 
-/// Only the system's failures may pass. The others are of the input's compression or encoding.
+/// Only the system's errors may be transient. Any other means that the input's compression or encoding is broken.
 fn unreadable(path: &Path, cause: io::Error) -> Error {
     match cause.raw_os_error() {
         Some(_) => Error::io(path, cause),

@@ -90,8 +90,8 @@ impl RecordDecoder {
         };
         self.rows.number = record.number.saturating_sub(1);
         self.decode(
-            envelope.and_then(|own| own.key.as_deref()),
-            envelope.is_some_and(|own| own.is_tombstone),
+            envelope.and_then(|envelope| envelope.key.as_deref()),
+            envelope.is_some_and(|envelope| envelope.is_tombstone),
             origin,
         )
     }
@@ -117,7 +117,7 @@ impl RecordDecoder {
                 None => Ok(()),
             };
         if is_tombstone {
-            // Debezium's follows an event that has said the same.
+            // Debezium's tombstone only repeats the delete event before it.
             if !(is_keyless && rows.target().format.has_events) {
                 let outcome = match has_key || rows.target().rules.passes_tombstones {
                     true => complete(rows),

@@ -52,7 +52,7 @@ pub struct Message<'a> {
 pub struct Rejected {
     pub record: Record,
     pub reason: String,
-    /// The one that is to blame, if one is.
+    /// The column that caused the rejection, if one did.
     pub column: Option<String>,
 }
 

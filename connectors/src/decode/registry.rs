@@ -58,13 +58,13 @@ impl fmt::Debug for SchemaRegistry {
 
 pub(super) struct AvroReader {
     registry: SchemaRegistry,
-    schemas: HashMap<u32, Result<Known, String>>,
+    schemas: HashMap<u32, Result<RegisteredSchema, String>>,
 }
 
-struct Known {
+struct RegisteredSchema {
     schema: AvroSchema,
     is_wrapped: bool,
-    /// One that has failed may hold a part of a record, and is not used again.
+    /// A decoder that has failed may hold a part of a record, so it is not used again.
     decoder: Option<Decoder>,
 }
 
@@ -73,7 +73,7 @@ impl AvroReader {
         Self { registry, schemas: HashMap::new() }
     }
 
-    /// The message as JSON, or the reason for rejecting it. An error is the registry's, and may pass.
+    /// The message as JSON, or the reason for rejecting it. The outer error is the registry's, and may be transient.
     pub fn json_of(&mut self, message: &[u8]) -> Result<Result<String, String>, Error> {
         let &[0, a, b, c, d, ref datum @ ..] = message else {
             return Ok(Err(
@@ -83,13 +83,15 @@ impl AvroReader {
         let id = u32::from_be_bytes([a, b, c, d]);
         let known = match self.schemas.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(Known::new(id, self.registry.fetch(id)?)),
+            Entry::Vacant(unknown) => {
+                unknown.insert(RegisteredSchema::new(id, self.registry.fetch(id)?))
+            }
         };
         Ok(known.as_mut().map_err(|reason| reason.clone()).and_then(|known| known.read(datum)))
     }
 }
 
-impl Known {
+impl RegisteredSchema {
     fn new(id: u32, answer: Option<Value>) -> Result<Self, String> {
         let answer = answer.ok_or_else(|| format!("the registry has no schema {id}"))?;
         let schema =

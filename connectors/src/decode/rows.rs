@@ -46,7 +46,8 @@ pub(super) struct RowBuilder {
     rejected: Vec<Rejected>,
     notes: Vec<&'static str>,
     dropped: DroppedFields,
-    /// Those that the current record adds if it becomes a row. A rejected one is kept whole.
+    /// The unmatched fields of the current record. They count only if it becomes a row, since a
+    /// rejected record is kept whole.
     dropping: DroppedFields,
 }
 

@@ -126,8 +126,10 @@ impl Target {
     /// For each field of a header or schema, the column that it feeds.
     pub fn match_names(&self, names: &[impl AsRef<str>]) -> Result<Vec<Option<usize>>, Error> {
         let exact: Vec<_> = names.iter().map(|name| self.find(name.as_ref())).collect();
-        let feed = |(name, own): (&str, &Option<usize>)| {
-            own.or_else(|| self.find_loosely(name).filter(|column| !exact.contains(&Some(*column))))
+        let feed = |(name, exact_match): (&str, &Option<usize>)| {
+            exact_match.or_else(|| {
+                self.find_loosely(name).filter(|column| !exact.contains(&Some(*column)))
+            })
         };
         let feeds: Vec<_> = names.iter().map(AsRef::as_ref).zip(&exact).map(feed).collect();
         let mut fed = vec![false; self.columns.len()];

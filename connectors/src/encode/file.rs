@@ -97,9 +97,9 @@ impl FileWriter {
                     Compression::Zstd => Codec::ZSTD(Default::default()),
                 };
                 let properties = WriterProperties::builder().set_compression(codec).build();
-                let own = file.try_clone().map_err(ArrowError::from)?;
+                let handle = file.try_clone().map_err(ArrowError::from)?;
                 Layout::Parquet(
-                    ArrowWriter::try_new(own, schema.clone(), Some(properties))
+                    ArrowWriter::try_new(handle, schema.clone(), Some(properties))
                         .map_err(ArrowError::from)?
                         .into(),
                 )
@@ -179,7 +179,7 @@ pub fn gzip(plain: impl BufRead) -> impl Read {
 }
 
 impl FileFormat {
-    /// Of a whole file that is written.
+    /// The compression that is applied to a written file as a whole.
     fn compression(&self) -> Compression {
         match (self.file_type, self.compression) {
             (FileType::Csv | FileType::Json, Compression::Auto) => Compression::Gzip,
@@ -190,7 +190,7 @@ impl FileFormat {
 
     /// What the name of a file that is written ends in.
     pub fn extension(&self) -> String {
-        let own = self
+        let extension = self
             .extension
             .clone()
             .unwrap_or_else(|| format!("{:?}", self.file_type).to_lowercase());
@@ -199,6 +199,6 @@ impl FileFormat {
             Compression::Zstd => ".zst",
             _ => "",
         };
-        format!(".{}{compressed}", own.trim_start_matches('.'))
+        format!(".{}{compressed}", extension.trim_start_matches('.'))
     }
 }

@@ -55,7 +55,7 @@ pub(super) fn write_nested(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> 
         DataType::LargeListView(_) => array.as_list_view::<i64>().value(row),
         DataType::FixedSizeList(..) => array.as_fixed_size_list().value(row),
         DataType::Struct(fields) => {
-            return write_separated(("{", "}"), fields.len(), out, |field, out| {
+            return write_separated("{", "}", fields.len(), out, |field, out| {
                 write_key(fields[field].name(), out);
                 let is_json = fields[field].extension_type_name() == Some(super::JSON_EXTENSION);
                 (if is_json { write_column } else { write_value })(
@@ -68,14 +68,12 @@ pub(super) fn write_nested(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> 
         }
         DataType::Map(..) => {
             let entries = array.as_map().value(row);
-            return write_separated(("{", "}"), entries.len(), out, |entry, out| {
+            return write_separated("{", "}", entries.len(), out, |entry, out| {
                 write_key(&cell_text(entries.column(0), entry)?.unwrap_or_default(), out);
                 write_value(entries.column(1), entry, scratch, out)
             });
         }
         other => return Err(Error::UnsupportedType(other.clone())),
     };
-    write_separated(("[", "]"), items.len(), out, |item, out| {
-        write_value(&items, item, scratch, out)
-    })
+    write_separated("[", "]", items.len(), out, |item, out| write_value(&items, item, scratch, out))
 }

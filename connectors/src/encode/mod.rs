@@ -82,14 +82,14 @@ impl Encoder {
             State::JsonArrays { has_rows } => {
                 for row in 0..batch.num_rows() {
                     let open = if mem::replace(has_rows, true) { ",[" } else { "[" };
-                    write_separated((open, "]"), width, &mut out, |column, out| {
+                    write_separated(open, "]", width, &mut out, |column, out| {
                         json::write_column(&columns[column], row, scratch, out)
                     })?;
                 }
             }
             State::JsonLines { keys } => {
                 for row in 0..batch.num_rows() {
-                    write_separated(("{", "}\n"), width, &mut out, |column, out| {
+                    write_separated("{", "}\n", width, &mut out, |column, out| {
                         out.extend_from_slice(&keys[column]);
                         json::write_column(&columns[column], row, scratch, out)
                     })?;
@@ -141,7 +141,8 @@ pub fn cell_text(array: &dyn Array, row: usize) -> Result<Option<String>, Error>
 
 /// Writes `count` items with commas between them.
 fn write_separated(
-    (open, close): (&str, &str),
+    open: &str,
+    close: &str,
     count: usize,
     out: &mut Vec<u8>,
     mut write_item: impl FnMut(usize, &mut Vec<u8>) -> Result<(), Error>,

@@ -16,21 +16,21 @@ use crate::Error;
 #[derive(Clone)]
 pub(super) struct Client {
     /// `None` only while it is dropped.
-    consumer: Option<Arc<BaseConsumer<Observer>>>,
+    consumer: Option<Arc<BaseConsumer<ConsumerStatus>>>,
     pub config: KafkaConfig,
 }
 
 /// Keeps what librdkafka reports by itself: the high watermarks, and why a connection failed.
 #[derive(Default)]
-struct Observer(Mutex<(Offsets, Option<String>)>);
+struct ConsumerStatus(Mutex<(Offsets, Option<String>)>);
 
-impl Observer {
+impl ConsumerStatus {
     fn lock(&self) -> MutexGuard<'_, (Offsets, Option<String>)> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl ClientContext for Observer {
+impl ClientContext for ConsumerStatus {
     fn stats(&self, statistics: Statistics) {
         for (name, topic) in &statistics.topics {
             let known = topic.partitions.values().filter(|partition| partition.hi_offset >= 0);
@@ -50,7 +50,7 @@ impl ClientContext for Observer {
     }
 }
 
-impl ConsumerContext for Observer {}
+impl ConsumerContext for ConsumerStatus {}
 
 impl Client {
     pub fn new(config: &KafkaConfig) -> Result<Self, Error> {
@@ -72,9 +72,9 @@ impl Client {
             // The default pauses fetching for a second whenever the local queue fills.
             .set("fetch.queue.backoff.ms", "10")
             .set("queued.max.messages.kbytes", "32768")
-            .create_with_context(Observer::default())
+            .create_with_context(ConsumerStatus::default())
             .map_err(|error| match error {
-                // Its own text has the value, which may be a secret.
+                // The library's message quotes the value, which may be a secret.
                 KafkaError::ClientConfig(_, _, key, _) => {
                     Error::InvalidOption(format!("Kafka's {key} has a value that is not valid"))
                 }
@@ -83,7 +83,7 @@ impl Client {
         Ok(Self { consumer: Some(Arc::new(consumer)), config: config.clone() })
     }
 
-    fn consumer(&self) -> &BaseConsumer<Observer> {
+    fn consumer(&self) -> &BaseConsumer<ConsumerStatus> {
         self.consumer.as_ref().expect("it has not been dropped")
     }
 
@@ -91,7 +91,7 @@ impl Client {
         self.consumer().client().fetch_cluster_id(wait)
     }
 
-    /// Those of every topic that is named, or that matches.
+    /// The partitions of every topic that is named or that matches the pattern.
     pub fn partitions(&self, deadline: Instant) -> Result<Vec<Partition>, Error> {
         let KafkaConfig { brokers, topics, pattern, .. } = &self.config;
         let mut found = Vec::new();
@@ -104,8 +104,8 @@ impl Client {
                 .map_err(|error| self.unreachable(&error))?;
             let is_wanted = |name: &str| {
                 asked.map_or_else(
-                    || !name.starts_with("__") && pattern.iter().any(|own| own.is_match(name)),
-                    |own| own == name,
+                    || !name.starts_with("__") && pattern.iter().any(|regex| regex.is_match(name)),
+                    |topic| topic == name,
                 )
             };
             for topic in metadata.topics().iter().filter(|topic| is_wanted(topic.name())) {
@@ -167,7 +167,7 @@ impl Client {
         Ok((starts, ends))
     }
 
-    /// For an edge, or a time in milliseconds. A partition with no message so late is left out.
+    /// The offsets at the start, the end or a time in milliseconds. A partition with no message that late is left out.
     pub fn offsets_at(
         &self,
         partitions: &[Partition],

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
 use regex::Regex;
 
 use crate::features::left_out;
-use crate::options::{Given, choice, invalid};
+use crate::options::{OptionReader, choice, invalid};
 use crate::{Error, Options, SchemaRegistry, parse_value};
 
 /// Each is librdkafka's property of the same name, with dots for the underscores.
@@ -39,7 +39,7 @@ pub struct KafkaConfig {
     pub end: Option<i64>,
     pub group: Option<String>,
     /// Messages that are gone are reported and passed over, and do not stop the reader.
-    pub(super) passes_losses: bool,
+    pub(super) skips_losses: bool,
     pub registry: Option<SchemaRegistry>,
     pub(super) properties: BTreeMap<String, String>,
 }
@@ -80,7 +80,7 @@ impl KafkaConfig {
         {
             return Err(Error::InvalidOption(format!("{key} has a NUL character")));
         }
-        let mut given = Given::new("KAFKA", options);
+        let mut given = OptionReader::new("KAFKA", options);
         let brokers = brokers(&mut given)?;
         let listed = given.list("TOPIC").unwrap_or_default().join(",");
         let topics: Vec<String> =
@@ -112,7 +112,7 @@ impl KafkaConfig {
             .transpose()?;
         let (group, properties) = (given.text("GROUP_ID")?, security(&mut given)?);
         given.finish()?;
-        let passes_losses = on_loss.transpose()? == Some(true);
+        let skips_losses = on_loss.transpose()? == Some(true);
         Ok(Self {
             brokers,
             topics,
@@ -121,14 +121,14 @@ impl KafkaConfig {
             starts_with_group: false,
             end,
             group,
-            passes_losses,
+            skips_losses,
             registry,
             properties,
         })
     }
 }
 
-pub(crate) fn brokers(given: &mut Given) -> Result<String, Error> {
+pub(crate) fn brokers(given: &mut OptionReader) -> Result<String, Error> {
     let brokers = given.required("BROKERS")?.trim().to_owned();
     if brokers.is_empty() || brokers.contains(char::is_control) {
         return Err(invalid("BROKERS", &brokers, "host:port pairs separated by commas"));
@@ -145,7 +145,7 @@ pub(crate) fn check_topic(topic: &str) -> Result<(), Error> {
     }
 }
 
-pub(crate) fn security(given: &mut Given) -> Result<BTreeMap<String, String>, Error> {
+pub(crate) fn security(given: &mut OptionReader) -> Result<BTreeMap<String, String>, Error> {
     let mut properties = BTreeMap::new();
     for key in SECURITY {
         properties

@@ -7,11 +7,11 @@
 #[cfg(feature = "kafka")]
 mod client;
 pub(crate) mod config;
+#[cfg(feature = "kafka")]
+mod frontier;
 mod progress;
 #[cfg_attr(not(feature = "kafka"), path = "reader_left_out.rs")]
 mod reader;
-#[cfg(feature = "kafka")]
-mod survey;
 
 use std::time::Instant;
 

@@ -45,17 +45,21 @@ impl Progress {
 
     /// The next offset of each topic's partitions.
     pub fn offsets(&self) -> Offsets {
-        let partitions = self.topics.iter().flat_map(|(topic, own)| {
-            own.iter().map(move |(number, position)| ((topic.clone(), *number), position.next))
+        let partitions = self.topics.iter().flat_map(|(topic, positions)| {
+            positions
+                .iter()
+                .map(move |(number, position)| ((topic.clone(), *number), position.next))
         });
         partitions.collect()
     }
 
-    pub(super) fn get(&self, (topic, number): &Partition) -> Option<Position> {
+    pub(super) fn get(&self, partition: &Partition) -> Option<Position> {
+        let (topic, number) = partition;
         self.topics.get(topic)?.get(number).copied()
     }
 
-    pub(super) fn set(&mut self, (topic, number): &Partition, position: Position) {
+    pub(super) fn set(&mut self, partition: &Partition, position: Position) {
+        let (topic, number) = partition;
         self.topics.entry(topic.clone()).or_default().insert(*number, position);
     }
 }

@@ -9,8 +9,8 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message as _, Offset, Timestamp};
 
 use super::client::Client;
+use super::frontier::FrontierTracker;
 use super::progress::{Mark, Offsets, Partition, Position, Progress};
-use super::survey::Survey;
 use super::{KafkaBatch, KafkaConfig, KafkaStart, Reached};
 use crate::{Decoder, Envelope, Error, Message, Place, RecordDecoder};
 
@@ -29,7 +29,7 @@ pub struct KafkaReader {
     topics_checked: Instant,
     /// Of the oldest and the newest message since the last batch.
     produced: Option<(i64, i64)>,
-    survey: Survey,
+    frontier: FrontierTracker,
 }
 
 impl KafkaReader {
@@ -48,7 +48,7 @@ impl KafkaReader {
             losses: Vec::new(),
             topics_checked: Instant::now(),
             produced: None,
-            survey: Survey::default(),
+            frontier: FrontierTracker::default(),
         };
         let partitions = reader.client.partitions(Instant::now() + BROKER_TIMEOUT)?;
         if let Some(cluster) = reader.client.cluster_id(BROKER_TIMEOUT)
@@ -59,13 +59,14 @@ impl KafkaReader {
                 .is_some_and(|known| known != cluster)
         {
             for topic in std::mem::take(&mut reader.progress.topics).into_keys() {
-                reader.lose(&topic, "its offsets are from another Kafka cluster".to_owned())?;
+                reader
+                    .report_loss(&topic, "its offsets are from another Kafka cluster".to_owned())?;
             }
         }
-        reader.take_up(&partitions).map(|()| reader)
+        reader.assign_new(&partitions).map(|()| reader)
     }
 
-    /// Has it stop at what the topics hold now, or at the configured end.
+    /// Makes the reader stop at the topics' current ends, or at the configured end.
     pub fn limit(&mut self) -> Result<(), Error> {
         let (partitions, deadline) =
             (Vec::from_iter(self.assigned.clone()), Instant::now() + BROKER_TIMEOUT);
@@ -84,7 +85,7 @@ impl KafkaReader {
 
     /// How far the batches so far reach, if that is known. It asks the brokers now and then, and does not wait.
     pub fn reached(&mut self) -> Option<Reached> {
-        self.survey.reached(&self.client, &self.progress)
+        self.frontier.reached(&self.client, &self.progress)
     }
 
     /// Gives the consumer group the offsets that have been stored.
@@ -103,8 +104,10 @@ impl KafkaReader {
         self.receive(wait)?;
         // Passes trailing transaction markers, whose expiry would later look like lost messages.
         for (partition, offset) in self.client.positions()? {
-            if let Some(own) = self.progress.get(&partition).filter(|own| own.next < offset) {
-                self.progress.set(&partition, Position { next: offset, ..own });
+            if let Some(position) =
+                self.progress.get(&partition).filter(|position| position.next < offset)
+            {
+                self.progress.set(&partition, Position { next: offset, ..position });
             }
         }
         Ok(KafkaBatch {
@@ -132,8 +135,11 @@ impl KafkaReader {
             let message = polled.map_err(|error| self.client.failure(error))?;
             let (topic, partition, offset) =
                 (message.topic(), message.partition(), message.offset());
-            let Some(position) =
-                self.progress.topics.get_mut(topic).and_then(|own| own.get_mut(&partition))
+            let Some(position) = self
+                .progress
+                .topics
+                .get_mut(topic)
+                .and_then(|positions| positions.get_mut(&partition))
             else {
                 continue;
             };
@@ -199,13 +205,14 @@ impl KafkaReader {
 
     fn check_topics(&mut self) -> Result<(), Error> {
         let partitions = self.client.partitions(Instant::now() + BROKER_TIMEOUT)?;
-        self.take_up(&partitions)
+        self.assign_new(&partitions)
     }
 
-    /// Starts to read those of `partitions` that it does not yet.
-    fn take_up(&mut self, partitions: &[Partition]) -> Result<(), Error> {
-        let is_removed = |own: &Partition| {
-            !partitions.contains(own) && partitions.iter().any(|(topic, _)| *topic == own.0)
+    /// Starts to read those of `partitions` that are not assigned yet.
+    fn assign_new(&mut self, partitions: &[Partition]) -> Result<(), Error> {
+        let is_removed = |partition: &Partition| {
+            !partitions.contains(partition)
+                && partitions.iter().any(|(topic, _)| *topic == partition.0)
         };
         if let Some((topic, number)) = self.progress.offsets().into_keys().find(is_removed) {
             return self.start_again(
@@ -213,32 +220,35 @@ impl KafkaReader {
                 format!("it no longer has partition {number}, so it was probably recreated"),
             );
         }
-        let new: Vec<_> =
-            partitions.iter().filter(|own| !self.assigned.contains(own)).cloned().collect();
+        let new: Vec<_> = partitions
+            .iter()
+            .filter(|partition| !self.assigned.contains(partition))
+            .cloned()
+            .collect();
         let asked_at = Instant::now();
         let (starts, ends) = self.client.bounds(&new, asked_at + BROKER_TIMEOUT)?;
-        let (firsts, mut resumed) = (self.first_offsets(&new, (&starts, &ends))?, Offsets::new());
+        let (firsts, mut resumed) = (self.first_offsets(&new, &starts, &ends)?, Offsets::new());
         for (partition @ (topic, number), &start) in &starts {
-            let mut own = self
+            let mut position = self
                 .progress
                 .get(partition)
                 .unwrap_or(Position { next: firsts[partition], last: None });
             // An offset past the end is left for the first fetch to find, since some brokers report
             // an end below the messages that they serve.
-            if own.next < start {
-                self.lose(topic, format!("offsets {} to {} of partition {number} were deleted before they were loaded", own.next, start - 1))?;
-                own = Position { next: start, last: None };
+            if position.next < start {
+                self.report_loss(topic, format!("offsets {} to {} of partition {number} were deleted before they were loaded", position.next, start - 1))?;
+                position = Position { next: start, last: None };
             }
-            self.progress.set(partition, own);
+            self.progress.set(partition, position);
             // The last message is read again, to see that it is still the same.
-            let last = own.last.map(|last| last.offset).filter(|offset| *offset >= start);
-            resumed.insert(partition.clone(), last.unwrap_or(own.next));
+            let last = position.last.map(|last| last.offset).filter(|offset| *offset >= start);
+            resumed.insert(partition.clone(), last.unwrap_or(position.next));
         }
         if !resumed.is_empty() {
             self.client.assign(&resumed)?;
         }
         self.assigned.extend(new);
-        self.survey.add(asked_at, ends);
+        self.frontier.add(asked_at, ends);
         (self.progress.has_started, self.topics_checked) = (true, Instant::now());
         Ok(())
     }
@@ -246,7 +256,8 @@ impl KafkaReader {
     fn first_offsets(
         &self,
         partitions: &[Partition],
-        (starts, ends): (&Offsets, &Offsets),
+        starts: &Offsets,
+        ends: &Offsets,
     ) -> Result<Offsets, Error> {
         let (config, deadline) = (&self.client.config, Instant::now() + 2 * BROKER_TIMEOUT);
         if self.progress.has_started || partitions.is_empty() {
@@ -264,15 +275,15 @@ impl KafkaReader {
 
     /// Reads a topic from its start, as another one with the same name.
     fn start_again(&mut self, topic: &str, fact: String) -> Result<(), Error> {
-        self.lose(topic, fact)?;
+        self.report_loss(topic, fact)?;
         self.progress.topics.remove(topic);
         (self.client, self.assigned) = (Client::new(&self.client.config)?, BTreeSet::new());
-        self.survey = Survey::default();
+        self.frontier = FrontierTracker::default();
         self.check_topics()
     }
 
-    fn lose(&mut self, topic: &str, fact: String) -> Result<(), Error> {
-        if !self.client.config.passes_losses {
+    fn report_loss(&mut self, topic: &str, fact: String) -> Result<(), Error> {
+        if !self.client.config.skips_losses {
             return Err(Error::OffsetOutOfRange(format!(
                 "topic {topic}: {fact}; to go on with what it holds now, replace the pipe with ON_DATA_LOSS => 'continue'"
             )));
@@ -281,7 +292,7 @@ impl KafkaReader {
         Ok(())
     }
 
-    /// A partition that has been read past the end last heard of has none, as far as is known.
+    /// A partition that has been read past its last known end counts as having no backlog.
     fn backlog(&self) -> u64 {
         let ends = self.limits.clone().unwrap_or_else(|| self.client.known_ends());
         let behind = |partition| {
@@ -294,8 +305,9 @@ impl KafkaReader {
 fn envelope(message: &BorrowedMessage) -> Envelope {
     // A header whose name is not UTF-8 makes the library panic, and is left out.
     let header = |index| {
-        let own = catch_unwind(AssertUnwindSafe(|| message.headers()?.try_get(index))).ok()??;
-        Some((own.key.to_owned(), own.value.map(<[u8]>::to_vec)))
+        let header =
+            catch_unwind(AssertUnwindSafe(|| message.headers()?.try_get(index))).ok()??;
+        Some((header.key.to_owned(), header.value.map(<[u8]>::to_vec)))
     };
     Envelope {
         topic: message.topic().to_owned(),

@@ -4,12 +4,12 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::http;
-use crate::options::Given;
+use crate::options::OptionReader;
 use crate::{Error, Options};
 
 pub struct Api {
     pub is_enabled: bool,
-    /// It names a cloud's role, with which requests are not signed here.
+    /// The integration names a cloud role, but requests are not signed with it.
     pub names_identity: bool,
     allowed: Vec<Url>,
     blocked: Vec<Url>,
@@ -18,7 +18,7 @@ pub struct Api {
 
 impl Api {
     pub fn from_options(options: &Options) -> Result<Self, Error> {
-        let mut given = Given::new("an API integration", options);
+        let mut given = OptionReader::new("an API integration", options);
         let mut urls = |key| -> Result<Vec<Url>, Error> {
             given.list(key).iter().flatten().map(|text| http::url(key, text)).collect()
         };

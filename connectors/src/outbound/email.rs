@@ -10,7 +10,7 @@ use lettre::{SmtpTransport, Transport};
 use super::http::is_loopback;
 use super::{IsCancelled, Message, interruptible};
 use crate::Error;
-use crate::options::{Given, invalid};
+use crate::options::{OptionReader, invalid};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -33,7 +33,7 @@ fn mailboxes(addresses: &[String]) -> Result<Vec<Mailbox>, Error> {
 }
 
 impl Email {
-    pub(super) fn new(given: &mut Given) -> Result<Self, Error> {
+    pub(super) fn new(given: &mut OptionReader) -> Result<Self, Error> {
         let host = given.required("SMTP_HOST")?;
         let is_local = url::Host::parse(&host).is_ok_and(|host| is_loopback(&host));
         let security = given.text("SMTP_SECURITY")?.map(|word| word.to_uppercase());
@@ -102,8 +102,8 @@ impl Email {
             given => mailboxes(given)?,
         };
         let is_allowed = |recipient: &Mailbox| {
-            let is_same = |own: &Mailbox| {
-                own.email.to_string().eq_ignore_ascii_case(recipient.email.as_ref())
+            let is_same = |mailbox: &Mailbox| {
+                mailbox.email.to_string().eq_ignore_ascii_case(recipient.email.as_ref())
             };
             self.allowed.as_ref().is_none_or(|allowed| allowed.iter().any(is_same))
         };

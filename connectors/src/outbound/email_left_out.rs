@@ -5,12 +5,12 @@ use std::convert::Infallible;
 use super::{IsCancelled, Message};
 use crate::Error;
 use crate::features::left_out;
-use crate::options::Given;
+use crate::options::OptionReader;
 
 pub struct Email(Infallible);
 
 impl Email {
-    pub(super) fn new(_: &mut Given) -> Result<Self, Error> {
+    pub(super) fn new(_: &mut OptionReader) -> Result<Self, Error> {
         Err(left_out("email"))
     }
 

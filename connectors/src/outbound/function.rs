@@ -13,7 +13,7 @@ use crate::Error;
 
 const DEFAULT_BATCH_ROWS: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;
-const POLL_PATIENCE: Duration = Duration::from_mins(10);
+const POLL_TIMEOUT: Duration = Duration::from_mins(10);
 const LONGEST_POLL_PAUSE: Duration = Duration::from_secs(5);
 
 static BATCHES: AtomicU64 = AtomicU64::new(0);
@@ -32,22 +32,24 @@ struct Answer<'a> {
 impl ExternalFunction {
     /// `described` is its name, its signature and its type.
     pub fn new(
-        (api, url): (&Api, &str),
+        api: &Api,
+        url: &str,
         described: [String; 3],
-        (custom_headers, batch_rows): (&[(String, String)], Option<usize>),
+        custom_headers: &[(String, String)],
+        batch_rows: Option<usize>,
         query_id: String,
     ) -> Result<Self, Error> {
-        let own =
+        let header =
             |name: &str, value: &str| (format!("sf-external-function-{name}"), value.to_owned());
         let mut headers = vec![
             ("content-type".to_owned(), "application/json".to_owned()),
-            own("format", "json"),
-            own("format-version", "1.0"),
-            own("current-query-id", &query_id),
+            header("format", "json"),
+            header("format-version", "1.0"),
+            header("current-query-id", &query_id),
         ];
         for (name, text) in ["name", "signature", "return-type"].into_iter().zip(described) {
-            headers.push(own(name, &text.replace(|each: char| !each.is_ascii_graphic(), " ")));
-            headers.push(own(&format!("{name}-base64"), &BASE64_STANDARD.encode(text)));
+            headers.push(header(name, &text.replace(|each: char| !each.is_ascii_graphic(), " ")));
+            headers.push(header(&format!("{name}-base64"), &BASE64_STANDARD.encode(text)));
         }
         headers.extend(
             custom_headers.iter().map(|(name, value)| (format!("sf-custom-{name}"), value.clone())),
@@ -98,7 +100,7 @@ impl ExternalFunction {
 
         let (started, mut reply) = (Instant::now(), request.send(is_cancelled)?);
         request.body = None;
-        while reply.status == 202 && started.elapsed() < POLL_PATIENCE {
+        while reply.status == 202 && started.elapsed() < POLL_TIMEOUT {
             pause(
                 started.elapsed().clamp(Duration::from_millis(50), LONGEST_POLL_PAUSE),
                 is_cancelled,

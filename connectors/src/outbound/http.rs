@@ -1,4 +1,4 @@
-//! One HTTP request, tried again if its failure may pass. No redirect is followed, since it could lead
+//! One HTTP request, retried after a transient failure. No redirect is followed, since it could lead
 //! anywhere, and no message has more of the URL than its host, since the rest can be a secret.
 
 use std::sync::LazyLock;
@@ -12,7 +12,7 @@ use url::{Host, Url};
 
 use super::{IsCancelled, interruptible, pause};
 use crate::Error;
-use crate::options::Given;
+use crate::options::OptionReader;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_PAUSES_MS: [u64; 4] = [50, 200, 800, 2000];
@@ -23,7 +23,7 @@ const QUOTED_REPLY_CHARS: usize = 200;
 pub(crate) struct Request {
     pub url: Url,
     pub headers: HeaderMap,
-    /// With none, it is a GET.
+    /// A request with no body is a GET.
     pub body: Option<Vec<u8>>,
 }
 
@@ -74,7 +74,7 @@ pub(crate) fn below(url: &Url, segments: &[&str]) -> Url {
 }
 
 /// The header's value for `USER` and `PASSWORD`.
-pub(crate) fn basic_login(given: &mut Given) -> Result<Option<String>, Error> {
+pub(crate) fn basic_login(given: &mut OptionReader) -> Result<Option<String>, Error> {
     match (given.text("USER")?, given.text("PASSWORD")?) {
         (None, Some(_)) => Err(given.missing("USER with PASSWORD")),
         (user, password) => Ok(user.map(|user| {
@@ -127,7 +127,7 @@ impl Request {
         }
     }
 
-    /// Sends a body once, and gives that of the answer unless it is a failure.
+    /// Posts a body without retrying, and returns the response's body unless the status is a failure.
     pub fn post(&self, body: Vec<u8>) -> Result<Vec<u8>, Error> {
         let reply = Self { body: Some(body), ..self.clone() }.send_once()?;
         match reply.status {
@@ -153,7 +153,7 @@ impl Request {
             let location = response
                 .headers()
                 .get("location")
-                .and_then(|own| self.url.join(own.to_str().ok()?).ok());
+                .and_then(|location| self.url.join(location.to_str().ok()?).ok());
             Ok(Reply {
                 status: response.status().as_u16(),
                 location,

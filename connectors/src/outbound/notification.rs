@@ -3,7 +3,7 @@
 use super::IsCancelled;
 use super::email::Email;
 use super::webhook::Webhook;
-use crate::options::{Given, invalid};
+use crate::options::{OptionReader, invalid};
 use crate::{Error, Options};
 
 pub struct Notifier {
@@ -27,7 +27,7 @@ pub struct Message {
 
 impl Notifier {
     pub fn from_options(options: &Options) -> Result<Self, Error> {
-        let mut given = Given::new("a notification integration", options);
+        let mut given = OptionReader::new("a notification integration", options);
         let (kind, is_enabled) = (given.required("TYPE")?, given.flag("ENABLED")?.unwrap_or(true));
         let channel = match kind.to_uppercase().as_str() {
             "WEBHOOK" => Channel::Webhook(Webhook::new(&mut given)?),

@@ -7,7 +7,7 @@ use ureq::http::header::CONTENT_TYPE;
 use super::IsCancelled;
 use super::http::{self, Request};
 use crate::Error;
-use crate::options::Given;
+use crate::options::OptionReader;
 
 const PLACEHOLDER: &str = "SNOWFLAKE_WEBHOOK_MESSAGE";
 
@@ -17,7 +17,7 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub(super) fn new(given: &mut Given) -> Result<Self, Error> {
+    pub(super) fn new(given: &mut OptionReader) -> Result<Self, Error> {
         let url = http::url("WEBHOOK_URL", &given.required("WEBHOOK_URL")?)?;
         let headers = http::headers(given.pairs("WEBHOOK_HEADERS")?)?;
         let template = given.text("WEBHOOK_BODY_TEMPLATE")?;

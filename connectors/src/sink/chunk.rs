@@ -9,7 +9,7 @@ use super::{Shape, Span};
 use crate::Error;
 use crate::encode::{Encoder, Encoding, cell_text};
 
-/// Rows that are all gone, or that all take the place of any with their keys.
+/// Rows that are either all deletions or all upserts by key.
 #[derive(Clone)]
 pub struct Chunk {
     pub rows: RecordBatch,
@@ -21,7 +21,7 @@ pub struct Chunk {
 }
 
 /// A row's JSON before a change and after it.
-pub(super) type Sides = [Option<String>; 2];
+pub(super) type RowImages = [Option<String>; 2];
 
 impl Chunk {
     pub fn new(rows: RecordBatch, is_deletion: bool) -> Self {
@@ -38,7 +38,9 @@ impl Chunk {
     }
 
     pub(super) fn slice(&self, first: usize, count: usize) -> Self {
-        let updates = |rows: Range<usize>| self.is_update[rows].iter().filter(|own| **own).count();
+        let updates = |rows: Range<usize>| {
+            self.is_update[rows].iter().filter(|is_update| **is_update).count()
+        };
         Self {
             rows: self.rows.slice(first, count),
             is_deletion: self.is_deletion,
@@ -60,7 +62,7 @@ impl Chunk {
         shape.key.iter().any(|column| self.rows.column(*column).is_null(row))
     }
 
-    /// The values of a row's key with colons between them. No two keys have the same.
+    /// The values of a row's key with colons between them, escaped so that no two keys get the same text.
     pub(super) fn key_text(&self, shape: &Shape, row: usize) -> Result<String, Error> {
         let part = |(place, column): (usize, &usize)| {
             Ok(match self.text(*column, row)?.map(|text| text.replace('%', "%25")) {
@@ -73,13 +75,13 @@ impl Chunk {
         Ok(shape.key.iter().enumerate().map(part).collect::<Result<Vec<_>, Error>>()?.join(":"))
     }
 
-    pub(super) fn sides(&self) -> Result<Vec<Sides>, Error> {
+    pub(super) fn images(&self) -> Result<Vec<RowImages>, Error> {
         let mut replaced = objects(&self.replaced)?.into_iter();
-        let sides = |(row, is_update): (String, &bool)| match self.is_deletion {
+        let images = |(row, is_update): (String, &bool)| match self.is_deletion {
             true => [Some(row), None],
             false => [is_update.then(|| replaced.next()).flatten(), Some(row)],
         };
-        Ok(objects(&self.rows)?.into_iter().zip(&self.is_update).map(sides).collect())
+        Ok(objects(&self.rows)?.into_iter().zip(&self.is_update).map(images).collect())
     }
 }
 
@@ -90,12 +92,12 @@ pub(super) fn objects(rows: &RecordBatch) -> Result<Vec<String>, Error> {
 }
 
 /// The members `before` and `after`.
-pub(super) fn members(sides: &Sides) -> String {
-    let [before, after] = sides.each_ref().map(|side| side.as_deref().unwrap_or("null"));
+pub(super) fn members(images: &RowImages) -> String {
+    let [before, after] = images.each_ref().map(|side| side.as_deref().unwrap_or("null"));
     format!(r#""before":{before},"after":{after}"#)
 }
 
-/// The same for a request that is sent again, and for no other.
+/// An idempotency key: a request that is sent again gets the same name, and no other does.
 pub(super) fn request_name(shape: &Shape, span: Span, body: &[u8]) -> String {
     format!("tidewell-{}-{}-{}", shape.sink, span.frontier, hex::encode(Md5::digest(body)))
 }

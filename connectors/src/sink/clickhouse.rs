@@ -11,10 +11,10 @@ use super::{Chunk, Destination, Place, Shape, Span, Target};
 use crate::Error;
 use crate::databases::listed;
 use crate::encode::write_backslashed;
-use crate::options::Given;
+use crate::options::OptionReader;
 use crate::outbound::http::{self, Request};
 
-/// The first with both DateTime64 and Date32. Before it, times are text.
+/// The first version with both DateTime64 and Date32. Older servers get times as text.
 const WIDE_TIMES_SINCE: u32 = 22;
 
 struct Table {
@@ -28,15 +28,17 @@ fn quoted(name: &str) -> String {
     format!("`{}`", name.replace('\\', "\\\\").replace('`', "\\`"))
 }
 
-pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
+pub(super) fn destination(given: &mut OptionReader) -> Result<Destination, Error> {
     let url = http::url("URL", &given.required("URL")?)?;
     let (database, table) = (given.text("DATABASE")?, given.required("TABLE")?);
     let name = listed(database.iter().chain([&table]).map(|part| quoted(part)), ".");
-    let in_url =
-        url.query_pairs().find(|(key, _)| key == "database").map(|(_, own)| own.into_owned());
+    let in_url = url
+        .query_pairs()
+        .find(|(key, _)| key == "database")
+        .map(|(_, database)| database.into_owned());
     let folder =
         format!("{}/{}", web_server(&url), database.or(in_url).as_deref().unwrap_or("default"));
-    let place = Some(Place::new(("ClickHouse", "table"), [folder], &table));
+    let place = Some(Place::new("ClickHouse", "table", [folder], &table));
     let headers =
         http::headers(http::basic_login(given)?.map(|login| ("authorization".to_owned(), login)))?;
     let request = Request { url, headers, body: None };
@@ -92,7 +94,7 @@ impl Table {
             return Ok(self);
         }
         let major =
-            self.ask("SELECT version()")?.split('.').next().and_then(|own| own.parse().ok());
+            self.ask("SELECT version()")?.split('.').next().and_then(|major| major.parse().ok());
         let column = |position: usize| {
             let field = self.shape.schema.field(position);
             let plain = column_type(field.data_type(), major >= Some(WIDE_TIMES_SINCE));
@@ -127,7 +129,7 @@ impl Target for Table {
             (body.len(), format!("{}\t{}\n", span.frontier, u8::from(chunk.is_deletion)));
         for row in 0..chunk.len() {
             match chunk.has_null_key(&self.shape, row) {
-                // It cannot have been written.
+                // Such a row cannot have been written, so there is nothing to delete.
                 true if chunk.is_deletion => continue,
                 // ClickHouse would put a default in its place, which another row may have.
                 true => {
@@ -146,7 +148,7 @@ impl Target for Table {
         if body.len() == head {
             return Ok(());
         }
-        // Older servers answer 500 to bad data, so any answer but yes may be about a row.
+        // Older servers answer 500 to bad data, so any failure may be caused by a row.
         let request = Request { body: Some(body), ..self.request.clone() };
         match request.send_once()? {
             reply if reply.status == 200 => Ok(()),

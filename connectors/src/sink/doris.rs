@@ -9,7 +9,7 @@ use super::chunk::{objects, request_name};
 use super::place::web_server;
 use super::{Chunk, Destination, Place, Shape, Span, Target};
 use crate::Error;
-use crate::options::Given;
+use crate::options::OptionReader;
 use crate::outbound::http::{self, Request};
 
 const DELETE_SIGN: &str = "__DORIS_DELETE_SIGN__";
@@ -28,11 +28,11 @@ struct Table {
     shape: Shape,
 }
 
-pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
+pub(super) fn destination(given: &mut OptionReader) -> Result<Destination, Error> {
     let url = http::url("URL", &given.required("URL")?)?;
     let (database, table) = (given.required("DATABASE")?, given.required("TABLE")?);
     let folder = format!("{}/{database}", web_server(&url));
-    let place = Some(Place::new(("Doris", "table"), [folder], &table));
+    let place = Some(Place::new("Doris", "table", [folder], &table));
     let url = http::below(&url, &["api", &database, &table, "_stream_load"]);
     let login = http::basic_login(given)?.ok_or_else(|| given.missing("USER"))?;
     let headers = HEADERS.into_iter().chain([("authorization", &*login)]);

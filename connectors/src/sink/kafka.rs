@@ -8,12 +8,12 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use serde_json::json;
 
-use super::chunk::{Sides, members, objects};
+use super::chunk::{RowImages, members, objects};
 use super::place::server;
 use super::{Chunk, Destination, Held, Place, Shape, Span, Target};
 use crate::Error;
 use crate::kafka::config::{brokers, check_topic, security};
-use crate::options::{Given, choice};
+use crate::options::{OptionReader, choice};
 
 const DEFAULT_PORT: u16 = 9092;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,7 +28,7 @@ struct Topic {
     has_events: bool,
 }
 
-pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
+pub(super) fn destination(given: &mut OptionReader) -> Result<Destination, Error> {
     let (brokers, name) = (brokers(given)?, given.required("TOPIC")?);
     check_topic(&name)?;
     let envelope = given
@@ -37,15 +37,15 @@ pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
     let has_events = envelope.transpose()? == Some(true);
     let mut settings: ClientConfig = security(given)?.into_iter().collect();
     settings.set("bootstrap.servers", &brokers).set("client.id", "tidewell");
-    let listed = brokers.split([',', ' ']).filter(|own| !own.is_empty());
-    let place = Some(Place::new(("Kafka", "topic"), listed.map(broker), &name));
+    let listed = brokers.split([',', ' ']).filter(|address| !address.is_empty());
+    let place = Some(Place::new("Kafka", "topic", listed.map(broker), &name));
     let open = move |shape: Shape| {
         let id = format!("tidewell-sink-{}", shape.sink);
         let producer: BaseProducer = settings
             .clone()
             .set("transactional.id", &id)
             .set("transaction.timeout.ms", TRANSACTION_TIMEOUT.as_millis().to_string())
-            // The one that Java's clients use.
+            // This is the partitioner that Java's clients use.
             .set("partitioner", "murmur2_random")
             .set("queue.buffering.max.kbytes", "65536")
             .create()?;
@@ -77,7 +77,7 @@ fn broker(written: &str) -> String {
 impl From<KafkaError> for Error {
     fn from(error: KafkaError) -> Self {
         match error {
-            // Its own text has the value, which may be a secret.
+            // The library's message quotes the value, which may be a secret.
             KafkaError::ClientConfig(_, _, key, _) => {
                 Self::InvalidOption(format!("Kafka's {key} has a value that is not valid"))
             }
@@ -103,8 +103,8 @@ impl Topic {
         }
     }
 
-    fn event(&self, span: Span, sides: &Sides) -> String {
-        let operation = match sides {
+    fn event(&self, span: Span, images: &RowImages) -> String {
+        let operation = match images {
             [_, None] => "d",
             [Some(_), _] => "u",
             _ if span.is_whole() => "r",
@@ -114,7 +114,7 @@ impl Topic {
         let source = json!({
             "connector": "tidewell", "db": db, "schema": schema, "table": table, "ts_ms": millis, "ts_us": span.frontier,
         });
-        format!(r#"{{{},"source":{source},"op":"{operation}","ts_ms":{millis}}}"#, members(sides))
+        format!(r#"{{{},"source":{source},"op":"{operation}","ts_ms":{millis}}}"#, members(images))
     }
 
     fn offsets(&self, offset: Offset) -> Result<TopicPartitionList, Error> {
@@ -127,8 +127,8 @@ impl Topic {
 impl Target for Topic {
     fn held(&mut self) -> Result<Held, Error> {
         let found = self.group.committed_offsets(self.offsets(Offset::Invalid)?, TIMEOUT)?;
-        found.elements().iter().try_for_each(|own| own.error())?;
-        Ok(match found.elements().first().map(|own| own.offset()) {
+        found.elements().iter().try_for_each(|partition| partition.error())?;
+        Ok(match found.elements().first().map(|partition| partition.offset()) {
             Some(Offset::Offset(frontier)) => Held::Through(frontier as u64),
             _ => Held::Unknown,
         })
@@ -144,12 +144,12 @@ impl Target for Topic {
         } else {
             objects(&chunk.rows.project(&self.shape.key)?)?
         };
-        for (row, sides) in chunk.sides()?.iter().enumerate() {
+        for (row, images) in chunk.images()?.iter().enumerate() {
             if self.has_events {
-                self.send(keys.get(row), Some(&self.event(span, sides)))?;
+                self.send(keys.get(row), Some(&self.event(span, images)))?;
             }
             if !self.has_events || chunk.is_deletion && !keys.is_empty() {
-                self.send(keys.get(row), sides[1].as_ref())?;
+                self.send(keys.get(row), images[1].as_ref())?;
             }
         }
         self.producer.poll(Duration::ZERO);

@@ -1,4 +1,4 @@
-//! A connection to a target that never holds up its owner: each call can be walked away from.
+//! A connection to a target whose calls can be cancelled, so that a stuck server never blocks its owner.
 
 use super::{Chunk, Destination, Held, Mark, Shape, Span, Target};
 use crate::Error;

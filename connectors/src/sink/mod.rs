@@ -26,7 +26,7 @@ pub use self::chunk::Chunk;
 pub use self::link::Link;
 pub use self::place::Place;
 use crate::features::left_out;
-use crate::options::{Given, invalid};
+use crate::options::{OptionReader, invalid};
 use crate::{Error, Options};
 
 const DEFAULT_CHUNK_ROWS: usize = 1000;
@@ -38,7 +38,7 @@ pub trait Target: Send {
         Ok(Held::Unknown)
     }
 
-    /// Puts this sink's mark, with no rows yet, in the place of another's, unless that has changed.
+    /// Replaces another sink's mark with an empty one of this sink, unless the mark has changed meanwhile.
     fn take_over(&mut self, _mark: &Mark) -> Result<(), Error> {
         Ok(())
     }
@@ -60,9 +60,9 @@ pub enum Held {
     Unknown,
     /// It has had the batch with this frontier.
     Through(u64),
-    /// It has the rows of this frontier, or with 0 of none. A whole batch takes their place.
+    /// It has the table's rows as of this frontier, or none if that is 0. A whole batch replaces them.
     Rows(u64),
-    /// The same, of another sink. It takes no batch until it has been taken over.
+    /// It has another sink's rows, and accepts no batch until it has been taken over.
     Others(Mark),
 }
 
@@ -103,13 +103,13 @@ type Connect = Arc<dyn Fn(Shape) -> Result<Box<dyn Target>, Error> + Send + Sync
 #[derive(Clone)]
 pub struct Destination {
     connect: Connect,
-    /// With none, sinks that write to one address cannot harm each other.
+    /// Where it writes. `None` if sinks that write to one address cannot harm each other.
     pub place: Option<Place>,
     /// Whether other sinks may write other keys there. `None` if the target cannot be shared.
     pub is_shared: Option<bool>,
     /// Its target knows which sink it belongs to.
     pub has_marks: bool,
-    /// It is in the data directory, so each copy of that has its own.
+    /// The target is inside the data directory, so copies of the directory do not share it.
     pub is_internal: bool,
     pub needs_key: bool,
     /// A batch that it refuses leaves no trace.
@@ -132,7 +132,7 @@ impl Destination {
         "WEBHOOK",
     ];
 
-    /// It calls nobody. `table` is the name of the one that is sent.
+    /// Checks the options without connecting. `table` is the name of the table that is sent.
     pub fn new(kind: &str, options: &Options, table: &str) -> Result<Self, Error> {
         let Some(kind) = Self::KINDS.into_iter().find(|known| *known == kind) else {
             let known = Self::KINDS.join(", ");
@@ -143,8 +143,8 @@ impl Destination {
         if let Some((key, _)) = options.iter().find(|(_, values)| values.concat().contains('\0')) {
             return Err(Error::InvalidOption(format!("{key} has a NUL character")));
         }
-        let given = &mut Given::new(kind, options);
-        let mut own = match kind {
+        let given = &mut OptionReader::new(kind, options);
+        let mut destination = match kind {
             #[cfg(feature = "kafka")]
             "KAFKA" => kafka::destination(given),
             #[cfg(feature = "postgres")]
@@ -159,18 +159,18 @@ impl Destination {
             "OPENSEARCH" | "ELASTICSEARCH" => search::destination(given),
             _ => Err(left_out(&kind.to_lowercase())),
         }?;
-        if own.place.is_some() && !own.has_marks {
-            own.is_shared = Some(given.flag("SHARED")?.unwrap_or_default());
+        if destination.place.is_some() && !destination.has_marks {
+            destination.is_shared = Some(given.flag("SHARED")?.unwrap_or_default());
         }
         if let Some(text) = given.text("MAX_REQUEST_ROWS")? {
             let rows = text.parse().ok().filter(|rows| *rows > 0);
-            own.chunk_rows =
+            destination.chunk_rows =
                 rows.ok_or_else(|| invalid("MAX_REQUEST_ROWS", &text, "a number from 1"))?;
         }
-        given.finish().map(|()| own)
+        given.finish().map(|()| destination)
     }
 
-    /// One that needs a key, takes each write as it comes, and is sent each change at once.
+    /// A destination with the defaults: it needs a key, is not atomic, and is sent each change at once.
     pub fn of<T: Target + 'static>(
         connect: impl Fn(Shape) -> Result<T, Error> + Send + Sync + 'static,
     ) -> Self {

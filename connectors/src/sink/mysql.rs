@@ -13,11 +13,11 @@ use super::{Chunk, Destination, Held, Mark, Place, Shape, Span, Target, not_empt
 use crate::Error;
 use crate::databases::listed;
 use crate::databases::mysql::{address, connect, quoted};
-use crate::options::Given;
+use crate::options::OptionReader;
 
-const PATIENCE: Duration = Duration::from_mins(10);
+const TIMEOUT: Duration = Duration::from_mins(10);
 const MAX_PARAMETERS: usize = 65_535;
-/// An index takes 3072 bytes, and a character four.
+/// An index key may have 3072 bytes, and each character counts as four.
 const KEY_CHARS: usize = 700;
 const NOTES: &str = "
     CREATE TABLE IF NOT EXISTS tidewell_sinks (
@@ -36,7 +36,7 @@ const UNIQUE_KEYS: &str = "
     SELECT index_name, LOWER(IF(sub_part IS NULL, COALESCE(column_name, ''), ''))
     FROM information_schema.statistics
     WHERE table_schema = DATABASE() AND table_name = ? AND non_unique = 0 ORDER BY index_name";
-/// Those that tell all texts apart, even by spaces at their ends: MySQL's, and MariaDB's.
+/// The collations that tell all texts apart, even by trailing spaces: MySQL's, and MariaDB's.
 const EXACT_COLLATION: &str = "
     SELECT collation_name FROM information_schema.collations
     WHERE collation_name IN ('utf8mb4_0900_bin', 'utf8mb4_nopad_bin')";
@@ -47,12 +47,12 @@ struct Table {
     name: String,
 }
 
-pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
+pub(super) fn destination(given: &mut OptionReader) -> Result<Destination, Error> {
     let (address, name) = (address(given)?, given.required("TABLE")?);
     let folder = format!("{}/{}", server(&address.host, address.port), address.database);
-    let place = Some(Place::new(("MySQL", "table"), [folder], &name));
+    let place = Some(Place::new("MySQL", "table", [folder], &name));
     let open = move |shape| {
-        Table { connection: connect(&address, PATIENCE)?, shape, name: name.clone() }.prepared()
+        Table { connection: connect(&address, TIMEOUT)?, shape, name: name.clone() }.prepared()
     };
     Ok(Destination { place, has_marks: true, is_atomic: true, ..Destination::of(open) })
 }
@@ -95,7 +95,7 @@ fn value(chunk: &Chunk, column: usize, row: usize) -> Result<Value, Error> {
 }
 
 impl Table {
-    /// Creates what is missing, and checks what is not.
+    /// Creates the tables that are missing, and checks those that exist.
     fn prepared(mut self) -> Result<Self, Error> {
         let (shape, connection) = (&self.shape, &mut self.connection);
         if connection.exec_first::<bool, _, _>(HAS_TRANSACTIONS, ("tidewell_sinks",))?.is_none() {
@@ -116,8 +116,9 @@ impl Table {
                 let collation: Option<String> = connection.query_first(EXACT_COLLATION)?;
                 let has_nulls =
                     shape.key.iter().any(|column| shape.schema.field(*column).is_nullable());
-                let column =
-                    |own| format!("{} {}", quoted(shape.name(own)), column_type(shape, own));
+                let column = |column| {
+                    format!("{} {}", quoted(shape.name(column)), column_type(shape, column))
+                };
                 connection
                     .exec_drop("DELETE FROM tidewell_sinks WHERE target = ?", (&self.name,))?;
                 connection.query_drop(format!(

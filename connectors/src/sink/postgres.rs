@@ -11,7 +11,7 @@ use super::{
 use crate::Error;
 use crate::databases::listed;
 use crate::databases::postgres::{address, connect, quoted};
-use crate::options::Given;
+use crate::options::OptionReader;
 
 /// The name and type of each column. With no length a cast cuts nothing short, and the column refuses it.
 const COLUMNS: &str = "
@@ -25,7 +25,7 @@ const UNIQUE_KEYS: &str = "
 struct Table {
     client: Client,
     shape: Shape,
-    /// As it was given, and then quoted with its schema.
+    /// The table's name as it was given. `quoted` adds its schema.
     name: String,
     quoted: String,
     /// The table of the frontiers of the schema's sinks, quoted.
@@ -34,7 +34,7 @@ struct Table {
     columns: Vec<(String, String)>,
 }
 
-pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
+pub(super) fn destination(given: &mut OptionReader) -> Result<Destination, Error> {
     let (address, schema, name) =
         (address(given)?, given.text("SCHEMA")?, given.required("TABLE")?);
     let (schema, name) = match (schema, name.split_once('.')) {
@@ -44,7 +44,7 @@ pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
     let (host, within) =
         (server(&address.host, address.port), schema.as_deref().unwrap_or("public"));
     let folder = format!("{host}/{}/{within}", address.database);
-    let place = Some(Place::new(("PostgreSQL", "table"), [folder], &name));
+    let place = Some(Place::new("PostgreSQL", "table", [folder], &name));
     let open = move |shape| {
         let within = schema.as_ref().map(|schema| quoted(schema) + ".").unwrap_or_default();
         let (client, notes) = (connect(&address)?, format!("{within}tidewell_sinks"));
@@ -85,7 +85,7 @@ fn column_type(data_type: &DataType) -> String {
 }
 
 impl Table {
-    /// Creates what is missing, and checks what is not.
+    /// Creates the tables that are missing, and checks those that exist.
     fn prepared(mut self) -> Result<Self, Error> {
         let (shape, notes) = (self.shape.clone(), self.notes.clone());
         if !self.exists(&notes)? {
@@ -95,9 +95,9 @@ impl Table {
         }
         if !self.exists(&self.quoted.clone())? {
             let fields = shape.schema.fields();
-            let columns = fields
-                .iter()
-                .map(|own| format!("{} {}", quoted(own.name()), column_type(own.data_type())));
+            let columns = fields.iter().map(|field| {
+                format!("{} {}", quoted(field.name()), column_type(field.data_type()))
+            });
             let has_nulls = shape.key.iter().any(|column| fields[*column].is_nullable());
             let mut transaction = self.client.transaction()?;
             transaction.batch_execute(&format!(
@@ -164,8 +164,9 @@ impl Table {
         };
         let arrays: Vec<Vec<Option<String>>> =
             columns.iter().map(texts).collect::<Result<_, Error>>()?;
-        let parameters =
-            Vec::from_iter(arrays.iter().map(|own| (own as &(dyn ToSql + Sync), Type::TEXT_ARRAY)));
+        let parameters = Vec::from_iter(
+            arrays.iter().map(|array| (array as &(dyn ToSql + Sync), Type::TEXT_ARRAY)),
+        );
         let statement = format!(
             "{head} unnest({}) AS given ({}) {tail}",
             listed((1..=columns.len()).map(|number| format!("${number}")), ", "),
@@ -184,7 +185,7 @@ impl Table {
             (self.shape.key.clone(), std::collections::BTreeMap::<Vec<bool>, Vec<usize>>::new());
         for row in rows {
             groups
-                .entry(key.iter().map(|own| chunk.rows.column(*own).is_null(row)).collect())
+                .entry(key.iter().map(|column| chunk.rows.column(*column).is_null(row)).collect())
                 .or_default()
                 .push(row);
         }
@@ -211,8 +212,8 @@ impl Target for Table {
             "UPDATE {} SET sink = $1, frontier = 0 WHERE target = $2 AND sink = $3 AND frontier = $4",
             self.notes
         );
-        let (own, frontier) = (&self.shape.sink, mark.frontier as i64);
-        Ok(self.client.execute(&statement, &[own, &self.name, &mark.sink, &frontier]).map(drop)?)
+        let (sink, frontier) = (&self.shape.sink, mark.frontier as i64);
+        Ok(self.client.execute(&statement, &[sink, &self.name, &mark.sink, &frontier]).map(drop)?)
     }
 
     fn begin(&mut self, span: Span) -> Result<(), Error> {

@@ -10,19 +10,19 @@ use url::Url;
 use super::place::server;
 use super::{Chunk, Destination, Held, Mark, Place, Shape, Span, Target, not_empty, taken};
 use crate::Error;
-use crate::options::Given;
+use crate::options::OptionReader;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_PORT: u16 = 6379;
 const NOTE_PREFIX: &str = "tidewell_sinks:";
 
-struct Hashes {
+struct Keyspace {
     connection: Connection,
     shape: Shape,
     prefix: String,
 }
 
-pub(super) fn destination(given: &mut Given, table: &str) -> Result<Destination, Error> {
+pub(super) fn destination(given: &mut OptionReader, table: &str) -> Result<Destination, Error> {
     let wrong = || {
         Error::InvalidOption(
             "write the URL as redis://host:port/database, or rediss:// for TLS".to_owned(),
@@ -47,13 +47,13 @@ pub(super) fn destination(given: &mut Given, table: &str) -> Result<Destination,
     let prefix = prefix.unwrap_or_else(|| format!("{table}:"));
     let host = server(url.host_str().unwrap_or_default(), url.port().unwrap_or(DEFAULT_PORT));
     let database = url.path().trim_matches('/').parse().unwrap_or(0_u64);
-    let place = Place::new(("Redis", "prefix"), [format!("{host}/{database}")], &prefix);
+    let place = Place::new("Redis", "prefix", [format!("{host}/{database}")], &prefix);
     let open = move |shape| {
         let connection = client.get_connection_with_timeout(TIMEOUT)?;
         connection
             .set_read_timeout(Some(TIMEOUT))
             .and(connection.set_write_timeout(Some(TIMEOUT)))?;
-        Ok(Hashes { connection, prefix: prefix.clone(), shape })
+        Ok(Keyspace { connection, prefix: prefix.clone(), shape })
     };
     Ok(Destination { place: Some(place.into_prefix()), has_marks: true, ..Destination::of(open) })
 }
@@ -68,7 +68,7 @@ fn note_key(prefix: &str) -> String {
     format!("{NOTE_PREFIX}{prefix}")
 }
 
-impl Hashes {
+impl Keyspace {
     fn note(&mut self) -> Result<Option<(String, u64)>, Error> {
         self.note_of(&self.prefix.clone())
     }
@@ -110,13 +110,13 @@ impl Hashes {
     }
 
     /// Another prefix that overlaps this one, with its mark. Their sinks would remove each other's keys.
-    fn neighbour(&mut self) -> Result<Option<(String, Mark)>, Error> {
-        let (own, mut found) = (self.prefix.clone(), BTreeSet::new());
+    fn overlapping_prefix(&mut self) -> Result<Option<(String, Mark)>, Error> {
+        let (ours, mut found) = (self.prefix.clone(), BTreeSet::new());
         self.scan(NOTE_PREFIX, |_, notes| {
             let prefixes =
                 notes.iter().map(|key| String::from_utf8_lossy(&key[NOTE_PREFIX.len()..]));
             let overlaps = |other: &String| {
-                *other != own && (other.starts_with(&own) || own.starts_with(other))
+                *other != ours && (other.starts_with(&ours) || ours.starts_with(other))
             };
             found.extend(prefixes.map(String::from).filter(overlaps));
             Ok(())
@@ -137,8 +137,8 @@ impl Hashes {
         if self.note()?.is_none_or(|(sink, _)| sink != self.shape.sink) {
             return Err(taken());
         }
-        // Of two that overlap, at least the later sees the other, and steps back.
-        if self.neighbour()?.is_some() {
+        // Of two sinks with overlapping prefixes, at least the later one sees the other, and withdraws.
+        if self.overlapping_prefix()?.is_some() {
             self.connection.del::<_, ()>(&key)?;
             return Err(taken());
         }
@@ -146,10 +146,12 @@ impl Hashes {
     }
 }
 
-impl Target for Hashes {
+impl Target for Keyspace {
     fn held(&mut self) -> Result<Held, Error> {
         Ok(match self.note()? {
-            None => self.neighbour()?.map_or(Held::Rows(0), |(_, mark)| Held::Others(mark)),
+            None => {
+                self.overlapping_prefix()?.map_or(Held::Rows(0), |(_, mark)| Held::Others(mark))
+            }
             note => self.shape.held(note),
         })
     }
@@ -161,7 +163,8 @@ impl Target for Hashes {
         if note == Some((mark.sink.clone(), mark.frontier)) {
             commands.hset(&key, "sink", &self.shape.sink).hset(&key, "frontier", 0);
         } else if note.is_none()
-            && let Some((other, _)) = self.neighbour()?.filter(|(_, theirs)| theirs == mark)
+            && let Some((other, _)) =
+                self.overlapping_prefix()?.filter(|(_, theirs)| theirs == mark)
         {
             // Only the keys under both prefixes are known to be that sink's and in this one's way.
             let longer =

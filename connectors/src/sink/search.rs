@@ -10,7 +10,7 @@ use super::chunk::objects;
 use super::place::web_server;
 use super::{Chunk, Destination, Place, Shape, Span, Target};
 use crate::Error;
-use crate::options::Given;
+use crate::options::OptionReader;
 use crate::outbound::http::{self, Request};
 
 const RETRY_PAUSES_MS: [u64; 4] = [50, 200, 800, 2000];
@@ -33,7 +33,7 @@ struct Item {
     error: Value,
 }
 
-pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
+pub(super) fn destination(given: &mut OptionReader) -> Result<Destination, Error> {
     let (url, name) = (http::url("URL", &given.required("URL")?)?, given.required("INDEX")?);
     let login =
         given.text("API_KEY")?.map(|key| format!("ApiKey {key}")).or(http::basic_login(given)?);
@@ -42,9 +42,9 @@ pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
         headers.into_iter().chain([("content-type".to_owned(), "application/x-ndjson".to_owned())]),
     )?;
     let bulk = Request { url: http::below(&url, &["_bulk"]), headers, body: None };
-    let place = Some(Place::new(("the search server", "index"), [web_server(&url)], &name));
+    let place = Some(Place::new("the search server", "index", [web_server(&url)], &name));
     let open = move |shape| {
-        // A user who may write need not be allowed to ask this, but must be known.
+        // A user who may write can be forbidden this request, but must pass authentication.
         let greeting = Request { url: url.clone(), ..bulk.clone() };
         match greeting.send_once()? {
             reply if reply.status == 401 => Err(greeting.refused(&reply)),
@@ -72,7 +72,7 @@ impl Target for Index {
                 self.bulk.post(waiting.iter().flat_map(|(_, lines)| lines.bytes()).collect())?;
             let answer = serde_json::from_slice::<Answer>(&body)
                 .ok()
-                .filter(|own| own.items.len() == waiting.len());
+                .filter(|answer| answer.items.len() == waiting.len());
             let answer = answer.ok_or_else(|| {
                 Error::Remote("the answer to a bulk request lacks its items".to_owned())
             })?;

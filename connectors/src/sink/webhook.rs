@@ -2,36 +2,36 @@
 
 use serde_json::json;
 
-use super::chunk::{Sides, members, request_name};
+use super::chunk::{RowImages, members, request_name};
 use super::{Chunk, Destination, Shape, Span, Target};
 use crate::Error;
 use crate::databases::listed;
-use crate::options::Given;
+use crate::options::OptionReader;
 use crate::outbound::http::{self, Request};
 
-struct Hook {
+struct Webhook {
     request: Request,
     shape: Shape,
     parts_sent: u64,
-    /// A part waits until it is known whether it is the last.
-    unsent: Vec<Sides>,
+    /// A part is held back until it is known whether it is the last of its batch.
+    unsent: Vec<RowImages>,
 }
 
-pub(super) fn destination(given: &mut Given) -> Result<Destination, Error> {
+pub(super) fn destination(given: &mut OptionReader) -> Result<Destination, Error> {
     let url = http::url("URL", &given.required("URL")?)?;
     let mut headers = http::headers([("content-type".to_owned(), "application/json".to_owned())])?;
     headers.extend(http::headers(given.pairs("HEADERS")?)?);
     let request = Request { url, headers, body: None };
     let open = move |shape| {
-        Ok(Hook { request: request.clone(), shape, parts_sent: 0, unsent: Vec::new() })
+        Ok(Webhook { request: request.clone(), shape, parts_sent: 0, unsent: Vec::new() })
     };
     Ok(Destination { needs_key: false, ..Destination::of(open) })
 }
 
-impl Hook {
+impl Webhook {
     fn send(&mut self, span: Span, is_last: bool) -> Result<(), Error> {
         let changes =
-            listed(self.unsent.drain(..).map(|sides| format!("{{{}}}", members(&sides))), ",");
+            listed(self.unsent.drain(..).map(|images| format!("{{{}}}", members(&images))), ",");
         let body = format!(
             r#"{{"table":{},"since":{},"frontier":{},"part":{},"is_last":{is_last},"changes":[{changes}]}}"#,
             json!(self.shape.table.join(".")),
@@ -46,12 +46,12 @@ impl Hook {
     }
 }
 
-impl Target for Hook {
+impl Target for Webhook {
     fn write(&mut self, span: Span, chunk: &Chunk) -> Result<(), Error> {
         if !self.unsent.is_empty() {
             self.send(span, false)?;
         }
-        self.unsent = chunk.sides()?;
+        self.unsent = chunk.images()?;
         Ok(())
     }
 

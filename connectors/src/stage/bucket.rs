@@ -20,14 +20,14 @@ use object_store::{
 use tokio::runtime::Runtime;
 
 use super::{Selection, StagedFile, check_name, is_ignored};
-use crate::options::{Given, invalid};
+use crate::options::{OptionReader, invalid};
 use crate::sink::place::web_server;
 use crate::{Error, Options};
 
 const PART_BYTES: u64 = 16 << 20;
 const TIMEOUT: Duration = Duration::from_secs(60);
-/// How often a caller that waits is asked whether it still does.
-const PATIENCE: Duration = Duration::from_millis(50);
+/// How often a waiting caller is checked for cancellation.
+const CANCEL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Bucket {
@@ -61,7 +61,7 @@ impl Bucket {
         let (scheme, (bucket, folder)) = parts
             .filter(|(_, (bucket, _))| is_name(bucket))
             .ok_or_else(|| invalid("URL", &url, "s3://bucket/folder/"))?;
-        let mut given = Given::new("a stage on a bucket", access);
+        let mut given = OptionReader::new("a stage on a bucket", access);
         let mut either = |keys: &[&'static str]| {
             let values: Vec<_> =
                 keys.iter().map(|key| given.text(key)).collect::<Result<_, _>>()?;
@@ -143,7 +143,7 @@ impl Bucket {
         })
     }
 
-    /// A request is given up once this, which is asked on the caller's thread, says no.
+    /// A request is abandoned once this callback returns false. It runs on the caller's thread.
     pub fn only_while(self, is_wanted: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self { is_wanted: Arc::new(is_wanted), ..self }
     }
@@ -241,7 +241,7 @@ impl Bucket {
         self.run(|store| async move { store.get_range(&key, range).await })
     }
 
-    /// One that is not there is no failure.
+    /// Removing an object that does not exist succeeds.
     pub fn delete(&self, name: &str) -> Result<(), Error> {
         let key = self.key(name)?;
         self.run(|store| async move {
@@ -302,7 +302,7 @@ impl Bucket {
             .map_err(|cause| self.failure(cause))?
             .spawn(async move { sender.send(request.await).is_ok() });
         loop {
-            match receiver.recv_timeout(PATIENCE) {
+            match receiver.recv_timeout(CANCEL_CHECK_INTERVAL) {
                 Ok(outcome) => return outcome.map_err(|cause| self.failure(cause)),
                 Err(mpsc::RecvTimeoutError::Timeout) if (self.is_wanted)() => {}
                 Err(mpsc::RecvTimeoutError::Timeout) => {

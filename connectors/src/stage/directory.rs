@@ -41,7 +41,7 @@ impl Directory {
         Self { shown: path.clone(), path }
     }
 
-    /// For one whose place is no concern of its users.
+    /// A directory whose path is hidden from users in messages.
     pub fn shown_as(self, name: &str) -> Self {
         Self { shown: name.into(), ..self }
     }
@@ -110,20 +110,20 @@ impl Directory {
         let path = self.path.join(check_name(name)?);
         let mut write = || {
             let folder = path.parent().unwrap_or(&self.path);
-            let made = folder.ancestors().take_while(|own| !own.exists()).count();
+            let made = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
             fs::create_dir_all(folder)?;
             let mut file = tempfile::Builder::new()
                 .prefix(UPLOAD_PREFIX)
                 .make_in(folder, |path| File::create_new(path))?;
-            // Its wrapper would put the temporary name in an error.
+            // Writing through the temporary file's wrapper would put the temporary name in an error.
             let size = io::copy(contents, file.as_file_mut())?;
-            // A name that outlived its contents would be loaded as an empty file.
+            // Without a sync, a crash could leave the name with no contents, to be loaded as an empty file.
             file.as_file().sync_all()?;
             file.persist(&path)?;
             folder
                 .ancestors()
                 .take(made + 1)
-                .try_for_each(|own| File::open(own)?.sync_all())
+                .try_for_each(|ancestor| File::open(ancestor)?.sync_all())
                 .map(|()| size)
         };
         write().map_err(|source| self.unwritable(&path, source))

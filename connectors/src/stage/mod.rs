@@ -14,7 +14,7 @@ use regex::Regex;
 pub use self::bucket::Bucket;
 pub use self::directory::Directory;
 pub use self::watch::{Changes, Watch, open_for_writing};
-use crate::options::Given;
+use crate::options::OptionReader;
 use crate::sink::Place;
 use crate::{Error, Options};
 
@@ -49,12 +49,12 @@ pub struct StagedFile {
 }
 
 impl Stage {
-    /// It asks nothing of the place, which need not exist yet. `access` has a bucket's endpoint and keys, and
+    /// Does no I/O, so the location need not exist yet. `access` has a bucket's endpoint and keys, and
     /// `scratch` is where an object is kept while it is read.
     pub fn new(url: &str, access: &Options, scratch: &Path) -> Result<Self, Error> {
         match url.split_once("://").map(|(scheme, _)| scheme.to_lowercase()).as_deref() {
             None | Some("file") => {
-                let mut given = Given::new("a stage on a directory", access);
+                let mut given = OptionReader::new("a stage on a directory", access);
                 given.list("URL");
                 given.finish().and_then(|()| Directory::from_url(url)).map(Self::Local)
             }
@@ -83,7 +83,7 @@ impl Stage {
             Self::Remote(bucket) => bucket.identity().join(below),
         };
         let address = PathBuf::from_iter(folder.components()).display().to_string();
-        Place::new(("a stage's folder", "files"), [address], &format!("{stem}*{extension}"))
+        Place::new("a stage's folder", "files", [address], &format!("{stem}*{extension}"))
     }
 
     /// The selected files at any depth, sorted by name.
@@ -155,7 +155,7 @@ impl Stage {
     }
 }
 
-/// With the links followed in as much of it as exists.
+/// The path with symbolic links resolved in the part of it that exists.
 fn resolved(path: &Path) -> PathBuf {
     let through =
         |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
@@ -225,7 +225,7 @@ impl Selection {
             && self
                 .files
                 .as_ref()
-                .is_none_or(|names| names.iter().any(|own| Some(own.as_str()) == rest))
+                .is_none_or(|names| names.iter().any(|listed| Some(listed.as_str()) == rest))
     }
     /// Leaves out the files in folders below the prefix.
     pub fn shallow(self, is_shallow: bool) -> Self {

@@ -12,16 +12,16 @@ use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, Recurs
 
 /// Past this many changes, a listing is cheaper.
 const MAX_CHANGES: usize = 100_000;
-/// A write may be reported and no closing, as when only a file's time is set.
+/// A write may be reported with no close after it, as when only a file's time is set.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Watch {
     _watcher: RecommendedWatcher,
-    seen: Arc<Mutex<Seen>>,
+    state: Arc<Mutex<WatchState>>,
 }
 
 #[derive(Default)]
-struct Seen {
+struct WatchState {
     changes: Changes,
     /// When each file that has not been closed was last written to.
     writing: HashMap<PathBuf, Instant>,
@@ -36,34 +36,34 @@ pub struct Changes {
 impl Watch {
     /// `None` if the system cannot watch it.
     pub fn new(directory: &Path) -> Option<Self> {
-        let seen = Arc::<Mutex<Seen>>::default();
-        let (own, kinds) = (seen.clone(), EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
+        let state = Arc::<Mutex<WatchState>>::default();
+        let (shared, kinds) = (state.clone(), EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
         let mut watcher = RecommendedWatcher::new(
-            move |event| lock(&own).note(event),
+            move |event| lock(&shared).note(event),
             Config::default().with_event_kinds(kinds),
         )
         .ok()?;
         watcher.watch(directory, RecursiveMode::Recursive).ok()?;
-        Some(Self { _watcher: watcher, seen })
+        Some(Self { _watcher: watcher, state })
     }
 
     pub fn take_changes(&self) -> Changes {
-        let mut seen = lock(&self.seen);
-        seen.writing.retain(|_, written| written.elapsed() < LONGEST_PAUSE);
-        std::mem::take(&mut seen.changes)
+        let mut state = lock(&self.state);
+        state.writing.retain(|_, written| written.elapsed() < LONGEST_PAUSE);
+        std::mem::take(&mut state.changes)
     }
 
     /// It knows of writers that [`open_for_writing`] may not look at, such as another user's.
     pub fn is_being_written(&self, path: &Path) -> bool {
-        lock(&self.seen).writing.contains_key(path)
+        lock(&self.state).writing.contains_key(path)
     }
 }
 
-fn lock(seen: &Mutex<Seen>) -> MutexGuard<'_, Seen> {
-    seen.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(state: &Mutex<WatchState>) -> MutexGuard<'_, WatchState> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Seen {
+impl WatchState {
     fn note(&mut self, event: notify::Result<Event>) {
         let Some(event) = event
             .ok()
@@ -98,7 +98,7 @@ pub fn open_for_writing() -> HashSet<PathBuf> {
         .filter(is_process)
         .flat_map(|process| entries(&process.path().join("fd")));
     let writes = |link: &fs::DirEntry| {
-        link.metadata().is_ok_and(|own| own.permissions().mode() & 0o200 != 0)
+        link.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o200 != 0)
     };
     descriptors.filter(writes).filter_map(|link| fs::read_link(link.path()).ok()).collect()
 }

@@ -13,23 +13,23 @@ use tokio::time::timeout;
 use crate::error::{Code, Error, Result};
 use crate::resources::Resources;
 
-const PATIENCE: Duration = Duration::from_secs(2);
-/// For each piece of a body.
-pub const BODY_PATIENCE: Duration = Duration::from_mins(1);
-const MOST_BODY_BYTES: u64 = 256 << 20;
-/// So much of each body needs no room, so that large ones cannot keep out a query.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long to wait for each piece of a body.
+pub const BODY_TIMEOUT: Duration = Duration::from_mins(1);
+const MAX_BODY_BYTES: u64 = 256 << 20;
+/// This much of each body is outside the memory budget, so that large bodies cannot block a query.
 const FREE_BODY_BYTES: u64 = 16 << 10;
-/// For a body that has room kept for it.
-const WHOLE_BODY_PATIENCE: Duration = Duration::from_mins(5);
+/// How long a whole body may take to arrive while memory is reserved for it.
+const WHOLE_BODY_TIMEOUT: Duration = Duration::from_mins(5);
 const UPLOADS: usize = 32;
 
 #[derive(Clone)]
 pub struct Admission {
     resources: Arc<Resources>,
-    places: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
     uploads: Arc<Semaphore>,
     body_bytes: Arc<Semaphore>,
-    most_body_bytes: u64,
+    max_body_bytes: u64,
 }
 
 /// A share of the server, until it is dropped.
@@ -41,32 +41,30 @@ impl Admission {
     pub fn new(resources: Arc<Resources>) -> Self {
         let limit = resources.settings.memory_limit;
         Self {
-            places: Arc::new(Semaphore::new((limit >> 23).clamp(32, 256) as usize)),
+            slots: Arc::new(Semaphore::new((limit >> 23).clamp(32, 256) as usize)),
             uploads: Arc::new(Semaphore::new(UPLOADS)),
             body_bytes: Arc::new(Semaphore::new((limit / 4).min(1 << 32) as usize)),
-            most_body_bytes: MOST_BODY_BYTES.min(limit / 4),
+            max_body_bytes: MAX_BODY_BYTES.min(limit / 4),
             resources,
         }
     }
 
     pub async fn enter(&self) -> Result<Admitted> {
-        Ok(Admitted { _shares: vec![take(&self.places, 1, "requests").await?] })
+        Ok(Admitted { _shares: vec![take(&self.slots, 1, "requests").await?] })
     }
 
-    /// An upload goes at its client's pace, so it takes none of the places of other work.
+    /// An upload goes at its client's pace, so uploads have slots apart from other requests.
     pub async fn enter_upload(&self) -> Result<Admitted> {
         Ok(Admitted { _shares: vec![take(&self.uploads, 1, "uploads").await?] })
     }
 
-    /// A place, and the whole body, which takes no place while it arrives.
+    /// Reads the whole body and only then takes a slot, so that a slow client holds none.
     pub async fn enter_with(&self, body: Body) -> Result<(Admitted, Bytes)> {
         let (expected, mut pieces) = (body.size_hint().lower(), body.into_data_stream());
         let read = async {
             let mut room = self.room_for(FREE_BODY_BYTES, expected).await?;
             let mut whole = Vec::with_capacity(expected as usize);
-            while let Some(piece) =
-                timeout(BODY_PATIENCE, pieces.next()).await.map_err(cut_short)?
-            {
+            while let Some(piece) = timeout(BODY_TIMEOUT, pieces.next()).await.map_err(cut_short)? {
                 let (piece, allowed) =
                     (piece.map_err(cut_short)?, FREE_BODY_BYTES + room.num_permits() as u64);
                 let needed = (whole.len() + piece.len()) as u64;
@@ -77,7 +75,7 @@ impl Admission {
             }
             Ok((room, Bytes::from(whole)))
         };
-        let (room, whole) = match timeout(WHOLE_BODY_PATIENCE, read)
+        let (room, whole) = match timeout(WHOLE_BODY_TIMEOUT, read)
             .await
             .unwrap_or_else(|late| Err(cut_short(late)))
         {
@@ -86,25 +84,25 @@ impl Admission {
                 // Most clients read no answer until they have sent all, and would see only a broken connection.
                 drop(
                     timeout(
-                        PATIENCE,
-                        pieces.take_while(|own| std::future::ready(own.is_ok())).count(),
+                        QUEUE_TIMEOUT,
+                        pieces.take_while(|piece| std::future::ready(piece.is_ok())).count(),
                     )
                     .await,
                 );
                 return Err(error);
             }
         };
-        Ok((Admitted { _shares: vec![room, take(&self.places, 1, "requests").await?] }, whole))
+        Ok((Admitted { _shares: vec![room, take(&self.slots, 1, "requests").await?] }, whole))
     }
 
-    /// Refuses more rows while memory is being won back.
+    /// Refuses more rows while the process is far past its memory limit.
     pub fn check_memory(&self) -> Result<()> {
         if self.resources.is_exhausted() { Err(overloaded("too little memory")) } else { Ok(()) }
     }
 
     async fn room_for(&self, had: u64, needed: u64) -> Result<OwnedSemaphorePermit> {
-        if needed > self.most_body_bytes {
-            let message = format!("the body has more than {} bytes", self.most_body_bytes);
+        if needed > self.max_body_bytes {
+            let message = format!("the body has more than {} bytes", self.max_body_bytes);
             let hint = "send it in parts, or put it on a stage".to_owned();
             return Err(Error::new(Code::TooLarge, message).with_hint(hint));
         }
@@ -113,7 +111,7 @@ impl Admission {
 }
 
 async fn take(from: &Arc<Semaphore>, count: u32, what: &str) -> Result<OwnedSemaphorePermit> {
-    let taken = timeout(PATIENCE, from.clone().acquire_many_owned(count)).await;
+    let taken = timeout(QUEUE_TIMEOUT, from.clone().acquire_many_owned(count)).await;
     taken.ok().and_then(Result::ok).ok_or_else(|| overloaded(&format!("too many {what} at once")))
 }
 

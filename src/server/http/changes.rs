@@ -64,7 +64,7 @@ fn page_json(page: &Page) -> Vec<u8> {
     [opening.as_bytes(), &page.rows, b"]}"].concat()
 }
 
-/// What a client that waits for changes is woken by.
+/// The signals that wake a client which waits for changes.
 struct Watcher {
     moves: watch::Receiver<()>,
     closing: Closing,
@@ -76,7 +76,7 @@ impl Watcher {
         Self { moves: caller.engine.moves(), closing, pass: caller.pass.clone() }
     }
 
-    /// Waits for something to look at. False at the deadline, or when the server is closing.
+    /// Waits until a frontier moves. Returns false at the deadline, or when the server is closing.
     async fn moved(&mut self, deadline: Instant) -> Result<bool, Error> {
         tokio::select! {
             biased;

@@ -1,4 +1,4 @@
-//! Takes HTTP connections, up to a limit, and ends those that say nothing.
+//! Accepts HTTP connections up to a limit, and closes idle ones.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -17,14 +17,14 @@ use super::peer::Peer;
 use crate::server::common::{Closing, ConnectionLimit, Tls, accept};
 
 const MAX_CONNECTIONS: u32 = 2000;
-/// So many more are told that there are too many, and any beyond them are just closed.
+/// This many connections over the limit get an error response. Any more are just closed.
 const MAX_REFUSALS: u32 = 200;
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
-/// For a request's head, which includes the wait between requests.
-const HEAD_PATIENCE: Duration = Duration::from_mins(2);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a request's head may take to arrive, including the idle time between requests.
+const HEAD_TIMEOUT: Duration = Duration::from_mins(2);
 
-/// Takes clients until the server is closing, and ends when the last has been answered.
+/// Accepts clients until the server is closing, and returns when the last has been answered.
 pub async fn serve(
     mut listener: TcpListener,
     router: Router,
@@ -38,10 +38,10 @@ pub async fn serve(
         Router::new().fallback(async move || ([("connection", "close")], Failure::from(too_many)));
     let acceptor = tls.map(|tls| tls.acceptor("http/1.1"));
     while let Some((socket, address)) = accept(&mut listener, &mut closing).await {
-        let (slot, router, patience) = if let Some(slot) = connections.try_acquire() {
-            (slot, router.clone(), HEAD_PATIENCE)
+        let (slot, router, head_timeout) = if let Some(slot) = connections.try_acquire() {
+            (slot, router.clone(), HEAD_TIMEOUT)
         } else if let Some(slot) = refusals.try_acquire() {
-            (slot, refusal.clone(), REFUSAL_PATIENCE)
+            (slot, refusal.clone(), REFUSAL_TIMEOUT)
         } else {
             continue;
         };
@@ -50,12 +50,12 @@ pub async fn serve(
         let (acceptor, closing) = (acceptor.clone(), closing.clone());
         tokio::spawn(async move {
             let Some(acceptor) = acceptor else {
-                return answer(socket, address, router, patience, closing).await;
+                return answer(socket, address, router, head_timeout, closing).await;
             };
             let handshake =
-                tokio::time::timeout(patience.min(HANDSHAKE_PATIENCE), acceptor.accept(socket));
+                tokio::time::timeout(head_timeout.min(HANDSHAKE_TIMEOUT), acceptor.accept(socket));
             if let Ok(Ok(socket)) = handshake.await {
-                answer(socket, address, router, patience, closing).await;
+                answer(socket, address, router, head_timeout, closing).await;
             }
             drop(slot);
         });
@@ -68,11 +68,11 @@ async fn answer(
     socket: impl AsyncRead + AsyncWrite + Unpin,
     address: IpAddr,
     router: Router,
-    patience: Duration,
+    head_timeout: Duration,
     mut closing: Closing,
 ) {
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(patience);
+    builder.timer(TokioTimer::new()).header_read_timeout(head_timeout);
     let (peer, routes) = (Peer::new(address), TowerToHyperService::new(router));
     let service = service_fn(|mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());

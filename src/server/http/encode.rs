@@ -91,7 +91,7 @@ pub fn result_json(response: Response) -> Result<Vec<u8>> {
     write_result(response, &mut json, u64::MAX).map(|()| json)
 }
 
-/// Adds it to `json`, which may grow to `room` bytes.
+/// Appends the result to `json`, which may grow to `room` bytes.
 pub fn write_result(response: Response, json: &mut Vec<u8>, room: u64) -> Result<()> {
     for piece in pieces(response, Encoding::JsonArrays)? {
         json.extend(piece?);
@@ -123,7 +123,7 @@ pub fn stream(response: Response, encoding: Encoding) -> Result<axum::response::
             None => return Ok((headers, start).into_response()),
         }
     }
-    // It has a thread only while it computes, since a client may be slow to take it.
+    // The result holds a thread only while it computes, since a client may be slow to read.
     let next = async |mut rest: Batches<Vec<u8>>| {
         static COMPUTING: Semaphore = Semaphore::const_new(STREAMS_AT_WORK);
         let _place = COMPUTING.acquire().await;

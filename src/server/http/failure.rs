@@ -26,7 +26,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error.code() {
-            // A name in a script is part of the request's body, and one in a route of its address.
+            // An unknown name in a script is a fault of the body; in a route it is a fault of the URL.
             Code::UndefinedTable | Code::UndefinedSchema | Code::UndefinedDatabase
                 if error.statement.is_none() =>
             {

@@ -1,4 +1,4 @@
-//! What every request passes first: that no other site's page has sent it, and whose it is.
+//! The checks before every request: refusing cross-site requests, and authentication.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -39,12 +39,14 @@ pub struct Caller {
 
 impl Hosts {
     fn allows(&self, host: &str) -> bool {
-        let name =
-            host.parse::<Authority>().map(|own| own.host().to_lowercase()).unwrap_or_default();
+        let name = host
+            .parse::<Authority>()
+            .map(|authority| authority.host().to_lowercase())
+            .unwrap_or_default();
         self.allows_any
             || name == "localhost"
             || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-            || self.names.iter().any(|own| own.eq_ignore_ascii_case(&name))
+            || self.names.iter().any(|allowed| allowed.eq_ignore_ascii_case(&name))
     }
 }
 
@@ -66,7 +68,7 @@ pub async fn check_site(
             .with_hint(hint.to_owned())
             .into());
     }
-    let is_own = |origin: &str| {
+    let is_same_origin = |origin: &str| {
         origin
             .split_once("://")
             .zip(host)
@@ -75,7 +77,7 @@ pub async fn check_site(
     // A link or an image sends no Origin, and may lead only to the console's page.
     let is_from_elsewhere =
         matches!(text(headers, "sec-fetch-site"), Some("cross-site" | "same-site"));
-    if text(headers, "origin").is_some_and(|origin| !is_own(origin))
+    if text(headers, "origin").is_some_and(|origin| !is_same_origin(origin))
         || is_from_elsewhere && request.uri().path() != "/"
     {
         return Err(forbidden("a page of another site may not use this server".to_owned()).into());
@@ -111,8 +113,8 @@ pub async fn identify(
         Credentials::None
     };
     let pass = engine.authenticate(credentials, peer.origin).await?;
-    let presence = peer.begin_request(&pass);
-    let caller = Caller { engine, pass: pass.clone(), activity: presence.activity.clone() };
+    let request_guard = peer.begin_request(&pass);
+    let caller = Caller { engine, pass: pass.clone(), activity: request_guard.activity.clone() };
     request.extensions_mut().insert(caller);
     let response = next.run(request.map(|body| guarded(body, &pass))).await;
     // A subscription ends by itself, with an event that says why.
@@ -122,7 +124,7 @@ pub async fn identify(
             return body;
         }
         let body = if is_events { body } else { guarded(body, &pass) };
-        Body::from_stream(body.into_data_stream().inspect(move |_| _ = (&presence,)))
+        Body::from_stream(body.into_data_stream().inspect(move |_| _ = (&request_guard,)))
     }))
 }
 

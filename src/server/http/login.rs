@@ -14,7 +14,7 @@ use super::peer::Peer;
 use crate::Engine;
 use crate::session::Credentials;
 
-/// Anyone can send one, so it is kept small.
+/// A login needs no credentials, so its body is kept small.
 const MAX_BODY_BYTES: usize = 16 << 10;
 
 #[derive(Deserialize)]

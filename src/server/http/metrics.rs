@@ -34,8 +34,8 @@ const GAUGES: [Metric; 13] = [
         "1 if a dynamic table, pipe, sink, task, alert or warehouse is suspended or paused",
         |part, _| {
             part.state
-                .filter(|own| *own != "STALE")
-                .map(|own| u8::from(matches!(own, "SUSPENDED" | "PAUSED")).into())
+                .filter(|state| *state != "STALE")
+                .map(|state| u8::from(matches!(state, "SUSPENDED" | "PAUSED")).into())
         },
     ),
     ("failing", "1 if the last refresh, load, delivery or run failed", |part, figures| {
@@ -152,12 +152,12 @@ fn registry(overview: &Overview) -> Registry {
         (
             "disk_available_bytes",
             "The free space for the data directory",
-            disk.as_ref().map(|own| own.f_bavail * own.f_frsize),
+            disk.as_ref().map(|disk| disk.f_bavail * disk.f_frsize),
         ),
         (
             "disk_size_bytes",
             "The size of its file system",
-            disk.as_ref().map(|own| own.f_blocks * own.f_frsize),
+            disk.as_ref().map(|disk| disk.f_blocks * disk.f_frsize),
         ),
         (
             "resident_memory_bytes",

@@ -35,9 +35,9 @@ use crate::Engine;
 use crate::error::{Code, Error, Result, contain_panic};
 use crate::server::common::Closing;
 
-/// Of the routes that take neither SQL nor rows.
+/// The body limit of the routes that take neither SQL nor rows.
 const MAX_BODY_BYTES: usize = 64 << 10;
-/// A client that waits hears something this often, which also finds out whether it is still there.
+/// A waiting client is sent a heartbeat this often, which also detects that it has disconnected.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const DESCRIPTION: &str = include_str!("openapi.json");
 
@@ -109,7 +109,7 @@ pub fn router(engine: Engine, hosts: Hosts, closing: Closing) -> Router {
         }
     };
     let joined = |routes: Vec<Route>| {
-        routes.into_iter().fold(Router::new(), |all, own| all.route(own.path, own.handler))
+        routes.into_iter().fold(Router::new(), |all, route| all.route(route.path, route.handler))
     };
     joined(guarded_routes())
         .route_layer(from_fn_with_state(engine.clone(), guard::identify))
@@ -150,9 +150,9 @@ mod tests {
         }
         let served = [(open_routes(), true), (guarded_routes(), false)].into_iter().flat_map(
             |(routes, is_open)| {
-                routes
-                    .into_iter()
-                    .map(move |own| (own.method.to_string(), own.path.replace('*', ""), is_open))
+                routes.into_iter().map(move |route| {
+                    (route.method.to_string(), route.path.replace('*', ""), is_open)
+                })
             },
         );
         assert_eq!(served.collect::<BTreeSet<_>>(), described);

@@ -19,15 +19,15 @@ pub struct Peer {
     pass: watch::Sender<Option<Arc<Pass>>>,
 }
 
-/// Is dropped with its request when the client leaves, and so cancels what is still being done for that.
-pub struct Presence {
+/// Cancels a request's remaining work when it is dropped, as it is when the client disconnects.
+pub struct RequestGuard {
     pub activity: Arc<Activity>,
     pass: Arc<Pass>,
     peer: Peer,
 }
 
 /// The body of a request or a response, which breaks off when its pass ends.
-struct Guarded {
+struct GuardedBody {
     body: Body,
     pass: Arc<Pass>,
 }
@@ -37,9 +37,9 @@ impl Peer {
         Self { origin: Origin { protocol: "http", address }, pass: watch::Sender::new(None) }
     }
 
-    pub fn begin_request(&self, pass: &Arc<Pass>) -> Presence {
+    pub fn begin_request(&self, pass: &Arc<Pass>) -> RequestGuard {
         self.pass.send_replace(Some(pass.clone()));
-        Presence { activity: pass.new_activity(), pass: pass.clone(), peer: self.clone() }
+        RequestGuard { activity: pass.new_activity(), pass: pass.clone(), peer: self.clone() }
     }
 
     /// Waits for a request that outlasts its pass, as one does whose client has stopped reading or sending.
@@ -55,7 +55,7 @@ impl Peer {
     }
 }
 
-impl Drop for Presence {
+impl Drop for RequestGuard {
     fn drop(&mut self) {
         self.activity.cancel();
         self.peer.pass.send_if_modified(|current| {
@@ -65,10 +65,10 @@ impl Drop for Presence {
 }
 
 pub fn guarded(body: Body, pass: &Arc<Pass>) -> Body {
-    Body::new(Guarded { body, pass: pass.clone() })
+    Body::new(GuardedBody { body, pass: pass.clone() })
 }
 
-impl HttpBody for Guarded {
+impl HttpBody for GuardedBody {
     type Data = Bytes;
     type Error = axum::Error;
 

@@ -18,7 +18,7 @@ use crate::activity::Activity;
 use crate::error::{Code, Error, Result};
 use crate::storage::Id;
 
-/// A user, and the id that they gave.
+/// A request is keyed by its user and the id that the user gave it.
 type Key = (Id, String);
 
 #[derive(Clone, Default)]
@@ -30,8 +30,8 @@ struct Running {
     started: Instant,
 }
 
-/// The request is known until this is dropped.
-pub struct Known(Requests, Key);
+/// The request stays registered until this is dropped.
+pub struct Registration(Requests, Key);
 
 #[derive(Serialize, Deserialize)]
 pub struct Progress {
@@ -53,7 +53,7 @@ impl Progress {
 }
 
 impl Requests {
-    pub(super) fn begin(&self, key: Key, activity: &Arc<Activity>) -> Result<Known> {
+    pub(super) fn begin(&self, key: Key, activity: &Arc<Activity>) -> Result<Registration> {
         match self.0.lock().entry(key.clone()) {
             Entry::Vacant(place) => {
                 _ = place.insert(Running { activity: activity.clone(), started: Instant::now() })
@@ -65,7 +65,7 @@ impl Requests {
                 ));
             }
         }
-        Ok(Known(self.clone(), key))
+        Ok(Registration(self.clone(), key))
     }
 
     fn find(&self, key: Key) -> Result<Running, Failure> {
@@ -79,7 +79,7 @@ impl Requests {
     }
 }
 
-impl Drop for Known {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.0.0.lock().remove(&self.1);
     }

@@ -27,13 +27,13 @@ use crate::session::{self, Memory};
 struct Request {
     sql: String,
     params: Option<Vec<Box<RawValue>>>,
-    /// Where an earlier response left off, so that a client can keep its schema and variables.
+    /// The session state from an earlier response, so that a client keeps its schema and variables.
     session: Option<Memory>,
     /// Each result ends after so many rows, with a notice.
     max_rows: Option<usize>,
     #[serde(default)]
     dry_run: bool,
-    /// The client will hold a transaction that is left open, so that one which it does not is abandoned.
+    /// The client promises a `hold` request for an open transaction, which is abandoned without one.
     #[serde(default)]
     hold: bool,
 }
@@ -109,7 +109,7 @@ fn parameter(raw: &RawValue) -> Result<Parameter, Failure> {
 }
 
 /// A failure comes with the results of the statements before it, which have committed unless they are
-/// in a transaction. That stays open only for a client that keeps a session.
+/// in a transaction. The transaction stays open only for a client that keeps a session.
 fn all_results(
     session: &mut Session,
     request: &Request,
@@ -120,8 +120,9 @@ fn all_results(
     let outcome = request.run(session, parameters, |response, _| {
         let before = body.len();
         body.extend((before > 0).then_some(b','));
-        let written =
-            response.at_most(request.max_rows).and_then(|own| write_result(own, &mut body, room));
+        let written = response
+            .at_most(request.max_rows)
+            .and_then(|result| write_result(result, &mut body, room));
         written.inspect_err(|_| body.truncate(before))
     });
     if outcome.is_err() && !is_continued {

@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use futures::StreamExt;
 use serde_json::{Value, json};
 
-use super::admission::{Admission, BODY_PATIENCE};
+use super::admission::{Admission, BODY_TIMEOUT};
 use super::blocking;
 use super::failure::Failure;
 use super::guard::Caller;
@@ -46,7 +46,7 @@ pub async fn upload(
         let (_admitted, mut pieces) = (admitted, body.into_data_stream());
         let next = || {
             let next =
-                futures::executor::block_on(tokio::time::timeout(BODY_PATIENCE, pieces.next()));
+                futures::executor::block_on(tokio::time::timeout(BODY_TIMEOUT, pieces.next()));
             next.unwrap_or_else(|late| Some(Err(axum::Error::new(late))))
         };
         let mut parts = Parts { rest: std::iter::from_fn(next), current: Bytes::new() };

@@ -7,33 +7,41 @@ use parking_lot::Mutex;
 
 use crate::activity::Activity;
 
-/// What the protocol calls a process id, and a secret.
-pub type Key = (i32, i32);
+/// What a client sends to cancel a connection's statement.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key {
+    /// The protocol's process id, which is random here.
+    pub process: i32,
+    pub secret: i32,
+}
 
 #[derive(Default)]
 pub struct Cancellers(Mutex<HashMap<Key, Weak<Canceller>>>);
 
 pub struct Canceller {
     running: Mutex<Option<Arc<Activity>>>,
-    /// Its client has gone, so all that it starts is cancelled too.
+    /// Cancelled when the client disconnects, which also cancels every statement started later.
     connection: Arc<Activity>,
 }
 
 impl Cancellers {
     pub fn add(&self, connection: Arc<Activity>) -> (Key, Arc<Canceller>) {
         let (key, canceller) = (
-            (rand::random_range(1..i32::MAX), rand::random()),
+            Key { process: rand::random_range(1..i32::MAX), secret: rand::random() },
             Arc::new(Canceller { running: Mutex::default(), connection }),
         );
         let mut all = self.0.lock();
-        all.retain(|_, own| own.strong_count() > 0);
+        all.retain(|_, canceller| canceller.strong_count() > 0);
         all.insert(key, Arc::downgrade(&canceller));
         (key, canceller)
     }
 
     pub fn cancel(&self, key: Key) {
         let canceller = self.0.lock().get(&key).and_then(Weak::upgrade);
-        canceller.and_then(|own| own.running.lock().clone()).iter().for_each(|own| own.cancel());
+        canceller
+            .and_then(|canceller| canceller.running.lock().clone())
+            .iter()
+            .for_each(|activity| activity.cancel());
     }
 }
 

@@ -13,7 +13,7 @@ use crate::error::{Code, Error, Result};
 use crate::session::{added_token, query_type};
 
 impl Connection {
-    /// Does all but compute the rows, which come as they are taken.
+    /// Runs the command, but leaves its rows to be computed as the client reads them.
     pub(super) fn start(&mut self, command: &Command, parameters: &[Parameter]) -> Result<Outcome> {
         self.session.activity = self.canceller.new_activity(self.settings.timeout());
         if !matches!(command, Command::Commit | Command::Rollback | Command::RollbackTo(_)) {
@@ -59,8 +59,8 @@ impl Connection {
                 "CLOSE CURSOR ALL"
             }
             Command::Deallocate(name) => {
-                self.statements.prepared.retain(|own, _| {
-                    name.as_ref().is_some_and(|name| !name.eq_ignore_ascii_case(own))
+                self.statements.prepared.retain(|prepared, _| {
+                    name.as_ref().is_some_and(|name| !name.eq_ignore_ascii_case(prepared))
                 });
                 if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }
             }
@@ -113,28 +113,29 @@ impl Connection {
             }
         };
         let tag = statements.last().map(tag_of).unwrap_or_default();
-        let is_outside = |own: &Parsed| {
-            own.statement.defines()
+        let is_outside = |parsed: &Parsed| {
+            parsed.statement.defines()
                 || matches!(
-                    own.statement,
+                    parsed.statement,
                     Statement::RefreshDynamicTables { .. } | Statement::RefreshPipe { .. }
                 )
         };
-        let is_whole = |own: &Parsed| {
+        let is_whole = |parsed: &Parsed| {
             !matches!(
-                own.statement,
+                parsed.statement,
                 Statement::Block(_) | Statement::Call(_) | Statement::Immediate(_)
             )
         };
-        let mut response = if statements.iter().all(|own| own.statement.only_reads()) {
+        let mut response = if statements.iter().all(|parsed| parsed.statement.only_reads()) {
             self.session.run_parsed(statements)
         } else {
             if !matches!(&statements[..], [only] if is_whole(only)) {
                 self.transaction.note_partial_change();
             }
-            self.transaction.changing(
+            self.transaction.run_write(
                 &mut self.session,
-                (statements.iter().any(is_outside), self.settings.is_read_only()),
+                statements.iter().any(is_outside),
+                self.settings.is_read_only(),
                 |session| session.run_parsed(statements),
             )
         }?;
@@ -148,7 +149,7 @@ impl Connection {
                 .session
                 .parse(text, parameters)?
                 .iter()
-                .all(|own| own.statement.only_reads() && has_rows(&own.statement))
+                .all(|parsed| parsed.statement.only_reads() && has_rows(&parsed.statement))
         {
             return Err(Error::new(
                 Code::InvalidStatement,
@@ -168,12 +169,12 @@ impl Connection {
                 .session
                 .parse(text, parameters)?
                 .last()
-                .is_some_and(|own| has_rows(&own.statement)),
+                .is_some_and(|parsed| has_rows(&parsed.statement)),
             other => matches!(other, Command::Run(_) | Command::Show(_) | Command::Fetch { .. }),
         })
     }
 
-    /// Changes nothing. A statement that would have to, to find out, is said to have none.
+    /// Finds the columns without side effects. A statement that would have to run for that reports none.
     pub(super) fn columns_of(&mut self, command: &Command, types: &[Type]) -> Result<Vec<Column>> {
         self.session.activity = self.canceller.new_activity(self.settings.timeout());
         let text = match command {
@@ -208,7 +209,10 @@ impl Connection {
         {
             return Ok(added_token("", "", 0)?.columns);
         }
-        match statements.iter().all(|own| own.statement.only_reads() && has_rows(&own.statement)) {
+        match statements
+            .iter()
+            .all(|parsed| parsed.statement.only_reads() && has_rows(&parsed.statement))
+        {
             true => Ok(self.session.fork().run_parsed(statements)?.columns),
             false => Ok(Vec::new()),
         }
@@ -234,7 +238,7 @@ fn has_rows(statement: &Statement) -> bool {
     }
 }
 
-/// What a client reads a count from, if one follows.
+/// The command tag, from which a client reads the row count that may follow it.
 fn tag_of(parsed: &Parsed) -> String {
     match query_type(&parsed.statement, &parsed.text).replace('_', " ") {
         kind if kind == "INSERT" => "INSERT 0".to_owned(),

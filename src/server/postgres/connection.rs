@@ -47,10 +47,10 @@ pub struct Statements {
 pub struct Prepared {
     /// `None` for an empty text.
     part: Option<Part>,
-    /// With `None` for each that the client has left to us.
+    /// The parameters' types, with `None` where the client leaves it to the server.
     declared: Vec<Option<Type>>,
     settled: std::sync::OnceLock<Vec<Type>>,
-    /// The columns that the client was last told of. It reads any result that is not described as those.
+    /// The columns last described to the client, by which it decodes any result that it does not describe again.
     promised: parking_lot::Mutex<Option<Vec<Column>>>,
 }
 
@@ -107,18 +107,15 @@ impl Connection {
 
     /// Returns when the client has gone, and so rolls back what it left open.
     pub fn serve(mut self, startup: &BTreeMap<String, String>, key: Key) {
-        if let Err(error) = self.welcome(startup, key).and_then(|()| self.take_messages()) {
+        if let Err(error) = self.finish_startup(startup, key).and_then(|()| self.take_messages()) {
             drop(self.wire.send(failure(&error, "FATAL", None)).and_then(|()| self.wire.flush()));
         }
     }
 
-    fn welcome(
-        &mut self,
-        startup: &BTreeMap<String, String>,
-        (process, secret): Key,
-    ) -> Result<()> {
+    fn finish_startup(&mut self, startup: &BTreeMap<String, String>, key: Key) -> Result<()> {
+        let Key { process, secret } = key;
         self.wire.send(Backend::Authentication(Authentication::Ok))?;
-        self.take_first_settings(startup, process)?;
+        self.apply_startup_settings(startup, process)?;
         self.wire
             .send(Backend::BackendKeyData(BackendKeyData::new(process, SecretKey::I32(secret))))?;
         self.ready()
@@ -136,10 +133,10 @@ impl Connection {
     fn take_messages(&mut self) -> Result<()> {
         // After a failure in an extended query, all up to its Sync is passed over.
         let mut is_skipping = false;
-        while let Some(Incoming { message, is_garbled }) = self.wire.receive()? {
+        while let Some(Incoming { message, has_invalid_utf8 }) = self.wire.receive()? {
             let (is_simple, is_sync) =
                 (matches!(message, Frontend::Query(_)), matches!(message, Frontend::Sync(_)));
-            let outcome = match is_garbled {
+            let outcome = match has_invalid_utf8 {
                 _ if is_skipping => Ok(()),
                 true => Err(Error::new(Code::BadData, "the statement is not UTF-8").into()),
                 false => self.take(message),
@@ -358,7 +355,7 @@ impl Connection {
             Some(outcome) => outcome,
             none => none.insert(
                 self.start(&part.command, &portal.parameters)?
-                    .keeping(portal.statement.promised.lock().as_ref())?,
+                    .conformed_to(portal.statement.promised.lock().as_ref())?,
             ),
         };
         match self.send_rows(outcome, &portal.formats, most)? {

@@ -37,7 +37,7 @@ struct Records<'a> {
     input: Received<'a>,
     options: &'a CopyOptions,
     parser: CopyParser,
-    /// How many have been read, or `None` before the client has been asked for any.
+    /// How many rows have been read, or `None` before the client has been asked for any.
     count: Option<usize>,
 }
 
@@ -61,9 +61,10 @@ impl Connection {
     ) -> Result<Outcome> {
         let input = Received { wire: &mut self.wire, current: Bytes::new(), has_ended: false };
         let mut records = Records { input, options, parser: parser(options), count: None };
-        let response = self.transaction.changing(
+        let response = self.transaction.run_write(
             &mut self.session,
-            (false, self.settings.is_read_only()),
+            false,
+            self.settings.is_read_only(),
             |session| session.copy_in(table, columns, &mut |columns| records.next_batch(columns)),
         )?;
         Ok(Outcome::of(response, "COPY".to_owned(), &self.session.activity))
@@ -159,7 +160,8 @@ impl Records<'_> {
 
     fn next_batch(&mut self, columns: &[Column]) -> Result<Option<RecordBatch>> {
         let before = self.count.map_or_else(|| self.begin(columns).map(|()| 0), Ok)?;
-        let types: Vec<Type> = columns.iter().map(|own| postgres_type(own.column_type).0).collect();
+        let types: Vec<Type> =
+            columns.iter().map(|column| postgres_type(column.column_type).0).collect();
         let (is_binary, mut rows, mut bytes) =
             (self.options.format == CopyFormat::Binary, Vec::new(), 0);
         let in_field = |error: Error, row, column: &Column| {
@@ -183,7 +185,7 @@ impl Records<'_> {
             let texts = fields.iter().zip(&types).zip(columns).map(|((field, of), column)| {
                 field
                     .as_ref()
-                    .map(|own| values::read(own, of, is_binary))
+                    .map(|bytes| values::read(bytes, of, is_binary))
                     .transpose()
                     .map_err(|error| in_field(error, rows.len(), column))
             });

@@ -36,7 +36,7 @@ struct Shared {
     closing: Closing,
 }
 
-/// Takes clients until the server is closing, and ends when the last has gone.
+/// Accepts clients until the server is closing, and returns when the last has disconnected.
 pub async fn serve(
     mut listener: TcpListener,
     engine: Engine,

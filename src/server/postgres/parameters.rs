@@ -60,7 +60,7 @@ pub fn outline(
         Arc::new(
             of.as_ref()
                 .and_then(column_type)
-                .map_or_else(OnceLock::new, |own| own.arrow_type().into()),
+                .map_or_else(OnceLock::new, |column_type| column_type.arrow_type().into()),
         )
     };
     let slots: Vec<ParameterType> = declared.iter().map(slot).collect();
@@ -72,7 +72,7 @@ pub fn outline(
     Ok((columns, slots))
 }
 
-/// One that nothing settles is text. A statement that makes no sense says so when it is described or run.
+/// A parameter whose type cannot be inferred is text. An invalid statement fails later, when it is described or run.
 pub fn settled(session: &Session, text: Option<&str>, declared: &[Option<Type>]) -> Vec<Type> {
     let outlined = text
         .filter(|_| declared.contains(&None))
@@ -140,9 +140,12 @@ fn exact(text: &str) -> Option<String> {
         number.strip_prefix('-').map_or(("", number.trim_start_matches('+')), |rest| ("-", rest));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits = Some([whole, fraction].concat())
-        .filter(|own| !own.is_empty() && own.bytes().all(|each| each.is_ascii_digit()))?;
+        .filter(|digits| !digits.is_empty() && digits.bytes().all(|each| each.is_ascii_digit()))?;
     let scale = fraction.len() as i32
-        - exponent.parse::<i32>().ok().filter(|own| own.unsigned_abs() <= MAX_EXPONENT as u32)?;
+        - exponent
+            .parse::<i32>()
+            .ok()
+            .filter(|exponent| exponent.unsigned_abs() <= MAX_EXPONENT as u32)?;
     let Ok(scale @ 1..) = usize::try_from(scale) else {
         return Some(format!("{sign}{digits}{}", "0".repeat(scale.unsigned_abs() as usize)));
     };
@@ -184,11 +187,11 @@ fn text_array(text: &str) -> Option<Vec<Option<String>>> {
             _ if is_in_quotes => item.push(next),
             '{' | '}' => return None,
             ',' => {
-                let own = std::mem::take(&mut item);
+                let text = std::mem::take(&mut item);
                 items.push(if std::mem::take(&mut was_quoted) {
-                    Some(own)
+                    Some(text)
                 } else {
-                    Some(own.trim().to_owned()).filter(|own| !own.eq_ignore_ascii_case("null"))
+                    Some(text.trim().to_owned()).filter(|text| !text.eq_ignore_ascii_case("null"))
                 });
             }
             ' ' if was_quoted || item.is_empty() => {}

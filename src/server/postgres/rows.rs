@@ -17,7 +17,7 @@ use crate::error::{Code, Error, Result};
 use crate::session::{Response, postgres_type};
 use crate::storage::Batches;
 
-/// No code means text for all, and one code is for all.
+/// The format code of each column. No codes mean text, and a single code applies to all columns.
 #[derive(Default)]
 pub struct Formats(pub Vec<i16>);
 
@@ -74,12 +74,13 @@ impl Outcome {
         Self::of(Response::done(0), tag, &Arc::default())
     }
 
-    /// Gives its rows as the columns that the client was told of, if it was.
-    pub fn keeping(mut self, promised: Option<&Vec<Column>>) -> Result<Self> {
+    /// Converts the rows to the columns that were described to the client, if any were.
+    pub fn conformed_to(mut self, promised: Option<&Vec<Column>>) -> Result<Self> {
         let sent_as = |columns: &[Column]| {
-            columns.iter().map(|own| postgres_type(own.column_type).0).collect::<Vec<_>>()
+            columns.iter().map(|column| postgres_type(column.column_type).0).collect::<Vec<_>>()
         };
-        let Some(promised) = promised.filter(|own| sent_as(own) != sent_as(&self.columns)).cloned()
+        let Some(promised) =
+            promised.filter(|promised| sent_as(promised) != sent_as(&self.columns)).cloned()
         else {
             return Ok(self);
         };
@@ -95,18 +96,18 @@ impl Outcome {
             return Err(changed());
         }
         // The value of a parameter can have a narrower type than the parameter.
-        let (own, wanted) = (std::mem::replace(&mut self.columns, promised.clone()), promised);
+        let (actual, wanted) = (std::mem::replace(&mut self.columns, promised.clone()), promised);
         let convert = move |batch: RecordBatch| {
-            let values = batch.columns().iter().zip(own.iter().zip(&wanted)).map(
-                |(values, (own, wanted))| match (own.column_type, wanted.column_type) {
-                    (own, wanted) if postgres_type(own).0 == postgres_type(wanted).0 => {
+            let values = batch.columns().iter().zip(actual.iter().zip(&wanted)).map(
+                |(values, (actual, wanted))| match (actual.column_type, wanted.column_type) {
+                    (actual, wanted) if postgres_type(actual).0 == postgres_type(wanted).0 => {
                         Ok(values.clone())
                     }
                     (ColumnType::Int, ColumnType::Number { .. }) => {
                         Ok(converted(values, ColumnType::Number { precision: 38, scale: 0 })?)
                     }
-                    (own, wanted)
-                        if own.widens_to(wanted) || values.null_count() == values.len() =>
+                    (actual, wanted)
+                        if actual.widens_to(wanted) || values.null_count() == values.len() =>
                     {
                         Ok(converted(values, wanted)?)
                     }
@@ -136,7 +137,7 @@ impl Outcome {
         Ok(Some(batch.slice(0, count)))
     }
 
-    /// With no count, it gives up all that it has left.
+    /// Takes the next `count` rows as a result of their own, or with no count all that remain.
     pub fn fetch(&mut self, count: Option<usize>) -> Result<Self> {
         let (mut taken, mut wanted) = (Vec::new(), count.unwrap_or(0));
         while wanted > 0
@@ -177,7 +178,7 @@ impl Outcome {
 }
 
 impl Connection {
-    /// Says whether that was all of them.
+    /// Returns whether the result is exhausted.
     pub(super) fn send_rows(
         &mut self,
         outcome: &mut Outcome,
@@ -194,7 +195,7 @@ impl Connection {
         self.wire.send(outcome.completion(rows)).map(|()| true)
     }
 
-    /// Gives how many rows it sent, if they were the last.
+    /// Returns how many rows it sent, or `None` if more remain.
     pub(super) fn send_each(
         &mut self,
         outcome: &mut Outcome,

@@ -1,4 +1,4 @@
-//! PostgreSQL's settings. One is taken only with a value that is true here.
+//! PostgreSQL's settings. SET accepts only values that match how this server behaves.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::wire::notice;
 use crate::error::{Code, Error, Result};
 use crate::session::Listing;
 
-enum Takes {
+enum AcceptedValues {
     Nothing,
     Anything,
     /// Other ways to write the one value that it can have, in lower case and without punctuation.
@@ -22,29 +22,33 @@ enum Takes {
     OneOf(&'static str),
 }
 
-static SETTINGS: [(&str, &str, Takes); 21] = [
-    ("application_name", "", Takes::Anything),
-    ("bytea_output", "hex", Takes::Spellings("")),
+static SETTINGS: [(&str, &str, AcceptedValues); 21] = [
+    ("application_name", "", AcceptedValues::Anything),
+    ("bytea_output", "hex", AcceptedValues::Spellings("")),
     // With SQL_ASCII a client asks for no conversion.
-    ("client_encoding", "UTF8", Takes::Spellings("unicode sqlascii")),
-    ("client_min_messages", "notice", Takes::OneOf("debug log notice warning error")),
-    ("DateStyle", "ISO, MDY", Takes::Spellings("iso isoymd")),
-    ("default_transaction_isolation", "read committed", Takes::Spellings("readuncommitted")),
-    ("default_transaction_read_only", "off", Takes::OneOf("on off")),
-    ("extra_float_digits", "1", Takes::OneOf("1 2 3")),
-    ("integer_datetimes", "on", Takes::Nothing),
-    ("IntervalStyle", "postgres", Takes::Anything),
-    ("lock_timeout", "0", Takes::Spellings("")),
-    ("max_identifier_length", "255", Takes::Nothing),
-    ("max_index_keys", "32", Takes::Nothing),
-    ("search_path", "public", Takes::Anything),
-    ("server_encoding", "UTF8", Takes::Nothing),
-    ("server_version", "15.0", Takes::Nothing),
-    ("server_version_num", "150000", Takes::Nothing),
-    ("standard_conforming_strings", "on", Takes::Spellings("true")),
-    ("statement_timeout", "0", Takes::Anything),
-    ("TimeZone", "UTC", Takes::Spellings("gmt etcutc etcgmt z 0 0000")),
-    ("transaction_isolation", "read committed", Takes::Spellings("readuncommitted")),
+    ("client_encoding", "UTF8", AcceptedValues::Spellings("unicode sqlascii")),
+    ("client_min_messages", "notice", AcceptedValues::OneOf("debug log notice warning error")),
+    ("DateStyle", "ISO, MDY", AcceptedValues::Spellings("iso isoymd")),
+    (
+        "default_transaction_isolation",
+        "read committed",
+        AcceptedValues::Spellings("readuncommitted"),
+    ),
+    ("default_transaction_read_only", "off", AcceptedValues::OneOf("on off")),
+    ("extra_float_digits", "1", AcceptedValues::OneOf("1 2 3")),
+    ("integer_datetimes", "on", AcceptedValues::Nothing),
+    ("IntervalStyle", "postgres", AcceptedValues::Anything),
+    ("lock_timeout", "0", AcceptedValues::Spellings("")),
+    ("max_identifier_length", "255", AcceptedValues::Nothing),
+    ("max_index_keys", "32", AcceptedValues::Nothing),
+    ("search_path", "public", AcceptedValues::Anything),
+    ("server_encoding", "UTF8", AcceptedValues::Nothing),
+    ("server_version", "15.0", AcceptedValues::Nothing),
+    ("server_version_num", "150000", AcceptedValues::Nothing),
+    ("standard_conforming_strings", "on", AcceptedValues::Spellings("true")),
+    ("statement_timeout", "0", AcceptedValues::Anything),
+    ("TimeZone", "UTC", AcceptedValues::Spellings("gmt etcutc etcgmt z 0 0000")),
+    ("transaction_isolation", "read committed", AcceptedValues::Spellings("readuncommitted")),
 ];
 /// A client is told of these without asking.
 const REPORTED: &str = "application_name client_encoding DateStyle default_transaction_read_only integer_datetimes \
@@ -96,7 +100,7 @@ impl Settings {
 }
 
 impl Connection {
-    pub(super) fn take_first_settings(
+    pub(super) fn apply_startup_settings(
         &mut self,
         startup: &BTreeMap<String, String>,
         process: i32,
@@ -105,15 +109,17 @@ impl Connection {
         self.settings.now.insert("pid", process.to_string());
         first.try_for_each(|(name, value)| self.store(name, value))?;
         // A client that names no database sends its user's name.
-        let database = startup.get("database").filter(|own| !own.is_empty());
-        let entered = database
-            .map(|own| self.enter(&format!("DATABASE {}", quoted_name(&own.to_lowercase()))));
+        let database = startup.get("database").filter(|database| !database.is_empty());
+        let entered = database.map(|database| {
+            self.enter(&format!("DATABASE {}", quoted_name(&database.to_lowercase())))
+        });
         let is_default =
             database == startup.get("user") || database == Some(&SchemaName::default().database);
         entered.filter(|_| !is_default).transpose()?;
-        let options = startup.get("options").into_iter().flat_map(|own| own.split_whitespace());
-        let options = options.filter_map(|own| {
-            own.trim_start_matches("-c").trim_start_matches("--").split_once('=')
+        let options =
+            startup.get("options").into_iter().flat_map(|options| options.split_whitespace());
+        let options = options.filter_map(|option| {
+            option.trim_start_matches("-c").trim_start_matches("--").split_once('=')
         });
         for (name, value) in
             startup.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(options)
@@ -148,13 +154,15 @@ impl Connection {
         let is_in =
             |list: &str| list.split(' ').any(|known| !known.is_empty() && known == plain(&value));
         let value = match takes {
-            Takes::Anything => value,
-            Takes::OneOf(list) if is_in(list) => plain(&value),
-            Takes::OneOf(list) => return refusal(&list.replace(' ', " or ")),
-            Takes::Spellings(list) if is_in(list) || plain(only) == plain(&value) => {
+            AcceptedValues::Anything => value,
+            AcceptedValues::OneOf(list) if is_in(list) => plain(&value),
+            AcceptedValues::OneOf(list) => return refusal(&list.replace(' ', " or ")),
+            AcceptedValues::Spellings(list) if is_in(list) || plain(only) == plain(&value) => {
                 (*only).to_owned()
             }
-            Takes::Spellings(_) | Takes::Nothing => return refusal(&format!("only {only}")),
+            AcceptedValues::Spellings(_) | AcceptedValues::Nothing => {
+                return refusal(&format!("only {only}"));
+            }
         };
         let change = self.change_of(name, is_local);
         match *name {
@@ -171,7 +179,7 @@ impl Connection {
     fn follow_search_path(&mut self, path: &str) -> Result<()> {
         let all = path.split(',').map(|schema| schema.trim().trim_matches('"').to_lowercase());
         let schemas: Vec<_> =
-            all.filter(|own| !["$user", "pg_catalog", ""].contains(&own.as_str())).collect();
+            all.filter(|schema| !["$user", "pg_catalog", ""].contains(&schema.as_str())).collect();
         let Some(first) = schemas.first() else { return Ok(()) };
         self.enter(&format!("SCHEMA {}", quoted_name(first)))?;
         self.tell(&Vec::from_iter(
@@ -183,7 +191,7 @@ impl Connection {
     fn store(&mut self, name: &'static str, value: String) -> Result<()> {
         let is_new = self.settings.now.insert(name, value.clone()).as_ref() != Some(&value);
         self.session.connection = Some(self.settings.now.clone());
-        match is_new && REPORTED.split_whitespace().any(|own| own == name) {
+        match is_new && REPORTED.split_whitespace().any(|reported| reported == name) {
             true => self
                 .wire
                 .send(Backend::ParameterStatus(ParameterStatus::new(name.to_owned(), value))),
@@ -206,7 +214,12 @@ impl Connection {
 
     /// Undoes all but the first `kept` changes.
     pub(super) fn roll_back_settings(&mut self, kept: usize) -> Result<()> {
-        self.settings.changes.split_off(kept).into_iter().rev().try_for_each(|own| self.undo(own))
+        self.settings
+            .changes
+            .split_off(kept)
+            .into_iter()
+            .rev()
+            .try_for_each(|change| self.undo(change))
     }
 
     /// Undoes each SET LOCAL that no plain SET has followed.
@@ -251,7 +264,7 @@ impl Connection {
     }
 }
 
-fn find(name: &str) -> Result<&'static (&'static str, &'static str, Takes)> {
+fn find(name: &str) -> Result<&'static (&'static str, &'static str, AcceptedValues)> {
     SETTINGS.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name)).ok_or_else(|| {
         Error::new(Code::UndefinedObject, format!("there is no setting {name} to change"))
             .with_hint(suggest(name, SETTINGS.iter().map(|(known, ..)| known)))

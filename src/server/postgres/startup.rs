@@ -16,23 +16,25 @@ use tokio::net::TcpStream;
 use tokio_util::codec::Framed;
 
 use super::Shared;
+use super::cancellation::Key;
 use super::connection::Connection;
 use super::wire::{Wire, failure, violation};
 use crate::error::{Code, Error, Result};
 use crate::session::{Credentials, Origin, Pass};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub type Socket = Framed<MaybeTls, PgWireMessageServerCodec<()>>;
 
 pub(super) async fn admit(socket: TcpStream, address: IpAddr, shared: Arc<Shared>) {
     let acceptor = shared.tls.as_ref().map(|tls| tls.acceptor("postgresql"));
     let Ok(Ok(Some(mut socket))) =
-        tokio::time::timeout(PATIENCE, negotiate_tls(socket, acceptor)).await
+        tokio::time::timeout(STARTUP_TIMEOUT, negotiate_tls(socket, acceptor)).await
     else {
         return;
     };
-    let Ok(greeted) = tokio::time::timeout(PATIENCE, greet(&mut socket, address, &shared)).await
+    let Ok(greeted) =
+        tokio::time::timeout(STARTUP_TIMEOUT, authenticate(&mut socket, address, &shared)).await
     else {
         return;
     };
@@ -60,8 +62,8 @@ pub(super) async fn admit(socket: TcpStream, address: IpAddr, shared: Arc<Shared
     }
 }
 
-/// `None` if it has come only to cancel, or has left.
-async fn greet(
+/// Returns `None` if the client came only to cancel a statement, or has disconnected.
+async fn authenticate(
     socket: &mut Socket,
     address: IpAddr,
     shared: &Shared,
@@ -70,7 +72,9 @@ async fn greet(
         Some(Frontend::Startup(startup)) => startup,
         Some(Frontend::CancelRequest(request)) => {
             let secret = request.secret_key.to_bytes()[..].try_into().map(i32::from_be_bytes);
-            secret.into_iter().for_each(|secret| shared.cancellers.cancel((request.pid, secret)));
+            secret
+                .into_iter()
+                .for_each(|secret| shared.cancellers.cancel(Key { process: request.pid, secret }));
             return Ok(None);
         }
         _ => return Ok(None),
@@ -102,7 +106,7 @@ async fn scram(
     name: &str,
 ) -> Result<Arc<Pass>> {
     let (verifier, mut server) = (shared.engine.verifier(name), ScramServerAuth::new());
-    // A certificate of a kind that cannot be bound to leaves plain SCRAM.
+    // If the certificate does not support channel binding, only plain SCRAM is offered.
     shared.tls.iter().for_each(|tls| drop(server.configure_certificate(&tls.certificates_pem)));
     let methods = server
         .supports_channel_binding()
@@ -123,7 +127,7 @@ async fn scram(
     let pass = tokio::select! {
         biased;
         pass = shared.engine.authenticate(credentials, Origin { protocol: "postgres", address }) => pass?,
-        // One that has left gives up its place in the line.
+        // A client that disconnects gives up its place in the queue of logins.
         _ = socket.next() => return Err(violation("the client did not wait for its answer")),
     };
     let last = Authentication::SASLFinal(proof.unwrap_or_default().into());

@@ -20,12 +20,12 @@ use crate::storage::{Batches, Timestamp};
 /// A plain table's frontier is reported this often while nothing changes.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
-struct Following {
+struct SubscriptionCursor {
     subscription: Subscription,
     schema: SchemaRef,
     shows_progress: bool,
     until: Option<Timestamp>,
-    /// That of the last batch, and what is left of that.
+    /// The frontier of the last batch, whose unsent rows are in `rest`.
     frontier: Timestamp,
     rest: Batches,
     moves: watch::Receiver<()>,
@@ -38,7 +38,7 @@ pub fn start(wanted: &Subscribe, session: &Session, runtime: &Handle) -> Result<
     let mut subscription = session.fork().subscribe(&name, wanted.since, Paging::default())?;
     let first = subscription.next_batch(true)?.expect("a subscription starts with a batch");
     let columns = with_frontier(first.columns());
-    let mut following = Following {
+    let mut cursor = SubscriptionCursor {
         subscription,
         schema: arrow_schema(&columns),
         shows_progress: wanted.shows_progress,
@@ -49,8 +49,8 @@ pub fn start(wanted: &Subscribe, session: &Session, runtime: &Handle) -> Result<
         runtime: runtime.clone(),
         activity: session.activity.clone(),
     };
-    following.begin(first)?;
-    let batches = Box::new(std::iter::from_fn(move || following.next().transpose()));
+    cursor.begin(first)?;
+    let batches = Box::new(std::iter::from_fn(move || cursor.next().transpose()));
     Ok(Outcome::of(Response::rows(columns, batches, 0), "SUBSCRIBE".to_owned(), &session.activity))
 }
 
@@ -62,7 +62,7 @@ fn with_frontier(columns: &[Column]) -> Vec<Column> {
     .concat()
 }
 
-impl Following {
+impl SubscriptionCursor {
     /// A batch ends with its row of progress, which has only a frontier, and then no rows.
     fn begin(&mut self, batch: Pages) -> Result<()> {
         if arrow_schema(&with_frontier(batch.columns())) != self.schema {

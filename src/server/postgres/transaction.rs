@@ -9,10 +9,10 @@ use crate::error::{Code, Error, Result};
 use crate::session::Response;
 
 #[derive(Default)]
-pub struct Transaction(Option<Open>);
+pub struct Transaction(Option<OpenTransaction>);
 
 #[derive(Default)]
-struct Open {
+struct OpenTransaction {
     has_failed: bool,
     is_read_only: bool,
     has_uncommitted_rows: bool,
@@ -22,7 +22,7 @@ struct Open {
     savepoints: Vec<Savepoint>,
 }
 
-/// With how many changes had been made by statements, and to settings.
+/// A savepoint records how many statements had written, and how many settings had changed.
 struct Savepoint {
     name: String,
     changes: u64,
@@ -37,7 +37,7 @@ impl Transaction {
     pub fn status(&self) -> TransactionStatus {
         match &self.0 {
             None => TransactionStatus::Idle,
-            Some(Open { has_failed: true, .. }) => TransactionStatus::Error,
+            Some(OpenTransaction { has_failed: true, .. }) => TransactionStatus::Error,
             Some(_) => TransactionStatus::Transaction,
         }
     }
@@ -68,10 +68,11 @@ impl Transaction {
     }
 
     /// Runs a statement that changes something. A definition or a refresh `is_outside` any transaction.
-    pub fn changing(
+    pub fn run_write(
         &mut self,
         session: &mut Session,
-        (is_outside, is_read_only_by_default): (bool, bool),
+        is_outside: bool,
+        is_read_only_by_default: bool,
         work: impl FnOnce(&mut Session) -> Result<Response>,
     ) -> Result<Response> {
         if self.is_read_only().unwrap_or(is_read_only_by_default) {
@@ -97,15 +98,15 @@ impl Transaction {
         self.0.iter_mut().for_each(|open| open.changes += 1);
     }
 
-    fn open(&mut self) -> Result<&mut Open> {
+    fn open(&mut self) -> Result<&mut OpenTransaction> {
         self.0
             .as_mut()
             .ok_or_else(|| Error::new(Code::InTransaction, "a savepoint needs a transaction"))
     }
 
-    fn find(&mut self, name: &str) -> Result<(&mut Open, usize)> {
+    fn find(&mut self, name: &str) -> Result<(&mut OpenTransaction, usize)> {
         let open = self.open()?;
-        let index = open.savepoints.iter().rposition(|own| own.name == name);
+        let index = open.savepoints.iter().rposition(|savepoint| savepoint.name == name);
         Ok((
             open,
             index.ok_or_else(|| {
@@ -124,7 +125,7 @@ impl Transaction {
         self.find(name).map(|(open, index)| open.savepoints.truncate(index))
     }
 
-    /// A statement that fails undoes itself, which leaves only settings. Gives how many changes of those stay.
+    /// A failed statement undoes itself, so only settings are left to undo. Returns how many changes to settings stay.
     pub fn roll_back_to(&mut self, name: &str) -> Result<usize> {
         let (open, index) = self.find(name)?;
         if open.savepoints[index].changes != open.changes {
@@ -146,28 +147,29 @@ impl Connection {
             return self.tell(&["a transaction is open already".to_owned()]);
         }
         self.session.begin()?;
-        self.transaction.0 = Some(Open {
+        self.transaction.0 = Some(OpenTransaction {
             is_read_only: is_read_only.unwrap_or(self.settings.is_read_only()),
-            ..Open::default()
+            ..OpenTransaction::default()
         });
         Ok(())
     }
 
-    /// Gives the word for what it did.
+    /// Returns the command tag for what it did.
     pub(super) fn end_transaction(&mut self, commits: bool) -> Result<&'static str> {
         let open = self.transaction.0.take();
         let commits = commits && open.as_ref().is_none_or(|open| !open.has_failed);
         match open {
             None => self.tell(&["no transaction is open".to_owned()])?,
-            Some(Open { has_uncommitted_rows: true, .. }) if commits => {
+            Some(OpenTransaction { has_uncommitted_rows: true, .. }) if commits => {
                 if let Err(error) = self.session.execute("COMMIT") {
                     self.session.abandon();
                     return self.roll_back_settings(0).and(Err(error));
                 }
             }
-            Some(Open { has_committed_definitions: true, .. }) if !commits => self.tell(&[
-                "its definitions, and all before them, had been committed and stay".to_owned(),
-            ])?,
+            Some(OpenTransaction { has_committed_definitions: true, .. }) if !commits => self
+                .tell(&[
+                    "its definitions, and all before them, had been committed and stay".to_owned()
+                ])?,
             Some(_) => {}
         }
         self.session.abandon();

@@ -172,8 +172,8 @@ fn unescaped(mut rest: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn read_binary(mut bytes: &[u8], of: &Type) -> Option<String> {
-    let (length, mut own) = (bytes.len(), bytes);
-    let integer = matches!(length, 2 | 4 | 8).then(|| own.get_int(length));
+    let (length, mut rest) = (bytes.len(), bytes);
+    let integer = matches!(length, 2 | 4 | 8).then(|| rest.get_int(length));
     Some(match *of {
         Type::BOOL if length == 1 => (bytes[0] != 0).to_string(),
         Type::INT2 | Type::INT4 | Type::INT8 => integer?.to_string(),
@@ -187,7 +187,9 @@ fn read_binary(mut bytes: &[u8], of: &Type) -> Option<String> {
                 .to_string()
         }
         Type::TIME => (NaiveTime::MIN
-            + TimeDelta::microseconds(integer.filter(|own| (0..86_400_000_000).contains(own))?))
+            + TimeDelta::microseconds(
+                integer.filter(|micros| (0..86_400_000_000).contains(micros))?,
+            ))
         .to_string(),
         Type::TIMESTAMP | Type::TIMESTAMPTZ => {
             DateTime::from_timestamp_micros(integer?.checked_add(EPOCH_MICROS)?)?

@@ -34,7 +34,7 @@ pub struct Wire {
 pub struct Incoming {
     pub message: Frontend,
     /// `pgwire` replaces the bytes of a statement that are not UTF-8, which would store other text.
-    pub is_garbled: bool,
+    pub has_invalid_utf8: bool,
 }
 
 struct Codec(DecodeContext);
@@ -54,11 +54,11 @@ impl Decoder for Codec {
             )));
         }
         let Some(body) = bytes.get(HEADER_BYTES..end) else { return Ok(None) };
-        let is_garbled = b"QP".contains(&kind)
+        let has_invalid_utf8 = b"QP".contains(&kind)
             && body.split(|byte| *byte == 0).take(2).any(|text| str::from_utf8(text).is_err());
         let message =
             Frontend::decode(&mut bytes.split_to(end), &self.0).map_err(io::Error::other)?;
-        Ok(message.map(|message| Incoming { message, is_garbled }))
+        Ok(message.map(|message| Incoming { message, has_invalid_utf8 }))
     }
 }
 
@@ -85,7 +85,7 @@ impl Wire {
         tokio::spawn(async move {
             let reading = async {
                 while let Some(next) = stream.next().await {
-                    // What it sent before it said goodbye is still wanted.
+                    // The messages before a Terminate must still be run, so it cancels nothing.
                     let has_left =
                         matches!(next, Ok(Incoming { message: Frontend::Terminate(_), .. }));
                     if has_left || sender.send(next.map_err(violation)).await.is_err() {
@@ -98,7 +98,7 @@ impl Wire {
                 has_left = reading => has_left,
                 () = sender.closed() => false,
                 _ = watched.cut_off() => return,
-                // What it has begun is given time to end.
+                // At shutdown a running statement is given time to finish.
                 _ = closing.changed() => return drop(sender.try_send(Err(Error::shutting_down()))),
             };
             if !has_left {
@@ -119,7 +119,7 @@ impl Wire {
         self.received.is_closed()
     }
 
-    /// They may wait in a buffer until the next `flush`.
+    /// The messages may wait in a buffer until the next `flush`.
     pub fn send_all(&mut self, messages: impl IntoIterator<Item = Backend>) -> Result<()> {
         write(&self.runtime, &self.pass, async {
             for message in messages {

@@ -9,19 +9,19 @@ use mysql::binlog::row::BinlogRow;
 use mysql::prelude::Queryable;
 use mysql::{BinlogRequest, BinlogStream, Conn, Value};
 
-use super::catalog::Described;
 use super::point;
+use super::values::ValueFormat;
 use crate::Error;
-use crate::capture::{Cell, Event, Outlet, Position, Table};
+use crate::capture::{Cell, Event, EventSender, Position, Table};
 
 /// A heartbeat comes after so many nanoseconds of silence.
 const ASK: &str = "SET @master_heartbeat_period = 200000000, @source_heartbeat_period = 200000000";
 
 const HEARTBEAT_EVENTS: [u8; 2] = [27, 41];
-/// A heartbeat that had to be waited for so long is fresh, and was not lying in a buffer.
+/// A heartbeat that took this long to arrive is fresh, and was not waiting in a buffer.
 const FRESH_WAIT: Duration = Duration::from_millis(100);
 
-/// MariaDB's, which cannot be read.
+/// These event types are MariaDB's, and cannot be decoded.
 const COMPRESSED_EVENTS: std::ops::RangeInclusive<u8> = 165..=171;
 
 /// What a statement in the binlog means for the tables.
@@ -39,13 +39,15 @@ fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::Remote(format!("cannot read the binlog: {cause}"))
 }
 
-/// Returns when the binlog no longer tells what the tables have.
+/// Streams changes, and returns when the binlog no longer accounts for the tables' rows.
 pub fn stream(
     mut connection: Conn,
-    (pipe, file): (&str, &str),
-    described: &Described,
+    pipe: &str,
+    file: &str,
+    tables: &[Table],
+    formats: &[Vec<ValueFormat>],
     mut position: Position,
-    outlet: &mut Outlet,
+    sender: &mut EventSender,
 ) -> Result<(), Error> {
     // Each reader needs an id that no server has.
     let id = Md5::digest(pipe).iter().fold(0_u32, |id, byte| id << 8 | u32::from(*byte)) | 1 << 31;
@@ -71,7 +73,7 @@ pub fn stream(
             Some(EventData::FormatDescriptionEvent(_)) => {
                 has_format = true;
                 let began_at = header.timestamp();
-                if position.file_time.replace(began_at).is_some_and(|own| own != began_at) {
+                if position.file_time.replace(began_at).is_some_and(|stored| stored != began_at) {
                     Effect::Unknown
                 } else {
                     Effect::None
@@ -87,20 +89,22 @@ pub fn stream(
                 Effect::None
             }
             Some(EventData::QueryEvent(query)) => {
-                effect(&query.query(), &query.schema(), &described.0, has_changes)
+                effect(&query.query(), &query.schema(), tables, has_changes)
             }
             Some(EventData::ExecuteLoadQueryEvent(query)) => {
-                effect(&query.query(), &query.schema(), &described.0, has_changes)
+                effect(&query.query(), &query.schema(), tables, has_changes)
             }
             Some(EventData::XidEvent(_)) => Effect::Commit,
             Some(EventData::IncidentEvent(_) | EventData::XaPrepareLogEvent(_)) => Effect::Unknown,
-            Some(EventData::RowsEvent(rows)) => match changes(&binlog, &rows, described, outlet)? {
-                Some(is_wanted) => {
-                    (is_in_transaction, has_changes) = (true, has_changes || is_wanted);
-                    Effect::None
+            Some(EventData::RowsEvent(rows)) => {
+                match changes(&binlog, &rows, tables, formats, sender)? {
+                    Some(is_wanted) => {
+                        (is_in_transaction, has_changes) = (true, has_changes || is_wanted);
+                        Effect::None
+                    }
+                    None => Effect::Unknown,
                 }
-                None => Effect::Unknown,
-            },
+            }
             Some(EventData::TableMapEvent(_)) => Effect::Begin,
             // The events that are compressed inside it come next.
             Some(EventData::TransactionPayloadEvent(_)) => Effect::Begin,
@@ -112,7 +116,7 @@ pub fn stream(
             Effect::None => {}
             Effect::Commit | Effect::Truncate(_) => {
                 if let Effect::Truncate(table) = effect {
-                    outlet.push(Event::Truncate(table))?;
+                    sender.push(Event::Truncate(table))?;
                 }
                 (is_in_transaction, has_changes) = (false, false);
                 committed_at = Some(u64::from(header.timestamp()) * 1_000_000);
@@ -121,7 +125,7 @@ pub fn stream(
         if !is_in_transaction && has_format && position.file_time.is_some() {
             position.point = reached;
             let (position, looked_at) = (position.clone(), is_caught_up.then_some(asked_at));
-            outlet.push(Event::Boundary { position, committed_at, looked_at })?;
+            sender.push(Event::Boundary { position, committed_at, looked_at })?;
         }
     }
 }
@@ -130,24 +134,25 @@ pub fn stream(
 fn changes(
     binlog: &BinlogStream,
     rows: &RowsEventData,
-    (tables, readings): &Described,
-    outlet: &mut Outlet,
+    tables: &[Table],
+    formats: &[Vec<ValueFormat>],
+    sender: &mut EventSender,
 ) -> Result<Option<bool>, Error> {
     let map =
         binlog.get_tme(rows.table_id()).ok_or_else(|| unreadable("some rows have no table"))?;
     let Some(table) = tables
         .iter()
-        .position(|own| own.schema == map.database_name() && own.name == map.table_name())
+        .position(|table| table.schema == map.database_name() && table.name == map.table_name())
     else {
         return Ok(Some(false));
     };
     let cells = |row: BinlogRow| -> Option<Vec<Cell>> {
         // MariaDB has hidden columns after the others.
-        let values = Some(row.unwrap()).filter(|values| values.len() >= readings[table].len())?;
-        readings[table]
+        let values = Some(row.unwrap()).filter(|values| values.len() >= formats[table].len())?;
+        formats[table]
             .iter()
             .zip(values)
-            .map(|(reading, value)| Some(reading.cell(Value::try_from(value).ok()?)))
+            .map(|(format, value)| Some(format.cell(Value::try_from(value).ok()?)))
             .collect()
     };
     // The decoder can overflow on a negative TIME.
@@ -159,7 +164,7 @@ fn changes(
         match [old, new].map(|side| side.map(cells)) {
             [Some(None), _] | [_, Some(None)] => return Ok(None),
             [old, new] => {
-                outlet.push(Event::Change { table, old: old.flatten(), new: new.flatten() })?
+                sender.push(Event::Change { table, old: old.flatten(), new: new.flatten() })?
             }
         }
     }
@@ -182,9 +187,9 @@ fn effect(statement: &str, current: &str, tables: &[Table], has_changes: bool) -
     let (words, current) = (words(statement), current.to_lowercase());
     let words = Vec::from_iter(words.iter().map(String::as_str));
     let named = |schema: &str, name: &str| {
-        tables
-            .iter()
-            .position(|own| own.schema.to_lowercase() == schema && own.name.to_lowercase() == name)
+        tables.iter().position(|table| {
+            table.schema.to_lowercase() == schema && table.name.to_lowercase() == name
+        })
     };
     let truncated = |name: &[&str]| match name {
         [name] => named(&current, name),

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use mysql::prelude::Queryable;
 use mysql::{Conn, Row};
 
-use super::values::Reading;
+use super::values::ValueFormat;
 use crate::Error;
 use crate::capture::{Column, Selection, Table, missing, wrong_setting};
 
-/// A server that lacks one of these does what is wanted.
+/// The settings that capture needs. A server that lacks one already behaves as required.
 const SETTINGS: [(&str, &str); 5] = [
     ("log_bin", "ON"),
     ("binlog_format", "ROW"),
@@ -44,13 +44,13 @@ const CASCADE: &str = "
       AND (delete_rule NOT IN ('RESTRICT', 'NO ACTION') OR update_rule NOT IN ('RESTRICT', 'NO ACTION'))";
 
 pub struct Server {
-    /// What tells it from one that has taken its place.
+    /// Tells this server from another that has replaced it at the same address.
     pub identity: String,
     pub is_mariadb: bool,
 }
 
 /// The tables, and how to read each column of each.
-pub type Described = (Vec<Table>, Vec<Vec<Reading>>);
+pub type Definitions = (Vec<Table>, Vec<Vec<ValueFormat>>);
 
 pub fn server(connection: &mut Conn) -> Result<Server, Error> {
     let all: BTreeMap<String, String> =
@@ -70,7 +70,7 @@ pub fn server(connection: &mut Conn) -> Result<Server, Error> {
 
 /// A replica can leave what it replicates out of its own binlog, and a pipe would then see no change.
 fn check_replica(connection: &mut Conn, variables: &BTreeMap<String, String>) -> Result<(), Error> {
-    let is = |name: &str, value: &str| variables.get(name).is_some_and(|own| own == value);
+    let is = |name: &str, value: &str| variables.get(name).is_some_and(|found| found == value);
     let Some(setting) = LOGS_REPLICATED.into_iter().find(|name| is(name, "OFF")) else {
         return Ok(());
     };
@@ -85,33 +85,39 @@ fn check_replica(connection: &mut Conn, variables: &BTreeMap<String, String>) ->
     Ok(())
 }
 
-pub fn tables(connection: &mut Conn, selection: &Selection) -> Result<Described, Error> {
-    selection.tables.iter().map(|wanted| table(connection, wanted)).collect()
+pub fn tables(connection: &mut Conn, selection: &Selection) -> Result<Definitions, Error> {
+    selection
+        .tables
+        .iter()
+        .map(|(schema, name)| table(connection, schema.as_deref(), name))
+        .collect()
 }
 
 fn table(
     connection: &mut Conn,
-    wanted: &(Option<String>, String),
-) -> Result<(Table, Vec<Reading>), Error> {
-    let found = connection.exec_first(TABLE, (&wanted.0, &wanted.1, &wanted.1))?;
-    let (schema, name, engine): (String, String, String) = found.ok_or_else(|| missing(wanted))?;
-    let (mut table, mut readings) =
+    schema: Option<&str>,
+    name: &str,
+) -> Result<(Table, Vec<ValueFormat>), Error> {
+    let found = connection.exec_first(TABLE, (schema, name, name))?;
+    let (schema, name, engine): (String, String, String) =
+        found.ok_or_else(|| missing(schema, name))?;
+    let (mut table, mut formats) =
         (Table { schema, name, columns: Vec::new(), key: Vec::new() }, Vec::new());
     let place = (table.schema.clone(), table.name.clone());
     let columns: Vec<(String, String, String, Option<String>, i64, i64)> =
         connection.exec(COLUMNS, place.clone())?;
     for (name, base, declared, charset, size, scale) in columns {
-        let described = Reading::new((&base, &declared), charset.as_deref(), (size, scale));
+        let described = ValueFormat::new(&base, &declared, charset.as_deref(), size, scale);
         let declared = format!("{declared} {}", charset.unwrap_or_default());
-        let (kind, reading) = described
+        let (kind, format) = described
             .ok_or_else(|| table.unfit(&format!("column {name} is {}", declared.trim())))?;
         table.columns.push(Column { name, kind, declared });
-        readings.push(reading);
+        formats.push(format);
     }
     let key: Vec<String> = connection.exec(KEY, place.clone())?;
     table.key = key
         .iter()
-        .filter_map(|name| table.columns.iter().position(|own| own.name == *name))
+        .filter_map(|name| table.columns.iter().position(|column| column.name == *name))
         .collect();
     match connection.exec_first::<String, _, _>(CASCADE, place)? {
         _ if key.is_empty() || table.key.len() < key.len() => {
@@ -123,6 +129,6 @@ fn table(
         Some(name) => Err(table.unfit(&format!(
             "the binlog lacks the changes that its foreign key {name} makes to it"
         ))),
-        None => Ok((table, readings)),
+        None => Ok((table, formats)),
     }
 }

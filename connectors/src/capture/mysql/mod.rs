@@ -9,14 +9,14 @@ use std::time::Duration;
 use mysql::prelude::Queryable;
 use mysql::{Conn, Row};
 
-use self::catalog::{Described, Server};
-use super::{Driver, Event, Outlet, Position, Selection, Source, Table, history};
+use self::catalog::{Definitions, Server};
+use super::{Driver, Event, EventSender, Position, Selection, Source, Table, history};
 use crate::Error;
 use crate::databases::mysql::{address, connect, quoted};
 use crate::databases::{Address, listed};
-use crate::options::Given;
+use crate::options::OptionReader;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn full_name(table: &Table) -> String {
     format!("{}.{}", quoted(&table.schema), quoted(&table.name))
@@ -57,7 +57,7 @@ fn check_logged(connection: &mut Conn, tables: &[Table]) -> Result<(), Error> {
     let status = status(connection)?;
     let [logged, ignored] = [2, 3]
         .map(|place| status.get_opt::<String, _>(place).and_then(Result::ok).unwrap_or_default());
-    let is_among = |list: &str, table: &Table| list.split(',').any(|own| own == table.schema);
+    let is_among = |list: &str, table: &Table| list.split(',').any(|schema| schema == table.schema);
     tables.iter().try_for_each(|table| match logged.is_empty() {
         true if is_among(&ignored, table) => Err(table.unfit("binlog_ignore_db has its database")),
         false if !is_among(&logged, table) => Err(table.unfit("binlog_do_db lacks its database")),
@@ -76,19 +76,19 @@ impl Driver for Mysql {
         "MySQL"
     }
 
-    fn source(&self, given: &mut Given) -> Result<Source, Error> {
+    fn source(&self, given: &mut OptionReader) -> Result<Source, Error> {
         Ok(Source { address: address(given)?, driver: &Self, publication: None })
     }
 
     fn describe(&self, source: &Source, selection: &Selection) -> Result<Vec<Table>, Error> {
-        let connection = &mut connect(&source.address, PATIENCE)?;
+        let connection = &mut connect(&source.address, TIMEOUT)?;
         catalog::server(connection)?;
         let (tables, _) = catalog::tables(connection, selection)?;
         check_logged(connection, &tables).map(|()| tables)
     }
 
     fn end(&self, address: &Address) -> Result<u64, Error> {
-        last_point(&mut connect(address, PATIENCE)?)
+        last_point(&mut connect(address, TIMEOUT)?)
     }
 
     fn follow(
@@ -96,9 +96,9 @@ impl Driver for Mysql {
         source: &Source,
         selection: &Selection,
         stored: Option<Position>,
-        outlet: &mut Outlet,
+        sender: &mut EventSender,
     ) -> Result<(), Error> {
-        let mut connection = connect(&source.address, PATIENCE)?;
+        let mut connection = connect(&source.address, TIMEOUT)?;
         let (server, described) =
             (catalog::server(&mut connection)?, catalog::tables(&mut connection, selection)?);
         check_logged(&mut connection, &described.0)?;
@@ -110,19 +110,26 @@ impl Driver for Mysql {
                     .map(|(name, _)| name),
             )
         };
-        let stored = stored.filter(|own| own.history == history(&server.identity, &described.0));
-        let (described, position) = match stored {
+        let stored =
+            stored.filter(|position| position.history == history(&server.identity, &described.0));
+        let ((tables, formats), position) = match stored {
             Some(position) if file_at(&mut connection, position.point)?.is_some() => {
-                outlet.push(Event::Resumed(described.0.clone()))?;
+                sender.push(Event::Resumed(described.0.clone()))?;
                 (described, position)
             }
-            _ => snapshot(&mut connection, (source, selection, &server), &described.0, outlet)?,
+            _ => snapshot(&mut connection, source, selection, &server, &described.0, sender)?,
         };
 
         match file_at(&mut connection, position.point)? {
-            Some(file) => {
-                binlog::stream(connection, (&selection.pipe, &file), &described, position, outlet)
-            }
+            Some(file) => binlog::stream(
+                connection,
+                &selection.pipe,
+                &file,
+                &tables,
+                &formats,
+                position,
+                sender,
+            ),
             None => Err(Error::Remote(
                 "the binlog was removed during the snapshot; keep it for longer".to_owned(),
             )),
@@ -132,10 +139,12 @@ impl Driver for Mysql {
 
 fn snapshot(
     connection: &mut Conn,
-    (source, selection, server): (&Source, &Selection, &Server),
+    source: &Source,
+    selection: &Selection,
+    server: &Server,
     tables: &[Table],
-    outlet: &mut Outlet,
-) -> Result<(Described, Position), Error> {
+    sender: &mut EventSender,
+) -> Result<(Definitions, Position), Error> {
     const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
     // The server waits while the rows are being stored.
     connection.query_drop("SET SESSION net_write_timeout = 3600")?;
@@ -148,11 +157,11 @@ fn snapshot(
         offset.parse().ok().and_then(|offset| point(file, offset)).ok_or_else(no_binlog)?
     } else {
         // MySQL does not say where a snapshot is in its binlog, so writers wait while one is begun.
-        let mut locker = connect(&source.address, PATIENCE)?;
+        let mut locker = connect(&source.address, TIMEOUT)?;
         locker.query_drop("SET SESSION lock_wait_timeout = 10")?;
         locker.query_drop(format!(
             "LOCK TABLES {}",
-            listed(tables.iter().map(|own| full_name(own) + " READ"), ", ")
+            listed(tables.iter().map(|table| full_name(table) + " READ"), ", ")
         ))?;
         connection.query_drop(BEGIN)?;
         last_point(&mut locker)?
@@ -161,19 +170,18 @@ fn snapshot(
     tables.iter().try_for_each(|table| {
         connection.query_drop(format!("SELECT 1 FROM {} LIMIT 1", full_name(table)))
     })?;
-    let (tables, readings) = catalog::tables(connection, selection)?;
-    outlet.push(Event::Snapshot(tables.clone()))?;
-    for (number, (table, readings)) in tables.iter().zip(&readings).enumerate() {
-        let (names, readings) = (
-            table.columns.iter().map(|own| quoted(&own.name)),
-            Vec::from_iter(readings.iter().map(values::Reading::in_a_query)),
+    let (tables, formats) = catalog::tables(connection, selection)?;
+    sender.push(Event::Snapshot(tables.clone()))?;
+    for (number, (table, formats)) in tables.iter().zip(&formats).enumerate() {
+        let (names, formats) = (
+            table.columns.iter().map(|column| quoted(&column.name)),
+            Vec::from_iter(formats.iter().map(values::ValueFormat::in_a_query)),
         );
         for row in connection
             .exec_iter(format!("SELECT {} FROM {}", listed(names, ", "), full_name(table)), ())?
         {
-            let cells =
-                readings.iter().zip(row?.unwrap()).map(|(reading, value)| reading.cell(value));
-            outlet.push(Event::Change { table: number, old: None, new: Some(cells.collect()) })?;
+            let cells = formats.iter().zip(row?.unwrap()).map(|(format, value)| format.cell(value));
+            sender.push(Event::Change { table: number, old: None, new: Some(cells.collect()) })?;
         }
     }
     connection.query_drop("COMMIT")?;
@@ -183,5 +191,5 @@ fn snapshot(
         file_time: None,
         layouts: Default::default(),
     };
-    Ok(((tables, readings), position))
+    Ok(((tables, formats), position))
 }

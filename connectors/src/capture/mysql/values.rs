@@ -6,9 +6,9 @@ use mysql::Value;
 use crate::capture::{Cell, Kind, decimal};
 
 #[derive(Clone, PartialEq)]
-pub enum Reading {
+pub enum ValueFormat {
     Plain,
-    /// The binlog has so many bits, and need not say whether they have a sign.
+    /// An integer of this many bits. The binlog need not say whether it is signed.
     Unsigned(u32),
     Signed(u32),
     Bits,
@@ -23,12 +23,14 @@ pub enum Reading {
     Set(Vec<String>),
 }
 
-impl Reading {
+impl ValueFormat {
     /// `None` for a type that cannot be read.
     pub fn new(
-        (base, declared): (&str, &str),
+        base: &str,
+        declared: &str,
         charset: Option<&str>,
-        (size, scale): (i64, i64),
+        size: i64,
+        scale: i64,
     ) -> Option<(Kind, Self)> {
         let integer = |bits| match declared.contains("unsigned") {
             true => {
@@ -134,12 +136,15 @@ impl Reading {
 fn instant(text: &str) -> String {
     let (seconds, micros) = text.split_once('.').unwrap_or((text, "000000"));
     // Seconds after 2038 can come as a negative number, and 0 is the zero date.
-    let seconds =
-        seconds.parse::<i64>().ok().map(|own| i64::from(own as u32)).filter(|own| *own > 0);
-    let time = seconds.and_then(|own| chrono::DateTime::from_timestamp(own, 0));
+    let seconds = seconds
+        .parse::<i64>()
+        .ok()
+        .map(|seconds| i64::from(seconds as u32))
+        .filter(|seconds| *seconds > 0);
+    let time = seconds.and_then(|seconds| chrono::DateTime::from_timestamp(seconds, 0));
     format!(
         "{}.{micros}",
-        time.map_or("0000-00-00 00:00:00".to_owned(), |own| own.naive_utc().to_string())
+        time.map_or("0000-00-00 00:00:00".to_owned(), |time| time.naive_utc().to_string())
     )
 }
 

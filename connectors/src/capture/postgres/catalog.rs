@@ -34,7 +34,7 @@ pub struct Relation {
     pub columns: Vec<(String, u32, i32)>,
 }
 
-pub type Described = (Vec<Table>, Vec<Relation>);
+pub type Definitions = (Vec<Table>, Vec<Relation>);
 
 pub fn check_server(client: &mut impl GenericClient) -> Result<(), Error> {
     let row = client.query_one(SERVER, &[])?;
@@ -45,15 +45,19 @@ pub fn check_server(client: &mut impl GenericClient) -> Result<(), Error> {
     }
 }
 
-pub fn tables(client: &mut impl GenericClient, selection: &Selection) -> Result<Described, Error> {
-    selection.tables.iter().map(|wanted| table(client, wanted)).collect()
+pub fn tables(
+    client: &mut impl GenericClient,
+    selection: &Selection,
+) -> Result<Definitions, Error> {
+    selection.tables.iter().map(|(schema, name)| table(client, schema.as_deref(), name)).collect()
 }
 
 fn table(
     client: &mut impl GenericClient,
-    wanted: &(Option<String>, String),
+    schema: Option<&str>,
+    name: &str,
 ) -> Result<(Table, Relation), Error> {
-    let found = client.query_opt(TABLE, &[&wanted.0, &wanted.1])?.ok_or_else(|| missing(wanted))?;
+    let found = client.query_opt(TABLE, &[&schema, &name])?.ok_or_else(|| missing(schema, name))?;
     let (oid, key): (u32, Vec<i16>) = (found.get(0), found.get(5));
     let rows = client.query(COLUMNS, &[&oid])?;
     let column = |row: &postgres::Row| Column {

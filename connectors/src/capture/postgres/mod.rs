@@ -14,11 +14,11 @@ use postgres::error::SqlState;
 use postgres::types::PgLsn;
 use tokio::runtime::Runtime;
 
-use super::{Cell, Driver, Event, Kind, Outlet, Position, Selection, Source, Table, history};
+use super::{Cell, Driver, Event, EventSender, Kind, Position, Selection, Source, Table, history};
 use crate::Error;
 use crate::databases::postgres::{SETTINGS, address, connect, quoted};
 use crate::databases::{Address, Security, listed};
-use crate::options::Given;
+use crate::options::OptionReader;
 
 const SLOT: &str = "
     SELECT confirmed_flush_lsn FROM pg_replication_slots
@@ -28,7 +28,7 @@ const IS_PUBLISHED: &str = "
     WHERE pubname = $1 AND schemaname = $2 AND tablename = $3
       AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND to_jsonb(t) ->> 'rowfilter' IS NULL
       AND COALESCE(to_jsonb(t) -> 'attnames' ?& $4, TRUE)";
-/// It changes when a publication does, for these tables, even if that is undone.
+/// The result changes whenever the publication changes for these tables, even if the change is undone.
 const PUBLICATION_VERSION: &str = "
     SELECT concat(p.oid, ' ', pubinsert, pubupdate, pubdelete, pubtruncate, pubviaroot,
                   ARRAY(SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = ANY ($2) ORDER BY 1))
@@ -60,7 +60,7 @@ fn full_name(table: &Table) -> String {
 }
 
 /// Bytes come as `\x` and hex.
-fn respell(table: &Table, cells: &mut [Cell]) {
+fn strip_hex_prefixes(table: &Table, cells: &mut [Cell]) {
     for (column, cell) in table.columns.iter().zip(cells) {
         if let (Kind::Binary, Cell::Text(text)) = (column.kind, cell) {
             text.drain(..if text.starts_with("\\x") { 2 } else { 0 });
@@ -75,7 +75,7 @@ impl Driver for Postgres {
         "PostgreSQL"
     }
 
-    fn source(&self, given: &mut Given) -> Result<Source, Error> {
+    fn source(&self, given: &mut OptionReader) -> Result<Source, Error> {
         Ok(Source {
             address: address(given)?,
             driver: &Self,
@@ -98,7 +98,7 @@ impl Driver for Postgres {
         source: &Source,
         selection: &Selection,
         stored: Option<Position>,
-        outlet: &mut Outlet,
+        sender: &mut EventSender,
     ) -> Result<(), Error> {
         // The replication client answers the server from this runtime's thread, even while nothing is read.
         let runtime =
@@ -115,9 +115,9 @@ impl Driver for Postgres {
             .client
             .query_opt(SLOT, &[&slot_name(&selection.pipe)])?
             .map(|row| u64::from(row.get::<_, PgLsn>(0)));
-        let mut stored = stored.filter(|own| {
-            own.history == history(&format!("{server} {version}"), &tables)
-                && slot.is_some_and(|slot| slot <= own.point)
+        let mut stored = stored.filter(|position| {
+            position.history == history(&format!("{server} {version}"), &tables)
+                && slot.is_some_and(|slot| slot <= position.point)
         });
         if let Some(position) = &mut stored
             && !capture.follow_layouts(&relations, position)?
@@ -126,22 +126,22 @@ impl Driver for Postgres {
         }
         match stored {
             Some(position) => {
-                outlet.push(Event::Resumed(tables.clone()))?;
-                capture.stream((tables, relations), &version, position, outlet)
+                sender.push(Event::Resumed(tables.clone()))?;
+                capture.stream(tables, relations, &version, position, sender)
             }
             None => {
                 drop_slot(&mut capture.client, &selection.pipe)?;
                 capture.publish(&tables)?;
                 let version = capture.publication_version(&relations)?;
                 let layouts = layout::read(&mut capture.client, &relations)?.into();
-                let (described, point) = capture.snapshot(&tables, outlet)?;
+                let ((tables, relations), point) = capture.snapshot(&tables, sender)?;
                 let position = Position {
                     point,
-                    history: history(&format!("{server} {version}"), &described.0),
+                    history: history(&format!("{server} {version}"), &tables),
                     file_time: None,
                     layouts,
                 };
-                capture.stream(described, &version, position, outlet)
+                capture.stream(tables, relations, &version, position, sender)
             }
         }
     }
@@ -224,7 +224,7 @@ impl Capture<'_> {
 
     fn publication_version(&mut self, relations: &[catalog::Relation]) -> Result<String, Error> {
         let (name, oids) =
-            (self.publication(), Vec::from_iter(relations.iter().map(|own| own.oid)));
+            (self.publication(), Vec::from_iter(relations.iter().map(|relation| relation.oid)));
         Ok(self
             .client
             .query_opt(PUBLICATION_VERSION, &[&name, &oids])?
@@ -249,7 +249,7 @@ impl Capture<'_> {
         if self.source.publication.is_none() {
             let (name, tables) = (
                 quoted(&name),
-                listed(tables.iter().map(|own| format!("ONLY {}", full_name(own))), ", "),
+                listed(tables.iter().map(|table| format!("ONLY {}", full_name(table))), ", "),
             );
             self.client.batch_execute(&format!( "DROP PUBLICATION IF EXISTS {name};
                  CREATE PUBLICATION {name} FOR TABLE {tables} WITH (publish_via_partition_root = true)" ))?;
@@ -263,7 +263,7 @@ impl Capture<'_> {
                         &name,
                         &table.schema,
                         &table.name,
-                        &Vec::from_iter(table.columns.iter().map(|own| &own.name)),
+                        &Vec::from_iter(table.columns.iter().map(|column| &column.name)),
                     ],
                 )?
                 .is_none()

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use pgwire_replication::{Lsn, ReplicationEvent};
 
-use super::catalog::{self, Described};
+use super::catalog::{self, Relation};
 use super::pgoutput::{self, Message};
-use super::{Capture, end_of_log, respell};
+use super::{Capture, end_of_log, strip_hex_prefixes};
 use crate::Error;
-use crate::capture::{Event, Outlet, Position};
+use crate::capture::{Event, EventSender, Position, Table};
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 /// The log says nothing of a definition until a row changes, and nothing of a table that was made anew.
@@ -22,25 +22,26 @@ impl Capture<'_> {
     /// Returns when a table's definition or the publication has changed, or rows have that the log leaves out.
     pub fn stream(
         &mut self,
-        (tables, relations): Described,
+        tables: Vec<Table>,
+        relations: Vec<Relation>,
         publication_version: &str,
         mut position: Position,
-        outlet: &mut Outlet,
+        sender: &mut EventSender,
     ) -> Result<(), Error> {
         let boundary = |position: &Position, committed_at, looked_at| Event::Boundary {
             position: position.clone(),
             committed_at,
             looked_at,
         };
-        outlet.push(boundary(&position, None, None))?;
+        sender.push(boundary(&position, None, None))?;
         let (mut looked_at, mut end) = (Instant::now(), Some(end_of_log(&mut self.client)?));
         let mut slot = self.runtime.block_on(self.replication(position.point))?;
         self.runtime.block_on(slot.start())?;
         let (mut checked_at, mut is_in_transaction) = (Instant::now(), false);
-        let number_of = |oid: u32| relations.iter().position(|own| own.oid == oid);
+        let number_of = |oid: u32| relations.iter().position(|relation| relation.oid == oid);
         loop {
-            outlet.check_wanted()?;
-            slot.update_applied_lsn(Lsn(outlet.stored()));
+            sender.check_wanted()?;
+            slot.update_applied_lsn(Lsn(sender.stored()));
             if checked_at.elapsed() > CATALOG_INTERVAL {
                 if catalog::tables(&mut self.client, self.selection)?.0 != tables
                     || self.publication_version(&relations)? != publication_version
@@ -54,7 +55,7 @@ impl Capture<'_> {
                 (looked_at, end) = (Instant::now(), Some(end_of_log(&mut self.client)?));
             }
             if end.take_if(|end| *end <= position.point && !is_in_transaction).is_some() {
-                outlet.push(boundary(&position, None, Some(looked_at)))?;
+                sender.push(boundary(&position, None, Some(looked_at)))?;
             }
             let Ok(event) =
                 self.runtime.block_on(async { tokio::time::timeout(IDLE_WAIT, slot.recv()).await })
@@ -69,18 +70,18 @@ impl Capture<'_> {
                     (is_in_transaction, position.point) = (false, end_lsn.0);
                     let committed_at =
                         commit_time_micros.saturating_add(EPOCH_MICROS).try_into().ok();
-                    outlet.push(boundary(&position, committed_at, None))?;
+                    sender.push(boundary(&position, committed_at, None))?;
                 }
                 ReplicationEvent::KeepAlive { wal_end, .. } if !is_in_transaction => {
                     position.point = position.point.max(wal_end.0);
-                    outlet.push(boundary(&position, None, None))?;
+                    sender.push(boundary(&position, None, None))?;
                 }
                 ReplicationEvent::XLogData { data, .. } => {
                     match pgoutput::parse(&data).ok_or_else(|| {
                         Error::Remote("PostgreSQL sent a malformed change".to_owned())
                     })? {
                         Message::Relation(new)
-                            if number_of(new.oid).is_some_and(|own| relations[own] != new) =>
+                            if number_of(new.oid).is_some_and(|table| relations[table] != new) =>
                         {
                             return Ok(());
                         }
@@ -95,13 +96,13 @@ impl Capture<'_> {
                             }
                             old.iter_mut()
                                 .chain(&mut new)
-                                .for_each(|cells| respell(&tables[table], cells));
-                            outlet.push(Event::Change { table, old, new })?;
+                                .for_each(|cells| strip_hex_prefixes(&tables[table], cells));
+                            sender.push(Event::Change { table, old, new })?;
                         }
                         Message::Truncate(oids) => oids
                             .into_iter()
                             .filter_map(number_of)
-                            .try_for_each(|table| outlet.push(Event::Truncate(table)))?,
+                            .try_for_each(|table| sender.push(Event::Truncate(table)))?,
                         Message::Relation(_) | Message::Other => {}
                     }
                 }

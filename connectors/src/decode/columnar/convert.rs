@@ -23,8 +23,10 @@ use crate::{Error, TargetColumn};
 pub(super) type Reasons = BTreeMap<usize, (String, String)>;
 /// A value that does not convert becomes NULL, and its row gets a reason if it has none yet.
 pub(super) fn convert(
-    (field, array): (&Field, &ArrayRef),
-    (column, spelling): (&TargetColumn, &Spelling),
+    field: &Field,
+    array: &ArrayRef,
+    column: &TargetColumn,
+    spelling: &Spelling,
     reasons: &mut Reasons,
 ) -> Result<ArrayRef, Error> {
     let array = match array.data_type() {
@@ -34,7 +36,7 @@ pub(super) fn convert(
     if let Some(converted) = convert_whole(array, column) {
         return Ok(converted);
     }
-    // The formats that were given are of the input's own text.
+    // The user's formats apply only to strings in the input, and not to values that are spelled here.
     let usual = Spelling { truncates: spelling.truncates, ..Spelling::default() };
     let mut buffer =
         ColumnBuffer::new(column, if array.data_type().is_string() { spelling } else { &usual })?;

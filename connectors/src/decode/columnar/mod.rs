@@ -154,8 +154,10 @@ impl BatchReader {
         for (column, source) in self.target.columns.iter().zip(&self.source.projection.sources) {
             let array = match *source {
                 Some(field) => convert::convert(
-                    (input.schema_ref().field(field), input.column(field)),
-                    (column, &self.target.format.spelling),
+                    input.schema_ref().field(field),
+                    input.column(field),
+                    column,
+                    &self.target.format.spelling,
                     &mut reasons,
                 )?,
                 None => new_null_array(&column.data_type, input.num_rows()),

@@ -93,7 +93,7 @@ pub(super) fn arrow(
     Ok(Source { batches, projection, declared_rows: None })
 }
 
-/// With whether the input is a file, and not a stream. It is left at its start.
+/// Returns the schema and whether the input is an IPC file rather than a stream, and rewinds the input.
 fn arrow_schema(mut input: impl Read + Seek) -> Result<(SchemaRef, bool), Fault> {
     let mut magic = [0; 6];
     input.rewind()?;
@@ -112,7 +112,7 @@ fn arrow_schema(mut input: impl Read + Seek) -> Result<(SchemaRef, bool), Fault>
 /// The library ends quietly at a block that is cut short, so the input must end in its sync marker.
 pub(super) fn avro(input: Stream, target: &Target) -> Result<Source, Fault> {
     let tail = Arc::<Mutex<Vec<u8>>>::default();
-    let input = BufReader::new(Tailed(input, tail.clone()));
+    let input = BufReader::new(TailRecorder(input, tail.clone()));
     let reader =
         arrow_avro::reader::ReaderBuilder::new().with_batch_size(BATCH_RECORDS).build(input)?;
     let (projection, marker) =
@@ -127,9 +127,9 @@ pub(super) fn avro(input: Stream, target: &Target) -> Result<Source, Fault> {
 }
 
 /// Keeps the last bytes that were read.
-struct Tailed(Stream, Arc<Mutex<Vec<u8>>>);
+struct TailRecorder(Stream, Arc<Mutex<Vec<u8>>>);
 
-impl Read for Tailed {
+impl Read for TailRecorder {
     fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
         const KEPT: usize = 16;
         let (read, mut tail) =

@@ -68,7 +68,7 @@ pub(super) fn layout(
     let headers = all
         .iter()
         .filter(|_| has_header)
-        .filter_map(|own| Some((own, named_header(&own.1, target?)?)));
+        .filter_map(|candidate| Some((candidate, named_header(&candidate.1, target?)?)));
     let (delimiter, records) = match headers.min_by_key(|(_, (_, matches))| Reverse(*matches)) {
         Some(((delimiter, records), (header, _))) => (*delimiter, &records[header..]),
         None => {
@@ -114,7 +114,7 @@ fn usual_width(records: &[Sample]) -> (usize, usize) {
 /// How many of the first records are a title, or notes about the file.
 fn titles(records: &[Sample]) -> usize {
     let (width, _) = usual_width(records);
-    // Else two fields under one may be one column whose values have commas.
+    // Otherwise two fields below a one-field line may be one column whose values have commas.
     let has_number =
         |record: &Sample| record.fields.iter().any(|field| field.parse::<f64>().is_ok());
     let mut wide = records.iter().filter(|record| record.filled() > 1);
@@ -151,7 +151,7 @@ fn by_shape<'a>(
             !records.first().is_some_and(|first| fits(&first)) && 2 * fitting <= records.len();
         if width < 2 || is_chance { 0 } else { fitting }
     };
-    let mut ranked: Vec<_> = all.iter().map(|own| (own, score(&own.1))).collect();
+    let mut ranked: Vec<_> = all.iter().map(|candidate| (candidate, score(&candidate.1))).collect();
     ranked.sort_by_key(|(_, score)| Reverse(*score));
     match ranked[..] {
         [(one, score @ 1..), (other, next), ..] if score == next => Err(Error::Malformed(format!(
@@ -162,7 +162,7 @@ fn by_shape<'a>(
         [(best, 1..), ..] => Ok(best),
         _ => Ok(all
             .iter()
-            .min_by_key(|own| Reverse(usual_width(&own.1).0))
+            .min_by_key(|candidate| Reverse(usual_width(&candidate.1).0))
             .expect("there is a candidate")),
     }
 }
@@ -173,21 +173,21 @@ pub(super) fn decimal(
     format: &CsvFormat,
     delimiter: u8,
     is_numeric: impl Fn(usize) -> bool,
-) -> Result<Option<u8>, InDoubt> {
+) -> Result<Option<u8>, AmbiguousDecimal> {
     let numbers = samples(head, format, delimiter)
         .take(NUMBER_SAMPLE_RECORDS)
         .flat_map(|record| record.fields.into_iter().enumerate());
     let marked = numbers.filter(|(field, text)| is_numeric(*field) && text.contains(['.', ',']));
     let marks: Vec<_> = marked.map(|(_, text)| decimal_mark(text.as_bytes())).collect();
     match marks.iter().flatten().next() {
-        None if !marks.is_empty() => Err(InDoubt),
+        None if !marks.is_empty() => Err(AmbiguousDecimal),
         first => {
             Ok(first.copied().filter(|first| marks.iter().flatten().all(|mark| mark == first)))
         }
     }
 }
 
-pub(super) struct InDoubt;
+pub(super) struct AmbiguousDecimal;
 
 pub(super) fn width(head: &[u8], format: &CsvFormat, delimiter: u8) -> usize {
     usual_width(&samples(head, format, delimiter).take(SAMPLE_RECORDS).collect::<Vec<_>>()).0

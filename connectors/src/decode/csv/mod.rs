@@ -42,11 +42,11 @@ pub(super) fn read(input: TextInput, target: Arc<Target>) -> Result<Records, Err
     let feeds = dialect.feeds(&target)?;
     let is_numeric = |field: usize| matches!(feeds.get(field), Some(Some(column)) if target.columns[*column].data_type.is_numeric());
     let decimal = detect::decimal(lines.input.pending(), format, dialect.delimiter, is_numeric);
-    let is_in_doubt =
+    let is_ambiguous =
         decimal.is_err() && dialect.delimiter == b';' && target.format.spelling.decimal.is_none();
     dialect.decimal = decimal.unwrap_or_default();
     let (mut parser, mut rows) = RecordParser::new(&target, &dialect)?;
-    if is_in_doubt {
+    if is_ambiguous {
         rows.note(POINT_NOTE);
     }
     if has_title {
@@ -141,7 +141,7 @@ impl Dialect {
 
 struct Lines {
     input: TextInput,
-    /// The one on which the pending input starts.
+    /// The number of the line on which the pending input starts.
     line: u64,
 }
 

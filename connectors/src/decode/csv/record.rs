@@ -21,7 +21,7 @@ pub(in crate::decode) struct RecordParser {
 }
 
 impl RecordParser {
-    /// With the builder that its values are for.
+    /// Returns the parser with the builder that receives its values.
     pub fn new(target: &Arc<Target>, dialect: &Dialect) -> Result<(Self, RowBuilder), Error> {
         let (format, given) = (target.format.csv.clone(), &target.format.spelling);
         let splitter = Splitter::new(

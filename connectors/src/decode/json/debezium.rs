@@ -30,7 +30,7 @@ struct Schema {
 impl Schema {
     fn of(&self, field: &str) -> &Self {
         static UNKNOWN: std::sync::LazyLock<Schema> = std::sync::LazyLock::new(Schema::default);
-        self.fields.iter().find(|own| own.field == field).unwrap_or(&UNKNOWN)
+        self.fields.iter().find(|schema| schema.field == field).unwrap_or(&UNKNOWN)
     }
 }
 
@@ -115,17 +115,17 @@ fn set_columns(row: &Members, schema: &Schema, only_key: bool, rows: &mut RowBui
 
 /// With no schema, the column's type says how the value is encoded.
 fn set_value(column: usize, value: &str, schema: &Schema, rows: &mut RowBuilder) -> Outcome {
-    let (format, own) = (&rows.target().format, &rows.target().columns[column]);
+    let (format, target) = (&rows.target().format, &rows.target().columns[column]);
     let kind = schema.name.rsplit('.').next().unwrap_or_default();
-    let out_of_range = || own.blame(&format!("{value:.80} is out of range"));
+    let out_of_range = || target.blame(&format!("{value:.80} is out of range"));
     let Ok(text) = serde_json::from_str::<String>(value) else {
         let count = value.parse::<i64>().ok().filter(|_| format.has_events);
         let spelled = match (
-            count.and_then(|count| instant(count, kind, &own.data_type)),
+            count.and_then(|count| instant(count, kind, &target.data_type)),
             Members::parse(value),
         ) {
             (Some(spelled), _) => spelled.ok_or_else(out_of_range)?,
-            (_, Some(parts)) if own.data_type.is_numeric() && format.has_events => {
+            (_, Some(parts)) if target.data_type.is_numeric() && format.has_events => {
                 let bytes = parts
                     .get("value")
                     .and_then(|digits| BASE64_STANDARD.decode(digits.trim_matches('"')).ok());
@@ -144,21 +144,21 @@ fn set_value(column: usize, value: &str, schema: &Schema, rows: &mut RowBuilder)
         .ok()
         .filter(|_| format.has_events && format.file_type != FileType::Avro);
     if text == UNAVAILABLE || bytes.as_deref() == Some(UNAVAILABLE.as_bytes()) {
-        return Err(own.blame(
+        return Err(target.blame(
             "the event leaves its value out; set REPLICA IDENTITY FULL on the source table",
         ));
     }
-    let scale = match (kind, &own.data_type) {
+    let scale = match (kind, &target.data_type) {
         ("Decimal", _) => schema.parameters["scale"].as_str().and_then(|scale| scale.parse().ok()),
         _ if schema.r#type == "string" || format.decimal_mode == Some(DecimalMode::Text) => None,
         (_, DataType::Decimal128(_, scale)) => Some(i32::from(*scale)),
         (_, DataType::Int64) => Some(0),
         _ => None,
     };
-    match (bytes, scale, &own.data_type) {
+    match (bytes, scale, &target.data_type) {
         (Some(bytes), Some(scale), _) => {
             if kind != "Decimal" && format.decimal_mode.is_none() && text.parse::<i128>().is_ok() {
-                return Err(own.blame(&format!(
+                return Err(target.blame(&format!(
                     "'{text}' is ambiguous, as it could be digits or Base64; set DECIMAL_HANDLING_MODE = STRING or PRECISE"
                 )));
             }

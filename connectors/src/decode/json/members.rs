@@ -17,7 +17,7 @@ impl<'a> Members<'a> {
 
     /// `None` for `null` too.
     pub fn get(&self, name: &str) -> Option<&'a str> {
-        self.0.iter().find(|(own, value)| own == name && *value != "null").map(|(_, value)| *value)
+        self.0.iter().find(|(key, value)| key == name && *value != "null").map(|(_, value)| *value)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Tells the time through which a reader has taken all that its topics had.
+//! Tracks a reader's frontier: the time up to which it has read every message of its topics.
 //!
 //! It asks now and then where the partitions end. Once the reader has passed those ends, it has all that was there
 //! when the question was put. Until then, a partition's waiting messages are taken to be no older than its last.
@@ -16,14 +16,14 @@ const INTERVAL: Duration = Duration::from_millis(250);
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(super) struct Survey {
-    /// When it was asked, and the answer.
+pub(super) struct FrontierTracker {
+    /// When the brokers were last asked for the partitions' ends, and their answer.
     ends: Option<(Instant, Offsets)>,
     /// An answer waits behind a fetch, so another thread takes it.
     pending: Option<(Instant, JoinHandle<Option<Offsets>>)>,
 }
 
-impl Survey {
+impl FrontierTracker {
     /// Takes in partitions that the reader starts on, with their ends.
     pub fn add(&mut self, asked_at: Instant, ends: Offsets) {
         if !ends.is_empty() {
@@ -34,7 +34,7 @@ impl Survey {
 
     /// `None` if a partition has messages waiting whose age is not known.
     pub fn reached(&mut self, client: &Client, progress: &Progress) -> Option<Reached> {
-        if let Some((asked_at, answer)) = self.pending.take_if(|(_, own)| own.is_finished())
+        if let Some((asked_at, answer)) = self.pending.take_if(|(_, thread)| thread.is_finished())
             && let Ok(Some(ends)) = answer.join()
         {
             self.ends = Some((asked_at, ends));
@@ -45,7 +45,7 @@ impl Survey {
             let position = progress.get(partition)?;
             if position.next < *end {
                 let last = position.last?.timestamp?;
-                produced_at = Some(produced_at.map_or(last, |own| own.min(last)));
+                produced_at = Some(produced_at.map_or(last, |oldest| oldest.min(last)));
             }
         }
         let reached = Reached { looked_at: *looked_at, produced_at };
