@@ -8,7 +8,13 @@
 #![forbid(unsafe_code)]
 // Connectors share helpers, so only a build with all of them can tell which code is dead.
 #![cfg_attr(
-    not(all(feature = "kafka", feature = "mysql", feature = "postgres", feature = "redis")),
+    not(all(
+        feature = "email",
+        feature = "kafka",
+        feature = "mysql",
+        feature = "postgres",
+        feature = "redis"
+    )),
     allow(dead_code)
 )]
 

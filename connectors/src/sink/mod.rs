@@ -133,6 +133,7 @@ impl Destination {
     ];
 
     /// Checks the options without connecting. `table` is the name of the table that is sent.
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
     pub fn new(kind: &str, options: &Options, table: &str) -> Result<Self, Error> {
         let Some(kind) = Self::KINDS.into_iter().find(|known| *known == kind) else {
             let known = Self::KINDS.join(", ");

@@ -35,7 +35,7 @@ pub struct Arguments {
 
 impl From<postgres::Error> for Failure {
     fn from(error: postgres::Error) -> Self {
-        Self::new(tidewell_connectors::Error::from(error).to_string())
+        Self::new(error.as_db_error().map_or_else(|| error.to_string(), ToString::to_string))
     }
 }
 
