@@ -17,7 +17,7 @@
 //! An [`Engine`] owns a data directory and keeps its tables fresh in the background. A [`Session`] runs SQL,
 //! with [`Value`]s for parameters, and follows a table's [`Changes`]. `examples/embedded.rs` uses them all.
 //!
-//! The modules follow a statement's path, and each imports only those after it: `cli`, `postgres`,
+//! The modules follow a statement's path, and each imports only those after it: `cli`,
 //! `server`,
 //! `session`, `tasks`, `sinks`, `ingest`, `writing`, `scheduling`, `streams`, `history`, `query`,
 //! `catalog`. Below them are the crates `tidewell-dataflow`, `tidewell-storage`, `tidewell-sql`,
@@ -32,7 +32,6 @@ mod catalog;
 mod cli;
 mod history;
 mod ingest;
-mod postgres;
 mod query;
 mod scheduling;
 mod server;

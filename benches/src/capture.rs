@@ -32,7 +32,7 @@ pub struct Arguments {
 
 /// Gives the server's own message, which the client's error leaves out.
 fn source_failed(error: postgres::Error) -> Failure {
-    Failure::new(tidewell_connectors::Error::from(error))
+    Failure::new(error.as_db_error().map_or_else(|| error.to_string(), ToString::to_string))
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {

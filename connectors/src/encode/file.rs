@@ -14,8 +14,8 @@ use parquet::basic::Compression as Codec;
 use parquet::file::properties::WriterProperties;
 use tidewell_types::text::{BinaryFormat, Spelling, TimeFormat};
 
-use super::{Encoder, Encoding, JSON_EXTENSION, cell_text};
-use crate::format::{Compression, CsvFormat};
+use super::{CsvWriter, Encoder, Encoding, JSON_EXTENSION, cell_text};
+use crate::format::Compression;
 use crate::{Error, FileFormat, FileType};
 
 const ROW_GROUP_BYTES: usize = 64 << 20;
@@ -33,7 +33,7 @@ pub struct FileWriter {
 }
 
 enum Layout {
-    Csv(CsvFormat),
+    Csv(CsvWriter),
     /// The values of one VARIANT column, one a line.
     Variants,
     Encoded(Encoder),
@@ -78,7 +78,7 @@ impl FileWriter {
         let file = tempfile::tempfile_in(scratch)
             .map_err(|source| Error::Write { path: UNNAMED.into(), source })?;
         let layout = match (format.file_type, &schema.fields()[..]) {
-            (FileType::Csv, _) => Layout::Csv(format.csv.clone()),
+            (FileType::Csv, _) => Layout::Csv(CsvWriter::for_file(&format.csv)),
             (FileType::Json, [only]) if *only.data_type() == DataType::LargeUtf8 => {
                 Layout::Variants
             }
@@ -96,9 +96,9 @@ impl FileWriter {
                     Compression::Zstd => Codec::ZSTD(Default::default()),
                 };
                 let properties = WriterProperties::builder().set_compression(codec).build();
-                let own = file.try_clone().map_err(ArrowError::from)?;
+                let handle = file.try_clone().map_err(ArrowError::from)?;
                 Layout::Parquet(
-                    ArrowWriter::try_new(own, schema.clone(), Some(properties))
+                    ArrowWriter::try_new(handle, schema.clone(), Some(properties))
                         .map_err(ArrowError::from)?
                         .into(),
                 )
@@ -106,13 +106,10 @@ impl FileWriter {
             _ => return refuse("this TYPE, or its COMPRESSION,"),
         };
         let mut writer = Self { file, schema, compression: format.compression(), layout, bytes: 0 };
-        if has_header && format.file_type == FileType::Csv {
+        if has_header && let Layout::Csv(csv) = &writer.layout {
             let mut header = Vec::new();
-            csv_record(
-                writer.schema.fields().iter().map(|field| Ok(Some(field.name().clone()))),
-                &format.csv,
-                &mut header,
-            )?;
+            let names = writer.schema.fields().iter().map(|field| Some(field.name().as_str()));
+            csv.write_record(names, &mut header)?;
             writer.emit(&header)?;
         }
         Ok(writer)
@@ -121,13 +118,10 @@ impl FileWriter {
     pub fn write(&mut self, batch: &RecordBatch) -> Result<(), Error> {
         let mut out = Vec::new();
         match &mut self.layout {
-            Layout::Csv(format) => {
+            Layout::Csv(csv) => {
+                let scratch = &mut String::new();
                 for row in 0..batch.num_rows() {
-                    csv_record(
-                        batch.columns().iter().map(|column| cell_text(column, row)),
-                        format,
-                        &mut out,
-                    )?;
+                    csv.write_row(batch.columns(), row, scratch, &mut out)?;
                 }
             }
             Layout::Variants => {
@@ -184,7 +178,7 @@ pub fn gzip(plain: impl BufRead) -> impl Read {
 }
 
 impl FileFormat {
-    /// Of a whole file that is written.
+    /// The compression that is applied to a written file as a whole.
     fn compression(&self) -> Compression {
         match (self.file_type, self.compression) {
             (FileType::Csv | FileType::Json, Compression::Auto) => Compression::Gzip,
@@ -195,7 +189,7 @@ impl FileFormat {
 
     /// What the name of a file that is written ends in.
     pub fn extension(&self) -> String {
-        let own = self
+        let extension = self
             .extension
             .clone()
             .unwrap_or_else(|| format!("{:?}", self.file_type).to_lowercase());
@@ -204,49 +198,6 @@ impl FileFormat {
             Compression::Zstd => ".zst",
             _ => "",
         };
-        format!(".{}{compressed}", own.trim_start_matches('.'))
+        format!(".{}{compressed}", extension.trim_start_matches('.'))
     }
-}
-
-fn csv_record(
-    fields: impl Iterator<Item = Result<Option<String>, Error>>,
-    format: &CsvFormat,
-    out: &mut Vec<u8>,
-) -> Result<(), Error> {
-    let null =
-        format.null_if.as_ref().map_or(r"\N", |markers| markers.first().map_or("", String::as_str));
-    let delimiter = format.delimiter.unwrap_or(b',');
-    // Any separator that a reader might detect is quoted too.
-    let is_special = |byte: u8| {
-        byte == delimiter
-            || b"\r\n".contains(&byte)
-            || format.quote.is_some_and(|quote| byte == quote || b",;\t|".contains(&byte))
-    };
-    for (index, field) in fields.enumerate() {
-        out.extend((index > 0).then_some(delimiter));
-        match (field?, format.quote) {
-            (None, _) => out.extend(null.bytes()),
-            (Some(text), Some(quote))
-                if text.is_empty()
-                    || text == null
-                    || text.trim() != text
-                    || text.bytes().any(is_special) =>
-            {
-                out.push(quote);
-                out.extend(
-                    text.bytes()
-                        .flat_map(|byte| std::iter::repeat_n(byte, 1 + usize::from(byte == quote))),
-                );
-                out.push(quote);
-            }
-            (Some(text), None) if text.bytes().any(is_special) => {
-                return Err(Error::InvalidValue(format!(
-                    "'{text:.80}' needs quotes; set FIELD_OPTIONALLY_ENCLOSED_BY"
-                )));
-            }
-            (Some(text), _) => out.extend(text.bytes()),
-        }
-    }
-    out.extend(format.line_break.bytes());
-    Ok(())
 }

@@ -7,8 +7,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::thread::JoinHandle;
 
-use tokio::sync::oneshot;
 use tidewell_storage::Timestamp;
+use tokio::sync::oneshot;
 
 use crate::Engine;
 use crate::cli::Failure;

@@ -3,9 +3,9 @@
 use std::io;
 use std::path::Path;
 
-use tokio::sync::watch;
 use tidewell_dataflow::resources::Resident;
 use tidewell_storage::{Timestamp, bytes_in};
+use tokio::sync::watch;
 
 use super::measure::Fingerprint;
 use crate::cli::Failure;

@@ -20,7 +20,7 @@ use waiting::{Job, await_job};
 
 use super::Failure;
 use super::safekeeping::SecretsKey;
-use crate::server::{Progress, result_json};
+use crate::server::http::{Progress, result_json};
 use crate::session::{Memory, Response};
 use crate::{Engine, Session};
 
