@@ -17,55 +17,58 @@
 //! An [`Engine`] owns a data directory and keeps its tables fresh in the background. A [`Session`] runs SQL,
 //! with [`Value`]s for parameters, and follows a table's [`Changes`]. `examples/embedded.rs` uses them all.
 //!
-//! The modules follow a statement's path, and each imports only those after it: `cli`, `postgres`,
-//! `server`,
-//! `session`, `tasks`, `sinks`, `ingest`, `writing`, `scheduling`, `streams`, `history`, `query`,
-//! `dataflow`, `catalog`, `storage`, `resources`.
+//! The modules follow a statement's path, and each imports only those after it:
+//!
+//! - clients: `cli`, `server`, `library`, `requests`, `session`;
+//! - one statement: `statement`, `system_tables`, `context`;
+//! - what all share: `engine`, `response`, `tasks`, `sinks`, `ingest`, `writing`, `scheduling`, `streams`, `history`,
+//!   `query`, `catalog`.
+//!
+//! Below them are the crates `tidewell-dataflow`, `tidewell-storage`, `tidewell-sql`, `tidewell-connectors` and
+//! `tidewell-types`.
 
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
-mod activity;
-mod background;
+mod bucket;
+mod build;
 mod catalog;
 mod cli;
-mod clock;
 mod context;
-mod dataflow;
 mod engine;
-mod error;
 mod history;
 mod ingest;
 mod library;
-mod postgres;
 mod query;
 mod requests;
-mod resources;
 mod response;
 mod scheduling;
 mod server;
 mod session;
 mod sinks;
 mod statement;
-mod storage;
 mod streams;
 mod system_tables;
 mod tasks;
 mod writing;
 
+/// What the crate in `benches/` needs beyond the public API. It may change in any release.
+#[doc(hidden)]
+pub mod bench_support {
+    pub use crate::cli::bench::http::{Client, Server};
+    pub use crate::cli::bench::iot::{Query, generate};
+    pub use crate::cli::bench::measure::{Fingerprint, ScratchEngine, in_parallel, peak_rss_mb};
+    pub use crate::cli::bench::probes::{
+        FrontierWatch, disk_bytes, read_fingerprint, resident_memory, within_target,
+    };
+    pub use crate::cli::bench::report::{Figures, Report};
+    pub use crate::cli::{Failure, feed, run_benchmark};
+}
+
 #[doc(hidden)]
 pub use cli::run as run_command_line;
 pub use engine::Engine;
-pub use error::Error;
 pub use library::{ChangeBatch, Changes, Value};
 pub use response::Output;
 pub use session::Session;
-
-/// Planning and evaluation recurse on a statement's depth, which the parser bounds to fit in this.
-/// Only the pages that are touched take memory.
-const STACK_BYTES: usize = 256 << 20;
-
-/// Runs `work` with room for the deepest statement, on a thread whose stack we did not choose.
-fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {
-    stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, work)
-}
+pub use tidewell_types::Error;

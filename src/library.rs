@@ -3,17 +3,17 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use tidewell_sql::ColumnType;
+use tidewell_dataflow::resources::Settings;
 use tidewell_sql::parse::Parameter;
+use tidewell_storage::KeySource;
+use tidewell_storage::activity::CANCEL_CHECK_INTERVAL;
+use tidewell_storage::background::with_deep_stack;
+use tidewell_types::{Code, ColumnType, Error, Result};
 
-use crate::activity::CANCEL_CHECK_INTERVAL;
 use crate::engine::Engine;
-use crate::error::{Code, Error, Result};
 use crate::requests::Subscription;
-use crate::resources::Settings;
 use crate::response::{Output, Paging, Response};
 use crate::session::Session;
-use crate::storage::KeySource;
 
 /// The value of a `?` or `$1`. It is never read as SQL.
 ///
@@ -128,7 +128,7 @@ impl Session {
     /// Follows a table, a dynamic table or a view. The first batch is all its rows, or with `since` what has
     /// changed after that frontier of an earlier batch.
     pub fn changes(&self, table: &str, since: Option<u64>) -> Result<Changes> {
-        crate::with_deep_stack(|| {
+        with_deep_stack(|| {
             Subscription::start(self.fork(), table, since, Paging::default()).map(Changes)
         })
     }
@@ -139,7 +139,7 @@ impl Changes {
     pub fn next(&mut self, patience: Duration) -> Result<Option<ChangeBatch>> {
         let started = Instant::now();
         loop {
-            match crate::with_deep_stack(|| self.batch())? {
+            match with_deep_stack(|| self.batch())? {
                 Some(batch) if !batch.rows.is_empty() => return Ok(Some(batch)),
                 _ if started.elapsed() >= patience => return Ok(None),
                 _ => std::thread::sleep(CANCEL_CHECK_INTERVAL),

@@ -2,14 +2,28 @@
 //!
 //! Every record that is read becomes either a row or a [`Rejected`] with its place and reason.
 //! An [`Error`] means that the input as a whole cannot be used. All calls block.
+//!
+//! Cargo features leave connectors out. The public items stay the same, and naming a missing connector is an error.
 
 #![forbid(unsafe_code)]
+// Connectors share helpers, so only a build with all of them can tell which code is dead.
+#![cfg_attr(
+    not(all(
+        feature = "email",
+        feature = "kafka",
+        feature = "mysql",
+        feature = "postgres",
+        feature = "redis"
+    )),
+    allow(dead_code)
+)]
 
 pub mod capture;
 mod databases;
 mod decode;
 pub mod encode;
 mod error;
+mod features;
 mod format;
 mod kafka;
 mod options;
@@ -17,12 +31,11 @@ pub mod outbound;
 pub mod sink;
 mod stage;
 mod tls;
-mod value;
 
 pub use decode::{
-    ColumnMatch, Decoded, Decoder, Dialect, DroppedFields, Envelope, Inference, InferredColumn,
-    Message, Place, Record, RecordDecoder, Records, Rejected, Rules, SchemaRegistry, TargetColumn,
-    parse_value, parse_values,
+    ColumnMatch, CopyParser, CopyRecord, Decoded, Decoder, Dialect, DroppedFields, Envelope,
+    Inference, InferredColumn, Message, Place, Record, RecordDecoder, Records, Rejected, Rules,
+    SchemaRegistry, TargetColumn, parse_value, parse_values,
 };
 pub use error::Error;
 pub use format::{FileFormat, FileType};

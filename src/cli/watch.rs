@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use tidewell_sql::parse;
+use tidewell_sql::parse::quoted_path;
 
 use super::Failure;
 use super::client::{Client, Mode, take_interruption};
@@ -16,12 +17,15 @@ const SHOWN_ROWS: usize = 40;
 pub fn run(client: &mut Client, subject: &str, format: Format) -> Result<(), Failure> {
     let subject = subject.trim().trim_end_matches(';');
     let query = match parse::name(subject) {
-        Ok(table) => format!("SELECT * FROM {} ORDER BY ALL LIMIT {SHOWN_ROWS}", table.quoted()),
+        Ok(table) => {
+            format!("SELECT * FROM {} ORDER BY ALL LIMIT {SHOWN_ROWS}", quoted_path(&table))
+        }
         Err(_) => subject.to_owned(),
     };
-    // It is run again and again, so it must be harmless.
-    let parsed = parse::single(&query, &[]).and_then(|own| own.parse(&|_| Ok("name".to_owned())));
-    if parsed.is_ok_and(|own| !own.statement.only_reads())
+    // The query is run repeatedly, so it must only read.
+    let parsed =
+        parse::single(&query, &[]).and_then(|source| source.parse(&|_| Ok("name".to_owned())));
+    if parsed.is_ok_and(|parsed| !parsed.statement.only_reads())
         || parse::Script::new(&query, &[]).count() != 1
     {
         return Err(Failure::new("only a table, a query or SHOW can be watched"));

@@ -4,11 +4,11 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use tidewell_dataflow::resources::{Resources, Settings};
+use tidewell_dataflow::{Credentials, serve_as_worker};
 
 use super::Failure;
 use super::serve::{LogFormat, prepare_process};
-use crate::dataflow::{Secret, serve_as_worker};
-use crate::resources::{Resources, Settings};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -36,14 +36,14 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let usual = Settings::default();
+    let defaults = Settings::default();
     let settings = Settings {
-        workers: arguments.workers.unwrap_or(usual.workers),
-        memory_limit: arguments.memory_limit.map_or(usual.memory_limit, |size| size.0),
-        ..usual
+        workers: arguments.workers.unwrap_or(defaults.workers),
+        memory_limit: arguments.memory_limit.map_or(defaults.memory_limit, |size| size.0),
+        ..defaults
     };
     prepare_process(&settings)?;
-    let secret = Secret::from_environment()?;
+    let secret = Credentials::from_environment(crate::build::identity())?;
     let resources =
         Resources::new(settings, arguments.scratch.clone().unwrap_or_else(std::env::temp_dir));
     resources.scratch_file()?;
@@ -58,10 +58,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?,
         tokio::sync::oneshot::channel(),
     );
-    crate::background::spawn("listener", move || {
-        drop(failed.send(serve_as_worker(&listener, secret, resources)))
+    tidewell_storage::background::spawn("listener", move || {
+        drop(failed.send(serve_as_worker(&listener, secret, resources, crate::bucket::connect)))
     })?;
-    // It has nothing to save. The first process of a container would not end on a signal by itself.
+    // A worker has nothing to save, but as a container's first process it ignores signals unless it handles them.
     runtime.block_on(async {
         tokio::select! {
             signalled = super::serve::signal() => Ok(signalled?),

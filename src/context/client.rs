@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidewell_sql::parse::{Parsed, Unparsed};
+use tidewell_storage::Id;
+use tidewell_types::{Code, Error, Result};
 
 use super::SessionState;
 use super::job::Running;
 use super::locals::Locals;
 use crate::catalog::FIRST_USER;
 use crate::engine::Pass;
-use crate::error::{Code, Error, Result};
-use crate::storage::Id;
 
 #[derive(Default)]
 pub struct Client {
@@ -53,7 +53,7 @@ impl Identity {
 impl Client {
     /// Parsing needs the client, since IDENTIFIER makes a name of a variable.
     pub fn parse(&self, statement: Unparsed) -> Result<Parsed> {
-        Ok(statement.parse(&|variable| self.name_in(variable).map_err(|error| error.detail))?)
+        Ok(statement.parse(&|variable| self.name_in(variable))?)
     }
 
     /// The text of a variable in IDENTIFIER.

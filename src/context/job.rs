@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tidewell_sql::binder::Table;
+use tidewell_types::{Code, Error, Result};
 
 use super::Context;
-use crate::catalog::{Object, State, instant};
-use crate::error::{Code, Error, Result};
+use crate::catalog::{CatalogSnapshot, Object, instant};
 use crate::history::{QueryId, Report};
 use crate::response::Listed;
 use crate::streams::{Changes, Offset, Start};
@@ -29,7 +29,11 @@ pub fn outside(function: &str) -> Error {
 }
 
 /// For the condition of an alert on new data, what stands in for its table.
-pub fn new_rows(context: &Context, table: &Arc<Object>, state: &State) -> Result<Option<Table>> {
+pub fn new_rows(
+    context: &Context,
+    table: &Arc<Object>,
+    state: &CatalogSnapshot,
+) -> Result<Option<Table>> {
     let Some([from, to]) =
         context.client.job.as_ref().and_then(|running| running.new_data.as_ref())
     else {
@@ -50,7 +54,7 @@ pub fn new_rows(context: &Context, table: &Arc<Object>, state: &State) -> Result
         );
     }
     let changes =
-        Changes::new(table, (Start::After(from.time), to.time), !table.kind().is_dynamic(), state)?;
+        Changes::new(table, Start::After(from.time), to.time, !table.kind().is_dynamic(), state)?;
     changes.into_table(context.runner()).map(Some)
 }
 

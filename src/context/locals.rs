@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use datafusion::common::ScalarValue;
 use tidewell_sql::binder::converted;
 use tidewell_sql::statement::Rows;
-use tidewell_sql::{ColumnType, suggest};
+use tidewell_types::{Code, ColumnType, Error, Result, suggest};
 
-use crate::error::{Code, Error, Result};
 use crate::response::Listed;
 
 #[derive(Default)]

@@ -13,17 +13,15 @@ pub use client::{Client, Identity};
 pub use names::CheckedNames;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 pub use session_state::SessionState;
-use tidewell_sql::SchemaName;
-use tidewell_sql::plan::Bound;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::{Bound, Result, SchemaName};
 
-use crate::activity::Activity;
-use crate::catalog::{DEFAULT_WAREHOUSE, NOBODY, Object, Objects, Path, Rights, State};
+use crate::catalog::{CatalogSnapshot, DEFAULT_WAREHOUSE, NOBODY, Object, Objects, Path, Rights};
 use crate::engine::Services;
-use crate::error::Result;
 use crate::history::QueryId;
 use crate::query::{Source, StoredTable};
 use crate::response::Response;
-use crate::storage::{Id, Timestamp};
 use crate::streams::Runner;
 use crate::writing::Transaction;
 
@@ -78,7 +76,7 @@ impl Context<'_> {
         change(self.changed_session.lock().get_or_insert_with(|| self.client.state.clone()));
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> CatalogSnapshot {
         self.services.catalog.state()
     }
 
@@ -87,10 +85,15 @@ impl Context<'_> {
     }
 
     pub fn runner(&self) -> Runner<'_> {
-        (&self.services.refresher.batch, &self.activity)
+        Runner { engine: &self.services.refresher.batch, activity: &self.activity }
     }
 
-    pub fn stored(&self, table: &Object, bounds: Vec<Bound>, state: &State) -> Result<StoredTable> {
+    pub fn stored(
+        &self,
+        table: &Object,
+        bounds: Vec<Bound>,
+        state: &CatalogSnapshot,
+    ) -> Result<StoredTable> {
         let serving = &*self.services.refresher;
         let source =
             Source { state, serving: Some(serving), activity: &self.activity, keyed: None };
@@ -128,7 +131,10 @@ impl Context<'_> {
         objects.rights(self.actor(objects))
     }
 
-    pub fn reader<'a>(&self, state: &'a State) -> impl tidewell_sql::binder::Catalog + use<'a> {
+    pub fn reader<'a>(
+        &self,
+        state: &'a CatalogSnapshot,
+    ) -> impl tidewell_sql::binder::Catalog + use<'a> {
         state.read_by(self.actor(&state.objects))
     }
 

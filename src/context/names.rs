@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use tidewell_sql::parse;
 use tidewell_sql::statement::{ObjectKind, Privilege};
-use tidewell_sql::{Name, parse};
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::Context;
-use crate::catalog::{Object, Objects, Path, State};
-use crate::error::{Code, Error, Result};
-use crate::ingest::Names;
+use crate::catalog::{CatalogSnapshot, Object, Objects, Path};
+use crate::ingest::NameScope;
 
 /// The names that a statement's privileges were checked on, and the definitions at that time. It acts on
 /// what they meant then, or not at all.
@@ -105,14 +105,14 @@ impl Context<'_> {
         self.rights(&self.services.catalog.objects()).require(&object, privilege).map(|()| object)
     }
 
-    pub fn readable<'s>(&self, path: &Path, state: &'s State) -> Result<&'s Arc<Object>> {
+    pub fn readable<'s>(&self, path: &Path, state: &'s CatalogSnapshot) -> Result<&'s Arc<Object>> {
         let object = state.objects.require(path)?;
         state.check_reading(object, self.actor(&state.objects)).map(|()| object)
     }
 
     /// Finds stages and file formats.
-    pub fn names<'s>(&'s self, state: &'s State) -> Names<'s> {
-        Names {
+    pub fn names<'s>(&'s self, state: &'s CatalogSnapshot) -> NameScope<'s> {
+        NameScope {
             state,
             store: &self.services.catalog.store,
             current: self.current(),

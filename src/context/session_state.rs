@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidewell_sql::statement::{Assignment, Limit, Switch};
-use tidewell_sql::{ColumnType, SchemaName, suggest};
+use tidewell_types::{Code, ColumnType, Error, Result, SchemaName, suggest};
 
-use crate::error::{Code, Error, Result};
 use crate::history::QueryId;
 
 const KEPT_QUERY_IDS: usize = 10;

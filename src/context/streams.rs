@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_storage::Timestamp;
+use tidewell_types::{Code, Error, Result};
 
 use super::Context;
-use crate::catalog::{Definition, Object, Path, State};
-use crate::error::{Code, Error, Result};
-use crate::storage::Timestamp;
+use crate::catalog::{CatalogSnapshot, Definition, Object, Path};
 use crate::streams::{Changes, Offset, Start};
 
 pub fn stream_named(context: &Context, text: &str) -> Result<(Arc<Object>, Offset)> {
@@ -19,7 +19,7 @@ pub fn stream_named(context: &Context, text: &str) -> Result<(Arc<Object>, Offse
 pub fn read_stream(
     context: &Context,
     stream: &Object,
-    state: &State,
+    state: &CatalogSnapshot,
     is_dry: bool,
 ) -> Result<Changes> {
     if !is_dry {
@@ -33,13 +33,14 @@ pub fn read_stream(
     let offset = Offset::of(stream, &context.services.catalog.store)?;
     Changes::new(
         offset.source(stream, state)?.0,
-        (Start::After(offset.time), offset.time),
+        Start::After(offset.time),
+        offset.time,
         false,
         state,
     )
 }
 
-pub fn has_data(context: &Context, name: &str, state: &State) -> Result<bool> {
+pub fn has_data(context: &Context, name: &str, state: &CatalogSnapshot) -> Result<bool> {
     let (stream, offset) = stream_named(context, name)?;
     let changes = context.transaction().read_stream(&stream, state, false, context.runner())?;
     let is_empty = changes.is_empty(context.runner())?;

@@ -7,13 +7,12 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use parking_lot::Mutex;
 use tidewell_sql::statement::Statement;
-use tidewell_sql::{Column, arrow_schema};
+use tidewell_storage::clock::Clock;
+use tidewell_storage::{Batches, Id, Store, Timestamp};
+use tidewell_types::{Code, Column, Error, Result, arrow_schema};
 
-use crate::clock::Clock;
-use crate::error::{Code, Error, Result};
-use crate::history::{Fault, QueryId, Statements};
+use crate::history::{ErrorRecord, QueryId, Statements};
 use crate::response::{Listed, Response};
-use crate::storage::{Batches, Id, Store, Timestamp};
 
 const KEPT_RESULTS: usize = 32;
 const KEPT_RESULT_BYTES: usize = 4 << 20;
@@ -39,7 +38,7 @@ struct Followed {
     rows: u64,
     rows_affected: Option<u64>,
     time: Timestamp,
-    fault: Option<Fault>,
+    fault: Option<ErrorRecord>,
 }
 
 impl Journal {

@@ -5,14 +5,14 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use tidewell_storage::Id;
+use tidewell_types::{Code, Error, Result};
 use tokio::sync::Semaphore;
 
 use super::Engine;
 use super::pass::{Pass, Proof};
 use super::throttle::Throttle;
 use crate::catalog::{DAY_MICROS, Decoys, FIRST_USER, Objects, Path, Principal, Token, Verifier};
-use crate::error::{Code, Error, Result};
-use crate::storage::Id;
 
 const LOGIN_MICROS: u64 = DAY_MICROS / 2;
 const MAX_LOGINS_OF_USER: usize = 100;

@@ -22,12 +22,12 @@ pub use login::{Credentials, Origin};
 pub use parking::{Ticket, rolled_back};
 pub use pass::Pass;
 pub use services::Services;
+use tidewell_dataflow::resources::Resources;
+use tidewell_storage::background::{Background, with_deep_stack};
+use tidewell_types::Error;
 use tokio::sync::watch;
 pub use upkeep::rewritable;
 
-use crate::background::Background;
-use crate::error::Error;
-use crate::resources::Resources;
 use crate::scheduling::Node;
 
 /// A running engine over one data directory. It refreshes dynamic tables and runs pipes and tasks until it
@@ -73,8 +73,6 @@ impl Engine {
         let late: Vec<_> =
             graph.nodes.values().filter(is_late).map(|node| node.object.clone()).collect();
         // A failure shows in the table's state and history.
-        drop(crate::with_deep_stack(|| {
-            self.services.refresher.refresh(&late, &Default::default())
-        }));
+        drop(with_deep_stack(|| self.services.refresher.refresh(&late, &Default::default())));
     }
 }

@@ -1,12 +1,11 @@
 //! Integrations: checks their options, and sends mail and webhooks through them.
 
-
 use tidewell_connectors::outbound::{Api, Message, Notifier};
 use tidewell_sql::statement::{IntegrationKind, Options};
+use tidewell_storage::activity::Activity;
+use tidewell_types::{Code, Error, Result};
 
-use crate::activity::Activity;
 use crate::catalog::{Definition, Object, Objects, Path};
-use crate::error::{Code, Error, Result};
 
 pub fn integration<'a>(
     objects: &'a Objects,

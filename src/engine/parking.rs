@@ -10,12 +10,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tidewell_storage::Id;
+use tidewell_storage::clock::micros;
+use tidewell_types::{Code, Error, Result};
 use tokio::sync::oneshot;
 
 use super::{Engine, Pass};
-use crate::clock::micros;
-use crate::error::{Code, Error, Result};
-use crate::storage::Id;
 use crate::writing::Transaction;
 
 /// How long a client that said it would hold its transaction has to do so.

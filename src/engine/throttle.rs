@@ -14,9 +14,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tidewell_types::{Code, Error, Result};
 use tokio::sync::oneshot;
-
-use crate::error::{Code, Error, Result};
 
 /// Of the name at the address, of the address, and of the name.
 const ALLOWANCES: [Allowance; 3] = [
@@ -264,7 +263,8 @@ mod tests {
         let one: Aim = |_| (host(1), "ann".to_owned());
         assert_eq!(least_delay(200, one, host(2), "ann"), Duration::ZERO);
         assert_eq!(least_delay(200, one, host(1), "bob"), Duration::ZERO);
-        assert!(least_delay(10, one, host(1), "ann") <= 10 * SECOND);
+        // From the guesser's own address, the user waits for each of its guesses and then for room.
+        assert!(least_delay(10, one, host(1), "ann") <= 11 * SECOND);
         assert!(
             least_delay(200, |n| (host(n % 4), "ann".to_owned()), host(9), "ann") <= 2 * SECOND
         );

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use parking_lot::Mutex;
+use tidewell_storage::Id;
 
 use crate::response::Pages;
-use crate::storage::Id;
 
 /// The batches whose next page is expected, each with its stream and a deadline on the steady clock.
 /// One that is not here is read again.

@@ -2,16 +2,17 @@
 
 use std::path::Path;
 
+use tidewell_storage::{KeySource, Store, VerifyReport};
+use tidewell_types::{Error, Result};
+
 use super::Engine;
 use crate::catalog::Object;
-use crate::error::{Error, Result};
-use crate::storage::{KeySource, Store, Verdict};
 use crate::writing::index_faults;
 
 impl Engine {
     /// Each fault names its table, if it is of one.
-    pub(crate) fn verify(directory: &Path, key: &KeySource) -> Result<Verdict> {
-        let store = Store::open_to_verify(directory, key)?;
+    pub(crate) fn verify(directory: &Path, key: &KeySource) -> Result<VerifyReport> {
+        let store = Store::open_to_verify(directory, key, crate::bucket::connect)?;
         let mut verdict = store.verify()?;
         verdict.faults.extend(index_faults(directory).into_iter().map(|fault| (None, fault)));
         let objects = store.records_of_all::<Object>().unwrap_or_else(|error| {

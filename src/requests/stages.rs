@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io::Read;
 
-use tidewell_sql::statement::Privilege;
 use tidewell_sql::parse;
+use tidewell_sql::statement::Privilege;
+use tidewell_types::{Code, Error, Result};
 
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 
 /// `stage` is written as after an `@`. Gives the file's size.
 pub fn upload(context: &Context, stage: &str, name: &str, contents: &mut dyn Read) -> Result<u64> {

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::clock::micros;
+use tidewell_storage::{Commit, Record, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
 use super::tables::table_name;
 use crate::catalog::Object;
-use crate::clock::micros;
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::response::{Page, Pages, Paging};
-use crate::storage::{Commit, Record, Timestamp};
 use crate::streams::Offset;
 
 const KEPT_BATCHES: usize = 16;

@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use tidewell_sql::statement::ObjectKind;
-use tidewell_sql::{Column, ColumnType, arrow_schema};
+use tidewell_storage::Timestamp;
+use tidewell_types::{Code, Column, ColumnType, Error, Result, arrow_schema};
 
 use super::tables::table_name;
-use crate::catalog::{DAY_MICROS, Object, Path, State, instant};
+use crate::catalog::{CatalogSnapshot, DAY_MICROS, Object, Path, instant};
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::response::{Page, Pages, Paging};
-use crate::scheduling::Hold;
+use crate::scheduling::ReadHold;
 use crate::session::Session;
-use crate::storage::Timestamp;
 use crate::streams::{Changes, Offset, Start};
 
 pub struct Subscription {
@@ -22,7 +21,7 @@ pub struct Subscription {
     path: Path,
     limit: Option<usize>,
     /// The end of the last batch that was begun, and what keeps the changes after it.
-    end: (Offset, Hold),
+    end: (Offset, ReadHold),
     pages: Option<Pages>,
 }
 
@@ -47,7 +46,8 @@ impl Subscription {
         }
         let changes = Changes::new(
             source,
-            (since.map_or(Start::Nothing, Start::After), end.time),
+            since.map_or(Start::Nothing, Start::After),
+            end.time,
             false,
             &state,
         )?;
@@ -59,7 +59,7 @@ impl Subscription {
     }
 }
 
-fn holding(context: &Context, offset: Offset) -> (Offset, Hold) {
+fn holding(context: &Context, offset: Offset) -> (Offset, ReadHold) {
     let hold = context
         .services
         .refresher
@@ -68,11 +68,7 @@ fn holding(context: &Context, offset: Offset) -> (Offset, Hold) {
     (offset, hold)
 }
 
-fn pages_of(
-    context: &Context,
-    changes: &Changes,
-    span: (Timestamp, Timestamp),
-) -> Result<Pages> {
+fn pages_of(context: &Context, changes: &Changes, span: (Timestamp, Timestamp)) -> Result<Pages> {
     let diff = Column { name: "diff".to_owned(), column_type: ColumnType::Int, nullable: true };
     let (width, mut columns) = (changes.columns.len(), [&changes.columns[..], &[diff]].concat());
     columns.iter_mut().for_each(|column| column.nullable = true);
@@ -116,7 +112,7 @@ impl Subscription {
                     return Ok(None);
                 }
                 let position =
-                    from.towards(source, (state.snapshot.time, false), &state, context.runner())?;
+                    from.towards(source, state.snapshot.time, false, &state, context.runner())?;
                 // A dynamic table that has taken the name may have yet to pass the old one's frontier.
                 if position.to.time <= from.time {
                     return Ok(None);
@@ -142,7 +138,7 @@ fn source(source: &Arc<Object>) -> Result<&Arc<Object>> {
 fn check_known_since(
     time: Timestamp,
     (source, end): (&Object, &Offset),
-    state: &State,
+    state: &CatalogSnapshot,
 ) -> Result<()> {
     if time > state.snapshot.time {
         return Err(Error::new(Code::InvalidOption, format!("since {time} is in the future")));

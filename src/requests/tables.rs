@@ -9,21 +9,21 @@ use arrow::compute::kernels::cmp;
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use tidewell_connectors::{FileFormat, parse_value};
+use tidewell_dataflow::Equality;
 use tidewell_sql::functions::{canonical_floats, canonical_variants};
-use tidewell_sql::plan::Bound;
+use tidewell_sql::parse;
 use tidewell_sql::statement::{ObjectKind, Privilege};
-use tidewell_sql::{Column, ColumnType, Name, arrow_schema, parse, suggest};
+use tidewell_storage::Batches;
+use tidewell_types::{Bound, Code, Column, ColumnType, Error, Name, Result, arrow_schema, suggest};
 
-use crate::catalog::{Object, Path, State};
+use crate::catalog::{CatalogSnapshot, Object, Path};
 use crate::context::Context;
-use crate::dataflow::Equality;
-use crate::error::{Code, Error, Result};
+use crate::ingest::AppendRequest;
 use crate::ingest::{Target, append};
 use crate::query::{Source, StoredTable, renamed};
 use crate::response::Response;
-use crate::scheduling::AtOnce;
+use crate::scheduling::NonBlocking;
 use crate::statement::execute::query::fresh_state;
-use crate::storage::Batches;
 use crate::system_tables::QueryEnvironment;
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ pub struct TableRead {
 
 pub fn read_table(context: &Context, name: &str, read: &TableRead) -> Result<Response> {
     let path = Path::Relation(table_name(name)?.as_object(context.current())?);
-    let tables = |state: &State| match context.readable(&path, state)? {
+    let tables = |state: &CatalogSnapshot| match context.readable(&path, state)? {
         table if table.kind().has_rows() => Ok((state.binding_of([table.id]), ())),
         view => Ok((
             state.binding(
@@ -79,7 +79,7 @@ pub fn look_up(context: &Context, name: &str, read: &TableRead) -> Option<Respon
         && !read.fresh
         && !read.filters.is_empty();
     let columns = &object.columns().filter(|_| is_plain)?.list;
-    let serving = AtOnce(&context.services.refresher);
+    let serving = NonBlocking(&context.services.refresher);
     let source =
         Source { state: &state, serving: Some(&serving), activity: &context.activity, keyed: None };
     let bounds = bounds(&equalities(object, columns, read).ok()?).ok()?;
@@ -102,14 +102,18 @@ pub fn append_rows(
         let state = context.state();
         let object = state.objects.find(ObjectKind::Table, &name, context.current())?;
         context.rights(&state.objects).require(object, Privilege::Insert)?;
-        let storage =
-            (&context.services.catalog.store, context.services.writing.begin(), &still_wanted as _);
-        match append(
-            storage,
-            &Target::new(&state, object, &[])?,
-            (format.clone(), drops_extra_fields),
-            body.clone(),
+        let request = crate::ingest::AppendRequest {
+            format: format.clone(),
+            drops_extra_fields,
+            body: body.clone(),
             key,
+        };
+        match append(
+            &context.services.catalog.store,
+            context.services.writing.begin(),
+            &still_wanted,
+            &Target::new(&state, object, &[])?,
+            request,
         ) {
             Err(error) if context.was_overtaken(&error, &state.objects) => still_wanted()?,
             outcome => break outcome?,

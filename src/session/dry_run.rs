@@ -5,19 +5,20 @@
 
 use std::sync::Arc;
 
+use tidewell_dataflow::resources::Settings;
 use tidewell_sql::parse::{Parameter, Parsed, Script};
+use tidewell_storage::KeySource;
+use tidewell_storage::background::with_deep_stack;
+use tidewell_storage::clock::Clock;
+use tidewell_types::{Error, Result};
 
 use super::Session;
-use crate::catalog::{Object, State};
-use crate::clock::Clock;
+use crate::catalog::{CatalogSnapshot, Object};
 use crate::engine::{Engine, Services, query_type};
-use crate::error::{Error, Result};
-use crate::resources::Settings;
 use crate::response::{Listing, Response};
 use crate::scheduling::Graph;
 use crate::statement::Action;
 use crate::statement::execute::define::broken_since;
-use crate::storage::KeySource;
 use crate::streams::Offset;
 
 /// An action, the object that it is on, and what else there is to say.
@@ -26,7 +27,7 @@ type Effect = (&'static str, Option<String>, Option<String>);
 pub fn dry_run(session: &Session, script: &str, parameters: &[Parameter]) -> Result<Response> {
     let directory = tempfile::tempdir().map_err(|cause| Error::io(&std::env::temp_dir(), cause))?;
     let (real, mut effects) = (session.context().state(), Vec::new());
-    crate::with_deep_stack(|| {
+    with_deep_stack(|| {
         let mut scratch = scratch_session(session, directory.path(), &real)?;
         for (number, statement) in (1..).zip(Script::new(script, parameters)) {
             let outcome = statement
@@ -54,7 +55,7 @@ pub fn dry_run(session: &Session, script: &str, parameters: &[Parameter]) -> Res
 fn scratch_session(
     session: &Session,
     directory: &std::path::Path,
-    real: &State,
+    real: &CatalogSnapshot,
 ) -> Result<Session> {
     let settings = Settings { workers: 1, ..Settings::default() };
     // It is given every secret, and a crash would leave its directory behind.
@@ -77,7 +78,11 @@ fn scratch_session(
     Ok(Engine { dispatcher: None, services: Arc::new(services) }.session_like(session))
 }
 
-fn effects_of(session: &mut Session, parsed: Parsed, real: &State) -> Result<Vec<Effect>> {
+fn effects_of(
+    session: &mut Session,
+    parsed: Parsed,
+    real: &CatalogSnapshot,
+) -> Result<Vec<Effect>> {
     let statement = &parsed.statement;
     let plan = session.authorized(statement)?;
     if !statement.defines() && !plan.action()?.steers_session() {
@@ -138,7 +143,12 @@ fn effects_of(session: &mut Session, parsed: Parsed, real: &State) -> Result<Vec
     Ok(effects)
 }
 
-fn must_rebuild(old: &Object, new: &Object, before: (&State, &Graph), after: &State) -> bool {
+fn must_rebuild(
+    old: &Object,
+    new: &Object,
+    before: (&CatalogSnapshot, &Graph),
+    after: &CatalogSnapshot,
+) -> bool {
     let Some((old_table, new_table)) = old.as_dynamic_table().zip(new.as_dynamic_table()) else {
         return false;
     };

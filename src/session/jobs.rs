@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use tidewell_connectors::outbound::Message;
 use tidewell_sql::parse;
+use tidewell_storage::activity::Activity;
+use tidewell_types::Result;
 
 use super::Session;
 use super::scripting::evaluate;
-use crate::activity::Activity;
 use crate::catalog::Object;
 use crate::context::Identity;
 use crate::context::job::Running;
 use crate::engine::{Engine, outbound};
-use crate::error::Result;
 use crate::history::{QueryId, Report};
 use crate::response::Listed;
 use crate::streams::Offset;

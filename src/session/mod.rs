@@ -14,20 +14,22 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use dry_run::dry_run;
+use tidewell_dataflow::resources::Settings;
 use tidewell_sql::parse::{Parameter, Parsed, Script, Unparsed};
 use tidewell_sql::statement::{Limit, Statement};
+use tidewell_storage::KeySource;
+use tidewell_storage::activity::Activity;
+use tidewell_storage::clock::Clock;
+use tidewell_types::{Error, Result, contain_panic};
 
-use crate::activity::Activity;
-use crate::clock::Clock;
 use crate::context::{Client, Context, SessionState};
 use crate::engine::{Engine, Pass, Services, query_type};
-use crate::error::{Error, Result, contain_panic};
+use crate::history::NewStatement;
 use crate::history::QueryId;
-use crate::resources::Settings;
 use crate::response::Response;
 use crate::statement::{Authorized, authorize, plan};
-use crate::storage::KeySource;
 use crate::tasks::Dispatcher;
+use tidewell_storage::background::with_deep_stack;
 
 /// Runs statements one after another, and remembers the current schema and its variables. Dropping
 /// it rolls back a transaction that is open.
@@ -106,7 +108,7 @@ impl Session {
         mut take: impl FnMut(Response, bool) -> Result<()>,
     ) -> Result<()> {
         self.check_size(script)?;
-        crate::with_deep_stack(|| {
+        with_deep_stack(|| {
             let mut script = Script::new(script, parameters);
             for number in 1.. {
                 let Some(tokens) = script.next() else { break };
@@ -180,9 +182,9 @@ impl Session {
         activity.check()?;
         let (now, author) =
             (self.engine.services.catalog.store.clock.wall(), self.client.identity.author());
+        let (schema, warehouse) = (&self.client.state.current, self.client.state.warehouse.clone());
         let id = journal.statements.begin(
-            (text, kind),
-            (&self.client.state.current, author, self.client.state.warehouse.clone()),
+            NewStatement { text, kind, schema, author, warehouse },
             now,
             &activity,
         );

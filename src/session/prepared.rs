@@ -1,12 +1,12 @@
 //! For a protocol that learns of a statement before it runs it.
 
+use tidewell_sql::ParameterType;
 use tidewell_sql::parse::{Parameter, Parsed, Script};
 use tidewell_sql::statement::Statement;
-use tidewell_sql::{Column, Name, ParameterType};
+use tidewell_types::{Column, Name, Result, contain_panic};
 
 use super::Session;
 use crate::context::Context;
-use crate::error::{Result, contain_panic};
 use crate::response::Response;
 use crate::statement::execute::dml::{Supplier, insert_batches};
 use crate::statement::{Action, authorize, plan_copy_in};

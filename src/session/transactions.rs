@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use tidewell_sql::statement::{Limit, Statement};
+use tidewell_storage::Timestamp;
+use tidewell_storage::clock::micros;
+use tidewell_types::{Code, Error, Result, contain_panic};
 
 use super::{Session, scripting};
-use crate::clock::micros;
 use crate::context::{CheckedNames, Context};
 use crate::engine::{Ticket, rolled_back};
-use crate::error::{Code, Error, Result, contain_panic};
 use crate::response::Response;
 use crate::statement::{Action, Authorized, Control, execute};
-use crate::storage::Timestamp;
 use crate::writing::Transaction;
 
 const DEADLOCK_RETRIES: u32 = 10;

@@ -1,10 +1,10 @@
 //! Checks a plan's requirements against the rights of whoever is to run it.
 
-use tidewell_sql::{Column, ParameterType};
+use tidewell_sql::ParameterType;
+use tidewell_types::{Code, Column, Error, Result};
 
 use super::plan::{Action, Need, Plan};
 use crate::context::{CheckedNames, Context};
-use crate::error::{Code, Error, Result};
 
 /// A plan whose requirements are met.
 pub struct Authorized<'s> {

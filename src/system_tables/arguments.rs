@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use datafusion::common::ScalarValue;
 use tidewell_sql::binder::Arguments;
-use tidewell_sql::{ColumnType, parse, suggest};
+use tidewell_sql::parse;
+use tidewell_storage::Timestamp;
+use tidewell_types::{Code, ColumnType, Error, Result, suggest};
 
 use super::QueryEnvironment;
 use crate::catalog::Path;
-use crate::error::{Code, Error, Result};
-use crate::storage::Timestamp;
 
 pub struct Given {
     function: String,

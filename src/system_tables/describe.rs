@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use tidewell_sql::binder::Binder;
+use tidewell_sql::parse;
 use tidewell_sql::statement::ObjectKind;
-use tidewell_sql::{Column, Name, parse, suggest};
+use tidewell_types::{Code, Column, Error, Name, Result, suggest};
 
 use super::warehouses::describe_warehouse;
 use super::{QueryEnvironment, scheduling_state, show};
-use crate::catalog::{Definition, Object, Path, State};
+use crate::catalog::{CatalogSnapshot, Definition, Object, Path};
 use crate::context::Context;
 use crate::context::streams::source_path;
-use crate::error::{Code, Error, Result};
 use crate::response::{Listing, Response};
 
 /// A column of a table or view.
@@ -110,7 +110,11 @@ pub fn show_columns(context: &Context, table: &Arc<Object>) -> Result<Response> 
         .finish(state.snapshot.time)
 }
 
-pub fn columns_of(context: &Context, table: &Arc<Object>, state: &State) -> Result<Vec<Described>> {
+pub fn columns_of(
+    context: &Context,
+    table: &Arc<Object>,
+    state: &CatalogSnapshot,
+) -> Result<Vec<Described>> {
     let columns = match table.columns() {
         Some(columns) => columns.list.clone(),
         None => state.resolve_view(table, &QueryEnvironment::new(context, state).dry())?.columns,
@@ -131,7 +135,7 @@ pub fn ddl_of(
     kind: &str,
     name: &str,
     is_qualified: bool,
-    state: &State,
+    state: &CatalogSnapshot,
 ) -> Result<String> {
     let words = kind.replace('_', " ").to_uppercase();
     let kind =
@@ -154,7 +158,7 @@ pub fn ddl_of(
 }
 
 /// Nothing, if its definition is broken.
-pub fn names_read_by(context: &Context, object: &Object, state: &State) -> Vec<Path> {
+pub fn names_read_by(context: &Context, object: &Object, state: &CatalogSnapshot) -> Vec<Path> {
     let environment = QueryEnvironment::new(context, state).dry();
     let read = match &object.definition {
         Definition::View { .. } => {

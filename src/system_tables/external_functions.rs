@@ -5,11 +5,11 @@ use std::sync::Arc;
 use tidewell_connectors::outbound::{Api, ExternalFunction};
 use tidewell_sql::functions::Remote;
 use tidewell_sql::statement::IntegrationKind;
+use tidewell_types::{Code, Error, Result};
 
 use crate::catalog::{Definition, Object, Objects};
 use crate::context::Context;
 use crate::engine::outbound::integration;
-use crate::error::{Code, Error, Result};
 
 /// Its address is checked at each use, since its integration can change.
 pub fn external_function(context: &Context, object: &Object, objects: &Objects) -> Result<Remote> {
@@ -27,9 +27,11 @@ pub fn external_function(context: &Context, object: &Object, objects: &Objects) 
         function.returns.to_string(),
     ];
     let client = ExternalFunction::new(
-        (&api, &function.body),
+        &api,
+        &function.body,
         described.map(|text| text.to_uppercase()),
-        (&external.headers, external.max_batch_rows),
+        &external.headers,
+        external.max_batch_rows,
         context.query_id.map(|id| id.to_string()).unwrap_or_default(),
     );
     let client = client.map_err(|error| Error::from(error).within(owner))?;
@@ -48,7 +50,7 @@ pub fn external_function(context: &Context, object: &Object, objects: &Objects) 
         disabled
             .clone()
             .map_or_else(|| crate::query::blocking(call), Err)
-            .map_err(|error| error.within(&subject).detail)
+            .map_err(|error| error.within(&subject))
     };
     Ok(Remote::new(object.path.to_string(), Arc::new(call)))
 }

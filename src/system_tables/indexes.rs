@@ -1,11 +1,11 @@
 //! SHOW INDEXES.
 
+use tidewell_types::Result;
 
 use crate::catalog::Object;
 use crate::context::Context;
-use crate::dataflow::IndexFacts;
-use crate::error::Result;
 use crate::response::{Listing, Response};
+use crate::scheduling::IndexFacts;
 
 /// A table, an index's name and key, and what is known of it if it is built.
 type IndexRow<'a> = (&'a Object, Option<&'a str>, &'a [u32], Option<&'a IndexFacts>);

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::Error;
 
 use super::scheduling_state;
 use crate::context::Context;
-use crate::error::Error;
 use crate::history::Action;
-use crate::storage::{Id, Timestamp};
 
 #[derive(Serialize)]
 pub struct LagReport {

@@ -6,14 +6,13 @@ use serde_json::json;
 use tidewell_sql::binder::{Origin, Table};
 use tidewell_sql::parse::{self, quoted_name};
 use tidewell_sql::statement::{ObjectKind, Privilege};
-use tidewell_sql::{ColumnType, ObjectName, SchemaName, arrow_schema};
+use tidewell_types::{ColumnType, Error, ObjectName, Result, SchemaName, arrow_schema};
 
 use super::{Given, QueryEnvironment};
 use crate::catalog::{Object, instant};
-use crate::error::{Error, Result};
 use crate::ingest::{
-    BoundCopy, LoadEvent, LoadStatus, LoadedFile, Names, SHOWN_COLUMNS, Supply, rejected_columns,
-    rejected_for,
+    BoundCopy, LoadEvent, LoadStatus, LoadedFile, NameScope, PipeSource, SHOWN_COLUMNS,
+    rejected_columns, rejected_for,
 };
 use crate::query::renamed;
 use crate::response::{Listed, Listing};
@@ -136,7 +135,7 @@ pub fn infer_schema(environment: &QueryEnvironment, given: &Given) -> Result<Lis
                 given.integer(parameter)?.map_or(usize::MAX, |count| count.max(1) as usize),
             )
         };
-        let format = Names::format(files.format.as_ref(), true)?;
+        let format = NameScope::format(files.format.as_ref(), true)?;
         let columns =
             files.infer(&format, limit("max_file_count")?, limit("max_records_per_file")?)?;
         let is_positional = format.file_type == tidewell_connectors::FileType::Csv;
@@ -170,9 +169,7 @@ impl QueryEnvironment<'_> {
             let schema = schema.clone();
             let rows = rejected_for(actor, &state)
                 .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
-            Box::new(rows.map(move |rows| {
-                rows.and_then(|rows| renamed(&rows, &schema)).map_err(|error| error.detail)
-            })) as _
+            Box::new(rows.map(move |rows| rows.and_then(|rows| renamed(&rows, &schema)))) as _
         };
         let name =
             ObjectName { schema: SchemaName::default(), name: "rejected_records".to_owned() };
@@ -182,11 +179,11 @@ impl QueryEnvironment<'_> {
     /// The files that wait for a pipe which is not looking for any.
     fn unwatched_files(&self, pipe: &Object) -> Option<u64> {
         pipe.pipe_options().ok().filter(|own| own.is_paused || !own.is_automatic)?;
-        let Supply::Files(files) =
+        let PipeSource::Files(files) =
             BoundCopy::of_pipe(self.state, &self.context.services.catalog.store, pipe)
                 .ok()?
                 .feed
-                .supply
+                .source
         else {
             return None;
         };

@@ -38,17 +38,16 @@ pub use show::{show_objects, show_rejected_records};
 use tidewell_sql::binder::{Arguments, ChangeSpan, Environment, Origin, Table};
 use tidewell_sql::functions::Remote;
 use tidewell_sql::statement::{Privilege, Source};
-use tidewell_sql::{ColumnType, Name, ObjectName, SchemaName, suggest};
+use tidewell_types::{Code, ColumnType, Error, Name, ObjectName, Result, SchemaName, suggest};
 pub use tokens::show_tokens;
 pub use variables::show_variables;
 
-use crate::catalog::{Object, Path, Rights, State};
+use crate::catalog::{CatalogSnapshot, Object, Path, Rights};
 use crate::context::Context;
 use crate::context::job::new_rows;
 use crate::context::streams::{has_data, read_stream, stream_named};
-use crate::error::{Code, Error, Result};
 use crate::history::QueryId;
-use crate::ingest::{Feed, Names};
+use crate::ingest::{Feed, NameScope};
 use crate::response::{Listed, Listing};
 use crate::scheduling::Node;
 use crate::streams::{Changes, Offset, Start};
@@ -57,7 +56,7 @@ use crate::streams::{Changes, Offset, Start};
 #[derive(Clone, Copy)]
 pub struct QueryEnvironment<'a> {
     context: &'a Context<'a>,
-    state: &'a State,
+    state: &'a CatalogSnapshot,
     /// Only the columns are wanted, so nothing is read or done.
     is_dry: bool,
 }
@@ -99,7 +98,7 @@ const SYSTEM_TABLES: [SystemTable; 25] = [
 ];
 
 impl<'a> QueryEnvironment<'a> {
-    pub fn new(context: &'a Context<'a>, state: &'a State) -> Self {
+    pub fn new(context: &'a Context<'a>, state: &'a CatalogSnapshot) -> Self {
         Self { context, state, is_dry: false }
     }
 
@@ -165,10 +164,9 @@ impl<'a> QueryEnvironment<'a> {
                     given(&["index"])?.integer("index")?.unwrap_or(-1),
                 );
                 if back >= 0 {
-                    return Err(tidewell_sql::Error::unsupported(
+                    return Err(Error::unsupported(
                         "LAST_QUERY_ID with an index that is not negative",
-                    )
-                    .into());
+                    ));
                 }
                 ids.len().checked_sub(back.unsigned_abs() as usize).map(|index| ids[index].clone())
             }
@@ -212,13 +210,8 @@ impl<'a> QueryEnvironment<'a> {
                 transaction.note_read(*table, self.state, self.context.is_consuming)
             });
         }
-        Changes::new(
-            source,
-            (Start::After(span.after), span.through),
-            span.append_only,
-            self.state,
-        )?
-        .into_table(self.context.runner())
+        Changes::new(source, Start::After(span.after), span.through, span.append_only, self.state)?
+            .into_table(self.context.runner())
     }
 }
 
@@ -227,45 +220,36 @@ impl Environment for QueryEnvironment<'_> {
         self.state.snapshot.time
     }
 
-    fn variable(&self, name: &str) -> tidewell_sql::Result<(ColumnType, Option<String>)> {
-        self.context.client.state.variable(name).map_err(|error| error.detail)
+    fn variable(&self, name: &str) -> Result<(ColumnType, Option<String>)> {
+        self.context.client.state.variable(name)
     }
 
-    fn local(&self, name: &str) -> tidewell_sql::Result<ScalarValue> {
+    fn local(&self, name: &str) -> Result<ScalarValue> {
         match self.is_dry {
-            true => Err(tidewell_sql::Error::unsupported(
-                "a parameter or variable in a stored definition",
-            )),
-            false => self.context.client.locals.value(name).map_err(|error| error.detail),
+            true => Err(Error::unsupported("a parameter or variable in a stored definition")),
+            false => self.context.client.locals.value(name),
         }
     }
 
-    fn new_rows(&self, table: u64) -> tidewell_sql::Result<Option<Table>> {
-        new_rows(self.context, self.object(table), self.state).map_err(|error| error.detail)
+    fn new_rows(&self, table: u64) -> Result<Option<Table>> {
+        new_rows(self.context, self.object(table), self.state)
     }
 
-    fn source(
-        &self,
-        source: Source,
-        fields: usize,
-        current: &SchemaName,
-    ) -> tidewell_sql::Result<Table> {
+    fn source(&self, source: Source, fields: usize, current: &SchemaName) -> Result<Table> {
         let feed = Feed::for_query(
-            Names { current, ..self.context.names(self.state) },
-            (&source, fields),
+            NameScope { current, ..self.context.names(self.state) },
+            &source,
+            fields,
             None,
             true,
         );
-        Ok(feed
-            .map_err(|error| error.detail)?
-            .into_table(self.context.activity.clone(), self.now()))
+        Ok(feed?.into_table(self.context.activity.clone(), self.now()))
     }
-    fn external_function(&self, id: u64) -> tidewell_sql::Result<Remote> {
+    fn external_function(&self, id: u64) -> Result<Remote> {
         external_functions::external_function(self.context, self.object(id), &self.state.objects)
-            .map_err(|error| error.detail)
     }
 
-    fn statement_time(&self, query_id: &str) -> tidewell_sql::Result<u64> {
+    fn statement_time(&self, query_id: &str) -> Result<u64> {
         let find = || {
             let (id, services): (QueryId, _) = (query_id.parse()?, &self.context.services);
             let statement = || {
@@ -285,19 +269,18 @@ impl Environment for QueryEnvironment<'_> {
                 )
             })
         };
-        find().map_err(|error| error.detail)
+        find()
     }
 
-    fn call(&self, function: &str, arguments: Arguments) -> tidewell_sql::Result<Option<String>> {
-        self.answer(function, arguments).map_err(|error| error.detail)
+    fn call(&self, function: &str, arguments: Arguments) -> Result<Option<String>> {
+        self.answer(function, arguments)
     }
 
-    fn table(&self, name: &Name, arguments: Option<Arguments>) -> tidewell_sql::Result<Table> {
+    fn table(&self, name: &Name, arguments: Option<Arguments>) -> Result<Table> {
         if name.parts.last().is_some_and(|last| last == "rejected_records") && arguments.is_none() {
             return Ok(self.rejected_records());
         }
-        let Listed { columns, rows } =
-            self.list(name, arguments.unwrap_or_default()).map_err(|error| error.detail)?;
+        let Listed { columns, rows } = self.list(name, arguments.unwrap_or_default())?;
         let (name, count) = (
             ObjectName { schema: SchemaName::default(), name: name.to_string() },
             rows.num_rows() as u64,
@@ -306,21 +289,17 @@ impl Environment for QueryEnvironment<'_> {
         Ok(Table::generated(name, columns, count, Origin::Generated(Arc::new(generate))))
     }
 
-    fn stream_offset(&self, stream: &str) -> tidewell_sql::Result<u64> {
-        stream_named(self.context, stream)
-            .map(|(_, offset)| offset.time)
-            .map_err(|error| error.detail)
+    fn stream_offset(&self, stream: &str) -> Result<u64> {
+        stream_named(self.context, stream).map(|(_, offset)| offset.time)
     }
 
-    fn stream(&self, id: u64) -> tidewell_sql::Result<Table> {
+    fn stream(&self, id: u64) -> Result<Table> {
         let changes = read_stream(self.context, self.object(id), self.state, self.is_dry);
-        changes
-            .and_then(|changes| changes.into_table(self.context.runner()))
-            .map_err(|error| error.detail)
+        changes.and_then(|changes| changes.into_table(self.context.runner()))
     }
 
-    fn changes(&self, table: u64, span: ChangeSpan) -> tidewell_sql::Result<Table> {
-        self.changes_of(self.object(table), span).map_err(|error| error.detail)
+    fn changes(&self, table: u64, span: ChangeSpan) -> Result<Table> {
+        self.changes_of(self.object(table), span)
     }
 }
 
@@ -344,5 +323,5 @@ fn named<'a, T>(items: &'a [T], path: impl Fn(&T) -> &Path) -> Listing<'a, T> {
 
 /// A credit is an hour of one processor.
 fn credits(cpu_micros: u64) -> f64 {
-    crate::clock::seconds(cpu_micros) / 3600.0
+    tidewell_storage::clock::seconds(cpu_micros) / 3600.0
 }

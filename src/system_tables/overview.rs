@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
-use tidewell_sql::SchemaName;
 use tidewell_sql::parse::{Mention, mentions};
 use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_storage::Id;
+use tidewell_storage::clock::seconds;
+use tidewell_types::SchemaName;
 
 use super::warehouses::survey_of;
 use super::{describe, lag};
-use crate::catalog::{Definition, Object, Objects, Outlet, Path, State};
-use crate::clock::seconds;
+use crate::catalog::{CatalogSnapshot, Definition, Object, Objects, Path, SinkTarget};
 use crate::context::Context;
 use crate::engine::Edge;
-use crate::storage::Id;
 use crate::streams::Offset;
 
 #[derive(Serialize)]
@@ -154,7 +154,12 @@ fn warehouse_part(context: &Context, object: &Object) -> Option<Part> {
     })
 }
 
-fn part_of(context: &Context, object: &Object, is_monitored: bool, state: &State) -> Part {
+fn part_of(
+    context: &Context,
+    object: &Object,
+    is_monitored: bool,
+    state: &CatalogSnapshot,
+) -> Part {
     let (services, now) = (&context.services, state.snapshot.time);
     let log = state.snapshot.log(object.id).ok().filter(|_| object.kind().has_rows());
     let mut figures = Figures { bytes: log.map(|log| log.bytes()), ..Figures::default() };
@@ -203,7 +208,7 @@ fn part_of(context: &Context, object: &Object, is_monitored: bool, state: &State
 }
 
 /// They come from the names in its text, so that a broken definition has some too.
-fn edges_of(context: &Context, object: &Object, state: &State) -> Vec<Edge> {
+fn edges_of(context: &Context, object: &Object, state: &CatalogSnapshot) -> Vec<Edge> {
     let objects = &state.objects;
     let from = |path: &Path| objects.get(path).map(|other| Edge { from: other.id, to: object.id });
     let read = if is_drawn(object.kind()) {
@@ -223,7 +228,7 @@ fn edges_of(context: &Context, object: &Object, state: &State) -> Vec<Edge> {
             return tables.map(|edge| Edge { from: edge.to, to: edge.from }).collect();
         }
         Definition::Sink(sink)
-            if let Outlet::Stage { reference, written_in, .. } = &sink.outlet =>
+            if let SinkTarget::Stage { reference, written_in, .. } = &sink.outlet =>
         {
             let stages = paths_in(reference, written_in, None)
                 .into_iter()

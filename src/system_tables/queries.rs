@@ -1,14 +1,13 @@
 //! QUERY_HISTORY, which lists statements and refreshes together, and RESULT_SCAN.
 
-use tidewell_sql::SchemaName;
 use tidewell_sql::statement::Privilege;
+use tidewell_types::{Result, SchemaName};
 
 use super::arguments::Given;
 use super::refreshes::Entry;
 use super::{QueryEnvironment, credits};
 use crate::catalog::NOBODY;
 use crate::context::job::kept_result;
-use crate::error::Result;
 use crate::history::StatementRecord;
 use crate::response::{Listed, Listing};
 

@@ -1,17 +1,17 @@
 //! The history of refreshes, in each vendor's shape.
 
 use serde_json::{Value, json};
+use tidewell_sql::parse;
 use tidewell_sql::statement::{ObjectKind, Privilege};
-use tidewell_sql::{Name, parse};
+use tidewell_storage::Id;
+use tidewell_storage::clock::seconds;
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::arguments::Given;
 use super::{QueryEnvironment, credits, named, qualified, scheduling_state};
 use crate::catalog::{Path, instant};
-use crate::clock::seconds;
-use crate::error::{Code, Error, Result};
 use crate::history::{Action, OperatorRow, Outcome, QueryId, RefreshRecord, Trigger};
 use crate::response::{Listed, Listing};
-use crate::storage::Id;
 
 pub const PARAMETERS: &[&str] = &[
     "data_timestamp_start",
@@ -193,12 +193,12 @@ pub fn as_json(environment: &QueryEnvironment, given: &Given) -> Result<String> 
     let (context, text) = (environment.context, given.required("name")?);
     let name = Name {
         location: None,
-        ..parse::name(&text).map_err(|error| Error::from(error).within(format!("name '{text}'")))?
+        ..parse::name(&text).map_err(|error| error.within(format!("name '{text}'")))?
     };
     let table = context.require(ObjectKind::DynamicTable, &name, ObjectKind::is_dynamic)?;
     environment.rights().require(&table, Privilege::Monitor)?;
     let (state, graph) = context.services.refresher.graph();
-    let node = graph.nodes.get(&table.id).ok_or_else(crate::storage::dropped)?;
+    let node = graph.nodes.get(&table.id).ok_or_else(tidewell_storage::dropped)?;
     let frontier = node.table().readable_from.and(Some(state.snapshot.log(table.id)?.frontier()));
     let refresh = |entry: &Entry| {
         let record = &entry.record;

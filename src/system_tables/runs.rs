@@ -1,13 +1,12 @@
 //! The functions that tell a task or an alert about its run.
 
-
 use tidewell_sql::statement::ObjectKind;
+use tidewell_types::{Code, Error, Result};
 
 use super::Given;
 use crate::catalog::{Object, instant};
 use crate::context::Context;
 use crate::context::job::outside;
-use crate::error::{Code, Error, Result};
 use crate::history::QueryId;
 
 /// One of the functions that are about the run. Their one argument is `name`.
@@ -47,10 +46,7 @@ pub fn about_run(context: &Context, function: &str, given: &Given) -> Result<Opt
                 return Ok(job.last_success.map(instant));
             }
             other => {
-                return Err(tidewell_sql::Error::unsupported(format!(
-                    "{other} in SYSTEM$TASK_RUNTIME_INFO"
-                ))
-                .into());
+                return Err(Error::unsupported(format!("{other} in SYSTEM$TASK_RUNTIME_INFO")));
             }
         }),
         _ => {

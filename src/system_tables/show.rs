@@ -5,18 +5,17 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch, StringArray};
 use arrow::compute::kernels::comparison::ilike;
 use tidewell_sql::statement::{ObjectKind, Privilege, Show, ShowScope};
-use tidewell_sql::{ColumnType, Name, arrow_schema};
+use tidewell_storage::Log;
+use tidewell_types::{ColumnType, Name, Result, arrow_schema};
 
 use super::scheduling_state;
 use super::tasks::task_columns;
 use super::warehouses::warehouse_columns;
-use crate::catalog::{Definition, DynamicTable, Object, Path, Sink, State, signature};
+use crate::catalog::{CatalogSnapshot, Definition, DynamicTable, Object, Path, Sink, signature};
 use crate::context::Context;
-use crate::error::Result;
 use crate::ingest::{SHOWN_COLUMNS, rejected_columns, rejected_for};
 use crate::response::{Listing, Response};
 use crate::scheduling::Graph;
-use crate::storage::Log;
 use crate::streams::Offset;
 
 type Objects<'a> = Listing<'a, Arc<Object>>;
@@ -52,7 +51,7 @@ pub fn show_objects(context: &Context, show: &Show) -> Result<Response> {
     .finish(state.snapshot.time)
 }
 
-fn scope_of(context: &Context, show: &Show, state: &State) -> Result<Option<Path>> {
+fn scope_of(context: &Context, show: &Show, state: &CatalogSnapshot) -> Result<Option<Path>> {
     let named = |kind, name: &Name| {
         state.objects.find(kind, name, context.current()).map(|object| Some(object.path.clone()))
     };
@@ -73,7 +72,7 @@ pub fn object_listing<'a>(
     context: &Context,
     objects: &'a [Arc<Object>],
     kind: Option<ObjectKind>,
-    (state, graph): (&State, &Graph),
+    (state, graph): (&CatalogSnapshot, &Graph),
 ) -> Objects<'a> {
     let part = |index: usize| move |object: &Arc<Object>| object.path.parts()[index].to_owned();
     let mut listing = Listing::of(objects)
@@ -171,7 +170,11 @@ pub fn object_listing<'a>(
     }
 }
 
-fn stream_columns<'a>(context: &Context, listing: Objects<'a>, state: &State) -> Objects<'a> {
+fn stream_columns<'a>(
+    context: &Context,
+    listing: Objects<'a>,
+    state: &CatalogSnapshot,
+) -> Objects<'a> {
     let offset = |stream: &Object| Offset::of(stream, &context.services.catalog.store).ok();
     let source = |stream: &Object| offset(stream)?.source(stream, state).ok();
     listing
@@ -192,7 +195,7 @@ fn stream_columns<'a>(context: &Context, listing: Objects<'a>, state: &State) ->
 fn refresh_columns<'a>(
     context: &Context,
     listing: Objects<'a>,
-    (state, graph): (&State, &Graph),
+    (state, graph): (&CatalogSnapshot, &Graph),
 ) -> Objects<'a> {
     fn table(object: &Object) -> &DynamicTable {
         object.as_dynamic_table().expect("the kind was asked for")

@@ -1,9 +1,10 @@
 //! SHOW USER TOKENS.
 
+use tidewell_storage::Id;
+use tidewell_types::Result;
+
 use crate::context::Context;
-use crate::error::Result;
 use crate::response::{Listing, Response};
-use crate::storage::Id;
 
 pub fn show_tokens(context: &Context, user: Id) -> Result<Response> {
     let objects = context.services.catalog.objects();

@@ -1,10 +1,8 @@
 //! SHOW VARIABLES.
 
-
-use tidewell_sql::ColumnType;
+use tidewell_types::{ColumnType, Result};
 
 use crate::context::Context;
-use crate::error::Result;
 use crate::response::{Listing, Response};
 
 pub fn show_variables(context: &Context) -> Result<Response> {

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tidewell_dataflow::ProcessShare;
 use tidewell_sql::statement::Privilege;
+use tidewell_types::Result;
 
 use super::arguments::Given;
 use super::{QueryEnvironment, credits};
 use crate::catalog::{DAY_MICROS, Object, Objects};
 use crate::context::Context;
-use crate::dataflow::Share;
-use crate::error::Result;
 use crate::response::{Listed, Listing, Response};
 use crate::scheduling::Warehouse;
 
@@ -21,7 +21,7 @@ const HOUR_MICROS: u64 = DAY_MICROS / 24;
 pub struct Survey {
     warehouse: Arc<Warehouse>,
     /// One for each process, or none while it has no dataflow.
-    shares: Vec<Share>,
+    shares: Vec<ProcessShare>,
     pub error: Option<String>,
     /// Since the server started.
     pub cpu_micros: u64,
@@ -40,7 +40,7 @@ impl Survey {
         self.shares.iter().map(|share| share.state.bytes).sum()
     }
 
-    fn spilled_bytes(&self, share: &Share) -> u64 {
+    fn spilled_bytes(&self, share: &ProcessShare) -> u64 {
         share.vitals.map_or_else(
             || self.warehouse.workers.resources.spilled_bytes(),
             |own| own.spilled_bytes,
@@ -119,7 +119,7 @@ pub fn describe_warehouse(
     objects: &Objects,
 ) -> Result<Response> {
     context.rights(objects).require(object, Privilege::Monitor)?;
-    let survey = &survey_of(context, object).ok_or_else(crate::storage::dropped)?;
+    let survey = &survey_of(context, object).ok_or_else(tidewell_storage::dropped)?;
     let addresses = &survey.warehouse.options.size.addresses;
     let share = |process: &usize| survey.shares.get(*process);
     Listing::of(&Vec::from_iter(0..addresses.len().max(1)))

@@ -3,18 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use tidewell_sql::parse::{self, watched_streams};
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::clock::micros;
+use tidewell_storage::{Store, Timestamp};
+use tidewell_types::Result;
 
-use crate::catalog::{Object, Path, State};
-use crate::clock::micros;
-use crate::error::Result;
-use crate::storage::{Store, Timestamp};
+use crate::catalog::{CatalogSnapshot, Object, Path};
 use crate::streams::Offset;
 
 /// Changes that a run has left are offered again after this long.
 const REMINDER: Duration = Duration::from_secs(30);
-const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(REMINDER)
+    .with_max_times(16);
 
 /// The streams that a task watches, or the table that an alert does.
 pub fn watched(root: &Object) -> Result<Vec<Path>> {
@@ -40,9 +44,12 @@ impl Trigger {
     /// one must be.
     pub fn wait(
         &mut self,
-        (root, watched): (&Object, &[Path]),
-        (least_interval, failures): (Duration, u32),
-        (state, store): (&State, &Store),
+        root: &Object,
+        watched: &[Path],
+        least_interval: Duration,
+        failures: u32,
+        state: &CatalogSnapshot,
+        store: &Store,
     ) -> Option<u64> {
         let now = store.clock.steady();
         let ended = *self.ended.get_or_insert(now);
@@ -56,7 +63,7 @@ impl Trigger {
             _ if waiting.is_empty() => return None,
             0 if waiting == self.seen => REMINDER,
             0 => Duration::ZERO,
-            _ => (FIRST_BACKOFF * (1 << (failures - 1).min(16))).min(REMINDER),
+            _ => BACKOFF.build().nth(failures as usize - 1).unwrap_or(REMINDER),
         };
         let due = (ended + micros(rest)).max(self.started + micros(least_interval));
         if due <= now {
@@ -69,7 +76,7 @@ impl Trigger {
 fn waiting(
     root: &Object,
     watched: &Arc<Object>,
-    state: &State,
+    state: &CatalogSnapshot,
     store: &Store,
 ) -> Result<Option<(Timestamp, Timestamp)>> {
     let offset = Offset::of(if root.task().is_alert { root } else { watched }, store)?;

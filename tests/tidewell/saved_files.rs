@@ -158,8 +158,9 @@ fn the_load_command_makes_a_table_and_loads_a_file_once() {
 }
 
 #[test]
+#[cfg_attr(not(shared_data), ignore = "needs ../shared")]
 fn published_debezium_events_load() {
-    let Some(data) = shared("data/debezium") else { return };
+    let data = shared("data/debezium");
     for name in ["include", "exclude", "exclude-with-numeric-decimal"] {
         let (mut db, text) = (
             Db::new(1),
@@ -210,7 +211,7 @@ fn no_message_about_a_load_shows_where_the_server_keeps_its_files() {
     let server = Server::start(&directory.path().join("hidden"), 1);
     let assert_plain = |said: &str, wanted: &str| {
         let leaks = ["hidden", "stages/user", ".tidewell-upload", "load/"];
-        assert!(said.contains(wanted) && !leaks.iter().any(|own| said.contains(own)), "{said}");
+        assert!(said.contains(wanted) && !leaks.iter().any(|leak| said.contains(leak)), "{said}");
     };
     server.client.sql("CREATE TABLE t (n INT); CREATE STAGE s");
     for (contents, flags) in [

@@ -12,20 +12,24 @@ pub use error::SqlError;
 use remote::Remote;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tidewell_dataflow::resources::Settings;
+use tidewell_storage::activity::Activity;
+use tidewell_types::{Code, Error};
 pub use waiting::take_interruption;
 use waiting::{Job, await_job};
 
 use super::Failure;
 use super::safekeeping::SecretsKey;
-use crate::activity::Activity;
-use crate::resources::Settings;
-use crate::server::{Progress, result_json};
-use crate::session::{Memory, Response};
+use crate::context::SessionState;
+use crate::requests;
+use crate::response::Response;
+use crate::server::http::{Progress, result_json};
+use crate::session::dry_run;
 use crate::{Engine, Session};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where")]
-pub struct Place {
+pub struct Connection {
     /// The server
     #[arg(long, env = "TIDEWELL_URL", default_value = "http://127.0.0.1:7480")]
     url: String,
@@ -50,17 +54,17 @@ pub struct Place {
 
 pub enum Client {
     Local(Box<Session>),
-    Remote(Remote, Box<Memory>),
+    Remote(Remote, Box<SessionState>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     /// The user wrote the script, so an error points into it.
-    Written,
+    Typed,
     DryRun,
-    /// We wrote it.
+    /// A command generated the script, so an error does not quote it.
     Generated,
-    /// We wrote it, and it is of no interest to QUERY_HISTORY.
+    /// As `Generated`, and left out of QUERY_HISTORY.
     Unlisted,
 }
 
@@ -80,23 +84,23 @@ pub struct ResultColumn {
 }
 
 impl Client {
-    pub fn new(place: &Place) -> Result<Self, Failure> {
-        let Some(directory) = &place.data else {
-            return Ok(Self::Remote(Remote::new(place)?, Box::default()));
+    pub fn new(connection: &Connection) -> Result<Self, Failure> {
+        let Some(directory) = &connection.data else {
+            return Ok(Self::Remote(Remote::new(connection)?, Box::default()));
         };
-        let engine = Engine::open_with(directory, &place.key.source(), Settings::default())?;
+        let engine = Engine::open_with(directory, &connection.key.source(), Settings::default())?;
         engine.catch_up();
         Ok(Self::Local(Box::new(
-            place
+            connection
                 .user
                 .as_ref()
                 .map_or_else(|| Ok(engine.session()), |user| engine.session_as(user))?,
         )))
     }
 
-    pub fn memory(&self) -> &Memory {
+    pub fn memory(&self) -> &SessionState {
         match self {
-            Self::Local(session) => &session.memory,
+            Self::Local(session) => &session.client.state,
             Self::Remote(_, memory) => memory,
         }
     }
@@ -104,7 +108,9 @@ impl Client {
     /// Puts a file in the user's stage. Its name must need no escaping in a URL.
     pub fn upload(&mut self, name: &str, contents: &mut dyn Read) -> Result<(), Failure> {
         match self {
-            Self::Local(session) => Ok(session.upload("~", name, contents).map(drop)?),
+            Self::Local(session) => {
+                Ok(requests::upload(&session.context(), "~", name, contents).map(drop)?)
+            }
             Self::Remote(remote, _) => remote.upload(name, contents),
         }
     }
@@ -127,14 +133,14 @@ impl Client {
         Err(Failure::new("a transaction was left open, and has been rolled back"))
     }
 
-    /// Meanwhile it shows how far the script is, and Ctrl-C cancels it.
+    /// Runs a script and hands each result to `take`. Meanwhile it shows progress, and Ctrl-C cancels.
     pub fn run(
         &mut self,
         script: &str,
         mode: Mode,
         take: impl FnMut(SqlResult) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let shown = if matches!(mode, Mode::Written | Mode::DryRun) { script } else { "" };
+        let shown = if matches!(mode, Mode::Typed | Mode::DryRun) { script } else { "" };
         let outcome = match self {
             Self::Local(session) => {
                 let (activity, started) = (Activity::for_statement(None), Instant::now());
@@ -145,34 +151,32 @@ impl Client {
                     cancel: &|| activity.cancel(),
                 };
                 await_job(&job, take, |give| {
-                    Ok(run_here(session, script, mode, give).err().map(SqlError::from))
+                    Ok(run_locally(session, script, mode, give).err().map(SqlError::from))
                 })
             }
             Self::Remote(remote, memory) => {
                 let id = format!("{:032x}", rand::random::<u128>());
                 let job =
                     Job { progress: &|| remote.progress(&id), cancel: &|| remote.cancel(&id) };
-                await_job(&job, take, |give| remote.run((script, mode), &id, memory, give))
+                await_job(&job, take, |give| remote.run(script, mode, &id, memory, give))
             }
         };
         outcome?.map_or(Ok(()), |error| Err(error.in_script(shown)))
     }
 }
 
-fn run_here(
+fn run_locally(
     session: &mut Session,
     script: &str,
     mode: Mode,
     give: &dyn Fn(SqlResult),
-) -> crate::error::Result<()> {
+) -> tidewell_types::Result<()> {
     let take = |response: Response, _| {
         let result = serde_json::from_slice(&result_json(response)?);
-        result
-            .map(give)
-            .map_err(|cause| crate::Error::new(crate::error::Code::Internal, cause.to_string()))
+        result.map(give).map_err(|cause| Error::new(Code::Internal, cause.to_string()))
     };
     if mode == Mode::DryRun {
-        take(session.rehearse(script, &[])?, true)
+        take(dry_run(&session, script, &[])?, true)
     } else {
         session.run(script, &[], take)
     }

@@ -8,10 +8,9 @@ use datafusion::common::ScalarValue;
 pub use procedures::{anonymous_block, call, execute_immediate};
 use tidewell_sql::binder::converted;
 use tidewell_sql::statement::Query;
-use tidewell_sql::{Column, ColumnType, arrow_schema};
+use tidewell_types::{Code, Column, ColumnType, Error, Result, arrow_schema};
 
 use super::Session;
-use crate::error::{Code, Error, Result};
 use crate::response::{Listed, Response};
 use crate::statement::execute::query::bind_fresh;
 

@@ -8,13 +8,12 @@ use tidewell_connectors::encode::cell_text;
 use tidewell_sql::binder::{Arguments, converted};
 use tidewell_sql::parse::{self, Parameter};
 use tidewell_sql::statement::{self, Block, Call, Query, Returns};
-use tidewell_sql::{Column, ColumnType, arrow_schema};
+use tidewell_types::{Code, Column, ColumnType, Error, Result, arrow_schema};
 
 use super::steps::{Returned, interpret};
 use super::{evaluate, one_value};
 use crate::catalog::Object;
 use crate::context::locals::{Local, as_type};
-use crate::error::{Code, Error, Result};
 use crate::response::{Listed, Response};
 use crate::session::Session;
 use crate::statement::Procedure;
@@ -80,7 +79,7 @@ fn apart<T>(session: &mut Session, work: impl FnOnce(&mut Session) -> Result<T>)
     }
     let outer = std::mem::take(&mut session.client.locals);
     session.client.locals.depth = outer.depth + 1;
-    let outcome = crate::error::contain_panic(|| work(session));
+    let outcome = tidewell_types::contain_panic(|| work(session));
     session.client.locals = outer;
     outcome
 }
@@ -141,7 +140,7 @@ fn returning(session: &Session, column: &str, returned: Returned) -> Result<Resp
 /// A message that a block raised stays as it was written.
 fn inside(mut error: Error, text: impl std::fmt::Display) -> Error {
     if matches!(error.code(), Code::Raised | Code::TooComplex) {
-        error.detail.location = None;
+        error.location = None;
         error
     } else {
         error.within_text(text)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{DAY, Simulation};
 use crate::engine::Credentials;
+use crate::engine::Origin;
 
 #[tokio::test]
 async fn what_a_token_opened_ends_when_it_expires() {

@@ -3,11 +3,11 @@
 use std::sync::atomic::Ordering;
 
 use rand::prelude::*;
+use tidewell_storage::KeySource;
+use tidewell_storage::clock::{Clock, micros};
 
 use super::{DAY, MINUTE, SECOND, START, Simulation};
-use crate::clock::{Clock, micros};
 use crate::engine::Engine;
-use crate::storage::KeySource;
 
 const OBJECTS: &str = "
     CREATE TABLE t (id INT PRIMARY KEY, n INT) MAX_DATA_EXTENSION_TIME_IN_DAYS = 90 DATA_RETENTION_TIME_IN_DAYS = 90;
@@ -107,6 +107,7 @@ fn schedules_deadlines_and_windows_go_by_the_present_again() {
     simulation.pass(SECOND);
     simulation.run("INSERT INTO t SELECT * FROM t; CREATE TABLE a (n INT); CREATE TABLE b (n INT); DROP TABLE a; DROP TABLE b");
     assert_eq!(simulation.number("SELECT COUNT(*) FROM recent"), 0.0);
+    let runs = simulation.number("SELECT COUNT(*) FROM runs");
 
     simulation.rewind_to(present);
     for table in ["t", "recent"] {
@@ -116,7 +117,7 @@ fn schedules_deadlines_and_windows_go_by_the_present_again() {
     assert_eq!(simulation.run("SELECT * FROM still AT (OFFSET => -30)"), ["1"]);
     simulation.pass(20 * MINUTE);
     assert_eq!(simulation.number("SELECT COUNT(*) FROM recent"), 2.0);
-    assert_eq!(simulation.number("SELECT COUNT(*) FROM runs"), 3.0);
+    assert_eq!(simulation.number("SELECT COUNT(*) FROM runs"), runs + 2.0);
     simulation.keep_up();
     simulation.run("UNDROP TABLE a");
     simulation.jump(DAY);

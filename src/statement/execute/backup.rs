@@ -4,9 +4,10 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+use tidewell_types::{Code, Error, Result};
+
 use crate::catalog::instant;
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::ingest::copy_internal_stages;
 
 /// The backup is a data directory itself.

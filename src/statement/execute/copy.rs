@@ -2,29 +2,28 @@
 
 use tidewell_connectors::{DroppedFields, Rejected, StagedFile, open_for_writing};
 use tidewell_sql::statement::Validation;
-use tidewell_sql::{Column, arrow_schema};
+use tidewell_storage::{Commit, Id};
+use tidewell_types::{Code, Column, Error, Result, arrow_schema};
 
 use super::{dml, freezing};
-use crate::catalog::{Object, State};
+use crate::catalog::{CatalogSnapshot, Object};
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::ingest::{
-    BoundCopy, FileLoader, LoadEvent, LoadStatus, LoadedFile, Supply, Tally, Target,
+    BoundCopy, FileLoader, LoadCounts, LoadEvent, LoadStatus, LoadedFile, PipeSource, Target,
     drop_rejected, dropped_notice, retry,
 };
 use crate::response::{Listing, Response};
-use crate::storage::{Commit, Id};
 
 /// VALIDATION_MODE lists no more than this.
 const MAX_LISTED_ERRORS: usize = 100_000;
 
-pub fn bound_pipe(context: &Context, pipe: &Object, state: &State) -> Result<BoundCopy> {
+pub fn bound_pipe(context: &Context, pipe: &Object, state: &CatalogSnapshot) -> Result<BoundCopy> {
     BoundCopy::of_pipe(state, &context.services.catalog.store, pipe)
 }
 
 /// Loads, all or none, the files that this table has not had with these contents.
 pub fn copy_into(context: &Context, copy: &BoundCopy) -> Result<Response> {
-    let Supply::Files(files) = &copy.feed.supply else {
+    let PipeSource::Files(files) = &copy.feed.pipe_source else {
         return Err(Error::new(
             Code::Unsupported,
             "a topic has no end, so only a pipe can read it",
@@ -177,7 +176,7 @@ fn record_failure(
         return error;
     }
     let (tally, mut commit) = (
-        Tally { rejected: 1, first_error: Some(error.to_string()), ..Tally::default() },
+        LoadCounts { rejected: 1, first_error: Some(error.to_string()), ..LoadCounts::default() },
         Commit::default(),
     );
     commit.put(loader.owner(), &loader.store.new_id().to_string(), &loader.event(file, &tally));
@@ -302,14 +301,16 @@ pub fn refresh_pipe(context: &Context, pipe: &Object, retry: Option<bool>) -> Re
     if retry == Some(false) && !copy.target.table.key.is_empty() {
         return Err(may_overwrite("write RETRY OVERWRITE"));
     }
-    let notices = match (&copy.feed.supply, retry) {
-        (Supply::Kafka(_), None) => {
+    let notices = match (&copy.feed.pipe_source, retry) {
+        (PipeSource::Kafka(_), None) => {
             return Err(Error::new(
                 Code::WrongObjectKind,
                 format!("{pipe} reads its topic all the time, and has no files to refresh"),
             ));
         }
-        (Supply::Files(_), _) if !pipe.pipe_options()?.is_paused => load_on_request(context, pipe)?,
+        (PipeSource::Files(_), _) if !pipe.pipe_options()?.is_paused => {
+            load_on_request(context, pipe)?
+        }
         (_, None) => return Err(Error::new(Code::WrongState, format!("{pipe} is paused"))),
         _ => Vec::new(),
     };
@@ -321,7 +322,7 @@ pub fn refresh_pipe(context: &Context, pipe: &Object, retry: Option<bool>) -> Re
 }
 
 /// The rejected records are not part of a transaction's own view, so a second statement would take them again.
-fn lock_rejected(context: &Context, table: Id) -> Result<State> {
+fn lock_rejected(context: &Context, table: Id) -> Result<CatalogSnapshot> {
     if context.client.state.transaction.is_some() {
         return Err(Error::new(
             Code::InTransaction,

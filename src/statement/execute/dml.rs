@@ -5,20 +5,20 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
+use tidewell_sql::Resolved;
 use tidewell_sql::functions::{check_length, check_shape};
 use tidewell_sql::statement::{Change, Insert, InsertMany, RowAction, Switch};
-use tidewell_sql::{Column, ColumnType, Name, Resolved};
+use tidewell_storage::{HiddenColumns, Rows, Written, dropped};
+use tidewell_types::{Code, Column, ColumnType, Error, Name, Result};
 
 use super::matches::{Matches, Repeats};
 use super::{freezing, query};
-use crate::catalog::{Object, State};
+use crate::catalog::{CatalogSnapshot, Object};
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::ingest::{LoadedFile, Target, Unfinished};
-use crate::query::Keyed;
+use crate::query::KeyedTable;
 use crate::response::Response;
 use crate::statement::plan::{Reach, RowSource, destinations, target, targets};
-use crate::storage::{Hidden, Rows, Written, dropped};
 
 /// Takes the columns that are wanted, and gives the next rows for them, if there are any.
 pub type Supplier<'a> = &'a mut dyn FnMut(&[Column]) -> Result<Option<RecordBatch>>;
@@ -30,7 +30,7 @@ pub fn insert(context: &Context, table: &Arc<Object>, insert: &Insert) -> Result
     })?;
     let (target, store) =
         (target(table, &insert.columns, &state)?, &context.services.catalog.store);
-    let mut writer = store.writer(&target.layout, Hidden::NONE);
+    let mut writer = store.writer(&target.layout, HiddenColumns::NONE);
     for batch in context.services.refresher.query(&source, &state, &context.activity)? {
         writer.push(checked(target.widen(&batch?, store)?, &target.table.columns)?)?;
     }
@@ -52,7 +52,7 @@ pub fn insert_many(
     })?;
     let (targets, store) = (targets(tables, &state)?, &context.services.catalog.store);
     let mut writers: Vec<_> =
-        targets.iter().map(|target| store.writer(&target.layout, Hidden::NONE)).collect();
+        targets.iter().map(|target| store.writer(&target.layout, HiddenColumns::NONE)).collect();
     for batch in context.services.refresher.query(&source, &state, &context.activity)? {
         let (batch, mut start) = (batch?, 0);
         for (target, writer) in targets.iter().zip(&mut writers) {
@@ -102,7 +102,7 @@ pub fn insert_batches(
     let (target, store) =
         (target(table, columns, &context.state())?, &context.services.catalog.store);
     let wanted = Vec::from_iter(target.columns().cloned());
-    let mut writer = store.writer(&target.layout, Hidden::NONE);
+    let mut writer = store.writer(&target.layout, HiddenColumns::NONE);
     while let Some(batch) = context.activity.check().and_then(|()| next(&wanted))? {
         writer.push(checked(target.widen(&batch, store)?, &target.table.columns)?)?;
     }
@@ -146,14 +146,14 @@ fn log_changes(
     context: &Context,
     target: &Target,
     hits: &Resolved,
-    state: &State,
+    state: &CatalogSnapshot,
     mut matches: Option<Matches>,
 ) -> Result<(Written, u64)> {
     let (table, store) = (&target.table, &context.services.catalog.store);
     let look_up = |keys: &[ArrayRef]| context.transaction().look_up(table.id, keys);
     let keyed =
-        Keyed { table: state.objects.by_id(table.id).ok_or_else(dropped)?, look_up: &look_up };
-    let (mut writer, mut count) = (store.writer(&target.layout, Hidden::DIFFS_AND_IDS), 0);
+        KeyedTable { table: state.objects.by_id(table.id).ok_or_else(dropped)?, look_up: &look_up };
+    let (mut writer, mut count) = (store.writer(&target.layout, HiddenColumns::DIFFS_AND_IDS), 0);
     let width = table.columns.len();
     for batch in
         context.services.refresher.query_keyed(hits, state, &context.activity, Some(keyed))?

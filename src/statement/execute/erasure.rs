@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use tidewell_sql::binder::Binder;
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::{Files, Id, Store, Timestamp};
+use tidewell_types::Result;
 
-use crate::catalog::{Definition, Object, REJECTED_RECORDS, State, instant};
+use crate::catalog::{CatalogSnapshot, Definition, Object, REJECTED_RECORDS, instant};
 use crate::context::Context;
-use crate::error::Result;
-use crate::history::{RefreshRecord, Suspects, Trigger};
+use crate::history::{ErasureFilter, RefreshRecord, Trigger};
 use crate::ingest::has_rejected;
 use crate::response::{Listing, Response};
 use crate::scheduling::{Ancestors, Node};
-use crate::storage::{Files, Id, Store, Timestamp};
 use crate::streams::Offset;
 use crate::system_tables::QueryEnvironment;
 
@@ -108,7 +108,7 @@ pub fn purge(context: &Context, table: &Arc<Object>) -> Result<Response> {
         tables.iter().copied().chain(views).chain(streams.map(|(stream, _)| stream)).collect();
     let names: Vec<&str> = showing.iter().map(|object| object.path.name()).collect();
     let renamed_at = showing.iter().filter_map(|object| object.renamed_at).max();
-    let suspects = Suspects { names, renamed_at };
+    let suspects = ErasureFilter { names, renamed_at };
     context.services.journal.statements.erase(&suspects, store)?;
     let all = || state.objects.iter().chain(state.objects.dropped());
     for task in all().filter(|object| object.kind().is_runnable()) {
@@ -158,7 +158,7 @@ fn pass_deletions_on(context: &Context, nodes: &[&Node]) -> Result<(Timestamp, V
 }
 
 /// The objects that have rows of a table in logs of their own.
-fn copies(table: &Object, state: &State, store: &Store) -> Vec<Holder> {
+fn copies(table: &Object, state: &CatalogSnapshot, store: &Store) -> Vec<Holder> {
     let family = |object: &Object| object.original.unwrap_or(object.id);
     let reads_it = |stream: &Object| {
         let log = state.snapshot.log(stream.id).is_ok_and(|log| log.rows() > 0);

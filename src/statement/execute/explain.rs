@@ -6,10 +6,10 @@ use arrow::array::Array;
 use datafusion::common::hash_utils::create_hashes_with_hasher;
 use tidewell_sql::binder::Binder;
 use tidewell_sql::statement::ObjectKind;
+use tidewell_types::{Code, Result};
 
 use crate::catalog::Object;
 use crate::context::Context;
-use crate::error::{Code, Result};
 use crate::response::{Listing, Response};
 use crate::statement::plan::{ExplainSubject, RowSource};
 use crate::system_tables::operator_listing;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidewell_sql::statement::{Privilege, Setting};
+use tidewell_storage::Id;
+use tidewell_types::{Code, Error, Result};
 
-use crate::catalog::{DynamicTable, Object, State, instant};
+use crate::catalog::{CatalogSnapshot, DynamicTable, Object, instant};
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::response::Response;
 use crate::scheduling::{Deletion, Node};
-use crate::storage::Id;
 
 /// How long a deletion waits for running pipes to reach its time.
 const PIPE_PATIENCE: Duration = Duration::from_secs(3);
@@ -105,7 +105,7 @@ pub fn check_deletions(context: &Context) -> Result<()> {
 pub fn check_replacement(
     context: &Context,
     tables: &[Id],
-    change: impl FnOnce(&mut State),
+    change: impl FnOnce(&mut CatalogSnapshot),
 ) -> Result<()> {
     let Some(time) = *context.deleting_at.lock() else { return Ok(()) };
     let (before, tables) = (context.state(), tables.to_vec());

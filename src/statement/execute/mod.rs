@@ -15,11 +15,12 @@ mod stages;
 mod tasks;
 mod variables;
 
+use tidewell_types::Result;
+
 use self::define::{alter, create, drop, grants, indexes, tokens, warehouses};
 use super::Authorized;
 use super::plan::{Action, Shown};
 use crate::context::Context;
-use crate::error::Result;
 use crate::response::Response;
 use crate::system_tables;
 

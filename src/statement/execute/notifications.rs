@@ -4,11 +4,11 @@ use serde_json::{Map, Value};
 
 use tidewell_connectors::outbound::{Channel, Message};
 use tidewell_sql::statement::{IntegrationKind, ObjectKind, Privilege};
+use tidewell_types::{Code, Error, Result};
 
 use crate::catalog::Objects;
 use crate::context::Context;
 use crate::engine::outbound::{integration, notifier, notify};
-use crate::error::{Code, Error, Result};
 use crate::system_tables::Given;
 
 pub fn send_email(context: &Context, given: &Given) -> Result<()> {
@@ -96,9 +96,7 @@ pub fn send_notification(context: &Context, given: &Given) -> Result<String> {
         if let Some(other) =
             options.find(|option| !["subject", "toAddress"].contains(&option.as_str()))
         {
-            return Err(
-                tidewell_sql::Error::unsupported(format!("{other} in a notification")).into()
-            );
+            return Err(Error::unsupported(format!("{other} in a notification")));
         }
         let addresses = &config["toAddress"];
         let addresses = addresses.as_array().map_or(std::slice::from_ref(addresses), Vec::as_slice);

@@ -4,17 +4,17 @@ use std::time::Instant;
 
 use datafusion::common::ScalarValue;
 use tidewell_sql::binder::Arguments;
-use tidewell_sql::statement::{ObjectKind, Privilege};
 use tidewell_sql::parse;
+use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_storage::activity::CANCEL_CHECK_INTERVAL;
+use tidewell_types::{Code, Error, Result};
 
 use super::define::tasks::resume_graph;
 use super::{backup, notifications};
-use crate::activity::CANCEL_CHECK_INTERVAL;
 use crate::catalog::instant;
 use crate::context::Context;
 use crate::context::job::outside;
 use crate::context::streams::move_stream;
-use crate::error::{Code, Error, Result};
 use crate::history::QueryId;
 use crate::system_tables::Given;
 

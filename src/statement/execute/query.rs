@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidewell_sql::Resolved;
 use tidewell_sql::binder::Binder;
 use tidewell_sql::statement::{Limit, ObjectKind, Query};
-use tidewell_sql::Resolved;
+use tidewell_storage::Id;
+use tidewell_types::{Code, Error, Result};
 
-use crate::catalog::{Binding, Object, State};
+use crate::catalog::{Binding, CatalogSnapshot, Object};
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::history::Action;
 use crate::response::{Listing, Response};
 use crate::statement::plan::RowSource;
-use crate::storage::Id;
 use crate::system_tables::QueryEnvironment;
 
 pub fn refresh_tables(context: &Context, tables: &[Arc<Object>]) -> Result<Response> {
@@ -44,9 +44,9 @@ pub fn select(context: &Context, query: &Query) -> Result<Response> {
 /// Binds a query in a state that is as fresh as the session asks, and has its own changes.
 pub fn bind_fresh(
     context: &Context,
-    bind: impl Fn(Binder, &State) -> Result<Resolved>,
-) -> Result<(Resolved, State)> {
-    let bind = |state: &State| {
+    bind: impl Fn(Binder, &CatalogSnapshot) -> Result<Resolved>,
+) -> Result<(Resolved, CatalogSnapshot)> {
+    let bind = |state: &CatalogSnapshot| {
         let query = bind(
             Binder::new(&context.reader(state), context.current())
                 .with_environment(&QueryEnvironment::new(context, state)),
@@ -80,10 +80,10 @@ pub fn bind_fresh(
 /// tables are at one time if any was older than `limit`.
 pub fn fresh_state<T>(
     context: &Context,
-    mut state: State,
+    mut state: CatalogSnapshot,
     limit: Option<Duration>,
-    bind: impl Fn(&State) -> Result<(Binding, T)>,
-) -> Result<(T, State)> {
+    bind: impl Fn(&CatalogSnapshot) -> Result<(Binding, T)>,
+) -> Result<(T, CatalogSnapshot)> {
     let mut refreshed: Vec<Id> = Vec::new();
     loop {
         // A name can come to mean another table during a refresh, so each is followed by a look.
@@ -109,7 +109,7 @@ fn to_refresh(
     context: &Context,
     read: &Binding,
     limit: Option<Duration>,
-    state: &State,
+    state: &CatalogSnapshot,
     has_begun: bool,
 ) -> Result<Vec<Arc<Object>>> {
     let is_stale = |table: &Object| {

@@ -7,12 +7,11 @@ use std::path::Path;
 use tidewell_connectors::encode::{FileWriter, gzip};
 use tidewell_connectors::{Selection, Stage, StagedFile};
 use tidewell_sql::statement::{FileAction, Files, Unload};
-use tidewell_sql::arrow_schema;
+use tidewell_types::{Code, Error, Result, arrow_schema};
 
 use super::query;
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
-use crate::ingest::{Names, StageFiles};
+use crate::ingest::{NameScope, StageFiles};
 use crate::response::{Listing, Response};
 use crate::statement::plan::RowSource;
 
@@ -92,7 +91,7 @@ pub fn act_on_files(
 /// No file appears before the query has ended well.
 pub fn unload_rows(context: &Context, files: &StageFiles, unload: &Unload) -> Result<Response> {
     let store = &context.services.catalog.store;
-    let format = Names::format(files.format.as_ref(), false)?;
+    let format = NameScope::format(files.format.as_ref(), false)?;
     let prefix = unload.to.prefix.trim_start_matches('/');
     let is_folder = prefix.is_empty() || prefix.ends_with('/');
     let stem = if is_folder { format!("{prefix}data") } else { prefix.to_owned() };

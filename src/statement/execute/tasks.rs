@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use tidewell_sql::statement::{Execute, TaskOptions};
+use tidewell_storage::activity::CANCEL_CHECK_INTERVAL;
+use tidewell_types::{Code, Error, Result};
 
-use crate::activity::CANCEL_CHECK_INTERVAL;
 use crate::catalog::Object;
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::history::{Cause, RunRecord};
 use crate::response::{Listing, Response};
 use crate::tasks::{Request, members};

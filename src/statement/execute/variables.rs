@@ -1,13 +1,11 @@
 //! SET and UNSET.
 
-
 use tidewell_connectors::encode::cell_text;
 use tidewell_sql::statement::{Assignment, Query};
-use tidewell_sql::ColumnType;
+use tidewell_types::{Code, ColumnType, Error, Result};
 
 use super::query;
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::response::Response;
 
 pub fn set_variables(context: &Context, assignments: &[Assignment]) -> Result<Response> {

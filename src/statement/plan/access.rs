@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use tidewell_sql::Name;
 use tidewell_sql::statement::{
     Access, Grant, Grantee, Grants, Named, ObjectKind, Privilege, Securable, TokenAction,
 };
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::{Action, GrantTarget, NO_OTHER, Need, Planner, Shown};
 use crate::catalog::Object;
-use crate::error::{Code, Error, Result};
 
 impl Planner<'_> {
     pub(super) fn access<'s>(&mut self, access: &'s Access) -> Result<Action<'s>> {

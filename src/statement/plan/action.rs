@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use tidewell_sql::Resolved;
 use tidewell_sql::statement::{
     self, Alteration, Assignment, Block, Call, Change, Execute, FileAction, Files, Grant, Grants,
     Insert, InsertMany, ObjectKind, Query, Returns, Unload,
 };
-use tidewell_sql::{Column, ColumnType, Name, Resolved, SchemaName};
+use tidewell_storage::Id;
+use tidewell_types::{Column, ColumnType, Name, SchemaName};
 
 use super::{Creation, RowSource};
 use crate::catalog::{Object, Path};
 use crate::ingest::{BoundCopy, StageFiles};
-use crate::storage::Id;
 
 pub enum Action<'s> {
     /// IF EXISTS or IF NOT EXISTS has left nothing to do.

@@ -6,12 +6,11 @@ use tidewell_sql::statement::Privilege::{Operate, Ownership, Select, Usage};
 use tidewell_sql::statement::{
     Alter, Alteration, Create, Definition, Drop, IfExists, Index, ObjectKind, Privilege, Setting,
 };
-use tidewell_sql::{Location, Name};
+use tidewell_storage::Timestamp;
+use tidewell_types::{Code, Error, Location, Name, Result};
 
 use super::{Action, NO_OTHER, Need, Planner, Shown};
 use crate::catalog::{ADMIN_ROLE, FIRST_USER, Grants, Object, Objects, PUBLIC_ROLE, Path};
-use crate::error::{Code, Error, Result};
-use crate::storage::Timestamp;
 
 const OUTSIDE: &str = "name an outside address";
 
@@ -448,7 +447,7 @@ fn administering(kind: ObjectKind) -> Need {
 }
 
 fn unsupported(what: String) -> Error {
-    tidewell_sql::Error::unsupported(what).into()
+    Error::unsupported(what)
 }
 
 fn is_built_in(object: &Object) -> bool {

@@ -14,12 +14,11 @@ pub use rows::{Reach, RowSource, destinations, target, targets};
 use tidewell_sql::binder::SYSTEM_PROCEDURES;
 use tidewell_sql::statement::Privilege::{Delete, Insert, Monitor, Operate, Ownership, Usage};
 use tidewell_sql::statement::{Call, Explained, ObjectKind, Privilege, Statement};
-use tidewell_sql::{Location, Name, SchemaName};
+use tidewell_storage::Id;
+use tidewell_types::{Location, Name, Result, SchemaName};
 
 use crate::catalog::{Object, Objects, Path};
 use crate::context::{CheckedNames, Context};
-use crate::error::Result;
-use crate::storage::Id;
 use crate::system_tables::is_relation;
 
 pub struct Plan<'s> {

@@ -7,14 +7,14 @@ use tidewell_sql::statement::{
     Change, Copy, FileAction, Files, Insert, InsertMany, ObjectKind, Privilege, Query, RowAction,
     Unload,
 };
-use tidewell_sql::{Name, ParameterType, Resolved};
+use tidewell_sql::{ParameterType, Resolved};
+use tidewell_storage::dropped;
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::{Action, NO_OTHER, Planner};
-use crate::catalog::{Definition, Object, State};
+use crate::catalog::{CatalogSnapshot, Definition, Object};
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::ingest::{BoundCopy, StageFiles, Target};
-use crate::storage::dropped;
 use crate::system_tables::QueryEnvironment;
 
 /// The query of a statement, before it is bound. Executing, explaining and describing all bind it from here.
@@ -36,7 +36,7 @@ pub enum Reach {
 }
 
 impl RowSource<'_> {
-    pub fn bind(self, binder: Binder, state: &State) -> Result<Resolved> {
+    pub fn bind(self, binder: Binder, state: &CatalogSnapshot) -> Result<Resolved> {
         Ok(match self {
             Self::Query(query) => binder.query(query)?,
             Self::Insert(table, insert) => {
@@ -57,7 +57,7 @@ impl RowSource<'_> {
     pub fn bind_dry(
         self,
         context: &Context,
-        state: &State,
+        state: &CatalogSnapshot,
         parameters: &[ParameterType],
     ) -> Result<Resolved> {
         let (reader, environment) =
@@ -178,11 +178,11 @@ pub fn destinations(insert: &InsertMany) -> impl Iterator<Item = &Name> {
 }
 
 /// A planned table as it is in `state`. It fails if the table has lost its name since.
-pub fn target(table: &Object, columns: &[Name], state: &State) -> Result<Target> {
+pub fn target(table: &Object, columns: &[Name], state: &CatalogSnapshot) -> Result<Target> {
     state.objects.check_named(table.id, &table.path)?;
     Target::new(state, state.objects.by_id(table.id).ok_or_else(dropped)?, columns)
 }
 
-pub fn targets(tables: &[Arc<Object>], state: &State) -> Result<Vec<Target>> {
+pub fn targets(tables: &[Arc<Object>], state: &CatalogSnapshot) -> Result<Vec<Target>> {
     tables.iter().map(|table| target(table, &[], state)).collect()
 }

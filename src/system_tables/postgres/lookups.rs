@@ -4,11 +4,11 @@
 use serde_json::{Map, Value};
 use tidewell_sql::parse::quoted_name;
 use tidewell_sql::statement::{ObjectKind, Returns};
+use tidewell_types::{Code, Error, Result};
 
 use super::tables::{CLASS_TABLE, SCHEMA_TABLE};
 use super::{CATALOG_SCHEMA, TYPES, oid};
 use crate::catalog::{Definition, Object};
-use crate::error::{Code, Error, Result};
 use crate::system_tables::show::body;
 use crate::system_tables::{QueryEnvironment, postgres_type};
 

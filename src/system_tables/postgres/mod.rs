@@ -10,14 +10,14 @@ use std::sync::Arc;
 
 pub(super) use lookups::lookup;
 use pgwire::api::Type;
-use tidewell_sql::ColumnType;
 use tidewell_sql::parse::quoted_name;
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::Id;
+use tidewell_types::ColumnType;
 
 use super::describe::Described;
 use super::{QueryEnvironment, describe};
 use crate::catalog::{Object, Path};
-use crate::storage::Id;
 
 pub(super) use tables::table;
 

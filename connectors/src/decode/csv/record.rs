@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use tidewell_types::text::Spelling;
+
 use super::split::{Split, Splitter};
 use super::{Dialect, numbered_name};
 use crate::Error;
 use crate::decode::rows::{Outcome, RowBuilder, as_text};
 use crate::decode::target::Target;
 use crate::format::CsvFormat;
-use crate::value::Spelling;
 
 pub(in crate::decode) struct RecordParser {
     pub(super) splitter: Splitter,
@@ -21,7 +22,7 @@ pub(in crate::decode) struct RecordParser {
 }
 
 impl RecordParser {
-    /// With the builder that its values are for.
+    /// Returns the parser with the builder that receives its values.
     pub fn new(target: &Arc<Target>, dialect: &Dialect) -> Result<(Self, RowBuilder), Error> {
         let (format, given) = (target.format.csv.clone(), &target.format.spelling);
         let splitter = Splitter::new(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tidewell_sql::statement::{Alteration, ColumnChange, ObjectKind, Setting};
+use tidewell_types::{Code, Error, Result};
 
 use super::dynamic::settle;
 use super::tasks::{configure_task, suspend_task};
@@ -11,7 +12,6 @@ use super::{create, edit_catalog, tasks, warehouses};
 use crate::catalog::{Definition, Object, Path, Suspension};
 use crate::context::Context;
 use crate::engine::outbound;
-use crate::error::{Code, Error, Result};
 use crate::response::Response;
 use crate::statement::execute::{erasure, freezing};
 
@@ -77,11 +77,7 @@ fn update_object(
 }
 
 /// A new mode or frozen region takes effect with the next refresh, which builds a new dataflow.
-fn configure(
-    context: &Context,
-    object: &Arc<Object>,
-    settings: &[Setting],
-) -> Result<Response> {
+fn configure(context: &Context, object: &Arc<Object>, settings: &[Setting]) -> Result<Response> {
     if settings.iter().any(|setting| matches!(setting, Setting::FrozenWhere(Some(_)))) {
         freezing::take_in_arrivals(context, object)?;
     }

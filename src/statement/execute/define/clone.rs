@@ -5,16 +5,16 @@ use std::sync::Arc;
 use tidewell_sql::binder::Binder;
 use tidewell_sql::parse;
 use tidewell_sql::statement::{Query, Version};
+use tidewell_storage::{Commit, Timestamp, dropped};
+use tidewell_types::Result;
 
 use super::create;
 use super::dynamic::settle;
-use crate::catalog::{Definition, Object, State, Suspension};
+use crate::catalog::{CatalogSnapshot, Definition, Object, Suspension};
 use crate::context::Context;
 use crate::engine::rewritable;
-use crate::error::Result;
 use crate::response::Response;
 use crate::statement::plan::Creation;
-use crate::storage::{Commit, Timestamp, dropped};
 use crate::system_tables::QueryEnvironment;
 
 pub fn create_clone(context: &Context, creation: &Creation, version: &Version) -> Result<Response> {
@@ -62,7 +62,11 @@ pub fn create_clone(context: &Context, creation: &Creation, version: &Version) -
     create::install_with(context, creation, clone, contents)
 }
 
-pub fn time_of(context: &Context, version: &Version, state: &State) -> Result<Option<Timestamp>> {
+pub fn time_of(
+    context: &Context,
+    version: &Version,
+    state: &CatalogSnapshot,
+) -> Result<Option<Timestamp>> {
     let environment = QueryEnvironment::new(context, state);
     let moment = |moment| {
         Binder::new(&context.reader(state), context.current())

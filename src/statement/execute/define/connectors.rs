@@ -4,21 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidewell_sql::statement::{self, ObjectKind, Privilege};
-use tidewell_sql::{Name, suggest};
+use tidewell_storage::Commit;
+use tidewell_storage::activity::Activity;
+use tidewell_types::{Code, Error, Name, Result, suggest};
 
 use super::{create, edit_catalog};
-use crate::activity::Activity;
 use crate::catalog::{
-    Capture, CapturedTable, Columns, Definition, Object, Objects, Outlet, Path, Sink, State,
-    Upstream, new_identity,
+    Capture, CapturedTable, CatalogSnapshot, Columns, Definition, Object, Objects, Path, Sink,
+    SinkTarget, Upstream, new_identity,
 };
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::ingest::{check_fit, claim, columns_for, release_claims};
 use crate::response::Response;
 use crate::sinks::{TAKE_OVER, check_new};
 use crate::statement::plan::Creation;
-use crate::storage::Commit;
 use crate::streams::{Changes, Offset, Start};
 
 /// How long a statement waits for another system, before it leaves the rest to the background.
@@ -40,7 +39,7 @@ pub fn create_sink(
     let (state, catalog) = (context.state(), &context.services.catalog);
     let source = creation.source();
     let offset = Offset::at(source, state.snapshot.time, &state)?.lasting().owing_contents();
-    let contents = Changes::new(source, (Start::Nothing, offset.time), false, &state)?;
+    let contents = Changes::new(source, Start::Nothing, offset.time, false, &state)?;
     let position = |name: &Name| {
         contents.columns.iter().position(|own| own.name == name.to_string()).ok_or_else(|| {
             let hint = suggest(&name.to_string(), contents.columns.iter().map(|own| &own.name));
@@ -60,9 +59,9 @@ pub fn create_sink(
         ));
     }
     let (outlet, options) = match parsed.outlet.clone() {
-        statement::Outlet::System(kind, options) => (Outlet::System(kind), options),
-        statement::Outlet::Stage(reference, file_format) => (
-            Outlet::Stage { reference, written_in: context.current().clone(), file_format },
+        statement::SinkTarget::System(kind, options) => (SinkTarget::System(kind), options),
+        statement::SinkTarget::Stage(reference, file_format) => (
+            SinkTarget::Stage { reference, written_in: context.current().clone(), file_format },
             Default::default(),
         ),
     };
@@ -126,7 +125,7 @@ pub fn create_capture(
                 .at(remote.location));
             }
         };
-        let beside = tidewell_sql::ObjectName {
+        let beside = tidewell_types::ObjectName {
             name: name.clone(),
             ..creation.path.in_schema().expect("a pipe is in a schema").clone()
         };
@@ -194,7 +193,7 @@ fn table_for(
     columns: Columns,
     pipe: &Object,
     creation: &Creation,
-    state: &State,
+    state: &CatalogSnapshot,
 ) -> Result<Option<Object>> {
     let (path, objects) = (Path::Relation(own.into.clone()), &state.objects);
     let keeper = objects.iter().find(|pipe| {

@@ -6,23 +6,21 @@ use tidewell_sql::binder::{Binder, declared_columns, is_built_in};
 use tidewell_sql::statement::{
     self, ColumnDefinition, Create, IfExists, ObjectKind, Query, TargetLag,
 };
+use tidewell_storage::{Commit, HiddenColumns, Log, Written};
+use tidewell_types::{Code, Error, Result};
 
 use super::streams::{clone_stream, create_stream};
 use super::tasks::create_task;
 use super::warehouses::{check_warehouse, suspend_warehouse};
 use super::{alter, clone, connectors, dynamic, edit_catalog, template};
-use crate::catalog::{
-    Columns, Definition, Object, Path, Principal, State, StoredSql,
-};
+use crate::catalog::{CatalogSnapshot, Columns, Definition, Object, Path, Principal, StoredSql};
 use crate::context::Context;
 use crate::engine::outbound;
-use crate::error::{Code, Error, Result};
-use crate::ingest::{BoundCopy, Names, Supply, captured_tables};
+use crate::ingest::{BoundCopy, NameScope, PipeSource, captured_tables};
 use crate::response::Response;
 use crate::statement::execute::dml::checked;
 use crate::statement::execute::{copy, freezing, query};
 use crate::statement::plan::{Creation, schema_of};
-use crate::storage::{Commit, Hidden, Log, Written};
 use crate::streams::Offset;
 use crate::system_tables::{QueryEnvironment, external_function};
 
@@ -77,7 +75,11 @@ pub fn create_object(context: &Context, creation: &Creation) -> Result<Response>
     Ok(response.noting(notices))
 }
 
-fn create_warehouse(context: &Context, creation: &Creation, state: &State) -> Result<Response> {
+fn create_warehouse(
+    context: &Context,
+    creation: &Creation,
+    state: &CatalogSnapshot,
+) -> Result<Response> {
     let (definition, _) = definition_of(context, creation.statement, state)?;
     let object = creation
         .configured(context.services.catalog.new_object(creation.path.clone(), definition))?;
@@ -91,7 +93,11 @@ fn create_warehouse(context: &Context, creation: &Creation, state: &State) -> Re
     Ok(response)
 }
 
-fn create_plain(context: &Context, creation: &Creation, state: &State) -> Result<Response> {
+fn create_plain(
+    context: &Context,
+    creation: &Creation,
+    state: &CatalogSnapshot,
+) -> Result<Response> {
     let (definition, rows) = definition_of(context, creation.statement, state)?;
     let object = creation
         .configured(context.services.catalog.new_object(creation.path.clone(), definition))?;
@@ -172,7 +178,7 @@ pub fn stored_sql(context: &Context, text: &str) -> StoredSql {
 fn definition_of(
     context: &Context,
     statement: &Create,
-    state: &State,
+    state: &CatalogSnapshot,
 ) -> Result<(Definition, Option<Written>)> {
     use statement::Definition as Parsed;
     let definition = match statement.definition.clone() {
@@ -192,9 +198,9 @@ fn definition_of(
         }
         Parsed::View { columns, query } => {
             if let Some(commented) = columns.iter().find(|column| column.comment.is_some()) {
-                return Err(tidewell_sql::Error::unsupported("a comment on a view's column")
-                    .at(commented.location)
-                    .into());
+                return Err(
+                    Error::unsupported("a comment on a view's column").at(commented.location)
+                );
             }
             Binder::new(&context.reader(state), context.current())
                 .with_environment(&QueryEnvironment::new(context, state).dry())
@@ -241,7 +247,7 @@ pub fn compute_rows(
     let (query, state) =
         query::bind_fresh(context, |binder, _| Ok(binder.definition(query, declared)?))?;
     let columns = Columns::new(query.columns.clone()).declared(declared)?;
-    let mut writer = context.services.catalog.store.writer(&columns.layout(), Hidden::NONE);
+    let mut writer = context.services.catalog.store.writer(&columns.layout(), HiddenColumns::NONE);
     let rows = (!context.services.is_dry_run)
         .then(|| context.services.refresher.query(&query, &state, &context.activity));
     for batch in rows.transpose()?.into_iter().flatten() {
@@ -253,7 +259,7 @@ pub fn compute_rows(
 }
 
 /// The checks that need the object as a whole.
-pub fn check_object(context: &Context, object: &Object, state: &State) -> Result<()> {
+pub fn check_object(context: &Context, object: &Object, state: &CatalogSnapshot) -> Result<()> {
     let environment = QueryEnvironment::new(context, state).dry();
     let read = match &object.definition {
         Definition::Pipe { .. } => return copy::bound_pipe(context, object, state).map(drop),
@@ -264,10 +270,10 @@ pub fn check_object(context: &Context, object: &Object, state: &State) -> Result
             return crate::sinks::destination(object, state, store).map(drop);
         }
         Definition::FileFormat { options } => {
-            return Names::format(Some(options), false).map(drop);
+            return NameScope::format(Some(options), false).map(drop);
         }
         Definition::Stage { .. } => {
-            return Names::format(
+            return NameScope::format(
                 context.names(state).stage(object, Default::default())?.format.as_ref(),
                 false,
             )
@@ -305,16 +311,16 @@ pub fn check_object(context: &Context, object: &Object, state: &State) -> Result
 
 fn start_pipe(context: &Context, pipe: &Object) -> Result<Vec<String>> {
     let (options, path) = (pipe.pipe_options()?, &pipe.path);
-    Ok(match copy::bound_pipe(context, pipe, &context.state())?.feed.supply {
+    Ok(match copy::bound_pipe(context, pipe, &context.state())?.feed.pipe_source {
         _ if options.is_paused => Vec::new(),
-        Supply::Kafka(_) => {
+        PipeSource::Kafka(_) => {
             let failure = context.services.pipes.await_connection(pipe.id).err();
             Vec::from_iter(
                 failure.map(|error| format!("{pipe} has not started, and keeps trying: {error}")),
             )
         }
-        Supply::Files(_) if options.is_automatic => Vec::new(),
-        Supply::Files(_) => {
+        PipeSource::Files(_) if options.is_automatic => Vec::new(),
+        PipeSource::Files(_) => {
             let later = format!(
                 "{pipe} has no AUTO_INGEST = TRUE, so it loads later files only on ALTER PIPE {path} REFRESH"
             );

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::dropped;
+use tidewell_types::{Code, Error, Result};
 
 use super::edit_catalog;
 use crate::catalog::Object;
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::response::Response;
 use crate::statement::execute::freezing;
 use crate::statement::plan::last_dropped;
-use crate::storage::dropped;
 
 pub fn drop_object(context: &Context, found: &Object, restrict: bool) -> Result<Response> {
     freezing::check_leaving(context, found)?;

@@ -7,17 +7,17 @@ use tidewell_sql::binder::{Binder, Region};
 use tidewell_sql::statement::{
     self, ColumnDefinition, IfExists, ObjectKind, RefreshMode, TargetLag,
 };
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::{Code, Error, Result};
 
 use super::warehouses::note_warehouse;
 use super::{after_edit, clone, create, edit_catalog};
-use crate::catalog::{Columns, Definition, DynamicTable, Edit, Object, State};
+use crate::catalog::{CatalogSnapshot, Columns, Definition, DynamicTable, Edit, Object};
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::response::Response;
 use crate::scheduling::{Ancestors, Build, FrozenRows, redefined_meanwhile};
 use crate::statement::execute::freezing;
 use crate::statement::plan::Creation;
-use crate::storage::{Id, Timestamp};
 use crate::system_tables::QueryEnvironment;
 
 /// The table of BACKFILL FROM.
@@ -32,7 +32,7 @@ pub fn create_dynamic_table(
     context: &Context,
     creation: &Creation,
     parsed: &statement::DynamicTable,
-    state: &State,
+    state: &CatalogSnapshot,
 ) -> Result<Response> {
     // Planned here too, where a mistake can be given its place in the script.
     let query = Binder::new(&context.reader(state), context.current())
@@ -117,7 +117,7 @@ pub fn create_dynamic_table(
         .map(|column| ColumnDefinition::plain(column.name.clone(), Some(column.column_type)))
         .collect();
     let bind_backfill = backfill.as_ref().map(|source| {
-        |state: &State| {
+        |state: &CatalogSnapshot| {
             let environment = QueryEnvironment::new(context, state);
             let bound = Binder::new(&context.reader(state), context.current())
                 .with_environment(&environment)

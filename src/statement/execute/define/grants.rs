@@ -1,15 +1,14 @@
 //! GRANT and REVOKE.
 
-
 use tidewell_sql::statement::{Grant, ObjectKind, Privilege};
+use tidewell_storage::Id;
+use tidewell_types::{Code, Error, Result};
 
 use super::edit_catalog;
 use crate::catalog::{ADMIN_ROLE, Edit, FIRST_USER, Object, PUBLIC_ROLE};
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::response::Response;
 use crate::statement::plan::{GrantTarget, privileges};
-use crate::storage::Id;
 
 pub fn grant_privileges(
     context: &Context,

@@ -1,11 +1,10 @@
 //! CREATE INDEX and DROP INDEX. An index is a part of its table's definition.
 
-use tidewell_sql::Name;
+use tidewell_types::{Code, Error, Name, Result};
 
 use super::edit_catalog;
 use crate::catalog::Object;
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::response::Response;
 use crate::statement::plan::has_index;
 

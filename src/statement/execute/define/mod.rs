@@ -17,15 +17,15 @@ pub mod warehouses;
 use std::sync::Arc;
 
 use tidewell_sql::binder::Binder;
+use tidewell_storage::Timestamp;
+use tidewell_types::{Error, Result};
 
 use super::define::warehouses::moved_since;
-use crate::catalog::{Definition, Edit, Object, Path, State};
+use crate::catalog::{CatalogSnapshot, Definition, Edit, Object, Path};
 use crate::context::Context;
 use crate::context::streams::read_stream;
-use crate::error::{Error, Result};
 use crate::response::Response;
 use crate::sinks::keeping_places;
-use crate::storage::Timestamp;
 use crate::system_tables::{QueryEnvironment, external_function};
 
 pub fn edit_catalog(
@@ -52,7 +52,11 @@ pub fn edit_catalog(
 
 /// Sees to what follows from a change of definitions, and gives a notice for each object that made
 /// sense `before` and does not now.
-pub fn after_edit(context: &Context, before: &State, time: Timestamp) -> Result<Response> {
+pub fn after_edit(
+    context: &Context,
+    before: &CatalogSnapshot,
+    time: Timestamp,
+) -> Result<Response> {
     context.checked.iter().for_each(|names| names.note_edit());
     let mut unreleased = None;
     if !context.services.is_dry_run {
@@ -69,7 +73,7 @@ pub fn after_edit(context: &Context, before: &State, time: Timestamp) -> Result<
     ))
 }
 
-pub fn broken_since(context: &Context, before: &State) -> Vec<(Arc<Object>, Error)> {
+pub fn broken_since(context: &Context, before: &CatalogSnapshot) -> Vec<(Arc<Object>, Error)> {
     let (now, graph) = context.services.refresher.graph();
     let is_unchanged =
         |old: &Arc<Object>| now.objects.get(&old.path).is_some_and(|new| Arc::ptr_eq(old, new));
@@ -86,7 +90,7 @@ pub fn broken_since(context: &Context, before: &State) -> Vec<(Arc<Object>, Erro
     now.objects.iter().filter_map(fault).collect()
 }
 
-fn makes_sense(context: &Context, object: &Object, state: &State) -> Result<()> {
+fn makes_sense(context: &Context, object: &Object, state: &CatalogSnapshot) -> Result<()> {
     let environment = QueryEnvironment::new(context, state).dry();
     match &object.definition {
         Definition::View { .. } => state.resolve_view(object, &environment).map(std::mem::drop),

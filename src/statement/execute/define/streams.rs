@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use tidewell_sql::statement::{IfExists, Stream, StreamOptions};
+use tidewell_storage::Commit;
+use tidewell_types::{Error, Result};
 
 use super::{clone, create};
-use crate::catalog::{Definition, Object, State, StreamLog};
+use crate::catalog::{CatalogSnapshot, Definition, Object, StreamLog};
 use crate::context::Context;
-use crate::error::Result;
 use crate::response::Response;
 use crate::statement::plan::Creation;
-use crate::storage::Commit;
 use crate::streams::{Offset, log_following};
 
 pub fn create_stream(context: &Context, creation: &Creation, stream: &Stream) -> Result<Response> {
@@ -33,9 +33,9 @@ pub fn clone_stream(context: &Context, creation: &Creation) -> Result<Response> 
 }
 
 /// The new stream may start at the old one's offset, which a consumer may be about to move.
-fn make_way(context: &Context, creation: &Creation) -> Result<State> {
+fn make_way(context: &Context, creation: &Creation) -> Result<CatalogSnapshot> {
     if creation.statement.if_exists == IfExists::Alter {
-        return Err(tidewell_sql::Error::unsupported("CREATE OR ALTER STREAM").into());
+        return Err(Error::unsupported("CREATE OR ALTER STREAM"));
     }
     if let Some(old) = &creation.existing {
         context.transaction().lock_stream(old.id, &|| context.activity.check())?;
@@ -49,11 +49,10 @@ fn install_stream(
     source: &Arc<Object>,
     options: StreamOptions,
     offset: Offset,
-    state: &State,
+    state: &CatalogSnapshot,
 ) -> Result<Response> {
-    let changes = offset
-        .towards(source, (offset.time, options.append_only), state, context.runner())?
-        .changes;
+    let changes =
+        offset.towards(source, offset.time, options.append_only, state, context.runner())?.changes;
     let definition = Definition::Stream {
         source: source.path.in_schema().expect("a table is in a schema").clone(),
         options,

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use tidewell_sql::binder::Binder;
 use tidewell_sql::parse;
 use tidewell_sql::statement::{IfExists, ObjectKind, Privilege, Setting, Statement};
+use tidewell_types::{Code, Error, Result};
 
 use super::edit_catalog;
-use crate::catalog::{Definition, Edit, Object, Path, State, Task};
+use crate::catalog::{CatalogSnapshot, Definition, Edit, Object, Path, Task};
 use crate::context::Context;
 use crate::engine::outbound;
-use crate::error::{Code, Error, Result};
 use crate::response::Response;
 use crate::statement::plan::Creation;
 use crate::streams::Offset;
@@ -110,7 +110,7 @@ fn change_task(
 }
 
 /// Checks what can be known before it runs, and finds the table that an alert on new data watches.
-fn settle_task(context: &Context, object: &mut Object, state: &State) -> Result<()> {
+fn settle_task(context: &Context, object: &mut Object, state: &CatalogSnapshot) -> Result<()> {
     let (options, environment) =
         (object.task_options()?, QueryEnvironment::new(context, state).dry());
     for integration in options.error_integration.iter().chain(&options.success_integration) {
@@ -146,7 +146,7 @@ fn settle_task(context: &Context, object: &mut Object, state: &State) -> Result<
     Ok(())
 }
 
-fn start_watching(alert: &Object, edit: &mut Edit, state: &State) -> Result<()> {
+fn start_watching(alert: &Object, edit: &mut Edit, state: &CatalogSnapshot) -> Result<()> {
     if let Some(table) = alert.task().watches.clone() {
         let table = state.objects.require(&Path::Relation(table))?;
         edit.commit.put(alert.id, "", &Offset::at(table, state.snapshot.time, state)?);

@@ -4,9 +4,9 @@ use serde_json::{Map, Value};
 use tidewell_connectors::encode::cell_text;
 use tidewell_sql::parse;
 use tidewell_sql::statement::{ColumnDefinition, Query};
+use tidewell_types::{Code, Error, Result};
 
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::response::Listed;
 use crate::statement::execute::query;
 

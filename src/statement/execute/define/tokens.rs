@@ -1,12 +1,13 @@
 //! ALTER USER ... ADD TOKEN and REMOVE TOKEN.
 
+use tidewell_storage::Id;
+use tidewell_types::{Code, Error, Result};
+
 use super::edit_catalog;
 use crate::catalog::{DAY_MICROS, Token};
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::response::{Listing, Response};
 use crate::statement::plan::TOKEN_COLUMNS;
-use crate::storage::Id;
 
 pub fn add_token(context: &Context, user: Id, name: &str, days: Option<u32>) -> Result<Response> {
     let now = context.services.catalog.store.clock.wall();

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use tidewell_sql::statement::{Setting, WarehouseOptions};
+use tidewell_types::{Code, Error, Result};
 
 use crate::catalog::{DEFAULT_WAREHOUSE, Edit, Object, Objects, Path};
 use crate::context::Context;
-use crate::error::{Code, Error, Result};
 use crate::response::Response;
 
 pub fn use_warehouse(context: &Context, name: &str) -> Result<Response> {

@@ -1,0 +1,256 @@
+//! COPY ... FROM STDIN, in PostgreSQL's text, CSV and binary formats.
+
+use std::io::{self, BufRead, Read};
+
+use arrow::array::RecordBatch;
+use bytes::{Buf, Bytes};
+use pgwire::api::Type;
+use pgwire::messages::copy::CopyInResponse;
+use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
+use tidewell_connectors::{CopyParser, parse_values};
+use tidewell_sql::functions::canonical_variants;
+use tidewell_sql::parse::postgres::{CopyFormat, CopyOptions};
+use tidewell_types::{Code, Column, Error, Name, Result, arrow_schema};
+
+use super::connection::Connection;
+use super::copy_out::SIGNATURE;
+use super::rows::{Outcome, width_of};
+use super::values;
+use super::wire::Wire;
+use crate::system_tables::postgres_type;
+
+const BATCH_ROWS: usize = 8192;
+const BATCH_BYTES: usize = 16 << 20;
+const MAX_RECORD_BYTES: usize = 256 << 20;
+
+type Fields = Vec<Option<Vec<u8>>>;
+
+/// The bytes of the client's messages, one after another.
+struct Received<'a> {
+    wire: &'a mut Wire,
+    current: Bytes,
+    has_ended: bool,
+}
+
+struct Records<'a> {
+    input: Received<'a>,
+    options: &'a CopyOptions,
+    parser: CopyParser,
+    /// How many rows have been read, or `None` before the client has been asked for any.
+    count: Option<usize>,
+}
+
+fn malformed(fact: impl Into<String>) -> Error {
+    Error::new(Code::BadData, fact)
+}
+
+fn unreadable(cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::UnexpectedEof => malformed("the data ends inside a row"),
+        _ => Error::new(Code::Cancelled, cause.to_string()),
+    }
+}
+
+impl Connection {
+    pub(super) fn copy_in(
+        &mut self,
+        table: &Name,
+        columns: &[Name],
+        options: &CopyOptions,
+    ) -> Result<Outcome> {
+        let input = Received { wire: &mut self.wire, current: Bytes::new(), has_ended: false };
+        let mut records = Records { input, options, parser: parser(options), count: None };
+        let response = self.transaction.run_write(
+            &mut self.session,
+            false,
+            self.settings.is_read_only(),
+            |session| session.copy_in(table, columns, &mut |columns| records.next_batch(columns)),
+        )?;
+        Ok(Outcome::of(response, "COPY".to_owned(), &self.session.activity))
+    }
+}
+
+impl BufRead for Received<'_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while self.current.is_empty() && !self.has_ended {
+            self.current = self.next_part()?;
+        }
+        Ok(&self.current)
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.current.advance(count);
+    }
+}
+
+impl Read for Received<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(out)?;
+        self.consume(count);
+        Ok(count)
+    }
+}
+
+impl Received<'_> {
+    /// The data of the client's next message, which is empty if that has none.
+    fn next_part(&mut self) -> io::Result<Bytes> {
+        match self.wire.receive().map_err(io::Error::other)?.map(|next| next.message) {
+            Some(Frontend::CopyData(part)) => return Ok(part.data),
+            Some(Frontend::CopyDone(_)) => self.has_ended = true,
+            Some(Frontend::Sync(_) | Frontend::Flush(_)) => {}
+            Some(Frontend::CopyFail(reason)) => {
+                let fact = format!("the client gave up the COPY: {}", reason.message);
+                return Err(io::Error::other(fact));
+            }
+            _ => return Err(io::Error::other("the client broke off the COPY")),
+        }
+        Ok(Bytes::new())
+    }
+
+    /// Doubles the unread bytes, so that parsing a long record again and again stays linear.
+    fn read_more(&mut self) -> io::Result<()> {
+        let wanted = (2 * self.current.len()).min(MAX_RECORD_BYTES);
+        let mut unread = Vec::from(std::mem::take(&mut self.current));
+        while unread.len() < wanted && !self.has_ended {
+            unread.extend_from_slice(&self.next_part()?);
+        }
+        self.current = unread.into();
+        Ok(())
+    }
+
+    fn exactly(&mut self, count: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.take(count.min(MAX_RECORD_BYTES) as u64)
+            .read_to_end(&mut bytes)
+            .map_err(unreadable)?;
+        if bytes.len() == count {
+            Ok(bytes)
+        } else {
+            Err(unreadable(io::ErrorKind::UnexpectedEof.into()))
+        }
+    }
+
+    fn integer(&mut self, size: usize) -> Result<i64> {
+        Ok((&self.exactly(size)?[..]).get_int(size))
+    }
+}
+
+impl Records<'_> {
+    fn begin(&mut self, columns: &[Column]) -> Result<()> {
+        let is_binary = self.options.format == CopyFormat::Binary;
+        let response = CopyInResponse::new(
+            is_binary.into(),
+            width_of(columns)?,
+            vec![is_binary.into(); columns.len()],
+        );
+        self.input.wire.send(Backend::CopyInResponse(response))?;
+        self.input.wire.flush()?;
+        if is_binary {
+            if self.input.exactly(SIGNATURE.len())? != SIGNATURE {
+                return Err(malformed("the data is not in the binary format of COPY"));
+            }
+            let extension = self.input.integer(4)?;
+            self.input.exactly(extension as usize)?;
+        } else if self.options.has_header {
+            self.next_record()?;
+        }
+        Ok(())
+    }
+
+    fn next_batch(&mut self, columns: &[Column]) -> Result<Option<RecordBatch>> {
+        let before = self.count.map_or_else(|| self.begin(columns).map(|()| 0), Ok)?;
+        let types: Vec<Type> =
+            columns.iter().map(|column| postgres_type(column.column_type).0).collect();
+        let (is_binary, mut rows, mut bytes) =
+            (self.options.format == CopyFormat::Binary, Vec::new(), 0);
+        let in_field = |error: Error, row, column: &Column| {
+            error.within(format!("row {}, column {}", before + row + 1, column.name))
+        };
+        while rows.len() < BATCH_ROWS
+            && bytes < BATCH_BYTES
+            && let Some(fields) = self
+                .next_record()
+                .map_err(|error| error.within(format!("row {}", before + rows.len() + 1)))?
+        {
+            if fields.len() != columns.len() {
+                return Err(malformed(format!(
+                    "row {} has {} fields, not {}",
+                    before + rows.len() + 1,
+                    fields.len(),
+                    columns.len()
+                )));
+            }
+            bytes += fields.iter().flatten().map(Vec::len).sum::<usize>();
+            let texts = fields.iter().zip(&types).zip(columns).map(|((field, of), column)| {
+                field
+                    .as_ref()
+                    .map(|bytes| values::read(bytes, of, is_binary))
+                    .transpose()
+                    .map_err(|error| in_field(error, rows.len(), column))
+            });
+            rows.push(texts.collect::<Result<Vec<_>>>()?);
+        }
+        self.count = Some(before + rows.len());
+        let array = |(index, column): (usize, &Column)| {
+            let values = parse_values(
+                rows.iter().map(|row| row[index].as_deref()),
+                &column.column_type.arrow_type(),
+            );
+            canonical_variants(&values.map_err(|(row, error)| in_field(error.into(), row, column))?)
+        };
+        let arrays = columns.iter().enumerate().map(array).collect::<Result<_>>()?;
+        Ok(Some(RecordBatch::try_new(arrow_schema(columns), arrays)?).filter(|_| !rows.is_empty()))
+    }
+
+    fn next_record(&mut self) -> Result<Option<Fields>> {
+        let fields = match self.options.format {
+            _ if self.input.fill_buf().map_err(unreadable)?.is_empty() => return Ok(None),
+            CopyFormat::Binary => self.binary_fields()?,
+            CopyFormat::Text | CopyFormat::Csv => self.delimited_fields()?,
+        };
+        // PostgreSQL would drop the rest unread.
+        match fields.is_none() && !self.input.fill_buf().map_err(unreadable)?.is_empty() {
+            true => Err(malformed("the data goes on after the mark of its end")),
+            false => Ok(fields),
+        }
+    }
+
+    fn binary_fields(&mut self) -> Result<Option<Fields>> {
+        let Ok(count) = usize::try_from(self.input.integer(2)?) else { return Ok(None) };
+        let field = |_| {
+            usize::try_from(self.input.integer(4)?)
+                .ok()
+                .map(|length| self.input.exactly(length))
+                .transpose()
+        };
+        (0..count).map(field).collect::<Result<_>>().map(Some)
+    }
+
+    /// Reads a record of the text or the CSV format. `None` is the marker that ends the data.
+    fn delimited_fields(&mut self) -> Result<Option<Fields>> {
+        loop {
+            let Received { current, has_ended, .. } = &mut self.input;
+            let window = &current[..current.len().min(MAX_RECORD_BYTES - 1)];
+            let is_full = window.len() < current.len();
+            let record = self.parser.parse(window, *has_ended && !is_full);
+            match record.map_err(|cause| malformed(cause.to_string()))? {
+                Some(record) => {
+                    current.advance(record.len);
+                    return Ok(record.fields);
+                }
+                None if is_full => {
+                    return Err(malformed(format!("a row has over {MAX_RECORD_BYTES} bytes")));
+                }
+                None => self.input.read_more().map_err(unreadable)?,
+            }
+        }
+    }
+}
+
+fn parser(options: &CopyOptions) -> CopyParser {
+    let CopyOptions { delimiter, quote, escape, ref null, format, .. } = *options;
+    match format {
+        CopyFormat::Csv => CopyParser::csv(delimiter, null, quote, escape),
+        _ => CopyParser::text(delimiter, null),
+    }
+}
