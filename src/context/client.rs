@@ -53,7 +53,7 @@ impl Identity {
 impl Client {
     /// Parsing needs the client, since IDENTIFIER makes a name of a variable.
     pub fn parse(&self, statement: Unparsed) -> Result<Parsed> {
-        Ok(statement.parse(&|variable| self.name_in(variable))?)
+        statement.parse(&|variable| self.name_in(variable))
     }
 
     /// The text of a variable in IDENTIFIER.

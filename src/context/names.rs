@@ -90,8 +90,7 @@ impl Context<'_> {
 
     /// The object that a string names.
     pub fn named(&self, kind: ObjectKind, text: &str) -> Result<Arc<Object>> {
-        let name = parse::name(text)
-            .map_err(|error| Error::from(error).within(format!("name '{text}'")))?;
+        let name = parse::name(text).map_err(|error| error.within(format!("name '{text}'")))?;
         self.require(kind, &Name { location: None, ..name }, |_| false)
     }
 

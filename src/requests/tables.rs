@@ -18,7 +18,6 @@ use tidewell_types::{Bound, Code, Column, ColumnType, Error, Name, Result, arrow
 
 use crate::catalog::{CatalogSnapshot, Object, Path};
 use crate::context::Context;
-use crate::ingest::AppendRequest;
 use crate::ingest::{Target, append};
 use crate::query::{Source, StoredTable, renamed};
 use crate::response::Response;
@@ -127,11 +126,7 @@ pub fn append_rows(
 /// A name in a URL needs no quotes, whatever characters it has, unless it has a dot.
 pub fn table_name(text: &str) -> Result<Name> {
     let parts = match text.contains('"') {
-        true => {
-            parse::name(text)
-                .map_err(|error| Error::from(error).within(format!("name {text}")))?
-                .parts
-        }
+        true => parse::name(text).map_err(|error| error.within(format!("name {text}")))?.parts,
         false => text.split('.').map(str::to_lowercase).collect(),
     };
     Ok(Name { parts, location: None })

@@ -32,6 +32,8 @@ pub struct Deletion {
     /// With its deletions, but none of its updates and insertions.
     pub thinned: CatalogSnapshot,
     pub after: CatalogSnapshot,
+    /// It gives a query that the tables read another definition, which may be what mends one that fails.
+    pub redefines: bool,
 }
 
 /// A table with due rows.
@@ -100,6 +102,9 @@ impl Refresher {
             let table = &due.node.object;
             let round = self.refresh_each(&self.path_to(&graph, due.node, tables), activity)?;
             let (failure, (_, now)) = (round.wait_for(table).err(), self.graph());
+            if deletion.redefines && failure.is_some() {
+                continue;
+            }
             let left = self.due(&now, tables, *time)?;
             let Some(left) = left.iter().find(|own| own.node.object.id == table.id) else {
                 continue;
@@ -151,7 +156,7 @@ impl Refresher {
 
     fn comes_from(&self, graph: &Graph, node: &Node, tables: &[Id]) -> bool {
         graph.with_upstream(node.object.id).any(|each| match &each.binding {
-            Ok(read) => read.tables().any(|input| tables.contains(&input.id)),
+            Ok(read) => read.objects.iter().any(|input| tables.contains(&input.id)),
             // A broken query will follow the deletion once it is mended.
             Err(_) => Ancestors::stored(each.object.id, &self.catalog.store)
                 .map_or(true, |ancestors| tables.iter().any(|table| ancestors.0.contains(table))),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::compute::and;
 use arrow::datatypes::{Schema, SchemaRef};
+use tidewell_sql::Resolved;
 use tidewell_sql::binder::Region;
 use tidewell_storage::activity::Activity;
 use tidewell_storage::{Batches, HiddenColumns, Id, LATEST, Log, Rows};
@@ -13,7 +14,7 @@ use tidewell_types::Result;
 use super::graph::{Graph, Node};
 use super::recomputing::{reshaped, selected};
 use super::{Ancestors, Refresher};
-use crate::catalog::{CatalogSnapshot, Columns, DynamicTable};
+use crate::catalog::{CatalogSnapshot, Columns, DynamicTable, Object};
 
 impl Refresher {
     /// How many rows of a table would thaw, and not be computed again, if it had the columns and region of `new`.
@@ -63,6 +64,31 @@ impl Refresher {
         };
         let thawed = thawed()?.map(|rows| reshaped(&rows?, &compared, &schema));
         self.count_missing(thawed, recomputed().into_iter().flatten().map(Ok), &schema, activity)
+    }
+
+    /// Whether a query has a row in the place of each frozen one: with its values in the columns of FROZEN WHERE.
+    pub fn has_all_frozen_places(
+        &self,
+        table: &Object,
+        query: &Resolved,
+        state: &CatalogSnapshot,
+        activity: &Arc<Activity>,
+    ) -> Result<bool> {
+        let old = table.as_dynamic_table().expect("only a dynamic table has frozen rows");
+        let Some(region) = old.region()? else { return Ok(true) };
+        let (compared, columns) = (region.columns(), &old.columns);
+        let position = |column: &usize| {
+            query.columns.iter().position(|other| other.name == columns.list[*column].name)
+        };
+        let positions: Option<Vec<usize>> = compared.iter().map(position).collect();
+        let Some(positions) = positions.filter(|found| !found.is_empty()) else { return Ok(false) };
+        let schema = SchemaRef::from(columns.layout().project(&compared)?);
+        let frozen = thawed(state.snapshot.log(table.id)?, columns, &region, columns, None)?;
+        let frozen = frozen.map(|rows| reshaped(&rows?, &compared, &schema));
+        let others = self
+            .query(query, state, activity)?
+            .map(|batch| reshaped(&batch?.into(), &positions, &schema));
+        Ok(self.count_missing(frozen, others, &schema, activity)? == 0)
     }
 
     /// Whether it still reads all that it has had rows from, and none of that has lost a row.

@@ -30,13 +30,10 @@ pub fn dry_run(session: &Session, script: &str, parameters: &[Parameter]) -> Res
     with_deep_stack(|| {
         let mut scratch = scratch_session(session, directory.path(), &real)?;
         for (number, statement) in (1..).zip(Script::new(script, parameters)) {
-            let outcome = statement
-                .map_err(Error::from)
-                .and_then(|own| scratch.client.parse(own))
-                .and_then(|parsed| {
-                    let start = parsed.start;
-                    effects_of(&mut scratch, parsed, &real).map_err(|error| error.at(start))
-                });
+            let outcome = statement.and_then(|own| scratch.client.parse(own)).and_then(|parsed| {
+                let start = parsed.start;
+                effects_of(&mut scratch, parsed, &real).map_err(|error| error.at(start))
+            });
             let own = outcome.map_err(|error| Error { statement: Some(number), ..error })?;
             effects.extend(own.into_iter().map(|effect| (number as u64, effect)));
         }

@@ -19,17 +19,16 @@ use tidewell_sql::parse::{Parameter, Parsed, Script, Unparsed};
 use tidewell_sql::statement::{Limit, Statement};
 use tidewell_storage::KeySource;
 use tidewell_storage::activity::Activity;
+use tidewell_storage::background::with_deep_stack;
 use tidewell_storage::clock::Clock;
 use tidewell_types::{Error, Result, contain_panic};
 
 use crate::context::{Client, Context, SessionState};
 use crate::engine::{Engine, Pass, Services, query_type};
-use crate::history::NewStatement;
-use crate::history::QueryId;
+use crate::history::{NewStatement, QueryId};
 use crate::response::Response;
 use crate::statement::{Authorized, authorize, plan};
 use crate::tasks::Dispatcher;
-use tidewell_storage::background::with_deep_stack;
 
 /// Runs statements one after another, and remembers the current schema and its variables. Dropping
 /// it rolls back a transaction that is open.
@@ -112,10 +111,8 @@ impl Session {
             let mut script = Script::new(script, parameters);
             for number in 1.. {
                 let Some(tokens) = script.next() else { break };
-                let outcome = tokens
-                    .map_err(Error::from)
-                    .and_then(|tokens| self.client.parse(tokens))
-                    .and_then(|parsed| {
+                let outcome =
+                    tokens.and_then(|tokens| self.client.parse(tokens)).and_then(|parsed| {
                         let start = parsed.start;
                         contain_panic(|| take(self.journaled(parsed)?, !script.has_more()))
                             .map_err(|error| error.at(start))

@@ -113,8 +113,8 @@ impl Given {
     ) -> Result<impl Fn(&Path) -> bool + use<>> {
         let mut parts = Vec::new();
         if let Some(text) = self.text("name")? {
-            let name = parse::name(&text)
-                .map_err(|error| Error::from(error).within(format!("name '{text}'")))?;
+            let name =
+                parse::name(&text).map_err(|error| error.within(format!("name '{text}'")))?;
             let path = Path::Relation(name.as_object(environment.context.current())?);
             parts = match environment.state.objects.get(&path) {
                 Some(_) => path.parts().into_iter().map(str::to_owned).collect(),

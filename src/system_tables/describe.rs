@@ -146,7 +146,7 @@ pub fn ddl_of(
     let name = if kind.has_parameters() { name.split('(').next().unwrap_or(name) } else { name };
     let name = Name {
         location: None,
-        ..parse::name(name).map_err(|error| Error::from(error).within(format!("name '{name}'")))?
+        ..parse::name(name).map_err(|error| error.within(format!("name '{name}'")))?
     };
     let (object, rights) =
         (context.require(kind, &name, is_relation)?, context.rights(&state.objects));

@@ -128,7 +128,7 @@ pub fn infer_schema(environment: &QueryEnvironment, given: &Given) -> Result<Lis
         written.names =
             given.text("files")?.map(|names| names.lines().map(str::to_owned).collect());
         let format = given.text("file_format")?.map(|text| parse::file_format(&text)).transpose();
-        written.format = format.map_err(|error| Error::from(error).within("FILE_FORMAT"))?;
+        written.format = format.map_err(|error| error.within("FILE_FORMAT"))?;
         let files = environment.context.names(environment.state).files(&written)?;
         let limit = |parameter| {
             Ok::<_, Error>(
@@ -183,7 +183,7 @@ impl QueryEnvironment<'_> {
             BoundCopy::of_pipe(self.state, &self.context.services.catalog.store, pipe)
                 .ok()?
                 .feed
-                .source
+                .pipe_source
         else {
             return None;
         };

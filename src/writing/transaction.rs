@@ -164,7 +164,14 @@ impl Transaction {
             tables.extend((deleted.rows() > 0).then_some(*table));
         }
         self.overlay(&mut after);
-        Ok((!tables.is_empty()).then_some(Deletion { tables, time, before, thinned, after }))
+        Ok((!tables.is_empty()).then_some(Deletion {
+            tables,
+            time,
+            before,
+            thinned,
+            after,
+            redefines: false,
+        }))
     }
 
     /// The rows of a table that the present statement has deleted.

@@ -176,7 +176,7 @@ fn run_locally(
         result.map(give).map_err(|cause| Error::new(Code::Internal, cause.to_string()))
     };
     if mode == Mode::DryRun {
-        take(dry_run(&session, script, &[])?, true)
+        take(dry_run(session, script, &[])?, true)
     } else {
         session.run(script, &[], take)
     }

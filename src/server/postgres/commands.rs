@@ -3,7 +3,7 @@
 use pgwire::api::Type;
 use tidewell_sql::parse::postgres::{Command, Rows};
 use tidewell_sql::parse::{Parameter, Parsed};
-use tidewell_sql::statement::{Access, Statement, TokenAction};
+use tidewell_sql::statement::{Access, Statement};
 use tidewell_types::{Code, Column, Error, Result};
 
 use super::connection::{Connection, Cursor};

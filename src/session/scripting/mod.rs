@@ -19,7 +19,7 @@ pub fn evaluate(session: &mut Session, expressions: &Query) -> Result<Vec<Scalar
     let mut constants = None;
     let response = session.reading(|context| {
         let (query, state) =
-            bind_fresh(context, |binder, _| Ok(binder.with_bare_locals().query(expressions)?))?;
+            bind_fresh(context, |binder, _| binder.with_bare_locals().query(expressions))?;
         constants = query.constant_row();
         if constants.is_some() {
             return Ok(context.done());

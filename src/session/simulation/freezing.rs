@@ -24,6 +24,7 @@ fn with_due_rows(input: &str) -> Simulation {
         "CREATE TABLE raw (at TIMESTAMP, total INT, n INT); CREATE TABLE empty CLONE raw;
          INSERT INTO raw VALUES (SYSDATE(), 10, 1);
          CREATE DYNAMIC TABLE between TARGET_LAG = DOWNSTREAM AS SELECT * FROM raw;
+         CREATE VIEW seen AS SELECT * FROM raw;
          CREATE DYNAMIC TABLE daily TARGET_LAG = '30 days' FROZEN WHERE (day < CURRENT_DATE() - 1) AS
            SELECT at::DATE AS day, SUM(total / n)::INT AS s FROM {input} GROUP BY 1;
          INSERT INTO raw VALUES (SYSDATE(), 5, 1)"
@@ -44,6 +45,20 @@ fn a_suspended_table_freezes_before_its_rows_go() {
         simulation.run(&expiry.replace("{OLD}", OLD));
         simulation.crash();
         assert_eq!(rollup(&mut simulation), ["15"], "{expiry}");
+    }
+}
+
+#[test]
+fn a_query_between_that_leaves_rows_out_counts_as_a_deletion() {
+    for (input, kind) in [("between", "DYNAMIC TABLE"), ("seen", "VIEW")] {
+        for verb in ["REPLACE", "ALTER"] {
+            let mut simulation = with_due_rows(input);
+            simulation.run(&format!(
+                "ALTER DYNAMIC TABLE daily SUSPEND;
+                 CREATE OR {verb} {kind} {input} AS SELECT * FROM raw WHERE total > 100"
+            ));
+            assert_eq!(rollup(&mut simulation), ["15"], "{verb} {kind}");
+        }
     }
 }
 

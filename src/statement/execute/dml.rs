@@ -218,7 +218,7 @@ pub fn checked(batch: RecordBatch, columns: &[Column]) -> Result<RecordBatch> {
                 .try_for_each(|value| check_shape(value, shape)),
             _ => Ok(()),
         };
-        outcome.map_err(|error| Error::from(error).within(format!("column {}", column.name)))?;
+        outcome.map_err(|error| error.within(format!("column {}", column.name)))?;
     }
     Ok(batch)
 }

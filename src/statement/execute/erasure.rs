@@ -93,10 +93,7 @@ pub fn purge(context: &Context, table: &Arc<Object>) -> Result<Response> {
             }
             Definition::Function { function, written_in } if function.external.is_none() => {
                 let reader = state.read_by(object.grants.owner);
-                Binder::new(&reader, written_in)
-                    .with_environment(&environment)
-                    .function(function)
-                    .map_err(Into::into)
+                Binder::new(&reader, written_in).with_environment(&environment).function(function)
             }
             _ => return false,
         };

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidewell_sql::Resolved;
 use tidewell_sql::statement::{Privilege, Setting};
 use tidewell_storage::Id;
 use tidewell_types::{Code, Error, Result};
@@ -11,7 +12,7 @@ use tidewell_types::{Code, Error, Result};
 use crate::catalog::{CatalogSnapshot, DynamicTable, Object, instant};
 use crate::context::Context;
 use crate::response::Response;
-use crate::scheduling::{Deletion, Node};
+use crate::scheduling::Deletion;
 
 /// How long a deletion waits for running pipes to reach its time.
 const PIPE_PATIENCE: Duration = Duration::from_secs(3);
@@ -65,7 +66,7 @@ pub fn check_thawing(
     settings: &[Setting],
 ) -> Result<()> {
     let is_same = table.as_dynamic_table().is_none_or(|old| old.frozen_where == new.frozen_where);
-    if is_same || settings.iter().any(|own| matches!(own, Setting::DiscardFrozenRows)) {
+    if is_same || discards(settings) {
         return Ok(());
     }
     let rows =
@@ -77,6 +78,36 @@ pub fn check_thawing(
     let message = format!("this would thaw {rows} of {table} that its sources no longer give");
     let hint = "keep a FROZEN WHERE that covers them, or add DISCARD FROZEN ROWS";
     Err(Error::new(Code::WrongState, message).with_hint(hint.to_owned()))
+}
+
+/// The same if its frozen rows are to be those of a query instead, as in a clone or with BACKFILL FROM.
+pub fn check_replacing_frozen_rows(
+    context: &Context,
+    table: &Object,
+    replacement: impl FnOnce(&CatalogSnapshot) -> Result<Resolved>,
+    settings: &[Setting],
+) -> Result<()> {
+    let Some(old) =
+        table.as_dynamic_table().filter(|old| old.frozen_where.is_some() && !discards(settings))
+    else {
+        return Ok(());
+    };
+    let (refresher, state) = (&context.services.refresher, context.state());
+    let unfrozen = DynamicTable { frozen_where: None, ..old.clone() };
+    if refresher.has_all_frozen_places(table, &replacement(&state)?, &state, &context.activity)?
+        || refresher.rows_lost_by_thawing(table.id, &unfrozen, &context.activity)? == 0
+    {
+        return Ok(());
+    }
+    let message = format!(
+        "{table} has frozen rows that its replacement lacks, and its sources no longer give"
+    );
+    Err(Error::new(Code::WrongState, message)
+        .with_hint("add DISCARD FROZEN ROWS to do without them".to_owned()))
+}
+
+fn discards(settings: &[Setting]) -> bool {
+    settings.iter().any(|setting| matches!(setting, Setting::DiscardFrozenRows))
 }
 
 /// Freezes what is due in the tables that come from these, and stops the statement's clock at the time that
@@ -111,7 +142,10 @@ pub fn check_replacement(
     let (before, tables) = (context.state(), tables.to_vec());
     let mut after = before.clone();
     change(&mut after);
-    freeze_or_refuse(context, &Deletion { tables, time, before, thinned: after.clone(), after })
+    freeze_or_refuse(
+        context,
+        &Deletion { tables, time, before, thinned: after.clone(), after, redefines: false },
+    )
 }
 
 /// The same before an object, with all that is in it, is dropped or renamed. A table that then takes its name
@@ -120,12 +154,28 @@ pub fn check_leaving(context: &Context, leaving: &Object) -> Result<()> {
     let (_, graph) = context.services.refresher.graph();
     let is_leaving = |own: &Object| own.id == leaving.id || own.path.is_inside(&leaving.path);
     let staying = graph.nodes.values().filter(|node| !is_leaving(&node.object));
-    let read = staying.flat_map(Node::inputs).filter(|input| is_leaving(input));
+    let read = staying.flat_map(|node| node.binding.iter().flat_map(|binding| &binding.objects));
+    let read = read.filter(|input| is_leaving(input));
     let tables: Vec<Id> = read.map(|input| input.id).collect();
     prepare_deletion(context, &tables)?;
     check_replacement(context, &tables, |after| {
         tables.iter().for_each(|table| Arc::make_mut(&mut after.objects).remove(*table))
     })
+}
+
+/// The same before a view, a function or a dynamic table gives way to `new`, whose query may leave rows out.
+pub fn check_redefinition(context: &Context, old: &Object, new: &Object) -> Result<()> {
+    prepare_deletion(context, &[old.id])?;
+    let Some(time) = *context.deleting_at.lock() else { return Ok(()) };
+    let (before, tables) = (context.state(), vec![old.id]);
+    let mut after = before.clone();
+    let objects = Arc::make_mut(&mut after.objects);
+    objects.remove(old.id);
+    objects.insert(Arc::new(new.clone()));
+    freeze_or_refuse(
+        context,
+        &Deletion { tables, time, before, thinned: after.clone(), after, redefines: true },
+    )
 }
 
 fn freeze_or_refuse(context: &Context, deletion: &Deletion) -> Result<()> {

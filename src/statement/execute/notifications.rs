@@ -1,7 +1,6 @@
 //! The procedures that send mail and notifications.
 
 use serde_json::{Map, Value};
-
 use tidewell_connectors::outbound::{Channel, Message};
 use tidewell_sql::statement::{IntegrationKind, ObjectKind, Privilege};
 use tidewell_types::{Code, Error, Result};

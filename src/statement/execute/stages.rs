@@ -104,25 +104,39 @@ pub fn unload_rows(context: &Context, files: &StageFiles, unload: &Unload) -> Re
         std::fs::create_dir_all(directory.path())
             .map_err(|cause| Error::io(directory.path(), cause))?;
     }
-    let mut earlier = files.list()?;
-    earlier.retain(|file| {
-        if unload.is_single {
-            file.name == name(0)
-        } else {
-            file.name.starts_with(&format!("{stem}_0_0_"))
-        }
-    });
-    if let Some(file) = earlier.first().filter(|_| !unload.overwrites) {
-        return Err(Error::new(
-            Code::DuplicateObject,
-            format!("the stage has a file {} already", file.name),
-        )
-        .with_hint("add OVERWRITE = TRUE".to_owned()));
-    }
-
+    // Binding waits for a stream's other consumers, whose files must then be seen.
     let (query, state) = query::bind_fresh(context, |binder, state| {
         RowSource::Query(&unload.query).bind(binder, state)
     })?;
+    let is_consuming = context.transaction().is_consuming();
+    let series = format!("{stem}_0_0_");
+    let mut earlier = files.list()?;
+    earlier.retain(|file| {
+        if unload.is_single { file.name == name(0) } else { file.name.starts_with(&series) }
+    });
+    // A stream's earlier files may be the only copy of its rows, so unless told otherwise it adds to them.
+    let mut first_number = 0;
+    if is_consuming && !unload.is_single && !unload.overwrites {
+        let number =
+            |file: StagedFile| file.name[series.len()..].split('.').next()?.parse::<usize>().ok();
+        first_number =
+            earlier.drain(..).filter_map(number).max().map_or(0, |last| last.saturating_add(1));
+    }
+    if let Some(file) = earlier.first() {
+        let hint = match (unload.overwrites, is_consuming) {
+            (false, false) => Some("add OVERWRITE = TRUE"),
+            (false, true) => Some("give it another name, or leave out SINGLE"),
+            (true, true) if context.client.state.transaction.is_some() => Some(
+                "ROLLBACK could not bring it back, so leave out OVERWRITE, or unload outside the transaction",
+            ),
+            (true, _) => None,
+        };
+        if let Some(hint) = hint {
+            let message = format!("the stage has a file {} already", file.name);
+            return Err(Error::new(Code::DuplicateObject, message).with_hint(hint.to_owned()));
+        }
+    }
+
     let (schema, has_header) =
         (arrow_schema(&query.columns), unload.has_header || format.has_names());
     let new_file = || FileWriter::new(&format, &schema, has_header, store.path());
@@ -140,7 +154,11 @@ pub fn unload_rows(context: &Context, files: &StageFiles, unload: &Unload) -> Re
         rows += batch.num_rows() as u64;
     }
     written.extend((rows > 0).then_some(open));
-    let (names, mut totals) = (Vec::from_iter((0..written.len()).map(name)), [rows, 0, 0]);
+    if is_consuming && rows == 0 {
+        earlier.clear();
+    }
+    let (names, mut totals) =
+        (Vec::from_iter((first_number..).take(written.len()).map(name)), [rows, 0, 0]);
     let put = names.iter().zip(written).try_for_each(|(name, file)| {
         totals[1] += file.bytes;
         totals[2] += files.put(name, &mut file.finish()?)?;
@@ -152,7 +170,7 @@ pub fn unload_rows(context: &Context, files: &StageFiles, unload: &Unload) -> Re
         Ok(left.try_for_each(|file| files.stage.remove(file).map(drop))?)
     });
     // Unless the stream moves, it gives the same rows again, so the files must not stay.
-    if context.transaction().is_consuming() {
+    if is_consuming {
         let (stage, mut own) = (files.stage.clone(), files.list()?);
         own.retain(|file| names.contains(&file.name));
         let remove = move || {

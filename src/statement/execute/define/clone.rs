@@ -14,7 +14,8 @@ use crate::catalog::{CatalogSnapshot, Definition, Object, Suspension};
 use crate::context::Context;
 use crate::engine::rewritable;
 use crate::response::Response;
-use crate::statement::plan::Creation;
+use crate::statement::execute::freezing;
+use crate::statement::plan::{Creation, RowSource};
 use crate::system_tables::QueryEnvironment;
 
 pub fn create_clone(context: &Context, creation: &Creation, version: &Version) -> Result<Response> {
@@ -57,6 +58,15 @@ pub fn create_clone(context: &Context, creation: &Creation, version: &Version) -
         &clone,
         if at.is_some() { Arc::default() } else { log.clone() },
     )?;
+    if let Some((old, new)) = creation.existing.as_ref().zip(clone.as_dynamic_table()) {
+        let settings = &creation.statement.settings;
+        let rows = |state: &CatalogSnapshot| {
+            RowSource::Query(&all_rows(source, at)?).bind_dry(context, state, &[])
+        };
+        freezing::check_thawing(context, old, new, settings)?;
+        freezing::check_replacing_frozen_rows(context, old, rows, settings)?;
+        freezing::check_redefinition(context, old, &clone)?;
+    }
     let mut contents = Commit::default();
     catalog.store.clone_log(&rewritable(source, log), time, clone.id, &mut contents)?;
     create::install_with(context, creation, clone, contents)
@@ -73,11 +83,11 @@ pub fn time_of(
             .with_environment(&environment)
             .moment(moment)
     };
-    Ok(version.moment.as_deref().map(moment).transpose()?)
+    version.moment.as_deref().map(moment).transpose()
 }
 
 pub fn all_rows(table: &Object, at: Option<Timestamp>) -> Result<Query> {
     let name = table.path.quoted();
     let moment = at.map(|time| format!("AT (TIMESTAMP => TO_TIMESTAMP_LTZ({time}, 6))"));
-    Ok(parse::query(&format!("SELECT * FROM {name} {}", moment.unwrap_or_default()))?)
+    parse::query(&format!("SELECT * FROM {name} {}", moment.unwrap_or_default()))
 }

@@ -31,7 +31,9 @@ pub fn create_object(context: &Context, creation: &Creation) -> Result<Response>
         Some(old) if old.kind() == ObjectKind::Table => {
             freezing::prepare_deletion(context, &[old.id])?
         }
-        Some(old) if !old.kind().is_dynamic() => freezing::check_leaving(context, old)?,
+        Some(old) if !old.kind().is_dynamic() && !has_query(old) => {
+            freezing::check_leaving(context, old)?
+        }
         _ => {}
     }
     // The new rows may come from the old table, which must then gain none that they would lack.
@@ -75,6 +77,11 @@ pub fn create_object(context: &Context, creation: &Creation) -> Result<Response>
     Ok(response.noting(notices))
 }
 
+/// Whether it is written out in the queries that use it.
+fn has_query(object: &Object) -> bool {
+    matches!(object.kind(), ObjectKind::View | ObjectKind::Function)
+}
+
 fn create_warehouse(
     context: &Context,
     creation: &Creation,
@@ -108,6 +115,9 @@ fn create_plain(
         context.notices.lock().push(format!(
             "{old} had other parameters, and is replaced: a name has one definition"
         ));
+    }
+    if let Some(old) = creation.existing.as_ref().filter(|old| has_query(old)) {
+        freezing::check_redefinition(context, old, &object)?;
     }
     match &creation.existing {
         Some(existing)
@@ -245,7 +255,7 @@ pub fn compute_rows(
     declared: &[ColumnDefinition],
 ) -> Result<(Columns, Written)> {
     let (query, state) =
-        query::bind_fresh(context, |binder, _| Ok(binder.definition(query, declared)?))?;
+        query::bind_fresh(context, |binder, _| binder.definition(query, declared))?;
     let columns = Columns::new(query.columns.clone()).declared(declared)?;
     let mut writer = context.services.catalog.store.writer(&columns.layout(), HiddenColumns::NONE);
     let rows = (!context.services.is_dry_run)
@@ -299,7 +309,7 @@ pub fn check_object(context: &Context, object: &Object, state: &CatalogSnapshot)
             Binder::new(&state.read_by(object.grants.owner), written_in)
                 .with_environment(&environment)
                 .function(function)
-                .map_err(|error| Error::from(error).within("in its body"))?
+                .map_err(|error| error.within("in its body"))?
         }
         _ => return Ok(()),
     };

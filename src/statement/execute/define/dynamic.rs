@@ -62,6 +62,9 @@ pub fn create_dynamic_table(
             freezing::take_in_arrivals(context, existing)?;
         }
         freezing::check_thawing(context, existing, new, &creation.statement.settings)?;
+        if table(existing).query != new.query {
+            freezing::check_redefinition(context, existing, &object)?;
+        }
     }
     let install = |edit: &mut Edit| match (&creation.existing, creation.may_proceed(&edit.objects)?)
     {
@@ -122,9 +125,17 @@ pub fn create_dynamic_table(
             let bound = Binder::new(&context.reader(state), context.current())
                 .with_environment(&environment)
                 .definition(&source.query, &declared);
-            bound.map_err(|error| Error::from(error).within("BACKFILL FROM"))
+            bound.map_err(|error| error.within("BACKFILL FROM"))
         }
     });
+    if let Some((existing, bind)) = creation.existing.as_ref().zip(bind_backfill.as_ref()) {
+        freezing::check_replacing_frozen_rows(
+            context,
+            existing,
+            bind,
+            &creation.statement.settings,
+        )?;
+    }
     let frozen_rows = match &bind_backfill {
         Some(bind) => FrozenRows::Backfilled {
             query: bind(&context.state()).map(|_| bind)?,
@@ -235,10 +246,10 @@ pub fn settle(table: &mut DynamicTable, query: &Resolved) -> Result<()> {
             Some(error.message)
         }
         (_, Err(error)) if error.code == Code::NotIncremental => {
-            let error = Error::from(error).within("the query cannot be refreshed incrementally");
+            let error = error.within("the query cannot be refreshed incrementally");
             return Err(error.with_hint("use REFRESH_MODE = AUTO or FULL".to_owned()));
         }
-        (_, Err(error)) => return Err(error.into()),
+        (_, Err(error)) => return Err(error),
     };
     Ok(())
 }

@@ -121,16 +121,14 @@ fn settle_task(context: &Context, object: &mut Object, state: &CatalogSnapshot) 
     object.task_mut().watches = match (&object.task().condition, object.task().is_alert) {
         (Some(condition), false) => binder
             .query(&parse::value(condition)?)
-            .map_err(|error| Error::from(error).within("WHEN"))
+            .map_err(|error| error.within("WHEN"))
             .map(|_| None)?,
         (Some(condition), true) if options.schedule.is_none() => {
             let mut tables = Vec::new();
             if let Statement::Query(query) =
                 context.client.parse(parse::single(condition, &[])?)?.statement
             {
-                let query = binder
-                    .query(&query)
-                    .map_err(|error| Error::from(error).within("its condition"))?;
+                let query = binder.query(&query).map_err(|error| error.within("its condition"))?;
                 tables.extend(state.binding(&query.dependencies).tables().cloned());
             }
             match &tables[..] {

@@ -42,7 +42,7 @@ pub fn template_columns(context: &Context, query: &Query) -> Result<Vec<ColumnDe
             return Err(wrong());
         };
         let column_type = parse::column_type(&type_name)
-            .map_err(|error| Error::from(error).within(format!("column {name}")))?;
+            .map_err(|error| error.within(format!("column {name}")))?;
         Ok(ColumnDefinition {
             nullable: member(object, "nullable") != false,
             ..ColumnDefinition::plain(name.to_lowercase(), Some(column_type))
