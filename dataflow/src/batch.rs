@@ -1,7 +1,7 @@
 //! Differential's immutable batch, behind a pointer that other threads can hold.
 //!
-//! That is how readers and other dataflows use an arrangement without waiting for its workers.
-//! Differential implements its traits for `Rc` alone, so they are passed on here.
+//! Readers and other dataflows can thus use an arrangement without waiting for its workers.
+//! Differential implements its traits only for `Rc`, so this module forwards them for `Arc`.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use super::containers::{Diffs, FlatRows, Offsets, Times};
 use super::row::Row;
 
 pub trait Diff: Semigroup + ExchangeData + Sync {
-    /// The memory that these take.
+    /// The bytes of memory that `diffs` take.
     fn bytes(diffs: &[Self]) -> usize {
         size_of_val(diffs)
     }

@@ -18,38 +18,40 @@ use tidewell_storage::{Commit, FileLocation, Id, Record, Store};
 use tidewell_types::{Error, Result};
 
 use super::Dataflow;
+use super::build_context::{ArrangementSnapshot, SavedState};
 use super::protocol::{Answer, Command};
 use super::runs::RunFile;
-use super::site::{Held, SavedState};
 
-/// With fewer rows in its inputs, a dataflow is built again in no time.
-const FEWEST_INPUT_ROWS: u64 = 100_000;
-/// A checkpoint comes early when so many rows have been fed since the last, and so many for each row of state.
+/// A dataflow with fewer input rows is rebuilt so quickly that it is not checkpointed.
+const MIN_INPUT_ROWS: u64 = 100_000;
+/// A checkpoint comes early once the rows fed since the last one reach both this count and the next
+/// constant's multiple of the rows in the state.
 const EARLY_ROWS: u64 = 1_000_000;
-const EARLY_ROWS_FOR_EACH_HELD: u64 = 4;
-/// It comes late if it would otherwise take more than one part in this many of the time.
+const EARLY_ROWS_PER_STATE_ROW: u64 = 4;
+/// A checkpoint is put off so that saving takes at most one part in this many of the time.
 const SHARE_OF_TIME: u32 = 50;
 
-/// A table, and which of its dataflows it is.
-type Name = (Id, String);
+/// A table's id, and the name of one of its dataflows.
+type CheckpointName = (Id, String);
 
 pub struct Checkpoints {
     store: Arc<Store>,
-    /// The identity of this program. Another's rows or plans might have other bytes.
+    /// Identifies this build. Another build may encode rows or plans differently.
     build: &'static str,
     directory: PathBuf,
-    /// The file of each.
-    known: Mutex<BTreeMap<Name, Id>>,
-    /// A table's is held from when a state is taken until its checkpoint is recorded.
+    /// The id of each checkpoint's file.
+    known: Mutex<BTreeMap<CheckpointName, Id>>,
+    /// A lock for each table, held from when its state is taken until the checkpoint is recorded.
     saving: Mutex<BTreeMap<Id, Weak<Mutex<()>>>>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Checkpoint {
-    name: Name,
+    name: CheckpointName,
     file: Id,
     build: String,
-    /// As JSON that only its build need understand: where its runs are, and its owner's facts.
+    /// The positions of its runs and the caller's resume data, as JSON that only the same build
+    /// reads.
     body: String,
 }
 
@@ -75,16 +77,16 @@ pub struct CheckpointRequest<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum CheckpointReason {
     Interval,
-    /// Whatever is large and has changed is due.
+    /// At shutdown, every large dataflow that has changed is due.
     Closing,
-    /// All is due, so that nothing need be built again.
+    /// At a suspension every dataflow is due, so that none need be rebuilt.
     Suspension,
 }
 
 /// Each worker's arrangements at one moment.
-pub struct ArrangementSnapshots(Vec<Vec<Held>>);
+pub struct ArrangementSnapshots(Vec<Vec<ArrangementSnapshot>>);
 
-/// A dataflow, its holdings, and the facts that it takes to resume.
+/// A dataflow, snapshots of its arrangements, and what the caller needs to resume it.
 pub type CheckpointInput<F> = (Arc<Dataflow>, ArrangementSnapshots, F);
 
 impl Unsaved {
@@ -99,14 +101,15 @@ impl Unsaved {
 }
 
 impl Dataflow {
-    /// A recursion's state is of many times, and is not saved.
+    /// A recursive dataflow is never due: its state spans many rounds, and a checkpoint holds one
+    /// time.
     pub fn is_due_a_checkpoint(&self, request: &CheckpointRequest) -> bool {
         let (interval, unsaved) = (self.pool.settings.checkpoint_interval, self.unsaved.lock());
         let is_time = |(ended, took): (Instant, Duration)| {
             ended.elapsed() >= interval.max(took * SHARE_OF_TIME)
-                || unsaved.rows >= EARLY_ROWS.max(unsaved.state_rows * EARLY_ROWS_FOR_EACH_HELD)
+                || unsaved.rows >= EARLY_ROWS.max(unsaved.state_rows * EARLY_ROWS_PER_STATE_ROW)
         };
-        let is_worthwhile = self.input_rows() >= FEWEST_INPUT_ROWS
+        let is_worthwhile = self.input_rows() >= MIN_INPUT_ROWS
             && (request.reason == CheckpointReason::Closing || unsaved.last.is_none_or(is_time));
         let is_due = unsaved.is_changed && (interval.is_zero() || is_worthwhile);
         (is_due || request.reason == CheckpointReason::Suspension)
@@ -114,9 +117,11 @@ impl Dataflow {
             && !self.plan.is_recursive()
     }
 
-    /// No refresh may be running, and the last must have been published.
+    /// Takes a snapshot of every arrangement. No refresh may be running, and the last must have
+    /// been published.
     pub fn hold(&self) -> Result<ArrangementSnapshots> {
-        let mut shares: Vec<Vec<Held>> = (0..self.pool.size()).map(|_| Vec::new()).collect();
+        let mut shares: Vec<Vec<ArrangementSnapshot>> =
+            (0..self.pool.size()).map(|_| Vec::new()).collect();
         for answer in self.ask(&Activity::default(), |_| Command::Hold)? {
             if let Answer::Held { worker, arrangements } = answer {
                 shares[worker] = arrangements;
@@ -128,14 +133,15 @@ impl Dataflow {
 }
 
 impl Checkpoints {
-    /// Removes the files that no record of this build's names.
+    /// Removes the checkpoint files that no record of this build refers to.
     pub fn open(store: Arc<Store>, build: &'static str) -> Self {
         let (directory, records) =
             (store.path().join("checkpoints"), store.records_of_all::<Checkpoint>());
         let usable = records.into_iter().flatten().filter(|record| {
             record.build == build && directory.join(record.file.to_string()).exists()
         });
-        let known: BTreeMap<Name, Id> = usable.map(|record| (record.name, record.file)).collect();
+        let known: BTreeMap<CheckpointName, Id> =
+            usable.map(|record| (record.name, record.file)).collect();
         for entry in fs::read_dir(&directory).into_iter().flatten().flatten() {
             if !known.values().any(|file| entry.file_name() == *file.to_string()) {
                 drop(fs::remove_file(entry.path()));
@@ -147,14 +153,14 @@ impl Checkpoints {
     /// Saves what `take` gives, if anything.
     pub fn save<F: Serialize>(
         &self,
-        name: Name,
+        name: CheckpointName,
         request: &CheckpointRequest,
         take: impl FnOnce() -> Result<Option<CheckpointInput<F>>>,
     ) -> Result<()> {
-        let turn = self.turn(name.0);
-        let (_saving, began) = (turn.lock(), Instant::now());
+        let table_lock = self.table_lock(name.0);
+        let (_saving, began) = (table_lock.lock(), Instant::now());
         let Some((dataflow, snapshots, facts)) = take()? else { return Ok(()) };
-        // Its table may be dropped meanwhile, and must then free its workers.
+        // The table may be dropped during the write, and must then be able to free its workers.
         let dataflow = Arc::downgrade(&{ dataflow });
         let file = self.store.new_id();
         let outcome = self.write(file, snapshots, request).and_then(|saved| {
@@ -188,7 +194,7 @@ impl Checkpoints {
         let created = fs::create_dir_all(&self.directory).and_then(|()| File::create(&path));
         let mut file =
             RunFile::new(created.map_err(|cause| Error::io(&path, cause))?, path.clone());
-        let write = |share: Vec<Held>| {
+        let write = |share: Vec<ArrangementSnapshot>| {
             share.into_iter().map(|held| file.append(held, request.still_wanted)).collect()
         };
         let shares = shares.into_iter().map(write).collect::<Result<_>>()?;
@@ -197,7 +203,7 @@ impl Checkpoints {
         Ok(SavedState { place: FileLocation::local(path), shares })
     }
 
-    pub fn find<F: DeserializeOwned>(&self, name: &Name) -> Option<(SavedState, F)> {
+    pub fn find<F: DeserializeOwned>(&self, name: &CheckpointName) -> Option<(SavedState, F)> {
         let file = *self.known.lock().get(name)?;
         let record: Checkpoint = self.store.record(name.0, &name.1).ok()??;
         let (shares, facts) =
@@ -205,9 +211,10 @@ impl Checkpoints {
         Some((SavedState { place: FileLocation::local(self.path(file)), shares }, facts))
     }
 
-    /// Removes those that are not wanted. Their records can stay, since they then name no file.
-    pub fn retain(&self, is_wanted: impl Fn(&Name) -> bool) {
-        let names: Vec<Name> = self.known.lock().keys().cloned().collect();
+    /// Removes the unwanted checkpoints. Their records can stay, since a record with no file is
+    /// ignored.
+    pub fn retain(&self, is_wanted: impl Fn(&CheckpointName) -> bool) {
+        let names: Vec<CheckpointName> = self.known.lock().keys().cloned().collect();
         for name in names.iter().filter(|name| !is_wanted(name)) {
             let file = self.known.lock().remove(name);
             file.into_iter().for_each(|file| drop(fs::remove_file(self.path(file))));
@@ -217,20 +224,20 @@ impl Checkpoints {
     /// Removes every checkpoint of these tables, with any that is being written.
     pub fn erase(&self, tables: &[Id]) {
         for table in tables {
-            let turn = self.turn(*table);
-            let _saving = turn.lock();
-            self.retain(|(own, _)| own != table);
+            let table_lock = self.table_lock(*table);
+            let _saving = table_lock.lock();
+            self.retain(|(owner, _)| owner != table);
         }
         // There may be no such folder.
         drop(tidewell_storage::sync_directory(&self.directory));
     }
 
-    fn turn(&self, table: Id) -> Arc<Mutex<()>> {
+    fn table_lock(&self, table: Id) -> Arc<Mutex<()>> {
         let mut all = self.saving.lock();
-        all.retain(|_, turn| turn.strong_count() > 0);
-        let turn = all.get(&table).and_then(Weak::upgrade).unwrap_or_default();
-        all.insert(table, Arc::downgrade(&turn));
-        turn
+        all.retain(|_, table_lock| table_lock.strong_count() > 0);
+        let table_lock = all.get(&table).and_then(Weak::upgrade).unwrap_or_default();
+        all.insert(table, Arc::downgrade(&table_lock));
+        table_lock
     }
 
     fn path(&self, file: Id) -> PathBuf {

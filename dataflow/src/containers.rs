@@ -1,4 +1,4 @@
-//! The columns of an arrangement's batch. Each costs nothing for as long as it is regular.
+//! The columns of an arrangement's batch. Regular offsets and repeated times take no memory.
 
 use differential_dataflow::trace::implementations::BatchContainer;
 use timely::container::PushInto;
@@ -6,14 +6,15 @@ use timely::container::PushInto;
 use super::row::{Row, compare};
 use crate::resources::{Column, Spilling, append_bytes};
 
-/// Numbers that rise by one stride, then stand still, then do anything.
+/// Offsets in three consecutive parts: multiples of one stride, repeats of the last of those, and
+/// arbitrary values. Only the third part is stored.
 #[derive(Clone)]
 pub struct Offsets {
     stride: usize,
-    /// How many are on the stride, and how many until the irregular ones.
+    /// The length of the first part, and of the first two together.
     strided: usize,
     regular: usize,
-    /// The irregular ones, until one needs more bits.
+    /// The third part, in 32 bits until a value needs more, and in `wide` from then on.
     narrow: Column<u32>,
     wide: Column<usize>,
 }
@@ -94,9 +95,9 @@ impl BatchContainer for Offsets {
     }
 }
 
-/// A batch has one time when it is made, and again once it has been compacted.
+/// Stores leading repeats of a time as a count. A new or fully compacted batch has only one time.
 pub struct Times<T> {
-    /// How many of the first time come before `times` does.
+    /// How many extra copies of the first time come before `times`.
     repeats: usize,
     times: Column<T>,
 }
@@ -155,7 +156,8 @@ impl<T: Ord + Clone + 'static> BatchContainer for Times<T> {
     }
 }
 
-/// A run of equal diffs is kept once, so a batch of plain counts seldom has many.
+/// Differential stores a run of equal updates once, so a batch of plain counts seldom has many
+/// diffs.
 pub struct Diffs<R>(pub Column<R>);
 
 impl<R: Ord + Clone + 'static> BatchContainer for Diffs<R> {
@@ -205,7 +207,8 @@ impl<R: Ord + Clone + 'static> BatchContainer for Diffs<R> {
         self.0.len()
     }
 }
-/// Rows at rest: one buffer, and no allocation for each.
+
+/// Rows stored end to end in one buffer, with no allocation for each.
 pub struct FlatRows {
     pub(super) bytes: Column<u8>,
     offsets: Offsets,
@@ -220,8 +223,8 @@ impl FlatRows {
         self.bytes.len() + self.offsets.byte_count()
     }
 
-    /// The first of the sorted rows in `start..end` that is not less than `row`, which is guessed to be
-    /// about `distance` on.
+    /// Finds the first of the sorted rows in `start..end` that is not less than `row`, by a
+    /// galloping search whose first step is `distance`.
     #[inline]
     pub(crate) fn seek(&self, start: usize, end: usize, row: &[u8], distance: usize) -> usize {
         let is_less = |index| compare(self.index(index), row).is_lt();
@@ -248,6 +251,7 @@ impl Clone for FlatRows {
         Self { bytes, offsets: self.offsets.clone() }
     }
 }
+
 impl Default for FlatRows {
     fn default() -> Self {
         Self::with_capacity(0)

@@ -21,18 +21,18 @@ impl Fatal {
     }
 }
 
-/// A lane's existence, which ends with a reason: it is stopped, a worker has failed, or a process is lost.
+/// Cancels a lane with a reason: it was stopped, a worker has failed, or a process was lost.
 pub(crate) type LaneCancellation = Arc<Activity>;
 
-thread_local!(static LIFE: OnceCell<LaneCancellation> = const { OnceCell::new() });
+thread_local!(static CANCELLATION: OnceCell<LaneCancellation> = const { OnceCell::new() });
 
-pub(crate) fn obey(cancellation: &LaneCancellation) {
-    LIFE.with(|own| _ = own.set(cancellation.clone()));
+pub(crate) fn register_cancellation(cancellation: &LaneCancellation) {
+    CANCELLATION.with(|cell| _ = cell.set(cancellation.clone()));
 }
 
 /// Unwinds this worker's thread, with no message, if its lane has been stopped.
 pub(crate) fn halt_if_stopped() {
-    if LIFE.with(|cancellation| {
+    if CANCELLATION.with(|cancellation| {
         cancellation.get().is_some_and(|cancellation| cancellation.has_failed())
     }) && !std::thread::panicking()
     {

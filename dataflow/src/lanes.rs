@@ -1,9 +1,10 @@
 //! Gives each dataflow its workers.
 //!
 //! A timely worker runs an operator to its end, so a slow dataflow holds up any other on the same
-//! workers. On the server's own, each therefore gets a timely instance to itself, a lane, and the system shares
-//! the cores among them. Only when threads run short do small dataflows share a lane. A warehouse has one
-//! lane, so that its size bounds what it takes.
+//! workers. On the server's own workers, each dataflow therefore gets a lane: a timely instance to
+//! itself. The operating system shares the cores among the lanes. Dataflows share a lane only when
+//! threads run short, small with small and large with large. A warehouse has one lane, so that its
+//! size bounds what it uses.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -20,27 +21,27 @@ use super::pool::{Pool, ProcessShare};
 use super::{Dataflow, DataflowSpec};
 use crate::resources::Resources;
 
-/// For small dataflows, and as many again for large ones.
+/// The thread budget for small dataflows. Large ones have a second budget of the same size.
 const THREADS: usize = 128;
-const FEWEST_LANES: usize = 4;
+const MIN_LANES: usize = 4;
 /// A dataflow that starts with this many rows is large.
 const LARGE_ROWS: u64 = 100_000;
 
-/// Of dataflows, and of sets of workers.
+/// The next id for a dataflow or a set of workers.
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
 pub struct Workers {
-    /// A warehouse that is resized has others, with another id.
+    /// Resizing a warehouse replaces its workers, which changes this id.
     pub id: u64,
-    /// `None` for the server's own.
+    /// `None` for the server's own workers.
     pub warehouse: Option<Id>,
     pub resources: Arc<Resources>,
     cluster: Option<Cluster>,
     /// The lanes of small dataflows and of large ones; `None` once the engine is shutting down.
     lanes: Mutex<Option<[Vec<Weak<Pool>>; 2]>>,
-    /// Held while a lane is chosen or started. It has when that last failed.
+    /// Locked while a lane is chosen or started. It holds the time of the last failed start.
     starting: Mutex<Option<Instant>>,
-    /// Of the lane that was last started, or that failed to.
+    /// The cancellation of the last lane that was started, or that failed to start.
     last_cancellation: Mutex<LaneCancellation>,
 }
 
@@ -70,9 +71,8 @@ impl Workers {
             self.last_cancellation.lock().check()?;
         }
         let running = self.running(is_large)?;
-        let most = self
-            .warehouse
-            .map_or(FEWEST_LANES.max(THREADS / self.resources.settings.workers), |_| 1);
+        let most =
+            self.warehouse.map_or(MIN_LANES.max(THREADS / self.resources.settings.workers), |_| 1);
         let is_full = running.len() >= most;
         let idlest =
             running.into_iter().min_by_key(|pool| (pool.is_busy(), Arc::strong_count(pool)));
@@ -101,12 +101,12 @@ impl Workers {
         Ok(running)
     }
 
-    /// Of a warehouse: one for each process, or none while it has no dataflow.
+    /// What each of a warehouse's processes holds. It is empty while the warehouse has no dataflow.
     pub fn shares(&self) -> Vec<ProcessShare> {
         self.running(false).iter().flatten().flat_map(|pool| pool.shares()).collect()
     }
 
-    /// Why its processes were lost or could not be reached, if they have not been since.
+    /// Why its processes were lost or unreachable, unless a lane has started since.
     pub fn fault(&self) -> Option<Error> {
         self.last_cancellation
             .lock()

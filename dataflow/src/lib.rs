@@ -16,8 +16,10 @@
 #![warn(unreachable_pub)]
 
 mod arrangement;
-mod assembly;
+mod backpressure;
 mod batch;
+mod batch_builder;
+mod build_context;
 mod checkpoint;
 mod chunk;
 mod cluster;
@@ -27,7 +29,6 @@ mod lanes;
 mod merging;
 mod operators;
 mod output;
-mod pace;
 mod pool;
 mod profile;
 mod protocol;
@@ -36,7 +37,6 @@ mod render;
 pub mod resources;
 mod row;
 mod runs;
-mod site;
 mod snapshot;
 mod sorter;
 mod spine;
@@ -48,6 +48,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use batch::Size;
+pub use build_context::SavedState;
 use checkpoint::Unsaved;
 pub use checkpoint::{
     ArrangementSnapshots, CheckpointInput, CheckpointReason, CheckpointRequest, Checkpoints,
@@ -60,7 +61,6 @@ pub use pool::ProcessShare;
 pub use profile::OperatorMetrics;
 use protocol::{Answer, Command, DataflowId};
 pub use protocol::{Feed, RefreshContext};
-pub use site::SavedState;
 use snapshot::Snapshot;
 pub use snapshot::{ArrangedRows, Equality, IndexView};
 pub use sorter::net;
@@ -87,7 +87,7 @@ pub struct DataflowSpec {
     pub plan: Arc<Plan>,
     /// For an index, the columns by which its output is arranged.
     pub index_key: Option<Vec<usize>>,
-    /// The time of its first refresh, or that which `saved` is restored as of.
+    /// The time of its first refresh, or the time that `saved` is restored at.
     pub start: Timestamp,
     pub saved: Option<SavedState>,
     /// The rows that its inputs have.
@@ -146,7 +146,8 @@ impl Dataflow {
         !self.pool.is_stopped()
     }
 
-    /// Feeds changes at the briefing's time and waits for their effect. After an error, drop the dataflow.
+    /// Feeds changes at the context's time and waits for their effect. After an error, drop the
+    /// dataflow.
     pub fn refresh(
         &self,
         context: &RefreshContext,
@@ -203,13 +204,14 @@ impl Dataflow {
         // Freeing batches that have been merged takes time, which readers should not wait for.
         drop(output);
         Snapshot { shares: changes.into(), ..old }
-            .reading(first..=LATEST, &[])
+            .select(first..=LATEST, &[])
             .map(Refreshed::Changes)
     }
 
     pub fn publish(&self, time: Timestamp) {
         let mut output = self.output.lock();
-        // The state before stays readable, for the statements that began just before this one came.
+        // The previous state stays readable, for statements that began just before this
+        // publication.
         let since = output.time.replace(time).unwrap_or(time);
         output.since = since;
         drop(output);
@@ -222,7 +224,7 @@ impl Dataflow {
         let is_at_hand = |output: &Published| output.since <= time && !self.pool.is_remote;
         let snapshot =
             Some(self.output.lock()).filter(|output| is_at_hand(output))?.snapshot.clone();
-        snapshot.reading(0..=time, equalities).ok()
+        snapshot.select(0..=time, equalities).ok()
     }
 
     /// Its output as an index of the columns with these ids. `time` must have just been published.
@@ -231,17 +233,17 @@ impl Dataflow {
         IndexView { snapshot: self.output.lock().snapshot.clone(), columns, loan }
     }
 
-    /// All that it has computed, wherever that is. No refresh may be running.
+    /// Fetches the whole output, even from other processes. No refresh may be running.
     pub fn fetch(&self, activity: &Activity) -> Result<ArrangedRows> {
         let share = |answer| match answer {
             Answer::Refreshed { unpublished, .. } => unpublished,
             _ => unreachable!("it was asked for its output"),
         };
         let shares = self.ask(activity, |_| Command::Output)?.into_iter().map(share).collect();
-        Snapshot { shares, ..self.output.lock().snapshot.clone() }.reading(0..=LATEST, &[])
+        Snapshot { shares, ..self.output.lock().snapshot.clone() }.select(0..=LATEST, &[])
     }
 
-    /// The measures of each node and then of the result, summed over the workers.
+    /// The metrics of each node and then of the result, summed over the workers.
     pub fn profile(
         &self,
         of_last_refresh: bool,

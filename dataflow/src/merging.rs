@@ -13,13 +13,13 @@ use super::batch::Diff;
 type Release = Box<dyn FnMut(Timestamp)>;
 
 thread_local! {
-    /// Those of the dataflow that is being built.
+    /// The deferred traces of the dataflow that is being built.
     static UNCLAIMED: RefCell<Vec<Release>> = RefCell::default();
 }
 
-pub(crate) struct Merging(Vec<Release>);
+pub(crate) struct DeferredMerges(Vec<Release>);
 
-/// The handle itself no longer keeps batches apart.
+/// Moves the handle's hold on physical compaction to the dataflow's [`DeferredMerges`].
 pub(crate) fn defer<R: Diff>(trace: &mut Trace<Timestamp, R>) {
     let mut held = trace.clone();
     held.set_logical_compaction(Antichain::new().borrow());
@@ -30,8 +30,8 @@ pub(crate) fn defer<R: Diff>(trace: &mut Trace<Timestamp, R>) {
     UNCLAIMED.with_borrow_mut(|all| all.push(Box::new(release)));
 }
 
-impl Merging {
-    /// Of all that has been deferred since the last call.
+impl DeferredMerges {
+    /// Takes every trace that has been deferred since the last call.
     pub(crate) fn claim() -> Self {
         Self(UNCLAIMED.take())
     }

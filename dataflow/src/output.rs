@@ -57,8 +57,8 @@ impl Output {
         Ok(Self { worker, trace: arranged.trace, published: 0, index })
     }
 
-    /// The batches since the last time that was published have not been merged with older ones, unless a
-    /// refresh has failed.
+    /// The answer to a refresh. The unpublished changes are in batches of their own, unless a
+    /// failed refresh let them merge with older ones.
     pub(crate) fn answer(&self) -> Answer {
         let (mut unpublished, since) = (Vec::new(), self.published + 1);
         self.trace.map_spans(|span| {
@@ -83,7 +83,7 @@ impl Output {
         }
     }
 
-    /// Of an index, with this worker's share alone.
+    /// For an index, a snapshot that has only this worker's share.
     pub(crate) fn snapshot(&self) -> Option<Snapshot> {
         let mut shares = vec![Vec::new(); self.worker];
         shares.push(batches_of(&self.trace));

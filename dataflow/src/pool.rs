@@ -22,14 +22,14 @@ pub(crate) struct Pool {
     /// Locked while a command goes out, so that all workers see one order.
     backend: Mutex<Option<WorkerBackend>>,
     size: usize,
-    /// For each of its processes.
+    /// The settings of each of its processes.
     pub settings: Settings,
     pub is_remote: bool,
-    /// It also ends when a worker does, after which the others can make no progress.
+    /// Also cancelled when a worker ends, since the others can then make no progress.
     cancellation: LaneCancellation,
-    /// Has another owner for each caller that is waiting for answers.
+    /// Its reference count tells how many callers are waiting for answers.
     waiters: Arc<()>,
-    /// What each worker last said that it holds of each dataflow.
+    /// For each dataflow, the size of state that each worker last reported.
     states: Mutex<BTreeMap<DataflowId, Vec<Size>>>,
 }
 
@@ -43,7 +43,7 @@ enum WorkerBackend {
 pub struct ProcessShare {
     pub workers: usize,
     pub state: Size,
-    /// `None` for the server's own.
+    /// `None` for the server's own process.
     pub vitals: Option<ProcessStats>,
 }
 
@@ -62,7 +62,10 @@ impl Pool {
     ) -> Result<Self> {
         let (backend, settings, processes) = match cluster {
             None => (
-                WorkerBackend::Threads(Threads::alone(resources.clone(), cancellation.clone())?),
+                WorkerBackend::Threads(Threads::single_process(
+                    resources.clone(),
+                    cancellation.clone(),
+                )?),
                 resources.settings,
                 1,
             ),
@@ -124,14 +127,14 @@ impl Pool {
         answers
     }
 
-    /// Sends the commands and waits for every worker's answer, unless one is that the dataflow is broken, the
-    /// activity is cancelled, or `judge` refuses what they use between them.
+    /// Sends the commands and waits for every worker's answer. Fails early if the dataflow breaks,
+    /// the activity is cancelled, or `check_usage` rejects the workers' combined usage.
     pub(crate) fn ask(
         &self,
         dataflow: DataflowId,
         command: impl FnMut(usize) -> Command,
         activity: &Activity,
-        mut judge: impl FnMut(Usage) -> Result<()>,
+        mut check_usage: impl FnMut(Usage) -> Result<()>,
     ) -> Result<Vec<Answer>> {
         let (mut gathered, mut usages) = (Vec::new(), vec![Usage::default(); self.size]);
         let (answers, _waiter) = (self.send(dataflow, command), self.waiters.clone());
@@ -146,9 +149,9 @@ impl Pool {
                         .lock()
                         .entry(dataflow)
                         .or_insert_with(|| vec![Size::default(); self.size])[worker] = usage.state;
-                    judge(Usage {
-                        state: usages.iter().map(|own| own.state).sum(),
-                        joined_rows: usages.iter().map(|own| own.joined_rows).sum(),
+                    check_usage(Usage {
+                        state: usages.iter().map(|share| share.state).sum(),
+                        joined_rows: usages.iter().map(|share| share.joined_rows).sum(),
                     })?;
                 }
                 Ok(answer) => gathered.push(answer),
@@ -177,13 +180,13 @@ impl Pool {
     pub(crate) fn shares(&self) -> Vec<ProcessShare> {
         let vitals: Vec<Option<ProcessStats>> = match &*self.backend.lock() {
             Some(WorkerBackend::Processes(links)) => {
-                links.iter().map(|link| Some(link.vitals())).collect()
+                links.iter().map(|link| Some(link.stats())).collect()
             }
             _ => vec![None],
         };
         let (states, workers) = (self.states.lock(), self.settings.workers);
         let state = |process: usize| {
-            states.values().flat_map(|own| &own[process * workers..][..workers]).copied().sum()
+            states.values().flat_map(|sizes| &sizes[process * workers..][..workers]).copied().sum()
         };
         vitals
             .into_iter()
@@ -194,7 +197,7 @@ impl Pool {
 
     pub(crate) fn stop(&self) {
         self.cancellation.fail(Error::shutting_down());
-        let _crew = self.backend.lock().take();
+        let _backend = self.backend.lock().take();
     }
 }
 

@@ -34,14 +34,15 @@ pub struct OperatorMetrics {
     pub state_bytes: u64,
 }
 
-/// What a dataflow's quotas are of.
+/// The usage that a dataflow's quotas limit.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Usage {
     pub state: Size,
-    /// In the refresh that is running.
+    /// The rows that joins have produced in the current refresh.
     pub joined_rows: u64,
 }
-/// Has an entry for each node, and a last for the arrangement of the result.
+
+/// Has an entry for each node, and a last one for the arrangement of the result.
 pub(crate) struct Profiler {
     nodes: Vec<Node>,
     /// Each operator number at which a node's run of operators starts.
@@ -58,7 +59,7 @@ struct Node {
     is_join: bool,
 }
 
-pub(crate) fn watch(gauge: Gauge) {
+pub(crate) fn register_gauge(gauge: Gauge) {
     UNCLAIMED.with_borrow_mut(|gauges| gauges.push(gauge));
 }
 
@@ -119,6 +120,7 @@ impl Profiler {
             joined_rows: joins.map(|node| node.rows.get() - node.earlier.0).sum(),
         }
     }
+
     pub(crate) fn measures(&self, of_last_refresh: bool) -> Vec<OperatorMetrics> {
         let measure = |node: &Node| {
             let (rows, time) = if of_last_refresh { node.earlier } else { Default::default() };

@@ -8,21 +8,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
-
 use serde::{Deserialize, Serialize};
 use tidewell_sql::plan::{NodeId, Plan};
 use tidewell_storage::{Part, Pruning, Timestamp};
 use tidewell_types::Error;
 
 use super::batch::Batch;
+use super::build_context::{ArrangementSnapshot, SavedState};
 use super::profile::{OperatorMetrics, Usage};
-use super::site::{Held, SavedState};
 use super::snapshot::IndexView;
 
 pub(crate) type DataflowId = u64;
-/// An index, and a time of its own.
+/// Names a snapshot of an index that remote workers keep: the index's dataflow and its time.
 pub(crate) type LoanId = (DataflowId, Timestamp);
-/// With the ids of its columns.
+/// A lent snapshot, with the ids of its columns.
 type Borrowed = (LoanId, Arc<[u32]>);
 pub(crate) type Reply = Arc<dyn Fn(Answer) + Send + Sync>;
 
@@ -32,7 +31,7 @@ pub(crate) enum Command {
     Install {
         plan: Arc<Plan>,
         start: Timestamp,
-        /// For an index, the columns that its rows are kept by. Nobody wants its changes.
+        /// For an index, its key columns. An index does not report its changes.
         index_key: Option<Vec<usize>>,
         /// Its state as of `start`. Its first refresh must then feed nothing.
         saved: Option<SavedState>,
@@ -47,16 +46,15 @@ pub(crate) enum Command {
         time: Timestamp,
         since: Timestamp,
     },
-
-    /// Asks for the measures of each node: since it was built, or of the last refresh alone.
+    /// Asks for each node's metrics: since it was built, or for the last refresh alone.
     Profile {
         of_last_refresh: bool,
     },
-    /// Asks for its arrangements as they are, between refreshes.
+    /// Asks for a snapshot of its arrangements, between refreshes.
     Hold,
     /// Asks for all of its output, between refreshes.
     Output,
-    /// Has an index's present rows kept for the joins of other dataflows, as those of this time.
+    /// Keeps a snapshot of an index under this time, for other dataflows' joins, until `Forget`.
     Lend(Timestamp),
     Forget(Timestamp),
     Drop,
@@ -68,7 +66,7 @@ pub struct Feed {
     pub layout: SchemaRef,
     pub part: Part,
     pub pruning: Pruning,
-    /// The changes are taken back.
+    /// The changes are fed with their diffs negated.
     pub is_undone: bool,
 }
 
@@ -76,13 +74,12 @@ pub struct Feed {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct RefreshContext {
     pub time: Timestamp,
-    /// For each clock filter that reads rows again, the times whose bounds it has kept rows up to, and
-    /// is now to keep them up to.
+    /// For each clock filter that rereads rows, its old and new horizon, as times of the clock.
     pub horizons: BTreeMap<NodeId, [Timestamp; 2]>,
-    /// For each shared side, by its join and its place in that. These are in the process's memory.
+    /// The view of each shared side, by join and side number. Views cannot leave this process.
     #[serde(skip)]
     pub indexes: BTreeMap<(NodeId, usize), IndexView>,
-    /// The same for workers in other processes, which have been lent them.
+    /// For workers in other processes, the lent snapshot of each shared side.
     pub loans: BTreeMap<(NodeId, usize), Borrowed>,
 }
 
@@ -98,7 +95,7 @@ pub(crate) enum Answer {
     },
     Held {
         worker: usize,
-        arrangements: Vec<Held>,
+        arrangements: Vec<ArrangementSnapshot>,
     },
     Profile(Vec<OperatorMetrics>),
     Installed,
@@ -106,13 +103,12 @@ pub(crate) enum Answer {
     Refreshed {
         worker: usize,
         unpublished: Vec<Batch>,
-        /// Those batches may have earlier changes too.
+        /// The time of the first unpublished change. The batches may also hold earlier ones.
         since: Timestamp,
         output: Vec<Batch>,
     },
     /// A row cannot be evaluated. The dataflow is sound, and heals when that row is retracted.
     RowFailed(Error),
-
     /// The dataflow is of no further use.
     Broken(Error),
 }

@@ -13,10 +13,10 @@ use super::arrangement::{Trace, batches_of};
 use super::batch::{Batch, Diff};
 use super::row::compare;
 
-/// A handle that reads the present and the moment before, and holds nothing else back.
-pub(crate) struct State<R: Diff = i64>(Trace<Timestamp, R>);
+/// A handle on a trace that keeps only the current time distinct from all earlier ones.
+pub(crate) struct TraceHandle<R: Diff = i64>(Trace<Timestamp, R>);
 
-impl<R: Diff> State<R> {
+impl<R: Diff> TraceHandle<R> {
     pub(crate) fn new(mut trace: Trace<Timestamp, R>) -> Self {
         super::merging::defer(&mut trace);
         Self(trace)
@@ -32,11 +32,12 @@ impl<R: Diff> State<R> {
         Reader::new(batches_of(&self.0))
     }
 
-    /// The same without the changes at `time`, whose batch is not merged until their refresh has ended.
+    /// A reader without the changes at `time`. Their batch stays separate until the refresh has
+    /// ended.
     pub(crate) fn read_before(&mut self, time: Timestamp) -> Reader<R> {
         self.forget_before(time);
         let mut batches = batches_of(&self.0);
-        // A span's bounds would not tell: that of a constant has no end.
+        // Test the first update's time, since the span of a constant input has no upper bound.
         batches.retain(|batch| {
             batch.storage.keys.is_empty() || *batch.storage.upds.get_rel(0, 0).0 < time
         });
@@ -48,11 +49,11 @@ impl<R: Diff> State<R> {
 pub(crate) struct Reader<R: Diff = i64> {
     batches: Vec<Batch<Timestamp, R>>,
     positions: Vec<usize>,
-    /// How far the last seek went in each, which is the best guess for the next.
+    /// How far the last seek moved in each batch, which is the best guess for the next.
     distances: Vec<usize>,
 }
 
-/// A place among the values of one key, which are in order.
+/// A cursor over the sorted values of one key.
 #[derive(Clone)]
 pub(crate) struct Values<'a, R: Diff = i64>(SmallVec<[Run<'a, R>; 4]>);
 
@@ -80,6 +81,7 @@ impl<R: Diff> Reader<R> {
     pub(crate) fn is_empty(&self) -> bool {
         self.batches.is_empty()
     }
+
     /// Passes the keys that are less than `key`.
     pub(crate) fn skip_to(&mut self, key: &[u8]) {
         for ((batch, position), distance) in
@@ -111,7 +113,7 @@ fn take_key<'a, R: Diff>(
 ) -> Values<'a, R> {
     let mut runs = SmallVec::new();
     for (batch, position) in batches.iter().zip(positions) {
-        if batch.storage.keys.get(*position).is_some_and(|own| compare(own, key).is_eq()) {
+        if batch.storage.keys.get(*position).is_some_and(|found| compare(found, key).is_eq()) {
             let (start, end) = batch.storage.vals.bounds(*position);
             runs.push(Run { batch, start, position: start, end });
             *position += 1;

@@ -6,32 +6,30 @@ use std::collections::{BTreeMap, HashMap};
 use arrow::array::new_empty_array;
 use datafusion::common::ScalarValue;
 use tidewell_sql::plan::{JoinInput, Node, NodeId, Operator, Plan};
+use tidewell_storage::Timestamp;
+use tidewell_types::{Literal, Result};
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::operators::core::{ConnectLoop, Enter, Feedback, Input, Leave, Map, OkErr};
 use timely::dataflow::operators::{Concat, Concatenate};
-
-use tidewell_storage::Timestamp;
-use tidewell_types::{Literal, Result};
 use timely::dataflow::{InputHandle, Scope, Stream};
 
 use super::arrangement::Updates;
 use super::chunk::{Chunk, Chunks, Time};
 use super::halt::Fatal;
-use super::operators::{self, BandSide, JoinSide, Outcomes, Probed, Prober, Round};
+use super::operators::{self, BandSide, ClockInputs, JoinSide, Outcomes, Probed, Prober, Round};
 use super::profile::Profiler;
 use super::protocol::SharedContext;
 use super::row::Layout;
 
-pub(crate) type Inlet<T = Chunk> = InputHandle<Timestamp, CapacityContainerBuilder<Vec<T>>>;
+pub(crate) type DataflowInput<T = Chunk> = InputHandle<Timestamp, CapacityContainerBuilder<Vec<T>>>;
 
 pub(crate) struct Rendered<'scope> {
-    /// Where each scan is fed, and each clock filter the rows that are read again for it.
-    pub scans: BTreeMap<NodeId, Inlet>,
+    /// The input of each scan, and the input for each clock filter's reread rows.
+    pub scans: BTreeMap<NodeId, DataflowInput>,
     /// Where each refresh is announced.
-    pub clock: Inlet<()>,
+    pub clock: DataflowInput<()>,
     pub rows: Chunks<'scope>,
     pub failures: Updates<'scope>,
-
     pub context: SharedContext,
 }
 
@@ -48,9 +46,10 @@ struct Renderer<'scope, 'plan> {
     built: Built<'scope, 'plan, Timestamp>,
     /// Joins that read one node by one key share its arrangement.
     join_sides: HashMap<(JoinInput, bool), JoinSide<'scope>>,
-    /// The first time, at which constants appear. A restored dataflow has had them.
+    /// The first time, at which constants are sent. `None` for a restored dataflow, which has them
+    /// already.
     start: Option<Timestamp>,
-    scans: BTreeMap<NodeId, Inlet>,
+    scans: BTreeMap<NodeId, DataflowInput>,
     ticks: Stream<'scope, Timestamp, Vec<()>>,
     fatal: Fatal,
     context: SharedContext,
@@ -160,8 +159,8 @@ impl<'scope> Renderer<'scope, '_> {
         );
         let outcomes = match &node.operator {
             Operator::Scan { .. } => {
-                let (inlet, stream) = scope.new_input();
-                self.scans.insert(id, inlet);
+                let (input_handle, stream) = scope.new_input();
+                self.scans.insert(id, input_handle);
                 return Ok(stream);
             }
             Operator::Constant { rows } => {
@@ -203,12 +202,12 @@ impl<'scope> Renderer<'scope, '_> {
                 operators::window(stream(input), schema(input), &node.schema, window, fatal)?
             }
             Operator::ClockFilter(filter) => {
-                let (inlet, reread) = scope.new_input();
-                let inputs = [stream(&filter.input), reread];
-                self.scans.insert(id, inlet);
+                let (input_handle, reread) = scope.new_input();
+                let inputs =
+                    ClockInputs { input: stream(&filter.input), reread, ticks: self.ticks.clone() };
+                self.scans.insert(id, input_handle);
                 return operators::clock_filter(
                     inputs,
-                    self.ticks.clone(),
                     id,
                     &node.schema,
                     filter,
@@ -229,37 +228,37 @@ impl<'scope> Renderer<'scope, '_> {
                 return Ok(operators::join(left, right, node.schema.clone()));
             }
             Operator::Recursive { base, step, is_distinct } => {
-                return self.recursion(id, node, [*base, *step], *is_distinct);
+                return self.recursion(id, node, *base, *step, *is_distinct);
             }
             _ => return self.built.node(node),
         };
         Ok(self.built.keep_failures(outcomes))
     }
 
-    /// The changes of the side at `place` against the other.
+    /// Joins the changes of side `place` (0 is the left) to the other side.
     fn probe(
         &mut self,
         join: NodeId,
         sides: [&JoinInput; 2],
         place: usize,
     ) -> Result<Chunks<'scope>> {
-        let (plan, own, other) = (self.built.plan, sides[place], sides[1 - place]);
+        let (plan, probing, other) = (self.built.plan, sides[place], sides[1 - place]);
         let probed = match plan.stored_side(other).filter(|_| other.is_shared) {
             Some(side) => Probed::Shared {
                 place: (join, 1 - place),
                 scan: plan.nodes[side.scan].schema.clone(),
                 side,
             },
-            None => Probed::Own(self.join_side(other, false)?),
+            None => Probed::Private(self.join_side(other, false)?),
         };
         // Before the first refresh there were no rows.
         let skipped = self.start.filter(|_| plan.is_read_as_before(join, 1 - place));
         let changes = self
             .built
-            .stream(own.node)
+            .stream(probing.node)
             .flat_map(move |chunk: Chunk| (Some(chunk.time) != skipped).then_some(chunk));
         let (changes, layout) =
-            operators::keyed(changes, &plan.nodes[own.node].schema, &own.keys, false)?;
+            operators::keyed(changes, &plan.nodes[probing.node].schema, &probing.keys, false)?;
         let prober = Prober { changes, layout, is_left: place == 0 };
         operators::probe(
             prober,
@@ -269,11 +268,13 @@ impl<'scope> Renderer<'scope, '_> {
             self.fatal.clone(),
         )
     }
+
     fn recursion(
         &mut self,
-        own: NodeId,
+        recursion_id: NodeId,
         node: &Node,
-        [base, step]: [NodeId; 2],
+        base: NodeId,
+        step: NodeId,
         is_distinct: bool,
     ) -> Result<Chunks<'scope>> {
         let (outer, plan) = (self.built.scope, self.built.plan);
@@ -295,13 +296,13 @@ impl<'scope> Renderer<'scope, '_> {
             }
             let (feedback, fed_back) = scope.feedback(Round::new(0, 1));
             let all: Vec<usize> = (0..node.schema.fields().len()).collect();
-            let rows = operators::settle(
+            let rows = operators::consolidate(
                 built.stream(base).concat(fed_back),
                 &node.schema,
                 &all,
                 is_distinct,
             )?;
-            let rows = operators::bounded(rows, self.fatal.clone());
+            let rows = operators::limit_recursion(rows, self.fatal.clone());
             for (id, inner) in needed
                 .iter()
                 .map(|id| (*id, &plan.nodes[*id]))
@@ -310,7 +311,7 @@ impl<'scope> Renderer<'scope, '_> {
                 self.profiler.begin(id, scope.worker());
                 let stream = match &inner.operator {
                     Operator::Previous { .. } => rows.clone(),
-                    Operator::Reduce(reduce) => operators::settle(
+                    Operator::Reduce(reduce) => operators::consolidate(
                         built.stream(reduce.input),
                         &plan.nodes[reduce.input].schema,
                         &reduce.keys,
@@ -324,7 +325,7 @@ impl<'scope> Renderer<'scope, '_> {
                 };
                 built.streams.insert(id, self.profiler.counted(id, stream));
             }
-            self.profiler.begin(own, scope.worker());
+            self.profiler.begin(recursion_id, scope.worker());
             built
                 .stream(step)
                 .map(|chunk| chunk.at(|time| Round::new(time.outer, time.inner + 1)))

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
 use arrow::row::RowConverter;
-
 use serde::de::Visitor;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 use tidewell_sql::functions::{SortKey, row_converter};
 use tidewell_types::Result;
 
-/// A row in flight. Most keys fit inline.
+/// An encoded row on its way between operators. Most keys fit inline.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Row(SmallVec<[u8; 32]>);
 
@@ -58,7 +57,7 @@ impl Clone for Row {
     }
 }
 
-/// `SmallVec` would send a byte at a time too.
+/// `SmallVec` would serialize a byte at a time.
 impl Serialize for Row {
     #[inline]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -101,6 +100,7 @@ impl PartialOrd for Row {
         Some(self.cmp(other))
     }
 }
+
 impl Deref for Row {
     type Target = [u8];
 
@@ -139,10 +139,13 @@ impl Codec {
 
     /// Encodes this codec's columns out of all the columns of its schema.
     pub(crate) fn encode(&self, all: &[ArrayRef]) -> Encoded {
-        self.encode_own(&self.columns.iter().map(|column| all[*column].clone()).collect::<Vec<_>>())
+        self.encode_projected(
+            &self.columns.iter().map(|column| all[*column].clone()).collect::<Vec<_>>(),
+        )
     }
 
-    pub(crate) fn encode_own(&self, columns: &[ArrayRef]) -> Encoded {
+    /// Encodes columns that are already exactly this codec's, in its order.
+    pub(crate) fn encode_projected(&self, columns: &[ArrayRef]) -> Encoded {
         let encode = || self.converter.convert_columns(columns).expect("the plan gave these types");
         Encoded((!columns.is_empty()).then(encode))
     }
@@ -184,7 +187,7 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// Of the first `width` columns.
+    /// The layout of the first `width` columns of `schema`.
     pub(crate) fn new(schema: &Schema, keys: &[usize], width: usize) -> Result<Self> {
         let key = Arc::new(Codec::new(schema, keys.iter().copied())?);
         let value =

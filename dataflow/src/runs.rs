@@ -1,8 +1,9 @@
 //! Sorted rows as bytes: the pieces of a batch that is too large to sort in memory, checkpoints, and the output of
 //! workers in other processes.
 //!
-//! A run is blocks, each in a file after its length and its checksum. A block is records, each the lengths of a key
-//! and a value, their diff, and their bytes. Only the build that wrote a run reads it.
+//! A run is a sequence of blocks. In a file, each block follows its length and checksum. A block is
+//! a sequence of records: the lengths of a key and a value, their diff, and their bytes. Only the
+//! build that wrote a run reads it.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
@@ -17,20 +18,21 @@ use serde::{Deserialize, Serialize};
 use tidewell_storage::{OpenFile, Timestamp};
 use tidewell_types::{Error, Result};
 
-use super::assembly::Assembly;
 use super::batch::{Batch, Diff};
+use super::batch_builder::BatchBuilder;
 use super::halt::halt_if_stopped;
 use super::reader::Reader;
 use super::row::compare;
-use crate::resources::{check_room, shed, write_behind};
+use crate::resources::{check_room, shrink_gradually, write_behind};
 
 const BLOCK_BYTES: usize = 64 << 10;
 const HEADER_BYTES: usize = 8;
-/// What is fetched at once of a run on another machine.
-const DISTANT_BYTES: usize = 1 << 20;
+/// How much of a run on another machine is fetched at once.
+const REMOTE_READ_BYTES: usize = 1 << 20;
 /// The disk is asked how full it is each time that this much has been written.
 const CHECKED_BYTES: u64 = 8 << 20;
-/// A file that is smaller than the first may never reach the disk. A larger one goes there in steps of the second.
+/// A file smaller than this may stay in the page cache. A larger one is written back every
+/// [`STEP_BYTES`].
 const CACHED_BYTES: u64 = 32 << 20;
 const STEP_BYTES: u64 = 2 << 20;
 
@@ -39,7 +41,7 @@ pub(crate) type Blocks<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 pub(crate) struct RunFile {
     file: File,
-    /// Its own, or that of its folder.
+    /// The file's path, or its folder's if it is unlinked.
     path: PathBuf,
     pub bytes: u64,
 }
@@ -59,7 +61,7 @@ struct Record<R> {
 }
 
 /// A run's next record.
-struct Front<R> {
+struct RunCursor<R> {
     unread: Unread,
     block: Bytes,
     record: Record<R>,
@@ -103,58 +105,63 @@ pub(crate) fn encode<R: Diff>(
 }
 
 /// Adds the next block of a run.
-pub(crate) fn assemble<R: Diff>(block: &[u8], assembly: &mut Assembly<R>) -> Result<()> {
+pub(crate) fn assemble<R: Diff>(block: &[u8], batch_builder: &mut BatchBuilder<R>) -> Result<()> {
     let mut start = 0;
     while start < block.len() {
         let Record { key, value, diff } = Record::at(block, start)?;
         start = value.end;
-        assembly.push(&block[key], &block[value], diff);
+        batch_builder.push(&block[key], &block[value], diff);
     }
     Ok(())
 }
 
-/// The sum of the runs' rows whose keys it `keeps`, at one time. One in `shares` of them is expected to be kept.
+/// Merges the runs into one batch at `time`, with only the keys that `keeps` accepts. About one in
+/// `shares` of them is expected to be kept.
 pub(crate) fn merged<R: Diff>(
-    medium: &OpenFile,
+    file: &OpenFile,
     runs: &[Run],
     time: Timestamp,
     keeps: impl Fn(&[u8]) -> bool,
     shares: usize,
 ) -> Result<Option<Batch<Timestamp, R>>> {
-    let mut fronts = BinaryHeap::new();
+    let mut cursors = BinaryHeap::new();
     for run in runs {
         let mut unread = Unread(Bytes::new(), run.place.clone());
-        if let Some(block) = unread.next_block(medium)? {
-            fronts.push(Box::new(Front::<R> { unread, record: Record::at(&block, 0)?, block }));
+        if let Some(block) = unread.next_block(file)? {
+            cursors.push(Box::new(RunCursor::<R> {
+                unread,
+                record: Record::at(&block, 0)?,
+                block,
+            }));
         }
     }
     let sizes: [fn(&Run) -> usize; 3] =
         [|run| run.rows, |run| run.key_bytes, |run| run.value_bytes];
-    let expected = sizes
+    let [rows, key_bytes, value_bytes] = sizes
         .map(|of| runs.iter().map(of).sum())
         .map(|all: usize| all.min(all / shares + all / shares / 8));
-    let mut assembly = Assembly::new(time, expected);
+    let mut batch_builder = BatchBuilder::new(time, rows, key_bytes, value_bytes);
     let (mut key, mut value, mut sum) = (Vec::new(), Vec::new(), None::<R>);
-    while let Some(mut front) = fronts.peek_mut() {
+    while let Some(mut cursor) = cursors.peek_mut() {
         match &mut sum {
-            Some(sum) if front.row() == (&key[..], &value[..]) => {
-                sum.plus_equals(&front.record.diff)
+            Some(sum) if cursor.row() == (&key[..], &value[..]) => {
+                sum.plus_equals(&cursor.record.diff)
             }
             _ => {
-                sum.take().into_iter().for_each(|sum| assembly.push(&key, &value, sum));
-                if keeps(front.row().0) {
-                    front.row().0.clone_into(&mut key);
-                    front.row().1.clone_into(&mut value);
-                    sum = Some(front.record.diff.clone());
+                sum.take().into_iter().for_each(|sum| batch_builder.push(&key, &value, sum));
+                if keeps(cursor.row().0) {
+                    cursor.row().0.clone_into(&mut key);
+                    cursor.row().1.clone_into(&mut value);
+                    sum = Some(cursor.record.diff.clone());
                 }
             }
         }
-        if !front.advance(medium)? {
-            PeekMut::pop(front);
+        if !cursor.advance(file)? {
+            PeekMut::pop(cursor);
         }
     }
-    sum.into_iter().for_each(|sum| assembly.push(&key, &value, sum));
-    Ok(assembly.finish())
+    sum.into_iter().for_each(|sum| batch_builder.push(&key, &value, sum));
+    Ok(batch_builder.finish())
 }
 
 impl RunFile {
@@ -192,7 +199,7 @@ impl RunFile {
         self.file.sync_all().map_err(|cause| Error::io(&self.path, cause))
     }
 
-    /// The sum of a scratch file's runs, after which it has no use.
+    /// Merges a scratch file's runs into one batch, and frees the file.
     pub(crate) fn into_batch<R: Diff>(
         self,
         runs: &[Run],
@@ -200,7 +207,7 @@ impl RunFile {
     ) -> Result<Option<Batch<Timestamp, R>>> {
         let file = self.file.try_clone().map_err(|cause| Error::io(&self.path, cause))?;
         let batch = merged(&OpenFile::local(file, self.path), runs, time, |_| true, 1);
-        shed(self.file, self.bytes);
+        shrink_gradually(self.file, self.bytes);
         batch
     }
 }
@@ -217,31 +224,30 @@ impl<R: Diff> Record<R> {
 }
 
 impl Unread {
-    fn next_block(&mut self, medium: &OpenFile) -> Result<Option<Bytes>> {
+    fn next_block(&mut self, file: &OpenFile) -> Result<Option<Bytes>> {
         halt_if_stopped();
         if self.0.is_empty() && self.1.is_empty() {
             return Ok(None);
         }
-        let damaged =
-            || Error::damaged(medium.path.display(), "a block does not match its checksum");
-        let mut header = self.take(HEADER_BYTES, medium)?.ok_or_else(damaged)?;
+        let damaged = || Error::damaged(file.path.display(), "a block does not match its checksum");
+        let mut header = self.take(HEADER_BYTES, file)?.ok_or_else(damaged)?;
         let (length, checksum) = (header.get_u32_le(), header.get_u32_le());
-        let block = self.take(length as usize, medium)?;
+        let block = self.take(length as usize, file)?;
         block
-            .filter(|own| length > 0 && crc32fast::hash(own) == checksum)
+            .filter(|bytes| length > 0 && crc32fast::hash(bytes) == checksum)
             .ok_or_else(damaged)
             .map(Some)
     }
 
-    /// `None` if there are not so many.
-    fn take(&mut self, count: usize, medium: &OpenFile) -> Result<Option<Bytes>> {
+    /// The next `count` bytes, or `None` if fewer are left.
+    fn take(&mut self, count: usize, file: &OpenFile) -> Result<Option<Bytes>> {
         let Self(ahead, rest) = self;
         let lacking = count.saturating_sub(ahead.len());
         if lacking as u64 > rest.end - rest.start {
             return Ok(None);
         } else if lacking > 0 {
-            let wanted = if medium.is_remote() { lacking.max(DISTANT_BYTES) } else { lacking };
-            let more = medium.read(rest.start..rest.end.min(rest.start + wanted as u64))?;
+            let wanted = if file.is_remote() { lacking.max(REMOTE_READ_BYTES) } else { lacking };
+            let more = file.read(rest.start..rest.end.min(rest.start + wanted as u64))?;
             rest.start += more.len() as u64;
             *ahead = if ahead.is_empty() { more } else { [&ahead[..], &more].concat().into() };
         }
@@ -249,12 +255,12 @@ impl Unread {
     }
 }
 
-impl<R: Diff> Front<R> {
+impl<R: Diff> RunCursor<R> {
     /// Says whether there was another record.
-    fn advance(&mut self, medium: &OpenFile) -> Result<bool> {
+    fn advance(&mut self, file: &OpenFile) -> Result<bool> {
         let mut next = self.record.value.end;
         if next == self.block.len() {
-            let Some(block) = self.unread.next_block(medium)? else { return Ok(false) };
+            let Some(block) = self.unread.next_block(file)? else { return Ok(false) };
             (self.block, next) = (block, 0);
         }
         self.record = Record::at(&self.block, next)?;
@@ -262,15 +268,15 @@ impl<R: Diff> Front<R> {
     }
 }
 
-impl<R> Front<R> {
+impl<R> RunCursor<R> {
     #[inline]
     fn row(&self) -> (&[u8], &[u8]) {
         (&self.block[self.record.key.clone()], &self.block[self.record.value.clone()])
     }
 }
 
-/// The least row is the greatest, since that is the one that a heap gives.
-impl<R> Ord for Front<R> {
+/// The order is reversed, so that a max-heap gives the least row.
+impl<R> Ord for RunCursor<R> {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         let (one, other) = (self.row(), other.row());
@@ -278,17 +284,17 @@ impl<R> Ord for Front<R> {
     }
 }
 
-impl<R> PartialOrd for Front<R> {
+impl<R> PartialOrd for RunCursor<R> {
     #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl<R> PartialEq for Front<R> {
+impl<R> PartialEq for RunCursor<R> {
     fn eq(&self, other: &Self) -> bool {
         self.row() == other.row()
     }
 }
 
-impl<R> Eq for Front<R> {}
+impl<R> Eq for RunCursor<R> {}

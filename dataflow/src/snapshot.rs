@@ -21,7 +21,7 @@ use super::row::{Codec, Layout, Row};
 pub(crate) struct Snapshot {
     pub(super) schema: SchemaRef,
     pub(super) layout: Layout,
-    /// Each worker's.
+    /// Each worker's batches.
     pub(super) shares: Arc<[Vec<Batch>]>,
 }
 
@@ -31,7 +31,7 @@ pub struct IndexView {
     pub(super) snapshot: Snapshot,
     /// The ids of the columns that it has.
     pub columns: Arc<[u32]>,
-    /// If its workers are in other processes, so are its rows.
+    /// Set if the index's workers, and so its rows, are in other processes.
     pub(super) loan: Option<Arc<Loan>>,
 }
 
@@ -65,7 +65,7 @@ impl IndexView {
         let positions: Vec<usize> = self.positions(ids).collect();
         let equalities: Vec<Equality> =
             equalities.iter().map(|(column, value)| (positions[*column], value.clone())).collect();
-        Ok(ArrangedRows { positions, ..self.snapshot.reading(0..=LATEST, &equalities)? })
+        Ok(ArrangedRows { positions, ..self.snapshot.select(0..=LATEST, &equalities)? })
     }
 
     pub fn size(&self) -> Size {
@@ -78,7 +78,7 @@ impl IndexView {
         ids.iter().map(|id| {
             self.columns
                 .iter()
-                .position(|own| own == id)
+                .position(|column| column == id)
                 .expect("it was built with its readers' columns")
         })
     }
@@ -89,8 +89,8 @@ impl Snapshot {
         Reader::new(self.shares.get(share).cloned().unwrap_or_default())
     }
 
-    /// The sum of the changes at `times`, of the rows that pass those equalities which its key starts with.
-    pub(super) fn reading(
+    /// Selects the sum of the changes at `times`. Only equalities on a prefix of the key narrow it.
+    pub(super) fn select(
         &self,
         times: RangeInclusive<Timestamp>,
         equalities: &[Equality],
@@ -98,13 +98,14 @@ impl Snapshot {
         let key = &self.layout.key;
         let value = |column: &usize| {
             // Floats can be equal and differ in their bits.
-            let is_usable =
-                |(own, value): &&Equality| own == column && *value.data_type() != DataType::Float64;
+            let is_usable = |(compared, value): &&Equality| {
+                compared == column && *value.data_type() != DataType::Float64
+            };
             Some(equalities.iter().find(is_usable)?.1.clone())
         };
         let values: Vec<ArrayRef> = key.columns.iter().map_while(value).collect();
         let prefix = Codec::new(&self.schema, key.columns[..values.len()].iter().copied())?
-            .encode_own(&values);
+            .encode_projected(&values);
         Ok(ArrangedRows {
             snapshot: self.clone(),
             times,
@@ -116,7 +117,8 @@ impl Snapshot {
 }
 
 impl ArrangedRows {
-    /// Part `index` of `count` of the distinct rows, with their counts as diffs. It may end after `limit`.
+    /// Partition `index` of `count` of the distinct rows, with their counts as diffs. It may stop
+    /// after `limit` rows.
     pub fn rows(
         &self,
         index: usize,
@@ -125,7 +127,8 @@ impl ArrangedRows {
         limit: Option<usize>,
     ) -> Batches<Rows> {
         let shares = self.snapshot.shares.iter().skip(index).step_by(count);
-        // A few rows are best decoded together, and many are best not merged.
+        // A lookup merges the workers' shares, to decode its few rows together. A full scan reads
+        // each share separately, to save the merge.
         let groups: Vec<Vec<Batch>> = match self.prefix.is_empty() {
             true => shares.cloned().collect(),
             false => vec![shares.flatten().cloned().collect()],
@@ -148,7 +151,7 @@ impl ArrangedRows {
         let mut is_over = false;
         reader.skip_to(&self.prefix);
         let next = move || {
-            let (mut batches, mut found) = (Vec::new(), Found::default());
+            let (mut batches, mut buffer) = (Vec::new(), RowBuffer::default());
             while !is_over && batches.is_empty() {
                 let Some((key, values)) = reader
                     .next_key()
@@ -161,14 +164,14 @@ impl ArrangedRows {
                     .map(|entry| (entry.value, entry.count(|time| reading.times.contains(&time))));
                 for (value, count) in counted.filter(|(_, count)| *count != 0).take(remaining) {
                     remaining -= 1;
-                    if found.push(key, value, count) {
+                    if buffer.push(key, value, count) {
                         batches
-                            .push(std::mem::take(&mut found).decode(&reading.snapshot, &columns));
+                            .push(std::mem::take(&mut buffer).decode(&reading.snapshot, &columns));
                     }
                 }
             }
             batches.extend(
-                (!found.diffs.is_empty()).then(|| found.decode(&reading.snapshot, &columns)),
+                (!buffer.diffs.is_empty()).then(|| buffer.decode(&reading.snapshot, &columns)),
             );
             (!batches.is_empty()).then_some(batches)
         };
@@ -178,19 +181,20 @@ impl ArrangedRows {
     pub fn is_empty(&self) -> bool {
         self.snapshot.shares.iter().all(Vec::is_empty)
     }
+
     pub fn all_rows(&self) -> Batches<Rows> {
         self.rows(0, 1, &Vec::from_iter(0..self.positions.len()), None)
     }
 }
 
 #[derive(Default)]
-struct Found {
+struct RowBuffer {
     keys: FlatRows,
     values: FlatRows,
     diffs: Vec<i64>,
 }
 
-impl Found {
+impl RowBuffer {
     /// Says whether it is full.
     fn push(&mut self, key: &[u8], value: &[u8], count: i64) -> bool {
         self.keys.push_ref(key);

@@ -1,7 +1,13 @@
-//! Makes one batch of any number of changes at one time, in bounded memory.
+//! An external merge sort that makes one batch of any number of updates at one time. It takes the
+//! place of differential's batcher in every arrangement outside a recursion.
 //!
-//! A change in flight takes about three times what it does in a batch. So when many have gathered they are
-//! written to a scratch file as a run, and the batch is merged from the runs.
+//! Invariant: all the updates that it holds have one time, and the batch is their consolidated sum.
+//!
+//! State: a buffer of 1 to 24 MiB, by the memory limit. A buffered update takes about three times
+//! its size in a batch, so a full buffer is written to a scratch file as a sorted run.
+//!
+//! Cost: each update is sorted once. If the buffer overflows, it is also written once and read back
+//! in one merge of all the runs.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -24,8 +30,8 @@ use super::runs::{Run, RunFile, encode};
 use super::snapshot::{ArrangedRows, Snapshot};
 use crate::resources::Resources;
 
-const SHORTEST_RUN_BYTES: u64 = 1 << 20;
-const LONGEST_RUN_BYTES: u64 = 24 << 20;
+const MIN_RUN_BYTES: u64 = 1 << 20;
+const MAX_RUN_BYTES: u64 = 24 << 20;
 
 pub(crate) type Builder<T, R> = OrdValBuilder<Columns<T, R>, Vec<Update<T, R>>>;
 pub(crate) type InMemory<T, R> =
@@ -33,32 +39,33 @@ pub(crate) type InMemory<T, R> =
 
 pub(crate) struct Sorter<R: Diff> {
     resources: Arc<Resources>,
-    recent: InMemory<Timestamp, R>,
-    recent_bytes: u64,
+    buffer: InMemory<Timestamp, R>,
+    buffer_bytes: u64,
     time: Timestamp,
     runs: Option<(RunFile, Vec<Run>)>,
-    /// The size of the runs.
+    /// The bytes of runs in the scratch file.
     pub written: Rc<Cell<u64>>,
-    /// After a failure it has lost changes.
+    /// A failed write loses updates, so it is fatal to the dataflow.
     fatal: Fatal,
 }
 
 impl<R: Diff> Sorter<R> {
     pub(crate) fn new(resources: Arc<Resources>, fatal: Fatal) -> Self {
-        let (recent, written) = (InMemory::new(None, 0), Rc::default());
-        Self { resources, recent, recent_bytes: 0, time: 0, runs: None, written, fatal }
+        let (buffer, written) = (InMemory::new(None, 0), Rc::default());
+        Self { resources, buffer, buffer_bytes: 0, time: 0, runs: None, written, fatal }
     }
 
     fn is_empty(&self) -> bool {
-        self.recent_bytes == 0 && self.runs.is_none()
+        self.buffer_bytes == 0 && self.runs.is_none()
     }
-    fn take_recent(&mut self) -> Option<Batch<Timestamp, R>> {
-        self.recent_bytes = 0;
-        self.recent.extract(AntichainRef::new(&[])).0.map(Batch::from)
+
+    fn take_buffer(&mut self) -> Option<Batch<Timestamp, R>> {
+        self.buffer_bytes = 0;
+        self.buffer.extract(AntichainRef::new(&[])).0.map(Batch::from)
     }
 
     fn write_run(&mut self) -> Result<()> {
-        let recent = Vec::from_iter(self.take_recent());
+        let buffer = Vec::from_iter(self.take_buffer());
         let (mut file, mut runs) = match self.runs.take() {
             Some(earlier) => earlier,
             None => (
@@ -66,7 +73,7 @@ impl<R: Diff> Sorter<R> {
                 Vec::new(),
             ),
         };
-        runs.push(file.append(|blocks| encode(recent, 0, blocks), &|| Ok(()))?);
+        runs.push(file.append(|blocks| encode(buffer, 0, blocks), &|| Ok(()))?);
         self.written.set(file.bytes);
         self.runs = Some((file, runs));
         Ok(())
@@ -74,7 +81,7 @@ impl<R: Diff> Sorter<R> {
 
     fn finish(&mut self) -> Result<Option<Batch<Timestamp, R>>> {
         if self.runs.is_none() {
-            return Ok(self.take_recent());
+            return Ok(self.take_buffer());
         }
         self.write_run()?;
         self.written.set(0);
@@ -88,12 +95,13 @@ impl<R: Diff> Batcher<Vec<Update<Timestamp, R>>> for Sorter<R> {
         let Some((_, time, _)) = updates.first() else { return };
         assert!(self.is_empty() || self.time == *time, "two times in flight");
         self.time = *time;
-        let apart = updates.iter().map(|((key, value), ..)| key.heap_bytes() + value.heap_bytes());
-        self.recent_bytes += (size_of_val(&updates[..]) + apart.sum::<usize>()) as u64;
-        self.recent.insert(updates);
+        let on_heap =
+            updates.iter().map(|((key, value), ..)| key.heap_bytes() + value.heap_bytes());
+        self.buffer_bytes += (size_of_val(&updates[..]) + on_heap.sum::<usize>()) as u64;
+        self.buffer.insert(updates);
         let settings = &self.resources.settings;
         let most = settings.memory_limit / 32 / settings.workers as u64;
-        if self.recent_bytes >= most.clamp(SHORTEST_RUN_BYTES, LONGEST_RUN_BYTES) {
+        if self.buffer_bytes >= most.clamp(MIN_RUN_BYTES, MAX_RUN_BYTES) {
             self.write_run().unwrap_or_else(|error| self.fatal.raise(error));
         }
     }
@@ -103,7 +111,8 @@ impl<R: Diff> Extract for Sorter<R> {
     type Time = Timestamp;
     type Output = Batch<Timestamp, R>;
 
-    /// Constants are sent before their time has begun.
+    /// Holds back updates whose time is not complete, since constants arrive before their time has
+    /// begun.
     fn extract<'a>(
         &'a mut self,
         upper: AntichainRef<'_, Timestamp>,
@@ -132,8 +141,8 @@ pub fn net(
         sorter.insert(&mut (0..rows.batch.num_rows()).map(update).collect());
         fatal.get().map_or_else(|| resources.settings.check_state(sorter.written.get()), Err)?;
     }
-    let shares = [Vec::from_iter(resources.paying_for(|| sorter.finish())?)].into();
-    Snapshot { schema: schema.clone(), layout, shares }.reading(0..=LATEST, &[])
+    let shares = [Vec::from_iter(resources.charging(|| sorter.finish())?)].into();
+    Snapshot { schema: schema.clone(), layout, shares }.select(0..=LATEST, &[])
 }
 
 #[cfg(test)]
@@ -171,7 +180,7 @@ mod tests {
                 (Reader::new(Vec::from_iter(sorter.finish().unwrap())), Vec::new());
             while let Some((key, values)) = reader.next_key() {
                 found.extend(values.map(|entry| {
-                    ((key.to_vec(), entry.value.to_vec()), entry.count(|own| own == time))
+                    ((key.to_vec(), entry.value.to_vec()), entry.count(|changed| changed == time))
                 }));
             }
             expected.retain(|_, count| *count != 0);

@@ -1,4 +1,11 @@
-//! Differential's trace, able to start with rows that no operator sees arrive.
+//! Differential's fueled spine, wrapped so that it can start from a checkpoint.
+//!
+//! Invariant: restored rows enter the trace with its first span, and are never sent downstream,
+//! where the restored state already reflects them.
+//!
+//! State: a logarithmic number of sorted, immutable batches, in geometrically growing sizes.
+//!
+//! Cost: an update is merged a logarithmic number of times, and a lookup seeks in every batch.
 
 use differential_dataflow::logging::Logger;
 use differential_dataflow::trace::implementations::spine_fueled;
@@ -8,8 +15,8 @@ use timely::progress::frontier::AntichainRef;
 use timely::scheduling::activate::Activator;
 
 use super::batch::{Batch, Diff};
+use super::build_context::BuildContext;
 use super::chunk::Time;
-use super::site::Site;
 
 pub(crate) struct Spine<T: Time, R: Diff> {
     inner: spine_fueled::Spine<Batch<T, R>>,
@@ -18,7 +25,7 @@ pub(crate) struct Spine<T: Time, R: Diff> {
 
 impl<T: Time, R: Diff> Trace for Spine<T, R> {
     fn new(info: OperatorInfo, logging: Option<Logger>, activator: Option<Activator>) -> Self {
-        let restored = Site::with(|site| site.restored.take());
+        let restored = BuildContext::with(|build_context| build_context.restored.take());
         let restored =
             restored.map(|batch| *batch.downcast().expect("it was loaded for this trace"));
         Self { inner: Trace::new(info, logging, activator), restored }

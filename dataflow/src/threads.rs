@@ -9,11 +9,11 @@ use tidewell_storage::background::with_deep_stack;
 use tidewell_types::{Code, Error, Result};
 use timely::communication::{AllocatorBuilder, WorkerGuards};
 
-use super::halt::{LaneCancellation, obey};
-use super::pace::Pulses;
+use super::backpressure::Heartbeats;
+use super::halt::{LaneCancellation, register_cancellation};
 use super::protocol::Request;
 use super::worker;
-use crate::resources::{Resources, return_spare};
+use crate::resources::{Resources, release_free_memory};
 
 /// A way for each worker to reach the others, and what must last as long as they do.
 pub(crate) struct Network {
@@ -38,42 +38,44 @@ fn not_started(cause: String) -> Error {
 }
 
 impl Threads {
-    /// All the workers of an instance.
-    pub(crate) fn alone(resources: Arc<Resources>, cancellation: LaneCancellation) -> Result<Self> {
+    /// Starts a timely instance whose workers are all in this process.
+    pub(crate) fn single_process(
+        resources: Arc<Resources>,
+        cancellation: LaneCancellation,
+    ) -> Result<Self> {
         let count = resources.settings.workers;
         let (builders, others) =
             timely::CommunicationConfig::Process(count).try_build().map_err(not_started)?;
-        Self::start(Network { builders, others }, resources, cancellation, Pulses::new(count))
+        Self::start(Network { builders, others }, resources, cancellation, Heartbeats::new(count))
     }
 
     pub(crate) fn start(
         Network { builders, others }: Network,
         resources: Arc<Resources>,
         cancellation: LaneCancellation,
-        pulses: Pulses,
+        heartbeats: Heartbeats,
     ) -> Result<Self> {
         let (requests, receivers): (Vec<_>, Vec<_>) = builders.iter().map(|_| unbounded()).unzip();
-        let (own, returns_memory) = (cancellation.clone(), resources.is_part());
+        let (worker_cancellation, returns_memory) = (cancellation.clone(), resources.is_part());
         let guards =
             timely::execute::execute_from(builders, others, Default::default(), move |worker| {
                 let thread = worker.index() % receivers.len();
-                obey(&own);
+                register_cancellation(&worker_cancellation);
                 let run = || {
                     worker::run(
                         worker,
                         thread,
                         &receivers[thread],
-                        &own,
-                        &pulses,
+                        &worker_cancellation,
+                        &heartbeats,
                         resources.clone(),
                     )
                 };
                 // Timely's own threads would panic too if this one's channels were dropped in a panic.
                 drop(
-                    resources
-                        .paying_for(|| catch_unwind(AssertUnwindSafe(|| with_deep_stack(run)))),
+                    resources.charging(|| catch_unwind(AssertUnwindSafe(|| with_deep_stack(run)))),
                 );
-                own.fail(worker_failed());
+                worker_cancellation.fail(worker_failed());
                 worker
                     .installed_dataflows()
                     .into_iter()
@@ -88,7 +90,7 @@ impl Threads {
     }
 
     pub(crate) fn send(&self, thread: usize, request: Request) {
-        // A worker that has ended has ended its lane's life.
+        // A send fails only if the worker has ended, which has already cancelled the lane.
         drop(self.requests[thread].send(request));
         self.guards.iter().for_each(|guards| guards.guards()[thread].thread().unpark());
     }
@@ -105,7 +107,7 @@ impl Drop for Threads {
             // A worker's panic has been printed already.
             drop(guards.join());
             if returns_memory {
-                return_spare();
+                release_free_memory();
             }
         }));
     }

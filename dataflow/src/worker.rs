@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -15,17 +14,17 @@ use timely::dataflow::operators::Probe;
 use timely::worker::Worker;
 
 use super::arrangement::arrange;
+use super::backpressure::{HEARTBEAT_INTERVAL, Heartbeats, RETRY_DELAY, may_produce};
+use super::build_context::{BuildContext, SavedState, Snapshotter};
 use super::chunk::Chunk;
 use super::halt::{Fatal, LaneCancellation};
-use super::merging::Merging;
+use super::merging::DeferredMerges;
 use super::operators::first_failure;
 use super::output::Output;
-use super::pace::{BEAT, PAUSE, Pulses, may_produce};
 use super::profile::{Profiler, Stopwatch};
 use super::protocol::{Answer, Command, DataflowId, Feed, LoanId, Reply, Request, SharedContext};
-use super::reader::State;
-use super::render::{Inlet, render};
-use super::site::{Holder, SavedState, Site};
+use super::reader::TraceHandle;
+use super::render::{DataflowInput, render};
 use super::snapshot::{IndexView, Snapshot};
 use crate::resources::Resources;
 
@@ -36,17 +35,17 @@ struct Installed {
     /// Timely's name for the dataflow.
     index: usize,
     first_operator: usize,
-    scans: BTreeMap<NodeId, Inlet>,
-    clock: Inlet<()>,
+    scans: BTreeMap<NodeId, DataflowInput>,
+    clock: DataflowInput<()>,
     output: Output,
-    failures: State,
+    failures: TraceHandle,
     fatal: Fatal,
     context: SharedContext,
     probe: ProbeHandle<Timestamp>,
     profiler: Profiler,
-    merging: Merging,
-    holders: Vec<Holder>,
-    /// The work that no refresh has reported yet.
+    merging: DeferredMerges,
+    snapshotters: Vec<Snapshotter>,
+    /// The rows read and the processor time that have not been reported yet.
     unreported: (u64, Duration),
 }
 
@@ -66,13 +65,13 @@ struct Dataflows {
     lent: BTreeMap<LoanId, Snapshot>,
 }
 
-/// `thread` is its number within this process.
+/// Runs a worker until its lane is cancelled. `thread` is its number within this process.
 pub(crate) fn run(
     worker: &mut Worker,
     thread: usize,
     requests: &Receiver<Request>,
     cancellation: &LaneCancellation,
-    pulses: &Pulses,
+    heartbeats: &Heartbeats,
     resources: Arc<Resources>,
 ) {
     let (installed, by_first_operator, refreshes, lent) = Default::default();
@@ -85,26 +84,26 @@ pub(crate) fn run(
         lent,
     };
     let stopwatch = Stopwatch::attach(worker);
-    pulses.join();
+    heartbeats.attach_to_thread();
     while !cancellation.has_failed() {
-        requests.try_iter().for_each(|request| dataflows.obey(request, worker));
+        requests.try_iter().for_each(|request| dataflows.handle(request, worker));
         let is_refreshing = !dataflows.refreshes.is_empty();
         let wait = match dataflows.refreshes.values().any(|refresh| refresh.input.is_some()) {
             true if may_produce() => Some(Duration::ZERO),
-            true => Some(PAUSE),
-            false => is_refreshing.then_some(BEAT),
+            true => Some(RETRY_DELAY),
+            false => is_refreshing.then_some(HEARTBEAT_INTERVAL),
         };
-        pulses.wake(thread, is_refreshing);
+        heartbeats.set_active(thread, is_refreshing);
         let cpu = thread_cpu();
         worker.step_or_park(wait);
-        pulses.beat(thread);
+        heartbeats.beat(thread);
         dataflows.charge(stopwatch.take_laps(), thread_cpu() - cpu);
         dataflows.proceed();
     }
 }
 
 impl Dataflows {
-    fn obey(
+    fn handle(
         &mut self,
         Request { dataflow: id, command, reply: answer }: Request,
         worker: &mut Worker,
@@ -142,12 +141,12 @@ impl Dataflows {
                 answer(Answer::Profile(dataflow.profiler.measures(of_last_refresh)))
             }
             (Command::Hold, Some(dataflow)) => {
-                let arrangements = dataflow.holders.iter().map(|hold| hold()).collect();
+                let arrangements = dataflow.snapshotters.iter().map(|hold| hold()).collect();
                 answer(Answer::Held { worker: self.worker, arrangements })
             }
             (Command::Output, Some(dataflow)) => answer(dataflow.output.whole()),
             (Command::Lend(time), Some(index)) => {
-                self.lent.extend(index.output.snapshot().map(|own| ((id, time), own)))
+                self.lent.extend(index.output.snapshot().map(|snapshot| ((id, time), snapshot)))
             }
             (Command::Forget(time), _) => drop(self.lent.remove(&(id, time))),
             (Command::Drop, Some(dataflow)) => {
@@ -157,7 +156,7 @@ impl Dataflows {
                 self.installed.remove(&id);
                 worker.drop_dataflow(index);
             }
-            // Its installation has failed, and said so.
+            // The dataflow failed to install, which has been reported already.
             (_, None) => {}
         }
     }
@@ -204,7 +203,7 @@ fn install(
     resources: &Arc<Resources>,
 ) -> Result<Installed> {
     let (fatal, first_time) = (Fatal::default(), saved.is_none().then_some(start));
-    Site::open(resources.clone(), fatal.clone(), saved);
+    BuildContext::open(resources.clone(), fatal.clone(), saved);
     let (index, first_operator) = (worker.next_dataflow_index(), worker.peek_identifier());
     let installed = worker.dataflow(|scope| {
         let (mut profiler, probe, result) =
@@ -221,20 +220,20 @@ fn install(
             scans: rendered.scans,
             clock: rendered.clock,
             output,
-            failures: State::new(failures.trace),
+            failures: TraceHandle::new(failures.trace),
             fatal,
-            holders: Site::close(),
+            snapshotters: BuildContext::close(),
             context: rendered.context,
             probe,
             profiler,
-            merging: Merging::claim(),
+            merging: DeferredMerges::claim(),
             unreported: Default::default(),
         };
         installed.advance_to(start);
         Ok(installed)
     });
     installed.inspect_err(|_| {
-        drop((Merging::claim(), Site::close()));
+        drop((DeferredMerges::claim(), BuildContext::close()));
         worker.drop_dataflow(index)
     })
 }
@@ -264,8 +263,8 @@ impl Installed {
             Some(Some(Ok((scan, rows)))) => {
                 self.unreported.0 += rows.batch.num_rows() as u64;
                 self.profiler.charge(scan, started.elapsed());
-                let inlet = self.scans.get_mut(&scan).expect("the plan has this scan");
-                inlet.send_batch(&mut vec![Chunk::from_rows(time, rows)]);
+                let input_handle = self.scans.get_mut(&scan).expect("the plan has this scan");
+                input_handle.send_batch(&mut vec![Chunk::from_rows(time, rows)]);
             }
             Some(Some(Err(error))) => return Some(Answer::Broken(error)),
             Some(None) => {

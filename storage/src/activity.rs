@@ -22,10 +22,10 @@ thread_local! {
 pub struct Activity {
     /// Why it is no longer wanted.
     stopped: OnceLock<Box<Error>>,
-    /// The statement that it works for, whose cancellation is its own too.
+    /// The activity that this one is part of. Cancelling the parent cancels this one too.
     parent: Option<Arc<Activity>>,
     outlives_parent: AtomicBool,
-    /// The last that began to work for it.
+    /// The most recently started child.
     child: Mutex<Weak<Activity>>,
     began: Option<Instant>,
     timeout: Option<Duration>,
@@ -43,14 +43,15 @@ pub struct Counter(AtomicU64);
 
 impl Activity {
     pub fn for_statement(parent: Option<&Arc<Self>>) -> Arc<Self> {
-        Self { parent: parent.cloned(), ..Self::default() }.adopted()
+        Self { parent: parent.cloned(), ..Self::default() }.registered()
     }
 
     pub fn with_timeout(parent: &Arc<Self>, timeout: Duration) -> Arc<Self> {
-        Self { parent: Some(parent.clone()), timeout: Some(timeout), ..Self::default() }.adopted()
+        Self { parent: Some(parent.clone()), timeout: Some(timeout), ..Self::default() }
+            .registered()
     }
 
-    fn adopted(self) -> Arc<Self> {
+    fn registered(self) -> Arc<Self> {
         let child = Arc::new(Self { began: Some(Instant::now()), ..self });
         child.parent.iter().for_each(|parent| *parent.child.lock() = Arc::downgrade(&child));
         child
@@ -66,12 +67,12 @@ impl Activity {
         self.fail(Error::new(Code::Cancelled, "the work was cancelled"));
     }
 
-    /// Ends it, and all that works for it, with this reason.
+    /// Ends it and its children with this reason.
     pub fn fail(&self, reason: Error) {
         self.stopped.get_or_init(|| reason.into());
     }
 
-    /// Whether it has been ended itself.
+    /// Whether it was ended directly, and not by its parent or a timeout.
     pub fn has_failed(&self) -> bool {
         self.stopped.get().is_some()
     }
@@ -79,6 +80,7 @@ impl Activity {
     pub fn outlive_parent(&self) {
         self.outlives_parent.store(true, Ordering::Relaxed);
     }
+
     pub fn age(&self) -> Duration {
         self.began.map(|began| began.elapsed()).unwrap_or_default()
     }
@@ -113,7 +115,7 @@ impl Activity {
         if CURRENT.with_borrow(Option::is_some) { work() } else { self.metered_apart(work) }
     }
 
-    /// The same, but that time is not also counted for the work that this is a part of.
+    /// Like [`Self::metered`], but takes the time away from any enclosing activity on this thread.
     pub fn metered_apart<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
         let uncounted = || crate::clock::thread_cpu() - COUNTED.get();
         let (before, _current) = (uncounted(), Current::set(self));

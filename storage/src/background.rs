@@ -37,6 +37,7 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHan
 pub fn no_thread(cause: std::io::Error) -> Error {
     Error::new(Code::Io, format!("cannot start a thread: {cause}"))
 }
+
 impl Background {
     pub fn spawn(name: &str, work: impl FnOnce(Stop) + Send + 'static) -> Result<Self> {
         let (stop, stopped) = bounded(0);
@@ -76,11 +77,11 @@ impl Stop {
 /// Logs a failure that will recur until someone sees to it, at most once a minute.
 pub fn warn_seldom(message: String) {
     const REMEMBERED: usize = 100;
-    static SAID: Mutex<Vec<(String, Instant)>> = Mutex::new(Vec::new());
-    let mut said = SAID.lock();
-    said.retain(|(_, at)| at.elapsed() < Duration::from_mins(1));
-    if said.len() < REMEMBERED && said.iter().all(|(earlier, _)| *earlier != message) {
+    static LOGGED: Mutex<Vec<(String, Instant)>> = Mutex::new(Vec::new());
+    let mut logged = LOGGED.lock();
+    logged.retain(|(_, at)| at.elapsed() < Duration::from_mins(1));
+    if logged.len() < REMEMBERED && logged.iter().all(|(earlier, _)| *earlier != message) {
         tracing::warn!("{message}");
-        said.push((message, Instant::now()));
+        logged.push((message, Instant::now()));
     }
 }

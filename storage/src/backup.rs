@@ -7,18 +7,19 @@ use std::path::Path;
 
 use tidewell_types::{Error, Result};
 
-use super::checksums::Checked;
+use super::checksums::CheckedFile;
 use super::privacy::make_private;
 use super::{Store, Timestamp, sync_directory};
 
 impl Store {
-    /// A backup has the key if the directory does, so that each is opened in the same way as the other.
+    /// Whether the key for secrets is in the data directory. A backup then includes it, so that
+    /// both open in the same way.
     pub fn keeps_key_inside(&self) -> bool {
         self.metadata.lock().key.as_ref().is_some_and(|key| key.is_kept_in(self.path()))
     }
 
-    /// Gives the time that the copy is of. It is no data directory until `finish`, which adds whatever else
-    /// belongs there, has succeeded too.
+    /// Returns the time of the copy. `finish` adds any other files, and the copy cannot be opened
+    /// until that has succeeded too.
     pub fn back_up(
         &self,
         target: &Path,
@@ -35,13 +36,13 @@ impl Store {
         };
         let mut copied = HashSet::new();
         for segment in
-            logs.values().flat_map(|log| log.segments()).filter(|own| copied.insert(own.id))
+            logs.values().flat_map(|log| log.segments()).filter(|segment| copied.insert(segment.id))
         {
             let Some(file) = segment.data.file() else { continue };
             let path = segments.join(format!("{}.parquet", segment.id));
             let failed = |cause| Error::io(&path, cause);
             let mut copy = File::create_new(&path).map_err(failed)?;
-            for piece in Checked::open(&file.place, &segment.facts)?.pieces() {
+            for piece in CheckedFile::open(&file.location, &segment.facts)?.pieces() {
                 copy.write_all(&still_wanted().and(piece)?).map_err(failed)?;
             }
             copy.sync_all().map_err(failed)?;

@@ -1,7 +1,8 @@
 //! Keeps segments' files in a bucket, where workers on other machines can read them.
 //!
-//! A data directory has a folder of its own there, and removes from it whatever it does not list. A copy of the
-//! directory would do the same to the original's files, so the directory notes which one it is.
+//! A data directory has its own folder there, and deletes from it every file that it does not list.
+//! A copy of the directory would delete the original's files, so the directory records its
+//! identity.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -17,20 +18,21 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidewell_types::{Code, Error, Result};
 
+use super::location::RemoteReader;
 use super::metadata::to_json;
-use super::opening::open_to_use;
-use super::place::RemoteReader;
+use super::opening::open_and_upgrade;
 use super::privacy::write_private_file;
 use super::secrets::{Key, KeySource, key_refusal};
 use crate::activity::Activity;
 
 const FILE: &str = "storage.json";
-/// An object that shows a folder to be the one that was meant.
+/// A marker object, which proves that new credentials or a new URL reach the same folder.
 const MARKER: &str = "tidewell";
 /// How long a bucket that does not answer may hold up a close.
-const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A directory's inode and the nanosecond of its birth, if that is kept. A move keeps both, and a copy does not.
+/// A directory's inode and creation time in nanoseconds, if known. A move keeps both, and a copy
+/// does not.
 type Identity = (u64, Option<u64>);
 
 /// Stored as JSON, so its fields keep their names.
@@ -69,22 +71,24 @@ struct Attachment<Access = BucketAccess> {
 enum StoredAccess {
     /// The options are in hexadecimal, and open only with the URL that they were sealed with.
     Sealed { url: String, sealed_options: String },
-    /// As format 1 has it.
+    /// Unencrypted, as format 1 stored it.
     Clear(BucketAccess),
 }
 
 pub struct SharedFiles {
-    /// Of the folder.
+    /// The access to the directory's folder, and not to the whole bucket.
     pub access: BucketAccess,
     bucket: Box<dyn Bucket>,
     pub(super) owner: Identity,
     closed_at: Arc<OnceLock<Instant>>,
-    /// Files go with their last handles, under locks that cannot wait for a bucket.
-    doomed: Mutex<Vec<String>>,
+    /// Deletes are queued, since a file's last handle may be dropped under a lock that cannot wait
+    /// for a bucket.
+    pending_deletes: Mutex<Vec<String>>,
     removing: Mutex<()>,
 }
 
-/// Has a data directory put its new files in a bucket from now on, or gives it a new way to the one that it has.
+/// Makes a data directory put its new files in a bucket, or updates the access to the bucket that
+/// it has.
 pub fn attach_bucket(
     path: &Path,
     key: &KeySource,
@@ -95,7 +99,7 @@ pub fn attach_bucket(
     if access.is_none() && !takes_over {
         return Ok(());
     }
-    let (directory, _metadata, key) = open_to_use(path, key, connect)?;
+    let (directory, _metadata, key) = open_and_upgrade(path, key, connect)?;
     let (old, root) = (Attachment::read(&directory.root, Some(&key))?, &directory.root);
     let new = match (old.clone(), access) {
         (None, None) => return Ok(()),
@@ -192,12 +196,11 @@ impl SharedFiles {
         let closed_at = Arc::<OnceLock<Instant>>::default();
         let closing = closed_at.clone();
         let is_wanted = move || {
-            cancellation().is_none()
-                && closing.get().is_none_or(|at| at.elapsed() < CLOSING_PATIENCE)
+            cancellation().is_none() && closing.get().is_none_or(|at| at.elapsed() < CLOSE_TIMEOUT)
         };
         let bucket = connect(&access, Box::new(is_wanted))?;
-        let (owner, doomed, removing) = Default::default();
-        Ok(Self { access, bucket, owner, closed_at, doomed, removing })
+        let (owner, pending_deletes, removing) = Default::default();
+        Ok(Self { access, bucket, owner, closed_at, pending_deletes, removing })
     }
 
     pub(super) fn close(&self) {
@@ -209,7 +212,7 @@ impl SharedFiles {
         key: Option<&Key>,
         connect: Connect,
     ) -> Result<Option<Self>> {
-        Attachment::read(root, key)?.map(|own| own.open(connect)).transpose()
+        Attachment::read(root, key)?.map(|attachment| attachment.open(connect)).transpose()
     }
 
     pub(super) fn folder(&self) -> PathBuf {
@@ -224,18 +227,18 @@ impl SharedFiles {
         self.bucket.put(&name(path), contents).map_err(failure)
     }
 
-    pub(super) fn doom(&self, path: &Path) {
-        self.doomed.lock().push(name(path));
+    pub(super) fn queue_delete(&self, path: &Path) {
+        self.pending_deletes.lock().push(name(path));
     }
 
-    pub(super) fn remove_doomed(&self) -> Result<()> {
+    pub(super) fn delete_pending(&self) -> Result<()> {
         let _removing = self.removing.lock();
         loop {
-            let Some(name) = self.doomed.lock().pop() else { return Ok(()) };
+            let Some(name) = self.pending_deletes.lock().pop() else { return Ok(()) };
             self.bucket
                 .delete(&name)
                 .map_err(failure)
-                .inspect_err(|_| self.doomed.lock().push(name))?;
+                .inspect_err(|_| self.pending_deletes.lock().push(name))?;
         }
     }
 }
@@ -250,7 +253,7 @@ impl Drop for SharedFiles {
     fn drop(&mut self) {
         self.close();
         // If this fails, the next start removes them.
-        drop(self.remove_doomed());
+        drop(self.delete_pending());
     }
 }
 
@@ -258,7 +261,7 @@ fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// To the engine a bucket is a disk, whose failures may pass.
+/// Reports a bucket's failure as an I/O error, which the engine treats as possibly temporary.
 fn failure(cause: Error) -> Error {
     match cause.code {
         Code::Cancelled => cancellation().unwrap_or_else(Error::shutting_down),

@@ -12,15 +12,15 @@ use crc32fast::Hasher;
 use parquet::file::reader::{ChunkReader, Length};
 use tidewell_types::{Error, Result};
 
+use super::location::{FileLocation, OpenFile};
 use super::log::SegmentFacts;
-use super::place::{FileLocation, OpenFile};
 
 const BLOCK_BYTES: u64 = 16 << 10;
-/// Fewer unwanted bytes than this cost less than a second request does.
-const SHORTEST_GAP_BYTES: u64 = 256 << 10;
+/// Reading through a gap shorter than this costs less than a second request.
+const MIN_GAP_BYTES: u64 = 256 << 10;
 
-/// Sums what passes through it.
-pub(super) struct Summing<W> {
+/// Computes the checksums of the bytes that are written through it.
+pub(super) struct ChecksumWriter<W> {
     inner: W,
     written: u64,
     hasher: Hasher,
@@ -29,31 +29,31 @@ pub(super) struct Summing<W> {
 }
 
 #[derive(Clone)]
-pub(super) struct Checked(Arc<Opened>, Fetched);
+pub(super) struct CheckedFile(Arc<Opened>, Fetched);
 
-/// Whole blocks of a distant file that are at hand and checked, each run after its start.
+/// Prefetched and verified runs of a remote file's blocks, each with its offset.
 type Fetched = Arc<[(u64, Bytes)]>;
 
 struct Opened {
-    medium: OpenFile,
+    file: OpenFile,
     tail_start: u64,
     tail: Bytes,
-    /// The first failure. The Parquet library keeps only the text of those that it is given.
+    /// The first read error, kept here because the Parquet library keeps only an error's text.
     failure: std::sync::OnceLock<Error>,
 }
 
-pub(super) struct Onwards {
-    source: Checked,
+pub(super) struct SequentialReader {
+    source: CheckedFile,
     next: u64,
     current: Bytes,
 }
 
-impl<W> Summing<W> {
+impl<W> ChecksumWriter<W> {
     pub(crate) fn new(inner: W) -> Self {
         Self { inner, written: 0, hasher: Hasher::new(), table: Vec::new(), tail_start: None }
     }
 
-    /// Gives the table, which must be written next.
+    /// Returns the table of block checksums, which must be written next.
     pub(crate) fn begin_tail(&mut self) -> Vec<u8> {
         if !self.written.is_multiple_of(BLOCK_BYTES) {
             self.end_block();
@@ -73,7 +73,7 @@ impl<W> Summing<W> {
     }
 }
 
-impl<W: Write> Write for Summing<W> {
+impl<W: Write> Write for ChecksumWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let room = (BLOCK_BYTES - self.written % BLOCK_BYTES) as usize;
         let count = self.inner.write(&bytes[..bytes.len().min(room)])?;
@@ -90,29 +90,30 @@ impl<W: Write> Write for Summing<W> {
     }
 }
 
-impl Checked {
-    pub(crate) fn open(place: &FileLocation, facts: &SegmentFacts) -> Result<Self> {
-        let (medium, path) = (place.open()?, place.path.display());
-        if let Some(length) = medium.length()?.filter(|length| *length != facts.bytes) {
+impl CheckedFile {
+    pub(crate) fn open(location: &FileLocation, facts: &SegmentFacts) -> Result<Self> {
+        let (file, path) = (location.open()?, location.path.display());
+        if let Some(length) = file.length()?.filter(|length| *length != facts.bytes) {
             let cause = format!("it has {length} bytes, and had {}", facts.bytes);
             return Err(Error::damaged(path, cause));
         }
-        let tail = medium.read(facts.tail_start..facts.bytes)?;
+        let tail = file.read(facts.tail_start..facts.bytes)?;
         if crc32fast::hash(&tail) != facts.checksum {
             return Err(Error::damaged(path, "its end does not match its checksum"));
         }
         let opened =
-            Opened { medium, tail_start: facts.tail_start, tail, failure: Default::default() };
+            Opened { file, tail_start: facts.tail_start, tail, failure: Default::default() };
         Ok(Self(Arc::new(opened), Fetched::default()))
     }
 
-    /// The same file. If it is distant, these starts and lengths, which are in order, are fetched in few requests.
-    pub(crate) fn about_to_read(&self, spans: impl Iterator<Item = (u64, u64)>) -> Result<Self> {
+    /// For a remote file, fetches these sorted (start, length) spans in few requests. Returns a
+    /// handle that reads from them.
+    pub(crate) fn prefetch(&self, spans: impl Iterator<Item = (u64, u64)>) -> Result<Self> {
         let mut ranges: Vec<Range<u64>> = Vec::new();
-        for (start, length) in spans.filter(|_| self.0.medium.is_remote()) {
+        for (start, length) in spans.filter(|_| self.0.file.is_remote()) {
             let blocks = self.blocks_around(start, start + length);
             match ranges.last_mut() {
-                Some(last) if blocks.start <= last.end + SHORTEST_GAP_BYTES => {
+                Some(last) if blocks.start <= last.end + MIN_GAP_BYTES => {
                     last.end = last.end.max(blocks.end)
                 }
                 _ => ranges.push(blocks),
@@ -126,16 +127,16 @@ impl Checked {
         start - start % BLOCK_BYTES..end.next_multiple_of(BLOCK_BYTES).min(self.0.tail_start)
     }
 
-    /// What is behind a library's failure to read it.
-    pub(crate) fn blame(&self, cause: impl std::fmt::Display) -> Error {
+    /// The read error behind a failure of the Parquet library, or else a report of damage.
+    pub(crate) fn root_cause(&self, cause: impl std::fmt::Display) -> Error {
         self.0
             .failure
             .get()
             .cloned()
-            .unwrap_or_else(|| Error::damaged(self.0.medium.path.display(), cause))
+            .unwrap_or_else(|| Error::damaged(self.0.file.path.display(), cause))
     }
 
-    /// All of it, a piece at a time.
+    /// Reads and verifies the whole file, a piece at a time.
     pub(crate) fn pieces(&self) -> impl Iterator<Item = Result<Bytes>> {
         const PIECE_BYTES: u64 = 64 * BLOCK_BYTES;
         let starts = (0..self.0.tail_start).step_by(PIECE_BYTES as usize);
@@ -145,7 +146,7 @@ impl Checked {
     }
 
     fn bytes(&self, start: u64, end: u64) -> Result<Bytes> {
-        let Opened { medium: medium @ OpenFile { path, .. }, tail_start, tail, .. } = &*self.0;
+        let Opened { file: file @ OpenFile { path, .. }, tail_start, tail, .. } = &*self.0;
         if start >= *tail_start && end <= self.len() {
             return Ok(tail.slice((start - tail_start) as usize..(end - tail_start) as usize));
         } else if end > *tail_start {
@@ -157,7 +158,7 @@ impl Checked {
             return Ok(run.slice((start - first) as usize..(end - first) as usize));
         }
         let around = self.blocks_around(start, end);
-        let (first, blocks) = (around.start, medium.read(around)?);
+        let (first, blocks) = (around.start, file.read(around)?);
         for (number, block) in (first / BLOCK_BYTES..).zip(blocks.chunks(BLOCK_BYTES as usize)) {
             if tail[4 * number as usize..][..4] != crc32fast::hash(block).to_le_bytes() {
                 let cause = format!(
@@ -170,37 +171,37 @@ impl Checked {
         Ok(blocks.slice((start - first) as usize..(end - first) as usize))
     }
 
-    fn noted_bytes(&self, start: u64, end: u64) -> io::Result<Bytes> {
+    fn bytes_keeping_error(&self, start: u64, end: u64) -> io::Result<Bytes> {
         self.bytes(start, end)
             .map_err(|error| io::Error::other(self.0.failure.get_or_init(|| error).clone()))
     }
 }
 
-impl Length for Checked {
+impl Length for CheckedFile {
     fn len(&self) -> u64 {
         self.0.tail_start + self.0.tail.len() as u64
     }
 }
 
-impl ChunkReader for Checked {
-    type T = Onwards;
+impl ChunkReader for CheckedFile {
+    type T = SequentialReader;
 
-    fn get_read(&self, start: u64) -> parquet::errors::Result<Onwards> {
-        Ok(Onwards { source: self.clone(), next: start, current: Bytes::new() })
+    fn get_read(&self, start: u64) -> parquet::errors::Result<SequentialReader> {
+        Ok(SequentialReader { source: self.clone(), next: start, current: Bytes::new() })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        Ok(self.noted_bytes(start, start + length as u64)?)
+        Ok(self.bytes_keeping_error(start, start + length as u64)?)
     }
 }
 
-impl Read for Onwards {
+impl Read for SequentialReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let (start, tail_start) = (self.next, self.source.0.tail_start);
         if self.current.is_empty() && start < self.source.len() {
             let end_of_block = (start + 1).next_multiple_of(BLOCK_BYTES).min(tail_start);
             let end = if start < tail_start { end_of_block } else { self.source.len() };
-            (self.current, self.next) = (self.source.noted_bytes(start, end)?, end);
+            (self.current, self.next) = (self.source.bytes_keeping_error(start, end)?, end);
         }
         (&mut self.current).reader().read(out)
     }

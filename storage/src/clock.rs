@@ -7,8 +7,8 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use rustix::time::{ClockId, clock_gettime};
 
 /// A wall clock that gains more than this while the process runs is taken to be wrong.
-const GREATEST_GAIN_MICROS: i64 = 86_400_000_000;
-/// It is never set, and goes on while the machine is suspended.
+const MAX_GAIN_MICROS: i64 = 86_400_000_000;
+/// This clock is never set, and keeps running while the machine is suspended.
 #[cfg(target_os = "linux")]
 const UPTIME: ClockId = ClockId::Boottime;
 #[cfg(not(target_os = "linux"))]
@@ -30,13 +30,13 @@ impl Clock {
         match self {
             Self::Real => {
                 let (wall, uptime) = read_clocks();
-                GUARD.believed(wall, uptime)
+                GUARD.trusted(wall, uptime)
             }
             Self::Simulated(now) => now.load(Ordering::SeqCst),
         }
     }
 
-    /// The same, but it ignores every step of the wall clock since the process started.
+    /// Like [`Self::wall`], but ignores every step of the wall clock since the process started.
     pub fn steady(&self) -> u64 {
         static START: LazyLock<(u64, Instant)> =
             LazyLock::new(|| (Clock::Real.wall(), Instant::now()));
@@ -53,36 +53,36 @@ fn read_clocks() -> (i64, i64) {
     (wall as i64, micros(read(UPTIME)) as i64)
 }
 
-/// Keeps a wall clock that jumps far ahead from taking the timeline along, which could never follow it back.
-/// It works on the wall clock's lead over the uptime, which changes only when the clock is set.
+/// Ignores a wall clock that jumps far ahead, since the timeline could never follow it back. It
+/// watches the wall clock's offset from the uptime, which changes only when the clock is set.
 struct JumpGuard {
     /// Gains are counted from the start, so that many small steps are caught as one large one is.
-    first_lead: i64,
-    believed_lead: AtomicI64,
-    is_doubting: AtomicBool,
+    first_offset: i64,
+    trusted_offset: AtomicI64,
+    is_ignoring: AtomicBool,
 }
 
 impl JumpGuard {
     fn new(wall: i64, uptime: i64) -> Self {
-        let lead = wall - uptime;
-        Self { first_lead: lead, believed_lead: lead.into(), is_doubting: false.into() }
+        let offset = wall - uptime;
+        Self { first_offset: offset, trusted_offset: offset.into(), is_ignoring: false.into() }
     }
 
-    fn believed(&self, wall: i64, uptime: i64) -> u64 {
-        let gain = wall - uptime - self.first_lead;
-        let is_wrong = gain > GREATEST_GAIN_MICROS;
-        match (self.is_doubting.swap(is_wrong, Ordering::Relaxed), is_wrong) {
+    fn trusted(&self, wall: i64, uptime: i64) -> u64 {
+        let gain = wall - uptime - self.first_offset;
+        let is_wrong = gain > MAX_GAIN_MICROS;
+        match (self.is_ignoring.swap(is_wrong, Ordering::Relaxed), is_wrong) {
             (false, true) => tracing::warn!(
                 "the wall clock has jumped {:.1} days ahead, and is ignored; if it is right, restart the server",
-                gain as f64 / GREATEST_GAIN_MICROS as f64
+                gain as f64 / MAX_GAIN_MICROS as f64
             ),
             (true, false) => tracing::info!("the wall clock has come back, and is followed again"),
             _ => {}
         }
         if is_wrong {
-            return (uptime + self.believed_lead.load(Ordering::Relaxed)) as u64;
+            return (uptime + self.trusted_offset.load(Ordering::Relaxed)) as u64;
         }
-        self.believed_lead.store(wall - uptime, Ordering::Relaxed);
+        self.trusted_offset.store(wall - uptime, Ordering::Relaxed);
         wall as u64
     }
 }
@@ -122,12 +122,8 @@ mod tests {
             ("years", (90_000, 1010), 2030),
             ("the right time", (2011, 1011), 2011),
         ];
-        for (what, (wall, uptime), believed) in steps {
-            assert_eq!(
-                guard.believed(wall * HOUR, uptime * HOUR) as i64,
-                believed * HOUR,
-                "{what}"
-            );
+        for (what, (wall, uptime), trusted) in steps {
+            assert_eq!(guard.trusted(wall * HOUR, uptime * HOUR) as i64, trusted * HOUR, "{what}");
         }
     }
 }

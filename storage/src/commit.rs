@@ -11,7 +11,7 @@ use tidewell_types::Result;
 use super::counters::{Counters, Counts};
 use super::directory::DataFile;
 use super::log::{Frontier, Log, LogFacts, Segment, Summary};
-use super::metadata::{CHANGES, Listing, Transaction, to_json};
+use super::metadata::{CHANGES, Transaction, to_json};
 use super::{Id, Logs, Store, Timestamp, Written, dropped};
 
 /// A small fact that commits with rows, such as a definition or an offset. Each belongs to an
@@ -119,7 +119,7 @@ impl Commit {
             .collect()
     }
 
-    /// What a record would be after it, if it touches that record.
+    /// A record's value after this commit, or `None` if the commit neither puts nor clears it.
     pub fn record<R: Record>(&self, of: Id, named: &str) -> Option<Option<R>> {
         self.0.iter().rev().find_map(|effect| match effect {
             Effect::Put { owner, kind, key, value }
@@ -164,7 +164,7 @@ impl Store {
             added: Vec::new(),
             removed: Vec::new(),
         };
-        let mut doubtful = Vec::new();
+        let mut in_doubt = Vec::new();
         let outcome = metadata.transact(|transaction| {
             commit.0.into_iter().try_for_each(|effect| draft.apply(effect, transaction))?;
             for (id, log) in &draft.changed {
@@ -174,14 +174,16 @@ impl Store {
             transaction.set_next_id(self.next_id.load(Ordering::Relaxed))?;
             // A sync that reports failure may have happened, so from here the files must stay.
             files(&draft.added).for_each(DataFile::list);
-            doubtful.extend(draft.added.iter().filter(|own| own.data.file().is_some()).cloned());
+            in_doubt.extend(
+                draft.added.iter().filter(|segment| segment.data.file().is_some()).cloned(),
+            );
             Ok(())
         });
 
         let mut current = self.current.lock();
         current.timeline.end_commit(outcome.is_ok().then_some((time, lease)));
-        outcome.inspect_err(|_| current.doubtful.append(&mut doubtful))?;
-        draft.removed.append(&mut current.doubtful);
+        outcome.inspect_err(|_| current.in_doubt.append(&mut in_doubt))?;
+        draft.removed.append(&mut current.in_doubt);
         files(&draft.removed).for_each(DataFile::unlist);
         let logs = Arc::make_mut(&mut current.logs);
         for (id, log) in draft.changed {
@@ -192,10 +194,10 @@ impl Store {
             }
         }
         drop(current);
-        self.subscribers
-            .lock()
-            .retain(|bell| !bell.try_send(()).is_err_and(|error| error.is_disconnected()));
-        self.moved.send_replace(());
+        self.subscribers.lock().retain(|subscriber| {
+            !subscriber.try_send(()).is_err_and(|error| error.is_disconnected())
+        });
+        self.change_signal.send_replace(());
         Ok(time)
     }
 }
@@ -237,8 +239,8 @@ impl Draft<'_> {
                 self.append(table, written, frontier, transaction)?
             }
             Effect::Rewrite { table, old, new, since } => {
-                self.unlist((table, CHANGES), &old, transaction)?;
-                let added = self.list((table, CHANGES), new, transaction)?;
+                self.unlist(table, CHANGES, &old, transaction)?;
+                let added = self.list(table, CHANGES, new, transaction)?;
                 let log = self.log(table)?;
                 let start = old
                     .first()
@@ -251,7 +253,7 @@ impl Draft<'_> {
             Effect::Summarise { table, time, written, replaced } => {
                 self.remove_summaries(table, |old| Some(old) == replaced, transaction)?;
                 transaction.add_summary(table, time)?;
-                let segments = self.list((table, time), written, transaction)?;
+                let segments = self.list(table, time, written, transaction)?;
                 let summaries = Arc::make_mut(&mut self.log(table)?.summaries);
                 let position = summaries.partition_point(|summary| summary.time < time);
                 summaries.insert(position, Arc::new(Summary { time, segments }));
@@ -272,7 +274,7 @@ impl Draft<'_> {
         frontier: Option<Frontier>,
         transaction: &Transaction,
     ) -> Result<()> {
-        let time = frontier.map_or(self.time, |own| own.time);
+        let time = frontier.map_or(self.time, |frontier| frontier.time);
         let counters = self.counters;
         let log = &mut self.log(table)?.facts;
         if log.is_dropped {
@@ -295,7 +297,7 @@ impl Draft<'_> {
         }
         let counts = counters.take(table, log, Counts::default());
         (log.next_row_id, log.serials) = (counts.row_ids, counts.serials);
-        let added = self.list((table, CHANGES), written, transaction)?;
+        let added = self.list(table, CHANGES, written, transaction)?;
         self.log(table)?.changes.extend(added);
         Ok(())
     }
@@ -303,14 +305,14 @@ impl Draft<'_> {
     fn remove_summaries(
         &mut self,
         table: Id,
-        is_doomed: impl Fn(Timestamp) -> bool,
+        should_remove: impl Fn(Timestamp) -> bool,
         transaction: &Transaction,
     ) -> Result<()> {
         let summaries = Arc::make_mut(&mut self.log(table)?.summaries);
         for summary in
-            summaries.extract_if(.., |summary| is_doomed(summary.time)).collect::<Vec<_>>()
+            summaries.extract_if(.., |summary| should_remove(summary.time)).collect::<Vec<_>>()
         {
-            self.unlist((table, summary.time), &summary.segments, transaction)?;
+            self.unlist(table, summary.time, &summary.segments, transaction)?;
             transaction.remove_summary(table, summary.time)?;
         }
         Ok(())
@@ -318,23 +320,27 @@ impl Draft<'_> {
 
     fn list(
         &mut self,
-        place: Listing,
+        table: Id,
+        summary: Timestamp,
         written: Written,
         transaction: &Transaction,
     ) -> Result<Vec<Arc<Segment>>> {
         let segments: Vec<_> = written.segments.into_iter().map(Arc::new).collect();
-        segments.iter().try_for_each(|segment| transaction.add_segment(place, segment))?;
+        segments.iter().try_for_each(|segment| transaction.add_segment(table, summary, segment))?;
         self.added.extend_from_slice(&segments);
         Ok(segments)
     }
 
     fn unlist(
         &mut self,
-        place: Listing,
+        table: Id,
+        summary: Timestamp,
         segments: &[Arc<Segment>],
         transaction: &Transaction,
     ) -> Result<()> {
-        segments.iter().try_for_each(|segment| transaction.remove_segment(place, segment.id))?;
+        segments
+            .iter()
+            .try_for_each(|segment| transaction.remove_segment(table, summary, segment.id))?;
         self.removed.extend_from_slice(segments);
         Ok(())
     }

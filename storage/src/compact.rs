@@ -19,8 +19,8 @@ const TOLERATED_UNCLUSTERED_ROWS: u64 = 1 << 15;
 /// A summary is kept for time travel if it saves reading this many changes.
 const SUMMARY_SPACING: u64 = 1 << 18;
 
-/// A log, with what must be known to rewrite it. All are of one moment, since an older layout would
-/// leave out the values of a newer column.
+/// A log, with what is needed to rewrite it. All the fields must be from one moment, since an older
+/// layout would drop the values of a newer column.
 pub struct Rewritable<'a> {
     pub table: Id,
     pub log: Arc<Log>,
@@ -32,15 +32,15 @@ pub struct Rewritable<'a> {
 }
 
 pub struct Clustering<'a> {
-    /// Tells this key from the table's earlier ones.
+    /// Distinguishes this clustering key from the table's earlier ones.
     pub stamp: u32,
     pub keys: &'a dyn Fn(&RecordBatch) -> Result<Vec<ArrayRef>>,
 }
 
 /// The most urgent piece of upkeep that a log needs.
-pub struct CompactionJob(Kind);
+pub struct CompactionJob(JobKind);
 
-enum Kind {
+enum JobKind {
     /// Drop what comes before the summary at this time.
     Expire(Timestamp),
     Summarise {
@@ -51,7 +51,7 @@ enum Kind {
 }
 
 impl Log {
-    /// No state before `horizon` is wanted any more.
+    /// The most urgent job, given that no state before `horizon` is wanted any more.
     pub fn compaction_job(
         &self,
         horizon: Timestamp,
@@ -67,10 +67,10 @@ impl Log {
             } else {
                 self.hides_expired_rows(horizon).then(|| horizon.min(self.facts.last_change))
             };
-            time.map(|time| Kind::Summarise { time, reorders_all: false })
+            time.map(|time| JobKind::Summarise { time, reorders_all: false })
         };
-        let merge = || mergeable(&self.changes).map(|run| Kind::Merge(run.to_vec()));
-        expired.map(Kind::Expire).or_else(summary).or_else(merge).map(CompactionJob)
+        let merge = || mergeable(&self.changes).map(|run| JobKind::Merge(run.to_vec()));
+        expired.map(JobKind::Expire).or_else(summary).or_else(merge).map(CompactionJob)
     }
 
     /// The next step in removing the rows that were deleted by `time`, with the history that has them. One
@@ -78,17 +78,19 @@ impl Log {
     pub fn erasure(&self, time: Timestamp) -> Option<CompactionJob> {
         let is_summed = self.summary_at(time).is_some_and(|summary| summary.time == time);
         let kind = if is_summed {
-            Kind::Expire(time)
+            JobKind::Expire(time)
         } else {
-            Kind::Summarise { time, reorders_all: false }
+            JobKind::Summarise { time, reorders_all: false }
         };
         let has_retractions =
             self.between(0, time).iter().any(|segment| segment.facts.retractions > 0);
         (time > self.facts.since && has_retractions).then_some(CompactionJob(kind))
     }
+
     /// Puts all rows in the order of the clustering key, as far as they fit in memory together.
     pub fn reclustering(&self) -> Option<CompactionJob> {
-        self.last_change().map(|time| CompactionJob(Kind::Summarise { time, reorders_all: true }))
+        self.last_change()
+            .map(|time| CompactionJob(JobKind::Summarise { time, reorders_all: true }))
     }
 
     /// The thresholds grow with the table, so a row is rewritten a constant number of times on
@@ -96,7 +98,8 @@ impl Log {
     fn is_slow_to_read(&self, clustered_by: Option<u32>) -> bool {
         let summary = self.summary_at(LATEST);
         let base = summary.map_or(0, |summary| summary.time);
-        // A merged segment can reach back before the summary, and its facts then say too much.
+        // Skip a merged segment that starts before the summary, since its counts include older
+        // changes.
         let changes =
             self.between(base, LATEST).iter().filter(|segment| segment.facts.first_time > base);
         let (mut rows, mut retractions, mut unclustered) = (0, 0, 0);
@@ -140,14 +143,14 @@ impl Store {
     ) -> Result<()> {
         let (table, log, mut commit) = (target.table, &target.log, Commit::default());
         match compaction_job {
-            Kind::Expire(time) => {
+            JobKind::Expire(time) => {
                 let old = log.between(0, time);
                 let later = old.iter().filter(|segment| segment.facts.last_time > time);
                 let rest: Vec<Part> =
                     later.map(|segment| Part::new(segment, time, LATEST)).collect();
                 commit.rewrite(table, old, self.merged(target, &rest)?, time);
             }
-            Kind::Summarise { time, reorders_all } => {
+            JobKind::Summarise { time, reorders_all } => {
                 commit.summarise(
                     table,
                     time,
@@ -155,7 +158,7 @@ impl Store {
                     log.redundant_summary(time),
                 );
             }
-            Kind::Merge(run) => {
+            JobKind::Merge(run) => {
                 let parts: Vec<Part> =
                     run.iter().map(|segment| Part::new(segment, 0, LATEST)).collect();
                 commit.rewrite(table, &run, self.merged(target, &parts)?, 0);
@@ -198,11 +201,12 @@ impl Store {
         let listed =
             summed.segments.iter().chain(&changes.segments).map(|segment| segment.facts.last_time);
         facts.last_change = listed.fold(base, Timestamp::max);
-        // Of a past time it is known only that the contents were those of the last change before it.
+        // For a past time, the only known frontier is that of the last change before it.
         facts.frontier = Some(source.log.frontier())
             .filter(|frontier| *frontier <= time)
             .unwrap_or(facts.last_change.max(source.log.facts.first_frontier));
-        facts.frozen_at = Some(source.log.frozen_at()).filter(|own| *own < facts.frontier);
+        facts.frozen_at =
+            Some(source.log.frozen_at()).filter(|frozen_at| *frozen_at < facts.frontier);
         facts.last_retraction = facts.last_retraction.min(facts.last_change);
         facts.since = base;
         commit.copy_log(clone, facts);
@@ -224,8 +228,8 @@ impl Store {
     }
 }
 
-/// The first long run of small segments that no one of them dominates, so that a row is merged
-/// only a logarithmic number of times.
+/// The first long run of small segments that its first segment does not dominate, so that a row is
+/// merged only a logarithmic number of times.
 fn mergeable(segments: &[Arc<Segment>]) -> Option<&[Arc<Segment>]> {
     let is_full = |segment: &Arc<Segment>| {
         segment.facts.rows >= SEGMENT_ROWS / 16 || segment.facts.bytes >= SEGMENT_BYTES / 64

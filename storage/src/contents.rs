@@ -49,7 +49,7 @@ impl Contents {
         Ok(Arc::new(Self { parts, pruning, layout: layout.clone(), retracted }))
     }
 
-    /// Share `index` of `shares` of the rows, each as often as the table has it.
+    /// Reads partition `index` of `shares`, repeating each row as often as the table has it.
     pub fn read(
         self: &Arc<Self>,
         columns: &[usize],

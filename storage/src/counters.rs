@@ -18,7 +18,8 @@ pub(super) struct Counts {
 }
 
 impl Counters {
-    /// Advances a table's counters from no less than `stored`, and gives where they were.
+    /// Advances a table's counters, starting from at least `stored`, and returns their previous
+    /// values.
     pub(crate) fn take(&self, table: Id, stored: &LogFacts, wanted: Counts) -> Counts {
         let mut all = self.0.lock();
         let counts = all.entry(table).or_default();
@@ -61,7 +62,7 @@ impl Store {
             .row_ids
     }
 
-    /// How many AUTOINCREMENT values came before these `count`.
+    /// Reserves `count` AUTOINCREMENT values, and returns how many were given out before them.
     pub fn new_serials(&self, table: Id, count: usize) -> i64 {
         self.counters
             .take(table, &self.stored_facts(table), Counts { row_ids: 0, serials: count as i64 })

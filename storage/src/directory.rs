@@ -1,4 +1,4 @@
-//! The data directory: its lock, and the lives of the files in it.
+//! The data directory: its lock, and the creation and deletion of its files.
 
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
@@ -12,16 +12,17 @@ use tidewell_types::{Code, Error, Result};
 
 use super::Id;
 use super::bucket::{Connect, SharedFiles, identity};
-use super::place::FileLocation;
+use super::location::FileLocation;
 use super::secrets::Key;
 use crate::create_private_directory;
 
 pub(super) struct DataDirectory {
     pub root: PathBuf,
     files: PathBuf,
-    /// Where new files go, if not here. One that is here all the same is read here.
+    /// The bucket that new files go to, if any. A file that exists locally is still read locally.
     pub bucket: Option<Arc<SharedFiles>>,
-    /// Until the bucket has been searched for strays: the files that were listed at the start, and the first new id.
+    /// The files listed at startup and the first new id, kept until the bucket has been swept for
+    /// orphans.
     unswept: Mutex<Option<(HashSet<Id>, Id)>>,
     /// The system releases the lock however the process ends.
     _lock: File,
@@ -29,7 +30,7 @@ pub(super) struct DataDirectory {
 
 /// A Parquet file, which is deleted with its last handle unless the metadata lists it.
 pub(super) struct DataFile {
-    pub place: FileLocation,
+    pub location: FileLocation,
     bucket: Option<Arc<SharedFiles>>,
     /// Clones and summaries share files, so this counts the places that list it.
     listings: AtomicU32,
@@ -68,33 +69,34 @@ impl DataDirectory {
         self.root.join("metadata.sqlite")
     }
 
-    /// One that has been written.
+    /// A handle on an existing file.
     pub(crate) fn file(&self, id: Id) -> DataFile {
         let bucket = self.bucket.clone().filter(|_| !self.files.join(file_name(id)).exists());
         self.file_in(bucket, id)
     }
 
-    /// Gives it with the handle to write it by. For a bucket that is of a file with no name, to be uploaded.
+    /// Creates a file, with a handle to write it. For a bucket, the handle is a temporary file to
+    /// upload.
     pub(crate) fn create_file(&self, id: Id) -> Result<(DataFile, File)> {
         let file = self.file_in(self.bucket.clone(), id);
         let created = match self.bucket {
             Some(_) => tempfile::tempfile_in(&self.files),
-            None => File::create_new(&file.place.path),
+            None => File::create_new(&file.location.path),
         };
-        // One that is there already is not this writer's to remove.
+        // If the file exists already, it is not this writer's to delete, so mark it as listed.
         let created = created.inspect_err(|_| file.list());
-        let created = created.map_err(|cause| Error::io(&file.place.path, cause))?;
+        let created = created.map_err(|cause| Error::io(&file.location.path, cause))?;
         Ok((file, created))
     }
 
     fn file_in(&self, bucket: Option<Arc<SharedFiles>>, id: Id) -> DataFile {
         let folder = bucket.as_ref().map_or_else(|| self.files.clone(), |bucket| bucket.folder());
-        let place = FileLocation {
+        let location = FileLocation {
             path: folder.join(file_name(id)),
             is_in_bucket: bucket.is_some(),
             through: bucket.clone().map(|bucket| bucket as _),
         };
-        DataFile { place, bucket, listings: AtomicU32::new(0) }
+        DataFile { location, bucket, listings: AtomicU32::new(0) }
     }
 
     /// Makes the names of new files durable.
@@ -104,8 +106,9 @@ impl DataDirectory {
 
     /// Fails if the files in its bucket are another directory's.
     pub(crate) fn check_owner(&self) -> Result<()> {
-        let own = identity(&self.root)?;
-        let Some(bucket) = self.bucket.as_ref().filter(|bucket| bucket.owner != own) else {
+        let this_directory = identity(&self.root)?;
+        let Some(bucket) = self.bucket.as_ref().filter(|bucket| bucket.owner != this_directory)
+        else {
             return Ok(());
         };
         let message = format!(
@@ -118,26 +121,27 @@ impl DataDirectory {
         Err(Error::new(Code::InUse, message).with_hint(hint.to_owned()))
     }
 
-    /// Removes the files that a crash left unlisted. Those in a bucket wait, so that a start need not.
+    /// Removes the files that a crash left unlisted. A bucket is swept later, so that startup need
+    /// not wait.
     pub(crate) fn remove_files_except(&self, listed: HashSet<Id>, first_new: Id) -> Result<()> {
-        let strays = self.local_files()?.into_iter().filter(|id| !listed.contains(id));
-        strays.for_each(|id| drop(self.file_in(None, id)));
+        let orphans = self.local_files()?.into_iter().filter(|id| !listed.contains(id));
+        orphans.for_each(|id| drop(self.file_in(None, id)));
         *self.unswept.lock() = self.bucket.is_some().then_some((listed, first_new));
         Ok(())
     }
 
     /// Removes from the bucket what is no longer wanted.
-    pub(crate) fn remove_doomed(&self) -> Result<()> {
+    pub(crate) fn delete_pending(&self) -> Result<()> {
         let mut unswept = self.unswept.lock();
         if let Some((listed, first_new)) = &*unswept {
-            let strays = self
+            let orphans = self
                 .files_in_bucket()?
                 .into_iter()
                 .filter(|id| id < first_new && !listed.contains(id));
-            strays.for_each(|id| drop(self.file_in(self.bucket.clone(), id)));
+            orphans.for_each(|id| drop(self.file_in(self.bucket.clone(), id)));
         }
         *unswept = None;
-        self.bucket.iter().try_for_each(|bucket| bucket.remove_doomed())
+        self.bucket.iter().try_for_each(|bucket| bucket.delete_pending())
     }
 
     pub(crate) fn stored_files(&self) -> Result<Vec<Id>> {
@@ -173,11 +177,11 @@ pub fn sync_directory(directory: &Path) -> Result<()> {
 
 impl DataFile {
     /// Makes what was written to the handle durable.
-    pub(crate) fn keep(&self, mut written: &File) -> Result<()> {
-        let failed = |cause| Error::io(&self.place.path, cause);
+    pub(crate) fn persist(&self, mut written: &File) -> Result<()> {
+        let failed = |cause| Error::io(&self.location.path, cause);
         let Some(bucket) = &self.bucket else { return written.sync_all().map_err(failed) };
         written.rewind().map_err(failed)?;
-        bucket.put(&self.place.path, &mut written)
+        bucket.put(&self.location.path, &mut written)
     }
 
     pub(crate) fn list(&self) {
@@ -187,6 +191,7 @@ impl DataFile {
     pub(crate) fn is_listed(&self) -> bool {
         self.listings.load(Ordering::Acquire) > 0
     }
+
     pub(crate) fn unlist(&self) {
         self.listings.fetch_sub(1, Ordering::AcqRel);
     }
@@ -196,9 +201,9 @@ impl Drop for DataFile {
     fn drop(&mut self) {
         match &self.bucket {
             _ if self.is_listed() => {}
-            Some(bucket) => bucket.doom(&self.place.path),
+            Some(bucket) => bucket.queue_delete(&self.location.path),
             // If this fails, the next start removes the file.
-            None => drop(fs::remove_file(&self.place.path)),
+            None => drop(fs::remove_file(&self.location.path)),
         }
     }
 }

@@ -1,5 +1,6 @@
-//! How a segment's columns are encoded. Ingest waits for this, so each column gets what is cheapest to
-//! write for values like its first, and a general compressor only if they are long.
+//! How a segment's columns are encoded. Ingest waits for this, so each column gets the encoding
+//! that is cheapest to write for a sample of its first values. Short strings and floats skip
+//! compression.
 
 use std::hash::Hash;
 
@@ -47,7 +48,7 @@ fn choose(sample: &ArrayRef) -> Choice {
         DataType::Int64 | DataType::Timestamp(..) | DataType::Date32 => {
             Choice::Compressed(Encoding::DELTA_BINARY_PACKED)
         }
-        // A sample with a few repeats comes from a few thousand values.
+        // Even a few repeats in the sample suggest only a few thousand distinct values.
         DataType::Float64 => match distinct_share(
             sample.as_primitive::<Float64Type>().iter().flatten().map(f64::to_bits),
         ) {

@@ -27,12 +27,12 @@ mod contents;
 mod counters;
 mod directory;
 mod encoding;
+mod location;
 mod log;
 mod metadata;
 mod net;
 mod opening;
 mod part;
-mod place;
 mod privacy;
 mod prune;
 mod rewind;
@@ -59,12 +59,12 @@ pub use compact::{Clustering, CompactionJob, Rewritable};
 pub use contents::Contents;
 use directory::DataDirectory;
 pub use directory::{bytes_in, sync_directory};
+pub use location::{FileLocation, OpenFile, RemoteReader};
 pub use log::{Files, Frontier, LATEST, Log};
 use metadata::Metadata;
 pub use metadata::{StoredRecord, sqlite_code};
 pub use net::net_changes;
 pub use part::{INITIAL_VALUE, Part, Rows};
-pub use place::{FileLocation, OpenFile, RemoteReader};
 pub use privacy::{close_to_others, create_private_directory};
 pub use prune::Pruning;
 pub use rewind::{MoveTime, RewindRules};
@@ -94,7 +94,7 @@ pub struct Store {
     next_id: AtomicU64,
     counters: counters::Counters,
     subscribers: Mutex<Vec<Sender<()>>>,
-    moved: watch::Sender<()>,
+    change_signal: watch::Sender<()>,
     directory: Arc<DataDirectory>,
     pub clock: Clock,
     /// For a scratch store, the directory of the real one.
@@ -105,8 +105,9 @@ pub struct Store {
 struct Current {
     timeline: Timeline,
     logs: Arc<Logs>,
-    /// The files of commits that failed. One of those may yet be found in the journal, until another is written over it.
-    doubtful: Vec<Arc<log::Segment>>,
+    /// The files of failed commits. Such a commit may still be recovered from the journal, so its
+    /// files stay until a later commit overwrites it.
+    in_doubt: Vec<Arc<log::Segment>>,
 }
 
 /// Every commit up to `time`, and none after.
@@ -126,12 +127,13 @@ impl Store {
         clock: Clock,
         connect: Connect,
     ) -> Result<Self> {
-        let (directory, metadata, _) = opening::open_to_use(path, key, connect)?;
+        let (directory, metadata, _) = opening::open_and_upgrade(path, key, connect)?;
         let store = Self::new(directory, metadata, first_id, clock)?;
         store.directory.check_owner()?;
 
         if store.directory.bucket.is_some() {
-            // A request of the last process may still reach the bucket, so no name of its is used again.
+            // An upload by the previous process may still reach the bucket, so skip every id that
+            // it could have used.
             store.skip_ids_through(store.new_id() + UNCOMMITTED_IDS);
             store.commit(Commit::default())?;
         }
@@ -173,12 +175,12 @@ impl Store {
             current: Mutex::new(Current {
                 timeline: Timeline::resume(counters.lease, clock.clone()),
                 logs: Arc::new(logs),
-                doubtful: Vec::new(),
+                in_doubt: Vec::new(),
             }),
             next_id: AtomicU64::new(counters.next_id.max(first_id)),
             counters: Default::default(),
             subscribers: Mutex::default(),
-            moved: watch::Sender::new(()),
+            change_signal: watch::Sender::new(()),
             directory,
             clock,
             stands_in_for: OnceLock::new(),
@@ -193,7 +195,7 @@ impl Store {
         self.directory.bucket.as_ref().map(|bucket| bucket.access.clone())
     }
 
-    /// Whoever is waiting for the bucket soon gives up.
+    /// Makes calls that are waiting for the bucket give up soon.
     pub fn close(&self) {
         self.directory.bucket.iter().for_each(|bucket| bucket.close());
     }
@@ -206,6 +208,7 @@ impl Store {
     pub fn private_path(&self) -> &Path {
         self.stands_in_for.get().unwrap_or(&self.directory.root)
     }
+
     pub fn new_id(&self) -> Id {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
@@ -213,18 +216,20 @@ impl Store {
     pub fn skip_ids_through(&self, last: Id) {
         self.next_id.fetch_max(last + 1, Ordering::Relaxed);
     }
-    /// Rings `bell` after each commit, unless it is full.
-    pub fn subscribe(&self, bell: Sender<()>) {
-        self.subscribers.lock().push(bell);
+
+    /// Signals `subscriber` after each commit, unless its channel is full.
+    pub fn subscribe(&self, subscriber: Sender<()>) {
+        self.subscribers.lock().push(subscriber);
     }
 
-    /// It changes after each commit, and each time that a frontier moves.
+    /// A receiver that is notified after each commit, and whenever a frontier moves.
     pub fn watch(&self) -> watch::Receiver<()> {
-        self.moved.subscribe()
+        self.change_signal.subscribe()
     }
+
     pub fn snapshot(&self) -> Snapshot {
         if self.current.lock().timeline.needs_lease() {
-            // With a full disk time stands still, and reads go on.
+            // If the disk is full the timeline stops advancing, but reads still work.
             if let Err(error) = self.renew_lease() {
                 warn_seldom(format!("cannot advance the timeline: {error}"));
             }
@@ -254,7 +259,7 @@ impl Store {
 
     pub fn tidy(&self) -> Result<()> {
         self.metadata.lock().tidy()?;
-        self.directory.remove_doomed()
+        self.directory.delete_pending()
     }
 
     /// Rewrites the metadata, so that nothing that has been removed from it can be found in its files.
@@ -263,14 +268,15 @@ impl Store {
     }
 
     /// Waits for readers to let go of the files that no log lists. Says whether they all have.
-    pub fn await_removal(&self, files: &Files, patience: Duration) -> bool {
+    pub fn await_removal(&self, files: &Files, timeout: Duration) -> bool {
         let started = Instant::now();
         let lingers = || files.0.iter().filter_map(Weak::upgrade).any(|file| !file.is_listed());
-        while lingers() && started.elapsed() < patience {
-            std::thread::sleep(patience / 100);
+        while lingers() && started.elapsed() < timeout {
+            std::thread::sleep(timeout / 100);
         }
-        !lingers() && self.directory.remove_doomed().and(self.directory.sync_names()).is_ok()
+        !lingers() && self.directory.delete_pending().and(self.directory.sync_names()).is_ok()
     }
+
     /// Stores the frontiers that have moved with no write, of the tables that are wanted.
     pub fn store_frontiers(&self, is_wanted: impl Fn(Id) -> bool) -> Result<()> {
         let (mut commit, logs) = (Commit::default(), self.current.lock().logs.clone());
@@ -299,7 +305,7 @@ impl Store {
         metadata.transact(|transaction| transaction.set_lease(lease))?;
         let mut current = self.current.lock();
         current.timeline.grant(lease);
-        commit::files(&std::mem::take(&mut current.doubtful)).for_each(directory::DataFile::unlist);
+        commit::files(&std::mem::take(&mut current.in_doubt)).for_each(directory::DataFile::unlist);
         Ok(())
     }
 
@@ -307,7 +313,7 @@ impl Store {
     /// a crash the table starts from an earlier frontier with the same contents.
     pub fn advance_frontier(&self, table: Id, frontier: impl Into<Frontier>) -> Result<()> {
         self.current.lock().logs.get(&table).ok_or_else(dropped)?.advance_frontier(frontier.into());
-        self.moved.send_replace(());
+        self.change_signal.send_replace(());
         Ok(())
     }
 

@@ -34,7 +34,7 @@ pub struct Log {
 pub struct Frontier {
     /// The time at which it equals its query.
     pub time: Timestamp,
-    /// The clock of its frozen region, which a pipe that is behind keeps before `time`.
+    /// The clock of its frozen region. It is earlier than `time` while a pipe is behind.
     pub frozen_at: Timestamp,
 }
 
@@ -108,7 +108,7 @@ pub(super) enum Data {
     File(Arc<DataFile>),
 }
 
-/// Files that a log listed once. This does not keep them.
+/// Weak references to files that a log once listed. They do not keep the files from being deleted.
 #[derive(Default)]
 pub struct Files(pub(super) Vec<Weak<DataFile>>);
 
@@ -153,8 +153,8 @@ impl Log {
     }
 
     pub(super) fn advance_frontier(&self, frontier: Frontier) {
-        let mut own = self.frontier.lock();
-        *own = frontier.max(*own);
+        let mut current = self.frontier.lock();
+        *current = frontier.max(*current);
     }
 
     pub fn last_change(&self) -> Option<Timestamp> {
@@ -234,7 +234,8 @@ impl Log {
             ..Self::default()
         }
     }
-    /// The log as the transaction that has yet to commit these steps sees it.
+
+    /// The log as an open transaction sees it, with its uncommitted writes appended.
     pub fn followed_by<'a>(&self, steps: impl IntoIterator<Item = &'a Written>) -> Self {
         let added: Vec<_> =
             steps.into_iter().enumerate().flat_map(|(number, step)| step.as_step(number)).collect();

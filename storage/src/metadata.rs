@@ -1,8 +1,8 @@
-//! The SQLite database that holds the truth about the files.
+//! The SQLite database that says which logs, segments and records exist.
 //!
-//! SQLite has no checksums, so each row has the CRC-32 of its JSON and of the key that it is filed under.
-//! Triggers keep the sum of those, which tells when a row has been lost. A counter is stored with its complement.
-//! A record's value is sealed, and its checksum is of the sealed bytes.
+//! SQLite has no checksums, so each row has the CRC-32 of its key and its JSON. Triggers keep the
+//! sum of those, which reveals a lost row. A counter is stored with its complement. A record's
+//! value is sealed (encrypted and authenticated), and its checksum is of the sealed bytes.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -21,7 +21,7 @@ use super::{Id, Logs, Record, Timestamp};
 
 pub(super) const FORMAT_VERSION: i64 = 2;
 
-/// That of format 1, which a new directory starts from too.
+/// The schema of format 1. A new directory starts from it too, and is then upgraded.
 const SCHEMA: &str = "
     CREATE TABLE counters (
         lease       INTEGER NOT NULL,
@@ -74,23 +74,23 @@ const SEALING: &str = "
     );
 ";
 
-/// Each has the sum of its rows' checksums in `counters`.
+/// The tables that have the sum of their rows' checksums in `counters`.
 const SUMMED: [&str; 4] = ["logs", "summaries", "segments", "records"];
 
 const SELECT_RECORDS: &str = "SELECT owner, kind, key, time, value, checksum FROM records";
 
 /// Where a segment is listed: a log, and the time of one of its summaries or else [`CHANGES`].
-pub(super) type Listing = (Id, Timestamp);
+type Listing = (Id, Timestamp);
 pub(super) const CHANGES: Timestamp = 0;
 /// Free pages up to this many are kept for reuse.
 const SPARE_PAGES: i64 = 256;
 
-/// A second with this much written inline is likely to be followed by another.
+/// Tidying is skipped after this many inline bytes, since more are likely to follow.
 const BUSY_BYTES: usize = 1 << 20;
 
 pub(super) struct Metadata {
     connection: Connection,
-    /// Of the inline segments that were added since it was last tidied.
+    /// The bytes of inline segments added since the last [`Self::tidy`].
     inline_bytes: Cell<usize>,
     pub format: i64,
     /// `None` in format 1, whose records are in clear.
@@ -109,7 +109,7 @@ pub struct StoredRecord {
     pub owner: Id,
     pub kind: String,
     pub key: String,
-    /// Of the commit that wrote it.
+    /// The time of the commit that wrote it.
     pub time: Timestamp,
     pub value: String,
 }
@@ -191,7 +191,7 @@ impl Metadata {
         Ok(metadata)
     }
 
-    /// Of the key that its records are sealed with.
+    /// The fingerprint of the key that the records are sealed with.
     pub(crate) fn key_fingerprint(&self) -> Result<String> {
         let query = "SELECT key_fingerprint, checksum FROM sealing";
         let (fingerprint, sum): (String, u32) =
@@ -317,6 +317,7 @@ impl Metadata {
         self.connection.execute_batch("VACUUM").map_err(failure)?;
         self.connection.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(())).map_err(failure)
     }
+
     pub(crate) fn counters(&self) -> Result<Counters> {
         let query =
             "SELECT lease, next_id, lease = ~not_lease AND next_id = ~not_next_id FROM counters";
@@ -405,7 +406,7 @@ impl Metadata {
         Ok(self.find("TRUE", [R::KIND])?.into_iter().map(|(_, record)| record).collect())
     }
 
-    /// Each with its key. The first parameter is the kind.
+    /// Finds records, each with its key. The first SQL parameter is the kind.
     fn find<R: Record>(
         &self,
         condition: &'static str,
@@ -468,8 +469,7 @@ impl Transaction<'_> {
         )
     }
 
-    pub(crate) fn add_segment(&self, place: Listing, segment: &Segment) -> Result<()> {
-        let (log, summary) = place;
+    pub(crate) fn add_segment(&self, log: Id, summary: Timestamp, segment: &Segment) -> Result<()> {
         let inline = match &segment.data {
             Data::Inline(bytes) => Some(&bytes[..]),
             Data::File(_) => None,
@@ -481,8 +481,7 @@ impl Transaction<'_> {
         self.run("INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?)", values)
     }
 
-    pub(crate) fn remove_segment(&self, place: Listing, id: Id) -> Result<()> {
-        let (log, summary) = place;
+    pub(crate) fn remove_segment(&self, log: Id, summary: Timestamp, id: Id) -> Result<()> {
         self.run(
             "DELETE FROM segments WHERE log = ? AND summary = ? AND id = ?",
             [log as i64, summary as i64, id as i64],
@@ -550,7 +549,7 @@ pub(super) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("stored types have string keys and cannot fail to print")
 }
 
-/// Of the key as JSON, and then the value.
+/// The CRC-32 of the key as JSON followed by the value.
 fn checksum(key: impl Serialize, value: impl AsRef<[u8]>) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     [to_json(&key).as_bytes(), value.as_ref()].iter().for_each(|part| hasher.update(part));

@@ -16,7 +16,7 @@ use super::privacy::make_private;
 use super::secrets::{KEY_FILE, Key, KeySource, key_refusal};
 
 /// Leaves the directory in the format that it has. One of format 1 may have no key yet.
-pub(super) fn open_as_it_is(
+pub(super) fn open_without_upgrade(
     path: &Path,
     source: &KeySource,
     connect: Connect,
@@ -36,12 +36,12 @@ pub(super) fn open_as_it_is(
 }
 
 /// Creates the directory if need be.
-pub(super) fn open_to_use(
+pub(super) fn open_and_upgrade(
     path: &Path,
     source: &KeySource,
     connect: Connect,
 ) -> Result<(DataDirectory, Metadata, Arc<Key>)> {
-    let (directory, mut metadata, key) = open_as_it_is(path, source, connect)?;
+    let (directory, mut metadata, key) = open_without_upgrade(path, source, connect)?;
     let root = &directory.root;
     metadata.check_record_sum()?;
     make_private(root)?;
@@ -50,7 +50,7 @@ pub(super) fn open_to_use(
         metadata.seal_with(key.clone())?;
     }
     seal_attachment(root, &key)?;
-    // That takes room, and a full disk must not keep the tables from being read.
+    // This needs disk space, and a full disk must not keep the tables from being read.
     if let Err(error) = metadata.finish_sealing() {
         tracing::warn!("old secrets stay in free pages until a start can remove them: {error}");
     }

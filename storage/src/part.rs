@@ -5,7 +5,6 @@
 //! that was added after it was written reads as NULL or its default, and a widened one is converted.
 
 use std::io::Cursor;
-
 use std::sync::Arc;
 
 use arrow::array::{
@@ -14,14 +13,13 @@ use arrow::array::{
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options, filter_record_batch};
 use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema, SchemaRef};
-
 use arrow::ipc::reader::StreamReader;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use serde::{Deserialize, Serialize};
 use tidewell_types::{Error, Literal, Result};
 
-use super::checksums::Checked;
+use super::checksums::CheckedFile;
 use super::log::{Data, Segment, SegmentFacts};
 use super::prune::stored_range;
 use super::{Batches, FileLocation, HiddenColumns, Id, Pruning, Timestamp};
@@ -29,7 +27,7 @@ use super::{Batches, FileLocation, HiddenColumns, Id, Pruning, Timestamp};
 pub(super) const DIFF: &str = "$diff";
 pub(super) const ROW_ID: &str = "$row_id";
 pub(super) const TIME: &str = "$time";
-/// A field of a layout may have this key, with the value that segments which lack the field have.
+/// A key in a field's metadata. Its value is what the field reads as in segments that lack it.
 pub const INITIAL_VALUE: &str = "initial_value";
 const BATCH_ROWS: u64 = 8192;
 const BATCH_BYTES: u64 = 16 << 20;
@@ -82,7 +80,7 @@ impl Part {
     pub(super) fn new(segment: &Arc<Segment>, after: Timestamp, through: Timestamp) -> Self {
         let source = match &segment.data {
             Data::Inline(bytes) => Source::Inline(bytes.clone()),
-            Data::File(file) => Source::File(file.place.clone()),
+            Data::File(file) => Source::File(file.location.clone()),
         };
         Self {
             id: segment.id,
@@ -102,23 +100,23 @@ impl Part {
         self.facts.rows
     }
 
-    /// `None` if it has its rows with it.
+    /// The location of its file, or `None` if its rows are inline.
     pub fn place_mut(&mut self) -> Option<&mut FileLocation> {
         match &mut self.source {
-            Source::File(place) => Some(place),
+            Source::File(location) => Some(location),
             Source::Inline(_) => None,
         }
     }
 
-    /// Its segment's.
+    /// The id of its segment.
     pub fn id(&self) -> Id {
         self.id
     }
 
-    /// No value of the segment's is outside this, for a column of integers, dates or timestamps.
+    /// Bounds on the segment's values in a column of integers, dates or timestamps.
     pub fn range(&self, field: &FieldRef) -> Result<Option<(i64, i64)>> {
-        if let Source::File(place) = &self.source {
-            let (_, footer) = self.open_file(place)?;
+        if let Source::File(location) = &self.source {
+            let (_, footer) = self.open_file(location)?;
             if let Some(range) = stored_range(&footer, field) {
                 return Ok(Some(range));
             }
@@ -141,7 +139,7 @@ impl Part {
     /// The fields that it was written with, hidden ones too.
     pub(super) fn stored_schema(&self) -> Result<SchemaRef> {
         match &self.source {
-            Source::File(place) => Ok(self.open_file(place)?.1.schema().clone()),
+            Source::File(location) => Ok(self.open_file(location)?.1.schema().clone()),
             Source::Inline(bytes) => Ok(self.open_inline(bytes)?.schema()),
         }
     }
@@ -181,8 +179,8 @@ impl Part {
     }
 
     fn open(&self, names: &[&str], pruning: &Pruning) -> Result<Stored> {
-        let place = match &self.source {
-            Source::File(place) => place,
+        let location = match &self.source {
+            Source::File(location) => location,
             Source::Inline(bytes) => {
                 pruning.count(&[true]);
                 let (reader, part) = (self.open_inline(bytes)?, self.clone());
@@ -192,7 +190,7 @@ impl Part {
                 ));
             }
         };
-        let (file, footer) = self.open_file(place)?;
+        let (file, footer) = self.open_file(location)?;
         let roots = names.iter().filter_map(|name| footer.schema().index_of(name).ok());
         let projection = ProjectionMask::roots(footer.parquet_schema(), roots);
         let row_bytes = (self.facts.bytes / self.facts.rows.max(1)).max(1);
@@ -208,13 +206,16 @@ impl Part {
         let read_group = move |(group, start)| -> Result<Stored> {
             let columns = footer.metadata().row_group(group).columns().iter().enumerate();
             let wanted = columns.filter(|(leaf, _)| projection.leaf_included(*leaf));
-            let file = file.about_to_read(wanted.map(|(_, column)| column.byte_range()))?;
+            let file = file.prefetch(wanted.map(|(_, column)| column.byte_range()))?;
             let builder =
                 ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), footer.clone());
             let builder = builder.with_row_groups(vec![group]).with_projection(projection.clone());
             let (reader, file) = (builder.with_batch_size(batch_rows).build(), file.clone());
-            let reader = reader.map_err(|cause| file.blame(cause))?;
-            Ok(positioned(start, reader.map(move |batch| batch.map_err(|cause| file.blame(cause)))))
+            let reader = reader.map_err(|cause| file.root_cause(cause))?;
+            Ok(positioned(
+                start,
+                reader.map(move |batch| batch.map_err(|cause| file.root_cause(cause))),
+            ))
         };
         Ok(Box::new(groups.into_iter().flat_map(move |group| {
             read_group(group).unwrap_or_else(|cause| Box::new(std::iter::once(Err(cause))))
@@ -228,12 +229,13 @@ impl Part {
         StreamReader::try_new(Cursor::new(bytes.clone()), None).map_err(|cause| self.damaged(cause))
     }
 
-    fn open_file(&self, place: &FileLocation) -> Result<(Checked, ArrowReaderMetadata)> {
-        let file = Checked::open(place, &self.facts)?;
+    fn open_file(&self, location: &FileLocation) -> Result<(CheckedFile, ArrowReaderMetadata)> {
+        let file = CheckedFile::open(location, &self.facts)?;
         let footer = ArrowReaderMetadata::load(&file, Default::default())
-            .map_err(|cause| file.blame(cause))?;
+            .map_err(|cause| file.root_cause(cause))?;
         Ok((file, footer))
     }
+
     fn interpret(
         &self,
         mut stored: RecordBatch,
@@ -293,7 +295,7 @@ impl Part {
 
     fn damaged(&self, cause: impl std::fmt::Display) -> Error {
         let name = match &self.source {
-            Source::File(place) => place.path.display().to_string(),
+            Source::File(location) => location.path.display().to_string(),
             Source::Inline(_) => format!("segment {} in metadata.sqlite", self.id),
         };
         Error::damaged(name, cause)

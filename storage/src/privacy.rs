@@ -19,7 +19,8 @@ const STICKY: u32 = 0o1000;
 
 /// Closes a data directory, and whatever of ours is directly in it, to all but its owner.
 pub(super) fn make_private(root: &Path) -> Result<()> {
-    let is_shared = root.metadata().is_ok_and(|own| own.permissions().mode() & STICKY != 0);
+    let is_shared =
+        root.metadata().is_ok_and(|metadata| metadata.permissions().mode() & STICKY != 0);
     // A volume's root often belongs to another user. The folders must then be private before they are used.
     if is_shared || close_to_others(root).is_err() {
         for folder in FOLDERS.map(|name| root.join(name)) {

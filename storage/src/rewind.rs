@@ -1,9 +1,10 @@
-//! Brings a timeline back from the future.
+//! Moves a timeline that has run ahead of the wall clock back to the present.
 //!
-//! Every stored time after the present is collected, and the nth of them becomes the present plus n microseconds.
-//! No two times change their order or become one, so every offset and frontier stands between the same two changes
-//! as before. Segments that have such times in their rows are written again, and one transaction then replaces all the
-//! metadata. Until that, the new files are only strays.
+//! Every stored time after the present is collected, and the nth of them becomes the present plus n
+//! microseconds. Times keep their order and stay distinct, so every offset and frontier lies
+//! between the same two changes as before. Segments with such times in their rows are rewritten,
+//! and one transaction then replaces all the metadata. Until it commits, the new files are only
+//! orphans.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,10 +22,10 @@ use super::metadata::{CHANGES, StoredRecord};
 use super::part::{DIFF, ROW_ID, TIME};
 use super::{HiddenColumns, Id, LATEST, Part, Rows, Store, Timestamp};
 
-/// Gives the time that takes another's place.
+/// Maps an old time to its replacement.
 pub type MoveTime<'a> = &'a mut dyn FnMut(Timestamp) -> Timestamp;
 
-/// What only the layers above know of where times are.
+/// Tells storage where the layers above keep times, in rows and in records.
 pub struct RewindRules<'a> {
     pub now: Timestamp,
     /// For each log, the fields whose values are times of the timeline.
@@ -34,7 +35,7 @@ pub struct RewindRules<'a> {
 }
 
 /// A segment that has times in its rows.
-struct Timed<'a> {
+struct TimedSegment<'a> {
     segment: &'a Arc<Segment>,
     layout: SchemaRef,
     hidden: HiddenColumns,
@@ -43,14 +44,17 @@ struct Timed<'a> {
 
 impl Store {
     /// Nothing else may be using the store. Gives the time that the timeline is then at.
-    pub fn rewind(self, rewinding: &RewindRules) -> Result<Timestamp> {
-        let (now, logs) = (rewinding.now, self.current.lock().logs.clone());
+    pub fn rewind(self, rules: &RewindRules) -> Result<Timestamp> {
+        let (now, logs) = (rules.now, self.current.lock().logs.clone());
         let records = self.metadata.lock().all_records()?;
         let mut timed = BTreeMap::new();
         for (table, log) in logs.iter() {
-            let fields = rewinding.time_fields.get(table).map_or(&[][..], Vec::as_slice);
+            let fields = rules.time_fields.get(table).map_or(&[][..], Vec::as_slice);
             for segment in log.segments().filter(|segment| segment.facts.last_time > now) {
-                timed.extend(Timed::new(segment, fields)?.map(|own| (segment.id, own)));
+                timed.extend(
+                    TimedSegment::new(segment, fields)?
+                        .map(|timed_segment| (segment.id, timed_segment)),
+                );
             }
         }
 
@@ -61,23 +65,23 @@ impl Store {
             }
             time
         };
-        rewinding.moved_records(&records, note)?;
+        rules.moved_records(&records, note)?;
         for log in logs.values() {
             log.facts.moved(note);
             log.summaries.iter().for_each(|summary| _ = note(summary.time));
             log.segments().for_each(|segment| _ = segment.facts.moved(note));
         }
-        timed.values().try_for_each(|own| own.read_moved(note, |_| Ok(())))?;
+        timed.values().try_for_each(|timed_segment| timed_segment.read_moved(note, |_| Ok(())))?;
         future.sort_unstable();
         future.dedup();
 
         let moved: MoveTime =
-            &mut |time| time.min(now) + future.partition_point(|own| *own <= time) as u64;
+            &mut |time| time.min(now) + future.partition_point(|later| *later <= time) as u64;
         let mut rewritten = BTreeMap::new();
-        for (id, own) in &timed {
-            rewritten.insert(*id, own.rewrite(moved, &self)?);
+        for (id, timed_segment) in &timed {
+            rewritten.insert(*id, timed_segment.rewrite(moved, &self)?);
         }
-        let (end, new_records) = (moved(LATEST), rewinding.moved_records(&records, moved)?);
+        let (end, new_records) = (moved(LATEST), rules.moved_records(&records, moved)?);
         self.metadata.lock().transact(|transaction| {
             records.iter().try_for_each(|record| {
                 transaction.remove_record(record.owner, &record.kind, &record.key)
@@ -90,17 +94,20 @@ impl Store {
                 }
                 transaction.remove_owner(*table)?;
                 transaction.put_log(*table, &facts)?;
-                let summaries = log.summaries.iter().map(|own| (own.time, &own.segments));
+                let summaries =
+                    log.summaries.iter().map(|summary| (summary.time, &summary.segments));
                 for (time, segments) in summaries.chain([(CHANGES, &log.changes)]) {
-                    let listing = (*table, moved(time));
+                    let new_time = moved(time);
                     if time != CHANGES {
-                        transaction.add_summary(*table, listing.1)?;
+                        transaction.add_summary(*table, new_time)?;
                     }
                     for old in segments {
                         let kept =
                             [Segment { facts: old.facts.moved(moved), ..Segment::clone(old) }];
                         let new = rewritten.get(&old.id).map_or(&kept[..], Vec::as_slice);
-                        new.iter().try_for_each(|own| transaction.add_segment(listing, own))?;
+                        new.iter().try_for_each(|segment| {
+                            transaction.add_segment(*table, new_time, segment)
+                        })?;
                     }
                 }
             }
@@ -116,7 +123,11 @@ impl Store {
             transaction.set_lease(end)?;
             transaction.set_next_id(self.next_id.load(Ordering::Relaxed))?;
             // A sync that reports failure may have happened, so from here the files must stay.
-            rewritten.values().flatten().filter_map(|own| own.data.file()).for_each(DataFile::list);
+            rewritten
+                .values()
+                .flatten()
+                .filter_map(|segment| segment.data.file())
+                .for_each(DataFile::list);
             Ok(())
         })?;
         let replaced = logs.values().flat_map(|log| log.segments());
@@ -161,7 +172,7 @@ impl SegmentFacts {
     }
 }
 
-impl<'a> Timed<'a> {
+impl<'a> TimedSegment<'a> {
     /// `None` if all its times are in its facts.
     fn new(segment: &'a Arc<Segment>, time_fields: &'a [String]) -> Result<Option<Self>> {
         let stored = Part::new(segment, 0, LATEST).stored_schema()?;

@@ -1,7 +1,7 @@
-//! The key that seals what may hold a secret.
+//! The key that seals (encrypts and authenticates) whatever may hold a secret.
 //!
-//! A password can be in any text that a user wrote, and in any error that quotes it. So every record is sealed whole,
-//! and a new kind of record needs no thought. Rows are not sealed.
+//! A password can be in any text that a user wrote, and in any error that quotes it. So every
+//! record is sealed whole, and a new kind of record is safe by default. Rows are not sealed.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -20,7 +20,8 @@ pub(super) const KEY_FILE: &str = "secrets.key";
 pub enum KeySource {
     /// In the directory itself, where it is generated.
     Inside,
-    /// Such a file is never generated, since a mistyped path or a missing mount would then lose the key.
+    /// In a file outside. It is never generated, since a mistyped path or a missing mount would
+    /// then lose the key.
     File(PathBuf),
     /// In memory alone, for a directory that nobody must be able to open again.
     Ephemeral,
@@ -28,7 +29,8 @@ pub enum KeySource {
 
 pub(super) struct Key {
     bytes: [u8; 32],
-    /// Records are written too often for plain GCM, which one repeat of a random nonce breaks.
+    /// AES-GCM-SIV, since records are written too often for plain GCM, which one repeated nonce
+    /// breaks.
     cipher: LessSafeKey,
     file: Option<PathBuf>,
 }
@@ -82,12 +84,13 @@ impl Key {
         file.is_some_and(|file| file.starts_with(directory))
     }
 
-    /// Tells it from other keys, and gives nothing of it away.
+    /// A hash that identifies the key without revealing it.
     pub(crate) fn fingerprint(&self) -> String {
         hex::encode(digest(&SHA256, &[b"tidewell key ", &self.bytes[..]].concat()))
     }
 
-    /// The nonce, the ciphertext and the tag. It opens only under the same `name`, so it cannot pass for another.
+    /// Returns the nonce, the ciphertext and the tag. They open only under the same `name`, so one
+    /// record cannot be swapped for another.
     pub(crate) fn seal(&self, name: &str, text: &str) -> Vec<u8> {
         let (nonce, mut sealed) = (rand::random::<[u8; NONCE_LEN]>(), text.as_bytes().to_vec());
         self.cipher
@@ -109,7 +112,7 @@ impl Key {
     }
 }
 
-/// For a directory that is sealed with another key than the one that was found, if any was.
+/// The error for a directory whose key is missing, or is not the one that was found.
 pub(super) fn key_refusal(found: Option<&Key>, directory: &Path) -> Error {
     let (inside, name) = (directory.join(KEY_FILE), directory.display());
     let message = match found.and_then(|key| key.file.as_ref()) {

@@ -13,7 +13,8 @@ const RUN_BYTES: usize = 128 << 20;
 const BATCH_ROWS: usize = 8192;
 
 impl Store {
-    /// Files that need no change are shared, unless it `reorders_all`.
+    /// Writes a summary at `time`. It reuses the files that need no change, unless `reorders_all`
+    /// is set.
     pub(super) fn summary(
         &self,
         target: &Rewritable,

@@ -21,7 +21,7 @@ impl Timeline {
         Self { latest: lease, lease, is_committing: false, clock }
     }
 
-    /// A commit brings a new lease with it.
+    /// Whether the clock has passed the lease. A commit in progress stores a new one anyway.
     pub(crate) fn needs_lease(&self) -> bool {
         !self.is_committing && self.clock.wall() > self.lease
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use tidewell_types::{Error, Result};
 
-use super::checksums::Checked;
-use super::opening::open_as_it_is;
+use super::checksums::CheckedFile;
+use super::opening::open_without_upgrade;
 use super::{Connect, HiddenColumns, Id, KeySource, LATEST, Log, Part, Store};
 use crate::clock::Clock;
 
@@ -18,14 +18,14 @@ pub struct VerifyReport {
     pub bytes: u64,
     /// The files that a crash left, which the next start removes.
     pub orphans: usize,
-    /// Each with the table that it is of, if it is of one.
+    /// Each fault, with the table that it belongs to, if any.
     pub faults: Vec<(Option<Id>, Error)>,
 }
 
 impl Store {
     pub fn open_to_verify(path: &Path, key: &KeySource, connect: Connect) -> Result<Self> {
         Self::require_directory(path)?;
-        let (directory, metadata, _) = open_as_it_is(path, key, connect)?;
+        let (directory, metadata, _) = open_without_upgrade(path, key, connect)?;
         Self::new(directory, metadata, 0, Clock::Real)
     }
 
@@ -48,9 +48,9 @@ impl Store {
             let (mut faults, mut seen) = (Vec::new(), HashSet::new());
             for segment in log.segments().filter(|segment| seen.insert(segment.id)) {
                 let read = || match segment.data.file() {
-                    Some(file) => Checked::open(&file.place, &segment.facts)?
+                    Some(file) => CheckedFile::open(&file.location, &segment.facts)?
                         .pieces()
-                        .try_for_each(|own| own.map(drop)),
+                        .try_for_each(|piece| piece.map(drop)),
                     None => net_rows(&Part::new(segment, 0, LATEST)).map(drop),
                 };
                 if !sound.contains(&segment.id) {
@@ -78,7 +78,7 @@ fn check_count(log: &Log) -> Result<()> {
     let found = log
         .parts_at(LATEST)
         .iter()
-        .try_fold(0_i64, |sum, part| net_rows(part).map(|own| sum.saturating_add(own)))?;
+        .try_fold(0_i64, |sum, part| net_rows(part).map(|rows| sum.saturating_add(rows)))?;
     if found == log.rows() {
         return Ok(());
     }

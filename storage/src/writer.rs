@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter};
 use std::sync::Arc;
 
-use super::checksums::Summing;
+use super::checksums::ChecksumWriter;
 use super::directory::DataFile;
 use super::encoding::properties;
 use super::log::{Data, Segment, SegmentFacts};
@@ -18,7 +18,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::errors::ParquetError;
 use tidewell_types::{Error, Result};
 
-/// Up to here, rows ride in the commit's own transaction and cost no sync of their own.
+/// Up to this size, rows are stored in the commit's own transaction and need no separate sync.
 const INLINE_BYTES: usize = 256 << 10;
 const WRITE_BYTES: usize = 256 << 10;
 /// A segment is also the unit of parallel reading, so it is kept small.
@@ -59,7 +59,7 @@ pub struct Writer<'a> {
 
 struct OpenFile {
     id: Id,
-    parquet: ArrowWriter<Summing<BufWriter<File>>>,
+    parquet: ArrowWriter<ChecksumWriter<BufWriter<File>>>,
     file: DataFile,
 }
 
@@ -77,7 +77,7 @@ impl Written {
         self.segments.iter().any(|segment| segment.facts.retractions > 0)
     }
 
-    /// Its segments, as if it were the step with this number after every commit there can be.
+    /// Its segments as write `number` of an open transaction, timed after every possible commit.
     pub(super) fn as_step(&self, number: usize) -> impl Iterator<Item = Arc<Segment>> {
         let time = (1 << 62) + number as u64;
         self.segments.iter().map(move |segment| {
@@ -120,7 +120,8 @@ impl Store {
 }
 
 impl Writer<'_> {
-    /// Inline segments stay in memory, and a log may keep many summaries.
+    /// Lowers the inline limit, since inline segments stay in memory and a log may keep many
+    /// summaries.
     pub(super) fn for_summary(self, clustered_by: Option<u32>) -> Self {
         Self { inline_bytes: INLINE_BYTES / 16, clustered_by, ..self }
     }
@@ -205,7 +206,7 @@ impl Writer<'_> {
         for batch in self.buffered.drain(..) {
             parquet
                 .write(&batch)
-                .map_err(|cause| Error::io(&file.place.path, underlying(cause)))?;
+                .map_err(|cause| Error::io(&file.location.path, underlying(cause)))?;
         }
         if self.facts.rows >= SEGMENT_ROWS || self.buffered_bytes as u64 >= SEGMENT_BYTES {
             self.close_file()?;
@@ -216,7 +217,7 @@ impl Writer<'_> {
     fn create_file(&self) -> Result<OpenFile> {
         let id = self.store.new_id();
         let (file, created) = self.store.directory.create_file(id)?;
-        let failed = |cause| Error::io(&file.place.path, cause);
+        let failed = |cause| Error::io(&file.location.path, cause);
         // A row group is what a scan can pass over, so ordered rows get smaller ones.
         let groups = if self.clustered_by.is_some() { 32 } else { 4 };
         let largest = self
@@ -226,7 +227,7 @@ impl Writer<'_> {
             .expect("a file is made for rows");
         let properties = properties(largest, SEGMENT_ROWS as usize / groups);
         let parquet = ArrowWriter::try_new(
-            Summing::new(BufWriter::with_capacity(WRITE_BYTES, created)),
+            ChecksumWriter::new(BufWriter::with_capacity(WRITE_BYTES, created)),
             self.schema.clone(),
             Some(properties),
         )
@@ -247,8 +248,8 @@ impl Writer<'_> {
             parquet.finish().map_err(underlying)?;
             parquet.sync()
         };
-        finish().map_err(|cause| Error::io(&file.place.path, cause))?;
-        file.keep(parquet.inner_mut().finish(&mut facts).get_ref())?;
+        finish().map_err(|cause| Error::io(&file.location.path, cause))?;
+        file.persist(parquet.inner_mut().finish(&mut facts).get_ref())?;
         self.segments.push(Segment { id, facts, data: Data::File(Arc::new(file)) });
         self.buffered_bytes = 0;
         Ok(())
@@ -258,7 +259,9 @@ impl Writer<'_> {
 /// The system's own error, which says whether the disk is full.
 fn underlying(cause: ParquetError) -> io::Error {
     match cause {
-        ParquetError::External(inner) => inner.downcast().map_or_else(io::Error::other, |own| *own),
+        ParquetError::External(inner) => {
+            inner.downcast().map_or_else(io::Error::other, |io_error| *io_error)
+        }
         other => io::Error::other(other),
     }
 }

@@ -14,7 +14,7 @@ pub struct Bound {
 }
 
 impl Bound {
-    /// The least that takes in both, if they are of one column.
+    /// The smallest range that covers both, if they are on the same column.
     pub fn hull(&self, other: &Self) -> Option<Self> {
         let outer = |one: &Option<ScalarValue>, other: &Option<ScalarValue>, side| {
             let (one, other) = (one.as_ref()?, other.as_ref()?);

@@ -49,11 +49,11 @@ pub enum Code {
     InUse,
     /// An object is not ready for this: it is suspended, not initialized, or has no such history.
     WrongState,
-    /// A block raised it.
+    /// A scripting block raised the error.
     Raised,
     /// A service that was called failed, or did not answer as it must.
     Remote,
-    /// A target will not take a row.
+    /// A sink's target rejected a row.
     Refused,
     Forbidden,
     /// The credentials are missing or wrong.
@@ -68,7 +68,7 @@ pub enum Code {
     OutOfMemory,
     /// The workers of a warehouse cannot be reached.
     Unavailable,
-    /// A dynamic table has taken more than one may.
+    /// A dynamic table has exceeded its quota of state or joined rows.
     Quota,
     /// An input is beyond a stated limit.
     TooLarge,
@@ -163,7 +163,8 @@ pub struct Error {
     pub message: String,
     pub hint: Option<String>,
     pub location: Option<Location>,
-    /// It is of the script that a client sent, so it is neither stored nor sent to a worker.
+    /// The failed statement's number in the client's script. It is neither stored nor sent to a
+    /// worker.
     #[serde(skip)]
     pub statement: Option<usize>,
 }
@@ -255,7 +256,7 @@ pub fn contain_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         .unwrap_or_else(|payload| Err(Error::from_panic(payload.as_ref())))
 }
 
-/// "did you mean ...?", if a candidate is within a slip of the finger of `wrong`.
+/// "did you mean ...?", if a candidate is within a few typing mistakes of `wrong`.
 pub fn suggest(wrong: &str, candidates: impl IntoIterator<Item: AsRef<str>>) -> Option<String> {
     let wrong = wrong.to_lowercase();
     let allowed = (wrong.chars().count() / 3).clamp(1, 3);

@@ -1,5 +1,5 @@
-//! A worker process. It takes part in any lane that a server with its secret starts, for as long as that server's
-//! connection lasts.
+//! A worker process. It joins any lane that a server with the same secret starts, and stays in it
+//! until that server's connection ends.
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
@@ -14,33 +14,33 @@ use tidewell_storage::{Connect, SharedFiles};
 use tidewell_types::{Code, Error, Result};
 
 use super::mesh::Mesh;
-use super::messages::{Offer, Opening, Start};
-use super::relay::{Busy, Relay};
-use super::wire::{BEAT, Credentials, SILENCE, Wire, WireError};
+use super::messages::{Hello, Offer, Start};
+use super::relay::{Relay, RequestStarts};
+use super::wire::{Credentials, HEARTBEAT_INTERVAL, READ_TIMEOUT, Wire, WireError};
 
 use crate::halt::LaneCancellation;
 use crate::resources::{Resources, watch_memory};
 use crate::threads::Threads;
 
-/// So many connections may be yet to show that they have the secret.
-const MOST_STRANGERS: usize = 512;
+/// The most connections that may be waiting to prove that they have the secret.
+const MAX_HANDSHAKES: usize = 512;
 
 /// A lane, and this process's number in it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Seat {
+struct LaneMember {
     lane: u128,
     process: usize,
 }
 
-/// A connection from the process of this number.
-type Call = (usize, Wire);
-type Occupant = (Sender<Call>, LaneCancellation, Busy);
+/// An incoming connection from a peer, with that peer's process number.
+type PeerConnection = (usize, Wire);
+type MemberState = (Sender<PeerConnection>, LaneCancellation, RequestStarts);
 
 struct Host {
     credentials: Credentials,
     connect: Connect,
     resources: Arc<Resources>,
-    seats: Mutex<HashMap<Seat, Occupant>>,
+    members: Mutex<HashMap<LaneMember, MemberState>>,
 }
 
 /// Works until the process ends.
@@ -54,60 +54,64 @@ pub fn serve_as_worker(
         credentials,
         connect,
         resources: Arc::new(resources),
-        seats: Mutex::default(),
+        members: Mutex::default(),
     });
-    let (own, strangers) = (host.clone(), Arc::new(()));
+    let (watched_host, handshakes) = (host.clone(), Arc::new(()));
     let _watch = Background::spawn("memory", move |stop| {
-        let suspect = |(_, cancellation, busy): &Occupant| {
-            Some((busy.lock().values().min()?.elapsed(), cancellation.clone()))
+        let candidate = |(_, cancellation, request_starts): &MemberState| {
+            Some((request_starts.lock().values().min()?.elapsed(), cancellation.clone()))
         };
-        let cancellations = || own.seats.lock().values().filter_map(suspect).collect();
-        watch_memory(&own.resources, cancellations, &stop)
+        let cancellations = || watched_host.members.lock().values().filter_map(candidate).collect();
+        watch_memory(&watched_host.resources, cancellations, &stop)
     })?;
     loop {
         let accepted =
             listener.accept().map_err(|cause| cause.to_string()).and_then(|(socket, from)| {
-                let (host, stranger) = (host.clone(), strangers.clone());
-                if Arc::strong_count(&strangers) <= MOST_STRANGERS {
-                    spawn("connection", move || host.answer(socket, from, stranger))
+                let (host, handshake) = (host.clone(), handshakes.clone());
+                if Arc::strong_count(&handshakes) <= MAX_HANDSHAKES {
+                    spawn("connection", move || host.answer(socket, from, handshake))
                         .map_err(|error| error.to_string())?;
                 }
                 Ok(())
             });
         if let Err(cause) = accepted {
             warn_seldom(format!("cannot take a connection: {cause}"));
-            std::thread::sleep(BEAT);
+            std::thread::sleep(HEARTBEAT_INTERVAL);
         }
     }
 }
 
 impl Host {
-    fn answer(&self, socket: TcpStream, from: SocketAddr, stranger: Arc<()>) {
+    fn answer(&self, socket: TcpStream, from: SocketAddr, handshake: Arc<()>) {
         let opened = Wire::accept(socket, &self.credentials)
             .and_then(|mut wire| Ok((wire.inbound.receive()?.0, wire)));
-        drop(stranger);
+        drop(handshake);
         match opened {
-            // Such as a check that the port is open.
+            // A port check ends this way, so it is not logged.
             Err(WireError::Io(_)) => {}
             Err(refusal) => {
                 warn_seldom(format!("refused a connection from {}: {refusal}", from.ip()))
             }
-            Ok((Opening::Peer { lane, process, from }, wire)) => drop(
-                self.seats
+            Ok((Hello::Peer { lane, process, from }, wire)) => drop(
+                self.members
                     .lock()
-                    .get(&Seat { lane, process })
-                    .map(|(calls, ..)| calls.send((from, wire)).is_ok()),
+                    .get(&LaneMember { lane, process })
+                    .map(|(incoming, ..)| incoming.send((from, wire)).is_ok()),
             ),
-            Ok((Opening::Server { lane, process }, wire)) => {
-                let seat = Seat { lane, process };
-                let ((sender, calls), cancellation, busy) =
-                    (unbounded(), LaneCancellation::default(), Busy::default());
-                self.seats.lock().insert(seat, (sender, cancellation.clone(), busy.clone()));
-                if let Err(error) = self.work(wire, from, seat, &calls, &cancellation, busy) {
+            Ok((Hello::Server { lane, process }, wire)) => {
+                let member = LaneMember { lane, process };
+                let ((sender, incoming), cancellation, request_starts) =
+                    (unbounded(), LaneCancellation::default(), RequestStarts::default());
+                self.members
+                    .lock()
+                    .insert(member, (sender, cancellation.clone(), request_starts.clone()));
+                if let Err(error) =
+                    self.work(wire, from, member, &incoming, &cancellation, request_starts)
+                {
                     warn_seldom(format!("cannot work for {}: {error}", from.ip()));
                 }
                 cancellation.fail(Error::shutting_down());
-                self.seats.lock().remove(&seat);
+                self.members.lock().remove(&member);
             }
         }
     }
@@ -116,14 +120,14 @@ impl Host {
         &self,
         mut wire: Wire,
         from: SocketAddr,
-        seat: Seat,
-        calls: &Receiver<Call>,
+        member: LaneMember,
+        incoming: &Receiver<PeerConnection>,
         cancellation: &LaneCancellation,
-        busy: Busy,
+        request_starts: RequestStarts,
     ) -> Result<()> {
         let settings = self.resources.settings;
         let offer = Offer { workers: settings.workers, memory_limit: settings.memory_limit };
-        // The server only asked, or could not reach another process.
+        // The server hangs up here if it was only checking, or could not reach another process.
         let Ok((start, _)) =
             wire.outbound.send(&offer).and_then(|()| wire.inbound.receive::<Start>())
         else {
@@ -135,18 +139,19 @@ impl Host {
             .clone()
             .map(|access| SharedFiles::new(access, self.connect))
             .transpose()?;
-        let relay = Relay::open(wire.outbound, bucket, resources.clone(), cancellation, busy)?;
-        let started = self.meet_peers(seat, &start.addresses, calls).and_then(|wires| {
-            let (mesh, network, pulses) =
-                Mesh::start(wires, &start.addresses, seat.process, start.workers, cancellation)?;
-            Ok((Threads::start(network, resources, cancellation.clone(), pulses)?, mesh))
+        let relay =
+            Relay::open(wire.outbound, bucket, resources.clone(), cancellation, request_starts)?;
+        let started = self.connect_peers(member, &start.addresses, incoming).and_then(|wires| {
+            let (mesh, network, heartbeats) =
+                Mesh::start(wires, &start.addresses, member.process, start.workers, cancellation)?;
+            Ok((Threads::start(network, resources, cancellation.clone(), heartbeats)?, mesh))
         });
         let started = started.inspect_err(|error| cancellation.fail(error.clone())).ok();
         if started.is_some() {
             tracing::info!(
                 "working for {} as process {} of {}",
                 from.ip(),
-                seat.process + 1,
+                member.process + 1,
                 start.addresses.len()
             );
         }
@@ -158,36 +163,37 @@ impl Host {
                 format!("it cannot read what the server sent: {cause}"),
             ));
         } else if started.is_some() {
-            // Which connection ends first is chance, and the server logs a loss.
+            // A peer's connection may close before the server's in a normal stop. The server logs
+            // real losses.
             tracing::info!("stopped working for {}", from.ip());
             return Ok(());
         }
         cancellation.check()
     }
 
-    /// Each process calls those before it.
-    fn meet_peers(
+    /// Each process dials those with lower numbers, and waits for those with higher ones.
+    fn connect_peers(
         &self,
-        seat: Seat,
+        member: LaneMember,
         addresses: &[String],
-        calls: &Receiver<Call>,
+        incoming: &Receiver<PeerConnection>,
     ) -> Result<Vec<Option<Wire>>> {
         let mut wires: Vec<Option<Wire>> = addresses.iter().map(|_| None).collect();
-        for (process, address) in addresses.iter().enumerate().take(seat.process) {
+        for (process, address) in addresses.iter().enumerate().take(member.process) {
             let call = |mut wire: Wire| {
                 Ok(wire
                     .outbound
-                    .send(&Opening::Peer { lane: seat.lane, process, from: seat.process })
+                    .send(&Hello::Peer { lane: member.lane, process, from: member.process })
                     .map(|()| wire)?)
             };
             let wire = Wire::dial(address, &self.credentials).and_then(call);
-            wires[process] = Some(wire.map_err(|cause| cause.of_dialling(address))?);
+            wires[process] = Some(wire.map_err(|cause| cause.into_dial_error(address))?);
         }
-        let deadline = Instant::now() + SILENCE / 2;
+        let deadline = Instant::now() + READ_TIMEOUT / 2;
         while let Some(awaited) =
-            (seat.process + 1..wires.len()).find(|process| wires[*process].is_none())
+            (member.process + 1..wires.len()).find(|process| wires[*process].is_none())
         {
-            let (from, wire) = calls.recv_deadline(deadline).map_err(|_| {
+            let (from, wire) = incoming.recv_deadline(deadline).map_err(|_| {
                 Error::new(
                     Code::Unavailable,
                     format!("the worker at {} has not called", addresses[awaited]),

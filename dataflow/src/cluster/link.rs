@@ -14,35 +14,38 @@ use tidewell_storage::background::spawn;
 use tidewell_storage::{FileLocation, LATEST, Part};
 use tidewell_types::{Code, Error, Result, contain_panic};
 
-use super::messages::{HoldingId, Order, ProcessStats, Report, RequestId, RequestUpdate, Start};
-use super::wire::{BEAT, Inbound, LAST, Outbound, Socket, Wire, encode, lost};
-use crate::assembly::Assembly;
+use super::messages::{
+    ProcessStats, RequestId, RequestUpdate, ServerMessage, SnapshotId, Start, WorkerMessage,
+};
+use super::wire::{HEARTBEAT_INTERVAL, Inbound, LAST, Outbound, Socket, Wire, encode, lost};
+use crate::batch_builder::BatchBuilder;
+use crate::build_context::ArrangementSnapshot;
 use crate::halt::LaneCancellation;
 use crate::protocol::{Answer, Command, DataflowId, Reply};
 use crate::resources::Resources;
 use crate::runs::{Blocks, Run, assemble};
-use crate::site::Held;
 use crate::threads::worker_failed;
 
-/// So many blocks of a checkpoint may wait for the disk.
+/// The most blocks of a checkpoint that may be queued for the disk.
 const WAITING_BLOCKS: usize = 16;
 
-/// Dropping it closes the connection, and the process then drops all that it had for it.
+/// Dropping it closes the connection, and the process then drops this lane's dataflows.
 pub(crate) struct Link(Arc<Shared>);
 
 struct Shared {
     address: String,
     socket: Socket,
     cancellation: LaneCancellation,
-    /// Nothing waits to send, so that a process that is cut off holds up no lock.
-    orders: Sender<Vec<u8>>,
+    /// Unbounded, so that no sender blocks on an unreachable process while it holds a lock.
+    outbox: Sender<Vec<u8>>,
     next_request: AtomicU64,
     pending: Mutex<HashMap<RequestId, Arc<Pending>>>,
-    vitals: Mutex<ProcessStats>,
+    stats: Mutex<ProcessStats>,
 }
 
 enum Pending {
-    /// With the files that the process may ask for. A segment's is kept by its part.
+    /// The reply, and the files that the process may fetch. Holding a segment's `Part` keeps its
+    /// file from being deleted.
     Commands(Reply, HashMap<PathBuf, Option<Part>>),
     Write(Sender<Piece>),
 }
@@ -53,10 +56,10 @@ enum Piece {
 }
 
 /// The process keeps a worker's arrangements until this is dropped.
-struct Holding(Arc<Shared>, HoldingId);
+struct RemoteSnapshot(Arc<Shared>, SnapshotId);
 
 /// The changes that are arriving, by request and worker.
-type Arriving = HashMap<(RequestId, usize), Assembly<i64>>;
+type Arriving = HashMap<(RequestId, usize), BatchBuilder<i64>>;
 
 impl Link {
     pub(super) fn open(
@@ -67,21 +70,21 @@ impl Link {
         cancellation: &LaneCancellation,
     ) -> Result<Self> {
         outbound.send(start).map_err(|cause| lost(address, cause))?;
-        let ((orders, queue), (next_request, pending, vitals)) = (unbounded(), Default::default());
+        let ((outbox, queue), (next_request, pending, stats)) = (unbounded(), Default::default());
         let (address, cancellation) = (address.to_owned(), cancellation.clone());
         let link = Self(Arc::new(Shared {
             address,
             socket,
             cancellation,
-            orders,
+            outbox,
             next_request,
             pending,
-            vitals,
+            stats,
         }));
         let (writer, reader, resources) = (link.0.clone(), link.0.clone(), resources.clone());
         spawn("link", move || writer.end(writer.write(outbound, &queue)))?;
         spawn("link", move || {
-            reader.end(resources.paying_for(|| contain_panic(|| reader.read(inbound))))
+            reader.end(resources.charging(|| contain_panic(|| reader.read(inbound))))
         })?;
         Ok(link)
     }
@@ -103,12 +106,12 @@ impl Link {
                 _ => {}
             }
         }
-        let request = self.0.expect(Pending::Commands(reply, files));
-        self.0.order(&Order::Run { request, dataflow, commands }, &[]);
+        let request = self.0.register(Pending::Commands(reply, files));
+        self.0.enqueue(&ServerMessage::Run { request, dataflow, commands }, &[]);
     }
 
-    pub(crate) fn vitals(&self) -> ProcessStats {
-        *self.0.vitals.lock()
+    pub(crate) fn stats(&self) -> ProcessStats {
+        *self.0.stats.lock()
     }
 }
 
@@ -119,7 +122,7 @@ impl Drop for Link {
 }
 
 impl Shared {
-    fn expect(&self, pending: Pending) -> RequestId {
+    fn register(&self, pending: Pending) -> RequestId {
         let (request, mut all) =
             (self.next_request.fetch_add(1, Ordering::Relaxed), self.pending.lock());
         if !self.cancellation.has_failed() {
@@ -128,9 +131,9 @@ impl Shared {
         request
     }
 
-    fn order(&self, order: &Order, payload: &[u8]) {
-        match encode(order, payload) {
-            Ok(bytes) => drop(self.orders.send(bytes)),
+    fn enqueue(&self, message: &ServerMessage, payload: &[u8]) {
+        match encode(message, payload) {
+            Ok(bytes) => drop(self.outbox.send(bytes)),
             Err(cause) => self.end(Err(self.lost(cause))),
         }
     }
@@ -139,7 +142,7 @@ impl Shared {
         lost(&self.address, cause)
     }
 
-    /// The other links of the lane follow within a beat.
+    /// Closes the link and cancels the lane, whose other links close within a heartbeat.
     fn end(&self, outcome: Result<()>) {
         if let (Err(error), false) = (&outcome, self.cancellation.has_failed()) {
             tracing::warn!("{error}");
@@ -151,9 +154,9 @@ impl Shared {
 
     fn write(&self, mut outbound: Outbound, queue: &Receiver<Vec<u8>>) -> Result<()> {
         while !self.cancellation.has_failed() {
-            match queue.recv_timeout(BEAT) {
+            match queue.recv_timeout(HEARTBEAT_INTERVAL) {
                 Ok(bytes) => outbound.send_bytes(&bytes, LAST),
-                Err(RecvTimeoutError::Timeout) => outbound.send(&Order::Beat),
+                Err(RecvTimeoutError::Timeout) => outbound.send(&ServerMessage::Beat),
                 Err(RecvTimeoutError::Disconnected) => break,
             }
             .map_err(|cause| self.lost(cause))?;
@@ -165,16 +168,16 @@ impl Shared {
         let mut arriving = Arriving::new();
         loop {
             match inbound.receive().map_err(|cause| self.lost(cause))? {
-                (Report::Beat(vitals), _) => *self.vitals.lock() = vitals,
-                (Report::About(request, update), payload) => {
+                (WorkerMessage::Beat(stats), _) => *self.stats.lock() = stats,
+                (WorkerMessage::About(request, update), payload) => {
                     self.take(request, update, payload, &mut arriving)?
                 }
-                (Report::Halted(fault), _) => return Err(self.blamed(fault)),
+                (WorkerMessage::Halted(fault), _) => return Err(self.with_address(fault)),
             }
         }
     }
 
-    fn blamed(&self, fault: impl Into<Error>) -> Error {
+    fn with_address(&self, fault: impl Into<Error>) -> Error {
         fault.into().within(format!("on the worker at {}", self.address))
     }
 
@@ -189,22 +192,27 @@ impl Shared {
         match (&*pending, update) {
             (_, RequestUpdate::Done) => {
                 self.pending.lock().remove(&request);
-                arriving.retain(|(own, _), _| *own != request);
+                arriving.retain(|(other, _), _| *other != request);
             }
             (Pending::Write(pieces), RequestUpdate::Block { .. }) => {
                 drop(pieces.send(Piece::Block(payload)))
             }
             (Pending::Write(pieces), RequestUpdate::Written(run)) => {
-                drop(pieces.send(Piece::End(run.map_err(|fault| self.blamed(fault)))))
+                drop(pieces.send(Piece::End(run.map_err(|fault| self.with_address(fault)))))
             }
             (Pending::Commands(..), RequestUpdate::Block { worker }) => assemble(
                 &payload,
-                arriving.entry((request, worker)).or_insert_with(|| Assembly::new(LATEST, [0; 3])),
+                arriving
+                    .entry((request, worker))
+                    .or_insert_with(|| BatchBuilder::new(LATEST, 0, 0, 0)),
             )?,
             (Pending::Commands(_, files), RequestUpdate::Fetch { fetch, path, range }) => {
                 let bytes = read(files.contains_key(&path), &path, range);
                 let outcome = bytes.as_ref().map(drop).map_err(Error::clone);
-                self.order(&Order::Fetched { fetch, outcome }, &bytes.unwrap_or_default());
+                self.enqueue(
+                    &ServerMessage::Fetched { fetch, outcome },
+                    &bytes.unwrap_or_default(),
+                );
             }
             (Pending::Commands(reply, _), update) => reply(self.answer(request, update, arriving)),
             (Pending::Write(_), _) => return Err(worker_failed()),
@@ -227,7 +235,7 @@ impl Shared {
             RequestUpdate::RowFailed(fault) => Answer::RowFailed(fault),
             RequestUpdate::Broken(fault) => Answer::Broken(fault),
             RequestUpdate::Refreshed { worker } => {
-                let changes = arriving.remove(&(request, worker)).and_then(Assembly::finish);
+                let changes = arriving.remove(&(request, worker)).and_then(BatchBuilder::finish);
                 Answer::Refreshed {
                     worker,
                     unpublished: Vec::from_iter(changes),
@@ -236,8 +244,8 @@ impl Shared {
                 }
             }
             RequestUpdate::Held { worker, arrangements } => {
-                let holding = Arc::new(Holding(self.clone(), (request, worker)));
-                let held = |arrangement| -> Held {
+                let holding = Arc::new(RemoteSnapshot(self.clone(), (request, worker)));
+                let held = |arrangement| -> ArrangementSnapshot {
                     let holding = holding.clone();
                     Box::new(move |blocks| holding.write(arrangement, blocks))
                 };
@@ -261,11 +269,11 @@ fn read(is_offered: bool, path: &Path, range: Range<u64>) -> Result<Bytes> {
     FileLocation::local(path.to_owned()).open()?.read(range)
 }
 
-impl Holding {
+impl RemoteSnapshot {
     fn write(&self, arrangement: usize, blocks: Blocks) -> Result<Run> {
         let (Self(link, holding), (sender, pieces)) = (self, bounded(WAITING_BLOCKS));
-        let request = link.expect(Pending::Write(sender));
-        link.order(&Order::Write { request, holding: *holding, arrangement }, &[]);
+        let request = link.register(Pending::Write(sender));
+        link.enqueue(&ServerMessage::Write { request, holding: *holding, arrangement }, &[]);
         for piece in pieces {
             match piece {
                 Piece::Block(block) => blocks(&block)?,
@@ -276,8 +284,8 @@ impl Holding {
     }
 }
 
-impl Drop for Holding {
+impl Drop for RemoteSnapshot {
     fn drop(&mut self) {
-        self.0.order(&Order::Release(self.1), &[]);
+        self.0.enqueue(&ServerMessage::Release(self.1), &[]);
     }
 }

@@ -1,8 +1,8 @@
 //! Timely's connections between the processes of a lane.
 //!
-//! Timely panics when a socket fails, and has no bound on what waits to be sent or taken. So it is given streams that
-//! pass on only whole messages and end as if in good order, and that tell the workers to wait for a process or a
-//! network that is behind.
+//! Timely panics when a socket fails, and its queues are unbounded. So it gets wrapped streams,
+//! which deliver only whole messages, turn a failure into a clean end of stream, and apply
+//! backpressure when a process or the network falls behind.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -18,15 +18,15 @@ use timely::communication::allocator::zero_copy::stream::Stream;
 use timely::communication::networking::MessageHeader;
 use timely::communication::{AllocatorBuilder, Hooks};
 
-use super::wire::{BEAT, Inbound, LAST, Outbound, Socket, Wire, lost};
+use super::wire::{HEARTBEAT_INTERVAL, Inbound, LAST, Outbound, Socket, Wire, lost};
+use crate::backpressure::Heartbeats;
 use crate::halt::LaneCancellation;
-use crate::pace::Pulses;
 use crate::threads::Network;
 
 /// The marks of the frames that say whether their process is keeping up.
 const KEEPING_UP: u8 = LAST + 1;
 const BEHIND: u8 = LAST + 2;
-const TICK: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// To timely, a header of a message with no bytes is the end.
 const END: [u8; size_of::<[u64; 6]>()] = [0; _];
 
@@ -38,19 +38,19 @@ struct Peer(Arc<Connection>);
 
 struct Connection {
     address: String,
-    arrivals: Mutex<Arrivals>,
+    receive_buffer: Mutex<ReceiveBuffer>,
     outbound: Mutex<Outbound>,
     socket: Socket,
     cancellation: LaneCancellation,
-    pulses: Pulses,
-    /// Its pulses: of the other process, and of the sending to it.
+    heartbeats: Heartbeats,
+    /// Its two heartbeat slots: one for the other process, and one for our writes to it.
     slots: [usize; 2],
 }
 
-struct Arrivals {
+struct ReceiveBuffer {
     inbound: Inbound,
     bytes: Vec<u8>,
-    /// How many of the bytes timely has taken, and how many are of whole messages.
+    /// How many of the bytes timely has read, and how many belong to complete messages.
     taken: usize,
     whole: usize,
     is_over: bool,
@@ -64,12 +64,12 @@ impl Mesh {
         process: usize,
         workers: usize,
         cancellation: &LaneCancellation,
-    ) -> Result<(Self, Network, Pulses)> {
-        let pulses = Pulses::new(workers + 2 * wires.len());
+    ) -> Result<(Self, Network, Heartbeats)> {
+        let heartbeats = Heartbeats::new(workers + 2 * wires.len());
         let peer = |other: usize, Wire { inbound, outbound, socket }| {
             Peer(Arc::new(Connection {
                 address: addresses[other].clone(),
-                arrivals: Mutex::new(Arrivals {
+                receive_buffer: Mutex::new(ReceiveBuffer {
                     inbound,
                     bytes: Vec::new(),
                     taken: 0,
@@ -79,7 +79,7 @@ impl Mesh {
                 outbound: Mutex::new(outbound),
                 socket,
                 cancellation: cancellation.clone(),
-                pulses: pulses.clone(),
+                heartbeats: heartbeats.clone(),
                 slots: [0, 1].map(|slot| workers + 2 * other + slot),
             }))
         };
@@ -87,7 +87,7 @@ impl Mesh {
             wires.into_iter().enumerate().map(|(other, wire)| Some(peer(other, wire?))).collect();
         let mesh = Self(peers.iter().flatten().cloned().collect());
         for peer in mesh.0.clone() {
-            spawn("pulse", move || peer.0.tell_pace(workers))?;
+            spawn("pulse", move || peer.0.report_backpressure(workers))?;
         }
         let hooks = Hooks::default();
         let within = ProcessBuilder::new_typed_vector(workers, hooks.refill.clone(), None);
@@ -100,7 +100,7 @@ impl Mesh {
                 builders: builders.into_iter().map(AllocatorBuilder::Tcp).collect(),
                 others: Box::new(guard),
             },
-            pulses,
+            heartbeats,
         ))
     }
 }
@@ -112,16 +112,17 @@ impl Drop for Mesh {
 }
 
 impl Connection {
-    /// Says when this process's workers fall behind or catch up, and often enough to show that it is there.
-    fn tell_pace(&self, workers: usize) {
+    /// Tells the peer when this process's workers fall behind or catch up. It repeats that as a
+    /// heartbeat.
+    fn report_backpressure(&self, workers: usize) {
         let mut said = (KEEPING_UP, Instant::now());
         while !self.cancellation.has_failed() {
-            let mark = if self.pulses.is_any_behind(workers) { BEHIND } else { KEEPING_UP };
-            if mark != said.0 || said.1.elapsed() >= BEAT {
+            let mark = if self.heartbeats.is_any_behind(workers) { BEHIND } else { KEEPING_UP };
+            if mark != said.0 || said.1.elapsed() >= HEARTBEAT_INTERVAL {
                 self.send(&[], mark);
                 said = (mark, Instant::now());
             }
-            std::thread::sleep(TICK);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 
@@ -134,48 +135,50 @@ impl Connection {
         self.socket.close();
     }
 
-    fn receive(&self, own: &mut Arrivals) {
-        own.bytes.drain(..own.taken);
-        (own.taken, own.whole) = (0, 0);
-        match own.inbound.receive_frame(&mut own.bytes) {
+    fn receive(&self, buffer: &mut ReceiveBuffer) {
+        buffer.bytes.drain(..buffer.taken);
+        (buffer.taken, buffer.whole) = (0, 0);
+        match buffer.inbound.receive_frame(&mut buffer.bytes) {
             Ok(mark @ (KEEPING_UP | BEHIND)) => {
-                self.pulses.set_behind(self.slots[0], mark == BEHIND)
+                self.heartbeats.set_behind(self.slots[0], mark == BEHIND)
             }
             Ok(_) => {}
             Err(cause) => {
                 self.fail(cause);
-                own.bytes = END.to_vec();
+                buffer.bytes = END.to_vec();
             }
         }
-        // A process that ends by itself tells the server why.
+        // A peer's clean end of stream is no failure here: that process tells the server why it
+        // ended.
         while let Some(header) =
-            MessageHeader::try_read(&own.bytes[own.whole..]).filter(|_| !own.is_over)
+            MessageHeader::try_read(&buffer.bytes[buffer.whole..]).filter(|_| !buffer.is_over)
         {
-            (own.whole, own.is_over) = (own.whole + header.required_bytes(), header.length == 0);
+            (buffer.whole, buffer.is_over) =
+                (buffer.whole + header.required_bytes(), header.length == 0);
         }
     }
 }
 
 impl Read for Peer {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let own = &mut *self.0.arrivals.lock();
-        while own.taken == own.whole && !own.is_over {
-            self.0.receive(own);
+        let buffer = &mut *self.0.receive_buffer.lock();
+        while buffer.taken == buffer.whole && !buffer.is_over {
+            self.0.receive(buffer);
         }
-        (&own.bytes[own.taken..own.whole]).read(out).inspect(|count| own.taken += count)
+        (&buffer.bytes[buffer.taken..buffer.whole]).read(out).inspect(|count| buffer.taken += count)
     }
 }
 
 /// Timely flushes when it has sent all that there is.
 impl Write for Peer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.pulses.wake(self.0.slots[1], true);
+        self.0.heartbeats.set_active(self.0.slots[1], true);
         self.0.send(bytes, LAST);
         Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.pulses.wake(self.0.slots[1], false);
+        self.0.heartbeats.set_active(self.0.slots[1], false);
         Ok(())
     }
 }
@@ -185,12 +188,12 @@ impl Stream for Peer {
         Ok(self.clone())
     }
 
-    /// Timely asks only that it block, as it does.
+    /// Timely asks only for blocking mode, which this stream is always in.
     fn set_nonblocking(&self, _: bool) -> io::Result<()> {
         Ok(())
     }
 
-    /// The mesh does that, once the server has let go.
+    /// The socket is closed when the mesh is dropped, after the server has disconnected.
     fn shutdown(&self, _: Shutdown) -> io::Result<()> {
         Ok(())
     }

@@ -13,24 +13,25 @@ use crate::protocol::{Command, DataflowId};
 use crate::runs::Run;
 
 pub(super) type RequestId = u64;
-/// The request that had a worker hold its arrangements, and that worker.
-pub(super) type HoldingId = (RequestId, usize);
+/// Names a snapshot of one worker's arrangements, by the request that took it and the worker.
+pub(super) type SnapshotId = (RequestId, usize);
 
 /// What a connection to a worker is for. `process` is the worker's number in the lane.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Opening {
+pub(super) enum Hello {
     Server { lane: u128, process: usize },
     Peer { lane: u128, process: usize, from: usize },
 }
 
-/// A worker's first answer to a server: what it would have by itself.
+/// A worker process's first answer to a server: its own thread count and memory limit.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Offer {
     pub workers: usize,
     pub memory_limit: u64,
 }
 
-/// It is sent once every process has made its offer, and so is ready to be called by the others.
+/// Starts a lane. It is sent once every process has made its offer, and so is ready for its peers'
+/// connections.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Start {
     pub addresses: Vec<String>,
@@ -40,7 +41,7 @@ pub(super) struct Start {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Order {
+pub(super) enum ServerMessage {
     Beat,
     /// A command for each worker of the process.
     Run {
@@ -48,14 +49,14 @@ pub(super) enum Order {
         dataflow: DataflowId,
         commands: Vec<Command>,
     },
-    /// Asks for an arrangement that is held, as blocks.
+    /// Asks for one arrangement of a snapshot, as blocks.
     Write {
         request: RequestId,
-        holding: HoldingId,
+        holding: SnapshotId,
         arrangement: usize,
     },
-    Release(HoldingId),
-    /// The bytes follow.
+    Release(SnapshotId),
+    /// Answers a fetch. The bytes follow the message.
     Fetched {
         fetch: RequestId,
         outcome: Result<(), Error>,
@@ -63,14 +64,14 @@ pub(super) enum Order {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Report {
+pub(super) enum WorkerMessage {
     Beat(ProcessStats),
     About(RequestId, RequestUpdate),
     /// Its workers have stopped.
     Halted(Error),
 }
 
-/// Of a request. Most are the answers of the same names.
+/// Progress of a request. Most variants mirror the `Answer` of the same name.
 #[derive(Serialize, Deserialize)]
 pub(super) enum RequestUpdate {
     Installed,
@@ -108,10 +109,10 @@ pub(super) enum RequestUpdate {
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct ProcessStats {
-    /// Of the whole process, which may work for other warehouses too.
+    /// The memory of the whole process, which may work for other warehouses too.
     pub resident_bytes: u64,
     pub spilled_bytes: u64,
-    /// What it has read of files since the lane started.
+    /// The bytes of files that it has read since the lane started, by source.
     pub bytes_from_bucket: u64,
     pub bytes_from_server: u64,
 }

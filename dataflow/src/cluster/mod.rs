@@ -19,7 +19,7 @@ use std::sync::Arc;
 pub use host::serve_as_worker;
 pub(crate) use link::Link;
 pub use messages::ProcessStats;
-use messages::{Offer, Opening, Start};
+use messages::{Hello, Offer, Start};
 use tidewell_sql::statement::WarehouseSize;
 use tidewell_storage::BucketAccess;
 use tidewell_types::{Error, Result};
@@ -34,25 +34,26 @@ use crate::resources::{Resources, Settings};
 pub struct Cluster {
     pub size: WarehouseSize,
     pub bucket: Option<BucketAccess>,
-    /// The identity of this program, which each process must have too.
+    /// Identifies this build, which every process must be running.
     pub build: &'static str,
 }
 
 impl Cluster {
-    /// Fails if a process will not work for this server. Gives why each that could not be asked was not.
+    /// Fails if a process refuses this server. Returns an error for each that is unreachable.
     pub fn check(&self) -> Result<Vec<Error>> {
         let mut absent = Vec::new();
         for (outcome, address) in self.dial(rand::random())?.into_iter().zip(&self.size.addresses) {
             match outcome {
                 Ok(_) => {}
-                Err(cause @ WireError::Io(_)) => absent.push(cause.of_dialling(address)),
-                Err(refusal) => return Err(refusal.of_dialling(address)),
+                Err(cause @ WireError::Io(_)) => absent.push(cause.into_dial_error(address)),
+                Err(refusal) => return Err(refusal.into_dial_error(address)),
             }
         }
         Ok(absent)
     }
 
-    /// Starts a timely instance on them. Gives a link to each, and the settings that each has.
+    /// Starts a timely instance on the processes. Returns a link to each, and their common
+    /// settings.
     pub(super) fn start(
         &self,
         resources: &Arc<Resources>,
@@ -60,10 +61,11 @@ impl Cluster {
     ) -> Result<(Vec<Link>, Settings)> {
         let addresses = &self.size.addresses;
         let dialled = self.dial(rand::random())?.into_iter().zip(addresses);
-        let dialled =
-            dialled.map(|(outcome, address)| outcome.map_err(|cause| cause.of_dialling(address)));
+        let dialled = dialled
+            .map(|(outcome, address)| outcome.map_err(|cause| cause.into_dial_error(address)));
         let (wires, offers): (Vec<Wire>, Vec<Offer>) = dialled.collect::<Result<_>>()?;
-        // Timely needs as many workers in each, and each gets a like share of the state.
+        // Timely needs the same number of workers in every process, and each gets an equal share of
+        // the state.
         let workers =
             self.size.workers.or(offers.iter().map(|offer| offer.workers).min()).unwrap_or(1);
         let limits = offers.iter().map(|offer| offer.memory_limit).chain(self.size.memory_limit);
@@ -82,12 +84,12 @@ impl Cluster {
         Ok((links, resources.settings.sized(workers, memory_limit, addresses.len())))
     }
 
-    /// All at once, so that those which are away cost one wait between them.
+    /// Dials every process in parallel, so that the unreachable ones share one timeout.
     fn dial(&self, lane: u128) -> Result<Vec<Result<(Wire, Offer), WireError>>> {
         let credentials = &Credentials::from_environment(self.build)?;
         let dial = |process, address: &str| {
             let mut wire = Wire::dial(address, credentials)?;
-            wire.outbound.send(&Opening::Server { lane, process })?;
+            wire.outbound.send(&Hello::Server { lane, process })?;
             let offer = wire.inbound.receive()?.0;
             Ok((wire, offer))
         };

@@ -17,32 +17,34 @@ use tidewell_storage::background::spawn;
 use tidewell_storage::{FileLocation, RemoteReader, SharedFiles};
 use tidewell_types::{Error, Result, contain_panic};
 
-use super::messages::{HoldingId, Order, ProcessStats, Report, RequestId, RequestUpdate};
-use super::wire::{BEAT, Inbound, LAST, Outbound, encode};
+use super::messages::{
+    ProcessStats, RequestId, RequestUpdate, ServerMessage, SnapshotId, WorkerMessage,
+};
+use super::wire::{HEARTBEAT_INTERVAL, Inbound, LAST, Outbound, encode};
+use crate::build_context::ArrangementSnapshot;
 use crate::halt::LaneCancellation;
 use crate::protocol::{Answer, Command, DataflowId, Reply, Request};
 use crate::resources::{Resident, Resources};
 use crate::runs::{self, Blocks, Run};
-use crate::site::Held;
 use crate::threads::{Threads, worker_failed};
 
-/// So many reports may wait for the network before whoever makes them does.
+/// The most messages that may be queued for the network before their sender blocks.
 const WAITING_REPORTS: usize = 64;
 /// How soon the server is told that the workers have halted.
-const TICK: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// When each request that is under way came.
-pub(super) type Busy = Arc<Mutex<HashMap<RequestId, Instant>>>;
+/// The arrival time of each request that is under way.
+pub(super) type RequestStarts = Arc<Mutex<HashMap<RequestId, Instant>>>;
 
 pub(super) struct Relay {
     cancellation: LaneCancellation,
-    busy: Busy,
+    request_starts: RequestStarts,
     bucket: Option<SharedFiles>,
     reports: Sender<Vec<u8>>,
-    snapshots: Mutex<HashMap<HoldingId, Vec<Option<Held>>>>,
+    snapshots: Mutex<HashMap<SnapshotId, Vec<Option<ArrangementSnapshot>>>>,
     next_fetch: AtomicU64,
     fetches: Mutex<HashMap<RequestId, Sender<Result<Bytes>>>>,
-    /// From the bucket, and from the server.
+    /// The bytes read from the bucket, and from the server.
     bytes_read: Arc<[Counter; 2]>,
 }
 
@@ -52,36 +54,36 @@ struct ActiveRequest {
     request: RequestId,
 }
 
-/// The way to a file that a request names.
-struct Route {
+/// Reads a file that a request names, from the bucket or else through the server.
+struct FileRoute {
     active_request: Arc<ActiveRequest>,
     is_to_bucket: bool,
 }
 
 impl Relay {
-    /// From now on the server hears from it.
+    /// Starts the thread that sends heartbeats and answers to the server.
     pub(super) fn open(
         outbound: Outbound,
         bucket: Option<SharedFiles>,
         resources: Arc<Resources>,
         cancellation: &LaneCancellation,
-        busy: Busy,
+        request_starts: RequestStarts,
     ) -> Result<Arc<Self>> {
         let ((reports, queue), (snapshots, next_fetch, fetches)) =
             (bounded(WAITING_REPORTS), Default::default());
         let bytes_read = Arc::<[Counter; 2]>::default();
-        let (own, counters) = (cancellation.clone(), bytes_read.clone());
-        let vitals = move || ProcessStats {
+        let (writer_cancellation, counters) = (cancellation.clone(), bytes_read.clone());
+        let stats = move || ProcessStats {
             resident_bytes: Resident::now().map_or(0, Resident::total),
             spilled_bytes: resources.spilled_bytes(),
             bytes_from_bucket: counters[0].get(),
             bytes_from_server: counters[1].get(),
         };
-        // The reader of the connection finds it failed too.
-        spawn("relay", move || drop(write(outbound, &queue, vitals, &own)))?;
+        // A write error can be dropped, since the connection's reader will fail too.
+        spawn("relay", move || drop(write(outbound, &queue, stats, &writer_cancellation)))?;
         Ok(Arc::new(Self {
             cancellation: cancellation.clone(),
-            busy,
+            request_starts,
             bucket,
             reports,
             snapshots,
@@ -91,7 +93,7 @@ impl Relay {
         }))
     }
 
-    /// Until the connection ends. With no threads, it only waits for that.
+    /// Handles the server's messages until the connection ends. With no threads, it ignores them.
     pub(super) fn serve(
         self: &Arc<Self>,
         mut inbound: Inbound,
@@ -101,19 +103,20 @@ impl Relay {
             let active_request = |request| ActiveRequest { relay: self.clone(), request };
             match (inbound.receive(), threads) {
                 (Err(cause), _) => return cause,
-                (Ok((Order::Beat, _)), _) | (_, None) => {}
-                (Ok((Order::Run { request, dataflow, commands }, _)), Some(threads)) => {
+                (Ok((ServerMessage::Beat, _)), _) | (_, None) => {}
+                (Ok((ServerMessage::Run { request, dataflow, commands }, _)), Some(threads)) => {
                     Arc::new(active_request(request)).run(dataflow, commands, threads)
                 }
-                (Ok((Order::Write { request, holding, arrangement }, _)), _) => {
+                (Ok((ServerMessage::Write { request, holding, arrangement }, _)), _) => {
                     let active_request = active_request(request);
-                    // With no thread the errand is done at once, and the checkpoint fails.
+                    // If no thread can start, the request is dropped, which ends it and fails the
+                    // checkpoint.
                     drop(spawn("checkpoint", move || active_request.write(holding, arrangement)));
                 }
-                (Ok((Order::Release(holding), _)), _) => {
+                (Ok((ServerMessage::Release(holding), _)), _) => {
                     drop(self.snapshots.lock().remove(&holding))
                 }
-                (Ok((Order::Fetched { fetch, outcome }, bytes)), _) => {
+                (Ok((ServerMessage::Fetched { fetch, outcome }, bytes)), _) => {
                     let waiter = self.fetches.lock().remove(&fetch);
                     drop(waiter.map(|waiter| waiter.send(outcome.map(|()| bytes))));
                 }
@@ -122,21 +125,21 @@ impl Relay {
     }
 }
 
-/// The last report is why the lane has ended.
+/// Sends queued messages and heartbeats. The last message says why the lane has ended.
 fn write(
     mut outbound: Outbound,
     queue: &Receiver<Vec<u8>>,
-    vitals: impl Fn() -> ProcessStats,
+    stats: impl Fn() -> ProcessStats,
     cancellation: &LaneCancellation,
 ) -> io::Result<()> {
     let mut due = Instant::now();
     loop {
         if Instant::now() >= due {
-            outbound.send(&Report::Beat(vitals()))?;
-            due = Instant::now() + BEAT;
+            outbound.send(&WorkerMessage::Beat(stats()))?;
+            due = Instant::now() + HEARTBEAT_INTERVAL;
         }
-        match (queue.recv_timeout(TICK), cancellation.check()) {
-            (_, Err(error)) => return outbound.send(&Report::Halted(error)),
+        match (queue.recv_timeout(POLL_INTERVAL), cancellation.check()) {
+            (_, Err(error)) => return outbound.send(&WorkerMessage::Halted(error)),
             (Ok(bytes), _) => outbound.send_bytes(&bytes, LAST)?,
             (Err(_), _) => {}
         }
@@ -145,11 +148,11 @@ fn write(
 
 impl ActiveRequest {
     fn run(self: Arc<Self>, dataflow: DataflowId, commands: Vec<Command>, threads: &Threads) {
-        self.relay.busy.lock().insert(self.request, Instant::now());
-        let own = self.clone();
-        let reply: Reply = Arc::new(move |answer| drop(own.pass_on(answer)));
+        self.relay.request_starts.lock().insert(self.request, Instant::now());
+        let replier = self.clone();
+        let reply: Reply = Arc::new(move |answer| drop(replier.forward(answer)));
         let route = |place: &mut FileLocation| {
-            place.through = Some(Arc::new(Route {
+            place.through = Some(Arc::new(FileRoute {
                 active_request: self.clone(),
                 is_to_bucket: place.is_in_bucket,
             }))
@@ -167,8 +170,8 @@ impl ActiveRequest {
     }
 
     /// After a failure nothing more is sent, so the server never takes part of an answer for the whole.
-    fn tell(&self, update: RequestUpdate, payload: &[u8]) -> Result<()> {
-        let bytes = encode(&Report::About(self.request, update), payload).ok();
+    fn report(&self, update: RequestUpdate, payload: &[u8]) -> Result<()> {
+        let bytes = encode(&WorkerMessage::About(self.request, update), payload).ok();
         if bytes.is_none_or(|bytes| self.relay.reports.send(bytes).is_err()) {
             self.relay.cancellation.fail(worker_failed());
         }
@@ -176,10 +179,10 @@ impl ActiveRequest {
     }
 
     fn send_run(&self, worker: usize, encode: impl FnOnce(Blocks) -> Result<Run>) -> Result<Run> {
-        encode(&mut |block| self.tell(RequestUpdate::Block { worker }, block))
+        encode(&mut |block| self.report(RequestUpdate::Block { worker }, block))
     }
 
-    fn pass_on(&self, answer: Answer) -> Result<()> {
+    fn forward(&self, answer: Answer) -> Result<()> {
         let update = match answer {
             Answer::Installed => RequestUpdate::Installed,
             Answer::Working { rows, cpu, worker, usage } => {
@@ -201,14 +204,14 @@ impl ActiveRequest {
                 update
             }
         };
-        self.tell(update, &[])
+        self.report(update, &[])
     }
 
-    fn write(&self, holding: HoldingId, arrangement: usize) {
+    fn write(&self, holding: SnapshotId, arrangement: usize) {
         let snapshots = &self.relay.snapshots;
         let held =
             snapshots.lock().get_mut(&holding).and_then(|all| all.get_mut(arrangement)?.take());
-        // The server lets go of a holding when it no longer wants the checkpoint.
+        // The server releases the snapshot when it no longer wants the checkpoint.
         let still_wanted = || {
             snapshots.lock().contains_key(&holding).then_some(()).ok_or_else(Error::shutting_down)
         };
@@ -218,14 +221,14 @@ impl ActiveRequest {
             })
         };
         let run = contain_panic(|| self.send_run(holding.1, write));
-        drop(self.tell(RequestUpdate::Written(run), &[]));
+        drop(self.report(RequestUpdate::Written(run), &[]));
     }
 
     fn fetch(&self, path: &Path, range: Range<u64>) -> Result<Bytes> {
         let (fetch, (sender, fetched)) =
             (self.relay.next_fetch.fetch_add(1, Ordering::Relaxed), bounded(1));
         self.relay.fetches.lock().insert(fetch, sender);
-        self.tell(RequestUpdate::Fetch { fetch, path: path.to_owned(), range }, &[])?;
+        self.report(RequestUpdate::Fetch { fetch, path: path.to_owned(), range }, &[])?;
         loop {
             match fetched.recv_timeout(CANCEL_CHECK_INTERVAL) {
                 Ok(bytes) => return bytes,
@@ -237,12 +240,12 @@ impl ActiveRequest {
 
 impl Drop for ActiveRequest {
     fn drop(&mut self) {
-        self.relay.busy.lock().remove(&self.request);
-        drop(self.tell(RequestUpdate::Done, &[]));
+        self.relay.request_starts.lock().remove(&self.request);
+        drop(self.report(RequestUpdate::Done, &[]));
     }
 }
 
-impl RemoteReader for Route {
+impl RemoteReader for FileRoute {
     fn read(&self, path: &Path, range: Range<u64>) -> Result<Bytes> {
         let Relay { bucket, bytes_read: counters, .. } = &*self.active_request.relay;
         let bucket = bucket.as_ref().filter(|_| self.is_to_bucket);

@@ -17,20 +17,22 @@ use serde::de::DeserializeOwned;
 use snow::{HandshakeState, StatelessTransportState};
 use tidewell_types::{Code, Error, Result};
 
-/// Each end of a connection says something this often, and gives the other up after so long a silence.
-pub(super) const BEAT: Duration = Duration::from_secs(1);
-pub(super) const SILENCE: Duration = Duration::from_secs(10);
-const DIALLING: Duration = Duration::from_secs(3);
+/// Each end sends a heartbeat at this interval, and gives up on the other after [`READ_TIMEOUT`].
+pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const VARIABLE: &str = "TIDEWELL_CLUSTER_SECRET";
-/// Every release must start a connection with this and its version in a frame, so that any two can tell they differ.
+/// Every release must open a connection with this and its version, so that any two can detect a
+/// mismatch.
 const GREETING: &[u8] = b"tidewell ";
 const NOISE: &str = "Noise_NNpsk0_25519_AESGCM_SHA256";
 const HANDSHAKE_BYTES: usize = 128;
 const FRAME_BYTES: usize = u16::MAX as usize;
-/// Less the tag and the mark.
+/// A frame's payload: its size without the 16-byte authentication tag and the mark.
 const DATA_BYTES: usize = FRAME_BYTES - 17;
 
-/// The marks of a frame: more of its message follows, or none does. The rest are free for other uses.
+/// A frame's last byte, its mark, says whether more of the message follows. The mesh uses other
+/// values.
 const MORE: u8 = 0;
 pub(super) const LAST: u8 = 1;
 
@@ -46,7 +48,7 @@ pub(super) enum WireError {
     #[error("{}", describe(.0))]
     Io(#[from] io::Error),
     #[error("it is no Tidewell worker or server")]
-    Stranger,
+    NotTidewell,
     #[error("it has version {theirs}, and this process has {ours}")]
     Version { theirs: String, ours: String },
     #[error("it has another {VARIABLE}")]
@@ -63,9 +65,10 @@ pub(super) struct Wire {
 pub(super) struct Socket(TcpStream);
 
 pub(super) struct Inbound(BufReader<TcpStream>, Cipher);
+
 pub(super) struct Outbound(TcpStream, Cipher);
 
-/// For one direction.
+/// The encryption state of one direction of a connection.
 struct Cipher {
     keys: Arc<StatelessTransportState>,
     nonce: u64,
@@ -87,7 +90,8 @@ impl Credentials {
         })
     }
 
-    /// Whoever has recorded a handshake can try guesses against it, so each is made to cost.
+    /// Key derivation is slow on purpose, since a recorded handshake allows guessing the secret
+    /// offline.
     fn derive_key(text: &[u8]) -> [u8; 32] {
         const ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).expect("it is not zero");
         let mut key = [0; 32];
@@ -116,7 +120,7 @@ fn describe(cause: &io::Error) -> String {
 }
 
 impl WireError {
-    pub(super) fn of_dialling(self, address: &str) -> Error {
+    pub(super) fn into_dial_error(self, address: &str) -> Error {
         Error::new(Code::Unavailable, format!("cannot use the worker at {address}: {self}"))
     }
 }
@@ -129,13 +133,13 @@ impl Wire {
     pub(super) fn dial(address: &str, credentials: &Credentials) -> Result<Self, WireError> {
         let mut socket = Err(io::Error::other("its name has no address"));
         for candidate in address.to_socket_addrs()? {
-            socket = socket.or_else(|_| TcpStream::connect_timeout(&candidate, DIALLING));
+            socket = socket.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT));
         }
         Self::call(socket?, credentials)
     }
 
     fn call(mut socket: TcpStream, credentials: &Credentials) -> Result<Self, WireError> {
-        socket.set_read_timeout(Some(DIALLING))?;
+        socket.set_read_timeout(Some(CONNECT_TIMEOUT))?;
         let mut noise = credentials.handshake(true)?;
         socket.write_all(&[greeting(credentials.build), next_step(&mut noise)?].concat())?;
         check_greeting(&read_plain(&mut socket)?, credentials.build)?;
@@ -147,7 +151,7 @@ impl Wire {
         mut socket: TcpStream,
         credentials: &Credentials,
     ) -> Result<Self, WireError> {
-        socket.set_read_timeout(Some(DIALLING))?;
+        socket.set_read_timeout(Some(CONNECT_TIMEOUT))?;
         let (theirs, step) = (read_plain(&mut socket)?, read_plain(&mut socket)?);
         let mut noise = credentials.handshake(false)?;
         let outcome = check_greeting(&theirs, credentials.build)
@@ -158,8 +162,8 @@ impl Wire {
     }
 
     fn secured(socket: TcpStream, noise: HandshakeState) -> io::Result<Self> {
-        socket.set_read_timeout(Some(SILENCE))?;
-        socket.set_write_timeout(Some(6 * SILENCE))?;
+        socket.set_read_timeout(Some(READ_TIMEOUT))?;
+        socket.set_write_timeout(Some(6 * READ_TIMEOUT))?;
         socket.set_nodelay(true)?;
         let keys = Arc::new(noise.into_stateless_transport_mode().map_err(io::Error::other)?);
         let cipher = || Cipher {
@@ -185,7 +189,7 @@ fn greeting(version: &str) -> Vec<u8> {
 }
 
 fn check_greeting(theirs: &[u8], version: &str) -> Result<(), WireError> {
-    match theirs.strip_prefix(GREETING).ok_or(WireError::Stranger)? {
+    match theirs.strip_prefix(GREETING).ok_or(WireError::NotTidewell)? {
         same if same == version.as_bytes() => Ok(()),
         other => Err(WireError::Version {
             theirs: other.escape_ascii().to_string(),
@@ -207,7 +211,7 @@ fn read_length(socket: &mut impl Read) -> io::Result<usize> {
 
 fn read_plain(socket: &mut TcpStream) -> Result<Vec<u8>, WireError> {
     let length = Some(read_length(socket)?).filter(|length| *length <= HANDSHAKE_BYTES);
-    let mut bytes = vec![0; length.ok_or(WireError::Stranger)?];
+    let mut bytes = vec![0; length.ok_or(WireError::NotTidewell)?];
     Ok(socket.read_exact(&mut bytes).map(|()| bytes)?)
 }
 
@@ -223,7 +227,7 @@ impl Outbound {
         self.send_bytes(&encode(message, &[])?, LAST)
     }
 
-    /// In as many frames as it takes, the last of which has the mark.
+    /// Sends the bytes in as many frames as they need. The last frame carries `mark`.
     pub(super) fn send_bytes(&mut self, mut bytes: &[u8], mark: u8) -> io::Result<()> {
         let Self(socket, Cipher { keys, nonce, plain, sealed }) = self;
         loop {
@@ -253,7 +257,7 @@ impl Inbound {
         Ok((message, bytes.slice_ref(payload)))
     }
 
-    /// Adds its bytes, and gives its mark.
+    /// Appends one frame's payload to `bytes`, and returns its mark.
     pub(super) fn receive_frame(&mut self, bytes: &mut Vec<u8>) -> io::Result<u8> {
         let Self(socket, Cipher { keys, nonce, plain, sealed }) = self;
         let sealed = &mut sealed[..read_length(socket)?];

@@ -1,4 +1,12 @@
-//! The first half of an aggregation: sums a worker's rows by group before any is sent on.
+//! The first half of an aggregation: sums a worker's rows by group before they are exchanged.
+//!
+//! Invariant: a group's updates add up to the [`Accumulator`] of its rows, however the rows were
+//! split among workers and chunks. The arrangement downstream does that addition.
+//!
+//! State: a hash table of this refresh's groups, flushed when the time is complete or the table
+//! reaches [`MAX_GROUPS`]. Nothing is kept between refreshes.
+//!
+//! Cost: one hash lookup for each row, and one update for each group at each flush.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -33,7 +41,7 @@ pub(super) struct Accumulator {
     pub firsts: SmallVec<[Row; 1]>,
 }
 
-/// Merging clones each one many times, and most have no firsts.
+/// Written by hand for speed: merging clones each accumulator many times, and most have no firsts.
 impl Clone for Accumulator {
     #[inline]
     fn clone(&self) -> Self {
@@ -41,6 +49,7 @@ impl Clone for Accumulator {
         Self { totals: self.totals.clone(), firsts }
     }
 }
+
 impl Diff for Accumulator {
     fn bytes(diffs: &[Self]) -> usize {
         let spilled = |diff: &Self| {
@@ -70,11 +79,11 @@ impl Semigroup for Accumulator {
 }
 
 /// What to take from each row.
-pub(super) struct Recipe {
+pub(super) struct AccumulateSpec {
     pub key: Arc<Codec>,
-    /// Each with the slot that it is added to.
+    /// Each value to add, with the slot of [`Totals`] that it is added to.
     pub totals: Vec<(Addend, u32)>,
-    /// Each order, with its first key.
+    /// Each order in which a first row is wanted, with its leading sort key.
     pub firsts: Vec<(Arc<Codec>, SortKey)>,
 }
 
@@ -86,7 +95,7 @@ pub(super) enum Addend {
     Parts(usize),
 }
 
-/// The groups seen since the last were sent on. Each of their aggregates is an array.
+/// The groups seen since the last flush. Each aggregate is an array indexed by group.
 struct Groups {
     positions: HashTable<u32>,
     hasher: foldhash::fast::RandomState,
@@ -95,7 +104,7 @@ struct Groups {
     firsts: Vec<Firsts>,
 }
 
-/// Most keys are short enough for two comparisons that overlap.
+/// Compares keys for equality. Most are short enough for two overlapping fixed-size comparisons.
 #[inline(always)]
 fn is_same(one: &[u8], other: &[u8]) -> bool {
     match one.len() {
@@ -113,13 +122,13 @@ fn is_same(one: &[u8], other: &[u8]) -> bool {
 }
 
 impl Groups {
-    fn new(recipe: &Recipe) -> Self {
+    fn new(spec: &AccumulateSpec) -> Self {
         Self {
             positions: HashTable::new(),
             hasher: Default::default(),
             keys: FlatRows::default(),
-            totals: recipe.totals.iter().map(|(_, slot)| Running::new(*slot)).collect(),
-            firsts: recipe
+            totals: spec.totals.iter().map(|(_, slot)| Running::new(*slot)).collect(),
+            firsts: spec
                 .firsts
                 .iter()
                 .map(|(order, leading)| Firsts::new(order.clone(), *leading))
@@ -143,16 +152,16 @@ impl Groups {
         next
     }
 
-    fn add(&mut self, chunk: &Chunk, recipe: &Recipe) {
+    fn add(&mut self, chunk: &Chunk, spec: &AccumulateSpec) {
         let columns = chunk.batch.columns();
-        let keys = recipe.key.encode(columns);
+        let keys = spec.key.encode(columns);
         let keys: Vec<&[u8]> = (0..chunk.len()).map(|row| keys.row(row)).collect();
-        // With the hashes out of the way, the processor waits for several rows' memory at once.
+        // Hashing first lets the processor overlap the cache misses of several lookups.
         let hashes: Vec<u64> = keys.iter().map(|key| self.hasher.hash_one(*key)).collect();
         let groups: Vec<u32> =
             keys.iter().zip(hashes).map(|(key, hash)| self.position(key, hash)).collect();
         let rows = Grouped { groups: &groups, group_count: self.keys.len(), weights: &chunk.diffs };
-        for (running, (addend, _)) in self.totals.iter_mut().zip(&recipe.totals) {
+        for (running, (addend, _)) in self.totals.iter_mut().zip(&spec.totals) {
             match *addend {
                 Addend::Rows => running.count(rows, None),
                 Addend::Values(function, column) => running.add(function, rows, &columns[column]),
@@ -175,21 +184,24 @@ impl Groups {
     }
 }
 
-pub(super) fn accumulate(input: Chunks<'_>, recipe: Recipe) -> Updates<'_, Timestamp, Accumulator> {
+pub(super) fn accumulate(
+    input: Chunks<'_>,
+    spec: AccumulateSpec,
+) -> Updates<'_, Timestamp, Accumulator> {
     input.unary_frontier(Pipeline, "Accumulate", |_, _| {
         let mut waiting: Option<Capability<Timestamp>> = None;
-        let mut groups = Groups::new(&recipe);
+        let mut groups = Groups::new(&spec);
         move |(input, frontier), output| {
             let mut send = |groups: &mut Groups, held: &Capability<Timestamp>| {
                 output.session(held).give_iterator(
-                    std::mem::replace(groups, Groups::new(&recipe)).into_updates(*held.time()),
+                    std::mem::replace(groups, Groups::new(&spec)).into_updates(*held.time()),
                 );
             };
             input.for_each(|capability, chunks: &mut Vec<Chunk>| {
                 for chunk in chunks.drain(..) {
                     let held = waiting.get_or_insert_with(|| capability.delayed(&chunk.time, 0));
                     assert_eq!(*held.time(), chunk.time, "two times in flight");
-                    groups.add(&chunk, &recipe);
+                    groups.add(&chunk, &spec);
                     if groups.keys.len() >= MAX_GROUPS {
                         send(&mut groups, held);
                     }

@@ -1,8 +1,13 @@
-//! A join of points to the ranges that hold them.
+//! A join of points to the ranges that contain them.
 //!
-//! State: the points in order, and the ranges by the power of two of their width and then by their
-//! start. A changed range reads the points in it. A changed point reads, for each width in use, the
-//! ranges that start within that width below it.
+//! Invariant: the output pairs each point with each range of the same key for which `start <= point
+//! <= end`.
+//!
+//! State: two arrangements by key. Points are in order. Ranges are grouped by the number of bits in
+//! their width, and then ordered by their start.
+//!
+//! Cost: a changed range reads the points inside it. A changed point reads, in each group of
+//! widths, the ranges that start no further below it than that group's greatest width.
 
 use std::collections::VecDeque;
 
@@ -18,12 +23,12 @@ use super::join::without_null_keys;
 use super::pairs::{MATCHES_PER_TURN, PairsBuilder, assemble};
 use crate::arrangement::{Arrangement, arrange};
 use crate::chunk::{Chunk, Chunks};
-use crate::reader::{State, Values};
+use crate::reader::{TraceHandle, Values};
 use crate::row::{Layout, Row};
 
-/// What comes before a point's row: its position.
+/// The prefix of a point's stored value: its position.
 const POINT_BYTES: usize = 8;
-/// What comes before a range's row: the bits of its width, its start and its end.
+/// The prefix of a range's stored value: the number of bits in its width, its start and its end.
 const RANGE_BYTES: usize = 17;
 
 pub(crate) struct BandSide<'scope> {
@@ -82,7 +87,8 @@ pub(crate) fn band_join<'scope>(
     let ((ticks, new_points), (more_ticks, new_ranges)) =
         (PendingBatch::of(&points.rows), PendingBatch::of(&ranges.rows));
     let layouts = [points.layout, ranges.layout];
-    let (mut points, mut ranges) = (State::new(points.rows.trace), State::new(ranges.rows.trace));
+    let (mut points, mut ranges) =
+        (TraceHandle::new(points.rows.trace), TraceHandle::new(ranges.rows.trace));
     let (mut changes, mut is_range) = (VecDeque::new(), false);
     when_complete(ticks.concat(more_ticks), "BandJoin", move |time, emit| {
         let (mut pairs, mut matches) = (PairsBuilder::default(), 0);
@@ -99,7 +105,9 @@ pub(crate) fn band_join<'scope>(
             {
                 let values = other.get(&key);
                 while let Some(((_, changed), _, diff)) =
-                    changes.pop_front_if(|((own, _), ..)| *own == key && matches < MATCHES_PER_TURN)
+                    changes.pop_front_if(|((changed_key, _), ..)| {
+                        *changed_key == key && matches < MATCHES_PER_TURN
+                    })
                 {
                     matches += 1;
                     let mut pair = |point: &[u8], range: &[u8], count: i64| {

@@ -1,6 +1,12 @@
-//! The frame of every stateful operator: wait until a time is complete, then visit what changed.
+//! The driver of the stateful operators: waits until a time is complete, then visits what changed.
 //!
-//! A large change is visited in turns, so that what it gives can flow on meanwhile.
+//! Invariant: one time is in flight, and an operator's logic runs only once its arrangements have
+//! all of that time.
+//!
+//! State: each arrangement's new batch and a position in it, until the batch has been visited.
+//!
+//! Cost: each change is visited once. A large batch is visited in turns of about [`TURN_ROWS`]
+//! changes, so that downstream operators can drain the output in between.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -14,9 +20,9 @@ use timely::dataflow::operators::core::Map;
 use timely::dataflow::operators::{Capability, Operator};
 
 use crate::arrangement::Arrangement;
+use crate::backpressure::{RETRY_DELAY, may_produce};
 use crate::batch::{Batch, Diff, Update};
 use crate::halt::halt_if_stopped;
-use crate::pace::{PAUSE, may_produce};
 use crate::row::Row;
 
 /// About how many changes an operator takes in one turn.
@@ -35,7 +41,7 @@ struct Unvisited<R: Diff> {
     value: usize,
 }
 
-/// Some keys of a batch.
+/// The range of a batch's keys that an operator handles in one turn.
 pub(super) struct Turn<R: Diff>(pub Batch<Timestamp, R>, Range<usize>);
 
 /// Whether an operator has finished with a time.
@@ -95,7 +101,7 @@ impl<R: Diff> PendingBatch<R> {
 }
 
 impl PendingBatch {
-    /// Takes a turn's worth of changes, even if that parts those of one key.
+    /// Takes one turn's changes, even if that splits the changes of a key.
     pub(super) fn take_changes(&self) -> Vec<Update> {
         let mut slot = self.0.borrow_mut();
         let Some(Unvisited { batch, key, value }) = slot.as_mut() else { return Vec::new() };
@@ -110,7 +116,7 @@ impl PendingBatch {
     }
 }
 
-/// A new batch has one change of each value.
+/// Reads one update. A new batch has exactly one for each value.
 fn change(batch: &Batch, key: usize, value: usize) -> Update {
     let storage = &batch.storage;
     let (time, diff) = storage.upds.get_rel(value, 0);
@@ -156,7 +162,7 @@ pub(super) fn when_complete<'scope, O: Clone + 'static>(
                 return;
             };
             if has_begun && !may_produce() {
-                return activator.activate_after(PAUSE);
+                return activator.activate_after(RETRY_DELAY);
             }
             let mut session = output.session(held);
             let progress = logic(*held.time(), &mut |result| {

@@ -1,11 +1,14 @@
-//! A filter that compares a column with the clock.
+//! A filter that compares a column with a bound computed from the clock.
 //!
-//! A change is judged against the bound at its own time. State: the rows that the bound may yet
-//! cross, in the column's order. When the clock moves, only the rows between the old bound and the
-//! new one are read, and they enter or leave.
+//! Invariant: the output is the input rows that pass the bound at the refresh's time.
 //!
-//! A filter of a stored column keeps only those up to a horizon, a little ahead of the bound. When the
-//! engine moves the horizon, it reads the table's earlier rows between the old one and the new again.
+//! State: the rows that the bound may yet cross, in the column's order. A filter on a stored column
+//! keeps only those up to a horizon, a little ahead of the bound. When the engine moves the
+//! horizon, it feeds the table's rows between the old horizon and the new one again.
+//!
+//! Cost: a changed row is compared with the bound and, if kept, arranged. When the clock moves,
+//! only the rows between the old bound and the new one are read, and they enter or leave the
+//! output.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -21,21 +24,21 @@ use timely::dataflow::operators::core::{Map, OkErr};
 
 use super::changed::{Progress, Ticks, when_complete};
 use super::join::without_null_keys;
-use crate::arrangement::{arrange, awaiting};
+use crate::arrangement::{arrange, wait_for_arrangement};
 use crate::batch::Update;
 use crate::chunk::{Chunk, Chunks, is_full};
 use crate::containers::FlatRows;
 use crate::halt::Fatal;
 use crate::protocol::SharedContext;
-use crate::reader::State;
+use crate::reader::TraceHandle;
 use crate::row::{Codec, Row, compare};
 
-/// Each is the least key that a bound has not passed.
+/// The bounds at one time. Each is encoded as the least key that the bound has not passed.
 #[derive(Clone, Default)]
-struct Cuts {
+struct Cutoffs {
     time: Timestamp,
     now: Row,
-    /// Before this refresh, and after it.
+    /// The horizon before this refresh, and after it.
     horizons: Option<[Row; 2]>,
 }
 
@@ -47,24 +50,26 @@ struct Filter {
     fatal: Fatal,
     node: NodeId,
     context: SharedContext,
-    cuts: RefCell<Cuts>,
+    cutoffs: RefCell<Cutoffs>,
 }
 
 impl Filter {
-    fn cuts(&self, time: Timestamp) -> Cuts {
-        let mut known = self.cuts.borrow_mut();
+    fn cutoffs(&self, time: Timestamp) -> Cutoffs {
+        let mut known = self.cutoffs.borrow_mut();
         if known.time != time {
-            let cut = |time| {
-                self.compute_cut(time).map_err(|error| self.fatal.raise(error)).unwrap_or_default()
+            let cutoff = |time| {
+                self.compute_cutoff(time)
+                    .map_err(|error| self.fatal.raise(error))
+                    .unwrap_or_default()
             };
             let horizons =
-                self.context.borrow().horizons.get(&self.node).map(|times| times.map(cut));
-            *known = Cuts { time, now: cut(time), horizons };
+                self.context.borrow().horizons.get(&self.node).map(|times| times.map(cutoff));
+            *known = Cutoffs { time, now: cutoff(time), horizons };
         }
         known.clone()
     }
 
-    fn compute_cut(&self, time: Timestamp) -> Result<Row> {
+    fn compute_cutoff(&self, time: Timestamp) -> Result<Row> {
         let bound = self.plan.bound.at(time).evaluate_constant()?;
         if bound.is_null() {
             return Err(Error::new(Code::BadData, "a filter's bound on the clock is NULL"));
@@ -85,11 +90,11 @@ impl Filter {
 
     /// The changes to pass on, and the rows to remember. Rows that are read again change the output only
     /// if the bound has crossed them.
-    fn judge(&self, chunk: Chunk, is_reread: bool) -> Vec<Result<Chunk, Update>> {
+    fn classify(&self, chunk: Chunk, is_reread: bool) -> Vec<Result<Chunk, Update>> {
         let chunk = without_null_keys(chunk, &[self.plan.column]);
-        let (Cuts { now, horizons, .. }, keys) =
-            (self.cuts(chunk.time), self.key.encode(chunk.batch.columns()));
-        let is_before = |row, cut: &Row| compare(keys.row(row), cut).is_lt();
+        let (Cutoffs { now, horizons, .. }, keys) =
+            (self.cutoffs(chunk.time), self.key.encode(chunk.batch.columns()));
+        let is_before = |row, cutoff: &Row| compare(keys.row(row), cutoff).is_lt();
         let rows_where = |test: &dyn Fn(usize) -> bool| {
             chunk.filter(&BooleanArray::from((0..chunk.len()).map(test).collect::<Vec<_>>()))
         };
@@ -114,10 +119,16 @@ impl Filter {
     }
 }
 
-/// `ticks` has a message for every worker at each refresh.
+pub(crate) struct ClockInputs<'scope> {
+    pub input: Chunks<'scope>,
+    /// The stored rows that are fed again when the horizon moves.
+    pub reread: Chunks<'scope>,
+    /// Has a message for every worker at each refresh.
+    pub ticks: Ticks<'scope>,
+}
+
 pub(crate) fn clock_filter<'scope>(
-    [input, reread]: [Chunks<'scope>; 2],
-    ticks: Ticks<'scope>,
+    ClockInputs { input, reread, ticks }: ClockInputs<'scope>,
     node: NodeId,
     schema: &SchemaRef,
     plan: &ClockFilter,
@@ -134,22 +145,23 @@ pub(crate) fn clock_filter<'scope>(
         fatal,
         node,
         context,
-        cuts: RefCell::default(),
+        cutoffs: RefCell::default(),
     });
-    let (judge, state): (_, Rc<RefCell<Option<State>>>) = (filter.clone(), Rc::default());
-    let (remembered, mut last_cut) = (state.clone(), None);
+    let (classifier, state): (_, Rc<RefCell<Option<TraceHandle>>>) =
+        (filter.clone(), Rc::default());
+    let (remembered, mut last_cutoff) = (state.clone(), None);
     let crossings = when_complete(ticks, "ClockFilter", move |time, emit| {
-        let cut = filter.cuts(time).now;
+        let cutoff = filter.cutoffs(time).now;
         let (Some(before), Some(state)) =
-            (last_cut.replace(cut.clone()), &mut *remembered.borrow_mut())
+            (last_cutoff.replace(cutoff.clone()), &mut *remembered.borrow_mut())
         else {
             return Progress::Done;
         };
-        let sign = if (before < cut) == filter.plan.keeps_later() { -1 } else { 1 };
+        let sign = if (before < cutoff) == filter.plan.keeps_later() { -1 } else { 1 };
         let (mut reader, mut rows, mut diffs) = (state.read(time), FlatRows::default(), Vec::new());
-        reader.skip_to((&before).min(&cut));
+        reader.skip_to((&before).min(&cutoff));
         while let Some((key, values)) =
-            reader.next_key().filter(|(key, _)| *key < &**(&before).max(&cut))
+            reader.next_key().filter(|(key, _)| *key < &**(&before).max(&cutoff))
         {
             for (row, count) in values
                 .map(|entry| (entry.value, entry.counts(time)[0]))
@@ -168,16 +180,16 @@ pub(crate) fn clock_filter<'scope>(
         emit(Ok(filter.chunk(time, &mut rows, &mut diffs)));
         Progress::Done
     });
-    let judged = |chunks: Chunks<'scope>, is_reread| {
-        let judge = judge.clone();
-        chunks.flat_map(move |chunk| judge.judge(chunk, is_reread))
+    let classified = |chunks: Chunks<'scope>, is_reread| {
+        let classifier = classifier.clone();
+        chunks.flat_map(move |chunk| classifier.classify(chunk, is_reread))
     };
-    let (rows, updates) = judged(input, false)
-        .concat(judged(reread, true))
+    let (rows, updates) = classified(input, false)
+        .concat(classified(reread, true))
         .concat(crossings)
         .ok_err(|outcome| outcome);
     let arranged = arrange(updates, "ClockFilter");
-    let rows = awaiting(rows, &arranged);
-    *state.borrow_mut() = Some(State::new(arranged.trace));
+    let rows = wait_for_arrangement(rows, &arranged);
+    *state.borrow_mut() = Some(TraceHandle::new(arranged.trace));
     Ok(rows)
 }

@@ -1,4 +1,10 @@
-//! DISTINCT. State: a count for each distinct row. A change costs one seek.
+//! DISTINCT.
+//!
+//! Invariant: the output has a row once if its count in the input is positive, and otherwise not.
+//!
+//! State: an arrangement with a count for each distinct row.
+//!
+//! Cost: one seek for each changed row, to compare its counts before and after the refresh.
 
 use std::sync::Arc;
 
@@ -10,7 +16,7 @@ use super::changed::{PendingBatch, Turn, when_complete};
 use crate::arrangement::{arrange, encode};
 use crate::chunk::{Chunk, Chunks, is_full};
 use crate::containers::FlatRows;
-use crate::reader::State;
+use crate::reader::TraceHandle;
 use crate::row::Codec;
 
 /// One row for each combination of `columns` that the input has.
@@ -23,7 +29,7 @@ pub(crate) fn distinct<'scope>(
     let output = Arc::new(schema.project(columns)?);
     let counts =
         arrange(encode(input, codec.clone(), Arc::new(Codec::new(schema, [])?)), "Distinct");
-    let ((ticks, pending), mut state) = (PendingBatch::of(&counts), State::new(counts.trace));
+    let ((ticks, pending), mut state) = (PendingBatch::of(&counts), TraceHandle::new(counts.trace));
     Ok(when_complete(ticks, "Distinct", move |time, emit| {
         let (mut reader, turn) = (state.read(time), pending.take(pending.stop().as_ref()));
         let (mut rows, mut diffs) = (FlatRows::default(), Vec::new());

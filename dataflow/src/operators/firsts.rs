@@ -1,7 +1,13 @@
-//! The first row of each group in one order, among rows that are only ever added.
+//! The first row of each group in one order, for input that never retracts.
 //!
-//! Encoding and comparing whole rows is dear. So each row gets a lead, a number that never contradicts
-//! the order, and only the rows that have their group's least lead are compared in full.
+//! Invariant: each row gets a 64-bit prefix of its leading sort key, and a row with a smaller
+//! prefix always sorts earlier. So a group's first row is among those with its least prefix.
+//!
+//! State: each group's least prefix and best row, and a bounded buffer of rows not yet compared. It
+//! lasts until `accumulate` flushes its groups.
+//!
+//! Cost: one integer comparison for each row. Only rows that have their group's least prefix when
+//! the buffer is flushed are encoded and compared in full.
 
 use std::sync::Arc;
 
@@ -14,14 +20,14 @@ use tidewell_sql::functions::{Grouped, SortKey};
 
 use crate::row::{Codec, Row, compare};
 
-/// The more rows wait, the fewer turn out to be worth encoding.
+/// The more rows are buffered, the fewer still have the least prefix and need encoding.
 const WAITING_ROWS: usize = 1 << 17;
 const WAITING_BYTES: usize = 16 << 20;
 
 pub(super) struct Firsts {
     order: Arc<Codec>,
     leading: SortKey,
-    least_leads: Vec<u64>,
+    least_prefixes: Vec<u64>,
     waiting: Vec<Waiting>,
     waiting_rows: usize,
     waiting_bytes: usize,
@@ -32,53 +38,53 @@ pub(super) struct Firsts {
 struct Waiting {
     columns: Vec<ArrayRef>,
     groups: Vec<u32>,
-    leads: Vec<u64>,
+    prefixes: Vec<u64>,
 }
 
 impl Firsts {
     pub(super) fn new(order: Arc<Codec>, leading: SortKey) -> Self {
-        let (least_leads, waiting, best) = Default::default();
-        Self { order, leading, least_leads, waiting, waiting_rows: 0, waiting_bytes: 0, best }
+        let (least_prefixes, waiting, best) = Default::default();
+        Self { order, leading, least_prefixes, waiting, waiting_rows: 0, waiting_bytes: 0, best }
     }
 
     pub(super) fn add(&mut self, rows: Grouped, all: &[ArrayRef]) {
-        let leads = leads(&all[self.leading.column], self.leading);
-        self.least_leads.resize(rows.group_count, u64::MAX);
-        for (group, lead) in rows.groups.iter().zip(&leads) {
-            let least = &mut self.least_leads[*group as usize];
-            *least = (*least).min(*lead);
+        let prefixes = prefixes(&all[self.leading.column], self.leading);
+        self.least_prefixes.resize(rows.group_count, u64::MAX);
+        for (group, prefix) in rows.groups.iter().zip(&prefixes) {
+            let least = &mut self.least_prefixes[*group as usize];
+            *least = (*least).min(*prefix);
         }
         let columns: Vec<ArrayRef> =
             self.order.columns.iter().map(|column| all[*column].clone()).collect();
-        self.waiting_rows += leads.len();
+        self.waiting_rows += prefixes.len();
         self.waiting_bytes += columns.iter().map(Array::get_buffer_memory_size).sum::<usize>();
-        self.waiting.push(Waiting { columns, groups: rows.groups.to_vec(), leads });
+        self.waiting.push(Waiting { columns, groups: rows.groups.to_vec(), prefixes });
         if self.waiting_rows >= WAITING_ROWS || self.waiting_bytes >= WAITING_BYTES {
-            self.settle();
+            self.flush();
         }
     }
 
     /// The first row of each group.
     pub(super) fn finish(mut self) -> Vec<Row> {
-        self.settle();
+        self.flush();
         self.best
     }
 
-    fn settle(&mut self) {
-        self.best.resize(self.least_leads.len(), Row::default());
+    fn flush(&mut self) {
+        self.best.resize(self.least_prefixes.len(), Row::default());
         (self.waiting_rows, self.waiting_bytes) = (0, 0);
-        for Waiting { columns, groups, leads } in self.waiting.drain(..) {
-            let is_leader = |row: &u32| {
-                leads[*row as usize] == self.least_leads[groups[*row as usize] as usize]
+        for Waiting { columns, groups, prefixes } in self.waiting.drain(..) {
+            let has_least_prefix = |row: &u32| {
+                prefixes[*row as usize] == self.least_prefixes[groups[*row as usize] as usize]
             };
-            let leaders = UInt32Array::from_iter_values(
-                (0..leads.len() as u32).filter(is_leader).collect::<Vec<_>>(),
+            let tied_rows = UInt32Array::from_iter_values(
+                (0..prefixes.len() as u32).filter(has_least_prefix).collect::<Vec<_>>(),
             );
-            let taken = |column| take(column, &leaders, None).expect("these are rows of it");
+            let taken = |column| take(column, &tied_rows, None).expect("these are rows of it");
             let encoded = self
                 .order
-                .encode_own(&columns.iter().map(|column| taken(column)).collect::<Vec<_>>());
-            for (index, row) in leaders.values().iter().enumerate() {
+                .encode_projected(&columns.iter().map(|column| taken(column)).collect::<Vec<_>>());
+            for (index, row) in tied_rows.values().iter().enumerate() {
                 let (best, candidate) =
                     (&mut self.best[groups[*row as usize] as usize], encoded.row(index));
                 if best.is_empty() || compare(candidate, best).is_lt() {
@@ -89,10 +95,10 @@ impl Firsts {
     }
 }
 
-fn leads(values: &ArrayRef, key: SortKey) -> Vec<u64> {
+fn prefixes(values: &ArrayRef, key: SortKey) -> Vec<u64> {
     let flip = if key.descending { u64::MAX } else { 0 };
     let signed = |value: i64| (value ^ i64::MIN) as u64 ^ flip;
-    let mut leads: Vec<u64> = match values.data_type() {
+    let mut prefixes: Vec<u64> = match values.data_type() {
         DataType::Int64 => {
             values.as_primitive::<Int64Type>().values().iter().map(|value| signed(*value)).collect()
         }
@@ -134,11 +140,11 @@ fn leads(values: &ArrayRef, key: SortKey) -> Vec<u64> {
     };
     if let Some(nulls) = values.logical_nulls() {
         let of_null = if key.nulls_first { 0 } else { u64::MAX };
-        leads
+        prefixes
             .iter_mut()
             .zip(&nulls)
             .filter(|(_, is_valid)| !is_valid)
-            .for_each(|(lead, _)| *lead = of_null);
+            .for_each(|(prefix, _)| *prefix = of_null);
     }
-    leads
+    prefixes
 }

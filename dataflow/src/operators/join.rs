@@ -1,8 +1,13 @@
-//! A join of two arrangements.
+//! An equi-join of two arrangements.
 //!
-//! State: each side's rows by key. The change is the left's changes against the right as it was, and the right's
-//! against the left as it is. A change costs a seek and its matches. Differential's own join makes all the pairs
-//! of a key at once, which for a key with many rows is more than memory holds.
+//! Invariant: the output's change is the left's changes joined to the right as it was, plus the
+//! right's changes joined to the left as it is now. So each pair is counted once.
+//!
+//! State: an arrangement of each side's rows by key.
+//!
+//! Cost: a seek for each changed key, and its matches. The join can pause inside a key.
+//! Differential's own join makes all of a key's pairs at once, which for a hot key is more than
+//! memory holds.
 
 use arrow::array::BooleanArray;
 use arrow::buffer::NullBuffer;
@@ -15,7 +20,7 @@ use super::changed::{PendingBatch, Progress, when_complete};
 use super::pairs::{Matching, assemble};
 use crate::arrangement::{Arrangement, Updates, arrange, encode};
 use crate::chunk::{Chunk, Chunks, Time};
-use crate::reader::State;
+use crate::reader::TraceHandle;
 use crate::row::Layout;
 
 /// One input of a join, arranged.
@@ -63,7 +68,8 @@ pub(crate) fn join<'scope>(
 ) -> Chunks<'scope> {
     let ((ticks, new_lefts), (more_ticks, new_rights)) =
         (PendingBatch::of(&left.rows), PendingBatch::of(&right.rows));
-    let (mut lefts, mut rights) = (State::new(left.rows.trace), State::new(right.rows.trace));
+    let (mut lefts, mut rights) =
+        (TraceHandle::new(left.rows.trace), TraceHandle::new(right.rows.trace));
     let (layouts, mut matchings) = ([left.layout, right.layout], <[Matching; 2]>::default());
     when_complete(ticks.concat(more_ticks), "Join", move |time, emit| {
         let mut progress = Progress::Done;

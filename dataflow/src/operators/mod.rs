@@ -23,13 +23,13 @@ mod stateless;
 mod window;
 
 pub(crate) use band::{BandSide, band_join};
-pub(crate) use clock::clock_filter;
+pub(crate) use clock::{ClockInputs, clock_filter};
 pub(crate) use distinct::distinct;
 pub(crate) use failure::{Outcomes, first_failure};
 pub(crate) use join::{JoinSide, join, keyed, without_null_keys};
 pub(crate) use once::once;
 pub(crate) use probe::{Probed, Prober, probe};
-pub(crate) use recursion::{Round, bounded, join_in_loop, settle};
+pub(crate) use recursion::{Round, consolidate, join_in_loop, limit_recursion};
 pub(crate) use reduce::reduce;
 pub(crate) use stateless::{filter, project, repeat, unnest};
 pub(crate) use window::window;

@@ -1,4 +1,13 @@
-//! The matches of a join, gathered into chunks.
+//! Finds a join's matches in bounded turns, and gathers them into chunks.
+//!
+//! Invariant: each change meets each row of its key exactly once, however the turns fall. A pair's
+//! diff is the product of the two.
+//!
+//! State: the changes being matched, the position to resume at, and the chunks being filled.
+//! Nothing is kept between refreshes.
+//!
+//! Cost: a seek for each changed key, and a copy of each pair. A turn ends after about
+//! [`MATCHES_PER_TURN`] pairs.
 
 use std::collections::VecDeque;
 
@@ -14,7 +23,7 @@ use crate::halt::halt_if_stopped;
 use crate::reader::Reader;
 use crate::row::{Layout, Row};
 
-/// After so many matches a join lets the operators downstream take them.
+/// After this many matches a join yields, so that downstream operators can take them.
 pub(super) const MATCHES_PER_TURN: usize = 1 << 16;
 
 /// Changes in the order of their keys, and how far they have been matched.
@@ -22,7 +31,7 @@ pub(super) const MATCHES_PER_TURN: usize = 1 << 16;
 pub(super) struct Matching {
     changes: Vec<Update>,
     done: usize,
-    /// The least value of the next key that has yet to be matched.
+    /// The value at which to resume, if the last turn ended inside a key.
     resume_at: Row,
 }
 
@@ -35,7 +44,8 @@ impl Matching {
         self.done == self.changes.len()
     }
 
-    /// Takes one turn against the reader's rows, of the times that `counts`. In each pair the change comes first.
+    /// Matches for one turn against the reader's rows, counting only the times that `counts`
+    /// accepts. In each pair the changed row comes first.
     pub(super) fn advance(
         &mut self,
         mut reader: Reader,

@@ -1,8 +1,13 @@
-//! A join of which one side or both is an index that other dataflows share.
+//! Half of a join in which one side or both is an index shared with other dataflows: it looks up
+//! one side's changes in the other side.
 //!
-//! State: only a side that is not shared. The change is each side's changes against the other side: one
-//! as it was before the refresh, and one as it is after. Both of those are complete when the refresh
-//! begins, so changes stream through and are not arranged first. A change costs a seek and its matches.
+//! Invariant: of a join's two probes, one reads its other side as it was before the refresh, and
+//! one as it is after, so each pair is counted once. Both versions are complete when the refresh
+//! begins, so changes stream through without being arranged first.
+//!
+//! State: an arrangement of the probed side if that is not shared, and the changes not yet matched.
+//!
+//! Cost: a change is exchanged and sorted, and then costs a seek and its matches.
 
 use std::sync::Arc;
 
@@ -17,13 +22,13 @@ use timely::dataflow::operators::{Capability, Operator};
 
 use super::join::JoinSide;
 use super::pairs::{Matching, Pairs};
-use crate::arrangement::{Updates, awaiting, owner};
+use crate::arrangement::{Updates, routing_hash, wait_for_arrangement};
+use crate::backpressure::{RETRY_DELAY, note_backlog};
 use crate::batch::Update;
 use crate::chunk::{Chunk, Chunks};
 use crate::halt::{Fatal, halt_if_stopped};
-use crate::pace::{PAUSE, note_backlog};
 use crate::protocol::SharedContext;
-use crate::reader::State;
+use crate::reader::TraceHandle;
 use crate::row::Layout;
 use crate::snapshot::IndexView;
 
@@ -36,14 +41,14 @@ pub(crate) struct Prober<'scope> {
 
 /// The other side.
 pub(crate) enum Probed<'scope> {
-    /// It is read as it was before the refresh.
-    Own(JoinSide<'scope>),
-    /// It is read as the refresh's briefing gives it.
+    /// This dataflow's own arrangement, read as it was before the refresh.
+    Private(JoinSide<'scope>),
+    /// A shared index, read through the view in the refresh's context.
     Shared { place: (NodeId, usize), side: StoredSide, scan: SchemaRef },
 }
 
 enum Source {
-    Own(State, Layout),
+    Private(TraceHandle, Layout),
     Shared {
         place: (NodeId, usize),
         side: StoredSide,
@@ -59,17 +64,18 @@ pub(crate) fn probe<'scope>(
     context: SharedContext,
     fatal: Fatal,
 ) -> Result<Chunks<'scope>> {
-    let (mut source, own) = match probed {
-        Probed::Own(side) => {
-            (Source::Own(State::new(side.rows.trace.clone()), side.layout), Some(side.rows))
-        }
+    let (mut source, arrangement) = match probed {
+        Probed::Private(side) => (
+            Source::Private(TraceHandle::new(side.rows.trace.clone()), side.layout),
+            Some(side.rows),
+        ),
         Probed::Shared { place, side, scan } => {
             let filter = side.filter.as_ref().map(|filter| filter.compile(&scan)).transpose()?;
             (Source::Shared { place, side, scan, filter }, None)
         }
     };
     let scope = changes.scope();
-    let matches = changes.unary_frontier(Exchange::new(owner), "Probe", |_, about| {
+    let matches = changes.unary_frontier(Exchange::new(routing_hash), "Probe", |_, about| {
         let (activator, worker) = (scope.activator_for(about.address), scope.index());
         let mut held: Option<Capability<Timestamp>> = None;
         let (mut arrived, mut work) = (Vec::new(), Matching::default());
@@ -86,7 +92,7 @@ pub(crate) fn probe<'scope>(
                     work = Matching::new(std::mem::take(&mut arrived));
                 }
                 let (reader, view) = match &mut source {
-                    Source::Own(state, _) => (state.read(context.time), None),
+                    Source::Private(state, _) => (state.read(context.time), None),
                     Source::Shared { place, .. } => {
                         let view = &context.indexes[place];
                         (view.snapshot.reader(worker), Some(view))
@@ -113,17 +119,18 @@ pub(crate) fn probe<'scope>(
                     activator.activate();
                 }
             } else if held.is_some() {
-                // The frontier of a constant will not move again, and so will not wake it.
-                activator.activate_after(PAUSE);
+                // Poll, since the frontier of a constant input will never move and wake the
+                // operator.
+                activator.activate_after(RETRY_DELAY);
             }
-            if let (Source::Own(state, _), None, Some(time)) =
+            if let (Source::Private(state, _), None, Some(time)) =
                 (&mut source, &held, frontier.frontier().first())
             {
                 state.forget_before(*time);
             }
         }
     });
-    Ok(own.iter().fold(matches, awaiting))
+    Ok(arrangement.iter().fold(matches, wait_for_arrangement))
 }
 
 impl Source {
@@ -137,13 +144,15 @@ impl Source {
     ) -> Result<Chunk> {
         let keys = layout.key.decode(keys.iter());
         let joined = |other: Vec<ArrayRef>| {
-            let own = layout.columns(&keys, changed.iter());
-            let columns = if is_left { [own, other] } else { [other, own] };
+            let probing = layout.columns(&keys, changed.iter());
+            let columns = if is_left { [probing, other] } else { [other, probing] };
             Chunk::new(time, schema, columns.concat(), diffs.clone().into())
         };
         let (side, scan, filter, view) = match (self, view) {
             (Self::Shared { side, scan, filter, .. }, Some(view)) => (side, scan, filter, view),
-            (Self::Own(_, layout), _) => return Ok(joined(layout.columns(&keys, found.iter()))),
+            (Self::Private(_, layout), _) => {
+                return Ok(joined(layout.columns(&keys, found.iter())));
+            }
             _ => unreachable!("a shared side is read through its view"),
         };
         let stored = view.snapshot.layout.columns(&keys, found.iter());

@@ -1,8 +1,15 @@
-//! The accumulators of the groups that changed lately.
+//! A cache of the accumulators of recently changed groups, for `reduce`.
 //!
-//! An arrangement has a group in as many pieces as it has batches, and finding its first candidates takes a
-//! seek in each of another's. Under a steady flow the same groups change again and again, so the outcome is
-//! remembered. The arrangements stay complete, and this can be forgotten at any time.
+//! Without it, reading a group takes a seek in every batch of the accumulators and of the
+//! candidates. Under a steady flow the same groups change again and again.
+//!
+//! Invariant: an entry equals what the arrangements give for its group as of the last refresh. The
+//! arrangements stay complete, so the cache can be cleared at any time.
+//!
+//! State: up to [`MAX_CACHED_GROUPS`] accumulators on each worker.
+//!
+//! Cost: a cached group reads only the new batches, unless one of its first rows was retracted or
+//! it has an aggregate that collects its values.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -12,22 +19,22 @@ use hashbrown::HashMap;
 
 use super::accumulate::{Accumulator, ROWS};
 use crate::batch::Size;
-use crate::profile::watch;
+use crate::profile::register_gauge;
 use crate::reader::Values;
 use crate::row::Row;
 
-/// For one worker's share of one operator. The table is then just full, at 21 MB.
-pub(super) const MOST_GROUPS: usize = 114_000;
+/// The limit for one operator on one worker. It just fills the hash table, at 21 MB.
+pub(super) const MAX_CACHED_GROUPS: usize = 114_000;
 
-/// Each has its firsts, also if those come from candidates.
-pub(super) type Recent = HashMap<Row, Accumulator>;
+/// Each accumulator includes its first rows, even those that were found among the candidates.
+pub(super) type GroupCache = HashMap<Row, Accumulator>;
 
-pub(super) fn watched() -> Rc<RefCell<Recent>> {
-    let recent: Rc<RefCell<Recent>> = Rc::default();
+pub(super) fn profiled() -> Rc<RefCell<GroupCache>> {
+    let recent: Rc<RefCell<GroupCache>> = Rc::default();
     let seen = Rc::downgrade(&recent);
-    watch(Box::new(move || Size {
+    register_gauge(Box::new(move || Size {
         rows: 0,
-        bytes: seen.upgrade().map_or(0, |own| own.borrow().allocation_size() as u64),
+        bytes: seen.upgrade().map_or(0, |cache| cache.borrow().allocation_size() as u64),
     }));
     recent
 }
@@ -37,8 +44,9 @@ pub(super) fn prefix(order: usize) -> [u8; 2] {
     (order as u16).to_be_bytes()
 }
 
-/// A group after the changes to its totals and to its candidates in `orders` orders. If one of its firsts
-/// has been retracted the changes cannot tell the next, and it is left with only those before that.
+/// Applies a group's changes to its totals, and to its candidates in the first `orders` orders. If
+/// a first row was retracted, the changes do not say which is next. That first and the later ones
+/// are then dropped, for the caller to look up.
 pub(super) fn updated(
     before: &Accumulator,
     totals: Values<Accumulator>,

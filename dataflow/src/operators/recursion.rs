@@ -1,5 +1,14 @@
-//! The operators inside a recursion, where time is a refresh's time and a round, and so is only
-//! partly ordered. These are differential's own.
+//! The stateful operators inside a recursive query. Time there is a pair of a refresh and a round,
+//! and is only partly ordered, so these use differential's own `join_traces` and `reduce_abelian`.
+//!
+//! Invariant: each round's rows are the base plus the step applied to the previous round's rows.
+//! Changes are consolidated in every round, so the loop ends when a round changes nothing.
+//!
+//! State: arrangements of the loop's rows, of each DISTINCT and of both sides of each join, with
+//! the round of each update. They are not checkpointed.
+//!
+//! Cost: a change costs the rows that it adds or removes in every round, and the history of their
+//! keys. [`limit_recursion`] fails a refresh with too many rounds or rows.
 
 use std::sync::Arc;
 
@@ -13,7 +22,7 @@ use timely::dataflow::operators::core::Map;
 use timely::order::Product;
 
 use super::pairs::{PairsBuilder, assemble};
-use crate::arrangement::{Updates, arrange_in_loop, encode, watched};
+use crate::arrangement::{Updates, arrange_in_loop, encode, profiled};
 use crate::batch::Update;
 use crate::chunk::{Chunk, Chunks, is_full};
 use crate::containers::FlatRows;
@@ -24,9 +33,9 @@ use crate::spine::Spine;
 
 pub(crate) type Round = Product<Timestamp, u32>;
 
-/// Sums the changes of `columns`, so that those which cancel go round no more. With `is_distinct`,
-/// each row is there once or not at all.
-pub(crate) fn settle<'scope>(
+/// Sums the changes of `columns`, so that those which cancel leave the loop. With `is_distinct`,
+/// each row appears at most once.
+pub(crate) fn consolidate<'scope>(
     input: Chunks<'scope, Round>,
     schema: &SchemaRef,
     columns: &[usize],
@@ -51,17 +60,17 @@ pub(crate) fn settle<'scope>(
                 );
             },
         );
-        rows = watched(rows);
+        rows = profiled(rows);
     }
     Ok(rows.stream.flat_map(move |span| {
         let mut groups: Vec<(Round, FlatRows, Vec<i64>)> = Vec::new();
         for storage in span.inner.iter().map(|batch| &batch.storage) {
-            // Each key has one value, which is empty, so the two are numbered alike.
+            // Each key has exactly one, empty, value, so a key's index is also its value's.
             for (index, row) in storage.keys.iter().enumerate() {
                 let (start, end) = storage.upds.bounds(index);
                 for (time, diff) in (start..end).map(|index| storage.upds.get_abs(index)) {
-                    let open = groups.iter().rposition(|(own, rows, diffs)| {
-                        own == time && !is_full(diffs.len(), rows.byte_count())
+                    let open = groups.iter().rposition(|(group_time, rows, diffs)| {
+                        group_time == time && !is_full(diffs.len(), rows.byte_count())
                     });
                     let open = open.unwrap_or(groups.len());
                     groups.extend(
@@ -95,8 +104,9 @@ pub(crate) fn join_in_loop<'scope>(
     );
     pairs.map(move |pairs| assemble(pairs, &layouts, &schema))
 }
-/// Stops a runaway. Rows are then lost, so the dataflow cannot heal and is given up.
-pub(crate) fn bounded(input: Chunks<'_, Round>, fatal: Fatal) -> Chunks<'_, Round> {
+
+/// Stops a runaway recursion. That discards rows, so the error is fatal to the dataflow.
+pub(crate) fn limit_recursion(input: Chunks<'_, Round>, fatal: Fatal) -> Chunks<'_, Round> {
     let (mut refresh, mut rows) = (0, 0_u64);
     input.flat_map(move |chunk| {
         if std::mem::replace(&mut refresh, chunk.time.outer) != refresh {

@@ -1,9 +1,14 @@
-//! GROUP BY and the first row of each group.
+//! GROUP BY, and the first row of each group.
+//!
+//! Invariant: the output has one row for each group that has rows, or always one if there is no
+//! GROUP BY. When a group's results change, its old row is retracted and the new one inserted.
 //!
 //! State: an accumulator for each group. If the input can retract, each MIN, MAX or first row also
-//! keeps the group's distinct candidates in order, and reads the front one. A change costs a seek
-//! for each, however large its group. An aggregate that collects its group keeps the distinct values
-//! in the same way, and reads all of a group that changes.
+//! keeps the group's distinct candidates in order. An aggregate that collects its group keeps the
+//! distinct values in the same way, and a DISTINCT total keeps a count of each value.
+//!
+//! Cost: a changed group takes a seek for its accumulator and one for the front of each order,
+//! however large the group is. Only a collecting aggregate reads the whole group.
 
 use std::sync::Arc;
 
@@ -19,25 +24,25 @@ use tidewell_types::Result;
 use timely::dataflow::operators::core::Map;
 use timely::dataflow::operators::{Concat, Concatenate};
 
-use super::accumulate::{Accumulator, Addend, ROWS, Recipe, accumulate};
+use super::accumulate::{AccumulateSpec, Accumulator, Addend, ROWS, accumulate};
 use super::changed::{PendingBatch, Progress, Turn, when_complete};
 use super::distinct::distinct;
 use super::failure::{Outcome, Outcomes, failure};
 use super::once::once;
-use super::recent::{self, MOST_GROUPS, Recent, prefix};
+use super::recent::{self, GroupCache, MAX_CACHED_GROUPS, prefix};
 use crate::arrangement::{Updates, arrange};
+use crate::build_context::BuildContext;
 use crate::chunk::{Chunk, Chunks, is_full};
 use crate::containers::FlatRows;
-use crate::reader::{Entry, Reader, State, Values};
+use crate::reader::{Entry, Reader, TraceHandle, Values};
 use crate::row::{Codec, Row};
-use crate::site::Site;
 
 /// The slot that keeps the one group of a query with no GROUP BY alive without rows.
 const SEED: u32 = 1;
 const FIRST_AGGREGATE: u32 = 2;
 
 /// How each aggregate is read, in the order of the output.
-enum ArrangedRows {
+enum AggregateSource {
     Total {
         function: Total,
         slot: u32,
@@ -50,15 +55,15 @@ enum ArrangedRows {
     Collected(Arc<Codec>),
 }
 
-struct Shape {
+struct OutputSpec {
     key: Arc<Codec>,
-    readings: Vec<ArrangedRows>,
+    sources: Vec<AggregateSource>,
     /// The row of NULLs in each order, which is the first of no rows.
     absent_firsts: Vec<Row>,
     /// How many firsts are found among the candidates, and not in the accumulators.
-    sought: usize,
+    candidate_orders: usize,
     output: SchemaRef,
-    /// These follow the orders of the firsts among the candidates.
+    /// Among the candidates, the orders of these come after those of the firsts.
     collections: Vec<Collection>,
 }
 
@@ -86,13 +91,13 @@ pub(crate) fn reduce<'scope>(
 ) -> Result<Outcomes<'scope>> {
     let scope = input.scope();
     let key = Arc::new(Codec::new(schema, plan.keys.iter().copied())?);
-    let mut recipe =
-        Recipe { key: key.clone(), totals: vec![(Addend::Rows, ROWS)], firsts: vec![] };
-    let (mut readings, mut parts, mut collections) = (Vec::new(), Vec::new(), Vec::new());
+    let mut spec =
+        AccumulateSpec { key: key.clone(), totals: vec![(Addend::Rows, ROWS)], firsts: vec![] };
+    let (mut sources, mut parts, mut collections) = (Vec::new(), Vec::new(), Vec::new());
     for (slot, aggregate) in (FIRST_AGGREGATE..).zip(&plan.aggregates) {
-        readings.push(match *aggregate {
+        sources.push(match *aggregate {
             Aggregate::CountRows => {
-                ArrangedRows::Total { function: Total::Count, slot: ROWS, input: DataType::Null }
+                AggregateSource::Total { function: Total::Count, slot: ROWS, input: DataType::Null }
             }
             Aggregate::Total { function, column, distinct: is_distinct } => {
                 match is_distinct {
@@ -104,27 +109,27 @@ pub(crate) fn reduce<'scope>(
                         slot,
                         column,
                     )?),
-                    false => recipe.totals.push((Addend::Values(function, column), slot)),
+                    false => spec.totals.push((Addend::Values(function, column), slot)),
                 }
-                ArrangedRows::Total {
+                AggregateSource::Total {
                     function,
                     slot,
                     input: schema.field(column).data_type().clone(),
                 }
             }
-            Aggregate::Partial { column: None, .. } => ArrangedRows::Part(ROWS),
+            Aggregate::Partial { column: None, .. } => AggregateSource::Part(ROWS),
             Aggregate::Partial { function, column: Some(column) } => {
-                recipe.totals.push((Addend::Values(function, column), slot));
-                ArrangedRows::Part(slot)
+                spec.totals.push((Addend::Values(function, column), slot));
+                AggregateSource::Part(slot)
             }
             Aggregate::Merged { function, column, ref input } => {
-                recipe.totals.push((Addend::Parts(column), slot));
-                ArrangedRows::Total { function, slot, input: input.clone() }
+                spec.totals.push((Addend::Parts(column), slot));
+                AggregateSource::Total { function, slot, input: input.clone() }
             }
             Aggregate::First { ref order, only } => {
                 let codec = Arc::new(Codec::ordered(schema, order)?);
-                recipe.firsts.push((codec.clone(), order[0]));
-                ArrangedRows::First(codec, only)
+                spec.firsts.push((codec.clone(), order[0]));
+                AggregateSource::First(codec, only)
             }
             Aggregate::Collected(ref aggregate) => {
                 let result = Arc::new(Codec::new(
@@ -137,33 +142,33 @@ pub(crate) fn reduce<'scope>(
                     order,
                     result: result.clone(),
                 });
-                ArrangedRows::Collected(result)
+                AggregateSource::Collected(result)
             }
         });
     }
     let nulls: Vec<ArrayRef> =
         schema.fields().iter().map(|f| new_null_array(f.data_type(), 1)).collect();
     let absent_firsts =
-        recipe.firsts.iter().map(|(order, _)| Row::new(order.encode(&nulls).row(0))).collect();
+        spec.firsts.iter().map(|(order, _)| Row::new(order.encode(&nulls).row(0))).collect();
     let mut orders = if plan.candidates == Candidates::All {
-        recipe.firsts.drain(..).map(|(order, _)| order).collect()
+        spec.firsts.drain(..).map(|(order, _)| order).collect()
     } else {
         Vec::new()
     };
-    let sought = orders.len();
+    let candidate_orders = orders.len();
     orders.extend(collections.iter().map(|collection| collection.order.clone()));
-    let shape = Shape {
+    let output_spec = OutputSpec {
         key: key.clone(),
-        readings,
+        sources,
         absent_firsts,
-        sought,
+        candidate_orders,
         output: output.clone(),
         collections,
     };
 
     let candidates =
         (!orders.is_empty()).then(|| arrange(candidates(input.clone(), key, orders), "Candidates"));
-    parts.push(accumulate(input, recipe));
+    parts.push(accumulate(input, spec));
     if plan.always_has_row {
         let mut seed = Accumulator::default();
         seed.totals.add_count(SEED, 1);
@@ -177,16 +182,17 @@ pub(crate) fn reduce<'scope>(
     let (ticks, new_totals) = PendingBatch::of(&accumulators);
     let (more_ticks, new_candidates) = candidates.as_ref().map(PendingBatch::of).unzip();
     let ticks = more_ticks.into_iter().fold(ticks, Concat::concat);
-    let (mut accumulators, recent) = (State::new(accumulators.trace), recent::watched());
-    let mut candidates = candidates.map(|candidates| State::new(candidates.trace));
-    let (mut is_remembered, resources) = (None, Site::with(|site| site.resources.clone()));
+    let (mut accumulators, recent) = (TraceHandle::new(accumulators.trace), recent::profiled());
+    let mut candidates = candidates.map(|candidates| TraceHandle::new(candidates.trace));
+    let (mut is_cached, resources) =
+        (None, BuildContext::with(|build_context| build_context.resources.clone()));
     Ok(when_complete(ticks, "Reduce", move |time, emit| {
         let most_keys = new_candidates
             .iter()
             .map(PendingBatch::key_count)
             .fold(new_totals.key_count(), usize::max);
-        let remembers =
-            *is_remembered.get_or_insert(most_keys <= MOST_GROUPS && !resources.is_tight());
+        let uses_cache = *is_cached
+            .get_or_insert(most_keys <= MAX_CACHED_GROUPS && !resources.is_under_pressure());
         let stop =
             new_candidates.iter().filter_map(PendingBatch::stop).chain(new_totals.stop()).min();
         let totals = new_totals.take(stop.as_ref());
@@ -199,21 +205,23 @@ pub(crate) fn reduce<'scope>(
         keys.dedup();
         let mut groups = Groups {
             time,
-            sought,
+            candidate_orders,
             totals: [
                 accumulators.read(time),
                 Reader::new(Vec::from_iter(totals.map(|turn| turn.0))),
             ],
             candidates: [
-                candidates.as_mut().map_or_else(|| Reader::new(Vec::new()), |own| own.read(time)),
+                candidates
+                    .as_mut()
+                    .map_or_else(|| Reader::new(Vec::new()), |trace| trace.read(time)),
                 Reader::new(Vec::from_iter(changed.map(|turn| turn.0))),
             ],
         };
-        shape.update(&keys, &mut groups, &mut recent.borrow_mut(), remembers, emit);
+        output_spec.update(&keys, &mut groups, &mut recent.borrow_mut(), uses_cache, emit);
         if stop.is_some() {
             return Progress::More;
         }
-        is_remembered = None;
+        is_cached = None;
         Progress::Done
     }))
 }
@@ -230,8 +238,8 @@ fn distinct_total<'scope>(
     let columns = [&plan.keys[..], &[column]].concat();
     let key = Arc::new(Codec::new(&schema.project(&columns)?, 0..plan.keys.len())?);
     let totals = vec![(Addend::Values(function, plan.keys.len()), slot)];
-    let recipe = Recipe { key, totals, firsts: Vec::new() };
-    Ok(accumulate(distinct(input, schema, &columns)?, recipe))
+    let spec = AccumulateSpec { key, totals, firsts: Vec::new() };
+    Ok(accumulate(distinct(input, schema, &columns)?, spec))
 }
 
 /// Each row once for each order, under a prefix that keeps the orders apart.
@@ -250,7 +258,7 @@ fn candidates(input: Chunks<'_>, key: Arc<Codec>, orders: Vec<Arc<Codec>>) -> Up
     })
 }
 
-/// Rows of output that are still in pieces.
+/// Output rows that have not been decoded into a chunk yet.
 #[derive(Default)]
 struct Pending {
     keys: FlatRows,
@@ -262,14 +270,15 @@ struct Pending {
 /// Reads the groups that changed at one time, in order.
 struct Groups {
     time: Timestamp,
-    sought: usize,
-    /// Each whole arrangement, and its changes at that time.
+    candidate_orders: usize,
+    /// Each pair reads the whole arrangement, and only its changes at that time.
     totals: [Reader<Accumulator>; 2],
     candidates: [Reader; 2],
 }
 
 impl Groups {
-    /// A group before the time and at it, and its candidates if they `are_wanted`.
+    /// Returns a group's accumulators before and after the time, and its candidates if they
+    /// `are_wanted`.
     fn read(
         &mut self,
         key: &Row,
@@ -284,7 +293,7 @@ impl Groups {
                     &before,
                     new_totals.get(key),
                     new_candidates.get(key),
-                    self.sought,
+                    self.candidate_orders,
                 );
                 [before, after]
             }
@@ -300,33 +309,33 @@ impl Groups {
                 states
             }
         };
-        let lacks_firsts = states
-            .iter()
-            .any(|state| state.firsts.len() < self.sought && state.totals.count(ROWS) > 0);
+        let lacks_firsts = states.iter().any(|state| {
+            state.firsts.len() < self.candidate_orders && state.totals.count(ROWS) > 0
+        });
         let mut values = (are_wanted || lacks_firsts).then(|| candidates.get(key));
-        for order in 0..self.sought {
+        for order in 0..self.candidate_orders {
             values.iter_mut().for_each(|values| find_firsts(values, order, self.time, &mut states));
         }
         (states, values)
     }
 }
 
-impl Shape {
+impl OutputSpec {
     fn update(
         &self,
         keys: &[Row],
         groups: &mut Groups,
-        recent: &mut Recent,
-        is_remembered: bool,
+        recent: &mut GroupCache,
+        is_cached: bool,
         emit: &mut dyn FnMut(Outcome),
     ) {
         let (time, mut pending) = (groups.time, Pending::default());
 
-        if !is_remembered {
-            *recent = Recent::default();
+        if !is_cached {
+            *recent = GroupCache::default();
         }
         for key in keys {
-            if recent.len() >= MOST_GROUPS {
+            if recent.len() >= MAX_CACHED_GROUPS {
                 recent.clear();
             }
             let mut known = recent.get_mut(key);
@@ -341,7 +350,7 @@ impl Shape {
             match (known, states) {
                 (Some(_), [_, state]) if state.totals.is_zero() => drop(recent.remove(key)),
                 (Some(known), [_, state]) => *known = state,
-                (None, [_, state]) if is_remembered && !state.totals.is_zero() => {
+                (None, [_, state]) if is_cached && !state.totals.is_zero() => {
                     drop(recent.insert(key.clone(), state))
                 }
                 (None, _) => {}
@@ -379,31 +388,35 @@ impl Shape {
         count: impl Fn(&Entry) -> i64,
     ) -> Option<Result<Results>> {
         let totals = &state.totals;
-        let read = |reading: &ArrangedRows| match reading {
-            ArrangedRows::Total { function, slot, input } => {
+        let read = |source: &AggregateSource| match source {
+            AggregateSource::Total { function, slot, input } => {
                 Some(function.read(totals, *slot, input))
             }
             _ => None,
         };
         (totals.count(ROWS) > 0 || totals.count(SEED) > 0).then(|| {
-            let numbers = self.readings.iter().filter_map(read).collect::<Result<_, _>>();
-            let part = |reading: &ArrangedRows| {
-                if let ArrangedRows::Part(slot) = reading { Some(totals.part(*slot)) } else { None }
+            let numbers = self.sources.iter().filter_map(read).collect::<Result<_, _>>();
+            let part = |source: &AggregateSource| {
+                if let AggregateSource::Part(slot) = source {
+                    Some(totals.part(*slot))
+                } else {
+                    None
+                }
             };
-            let parts = self.readings.iter().filter_map(part).collect();
+            let parts = self.sources.iter().filter_map(part).collect();
             let mut rows = SmallVec::new();
             state
                 .firsts
                 .iter()
                 .chain(&self.absent_firsts[state.firsts.len()..])
                 .for_each(|first| rows.push(first.clone()));
-            for (order, collection) in (self.sought..).zip(&self.collections) {
+            for (order, collection) in (self.candidate_orders..).zip(&self.collections) {
                 let prefix = prefix(order);
-                let own = values
+                let entries = values
                     .iter()
                     .flat_map(|values| Values::clone(values).from(&prefix))
                     .take_while(|entry| entry.value.starts_with(&prefix));
-                let (distinct, counts): (Vec<_>, Vec<_>) = own
+                let (distinct, counts): (Vec<_>, Vec<_>) = entries
                     .map(|entry| (&entry.value[prefix.len()..], count(&entry)))
                     .filter(|(_, count)| *count > 0)
                     .unzip();
@@ -419,20 +432,20 @@ impl Shape {
     fn chunk(&self, time: Timestamp, pending: Pending) -> Chunk {
         let mut columns = self.key.decode(pending.keys.iter());
         let (mut number, mut part, mut first, mut collected) = (0, 0, 0, self.absent_firsts.len());
-        for reading in &self.readings {
+        for source in &self.sources {
             let results = pending.results.iter();
-            match reading {
-                ArrangedRows::Total { function, input, .. } => {
+            match source {
+                AggregateSource::Total { function, input, .. } => {
                     columns.push(function.array(input, results.map(|row| row.numbers[number])));
                     number += 1;
                 }
-                ArrangedRows::Part(_) => {
+                AggregateSource::Part(_) => {
                     columns.push(Arc::new(BinaryArray::from_iter_values(
                         results.map(|row| &row.parts[part]),
                     )));
                     part += 1;
                 }
-                ArrangedRows::First(order, only) => {
+                AggregateSource::First(order, only) => {
                     let decoded =
                         order.decode(results.map(|row| &*row.rows[first])).into_iter().enumerate();
                     columns.extend(
@@ -442,7 +455,7 @@ impl Shape {
                     );
                     first += 1;
                 }
-                ArrangedRows::Collected(result) => {
+                AggregateSource::Collected(result) => {
                     columns.extend(result.decode(results.map(|row| &*row.rows[collected])));
                     collected += 1;
                 }

@@ -1,10 +1,15 @@
 //! Window functions and top-k.
 //!
-//! State: each partition's rows in order, and for a function that looks back to the partition's
-//! start, each row's carry. A change is handled by evaluating a run of rows around it twice, as it
-//! was and as it is, and emitting the difference. Rows near a cut end of the run get wrong values,
-//! but the same ones both times, provided that no row's extent touches both that end and the
-//! change; the run doubles until that holds. So the cost follows the rows whose values can differ.
+//! Invariant: the output changes by the difference between two evaluations of a run of rows around
+//! each change, as it was and as it is. Rows near a cut end of the run get wrong values, but the
+//! same ones both times, provided that no row's extent (the rows that its value depends on) touches
+//! both that end and the change. The run doubles until that holds.
+//!
+//! State: each partition's rows in order. A function that looks back to the partition's start also
+//! stores each row's carry: its running state, from which a later run can resume.
+//!
+//! Cost: proportional to the rows whose values can differ, which for a running total is the rest of
+//! the partition. Top-k reads about k rows from the start of each changed partition.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
@@ -22,12 +27,12 @@ use timely::dataflow::operators::core::OkErr;
 
 use super::changed::{PendingBatch, Turn, when_complete};
 use super::failure::{Outcome, Outcomes, failure};
-use crate::arrangement::{arrange, awaiting, encode};
+use crate::arrangement::{arrange, encode, wait_for_arrangement};
 use crate::batch::Update;
 use crate::chunk::{Chunk, Chunks, is_full};
 use crate::containers::FlatRows;
 use crate::halt::Fatal;
-use crate::reader::{State, Values};
+use crate::reader::{TraceHandle, Values};
 use crate::row::{Codec, Row};
 
 const FIRST_MARGIN: usize = 4;
@@ -43,8 +48,8 @@ struct Operator {
 /// Distinct rows of a partition in order, each with its count before the change and after it.
 struct Run<'a> {
     entries: Vec<(&'a [u8], [i64; 2])>,
-    /// Whether the partition goes on before it, and after it. If before, the first entry stands for
-    /// all the rows up to there.
+    /// Whether the partition has more rows before the run, and after it. If it has some before, the
+    /// first entry stands for all the rows up to there.
     is_cut: [bool; 2],
     /// How many unchanged rows it starts with, and ends with.
     unchanged: [usize; 2],
@@ -52,7 +57,7 @@ struct Run<'a> {
 
 /// One state of a run, evaluated.
 struct Version {
-    /// The entry of each row.
+    /// For each row, the index of its entry in the run.
     entries: Vec<usize>,
     calls: Vec<Evaluated>,
 }
@@ -79,9 +84,9 @@ pub(crate) fn window<'scope>(
     let rows = arrange(encode(input, key.clone(), value.clone()), "Window");
     let results = Codec::new(output, width..output.fields().len())?;
     let operator = Operator { window: window.clone(), key, value, results, output: output.clone() };
-    let carries: Rc<RefCell<Option<State>>> = Rc::default();
+    let carries: Rc<RefCell<Option<TraceHandle>>> = Rc::default();
     let ((ticks, pending), mut rows, stored) =
-        (PendingBatch::of(&rows), State::new(rows.trace), carries.clone());
+        (PendingBatch::of(&rows), TraceHandle::new(rows.trace), carries.clone());
     let outcomes = when_complete(ticks, "Window", move |time, emit| {
         let mut changes = Changes { time, emit, parts: Default::default(), diffs: Vec::new() };
         let (mut rows, mut carries) =
@@ -95,7 +100,8 @@ pub(crate) fn window<'scope>(
                 None => operator.update(
                     key,
                     &Vec::from_iter(changed),
-                    [rows.get(key), carries.get(key)],
+                    rows.get(key),
+                    carries.get(key),
                     &mut changes,
                 ),
             };
@@ -106,14 +112,14 @@ pub(crate) fn window<'scope>(
     });
     let (outcomes, updates) = outcomes.ok_err(|outcome| outcome);
     let arranged = arrange(updates, "Carries");
-    let outcomes = awaiting(outcomes, &arranged);
-    *carries.borrow_mut() = Some(State::new(arranged.trace));
+    let outcomes = wait_for_arrangement(outcomes, &arranged);
+    *carries.borrow_mut() = Some(TraceHandle::new(arranged.trace));
     Ok(outcomes)
 }
 
 impl<'a> Run<'a> {
-    /// From `margins[0]` rows before `first` until `margins[1]` rows in a row have not changed. Changes
-    /// before `first` have been handled, so they count as made.
+    /// The run from `margins[0]` rows before `first` until `margins[1]` consecutive rows are
+    /// unchanged. Changes before `first` have been handled, so both states include them.
     fn around(first: &[u8], values: Values<'a>, margins: [usize; 2], time: Timestamp) -> Self {
         let values = values.from(first);
         let mut behind = values.clone();
@@ -148,7 +154,7 @@ impl<'a> Run<'a> {
 
     /// Whether more rows are needed before the run, and after it. A row whose carry differs counts
     /// as changed, since later rows depend on it.
-    fn is_short(&self, [old, new]: &[Version; 2]) -> [bool; 2] {
+    fn is_short(&self, old: &Version, new: &Version) -> [bool; 2] {
         let same_carries = |(old, new): (&Evaluated, &Evaluated)| match old.carries.is_empty() {
             true => usize::MAX,
             false => old
@@ -179,7 +185,8 @@ impl Operator {
         &self,
         key: &[u8],
         mut changed: &[&[u8]],
-        [values, carries]: [Values<'_>; 2],
+        values: Values<'_>,
+        carries: Values<'_>,
         changes: &mut Changes,
     ) -> Result<()> {
         // A later run of this partition may start at a row whose carry an earlier run has changed.
@@ -203,7 +210,7 @@ impl Operator {
                     self.evaluate(key, &run, 0, Some(seed))?,
                     self.evaluate(key, &run, 1, Some(seed))?,
                 ];
-                match run.is_short(&versions) {
+                match run.is_short(&versions[0], &versions[1]) {
                     [false, false] => break (run, versions),
                     is_short => {
                         (0..2).filter(|end| is_short[*end]).for_each(|end| margins[end] *= 2)
@@ -214,9 +221,9 @@ impl Operator {
             let [old, new] = versions
                 .each_ref()
                 .map(|version| if has_carries { version.carries() } else { BTreeMap::new() });
-            for (own, other, diff) in [(&old, &new, -1), (&new, &old, 1)] {
+            for (side, other, diff) in [(&old, &new, -1), (&new, &old, 1)] {
                 for (entry, carry) in
-                    own.iter().filter(|(entry, carry)| other.get(entry) != Some(carry))
+                    side.iter().filter(|(entry, carry)| other.get(entry) != Some(carry))
                 {
                     let row = run.entries[*entry].0;
                     (changes.emit)(Err(((Row::new(key), Row::concat(&[row, carry])), time, diff)));
@@ -295,8 +302,8 @@ impl Operator {
         let columns: Vec<ArrayRef> = columns.into_iter().flatten().collect();
         let mut seeds = seed.flatten();
         let calls = self.window.calls.iter().map(|call| {
-            let own = seeds.as_mut().filter(|_| call.has_carry()).map(take_carry);
-            call.evaluate(&columns, entries.len(), &self.window.order, seed.map(|_| own))
+            let carry = seeds.as_mut().filter(|_| call.has_carry()).map(take_carry);
+            call.evaluate(&columns, entries.len(), &self.window.order, seed.map(|_| carry))
         });
         Ok(Version { calls: calls.collect::<Result<_, _>>()?, entries })
     }
@@ -312,7 +319,7 @@ impl Operator {
         let encoded = versions.each_ref().map(|version| {
             let results: Vec<ArrayRef> =
                 version.calls.iter().map(|call| call.values.clone()).collect();
-            self.results.encode_own(&results)
+            self.results.encode_projected(&results)
         });
         let mut rows: Vec<(usize, &[u8], i64)> = Vec::new();
         for ((version, results), diff) in versions.iter().zip(&encoded).zip([-1, 1]) {
@@ -355,7 +362,7 @@ impl Operator {
 }
 
 impl Version {
-    /// For each entry, the carries of its last copy, each after its length.
+    /// For each entry, the carries of its last copy, each prefixed with its length.
     fn carries(&self) -> BTreeMap<usize, Vec<u8>> {
         let packed = |row: usize| {
             let carries = self.calls.iter().filter_map(|call| call.carries.get(row));

@@ -1,4 +1,4 @@
-//! Keeps scratch files and checkpoints from taking the disk's room, or its time, from commits.
+//! Keeps scratch files and checkpoints from using the disk space or bandwidth that commits need.
 
 #![allow(unsafe_code)]
 
@@ -12,10 +12,10 @@ use tidewell_types::{Code, Error, Result};
 
 /// Scratch files leave this much of the disk to commits, or a twentieth of a small one.
 const RESERVED_DISK_BYTES: u64 = 1 << 30;
-const SHED_BYTES: u64 = 16 << 20;
-const SHEDDING_PAUSE: Duration = Duration::from_millis(40);
+const SHRINK_BYTES: u64 = 16 << 20;
+const SHRINK_PAUSE: Duration = Duration::from_millis(40);
 
-/// Fails if so many more bytes of what can be done without would leave too little room for commits.
+/// Fails if writing `bytes` of scratch or checkpoint data would leave too little room for commits.
 pub(crate) fn check_room(directory: &Path, bytes: u64) -> Result<()> {
     let Ok(disk) = rustix::fs::statvfs(directory) else { return Ok(()) };
     let (free, size) = (disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize);
@@ -26,22 +26,22 @@ pub(crate) fn check_room(directory: &Path, bytes: u64) -> Result<()> {
     Err(Error::new(Code::DiskFull, message))
 }
 
-/// Frees a large file that has no name a little at a time. Freeing it at once holds up the syncs of a file system
-/// that tells its disk of each free block.
-pub(crate) fn shed(file: File, bytes: u64) {
+/// Frees a large unlinked file a little at a time. On a file system that discards freed blocks,
+/// freeing it at once would stall other syncs.
+pub(crate) fn shrink_gradually(file: File, bytes: u64) {
     let shrink = move || {
-        for step in (0..bytes / SHED_BYTES).rev() {
-            drop(file.set_len(step * SHED_BYTES));
-            std::thread::sleep(SHEDDING_PAUSE);
+        for step in (0..bytes / SHRINK_BYTES).rev() {
+            drop(file.set_len(step * SHRINK_BYTES));
+            std::thread::sleep(SHRINK_PAUSE);
         }
     };
-    if bytes > 4 * SHED_BYTES {
+    if bytes > 4 * SHRINK_BYTES {
         drop(std::thread::Builder::new().name("shedding".to_owned()).spawn(shrink));
     }
 }
 
-/// Waits for what it last started, and starts writing the rest of a file out. The system would otherwise save up
-/// gigabytes and write them at once, and every commit's sync would wait behind them.
+/// Waits for the previous writeback of a file, and starts the next. The kernel would otherwise
+/// buffer gigabytes and write them at once, and every commit's sync would wait behind them.
 #[cfg(target_os = "linux")]
 pub(crate) fn write_behind(file: &File) -> io::Result<()> {
     let steps = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;

@@ -8,7 +8,8 @@ use libmimalloc_sys::{mi_collect, mi_option_set, mi_option_t};
 const PURGE_DELAY: mi_option_t = 15;
 const PURGE_DELAY_MS: std::ffi::c_long = 10;
 
-/// Costs some speed. It must come before any other thread is started.
+/// Makes the allocator return freed memory sooner, at some cost in speed. Call it before any other
+/// thread starts.
 pub fn keep_little_spare() {
     // SAFETY: both only set a flag, and no other thread is reading it.
     unsafe {
@@ -18,7 +19,7 @@ pub fn keep_little_spare() {
     }
 }
 
-pub(crate) fn return_spare() {
+pub(crate) fn release_free_memory() {
     // SAFETY: any thread may call it at any time.
     unsafe { mi_collect(true) }
 }

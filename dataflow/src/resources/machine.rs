@@ -6,7 +6,7 @@ use std::path::Path;
 /// The process's pages that are in memory, in bytes.
 #[derive(Clone, Copy, Default)]
 pub struct Resident {
-    /// What the system cannot take back.
+    /// The pages that no file backs, which the system cannot evict.
     pub anonymous: u64,
     pub of_files: u64,
     /// The most that both together have been.
@@ -20,11 +20,11 @@ impl Resident {
 
     pub fn of(process: &Path) -> Option<Self> {
         let status = read_to_string(process.join("status")).ok()?;
-        let (all, anonymous) = (figure(&status, "VmRSS:")?, figure(&status, "RssAnon:")?);
+        let (all, anonymous) = (field_bytes(&status, "VmRSS:")?, field_bytes(&status, "RssAnon:")?);
         Some(Self {
             anonymous,
             of_files: all.saturating_sub(anonymous),
-            peak: figure(&status, "VmHWM:")?,
+            peak: field_bytes(&status, "VmHWM:")?,
         })
     }
 
@@ -33,16 +33,19 @@ impl Resident {
     }
 }
 
-fn figure(table: &str, name: &str) -> Option<u64> {
+fn field_bytes(table: &str, name: &str) -> Option<u64> {
     let kilobytes = table.lines().find_map(|line| line.strip_prefix(name))?;
     Some(kilobytes.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
 }
 
 /// The machine's memory, or less if a control group allows less.
 pub(crate) fn available_memory() -> Option<u64> {
-    let machine = figure(&read_to_string("/proc/meminfo").ok()?, "MemTotal:")?;
+    let machine = field_bytes(&read_to_string("/proc/meminfo").ok()?, "MemTotal:")?;
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
-    Some(group_limit(Path::new("/sys/fs/cgroup"), &groups).map_or(machine, |own| own.min(machine)))
+    Some(
+        group_limit(Path::new("/sys/fs/cgroup"), &groups)
+            .map_or(machine, |limit| limit.min(machine)),
+    )
 }
 
 /// The least limit of the process's group and those around it, in either version of the hierarchy.
@@ -51,7 +54,7 @@ fn group_limit(root: &Path, groups: &str) -> Option<u64> {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         let (folder, file) = match controllers {
             "" => ("", "memory.max"),
-            _ if controllers.split(',').any(|own| own == "memory") => {
+            _ if controllers.split(',').any(|controller| controller == "memory") => {
                 ("memory", "memory.limit_in_bytes")
             }
             _ => return None,

@@ -16,9 +16,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-pub(crate) use disk::{check_room, shed, write_behind};
+pub(crate) use disk::{check_room, shrink_gradually, write_behind};
 pub use heap::keep_little_spare;
-pub(crate) use heap::return_spare;
+pub(crate) use heap::release_free_memory;
 pub use machine::Resident;
 use machine::available_memory;
 pub(crate) use spill::{Column, Spilling, append_bytes};
@@ -27,9 +27,9 @@ use tidewell_storage::create_private_directory;
 use tidewell_types::{Code, Error, Result};
 pub use watch::watch_memory;
 
-const LEAST_MEMORY_BYTES: u64 = 64 << 20;
+const MIN_MEMORY_BYTES: u64 = 64 << 20;
 /// Assumed where the system does not tell.
-const USUAL_MEMORY_BYTES: u64 = 8 << 30;
+const DEFAULT_MEMORY_BYTES: u64 = 8 << 30;
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -47,21 +47,21 @@ pub struct Settings {
 pub struct Resources {
     pub settings: Settings,
     pub scratch: PathBuf,
-    /// For a warehouse's, the process's, which all that it takes counts against too.
-    whole: Option<Arc<Resources>>,
+    /// For a warehouse, the resources of the whole process, which its usage also counts against.
+    parent: Option<Arc<Resources>>,
     /// The large columns of arrangements that are in memory, and those in files.
     state_in_memory: AtomicU64,
     state_in_files: AtomicU64,
-    is_tight: AtomicBool,
+    is_under_pressure: AtomicBool,
     is_exhausted: AtomicBool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let memory = available_memory().unwrap_or(USUAL_MEMORY_BYTES);
+        let memory = available_memory().unwrap_or(DEFAULT_MEMORY_BYTES);
         Self {
             workers: std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS),
-            memory_limit: (memory / 10 * 7).max(LEAST_MEMORY_BYTES),
+            memory_limit: (memory / 10 * 7).max(MIN_MEMORY_BYTES),
             state_quota: None,
             join_quota: 250_000_000,
             statement_timeout: Duration::from_hours(6),
@@ -78,14 +78,15 @@ impl Settings {
                 "the number of workers must be 1 to {MAX_WORKERS}, not {}",
                 self.workers
             ))
-        } else if self.memory_limit < LEAST_MEMORY_BYTES {
-            refuse(format!("the memory limit must be at least {}", ByteSize(LEAST_MEMORY_BYTES)))
+        } else if self.memory_limit < MIN_MEMORY_BYTES {
+            refuse(format!("the memory limit must be at least {}", ByteSize(MIN_MEMORY_BYTES)))
         } else {
             Ok(())
         }
     }
 
-    /// Those of a warehouse in each of so many processes. Less memory makes a table spill sooner, and not fail sooner.
+    /// The settings of each of a warehouse's `processes`. The state quota never shrinks, so less
+    /// memory makes a table spill sooner but not fail sooner.
     pub fn sized(&self, workers: usize, memory_limit: u64, processes: usize) -> Self {
         let all = Self { memory_limit: memory_limit.saturating_mul(processes as u64), ..*self };
         Self {
@@ -96,7 +97,7 @@ impl Settings {
         }
     }
 
-    /// What arrangements may keep in memory, and queries as much again.
+    /// The memory that arrangements may use. Queries get the same amount.
     pub fn memory_share(&self) -> u64 {
         self.memory_limit / 2
     }
@@ -111,6 +112,7 @@ impl Settings {
         Err(Error::new(Code::TooLarge, message)
             .with_hint("send it in parts, or load the rows from a file".to_owned()))
     }
+
     pub fn state_quota(&self) -> u64 {
         self.state_quota.unwrap_or(self.memory_limit.saturating_mul(10))
     }
@@ -143,26 +145,34 @@ impl Resources {
         Self::within(None, settings, scratch)
     }
 
-    /// A warehouse's part of them.
+    /// The resources of a warehouse, whose usage also counts against these.
     pub fn part(self: &Arc<Self>, settings: Settings) -> Arc<Self> {
         Arc::new(Self::within(Some(self.clone()), settings, self.scratch.clone()))
     }
 
-    fn within(whole: Option<Arc<Self>>, settings: Settings, scratch: PathBuf) -> Self {
-        let (state_in_memory, state_in_files, is_tight, is_exhausted) = Default::default();
-        Self { settings, scratch, whole, state_in_memory, state_in_files, is_tight, is_exhausted }
+    fn within(parent: Option<Arc<Self>>, settings: Settings, scratch: PathBuf) -> Self {
+        let (state_in_memory, state_in_files, is_under_pressure, is_exhausted) = Default::default();
+        Self {
+            settings,
+            scratch,
+            parent,
+            state_in_memory,
+            state_in_files,
+            is_under_pressure,
+            is_exhausted,
+        }
     }
 
     pub fn is_part(&self) -> bool {
-        self.whole.is_some()
+        self.parent.is_some()
     }
 
-    /// These, and those that they are a part of.
-    fn levels(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |own| own.whole.as_deref())
+    /// These resources, and then each parent.
+    fn self_and_parents(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |level| level.parent.as_deref())
     }
 
-    /// It has no name, so it goes with its last handle or with the process.
+    /// Creates an unlinked file, which is freed with its last handle or when the process ends.
     pub fn scratch_file(&self) -> Result<File> {
         create_private_directory(&self.scratch)
             .and_then(|()| tempfile::tempfile_in(&self.scratch))
@@ -174,13 +184,14 @@ impl Resources {
     }
 
     /// Whether the process is near its limit, whatever has taken the memory.
-    pub(crate) fn is_tight(&self) -> bool {
-        self.is_tight.load(Ordering::Relaxed)
+    pub(crate) fn is_under_pressure(&self) -> bool {
+        self.is_under_pressure.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn set_tight(&self, is_tight: bool) {
-        self.is_tight.store(is_tight, Ordering::Relaxed);
+    pub(crate) fn set_under_pressure(&self, is_under_pressure: bool) {
+        self.is_under_pressure.store(is_under_pressure, Ordering::Relaxed);
     }
+
     /// Whether the process is so far past its limit that new work should be turned away.
     pub fn is_exhausted(&self) -> bool {
         self.is_exhausted.load(Ordering::Relaxed)

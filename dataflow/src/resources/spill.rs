@@ -29,28 +29,28 @@ pub(crate) type Column<T> = allocator_api2::vec::Vec<T, Spilling>;
 pub struct Spilling;
 
 struct Large {
-    payer: Arc<Resources>,
+    account: Arc<Resources>,
     mapping: Option<Arc<MmapRaw>>,
 }
 
-/// By address.
+/// The large allocations, by address.
 static LARGE: Mutex<BTreeMap<usize, Large>> = Mutex::new(BTreeMap::new());
 
-thread_local!(static PAYER: RefCell<Option<Arc<Resources>>> = const { RefCell::new(None) });
+thread_local!(static ACCOUNT: RefCell<Option<Arc<Resources>>> = const { RefCell::new(None) });
 
 impl Resources {
     /// Runs `work`, and counts the columns that it makes against this engine's limit.
-    pub(crate) fn paying_for<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
-        let outer = PAYER.replace(Some(self.clone()));
+    pub(crate) fn charging<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
+        let outer = ACCOUNT.replace(Some(self.clone()));
         let outcome = work();
-        PAYER.set(outer);
+        ACCOUNT.set(outer);
         outcome
     }
 
     /// Takes the pages of spilled columns out of the process. They come back when they are read.
     pub(crate) fn release_spilled_pages(&self) {
         let mappings: Vec<Arc<MmapRaw>> = (LARGE.lock().values())
-            .filter(|large| large.payer.levels().any(|own| std::ptr::eq(own, self)))
+            .filter(|large| large.account.self_and_parents().any(|level| std::ptr::eq(level, self)))
             .filter_map(|large| large.mapping.clone())
             .collect();
         for mapping in mappings {
@@ -60,8 +60,8 @@ impl Resources {
     }
 
     fn counters(&self, of_files: bool) -> impl Iterator<Item = &AtomicU64> {
-        self.levels()
-            .map(move |own| if of_files { &own.state_in_files } else { &own.state_in_memory })
+        self.self_and_parents()
+            .map(move |level| if of_files { &level.state_in_files } else { &level.state_in_memory })
     }
 
     fn mapped(&self, bytes: u64) -> Option<MmapRaw> {
@@ -77,15 +77,15 @@ impl Resources {
 unsafe impl Allocator for Spilling {
     #[inline]
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-        let payer = (layout.size() >= LARGE_BYTES).then(|| PAYER.with_borrow(Clone::clone));
-        let Some(payer) = payer.flatten() else { return Global.allocate(layout) };
+        let account = (layout.size() >= LARGE_BYTES).then(|| ACCOUNT.with_borrow(Clone::clone));
+        let Some(account) = account.flatten() else { return Global.allocate(layout) };
         let bytes = layout.size() as u64;
-        let is_over = payer.levels().any(|own| {
-            own.is_tight()
-                || own.state_in_memory.load(Relaxed) + bytes > own.settings.memory_share()
+        let is_over = account.self_and_parents().any(|level| {
+            level.is_under_pressure()
+                || level.state_in_memory.load(Relaxed) + bytes > level.settings.memory_share()
         });
-        // With no room on the disk either, memory is the better chance.
-        let mapping = is_over.then(|| payer.mapped(bytes)).flatten().map(Arc::new);
+        // If the disk is full too, fall back to memory.
+        let mapping = is_over.then(|| account.mapped(bytes)).flatten().map(Arc::new);
         let block = match &mapping {
             Some(mapping) => {
                 let start = NonNull::new(mapping.as_mut_ptr()).ok_or(AllocError)?;
@@ -93,8 +93,10 @@ unsafe impl Allocator for Spilling {
             }
             None => Global.allocate(layout)?,
         };
-        payer.counters(mapping.is_some()).for_each(|counter| _ = counter.fetch_add(bytes, Relaxed));
-        LARGE.lock().insert(block.addr().get(), Large { payer, mapping });
+        account
+            .counters(mapping.is_some())
+            .for_each(|counter| _ = counter.fetch_add(bytes, Relaxed));
+        LARGE.lock().insert(block.addr().get(), Large { account, mapping });
         Ok(block)
     }
 
@@ -102,9 +104,9 @@ unsafe impl Allocator for Spilling {
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
         let large =
             (layout.size() >= LARGE_BYTES).then(|| LARGE.lock().remove(&start.addr().get()));
-        if let Some(Large { payer, mapping }) = large.flatten() {
+        if let Some(Large { account, mapping }) = large.flatten() {
             let bytes = layout.size() as u64;
-            payer
+            account
                 .counters(mapping.is_some())
                 .for_each(|counter| _ = counter.fetch_sub(bytes, Relaxed));
             if mapping.is_some() {
@@ -137,7 +139,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let settings = Settings { memory_limit: 4 << 20, ..Settings::default() };
         let resources = Arc::new(Resources::new(settings, directory.path().join("scratch")));
-        let columns: Vec<Column<u64>> = resources.paying_for(|| {
+        let columns: Vec<Column<u64>> = resources.charging(|| {
             let filled = |first: u64| {
                 let mut column = Column::new_in(Spilling);
                 (first..first + 100_000).for_each(|value| column.push(value));

@@ -1,5 +1,5 @@
-//! Keeps the process near its memory limit when what is counted has not: a group or a window's partition is
-//! handled whole, however large.
+//! Keeps the process near its memory limit when the accounting has not. That can happen because a
+//! group or a window's partition is handled whole, however large.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,24 +9,24 @@ use tidewell_storage::activity::Activity;
 use tidewell_storage::background::Stop;
 use tidewell_types::{Code, Error};
 
-use super::{Resident, Resources, available_memory, return_spare};
+use super::{Resident, Resources, available_memory, release_free_memory};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 const SPILLING_INTERVAL: Duration = Duration::from_millis(10);
 /// Buffers and the program itself need about this much, however low the limit.
-const LEAST_MARGIN_BYTES: u64 = 256 << 20;
+const MIN_MARGIN_BYTES: u64 = 256 << 20;
 /// How long it takes for stopped work to give its memory back.
-const RESPITE: Duration = Duration::from_secs(2);
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// Younger work is unlikely to be the cause.
-const LEAST_AGE: Duration = Duration::from_millis(200);
+const MIN_AGE: Duration = Duration::from_millis(200);
 
-pub(super) type Suspect = (Duration, Arc<Activity>);
+pub(super) type Candidate = (Duration, Arc<Activity>);
 
-/// `running` gives the work that could be stopped, each after how long it has been busy.
-pub fn watch_memory(resources: &Resources, running: impl Fn() -> Vec<Suspect>, stop: &Stop) {
+/// `running` lists the work that could be stopped, each with how long it has been busy.
+pub fn watch_memory(resources: &Resources, running: impl Fn() -> Vec<Candidate>, stop: &Stop) {
     let limit = resources.settings.memory_limit;
     let of_machine = available_memory().map_or(u64::MAX, |all| (all / 10 * 9).max(limit));
-    let ceiling = limit.saturating_add((limit / 4).max(LEAST_MARGIN_BYTES)).min(of_machine);
+    let ceiling = limit.saturating_add((limit / 4).max(MIN_MARGIN_BYTES)).min(of_machine);
     let (mut least_of_files, mut returned_at, mut last_stopped) =
         (0, Instant::now(), None::<Instant>);
     while stop.sleep(if resources.spilled_bytes() > 0 { SPILLING_INTERVAL } else { INTERVAL }) {
@@ -37,17 +37,17 @@ pub fn watch_memory(resources: &Resources, running: impl Fn() -> Vec<Suspect>, s
         }
         least_of_files = least_of_files.min(resident.of_files);
 
-        resources.set_tight(resident.anonymous > limit / 4 * 3);
+        resources.set_under_pressure(resident.anonymous > limit / 4 * 3);
         let mut is_over = resident.anonymous > ceiling;
-        if is_over || resources.is_tight() && returned_at.elapsed() > RESPITE {
-            return_spare();
+        if is_over || resources.is_under_pressure() && returned_at.elapsed() > GRACE_PERIOD {
+            release_free_memory();
             (returned_at, is_over) =
                 (Instant::now(), Resident::now().is_some_and(|now| now.anonymous > ceiling));
         }
-        let suspect = is_over.then(|| youngest_busy(running())).flatten();
-        resources.set_exhausted(suspect.is_some());
-        if let Some(suspect) =
-            suspect.filter(|_| last_stopped.is_none_or(|at| at.elapsed() > RESPITE))
+        let victim = is_over.then(|| youngest_busy(running())).flatten();
+        resources.set_exhausted(victim.is_some());
+        if let Some(victim) =
+            victim.filter(|_| last_stopped.is_none_or(|at| at.elapsed() > GRACE_PERIOD))
         {
             let (used, limit) = (ByteSize(resident.anonymous), ByteSize(limit));
             let message = format!(
@@ -55,17 +55,17 @@ pub fn watch_memory(resources: &Resources, running: impl Fn() -> Vec<Suspect>, s
             );
             tracing::warn!("a statement or a refresh: {message}");
             let hint = "look for a very large group or window partition, or raise --memory-limit";
-            suspect.fail(Error::new(Code::OutOfMemory, message).with_hint(hint.to_owned()));
+            victim.fail(Error::new(Code::OutOfMemory, message).with_hint(hint.to_owned()));
             last_stopped = Some(Instant::now());
         }
     }
 }
 
-/// What has been running for long did not need so much until now.
-fn youngest_busy(running: Vec<Suspect>) -> Option<Arc<Activity>> {
+/// Picks the newest work to stop, since older work fitted in memory until now.
+fn youngest_busy(running: Vec<Candidate>) -> Option<Arc<Activity>> {
     running
         .into_iter()
-        .filter(|(age, _)| *age >= LEAST_AGE)
+        .filter(|(age, _)| *age >= MIN_AGE)
         .min_by_key(|(age, _)| *age)
         .map(|(_, work)| work)
 }

@@ -59,7 +59,7 @@ pub fn parse_float(text: &[u8]) -> Result<f64, Invalid> {
     Ok(value)
 }
 
-/// Has `parse` read a number that may have a decimal comma, or its thousands apart.
+/// Calls `parse` on a number that may have a decimal comma or thousands separators.
 #[inline]
 pub fn parse_written<T>(
     text: &[u8],
@@ -71,10 +71,13 @@ pub fn parse_written<T>(
         _ if decimal == Some(b',') && text.contains(&b'.') => {}
         outcome => return outcome,
     }
-    parse(&plain_number(text, decimal.or_else(|| decimal_mark(text)).ok_or_else(|| doubt(text))?)?)
+    parse(&plain_number(
+        text,
+        decimal.or_else(|| decimal_mark(text)).ok_or_else(|| ambiguity_error(text))?,
+    )?)
 }
 
-fn doubt(text: &[u8]) -> Invalid {
+fn ambiguity_error(text: &[u8]) -> Invalid {
     if plain_number(text, b',').is_ok() { Invalid::Comma } else { Invalid::Number }
 }
 
@@ -109,6 +112,7 @@ fn plain_number(text: &[u8], mark: u8) -> Result<Vec<u8>, Invalid> {
         Err(Invalid::Number)
     }
 }
+
 /// A number times a power of ten, rounded half away from zero.
 pub(super) struct Scaled {
     pub value: i128,

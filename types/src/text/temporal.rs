@@ -21,7 +21,7 @@ pub const TIMESTAMP_RANGE: Range<i64> = -719_162 * MICROS_PER_DAY..2_932_897 * M
 pub enum TimeFormat {
     #[default]
     Auto,
-    /// Units of so many nanoseconds, from so many days after the Unix epoch.
+    /// A count of `unit` nanoseconds, starting `origin` days after the Unix epoch.
     Count {
         unit: i128,
         origin: i64,
@@ -100,31 +100,36 @@ pub struct Calendar {
     last_text: [u8; 10],
     last_day: i32,
     format: TimeFormat,
-    /// Where `format` is from.
+    /// The name of the option that errors tell the user to set.
     option: &'static str,
-    /// The format was given for dates, and these are timestamps, which may be written otherwise.
-    is_lent: bool,
+    /// These are timestamps read with DATE_FORMAT, so other forms are accepted too.
+    uses_date_format: bool,
     is_of_dates: bool,
     is_day_first: Option<bool>,
 }
 
 impl Calendar {
     pub fn new(spelling: &Spelling, is_of_dates: bool) -> Self {
-        let is_lent = !is_of_dates && matches!(spelling.timestamp, TimeFormat::Auto);
+        let uses_date_format = !is_of_dates && matches!(spelling.timestamp, TimeFormat::Auto);
         Self {
             last_minute: None,
             last_text: *b"1970-01-01",
             last_day: 0,
-            format: if is_of_dates || is_lent { &spelling.date } else { &spelling.timestamp }
-                .clone(),
+            format: if is_of_dates || uses_date_format {
+                &spelling.date
+            } else {
+                &spelling.timestamp
+            }
+            .clone(),
             option: if is_of_dates { "DATE_FORMAT" } else { "TIMESTAMP_FORMAT" },
-            is_lent,
+            uses_date_format,
             is_of_dates,
             is_day_first: None,
         }
     }
 
-    /// Microseconds since the Unix epoch, in UTC. What its source `is_number` is no date's digits.
+    /// Microseconds since the Unix epoch, in UTC. If `is_number`, the source typed the value as a
+    /// number, so digits that resemble a date are not rejected as ambiguous.
     #[inline(always)]
     pub fn parse_timestamp(&mut self, text: &[u8], is_number: bool) -> Result<i64, Invalid> {
         let Some((minute, within)) = text
@@ -172,7 +177,7 @@ impl Calendar {
             return Ok(micros);
         }
         let is_given = !matches!(self.format, TimeFormat::Auto);
-        if is_given && !self.is_lent {
+        if is_given && !self.uses_date_format {
             return Err(Invalid::Pattern(self.option));
         }
         let (whole, fraction) = split_digits(split_sign(text).1);
@@ -248,6 +253,7 @@ fn parse_seconds(text: &[u8]) -> Option<i64> {
     };
     Some(two_digits(tens, ones).filter(|second| *second < 60)? * MICROS_PER_SECOND + micros)
 }
+
 fn parse_day(text: &[u8; 10]) -> Result<i32, Invalid> {
     let pair = |at: usize| two_digits(text[at], text[at + 1]).ok_or(Invalid::Timestamp);
     let year = pair(0)? * 100 + pair(2)?;

@@ -9,15 +9,16 @@ use tidewell_storage::Timestamp;
 use super::batch::{Batch, Columns, Diff};
 use super::containers::{Diffs, FlatRows, Times};
 
-pub(crate) struct Assembly<R: Diff> {
+pub(crate) struct BatchBuilder<R: Diff> {
     storage: OrdValStorage<Columns<Timestamp, R>>,
     updates: UpdsBuilder<Times<Timestamp>, Diffs<R>>,
     time: Timestamp,
 }
 
-impl<R: Diff> Assembly<R> {
-    /// Room that is never written takes no memory, and growing would hold a column twice.
-    pub(crate) fn new(time: Timestamp, [rows, key_bytes, value_bytes]: [usize; 3]) -> Self {
+impl<R: Diff> BatchBuilder<R> {
+    /// Reserves the expected size. Untouched capacity takes no memory, whereas growing a column
+    /// would briefly hold it twice.
+    pub(crate) fn new(time: Timestamp, rows: usize, key_bytes: usize, value_bytes: usize) -> Self {
         let mut storage = OrdValStorage::<Columns<Timestamp, R>> {
             keys: FlatRows::default(),
             vals: Vals::default(),

@@ -1,11 +1,10 @@
-//! What the arrangements of the dataflow that a worker is building share.
+//! The context shared by all the arrangements of the dataflow that a worker is building.
 //!
 //! A plan builds its arrangements in one order on every worker and in every run, so a checkpoint knows each by
 //! its number alone.
 
 use std::any::Any;
 use std::cell::RefCell;
-
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -17,45 +16,53 @@ use super::halt::Fatal;
 use super::runs::{Blocks, Run, merged};
 use crate::resources::Resources;
 
-/// A worker's share of an arrangement at one moment, which any thread can write.
-pub(crate) type Held = Box<dyn FnOnce(Blocks) -> Result<Run> + Send>;
-pub(crate) type Holder = Box<dyn Fn() -> Held>;
+/// A snapshot of one worker's share of an arrangement. Any thread can call it to write it as a run.
+pub(crate) type ArrangementSnapshot = Box<dyn FnOnce(Blocks) -> Result<Run> + Send>;
+pub(crate) type Snapshotter = Box<dyn Fn() -> ArrangementSnapshot>;
 
 /// The state that a dataflow is to start with.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SavedState {
     pub place: FileLocation,
-    /// For each worker that it had, a run of each arrangement.
+    /// For each worker that saved it, one run for each arrangement.
     pub shares: Vec<Vec<Run>>,
 }
 
-pub(crate) struct Site {
+pub(crate) struct BuildContext {
     pub resources: Arc<Resources>,
     pub fatal: Fatal,
     pub saved: Option<SavedState>,
-    pub holders: Vec<Holder>,
+    pub snapshotters: Vec<Snapshotter>,
     /// The first batch of the arrangement that is being built, until its trace takes it.
     pub restored: Option<Box<dyn Any>>,
 }
 
-thread_local!(static SITE: RefCell<Option<Site>> = const { RefCell::new(None) });
+thread_local!(static BUILD_CONTEXT: RefCell<Option<BuildContext>> = const { RefCell::new(None) });
 
-impl Site {
+impl BuildContext {
     pub(crate) fn open(resources: Arc<Resources>, fatal: Fatal, saved: Option<SavedState>) {
-        SITE.set(Some(Self { resources, fatal, saved, holders: Vec::new(), restored: None }));
+        BUILD_CONTEXT.set(Some(Self {
+            resources,
+            fatal,
+            saved,
+            snapshotters: Vec::new(),
+            restored: None,
+        }));
     }
 
     pub(crate) fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
-        SITE.with_borrow_mut(|site| work(site.as_mut().expect("a dataflow is being built")))
+        BUILD_CONTEXT.with_borrow_mut(|build_context| {
+            work(build_context.as_mut().expect("a dataflow is being built"))
+        })
     }
 
-    pub(crate) fn close() -> Vec<Holder> {
-        SITE.take().map(|site| site.holders).unwrap_or_default()
+    pub(crate) fn close() -> Vec<Snapshotter> {
+        BUILD_CONTEXT.take().map(|build_context| build_context.snapshotters).unwrap_or_default()
     }
 }
 
 impl SavedState {
-    /// One worker's share of an arrangement, whose keys it `owns`.
+    /// Loads one worker's share of an arrangement: the keys that `owns` accepts.
     pub fn load<R: Diff>(
         &self,
         arrangement: usize,
@@ -63,16 +70,17 @@ impl SavedState {
         workers: usize,
         owns: impl Fn(&[u8]) -> bool,
     ) -> Result<Option<Batch<Timestamp, R>>> {
-        let medium = self.place.open()?;
-        // A key's worker is its hash modulo their number, so its old one and its new one agree modulo this.
+        let file = self.place.open()?;
+        // A key's worker is its hash modulo the worker count. So its old and new workers are equal
+        // modulo the greatest common divisor of the two counts, and other shares can be skipped.
         let divides_both =
             |by: &usize| workers.is_multiple_of(*by) && self.shares.len().is_multiple_of(*by);
         let common = (1..=workers).rfind(divides_both).unwrap_or(1);
         let shares = self.shares.iter().skip(worker % common).step_by(common);
         let runs: Option<Vec<Run>> = shares.map(|share| share.get(arrangement).cloned()).collect();
         let runs =
-            runs.ok_or_else(|| Error::damaged(medium.path.display(), "it lacks an arrangement"))?;
+            runs.ok_or_else(|| Error::damaged(file.path.display(), "it lacks an arrangement"))?;
         let keeps = |key: &[u8]| common == workers || owns(key);
-        merged(&medium, &runs, 0, keeps, workers / common)
+        merged(&file, &runs, 0, keeps, workers / common)
     }
 }
