@@ -1,8 +1,13 @@
-//! The query for a view's changes, made from the changes of its tables.
+//! Rewrites a view's query into a query for its changes between two times, given its tables'
+//! changes.
 //!
-//! Each operator gives its rows with two more columns: their identity, which is that of the rows that
-//! they come from, and a diff. A join's change is its left change with its right side as it was, and its
-//! left side as it is with its right change. A table that has not changed adds no term.
+//! Each rewritten operator has two more columns: an identity, built from the ids of the table rows
+//! that a row comes from, and a diff, which says whether it is inserted or deleted. Filters,
+//! projections and UNION ALL treat each row separately, so their change is the same operator over
+//! their input's change. An inner join's change is (left change ⋈ right before) + (left after ⋈
+//! right change), which expands to exactly (left after ⋈ right after) − (left before ⋈ right
+//! before). A table that has not changed adds no term. Other operators, the clock and volatile
+//! functions are refused, since these rules do not hold for them.
 
 use std::sync::Arc;
 
@@ -14,17 +19,17 @@ use crate::binder::{Origin, Table};
 use crate::relation::{ColumnId, Columns, JoinKind, Relation};
 use crate::scalar::Scalar;
 
-/// A table's part in the changes between two times.
+/// How to read one table before and after an interval, and its changes in between.
 pub struct TableDelta {
     pub before: Option<u64>,
     /// `None` if its rows at the end are those `before` with `changes`.
     pub after: Option<u64>,
-    /// Its columns, a row id and a diff. `None` if there are none.
+    /// The changed rows: the table's columns, a row id and a diff. `None` if nothing changed.
     pub changes: Option<Origin>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
+enum Version {
     Before,
     After,
     Change,
@@ -36,25 +41,26 @@ struct Rewriter<'a> {
 }
 
 /// The columns with a row's identity and diff.
-type Marks = [ColumnId; 2];
+type DeltaColumns = [ColumnId; 2];
 
 impl Resolved {
-    /// The query's columns, and then an identity and a diff. `None` if nothing has changed. A row that
-    /// is deleted and inserted is to be netted.
+    /// The query for this query's changes: its columns, then an identity and a diff. `None` if
+    /// nothing has changed. The caller must cancel out a row that is both deleted and inserted.
     pub fn delta(&self, delta: &dyn Fn(&Table) -> Result<TableDelta>) -> Result<Option<Self>> {
-        self.relation.operators().try_for_each(check)?;
+        self.relation.operators().try_for_each(check_supported)?;
         if self.is_volatile() {
             return Err(beyond_streams("reads the clock or calls a volatile function"));
         }
         let mut rewriter = Rewriter { columns: self.ids.clone(), delta };
-        let marks = rewriter.marks();
-        let Some(relation) = rewriter.rewrite(&self.relation, Part::Change, marks)? else {
+        let delta_columns = rewriter.fresh_delta_columns();
+        let Some(relation) = rewriter.rewrite(&self.relation, Version::Change, delta_columns)?
+        else {
             return Ok(None);
         };
         Ok(Some(Self {
             relation,
             ids: rewriter.columns,
-            outputs: [&self.outputs[..], &marks].concat(),
+            outputs: [&self.outputs[..], &delta_columns].concat(),
             order: Vec::new(),
             stopped_at: self.stopped_at,
             columns: [
@@ -71,7 +77,7 @@ fn column(name: &str, column_type: ColumnType) -> Column {
     Column { name: name.to_owned(), column_type, nullable: true }
 }
 
-fn check(operator: &Relation) -> Result<()> {
+fn check_supported(operator: &Relation) -> Result<()> {
     match operator {
         Relation::Scan { table, .. } if matches!(table.origin, Origin::Present) => Ok(()),
         Relation::Filter { .. } | Relation::Project { .. } | Relation::Union { .. } => Ok(()),
@@ -91,31 +97,31 @@ pub fn beyond_streams(what: &str) -> Error {
         .with_hint("make it a dynamic table, whose changes can always be read".to_owned())
 }
 
-fn joined_text(parts: Vec<Scalar>) -> Scalar {
+fn concatenation(parts: Vec<Scalar>) -> Scalar {
     Scalar::named("concat", parts, DataType::Utf8)
 }
 
 impl Rewriter<'_> {
-    fn marks(&mut self) -> Marks {
+    fn fresh_delta_columns(&mut self) -> DeltaColumns {
         [
             self.columns.fresh("identity", DataType::Utf8),
             self.columns.fresh("diff", DataType::Int64),
         ]
     }
 
-    /// The columns of `like`, and `marks` with these values.
-    fn marked(
+    /// Projects `rows` to the columns of `original`, plus `delta_columns` set to `values`.
+    fn with_delta_columns(
         &self,
         rows: Relation,
-        like: &Relation,
-        marks: Marks,
+        original: &Relation,
+        delta_columns: DeltaColumns,
         values: [Scalar; 2],
     ) -> Relation {
         rows.project(
             self.columns
-                .passed(like.columns())
+                .pass_through(original.columns())
                 .into_iter()
-                .chain(marks.into_iter().zip(values))
+                .chain(delta_columns.into_iter().zip(values))
                 .collect(),
         )
     }
@@ -123,67 +129,79 @@ impl Rewriter<'_> {
     fn union(
         &self,
         inputs: impl IntoIterator<Item = Option<Relation>>,
-        like: &Relation,
-        marks: Marks,
+        original: &Relation,
+        delta_columns: DeltaColumns,
     ) -> Option<Relation> {
         let mut inputs: Vec<Relation> = inputs.into_iter().flatten().collect();
         match inputs.len() {
             0 | 1 => inputs.pop(),
-            _ => Some(Relation::Union { inputs, columns: [&like.columns()[..], &marks].concat() }),
+            _ => Some(Relation::Union {
+                inputs,
+                columns: [&original.columns()[..], &delta_columns].concat(),
+            }),
         }
     }
 
     fn rewrite(
         &mut self,
         relation: &Relation,
-        part: Part,
-        marks: Marks,
+        version: Version,
+        delta_columns: DeltaColumns,
     ) -> Result<Option<Relation>> {
         Ok(match relation {
             Relation::Scan { table, columns } => {
                 let TableDelta { before, after, changes } = (self.delta)(table)?;
-                let origins = match (part, after) {
-                    (Part::Before, _) => [before.map(Origin::Past), None],
-                    (Part::After, Some(after)) => [Some(Origin::Past(after)), None],
-                    (Part::After, None) => [before.map(Origin::Past), changes],
-                    (Part::Change, _) => [None, changes],
+                let origins = match (version, after) {
+                    (Version::Before, _) => [before.map(Origin::Past), None],
+                    (Version::After, Some(after)) => [Some(Origin::Past(after)), None],
+                    (Version::After, None) => [before.map(Origin::Past), changes],
+                    (Version::Change, _) => [None, changes],
                 };
-                let mut scan = |origin| self.scan(table, columns, origin, relation, marks);
+                let mut scan = |origin| self.scan(table, columns, origin, relation, delta_columns);
                 let scans = origins
                     .into_iter()
                     .map(|origin| origin.map(&mut scan).transpose())
                     .collect::<Result<Vec<_>>>()?;
-                self.union(scans, relation, marks)
+                self.union(scans, relation, delta_columns)
             }
-            Relation::Filter { input, conditions } => {
-                self.rewrite(input, part, marks)?.map(|rows| rows.filter(conditions.clone()))
-            }
+            Relation::Filter { input, conditions } => self
+                .rewrite(input, version, delta_columns)?
+                .map(|rows| rows.filter(conditions.clone())),
             Relation::Project { input, outputs } => {
-                let rows = self.rewrite(input, part, marks)?;
+                let rows = self.rewrite(input, version, delta_columns)?;
                 rows.map(|rows| {
-                    rows.project([outputs.clone(), self.columns.passed(marks)].concat())
+                    rows.project(
+                        [outputs.clone(), self.columns.pass_through(delta_columns)].concat(),
+                    )
                 })
             }
             Relation::Union { inputs, .. } => {
                 let mut branches = Vec::new();
                 for (number, input) in inputs.iter().enumerate() {
-                    let own = self.marks();
-                    let [identity, diff] = own.map(|mark| self.columns.scalar(mark));
-                    let values =
-                        [joined_text(vec![Scalar::constant(format!("{number}/")), identity]), diff];
-                    let rows = self.rewrite(input, part, own)?;
-                    branches.push(rows.map(|rows| self.marked(rows, relation, marks, values)));
+                    let branch_columns = self.fresh_delta_columns();
+                    let [identity, diff] = branch_columns.map(|id| self.columns.scalar(id));
+                    let values = [
+                        concatenation(vec![Scalar::constant(format!("{number}/")), identity]),
+                        diff,
+                    ];
+                    let rows = self.rewrite(input, version, branch_columns)?;
+                    branches.push(rows.map(|rows| {
+                        self.with_delta_columns(rows, relation, delta_columns, values)
+                    }));
                 }
-                self.union(branches, relation, marks)
+                self.union(branches, relation, delta_columns)
             }
             Relation::Join { left, right, on, .. } => {
-                let terms = match part {
-                    Part::Change => vec![[Part::Change, Part::Before], [Part::After, Part::Change]],
+                let terms = match version {
+                    Version::Change => {
+                        vec![[Version::Change, Version::Before], [Version::After, Version::Change]]
+                    }
                     whole => vec![[whole; 2]],
                 };
-                let term = |parts| self.join([left, right], on, parts, relation, marks);
+                let term =
+                    |versions| self.join([left, right], on, versions, relation, delta_columns);
                 let terms = terms.into_iter().map(term).collect::<Result<Vec<_>>>()?;
-                self.union(terms, relation, marks)
+                self.union(terms, relation, delta_columns)
             }
             _ => unreachable!("the operators were checked"),
         })
@@ -194,8 +212,8 @@ impl Rewriter<'_> {
         table: &Table,
         scanned: &[(ColumnId, usize)],
         origin: Origin,
-        like: &Relation,
-        marks: Marks,
+        original: &Relation,
+        delta_columns: DeltaColumns,
     ) -> Result<Relation> {
         let [id, diff] = ["id", "diff"].map(|name| self.columns.fresh(name, DataType::Int64));
         let (width, mut columns) = (table.columns.len(), scanned.to_vec());
@@ -214,27 +232,38 @@ impl Rewriter<'_> {
             _ => (Table { origin, ..table.clone() }, Scalar::constant(1_i64)),
         };
         let values = [self.columns.scalar(id).cast(&DataType::Utf8)?, diff];
-        Ok(self.marked(Relation::Scan { table: Arc::new(table), columns }, like, marks, values))
+        Ok(self.with_delta_columns(
+            Relation::Scan { table: Arc::new(table), columns },
+            original,
+            delta_columns,
+            values,
+        ))
     }
 
     fn join(
         &mut self,
         sides: [&Relation; 2],
         on: &[Scalar],
-        parts: [Part; 2],
-        like: &Relation,
-        marks: Marks,
+        versions: [Version; 2],
+        original: &Relation,
+        delta_columns: DeltaColumns,
     ) -> Result<Option<Relation>> {
-        let own = [self.marks(), self.marks()];
-        let left = self.rewrite(sides[0], parts[0], own[0])?;
-        let Some((left, right)) = left.zip(self.rewrite(sides[1], parts[1], own[1])?) else {
+        let side_columns = [self.fresh_delta_columns(), self.fresh_delta_columns()];
+        let left = self.rewrite(sides[0], versions[0], side_columns[0])?;
+        let Some((left, right)) = left.zip(self.rewrite(sides[1], versions[1], side_columns[1])?)
+        else {
             return Ok(None);
         };
         let [[one, one_diff], [other, other_diff]] =
-            own.map(|own| own.map(|mark| self.columns.scalar(mark)));
-        // At most one side is a change that retracts.
-        let diff = if parts[0] == Part::Change { one_diff } else { other_diff };
-        let values = [joined_text(vec![one, Scalar::constant(","), other]), diff];
-        Ok(Some(self.marked(left.join(JoinKind::Inner, right, on.to_vec()), like, marks, values)))
+            side_columns.map(|pair| pair.map(|id| self.columns.scalar(id)));
+        // Only the side that is a change can retract, so the pair takes its diff.
+        let diff = if versions[0] == Version::Change { one_diff } else { other_diff };
+        let values = [concatenation(vec![one, Scalar::constant(","), other]), diff];
+        Ok(Some(self.with_delta_columns(
+            left.join(JoinKind::Inner, right, on.to_vec()),
+            original,
+            delta_columns,
+            values,
+        )))
     }
 }

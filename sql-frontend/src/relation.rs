@@ -28,13 +28,13 @@ impl Columns {
         self.0.len() - 1
     }
 
-    pub fn like(&mut self, column: ColumnId) -> ColumnId {
+    pub fn fresh_like(&mut self, column: ColumnId) -> ColumnId {
         self.0.push(self.0[column].clone());
         self.0.len() - 1
     }
 
-    /// A column for the value of an expression, named after it.
-    pub fn holding(&mut self, value: &Scalar) -> ColumnId {
+    /// A new column for the value of an expression, named after it.
+    pub fn fresh_for(&mut self, value: &Scalar) -> ColumnId {
         let name: String = self.display(value).chars().take(80).collect();
         self.fresh(&name, value.data_type())
     }
@@ -55,8 +55,11 @@ impl Columns {
         value.display(&|column| self.0[column].name().clone())
     }
 
-    /// Outputs that pass these columns on.
-    pub fn passed(&self, columns: impl IntoIterator<Item = ColumnId>) -> Vec<(ColumnId, Scalar)> {
+    /// Projection outputs that pass these columns through unchanged.
+    pub fn pass_through(
+        &self,
+        columns: impl IntoIterator<Item = ColumnId>,
+    ) -> Vec<(ColumnId, Scalar)> {
         columns.into_iter().map(|column| (column, self.scalar(column))).collect()
     }
 }
@@ -127,7 +130,7 @@ pub(crate) enum Relation {
         columns: Vec<ColumnId>,
         is_distinct: bool,
     },
-    /// The last rows of the recursion whose columns are `of`.
+    /// The previous round's rows of the recursion whose columns are `of`.
     Previous {
         of: Vec<ColumnId>,
         columns: Vec<ColumnId>,
@@ -161,12 +164,13 @@ pub enum Aggregate {
         only: Option<usize>,
     },
     Collected(Collected),
-    /// The first half of a total that a dataflow splits around a join. With no column it counts rows.
+    /// A partial total, computed below a join. With no column it counts rows.
     Partial {
         function: Total,
         column: Option<usize>,
     },
-    /// The second half, of a column of the first. `input` is the type of the values that were added.
+    /// Merges a column of partial totals above the join. `input` is the type of the values that
+    /// were added.
     Merged {
         function: Total,
         column: usize,
@@ -180,7 +184,8 @@ pub struct Window {
     pub partition: Vec<usize>,
     pub order: Vec<SortKey>,
     pub calls: Vec<WindowCall>,
-    /// Only rows for which this call gives at most this rank are wanted. All calls are rankings.
+    /// The index of a call and a limit: only rows that it ranks within the limit are needed. All
+    /// calls are then rankings.
     pub top: Option<(usize, i64)>,
 }
 
@@ -224,7 +229,7 @@ impl Aggregate {
     }
 
     /// The result for no rows, if that is not NULL.
-    pub(crate) fn of_nothing(&self) -> Option<ScalarValue> {
+    pub(crate) fn empty_result(&self) -> Option<ScalarValue> {
         match self {
             Self::CountRows | Self::Total { function: Total::Count, .. } => Some(0_i64.into()),
             Self::Collected(Collected { function, .. }) => match function {
@@ -267,6 +272,29 @@ impl Window {
     }
 }
 
+/// Lists the inputs of a `&Relation` or a `&mut Relation`, as references of the same kind.
+macro_rules! inputs_of {
+    ($relation:expr) => {
+        match $relation {
+            Relation::Scan { .. } | Relation::Values { .. } | Relation::Previous { .. } => {
+                Vec::new()
+            }
+            Relation::Filter { input, .. }
+            | Relation::Project { input, .. }
+            | Relation::Aggregate { input, .. }
+            | Relation::Window { input, .. }
+            | Relation::Limit { input, .. }
+            | Relation::Unnest { input, .. }
+            | Relation::Repeat { input, .. } => vec![input],
+            Relation::Join { left, right, .. }
+            | Relation::Recursive { base: left, step: right, .. } => {
+                vec![left, right]
+            }
+            Relation::Union { inputs, .. } => Vec::from_iter(inputs),
+        }
+    };
+}
+
 impl Relation {
     pub fn one_row() -> Self {
         Self::Values { columns: Vec::new(), rows: vec![Vec::new()] }
@@ -290,14 +318,14 @@ impl Relation {
         Self::Project { input: self.into(), outputs }
     }
 
-    /// Adds columns, or gives those that it has new values.
+    /// Adds columns, replacing any existing column with the same id.
     pub fn extend(self, added: Vec<(ColumnId, Scalar)>, columns: &Columns) -> Self {
         if added.is_empty() {
             return self;
         }
         let kept =
             self.columns().into_iter().filter(|column| added.iter().all(|(new, _)| new != column));
-        let outputs = [columns.passed(kept), added].concat();
+        let outputs = [columns.pass_through(kept), added].concat();
         self.project(outputs)
     }
 
@@ -315,7 +343,7 @@ impl Relation {
     }
 
     /// Numbers the rows of each partition and keeps those from after `offset`.
-    pub fn limit_each(
+    pub fn limit_per_partition(
         self,
         partition: Vec<ColumnId>,
         order: Vec<SortKey>,
@@ -334,7 +362,7 @@ impl Relation {
         let bounds = bounds.into_iter().filter_map(|(how, bound)| {
             Some(columns.scalar(number).compare(how, Scalar::constant(bound?)))
         });
-        let kept = columns.passed(self.columns());
+        let kept = columns.pass_through(self.columns());
         Ok(Self::Window { input: self.into(), window, outputs: vec![number] }
             .filter(bounds.collect::<Result<_>>()?)
             .project(kept))
@@ -369,37 +397,11 @@ impl Relation {
     }
 
     pub fn inputs(&self) -> Vec<&Self> {
-        match self {
-            Self::Scan { .. } | Self::Values { .. } | Self::Previous { .. } => Vec::new(),
-            Self::Filter { input, .. }
-            | Self::Project { input, .. }
-            | Self::Aggregate { input, .. }
-            | Self::Window { input, .. }
-            | Self::Limit { input, .. }
-            | Self::Unnest { input, .. }
-            | Self::Repeat { input, .. } => vec![input],
-            Self::Join { left, right, .. } | Self::Recursive { base: left, step: right, .. } => {
-                vec![left, right]
-            }
-            Self::Union { inputs, .. } => inputs.iter().collect(),
-        }
+        inputs_of!(self)
     }
 
     pub fn map_inputs(mut self, mut rewrite: impl FnMut(Self) -> Result<Self>) -> Result<Self> {
-        let inputs: Vec<&mut Self> = match &mut self {
-            Self::Scan { .. } | Self::Values { .. } | Self::Previous { .. } => Vec::new(),
-            Self::Filter { input, .. }
-            | Self::Project { input, .. }
-            | Self::Aggregate { input, .. }
-            | Self::Window { input, .. }
-            | Self::Limit { input, .. }
-            | Self::Unnest { input, .. }
-            | Self::Repeat { input, .. } => vec![input],
-            Self::Join { left, right, .. } | Self::Recursive { base: left, step: right, .. } => {
-                vec![left, right]
-            }
-            Self::Union { inputs, .. } => inputs.iter_mut().collect(),
-        };
+        let inputs: Vec<&mut Self> = inputs_of!(&mut self);
         for input in inputs {
             *input = rewrite(std::mem::replace(input, Self::one_row()))?;
         }
@@ -423,7 +425,8 @@ impl Relation {
         }
     }
 
-    /// The columns that it reads and does not define.
+    /// The columns that this subtree reads and does not define, which are its correlated
+    /// references.
     pub fn free_columns(&self) -> BTreeSet<ColumnId> {
         let mut free: BTreeSet<ColumnId> =
             self.expressions().into_iter().flat_map(Scalar::columns).collect();
@@ -453,8 +456,8 @@ pub(crate) struct JoinKeys {
 }
 
 impl JoinKeys {
-    /// A join has one rule for NULL. If some keys match it and others do not, all do, and the rest of
-    /// the conditions say that the others are not NULL.
+    /// A join treats NULL the same way in all its keys. If only some keys match NULL with NULL, all
+    /// are made to, and the others get an IS NOT NULL test in `residual`.
     pub fn of(on: &[Scalar], left: &[ColumnId], right: &[ColumnId]) -> Self {
         use crate::scalar::Comparison::{Equal, Same};
         let key = |condition: &Scalar| {
@@ -471,7 +474,9 @@ impl JoinKeys {
         };
         let nulls_match = on.iter().filter_map(key).any(|(_, nulls_match)| nulls_match);
         let residual = on.iter().filter_map(|condition| match key(condition) {
-            Some(([value, _], own)) => (own != nulls_match).then(|| value.value_test()),
+            Some(([value, _], matches_null)) => {
+                (matches_null != nulls_match).then(|| value.not_null_test())
+            }
             None => Some(condition.clone()),
         });
         Self {

@@ -20,7 +20,7 @@ pub struct Resolved {
     pub(crate) order: Vec<SortKey>,
     pub columns: Vec<Column>,
     pub dependencies: Dependencies,
-    /// What the clock reads in its batch plan, if that is not the time of the rows.
+    /// The current time for the batch plan, if that differs from the time at which tables are read.
     pub stopped_at: Option<u64>,
 }
 
@@ -40,12 +40,12 @@ impl Resolved {
         self.lowered()?.checked()
     }
 
-    /// The same operators, even if they could not be kept up to date.
+    /// The dataflow plan, without the check that it can be maintained incrementally.
     pub fn lowered(&self) -> Result<Plan> {
         self.lower(JoinOrder::ByStatistics)
     }
 
-    /// Whether a dataflow of either query would serve for the other.
+    /// Whether both queries lower to the same dataflow, ignoring names and statistics.
     pub fn is_same_as(&self, other: &Self) -> bool {
         let [one, other] = [self, other].map(|query| query.lower(JoinOrder::AsWritten));
         one.is_ok_and(|one| other.is_ok_and(|other| one.is_same_as(&other)))
@@ -67,6 +67,7 @@ impl Resolved {
             |column: &ColumnId| self.ids.scalar(*column).substitute(&values).as_literal().cloned();
         self.outputs.iter().map(value).collect()
     }
+
     /// Whether the result can change while its tables do not.
     pub fn is_volatile(&self) -> bool {
         let mut expressions = self.relation.operators().flat_map(Relation::expressions);

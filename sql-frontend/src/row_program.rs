@@ -15,7 +15,8 @@ use crate::optimizer::{JoinOrder, optimize};
 use crate::relation::{ColumnId, Columns, Relation};
 use crate::scalar::Scalar;
 
-/// Its expressions know columns by their positions. Between steps, a last column has each row's number.
+/// A sequence of filters and projections, whose expressions refer to columns by position. Between
+/// steps, an extra last column holds each row's number in the input.
 pub struct RowProgram {
     /// The positions of the table's columns that it reads.
     pub inputs: Vec<usize>,
@@ -29,7 +30,7 @@ enum Step<E> {
 
 pub struct Transformed {
     pub columns: Vec<ArrayRef>,
-    /// The input's row for each of these, in order.
+    /// For each output row, its number in the input.
     pub rows: Vec<u32>,
     pub failures: Vec<(u32, Error)>,
 }
@@ -41,15 +42,15 @@ impl Resolved {
             optimize(self.relation.clone(), &self.outputs, &mut ids, JoinOrder::AsWritten)?;
         let (mut program, outputs) = (
             RowProgram { inputs: Vec::new(), steps: Vec::new() },
-            ids.passed(self.outputs.iter().copied()),
+            ids.pass_through(self.outputs.iter().copied()),
         );
         let order = program.add(&relation, &ids)?;
         program.project(&outputs, &order, &ids);
-        if self.order.is_empty() { Ok(program) } else { Err(beyond_rows()) }
+        if self.order.is_empty() { Ok(program) } else { Err(unsupported_in_copy()) }
     }
 }
 
-fn beyond_rows() -> Error {
+fn unsupported_in_copy() -> Error {
     Error::unsupported(
         "a query in COPY that does more than select from one stage or topic, and filter",
     )
@@ -69,7 +70,7 @@ fn numbered(types: impl Iterator<Item = DataType>) -> SchemaRef {
 }
 
 impl RowProgram {
-    /// Gives the columns that the steps so far leave, in order.
+    /// Appends the steps for `relation`, and returns the columns that they produce, in order.
     fn add(&mut self, relation: &Relation, ids: &Columns) -> Result<Vec<ColumnId>> {
         match relation {
             Relation::Scan { table, columns } if matches!(table.origin, Origin::Generated(_)) => {
@@ -90,7 +91,7 @@ impl RowProgram {
                 self.project(outputs, &order, ids);
                 Ok(outputs.iter().map(|(id, _)| *id).collect())
             }
-            _ => Err(beyond_rows()),
+            _ => Err(unsupported_in_copy()),
         }
     }
 
@@ -101,7 +102,7 @@ impl RowProgram {
         self.steps.push(Step::Project(values, schema));
     }
 
-    /// `columns` are its `inputs`, and the clock is stopped at `now_micros`.
+    /// `columns` holds the values of [`Self::inputs`], and the current time is `now_micros`.
     pub fn run(
         &self,
         mut columns: Vec<ArrayRef>,

@@ -84,7 +84,8 @@ fn varchar(length: u64) -> Result<ColumnType> {
     }
 }
 
-/// Asking for fewer digits than are kept would change values, so it is refused, not ignored.
+/// Times are stored in microseconds. A lower precision would have to round values, so it is
+/// refused, not ignored.
 fn in_microseconds(column_type: ColumnType, digits: Option<u64>) -> Result<ColumnType> {
     match digits {
         None | Some(6..=9) => Ok(column_type),

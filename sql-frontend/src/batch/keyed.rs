@@ -17,17 +17,19 @@ use crate::scalar::{Comparison, Function, Scalar};
 
 /// A scan reads about this many rows in the time of one lookup.
 const ROWS_PER_LOOKUP: u64 = 50;
+
 const ALWAYS_LOOKED_UP: u64 = 10_000;
 
-type Scanned = [(ColumnId, usize)];
+type ScanColumns = [(ColumnId, usize)];
 
 fn is_worthwhile(keys: u64, table: &Table) -> bool {
     keys <= ALWAYS_LOOKED_UP.max(table.rows / ROWS_PER_LOOKUP)
 }
 
 impl Translator<'_> {
-    /// The columns of a scan that are its table's key, if that can be looked up.
-    fn key_columns(&self, table: &Table, scanned: &Scanned) -> Option<Vec<ColumnId>> {
+    /// The scan's columns that hold the table's key, if the table supports lookups and all are
+    /// scanned.
+    fn key_columns(&self, table: &Table, scanned: &ScanColumns) -> Option<Vec<ColumnId>> {
         let column =
             |wanted| scanned.iter().find(|(_, position)| *position == wanted).map(|(id, _)| *id);
         self.source.key(table)?.into_iter().map(column).collect()
@@ -35,7 +37,7 @@ impl Translator<'_> {
 
     fn look_up(
         &mut self,
-        scanned: &Scanned,
+        scanned: &ScanColumns,
         key: &[ColumnId],
         values: Vec<ArrayRef>,
     ) -> Result<()> {
@@ -52,7 +54,7 @@ impl Translator<'_> {
     pub(super) fn look_up_constants(
         &mut self,
         table: &Table,
-        scanned: &Scanned,
+        scanned: &ScanColumns,
         conditions: &[Scalar],
     ) -> Result<()> {
         let Some(key) = self.key_columns(table, scanned) else { return Ok(()) };
@@ -83,20 +85,20 @@ impl Translator<'_> {
         self.look_up(scanned, &key, values)
     }
 
-    /// If one side is a keyed table of which only the matches matter, runs the other side now, and
-    /// looks up its keys.
+    /// Plans both sides of a join. If one is a keyed table whose unmatched rows the join drops,
+    /// runs the other side now and looks up only the keys that it produced.
     pub(super) fn join_sides(
         &mut self,
         kind: JoinKind,
         sides: [&Relation; 2],
         pairs: &[[Scalar; 2]],
     ) -> Result<[LogicalPlan; 2]> {
-        let only_matches: &[usize] = match kind {
+        let lookup_sides: &[usize] = match kind {
             JoinKind::Inner | JoinKind::Semi => &[1, 0],
             JoinKind::Left | JoinKind::Anti | JoinKind::Mark(_) => &[1],
             JoinKind::Full | JoinKind::Single => &[],
         };
-        let keyed = only_matches.iter().find_map(|side| {
+        let keyed = lookup_sides.iter().find_map(|side| {
             let (table, scanned) = scan_of(sides[*side])?;
             let key = self.key_columns(table, scanned)?;
             let partner = |column: &ColumnId| {
@@ -122,7 +124,7 @@ impl Translator<'_> {
             let rows = concat_batches(&schema, &batches)?;
             let evaluate = |value: &Scalar| -> Result<ArrayRef> {
                 let local = value.renumber(&|id| {
-                    columns.iter().position(|own| *own == id).expect("a key reads one side")
+                    columns.iter().position(|column| *column == id).expect("a key reads one side")
                 });
                 Ok(local.compile(&schema)?.evaluate(&rows)?.into_array(rows.num_rows())?)
             };
@@ -132,13 +134,14 @@ impl Translator<'_> {
                 partners.into_iter().map(evaluate).collect::<Result<_>>()?,
             )?;
         }
-        let (keyed, other) = (self.plan(sides[side])?, self.memory(batches, &columns, &columns)?);
+        let (keyed, other) =
+            (self.plan(sides[side])?, self.memory_scan(batches, &columns, &columns)?);
         Ok(if side == 0 { [keyed, other] } else { [other, keyed] })
     }
 }
 
-/// The scan that a relation is some rows and columns of.
-fn scan_of(relation: &Relation) -> Option<(&Table, &Scanned)> {
+/// The scan under a relation that only filters rows and drops columns.
+fn scan_of(relation: &Relation) -> Option<(&Table, &ScanColumns)> {
     match relation {
         Relation::Scan { table, columns } => Some((table, columns)),
         Relation::Filter { input, .. } => scan_of(input),
@@ -151,7 +154,7 @@ fn scan_of(relation: &Relation) -> Option<(&Table, &Scanned)> {
     }
 }
 
-/// Whether `value` is the column, or the same number with more digits.
+/// Whether `value` is the column, or a lossless cast of it to a decimal.
 fn is_column(value: &Scalar, column: ColumnId) -> bool {
     match (value.as_call(), value.data_type()) {
         (Some((CAST, [inner])), DataType::Decimal128(..)) => {
@@ -161,7 +164,7 @@ fn is_column(value: &Scalar, column: ColumnId) -> bool {
     }
 }
 
-/// The only values of a column that a condition can hold for, if it lists them.
+/// The constants that the condition restricts a column to, if it does.
 fn constants(condition: &Scalar, column: ColumnId) -> Option<Vec<&ScalarValue>> {
     match condition {
         Scalar::Apply(Function::And, operands, _) => {

@@ -35,14 +35,18 @@ pub trait BatchSource {
         schema: SchemaRef,
         bounds: Vec<Bound>,
     ) -> Result<Arc<dyn TableProvider>>;
-    /// A condition that is true, and fails once the query is no longer wanted.
+
+    /// A condition that is always true, and raises an error once the query is cancelled.
     fn checkpoint(&self) -> Expr;
+
     /// The positions of a table's key, if its rows can be looked up by it.
     fn key(&self, table: &Table) -> Option<Vec<usize>>;
+
     /// The rows that have these keys, with their row ids last.
     fn look_up(&mut self, keys: &[ArrayRef]) -> Result<Vec<ArrayRef>>;
-    /// Runs a part of the plan at once: a round of a recursion, or what gives the keys to look up.
-    /// `check` is told how many rows there are so far.
+
+    /// Runs a subplan immediately: a round of a recursion, or the join input that gives the keys to
+    /// look up. `check` is called with the number of rows so far.
     fn run(
         &mut self,
         plan: LogicalPlan,
@@ -54,10 +58,11 @@ struct Translator<'a> {
     columns: &'a Columns,
     now_micros: u64,
     source: &'a mut dyn BatchSource,
-    /// The last rows of each recursion that is being run.
+    /// The previous round's rows of each running recursion.
     previous: BTreeMap<Vec<ColumnId>, Vec<RecordBatch>>,
-    fillers: usize,
-    /// Rows that were looked up for the scan that has this first column, in place of all.
+    placeholder_count: usize,
+    /// Rows found by key lookups, which replace a full scan. A scan is identified by its first
+    /// column.
     looked_up: BTreeMap<ColumnId, Vec<ArrayRef>>,
 }
 
@@ -74,10 +79,10 @@ pub(crate) fn translate(
         now_micros,
         source,
         previous: BTreeMap::new(),
-        fillers: 0,
+        placeholder_count: 0,
         looked_up: BTreeMap::new(),
     };
-    let rows = sort(translator.top(relation)?, order, None);
+    let rows = sort(translator.plan_root(relation)?, order, None);
     translator.select(rows, outputs)
 }
 
@@ -110,11 +115,12 @@ fn sorted_columns(relation: &Relation) -> Vec<ColumnId> {
 }
 
 impl Translator<'_> {
-    /// A last LIMIT with no order takes any rows, so that it can stop early.
-    fn top(&mut self, relation: &Relation) -> Result<LogicalPlan> {
+    /// Plans the root. There a LIMIT with no ORDER BY may return any rows, so it is not sorted and
+    /// can stop early.
+    fn plan_root(&mut self, relation: &Relation) -> Result<LogicalPlan> {
         match relation {
             Relation::Project { input, outputs } => {
-                self.top(input).and_then(|input| self.compute(input, outputs))
+                self.plan_root(input).and_then(|input| self.compute(input, outputs))
             }
             Relation::Limit { input, order, offset, count } if order.is_empty() => {
                 limit(self.plan(input)?, *offset, *count)
@@ -140,7 +146,7 @@ impl Translator<'_> {
                     )?)
                 };
                 let batch = (!rows.is_empty()).then(batch).transpose()?;
-                self.memory(batch.into_iter().collect(), columns, columns)
+                self.memory_scan(batch.into_iter().collect(), columns, columns)
             }
             Relation::Filter { input, conditions } => {
                 let condition = Scalar::guarded(conditions.clone()).at(self.now_micros);
@@ -160,10 +166,10 @@ impl Translator<'_> {
                 self.plan(input).and_then(|input| self.compute(input, outputs))
             }
             Relation::Join { kind: kind @ (JoinKind::Left | JoinKind::Full), left, right, on } => {
-                self.join(*kind, [left, right], on)
-                    .and_then(|joined| self.opaque(joined, &relation.columns()))
+                self.join(*kind, left, right, on)
+                    .and_then(|joined| self.hide_properties(joined, &relation.columns()))
             }
-            Relation::Join { kind, left, right, on } => self.join(*kind, [left, right], on),
+            Relation::Join { kind, left, right, on } => self.join(*kind, left, right, on),
             Relation::Aggregate { input, keys, calls, .. } => self.aggregate(input, keys, calls),
             Relation::Window { input, window, outputs } => self.window(input, window, outputs),
             Relation::Limit { input, order, offset, count } => {
@@ -186,7 +192,7 @@ impl Translator<'_> {
                 });
                 let union =
                     logical::Union::try_new_with_loose_types(inputs.collect::<Result<_>>()?)?;
-                self.opaque(LogicalPlan::Union(union), columns)
+                self.hide_properties(LogicalPlan::Union(union), columns)
             }
             Relation::Unnest { input, list, element } => {
                 let unnested = unnest(self.plan(input)?, Scalar::column_name(*list))?;
@@ -215,10 +221,10 @@ impl Translator<'_> {
                 self.select(unnested, &input.columns())
             }
             Relation::Recursive { base, step, columns, is_distinct } => {
-                self.recursion([base, step], columns, *is_distinct)
+                self.recursion(base, step, columns, *is_distinct)
             }
             Relation::Previous { of, columns } => {
-                self.memory(self.previous[of].clone(), of, columns)
+                self.memory_scan(self.previous[of].clone(), of, columns)
             }
         }
     }
@@ -234,12 +240,9 @@ impl Translator<'_> {
             column_type: tidewell_types::ColumnType::Int,
             nullable: true,
         };
-        let numbered = table
-            .columns
-            .iter()
-            .chain([&row_id])
-            .zip(0..)
-            .map(|(own, at)| tidewell_types::Column { name: format!("t{at}"), ..own.clone() });
+        let numbered = table.columns.iter().chain([&row_id]).zip(0..).map(|(column, at)| {
+            tidewell_types::Column { name: format!("t{at}"), ..column.clone() }
+        });
         let by_position = |bound: Bound| {
             let (_, position) = columns.iter().find(|(id, _)| *id == bound.column)?;
             Some(Bound { column: *position, ..bound })
@@ -260,7 +263,8 @@ impl Translator<'_> {
         value.at(self.now_micros).to_expr()
     }
 
-    /// Not every operator copes with rows of no columns, so those get one that nothing reads.
+    /// Some DataFusion operators fail on rows with no columns, so an empty projection gets a
+    /// placeholder column.
     fn project(
         &mut self,
         input: LogicalPlan,
@@ -271,8 +275,8 @@ impl Translator<'_> {
         };
         let mut outputs: Vec<Expr> = outputs.into_iter().map(named).collect();
         if outputs.is_empty() {
-            self.fillers += 1;
-            outputs.push(lit(true).alias(format!("filler{}", self.fillers)));
+            self.placeholder_count += 1;
+            outputs.push(lit(true).alias(format!("filler{}", self.placeholder_count)));
         }
         Ok(LogicalPlan::Projection(logical::Projection::try_new(outputs, input.into())?))
     }
@@ -294,7 +298,7 @@ impl Translator<'_> {
 
     /// Hides from DataFusion which columns are constant or sorted. Across a union or an outer join it
     /// misjudges that, and then leaves out a sort or refuses its own plan.
-    fn opaque(&mut self, input: LogicalPlan, columns: &[ColumnId]) -> Result<LogicalPlan> {
+    fn hide_properties(&mut self, input: LogicalPlan, columns: &[ColumnId]) -> Result<LogicalPlan> {
         let hidden = |id: &ColumnId| {
             functions::as_udf(functions::OPAQUE, self.columns.field(*id).data_type().clone())
                 .call(vec![column(id)])
@@ -328,7 +332,7 @@ impl Translator<'_> {
         Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()))
     }
 
-    fn memory(
+    fn memory_scan(
         &mut self,
         batches: Vec<RecordBatch>,
         stored: &[ColumnId],
@@ -341,7 +345,8 @@ impl Translator<'_> {
     fn join(
         &mut self,
         kind: JoinKind,
-        [left, right]: [&Relation; 2],
+        left: &Relation,
+        right: &Relation,
         on: &[Scalar],
     ) -> Result<LogicalPlan> {
         let JoinKeys { pairs, nulls_match, residual } =
@@ -359,7 +364,8 @@ impl Translator<'_> {
             .map(|[left, right]| (self.expression(left), self.expression(right)))
             .collect();
         let filter = (!residual.is_empty()).then(|| self.expression(&Scalar::guarded(residual)));
-        // A join that compares many pairs can work for long between two batches of its inputs.
+        // A join that compares many pairs can run long between two input batches, so it checks for
+        // cancellation itself.
         let checkpoint = (filter.is_some() || pairs.is_empty()).then(|| self.source.checkpoint());
         let filter = checkpoint.into_iter().chain(filter).reduce(Expr::and);
         let nulls = if nulls_match {
@@ -379,7 +385,8 @@ impl Translator<'_> {
             false,
         )?);
         let JoinKind::Mark(mark) = kind else { return Ok(joined) };
-        let marked = joined.schema().columns().pop().map(|theirs| (Expr::Column(theirs), mark));
+        let marked =
+            joined.schema().columns().pop().map(|mark_column| (Expr::Column(mark_column), mark));
         self.project(
             joined,
             left.columns().iter().map(|id| (column(id), *id)).chain(marked).collect(),
@@ -480,7 +487,8 @@ impl Translator<'_> {
     /// Runs each round now, and gives a plan that reads the result.
     fn recursion(
         &mut self,
-        [base, step]: [&Relation; 2],
+        base: &Relation,
+        step: &Relation,
         columns: &[ColumnId],
         is_distinct: bool,
     ) -> Result<LogicalPlan> {
@@ -513,7 +521,7 @@ impl Translator<'_> {
             all.extend_from_slice(&fresh);
             self.previous.insert(columns.to_vec(), fresh);
         }
-        self.memory(all, columns, columns)
+        self.memory_scan(all, columns, columns)
     }
 }
 

@@ -4,8 +4,8 @@ use arrow::datatypes::DataType;
 use tidewell_types::{MAX_PRECISION, Result, VARIANT};
 
 use super::call::{Call, convert, wrong_count};
-use super::scope::Wanted;
-use super::select::{Sorted, sorted};
+use super::scope::PendingColumn;
+use super::select::{OrderKey, sorted};
 use super::{Binder, invalid, refuse};
 use crate::functions::{Arithmetic, Collected, Collector, SortKey, Total};
 use crate::relation::Aggregate;
@@ -18,8 +18,9 @@ pub(super) const NAMES: &str = "count count_if approx_count_distinct hll sum avg
     covar_pop covar_samp regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy regr_syy \
     grouping grouping_id hash_agg";
 
-/// An aggregate, its type, and SQL of `a` that turns it into the call's result.
-pub(super) struct Planned {
+/// An aggregate, its type, and optional SQL that computes the call's result from the aggregate's
+/// value `a`.
+pub(super) struct PlannedAggregate {
     pub call: Aggregate,
     pub result: DataType,
     pub finish: Option<&'static str>,
@@ -29,7 +30,7 @@ pub(super) struct Planned {
 pub(super) struct Operands {
     values: Vec<Scalar>,
     filter: Option<Scalar>,
-    order: Vec<Sorted>,
+    order: Vec<OrderKey>,
 }
 
 impl Binder<'_> {
@@ -49,7 +50,11 @@ impl Binder<'_> {
         let mut operands = self.operands(call)?;
         operands.values.extend(starred);
         if call.name.starts_with("grouping") {
-            return Ok(self.want("grouping", DataType::Int64, Wanted::Grouping(operands.values)));
+            return Ok(self.request_column(
+                "grouping",
+                DataType::Int64,
+                PendingColumn::Grouping(operands.values),
+            ));
         }
         // An aggregate belongs to the innermost query whose columns it reads.
         let read: Vec<_> = operands
@@ -64,23 +69,25 @@ impl Binder<'_> {
         let inner = self.scopes.split_off(owner.map_or(self.scopes.len(), |owner| owner + 1));
         let bound = self.plan_aggregate(call, operands).and_then(|planned| {
             let name = planned.call.display(&|column| self.columns.field(column).name().clone());
-            let value = self.want(&name, planned.result, Wanted::Aggregate(planned.call));
-            self.finished(value, planned.finish)
+            let value =
+                self.request_column(&name, planned.result, PendingColumn::Aggregate(planned.call));
+            self.apply_finish(value, planned.finish)
         });
         self.scopes.extend(inner);
         bound
     }
 
-    pub(super) fn finished(&mut self, value: Scalar, finish: Option<&str>) -> Result<Scalar> {
+    pub(super) fn apply_finish(&mut self, value: Scalar, finish: Option<&str>) -> Result<Scalar> {
         finish.map_or(Ok(value.clone()), |text| self.expand(text, vec![value]))
     }
 
-    /// A FILTER makes the rows that it drops NULL, which every aggregate passes over.
+    /// FILTER is applied by making the arguments NULL in the rows that it drops, since every
+    /// aggregate ignores NULL.
     pub(super) fn plan_aggregate(
         &mut self,
         call: &Call,
         Operands { values, filter, order }: Operands,
-    ) -> Result<Planned> {
+    ) -> Result<PlannedAggregate> {
         let name = call.name.as_str();
         let is_ordered = [
             "array_agg",
@@ -101,15 +108,17 @@ impl Binder<'_> {
             |value: &Scalar, kind: &str| convert(value.clone(), kind)?.only_if(filter.clone());
         let distinct = call.is_distinct;
         let truth = |value: &Scalar| Scalar::constant(true).only_if(value.clone().condition()?);
-        let finishing = |finish, planned| Planned { finish: Some(finish), ..planned };
+        let finishing = |finish, planned| PlannedAggregate { finish: Some(finish), ..planned };
         Ok(match (name, &values[..]) {
-            ("count", []) if filter.as_truth() == Some(true) => {
-                Planned { call: Aggregate::CountRows, result: DataType::Int64, finish: None }
-            }
+            ("count", []) if filter.as_truth() == Some(true) => PlannedAggregate {
+                call: Aggregate::CountRows,
+                result: DataType::Int64,
+                finish: None,
+            },
             ("count", []) => self.total(Total::Count, truth(&filter)?, false),
             ("count", [value]) => self.total(Total::Count, kept(value, "any")?, distinct),
             ("count" | "approx_count_distinct" | "hll", [_, ..]) => {
-                let all = Scalar::all(values.iter().map(|value| value.clone().value_test()));
+                let all = Scalar::all(values.iter().map(|value| value.clone().not_null_test()));
                 let row = match &values[..] {
                     [only] => only.clone(),
                     _ => self
@@ -156,37 +165,50 @@ impl Binder<'_> {
         })
     }
 
-    fn total(&mut self, function: Total, value: Scalar, distinct: bool) -> Planned {
+    fn total(&mut self, function: Total, value: Scalar, distinct: bool) -> PlannedAggregate {
         let result = function.result_type(&value.data_type());
         let column = self.column_for(if distinct { value.equality_key() } else { value });
-        Planned { call: Aggregate::Total { function, column, distinct }, result, finish: None }
+        PlannedAggregate {
+            call: Aggregate::Total { function, column, distinct },
+            result,
+            finish: None,
+        }
     }
 
-    /// The value of the row with the first key that is not NULL.
-    fn first_by(&mut self, value: Scalar, key: Scalar, descending: bool) -> Result<Planned> {
+    /// MIN_BY or MAX_BY: the value in the row with the least or greatest key that is not NULL.
+    fn first_by(
+        &mut self,
+        value: Scalar,
+        key: Scalar,
+        descending: bool,
+    ) -> Result<PlannedAggregate> {
         if value == key && key.data_type() != VARIANT {
-            return Ok(Planned {
+            return Ok(PlannedAggregate {
                 result: key.data_type(),
                 call: Aggregate::extreme(self.column_for(key.order_key()), descending),
                 finish: None,
             });
         }
-        let value = value.typed().only_if(key.clone().value_test())?;
+        let value = value.typed().only_if(key.clone().not_null_test())?;
         let (result, key) = (
             value.data_type(),
             SortKey { column: self.column_for(key.order_key()), descending, nulls_first: false },
         );
         let order = vec![key, SortKey::ascending(self.column_for(value))];
-        Ok(Planned { call: Aggregate::First { order, only: Some(1) }, result, finish: None })
+        Ok(PlannedAggregate {
+            call: Aggregate::First { order, only: Some(1) },
+            result,
+            finish: None,
+        })
     }
 
     fn plan_collected(
         &mut self,
         call: &Call,
         values: &[Scalar],
-        mut order: Vec<Sorted>,
+        mut order: Vec<OrderKey>,
         kept: &dyn Fn(&Scalar, &str) -> Result<Scalar>,
-    ) -> Result<Planned> {
+    ) -> Result<PlannedAggregate> {
         let (name, mut distinct) = (call.name.as_str(), call.is_distinct);
         let (function, arguments) = match (name, values, &order[..]) {
             ("median", [value], _) => {
@@ -263,7 +285,7 @@ impl Binder<'_> {
             }
             _ => {}
         }
-        let mut key = |(value, descending, nulls_first): Sorted| SortKey {
+        let mut key = |(value, descending, nulls_first): OrderKey| SortKey {
             column: self.column_for(value.order_key()),
             descending,
             nulls_first,
@@ -277,7 +299,7 @@ impl Binder<'_> {
             .filter_map(|column| order.iter().position(|key| key.column == *column))
             .collect();
         let collected = Collected { function, order, arguments, distinct, result: result.clone() };
-        Ok(Planned { call: Aggregate::Collected(collected), result, finish: None })
+        Ok(PlannedAggregate { call: Aggregate::Collected(collected), result, finish: None })
     }
 }
 

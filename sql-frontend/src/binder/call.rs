@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use tidewell_types::{Code, ColumnType, Error, MAX_PRECISION, Result, VARIANT, suggest};
 
-use super::scope::{Named, Scope};
+use super::scope::{Scope, ScopeColumn};
 use super::{
     Binder, Dependency, aggregate, cast_to_column, environment, invalid, name_of, refuse,
     shorthand, window,
@@ -16,7 +16,7 @@ use crate::parse;
 use crate::scalar::{Function, Scalar};
 use crate::statement::FunctionDefinition;
 
-/// Where each function that takes a part of a date, which needs no quotes, takes it.
+/// The functions that take a date part, which may be unquoted, and the position of that argument.
 const PART_POSITIONS: [(&str, usize); 3] = [
     ("date_trunc date_part dateadd timeadd timestampadd datediff timediff timestampdiff", 0),
     ("last_day", 1),
@@ -83,7 +83,7 @@ impl Binder<'_> {
                 other => return Err(Error::unsupported(format!("{other} among arguments"))),
             }
         }
-        let mut spread = Vec::new();
+        let mut bound_arguments = Vec::new();
         for argument in list.iter().flat_map(|list| &list.args) {
             match (argument, call.name.as_str()) {
                 (FunctionArg::Unnamed(FunctionArgExpr::Expr(value)), _) => {
@@ -95,7 +95,7 @@ impl Binder<'_> {
                     "hash" | "hash_agg" | "object_construct" | "object_construct_keep_null",
                 ) => {
                     for (name, value) in self.wildcard(&[], &Default::default())? {
-                        spread.extend(
+                        bound_arguments.extend(
                             call.name
                                 .starts_with("object")
                                 .then(|| Scalar::constant(name.to_uppercase()))
@@ -113,14 +113,14 @@ impl Binder<'_> {
             }
         }
         if let Some(over) = &function.over {
-            refuse([(!spread.is_empty(), "* in this window function")])?;
+            refuse([(!bound_arguments.is_empty(), "* in this window function")])?;
             return self.bind_window(&call, over);
         }
         if window::NAMES.split(' ').any(|known| known == call.name) {
             return Err(invalid(format!("{} needs OVER (...)", call.name.to_uppercase())));
         }
         if aggregate::NAMES.split(' ').any(|known| known == call.name) {
-            return self.bind_aggregate(&call, spread);
+            return self.bind_aggregate(&call, bound_arguments);
         }
         let is_modified = call.is_distinct
             || call.filter.is_some()
@@ -134,7 +134,7 @@ impl Binder<'_> {
             .iter()
             .find(|(names, _)| names.split(' ').any(|known| known == call.name));
         for (index, argument) in call.arguments.iter().enumerate() {
-            spread.push(match argument {
+            bound_arguments.push(match argument {
                 Expr::Identifier(word) if part.is_some_and(|(_, position)| *position == index) => {
                     Scalar::constant(word.value.as_str())
                 }
@@ -142,9 +142,9 @@ impl Binder<'_> {
             });
         }
         if let Some((function, result)) =
-            environment::FUNCTIONS.into_iter().find(|(own, _)| *own == call.name)
+            environment::FUNCTIONS.into_iter().find(|(known, _)| *known == call.name)
         {
-            return self.ask_session(function, result, spread);
+            return self.call_session_function(function, result, bound_arguments);
         } else if environment::SYSTEM_PROCEDURES.contains(&call.name.as_str()) {
             let name = call.name.to_uppercase();
             return Err(Error::new(
@@ -154,21 +154,21 @@ impl Binder<'_> {
             .with_hint(format!("write CALL {name}(...)")));
         }
         if is_built_in(&call.name) {
-            return self.call(&call.name, spread);
+            return self.call(&call.name, bound_arguments);
         }
         let full_name = name.as_object(&self.current)?;
         let Some((id, definition, schema)) =
-            self.catalog.function(&full_name, self.innermost)?.filter(|_| !is_modified)
+            self.catalog.function(&full_name, self.definition_id)?.filter(|_| !is_modified)
         else {
             return Err(unknown_function(&call.name));
         };
-        if spread.len() != definition.parameters.len() {
-            return Err(wrong_count(&call.name, spread.len()));
+        if bound_arguments.len() != definition.parameters.len() {
+            return Err(wrong_count(&call.name, bound_arguments.len()));
         }
-        self.within(Dependency::Function(full_name), id, schema, |binder| {
+        self.bind_definition(Dependency::Function(full_name), id, schema, |binder| {
             let remote = |_| binder.environment("an external function")?.external_function(id);
             let remote = definition.external.as_ref().map(remote).transpose()?;
-            binder.expand_function(&definition, remote, spread)
+            binder.expand_function(&definition, remote, bound_arguments)
         })
     }
 
@@ -203,43 +203,45 @@ impl Binder<'_> {
         cast_to_column(value, definition.returns)?.only_if(has_null.negate())
     }
 
-    /// Binds SQL of ours, in which `a`, `b` and so on are the arguments.
+    /// Binds a built-in SQL template, in which `a`, `b` and so on are the arguments.
     pub(super) fn expand(&mut self, text: &str, arguments: Vec<Scalar>) -> Result<Scalar> {
         let named = ('a'..='z').map(String::from).zip(arguments).collect();
         self.expand_with(text, named).map_err(|error| Error { location: None, ..error })
     }
 
-    /// The text sees only its arguments. Its subqueries become the caller's.
+    /// Binds `text` in a scope that has only its arguments. Its subqueries are moved to the
+    /// caller's scope.
     fn expand_with(&mut self, text: &str, arguments: Vec<(String, Scalar)>) -> Result<Scalar> {
         let mut names = Vec::new();
         for (name, value) in arguments {
             // A volatile argument is evaluated once, however often the text uses it.
             let column = value.volatile_call().is_some().then(|| self.column_for(value.clone()));
-            names.push(Named {
+            names.push(ScopeColumn {
                 table: Vec::new(),
                 name,
                 value: column.map_or(value, |column| self.columns.scalar(column)),
                 is_hidden: false,
             });
         }
-        let (value, wanted) =
-            self.scoped(Scope { names, is_sealed: true, ..Scope::default() }, |binder| {
+        let (value, pending) =
+            self.scoped(Scope { names, hides_outer_names: true, ..Scope::default() }, |binder| {
                 Ok((
                     binder.bind(&parse::expression(text)?)?,
-                    std::mem::take(&mut binder.scope().wanted),
+                    std::mem::take(&mut binder.scope().pending),
                 ))
             })?;
-        if wanted.values().any(|each| {
+        if pending.values().any(|each| {
             !matches!(
                 each,
-                super::scope::Wanted::Subquery { .. } | super::scope::Wanted::Computed(_)
+                super::scope::PendingColumn::Subquery { .. }
+                    | super::scope::PendingColumn::Computed(_)
             )
         }) {
             return Err(invalid(
                 "a function can have an aggregate or a window only inside a query",
             ));
         }
-        self.scope().wanted.extend(wanted);
+        self.scope().pending.extend(pending);
         Ok(value)
     }
 
@@ -276,7 +278,7 @@ pub(super) fn wrong_count(name: &str, count: usize) -> Error {
 
 /// Converts an argument to a kind of parameter.
 pub(super) fn convert(value: Scalar, kind: &str) -> Result<Scalar> {
-    let value = if kind == "number" { value.with_number_read() } else { value };
+    let value = if kind == "number" { value.parse_number_literal() } else { value };
     let to = match (kind, value.data_type()) {
         ("part", _) => {
             let part =

@@ -12,7 +12,8 @@ use super::{Binder, Stored, Table, invalid, lower};
 use crate::parse;
 use crate::scalar::{Comparison, Scalar};
 
-/// Snowflake's three, which `*` puts last, and ClickZetta's, which it puts first.
+/// The metadata columns of a change: Snowflake's three, which `*` puts last, and ClickZetta's
+/// three, which it puts first.
 pub const CHANGE_COLUMNS: [(&str, ColumnType); 6] = [
     ("metadata$action", ColumnType::TEXT),
     ("metadata$isupdate", ColumnType::Boolean),
@@ -90,8 +91,8 @@ impl Binder<'_> {
             return Err(invalid("the changes end before they start"));
         }
         let full_name = name.as_object(&self.current)?;
-        self.catalog.relation(&full_name, Some(span.after), self.innermost)?;
-        let id = match self.catalog.relation(&full_name, Some(span.through), self.innermost)? {
+        self.catalog.relation(&full_name, Some(span.after), self.definition_id)?;
+        let id = match self.catalog.relation(&full_name, Some(span.through), self.definition_id)? {
             Stored::Table(table) => table.id,
             Stored::View { id, .. } => id,
             Stored::Stream { .. } => {
@@ -106,7 +107,7 @@ impl Binder<'_> {
         Ok(source)
     }
 
-    /// The rows that some changes insert, with their table's columns.
+    /// Keeps only the inserted rows of `changes`, without the metadata columns.
     pub(super) fn insertions(&mut self, changes: Table) -> Result<Source> {
         let Source { relation, mut names } = self.scan(&Arc::new(changes));
         let action = names.split_off(names.len() - CHANGE_COLUMNS.len()).remove(0).value;

@@ -6,8 +6,8 @@ use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
 use tidewell_types::{Code, ColumnType, Error, Name, Result, suggest};
 
-use super::scope::{Named, Scope};
-use super::{Binder, Bound, Table, at, check_width};
+use super::scope::{Scope, ScopeColumn};
+use super::{Binder, BoundQuery, Table, at, check_width};
 use crate::Resolved;
 use crate::relation::{JoinKind, Relation};
 use crate::scalar::{Comparison, Scalar};
@@ -72,11 +72,13 @@ impl Binder<'_> {
         self.finish(rows, &types.iter().map(ColumnType::holding).collect::<Vec<_>>())
     }
 
-    /// For each destination in turn: whether it takes the row, and then all its columns.
+    /// The query for INSERT ALL or FIRST. For each destination in turn, it has a flag that says
+    /// whether the row goes there, and then the destination's columns.
     pub fn insert_many(mut self, tables: &[Arc<Table>], insert: &InsertMany) -> Result<Resolved> {
         let rows = self.bind_query(&insert.source)?;
         let source = self.source(rows);
-        let own: Vec<Scalar> = source.names.iter().map(|named| named.value.clone()).collect();
+        let source_values: Vec<Scalar> =
+            source.names.iter().map(|named| named.value.clone()).collect();
         let (relation, values) = self.scoped(Scope::of(source.names), |binder| {
             let (mut tables, mut earlier, mut values) = (tables.iter(), Vec::new(), Vec::new());
             for branch in &insert.branches {
@@ -88,31 +90,32 @@ impl Binder<'_> {
                     Some(condition) => binder.bind_condition(condition)?,
                     None => is_free,
                 };
-                let takes = binder.kept(takes.compare(Comparison::Same, Scalar::constant(true))?);
+                let takes =
+                    binder.computed_once(takes.compare(Comparison::Same, Scalar::constant(true))?);
                 for ((_, row), table) in branch.destinations.iter().zip(&mut tables) {
                     values.push(takes.clone());
-                    for value in binder.new_row(table, row, &own)? {
+                    for value in binder.new_row(table, row, &source_values)? {
                         values.push(value.only_if(takes.clone())?);
                     }
                 }
                 earlier.push(takes);
             }
-            binder.provide(source.relation, &values)
+            binder.add_pending(source.relation, &values)
         })?;
         self.unnamed(relation, values)
     }
 
-    /// A row for each that a change hits or adds: its row id or NULL, whether it is there afterwards,
-    /// its old columns and its new.
+    /// The query for UPDATE, DELETE or MERGE, with a row for each row affected: its row id (NULL if
+    /// it is inserted), whether it exists afterwards, its old columns and its new columns.
     pub fn change(mut self, table: &Arc<Table>, change: &Change) -> Result<Resolved> {
         let (mut target, row_id) =
             (self.scan(table), self.columns.fresh("row id", DataType::Int64));
         let name = &table.name;
-        let known_as = change.alias.clone().map_or_else(
+        let qualifier_parts = change.alias.clone().map_or_else(
             || vec![name.schema.database.clone(), name.schema.schema.clone(), name.name.clone()],
             |alias| vec![alias],
         );
-        target.names.iter_mut().for_each(|named| named.table.clone_from(&known_as));
+        target.names.iter_mut().for_each(|named| named.table.clone_from(&qualifier_parts));
         if let Relation::Scan { columns, .. } = &mut target.relation {
             columns.push((row_id, table.columns.len()));
         }
@@ -125,7 +128,7 @@ impl Binder<'_> {
         let is_in_source = if marker.is_empty() {
             Scalar::constant(true)
         } else {
-            self.columns.scalar(in_source).value_test()
+            self.columns.scalar(in_source).not_null_test()
         };
         let sides = [source.relation.extend(marker, &self.columns), target.relation];
 
@@ -143,17 +146,17 @@ impl Binder<'_> {
                         condition,
                     )?,
                     (true, false) => {
-                        binder.join_on(JoinKind::Left, [source_rows, target_rows], condition)?
+                        binder.join_on(JoinKind::Left, source_rows, target_rows, condition)?
                     }
                     (false, true) => {
-                        binder.join_on(JoinKind::Left, [target_rows, source_rows], condition)?
+                        binder.join_on(JoinKind::Left, target_rows, source_rows, condition)?
                     }
                     (true, true) => {
-                        binder.join_on(JoinKind::Full, [source_rows, target_rows], condition)?
+                        binder.join_on(JoinKind::Full, source_rows, target_rows, condition)?
                     }
                 };
                 let is_in_target = if has(Pairing::SourceOnly) {
-                    row_id.clone().value_test()
+                    row_id.clone().not_null_test()
                 } else {
                     Scalar::constant(true)
                 };
@@ -171,7 +174,7 @@ impl Binder<'_> {
                             (is_in_source.clone().negate(), target.names.clone())
                         }
                     };
-                    binder.seeing(visible, |binder| {
+                    binder.with_names(visible, |binder| {
                         let condition = clause
                             .condition
                             .as_ref()
@@ -179,13 +182,21 @@ impl Binder<'_> {
                                 binder.bind_condition(condition)
                             })?;
                         choices.push((condition.only_if(applies)?, Scalar::constant(number)));
-                        rows.push(binder.row_after(table, &clause.action, &old, &known_as)?);
+                        rows.push(binder.row_after(
+                            table,
+                            &clause.action,
+                            &old,
+                            &qualifier_parts,
+                        )?);
                         Ok(())
                     })?;
                 }
                 let chosen = Scalar::case(choices, None)?;
-                let chosen =
-                    if chosen.as_literal().is_some() { chosen } else { binder.kept(chosen) };
+                let chosen = if chosen.as_literal().is_some() {
+                    chosen
+                } else {
+                    binder.computed_once(chosen)
+                };
                 let by_clause = |value: &dyn Fn(&Option<Vec<Scalar>>) -> Scalar| {
                     let branches = rows.iter().zip(0_i64..).map(|(row, number)| {
                         Ok((
@@ -210,19 +221,19 @@ impl Binder<'_> {
                         .cast(&data_type)?,
                     );
                 }
-                let hit = binder.filter(pairs, chosen.clone().value_test())?;
-                binder.provide(hit, &values)
+                let hit = binder.filter(pairs, chosen.clone().not_null_test())?;
+                binder.add_pending(hit, &values)
             })?;
         self.unnamed(relation, values)
     }
 
-    /// `None` if the row is deleted.
+    /// The row's columns after `action`, or `None` if it is deleted.
     fn row_after(
         &mut self,
         table: &Table,
         action: &RowAction,
         old: &[Scalar],
-        known_as: &[String],
+        qualifier_parts: &[String],
     ) -> Result<Option<Vec<Scalar>>> {
         let assignments = match action {
             RowAction::Delete => return Ok(None),
@@ -230,7 +241,7 @@ impl Binder<'_> {
             RowAction::Update(assignments) => assignments,
         };
         let unqualified = |(name, _): &(Name, _)| match name.parts.split_last() {
-            Some((last, qualifier)) if known_as.ends_with(qualifier) => {
+            Some((last, qualifier)) if qualifier_parts.ends_with(qualifier) => {
                 Name { parts: vec![last.clone()], ..*name }
             }
             _ => name.clone(),
@@ -275,14 +286,14 @@ impl Binder<'_> {
     }
 
     /// A value that is computed once for each row, however often it is used.
-    fn kept(&mut self, value: Scalar) -> Scalar {
+    fn computed_once(&mut self, value: Scalar) -> Scalar {
         let column = self.column_for(value);
         self.columns.scalar(column)
     }
 
-    fn seeing(
+    fn with_names(
         &mut self,
-        names: Vec<Named>,
+        names: Vec<ScopeColumn>,
         bind: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let all = std::mem::replace(&mut self.scope().names, names);
@@ -293,10 +304,10 @@ impl Binder<'_> {
 
     fn unnamed(mut self, relation: Relation, values: Vec<Scalar>) -> Result<Resolved> {
         let outputs: Vec<_> =
-            values.into_iter().map(|value| (self.columns.holding(&value), value)).collect();
+            values.into_iter().map(|value| (self.columns.fresh_for(&value), value)).collect();
         let names = outputs.iter().map(|(column, _)| (String::new(), *column)).collect();
         self.finish(
-            Bound { relation: relation.project(outputs), outputs: names, order: Vec::new() },
+            BoundQuery { relation: relation.project(outputs), outputs: names, order: Vec::new() },
             &[],
         )
     }

@@ -39,7 +39,9 @@ pub(super) const FUNCTIONS: [(&str, ColumnType); 20] = [
     ("system$stream_has_data", ColumnType::Boolean),
     ("system$task_runtime_info", ColumnType::TEXT),
 ];
-/// These act, so each is a statement of its own, which nothing can skip or repeat.
+
+/// These have side effects, so each must be a whole statement, where no optimization can skip or
+/// repeat it.
 pub const SYSTEM_PROCEDURES: [&str; 9] = [
     "system$backup",
     "system$cancel_query",
@@ -51,7 +53,9 @@ pub const SYSTEM_PROCEDURES: [&str; 9] = [
     "system$user_task_cancel_ongoing_executions",
     "system$wait",
 ];
+
 const SYSTEM_SCHEMAS: [&str; 3] = ["information_schema", "account_usage", "pg_catalog"];
+
 /// The system's table functions that need no schema before their names.
 const BARE_TABLE_FUNCTIONS: [&str; 14] = [
     "alert_history",
@@ -76,26 +80,38 @@ pub type Arguments = Vec<(Option<String>, ScalarValue)>;
 pub trait Environment {
     /// The statement's time.
     fn now(&self) -> u64;
+
     /// A block's variable.
     fn local(&self, name: &str) -> Result<ScalarValue>;
+
     /// A session's variable: its type, and its value as text.
     fn variable(&self, name: &str) -> Result<(ColumnType, Option<String>)>;
+
     /// The time that the statement with this query id read or committed at.
     fn statement_time(&self, query_id: &str) -> Result<u64>;
+
     fn stream_offset(&self, stream: &str) -> Result<u64>;
-    /// A stream's changes, and a table's or view's: its columns, and then [`CHANGE_COLUMNS`](super::CHANGE_COLUMNS).
+
+    /// A stream's changes: its source's columns, then [`CHANGE_COLUMNS`](super::CHANGE_COLUMNS).
     fn stream(&self, id: u64) -> Result<Table>;
+
+    /// A table's or view's changes over `span`, in the same form as a stream's.
     fn changes(&self, table: u64, span: super::ChangeSpan) -> Result<Table>;
+
     /// For an alert on new data, the changes that stand in for a table.
     fn new_rows(&self, table: u64) -> Result<Option<Table>>;
+
     fn source(
         &self,
         source: crate::statement::Source,
         fields: usize,
         current: &SchemaName,
     ) -> Result<Table>;
+
     fn external_function(&self, id: u64) -> Result<Remote>;
+
     fn call(&self, function: &str, arguments: Arguments) -> Result<Option<String>>;
+
     /// A system view, or with `arguments` a system table function.
     fn table(&self, name: &Name, arguments: Option<Arguments>) -> Result<Table>;
 }
@@ -105,7 +121,8 @@ impl<'a> Binder<'a> {
         Self { environment: Some(environment), ..self }
     }
 
-    /// Those that are not set yet are given the types that their places want.
+    /// Sets the types of `$1` and so on. Binding fills in each unset type from the place where the
+    /// parameter is used.
     pub fn with_parameters(self, parameters: &'a [ParameterType]) -> Self {
         Self { parameters, ..self }
     }
@@ -118,9 +135,11 @@ impl<'a> Binder<'a> {
             || Scalar::Apply(Function::Parameter(wanted.clone()), Vec::new(), DataType::Null);
         Some(wanted.get().map_or_else(unsettled, Scalar::null))
     }
+
     pub fn with_bare_locals(self) -> Self {
         Self { has_bare_locals: true, ..self }
     }
+
     pub(super) fn environment(
         &self,
         needed_by: impl std::fmt::Display,
@@ -234,7 +253,7 @@ impl<'a> Binder<'a> {
         Ok(Some(self.scan(&Arc::new(environment.table(name, arguments)?))))
     }
 
-    pub(super) fn ask_session(
+    pub(super) fn call_session_function(
         &mut self,
         function: &str,
         result: ColumnType,
@@ -268,13 +287,14 @@ impl<'a> Binder<'a> {
     pub(super) fn bare_local(&self, name: &str) -> Option<Scalar> {
         (self.has_bare_locals && self.expanding.is_empty()).then(|| self.local(name).ok())?
     }
+
     pub(super) fn constant(
         &mut self,
         value: &ast::Expr,
         to: Option<&DataType>,
         what: &str,
     ) -> Result<ScalarValue> {
-        let sealed = Scope { is_sealed: true, ..Scope::default() };
+        let sealed = Scope { hides_outer_names: true, ..Scope::default() };
         let value = self.scoped(sealed, |binder| binder.bind(value))?;
         let value = match to {
             Some(to) => value.cast(to)?,

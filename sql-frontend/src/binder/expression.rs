@@ -20,8 +20,8 @@ const MAX_PARTS: usize = 200_000;
 
 impl Binder<'_> {
     pub(super) fn bind(&mut self, expression: &Expr) -> Result<Scalar> {
-        let bound = self.bind_unplaced(expression).map_err(at(expression))?;
-        if bound.parts().nth(MAX_PARTS).is_some() { Err(too_complex()) } else { Ok(bound) }
+        let bound = self.bind_without_location(expression).map_err(at(expression))?;
+        if bound.subexpressions().nth(MAX_PARTS).is_some() { Err(too_complex()) } else { Ok(bound) }
     }
 
     pub(super) fn bind_condition(&mut self, expression: &Expr) -> Result<Scalar> {
@@ -53,7 +53,7 @@ impl Binder<'_> {
         }
     }
 
-    fn bind_unplaced(&mut self, expression: &Expr) -> Result<Scalar> {
+    fn bind_without_location(&mut self, expression: &Expr) -> Result<Scalar> {
         let unless = |negated: &bool, test: Scalar| if *negated { test.negate() } else { test };
         Ok(match expression {
             Expr::Identifier(name) => self.bind_identifier(name)?,
@@ -90,7 +90,7 @@ impl Binder<'_> {
             }
             Expr::BinaryOp { left, op, right } => self.binary(left, op, right)?,
             Expr::IsNull(value) | Expr::IsUnknown(value) => self.bind(value)?.null_test(),
-            Expr::IsNotNull(value) | Expr::IsNotUnknown(value) => self.bind(value)?.value_test(),
+            Expr::IsNotNull(value) | Expr::IsNotUnknown(value) => self.bind(value)?.not_null_test(),
             Expr::IsTrue(value) => self.is(value, true)?,
             Expr::IsFalse(value) => self.is(value, false)?,
             Expr::IsNotTrue(value) => self.is(value, true)?.negate(),
@@ -155,7 +155,7 @@ impl Binder<'_> {
             Expr::Cast { kind, expr, data_type, format } => {
                 refuse([(format.is_some(), "FORMAT in a cast")])?;
                 let (value, to) = (self.bind(expr)?, sql_types::column_type(data_type)?);
-                let value = self.ready_for(value, to);
+                let value = self.decode_topic_bytes(value, to);
                 match (kind, to.max_chars()) {
                     (ast::CastKind::Cast | ast::CastKind::DoubleColon, _) => {
                         cast_to_column(value, to)?
@@ -260,7 +260,7 @@ impl Binder<'_> {
                 self.call(&name, Vec::new())
             }
             "current_user" | "current_role" | "current_schema" => {
-                self.ask_session(&name, ColumnType::TEXT, Vec::new())
+                self.call_session_function(&name, ColumnType::TEXT, Vec::new())
             }
             _ => self.bare_local(&name).ok_or(error),
         })
@@ -305,7 +305,7 @@ impl Binder<'_> {
     }
 
     fn signed(&mut self, is_negative: bool, operand: &Expr) -> Result<Scalar> {
-        // The least INT has no positive twin.
+        // The sign is parsed with the digits, since the least INT has no positive counterpart.
         if let (true, Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. })) =
             (is_negative, operand)
         {
@@ -399,7 +399,7 @@ impl Binder<'_> {
         ))
     }
 
-    /// A row of patterns is LIKE ANY.
+    /// Binds LIKE, or LIKE ANY if `patterns` is a list.
     fn like(
         &mut self,
         value: &Expr,

@@ -6,9 +6,9 @@ use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor};
 use tidewell_types::{Error, Result};
 
-use super::scope::{Named, Scope};
+use super::scope::{Scope, ScopeColumn};
 use super::{
-    Binder, Bound, Dependency, Stored, Table, at, check_width, invalid, lower, name_of, refuse,
+    Binder, BoundQuery, Dependency, Stored, Table, at, check_width, invalid, lower, name_of, refuse,
 };
 use crate::functions::{SortKey, WindowCall, WindowFunction};
 use crate::parse;
@@ -17,11 +17,11 @@ use crate::scalar::{Comparison, Scalar};
 
 pub(super) struct Source {
     pub relation: Relation,
-    pub names: Vec<Named>,
+    pub names: Vec<ScopeColumn>,
 }
 
 impl Source {
-    fn known_as(mut self, table: Vec<String>) -> Self {
+    fn qualified_by(mut self, table: Vec<String>) -> Self {
         self.names.retain(|named| !named.is_hidden || named.is_metadata());
         self.names.iter_mut().for_each(|named| named.table.clone_from(&table));
         self
@@ -33,7 +33,7 @@ impl Source {
             alias.at.is_some() || alias.columns.iter().any(|column| column.data_type.is_some()),
             "this form of alias",
         )])?;
-        let mut source = self.known_as(vec![lower(&alias.name)]);
+        let mut source = self.qualified_by(vec![lower(&alias.name)]);
         if alias.columns.len() > source.names.len() {
             check_width(alias.columns.len(), source.names.len())?;
         }
@@ -47,8 +47,8 @@ impl Source {
 }
 
 impl Binder<'_> {
-    pub(super) fn named(&self, name: &str, column: ColumnId) -> Named {
-        Named {
+    pub(super) fn named(&self, name: &str, column: ColumnId) -> ScopeColumn {
+        ScopeColumn {
             table: Vec::new(),
             name: name.to_owned(),
             value: self.columns.scalar(column),
@@ -56,10 +56,10 @@ impl Binder<'_> {
         }
     }
 
-    pub(super) fn source(&self, bound: Bound) -> Source {
+    pub(super) fn source(&self, bound: BoundQuery) -> Source {
         let relation = bound
             .relation
-            .project(self.columns.passed(bound.outputs.iter().map(|(_, column)| *column)));
+            .project(self.columns.pass_through(bound.outputs.iter().map(|(_, column)| *column)));
         Source {
             relation,
             names: bound.outputs.iter().map(|(name, column)| self.named(name, *column)).collect(),
@@ -69,7 +69,7 @@ impl Binder<'_> {
     pub(super) fn bind_from(&mut self, items: &[ast::TableWithJoins]) -> Result<Source> {
         let mut all = Source { relation: Relation::one_row(), names: Vec::new() };
         for item in items {
-            let known = self.owed_seqs.len();
+            let known = self.pending_seqs.len();
             let next = self.bind_joins(item, &all.names)?;
             self.number_rows(&mut all, known);
             all.names.extend(next.names);
@@ -79,10 +79,14 @@ impl Binder<'_> {
     }
 
     /// `earlier` are the names to the left in FROM, which a lateral table can read.
-    fn bind_joins(&mut self, item: &ast::TableWithJoins, earlier: &[Named]) -> Result<Source> {
+    fn bind_joins(
+        &mut self,
+        item: &ast::TableWithJoins,
+        earlier: &[ScopeColumn],
+    ) -> Result<Source> {
         let mut left = self.bind_table(&item.relation, earlier)?;
         for join in &item.joins {
-            let known = self.owed_seqs.len();
+            let known = self.pending_seqs.len();
             let right = self.bind_table(&join.relation, &[earlier, &left.names].concat())?;
             self.number_rows(&mut left, known);
             left = self
@@ -94,7 +98,11 @@ impl Binder<'_> {
         Ok(left)
     }
 
-    pub(super) fn bind_table(&mut self, table: &TableFactor, earlier: &[Named]) -> Result<Source> {
+    pub(super) fn bind_table(
+        &mut self,
+        table: &TableFactor,
+        earlier: &[ScopeColumn],
+    ) -> Result<Source> {
         self.check_size()?;
         let mut bind = || {
             let lateral = || Scope::of(earlier.to_vec());
@@ -201,23 +209,26 @@ impl Binder<'_> {
         }
         let name = name_of(written)?;
         if let Some(index) = self.ctes.iter().rposition(|cte| name.parts == [cte.name.clone()]) {
-            return Ok(self.bind_cte(index)?.known_as(name.parts));
+            return Ok(self.bind_cte(index)?.qualified_by(name.parts));
         }
         if let Some(table) = self.system_table(&name, None)? {
-            return Ok(table.known_as(name.parts));
+            return Ok(table.qualified_by(name.parts));
         }
         let name = name.as_object(&self.current)?;
         let full_name =
             vec![name.schema.database.clone(), name.schema.schema.clone(), name.name.clone()];
-        let source = match self.catalog.relation(&name, self.at, self.innermost)? {
+        let source = match self.catalog.relation(&name, self.at, self.definition_id)? {
             Stored::Table(table) => {
                 self.dependencies.insert(Dependency::Relation(name), table.id);
-                if let Some(new) =
-                    self.environment.map(|own| own.new_rows(table.id)).transpose()?.flatten()
+                if let Some(new) = self
+                    .environment
+                    .map(|environment| environment.new_rows(table.id))
+                    .transpose()?
+                    .flatten()
                 {
-                    return self.insertions(new).map(|source| source.known_as(full_name));
+                    return self.insertions(new).map(|source| source.qualified_by(full_name));
                 }
-                let source = self.scan(&table).known_as(full_name);
+                let source = self.scan(&table).qualified_by(full_name);
                 return self.with_frozen_flag(source, &table);
             }
             Stored::Stream { id, is_table_stream } => {
@@ -226,8 +237,8 @@ impl Binder<'_> {
                 source
             }
             Stored::View { id, query, written_in, column_names } => {
-                self.within(Dependency::Relation(name), id, written_in, |binder| {
-                    let sealed = Scope { is_sealed: true, ..Scope::default() };
+                self.bind_definition(Dependency::Relation(name), id, written_in, |binder| {
+                    let sealed = Scope { hides_outer_names: true, ..Scope::default() };
                     let mut bound = binder
                         .scoped(sealed, |binder| binder.bind_query(&*parse::query(&query)?))?;
                     if !column_names.is_empty() {
@@ -242,7 +253,7 @@ impl Binder<'_> {
                 })?
             }
         };
-        Ok(source.known_as(full_name))
+        Ok(source.qualified_by(full_name))
     }
 
     pub(super) fn scan(&mut self, table: &Arc<Table>) -> Source {
@@ -306,9 +317,10 @@ impl Binder<'_> {
             .then(|| sides[usize::from(is_mirrored)].clone());
         for name in shared_names(constraint, &sides)? {
             let [one, other] = [0, 1].map(|side| {
-                self.scoped(Scope { is_sealed: true, ..Scope::of(sides[side].clone()) }, |b| {
-                    b.look_up(std::slice::from_ref(&name))
-                })
+                self.scoped(
+                    Scope { hides_outer_names: true, ..Scope::of(sides[side].clone()) },
+                    |b| b.look_up(std::slice::from_ref(&name)),
+                )
             });
             let (one, other) = (one?, other?);
             conditions.push(one.clone().compare(Comparison::Equal, other.clone())?);
@@ -318,7 +330,7 @@ impl Binder<'_> {
                 _ if is_mirrored => other,
                 _ => one,
             };
-            merged.push(Named { table: Vec::new(), name, value, is_hidden: false });
+            merged.push(ScopeColumn { table: Vec::new(), name, value, is_hidden: false });
         }
         let names = [merged, sides.concat()].concat();
         let mut relations = [left.relation, right.relation];
@@ -333,7 +345,10 @@ impl Binder<'_> {
                 Written::AsOf { match_condition, .. } => {
                     binder.as_of(relations, match_condition, Scalar::all(conditions))
                 }
-                _ => binder.join_on(kind, relations, Scalar::all(conditions)),
+                _ => {
+                    let [left, right] = relations;
+                    binder.join_on(kind, left, right, Scalar::all(conditions))
+                }
             }
         })?;
         Ok(Source { relation, names: kept_names.unwrap_or(names) })
@@ -342,34 +357,35 @@ impl Binder<'_> {
     pub(super) fn join_on(
         &mut self,
         kind: JoinKind,
-        [left, right]: [Relation; 2],
+        left: Relation,
+        right: Relation,
         condition: Scalar,
     ) -> Result<Relation> {
-        if self.scope().wanted.is_empty() {
+        if self.scope().pending.is_empty() {
             return Ok(left.join(kind, right, condition.conjuncts()));
         }
         if kind == JoinKind::Inner {
             return self.filter(left.join(kind, right, Vec::new()), condition);
         }
         // A subquery is evaluated on the side that it reads. One that reads both makes the join lateral.
-        let (mut sides, wanted) = ([left, right], self.scope().wanted.clone());
-        for (column, wanted) in wanted {
+        let (mut sides, pending) = ([left, right], self.scope().pending.clone());
+        for (column, pending) in pending {
             let read: Vec<ColumnId> =
-                wanted.columns().into_iter().filter(|read| self.scope().owns(*read)).collect();
+                pending.columns().into_iter().filter(|read| self.scope().owns(*read)).collect();
             let side = usize::from(!read.iter().all(|read| sides[0].columns().contains(read)));
-            let own = std::mem::take(&mut self.scope().own);
+            let input_columns = std::mem::take(&mut self.scope().input_columns);
             let on_left = sides[0].columns();
             let hidden: Vec<_> = self
                 .scope()
-                .wanted
+                .pending
                 .extract_if(.., |id, _| side == 1 && on_left.contains(id))
                 .collect();
-            sides[side] = self.provide_columns(
+            sides[side] = self.add_pending_columns(
                 std::mem::replace(&mut sides[side], Relation::one_row()),
                 vec![column],
             )?;
-            self.scope().own = own;
-            self.scope().wanted.extend(hidden);
+            self.scope().input_columns = input_columns;
+            self.scope().pending.extend(hidden);
         }
         let [left, right] = sides;
         if kind == JoinKind::Full
@@ -382,14 +398,17 @@ impl Binder<'_> {
         Ok(left.join(kind, right, condition.conjuncts()))
     }
 
-    /// Both sides' rows in one order, in which each left row takes the last right row before it.
+    /// Binds an ASOF join as a window: the rows of both sides are sorted together by time, and each
+    /// left row takes the columns of the last right row before it.
     fn as_of(&mut self, sides: [Relation; 2], closest: &ast::Expr, on: Scalar) -> Result<Relation> {
-        let own = [sides[0].columns(), sides[1].columns()];
+        let side_columns = [sides[0].columns(), sides[1].columns()];
         let split = |condition: &Scalar| {
             let (one, how, other) = condition.as_comparison()?;
             let mut ways = [(one, how, other), (other, how.mirrored(), one)].into_iter();
-            ways.find(|(left, _, right)| left.reads_only(&own[0]) && right.reads_only(&own[1]))
-                .map(|(l, how, r)| (how, [l.clone(), r.clone()]))
+            ways.find(|(left, _, right)| {
+                left.reads_only(&side_columns[0]) && right.reads_only(&side_columns[1])
+            })
+            .map(|(l, how, r)| (how, [l.clone(), r.clone()]))
         };
         let is_order = |(how, _): &(Comparison, _)| {
             !matches!(how, Comparison::Equal | Comparison::NotEqual | Comparison::Same)
@@ -410,10 +429,10 @@ impl Binder<'_> {
         })?;
         shared.push(times);
         let ids: Vec<ColumnId> =
-            shared.iter().map(|[left, _]| self.columns.holding(left)).collect();
+            shared.iter().map(|[left, _]| self.columns.fresh_for(left)).collect();
         let is_right = self.columns.fresh("is_right", DataType::Boolean);
         let carried: Vec<ColumnId> =
-            own[1].iter().map(|column| self.columns.like(*column)).collect();
+            side_columns[1].iter().map(|column| self.columns.fresh_like(*column)).collect();
 
         let mut inputs = Vec::new();
         for (side, relation) in sides.into_iter().enumerate() {
@@ -422,13 +441,14 @@ impl Binder<'_> {
                 false => Scalar::null(self.columns.field(*column).data_type()),
             };
             let mut outputs: Vec<_> =
-                own[0].iter().map(|column| (*column, of(0, column))).collect();
-            outputs
-                .extend(carried.iter().zip(&own[1]).map(|(copy, column)| (*copy, of(1, column))));
+                side_columns[0].iter().map(|column| (*column, of(0, column))).collect();
+            outputs.extend(
+                carried.iter().zip(&side_columns[1]).map(|(copy, column)| (*copy, of(1, column))),
+            );
             outputs.extend(ids.iter().zip(&shared).map(|(id, pair)| (*id, pair[side].clone())));
             outputs.push((is_right, Scalar::constant((side == 1).then_some(true))));
             let can_match =
-                shared.iter().filter(|_| side == 1).map(|[_, right]| right.clone().value_test());
+                shared.iter().filter(|_| side == 1).map(|[_, right]| right.clone().not_null_test());
             inputs.push(relation.filter(can_match.collect()).project(outputs));
         }
         let (time, partition) = ids.split_last().expect("the time is shared");
@@ -455,12 +475,12 @@ impl Binder<'_> {
             top: None,
         };
         let input = Relation::Union { columns: inputs[0].columns(), inputs }.into();
-        Ok(Relation::Window { input, window, outputs: own[1].clone() }
+        Ok(Relation::Window { input, window, outputs: side_columns[1].clone() }
             .filter(vec![self.columns.scalar(is_right).null_test()]))
     }
 }
 
-fn shared_names(constraint: &JoinConstraint, sides: &[Vec<Named>; 2]) -> Result<Vec<String>> {
+fn shared_names(constraint: &JoinConstraint, sides: &[Vec<ScopeColumn>; 2]) -> Result<Vec<String>> {
     let visible = |side: usize| {
         sides[side].iter().filter(|named| !named.is_hidden).map(|named| named.name.clone())
     };

@@ -8,7 +8,7 @@ use tidewell_types::{Column, Result};
 
 use super::from::Source;
 use super::row::{RowExpression, bind, within};
-use super::scope::Named;
+use super::scope::ScopeColumn;
 use super::{Binder, Table, invalid};
 use crate::plan::only_grows;
 use crate::relation::{ColumnId, Relation};
@@ -87,8 +87,8 @@ fn is_true(condition: Scalar) -> Result<Scalar> {
 }
 
 fn is_stable(relation: &Relation, mut read: BTreeSet<ColumnId>) -> bool {
-    let own = relation.columns();
-    read.retain(|column| own.contains(column));
+    let produced = relation.columns();
+    read.retain(|column| produced.contains(column));
     match relation {
         _ if read.is_empty() => return true,
         Relation::Project { outputs, .. } => {
@@ -119,7 +119,7 @@ impl Binder<'_> {
         let value = is_true(condition.at(*time).renumber(&|position| ids[position]))?;
         for name in ["metadata$is_frozen", "metadata$is_immutable"] {
             let table = source.names[0].table.clone();
-            source.names.push(Named {
+            source.names.push(ScopeColumn {
                 table,
                 name: name.to_owned(),
                 value: value.clone(),

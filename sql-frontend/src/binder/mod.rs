@@ -44,8 +44,10 @@ use crate::relation::{ColumnId, Columns, Relation};
 use crate::scalar::{ParameterType, Scalar};
 use crate::statement::{ColumnDefinition, FunctionDefinition, Query};
 
-/// Views, functions and WITH queries are bound again at each use, which can multiply.
+/// Limits a query's size. Views, functions and WITH queries are bound again at each use, so nesting
+/// them can grow it exponentially.
 const MAX_COLUMNS: usize = 500_000;
+
 const MAX_NESTED_DEFINITIONS: usize = 64;
 
 /// What the binder needs of the catalog. A name is looked up with the rights of the statement, or with
@@ -53,12 +55,14 @@ const MAX_NESTED_DEFINITIONS: usize = 64;
 pub trait Catalog {
     /// A table as it is, or as it was `at` a time.
     fn relation(&self, name: &ObjectName, at: Option<u64>, within: Option<u64>) -> Result<Stored>;
+
     /// The log in which a stream's changes are kept for dynamic tables, and all that those come from.
     fn stream_log(&self, stream: u64) -> Result<(Arc<Table>, Dependencies)>;
+
     fn function(&self, name: &ObjectName, within: Option<u64>) -> Result<Option<StoredFunction>>;
 }
 
-/// Its id, its definition, and the schema in which that was written.
+/// A function's id, its definition, and the schema in which the definition was written.
 pub type StoredFunction = (u64, FunctionDefinition, SchemaName);
 
 pub enum Stored {
@@ -115,7 +119,8 @@ pub enum Origin {
     Generated(Generator),
 }
 
-/// Starts a pass over rows. It gives all columns, but only those at these positions need values.
+/// Starts a scan of generated rows. Batches have every column, but only those at the given
+/// positions need values.
 pub type Generator = Arc<
     dyn Fn(&[usize]) -> Box<dyn Iterator<Item = Result<arrow::array::RecordBatch>> + Send>
         + Send
@@ -138,10 +143,10 @@ pub struct Binder<'a> {
     has_bare_locals: bool,
     /// For a statement that is being described, the types of `$1` and so on.
     parameters: &'a [ParameterType],
-    /// For the query of a COPY, what its stage or topic is.
+    /// For the query of a COPY, resolves its stage or topic.
     sources: Option<Sources<'a>>,
-    /// It reads a topic, whose bytes are cast as UTF-8 text.
-    has_text_in_bytes: bool,
+    /// The query reads a topic, so a cast of BINARY first decodes it as UTF-8.
+    reads_topic: bool,
     /// The time at which the view that is being bound is read.
     at: Option<u64>,
     current: SchemaName,
@@ -152,14 +157,14 @@ pub struct Binder<'a> {
     ctes: Vec<Cte>,
     /// The views and functions whose definitions are being bound.
     expanding: Vec<Dependency>,
-    /// The id of the innermost of them.
-    innermost: Option<u64>,
-    /// Columns that a FLATTEN needs the tables to its left to have.
-    owed_seqs: Vec<ColumnId>,
+    /// The id of the innermost of those, with whose owner's rights names are looked up.
+    definition_id: Option<u64>,
+    /// SEQ columns that a FLATTEN reads, and that must still be added to the tables to its left.
+    pending_seqs: Vec<ColumnId>,
 }
 
-/// A query's rows, which may have further columns for `order`.
-struct Bound {
+/// A bound query. `relation` may have columns beyond `outputs`, for `order` to sort by.
+struct BoundQuery {
     relation: Relation,
     outputs: Vec<(String, ColumnId)>,
     order: Vec<SortKey>,
@@ -173,7 +178,7 @@ impl<'a> Binder<'a> {
             has_bare_locals: false,
             parameters: &[],
             sources: None,
-            has_text_in_bytes: false,
+            reads_topic: false,
             at: None,
             current: current.clone(),
             columns: Columns::default(),
@@ -181,8 +186,8 @@ impl<'a> Binder<'a> {
             scopes: Vec::new(),
             ctes: Vec::new(),
             expanding: Vec::new(),
-            innermost: None,
-            owed_seqs: Vec::new(),
+            definition_id: None,
+            pending_seqs: Vec::new(),
         }
     }
 
@@ -227,7 +232,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Converts each result to its type in `types`, or to the column type that holds it.
-    fn finish(mut self, bound: Bound, types: &[Option<ColumnType>]) -> Result<Resolved> {
+    fn finish(mut self, bound: BoundQuery, types: &[Option<ColumnType>]) -> Result<Resolved> {
         let (mut columns, mut outputs) = (Vec::new(), Vec::new());
         for (index, (name, column)) in bound.outputs.into_iter().enumerate() {
             let value = self.columns.scalar(column);
@@ -239,7 +244,7 @@ impl<'a> Binder<'a> {
                     type_name(&value.data_type())
                 ))
             })?;
-            let value = cast_to_column(self.ready_for(value, column_type), column_type)
+            let value = cast_to_column(self.decode_topic_bytes(value, column_type), column_type)
                 .map_err(|error| Error { message: format!("column {name}: {error}"), ..error })?;
             outputs.push((self.columns.fresh(&name, column_type.arrow_type()), value));
             columns.push(Column { name, column_type, nullable: true });
@@ -258,7 +263,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Binds a stored definition, which sees nothing of the statement that uses it.
-    fn within<T>(
+    fn bind_definition<T>(
         &mut self,
         object: Dependency,
         id: u64,
@@ -278,9 +283,9 @@ impl<'a> Binder<'a> {
         self.dependencies.insert(object.clone(), id);
         self.expanding.push(object);
         let outer = (std::mem::replace(&mut self.current, schema), std::mem::take(&mut self.ctes));
-        let user = self.innermost.replace(id);
+        let user = self.definition_id.replace(id);
         let outcome = bind(self);
-        ((self.current, self.ctes), self.innermost) = (outer, user);
+        ((self.current, self.ctes), self.definition_id) = (outer, user);
         self.expanding.pop();
         // A place in the definition's own text would mean nothing in this statement.
         outcome.map_err(|error| Error {
@@ -355,7 +360,7 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(Code::InvalidStatement, message)
 }
 
-/// Fails on the first clause that is present.
+/// Fails as unsupported on the first clause whose flag is true.
 fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
     clauses
         .into_iter()

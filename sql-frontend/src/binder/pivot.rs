@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, ExprWithAlias, PivotValueSourc
 use tidewell_types::{Error, Result};
 
 use super::from::Source;
-use super::scope::{Named, Scope, Wanted};
+use super::scope::{PendingColumn, Scope, ScopeColumn};
 use super::{Binder, invalid, lower};
 use crate::relation::Relation;
 use crate::scalar::{Scalar, unify};
@@ -54,9 +54,9 @@ impl Binder<'_> {
                 ));
             }
             let mut read: Vec<_> =
-                binder.scope().wanted.values().flat_map(Wanted::columns).collect();
+                binder.scope().pending.values().flat_map(PendingColumn::columns).collect();
             read.extend(binder.bind(tested)?.columns());
-            let is_key = |named: &Named| {
+            let is_key = |named: &ScopeColumn| {
                 !named.is_hidden
                     && !named.value.columns().iter().any(|column| read.contains(column))
             };
@@ -69,7 +69,7 @@ impl Binder<'_> {
             let grouped = binder
                 .group(source.relation, vec![keys.iter().map(|(_, key)| key.clone()).collect()])?;
             let (names, values): (Vec<_>, Vec<_>) = keys.into_iter().chain(results).unzip();
-            let (relation, values) = binder.provide(grouped, &values)?;
+            let (relation, values) = binder.add_pending(grouped, &values)?;
             Ok(binder.projected(relation, names.into_iter().zip(values).collect()))
         })
     }
@@ -88,11 +88,11 @@ impl Binder<'_> {
             _ => Err(Error::unsupported("an UNPIVOT of anything but single columns")),
         };
         let names = listed.iter().map(|column| plain(&column.expr)).collect::<Result<Vec<_>>>()?;
-        let scope = Scope { is_sealed: true, ..Scope::of(source.names.clone()) };
+        let scope = Scope { hides_outer_names: true, ..Scope::of(source.names.clone()) };
         let values = unify(self.scoped(scope, |binder| {
             listed.iter().map(|column| binder.bind(&column.expr)).collect()
         })?)?;
-        let mut kept: Vec<Named> =
+        let mut kept: Vec<ScopeColumn> =
             source.names.into_iter().filter(|named| !names.contains(&named.name)).collect();
         let first = values.first().ok_or_else(|| invalid("UNPIVOT lists no columns"))?;
         let added =
@@ -102,7 +102,7 @@ impl Binder<'_> {
             let label = Scalar::constant(
                 column.alias.as_ref().map_or(name, |alias| &alias.value).to_uppercase(),
             );
-            let present = (!keeps_nulls).then(|| value.clone().value_test());
+            let present = (!keeps_nulls).then(|| value.clone().not_null_test());
             source
                 .relation
                 .clone()

@@ -8,13 +8,13 @@ use tidewell_types::{Error, Result};
 
 use super::from::Source;
 use super::scope::Scope;
-use super::{Binder, Bound, at, check_width, invalid, lower, refuse};
+use super::{Binder, BoundQuery, at, check_width, invalid, lower, refuse};
 use crate::functions::{Arithmetic, Total};
 use crate::location::start_of;
 use crate::relation::{Aggregate, ColumnId, Relation};
 use crate::scalar::{Comparison, Scalar, common_type, unify};
 
-/// How often the types of a recursion may widen before they must have settled.
+/// How many times a recursive query is bound again with wider column types before binding fails.
 const MAX_WIDENINGS: usize = 40;
 
 #[derive(Clone)]
@@ -24,12 +24,12 @@ pub(super) struct Cte {
     /// How many scopes were open where it was written.
     scopes: usize,
     is_recursive: bool,
-    /// While its own step is being bound: its names and columns.
+    /// The names and columns of the previous round, set while its recursive step is being bound.
     previous: Option<Vec<(String, ColumnId)>>,
 }
 
 impl Binder<'_> {
-    pub(super) fn bind_query(&mut self, query: &ast::Query) -> Result<Bound> {
+    pub(super) fn bind_query(&mut self, query: &ast::Query) -> Result<BoundQuery> {
         self.check_size()?;
         let known = self.ctes.len();
         for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
@@ -51,7 +51,7 @@ impl Binder<'_> {
         bound
     }
 
-    fn ordered_body(&mut self, query: &ast::Query) -> Result<Bound> {
+    fn ordered_body(&mut self, query: &ast::Query) -> Result<BoundQuery> {
         let fetch = query.fetch.as_ref();
         refuse([
             (!query.locks.is_empty() || query.for_clause.is_some(), "FOR"),
@@ -100,7 +100,7 @@ impl Binder<'_> {
         }
     }
 
-    fn bind_body(&mut self, body: &SetExpr) -> Result<Bound> {
+    fn bind_body(&mut self, body: &SetExpr) -> Result<BoundQuery> {
         match body {
             SetExpr::Select(select) => self.bind_select(select, None),
             SetExpr::Query(query) => self.bind_query(query),
@@ -115,22 +115,25 @@ impl Binder<'_> {
                 ) {
                     self.align_by_name(&mut sides);
                 }
+                let [left, right] = sides;
                 self.combine(
                     *op,
                     matches!(set_quantifier, SetQuantifier::All | SetQuantifier::AllByName),
-                    sides,
+                    left,
+                    right,
                 )
             }
             _ => Err(Error::unsupported("a statement inside a query")),
         }
     }
 
-    /// With `types`, each value is converted on its own, since a common type could lose digits.
+    /// With `defaults`, as in INSERT, each value is converted directly to its column's type, since
+    /// a common type could lose digits.
     pub(super) fn bind_values(
         &mut self,
         values: &ast::Values,
         defaults: Option<&[Scalar]>,
-    ) -> Result<Bound> {
+    ) -> Result<BoundQuery> {
         self.scoped(Scope::default(), |binder| {
             let width = defaults.map_or(values.rows[0].content.len(), <[_]>::len);
             let mut by_column = vec![Vec::new(); width];
@@ -160,7 +163,7 @@ impl Binder<'_> {
                 match row.iter().map(|value| value.as_literal().cloned()).collect() {
                     Some(literals) => constant.push(literals),
                     None => {
-                        let (source, row) = binder.provide(Relation::one_row(), &row)?;
+                        let (source, row) = binder.add_pending(Relation::one_row(), &row)?;
                         inputs.push(source.project(columns.iter().copied().zip(row).collect()));
                     }
                 }
@@ -171,11 +174,11 @@ impl Binder<'_> {
             } else {
                 Relation::Union { inputs, columns }
             };
-            Ok(Bound { relation, outputs, order: Vec::new() })
+            Ok(BoundQuery { relation, outputs, order: Vec::new() })
         })
     }
 
-    fn align_by_name(&mut self, sides: &mut [Bound; 2]) {
+    fn align_by_name(&mut self, sides: &mut [BoundQuery; 2]) {
         let mut names: Vec<String> = Vec::new();
         for (name, _) in sides.iter().flat_map(|side| &side.outputs) {
             names.extend((!names.contains(name)).then(|| name.clone()));
@@ -183,11 +186,15 @@ impl Binder<'_> {
         for side in sides {
             let mut absent = Vec::new();
             let output = |name: &String| {
-                side.outputs.iter().find(|(own, _)| own == name).cloned().unwrap_or_else(|| {
-                    let column = self.columns.fresh(name, DataType::Null);
-                    absent.push((column, Scalar::null(&DataType::Null)));
-                    (name.clone(), column)
-                })
+                side.outputs
+                    .iter()
+                    .find(|(output_name, _)| output_name == name)
+                    .cloned()
+                    .unwrap_or_else(|| {
+                        let column = self.columns.fresh(name, DataType::Null);
+                        absent.push((column, Scalar::null(&DataType::Null)));
+                        (name.clone(), column)
+                    })
             };
             side.outputs = names.iter().map(output).collect();
             side.relation = std::mem::replace(&mut side.relation, Relation::one_row())
@@ -195,7 +202,7 @@ impl Binder<'_> {
         }
     }
 
-    /// Fresh columns of the types that both sides' convert to, named after the first side's.
+    /// New columns with the common types of both sides, named after the first side's.
     fn common_outputs(
         &mut self,
         one: &[(String, ColumnId)],
@@ -220,7 +227,7 @@ impl Binder<'_> {
 
     fn converted(
         &self,
-        side: Bound,
+        side: BoundQuery,
         to: &[(String, ColumnId)],
         is_compared: bool,
     ) -> Result<Relation> {
@@ -243,8 +250,9 @@ impl Binder<'_> {
         &mut self,
         operator: SetOperator,
         keeps_all: bool,
-        [left, right]: [Bound; 2],
-    ) -> Result<Bound> {
+        left: BoundQuery,
+        right: BoundQuery,
+    ) -> Result<BoundQuery> {
         let outputs = self.common_outputs(&left.outputs, &right.outputs)?;
         let columns: Vec<ColumnId> = outputs.iter().map(|(_, column)| *column).collect();
         let is_compared = operator != SetOperator::Union || !keeps_all;
@@ -254,7 +262,7 @@ impl Binder<'_> {
         ];
         if operator == SetOperator::Union {
             let all = Relation::Union { inputs, columns: columns.clone() };
-            return Ok(Bound {
+            return Ok(BoundQuery {
                 relation: if keeps_all { all } else { all.aggregate(columns, Vec::new()) },
                 outputs,
                 order: Vec::new(),
@@ -288,7 +296,7 @@ impl Binder<'_> {
             _ => left.only_if(right.compare(Comparison::Equal, zero.clone())?)?,
         };
         let relation = counted.filter(vec![copies.clone().compare(Comparison::Greater, zero)?]);
-        let count = self.columns.holding(&copies);
+        let count = self.columns.fresh_for(&copies);
         let relation = match keeps_all {
             true => Relation::Repeat {
                 input: relation.extend(vec![(count, copies)], &self.columns).into(),
@@ -296,20 +304,21 @@ impl Binder<'_> {
             },
             false => relation,
         };
-        Ok(Bound { relation, outputs, order: Vec::new() })
+        Ok(BoundQuery { relation, outputs, order: Vec::new() })
     }
 
-    /// A use of the WITH query at `index`, which sees what its definition saw.
+    /// Binds a reference to the WITH query at `index`, in the scopes that were visible at its
+    /// definition.
     pub(super) fn bind_cte(&mut self, index: usize) -> Result<Source> {
         let cte = self.ctes[index].clone();
         if let Some(previous) = &cte.previous {
             let outputs: Vec<_> = previous
                 .iter()
-                .map(|(name, column)| (name.clone(), self.columns.like(*column)))
+                .map(|(name, column)| (name.clone(), self.columns.fresh_like(*column)))
                 .collect();
             let [of, columns] =
                 [previous, &outputs].map(|named| named.iter().map(|(_, column)| *column).collect());
-            return Ok(self.source(Bound {
+            return Ok(self.source(BoundQuery {
                 relation: Relation::Previous { of, columns },
                 outputs,
                 order: Vec::new(),
@@ -323,9 +332,9 @@ impl Binder<'_> {
         Ok(self.source(bound?))
     }
 
-    fn cte_rows(&mut self, cte: &Cte) -> Result<Bound> {
+    fn cte_rows(&mut self, cte: &Cte) -> Result<BoundQuery> {
         let ast::Cte { alias, query, .. } = cte.definition.as_ref();
-        let renamed = |mut bound: Bound| {
+        let renamed = |mut bound: BoundQuery| {
             if !alias.columns.is_empty() {
                 check_width(alias.columns.len(), bound.outputs.len()).map_err(at(alias))?;
             }
@@ -342,7 +351,7 @@ impl Binder<'_> {
         let may_recurse = cte.is_recursive
             || self
                 .catalog
-                .relation(&name, None, self.innermost)
+                .relation(&name, None, self.definition_id)
                 .is_err_and(|error| error.code != tidewell_types::Code::Forbidden)
                 && self.ctes.iter().all(|other| other.name != cte.name);
         let mentions_itself = |step: &SetExpr| {
@@ -373,10 +382,10 @@ impl Binder<'_> {
     fn recursion(
         &mut self,
         cte: &Cte,
-        base: Bound,
+        base: BoundQuery,
         step: &SetExpr,
         is_distinct: bool,
-    ) -> Result<Bound> {
+    ) -> Result<BoundQuery> {
         let mut outputs = self.common_outputs(&base.outputs, &base.outputs)?;
         for _ in 0..MAX_WIDENINGS {
             self.ctes.push(Cte { previous: Some(outputs.clone()), ..cte.clone() });
@@ -396,7 +405,7 @@ impl Binder<'_> {
                 self.converted(base, &outputs, is_distinct)?.into(),
                 self.converted(next, &outputs, is_distinct)?.into(),
             );
-            return Ok(Bound {
+            return Ok(BoundQuery {
                 relation: Relation::Recursive { base, step, columns, is_distinct },
                 outputs,
                 order: Vec::new(),
@@ -422,7 +431,7 @@ fn check_linear(step: &Relation, recursion: &[ColumnId]) -> Result<()> {
     })
 }
 
-impl Bound {
+impl BoundQuery {
     pub(super) fn limited(self, offset: i64, count: Option<i64>) -> Self {
         if offset == 0 && count.is_none() {
             return self;

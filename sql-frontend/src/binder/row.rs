@@ -12,7 +12,7 @@ use crate::scalar::Scalar;
 
 use crate::parse;
 
-/// It knows the row's columns by their positions.
+/// An expression over one row, which refers to columns by position.
 #[derive(Clone)]
 pub struct RowExpression(pub(super) Scalar);
 
@@ -20,18 +20,19 @@ struct NoCatalog;
 
 impl Catalog for NoCatalog {
     fn relation(&self, _: &ObjectName, _: Option<u64>, _: Option<u64>) -> Result<Stored> {
-        Err(not_of_one_row())
+        Err(not_a_row_expression())
     }
 
     fn stream_log(&self, _: u64) -> Result<(Arc<Table>, Dependencies)> {
-        Err(not_of_one_row())
+        Err(not_a_row_expression())
     }
+
     fn function(&self, _: &ObjectName, _: Option<u64>) -> Result<Option<super::StoredFunction>> {
         Ok(None)
     }
 }
 
-fn not_of_one_row() -> Error {
+fn not_a_row_expression() -> Error {
     invalid("it can have no subquery, aggregate, window function or volatile function")
 }
 
@@ -46,15 +47,15 @@ fn bind_any(text: &str, columns: &[Column]) -> Result<Scalar> {
     if value.columns().iter().all(|column| *column < columns.len()) {
         Ok(value)
     } else {
-        Err(not_of_one_row())
+        Err(not_a_row_expression())
     }
 }
 
-/// The value must be the same each time for the same row and clock.
+/// Binds an expression that must be deterministic, given the row and the current time.
 pub(super) fn bind(text: &str, columns: &[Column]) -> Result<Scalar> {
     Some(bind_any(text, columns)?)
         .filter(|value| value.volatile_call().is_none())
-        .ok_or_else(not_of_one_row)
+        .ok_or_else(not_a_row_expression)
 }
 
 pub(super) fn within(clause: &str, text: &str) -> impl Fn(Error) -> Error {
@@ -79,7 +80,7 @@ impl RowExpression {
             .map_err(within("DEFAULT", text))
     }
 
-    /// The same with the clock stopped.
+    /// Replaces the current time with the constant `time`.
     pub fn at(&self, time: u64) -> Self {
         Self(self.0.at(time))
     }
@@ -101,6 +102,7 @@ pub fn converted(values: &ArrayRef, to: ColumnType) -> Result<ArrayRef> {
     let value = cast_to_column(Scalar::Column(0, values.data_type().clone()), to)?;
     RowExpression(value).evaluate(&RecordBatch::try_from_iter([("value", values.clone())])?)
 }
+
 impl Scalar {
     pub(super) fn default_of(table: &Table, position: usize) -> Result<Self> {
         let column_type = table.columns[position].column_type;

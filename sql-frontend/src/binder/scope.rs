@@ -1,7 +1,7 @@
 //! The names that one query can see, and the columns that its expressions have asked for.
 //!
 //! An aggregate, a window function or a subquery binds to a column that does not exist yet. The
-//! scope keeps its definition, and [`Binder::provide`] adds it to a relation where it is first
+//! scope keeps its definition, and [`Binder::add_pending`] adds it to a relation where it is first
 //! needed. So the clauses can be bound in one order and built in another.
 
 use std::collections::BTreeMap;
@@ -17,16 +17,17 @@ use crate::scalar::{Comparison, Scalar};
 const MAX_OPERATORS: usize = 20_000;
 
 #[derive(Clone)]
-pub(super) struct Named {
+pub(super) struct ScopeColumn {
     /// The table's alias, or the parts of its full name.
     pub table: Vec<String>,
     pub name: String,
     pub value: Scalar,
-    /// Merged by USING, and so reached only through its table.
+    /// Left out of `*`: a metadata column, or one that USING merged and only its table's name
+    /// reaches.
     pub is_hidden: bool,
 }
 
-impl Named {
+impl ScopeColumn {
     /// A column that can be named, and that `*` leaves out.
     pub fn is_metadata(&self) -> bool {
         self.is_hidden
@@ -37,21 +38,21 @@ impl Named {
 
 #[derive(Default)]
 pub(super) struct Scope {
-    pub names: Vec<Named>,
+    pub names: Vec<ScopeColumn>,
     pub aliases: Vec<(String, Scalar)>,
     pub windows: Vec<(String, ast::WindowSpec)>,
     /// The columns of the FROM clause.
-    pub own: Vec<ColumnId>,
-    pub wanted: BTreeMap<ColumnId, Wanted>,
+    pub input_columns: Vec<ColumnId>,
+    pub pending: BTreeMap<ColumnId, PendingColumn>,
     /// Once the rows are grouped: each grouped expression, and the column that has its value.
     pub keys: Vec<(Scalar, Scalar)>,
     pub allows_windows: bool,
-    /// Names outside it cannot be seen from inside.
-    pub is_sealed: bool,
+    /// Names of the enclosing scopes are not visible in this one.
+    pub hides_outer_names: bool,
 }
 
 #[derive(Clone)]
-pub(super) enum Wanted {
+pub(super) enum PendingColumn {
     Computed(Scalar),
     Aggregate(Aggregate),
     /// GROUPING of these expressions.
@@ -73,7 +74,7 @@ pub(super) enum Wanted {
     },
 }
 
-impl Wanted {
+impl PendingColumn {
     pub fn columns(&self) -> Vec<ColumnId> {
         match self {
             Self::Computed(value) => value.columns().into_iter().collect(),
@@ -85,10 +86,10 @@ impl Wanted {
             }
             Self::OverPartition { partition, call } => [partition.clone(), call.columns()].concat(),
             Self::Subquery { rows, on, .. } => {
-                let own = rows.columns();
+                let defined = rows.columns();
                 on.iter()
                     .flat_map(Scalar::columns)
-                    .filter(|column| !own.contains(column))
+                    .filter(|column| !defined.contains(column))
                     .chain(rows.free_columns())
                     .collect()
             }
@@ -97,29 +98,30 @@ impl Wanted {
 }
 
 impl Scope {
-    pub fn of(names: Vec<Named>) -> Self {
+    pub fn of(names: Vec<ScopeColumn>) -> Self {
         Self {
-            own: names.iter().flat_map(|named| named.value.columns()).collect(),
+            input_columns: names.iter().flat_map(|named| named.value.columns()).collect(),
             names,
             ..Self::default()
         }
     }
 
     pub fn owns(&self, column: ColumnId) -> bool {
-        self.wanted.contains_key(&column) || self.own.contains(&column)
+        self.pending.contains_key(&column) || self.input_columns.contains(&column)
     }
 
-    /// Whether any of these columns is, or is computed from, one that `is_match`.
+    /// Whether any of these columns is, or is computed from, a pending column that `is_match`
+    /// accepts.
     pub fn reaches(
         &self,
         columns: impl IntoIterator<Item = ColumnId>,
-        is_match: &dyn Fn(&Wanted) -> bool,
+        is_match: &dyn Fn(&PendingColumn) -> bool,
     ) -> bool {
-        let mut wanted = columns.into_iter().filter_map(|column| self.wanted.get(&column));
-        wanted.any(|wanted| is_match(wanted) || self.reaches(wanted.columns(), is_match))
+        let mut pending = columns.into_iter().filter_map(|column| self.pending.get(&column));
+        pending.any(|pending| is_match(pending) || self.reaches(pending.columns(), is_match))
     }
 
-    /// Reads each grouped expression from its key.
+    /// Replaces each GROUP BY expression in `value` with the column that holds it after grouping.
     pub fn regroup(&self, value: &Scalar) -> Scalar {
         value.replace(&|part| {
             self.keys
@@ -135,15 +137,15 @@ impl Scope {
         self.regroup(value).replace(&|part| {
             let named =
                 self.names.iter().find(|named| named.value == *part && !keys.contains(&part))?;
-            let is_alias = |(alias, own): &&(String, Scalar)| {
-                *alias == named.name && own.data_type() == part.data_type()
+            let is_alias = |(alias, aliased): &&(String, Scalar)| {
+                *alias == named.name && aliased.data_type() == part.data_type()
             };
             self.aliases.iter().find(is_alias).map(|(_, value)| value.clone())
         })
     }
 
     fn find(&self, table: &[String], name: &str) -> Result<Option<Scalar>> {
-        let is_match = |named: &&Named| {
+        let is_match = |named: &&ScopeColumn| {
             named.name == name
                 && if table.is_empty() {
                     !named.is_hidden || named.is_metadata()
@@ -190,8 +192,8 @@ impl Binder<'_> {
 
     pub(super) fn look_up(&self, parts: &[String]) -> Result<Scalar> {
         let (name, table) = parts.split_last().expect("a name has parts");
-        let visible =
-            &self.scopes[self.scopes.iter().rposition(|scope| scope.is_sealed).unwrap_or(0)..];
+        let visible = &self.scopes
+            [self.scopes.iter().rposition(|scope| scope.hides_outer_names).unwrap_or(0)..];
         if let Some(found) =
             visible.iter().rev().find_map(|scope| scope.find(table, name).transpose())
         {
@@ -208,59 +210,64 @@ impl Binder<'_> {
             .with_hint(hint))
     }
 
-    /// Asks for a column, unless an equal one has been asked for.
-    pub(super) fn want(
+    /// Registers a pending column, or reuses an equal one.
+    pub(super) fn request_column(
         &mut self,
         name: &str,
         data_type: arrow::datatypes::DataType,
-        wanted: Wanted,
+        pending: PendingColumn,
     ) -> Scalar {
-        let is_same = |known: &Wanted| match (known, &wanted) {
-            (Wanted::Computed(one), Wanted::Computed(other)) => {
+        let is_same = |known: &PendingColumn| match (known, &pending) {
+            (PendingColumn::Computed(one), PendingColumn::Computed(other)) => {
                 one == other && one.volatile_call().is_none()
             }
-            (Wanted::Aggregate(one), Wanted::Aggregate(other)) => one == other,
+            (PendingColumn::Aggregate(one), PendingColumn::Aggregate(other)) => one == other,
             (
-                Wanted::Window { partition, order, call },
-                Wanted::Window { partition: p, order: o, call: c },
+                PendingColumn::Window { partition, order, call },
+                PendingColumn::Window { partition: p, order: o, call: c },
             ) => (partition, order, call) == (p, o, c),
             _ => false,
         };
-        let known =
-            self.scope().wanted.iter().find(|(_, known)| is_same(known)).map(|(column, _)| *column);
+        let known = self
+            .scope()
+            .pending
+            .iter()
+            .find(|(_, known)| is_same(known))
+            .map(|(column, _)| *column);
         let column = known.unwrap_or_else(|| self.columns.fresh(name, data_type));
-        self.scope().wanted.insert(column, wanted);
+        self.scope().pending.insert(column, pending);
         self.columns.scalar(column)
     }
 
     /// A column of this query that has `value`, for an operator that reads only columns.
     pub(super) fn column_for(&mut self, value: Scalar) -> ColumnId {
-        let own = value.as_column().filter(|column| self.scope().owns(*column));
-        own.unwrap_or_else(|| {
+        let existing = value.as_column().filter(|column| self.scope().owns(*column));
+        existing.unwrap_or_else(|| {
             let (value, name) = (
                 value.clone().typed(),
                 self.columns.display(&value).chars().take(80).collect::<String>(),
             );
-            self.want(&name, value.data_type(), Wanted::Computed(value))
+            self.request_column(&name, value.data_type(), PendingColumn::Computed(value))
                 .as_column()
                 .expect("it is a column")
         })
     }
 
-    /// Adds to `relation` the wanted columns that `values` read, and gives the values to use over it.
-    pub(super) fn provide(
+    /// Adds to `relation` the pending columns that `values` read. Returns it, with `values`
+    /// rewritten to read the GROUP BY keys.
+    pub(super) fn add_pending(
         &mut self,
         relation: Relation,
         values: &[Scalar],
     ) -> Result<(Relation, Vec<Scalar>)> {
         let values: Vec<Scalar> = values.iter().map(|value| self.scope().regroup(value)).collect();
         Ok((
-            self.provide_columns(relation, values.iter().flat_map(Scalar::columns).collect())?,
+            self.add_pending_columns(relation, values.iter().flat_map(Scalar::columns).collect())?,
             values,
         ))
     }
 
-    pub(super) fn provide_columns(
+    pub(super) fn add_pending_columns(
         &mut self,
         mut relation: Relation,
         columns: Vec<ColumnId>,
@@ -270,44 +277,44 @@ impl Binder<'_> {
             if present.contains(&column) || !self.scope().owns(column) {
                 continue;
             }
-            let (own, name) =
+            let (reference, name) =
                 (self.columns.scalar(column), self.columns.field(column).name().clone());
-            let key = self.scope().regroup(&own);
-            let wanted = if key == own {
-                self.scope().wanted.get(&column).cloned()
+            let key = self.scope().regroup(&reference);
+            let pending = if key == reference {
+                self.scope().pending.get(&column).cloned()
             } else {
-                Some(Wanted::Computed(key))
+                Some(PendingColumn::Computed(key))
             };
-            relation = match wanted {
+            relation = match pending {
                 None => {
                     let message =
                         format!("column {name} must be in GROUP BY or inside an aggregate");
                     return Err(Error::new(Code::Grouping, message));
                 }
-                Some(Wanted::Aggregate(_) | Wanted::Grouping(_)) => {
+                Some(PendingColumn::Aggregate(_) | PendingColumn::Grouping(_)) => {
                     let message = format!(
                         "{name} cannot be used in WHERE, ON, GROUP BY or another aggregate"
                     );
                     return Err(Error::new(Code::Grouping, message)
                         .with_hint("HAVING filters groups".to_owned()));
                 }
-                Some(Wanted::Computed(value)) => {
-                    let (relation, mut value) = self.provide(relation, &[value])?;
+                Some(PendingColumn::Computed(value)) => {
+                    let (relation, mut value) = self.add_pending(relation, &[value])?;
                     relation.extend(vec![(column, value.remove(0))], &self.columns)
                 }
-                Some(Wanted::Subquery { kind, rows, on }) => {
+                Some(PendingColumn::Subquery { kind, rows, on }) => {
                     let on: Vec<Scalar> =
                         on.iter().map(|each| self.scope().regroup(each)).collect();
-                    let read =
-                        Wanted::Subquery { kind, rows: rows.clone(), on: on.clone() }.columns();
-                    self.provide_columns(relation, read)?.join(kind, *rows, on)
+                    let read = PendingColumn::Subquery { kind, rows: rows.clone(), on: on.clone() }
+                        .columns();
+                    self.add_pending_columns(relation, read)?.join(kind, *rows, on)
                 }
                 Some(_) if !self.scope().allows_windows => {
                     return Err(invalid(
                         "a window function can be only in the select list, QUALIFY or ORDER BY",
                     ));
                 }
-                Some(window) => self.provide_window(relation, &window)?,
+                Some(window) => self.add_window(relation, &window)?,
             };
             present = relation.columns();
         }
@@ -315,54 +322,56 @@ impl Binder<'_> {
     }
 
     /// Adds a window function, and with it every other that is ready and has the same window.
-    fn provide_window(&mut self, relation: Relation, first: &Wanted) -> Result<Relation> {
-        let relation = self.provide_columns(relation, first.columns())?;
+    fn add_window(&mut self, relation: Relation, first: &PendingColumn) -> Result<Relation> {
+        let relation = self.add_pending_columns(relation, first.columns())?;
         let (present, scope) = (relation.columns(), self.scopes.last().expect("there is a scope"));
-        let is_ready = |wanted: &Wanted| {
-            let missing = wanted.columns().into_iter().filter(|column| !present.contains(column));
+        let is_ready = |pending: &PendingColumn| {
+            let missing = pending.columns().into_iter().filter(|column| !present.contains(column));
             !scope.reaches(missing, &|inner| {
-                matches!(inner, Wanted::Window { .. } | Wanted::OverPartition { .. })
+                matches!(inner, PendingColumn::Window { .. } | PendingColumn::OverPartition { .. })
             })
         };
-        let is_alike = |wanted: &Wanted| match (first, wanted) {
+        let is_alike = |pending: &PendingColumn| match (first, pending) {
             (
-                Wanted::Window { partition, order, .. },
-                Wanted::Window { partition: p, order: o, .. },
+                PendingColumn::Window { partition, order, .. },
+                PendingColumn::Window { partition: p, order: o, .. },
             ) => (partition, order) == (p, o),
             (
-                Wanted::OverPartition { partition, .. },
-                Wanted::OverPartition { partition: p, .. },
+                PendingColumn::OverPartition { partition, .. },
+                PendingColumn::OverPartition { partition: p, .. },
             ) => partition == p,
             _ => false,
         };
-        let together = scope.wanted.iter().filter(|(column, wanted)| {
-            !present.contains(column) && is_alike(wanted) && is_ready(wanted)
+        let together = scope.pending.iter().filter(|(column, pending)| {
+            !present.contains(column) && is_alike(pending) && is_ready(pending)
         });
-        let (outputs, together): (Vec<ColumnId>, Vec<Wanted>) =
-            together.map(|(column, wanted)| (*column, wanted.clone())).unzip();
-        let relation =
-            self.provide_columns(relation, together.iter().flat_map(Wanted::columns).collect())?;
+        let (outputs, together): (Vec<ColumnId>, Vec<PendingColumn>) =
+            together.map(|(column, pending)| (*column, pending.clone())).unzip();
+        let relation = self.add_pending_columns(
+            relation,
+            together.iter().flat_map(PendingColumn::columns).collect(),
+        )?;
 
-        if let Wanted::Window { partition, order, .. } = first.clone() {
+        if let PendingColumn::Window { partition, order, .. } = first.clone() {
             let calls = together.into_iter().filter_map(|each| {
-                if let Wanted::Window { call, .. } = each { Some(call) } else { None }
+                if let PendingColumn::Window { call, .. } = each { Some(call) } else { None }
             });
             let window = Window { partition, order, calls: calls.collect(), top: None };
             return Ok(Relation::Window { input: relation.into(), window, outputs });
         }
         // A join to the partitions' aggregates touches a partition's rows only when its result changes.
-        let Wanted::OverPartition { partition, .. } = first else {
+        let PendingColumn::OverPartition { partition, .. } = first else {
             unreachable!("only windows are left")
         };
         if relation.operators().count() > MAX_OPERATORS {
             return Err(too_complex());
         }
         let calls = together.into_iter().filter_map(|each| {
-            if let Wanted::OverPartition { call, .. } = each { Some(call) } else { None }
+            if let PendingColumn::OverPartition { call, .. } = each { Some(call) } else { None }
         });
         let keys: Vec<(ColumnId, Scalar)> = partition
             .iter()
-            .map(|key| (self.columns.like(*key), self.columns.scalar(*key)))
+            .map(|key| (self.columns.fresh_like(*key), self.columns.scalar(*key)))
             .collect();
         let on = keys
             .iter()
@@ -376,14 +385,15 @@ impl Binder<'_> {
         Ok(relation.join(JoinKind::Inner, groups, on))
     }
 
-    /// Keeps the rows that pass. Conditions with no subquery come first, and spare it their rows.
+    /// Filters `relation`. Conditions with no subquery are applied first, so that subqueries see
+    /// fewer rows.
     pub(super) fn filter(&mut self, relation: Relation, condition: Scalar) -> Result<Relation> {
         let (present, scope) = (relation.columns(), &*self.scope());
         let is_ready = |each: &Scalar| {
             each.columns().iter().all(|column| present.contains(column) || !scope.owns(*column))
         };
         let conditions = scope.regroup(&condition).conjuncts();
-        // One that can fail keeps its place after a subquery, which may be its guard.
+        // A condition that can fail stays after an earlier subquery, which may be its guard.
         let first_late = conditions.iter().position(|each| !is_ready(each)).unwrap_or(usize::MAX);
         let (early, late): (Vec<_>, Vec<_>) = conditions
             .into_iter()
@@ -391,7 +401,7 @@ impl Binder<'_> {
             .partition(|(index, each)| is_ready(each) && (*index < first_late || !each.can_fail()));
         let [early, late] = [early, late]
             .map(|conditions| conditions.into_iter().map(|(_, each)| each).collect::<Vec<_>>());
-        let (relation, late) = self.provide(relation.filter(early), &late)?;
+        let (relation, late) = self.add_pending(relation.filter(early), &late)?;
         Ok(relation.filter(late))
     }
 }

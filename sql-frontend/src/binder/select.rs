@@ -7,8 +7,8 @@ use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{self, Expr, GroupByExpr, OrderByKind, SelectItem};
 use tidewell_types::{Code, Error, Result};
 
-use super::scope::{Named, Scope, Wanted};
-use super::{Binder, Bound, at, invalid, lower, name_of, refuse};
+use super::scope::{PendingColumn, Scope, ScopeColumn};
+use super::{Binder, BoundQuery, at, invalid, lower, name_of, refuse};
 use crate::functions::SortKey;
 use crate::relation::{ColumnId, Relation};
 use crate::scalar::Scalar;
@@ -16,15 +16,16 @@ use crate::scalar::Scalar;
 const MAX_GROUPING_SETS: usize = 256;
 
 type Items = Vec<(String, Scalar)>;
+
 /// A value to sort by, whether it descends, and whether its NULLs come first.
-pub(super) type Sorted = (Scalar, bool, bool);
+pub(super) type OrderKey = (Scalar, bool, bool);
 
 impl Binder<'_> {
     pub(super) fn bind_select(
         &mut self,
         select: &ast::Select,
         order: Option<&ast::OrderBy>,
-    ) -> Result<Bound> {
+    ) -> Result<BoundQuery> {
         let top = select.top.as_ref();
         refuse([
             (matches!(select.distinct, Some(ast::Distinct::On(_))), "DISTINCT ON"),
@@ -58,12 +59,12 @@ impl Binder<'_> {
         mut relation: Relation,
         select: &ast::Select,
         order: Option<&ast::OrderBy>,
-    ) -> Result<Bound> {
+    ) -> Result<BoundQuery> {
         for ast::NamedWindowDefinition(name, window) in &select.named_window {
             let ast::NamedWindowExpr::WindowSpec(window) = window else {
                 return Err(Error::unsupported("a window that only names another"));
             };
-            let window = self.whole_window(window)?;
+            let window = self.resolve_window(window)?;
             self.scope().windows.push((lower(name), window));
         }
         let mut items = Items::new();
@@ -85,11 +86,9 @@ impl Binder<'_> {
         if let (Some(filter), Some(written)) = (filter, &select.selection) {
             relation = self.filter(relation, filter).map_err(at(written))?;
         }
-        let has_aggregate = self
-            .scope()
-            .wanted
-            .values()
-            .any(|wanted| matches!(wanted, Wanted::Aggregate(_) | Wanted::Grouping(_)));
+        let has_aggregate = self.scope().pending.values().any(|pending| {
+            matches!(pending, PendingColumn::Aggregate(_) | PendingColumn::Grouping(_))
+        });
         if let Some(sets) = sets.or((has_aggregate || having.is_some()).then(|| vec![Vec::new()])) {
             relation = self.group(relation, sets)?;
         }
@@ -105,22 +104,22 @@ impl Binder<'_> {
             .cloned()
             .collect();
         // Every window sees the rows from before QUALIFY.
-        let is_window = |wanted: &Wanted| {
-            matches!(wanted, Wanted::Window { .. } | Wanted::OverPartition { .. })
+        let is_window = |pending: &PendingColumn| {
+            matches!(pending, PendingColumn::Window { .. } | PendingColumn::OverPartition { .. })
         };
         let windows = self
             .scope()
-            .wanted
+            .pending
             .iter()
-            .filter(|(_, wanted)| is_window(wanted))
+            .filter(|(_, pending)| is_window(pending))
             .map(|(column, _)| *column)
             .collect();
-        relation = self.provide_columns(relation, windows)?;
+        relation = self.add_pending_columns(relation, windows)?;
         relation = qualify
             .into_iter()
             .try_fold(relation, |relation, qualify| self.filter(relation, qualify))?;
         let (relation, mut values) =
-            self.provide(relation, &values).map_err(at(&select.projection[0]))?;
+            self.add_pending(relation, &values).map_err(at(&select.projection[0]))?;
 
         let sorted = values
             .split_off(items.len())
@@ -141,9 +140,9 @@ impl Binder<'_> {
         &mut self,
         relation: Relation,
         items: Items,
-        sorted: Vec<Sorted>,
+        sorted: Vec<OrderKey>,
         is_distinct: bool,
-    ) -> Result<Bound> {
+    ) -> Result<BoundQuery> {
         let outputs: Vec<_> = items
             .iter()
             .map(|(name, value)| (name.clone(), self.columns.fresh(name, value.data_type())))
@@ -181,22 +180,26 @@ impl Binder<'_> {
             }
             let column =
                 value.as_column().filter(|column| present.contains(column)).unwrap_or_else(|| {
-                    keys.push((self.columns.holding(&value), value));
+                    keys.push((self.columns.fresh_for(&value), value));
                     keys[keys.len() - 1].0
                 });
             order.push(SortKey { column, descending, nulls_first });
         }
-        Ok(Bound { relation: relation.extend(keys, &self.columns), outputs, order })
+        Ok(BoundQuery { relation: relation.extend(keys, &self.columns), outputs, order })
     }
 
     /// ORDER BY after a set operation, VALUES or parentheses.
-    pub(super) fn order_outputs(&mut self, bound: Bound, order: &ast::OrderBy) -> Result<Bound> {
+    pub(super) fn order_outputs(
+        &mut self,
+        bound: BoundQuery,
+        order: &ast::OrderBy,
+    ) -> Result<BoundQuery> {
         let source = self.source(bound);
         let items: Items =
             source.names.iter().map(|named| (named.name.clone(), named.value.clone())).collect();
         self.scoped(Scope::of(source.names), |binder| {
             let sorted = binder.bind_order(order, &items)?;
-            let (relation, _) = binder.provide(
+            let (relation, _) = binder.add_pending(
                 source.relation,
                 &sorted.iter().map(|(value, ..)| value.clone()).collect::<Vec<_>>(),
             )?;
@@ -237,7 +240,7 @@ impl Binder<'_> {
             options.opt_except.is_some() || options.opt_alias.is_some(),
             "EXCEPT or an alias after *",
         )])?;
-        let is_included = |named: &&Named| {
+        let is_included = |named: &&ScopeColumn| {
             if table.is_empty() {
                 !named.is_hidden
             } else {
@@ -255,7 +258,7 @@ impl Binder<'_> {
             let missing = || {
                 Error::new(Code::UndefinedColumn, format!("column {name} is not among those of *"))
             };
-            items.iter().position(|(own, _)| *own == name).ok_or_else(missing)
+            items.iter().position(|(item_name, _)| *item_name == name).ok_or_else(missing)
         };
         if let Some(ast::IlikeSelectItem { pattern }) = &options.opt_ilike {
             let names = StringArray::from_iter_values(items.iter().map(|(name, _)| name));
@@ -302,7 +305,7 @@ impl Binder<'_> {
         }
     }
 
-    /// A number is a position in the select list.
+    /// Binds a key of GROUP BY or ORDER BY, where a number is a position in the select list.
     fn bind_reference(&mut self, written: &Expr, items: &Items) -> Result<Scalar> {
         match written {
             Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. })
@@ -317,7 +320,7 @@ impl Binder<'_> {
         }
     }
 
-    fn bind_order(&mut self, order: &ast::OrderBy, items: &Items) -> Result<Vec<Sorted>> {
+    fn bind_order(&mut self, order: &ast::OrderBy, items: &Items) -> Result<Vec<OrderKey>> {
         refuse([(order.interpolate.is_some(), "INTERPOLATE")])?;
         match &order.kind {
             OrderByKind::All(options) => {
@@ -350,8 +353,8 @@ impl Binder<'_> {
                 return Err(Error::unsupported("GROUP BY ... WITH"));
             }
             GroupByExpr::All(_) => {
-                let is_of_many = |wanted: &Wanted| {
-                    !matches!(wanted, Wanted::Computed(_) | Wanted::Subquery { .. })
+                let is_of_many = |pending: &PendingColumn| {
+                    !matches!(pending, PendingColumn::Computed(_) | PendingColumn::Subquery { .. })
                 };
                 let is_key = |value: &&Scalar| {
                     value.as_literal().is_none()
@@ -416,15 +419,15 @@ impl Binder<'_> {
                 keys.push((grouped.clone(), self.column_for(grouped.clone().equality_key())));
             }
         }
-        // Keys that differ can be computed as one column, as those that are untyped NULLs are.
+        // Different keys can share a column, as untyped NULLs do, so the columns are deduplicated.
         let mut seen = HashSet::new();
         let key_columns: Vec<ColumnId> =
             keys.iter().map(|(_, column)| *column).filter(|column| seen.insert(*column)).collect();
         let (mut calls, mut groupings) = (Vec::new(), Vec::new());
-        for (column, wanted) in &self.scope().wanted {
-            match wanted {
-                Wanted::Aggregate(call) => calls.push((*column, call.clone())),
-                Wanted::Grouping(arguments) => groupings.push((*column, arguments.clone())),
+        for (column, pending) in &self.scope().pending {
+            match pending {
+                PendingColumn::Aggregate(call) => calls.push((*column, call.clone())),
+                PendingColumn::Grouping(arguments) => groupings.push((*column, arguments.clone())),
                 _ => {}
             }
         }
@@ -440,10 +443,11 @@ impl Binder<'_> {
         }
         let read =
             key_columns.iter().copied().chain(calls.iter().flat_map(|(_, call)| call.columns()));
-        let input = self.provide_columns(relation, read.collect())?;
+        let input = self.add_pending_columns(relation, read.collect())?;
         let branch = |set: &Vec<Scalar>| {
-            let is_in_set =
-                |id: &ColumnId| keys.iter().any(|(key, own)| own == id && set.contains(key));
+            let is_in_set = |id: &ColumnId| {
+                keys.iter().any(|(key, key_column)| key_column == id && set.contains(key))
+            };
             let (present, absent): (Vec<_>, Vec<_>) =
                 key_columns.iter().copied().partition(is_in_set);
             let nulls = absent
@@ -472,7 +476,7 @@ impl Binder<'_> {
 }
 
 /// NULL sorts highest.
-pub(super) fn sorted(value: Scalar, options: &ast::OrderByOptions) -> Result<Sorted> {
+pub(super) fn sorted(value: Scalar, options: &ast::OrderByOptions) -> Result<OrderKey> {
     refuse([(matches!(options.sort, Some(ast::OrderBySort::Using(_))), "ORDER BY ... USING")])?;
     let descending = matches!(options.sort, Some(ast::OrderBySort::Desc));
     Ok((value, descending, options.nulls_first.unwrap_or(descending)))

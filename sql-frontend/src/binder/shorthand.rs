@@ -143,7 +143,8 @@ impl Binder<'_> {
             ("greatest" | "least" | "greatest_ignore_nulls" | "least_ignore_nulls", [_, ..]) => {
                 extreme(name, arguments)?
             }
-            // As a difference of two counts, a filter on the clock can be read out of it.
+            // DATEDIFF becomes a subtraction, so that a comparison with the clock can be rearranged
+            // into a clock filter.
             ("datediff" | "timediff" | "timestampdiff", [part, from, to]) => {
                 let [from, to] = [from, to]
                     .map(|time| self.call("$units_since_epoch", vec![part.clone(), time.clone()]));
@@ -245,7 +246,7 @@ fn time_type(function: &str) -> ColumnType {
     }
 }
 
-/// The first value that no later one beats.
+/// GREATEST or LEAST, as a CASE that picks the first value that no later one beats.
 fn extreme(name: &str, arguments: &[Scalar]) -> Result<Scalar> {
     let (values, mut branches) = (unify(arguments.to_vec())?, Vec::new());
     let how = if name.starts_with("greatest") { Comparison::AtLeast } else { Comparison::AtMost };
@@ -259,7 +260,7 @@ fn extreme(name: &str, arguments: &[Scalar]) -> Result<Scalar> {
         };
         let beats_rest = values[index + 1..].iter().map(beats).collect::<Result<Vec<_>>>()?;
         branches.push((
-            Scalar::all([value.clone().value_test()].into_iter().chain(beats_rest)),
+            Scalar::all([value.clone().not_null_test()].into_iter().chain(beats_rest)),
             value.clone(),
         ));
     }

@@ -12,7 +12,7 @@ use crate::scalar::Scalar;
 use crate::statement::{self, Query};
 use crate::{Resolved, parse};
 
-/// Gives the table for a source, whose statement names its fields up to `$n`.
+/// Resolves a stage or topic to a table. The number is the highest `$n` that the statement uses.
 pub type Sources<'a> = &'a dyn Fn(statement::Source, usize) -> Result<Table>;
 
 impl<'a> Binder<'a> {
@@ -32,7 +32,7 @@ impl<'a> Binder<'a> {
     pub(super) fn bind_source(&mut self, name: &ast::ObjectName) -> Result<Option<Source>> {
         let folded = name.0.first().and_then(|part| parse::folded_source(&part.as_ident()?.value));
         let Some((source, fields)) = folded.transpose()? else { return Ok(None) };
-        self.has_text_in_bytes |= !matches!(source, statement::Source::Files(_));
+        self.reads_topic |= !matches!(source, statement::Source::Files(_));
         let table = match self.sources {
             Some(sources) => sources(source, fields)?,
             None => {
@@ -47,10 +47,8 @@ impl<'a> Binder<'a> {
         Ok(Some(source))
     }
 
-    pub(super) fn ready_for(&self, value: Scalar, to: ColumnType) -> Scalar {
-        match self.has_text_in_bytes
-            && value.data_type() == DataType::Binary
-            && to != ColumnType::Binary
+    pub(super) fn decode_topic_bytes(&self, value: Scalar, to: ColumnType) -> Scalar {
+        match self.reads_topic && value.data_type() == DataType::Binary && to != ColumnType::Binary
         {
             true => Scalar::named("$utf8_text", vec![value], DataType::Utf8),
             false => value,

@@ -4,8 +4,8 @@ use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast;
 use tidewell_types::Result;
 
-use super::scope::Wanted;
-use super::{Binder, Bound, invalid};
+use super::scope::PendingColumn;
+use super::{Binder, BoundQuery, invalid};
 use crate::functions::Total;
 use crate::relation::{Aggregate, ColumnId, JoinKind, Relation};
 use crate::scalar::{Comparison, Scalar};
@@ -16,14 +16,14 @@ impl Binder<'_> {
         query: &ast::Query,
         width: Option<usize>,
     ) -> Result<(Relation, Vec<Scalar>)> {
-        let Bound { relation, outputs, .. } = self.bind_query(query)?;
+        let BoundQuery { relation, outputs, .. } = self.bind_query(query)?;
         if let Some(width) = width.filter(|width| *width != outputs.len()) {
             return Err(invalid(format!(
                 "the subquery has {} columns, and must have {width}",
                 outputs.len()
             )));
         }
-        let outputs = self.columns.passed(outputs.into_iter().map(|(_, column)| column));
+        let outputs = self.columns.pass_through(outputs.into_iter().map(|(_, column)| column));
         Ok((
             relation.project(outputs.clone()),
             outputs.into_iter().map(|(_, value)| value).collect(),
@@ -32,41 +32,45 @@ impl Binder<'_> {
 
     fn has_match(&mut self, rows: Relation, condition: Scalar) -> Scalar {
         let mark = self.columns.fresh("exists", DataType::Boolean);
-        let wanted = Wanted::Subquery {
+        let pending = PendingColumn::Subquery {
             kind: JoinKind::Mark(mark),
             rows: rows.into(),
             on: condition.conjuncts(),
         };
-        self.scope().wanted.insert(mark, wanted);
+        self.scope().pending.insert(mark, pending);
         self.columns.scalar(mark)
     }
 
     /// Joins in values of a relation that always has one row.
-    fn single<const N: usize>(&mut self, row: Relation, values: [Scalar; N]) -> [Scalar; N] {
-        let outputs = values.map(|value| (self.columns.holding(&value), value));
+    fn join_single_row<const N: usize>(
+        &mut self,
+        row: Relation,
+        values: [Scalar; N],
+    ) -> [Scalar; N] {
+        let outputs = values.map(|value| (self.columns.fresh_for(&value), value));
         let ids = outputs.each_ref().map(|(column, _)| *column);
-        let wanted = Wanted::Subquery {
+        let pending = PendingColumn::Subquery {
             kind: JoinKind::Single,
             rows: row.project(outputs.into()).into(),
             on: Vec::new(),
         };
-        self.scope().wanted.extend(ids.map(|column| (column, wanted.clone())));
+        self.scope().pending.extend(ids.map(|column| (column, pending.clone())));
         ids.map(|column| self.columns.scalar(column))
     }
 
-    /// One row: how many `rows` there are, then `calls` of `value`.
-    fn summary(
+    /// Aggregates `rows` into one row: their count, then each of `calls` applied to `value`.
+    fn aggregate_row(
         &mut self,
         rows: Relation,
         value: Scalar,
         calls: &[fn(ColumnId) -> Aggregate],
     ) -> (Relation, Vec<Scalar>) {
-        let column = self.columns.holding(&value);
+        let column = self.columns.fresh_for(&value);
         let calls = [Aggregate::CountRows]
             .into_iter()
             .chain(calls.iter().map(|call| call(column)))
             .map(|call| match call {
-                Aggregate::First { .. } => (self.columns.like(column), call),
+                Aggregate::First { .. } => (self.columns.fresh_like(column), call),
                 _ => (self.columns.fresh("count", DataType::Int64), call),
             });
         let calls: Vec<_> = calls.collect();
@@ -87,15 +91,15 @@ impl Binder<'_> {
             below = input;
         }
         if matches!(below, Relation::Aggregate { always_has_row: true, .. }) || below.is_one_row() {
-            let [value] = self.single(rows, [values.remove(0)]);
+            let [value] = self.join_single_row(rows, [values.remove(0)]);
             return Ok(value);
         }
-        let (row, results) = self.summary(
+        let (row, results) = self.aggregate_row(
             rows,
             values.remove(0).typed().equality_key(),
             &[|column| Aggregate::extreme(column, false)],
         );
-        let [count, value] = self.single(row, [results[0].clone(), results[1].clone()]);
+        let [count, value] = self.join_single_row(row, [results[0].clone(), results[1].clone()]);
         value.only_if(Scalar::named("$single", vec![count], DataType::Boolean))
     }
 
@@ -136,7 +140,7 @@ impl Binder<'_> {
         value: &Scalar,
     ) -> Result<(Scalar, Scalar)> {
         let count = |column| Aggregate::Total { function: Total::Count, column, distinct: false };
-        let (row, results) = self.summary(
+        let (row, results) = self.aggregate_row(
             rows.clone(),
             value.clone(),
             &[count, |c| Aggregate::extreme(c, false), |c| Aggregate::extreme(c, true)],
@@ -148,7 +152,7 @@ impl Binder<'_> {
             results[2].clone(),
             results[3].clone(),
         ];
-        let [has_rows, has_null, least, greatest] = self.single(row, facts);
+        let [has_rows, has_null, least, greatest] = self.join_single_row(row, facts);
         let against = |extreme: Scalar| {
             tested.clone().compare(how, extreme)?.compare(Comparison::Same, Scalar::constant(true))
         };

@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr};
 use tidewell_types::{Code, ColumnType, Error, Result, suggest};
 
 use super::from::Source;
-use super::scope::{Named, Scope};
+use super::scope::{Scope, ScopeColumn};
 use super::{Binder, invalid, lower, name_of};
 use crate::functions::{FLATTEN_FIELDS, WindowCall, WindowFunction, type_of_kind};
 use crate::relation::{JoinKind, Relation, Window};
@@ -43,7 +43,7 @@ impl Binder<'_> {
                         written.map_or(Ok(default), |written| binder.bind(written))
                     });
                     let values = values.collect::<Result<Vec<_>>>()?;
-                    binder.provide(Relation::one_row(), &values)
+                    binder.add_pending(Relation::one_row(), &values)
                 })?;
                 if arguments[0].data_type() == DataType::Utf8 {
                     return Err(Error::new(
@@ -63,7 +63,7 @@ impl Binder<'_> {
                         .map(|value| binder.bind(value))
                         .collect::<Result<_>>()?;
                     let parts = binder.call("split", values)?;
-                    binder.provide(Relation::one_row(), &[parts])
+                    binder.add_pending(Relation::one_row(), &[parts])
                 })?;
                 let options = [
                     Scalar::constant(""),
@@ -102,9 +102,10 @@ impl Binder<'_> {
         }
     }
 
-    /// SEQ tells apart the rows to the left in FROM, so it is a column that those are given.
+    /// Adds the SEQ column. It identifies the input row, so if there are tables to the left in
+    /// FROM, [`Self::number_rows`] computes it on them.
     fn with_seq(&mut self, mut source: Source) -> Source {
-        let mut seq = Named {
+        let mut seq = ScopeColumn {
             table: Vec::new(),
             name: "seq".to_owned(),
             value: Scalar::constant(1_i64),
@@ -112,23 +113,23 @@ impl Binder<'_> {
         };
         if !self.scope().names.is_empty() {
             let column = self.columns.fresh("seq", DataType::Int64);
-            self.owed_seqs.push(column);
+            self.pending_seqs.push(column);
             seq.value = self.columns.scalar(column);
         }
         source.names.insert(0, seq);
         source
     }
 
-    /// Gives `left` the SEQ columns that were asked for since there were `known`: a hash of each
-    /// row and of which copy of it this is. All of that is pruned if nothing reads it.
+    /// Adds to `left` the pending SEQ columns after the first `known`. SEQ is a hash of the row and
+    /// of its number among its duplicates. The optimizer removes all this if nothing reads it.
     pub(super) fn number_rows(&mut self, left: &mut Source, known: usize) {
-        let owed = self.owed_seqs.split_off(known);
-        if owed.is_empty() {
+        let pending = self.pending_seqs.split_off(known);
+        if pending.is_empty() {
             return;
         }
         let mut keys = Vec::new();
         for value in left.names.iter().map(|named| named.value.clone().equality_key()) {
-            keys.push((value.as_column().unwrap_or_else(|| self.columns.holding(&value)), value));
+            keys.push((value.as_column().unwrap_or_else(|| self.columns.fresh_for(&value)), value));
         }
         keys.retain(|(_, value)| ColumnType::holding(&value.data_type()).is_some());
         keys.sort_by_key(|(column, _)| *column);
@@ -142,16 +143,20 @@ impl Binder<'_> {
         let input = std::mem::replace(&mut left.relation, Relation::one_row())
             .extend(keys, &self.columns)
             .into();
-        left.relation = Relation::Window { input, window, outputs: vec![copy] }
-            .extend(owed.into_iter().map(|column| (column, seq.clone())).collect(), &self.columns);
+        left.relation = Relation::Window { input, window, outputs: vec![copy] }.extend(
+            pending.into_iter().map(|column| (column, seq.clone())).collect(),
+            &self.columns,
+        );
     }
 
     fn unnest(&mut self, input: Relation, list: Scalar) -> (Relation, Scalar) {
         let DataType::List(field) = list.data_type() else {
             unreachable!("the function gives a list")
         };
-        let (column, element) =
-            (self.columns.holding(&list), self.columns.fresh("element", field.data_type().clone()));
+        let (column, element) = (
+            self.columns.fresh_for(&list),
+            self.columns.fresh("element", field.data_type().clone()),
+        );
         let input = input.extend(vec![(column, list)], &self.columns).into();
         (Relation::Unnest { input, list: column, element }, self.columns.scalar(element))
     }
@@ -166,7 +171,7 @@ impl Binder<'_> {
         let (relation, value) = self.unnest(Relation::one_row(), list);
         Source {
             relation,
-            names: vec![Named {
+            names: vec![ScopeColumn {
                 table: Vec::new(),
                 name: "$n".to_owned(),
                 value,
@@ -212,23 +217,26 @@ impl Binder<'_> {
         Source { relation: relation.project(outputs), names }
     }
 
-    /// Columns computed from a source by SQL of ours, after the source's own if it `keeps` those.
-    /// A name that starts with `$` is for such SQL only, and is not kept.
+    /// Computes columns from `source` by built-in SQL, after the source's columns if `keeps` is
+    /// set. A name that starts with `$` is visible only to that SQL, and is not in the result.
     fn derive(
         &mut self,
         source: Source,
         definitions: &[(&str, &str)],
         keeps: bool,
     ) -> Result<Source> {
-        let scope =
-            Scope { allows_windows: true, is_sealed: true, ..Scope::of(source.names.clone()) };
+        let scope = Scope {
+            allows_windows: true,
+            hides_outer_names: true,
+            ..Scope::of(source.names.clone())
+        };
         let (relation, values) = self.scoped(scope, |binder| {
             let mut values = Vec::new();
             for (name, text) in definitions {
                 values.push(binder.bind(&crate::parse::expression(text)?)?);
                 binder.scope().aliases.push(((*name).to_owned(), values[values.len() - 1].clone()));
             }
-            binder.provide(source.relation, &values)
+            binder.add_pending(source.relation, &values)
         })?;
         let kept = source
             .names
@@ -266,7 +274,7 @@ impl Binder<'_> {
         let (relation, values) = self.scoped(Scope::of(source.names.clone()), |binder| {
             let values =
                 written[1..].iter().map(|value| binder.bind(value)).collect::<Result<Vec<_>>>()?;
-            binder.provide(source.relation, &values)
+            binder.add_pending(source.relation, &values)
         })?;
         source.relation = relation;
         let micros = values[1..=lengths].iter().map(fixed_length).collect::<Result<Vec<i64>>>()?;
@@ -280,13 +288,13 @@ impl Binder<'_> {
             .into_iter()
             .zip([time.clone()])
             .chain(keys.iter().cloned().zip(values[lengths + 1..].iter().cloned()));
-        source.names.extend(hidden.map(|(name, value)| Named {
+        source.names.extend(hidden.map(|(name, value)| ScopeColumn {
             table: Vec::new(),
             name,
             value,
             is_hidden: false,
         }));
-        source.relation = source.relation.filter(vec![time.value_test()]);
+        source.relation = source.relation.filter(vec![time.not_null_test()]);
 
         let (step, size) = (micros[0], micros[lengths - 1]);
         let slice = format!(r#"TIME_SLICE("$time", {step}, 'microsecond')"#);

@@ -5,8 +5,8 @@ use datafusion::sql::sqlparser::ast::{self, WindowFrameBound, WindowFrameUnits};
 use tidewell_types::{Error, Result};
 
 use super::call::{Call, is_built_in, unknown_function, wrong_count};
-use super::scope::Wanted;
-use super::select::{Sorted, sorted};
+use super::scope::PendingColumn;
+use super::select::{OrderKey, sorted};
 use super::{Binder, aggregate, invalid, lower, refuse};
 use crate::functions::{
     Arithmetic, Collected, Collector, FrameBound, SortKey, Total, WindowCall, WindowFunction,
@@ -26,8 +26,8 @@ struct Over {
 }
 
 impl Binder<'_> {
-    /// A window with what it takes from the one that it names.
-    pub(super) fn whole_window(&mut self, window: &ast::WindowSpec) -> Result<ast::WindowSpec> {
+    /// Completes a window with the clauses of the named window that it refers to.
+    pub(super) fn resolve_window(&mut self, window: &ast::WindowSpec) -> Result<ast::WindowSpec> {
         let Some(name) = window.window_name.as_ref().map(lower) else { return Ok(window.clone()) };
         let named = self.scope().windows.iter().find(|(known, _)| *known == name);
         let (_, base) = named.ok_or_else(|| invalid(format!("window {name} is not defined")))?;
@@ -134,10 +134,14 @@ impl Binder<'_> {
         call: WindowCall,
         over: &Over,
     ) -> Scalar {
-        self.want(
+        self.request_column(
             name,
             result,
-            Wanted::Window { partition: over.partition.clone(), order: over.order.clone(), call },
+            PendingColumn::Window {
+                partition: over.partition.clone(),
+                order: over.order.clone(),
+                call,
+            },
         )
     }
 
@@ -189,12 +193,12 @@ impl Binder<'_> {
         let function = match planned.call {
             call if frame == WHOLE => {
                 let name = call.display(&|column| self.columns.field(column).name().clone());
-                let value = self.want(
+                let value = self.request_column(
                     &name,
                     planned.result,
-                    Wanted::OverPartition { partition: over.partition.clone(), call },
+                    PendingColumn::OverPartition { partition: over.partition.clone(), call },
                 );
-                return self.finished(value, planned.finish);
+                return self.apply_finish(value, planned.finish);
             }
             Aggregate::Partial { .. } | Aggregate::Merged { .. } => {
                 unreachable!("only the optimizer splits an aggregate")
@@ -225,13 +229,13 @@ impl Binder<'_> {
             WindowCall { function, frame, present: None },
             over,
         );
-        self.finished(value, planned.finish)
+        self.apply_finish(value, planned.finish)
     }
 
     fn bind_over(&mut self, over: &ast::WindowType) -> Result<Over> {
         let window = match over {
-            ast::WindowType::WindowSpec(window) => self.whole_window(window)?,
-            ast::WindowType::NamedWindow(name) => self.whole_window(&ast::WindowSpec {
+            ast::WindowType::WindowSpec(window) => self.resolve_window(window)?,
+            ast::WindowType::NamedWindow(name) => self.resolve_window(&ast::WindowSpec {
                 window_name: Some(name.clone()),
                 partition_by: vec![],
                 order_by: vec![],
@@ -251,7 +255,7 @@ impl Binder<'_> {
             .collect::<Result<Vec<_>>>()?;
         let frame =
             window.window_frame.map(|frame| self.bind_frame(&frame, &mut keys)).transpose()?;
-        let key = |(value, descending, nulls_first): Sorted| SortKey {
+        let key = |(value, descending, nulls_first): OrderKey| SortKey {
             column: self.column_for(value.order_key()),
             descending,
             nulls_first,
@@ -259,11 +263,12 @@ impl Binder<'_> {
         Ok(Over { partition, order: keys.into_iter().map(key).collect(), frame })
     }
 
-    /// A RANGE's offsets become columns of the same type as its key, which may widen for that.
+    /// A RANGE bound with an offset becomes a column of the key plus or minus the offset. The key
+    /// is widened to the same type.
     fn bind_frame(
         &mut self,
         frame: &ast::WindowFrame,
-        keys: &mut [Sorted],
+        keys: &mut [OrderKey],
     ) -> Result<[FrameBound; 2]> {
         refuse([(frame.units == WindowFrameUnits::Groups, "a GROUPS frame")])?;
         let written =

@@ -1,16 +1,23 @@
-//! Turns each join whose right side reads its left into an ordinary one.
+//! Removes correlation: turns each join whose right side reads columns of its left side into an
+//! ordinary join.
 //!
 //! The general method is Neumann and Kemper's ("Unnesting Arbitrary Queries", 2015). The *domain*
-//! is the distinct values of the left columns that the right side reads. It is joined in at the
-//! right side's leaves and carried up through each operator, so that the right side gives its rows
-//! for every value at once; the two sides are then joined on those values, NULL matching NULL.
+//! is the distinct values of the left columns that the right side reads. It is joined in where the
+//! right side stops being correlated, and its columns are carried up through each operator. The two
+//! sides are then joined on those columns, NULL matching NULL.
+//!
+//! This keeps the answer because the right side depends on a left row only through those values.
+//! Aggregates, windows, limits and joins take the domain's columns as further keys, so rows for
+//! different values never mix, and the domain has no duplicates, so no row is multiplied. An
+//! aggregate with no GROUP BY is left-joined, so that a value with no rows still gets its result,
+//! such as a count of 0.
 
 use tidewell_types::{Code, Error, Result};
 
 use crate::relation::{Aggregate, ColumnId, Columns, JoinKind, Relation};
 use crate::scalar::{Comparison, Scalar};
 
-/// Copies of a domain's source can multiply, so their size is bounded.
+/// Each use of a domain copies the left side, so nested subqueries can grow a plan exponentially.
 const MAX_OPERATORS: usize = 20_000;
 
 pub(super) fn decorrelate(relation: Relation, columns: &mut Columns) -> Result<Relation> {
@@ -51,7 +58,8 @@ fn join(
     if left.operators().chain(right.operators()).count() > MAX_OPERATORS {
         return Err(Error::new(Code::TooComplex, "the query has too many correlated subqueries"));
     }
-    // What is on top of the right side can often move to the join or above it, with no domain.
+    // The right side's top operator can often move into the join or above it, which needs no
+    // domain.
     Ok(match (kind, right) {
         (Full, _) => {
             return Err(Error::new(
@@ -70,7 +78,7 @@ fn join(
             columns,
         )?,
         (Inner | Single, Relation::Project { input, outputs }) => {
-            let outputs = [columns.passed(provided), outputs].concat();
+            let outputs = [columns.pass_through(provided), outputs].concat();
             join(kind, left, *input, Vec::new(), columns)?.project(outputs).filter(on)
         }
         (Inner, Relation::Unnest { input, list, element }) => Relation::Unnest {
@@ -81,13 +89,13 @@ fn join(
         .filter(on),
         (Inner | Single, Relation::Aggregate { input, calls, always_has_row: true, .. }) => {
             let mut domain = Domain { source: &left, outer: &outer, columns };
-            let (groups, matches, defaults) = domain.groups(*input, calls, &outer)?;
+            let (groups, matches, defaults) = domain.group_by_domain(*input, calls, &outer)?;
             left.join(JoinKind::Left, groups, matches).extend(defaults, columns).filter(on)
         }
         (_, right) => {
             let mut domain = Domain { source: &left, outer: &outer, columns };
-            let (right, carried) = domain.push(right)?;
-            let on = [domain.matching(&outer, &carried)?, on].concat();
+            let (right, domain_columns) = domain.push(right)?;
+            let on = [domain.null_safe_equalities(&outer, &domain_columns)?, on].concat();
             left.join(if kind == Single { Inner } else { kind }, right, on)
         }
     })
@@ -99,9 +107,10 @@ struct Domain<'a> {
     columns: &'a mut Columns,
 }
 
-/// A relation for every value of the domain, and the columns that say which value a row is for.
-/// It may also have rows for values outside the domain, which no left row will match.
+/// A relation's rows for every value of the domain, and the columns that hold each row's value. It
+/// may also have rows for values outside the domain, which no left row will match.
 type Pushed = (Relation, Vec<ColumnId>);
+
 type Outputs = Vec<(ColumnId, Scalar)>;
 
 impl Domain<'_> {
@@ -110,12 +119,13 @@ impl Domain<'_> {
     }
 
     fn fresh(&mut self) -> Vec<ColumnId> {
-        self.outer.iter().map(|column| self.columns.like(*column)).collect()
+        self.outer.iter().map(|column| self.columns.fresh_like(*column)).collect()
     }
 
     fn values(&mut self) -> Pushed {
         let mut source = self.source;
-        // These keep every row below them, so the values are all there already.
+        // These operators drop no input row, so their input has the same values and is cheaper to
+        // copy.
         loop {
             let (below, passes): (&Relation, bool) = match source {
                 Relation::Join {
@@ -135,106 +145,131 @@ impl Domain<'_> {
             }
             source = below;
         }
-        let carried = self.fresh();
-        let keys = carried
+        let domain_columns = self.fresh();
+        let keys = domain_columns
             .iter()
             .zip(self.outer)
             .map(|(new, old)| (*new, self.columns.scalar(*old).equality_key()));
-        (source.clone().project(keys.collect()).aggregate(carried.clone(), Vec::new()), carried)
+        (
+            source.clone().project(keys.collect()).aggregate(domain_columns.clone(), Vec::new()),
+            domain_columns,
+        )
     }
 
-    fn matching(&self, one: &[ColumnId], other: &[ColumnId]) -> Result<Vec<Scalar>> {
+    fn null_safe_equalities(&self, one: &[ColumnId], other: &[ColumnId]) -> Result<Vec<Scalar>> {
         let same = |(one, other): (&ColumnId, &ColumnId)| {
             self.columns.scalar(*one).compare(Comparison::Same, self.columns.scalar(*other))
         };
         one.iter().zip(other).map(same).collect()
     }
 
-    fn rename(&self, carried: &[ColumnId], value: &Scalar) -> Scalar {
+    fn rename(&self, domain_columns: &[ColumnId], value: &Scalar) -> Scalar {
         value.renumber(&|column| {
-            self.outer.iter().position(|outer| *outer == column).map_or(column, |at| carried[at])
+            self.outer
+                .iter()
+                .position(|outer| *outer == column)
+                .map_or(column, |at| domain_columns[at])
         })
     }
 
-    /// An aggregate with no GROUP BY, grouped by the domain. Gives how to left-join it to `values`,
-    /// and the results for a value that has no group, such as a count of 0.
-    fn groups(
+    /// Groups an aggregate that has no GROUP BY by the domain. Returns the groups, the conditions
+    /// that left-join them to `values`, and outputs that supply the results for a value with no
+    /// group, such as a count of 0.
+    fn group_by_domain(
         &mut self,
         input: Relation,
         calls: Vec<(ColumnId, Aggregate)>,
         values: &[ColumnId],
     ) -> Result<(Relation, Vec<Scalar>, Outputs)> {
-        let (input, carried) = self.push(input)?;
+        let (input, domain_columns) = self.push(input)?;
         let default = |(column, call): &(ColumnId, Aggregate)| {
             let value = Scalar::coalesce(vec![
                 self.columns.scalar(*column),
-                Scalar::constant(call.of_nothing()?),
+                Scalar::constant(call.empty_result()?),
             ]);
             Some(value.map(|value| (*column, value)))
         };
         let defaults = calls.iter().filter_map(default).collect::<Result<_>>()?;
-        Ok((input.aggregate(carried.clone(), calls), self.matching(values, &carried)?, defaults))
+        Ok((
+            input.aggregate(domain_columns.clone(), calls),
+            self.null_safe_equalities(values, &domain_columns)?,
+            defaults,
+        ))
     }
 
     fn push(&mut self, relation: Relation) -> Result<Pushed> {
         if !self.is_read_by(&relation) {
-            let (values, carried) = self.values();
-            return Ok((values.join(JoinKind::Inner, relation, Vec::new()), carried));
+            let (values, domain_columns) = self.values();
+            return Ok((values.join(JoinKind::Inner, relation, Vec::new()), domain_columns));
         }
         Ok(match relation {
             Relation::Filter { input, mut conditions } => {
-                let (input, carried) = match self.equated(&input, &mut conditions) {
-                    Some(outputs) => {
-                        let carried: Vec<ColumnId> =
-                            outputs.iter().map(|(column, _)| *column).collect();
-                        (input.extend(outputs, self.columns), carried)
-                    }
-                    None => self.push(*input)?,
-                };
+                let (input, domain_columns) =
+                    match self.domain_from_equalities(&input, &mut conditions) {
+                        Some(outputs) => {
+                            let domain_columns: Vec<ColumnId> =
+                                outputs.iter().map(|(column, _)| *column).collect();
+                            (input.extend(outputs, self.columns), domain_columns)
+                        }
+                        None => self.push(*input)?,
+                    };
                 (
                     input.filter(
-                        conditions.iter().map(|each| self.rename(&carried, each)).collect(),
+                        conditions.iter().map(|each| self.rename(&domain_columns, each)).collect(),
                     ),
-                    carried,
+                    domain_columns,
                 )
             }
             Relation::Project { input, outputs } => {
-                let (input, carried) = self.push(*input)?;
-                let outputs =
-                    outputs.iter().map(|(column, value)| (*column, self.rename(&carried, value)));
+                let (input, domain_columns) = self.push(*input)?;
+                let outputs = outputs
+                    .iter()
+                    .map(|(column, value)| (*column, self.rename(&domain_columns, value)));
                 (
-                    input.project(outputs.chain(self.columns.passed(carried.clone())).collect()),
-                    carried,
+                    input.project(
+                        outputs.chain(self.columns.pass_through(domain_columns.clone())).collect(),
+                    ),
+                    domain_columns,
                 )
             }
             Relation::Aggregate { input, calls, always_has_row: true, .. } => {
-                let (values, carried) = self.values();
-                let (groups, matches, defaults) = self.groups(*input, calls, &carried)?;
+                let (values, domain_columns) = self.values();
+                let (groups, matches, defaults) =
+                    self.group_by_domain(*input, calls, &domain_columns)?;
                 (
                     values.join(JoinKind::Left, groups, matches).extend(defaults, self.columns),
-                    carried,
+                    domain_columns,
                 )
             }
             Relation::Aggregate { input, keys, calls, .. } => {
-                let (input, carried) = self.push(*input)?;
-                (input.aggregate([carried.clone(), keys].concat(), calls), carried)
+                let (input, domain_columns) = self.push(*input)?;
+                (input.aggregate([domain_columns.clone(), keys].concat(), calls), domain_columns)
             }
             Relation::Window { input, mut window, outputs } => {
-                let (input, carried) = self.push(*input)?;
-                window.partition.extend(&carried);
-                (Relation::Window { input: input.into(), window, outputs }, carried)
+                let (input, domain_columns) = self.push(*input)?;
+                window.partition.extend(&domain_columns);
+                (Relation::Window { input: input.into(), window, outputs }, domain_columns)
             }
             Relation::Limit { input, order, offset, count } => {
-                let (input, carried) = self.push(*input)?;
-                (input.limit_each(carried.clone(), order, offset, count, self.columns)?, carried)
+                let (input, domain_columns) = self.push(*input)?;
+                (
+                    input.limit_per_partition(
+                        domain_columns.clone(),
+                        order,
+                        offset,
+                        count,
+                        self.columns,
+                    )?,
+                    domain_columns,
+                )
             }
             Relation::Union { inputs, columns } => {
                 let common = self.fresh();
                 let mut branch = |input| {
-                    let (input, carried) = self.push(input)?;
+                    let (input, domain_columns) = self.push(input)?;
                     let renamed = common
                         .iter()
-                        .zip(carried)
+                        .zip(domain_columns)
                         .map(|(new, old)| (*new, self.columns.scalar(old)));
                     Ok(input.extend(renamed.collect(), self.columns))
                 };
@@ -248,13 +283,13 @@ impl Domain<'_> {
                 ));
             }
             passing => {
-                let mut carried = Vec::new();
+                let mut domain_columns = Vec::new();
                 let pushed = passing.map_inputs(|input| {
                     let pushed;
-                    (pushed, carried) = self.push(input)?;
+                    (pushed, domain_columns) = self.push(input)?;
                     Ok(pushed)
                 })?;
-                (pushed, carried)
+                (pushed, domain_columns)
             }
         })
     }
@@ -266,39 +301,46 @@ impl Domain<'_> {
         right: Relation,
         on: Vec<Scalar>,
     ) -> Result<Pushed> {
-        let (left, right, carried, other) = match (self.is_read_by(&left), self.is_read_by(&right))
-        {
-            (_, false) if kind != JoinKind::Full => {
-                self.push(left).map(|(left, carried)| (left, right, carried, None))?
-            }
-            (false, true) if kind == JoinKind::Inner => {
-                self.push(right).map(|(right, carried)| (left, right, carried, None))?
-            }
-            _ => {
-                let ((left, carried), (right, other)) = (self.push(left)?, self.push(right)?);
-                (left, right, carried, Some(other))
-            }
-        };
-        let mut conditions = self.matching(&carried, other.as_deref().unwrap_or_default())?;
-        conditions.extend(on.iter().map(|each| self.rename(&carried, each)));
+        let (left, right, domain_columns, other) =
+            match (self.is_read_by(&left), self.is_read_by(&right)) {
+                (_, false) if kind != JoinKind::Full => self
+                    .push(left)
+                    .map(|(left, domain_columns)| (left, right, domain_columns, None))?,
+                (false, true) if kind == JoinKind::Inner => self
+                    .push(right)
+                    .map(|(right, domain_columns)| (left, right, domain_columns, None))?,
+                _ => {
+                    let ((left, domain_columns), (right, other)) =
+                        (self.push(left)?, self.push(right)?);
+                    (left, right, domain_columns, Some(other))
+                }
+            };
+        let mut conditions =
+            self.null_safe_equalities(&domain_columns, other.as_deref().unwrap_or_default())?;
+        conditions.extend(on.iter().map(|each| self.rename(&domain_columns, each)));
         let joined = left.join(kind, right, conditions);
         let Some(other) = other.filter(|_| kind == JoinKind::Full) else {
-            return Ok((joined, carried));
+            return Ok((joined, domain_columns));
         };
         let merged = self.fresh();
-        let either = merged.iter().zip(carried.iter().zip(other)).map(|(new, (left, right))| {
-            Ok((
-                *new,
-                Scalar::coalesce(vec![self.columns.scalar(*left), self.columns.scalar(right)])?,
-            ))
-        });
+        let either =
+            merged.iter().zip(domain_columns.iter().zip(other)).map(|(new, (left, right))| {
+                Ok((
+                    *new,
+                    Scalar::coalesce(vec![self.columns.scalar(*left), self.columns.scalar(right)])?,
+                ))
+            });
         Ok((joined.extend(either.collect::<Result<_>>()?, self.columns), merged))
     }
 
     /// If the conditions equate every domain column to a value of an uncorrelated input, those
     /// values can stand for the domain. The equalities then only say that they are not NULL.
-    fn equated(&mut self, input: &Relation, conditions: &mut [Scalar]) -> Option<Outputs> {
-        let own = (!self.is_read_by(input)).then(|| input.columns())?;
+    fn domain_from_equalities(
+        &mut self,
+        input: &Relation,
+        conditions: &mut [Scalar],
+    ) -> Option<Outputs> {
+        let input_columns = (!self.is_read_by(input)).then(|| input.columns())?;
         let find = |outer: &ColumnId| {
             conditions.iter().enumerate().find_map(|(index, condition)| {
                 let (one, how @ (Comparison::Equal | Comparison::Same), other) =
@@ -309,7 +351,7 @@ impl Domain<'_> {
                 let mut ways = [(one, other), (other, one)].into_iter();
                 let (_, value) = ways.find(|(column, value)| {
                     column.as_column() == Some(*outer)
-                        && value.reads_only(&own)
+                        && value.reads_only(&input_columns)
                         && !value.can_fail()
                 })?;
                 Some((index, how, value.clone()))
@@ -320,7 +362,7 @@ impl Domain<'_> {
             conditions[index] = if how == Comparison::Same {
                 Scalar::constant(true)
             } else {
-                value.clone().value_test()
+                value.clone().not_null_test()
             };
             (column, value)
         });

@@ -1,5 +1,13 @@
-//! Orders inner joins greedily: next is the pair with the smallest estimated result among those
-//! that a condition connects, so a cross product is built only when nothing else is left.
+//! Reorders inner joins to keep intermediate results small.
+//!
+//! A tree of inner joins is flattened into its inputs and its conditions, and rebuilt greedily. Of
+//! the pairs that a condition connects, those with an equality come first, and among them the one
+//! with the smallest estimated result. A cross product is built only when no pair is connected.
+//!
+//! This keeps the answer because inner joins commute and associate, and each condition is applied
+//! once, at the first join that has all its columns. No input moves across another kind of join.
+//! Columns are known by id, so their order does not matter, and a bad estimate costs only time and
+//! memory.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +16,11 @@ use tidewell_types::Result;
 use crate::relation::{ColumnId, JoinKind, Relation};
 use crate::scalar::{Comparison, Function, Scalar};
 
-/// What a table is taken to hold at least, since a dynamic table may be created before its data.
-pub(super) const FEWEST_ROWS: f64 = 10.0;
+/// The least number of rows assumed for a table, since a dynamic table may be created before its
+/// data.
+pub(super) const MIN_ASSUMED_ROWS: f64 = 10.0;
 
-struct Part {
+struct JoinInput {
     relation: Relation,
     columns: Vec<ColumnId>,
     rows: f64,
@@ -23,7 +32,7 @@ pub(super) fn order_joins(relation: Relation) -> Result<Relation> {
     }
     let (mut parts, mut conditions) = (Vec::new(), Vec::new());
     flatten(relation, &mut parts, &mut conditions)?;
-    let distinct = distinct_values(&parts, &conditions);
+    let distinct = estimated_distinct_counts(&parts, &conditions);
     while parts.len() > 1 {
         let owners: BTreeMap<ColumnId, usize> = parts
             .iter()
@@ -55,7 +64,7 @@ pub(super) fn order_joins(relation: Relation) -> Result<Relation> {
         let on = conditions.extract_if(.., |each| each.reads_only(&columns)).collect();
         parts.insert(
             first,
-            Part {
+            JoinInput {
                 relation: left.relation.join(JoinKind::Inner, right.relation, on),
                 columns,
                 rows,
@@ -65,19 +74,27 @@ pub(super) fn order_joins(relation: Relation) -> Result<Relation> {
     Ok(parts.remove(0).relation.filter(conditions))
 }
 
-fn flatten(relation: Relation, parts: &mut Vec<Part>, conditions: &mut Vec<Scalar>) -> Result<()> {
+fn flatten(
+    relation: Relation,
+    parts: &mut Vec<JoinInput>,
+    conditions: &mut Vec<Scalar>,
+) -> Result<()> {
     if let Relation::Join { kind: JoinKind::Inner, left, right, on } = relation {
         flatten(*left, parts, conditions)?;
         flatten(*right, parts, conditions)?;
         conditions.extend(on);
     } else {
         let relation = order_joins(relation)?;
-        parts.push(Part { columns: relation.columns(), rows: rows(&relation, true), relation });
+        parts.push(JoinInput {
+            columns: relation.columns(),
+            rows: estimated_rows(&relation, true),
+            relation,
+        });
     }
     Ok(())
 }
 
-fn smallest_product(parts: &[Part]) -> ((usize, usize), f64) {
+fn smallest_product(parts: &[JoinInput]) -> ((usize, usize), f64) {
     let mut order: Vec<usize> = (0..parts.len()).collect();
     order.sort_by(|one, other| parts[*one].rows.total_cmp(&parts[*other].rows));
     ((order[0].min(order[1]), order[0].max(order[1])), parts[order[0]].rows * parts[order[1]].rows)
@@ -90,11 +107,17 @@ fn equated(condition: &Scalar) -> Option<[ColumnId; 2]> {
     Some([one.columns().pop_first()?, other.columns().pop_first()?])
 }
 
-/// Columns that are equated have no more values than the smallest of their tables has rows, as
-/// holds for a key and the columns that refer to it.
-fn distinct_values(parts: &[Part], conditions: &[Scalar]) -> BTreeMap<ColumnId, f64> {
-    let sized = |part: &Part| {
-        part.columns.clone().into_iter().zip(std::iter::repeat(rows(&part.relation, false)))
+/// Estimates each column's number of distinct values. Equated columns are assumed to have as many
+/// as the smallest of their tables has rows, as a key and its foreign keys do.
+fn estimated_distinct_counts(
+    parts: &[JoinInput],
+    conditions: &[Scalar],
+) -> BTreeMap<ColumnId, f64> {
+    let sized = |part: &JoinInput| {
+        part.columns
+            .clone()
+            .into_iter()
+            .zip(std::iter::repeat(estimated_rows(&part.relation, false)))
     };
     let mut distinct: BTreeMap<ColumnId, f64> = parts.iter().flat_map(sized).collect();
     let pairs: Vec<[ColumnId; 2]> = conditions.iter().filter_map(equated).collect();
@@ -103,9 +126,10 @@ fn distinct_values(parts: &[Part], conditions: &[Scalar]) -> BTreeMap<ColumnId, 
             pair.iter().filter_map(|column| distinct.get(column)).copied().fold(f64::MAX, f64::min);
         distinct.extend(pair.map(|column| (column, fewest)));
     }
-    // With counts from ANALYZE, a value is taken to match one of the side that has more.
+    // Where ANALYZE has counted, both columns take the larger count: each value of the side with
+    // fewer is assumed to have a match on the other.
     let measured: BTreeMap<ColumnId, f64> =
-        parts.iter().flat_map(|part| measured_values(&part.relation)).collect();
+        parts.iter().flat_map(|part| analyzed_distinct_counts(&part.relation)).collect();
     for pair in &pairs {
         if pair.iter().any(|column| measured.contains_key(column)) {
             let most = pair
@@ -119,7 +143,7 @@ fn distinct_values(parts: &[Part], conditions: &[Scalar]) -> BTreeMap<ColumnId, 
     distinct
 }
 
-fn measured_values(relation: &Relation) -> impl Iterator<Item = (ColumnId, f64)> {
+fn analyzed_distinct_counts(relation: &Relation) -> impl Iterator<Item = (ColumnId, f64)> {
     let scans = relation.operators().filter_map(|each| match each {
         Relation::Scan { table, columns } => Some((table, columns)),
         _ => None,
@@ -131,9 +155,9 @@ fn measured_values(relation: &Relation) -> impl Iterator<Item = (ColumnId, f64)>
     })
 }
 
-/// Whether the join lacks an equality, which is worse than any size, and its estimated rows.
+/// Returns whether the join has no equality, which ranks below any size, and its estimated rows.
 fn joined_rows(
-    sides: [&Part; 2],
+    sides: [&JoinInput; 2],
     conditions: &[&Scalar],
     distinct: &BTreeMap<ColumnId, f64>,
 ) -> (bool, f64) {
@@ -146,18 +170,18 @@ fn joined_rows(
     (keys.is_empty(), (one * other / values.max(1.0)).max(1.0))
 }
 
-pub(super) fn rows(relation: &Relation, is_filtered: bool) -> f64 {
-    let inputs = || relation.inputs().into_iter().map(|input| rows(input, is_filtered));
-    let share = |condition: &Scalar| match condition {
+pub(super) fn estimated_rows(relation: &Relation, is_filtered: bool) -> f64 {
+    let inputs = || relation.inputs().into_iter().map(|input| estimated_rows(input, is_filtered));
+    let selectivity = |condition: &Scalar| match condition {
         Scalar::Apply(Function::Compare(Comparison::Equal), ..) => 0.1,
         Scalar::Apply(Function::In | Function::Like { .. }, ..) => 0.2,
         _ => 0.5,
     };
     match relation {
-        Relation::Scan { table, .. } => (table.rows as f64).max(FEWEST_ROWS),
+        Relation::Scan { table, .. } => (table.rows as f64).max(MIN_ASSUMED_ROWS),
         Relation::Values { rows, .. } => rows.len() as f64,
         Relation::Filter { conditions, .. } if is_filtered => {
-            inputs().sum::<f64>() * conditions.iter().map(share).product::<f64>()
+            inputs().sum::<f64>() * conditions.iter().map(selectivity).product::<f64>()
         }
         Relation::Aggregate { always_has_row: true, .. } => 1.0,
         Relation::Aggregate { .. } => inputs().sum::<f64>() / 4.0,

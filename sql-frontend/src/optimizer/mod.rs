@@ -15,7 +15,7 @@ use crate::relation::{ColumnId, Columns, Relation};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum JoinOrder {
     ByStatistics,
-    /// The plan then follows from the query alone.
+    /// Ignores statistics, so that the plan depends only on the query.
     AsWritten,
 }
 
@@ -35,7 +35,7 @@ pub(crate) fn optimize(
     prune::prune(relation, &wanted.iter().copied().collect(), columns)
 }
 
-/// A further step for a dataflow, whose joins keep all that they are given.
+/// A further rewrite for dataflows, whose joins store all their input rows.
 pub(crate) fn shrink_state(
     relation: Relation,
     wanted: &[ColumnId],

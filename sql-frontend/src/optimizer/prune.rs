@@ -9,8 +9,8 @@ use crate::scalar::Scalar;
 
 type Wanted = BTreeSet<ColumnId>;
 
-/// `x IN (query)` as a condition does not care whether it is false or NULL, and so leaves unread the
-/// join that tells those apart.
+/// Removes single-row subqueries whose columns nothing reads. `x IN (query)` binds one to tell
+/// false from NULL, which a filter does not need.
 pub(super) fn drop_unread_subqueries(relation: Relation, wanted: &[ColumnId]) -> Result<Relation> {
     fn drop_joins(relation: Relation, read: &Wanted) -> Result<Relation> {
         match relation {
@@ -80,16 +80,17 @@ pub(super) fn prune(
     }
     needed.extend(relation.expressions().into_iter().flat_map(Scalar::columns));
     let relation = relation.map_inputs(|input| {
-        let own = input.columns().into_iter().filter(|column| needed.contains(column)).collect();
-        prune(input, &own, columns)
+        let input_columns =
+            input.columns().into_iter().filter(|column| needed.contains(column)).collect();
+        prune(input, &input_columns, columns)
     })?;
     Ok(match relation {
         Relation::Project { input, outputs } => merge(*input, outputs),
-        other => merge(other, columns.passed(wanted.iter().copied())),
+        other => merge(other, columns.pass_through(wanted.iter().copied())),
     })
 }
 
-/// Two projections become one where that computes nothing twice.
+/// Projects `input`, merging two projections into one where that computes nothing twice.
 fn merge(input: Relation, outputs: Vec<(ColumnId, Scalar)>) -> Relation {
     let passes_all = outputs.iter().all(|(column, value)| value.as_column() == Some(*column));
     if passes_all && outputs.len() == input.columns().len() {
@@ -98,7 +99,7 @@ fn merge(input: Relation, outputs: Vec<(ColumnId, Scalar)>) -> Relation {
     let uses = |column: ColumnId| {
         outputs
             .iter()
-            .flat_map(|(_, value)| value.parts())
+            .flat_map(|(_, value)| value.subexpressions())
             .filter(|part| part.as_column() == Some(column))
             .count()
     };

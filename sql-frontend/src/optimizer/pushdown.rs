@@ -20,30 +20,37 @@ pub(super) fn push_down(
             return push_down(*input, [conditions, above].concat(), columns);
         }
         Relation::Join { kind, left, right, on } => {
-            return push_into_join(kind, [*left, *right], on, above, columns);
+            return push_into_join(kind, *left, *right, on, above, columns);
         }
         Relation::Project { ref outputs, .. } => {
             let is_small = |value: &Scalar| {
-                value.parts().nth(MAX_COPIED_PARTS).is_none() && value.volatile_call().is_none()
+                value.subexpressions().nth(MAX_COPIED_PARTS).is_none()
+                    && value.volatile_call().is_none()
             };
             let small: Vec<ColumnId> =
                 outputs.iter().filter(|(_, value)| is_small(value)).map(|(id, _)| *id).collect();
             (
-                take(&mut above, &small).iter().map(|each| each.substitute(outputs)).collect(),
+                take_movable(&mut above, &small)
+                    .iter()
+                    .map(|each| each.substitute(outputs))
+                    .collect(),
                 relation,
             )
         }
         Relation::Aggregate { ref keys, always_has_row: false, .. } => {
-            (take(&mut above, keys), relation)
+            (take_movable(&mut above, keys), relation)
         }
         Relation::Window { input, mut window, outputs } => {
-            window.top = window.top.or_else(|| top(&window, &outputs, &above));
-            (take(&mut above, &window.partition), Relation::Window { input, window, outputs })
+            window.top = window.top.or_else(|| rank_limit(&window, &outputs, &above));
+            (
+                take_movable(&mut above, &window.partition),
+                Relation::Window { input, window, outputs },
+            )
         }
         Relation::Unnest { ref input, .. } | Relation::Repeat { ref input, .. } => {
-            (take(&mut above, &input.columns()), relation)
+            (take_movable(&mut above, &input.columns()), relation)
         }
-        Relation::Union { ref columns, .. } => (take(&mut above, columns), relation),
+        Relation::Union { ref columns, .. } => (take_movable(&mut above, columns), relation),
         other => (Vec::new(), other),
     };
     Ok(relation.map_inputs(|input| push_down(input, passing.clone(), columns))?.filter(above))
@@ -51,7 +58,7 @@ pub(super) fn push_down(
 
 /// Removes the conditions that read only `columns`. One that can fail stays if an earlier one that
 /// stays reads any of the same columns, since that may be its guard.
-fn take(conditions: &mut Vec<Scalar>, columns: &[ColumnId]) -> Vec<Scalar> {
+fn take_movable(conditions: &mut Vec<Scalar>, columns: &[ColumnId]) -> Vec<Scalar> {
     let mut guarded: Vec<ColumnId> = Vec::new();
     let can_move = |condition: &mut Scalar| {
         let is_guarded = condition.can_fail()
@@ -67,13 +74,13 @@ fn take(conditions: &mut Vec<Scalar>, columns: &[ColumnId]) -> Vec<Scalar> {
 
 fn push_into_join(
     mut kind: JoinKind,
-    sides: [Relation; 2],
+    left: Relation,
+    right: Relation,
     on: Vec<Scalar>,
     mut above: Vec<Scalar>,
     columns: &mut Columns,
 ) -> Result<Relation> {
     let mut on: Vec<Scalar> = on.into_iter().flat_map(Scalar::conjuncts).collect();
-    let [left, right] = sides;
     let (left_columns, right_columns, mut known) = (left.columns(), right.columns(), Vec::new());
     if let JoinKind::Mark(mark) = kind {
         let tests = [
@@ -92,11 +99,12 @@ fn push_into_join(
     let (to_left, to_right) = match kind {
         JoinKind::Full => (Vec::new(), Vec::new()),
         JoinKind::Inner | JoinKind::Semi => {
-            (take(&mut on, &left_columns), take(&mut on, &right_columns))
+            (take_movable(&mut on, &left_columns), take_movable(&mut on, &right_columns))
         }
-        _ => (take(&mut above, &left_columns), take(&mut on, &right_columns)),
+        _ => (take_movable(&mut above, &left_columns), take_movable(&mut on, &right_columns)),
     };
-    // What could not move below a semi join is about its left rows, not about pairs.
+    // A condition on left columns alone that could not move below a semi join becomes a filter
+    // above it.
     above
         .extend(on.extract_if(.., |each| kind == JoinKind::Semi && each.reads_only(&left_columns)));
     let joined =
@@ -104,8 +112,13 @@ fn push_into_join(
     Ok(joined.filter(above).extend(known, columns))
 }
 
-/// The rank beyond which the conditions keep no row, if all the window's calls are rankings.
-fn top(window: &Window, outputs: &[ColumnId], conditions: &[Scalar]) -> Option<(usize, i64)> {
+/// Finds a top-N: the ranking call that the conditions limit, and the highest rank that they keep.
+/// All the window's calls must be rankings.
+fn rank_limit(
+    window: &Window,
+    outputs: &[ColumnId],
+    conditions: &[Scalar],
+) -> Option<(usize, i64)> {
     let bound = |condition: &Scalar| {
         let (one, how, other) = condition.as_comparison()?;
         let (rank, how, limit) = if one.as_literal().is_some() {

@@ -1,23 +1,28 @@
-//! Aggregates one side of a join before the join, so that a dataflow keeps its groups and not its rows.
+//! Pushes a partial aggregate below a join (eager aggregation), so that the dataflow's join stores
+//! one side's groups and not its rows. An aggregate above the join merges the partial results.
 //!
-//! The side is grouped by all that is read of it above: the join's keys and its share of the grouping.
-//! Rows of one such group match the same rows, so each match adds the group's partial totals once,
-//! where it would have added each of its rows. Only what cannot fail is moved below the join, which
-//! may be keeping the rows out on which it would.
+//! The side is grouped by everything else that is read of it: the join keys and its part of the
+//! GROUP BY. This keeps the answer because all rows of such a group match the same rows and end in
+//! the same final groups, so each match adds the group's partial totals once where it would have
+//! added each of its rows. Only totals without DISTINCT, MIN and MAX are split, and never on a side
+//! that an outer join pads with NULLs. An expression moves below the join only if it cannot fail,
+//! since the join may be dropping the rows on which it would.
 
 use std::collections::BTreeSet;
 
 use arrow::datatypes::DataType;
 use tidewell_types::Result;
 
-use super::join_order::{FEWEST_ROWS, rows};
+use super::join_order::{MIN_ASSUMED_ROWS, estimated_rows};
 use crate::functions::Total;
 use crate::relation::{Aggregate, ColumnId, Columns, JoinKeys, JoinKind, Relation};
 use crate::scalar::Scalar;
 
-/// A side this small costs little if grouping it turns out not to shrink it, and may have only begun to grow.
+/// A side with fewer rows is split whatever the other's size: that costs little if grouping does
+/// not shrink it, and the table may still grow.
 const SMALL_ROWS: f64 = 100_000.0;
-/// A larger one is split if it has this many rows for each of the other side's.
+
+/// A larger side is split only if it has this many rows for each row of the other side.
 const WORTHWHILE_RATIO: f64 = 8.0;
 
 type Outputs = Vec<(ColumnId, Scalar)>;
@@ -32,7 +37,7 @@ fn split(relation: &Relation, columns: &mut Columns) -> Option<Relation> {
     let Relation::Aggregate { input, keys, calls, always_has_row } = relation else { return None };
     let (mut joined, outputs) = match &**input {
         Relation::Project { input, outputs } => ((**input).clone(), outputs.clone()),
-        other => (other.clone(), columns.passed(other.columns())),
+        other => (other.clone(), columns.pass_through(other.columns())),
     };
     let is_in_loop = joined.operators().any(|each| matches!(each, Relation::Previous { .. }));
     if calls.is_empty() || is_in_loop || !matches!(joined, Relation::Join { .. }) {
@@ -45,24 +50,26 @@ fn split(relation: &Relation, columns: &mut Columns) -> Option<Relation> {
     let mut below = defining(&|column| arguments.contains(column));
     let read: Vec<ColumnId> = below.iter().flat_map(|(_, value)| value.columns()).collect();
     let (mut joined_on, mut other_rows) = (BTreeSet::new(), 0.0);
-    let side = descend(&mut joined, &read, &mut joined_on, &mut other_rows)?;
-    let own = side.columns();
+    let side = find_side_to_aggregate(&mut joined, &read, &mut joined_on, &mut other_rows)?;
+    let side_columns = side.columns();
     let mut partial_keys: BTreeSet<ColumnId> =
-        own.iter().copied().filter(|column| joined_on.contains(column)).collect();
-    below.extend(columns.passed(partial_keys.iter().copied()));
+        side_columns.iter().copied().filter(|column| joined_on.contains(column)).collect();
+    below.extend(columns.pass_through(partial_keys.iter().copied()));
     let mut above = defining(&|column| keys.contains(column));
-    for (column, value) in
-        above.iter_mut().filter(|(_, value)| value.columns().iter().any(|read| own.contains(read)))
+    for (column, value) in above
+        .iter_mut()
+        .filter(|(_, value)| value.columns().iter().any(|read| side_columns.contains(read)))
     {
         partial_keys.insert(*column);
         below.push((*column, std::mem::replace(value, columns.scalar(*column))));
     }
     below.sort_by_key(|(column, _)| *column);
     below.dedup();
-    let is_movable =
-        |(_, value): &(ColumnId, Scalar)| value.reads_only(&own) && is_safe_anywhere(value);
+    let is_movable = |(_, value): &(ColumnId, Scalar)| {
+        value.reads_only(&side_columns) && is_safe_anywhere(value)
+    };
     let is_redefined = below.windows(2).any(|pair| pair[0].0 == pair[1].0);
-    let size = rows(side, false);
+    let size = estimated_rows(side, false);
     if is_redefined
         || !below.iter().all(is_movable)
         || partial_keys.is_empty()
@@ -71,8 +78,8 @@ fn split(relation: &Relation, columns: &mut Columns) -> Option<Relation> {
     {
         return None;
     }
-    let (partial, merged) = halves(calls, columns)?;
-    above.extend(columns.passed(partial.iter().map(|(column, _)| *column)));
+    let (partial, merged) = split_calls(calls, columns)?;
+    above.extend(columns.pass_through(partial.iter().map(|(column, _)| *column)));
     *side = side.clone().project(below).aggregate(partial_keys.into_iter().collect(), partial);
     Some(Relation::Aggregate {
         input: joined.project(above).into(),
@@ -82,9 +89,10 @@ fn split(relation: &Relation, columns: &mut Columns) -> Option<Relation> {
     })
 }
 
-/// The lowest side that has all the columns `read`. It notes the keys of the joins on the way, and how
-/// many rows the last has on its other side.
-fn descend<'a>(
+/// Finds the lowest join input that has all the columns `read`. Collects the columns of the join
+/// conditions on the way in `joined_on`, and the estimated rows of that input's sibling in
+/// `other_rows`.
+fn find_side_to_aggregate<'a>(
     join: &'a mut Relation,
     read: &[ColumnId],
     joined_on: &mut BTreeSet<ColumnId>,
@@ -94,8 +102,8 @@ fn descend<'a>(
     let Relation::Join { left, right, on, .. } = join else { return None };
     joined_on.extend(on.iter().flat_map(Scalar::columns));
     let (side, other) = if is_left { (left, right) } else { (right, left) };
-    *other_rows = rows(other, false);
-    // It only drops columns, and would drop the partial totals.
+    *other_rows = estimated_rows(other, false);
+    // A projection that only drops columns is removed, since it would also drop the partial totals.
     if let Relation::Project { input, outputs } = &**side
         && outputs.iter().all(|(column, value)| value.as_column() == Some(*column))
         && goes_left(input, read).is_some()
@@ -103,7 +111,7 @@ fn descend<'a>(
         *side = input.clone();
     }
     match goes_left(side, read) {
-        Some(_) => descend(side, read, joined_on, other_rows),
+        Some(_) => find_side_to_aggregate(side, read, joined_on, other_rows),
         None => Some(side),
     }
 }
@@ -113,16 +121,17 @@ fn goes_left(join: &Relation, read: &[ColumnId]) -> Option<bool> {
     let Relation::Join { kind, left, right, on } = join else { return None };
     let residual = JoinKeys::of(on, &left.columns(), &right.columns()).residual;
     let fits = |side: &Relation, other: &Relation| {
-        let (own, [size, other_size]) =
-            (side.columns(), [side, other].map(|each| rows(each, false)));
-        let is_tested =
-            residual.iter().flat_map(Scalar::columns).any(|column| own.contains(&column));
-        // A count can go to either: to one that is far larger, or that has yet to get its rows.
-        let has_facts = other_size > FEWEST_ROWS
-            && (size >= WORTHWHILE_RATIO * other_size || size <= FEWEST_ROWS);
-        !is_tested
-            && read.iter().all(|column| own.contains(column))
-            && (!read.is_empty() || has_facts)
+        let (side_columns, [size, other_size]) =
+            (side.columns(), [side, other].map(|each| estimated_rows(each, false)));
+        let is_in_residual =
+            residual.iter().flat_map(Scalar::columns).any(|column| side_columns.contains(&column));
+        // COUNT(*) reads no column, so either side could take it. It goes to the likely fact table:
+        // a side that is far larger than the other, or still empty.
+        let is_fact_table = other_size > MIN_ASSUMED_ROWS
+            && (size >= WORTHWHILE_RATIO * other_size || size <= MIN_ASSUMED_ROWS);
+        !is_in_residual
+            && read.iter().all(|column| side_columns.contains(column))
+            && (!read.is_empty() || is_fact_table)
     };
     match kind {
         JoinKind::Inner | JoinKind::Left | JoinKind::Semi | JoinKind::Anti if fits(left, right) => {
@@ -133,7 +142,8 @@ fn goes_left(join: &Relation, read: &[ColumnId]) -> Option<bool> {
     }
 }
 
-/// Rounding a stored time down cannot fail if the first day of the calendar starts a period.
+/// Whether `value` is deterministic and cannot fail on any row. Rounding a timestamp down counts as
+/// safe if 0001-01-01 starts a period, since the result then stays in range.
 fn is_safe_anywhere(value: &Scalar) -> bool {
     let fits = |length: i64, unit: &Scalar| match unit.as_text() {
         Some("second") => length > 0 && 86_400 % length == 0,
@@ -153,7 +163,7 @@ fn is_safe_anywhere(value: &Scalar) -> bool {
     !unrounded.can_fail() && !value.reads_clock() && value.volatile_call().is_none()
 }
 
-/// Then every group would be one row.
+/// Whether `keys` include a unique key of `side`, in which case grouping would not shrink it.
 fn has_key_among(side: &Relation, keys: &BTreeSet<ColumnId>) -> bool {
     match side {
         Relation::Scan { table, columns } => {
@@ -162,7 +172,9 @@ fn has_key_among(side: &Relation, keys: &BTreeSet<ColumnId>) -> bool {
             };
             !table.key.is_empty() && table.key.iter().all(is_among)
         }
-        Relation::Aggregate { keys: own, .. } => own.iter().all(|key| keys.contains(key)),
+        Relation::Aggregate { keys: group_keys, .. } => {
+            group_keys.iter().all(|key| keys.contains(key))
+        }
         Relation::Filter { input, .. } | Relation::Project { input, .. } => {
             has_key_among(input, keys)
         }
@@ -170,14 +182,15 @@ fn has_key_among(side: &Relation, keys: &BTreeSet<ColumnId>) -> bool {
     }
 }
 
-/// The calls below the join, and those above it.
-fn halves(calls: &Calls, columns: &mut Columns) -> Option<(Calls, Calls)> {
-    let halve = |(result, call): &(ColumnId, Aggregate)| {
+/// Splits each call into a partial one below the join and a merging one above it. `None` if any
+/// call cannot be split.
+fn split_calls(calls: &Calls, columns: &mut Columns) -> Option<(Calls, Calls)> {
+    let split_call = |(result, call): &(ColumnId, Aggregate)| {
         let (function, column) = match *call {
             Aggregate::CountRows => (Total::Count, None),
             Aggregate::Total { function, column, distinct: false } => (function, Some(column)),
             Aggregate::First { ref order, only: Some(0) } if order.len() == 1 => {
-                let best = columns.like(*result);
+                let best = columns.fresh_like(*result);
                 return Some(((best, call.clone()), (*result, call.renumber(&|_| best))));
             }
             _ => return None,
@@ -191,5 +204,5 @@ fn halves(calls: &Calls, columns: &mut Columns) -> Option<(Calls, Calls)> {
             (*result, Aggregate::Merged { function, column: part, input }),
         ))
     };
-    calls.iter().map(halve).collect()
+    calls.iter().map(split_call).collect()
 }

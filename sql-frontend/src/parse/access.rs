@@ -21,6 +21,7 @@ const PRIVILEGES: [(&str, Privilege); 10] = [
     ("WRITE", Privilege::Write),
     ("OWNERSHIP", Privilege::Ownership),
 ];
+
 const RECORDED: [&str; 5] =
     ["DISPLAY_NAME", "FIRST_NAME", "LAST_NAME", "EMAIL", "DEFAULT_WAREHOUSE"];
 const MAX_TOKEN_DAYS: usize = 36_500;
@@ -36,11 +37,12 @@ pub(super) fn grant(cursor: &mut Cursor, is_granted: bool) -> Result<Statement> 
     }
     let (location, is_all) = (cursor.location(), cursor.eat("ALL PRIVILEGES") || cursor.eat("ALL"));
     let privileges = (!is_all).then(|| cursor.separated(privilege)).transpose()?;
-    let is_transfer = privileges.as_ref().is_some_and(|own| own.contains(&Privilege::Ownership));
+    let is_transfer =
+        privileges.as_ref().is_some_and(|listed| listed.contains(&Privilege::Ownership));
     cursor.expect("ON")?;
     let on = securable(cursor)?;
     let is_undoable = is_granted || matches!(on, Securable::Future { .. });
-    if is_transfer && (!is_undoable || privileges.as_ref().is_some_and(|own| own.len() > 1)) {
+    if is_transfer && (!is_undoable || privileges.as_ref().is_some_and(|listed| listed.len() > 1)) {
         let message = "OWNERSHIP is granted by itself, and ends only by being granted to another";
         return Err(Error::new(Code::InvalidStatement, message).at(location));
     }
@@ -53,7 +55,8 @@ pub(super) fn grant(cursor: &mut Cursor, is_granted: bool) -> Result<Statement> 
     }
     let revokes_others =
         is_transfer && !cursor.eat("COPY CURRENT GRANTS") && cursor.eat("REVOKE CURRENT GRANTS");
-    // Nobody can pass a grant on, so none depends on another.
+    // There is no GRANT OPTION, so no grant depends on another, and CASCADE and RESTRICT have no
+    // effect.
     let _ = is_granted || cursor.eat("CASCADE") || cursor.eat("RESTRICT");
     let grant = Grant { is_granted, privileges, on, grantee, revokes_others };
     Ok(Statement::Access(Access::Grant(grant)))
@@ -88,7 +91,7 @@ fn securable(cursor: &mut Cursor) -> Result<Securable> {
     })
 }
 
-/// With no kind, it is a table or the like.
+/// Reads an object's kind and name. With no kind, it is taken as a table.
 fn named(cursor: &mut Cursor) -> Result<Named> {
     let is_bare =
         cursor.has_only_a_name() || ["TO", "FROM"].iter().any(|word| cursor.is_word(1, word));
@@ -174,11 +177,11 @@ fn days(cursor: &mut Cursor) -> Result<u32> {
 
 /// One of a user's options if one comes next, with its value unless it is being unset.
 pub(super) fn user_setting(cursor: &mut Cursor, has_value: bool) -> Result<Option<Setting>> {
-    let own = ["PASSWORD", "DISABLED", "DEFAULT_ROLE"];
-    let Some(name) = own.into_iter().chain(RECORDED).find(|name| cursor.eat(name)) else {
+    let effective = ["PASSWORD", "DISABLED", "DEFAULT_ROLE"];
+    let Some(name) = effective.into_iter().chain(RECORDED).find(|name| cursor.eat(name)) else {
         return Ok(None);
     };
-    // PostgreSQL has no equals sign there.
+    // The equals sign is optional, since PostgreSQL writes none.
     let _ = has_value && cursor.eat_token(&Token::Eq);
     let mut value =
         |read: fn(&mut Cursor) -> Result<String>| has_value.then(|| read(cursor)).transpose();

@@ -122,8 +122,8 @@ fn at_least_one(cursor: &Cursor, settings: Settings) -> Result<Alteration> {
     let has = |wanted: fn(&Setting) -> bool| settings.list.iter().any(wanted);
     if settings.list.is_empty() {
         Err(cursor.unexpected())
-    } else if has(|own| matches!(own, Setting::DiscardFrozenRows))
-        && !has(|own| matches!(own, Setting::FrozenWhere(_)))
+    } else if has(|setting| matches!(setting, Setting::DiscardFrozenRows))
+        && !has(|setting| matches!(setting, Setting::FrozenWhere(_)))
     {
         Err(Error::new(Code::Syntax, "DISCARD FROZEN ROWS goes with SET or UNSET FROZEN WHERE"))
     } else {

@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tidewell_types::{Code, Error, Result};
 
 use super::columns::column_type;
-use super::{Cursor, Unparsed, selecting};
+use super::{Cursor, Unparsed, select_of};
 use crate::statement::{Action, Block, Declared, Operand, Query, Repetition, Rows, Step};
 
 const USER_EXCEPTION_CODE: i64 = -20000;
@@ -102,13 +102,14 @@ fn optional<'a, T>(
     (*cursor.peek() != Token::SemiColon).then(|| read(cursor)).transpose()
 }
 
-/// A mistake in a statement is found when its block is read, and not when it is reached.
+/// Checks the statement's syntax now, so that a mistake is reported when the block is parsed and
+/// not when the statement is reached.
 pub(super) fn checked(statement: Unparsed) -> Result<Unparsed> {
     statement.clone().parse(&|_| Ok("name".to_owned())).map(|_| statement)
 }
 
 fn expression(cursor: &mut Cursor) -> Result<Query> {
-    selecting([cursor.expression()?])
+    select_of([cursor.expression()?])
 }
 
 fn operand(cursor: &mut Cursor) -> Result<Operand> {
@@ -176,7 +177,7 @@ fn branches(cursor: &mut Cursor, subject: Option<Expr>, next: &str, end: &str) -
                 right: value.into(),
             });
         cursor.expect("THEN")?;
-        branches.push((selecting([condition])?, steps(cursor)?));
+        branches.push((select_of([condition])?, steps(cursor)?));
     }
     let otherwise = if cursor.eat("ELSE") { steps(cursor)? } else { Vec::new() };
     cursor.expect(end).map(|()| Action::If(branches, otherwise))
@@ -221,7 +222,7 @@ fn iteration(cursor: &mut Cursor) -> Result<Repetition> {
     }
     let (is_reversed, low) = (cursor.eat("REVERSE"), cursor.expression()?);
     cursor.expect("TO")?;
-    Ok(Repetition::Count { variable, bounds: selecting([low, cursor.expression()?])?, is_reversed })
+    Ok(Repetition::Count { variable, bounds: select_of([low, cursor.expression()?])?, is_reversed })
 }
 
 fn returned_rows(cursor: &mut Cursor) -> Result<Rows> {

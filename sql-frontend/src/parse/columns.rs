@@ -101,7 +101,8 @@ pub(super) fn column(cursor: &mut Cursor) -> Result<ColumnDefinition> {
     }
 }
 
-/// It stops before NOT NULL, which is otherwise read as a test of the value.
+/// Reads the expression after DEFAULT. It stops before NOT NULL, which would otherwise be parsed as
+/// a test of the value.
 pub(super) fn default_expression(cursor: &mut Cursor) -> Result<String> {
     const ABOVE_NOT_AND_IS: u8 = 20;
     Ok(cursor

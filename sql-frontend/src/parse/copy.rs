@@ -29,11 +29,13 @@ const OPTIONS: [&str; 16] = [
     "RETRY_REJECTED",
     "ERROR_ON_EXTRA_FIELDS",
 ];
+
 const MATCHINGS: [(&str, Matching); 3] = [
     ("CASE_INSENSITIVE", Matching::CaseInsensitive),
     ("CASE_SENSITIVE", Matching::CaseSensitive),
     ("NONE", Matching::Position),
 ];
+
 const DEFAULT_FILE_BYTES: u64 = 16 << 20;
 
 /// Reads what follows `COPY INTO`.
@@ -52,11 +54,11 @@ pub(super) fn copy(cursor: &mut Cursor) -> Result<Copy> {
     let lists_columns = *cursor.peek() == Token::LParen;
     let columns = if lists_columns { cursor.parenthesised(Cursor::name)? } else { Vec::new() };
     let input = if !cursor.eat("FROM") {
-        let own = format!(
+        let table_stage = format!(
             "@%{}",
             table.parts.iter().map(|part| super::quoted_name(part)).collect::<Vec<_>>().join(".")
         );
-        Input::Source(crate::statement::Source::Files(super::stage(&own)?))
+        Input::Source(crate::statement::Source::Files(super::stage(&table_stage)?))
     } else if cursor.eat_token(&Token::LParen) {
         let query = cursor.query()?;
         cursor.expect_token(&Token::RParen).map(|()| Input::Query(query))?
@@ -81,7 +83,8 @@ pub(super) fn copy(cursor: &mut Cursor) -> Result<Copy> {
             "RETURN_FAILED_ONLY" => options.returns_failed_only = cursor.boolean(option)?,
             "RETRY_REJECTED" => options.retries_rejected = cursor.boolean(option)?,
             "ERROR_ON_EXTRA_FIELDS" => options.refuses_extra_fields = cursor.boolean(option)?,
-            // No load is ever forgotten, so none is uncertain.
+            // LOAD_UNCERTAIN_FILES has no effect: load history never expires, so no file's status
+            // is uncertain.
             _ => _ = cursor.boolean(option)?,
         }
     }
@@ -134,7 +137,10 @@ fn unload(cursor: &mut Cursor) -> Result<Unload> {
         cursor.expect_token(&Token::RParen).map(|()| query)?
     } else {
         cursor.eat("TABLE");
-        super::query(&format!("SELECT * FROM {}", cursor.written_program(Cursor::name)?.text))?
+        super::query(&format!(
+            "SELECT * FROM {}",
+            cursor.written_with_variables(Cursor::name)?.text
+        ))?
     };
     let mut unload = Unload {
         to,

@@ -55,11 +55,11 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
         ObjectKind::View => body.view()?,
         ObjectKind::DynamicTable | ObjectKind::MaterializedView => body.dynamic_table()?,
         ObjectKind::Stream => body.stream(is_table_stream)?,
-        ObjectKind::Stage => body.spelled(
+        ObjectKind::Stage => body.options_without_equals(
             &[("LOCATION", "URL"), ("USING CONNECTION", "STORAGE_INTEGRATION")],
             Definition::Stage,
         )?,
-        ObjectKind::FileFormat => body.spelled(&[], Definition::FileFormat)?,
+        ObjectKind::FileFormat => body.options_without_equals(&[], Definition::FileFormat)?,
         ObjectKind::Pipe => body.pipe()?,
         ObjectKind::Sink => {
             body.option(&[])?;
@@ -81,7 +81,7 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
             let unknown =
                 || Error::new(Code::Syntax, "write API, NOTIFICATION or STORAGE INTEGRATION");
             let kind = integration.ok_or_else(|| unknown().at(kind_at))?;
-            body.spelled(&[("TYPE", "TYPE")], Definition::Integration(kind))?
+            body.options_without_equals(&[("TYPE", "TYPE")], Definition::Integration(kind))?
         }
     };
     let Settings { list: settings, copies_grants, .. } = body.settings;
@@ -102,7 +102,7 @@ struct Body<'c, 'a> {
 }
 
 impl Body<'_, '_> {
-    /// The next of these options, taking on the way the settings that ALTER can give too.
+    /// Reads the next of these options, and first any settings that ALTER also accepts.
     fn option(&mut self, names: &[&'static str]) -> Result<Option<&'static str>> {
         while self.settings.take(self.cursor)? || self.settings.take_copy_grants(self.cursor) {}
         self.cursor.option(names, &mut self.settings.seen)
@@ -202,7 +202,7 @@ impl Body<'_, '_> {
     }
 
     /// Takes settings, and the options that ClickZetta writes as these words with no equals sign.
-    fn spelled(
+    fn options_without_equals(
         &mut self,
         spellings: &[(&str, &str)],
         definition: Definition,
@@ -237,7 +237,8 @@ impl Body<'_, '_> {
     }
 }
 
-/// Whether it is the mode, and then whether that is APPEND_ONLY or the initial rows are shown.
+/// Reads one property of a ClickZetta stream. Returns whether it is TABLE_STREAM_MODE rather than
+/// SHOW_INITIAL_ROWS, and whether its value is APPEND_ONLY or TRUE.
 fn stream_property(cursor: &mut Cursor) -> Result<(bool, bool)> {
     let is_mode =
         cursor.choice("property", &[("TABLE_STREAM_MODE", true), ("SHOW_INITIAL_ROWS", false)])?;

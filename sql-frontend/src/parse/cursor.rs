@@ -10,27 +10,31 @@ use tidewell_types::{Code, Error, Location, Name, Result, as_fact, suggest};
 
 use super::Unparsed;
 use super::dialect::Dialect;
-use super::script::{Place, variable_name};
+use super::script::{TextPosition, variable_name};
 use super::split::{end_of_statement, starts_steps};
 use crate::location::start_of;
 use crate::statement::{Options, Query, Written};
 
 const MAX_NESTING: usize = 200;
+
 /// An error names no more than this many things that could have come next.
-const MOST_LISTED: usize = 12;
-/// Mistyped, these are read as names, and the error surfaces a token or two later.
+const MAX_LISTED: usize = 12;
+
+/// A misspelling of one of these keywords is parsed as a name, so the error surfaces a token or two
+/// later.
 const CLAUSE_WORDS: &str = "SELECT DISTINCT FROM WHERE GROUP HAVING QUALIFY ORDER LIMIT JOIN LEFT \
     RIGHT INNER UNION VALUES PARTITION BETWEEN";
-/// The vendors' statements and options that their documentation has and Tidewell does not.
+
+/// Words of other vendors' SQL that are reported as unsupported, not as syntax errors.
 const VENDOR_WORDS: &str = "CREDENTIALS ENCRYPTION ROW_TIMESTAMP";
 
 pub(super) struct Cursor<'a> {
     text: &'a str,
-    origin: Place,
+    origin: TextPosition,
     parser: Parser<'static>,
     end: tokenizer::Location,
-    /// See [`Unparsed::bound`].
-    bound: Vec<tokenizer::Location>,
+    /// See [`Unparsed::parameter_locations`].
+    parameter_locations: Vec<tokenizer::Location>,
     /// How many blocks and branches are open.
     nesting: usize,
     /// What was looked for at `tried_at` and not found, for the error if nothing is.
@@ -41,16 +45,25 @@ pub(super) struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     pub fn new(
         text: &'a str,
-        origin: Place,
+        origin: TextPosition,
         mut tokens: Vec<TokenWithSpan>,
-        bound: Vec<tokenizer::Location>,
+        parameter_locations: Vec<tokenizer::Location>,
     ) -> Self {
         let end = tokens.last().map_or(tokenizer::Location::empty(), |last| last.span.end);
         tokens.push(TokenWithSpan::at(Token::EOF, end, end));
         let parser = Parser::new(&Dialect)
             .with_recursion_limit(MAX_NESTING)
             .with_tokens_with_locations(tokens);
-        Self { text, origin, parser, end, bound, nesting: 0, tried: Vec::new(), tried_at: 0 }
+        Self {
+            text,
+            origin,
+            parser,
+            end,
+            parameter_locations,
+            nesting: 0,
+            tried: Vec::new(),
+            tried_at: 0,
+        }
     }
 
     pub fn location(&self) -> Option<Location> {
@@ -133,10 +146,10 @@ impl<'a> Cursor<'a> {
         let expected = match tried {
             [] => "something else".to_owned(),
             [only] => only.clone(),
-            many if many.len() > MOST_LISTED => format!(
+            many if many.len() > MAX_LISTED => format!(
                 "{} or one of {} others",
-                many[..MOST_LISTED - 1].join(", "),
-                many.len() - MOST_LISTED + 1
+                many[..MAX_LISTED - 1].join(", "),
+                many.len() - MAX_LISTED + 1
             ),
             [others @ .., last] => format!("{} or {last}", others.join(", ")),
         };
@@ -328,6 +341,7 @@ impl<'a> Cursor<'a> {
         };
         Ok(self.parenthesised(item)?.into_iter().flatten().collect())
     }
+
     /// `(KEY = value, KEY => (value, ...) ...)`, whose keys another crate gives meaning to.
     pub fn options(&mut self) -> Result<Options> {
         self.expect_token(&Token::LParen)?;
@@ -339,8 +353,11 @@ impl<'a> Cursor<'a> {
                 self.expect_token(&Token::Eq)?;
             }
             let is_name = key == "FORMAT_NAME" && matches!(self.peek(), Token::Word(_));
-            let values =
-                if is_name { vec![self.written_program(Self::name)?.text] } else { self.values()? };
+            let values = if is_name {
+                vec![self.written_with_variables(Self::name)?.text]
+            } else {
+                self.values()?
+            };
             if options.insert(key.clone(), values).is_some() {
                 return Err(given_twice(&key).at(location));
             }
@@ -382,10 +399,11 @@ impl<'a> Cursor<'a> {
         self.slice(start, end).to_owned()
     }
 
-    /// Parses a part that the catalog will keep as text, and that must mean the same to all.
+    /// Parses a part that the catalog will store as text. It may have no parameters or variables,
+    /// since it must mean the same in every session.
     pub fn written<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<Written<T>> {
         let first = self.parser.index();
-        let written = self.written_program(parse)?;
+        let written = self.written_with_variables(parse)?;
         let is_variable = |index| matches!(&self.parser.token_at(index).token, Token::Placeholder(name) if variable_name(name).is_some());
         if (first..self.parser.index()).any(is_variable) {
             Err(not_storable())
@@ -394,8 +412,9 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// The same for statements, which can set the variables that they use.
-    pub fn written_program<T>(
+    /// Like [`Self::written`], but allows variables, since stored statements can set the ones that
+    /// they use.
+    pub fn written_with_variables<T>(
         &mut self,
         parse: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<Written<T>> {
@@ -403,7 +422,7 @@ impl<'a> Cursor<'a> {
         let parsed = parse(self)?;
         let end = self.parser.token_at(self.parser.index().saturating_sub(1)).span.end;
         let end = if self.at_end() { self.end } else { end };
-        if self.bound.iter().any(|place| (start..end).contains(place)) {
+        if self.parameter_locations.iter().any(|place| (start..end).contains(place)) {
             return Err(not_storable());
         }
         Ok(Written { parsed, text: self.slice(start, end).to_owned() })
@@ -412,6 +431,7 @@ impl<'a> Cursor<'a> {
     pub fn tokens_taken(&self) -> usize {
         self.parser.index()
     }
+
     pub fn peek_ahead(&self, ahead: usize) -> &Token {
         &self.parser.token_at(self.parser.index() + ahead).token
     }
@@ -468,11 +488,16 @@ impl<'a> Cursor<'a> {
             return Err(self.expected("a statement"));
         };
         let span = first.span.start..last.span.end;
-        let bound = self.bound.iter().copied().filter(|place| span.contains(place)).collect();
-        Ok(Unparsed { text: self.slice(span.start, span.end).to_owned(), tokens, bound })
+        let parameter_locations =
+            self.parameter_locations.iter().copied().filter(|place| span.contains(place)).collect();
+        Ok(Unparsed {
+            text: self.slice(span.start, span.end).to_owned(),
+            tokens,
+            parameter_locations,
+        })
     }
 
-    /// Parses something that may hold more of its own kind.
+    /// Parses a recursive construct, and fails if it is nested too deeply.
     pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.nesting == MAX_NESTING {
             return Err(too_deep().at(self.location()));

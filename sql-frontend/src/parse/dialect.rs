@@ -11,7 +11,8 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 #[derive(Debug)]
 pub(super) struct Dialect;
 
-/// A dialect inherits nothing, so each answer that queries depend on is passed on by name.
+/// Forwards methods to `SnowflakeDialect`. A dialect cannot inherit from another, so each method
+/// that queries depend on is listed.
 macro_rules! as_snowflake {
     ($($method:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {$(
         fn $method(&self, $($argument: $kind),*) -> $result {
@@ -35,7 +36,8 @@ impl dialect::Dialect for Dialect {
         !opens_window && SnowflakeDialect.is_table_alias(keyword, parser)
     }
 
-    /// `||` comes after arithmetic, so that `'a' || n % 2` joins two texts.
+    /// `||` binds less tightly than arithmetic, so that `'a' || n % 2` concatenates `'a'` and
+    /// `n % 2`.
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         match parser.peek_token_ref().token {
             Token::StringConcat => Some(Ok(self.prec_value(dialect::Precedence::PlusMinus) - 1)),
@@ -83,7 +85,7 @@ impl dialect::Dialect for Dialect {
     }
 }
 
-/// Makes the same tokens, but for strings and comments, which it reads as PostgreSQL does.
+/// Tokenizes as [`Dialect`] does, except that strings and comments follow PostgreSQL's rules.
 #[derive(Debug)]
 pub(super) struct PostgresTokens;
 

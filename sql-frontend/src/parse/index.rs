@@ -5,9 +5,10 @@ use tidewell_types::{Error, Result};
 use super::Cursor;
 use crate::statement::Index;
 
-/// `None` if the statement is another.
+/// Reads an index statement, or returns `None` if the statement is of another kind.
 pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<Index>> {
-    // Otherwise a mistake in any first word would list these as what was expected.
+    // Peek first, or the error for any misspelled first word would list the index statements as
+    // expected.
     if !["INDEX", "INDEXES", "UNIQUE"].iter().any(|word| cursor.is_word(1, word)) {
         return Ok(None);
     }

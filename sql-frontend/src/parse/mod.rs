@@ -46,27 +46,29 @@ use crate::statement::{Access, Block, Copy, Drop, IntegrationKind, ObjectKind, Q
 
 /// Reads a stored query again.
 pub fn query(text: &str) -> Result<Query> {
-    whole(text, |cursor| cursor.query())
+    parse_all(text, |cursor| cursor.query())
 }
 
 /// Reads a pipe's stored COPY statement again.
 pub fn copy(text: &str) -> Result<Copy> {
-    whole(text, |cursor| {
+    parse_all(text, |cursor| {
         cursor.expect("COPY INTO")?;
         copy::copy(cursor)
     })
 }
 
 pub fn column_type(text: &str) -> Result<ColumnType> {
-    whole(text, columns::column_type)
+    parse_all(text, columns::column_type)
 }
+
 /// Reads `(TYPE = ...)`, or the name of a file format.
 pub fn file_format(text: &str) -> Result<crate::statement::Options> {
-    whole(text, source::file_format)
+    parse_all(text, source::file_format)
 }
+
 /// Reads the body of a function, in which a query needs no parentheses.
 pub(crate) fn expression(text: &str) -> Result<Expr> {
-    whole(text, |cursor| match cursor.peek() != &Token::LParen && cursor.at_query() {
+    parse_all(text, |cursor| match cursor.peek() != &Token::LParen && cursor.at_query() {
         true => cursor.query().map(Expr::Subquery),
         false => cursor.expression(),
     })
@@ -74,12 +76,12 @@ pub(crate) fn expression(text: &str) -> Result<Expr> {
 
 /// Reads the body of a procedure.
 pub fn block(text: &str) -> Result<Block> {
-    whole(text, block::block)
+    parse_all(text, block::block)
 }
 
 /// Reads a stored expression again, as the query that selects it.
 pub fn value(text: &str) -> Result<Query> {
-    selecting([expression(text)?])
+    select_of([expression(text)?])
 }
 
 /// The one statement of a text.
@@ -93,9 +95,10 @@ pub fn single(text: &str, parameters: &[Parameter]) -> Result<Unparsed> {
         false => Ok(first),
     }
 }
+
 /// Reads `[database.][schema.]name`.
 pub fn name(text: &str) -> Result<Name> {
-    whole(text, |cursor| cursor.name())
+    parse_all(text, |cursor| cursor.name())
 }
 
 /// A string as SQL would have it written.
@@ -126,7 +129,7 @@ pub fn quoted_name(name: &str) -> String {
 }
 
 /// The query whose one row is `values`.
-fn selecting(values: impl IntoIterator<Item = Expr>) -> Result<Query> {
+fn select_of(values: impl IntoIterator<Item = Expr>) -> Result<Query> {
     let mut query = query("SELECT 1")?;
     if let SetExpr::Select(select) = query.body.as_mut() {
         select.projection = values.into_iter().map(SelectItem::UnnamedExpr).collect();
@@ -134,10 +137,10 @@ fn selecting(values: impl IntoIterator<Item = Expr>) -> Result<Query> {
     Ok(query)
 }
 
-fn whole<T>(text: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
-    let Unparsed { text, tokens, bound } = single(text, &[])?;
-    let origin = script::Place::start(tokens[0].span.start);
-    let mut cursor = Cursor::new(&text, origin, tokens, bound);
+fn parse_all<T>(text: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
+    let Unparsed { text, tokens, parameter_locations } = single(text, &[])?;
+    let origin = script::TextPosition::start(tokens[0].span.start);
+    let mut cursor = Cursor::new(&text, origin, tokens, parameter_locations);
     let parsed = read(&mut cursor)?;
     cursor.expect_end()?;
     Ok(parsed)
@@ -254,6 +257,7 @@ fn integration_kind(cursor: &mut Cursor, suffix: &str) -> Option<IntegrationKind
     cursor.is_word(1, &noun).then_some(())?;
     IntegrationKind::ALL.into_iter().find(|kind| cursor.eat(&format!("{} {noun}", kind.keyword())))
 }
+
 fn drop(cursor: &mut Cursor) -> Result<Statement> {
     let kind = object_kind(cursor, "")?;
     let if_exists = cursor.eat("IF EXISTS");

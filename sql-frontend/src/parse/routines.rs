@@ -8,15 +8,16 @@ use tidewell_types::{Code, Column, Error, Name, Result};
 
 use super::columns::{column_type, default_expression};
 use super::settings::Settings;
-use super::{Cursor, block, object_kind, selecting};
+use super::{Cursor, block, object_kind, select_of};
 use crate::binder::SYSTEM_PROCEDURES;
 use crate::location::start_of;
 use crate::statement::{
     Call, Execute, External, FunctionDefinition, ObjectKind, Procedure, Query, Returns, Statement,
 };
 
-/// They change nothing: a query shows whether a body is volatile, and an external function always is.
-const PLAIN_WORDS: [&str; 7] = [
+/// Clauses that are accepted but have no effect. Volatility is derived from the body, and an
+/// external function is always volatile.
+const IGNORED_CLAUSES: [&str; 7] = [
     "LANGUAGE SQL",
     "IMMUTABLE",
     "STABLE",
@@ -26,10 +27,10 @@ const PLAIN_WORDS: [&str; 7] = [
     "NULL",
 ];
 
-fn skip_plain_words(cursor: &mut Cursor, settings: &mut Settings) -> Result<()> {
+fn skip_ignored_clauses(cursor: &mut Cursor, settings: &mut Settings) -> Result<()> {
     while settings.take(cursor)?
         || settings.take_copy_grants(cursor)
-        || PLAIN_WORDS.iter().any(|words| cursor.eat(words))
+        || IGNORED_CLAUSES.iter().any(|words| cursor.eat(words))
     {}
     Ok(())
 }
@@ -48,16 +49,16 @@ pub(super) fn function(
     let (returns, mut is_strict, mut body) = (column_type(cursor)?, false, None);
     let mut external = is_external.then(External::default);
     loop {
-        skip_plain_words(cursor, settings)?;
+        skip_ignored_clauses(cursor, settings)?;
         if cursor.eat("STRICT") || cursor.eat("RETURNS NULL ON NULL INPUT") {
             is_strict = true;
         } else if body.is_none() && cursor.eat("AS") {
             body = Some(cursor.string()?);
         } else if !external
             .as_mut()
-            .map_or(Ok(false), |own| external_option(cursor, settings, own))?
+            .map_or(Ok(false), |options| external_option(cursor, settings, options))?
         {
-            let is_whole = external.as_ref().is_none_or(|own| !own.integration.is_empty());
+            let is_whole = external.as_ref().is_none_or(|options| !options.integration.is_empty());
             let body = body.filter(|_| is_whole).ok_or_else(|| cursor.unexpected())?;
             return Ok(FunctionDefinition { parameters, returns, body, is_strict, external });
         }
@@ -98,19 +99,19 @@ pub(super) fn procedure(cursor: &mut Cursor, settings: &mut Settings) -> Result<
         true => Returns::Table(cursor.parenthesised(column)?),
         false => Returns::Value(column_type(cursor)?),
     };
-    // Snowflake does not enforce it either.
+    // NOT NULL on the result is accepted but not enforced, as in Snowflake.
     cursor.eat("NOT NULL");
-    skip_plain_words(cursor, settings)?;
+    skip_ignored_clauses(cursor, settings)?;
     if cursor.eat("LANGUAGE") {
         let language = format!("a procedure in {}", cursor.peek().to_string().to_uppercase());
         return Err(Error::unsupported(language).at(cursor.location()));
     }
     let runs_as_caller = !cursor.eat("EXECUTE AS OWNER") && cursor.eat("EXECUTE AS CALLER");
-    skip_plain_words(cursor, settings)?;
+    skip_ignored_clauses(cursor, settings)?;
     cursor.expect("AS")?;
     let location = cursor.location();
     let body = if cursor.at_block() {
-        cursor.written_program(block::block)?.text
+        cursor.written_with_variables(block::block)?.text
     } else {
         cursor.string()?
     };
@@ -127,10 +128,10 @@ pub(super) fn call(cursor: &mut Cursor) -> Result<Statement> {
         let _ = name.is_some() && cursor.eat_token(&Token::RArrow);
         Ok((name, cursor.expression()?))
     };
-    calling(procedure, None, cursor.parenthesised(argument)?)
+    call_statement(procedure, None, cursor.parenthesised(argument)?)
 }
 
-fn calling(
+fn call_statement(
     procedure: Name,
     alias: Option<String>,
     arguments: Vec<(Option<String>, Expr)>,
@@ -138,7 +139,7 @@ fn calling(
     let (names, values): (Vec<_>, Vec<_>) = arguments.into_iter().unzip();
     Ok(Statement::Call(Call {
         column: alias.unwrap_or_else(|| procedure.parts[procedure.parts.len() - 1].clone()),
-        arguments: (!values.is_empty()).then(|| selecting(values)).transpose()?,
+        arguments: (!values.is_empty()).then(|| select_of(values)).transpose()?,
         procedure,
         names,
     }))
@@ -161,7 +162,7 @@ pub(super) fn query_or_call(query: Query) -> Result<Statement> {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some((None, value.clone())),
             _ => None,
         };
-        // The text shows any other clause.
+        // Comparing the printed query rules out every other clause at once.
         (SYSTEM_PROCEDURES.contains(&name.as_str())
             && query.to_string() == format!("SELECT {item}"))
         .then_some(())?;
@@ -173,7 +174,7 @@ pub(super) fn query_or_call(query: Query) -> Result<Statement> {
         ))
     };
     match lone_call() {
-        Some((procedure, alias, arguments)) => calling(procedure, alias, arguments),
+        Some((procedure, alias, arguments)) => call_statement(procedure, alias, arguments),
         None => Ok(Statement::Query(query)),
     }
 }
@@ -184,7 +185,7 @@ pub(super) fn execute(cursor: &mut Cursor) -> Result<Statement> {
         let text = cursor.expression()?;
         let values =
             cursor.eat("USING").then(|| cursor.parenthesised(Cursor::expression)).transpose()?;
-        return selecting([text].into_iter().chain(values.unwrap_or_default()))
+        return select_of([text].into_iter().chain(values.unwrap_or_default()))
             .map(Statement::Immediate);
     }
     let (location, kind) = (cursor.location(), object_kind(cursor, "")?);

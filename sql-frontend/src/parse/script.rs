@@ -13,6 +13,7 @@ use crate::location::start_of;
 
 /// Planning recurses once for each operator in a chain, so chains are bounded to bound the stack.
 const MAX_CHAIN_TOKENS: usize = 4000;
+
 const MAX_JOINS_AND_SET_OPERATORS: usize = 500;
 
 /// The value of a `?` or `$1` in a script.
@@ -34,10 +35,10 @@ pub enum Parameter {
 pub struct Script<'a> {
     text: &'a str,
     /// Where the last statement started.
-    place: Place,
+    place: TextPosition,
     tokens: std::vec::IntoIter<TokenWithSpan>,
-    /// Why the tokens end before the text does.
-    cut_short: Option<Error>,
+    /// The tokenizer's error, if it stopped before the end of the text.
+    tokenizer_error: Option<Error>,
     parameters: &'a [Parameter],
     question_marks: usize,
 }
@@ -46,7 +47,7 @@ impl<'a> Script<'a> {
     pub fn new(text: &'a str, parameters: &'a [Parameter]) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let (tokens, error) = tokenize(text);
-        let cut_short = error.map(|error| {
+        let tokenizer_error = error.map(|error| {
             let location = Location { line: error.location.line, column: error.location.column };
             Error::new(Code::Syntax, as_fact(&error.message)).at(location)
         });
@@ -54,9 +55,9 @@ impl<'a> Script<'a> {
         let tokens = without_pipes(tokens).into_iter();
         Self {
             text,
-            place: Place::start(tokenizer::Location::new(1, 1)),
+            place: TextPosition::start(tokenizer::Location::new(1, 1)),
             tokens,
-            cut_short,
+            tokenizer_error,
             parameters,
             question_marks: 0,
         }
@@ -66,31 +67,31 @@ impl<'a> Script<'a> {
         while self.tokens.as_slice().first().is_some_and(|next| next.token == Token::SemiColon) {
             self.tokens.next();
         }
-        self.tokens.len() > 0 || self.cut_short.is_some()
+        self.tokens.len() > 0 || self.tokenizer_error.is_some()
     }
 
     fn take_statement(&mut self) -> Result<Unparsed> {
         let end = end_of_statement(self.tokens.as_slice());
         let written: Vec<_> = self.tokens.by_ref().take(end.unwrap_or(usize::MAX)).collect();
-        if let Some(error) = self.cut_short.take_if(|_| end.is_none()) {
+        if let Some(error) = self.tokenizer_error.take_if(|_| end.is_none()) {
             return Err(error);
         }
         self.place = self.place.advanced_to(self.text, written[0].span.start);
         let end = self.place.advanced_to(self.text, written[written.len() - 1].span.end);
         let text = &self.text[self.place.offset..end.offset];
-        let (mut tokens, mut bound) = (Vec::new(), Vec::new());
+        let (mut tokens, mut parameter_locations) = (Vec::new(), Vec::new());
         for next in fold_sources(text, written)? {
             match &next.token {
                 Token::Placeholder(placeholder) if variable_name(placeholder).is_none() => {
                     let value = self.bind(placeholder).map_err(|e| e.at(start_of(next.span)))?;
                     tokens.extend(value.into_iter().map(|t| TokenWithSpan::new(t, next.span)));
-                    bound.push(next.span.start);
+                    parameter_locations.push(next.span.start);
                 }
                 _ => tokens.push(next),
             }
         }
         check_depth(&tokens)?;
-        Ok(Unparsed { text: text.to_owned(), tokens, bound })
+        Ok(Unparsed { text: text.to_owned(), tokens, parameter_locations })
     }
 
     /// Parameters become tokens and never text, so that no value can be read as SQL.
@@ -149,16 +150,17 @@ impl Iterator for Script<'_> {
 
 /// A line and column, with its offset in bytes.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct TextPosition {
     at: tokenizer::Location,
     pub offset: usize,
 }
 
-impl Place {
+impl TextPosition {
     /// The start of a text that begins `at` a place in a script.
     pub fn start(at: tokenizer::Location) -> Self {
         Self { at, offset: 0 }
     }
+
     pub fn advanced_to(mut self, text: &str, target: tokenizer::Location) -> Self {
         for character in text[self.offset..].chars() {
             if self.at >= target {
@@ -232,6 +234,7 @@ pub fn count_parameters(text: &str) -> usize {
     let folded = (!tokens.is_empty()).then(|| fold_sources(text, tokens).ok()).flatten();
     folded.into_iter().flatten().filter_map(number).max().unwrap_or(0)
 }
+
 /// Whether `text` ends at a statement's semicolon, outside any string, comment or block.
 pub fn is_complete(text: &str) -> bool {
     let script = Script::new(text, &[]);
@@ -240,7 +243,7 @@ pub fn is_complete(text: &str) -> bool {
     while let Some(end) = end_of_statement(rest) {
         rest = &rest[end + 1..];
     }
-    !is_empty && rest.is_empty() && script.cut_short.is_none()
+    !is_empty && rest.is_empty() && script.tokenizer_error.is_none()
 }
 
 pub(super) fn is_blank(token: &TokenWithSpan) -> bool {
@@ -249,7 +252,8 @@ pub(super) fn is_blank(token: &TokenWithSpan) -> bool {
 
 /// Bounds the depth of the tree that these tokens would make, before anything recurses on it.
 pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
-    // For each open parenthesis: the chain that it interrupts, and the longest chain beside that.
+    // For each open parenthesis: the length of the operator chain that it interrupts, and of the
+    // longest earlier chain at that level.
     let mut outer: Vec<(usize, usize)> = Vec::new();
     let (mut chain, mut longest, mut combinators) = (0, 0, 0);
     for next in tokens {

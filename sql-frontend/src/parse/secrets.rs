@@ -3,12 +3,13 @@
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer};
 
 use super::dialect::Dialect;
-use super::script::{Place, is_blank};
+use super::script::{TextPosition, is_blank};
 use super::split::is_word;
 
 pub const HIDDEN: &str = "'****'";
-/// Parts of the names of the options and headers that hold one.
-const MARKS: [&str; 11] = [
+
+/// An option or header holds a secret if its name contains one of these.
+const SECRET_NAME_PARTS: [&str; 11] = [
     "master_key",
     "password",
     "secret",
@@ -24,7 +25,7 @@ const MARKS: [&str; 11] = [
 
 pub fn is_secret(option: &str) -> bool {
     let option = option.to_lowercase().replace(['-', '.'], "_");
-    MARKS.iter().any(|mark| option.contains(mark)) && option != "webhook_body_template"
+    SECRET_NAME_PARTS.iter().any(|mark| option.contains(mark)) && option != "webhook_body_template"
 }
 
 /// The text with each secret's value hidden, also in a string of SQL within it.
@@ -33,14 +34,15 @@ pub fn without_secrets(text: &str) -> String {
 }
 
 fn without_secrets_to(text: &str, depth: usize) -> String {
-    if !is_secret(text) && !has_user(text) || depth == 0 {
+    if !is_secret(text) && !has_url_credentials(text) || depth == 0 {
         return text.to_owned();
     }
     let mut tokens = Vec::new();
     // The tokens before a mistake are enough, since such a text never runs.
     let _ = Tokenizer::new(&Dialect, text).tokenize_with_location_into_buf(&mut tokens);
     tokens.retain(|token| !is_blank(token));
-    let (mut shown, mut place) = (String::new(), Place::start(tokenizer::Location::new(1, 1)));
+    let (mut shown, mut place) =
+        (String::new(), TextPosition::start(tokenizer::Location::new(1, 1)));
     let mut is_in_secret_list = false;
     for (index, each) in tokens.iter().enumerate() {
         let is_value = follows_secret(&tokens[..index]);
@@ -51,11 +53,14 @@ fn without_secrets_to(text: &str, depth: usize) -> String {
             }
             Token::Word(_)
                 if is_value
-                    && (is_key(&tokens[index - 2].token) || is_word(tokens.get(1), "USER")) =>
+                    && (is_option_name(&tokens[index - 2].token)
+                        || is_word(tokens.get(1), "USER")) =>
             {
                 HIDDEN.to_owned()
             }
-            Token::SingleQuotedString(url) if !url.contains([' ', '\'']) && has_user(url) => {
+            Token::SingleQuotedString(url)
+                if !url.contains([' ', '\'']) && has_url_credentials(url) =>
+            {
                 HIDDEN.to_owned()
             }
             Token::SingleQuotedString(_) | Token::DollarQuotedString(_) | Token::Number(..)
@@ -80,16 +85,18 @@ fn without_secrets_to(text: &str, depth: usize) -> String {
 }
 
 /// Whether it may have a URL with a user and a password in it.
-fn has_user(text: &str) -> bool {
+fn has_url_credentials(text: &str) -> bool {
     text.split("://")
         .skip(1)
         .any(|rest| rest.split(['/', ' ']).next().is_some_and(|authority| authority.contains('@')))
 }
 
-/// An option whose value is a secret even with no quotes, and which no query is likely to compare.
-fn is_key(name: &Token) -> bool {
+/// Whether the name has `_` or `.`, as option names do. Such a name is unlikely to be a column in a
+/// comparison, so its value is hidden even without quotes.
+fn is_option_name(name: &Token) -> bool {
     name.to_string().contains(['_', '.'])
 }
+
 fn follows_secret(before: &[TokenWithSpan]) -> bool {
     let [.., name, separator] = before else { return false };
     match (&name.token, &separator.token) {

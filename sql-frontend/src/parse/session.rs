@@ -45,7 +45,7 @@ pub(super) fn assignment(cursor: &mut Cursor, is_set: bool) -> Result<Statement>
         if is_set && !assignments.is_empty() {
             cursor.expect_token(&Token::Comma)?;
         }
-        let value = is_set.then(|| super::selecting([cursor.expression()?])).transpose()?;
+        let value = is_set.then(|| super::select_of([cursor.expression()?])).transpose()?;
         assignments.push(Assignment::Variable(name, value));
     }
     if is_set && is_list {
@@ -61,16 +61,18 @@ pub(super) fn is_at_parameter(cursor: &Cursor) -> bool {
 }
 
 pub(super) fn parameter(cursor: &mut Cursor, is_set: bool) -> Result<Statement> {
-    let assignment =
-        if let Some(limit) = Limit::ALL.into_iter().find(|own| cursor.eat(own.keyword())) {
-            let unit = if limit == Limit::StatementTimeout { " seconds" } else { "" };
-            let read = |text: &str| duration(limit.keyword(), &format!("{text}{unit}"));
-            Assignment::Limit(limit, value(cursor, is_set, read)?)
-        } else if let Some(switch) = Switch::ALL.into_iter().find(|own| cursor.eat(own.keyword())) {
-            Assignment::Switch(switch, value(cursor, is_set, |text| switch.value(text))?)
-        } else {
-            return Err(cursor.unexpected());
-        };
+    let assignment = if let Some(limit) =
+        Limit::ALL.into_iter().find(|limit| cursor.eat(limit.keyword()))
+    {
+        let unit = if limit == Limit::StatementTimeout { " seconds" } else { "" };
+        let read = |text: &str| duration(limit.keyword(), &format!("{text}{unit}"));
+        Assignment::Limit(limit, value(cursor, is_set, read)?)
+    } else if let Some(switch) = Switch::ALL.into_iter().find(|switch| cursor.eat(switch.keyword()))
+    {
+        Assignment::Switch(switch, value(cursor, is_set, |text| switch.value(text))?)
+    } else {
+        return Err(cursor.unexpected());
+    };
     Ok(Statement::Set(vec![assignment]))
 }
 

@@ -148,7 +148,7 @@ impl Settings {
         let (location, name) = (cursor.location(), cursor.identifier()?.to_uppercase());
         if self.kind == ObjectKind::Warehouse {
             return self
-                .take_of_warehouse(cursor, &name)
+                .take_warehouse_option(cursor, &name)
                 .map(|()| true)
                 .map_err(|error| error.at(location));
         }
@@ -169,16 +169,16 @@ impl Settings {
         }
         let values = cursor.eat_token(&Token::Eq).then(|| cursor.values()).transpose()?;
         if self.kind.is_runnable() {
-            let own = values.iter().map(|values| (name.clone(), values.clone())).collect();
+            let options = values.iter().map(|values| (name.clone(), values.clone())).collect();
             TaskOptions::check_name(self.kind, &name)
-                .and_then(|()| TaskOptions::new(self.kind, &own))
+                .and_then(|()| TaskOptions::new(self.kind, &options))
                 .map_err(|error| error.at(location))?;
         }
         self.list.push(Setting::Option(name, values));
         Ok(true)
     }
 
-    fn take_of_warehouse(&mut self, cursor: &mut Cursor, written: &str) -> Result<()> {
+    fn take_warehouse_option(&mut self, cursor: &mut Cursor, written: &str) -> Result<()> {
         let name = WarehouseOptions::name(written)?;
         let meaning = if WarehouseOptions::OF_SIZE.contains(&name) {
             "WORKERS or WAREHOUSE_SIZE"

@@ -11,7 +11,7 @@ use tidewell_types::{Code, Error, Result};
 
 use super::Cursor;
 use super::columns::columns;
-use super::script::Place;
+use super::script::TextPosition;
 use super::split::is_word;
 use crate::statement::{Files, Input, Options, Source, StageName};
 
@@ -19,7 +19,7 @@ const FOLD_MARK: char = '\0';
 const MAX_FIELDS: usize = 4096;
 
 pub(super) fn fold_sources(text: &str, tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
-    let (origin, mut is_in_query) = (Place::start(tokens[0].span.start), false);
+    let (origin, mut is_in_query) = (TextPosition::start(tokens[0].span.start), false);
     let mut starts = Vec::new();
     for (index, each) in tokens.iter().enumerate() {
         is_in_query =
@@ -44,7 +44,7 @@ pub(super) fn fold_sources(text: &str, tokens: Vec<TokenWithSpan>) -> Result<Vec
     while let Some(each) = tokens.get(index) {
         let (name, count) = if starts.contains(&index) {
             let mut cursor = Cursor::new(text, origin, tokens[index..].to_vec(), Vec::new());
-            let written = cursor.written_program(source)?;
+            let written = cursor.written_with_variables(source)?;
             (Some(format!("{FOLD_MARK}{fields} {}", written.text)), cursor.tokens_taken())
         } else {
             (field(each).map(|number| format!("${number}")), 1)
@@ -63,7 +63,7 @@ fn starts_source(tokens: &[TokenWithSpan]) -> bool {
         Some(Token::AtSign) => true,
         Some(Token::SingleQuotedString(text)) => text.starts_with('@'),
         _ if is_word(tokens.first(), "KAFKA READ_KAFKA") => token(1) == Some(&Token::LParen),
-        // A table may be called that too.
+        // VOLUME may also be the name of a table, so what follows decides.
         _ if is_word(tokens.first(), "VOLUME") => {
             let after_name =
                 (2..).step_by(2).find(|ahead| token(*ahead) != Some(&Token::Period)).unwrap_or(2);
@@ -81,7 +81,7 @@ fn starts_source(tokens: &[TokenWithSpan]) -> bool {
 pub(crate) fn folded_source(name: &str) -> Option<Result<(Source, usize)>> {
     let (fields, text) = name.strip_prefix(FOLD_MARK)?.split_once(' ')?;
     let fields = fields.parse::<usize>().ok()?.min(MAX_FIELDS);
-    Some(super::whole(text, source).map(|source| (source, fields)))
+    Some(super::parse_all(text, source).map(|source| (source, fields)))
 }
 
 impl Input {
@@ -186,7 +186,7 @@ fn in_stage(stage: StageName, prefix: &str) -> Files {
 pub(super) fn file_format(cursor: &mut Cursor) -> Result<Options> {
     let name = match cursor.peek() {
         Token::LParen => return cursor.options(),
-        Token::Word(_) => cursor.written_program(Cursor::name)?.text,
+        Token::Word(_) => cursor.written_with_variables(Cursor::name)?.text,
         _ => cursor.string()?,
     };
     Ok(Options::from([("FORMAT_NAME".to_owned(), vec![name])]))
@@ -197,7 +197,7 @@ fn volume_clauses(cursor: &mut Cursor, files: &mut Files) -> Result<()> {
         let mut format = Options::from([("TYPE".to_owned(), vec![cursor.value()?])]);
         let given = if cursor.eat("OPTIONS") { cursor.options()? } else { Options::new() };
         for (key, mut values) in given {
-            let own = match key.as_str() {
+            let option = match key.as_str() {
                 "HEADER" => {
                     let is_true = values.concat().to_lowercase().parse::<bool>();
                     let is_true = is_true.map_err(|_| {
@@ -206,7 +206,7 @@ fn volume_clauses(cursor: &mut Cursor, files: &mut Files) -> Result<()> {
                     values = vec![u8::from(is_true).to_string()];
                     "SKIP_HEADER"
                 }
-                // A record may always have many lines.
+                // Records may always span lines, so the option has no effect.
                 "MULTILINE" => continue,
                 "SEP" | "DELIMITER" => "FIELD_DELIMITER",
                 "QUOTE" => "FIELD_OPTIONALLY_ENCLOSED_BY",
@@ -215,7 +215,7 @@ fn volume_clauses(cursor: &mut Cursor, files: &mut Files) -> Result<()> {
                 "CHARSET" => "ENCODING",
                 other => other,
             };
-            format.insert(own.to_owned(), values);
+            format.insert(option.to_owned(), values);
         }
         files.format = Some(format);
     }
@@ -261,7 +261,8 @@ fn read_kafka(cursor: &mut Cursor) -> Result<Options> {
     let mut options = Options::new();
     for (name, values) in PARAMETERS.into_iter().zip(arguments) {
         match (name, values.concat().to_lowercase().as_str()) {
-            // No raw message can fail to be read.
+            // These values change nothing. `max_errors` does not either, since reading a raw
+            // message cannot fail.
             (_, "")
             | ("end_offsets", "latest")
             | ("key_format" | "value_format", "raw")

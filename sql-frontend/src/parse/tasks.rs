@@ -77,7 +77,7 @@ fn exists(cursor: &mut Cursor) -> Result<Setting> {
 
 fn body(cursor: &mut Cursor) -> Result<Setting> {
     let location = cursor.location();
-    let body = cursor.written_program(|cursor| cursor.nested(super::statement))?;
+    let body = cursor.written_with_variables(|cursor| cursor.nested(super::statement))?;
     match body.parsed {
         Statement::Begin | Statement::Commit | Statement::Rollback => {
             let message = "the body must be one statement, or a block that holds the transaction";
@@ -90,8 +90,11 @@ fn body(cursor: &mut Cursor) -> Result<Setting> {
 
 /// The streams that a task's WHEN asks SYSTEM$STREAM_HAS_DATA about.
 pub fn watched_streams(condition: &str) -> Vec<String> {
-    let tokens =
-        Script::new(condition, &[]).flatten().next().map(|own| own.tokens).unwrap_or_default();
+    let tokens = Script::new(condition, &[])
+        .flatten()
+        .next()
+        .map(|statement| statement.tokens)
+        .unwrap_or_default();
     let stream = |call: &[TokenWithSpan]| match call {
         [name, _, argument] if is_word(Some(name), "SYSTEM$STREAM_HAS_DATA") => {
             match &argument.token {

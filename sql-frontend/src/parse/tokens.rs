@@ -6,12 +6,13 @@ use datafusion::sql::sqlparser::tokenizer::{
 };
 
 use super::dialect::Dialect;
-use super::script::{Place, is_blank};
+use super::script::{TextPosition, is_blank};
 use super::split::is_word;
 
-/// The text is read again for each.
+/// Limits the unquoted URLs in a script, since the text is tokenized again for each.
 const MAX_BARE_URLS: usize = 200;
-/// Those that are not blank, and why they end before the text does.
+
+/// Returns the tokens that are not blank, and the tokenizer's error if it stopped early.
 pub(super) fn tokenize(text: &str) -> (Vec<TokenWithSpan>, Option<TokenizerError>) {
     let (mut masked, mut urls) =
         (std::borrow::Cow::Borrowed(text), std::collections::BTreeMap::new());
@@ -39,9 +40,10 @@ pub(super) fn tokenize(text: &str) -> (Vec<TokenWithSpan>, Option<TokenizerError
                 format!("a script may have {MAX_BARE_URLS} PUTs whose URLs are not in quotes");
             return (Vec::new(), Some(TokenizerError { message, location: start }));
         }
-        // A word of as many characters leaves every other token in its place.
+        // The URL is masked by a word of the same length, so that every other token keeps its
+        // position.
         let offset =
-            Place::start(tokenizer::Location::new(1, 1)).advanced_to(&masked, start).offset;
+            TextPosition::start(tokenizer::Location::new(1, 1)).advanced_to(&masked, start).offset;
         let url = masked[offset..].split(char::is_whitespace).next().unwrap_or_default().to_owned();
         masked.to_mut().replace_range(offset..offset + url.len(), &"x".repeat(url.chars().count()));
         urls.insert(start, url);
@@ -52,12 +54,12 @@ fn read_numbered_escapes(text: &str, tokens: &mut [TokenWithSpan]) {
     if !text.contains('\\') {
         return;
     }
-    let mut place = Place::start(tokenizer::Location::new(1, 1));
+    let mut place = TextPosition::start(tokenizer::Location::new(1, 1));
     for each in tokens.iter_mut().filter(|each| matches!(each.token, Token::SingleQuotedString(_)))
     {
         let start = place.advanced_to(text, each.span.start);
         place = start.advanced_to(text, each.span.end);
-        let spelled = spelled_out(&text[start.offset..place.offset]);
+        let spelled = decode_numbered_escapes(&text[start.offset..place.offset]);
         if let Ok([token]) = Tokenizer::new(&Dialect, &spelled).tokenize().as_deref() {
             each.token = token.clone();
         }
@@ -65,7 +67,7 @@ fn read_numbered_escapes(text: &str, tokens: &mut [TokenWithSpan]) {
 }
 
 /// The same string with each numbered escape as its character.
-fn spelled_out(mut source: &str) -> String {
+fn decode_numbered_escapes(mut source: &str) -> String {
     let mut spelled = String::new();
     while let Some((before, rest)) = source.split_once('\\') {
         spelled += before;
@@ -76,8 +78,8 @@ fn spelled_out(mut source: &str) -> String {
         };
         let number = rest
             .get(digits.clone())
-            .filter(|own| !own.starts_with('+'))
-            .and_then(|own| u32::from_str_radix(own, radix).ok());
+            .filter(|code| !code.starts_with('+'))
+            .and_then(|code| u32::from_str_radix(code, radix).ok());
         let length = match number.and_then(char::from_u32) {
             Some(character) => {
                 spelled.extend(

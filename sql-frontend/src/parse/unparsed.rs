@@ -1,10 +1,11 @@
-//! One statement's tokens. They are parsed as it runs, since a variable may give a name in them.
+//! One statement's tokens. They are parsed only when it runs, since `IDENTIFIER(variable)` may
+//! supply a name.
 
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan};
 use tidewell_types::{Code, Error, Location, Result};
 
 use super::cursor::Cursor;
-use super::script::{Place, variable_name};
+use super::script::{TextPosition, variable_name};
 use super::split::{is_word, may_hold_block};
 use crate::location::start_of;
 use crate::statement::Statement;
@@ -14,8 +15,9 @@ pub struct Unparsed {
     pub text: String,
     /// There is at least one, and none is blank.
     pub(super) tokens: Vec<TokenWithSpan>,
-    /// Where the text has a parameter, and the tokens its value.
-    pub(super) bound: Vec<tokenizer::Location>,
+    /// The positions at which `text` has a parameter or variable whose value has been put in
+    /// `tokens`.
+    pub(super) parameter_locations: Vec<tokenizer::Location>,
 }
 
 pub struct Parsed {
@@ -31,17 +33,18 @@ impl Unparsed {
     pub fn parse(mut self, variables: Variables) -> Result<Parsed> {
         let start = start_of(self.tokens[0].span);
         if !may_hold_block(&self.tokens) {
-            self.write_out_identifiers(variables)?;
+            self.substitute_identifiers(variables)?;
         }
-        let origin = Place::start(self.tokens[0].span.start);
-        let mut cursor = Cursor::new(&self.text, origin, self.tokens, self.bound);
+        let origin = TextPosition::start(self.tokens[0].span.start);
+        let mut cursor = Cursor::new(&self.text, origin, self.tokens, self.parameter_locations);
         let statement = super::statement(&mut cursor).map_err(|error| error.at(start))?;
         cursor.expect_end()?;
         Ok(Parsed { statement, start, text: self.text })
     }
 
-    /// `IDENTIFIER(x)` becomes the parts of a name, and so can be nothing else.
-    fn write_out_identifiers(&mut self, variables: Variables) -> Result<()> {
+    /// Replaces `IDENTIFIER(variable)` with quoted name tokens, so that the value cannot be read as
+    /// other SQL.
+    fn substitute_identifiers(&mut self, variables: Variables) -> Result<()> {
         let mut index = 0;
         while let Some(found) =
             self.tokens[index..].iter().position(|each| is_word(Some(each), "IDENTIFIER"))
@@ -71,7 +74,7 @@ impl Unparsed {
                 index - 1..index + length,
                 parts.map(|part| TokenWithSpan::new(part, span)),
             );
-            self.bound.push(span.start);
+            self.parameter_locations.push(span.start);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! What a filter says of single columns, so that a scan can pass over files that have no match.
+//! Derives ranges of single columns from a filter, so that a scan can skip files with no match.
 
 use std::cmp::Ordering;
 
@@ -23,7 +23,9 @@ pub(crate) fn bounds(condition: &Scalar) -> Vec<Bound> {
             if let [guard, rest, otherwise] = &arms[..]
                 && otherwise.as_truth() == Some(false) =>
         {
-            unless_fallible(guard).map(|own| [own, bounds(rest)].concat()).unwrap_or_default()
+            unless_fallible(guard)
+                .map(|guard_bounds| [guard_bounds, bounds(rest)].concat())
+                .unwrap_or_default()
         }
         Scalar::Apply(Function::Or, operands, _)
             if let [test, Scalar::Apply(Function::IsNull, tested, _)] = &operands[..]
@@ -55,8 +57,8 @@ pub(crate) fn bounds(condition: &Scalar) -> Vec<Bound> {
 /// `None` if the condition could fail on a row outside its bounds. Such a row must be read both when
 /// it comes and when it goes, or its error would never be retracted.
 fn unless_fallible(condition: &Scalar) -> Option<Vec<Bound>> {
-    Some(bounds(condition)).filter(|own| {
-        !condition.can_fail() || !own.is_empty() && condition.as_comparison().is_some()
+    Some(bounds(condition)).filter(|found| {
+        !condition.can_fail() || !found.is_empty() && condition.as_comparison().is_some()
     })
 }
 

@@ -28,7 +28,8 @@ impl Plan {
     }
 
     fn describe(&self, id: NodeId) -> String {
-        let (own, width) = (self.names(id), |node: NodeId| self.nodes[node].schema.fields().len());
+        let (column_name, width) =
+            (self.names(id), |node: NodeId| self.nodes[node].schema.fields().len());
         let keys = |left: &JoinInput, right: &JoinInput, nulls_match: &bool| {
             let [left, right] = [left, right]
                 .map(|side| list(side.keys.iter().copied().map(self.names(side.node))));
@@ -39,7 +40,7 @@ impl Plan {
         };
         match &self.nodes[id].operator {
             Operator::Scan { name, .. } => {
-                format!("Scan {name} ({})", list((0..width(id)).map(own)))
+                format!("Scan {name} ({})", list((0..width(id)).map(column_name)))
             }
             Operator::Constant { rows } => format!("Constant, {} rows", rows.len()),
             Operator::Filter { input, predicate } => {
@@ -48,12 +49,12 @@ impl Plan {
             Operator::Project { input, outputs } => {
                 let output =
                     |(index, output): (usize, &Scalar)| match output.display(&self.names(*input)) {
-                        text if text.starts_with(&own(index))
-                            && (text == own(index) || own(index).len() > 60) =>
+                        text if text.starts_with(&column_name(index))
+                            && (text == column_name(index) || column_name(index).len() > 60) =>
                         {
                             text
                         }
-                        text => format!("{text} AS {}", own(index)),
+                        text => format!("{text} AS {}", column_name(index)),
                     };
                 format!("Project {}", list(outputs.iter().enumerate().map(output)))
             }
@@ -85,10 +86,13 @@ impl Plan {
             Operator::Window { input, window: Window { partition, order, top, .. } } => {
                 let kind = top.map_or("Window".to_owned(), |(_, count)| format!("Top {count}"));
                 let (partition, calls) = (
-                    list(partition.iter().copied().map(&own)),
-                    list((width(*input)..width(id)).map(&own)),
+                    list(partition.iter().copied().map(&column_name)),
+                    list((width(*input)..width(id)).map(&column_name)),
                 );
-                format!("{kind} by ({partition}) in order of ({}): {calls}", sort_keys(order, &own))
+                format!(
+                    "{kind} by ({partition}) in order of ({}): {calls}",
+                    sort_keys(order, &column_name)
+                )
             }
             Operator::ClockFilter(filter) => {
                 let state = if filter.rereads {
@@ -100,15 +104,15 @@ impl Plan {
                 };
                 format!(
                     "Clock filter {} {} {} [keeps {state}]",
-                    own(filter.column),
+                    column_name(filter.column),
                     filter.keeps.symbol(),
-                    filter.bound.display(&own)
+                    filter.bound.display(&column_name)
                 )
             }
             Operator::Union { .. } => "Union".to_owned(),
             Operator::Negate { .. } => "Negate".to_owned(),
             Operator::Unnest { input, list } => format!("Unnest {}", self.names(*input)(*list)),
-            Operator::Repeat { count, .. } => format!("Repeat {} times", own(*count)),
+            Operator::Repeat { count, .. } => format!("Repeat {} times", column_name(*count)),
             Operator::Previous { .. } => "Previous round".to_owned(),
             Operator::Recursive { is_distinct, .. } => {
                 format!("Recursive union{}", if *is_distinct { "" } else { " all" })

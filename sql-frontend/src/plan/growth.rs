@@ -7,9 +7,10 @@ use arrow::datatypes::DataType;
 use super::{Aggregate, Candidates, NodeId, Operator, Plan, TableId};
 
 impl Plan {
-    /// A warning for each such operator. `is_fed` says which tables rows keep arriving in.
+    /// A warning for each such operator. `is_fed` says whether a table keeps receiving rows.
     ///
-    /// Groups are taken to be bounded unless a time is among their keys.
+    /// The number of groups is assumed to be bounded unless a date or timestamp is among their
+    /// keys.
     pub fn growth_warnings(&self, is_fed: &dyn Fn(TableId) -> bool) -> Vec<String> {
         // For each node, the tables that its rows grow with.
         let mut growth: Vec<BTreeSet<&str>> = Vec::new();
@@ -18,7 +19,7 @@ impl Plan {
             let inputs = node.operator.inputs();
             let mut tables: BTreeSet<&str> =
                 inputs.iter().flat_map(|input| growth[*input].clone()).collect();
-            if let Some(kept) = self.kept_for_ever(id).filter(|_| !tables.is_empty()) {
+            if let Some(kept) = self.unbounded_state(id).filter(|_| !tables.is_empty()) {
                 let tables = tables.iter().copied().collect::<Vec<_>>().join(", ");
                 warnings.push(format!(
                     "#{id} keeps {kept}, so its state grows without bound as rows arrive in {tables}"
@@ -35,7 +36,7 @@ impl Plan {
         warnings
     }
 
-    fn kept_for_ever(&self, node: NodeId) -> Option<String> {
+    fn unbounded_state(&self, node: NodeId) -> Option<String> {
         let keeps_values = |aggregate: &Aggregate, candidates| match aggregate {
             Aggregate::CountRows | Aggregate::Partial { .. } | Aggregate::Merged { .. } => false,
             Aggregate::Total { distinct, .. } => *distinct,

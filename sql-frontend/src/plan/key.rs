@@ -1,4 +1,5 @@
-//! The columns that a plan proves to tell its rows apart, by which an update is recognised.
+//! Derives a unique key of a plan's result, by which a deletion and an insertion are recognised as
+//! an update.
 
 use super::{ClockFilter, NodeId, Operator, Plan};
 
@@ -19,11 +20,12 @@ impl Plan {
                 self.key_of(*input)?.into_iter().map(kept).collect()
             }
             Operator::Join { left, right, .. } => {
-                // A column of the right key that the join equates is told by the left row.
+                // A right key column that is a join key is determined by the left row, so it is
+                // left out.
                 let width = self.nodes[left.node].schema.fields().len();
-                let (mut key, theirs) = (self.key_of(left.node)?, self.key_of(right.node)?);
+                let (mut key, right_key) = (self.key_of(left.node)?, self.key_of(right.node)?);
                 key.extend(
-                    theirs
+                    right_key
                         .into_iter()
                         .filter(|column| !right.keys.contains(column))
                         .map(|column| width + column),

@@ -16,16 +16,16 @@ pub(super) struct Lowering<'a> {
 
 /// A node, and the column at each of its positions.
 #[derive(Clone)]
-pub(super) struct Rows {
+pub(super) struct LoweredNode {
     pub node: NodeId,
     pub columns: Vec<ColumnId>,
 }
 
-impl Rows {
+impl LoweredNode {
     pub fn position(&self, column: ColumnId) -> usize {
         self.columns
             .iter()
-            .position(|own| *own == column)
+            .position(|candidate| *candidate == column)
             .expect("an operator reads only its input's columns")
     }
 
@@ -33,7 +33,7 @@ impl Rows {
         columns.iter().map(|column| self.position(*column)).collect()
     }
 
-    fn local(&self, value: &Scalar) -> Scalar {
+    fn by_position(&self, value: &Scalar) -> Scalar {
         value.renumber(&|column| self.position(column))
     }
 }
@@ -76,7 +76,7 @@ impl Plan {
 }
 
 impl Lowering<'_> {
-    pub fn lower(&mut self, relation: &Relation) -> Result<Rows> {
+    pub fn lower(&mut self, relation: &Relation) -> Result<LoweredNode> {
         let columns = relation.columns();
         Ok(match relation {
             Relation::Scan { table, columns: scanned } => {
@@ -117,12 +117,10 @@ impl Lowering<'_> {
                     self.lower(input)?,
                     outputs.iter().map(|(_, value)| value.clone()).collect::<Vec<_>>(),
                 );
-                let input = self.read_clock(input, &mut values)?;
+                let input = self.replace_clock_comparisons(input, &mut values)?;
                 self.project(&input, columns.into_iter().zip(values).collect())
             }
-            Relation::Join { kind, left, right, on } => {
-                self.lower_join(*kind, [left, right], on)?
-            }
+            Relation::Join { kind, left, right, on } => self.lower_join(*kind, left, right, on)?,
             Relation::Aggregate { input, keys, calls, always_has_row } => {
                 let input = self.lower(input)?;
                 let aggregates = calls
@@ -135,7 +133,7 @@ impl Lowering<'_> {
                 self.lower(input).map(|input| self.window(&input, window, outputs))?
             }
             Relation::Limit { input, order, offset, count } => {
-                let numbered = input.as_ref().clone().limit_each(
+                let numbered = input.as_ref().clone().limit_per_partition(
                     Vec::new(),
                     order.clone(),
                     *offset,
@@ -174,7 +172,7 @@ impl Lowering<'_> {
         })
     }
 
-    pub fn push(&mut self, operator: Operator, columns: Vec<ColumnId>) -> Rows {
+    pub fn push(&mut self, operator: Operator, columns: Vec<ColumnId>) -> LoweredNode {
         let schema = Arc::new(Schema::new(
             columns.iter().map(|column| self.columns.field(*column).clone()).collect::<Vec<_>>(),
         ));
@@ -186,7 +184,7 @@ impl Lowering<'_> {
             .iter()
             .position(|node| node.operator == operator && types(&node.schema) == types(&schema))
         {
-            return Rows { node, columns };
+            return LoweredNode { node, columns };
         }
         let retracts = match &operator {
             Operator::Negate { .. }
@@ -204,25 +202,29 @@ impl Lowering<'_> {
             _ => inputs.iter().any(|input| nodes[*input].is_in_loop),
         };
         nodes.push(Node { operator, schema, append_only, is_in_loop });
-        Rows { node: nodes.len() - 1, columns }
+        LoweredNode { node: nodes.len() - 1, columns }
     }
 
-    pub fn filter(&mut self, input: Rows, conditions: Vec<Scalar>) -> Rows {
+    pub fn filter(&mut self, input: LoweredNode, conditions: Vec<Scalar>) -> LoweredNode {
         if conditions.is_empty() {
             return input;
         }
         self.push(
             Operator::Filter {
                 input: input.node,
-                predicate: input.local(&Scalar::guarded(conditions)),
+                predicate: input.by_position(&Scalar::guarded(conditions)),
             },
             input.columns,
         )
     }
 
-    pub fn project(&mut self, input: &Rows, outputs: Vec<(ColumnId, Scalar)>) -> Rows {
+    pub fn project(
+        &mut self,
+        input: &LoweredNode,
+        outputs: Vec<(ColumnId, Scalar)>,
+    ) -> LoweredNode {
         let (columns, mut outputs): (Vec<ColumnId>, Vec<Scalar>) =
-            outputs.iter().map(|(column, value)| (*column, input.local(value))).unzip();
+            outputs.iter().map(|(column, value)| (*column, input.by_position(value))).unzip();
         let mut node = input.node;
         // Two projections become one when that computes nothing twice.
         if let Operator::Project { input, outputs: inner } = &self.plan.nodes[node].operator
@@ -234,25 +236,25 @@ impl Lowering<'_> {
         }
         let width = self.plan.nodes[node].schema.fields().len();
         match outputs.iter().map(Scalar::as_column).eq((0..width).map(Some)) {
-            true => Rows { node, columns },
+            true => LoweredNode { node, columns },
             false => self.push(Operator::Project { input: node, outputs }, columns),
         }
     }
 
-    pub fn select(&mut self, input: &Rows, columns: &[ColumnId]) -> Rows {
-        self.project(input, self.columns.passed(columns.iter().copied()))
+    pub fn select(&mut self, input: &LoweredNode, columns: &[ColumnId]) -> LoweredNode {
+        self.project(input, self.columns.pass_through(columns.iter().copied()))
     }
 
     /// Adds a column for each value that is not one already, and gives each value's column.
     pub fn with_columns(
         &mut self,
-        input: &Rows,
+        input: &LoweredNode,
         values: impl IntoIterator<Item = Scalar>,
-    ) -> (Rows, Vec<ColumnId>) {
-        let mut outputs = self.columns.passed(input.columns.clone());
+    ) -> (LoweredNode, Vec<ColumnId>) {
+        let mut outputs = self.columns.pass_through(input.columns.clone());
         let mut column = |value: Scalar| {
             value.as_column().unwrap_or_else(|| {
-                outputs.push((self.columns.holding(&value), value));
+                outputs.push((self.columns.fresh_for(&value), value));
                 outputs[outputs.len() - 1].0
             })
         };
@@ -260,19 +262,19 @@ impl Lowering<'_> {
         (self.project(input, outputs), columns)
     }
 
-    pub fn union(&mut self, inputs: &[Rows], columns: Vec<ColumnId>) -> Rows {
+    pub fn union(&mut self, inputs: &[LoweredNode], columns: Vec<ColumnId>) -> LoweredNode {
         let inputs = inputs.iter().map(|input| self.select(input, &columns).node).collect();
         self.push(Operator::Union { inputs }, columns)
     }
 
     pub fn reduce(
         &mut self,
-        input: &Rows,
+        input: &LoweredNode,
         keys: &[ColumnId],
         aggregates: Vec<Aggregate>,
         always_has_row: bool,
         columns: Vec<ColumnId>,
-    ) -> Rows {
+    ) -> LoweredNode {
         let has_first = aggregates.iter().any(|each| matches!(each, Aggregate::First { .. }));
         let candidates = if has_first && self.plan.nodes[input.node].append_only {
             Candidates::Best
@@ -291,9 +293,14 @@ impl Lowering<'_> {
         )
     }
 
-    /// Ties are broken by the columns in the order of their ids, as in the batch engine. The first row
-    /// of each partition needs no window: it is an aggregate.
-    fn window(&mut self, input: &Rows, window: &Window, outputs: &[ColumnId]) -> Rows {
+    /// Ties are broken by the columns in the order of their ids, as in the batch engine. A window
+    /// that keeps only each partition's first row is lowered to an aggregate.
+    fn window(
+        &mut self,
+        input: &LoweredNode,
+        window: &Window,
+        outputs: &[ColumnId],
+    ) -> LoweredNode {
         let mut columns = input.columns.clone();
         columns.sort_unstable();
         if window.top == Some((0, 1))
@@ -317,7 +324,7 @@ impl Lowering<'_> {
             let firsts = self.reduce(input, &window.partition, aggregates, false, stored);
             return self.project(
                 &firsts,
-                [self.columns.passed(columns), vec![(outputs[0], Scalar::constant(1_i64))]]
+                [self.columns.pass_through(columns), vec![(outputs[0], Scalar::constant(1_i64))]]
                     .concat(),
             );
         }

@@ -1,35 +1,50 @@
-//! Comparisons of a row with the clock, as operators that see only the rows which cross a bound.
+//! Lowers comparisons with the current time to [`ClockFilter`]s (temporal filters).
+//!
+//! A plain filter sees a row once, but `ts > CURRENT_TIMESTAMP() - INTERVAL '1 hour'` changes its
+//! answer while the row stays the same. Such a comparison is rearranged into a value of the row
+//! against a bound that reads no column. When the clock moves, the answer changes only for the rows
+//! between the old bound and the new, and the operator inserts or retracts just those.
+//!
+//! An equality becomes two inequalities. A comparison inside a larger expression is replaced by a
+//! column: the rows are split into those for which it is true, false and NULL, and put together
+//! again. Each row is in exactly one of the three, so none is lost or repeated. Any other use of
+//! the clock is left in place, for [`Plan::checked`](super::Plan::checked) to refuse.
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use tidewell_types::Result;
 
-use super::lower::{Lowering, Rows};
+use super::lower::{LoweredNode, Lowering};
 use super::{ClockFilter, Comparison, Operator, Scalar};
 use crate::functions::{Arithmetic, CAST, NOW};
 use crate::scalar::Function;
 
-/// `value keeps bound`, where `value` reads no clock and `bound` reads no column.
-struct ClockTest {
+/// The condition `value <keeps> bound`, where `value` reads no clock and `bound` reads no column.
+struct ClockComparison {
     value: Scalar,
     keeps: Comparison,
     bound: Scalar,
 }
 
 impl Lowering<'_> {
-    pub fn filter_with_clock(&mut self, input: Rows, conditions: Vec<Scalar>) -> Result<Rows> {
+    pub fn filter_with_clock(
+        &mut self,
+        input: LoweredNode,
+        conditions: Vec<Scalar>,
+    ) -> Result<LoweredNode> {
         let columns = input.columns.clone();
         let conditions =
             conditions.iter().flat_map(|condition| as_inequalities(condition).conjuncts());
         let (mut timed, plain): (Vec<Scalar>, Vec<Scalar>) =
             conditions.partition(Scalar::reads_clock);
-        // A test of a stored column cannot fail, so it may come first. The one that ends a row's stay
-        // would otherwise keep the most.
+        // A comparison of a stored column cannot fail, so it may run first, directly on the scan,
+        // where it can reread rows instead of keeping them. One that expires rows is preferred,
+        // since it would otherwise keep the most.
         let stored = timed.iter().enumerate().filter_map(|(index, condition)| {
             Some((
                 index,
-                ClockTest::of(condition)
-                    .filter(|test| self.of_stored_column(&input, test).is_some())?,
+                ClockComparison::of(condition)
+                    .filter(|test| self.on_stored_column(&input, test).is_some())?,
             ))
         });
         let input = match stored
@@ -43,19 +58,22 @@ impl Lowering<'_> {
         };
         let (mut rows, mut rest) = (self.filter(input, plain), Vec::new());
         for condition in timed {
-            match ClockTest::of(&condition) {
+            match ClockComparison::of(&condition) {
                 Some(test) => rows = self.clock_filter(&rows, &test, test.keeps),
                 None => rest.push(condition),
             }
         }
-        let rows = self.read_clock(rows, &mut rest)?;
+        let rows = self.replace_clock_comparisons(rows, &mut rest)?;
         let rows = self.filter(rows, rest);
         Ok(self.select(&rows, &columns))
     }
 
-    /// Puts a column in the place of each comparison with the clock. The rows for which it is true,
-    /// false and NULL are found apart.
-    pub fn read_clock(&mut self, mut rows: Rows, values: &mut [Scalar]) -> Result<Rows> {
+    /// Replaces each comparison with the clock in `values` by a new boolean column of `rows`.
+    pub fn replace_clock_comparisons(
+        &mut self,
+        mut rows: LoweredNode,
+        values: &mut [Scalar],
+    ) -> Result<LoweredNode> {
         values
             .iter_mut()
             .filter(|value| value.reads_clock())
@@ -63,11 +81,11 @@ impl Lowering<'_> {
         let first_test = |values: &[Scalar]| {
             values
                 .iter()
-                .flat_map(Scalar::parts)
-                .find_map(|part| Some((part.clone(), ClockTest::of(part)?)))
+                .flat_map(Scalar::subexpressions)
+                .find_map(|part| Some((part.clone(), ClockComparison::of(part)?)))
         };
         while let Some((part, test)) = first_test(values) {
-            let column = self.columns.holding(&part);
+            let column = self.columns.fresh_for(&part);
             let branches = [
                 (self.clock_filter(&rows, &test, test.keeps), Some(true)),
                 (
@@ -84,7 +102,7 @@ impl Lowering<'_> {
                 self.project(
                     &branch,
                     [
-                        self.columns.passed(rows.columns.clone()),
+                        self.columns.pass_through(rows.columns.clone()),
                         vec![(column, Scalar::constant(truth))],
                     ]
                     .concat(),
@@ -99,11 +117,16 @@ impl Lowering<'_> {
         Ok(rows)
     }
 
-    /// The same test, of a column that storage can find rows by.
-    fn of_stored_column(&self, input: &Rows, test: &ClockTest) -> Option<ClockTest> {
+    /// Rewrites the comparison as one of a scanned column, if storage can find rows by that column
+    /// and the bound never goes back.
+    fn on_stored_column(
+        &self,
+        input: &LoweredNode,
+        test: &ClockComparison,
+    ) -> Option<ClockComparison> {
         let is_instant = |value: &Scalar| matches!(value.data_type(), DataType::Timestamp(..));
         let (value, bound) = match test.value.as_call() {
-            // Both kinds of timestamp are in UTC.
+            // Both kinds of timestamp are in UTC, so the cast can move to the bound.
             Some((CAST, [time])) if is_instant(time) && is_instant(&test.value) => {
                 (time.clone(), Scalar::named(CAST, vec![test.bound.clone()], time.data_type()))
             }
@@ -115,15 +138,20 @@ impl Lowering<'_> {
                 value.data_type(),
                 DataType::Timestamp(..) | DataType::Date32 | DataType::Int64
             );
-        (is_stored && only_advances(&bound)).then_some(ClockTest {
+        (is_stored && only_advances(&bound)).then_some(ClockComparison {
             value,
             keeps: test.keeps,
             bound,
         })
     }
 
-    fn clock_filter(&mut self, input: &Rows, test: &ClockTest, keeps: Comparison) -> Rows {
-        let stored = self.of_stored_column(input, test);
+    fn clock_filter(
+        &mut self,
+        input: &LoweredNode,
+        test: &ClockComparison,
+        keeps: Comparison,
+    ) -> LoweredNode {
+        let stored = self.on_stored_column(input, test);
         let test = stored.as_ref().unwrap_or(test);
         let (rows, column) = self.with_columns(input, [test.value.clone()]);
         let (column, bound) = (rows.position(column[0]), test.bound.clone());
@@ -149,12 +177,12 @@ fn as_inequalities(value: &Scalar) -> Scalar {
         };
         let [low, high] = [Comparison::AtLeast, Comparison::AtMost]
             .map(|how| one.clone().compare(how, other.clone()).ok());
-        let is_equal = Scalar::all([high?, low.filter(|low| ClockTest::of(low).is_some())?]);
+        let is_equal = Scalar::all([high?, low.filter(|low| ClockComparison::of(low).is_some())?]);
         Some(if how == Comparison::Equal { is_equal } else { is_equal.negate() })
     })
 }
 
-impl ClockTest {
+impl ClockComparison {
     fn of(condition: &Scalar) -> Option<Self> {
         let (one, how, other) = condition.as_comparison()?;
         if matches!(how, Comparison::Equal | Comparison::NotEqual | Comparison::Same)
@@ -199,14 +227,15 @@ pub(crate) fn only_grows(condition: &Scalar) -> bool {
     match condition {
         _ if !condition.reads_clock() => true,
         Scalar::Apply(Function::And | Function::Or, operands, _) => operands.iter().all(only_grows),
-        _ => ClockTest::of(condition).is_some_and(|test| {
+        _ => ClockComparison::of(condition).is_some_and(|test| {
             matches!(test.keeps, Comparison::Less | Comparison::AtMost)
                 && only_advances(&test.bound)
         }),
     }
 }
 
-/// Adding months to a timestamp can go back: late on 30 March is after early on 31 March, a month before.
+/// Whether the bound never decreases as the clock advances. Adding months to a timestamp can
+/// decrease it: a month before 23:00 on 30 March is later than a month before 01:00 on 31 March.
 fn only_advances(bound: &Scalar) -> bool {
     let is_date = |time: &Scalar| time.data_type() == DataType::Date32;
     match bound.as_call() {

@@ -1,33 +1,41 @@
-//! Every kind of join, from inner joins, DISTINCT and subtraction.
+//! Lowers every kind of join to inner joins, DISTINCT, negation and union.
 //!
-//! The rows of one side that have a match are that side joined to the distinct values that
-//! matched. The rows without one are the side minus those. An outer join pads them with NULLs and
-//! adds them to the inner join.
+//! A side's *matched* rows are that side joined to the distinct values that have a match: the other
+//! side's keys or, if there are further conditions, the columns of this side that decide a match,
+//! taken from the inner join. The values are distinct, so each row keeps its multiplicity, and
+//! subtracting the matched rows from the side leaves exactly the *unmatched* ones. A semi join is
+//! the matched rows, an anti join the unmatched, and a mark join both, with a flag. An outer join
+//! is the inner join plus the unmatched rows, padded with NULLs.
+//!
+//! Outside a recursion, inequalities between the sides make the inner join a band join. That finds
+//! a superset of the pairs, and the conditions are then tested on each.
 
 use arrow::datatypes::DataType;
 use tidewell_types::Result;
 
-use super::lower::{Lowering, Rows};
+use super::lower::{LoweredNode, Lowering};
 use super::{Comparison, JoinInput, Operator, Scalar};
 use crate::relation::{ColumnId, JoinKeys, JoinKind, Relation};
 
 #[derive(Clone)]
 struct Side {
     /// The side's rows, with a column added for each computed key.
-    rows: Rows,
+    rows: LoweredNode,
     keys: Vec<ColumnId>,
 }
 
 struct InnerJoin {
     sides: [Side; 2],
     nulls_match: bool,
-    /// What the conditions beside the keys read, if there are any.
-    tested: Option<Vec<ColumnId>>,
+    /// The columns that the conditions other than the keys read. `None` if there are no such
+    /// conditions.
+    residual_columns: Option<Vec<ColumnId>>,
     /// The pairs that pass keys and conditions.
-    pairs: Rows,
+    pairs: LoweredNode,
 }
 
-/// A value of one side that the conditions hold between values of the other.
+/// A range condition: `point`, of input `side`, lies between a lower and an upper bound of the
+/// other input. Either bound may be missing.
 struct Band {
     side: usize,
     point: Scalar,
@@ -38,26 +46,28 @@ impl Lowering<'_> {
     pub fn lower_join(
         &mut self,
         kind: JoinKind,
-        [left, right]: [&Relation; 2],
+        left: &Relation,
+        right: &Relation,
         on: &[Scalar],
-    ) -> Result<Rows> {
-        let (inner, own) = (self.inner_join([left, right], on)?, [left.columns(), right.columns()]);
-        let all = own.concat();
+    ) -> Result<LoweredNode> {
+        let (inner, side_columns) =
+            (self.inner_join([left, right], on)?, [left.columns(), right.columns()]);
+        let all = side_columns.concat();
         let mut parts = vec![inner.pairs.clone()];
         match kind {
             JoinKind::Inner | JoinKind::Single => return Ok(self.select(&inner.pairs, &all)),
-            JoinKind::Semi => return Ok(self.matched(&inner, 0, &own[0])),
-            JoinKind::Anti => return Ok(self.unmatched(&inner, 0, &own[0])),
+            JoinKind::Semi => return Ok(self.matched(&inner, 0, &side_columns[0])),
+            JoinKind::Anti => return Ok(self.unmatched(&inner, 0, &side_columns[0])),
             JoinKind::Mark(mark) => {
                 let halves = [
-                    (self.matched(&inner, 0, &own[0]), true),
-                    (self.unmatched(&inner, 0, &own[0]), false),
+                    (self.matched(&inner, 0, &side_columns[0]), true),
+                    (self.unmatched(&inner, 0, &side_columns[0]), false),
                 ];
                 let marked = halves.map(|(rows, truth)| {
                     self.project(
                         &rows,
                         [
-                            self.columns.passed(own[0].clone()),
+                            self.columns.pass_through(side_columns[0].clone()),
                             vec![(mark, Scalar::constant(truth))],
                         ]
                         .concat(),
@@ -67,12 +77,16 @@ impl Lowering<'_> {
             }
             JoinKind::Left | JoinKind::Full => {
                 for side in 0..=usize::from(kind == JoinKind::Full) {
-                    let nulls = own[1 - side].iter().map(|column| {
+                    let nulls = side_columns[1 - side].iter().map(|column| {
                         (*column, Scalar::null(self.columns.field(*column).data_type()))
                     });
-                    let outputs =
-                        self.columns.passed(own[side].clone()).into_iter().chain(nulls).collect();
-                    let unmatched = self.unmatched(&inner, side, &own[side]);
+                    let outputs = self
+                        .columns
+                        .pass_through(side_columns[side].clone())
+                        .into_iter()
+                        .chain(nulls)
+                        .collect();
+                    let unmatched = self.unmatched(&inner, side, &side_columns[side]);
                     parts.push(self.project(&unmatched, outputs));
                 }
             }
@@ -81,8 +95,9 @@ impl Lowering<'_> {
     }
 
     fn inner_join(&mut self, relations: [&Relation; 2], on: &[Scalar]) -> Result<InnerJoin> {
-        let own = relations.map(Relation::columns);
-        let JoinKeys { pairs, nulls_match, residual } = JoinKeys::of(on, &own[0], &own[1]);
+        let side_columns = relations.map(Relation::columns);
+        let JoinKeys { pairs, nulls_match, residual } =
+            JoinKeys::of(on, &side_columns[0], &side_columns[1]);
         let [left, right] = [0, 1].map(|side| {
             let rows = self.lower(relations[side])?;
             let (rows, keys) =
@@ -91,37 +106,38 @@ impl Lowering<'_> {
         });
         let sides = [left?, right?];
         let is_in_loop = sides.iter().any(|side| self.plan.nodes[side.rows.node].is_in_loop);
-        let candidates = match band(&residual, &own).filter(|_| !is_in_loop) {
+        let candidates = match band(&residual, &side_columns).filter(|_| !is_in_loop) {
             Some(band) => self.band_join(&sides, band, nulls_match),
             None => self.join(&sides[0], &sides[1], nulls_match),
         };
-        let tested =
+        let residual_columns =
             (!residual.is_empty()).then(|| residual.iter().flat_map(Scalar::columns).collect());
         Ok(InnerJoin {
             pairs: self.filter_with_clock(candidates, residual)?,
             sides,
             nulls_match,
-            tested,
+            residual_columns,
         })
     }
 
-    fn join(&mut self, left: &Side, right: &Side, nulls_match: bool) -> Rows {
+    fn join(&mut self, left: &Side, right: &Side, nulls_match: bool) -> LoweredNode {
         let columns = [&left.rows.columns[..], &right.rows.columns].concat();
         self.push(Operator::Join { left: left.input(), right: right.input(), nulls_match }, columns)
     }
 
-    /// Values become integers that keep their order, if not every difference; the conditions are
-    /// tested again afterwards. A band with only an upper bound is turned over.
+    /// Maps the values to integers in the same order. Different values may get the same integer, so
+    /// the caller must test the conditions again. If the band has only an upper bound, the integers
+    /// are inverted to make it a lower one.
     fn band_join(
         &mut self,
         sides: &[Side; 2],
         Band { side, point, bounds }: Band,
         nulls_match: bool,
-    ) -> Rows {
-        let is_turned = bounds[0].is_none();
+    ) -> LoweredNode {
+        let is_inverted = bounds[0].is_none();
         let ordinal = |value: Scalar| {
             let ordinal = Scalar::named("$ordinal", vec![value], DataType::Int64);
-            if is_turned {
+            if is_inverted {
                 Scalar::named("bitnot", vec![ordinal], DataType::Int64)
             } else {
                 ordinal
@@ -142,33 +158,33 @@ impl Lowering<'_> {
     }
 
     /// The rows of one side that have at least one match, each as often as the side has it.
-    fn matched(&mut self, inner: &InnerJoin, side: usize, columns: &[ColumnId]) -> Rows {
-        let (own, other) = (&inner.sides[side], &inner.sides[1 - side]);
-        let (source, theirs, keys, nulls_match) = match &inner.tested {
-            None => (&other.rows, other.keys.clone(), own.keys.clone(), inner.nulls_match),
+    fn matched(&mut self, inner: &InnerJoin, side: usize, columns: &[ColumnId]) -> LoweredNode {
+        let (this, other) = (&inner.sides[side], &inner.sides[1 - side]);
+        let (source, source_keys, keys, nulls_match) = match &inner.residual_columns {
+            None => (&other.rows, other.keys.clone(), this.keys.clone(), inner.nulls_match),
             // Whether a row matches depends on its keys and on what the conditions read of it.
-            Some(tested) => {
-                let keys: Vec<ColumnId> = own
+            Some(residual_columns) => {
+                let keys: Vec<ColumnId> = this
                     .rows
                     .columns
                     .iter()
                     .copied()
-                    .filter(|c| tested.contains(c) || own.keys.contains(c))
+                    .filter(|c| residual_columns.contains(c) || this.keys.contains(c))
                     .collect();
                 (&inner.pairs, keys.clone(), keys, true)
             }
         };
         let copies: Vec<ColumnId> =
-            theirs.iter().map(|column| self.columns.like(*column)).collect();
+            source_keys.iter().map(|column| self.columns.fresh_like(*column)).collect();
         let values = Side {
-            rows: self.reduce(source, &theirs, Vec::new(), false, copies.clone()),
+            rows: self.reduce(source, &source_keys, Vec::new(), false, copies.clone()),
             keys: copies,
         };
-        let joined = self.join(&Side { rows: own.rows.clone(), keys }, &values, nulls_match);
+        let joined = self.join(&Side { rows: this.rows.clone(), keys }, &values, nulls_match);
         self.select(&joined, columns)
     }
 
-    fn unmatched(&mut self, inner: &InnerJoin, side: usize, columns: &[ColumnId]) -> Rows {
+    fn unmatched(&mut self, inner: &InnerJoin, side: usize, columns: &[ColumnId]) -> LoweredNode {
         let matched = self.matched(inner, side, columns);
         let negated = self.push(Operator::Negate { input: matched.node }, matched.columns);
         self.union(&[inner.sides[side].rows.clone(), negated], columns.to_vec())
@@ -181,16 +197,17 @@ impl Side {
     }
 }
 
-/// A band with both its bounds if there is one, and else any inequality between the sides.
-fn band(conditions: &[Scalar], own: &[Vec<ColumnId>; 2]) -> Option<Band> {
+/// Finds a range condition between the sides, preferring one with both bounds.
+fn band(conditions: &[Scalar], side_columns: &[Vec<ColumnId>; 2]) -> Option<Band> {
     let mut bands: Vec<Band> = Vec::new();
     let is_of = |value: &Scalar, side: usize| {
         let is_plain = !value.reads_clock()
             && value.volatile_call().is_none()
             && !matches!(value.data_type(), DataType::Interval(_));
-        is_plain && !value.columns().is_empty() && value.reads_only(&own[side])
+        is_plain && !value.columns().is_empty() && value.reads_only(&side_columns[side])
     };
-    // After another kind of condition, one that can fail may be relying on it as its guard.
+    // A condition that can fail is not used after a condition of another kind, which may be its
+    // guard.
     let mut may_be_guarded = false;
     for condition in conditions {
         let ways = condition

@@ -28,6 +28,7 @@ pub(crate) use lower_clock::only_grows;
 pub use sharing::StoredSide;
 
 pub type TableId = u64;
+
 /// A node's position in its plan.
 pub type NodeId = usize;
 
@@ -45,7 +46,7 @@ pub struct Node {
     pub schema: SchemaRef,
     /// The node never retracts a row, as long as its tables do not.
     pub append_only: bool,
-    /// The node reads the previous rows of a recursion that is still above it.
+    /// The node is inside a recursion's step, and depends on the previous round.
     pub is_in_loop: bool,
 }
 
@@ -76,8 +77,9 @@ pub enum Operator {
         right: JoinInput,
         nulls_match: bool,
     },
-    /// The same, of only the pairs in which the last column of `points` lies between the last two
-    /// of `ranges`. Those three are integers, and are left out of the result.
+    /// An inner join on equal keys that keeps only the pairs in which the last column of `points`
+    /// lies between the last two of `ranges`. Those three are integers, and are left out of the
+    /// result.
     BandJoin {
         points: JoinInput,
         ranges: JoinInput,
@@ -105,11 +107,11 @@ pub enum Operator {
         input: NodeId,
         count: usize,
     },
-    /// The rows of the recursion with this name.
+    /// The previous round's rows of the recursion with this name.
     Previous {
         name: usize,
     },
-    /// The least collection that equals `base` plus `step` of itself.
+    /// The least fixed point: the smallest collection that equals `base` plus `step` of itself.
     Recursive {
         base: NodeId,
         step: NodeId,
@@ -121,7 +123,7 @@ pub enum Operator {
 pub struct JoinInput {
     pub node: NodeId,
     pub keys: Vec<usize>,
-    /// It is a [`StoredSide`] whose rows are found in an index that the dataflow does not own.
+    /// The input is a [`StoredSide`], read from a shared index outside this dataflow.
     pub is_shared: bool,
 }
 
@@ -165,7 +167,8 @@ impl ClockFilter {
         matches!(self.keeps, Comparison::Greater | Comparison::AtLeast)
     }
 }
-/// Fails a recursion that has run away.
+
+/// Fails if a recursion has exceeded its limit of rounds or rows.
 pub fn check_recursion(round: u32, rows: u64) -> Result<()> {
     if round <= MAX_RECURSION_ROUNDS && rows <= MAX_RECURSION_ROWS {
         return Ok(());
@@ -220,9 +223,10 @@ impl Plan {
     pub fn is_recursive(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node.operator, Operator::Recursive { .. }))
     }
+
     /// Whether both plans compute the same rows from the same columns, whatever those are called.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        let essence = |node: &Node| {
+        let normalized = |node: &Node| {
             let mut operator = node.operator.clone();
             match &mut operator {
                 Operator::Scan { name, .. } => name.clear(),
@@ -233,10 +237,11 @@ impl Plan {
             let types = node.schema.fields().iter().map(|field| field.data_type().clone());
             (operator, types.collect::<Vec<_>>())
         };
-        self.nodes.iter().map(essence).eq(other.nodes.iter().map(essence))
+        self.nodes.iter().map(normalized).eq(other.nodes.iter().map(normalized))
     }
 
-    /// A dataflow must compute the same value for a row's retraction as it did for the row.
+    /// Fails if the plan cannot be maintained incrementally. A dataflow must compute the same value
+    /// for a row's retraction as it did for the row.
     pub(crate) fn checked(self) -> Result<Self> {
         for node in &self.nodes {
             let (input, values) = match &node.operator {

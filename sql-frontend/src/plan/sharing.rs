@@ -1,4 +1,5 @@
-//! The sides of joins that are a table as it is stored, and so can be one index for many dataflows.
+//! Finds the join inputs that read a stored table directly, so that many dataflows can share one
+//! index of it.
 
 use super::{JoinInput, NodeId, Operator, Plan, Scalar, TableId};
 
@@ -10,7 +11,7 @@ pub struct StoredSide {
     /// The ids of the scan's columns, and of those that are the join's key.
     pub columns: Vec<u32>,
     pub key: Vec<u32>,
-    /// Of the scan's columns. It cannot fail.
+    /// A condition on the scan's columns, which cannot fail.
     pub filter: Option<Scalar>,
     /// For each column of the side, its position in the scan.
     pub outputs: Vec<usize>,
@@ -20,8 +21,9 @@ impl Plan {
     pub fn stored_side(&self, side: &JoinInput) -> Option<StoredSide> {
         let (mut node, mut filter) = (side.node, None);
         let mut outputs: Vec<usize> = (0..self.nodes[node].schema.fields().len()).collect();
-        if let Operator::Project { input, outputs: own } = &self.nodes[node].operator {
-            (node, outputs) = (*input, own.iter().map(Scalar::as_column).collect::<Option<_>>()?);
+        if let Operator::Project { input, outputs: projected } = &self.nodes[node].operator {
+            (node, outputs) =
+                (*input, projected.iter().map(Scalar::as_column).collect::<Option<_>>()?);
         }
         if let Operator::Filter { input, predicate } = &self.nodes[node].operator
             && !predicate.can_fail()
@@ -43,16 +45,17 @@ impl Plan {
         })
     }
 
-    /// Each side that could be shared, after its join and its place in that. An index has no NULL keys.
+    /// Each input that could be shared, with its join and its position in it (0 for the left). A
+    /// join that matches NULLs has none, since an index holds no NULL keys.
     pub fn stored_sides(&self) -> Vec<((NodeId, usize), StoredSide)> {
         let mut sides = Vec::new();
         for (id, node) in self.nodes.iter().enumerate().filter(|(_, node)| !node.is_in_loop) {
             if let Operator::Join { left, right, nulls_match: false } = &node.operator
                 && !left.keys.is_empty()
             {
-                let own = [left, right].into_iter().enumerate();
+                let inputs = [left, right].into_iter().enumerate();
                 sides.extend(
-                    own.filter_map(|(place, side)| Some(((id, place), self.stored_side(side)?))),
+                    inputs.filter_map(|(place, side)| Some(((id, place), self.stored_side(side)?))),
                 );
             }
         }
@@ -62,11 +65,14 @@ impl Plan {
     pub fn is_shared(&self, join: NodeId, place: usize) -> bool {
         matches!(&self.nodes[join].operator, Operator::Join { left, right, .. } if [left, right][place].is_shared)
     }
-    /// Of a join with a shared side, one side is read as it was before a refresh, and one as it is after.
+
+    /// Whether this input is read as it was before a refresh. A join with a shared input reads one
+    /// input as it was before the refresh, and the other as it is after.
     pub fn is_read_as_before(&self, join: NodeId, place: usize) -> bool {
         matches!(&self.nodes[join].operator, Operator::Join { right, .. } if right.is_shared == (place == 0))
     }
-    /// Decides anew which of them are.
+
+    /// Sets which of the [`Self::stored_sides`] are shared.
     pub fn share(&mut self, is_shared: impl Fn(&StoredSide) -> bool) {
         for ((join, place), side) in self.stored_sides() {
             if let Operator::Join { left, right, .. } = &mut self.nodes[join].operator {

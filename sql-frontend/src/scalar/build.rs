@@ -1,5 +1,5 @@
-//! Makes expressions, simplified as far as keeps their NULLs. A constant that fails to evaluate is
-//! left as it is, so it fails only if a row reaches it.
+//! Constructors for expressions, which simplify where that does not change when the result is NULL.
+//! A constant that fails to evaluate is left as it is, so it fails only if a row reaches it.
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
@@ -24,8 +24,8 @@ impl Scalar {
 
     pub(crate) fn apply(function: Function, arguments: Vec<Self>, result: DataType) -> Self {
         let is_constant = match &function {
-            Function::And | Function::Or => return Self::connect(function, arguments),
-            Function::Case => return Self::choose(arguments, result),
+            Function::And | Function::Or => return Self::and_or(function, arguments),
+            Function::Case => return Self::simplified_case(arguments, result),
             Function::Compare(how)
                 if *how != Comparison::Same && arguments.iter().any(Self::is_null_literal) =>
             {
@@ -42,7 +42,7 @@ impl Scalar {
             .map_or(applied, Self::constant)
     }
 
-    fn connect(function: Function, operands: Vec<Self>) -> Self {
+    fn and_or(function: Function, operands: Vec<Self>) -> Self {
         let deciding = function == Function::Or;
         let mut kept: Vec<Self> = Vec::new();
         for operand in operands {
@@ -61,7 +61,7 @@ impl Scalar {
         }
     }
 
-    fn choose(arguments: Vec<Self>, result: DataType) -> Self {
+    fn simplified_case(arguments: Vec<Self>, result: DataType) -> Self {
         let (mut kept, mut rest) = (Vec::new(), arguments.into_iter());
         while let Some(first) = rest.next() {
             match (first.as_literal().map(|_| first.as_truth() == Some(true)), rest.next()) {
@@ -78,11 +78,11 @@ impl Scalar {
     }
 
     pub(crate) fn all(conditions: impl IntoIterator<Item = Self>) -> Self {
-        Self::connect(Function::And, conditions.into_iter().collect())
+        Self::and_or(Function::And, conditions.into_iter().collect())
     }
 
     pub(crate) fn any(conditions: impl IntoIterator<Item = Self>) -> Self {
-        Self::connect(Function::Or, conditions.into_iter().collect())
+        Self::and_or(Function::Or, conditions.into_iter().collect())
     }
 
     /// NOT, moved inwards as far as it goes.
@@ -108,7 +108,7 @@ impl Scalar {
         Self::apply(Function::IsNull, vec![self], DataType::Boolean)
     }
 
-    pub(crate) fn value_test(self) -> Self {
+    pub(crate) fn not_null_test(self) -> Self {
         self.null_test().negate()
     }
 
@@ -120,7 +120,7 @@ impl Scalar {
         Ok(Self::apply(Function::Compare(how), operands, DataType::Boolean))
     }
 
-    /// The same value, with the same bits as every value that SQL holds equal to it.
+    /// Normalizes the value, so that values that are equal in SQL have the same bits.
     pub(crate) fn equality_key(self) -> Self {
         let is_canonical = matches!(self.as_call(), Some((CANONICAL, _)));
         match self.data_type() {
@@ -150,7 +150,7 @@ impl Scalar {
             arguments.extend(conditions.next().map(Self::condition).transpose()?);
             arguments.push(value);
         }
-        Ok(Self::choose(arguments, result))
+        Ok(Self::simplified_case(arguments, result))
     }
 
     /// NULL unless `condition` holds.
@@ -162,13 +162,13 @@ impl Scalar {
         let mut values = unify(values)?;
         let last = values.pop();
         Self::case(
-            values.into_iter().map(|value| (value.clone().value_test(), value)).collect(),
+            values.into_iter().map(|value| (value.clone().not_null_test(), value)).collect(),
             last,
         )
     }
 
     pub(crate) fn arithmetic(self, operator: Arithmetic, other: Self) -> Result<Self> {
-        let [mut left, right] = [self, other].map(Self::with_number_read);
+        let [mut left, right] = [self, other].map(Self::parse_number_literal);
         let is_part_of_a_day = matches!(right.as_literal(),
             Some(ScalarValue::IntervalMonthDayNano(Some(interval))) if interval.nanoseconds != 0);
         let is_text_shifted = left.data_type() == DataType::Utf8
@@ -233,7 +233,7 @@ impl Scalar {
             conditions.into_iter().partition(Self::can_fail);
         let from_last = [Self::all(safe)].into_iter().chain(fallible).rev();
         let guard = |rest, condition| {
-            Self::choose(vec![condition, rest, Self::constant(false)], DataType::Boolean)
+            Self::simplified_case(vec![condition, rest, Self::constant(false)], DataType::Boolean)
         };
         from_last.reduce(guard).expect("there is at least the safe condition")
     }

@@ -1,4 +1,4 @@
-//! Which types meet, and in which type.
+//! Implicit conversions: the common type of two types, and which casts are allowed.
 
 use arrow::datatypes::DataType::{
     self, Boolean, Date32, Decimal128, Float64, Int64, Time64, Timestamp, Utf8,
@@ -8,7 +8,7 @@ use tidewell_types::{Code, Error, MAX_PRECISION, Result, VARIANT, type_name};
 use super::Scalar;
 use crate::functions::{self, CAST, TRY_CAST};
 
-/// What text is read as when it meets an exact number: wide enough for any INT.
+/// The type that text is converted to when combined with an exact number. It holds any INT.
 const TEXT_AS_NUMBER: DataType = Decimal128(MAX_PRECISION, 12);
 
 pub(crate) fn common_type(one: &DataType, other: &DataType) -> Result<DataType> {
@@ -49,7 +49,7 @@ fn digits(number: &DataType) -> (u8, i8) {
 /// Converts values to their common type.
 pub(crate) fn unify(mut values: Vec<Scalar>) -> Result<Vec<Scalar>> {
     if values.iter().any(|value| value.data_type().is_numeric()) {
-        values = values.into_iter().map(Scalar::with_number_read).collect();
+        values = values.into_iter().map(Scalar::parse_number_literal).collect();
     }
     let common = values
         .iter()
@@ -57,21 +57,21 @@ pub(crate) fn unify(mut values: Vec<Scalar>) -> Result<Vec<Scalar>> {
     values.into_iter().map(|value| value.cast(&common)).collect()
 }
 
-/// The same for values that are only compared. No NUMBER type holds every number that text or a
-/// VARIANT can, so beside exact numbers they are all compared as a VARIANT's numbers.
+/// Like [`unify`], for values that are only compared. No NUMBER type holds every number that text
+/// or a VARIANT can, so when those are compared with exact numbers, all become VARIANT numbers.
 pub(crate) fn comparable(values: Vec<Scalar>) -> Result<Vec<Scalar>> {
     let has = |values: &[Scalar], is_kind: fn(DataType) -> bool| {
         values.iter().map(Scalar::data_type).any(is_kind)
     };
-    if !has(&values, |own| matches!(own, Int64 | Decimal128(..)))
-        || has(&values, |own| {
-            !matches!(own, DataType::Null | Int64 | Decimal128(..) | Utf8 | VARIANT)
+    if !has(&values, |data_type| matches!(data_type, Int64 | Decimal128(..)))
+        || has(&values, |data_type| {
+            !matches!(data_type, DataType::Null | Int64 | Decimal128(..) | Utf8 | VARIANT)
         })
     {
         return unify(values);
     }
-    let values: Vec<Scalar> = values.into_iter().map(Scalar::with_number_read).collect();
-    if !has(&values, |own| matches!(own, Utf8 | VARIANT)) {
+    let values: Vec<Scalar> = values.into_iter().map(Scalar::parse_number_literal).collect();
+    if !has(&values, |data_type| matches!(data_type, Utf8 | VARIANT)) {
         return unify(values);
     }
     let as_number = |value: Scalar| match value.data_type() {
@@ -129,8 +129,9 @@ impl Scalar {
         }
     }
 
-    /// A quoted number as that number, exactly; anything else as it is.
-    pub(crate) fn with_number_read(self) -> Self {
+    /// Turns a text literal that spells a number into that number, and leaves anything else as it
+    /// is.
+    pub(crate) fn parse_number_literal(self) -> Self {
         self.as_text().and_then(functions::number_literal).map_or(self, Self::constant)
     }
 

@@ -36,7 +36,7 @@ impl Scalar {
         Ok(create_physical_expr(&self.to_expr(), &schema, &properties, &context)?)
     }
 
-    /// The same expression with the clock stopped.
+    /// Replaces the current time with the constant `now_micros`.
     pub fn at(&self, now_micros: u64) -> Self {
         let DataType::Timestamp(_, zone) = ColumnType::TimestampLtz.arrow_type() else {
             unreachable!()

@@ -19,6 +19,7 @@ use tidewell_types::Literal;
 use crate::functions::{self, CANONICAL, CAST, NOW};
 
 pub type ParameterType = std::sync::Arc<std::sync::OnceLock<DataType>>;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Scalar {
     Column(usize, DataType),
@@ -37,11 +38,12 @@ pub enum Function {
     Like {
         ignores_case: bool,
     },
-    /// The value, then constants that are not NULL.
+    /// The arguments are the tested value, then constants that are not NULL.
     In,
-    /// Conditions and results in turn, then the ELSE result.
+    /// The arguments are conditions and results in turn, then the ELSE result.
     Case,
-    /// No dataflow has one. What serde skips must come last, or a worker would take each variant after it for another.
+    /// An external function, which never appears in a dataflow. Variants that serde skips must come
+    /// last, or a worker would decode the later ones with the wrong index.
     #[serde(skip)]
     Remote(functions::Remote),
     /// A parameter that has no value yet. It takes the first type that it is converted to, and is then NULL.
@@ -137,7 +139,7 @@ impl Scalar {
     }
 
     /// This expression and all inside it, outermost first.
-    pub(crate) fn parts(&self) -> impl Iterator<Item = &Self> {
+    pub(crate) fn subexpressions(&self) -> impl Iterator<Item = &Self> {
         let mut pending = vec![self];
         std::iter::from_fn(move || {
             let next = pending.pop()?;
@@ -149,27 +151,27 @@ impl Scalar {
     }
 
     pub(crate) fn columns(&self) -> BTreeSet<usize> {
-        self.parts().filter_map(Self::as_column).collect()
+        self.subexpressions().filter_map(Self::as_column).collect()
     }
 
     pub(crate) fn reads_only(&self, columns: &[usize]) -> bool {
-        self.parts().filter_map(Self::as_column).all(|column| columns.contains(&column))
+        self.subexpressions().filter_map(Self::as_column).all(|column| columns.contains(&column))
     }
 
     pub(crate) fn reads_clock(&self) -> bool {
-        self.parts().filter_map(Self::as_call).any(|(name, _)| name == NOW)
+        self.subexpressions().filter_map(Self::as_call).any(|(name, _)| name == NOW)
     }
 
     /// The first call that may give another value for the same row.
     pub(crate) fn volatile_call(&self) -> Option<&str> {
-        self.parts().find_map(|part| match part {
+        self.subexpressions().find_map(|part| match part {
             Self::Apply(Function::Remote(remote), ..) => Some(remote.name.as_str()),
             _ => part.as_call().map(|(name, _)| name).filter(|name| functions::is_volatile(name)),
         })
     }
 
     pub(crate) fn can_fail(&self) -> bool {
-        self.parts().any(|part| match part.as_call() {
+        self.subexpressions().any(|part| match part.as_call() {
             Some((CAST, [value])) => {
                 !coerce::always_converts(&value.data_type(), &part.data_type())
             }
@@ -195,7 +197,7 @@ impl Scalar {
         }
     }
 
-    /// Puts in the definition of each column that has one.
+    /// Replaces each column that is in `definitions` with its expression.
     pub(crate) fn substitute(&self, definitions: &[(usize, Self)]) -> Self {
         self.replace(&|part| {
             let column = part.as_column()?;

@@ -20,7 +20,7 @@ pub enum Privilege {
     Usage,
     /// To put files in a stage, and remove them.
     Write,
-    /// With no kind, of any that the container can hold.
+    /// With no kind, the right to create any kind of object that the container can hold.
     Create(Option<ObjectKind>),
     Ownership,
 }

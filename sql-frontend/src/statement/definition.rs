@@ -45,7 +45,7 @@ pub enum Definition {
     DynamicTable(DynamicTable),
     Clone(Version),
     Stream(Stream),
-    /// All of these two is in their settings.
+    /// A stage, like a file format, is defined entirely by its settings.
     Stage,
     FileFormat,
     Pipe(Box<Written<Copy>>),
@@ -82,6 +82,7 @@ impl IntegrationKind {
         }
     }
 }
+
 #[derive(Clone, Debug)]
 pub struct DynamicTable {
     pub columns: Vec<ColumnDefinition>,
@@ -127,13 +128,13 @@ pub enum Setting {
     Warehouse(Option<String>),
     RefreshMode(RefreshMode),
     FrozenWhere(Option<String>),
-    /// The rows that the statement thaws may be lost.
+    /// Allows losing the rows that the statement unfreezes.
     DiscardFrozenRows,
-    /// An option that changes nothing here.
+    /// An option that is accepted and stored, but has no effect.
     Recorded(&'static str, Option<String>),
     /// One of the [`Options`] of an object that keeps them as they were written.
     Option(String, Option<Vec<String>>),
-    /// A stage's own.
+    /// A stage's file format.
     FileFormat(Option<Options>),
     /// What a task or an alert does.
     Body(String),
@@ -382,6 +383,7 @@ impl ObjectKind {
     pub fn is_readable(self) -> bool {
         self.has_rows() || matches!(self, Self::View | Self::Stream)
     }
+
     /// Whether it runs a statement by itself.
     pub fn is_runnable(self) -> bool {
         matches!(self, Self::Task | Self::Alert)
@@ -400,9 +402,11 @@ impl ObjectKind {
                     | Self::Warehouse
             )
     }
+
     pub fn has_parameters(self) -> bool {
         matches!(self, Self::Function | Self::Procedure)
     }
+
     /// Whether refreshes keep its rows.
     pub fn is_dynamic(self) -> bool {
         matches!(self, Self::DynamicTable | Self::MaterializedView)

@@ -97,7 +97,7 @@ pub enum Validation {
 pub struct Capture {
     pub kind: String,
     pub options: Options,
-    /// Each name there, with its name here if that is another.
+    /// Each source table, with its name in Tidewell if that differs.
     pub tables: Vec<(Name, Option<Name>)>,
 }
 
@@ -147,13 +147,14 @@ pub struct PipeOptions {
 }
 
 impl PipeOptions {
-    /// These say how a vendor should schedule or notify, and a pipe here loads as soon as it can.
+    /// Options that are accepted but have no effect. They tune a vendor's scheduling or
+    /// notifications, and a pipe here loads as soon as it can.
     const RECORDED: &str = "VIRTUAL_CLUSTER INITIAL_DELAY_IN_SECONDS BATCH_INTERVAL_IN_SECONDS \
         BATCH_SIZE_PER_KAFKA_PARTITION MAX_SKIP_BATCH_COUNT_ON_ERROR COPY_JOB_HINT INTEGRATION AWS_SNS_TOPIC";
 
     pub fn new(options: &Options) -> Result<Self> {
         let settle_time = Duration::from_millis(500);
-        let mut own = Self {
+        let mut parsed = Self {
             is_automatic: false,
             is_paused: false,
             needs_purge: false,
@@ -162,21 +163,21 @@ impl PipeOptions {
         };
         for (name, values) in options {
             let value = values.join(",");
-            let is_first = |[one, other]: [&str; 2]| match value.to_uppercase() {
+            let is_first = |one: &str, other: &str| match value.to_uppercase() {
                 word if word == one || word == other => Ok(word == one),
                 _ => {
                     Err(Error::new(Code::InvalidOption, format!("{name} must be {one} or {other}")))
                 }
             };
             match name.as_str() {
-                "AUTO_INGEST" => own.is_automatic = is_first(["TRUE", "FALSE"])?,
-                "PIPE_EXECUTION_PAUSED" => own.is_paused = is_first(["TRUE", "FALSE"])?,
+                "AUTO_INGEST" => parsed.is_automatic = is_first("TRUE", "FALSE")?,
+                "PIPE_EXECUTION_PAUSED" => parsed.is_paused = is_first("TRUE", "FALSE")?,
                 "INGEST_MODE" => {
-                    (own.is_automatic, own.needs_purge) =
-                        (true, is_first(["LIST_PURGE", "EVENT_NOTIFICATION"])?)
+                    (parsed.is_automatic, parsed.needs_purge) =
+                        (true, is_first("LIST_PURGE", "EVENT_NOTIFICATION")?)
                 }
-                "SETTLE_TIME" => own.settle_time = crate::parse::duration(name, &value)?,
-                "RESET_KAFKA_GROUP_OFFSETS" => own.kafka_start = Some(value.to_lowercase()),
+                "SETTLE_TIME" => parsed.settle_time = crate::parse::duration(name, &value)?,
+                "RESET_KAFKA_GROUP_OFFSETS" => parsed.kafka_start = Some(value.to_lowercase()),
                 _ if Self::RECORDED.split_whitespace().any(|known| known == name) => {}
                 _ => {
                     let known =
@@ -186,6 +187,6 @@ impl PipeOptions {
                 }
             }
         }
-        Ok(own)
+        Ok(parsed)
     }
 }

@@ -64,7 +64,8 @@ pub enum Statement {
     RefreshPipe {
         pipe: Name,
         if_exists: bool,
-        /// Whether it tries rejected records again, and then whether they may replace rows.
+        /// `Some` for RETRY, which loads rejected records again; `Some(true)` if they may replace
+        /// rows.
         retry: Option<bool>,
     },
     DropRejected(Name),
@@ -141,6 +142,7 @@ impl Statement {
         }
     }
 }
+
 #[derive(Clone, Debug)]
 pub enum Index {
     Create {
@@ -157,6 +159,7 @@ pub enum Index {
     /// Those of one table, or of all.
     Show(Option<Name>),
 }
+
 #[derive(Clone, Debug)]
 pub struct Explain {
     pub subject: Explained,
@@ -247,7 +250,7 @@ pub enum ShowScope {
     Account,
     Database(Option<Name>),
     Schema(Option<Name>),
-    /// The statement does not say which it is.
+    /// The statement does not say whether the name is a database's or a schema's.
     Either(Name),
 }
 

@@ -11,16 +11,16 @@ use tidewell_types::{Code, Error, Result, suggest};
 use super::{Assignment, Limit, ObjectKind, Options, Switch};
 use crate::parse::duration;
 
-const OF_BOTH: &str = "SCHEDULE CONFIG USER_TASK_TIMEOUT_MS MAX_STALENESS TRANSACTION_TIMEOUT \
+const COMMON_OPTIONS: &str = "SCHEDULE CONFIG USER_TASK_TIMEOUT_MS MAX_STALENESS TRANSACTION_TIMEOUT \
     USER_TASK_MINIMUM_TRIGGER_INTERVAL_IN_SECONDS WAREHOUSE LOG_LEVEL QUERY_TAG \
     ERROR_ON_NONDETERMINISTIC_MERGE";
-const OF_ALERTS: &str = "SUSPEND_ALERT_AFTER_NUM_FAILURES";
-const OF_TASKS: &str = "OVERLAP_POLICY ALLOW_OVERLAPPING_EXECUTION SUSPEND_TASK_AFTER_NUM_FAILURES \
+const ALERT_OPTIONS: &str = "SUSPEND_ALERT_AFTER_NUM_FAILURES";
+const TASK_OPTIONS: &str = "OVERLAP_POLICY ALLOW_OVERLAPPING_EXECUTION SUSPEND_TASK_AFTER_NUM_FAILURES \
     TASK_AUTO_RETRY_ATTEMPTS ERROR_INTEGRATION SUCCESS_INTEGRATION TARGET_COMPLETION_INTERVAL \
     USER_TASK_MANAGED_INITIAL_WAREHOUSE_SIZE SERVERLESS_TASK_MIN_STATEMENT_SIZE \
     SERVERLESS_TASK_MAX_STATEMENT_SIZE";
 const MAX_RETRIES: u32 = 30;
-const LONGEST_TIMEOUT_MS: u32 = 604_800_000;
+const MAX_TIMEOUT_MS: u32 = 604_800_000;
 
 pub struct TaskOptions {
     pub schedule: Option<Schedule>,
@@ -28,13 +28,13 @@ pub struct TaskOptions {
     /// How many failures in a row suspend it; 0 for never.
     pub suspend_after: u32,
     pub retries: u32,
-    /// `None` for a child that has its root's.
+    /// `None` if it is not set, in which case a child task uses its root's.
     pub timeout: Option<Duration>,
     pub trigger_interval: Duration,
     pub config: Option<String>,
     pub error_integration: Option<String>,
     pub success_integration: Option<String>,
-    /// Those of the session that runs it.
+    /// Parameters for the session that runs it.
     pub parameters: Vec<Assignment>,
 }
 
@@ -52,7 +52,8 @@ pub enum Schedule {
 
 impl TaskOptions {
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_hours(1);
-    /// The options that are about a whole graph.
+
+    /// The options that apply to a whole task graph, and so belong to its root.
     pub const OF_ROOTS: [&str; 8] = [
         "SCHEDULE",
         "CONFIG",
@@ -88,8 +89,8 @@ impl TaskOptions {
     }
 
     pub(crate) fn check_name(kind: ObjectKind, name: &str) -> Result<()> {
-        let own = if kind == ObjectKind::Task { OF_TASKS } else { OF_ALERTS };
-        let known = || OF_BOTH.split_whitespace().chain(own.split_whitespace());
+        let specific = if kind == ObjectKind::Task { TASK_OPTIONS } else { ALERT_OPTIONS };
+        let known = || COMMON_OPTIONS.split_whitespace().chain(specific.split_whitespace());
         match known().any(|known| known == name) {
             true => Ok(()),
             false => Err(Error::unsupported(format!("option {name} of {}", kind.with_article()))
@@ -97,7 +98,7 @@ impl TaskOptions {
         }
     }
 
-    /// Any other option is only recorded.
+    /// Sets one option. An option that is not handled here is stored, but has no effect.
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let count = |most: u32| {
             let count = value.parse::<u32>().ok().filter(|count| *count <= most);
@@ -122,13 +123,11 @@ impl TaskOptions {
             }
             "TASK_AUTO_RETRY_ATTEMPTS" => self.retries = count(MAX_RETRIES)?,
             "USER_TASK_TIMEOUT_MS" => {
-                let millis = Some(count(LONGEST_TIMEOUT_MS)?).filter(|millis| *millis > 0);
-                self.timeout =
-                    Some(Duration::from_millis(millis.unwrap_or(LONGEST_TIMEOUT_MS).into()))
+                let millis = Some(count(MAX_TIMEOUT_MS)?).filter(|millis| *millis > 0);
+                self.timeout = Some(Duration::from_millis(millis.unwrap_or(MAX_TIMEOUT_MS).into()))
             }
             "USER_TASK_MINIMUM_TRIGGER_INTERVAL_IN_SECONDS" => {
-                self.trigger_interval =
-                    Duration::from_secs(count(LONGEST_TIMEOUT_MS / 1000)?.into())
+                self.trigger_interval = Duration::from_secs(count(MAX_TIMEOUT_MS / 1000)?.into())
             }
             "CONFIG" => self.config = Some(Self::merged_config(None, value)?),
             "ERROR_INTEGRATION" => self.error_integration = Some(value.to_lowercase()),
@@ -145,13 +144,14 @@ impl TaskOptions {
         Ok(())
     }
 
-    /// A JSON object with the members of `own`, and in their place or beside them those of `given`.
-    pub fn merged_config(own: Option<&str>, given: &str) -> Result<String> {
+    /// Merges two JSON objects. A member of `given` replaces the member of `base` with the same
+    /// name.
+    pub fn merged_config(base: Option<&str>, given: &str) -> Result<String> {
         let members = |text| {
             serde_json::from_str::<serde_json::Map<_, _>>(text)
                 .map_err(|cause| invalid(format!("CONFIG must be a JSON object: {cause}")))
         };
-        let mut merged = members(own.unwrap_or("{}"))?;
+        let mut merged = members(base.unwrap_or("{}"))?;
         merged.extend(members(given)?);
         Ok(serde_json::Value::from(merged).to_string())
     }
@@ -160,8 +160,9 @@ impl TaskOptions {
 impl Schedule {
     fn new(text: &str) -> Result<Self> {
         let words: Vec<&str> = text.split_whitespace().collect();
-        let is =
-            |index: usize, word| words.get(index).is_some_and(|own| own.eq_ignore_ascii_case(word));
+        let is = |index: usize, word| {
+            words.get(index).is_some_and(|written| written.eq_ignore_ascii_case(word))
+        };
         if !(is(0, "USING") && is(1, "CRON")) {
             let period = Some(duration("SCHEDULE", text)?).filter(|period| !period.is_zero());
             return period

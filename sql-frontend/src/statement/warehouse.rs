@@ -8,9 +8,11 @@ use tidewell_types::{Code, Error, Result, suggest};
 use super::Options;
 
 pub const MAX_WORKERS: usize = 256;
-const LEAST_MEMORY: ByteSize = ByteSize::mb(64);
-const MOST_ADDRESSES: usize = 256;
-/// Each has twice the workers of the one before, from one up to the most there can be.
+const MIN_MEMORY: ByteSize = ByteSize::mb(64);
+const MAX_ADDRESSES: usize = 256;
+
+/// The names of each size. The first has one worker, and each next has twice as many, up to
+/// [`MAX_WORKERS`].
 const SIZES: [&[&str]; 10] = [
     &["XSMALL"],
     &["SMALL"],
@@ -23,7 +25,8 @@ const SIZES: [&[&str]; 10] = [
     &["X5LARGE", "5XLARGE"],
     &["X6LARGE", "6XLARGE"],
 ];
-/// ClickZetta's names, each before the one that is kept.
+
+/// ClickZetta's option names, each with the name that it is stored under.
 const SPELLINGS: [(&str, &str); 5] = [
     ("VCLUSTER_SIZE", "WAREHOUSE_SIZE"),
     ("VCLUSTER_TYPE", "WAREHOUSE_TYPE"),
@@ -31,6 +34,7 @@ const SPELLINGS: [(&str, &str); 5] = [
     ("MIN_REPLICAS", "MIN_CLUSTER_COUNT"),
     ("MAX_REPLICAS", "MAX_CLUSTER_COUNT"),
 ];
+
 const EFFECTIVE: [&str; 7] = [
     "WORKERS",
     "WAREHOUSE_SIZE",
@@ -50,21 +54,23 @@ pub struct WarehouseOptions {
     pub cluster_counts: [Option<u64>; 2],
 }
 
-/// What its workers are started with. What is not given is as the process that has them says.
+/// The resources of a warehouse. A value that is not given is left to the process that runs the
+/// workers.
 #[derive(Clone, Default, PartialEq)]
 pub struct WarehouseSize {
-    /// Of its worker processes. With none, its workers are threads of the server.
+    /// The addresses of its worker processes. With none, its workers are threads of the server.
     pub addresses: Vec<String>,
-    /// This and the next are for each process.
+    /// Workers for each process. `memory_limit` is also for each process.
     pub workers: Option<usize>,
     pub memory_limit: Option<u64>,
 }
 
 impl WarehouseOptions {
-    /// These change nothing.
+    /// Options that are accepted and stored, but have no effect.
     pub const RECORDED: [&str; 4] =
         ["MIN_CLUSTER_COUNT", "MAX_CLUSTER_COUNT", "SCALING_POLICY", "WAREHOUSE_TYPE"];
-    /// Two ways to say one thing, so that either takes the other's place.
+
+    /// The two options that set the size. Setting either replaces the other.
     pub const OF_SIZE: [&str; 2] = ["WORKERS", "WAREHOUSE_SIZE"];
 
     pub fn new(options: &Options) -> Result<Self> {
@@ -80,8 +86,8 @@ impl WarehouseOptions {
 
     /// The name that an option is kept under.
     pub(crate) fn name(written: &str) -> Result<&'static str> {
-        let own = EFFECTIVE.into_iter().chain(Self::RECORDED).map(|name| (name, name));
-        let known = own.chain(SPELLINGS);
+        let canonical = EFFECTIVE.into_iter().chain(Self::RECORDED).map(|name| (name, name));
+        let known = canonical.chain(SPELLINGS);
         let found = known.clone().find(|(spelling, _)| *spelling == written);
         found.map(|(_, name)| name).ok_or_else(|| {
             Error::unsupported(format!("option {written} of a warehouse"))
@@ -112,9 +118,9 @@ impl WarehouseOptions {
                 self.size.workers = Some(workers.ok_or_else(|| expected(sizes))?)
             }
             "MEMORY_LIMIT" => {
-                let bytes = value.parse::<ByteSize>().ok().filter(|size| *size >= LEAST_MEMORY);
+                let bytes = value.parse::<ByteSize>().ok().filter(|size| *size >= MIN_MEMORY);
                 let sizes =
-                    format!("a size such as '8GB', and at least {}", LEAST_MEMORY.display().si());
+                    format!("a size such as '8GB', and at least {}", MIN_MEMORY.display().si());
                 self.size.memory_limit = Some(bytes.ok_or_else(|| expected(&sizes))?.0)
             }
             "AUTO_SUSPEND" if ["NULL", "0", "-1"].contains(&value.as_str()) => {}
@@ -134,8 +140,8 @@ impl WarehouseOptions {
 }
 
 fn addresses(values: &[String]) -> Result<Vec<String>> {
-    if !(1..=MOST_ADDRESSES).contains(&values.len()) {
-        return Err(invalid(format!("ADDRESSES takes 1 to {MOST_ADDRESSES} addresses")));
+    if !(1..=MAX_ADDRESSES).contains(&values.len()) {
+        return Err(invalid(format!("ADDRESSES takes 1 to {MAX_ADDRESSES} addresses")));
     }
     for (position, address) in values.iter().enumerate() {
         let is_host = |host: &str| {
@@ -144,10 +150,10 @@ fn addresses(values: &[String]) -> Result<Vec<String>> {
                     .bytes()
                     .all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte))
         };
-        let is_sound = |(host, port): (&str, &str)| {
+        let is_valid = |(host, port): (&str, &str)| {
             is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0)
         };
-        if !address.rsplit_once(':').is_some_and(is_sound) {
+        if !address.rsplit_once(':').is_some_and(is_valid) {
             return Err(invalid(format!("'{address}' is not an address such as 'host-a:7481'")));
         } else if values[..position].contains(address) {
             return Err(invalid(format!("ADDRESSES has '{address}' twice")));

@@ -16,8 +16,9 @@ use tidewell_types::{Code, Error, Result};
 use super::SortKey;
 use crate::functions::{array_of, divide_rounding, narrow, object_of, rescale};
 
-/// Fractions are held in these parts of one, so that interpolation is exact.
+/// Fractions are stored as integers, scaled by this, so that interpolation is exact.
 const FRACTION_UNIT: i64 = 1_000_000_000_000_000;
+
 const MAX_RESULT_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,7 +34,7 @@ pub enum Collector {
     List {
         separator: String,
     },
-    /// Of a key and a value.
+    /// OBJECT_AGG, whose arguments are a key and a value.
     Object,
     BitAnd,
     BitOr,
@@ -152,7 +153,7 @@ impl Collected {
             Collector::BitOr => bits(|one, other| one | other, |value, _| value),
             Collector::BitXor => bits(|one, other| one ^ other, |value, count| value * (count % 2)),
             Collector::Borrowed(name) => {
-                self.borrowed(name, &arguments, repeated().map(|row| row as u32).collect())
+                self.delegated(name, &arguments, repeated().map(|row| row as u32).collect())
             }
         }
     }
@@ -187,15 +188,15 @@ impl Collected {
     }
 
     /// The rows come in one order, so the result's rounding does not depend on how they arrived.
-    fn borrowed(
+    fn delegated(
         &self,
         name: &str,
         arguments: &[&ArrayRef],
         rows: UInt32Array,
     ) -> Result<ScalarValue> {
-        static THEIRS: LazyLock<Vec<Arc<AggregateUDF>>> =
+        static DATAFUSION_FUNCTIONS: LazyLock<Vec<Arc<AggregateUDF>>> =
             LazyLock::new(SessionStateDefaults::default_aggregate_functions);
-        let function = THEIRS
+        let function = DATAFUSION_FUNCTIONS
             .iter()
             .find(|function| function.name() == name)
             .ok_or_else(|| Error::unsupported(name))?;

@@ -42,23 +42,27 @@ impl Running {
             (Total::Count, _) => self.count(rows, nulls),
             (Total::Sum | Total::Avg, DataType::Float64) => {
                 let floats = values.as_primitive::<Float64Type>().values();
-                self.each(rows, nulls, |own, group, row, weight| {
+                self.each(rows, nulls, |running, group, row, weight| {
                     let (lane, value) = split_float(floats[row]);
-                    own.add_to(group, lane, value.wrapping_mul(weight));
+                    running.add_to(group, lane, value.wrapping_mul(weight));
                 })
             }
             (Total::Sum | Total::Avg, DataType::Int64) => {
                 let integers = values.as_primitive::<Int64Type>().values();
-                self.each(rows, nulls, |own, group, row, weight| {
-                    own.add_to(group, LOW_BITS, i128::from(integers[row]) * weight)
+                self.each(rows, nulls, |running, group, row, weight| {
+                    running.add_to(group, LOW_BITS, i128::from(integers[row]) * weight)
                 })
             }
             (Total::Sum | Total::Avg, DataType::Decimal128(..)) => {
                 let decimals = values.as_primitive::<Decimal128Type>().values();
-                self.each(rows, nulls, |own, group, row, weight| {
+                self.each(rows, nulls, |running, group, row, weight| {
                     let low = i128::from(decimals[row] as i64);
-                    own.add_to(group, LOW_BITS, low * weight);
-                    own.add_to(group, HIGH_BITS, (decimals[row].wrapping_sub(low) >> 64) * weight);
+                    running.add_to(group, LOW_BITS, low * weight);
+                    running.add_to(
+                        group,
+                        HIGH_BITS,
+                        (decimals[row].wrapping_sub(low) >> 64) * weight,
+                    );
                 })
             }
             _ => {

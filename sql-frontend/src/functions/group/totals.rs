@@ -21,8 +21,10 @@ use tidewell_types::{Code, Error, MAX_PRECISION, Result, type_name};
 use crate::functions::{divide_rounding, narrow, quotient_scale, rescale};
 
 pub(super) const LANES_PER_SLOT: u32 = 256;
+
 /// Where, in a slot, the lanes of the sum of squares start.
 const SQUARES: u32 = 128;
+
 pub(super) const COUNT: u32 = 0;
 pub(super) const LOW_BITS: u32 = 1;
 pub(super) const HIGH_BITS: u32 = 2;
@@ -31,8 +33,10 @@ const INFINITIES: u32 = 4;
 const NEGATIVE_INFINITIES: u32 = 5;
 const FIRST_RANGE: u32 = 6;
 const RANGE_WIDTH: u32 = 32;
+
 /// Puts 2^-16 to 2^16 in one range, so that everyday data uses a single lane.
 const RANGE_OFFSET: u32 = 17;
+
 /// The exponent of the least significant bit of range 0.
 const LEAST_EXPONENT: i32 = -1075 - RANGE_OFFSET as i32;
 
@@ -47,7 +51,7 @@ struct Lane {
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Totals(SmallVec<[Lane; 3]>);
 
-/// `SmallVec` would clone a lane at a time.
+/// Implemented manually, since `SmallVec` would clone one lane at a time.
 impl Clone for Totals {
     #[inline]
     fn clone(&self) -> Self {
@@ -94,7 +98,8 @@ impl Totals {
         self.add(slot * LANES_PER_SLOT + COUNT, weight.into());
     }
 
-    /// Adds each non-null value to its group, from lane `base`. What is not a number is counted.
+    /// Adds each non-null value to its group's lanes, starting at `base`. A value that is not
+    /// numeric is only counted.
     fn add_column(
         groups: &mut [Self],
         group_of: impl Fn(usize) -> usize,
@@ -129,7 +134,7 @@ impl Totals {
         }
     }
 
-    /// One slot, as bytes that [`Self::add_part`] can add to any.
+    /// Serializes one slot, as bytes that [`Self::add_part`] can add to any slot.
     pub fn part(&self, slot: u32) -> Vec<u8> {
         let bytes = |lane: &Lane| {
             (lane.id % LANES_PER_SLOT).to_le_bytes().into_iter().chain(lane.value.to_le_bytes())
@@ -177,7 +182,7 @@ impl Totals {
     }
 
     /// The float sum from lane `base`, if it is NaN or infinite.
-    fn special(&self, base: u32) -> Option<f64> {
+    fn non_finite_sum(&self, base: u32) -> Option<f64> {
         let has = |part| self.get(base + part) != 0;
         match (has(NANS), has(INFINITIES), has(NEGATIVE_INFINITIES)) {
             (false, false, false) => None,
@@ -198,31 +203,31 @@ impl Totals {
 
     fn float_sum(&self, slot: u32) -> f64 {
         let base = slot * LANES_PER_SLOT;
-        self.special(base).unwrap_or_else(|| match &self.ranges(base)[..] {
+        self.non_finite_sum(base).unwrap_or_else(|| match &self.ranges(base)[..] {
             [] => 0.0,
             [(exponent, value)] => times_power_of_two(*value as f64, *exponent),
-            ranges => round_to_float(&whole(ranges, ranges[0].0), ranges[0].0),
+            ranges => round_to_float(&sum_of_ranges(ranges, ranges[0].0), ranges[0].0),
         })
     }
 
     /// `n * sum(x * x) - sum(x) * sum(x)`, worked out exactly, so nothing is lost when they cancel.
-    fn spread(&self, slot: u32) -> f64 {
+    fn variance_numerator(&self, slot: u32) -> f64 {
         let base = slot * LANES_PER_SLOT;
-        if self.special(base).or(self.special(base + SQUARES)).is_some() {
+        if self.non_finite_sum(base).or(self.non_finite_sum(base + SQUARES)).is_some() {
             return f64::NAN;
         }
         let (sum, squares) = (self.ranges(base), self.ranges(base + SQUARES));
         let least = |ranges: &[(i32, i128)]| ranges.first().map_or(0, |(exponent, _)| *exponent);
         let exponent = least(&sum).min(least(&squares).div_euclid(2));
-        let spread =
-            whole(&squares, 2 * exponent) * self.count(slot) - whole(&sum, exponent).pow(2);
-        round_to_float(&spread, 2 * exponent).max(0.0)
+        let numerator = sum_of_ranges(&squares, 2 * exponent) * self.count(slot)
+            - sum_of_ranges(&sum, exponent).pow(2);
+        round_to_float(&numerator, 2 * exponent).max(0.0)
     }
 }
 
 /// The sum of `ranges`, in units of two to the power of `exponent`.
-fn whole(ranges: &[(i32, i128)], exponent: i32) -> BigInt {
-    ranges.iter().map(|(own, value)| BigInt::from(*value) << (own - exponent)).sum()
+fn sum_of_ranges(ranges: &[(i32, i128)], exponent: i32) -> BigInt {
+    ranges.iter().map(|(power, value)| BigInt::from(*value) << (power - exponent)).sum()
 }
 
 /// The lane that a float adds to, and what it adds.
@@ -242,7 +247,8 @@ pub(super) fn split_float(value: f64) -> (u32, i128) {
 }
 
 fn round_to_float(sum: &BigInt, exponent: i32) -> f64 {
-    // A last bit that says "there was more" makes the cut-down integer round as the whole would.
+    // A sticky bit records that non-zero bits were dropped, so that the truncated integer rounds as
+    // the exact one would.
     let dropped = sum.bits().saturating_sub(120);
     let inexact = sum.trailing_zeros().is_some_and(|zeros| zeros < dropped);
     let kept = (sum.magnitude() >> dropped).to_u128().unwrap_or_default() | u128::from(inexact);
@@ -250,7 +256,7 @@ fn round_to_float(sum: &BigInt, exponent: i32) -> f64 {
     if sum.sign() == Sign::Minus { -magnitude } else { magnitude }
 }
 
-/// In two steps, since the power alone may be outside the range of a float.
+/// Multiplies in two steps, since the power alone may be outside the range of a float.
 fn times_power_of_two(value: f64, exponent: i32) -> f64 {
     let power = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
     let exponent = exponent.clamp(-2044, 2046);
@@ -263,7 +269,7 @@ pub enum Total {
     Count,
     Sum,
     Avg,
-    /// These two take floats.
+    /// The two variances take only floats.
     VarPop,
     VarSamp,
 }
@@ -276,7 +282,7 @@ pub enum Number {
     Float(f64),
 }
 
-/// Equal numbers would be stored as the same bits.
+/// Floats are compared by their bits, so equal numbers are stored identically.
 impl PartialEq for Number {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
@@ -338,7 +344,9 @@ impl Total {
             (Self::VarSamp, _) if count == 1 => return Ok(Number::Null),
             (Self::VarPop | Self::VarSamp, _) => {
                 let freedom = count - i128::from(self == Self::VarSamp);
-                return Ok(Number::Float(totals.spread(slot) / (count as f64 * freedom as f64)));
+                return Ok(Number::Float(
+                    totals.variance_numerator(slot) / (count as f64 * freedom as f64),
+                ));
             }
             (Self::Sum, DataType::Float64) => return Ok(Number::Float(totals.float_sum(slot))),
             (Self::Avg, DataType::Float64) => {

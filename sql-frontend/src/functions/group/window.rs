@@ -157,7 +157,7 @@ impl WindowCall {
                 run.ranks()
             }
             WindowFunction::PercentRank | WindowFunction::CumeDist | WindowFunction::Ntile(_) => {
-                run.shares()
+                run.distribution()
             }
             WindowFunction::Shift { value, rows, default } => {
                 run.shifted(*value, *rows, *default)?
@@ -295,8 +295,8 @@ impl Run<'_> {
         Arc::new(Int64Array::from(ranks))
     }
 
-    /// The functions that depend on the partition's size.
-    fn shares(&mut self) -> ArrayRef {
+    /// Evaluates NTILE, PERCENT_RANK and CUME_DIST, which depend on the partition's size.
+    fn distribution(&mut self) -> ArrayRef {
         let (rows, count) = (0..self.rows, self.rows as i64);
         self.out.extents = vec![[-1, count]; self.rows];
         let share = |is_beyond, of: i64| {
@@ -367,21 +367,25 @@ impl Run<'_> {
     }
 
     fn totals(&mut self, function: Total, values: &ArrayRef) -> Result<ArrayRef> {
-        let mut own = vec![Totals::default(); self.rows];
-        function.add(&mut own, |row| row, 0, values, Weights::Same(1));
+        let mut row_totals = vec![Totals::default(); self.rows];
+        function.add(&mut row_totals, |row| row, 0, values, Weights::Same(1));
         if let Some(seed) = self.seed {
-            own[0] = Totals::default();
-            own[0].add_part(0, seed, 1);
+            row_totals[0] = Totals::default();
+            row_totals[0].add_part(0, seed, 1);
         }
         let (mut so_far, mut inside, mut frame) = (Totals::default(), Totals::default(), 0..0);
         let mut numbers = Vec::with_capacity(self.rows);
         for (row, wanted) in self.frames()?.iter().enumerate() {
             self.carry(|| {
-                so_far.merge(&own[row]);
+                so_far.merge(&row_totals[row]);
                 so_far.part(0)
             });
             slide(&mut frame, wanted, |row, joins| {
-                if joins { inside.merge(&own[row]) } else { inside.subtract(&own[row]) }
+                if joins {
+                    inside.merge(&row_totals[row])
+                } else {
+                    inside.subtract(&row_totals[row])
+                }
             });
             numbers.push(function.read(&inside, 0, values.data_type()).unwrap_or_else(|error| {
                 self.out.failures.push((row, error));
@@ -394,17 +398,17 @@ impl Run<'_> {
     fn extremes(&mut self, key: SortKey) -> Result<ArrayRef> {
         let (converter, encoded) = encode(self.columns, &[key])?;
         let seed = self.seed;
-        let own = |row: usize| seed.filter(|_| row == 0).unwrap_or(encoded.row(row).data());
-        let (mut so_far, mut inside, mut frame) = (own(0), BTreeSet::new(), 0..0);
+        let value_at = |row: usize| seed.filter(|_| row == 0).unwrap_or(encoded.row(row).data());
+        let (mut so_far, mut inside, mut frame) = (value_at(0), BTreeSet::new(), 0..0);
         let mut firsts = Vec::with_capacity(self.rows);
         for (row, wanted) in self.frames()?.iter().enumerate() {
-            so_far = so_far.min(own(row));
+            so_far = so_far.min(value_at(row));
             self.carry(|| so_far.to_vec());
             slide(&mut frame, wanted, |row, joins| {
                 let _ = if joins {
-                    inside.insert((own(row), row))
+                    inside.insert((value_at(row), row))
                 } else {
-                    inside.remove(&(own(row), row))
+                    inside.remove(&(value_at(row), row))
                 };
             });
             firsts.push(inside.first().map(|(value, _)| *value));

@@ -168,30 +168,32 @@ impl Arithmetic {
         use DataType::{Date32, Decimal128, Float64, Int64, Interval};
         match (left.data_type(), right.data_type()) {
             (Float64, Float64) => pairwise::<Float64Type, Float64Type, Float64Type>(
-                [left, right],
+                left,
+                right,
                 result,
                 |left, right| self.on_floats(left, right),
             ),
             (Int64, Int64) => {
-                pairwise::<Int64Type, Int64Type, Int64Type>([left, right], result, |left, right| {
+                pairwise::<Int64Type, Int64Type, Int64Type>(left, right, result, |left, right| {
                     self.on_integers(left, right)
                 })
             }
             (Decimal128(_, left_scale), Decimal128(_, right_scale)) => {
                 let scales = [*left_scale, *right_scale, digits(result).1];
                 pairwise::<Decimal128Type, Decimal128Type, Decimal128Type>(
-                    [left, right],
+                    left,
+                    right,
                     result,
                     |left, right| self.on_decimals(left, right, scales),
                 )
             }
-            (Date32, Int64) => pairwise::<Date32Type, Int64Type, Date32Type>(
-                [left, right],
-                result,
-                |date, days| self.shift_date(date, days),
-            ),
+            (Date32, Int64) => {
+                pairwise::<Date32Type, Int64Type, Date32Type>(left, right, result, |date, days| {
+                    self.shift_date(date, days)
+                })
+            }
             (Date32, Date32) => {
-                pairwise::<Date32Type, Date32Type, Int64Type>([left, right], result, |to, from| {
+                pairwise::<Date32Type, Date32Type, Int64Type>(left, right, result, |to, from| {
                     Ok(i64::from(to) - i64::from(from))
                 })
             }
@@ -199,7 +201,7 @@ impl Arithmetic {
                 IntervalMonthDayNanoType,
                 Int64Type,
                 IntervalMonthDayNanoType,
-            >([left, right], result, |interval, times| {
+            >(left, right, result, |interval, times| {
                 let small = |part: i32| i32::try_from(times.checked_mul(part.into())?).ok();
                 let scaled = || {
                     Some(IntervalMonthDayNano::new(
@@ -254,7 +256,8 @@ fn overflow(message: String) -> ArrowError {
 }
 
 fn pairwise<L: ArrowPrimitiveType, R: ArrowPrimitiveType, O: ArrowPrimitiveType>(
-    [left, right]: [&ArrayRef; 2],
+    left: &ArrayRef,
+    right: &ArrayRef,
     result: &DataType,
     combine: impl Fn(L::Native, R::Native) -> Result<O::Native, ArrowError>,
 ) -> Result<ArrayRef> {

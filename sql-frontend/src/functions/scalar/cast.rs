@@ -11,7 +11,7 @@ use arrow::datatypes::{Decimal128Type, DecimalType, Float64Type, i256};
 use datafusion::common::ScalarValue;
 use tidewell_types::{Code, Error, MAX_PRECISION, Result, VARIANT, type_name};
 
-use super::row::{Row, Value, bad, column, quoted, rows};
+use super::row::{Row, Value, bad_data, column, quoted, rows};
 use super::{Builtin, columns, json, rescale, strict, time, time_text};
 
 pub(super) const ALL: &[Builtin] = &[
@@ -40,7 +40,7 @@ pub(super) const ALL: &[Builtin] = &[
                 Decimal128Type::format_decimal(digits, precision, scale)
             }
             Some(integer) => integer.to_string(),
-            None => return Err(bad(format!("{} is not a number", quoted(text)))),
+            None => return Err(bad_data(format!("{} is not a number", quoted(text)))),
         };
         Ok(json::number(&number).into())
     }),
@@ -119,7 +119,7 @@ fn parse_exact(text: &str) -> Option<(i256, i64)> {
 }
 
 fn cast(values: &ArrayRef, to: &DataType, is_lenient: bool) -> Result<ArrayRef> {
-    // Arrow is right about these whenever it succeeds, and much faster.
+    // For these types Arrow's cast gives the same result whenever it succeeds, and is much faster.
     let is_plain = matches!(
         (values.data_type(), to),
         (Int64, Float64 | Decimal128(..))
@@ -180,7 +180,7 @@ fn overflow(value: impl std::fmt::Display, to: &DataType) -> Error {
     Error::new(Code::Overflow, format!("{value} does not fit in {}", type_name(to)))
 }
 
-/// A number of seconds becomes a timestamp.
+/// Converts a decimal, given as digits and scale. For a timestamp, it is seconds since the epoch.
 pub(super) fn from_exact(digits: i256, scale: i64, to: &DataType) -> Result<Value<'static>> {
     let at_scale = |wanted: i8| match scale - i64::from(wanted) {
         75.. => Some(0),
@@ -228,7 +228,7 @@ pub(super) fn from_text(text: &str, to: &DataType) -> Result<Value<'static>> {
         Time64(_) => time_text::parse_time(trimmed).map(Value::from),
         _ => None,
     };
-    value.ok_or_else(|| bad(format!("{} is not a valid {}", quoted(text), type_name(to))))
+    value.ok_or_else(|| bad_data(format!("{} is not a valid {}", quoted(text), type_name(to))))
 }
 
 pub(super) fn to_text<'a>(row: &Row<'a>, argument: usize) -> Result<Cow<'a, str>> {

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Fields, Int64Type};
 use tidewell_types::{Code, Error, Result, VARIANT};
 
 use super::json::{at_path, items, members};
-use super::row::{Row, Value, bad, column, quoted, rows};
+use super::row::{Row, Value, bad_data, column, quoted, rows};
 use super::{Builtin, columns};
 
 /// The most rows that one batch may turn into.
@@ -109,7 +109,10 @@ fn flatten(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
             "ARRAY" => (true, false),
             "OBJECT" => (false, true),
             other => {
-                return Err(bad(format!("MODE {} is not OBJECT, ARRAY or BOTH", quoted(other))));
+                return Err(bad_data(format!(
+                    "MODE {} is not OBJECT, ARRAY or BOTH",
+                    quoted(other)
+                )));
             }
         };
         if let Some(value) =

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use tidewell_types::Result;
 
 use super::cast::float_text;
-use super::row::{bad, quoted};
+use super::row::{bad_data, quoted};
 
 const MAX_DEPTH: usize = 128;
 
@@ -43,10 +43,10 @@ pub(super) fn parse(text: &str) -> Result<String> {
     };
     read(text)
         .or_else(|error| read(&LOOSE.replace_all(text, tighten)).map_err(|_| error))
-        .map_err(|error| bad(format!("{} is not JSON: {error}", quoted(text))))
+        .map_err(|error| bad_data(format!("{} is not JSON: {error}", quoted(text))))
 }
 
-/// One pass tells, where [`canonical`] would make one for each level.
+/// Checks the depth in one pass, before [`canonical`] makes a pass for each level.
 fn is_too_deep(json: &str) -> bool {
     let (mut depth, mut is_in_string, mut bytes) = (0, false, json.bytes());
     while let Some(byte) = bytes.next().filter(|_| json.len() > 2 * MAX_DEPTH && depth <= MAX_DEPTH)
@@ -140,8 +140,9 @@ pub(super) fn at_path<'a>(mut value: &'a str, path: &str) -> Result<Option<&'a s
     });
     let mut rest = path;
     while !rest.is_empty() {
-        let step =
-            STEP.captures(rest).ok_or_else(|| bad(format!("{} is not a path", quoted(path))))?;
+        let step = STEP
+            .captures(rest)
+            .ok_or_else(|| bad_data(format!("{} is not a path", quoted(path))))?;
         rest = &rest[step[0].len()..];
         let inner = match (step.get(1), (2..5).find_map(|group| step.get(group))) {
             (Some(index), _) => index
@@ -167,7 +168,7 @@ pub(super) fn order_key(value: &str) -> Vec<u8> {
         b'n' => (5, Vec::new()),
         first => {
             let bits = value.parse::<f64>().unwrap_or_default().to_bits();
-            // The digits part numbers that are too close for a float to.
+            // The digits break ties between numbers that round to the same float.
             let flip = if first == b'-' { 0xff } else { 0 };
             let bytes = bits
                 .to_be_bytes()

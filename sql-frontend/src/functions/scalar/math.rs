@@ -7,8 +7,8 @@ use tidewell_types::{Code, Error, Result};
 
 use super::cast::{from_exact, to_text};
 use super::decimal::{divide_rounding, power_of_ten};
-use super::row::{Row, Value, bad};
-use super::{Builtin, borrowed, strict, total};
+use super::row::{Row, Value, bad_data};
+use super::{Builtin, delegated, null_aware, strict};
 
 pub(super) const ALL: &[Builtin] = &[
     strict("abs", "number -> same", |row| match row.data_type(0) {
@@ -27,27 +27,29 @@ pub(super) const ALL: &[Builtin] = &[
     strict("ceil ceiling", "number int? -> rounded", |row| {
         round(row, f64::ceil, |value, unit| divide_down(-value, unit).map(|quotient| -quotient))
     }),
-    strict("sqrt", "float -> float", |row| real(row, f64::sqrt)),
-    strict("cbrt", "float -> float", |row| real(row, f64::cbrt)),
-    strict("exp", "float -> float", |row| real(row, f64::exp)),
-    strict("ln", "float -> float", |row| real(row, f64::ln)),
-    strict("log10", "float -> float", |row| real(row, f64::log10)),
+    strict("sqrt", "float -> float", |row| float_function(row, f64::sqrt)),
+    strict("cbrt", "float -> float", |row| float_function(row, f64::cbrt)),
+    strict("exp", "float -> float", |row| float_function(row, f64::exp)),
+    strict("ln", "float -> float", |row| float_function(row, f64::ln)),
+    strict("log10", "float -> float", |row| float_function(row, f64::log10)),
     strict("log", "float float -> float", |row| {
-        real(row, |base| row.float(1).log2() / base.log2())
+        float_function(row, |base| row.float(1).log2() / base.log2())
     }),
-    strict("power pow", "float float -> float", |row| real(row, |base| base.powf(row.float(1)))),
-    strict("sin", "float -> float", |row| real(row, f64::sin)),
-    strict("cos", "float -> float", |row| real(row, f64::cos)),
-    strict("tan", "float -> float", |row| real(row, f64::tan)),
-    strict("asin", "float -> float", |row| real(row, f64::asin)),
-    strict("acos", "float -> float", |row| real(row, f64::acos)),
-    strict("atan", "float -> float", |row| real(row, f64::atan)),
-    strict("atan2", "float float -> float", |row| real(row, |y| y.atan2(row.float(1)))),
-    strict("sinh", "float -> float", |row| real(row, f64::sinh)),
-    strict("cosh", "float -> float", |row| real(row, f64::cosh)),
-    strict("tanh", "float -> float", |row| real(row, f64::tanh)),
-    strict("degrees", "float -> float", |row| real(row, f64::to_degrees)),
-    strict("radians", "float -> float", |row| real(row, f64::to_radians)),
+    strict("power pow", "float float -> float", |row| {
+        float_function(row, |base| base.powf(row.float(1)))
+    }),
+    strict("sin", "float -> float", |row| float_function(row, f64::sin)),
+    strict("cos", "float -> float", |row| float_function(row, f64::cos)),
+    strict("tan", "float -> float", |row| float_function(row, f64::tan)),
+    strict("asin", "float -> float", |row| float_function(row, f64::asin)),
+    strict("acos", "float -> float", |row| float_function(row, f64::acos)),
+    strict("atan", "float -> float", |row| float_function(row, f64::atan)),
+    strict("atan2", "float float -> float", |row| float_function(row, |y| y.atan2(row.float(1)))),
+    strict("sinh", "float -> float", |row| float_function(row, f64::sinh)),
+    strict("cosh", "float -> float", |row| float_function(row, f64::cosh)),
+    strict("tanh", "float -> float", |row| float_function(row, f64::tanh)),
+    strict("degrees", "float -> float", |row| float_function(row, f64::to_degrees)),
+    strict("radians", "float -> float", |row| float_function(row, f64::to_radians)),
     strict("pi", "-> float", |_| Ok(std::f64::consts::PI.into())),
     strict("bitand", "int int -> int", |row| Ok((row.int(0) & row.int(1)).into())),
     strict("bitor", "int int -> int", |row| Ok((row.int(0) | row.int(1)).into())),
@@ -63,9 +65,9 @@ pub(super) const ALL: &[Builtin] = &[
     strict("bitshiftright", "int int -> int", |row| {
         Ok((row.int(0) >> row.int(1).clamp(0, 63)).into())
     }),
-    total("hash", "any any* -> int", hash),
+    null_aware("hash", "any any* -> int", hash),
     strict("random", "-> int", |_| Ok(rand::random::<i64>().into())),
-    borrowed("uuid_string", "-> text", "uuid"),
+    delegated("uuid_string", "-> text", "uuid"),
 ];
 
 fn divide_down(value: i256, unit: i256) -> Option<i256> {
@@ -92,7 +94,7 @@ fn round(
 }
 
 /// A result that is not finite, from arguments that are, is an error.
-fn real(row: &Row, function: impl Fn(f64) -> f64) -> Result<Value<'static>> {
+fn float_function(row: &Row, function: impl Fn(f64) -> f64) -> Result<Value<'static>> {
     let (result, arguments) =
         (function(row.float(0)), || (0..row.count()).map(|index| row.float(index)));
     if result.is_finite() || arguments().any(|argument| !argument.is_finite()) {
@@ -100,7 +102,7 @@ fn real(row: &Row, function: impl Fn(f64) -> f64) -> Result<Value<'static>> {
     }
     let shown = arguments().map(|argument| argument.to_string()).collect::<Vec<_>>().join(", ");
     Err(match result.is_nan() {
-        true => bad(format!("the function has no value for {shown}")),
+        true => bad_data(format!("the function has no value for {shown}")),
         false => {
             Error::new(Code::Overflow, format!("the function has no finite value for {shown}"))
         }
@@ -119,7 +121,8 @@ fn hash(row: &Row) -> Result<Value<'static>> {
                 text
             }
         });
-        // Neither ending is valid UTF-8, so no value can pass for two.
+        // Each value ends with a byte that UTF-8 never has, so different argument lists give
+        // different bytes.
         let ending = if text.is_some() { 0xff } else { 0xfe };
         hasher.write(text.unwrap_or_default().as_bytes());
         hasher.write(&[ending]);

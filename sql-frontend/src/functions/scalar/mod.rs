@@ -40,12 +40,16 @@ pub use variant::check_shape;
 
 /// The time that a query reads at. It is replaced before anything is evaluated.
 pub(crate) const NOW: &str = "$now";
+
 pub(crate) const CAST: &str = "$cast";
 pub(crate) const TRY_CAST: &str = "$try_cast";
+
 /// See [`canonical_floats`].
 pub(crate) const CANONICAL: &str = "$canonical";
-/// Its argument, which DataFusion must assume nothing about.
+
+/// The identity function, which hides its argument's properties from DataFusion's optimizer.
 pub(crate) const OPAQUE: &str = "$opaque";
+
 pub(crate) const VARIANT_ORDER: &str = "$variant_order";
 
 pub(crate) struct Builtin {
@@ -62,7 +66,7 @@ enum Body {
     /// Called for each row that has no NULL argument; the others give NULL.
     Strict(RowFunction),
     /// Called for every row.
-    Total(RowFunction),
+    NullAware(RowFunction),
     Columns(fn(&[ArrayRef], &DataType) -> Result<ArrayRef>),
     DataFusion(&'static str),
 }
@@ -73,8 +77,8 @@ const fn strict(names: &'static str, signature: &'static str, body: RowFunction)
     Builtin { names, signature, body: Body::Strict(body) }
 }
 
-const fn total(names: &'static str, signature: &'static str, body: RowFunction) -> Builtin {
-    Builtin { names, signature, body: Body::Total(body) }
+const fn null_aware(names: &'static str, signature: &'static str, body: RowFunction) -> Builtin {
+    Builtin { names, signature, body: Body::NullAware(body) }
 }
 
 const fn columns(
@@ -85,8 +89,12 @@ const fn columns(
     Builtin { names, signature, body: Body::Columns(body) }
 }
 
-const fn borrowed(names: &'static str, signature: &'static str, theirs: &'static str) -> Builtin {
-    Builtin { names, signature, body: Body::DataFusion(theirs) }
+const fn delegated(
+    names: &'static str,
+    signature: &'static str,
+    datafusion_name: &'static str,
+) -> Builtin {
+    Builtin { names, signature, body: Body::DataFusion(datafusion_name) }
 }
 
 static BUILTINS: LazyLock<HashMap<&str, &Builtin>> = LazyLock::new(|| {
@@ -175,9 +183,11 @@ pub(crate) fn invoke(
             result,
         )?,
         (_, Some(Body::Strict(body))) => row::each_row(&arguments, rows, result, true, body)?,
-        (_, Some(Body::Total(body))) => row::each_row(&arguments, rows, result, false, body)?,
+        (_, Some(Body::NullAware(body))) => row::each_row(&arguments, rows, result, false, body)?,
         (_, Some(Body::Columns(body))) => body(&expanded()?, result)?,
-        (_, Some(Body::DataFusion(theirs))) => invoke_borrowed(theirs, arguments, rows, result)?,
+        (_, Some(Body::DataFusion(datafusion_name))) => {
+            invoke_datafusion(datafusion_name, arguments, rows, result)?
+        }
         (None, None) => return Err(Error::unsupported(format!("evaluating {name} here"))),
     };
     // Arguments that are all constants give one value.
@@ -190,14 +200,14 @@ pub(crate) fn invoke(
     }
 }
 
-fn invoke_borrowed(
+fn invoke_datafusion(
     name: &str,
     args: Vec<ColumnarValue>,
     number_rows: usize,
     result: &DataType,
 ) -> Result<ArrayRef> {
     static CONFIG: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
-    static THEIRS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
+    static DATAFUSION_FUNCTIONS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
         let all = SessionStateDefaults::default_scalar_functions().into_iter();
         all.map(|function| (function.name().to_owned(), function)).collect()
     });
@@ -205,7 +215,8 @@ fn invoke_borrowed(
     let arg_fields = args.iter().map(|argument| field(argument.data_type())).collect();
     let (return_field, config_options) = (field(result.clone()), CONFIG.clone());
     let call = ScalarFunctionArgs { args, arg_fields, number_rows, return_field, config_options };
-    let values = THEIRS[name].inner().invoke_with_args(call)?.into_array(number_rows)?;
+    let values =
+        DATAFUSION_FUNCTIONS[name].inner().invoke_with_args(call)?.into_array(number_rows)?;
     Ok(arrow::compute::cast(&values, result)?)
 }
 

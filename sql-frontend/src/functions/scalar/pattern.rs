@@ -7,7 +7,7 @@ use std::rc::Rc;
 use regex::{Captures, Regex, RegexBuilder};
 use tidewell_types::Result;
 
-use super::row::{MAX_TEXT_BYTES, Row, bad, quoted, too_long};
+use super::row::{MAX_TEXT_BYTES, Row, bad_data, quoted, too_long};
 use super::text::split_at;
 use super::{Builtin, json, strict};
 
@@ -81,7 +81,7 @@ fn searched<'a>(row: &Row<'a>, argument: usize) -> (&'a str, &'a str) {
     split_at(row.text(0), ordinal(row, argument) as i64)
 }
 
-/// The wanted group of each match from the wanted one on.
+/// The requested capture group of each match, starting at the requested occurrence.
 fn matches<'a>(row: &Row<'a>) -> Result<Vec<Option<&'a str>>> {
     let pattern = compile(row.text(1), flags(row, 4))?;
     let default_group = i64::from(flags(row, 4).contains('e') && pattern.captures_len() > 1);
@@ -120,12 +120,16 @@ fn compile(pattern: &str, flags: &str) -> Result<Rc<Regex>> {
                 'm' => builder.multi_line(true),
                 's' => builder.dot_matches_new_line(true),
                 'e' => continue,
-                _ => return Err(bad(format!("'{flag}' is not one of the flags c, i, m, e and s"))),
+                _ => {
+                    return Err(bad_data(format!(
+                        "'{flag}' is not one of the flags c, i, m, e and s"
+                    )));
+                }
             };
         }
         let compiled = builder.build().map_err(|error| {
             let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-            bad(format!("{} is not a regular expression: {cause}", quoted(pattern)))
+            bad_data(format!("{} is not a regular expression: {cause}", quoted(pattern)))
         })?;
         if cache.len() >= CACHED_PATTERNS {
             cache.clear();

@@ -18,7 +18,9 @@ use super::time::MICROS_PER_DAY;
 
 /// The longest text that a function may make.
 pub(super) const MAX_TEXT_BYTES: usize = 16 << 20;
-/// What the texts that it makes of one batch may have, beyond twice what it was given.
+
+/// The limit on a function's text and binary results for one batch, on top of twice the size of its
+/// arguments.
 const MAX_BATCH_BYTES: usize = 128 << 20;
 
 /// A result. A date, time or timestamp is an `Int` of microseconds, and a VARIANT is its `Text`.
@@ -144,7 +146,7 @@ pub(super) fn each_row(
             true => Ok(Value::Null),
             false => body(&row),
         };
-    let mut room =
+    let mut remaining_bytes =
         MAX_BATCH_BYTES + 2 * arrays.iter().map(Array::get_buffer_memory_size).sum::<usize>();
     let mut counted = |value| {
         let length = match &value {
@@ -152,7 +154,7 @@ pub(super) fn each_row(
             Value::Bytes(bytes) => bytes.len(),
             _ => 0,
         };
-        room = room.checked_sub(length).ok_or_else(|| {
+        remaining_bytes = remaining_bytes.checked_sub(length).ok_or_else(|| {
             Error::new(
                 Code::StringTooLong,
                 "the results for one batch of rows are longer than 128 MiB",
@@ -198,7 +200,7 @@ pub(super) fn column(values: Vec<Value>, data_type: &DataType) -> Result<ArrayRe
     })
 }
 
-pub(super) fn bad(message: impl Into<String>) -> Error {
+pub(super) fn bad_data(message: impl Into<String>) -> Error {
     Error::new(Code::BadData, message)
 }
 

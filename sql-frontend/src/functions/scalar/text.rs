@@ -2,21 +2,21 @@
 
 use tidewell_types::Result;
 
-use super::row::{MAX_TEXT_BYTES, Row, Value, bad, quoted, too_long};
-use super::{Builtin, borrowed, json, strict};
+use super::row::{MAX_TEXT_BYTES, Row, Value, bad_data, quoted, too_long};
+use super::{Builtin, delegated, json, strict};
 
 pub(super) const ALL: &[Builtin] = &[
-    borrowed("upper", "text -> text", "upper"),
-    borrowed("lower", "text -> text", "lower"),
-    borrowed("initcap", "text -> text", "initcap"),
-    borrowed("reverse", "text -> text", "reverse"),
-    borrowed("translate", "text text text -> text", "translate"),
-    borrowed("editdistance", "text text -> int", "levenshtein"),
-    borrowed("md5 md5_hex", "bytes -> text", "md5"),
-    borrowed("$sha224", "bytes -> binary", "sha224"),
-    borrowed("$sha256", "bytes -> binary", "sha256"),
-    borrowed("$sha384", "bytes -> binary", "sha384"),
-    borrowed("$sha512", "bytes -> binary", "sha512"),
+    delegated("upper", "text -> text", "upper"),
+    delegated("lower", "text -> text", "lower"),
+    delegated("initcap", "text -> text", "initcap"),
+    delegated("reverse", "text -> text", "reverse"),
+    delegated("translate", "text text text -> text", "translate"),
+    delegated("editdistance", "text text -> int", "levenshtein"),
+    delegated("md5 md5_hex", "bytes -> text", "md5"),
+    delegated("$sha224", "bytes -> binary", "sha224"),
+    delegated("$sha256", "bytes -> binary", "sha256"),
+    delegated("$sha384", "bytes -> binary", "sha384"),
+    delegated("$sha512", "bytes -> binary", "sha512"),
     strict("length len char_length character_length", "bytes -> int", |row| {
         match row.data_type(0) {
             arrow::datatypes::DataType::Binary => Ok(row.bytes(0).len().into()),
@@ -30,7 +30,7 @@ pub(super) const ALL: &[Builtin] = &[
     strict("chr char", "int -> text", |row| {
         let character = u32::try_from(row.int(0)).ok().and_then(char::from_u32);
         Ok(character
-            .ok_or_else(|| bad(format!("{} is not a code point", row.int(0))))?
+            .ok_or_else(|| bad_data(format!("{} is not a code point", row.int(0))))?
             .to_string()
             .into())
     }),
@@ -120,7 +120,8 @@ pub(super) const ALL: &[Builtin] = &[
     }),
     strict("hex_encode", "bytes -> text", |row| Ok(hex::encode_upper(row.bytes(0)).into())),
     strict("$utf8_text", "binary -> text", |row| {
-        let invalid = |_| bad(format!("{} is not UTF-8", quoted(&hex::encode_upper(row.bytes(0)))));
+        let invalid =
+            |_| bad_data(format!("{} is not UTF-8", quoted(&hex::encode_upper(row.bytes(0)))));
         Ok(str::from_utf8(row.bytes(0)).map_err(invalid)?.into())
     }),
 ];

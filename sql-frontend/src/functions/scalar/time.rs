@@ -8,13 +8,15 @@ use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, Offset, TimeZone};
 use tidewell_types::{Code, Error, Result, suggest};
 
-use super::row::{Row, Value, bad, column, quoted, rows};
+use super::row::{Row, Value, bad_data, column, quoted, rows};
 use super::{Builtin, columns, strict};
 
 const SECOND: i64 = 1_000_000;
 pub(super) const MICROS_PER_DAY: i64 = 86_400 * SECOND;
+
 /// The years 1 to 9999.
 const RANGE: std::ops::Range<i64> = -719_162 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
+
 /// The epoch is a Thursday.
 const FIRST_MONDAY: i64 = -3 * MICROS_PER_DAY;
 
@@ -58,11 +60,11 @@ pub(super) const ALL: &[Builtin] = &[
     strict("time_slice", "moment int part text? -> same", |row| {
         let (unit, length) = (Unit::of(row.text(2))?, row.int(1));
         let slice = unit.index(row.int(0))?.checked_div_euclid(length).filter(|_| length > 0);
-        let slice = slice.ok_or_else(|| bad("a slice's length must be positive"))?;
+        let slice = slice.ok_or_else(|| bad_data("a slice's length must be positive"))?;
         match row.optional(3, Row::text).unwrap_or("START").to_uppercase().as_str() {
             "START" => checked(unit.start(slice.saturating_mul(length))?),
             "END" => checked(unit.start((slice + 1).saturating_mul(length))?),
-            other => Err(bad(format!("{} is not START or END", quoted(other)))),
+            other => Err(bad_data(format!("{} is not START or END", quoted(other)))),
         }
     }),
     strict("last_day", "moment part? -> date", |row| {
@@ -81,8 +83,9 @@ pub(super) const ALL: &[Builtin] = &[
         |row| checked(day_of_parts(row)? + clock_of_parts(row, 3)),
     ),
     strict("$convert_timezone", "text text timestamp -> timestamp", |row| {
-        let (from, to, local) = (zone(row.text(0))?, zone(row.text(1))?, civil(row.int(2))?);
-        // A time that the clocks skipped is read by the offset from before they did.
+        let (from, to, local) =
+            (zone(row.text(0))?, zone(row.text(1))?, naive_datetime(row.int(2))?);
+        // A local time that daylight saving skipped is read with the offset from before the change.
         let earlier = || from.offset_from_utc_datetime(&(local - chrono::Days::new(1)));
         let instant = local
             - from.offset_from_local_datetime(&local).earliest().unwrap_or_else(earlier).fix();
@@ -121,7 +124,9 @@ impl Unit {
             "millisecond" => Self::Micros(1000, 0),
             "microsecond" => Self::Micros(1, 0),
             other => {
-                return Err(bad(format!("{other} is not a unit of time from microsecond to year")));
+                return Err(bad_data(format!(
+                    "{other} is not a unit of time from microsecond to year"
+                )));
             }
         })
     }
@@ -130,7 +135,7 @@ impl Unit {
     fn index(self, time: i64) -> Result<i64> {
         Ok(match self {
             Self::Months(months) => {
-                let date = civil(time)?;
+                let date = naive_datetime(time)?;
                 (i64::from(date.year() - 1970) * 12 + i64::from(date.month0())).div_euclid(months)
             }
             Self::Micros(length, origin) => time.saturating_sub(origin).div_euclid(length),
@@ -154,7 +159,7 @@ impl Unit {
         }
     }
 
-    /// A day that the new month lacks becomes its last.
+    /// Adds `count` units. A day that the new month lacks becomes that month's last day.
     fn add(self, time: i64, count: i64) -> Result<i128> {
         let month = Self::Months(1);
         match self {
@@ -183,13 +188,13 @@ pub(super) fn checked(micros: i128) -> Result<Value<'static>> {
         .ok_or_else(out_of_range)
 }
 
-pub(super) fn civil(micros: i64) -> Result<NaiveDateTime> {
+pub(super) fn naive_datetime(micros: i64) -> Result<NaiveDateTime> {
     DateTime::from_timestamp_micros(micros).map(|time| time.naive_utc()).ok_or_else(out_of_range)
 }
 
 fn zone(name: &str) -> Result<Tz> {
     name.parse().map_err(|_| {
-        bad(format!("{} is not a time zone; write one such as 'Europe/Paris'", quoted(name)))
+        bad_data(format!("{} is not a time zone; write one such as 'Europe/Paris'", quoted(name)))
     })
 }
 
@@ -227,7 +232,7 @@ fn date_trunc(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
 }
 
 fn date_part(part: &str, micros: i64) -> Result<Value<'static>> {
-    let (date, of_day) = (civil(micros)?, micros.rem_euclid(MICROS_PER_DAY));
+    let (date, of_day) = (naive_datetime(micros)?, micros.rem_euclid(MICROS_PER_DAY));
     Ok(Value::Int(match part {
         "year" => date.year().into(),
         "quarter" => (date.month0() / 3 + 1).into(),

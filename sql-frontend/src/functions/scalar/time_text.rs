@@ -9,8 +9,8 @@ use chrono::{NaiveDate, NaiveDateTime, NaiveTime, Utc};
 use tidewell_types::Result;
 
 use super::cast::{from_text, to_text};
-use super::row::{Row, Value, bad, quoted};
-use super::time::{MICROS_PER_DAY, checked, civil};
+use super::row::{Row, Value, bad_data, quoted};
+use super::time::{MICROS_PER_DAY, checked, naive_datetime};
 use super::{Builtin, strict};
 
 /// Snowflake's format elements, longest first among those that start alike, as `chrono` spells them.
@@ -43,16 +43,23 @@ const ELEMENTS: [(&str, &str); 23] = [
 pub(super) const ALL: &[Builtin] = &[
     strict("$format_time", "moment text -> text", |row| {
         let mut text = String::new();
-        let written =
-            write!(text, "{}", civil(row.int(0))?.and_utc().format(&translate(row.text(1))));
+        let written = write!(
+            text,
+            "{}",
+            naive_datetime(row.int(0))?.and_utc().format(&translate(row.text(1)))
+        );
         written
             .map(|()| text.into())
-            .map_err(|_| bad(format!("{} is not a format", quoted(row.text(1)))))
+            .map_err(|_| bad_data(format!("{} is not a format", quoted(row.text(1)))))
     }),
     strict("$format_number", "any text -> text", format_number),
     strict("$parse_time", "text text -> timestamp", |row| {
         parse_formatted(row).ok_or_else(|| {
-            bad(format!("{} does not have the format {}", quoted(row.text(0)), quoted(row.text(1))))
+            bad_data(format!(
+                "{} does not have the format {}",
+                quoted(row.text(0)),
+                quoted(row.text(1))
+            ))
         })
     }),
     strict("$try_parse_time", "text text -> timestamp", |row| {
@@ -71,8 +78,8 @@ fn translate(mut format: &str) -> String {
         {
             translated += &literal.replace('%', "%%");
             format = rest;
-        } else if let Some((element, theirs)) = ELEMENTS.iter().find(starts) {
-            translated += theirs;
+        } else if let Some((element, specifier)) = ELEMENTS.iter().find(starts) {
+            translated += specifier;
             format = &format[element.len()..];
         } else {
             translated.push(next);
@@ -88,6 +95,7 @@ pub fn reading_format(format: &str) -> String {
         .iter()
         .fold(translate(format), |format, n| format.replace(&format!(".%{n}f"), "%.f"))
 }
+
 /// The parts that a format leaves out are those of the epoch.
 fn parse_formatted(row: &Row) -> Option<Value<'static>> {
     if row.text(1).eq_ignore_ascii_case("AUTO") {
@@ -168,7 +176,7 @@ pub(super) fn default_text(micros: i64, data_type: &DataType) -> Result<String> 
         _ => "%Y-%m-%d %H:%M:%S%.6f",
     };
     let zone = if matches!(data_type, DataType::Timestamp(_, Some(_))) { " Z" } else { "" };
-    Ok(format!("{}{zone}", civil(micros)?.format(format)))
+    Ok(format!("{}{zone}", naive_datetime(micros)?.format(format)))
 }
 
 /// Formats made of `9`, `0`, `,`, `.` and `$`, perhaps after `FM`, which drops the padding.
@@ -182,7 +190,7 @@ fn format_number(row: &Row) -> Result<Value<'static>> {
         || !fraction_places.chars().all(|c| "90".contains(c))
         || fraction_places.len() > 37
     {
-        return Err(bad(format!(
+        return Err(bad_data(format!(
             "{} is not a format of 9, 0, comma, point, $ and FM",
             quoted(row.text(1))
         )));

@@ -8,8 +8,8 @@ use tidewell_types::{ColumnType, Result};
 use super::json::{
     array_of, at_path, items, members, object_of, order_key, parse, string, unquoted,
 };
-use super::row::{MAX_TEXT_BYTES, Row, Value, bad, quoted, too_long};
-use super::{Builtin, strict, total};
+use super::row::{MAX_TEXT_BYTES, Row, Value, bad_data, quoted, too_long};
+use super::{Builtin, null_aware, strict};
 
 pub(super) const ALL: &[Builtin] = &[
     strict("parse_json", "text -> variant", |row| {
@@ -47,14 +47,16 @@ pub(super) const ALL: &[Builtin] = &[
             _ => "INTEGER",
         }))
     }),
-    total("object_construct", "variant* -> variant", |row| object(row, None)),
-    total("object_construct_keep_null", "variant* -> variant", |row| object(row, Some("null"))),
+    null_aware("object_construct", "variant* -> variant", |row| object(row, None)),
+    null_aware("object_construct_keep_null", "variant* -> variant", |row| {
+        object(row, Some("null"))
+    }),
     strict("object_keys", "variant -> variant", |row| {
         Ok(members(row.text(0))
             .map(|members| array_of(members.keys().map(|key| string(key))))
             .into())
     }),
-    total("object_insert", "variant text variant boolean? -> variant", |row| {
+    null_aware("object_insert", "variant text variant boolean? -> variant", |row| {
         let Some(mut object) = row.optional(0, Row::text).and_then(members) else {
             return Ok(Value::Null);
         };
@@ -68,10 +70,10 @@ pub(super) const ALL: &[Builtin] = &[
     }),
     strict("object_delete", "variant text text* -> variant", |row| Ok(with_members(row, false))),
     strict("object_pick", "variant text text* -> variant", |row| Ok(with_members(row, true))),
-    total("array_construct", "variant* -> variant", |row| {
+    null_aware("array_construct", "variant* -> variant", |row| {
         Ok(array_of((0..row.count()).map(|i| item(row, i))).into())
     }),
-    total("array_construct_compact", "variant* -> variant", |row| {
+    null_aware("array_construct_compact", "variant* -> variant", |row| {
         Ok(array_of((0..row.count()).map(|i| item(row, i)).filter(|item| *item != "null")).into())
     }),
     strict("to_array", "variant -> variant", |row| {
@@ -113,10 +115,10 @@ pub(super) const ALL: &[Builtin] = &[
         let both = items(row.text(0)).zip(items(row.text(1)));
         Ok(both.map(|(one, other)| one.iter().any(|item| other.contains(item))).into())
     }),
-    total("array_append", "variant variant -> variant", |row| {
+    null_aware("array_append", "variant variant -> variant", |row| {
         edited(row, |items| items.push(item(row, 1)))
     }),
-    total("array_prepend", "variant variant -> variant", |row| {
+    null_aware("array_prepend", "variant variant -> variant", |row| {
         edited(row, |items| items.insert(0, item(row, 1)))
     }),
     strict("array_cat", "variant variant -> variant", |row| match items(row.text(1)) {
@@ -161,7 +163,7 @@ pub(super) const ALL: &[Builtin] = &[
         let (start, stop, step) = (row.int(0), row.int(1), row.optional(2, Row::int).unwrap_or(1));
         let numbers = std::iter::successors(Some(start), |number| number.checked_add(step));
         match (i128::from(stop) - i128::from(start)).checked_div(step.into()) {
-            None => Err(bad("the step of a range cannot be 0")),
+            None => Err(bad_data("the step of a range cannot be 0")),
             Some(count) if count > MAX_TEXT_BYTES as i128 / 8 => Err(too_long()),
             _ => Ok(array_of(
                 numbers.take_while(|n| stop.cmp(n) == step.cmp(&0)).map(|n| n.to_string()),
@@ -175,7 +177,7 @@ pub(super) const ALL: &[Builtin] = &[
 pub fn check_shape(value: &str, column_type: ColumnType) -> Result<()> {
     match column_type.opening() {
         Some(opening) if value.as_bytes()[0] != opening && value != "null" => {
-            Err(bad(format!("{} is not an {column_type}", quoted(value))))
+            Err(bad_data(format!("{} is not an {column_type}", quoted(value))))
         }
         _ => Ok(()),
     }
@@ -185,7 +187,8 @@ fn present<'a>(row: &Row<'a>) -> impl Iterator<Item = &'a str> {
     items(row.text(0)).into_iter().flatten().filter(|item| *item != "null")
 }
 
-/// The first array's items that each find, or do not find, an equal of their own in the second.
+/// Multiset intersection if `keeps_paired`, and otherwise difference: each item of the second array
+/// cancels one equal item of the first.
 fn paired<'a>(row: &Row<'a>, keeps_paired: bool) -> Result<Value<'a>> {
     let Some(mut others) = items(row.text(1)) else { return Ok(Value::Null) };
     edited(row, |items| {
@@ -218,13 +221,13 @@ fn with_members<'a>(row: &Row<'a>, keeps_named: bool) -> Value<'a> {
 }
 
 fn repeated(key: &str) -> tidewell_types::Error {
-    bad(format!("an object has the key {} twice", quoted(key)))
+    bad_data(format!("an object has the key {} twice", quoted(key)))
 }
 
 /// `absent` stands for a NULL value; without it the member is left out.
 fn object<'a>(row: &Row<'a>, absent: Option<&'a str>) -> Result<Value<'a>> {
     if !row.count().is_multiple_of(2) {
-        return Err(bad("an object takes a value for each key"));
+        return Err(bad_data("an object takes a value for each key"));
     }
     let mut object = BTreeMap::new();
     for index in (0..row.count()).step_by(2) {

@@ -1,7 +1,8 @@
-//! A query of `pg_catalog`, as one of ours.
+//! Translates a query of `pg_catalog` to Tidewell's dialect.
 //!
-//! Clients ask about much that does not exist here, such as triggers, and do so in the most exotic SQL.
-//! A SELECT that needs a row of such a table has none, so it is dropped unread. An array is a JSON array.
+//! Clients ask about much that does not exist here, such as triggers, often in SQL that is not
+//! supported. Those catalog tables are always empty, so a SELECT that needs a row of one is
+//! replaced by an empty result without being translated. Arrays become JSON arrays.
 
 use std::ops::ControlFlow;
 
@@ -14,23 +15,24 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tidewell_types::Result;
 
-use super::Spelled;
+use super::StatementText;
 use super::expressions::{self, call_of, raw};
 use crate::parse::script::check_depth;
 use crate::parse::split::is_word;
 
-/// Those that have rows.
+/// The catalog tables that have rows.
 pub const CATALOG_TABLES: &str = "pg_am pg_attrdef pg_attribute pg_auth_members pg_class pg_constraint \
     pg_database pg_description pg_index pg_indexes pg_matviews pg_namespace pg_proc pg_roles pg_settings pg_tables \
     pg_type pg_user pg_views";
+
 const EMPTY_TABLES: &str = "pg_collation pg_default_acl pg_depend pg_enum pg_event_trigger pg_extension \
     pg_foreign_server pg_foreign_table pg_inherits pg_language pg_opclass pg_partitioned_table pg_policy \
     pg_publication pg_publication_namespace pg_publication_rel pg_range pg_rewrite pg_seclabel pg_sequence \
     pg_sequences pg_shdescription pg_statistic_ext pg_tablespace pg_trigger";
 const AGGREGATES: &str = "array_agg bool_and bool_or count max min string_agg sum";
 
-/// `None` for any other statement.
-pub(super) fn translated(statement: Spelled) -> Result<Option<String>> {
+/// Translates a query that uses `pg_catalog`. `None` for any other statement.
+pub(super) fn translated(statement: StatementText) -> Result<Option<String>> {
     let tokens = statement.tokens;
     let is_of_catalog = |index: usize| {
         let Token::Word(word) = &tokens[index].token else { return false };
@@ -48,7 +50,8 @@ pub(super) fn translated(statement: Spelled) -> Result<Option<String>> {
         return Ok(None);
     }
     check_depth(tokens)?;
-    // What PostgreSQL would not understand may be in our dialect.
+    // A statement that does not parse as PostgreSQL may be in Tidewell's dialect, so it is left
+    // alone.
     let mut parsed = Parser::parse_sql(&PostgreSqlDialect {}, statement.text).unwrap_or_default();
     let [ast::Statement::Query(query)] = &mut parsed[..] else { return Ok(None) };
     let _ = query.visit(&mut Translator);
@@ -74,7 +77,7 @@ impl VisitorMut for Translator {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
         if let SetExpr::Select(select) = query.body.as_mut() {
-            let names = leave_out_empty_joins(select);
+            let names = remove_empty_joins(select);
             query.order_by.iter_mut().for_each(|order| as_null(order, &names));
             query.order_by.take_if(|_| has_no_rows(select));
         }
@@ -82,8 +85,8 @@ impl VisitorMut for Translator {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        leave_out_empty_joins(select);
-        select.projection.iter_mut().for_each(give_name);
+        remove_empty_joins(select);
+        select.projection.iter_mut().for_each(add_default_alias);
         if has_no_rows(select) {
             make_empty(select)
         } else {
@@ -111,12 +114,12 @@ impl VisitorMut for Translator {
             ),
             _ => return ControlFlow::Continue(()),
         };
-        if let Some((array, value)) = set(&function, &arguments, "item") {
+        if let Some((array, value)) = set_returning_call(&function, &arguments, "item") {
             let name = alias.as_ref().map_or(function, |alias| alias.name.to_string());
             let columns =
                 alias.iter().flat_map(|alias| &alias.columns).map(|column| column.name.to_string());
             let columns = columns.chain(
-                alias.as_ref().is_none_or(|own| own.columns.is_empty()).then(|| name.clone()),
+                alias.as_ref().is_none_or(|alias| alias.columns.is_empty()).then(|| name.clone()),
             );
             let values = [value, "item.index + 1".to_owned()].into_iter().zip(columns);
             let list = values
@@ -131,7 +134,7 @@ impl VisitorMut for Translator {
     }
 
     fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
-        let is_empty = |query: &Query| matches!(query.body.as_ref(), SetExpr::Select(own) if has_no_rows(own) && !counts(own));
+        let is_empty = |query: &Query| matches!(query.body.as_ref(), SetExpr::Select(select) if has_no_rows(select) && !counts(select));
         match expression {
             Expr::Subquery(query) if is_empty(query) => *expression = raw("NULL"),
             Expr::Exists { subquery, negated } if is_empty(subquery) => {
@@ -163,7 +166,7 @@ fn raw_table(text: String) -> TableFactor {
     }
 }
 
-/// What its columns are qualified by, if it has no rows.
+/// The table's alias or name, if it is one of the catalog tables that are always empty.
 fn name_if_empty(table: &TableFactor) -> Option<String> {
     match table {
         TableFactor::Table { name, alias, .. } if has(EMPTY_TABLES, &last_part(name)) => Some(
@@ -217,8 +220,9 @@ fn make_empty(select: &mut Select) {
     select.selection = Some(raw(has_one_row.to_string()));
 }
 
-/// Gives the names of the tables, whose columns have become NULL.
-fn leave_out_empty_joins(select: &mut Select) -> Vec<String> {
+/// Removes left joins to empty catalog tables, and replaces their columns with NULL. Returns the
+/// names of those tables.
+fn remove_empty_joins(select: &mut Select) -> Vec<String> {
     let is_empty = |join: &mut ast::Join| {
         matches!(join.join_operator, JoinOperator::Left(_) | JoinOperator::LeftOuter(_))
             && name_if_empty(&join.relation).is_some()
@@ -228,7 +232,7 @@ fn leave_out_empty_joins(select: &mut Select) -> Vec<String> {
         .iter_mut()
         .flat_map(|item| item.joins.extract_if(.., is_empty).collect::<Vec<_>>());
     let names: Vec<String> = joins.filter_map(|join| name_if_empty(&join.relation)).collect();
-    select.projection.iter_mut().for_each(give_name);
+    select.projection.iter_mut().for_each(add_default_alias);
     as_null(select, &names);
     names
 }
@@ -246,7 +250,7 @@ fn as_null(node: &mut impl VisitMut, tables: &[String]) {
 }
 
 /// A column keeps the name that PostgreSQL would give it, whatever its value is rewritten as.
-fn give_name(item: &mut SelectItem) {
+fn add_default_alias(item: &mut SelectItem) {
     fn name_of(value: &Expr) -> Option<String> {
         match value {
             Expr::Identifier(name) => Some(name.value.clone()),
@@ -262,8 +266,9 @@ fn give_name(item: &mut SelectItem) {
     }
 }
 
-/// For a function that gives a set: the array that it walks, and its value at a row of FLATTEN.
-fn set(function: &str, arguments: &[String], row: &str) -> Option<(String, String)> {
+/// For a set-returning function: the array to flatten, and the function's value for one row of
+/// FLATTEN.
+fn set_returning_call(function: &str, arguments: &[String], row: &str) -> Option<(String, String)> {
     // An int2vector counts from 0.
     let first = |array: &str| u8::from(!expressions::is_vector(array));
     Some(match (function, arguments) {
@@ -283,14 +288,15 @@ fn set(function: &str, arguments: &[String], row: &str) -> Option<(String, Strin
     })
 }
 
-/// The sets in a list of columns go in step. Clients ask only for some of one length, so the first gives
-/// the rows.
+/// Moves set-returning functions from the select list to a FLATTEN in FROM. Several in one list
+/// advance together. Clients combine only sets of equal length, so the first is flattened and the
+/// others are indexed by its position.
 fn move_sets_to_from(select: &mut Select) {
     const ROW: &str = "set_row";
     let mut walked = None;
     let _ = visit_expressions_mut(&mut select.projection, |expression| {
         if let Some((function, arguments)) = call_of(expression)
-            && let Some((array, value)) = set(&function, &arguments, ROW)
+            && let Some((array, value)) = set_returning_call(&function, &arguments, ROW)
         {
             let is_first = *walked.get_or_insert_with(|| array.clone()) == array;
             *expression = raw(if is_first {

@@ -3,11 +3,12 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tidewell_types::{Code, Error, Name, Result};
 
-use super::Spelled;
+use super::StatementText;
 use crate::parse::Cursor;
 use crate::parse::split::is_word;
 
-/// Those that SET and SHOW take as PostgreSQL's, and not as a variable or a kind of object.
+/// The names that SET and SHOW treat as PostgreSQL settings, and not as a variable or a kind of
+/// object.
 const SETTINGS: &str = "application_name bytea_output client_encoding client_min_messages datestyle \
     default_transaction_isolation default_transaction_read_only extra_float_digits integer_datetimes \
     intervalstyle lock_timeout max_identifier_length search_path server_encoding server_version \
@@ -15,9 +16,10 @@ const SETTINGS: &str = "application_name bytea_output client_encoding client_min
     transaction_read_only";
 
 pub enum Command {
-    /// Any statement of ours, or SUBSCRIBE.
+    /// Any Tidewell statement, or SUBSCRIBE.
     Run(Rows),
-    /// Each of these three says whether it is READ ONLY, if it says.
+    /// This and the next two hold `Some(true)` for READ ONLY, `Some(false)` for READ WRITE, and
+    /// `None` for neither.
     Begin(Option<bool>),
     SetTransaction(Option<bool>),
     SetTransactionDefault(Option<bool>),
@@ -35,14 +37,14 @@ pub enum Command {
     Show(String),
     ResetAll,
     Discard,
-    /// With no name, all.
+    /// With no name, DEALLOCATE ALL.
     Deallocate(Option<String>),
     Declare {
         name: String,
         rows: Rows,
         is_held: bool,
     },
-    /// With no count, all.
+    /// With no count, FETCH ALL.
     Fetch {
         name: String,
         count: Option<usize>,
@@ -60,7 +62,7 @@ pub enum Command {
 }
 
 pub enum Rows {
-    /// In our dialect.
+    /// The text of a statement in Tidewell's dialect.
     Statement(String),
     Subscribe(Subscribe),
 }
@@ -90,7 +92,7 @@ pub struct CopyOptions {
     pub escape: u8,
 }
 
-pub(super) fn read(statement: Spelled) -> Result<Command> {
+pub(super) fn read(statement: StatementText) -> Result<Command> {
     let mut cursor = cursor_over(statement);
     match command(&mut cursor, statement)? {
         Some(command) => cursor.expect_end().map(|()| command),
@@ -98,34 +100,35 @@ pub(super) fn read(statement: Spelled) -> Result<Command> {
     }
 }
 
-fn cursor_over(statement: Spelled) -> Cursor {
+fn cursor_over(statement: StatementText) -> Cursor {
     let plain = statement.tokens.iter().cloned().map(|mut each| {
         if let Token::EscapedStringLiteral(text) = each.token {
             each.token = Token::SingleQuotedString(text);
         }
         each
     });
-    // Statements of ours can be long, and their first word says that they are.
+    // These statements can be long and are never connection commands, so only their first token is
+    // copied.
     let length =
         if is_word(statement.tokens.first(), "INSERT SELECT WITH") { 1 } else { usize::MAX };
     Cursor::new(statement.text, statement.origin(), plain.take(length).collect(), Vec::new())
 }
 
-fn command(cursor: &mut Cursor, statement: Spelled) -> Result<Option<Command>> {
+fn command(cursor: &mut Cursor, statement: StatementText) -> Result<Option<Command>> {
     let all_or_name =
         |cursor: &mut Cursor| (!cursor.eat("ALL")).then(|| cursor.identifier()).transpose();
-    let passing_noun = |cursor: &mut Cursor| _ = cursor.eat("TRANSACTION") || cursor.eat("WORK");
+    let skip_noise_word = |cursor: &mut Cursor| _ = cursor.eat("TRANSACTION") || cursor.eat("WORK");
     let is_block = cursor.at_block() && is_word(statement.tokens.last(), "END");
     Ok(Some(if is_block {
         return Ok(None);
     } else if cursor.eat("BEGIN") || cursor.eat("START TRANSACTION") {
-        passing_noun(cursor);
+        skip_noise_word(cursor);
         Command::Begin(transaction_modes(cursor)?)
     } else if cursor.eat("COMMIT") || cursor.eat("END") {
-        passing_noun(cursor);
+        skip_noise_word(cursor);
         Command::Commit
     } else if cursor.eat("ROLLBACK") || cursor.eat("ABORT") {
-        passing_noun(cursor);
+        skip_noise_word(cursor);
         match cursor.eat("TO SAVEPOINT") || cursor.eat("TO") {
             true => Command::RollbackTo(cursor.identifier()?),
             false => Command::Rollback,
@@ -166,7 +169,7 @@ fn command(cursor: &mut Cursor, statement: Spelled) -> Result<Option<Command>> {
     }))
 }
 
-fn rows(statement: Spelled) -> Result<Rows> {
+fn rows(statement: StatementText) -> Result<Rows> {
     if !is_word(statement.tokens.first(), "SUBSCRIBE") {
         return statement.in_our_dialect().map(Rows::Statement);
     }
@@ -181,7 +184,7 @@ fn rows(statement: Spelled) -> Result<Rows> {
 }
 
 /// The next `count` tokens, as a statement.
-fn inner_rows(cursor: &mut Cursor, statement: Spelled, count: usize) -> Result<Rows> {
+fn inner_rows(cursor: &mut Cursor, statement: StatementText, count: usize) -> Result<Rows> {
     let start = cursor.tokens_taken();
     cursor.take_tokens(count)?;
     rows(statement.part(start..start + count))
@@ -230,7 +233,7 @@ fn assignment(cursor: &mut Cursor) -> Result<Option<Command>> {
     Ok(Some(Command::Set { name, value: values.map(|values| values.join(", ")), is_local }))
 }
 
-fn declaration(cursor: &mut Cursor, statement: Spelled) -> Result<Command> {
+fn declaration(cursor: &mut Cursor, statement: StatementText) -> Result<Command> {
     let name = cursor.identifier()?;
     cursor.eat("NO SCROLL");
     cursor.expect("CURSOR")?;
@@ -240,7 +243,7 @@ fn declaration(cursor: &mut Cursor, statement: Spelled) -> Result<Command> {
     Ok(Command::Declare { name, is_held, rows: inner_rows(cursor, statement, count)? })
 }
 
-fn copy(cursor: &mut Cursor, statement: Spelled) -> Result<Command> {
+fn copy(cursor: &mut Cursor, statement: StatementText) -> Result<Command> {
     let only_client = |error: Error| {
         error
             .with_hint(r"use \copy for a file of the client's, or COPY INTO for a stage".to_owned())
@@ -268,7 +271,7 @@ fn copy(cursor: &mut Cursor, statement: Spelled) -> Result<Command> {
     Ok(Command::CopyOut { rows: Rows::Statement(query), options: copy_options(cursor)? })
 }
 
-/// With parentheses and commas, or in the older form with neither.
+/// Reads COPY's options, with parentheses and commas or in the older form with neither.
 fn copy_options(cursor: &mut Cursor) -> Result<CopyOptions> {
     const FORMATS: [(&str, CopyFormat); 3] =
         [("TEXT", CopyFormat::Text), ("CSV", CopyFormat::Csv), ("BINARY", CopyFormat::Binary)];

@@ -1,12 +1,13 @@
-//! PostgreSQL's own functions, casts and operators in a query of `pg_catalog`, as text of ours.
+//! Translates PostgreSQL's functions, casts and operators in a query of `pg_catalog` to Tidewell's
+//! dialect.
 
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, FunctionArguments, Value};
 
 use super::catalog::{has, last_part};
 use crate::parse::quoted_text;
 
-/// Names, and the SQL. `{0}` is the first argument, and `{kind 0}` what the session has for it in the
-/// lookup of that kind.
+/// Function names, and the SQL template that replaces a call. `{0}` is the first argument, and
+/// `{kind 0}` looks that argument up in `SYSTEM$PG_LOOKUP('kind')`.
 const FUNCTIONS: &[(&str, &str)] = &[
     ("version", "'PostgreSQL 15.0 (Tidewell ' || CURRENT_VERSION() || ')'"),
     ("current_setting", "{setting 0}"),
@@ -46,6 +47,7 @@ const FUNCTIONS: &[(&str, &str)] = &[
     ("bool_and", "BOOLAND_AGG({0})"),
     ("bool_or", "BOOLOR_AGG({0})"),
 ];
+
 /// The columns that are arrays of numbers.
 const NUMBER_ARRAYS: &str = "conkey confkey indclass indcollation indkey indoption";
 
@@ -53,7 +55,7 @@ pub(super) fn is_function(name: &str) -> bool {
     FUNCTIONS.iter().any(|(names, _)| has(names, name)) && !name.starts_with("bool_")
 }
 
-/// It prints as this text.
+/// An expression that prints as exactly this text.
 pub(super) fn raw(text: impl Into<String>) -> Expr {
     Expr::value(Value::Placeholder(text.into()))
 }
@@ -84,8 +86,8 @@ fn lookup(kind: &str, key: &str) -> String {
     format!("GET(PARSE_JSON(SYSTEM$PG_LOOKUP('{kind}')), LOWER(({key})::VARCHAR))::VARCHAR")
 }
 
-/// `None` if the call lacks an argument.
-fn filled(template: &str, arguments: &[String]) -> Option<String> {
+/// Fills in a template of [`FUNCTIONS`]. `None` if the call lacks an argument.
+fn fill_template(template: &str, arguments: &[String]) -> Option<String> {
     let mut pieces = template.split(['{', '}']);
     let mut text = pieces.next()?.to_owned();
     while let Some((hole, after)) = pieces.next().zip(pieces.next()) {
@@ -103,7 +105,8 @@ fn filled(template: &str, arguments: &[String]) -> Option<String> {
     Some(format!("({text})"))
 }
 
-/// `None` if it means the same as it is. Its parts have been translated.
+/// Translates an expression whose operands are already translated. `None` if its text need not be
+/// replaced.
 pub(super) fn translated(expression: &mut Expr) -> Option<String> {
     Some(match expression {
         Expr::Value(constant) => match &constant.value {
@@ -173,7 +176,7 @@ fn call(expression: &mut Expr) -> Option<String> {
         _ => {}
     }
     if let Some((_, template)) = FUNCTIONS.iter().find(|(names, _)| has(names, &name)) {
-        return filled(template, &arguments);
+        return fill_template(template, &arguments);
     }
     let Expr::Function(function) = expression else { return None };
     let renamed = [("string_agg", "listagg"), ("json_build_object", "object_construct_keep_null")];

@@ -1,8 +1,8 @@
-//! What a PostgreSQL client sends, as text that means the same in our dialect.
+//! Translates what a PostgreSQL client sends to Tidewell's dialect.
 //!
-//! Its strings have no backslash escapes, and are written again so that a stored definition keeps their
-//! meaning. Its queries of `pg_catalog` are translated. The statements that are about the connection are
-//! read here, and never reach a session.
+//! PostgreSQL's strings have no backslash escapes, so they are quoted again, and a stored
+//! definition keeps their meaning. Queries of `pg_catalog` are translated. Statements about the
+//! connection are parsed here, and never reach a session.
 
 mod catalog;
 mod command;
@@ -15,7 +15,7 @@ use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenize
 use tidewell_types::{Code, Error, Location, Result, as_fact};
 
 use super::dialect::PostgresTokens;
-use super::script::{Place, is_blank};
+use super::script::{TextPosition, is_blank};
 use super::split::{end_of_statement, is_word};
 
 /// One statement of a client's text.
@@ -27,12 +27,13 @@ pub struct Part {
 
 /// A statement's text, with its tokens. There is at least one, and none is blank.
 #[derive(Clone, Copy)]
-struct Spelled<'a> {
+struct StatementText<'a> {
     text: &'a str,
     tokens: &'a [TokenWithSpan],
 }
 
-/// A mistake in one statement keeps all from running, as in PostgreSQL.
+/// Splits a client's text into statements. A syntax error in one keeps all from running, as in
+/// PostgreSQL.
 pub fn parts(text: &str) -> Result<Vec<Part>> {
     let mut tokens =
         Tokenizer::new(&PostgresTokens, text).tokenize_with_location().map_err(|error| {
@@ -42,15 +43,16 @@ pub fn parts(text: &str) -> Result<Vec<Part>> {
     let text = &*without_nested_comments(text, &tokens);
     tokens.retain(|token| !is_blank(token));
     let (mut rest, mut parts) = (&tokens[..], Vec::new());
-    let (mut start, mut offset) = (Place::start(tokenizer::Location::new(1, 1)), 0);
+    let (mut start, mut offset) = (TextPosition::start(tokenizer::Location::new(1, 1)), 0);
     while !rest.is_empty() {
         let length = length_of_first(rest);
-        if let own @ [first, ..] = &rest[..length] {
+        if let statement @ [first, ..] = &rest[..length] {
             let earlier = start.offset;
             start = start.advanced_to(text, first.span.start);
             offset += text[earlier..start.offset].chars().count();
-            let end = start.advanced_to(text, own[length - 1].span.end);
-            let spelled = Spelled { text: &text[start.offset..end.offset], tokens: own };
+            let end = start.advanced_to(text, statement[length - 1].span.end);
+            let spelled =
+                StatementText { text: &text[start.offset..end.offset], tokens: statement };
             parts.push(Part { command: command::read(spelled)?, offset });
         }
         rest = rest.get(length + 1..).unwrap_or_default();
@@ -58,9 +60,11 @@ pub fn parts(text: &str) -> Result<Vec<Part>> {
     Ok(parts)
 }
 
-/// Our dialect would end such a comment at its first `*/`. Each is blanked, so that all else keeps its place.
+/// Replaces nested comments with spaces, since Tidewell's dialect would end one at its first `*/`.
+/// Every other token keeps its position.
 fn without_nested_comments(text: &str, tokens: &[TokenWithSpan]) -> String {
-    let (mut kept, mut place) = (String::new(), Place::start(tokenizer::Location::new(1, 1)));
+    let (mut kept, mut place) =
+        (String::new(), TextPosition::start(tokenizer::Location::new(1, 1)));
     for each in tokens {
         if let Token::Whitespace(Whitespace::MultiLineComment(inside)) = &each.token
             && inside.contains("/*")
@@ -69,13 +73,14 @@ fn without_nested_comments(text: &str, tokens: &[TokenWithSpan]) -> String {
             kept += &text[place.offset..start.offset];
             place = start.advanced_to(text, each.span.end);
             let comment = text[start.offset..place.offset].chars();
-            kept.extend(comment.map(|own| if own == '\n' { own } else { ' ' }));
+            kept.extend(comment.map(|character| if character == '\n' { character } else { ' ' }));
         }
     }
     kept + &text[place.offset..]
 }
 
-/// DECLARE opens a block only if one follows. Otherwise it is a cursor's.
+/// The number of tokens in the first statement. DECLARE starts a block only if the statement ends
+/// with END; otherwise it declares a cursor.
 fn length_of_first(tokens: &[TokenWithSpan]) -> usize {
     let whole = end_of_statement(tokens).unwrap_or(tokens.len());
     match is_word(tokens.first(), "DECLARE") && !is_word(tokens[..whole].last(), "END") {
@@ -84,9 +89,9 @@ fn length_of_first(tokens: &[TokenWithSpan]) -> usize {
     }
 }
 
-impl Spelled<'_> {
-    fn origin(&self) -> Place {
-        Place::start(self.tokens[0].span.start)
+impl StatementText<'_> {
+    fn origin(&self) -> TextPosition {
+        TextPosition::start(self.tokens[0].span.start)
     }
 
     /// `range` must not be empty.
@@ -98,6 +103,6 @@ impl Spelled<'_> {
     }
 
     fn in_our_dialect(self) -> Result<String> {
-        catalog::translated(self)?.map_or_else(|| Ok(strings::respelled(self)), Ok)
+        catalog::translated(self)?.map_or_else(|| Ok(strings::requoted(self)), Ok)
     }
 }
