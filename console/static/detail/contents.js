@@ -3,11 +3,13 @@
 import { execute, select } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { bytes, time } from "../lib/format.js";
-import { placeholder } from "../widgets/parts.js";
+import { placeholder, section } from "../widgets/parts.js";
 import { sqlBlock } from "../widgets/sql-text.js";
 import { recordTable, resultTable, rowsShown, scroller } from "../widgets/tables.js";
+import { LagChart } from "./lag-chart.js";
 import { live } from "./live.js";
 
+/** @import { Child } from "../lib/dom.js" */
 /** @import { Context } from "./live.js" */
 
 const MAX_ROWS = 200;
@@ -86,4 +88,19 @@ export function filesTab(context) {
   };
   // Listing a bucket costs requests.
   return live(context.signal, load, { element: scroller(), intervalMs: 10_000 });
+}
+
+/**
+ * The overview of a pipe or a sink: its live figures, its lag and its definition.
+ * @param {Context} context
+ * @param {() => Promise<Child[]>} load gives the figures
+ */
+export function statusTab(context, load) {
+  return h(
+    "div",
+    { class: "sections" },
+    live(context.signal, load, { element: h("div", { class: "sections" }), intervalMs: 1000 }),
+    section("Lag", new LagChart(context).element),
+    section("Definition", sqlTab(context)),
+  );
 }

@@ -3,8 +3,7 @@ import { h } from "../lib/dom.js";
 import { count, duration, time } from "../lib/format.js";
 import { note, placeholder, section, stats } from "../widgets/parts.js";
 import { clipped } from "../widgets/tables.js";
-import { sqlTab } from "./contents.js";
-import { LagChart } from "./lag-chart.js";
+import { statusTab } from "./contents.js";
 import { live } from "./live.js";
 
 /** @import { Context } from "./live.js" */
@@ -36,13 +35,7 @@ export function pipeTab(context) {
       ),
     ];
   };
-  return h(
-    "div",
-    { class: "sections" },
-    live(context.signal, load, { element: h("div", { class: "sections" }), intervalMs: 1000 }),
-    section("Lag", new LagChart(context).element),
-    section("Definition", sqlTab(context)),
-  );
+  return statusTab(context, load);
 }
 
 /** @param {Context} context */

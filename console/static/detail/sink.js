@@ -1,10 +1,7 @@
 import { select } from "../lib/api.js";
-import { h } from "../lib/dom.js";
 import { count, duration, time } from "../lib/format.js";
-import { section, stats } from "../widgets/parts.js";
-import { sqlTab } from "./contents.js";
-import { LagChart } from "./lag-chart.js";
-import { live } from "./live.js";
+import { stats } from "../widgets/parts.js";
+import { statusTab } from "./contents.js";
 
 /** @param {import("./live.js").Context} context */
 export function sinkTab(context) {
@@ -18,11 +15,5 @@ export function sinkTab(context) {
       }),
     ];
   };
-  return h(
-    "div",
-    { class: "sections" },
-    live(context.signal, load, { element: h("div", { class: "sections" }), intervalMs: 1000 }),
-    section("Lag", new LagChart(context).element),
-    section("Definition", sqlTab(context)),
-  );
+  return statusTab(context, load);
 }
