@@ -15,18 +15,21 @@ use super::{Definition, Object, Objects, Path};
 
 /// Has no rights at all.
 pub const NOBODY: Id = 0;
+
 /// The user `tidewell`, who is always an administrator.
 pub const FIRST_USER: Id = 3;
 pub const ADMIN_ROLE: Id = 4;
+
 /// Every user and role has it.
 pub const PUBLIC_ROLE: Id = 5;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Grants {
     pub owner: Id,
-    /// Each with its grantee.
+    /// The privileges that were granted, each with its grantee.
     pub given: BTreeSet<(Id, Privilege)>,
-    /// For a database or schema, what each new object of a kind in it starts with.
+    /// The future grants of a database or schema, which each new object of a kind in it starts
+    /// with.
     pub future: BTreeSet<(ObjectKind, Id, Privilege)>,
 }
 
@@ -39,7 +42,7 @@ pub struct Principal {
     pub password: Option<Verifier>,
     pub tokens: BTreeMap<String, Token>,
     pub is_disabled: bool,
-    /// It owns what the user creates.
+    /// The role that owns what the user creates.
     pub default_role: Option<String>,
 }
 
@@ -68,9 +71,9 @@ impl Grants {
         }
     }
 
-    /// Taking CREATE takes that of each kind too.
+    /// Revoking CREATE also revokes CREATE for each kind of object.
     pub fn take(&mut self, grantee: Id, privilege: Privilege) {
-        self.given.retain(|(holder, own)| *holder != grantee || !covers(privilege, *own));
+        self.given.retain(|(holder, granted)| *holder != grantee || !covers(privilege, *granted));
     }
 }
 
@@ -83,7 +86,7 @@ impl Object {
         if let Definition::Principal(principal) = &self.definition { Some(principal) } else { None }
     }
 
-    /// Of an object that is known to be a user or a role.
+    /// Panics unless the object is a user or a role.
     pub fn principal_mut(&mut self) -> &mut Principal {
         let Definition::Principal(principal) = &mut self.definition else {
             unreachable!("it was found as a user or a role")
@@ -119,13 +122,17 @@ impl Objects {
         Rights { objects: self, actor, held }
     }
 
-    /// What a new object starts with. Its schema's future grants come after its database's.
+    /// The grants that a new object starts with. Its schema's future grants are applied after its
+    /// database's.
     pub fn first_grants(&self, kind: ObjectKind, path: &Path, owner: Id) -> Grants {
         let mut grants = Grants::owned_by(owner);
         let containers: Vec<_> = self.containers(path).collect();
-        for (of, grantee, privilege) in containers.iter().rev().flat_map(|own| &own.grants.future) {
-            // Its creator wrote what it would do with the new owner's rights.
-            let lends_rights = *privilege == Privilege::Ownership
+        for (of, grantee, privilege) in
+            containers.iter().rev().flat_map(|container| &container.grants.future)
+        {
+            // Such an object runs its creator's SQL with its owner's rights, so a future grant of
+            // ownership must not give the creator more than they have.
+            let escalates_rights = *privilege == Privilege::Ownership
                 && !matches!(
                     kind,
                     ObjectKind::Schema
@@ -134,7 +141,7 @@ impl Objects {
                         | ObjectKind::FileFormat
                 )
                 && !self.rights(owner).acts_for(*grantee);
-            if *of == kind && self.principal(*grantee).is_some() && !lends_rights {
+            if *of == kind && self.principal(*grantee).is_some() && !escalates_rights {
                 grants.give(*grantee, *privilege);
             }
         }
@@ -153,7 +160,7 @@ impl Rights<'_> {
         self.held.contains(&ADMIN_ROLE)
     }
 
-    /// Whether it is this user or has this role, or could make itself so.
+    /// Whether the actor is this user, has this role, or is an administrator.
     pub fn acts_for(&self, principal: Id) -> bool {
         self.is_admin() || self.holds(principal)
     }
@@ -163,7 +170,7 @@ impl Rights<'_> {
     }
 
     pub fn has(&self, object: &Object, privilege: Privilege) -> bool {
-        self.lacking(object, privilege).is_none()
+        self.missing_privilege(object, privilege).is_none()
     }
 
     pub fn has_on_account(&self, privilege: Privilege) -> bool {
@@ -171,7 +178,8 @@ impl Rights<'_> {
         self.is_admin() || principals.any(|principal| principal.on_account.contains(&privilege))
     }
 
-    /// Whether it has any privilege on an object, and so may list it and read its definition.
+    /// Whether the actor has any privilege on an object, and so may list it and read its
+    /// definition.
     pub fn sees(&self, object: &Object) -> bool {
         let is_granted = || {
             let mut given = object.grants.given.iter();
@@ -184,7 +192,9 @@ impl Rights<'_> {
     }
 
     pub fn require(&self, object: &Object, privilege: Privilege) -> Result<()> {
-        let Some((object, privilege)) = self.lacking(object, privilege) else { return Ok(()) };
+        let Some((object, privilege)) = self.missing_privilege(object, privilege) else {
+            return Ok(());
+        };
         let hint = format!(
             "its owner can GRANT {privilege} ON {} {}",
             object.kind().keywords(),
@@ -208,34 +218,37 @@ impl Rights<'_> {
         }
     }
 
-    /// `deed` goes on from "only an administrator can".
-    pub fn require_admin(&self, deed: &str) -> Result<()> {
+    /// `action` completes the sentence "only an administrator can ...".
+    pub fn require_admin(&self, action: &str) -> Result<()> {
         match self.is_admin() {
             true => Ok(()),
             false => Err(Error::new(
                 Code::Forbidden,
-                format!("permission denied: only an administrator can {deed}"),
+                format!("permission denied: only an administrator can {action}"),
             )),
         }
     }
 
     pub fn refusal(&self, fact: String) -> Error {
         let actor = self.objects.by_id(self.actor);
-        let actor = actor.map_or("a user or role that is gone".to_owned(), |own| own.to_string());
+        let actor =
+            actor.map_or("a user or role that is gone".to_owned(), |actor| actor.to_string());
         Error::new(Code::Forbidden, format!("permission denied: {actor} {fact}"))
     }
 
-    /// The first thing that stands in the way.
-    fn lacking<'b>(
+    /// The first privilege that the actor lacks, and the object that it is needed on.
+    fn missing_privilege<'b>(
         &'b self,
         object: &'b Object,
         privilege: Privilege,
     ) -> Option<(&'b Object, Privilege)> {
-        if self.is_admin() || privilege == Privilege::Monitor && self.monitors_all_around(object) {
+        if self.is_admin() || privilege == Privilege::Monitor && self.monitors_container(object) {
             return None;
         }
         let mut containers = self.objects.containers(&object.path);
-        if let Some(closed) = containers.find(|own| !self.is_given(own, Privilege::Usage)) {
+        if let Some(closed) =
+            containers.find(|container| !self.is_given(container, Privilege::Usage))
+        {
             return Some((closed, Privilege::Usage));
         }
         let is_implied =
@@ -243,20 +256,21 @@ impl Rights<'_> {
         (!is_implied && !self.is_given(object, privilege)).then_some((object, privilege))
     }
 
-    /// MONITOR on the account, a database or a schema is that on all inside it.
-    fn monitors_all_around(&self, object: &Object) -> bool {
-        let is_monitor =
-            |(grantee, own): &(Id, Privilege)| *own == Privilege::Monitor && self.holds(*grantee);
+    /// MONITOR on the account, a database or a schema covers every object inside it.
+    fn monitors_container(&self, object: &Object) -> bool {
+        let is_monitor = |(grantee, privilege): &(Id, Privilege)| {
+            *privilege == Privilege::Monitor && self.holds(*grantee)
+        };
         self.has_on_account(Privilege::Monitor)
             || self
                 .objects
                 .containers(&object.path)
-                .any(|own| own.grants.given.iter().any(is_monitor))
+                .any(|container| container.grants.given.iter().any(is_monitor))
     }
 
     fn is_given(&self, object: &Object, privilege: Privilege) -> bool {
         let mut given = object.grants.given.iter();
         self.holds(object.grants.owner)
-            || given.any(|(grantee, own)| self.holds(*grantee) && covers(*own, privilege))
+            || given.any(|(grantee, granted)| self.holds(*grantee) && covers(*granted, privilege))
     }
 }

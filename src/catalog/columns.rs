@@ -14,17 +14,17 @@ use tidewell_types::{Code, Column, ColumnType, Error, Literal, Name, Result, sug
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Columns {
     pub list: Vec<Column>,
-    /// Segments know a column by this id, not by its name or position. None is used twice.
+    /// Segments identify a column by this id, not by its name or position. An id is never reused.
     pub ids: Vec<u32>,
     next_id: u32,
     comments: BTreeMap<u32, String>,
     defaults: BTreeMap<u32, ColumnDefault>,
-    /// The values that rows have in the columns which were added after them, as JSON.
+    /// For each column added later, the value that older rows have in it, as JSON.
     initial_values: BTreeMap<u32, String>,
     primary_key: Vec<u32>,
-    /// How many values each column had when the table was last analyzed.
+    /// How many distinct values each column had when the table was last analyzed.
     pub distinct: BTreeMap<u32, u64>,
-    /// The key of each index, by its name. One that has lost a column is as good as dropped.
+    /// The key of each index, by its name. An index counts as dropped once one of its columns is.
     #[serde(default)]
     indexes: BTreeMap<String, Vec<u32>>,
 }
@@ -34,8 +34,8 @@ impl Columns {
         Self::default().succeeded_by(list)
     }
 
-    /// Other columns for the same log. One keeps its id, and so its stored values, if it keeps its
-    /// name and at most widens its type.
+    /// A new column list for the same table. A column keeps its id, and so its stored values, if it
+    /// keeps its name and at most widens its type.
     pub fn succeeded_by(&self, list: Vec<Column>) -> Self {
         let mut next = self.clone();
         next.ids = list
@@ -84,9 +84,12 @@ impl Columns {
         Ok(self)
     }
 
-    /// The positions of its columns. It is empty if there is none.
+    /// The positions of the primary key's columns, or none if the table has no key.
     pub fn primary_key(&self) -> Vec<usize> {
-        self.primary_key.iter().filter_map(|id| self.ids.iter().position(|own| own == id)).collect()
+        self.primary_key
+            .iter()
+            .filter_map(|id| self.ids.iter().position(|other| other == id))
+            .collect()
     }
 
     pub fn indexes(&self) -> impl Iterator<Item = (&str, &[u32])> {
@@ -120,10 +123,12 @@ impl Columns {
     }
 
     pub fn names_of(&self, ids: &[u32]) -> Vec<&str> {
-        let name =
-            |id: &u32| Some(self.list[self.ids.iter().position(|own| own == id)?].name.as_str());
+        let name = |id: &u32| {
+            Some(self.list[self.ids.iter().position(|other| other == id)?].name.as_str())
+        };
         ids.iter().filter_map(name).collect()
     }
+
     pub fn default_of(&self, position: usize) -> Option<&ColumnDefault> {
         self.defaults.get(&self.ids[position])
     }
@@ -155,7 +160,7 @@ impl Columns {
         Ok(())
     }
 
-    /// Has the comments that columns of the same names have in `other`, and no others.
+    /// Replaces the comments with those of the columns of the same names in `other`.
     pub fn take_comments(&mut self, other: &Self) {
         let comment = |(column, id): (&Column, &u32)| {
             Some((*id, other.comment(other.find(&column.name)?)?.clone()))
@@ -182,10 +187,10 @@ impl Columns {
         self.layout_of(&self.ids)
     }
 
-    /// The same, of only the columns with these ids.
+    /// The schema of only the columns with these ids.
     pub fn layout_of(&self, ids: &[u32]) -> SchemaRef {
         let field = |id: &u32| {
-            let column = &self.list[self.ids.iter().position(|own| own == id)?];
+            let column = &self.list[self.ids.iter().position(|other| other == id)?];
             let initial =
                 self.initial_values.get(id).map(|value| (INITIAL_VALUE.to_owned(), value.clone()));
             Some(

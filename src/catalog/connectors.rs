@@ -12,12 +12,12 @@ use super::{Definition, Object};
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Sink {
     pub source: ObjectName,
-    /// Those that the source had when the sink was created. Only they are sent.
+    /// The columns that the source had when the sink was created. Only they are sent.
     pub columns: Vec<Column>,
     pub key: Vec<usize>,
     pub outlet: SinkTarget,
     pub options: Options,
-    /// What its target knows it by.
+    /// The id by which the target system recognizes this sink.
     pub identity: String,
     pub is_suspended: bool,
 }
@@ -25,7 +25,7 @@ pub struct Sink {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SinkTarget {
-    /// The keyword of a kind of system.
+    /// An outside system, named by its SQL keyword.
     System(String),
     Stage {
         reference: String,
@@ -39,7 +39,7 @@ pub struct Capture {
     pub source: Upstream,
     pub tables: Vec<CapturedTable>,
     pub options: Options,
-    /// What its source knows it by.
+    /// The id by which the source database recognizes this pipe.
     pub identity: String,
 }
 
@@ -75,13 +75,14 @@ impl Sink {
             .join(", ")
     }
 
-    /// What follows INTO, with its secrets.
+    /// The SQL after INTO, secrets included.
     pub fn target(&self) -> String {
         match &self.outlet {
             SinkTarget::System(kind) => call(kind, &self.options),
             SinkTarget::Stage { reference, file_format, .. } => {
-                let format =
-                    file_format.iter().map(|own| format!("FILE_FORMAT = ({})", option_list(own)));
+                let format = file_format
+                    .iter()
+                    .map(|format| format!("FILE_FORMAT = ({})", option_list(format)));
                 let parts = [quoted_text(reference)]
                     .into_iter()
                     .chain(format)
@@ -101,12 +102,12 @@ impl Sink {
 }
 
 impl Capture {
-    /// What follows the pipe's name and options, with its secrets.
+    /// The SQL after the pipe's name and options, secrets included.
     pub fn text(&self) -> String {
-        let table = |own: &CapturedTable| {
+        let table = |table: &CapturedTable| {
             let within =
-                own.schema.as_ref().map(|schema| quoted_name(schema) + ".").unwrap_or_default();
-            format!("{within}{} AS {}", quoted_name(&own.name), full_name(&own.into))
+                table.schema.as_ref().map(|schema| quoted_name(schema) + ".").unwrap_or_default();
+            format!("{within}{} AS {}", quoted_name(&table.name), full_name(&table.into))
         };
         let tables = self.tables.iter().map(table).collect::<Vec<_>>().join(", ");
         format!("FROM {} TABLES ({tables})", call(&self.source.kind, &self.source.options))

@@ -1,5 +1,4 @@
-//! What is kept of passwords and tokens. Neither can be had back from it. It is stored as JSON, so its
-//! fields keep their names.
+//! The hashes of passwords and tokens. They are stored as JSON, so their fields keep their names.
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
@@ -9,7 +8,7 @@ use tidewell_storage::{Commit, Id, Record, Store, Timestamp};
 
 use super::FIRST_USER;
 
-/// PostgreSQL's own, which every driver expects to afford at each connection.
+/// PostgreSQL's default, which drivers expect to compute at each connection.
 const ITERATIONS: usize = 4096;
 
 /// A SCRAM-SHA-256 verifier.
@@ -29,8 +28,8 @@ pub struct Token {
     pub expires_at: Option<Timestamp>,
 }
 
-/// The key from which names that have no password get their salts. It is stored, since a salt that changed
-/// with a restart would show that there is no such user.
+/// The key that derives fake salts for names that have no password. It is stored, since a salt that
+/// changed with a restart would reveal that there is no such user.
 #[derive(Serialize, Deserialize)]
 pub struct Decoys([u8; 16]);
 
@@ -39,7 +38,8 @@ impl Record for Decoys {
 }
 
 impl Decoys {
-    /// A failing disk must keep nobody from signing in, so then the key lasts only as long as the process.
+    /// Loads or creates the key. A failing disk must not block sign-ins, so a key that cannot be
+    /// stored is used until the process ends.
     pub fn of(store: &Store) -> Self {
         store.record(FIRST_USER, "").ok().flatten().unwrap_or_else(|| {
             let (decoys, mut commit) = (Self(rand::random()), Commit::default());
@@ -51,7 +51,8 @@ impl Decoys {
         })
     }
 
-    /// It matches no password, and looks the same at each try as a real one does.
+    /// A fake verifier that matches no password. Like a real one, it has the same salt at each
+    /// attempt.
     pub fn verifier(&self, name: &str) -> Verifier {
         let hash = digest(&SHA256, &[&self.0[..], name.to_lowercase().as_bytes()].concat());
         let (salt, key) = (hash.as_ref()[..16].to_vec(), || rand::random::<[u8; 32]>().to_vec());
@@ -86,7 +87,7 @@ impl Verifier {
 }
 
 impl Token {
-    /// With its text, which says whose it is.
+    /// Returns the token and its text, which contains the user's id.
     pub fn new(user: Id, now: Timestamp, expires_at: Option<Timestamp>) -> (Self, String) {
         let text = format!("tw_{user}_{}", hex::encode(rand::random::<[u8; 24]>()));
         (Self { digest: Self::digest_of(&text), created_at: now, expires_at }, text)

@@ -62,7 +62,8 @@ impl Object {
                 body = Some(query.text.clone());
             }
             Definition::DynamicTable(table) => {
-                // A list would stop SELECT * from following its source, so none is made up.
+                // Only a declared column list is printed, since a list stops SELECT * from
+                // following its source.
                 head += &column_list(table.declared.iter().enumerate().map(
                     |(position, (name, column_type))| {
                         let column_type =
@@ -77,28 +78,28 @@ impl Object {
                 options.extend(refresh_options(table));
                 body = Some(table.query.text.clone());
             }
-            Definition::Stream { source, options: own, .. } => {
-                if own.is_table_stream {
+            Definition::Stream { source, options: declared, .. } => {
+                if declared.is_table_stream {
                     head = head.replacen("STREAM", "TABLE STREAM", 1);
                 }
                 options.push(format!("ON TABLE {}", full_name(source)));
-                options.extend(own.append_only.then(|| "APPEND_ONLY = TRUE".to_owned()));
-                options
-                    .extend(own.shows_initial_rows.then(|| "SHOW_INITIAL_ROWS = TRUE".to_owned()));
+                options.extend(declared.append_only.then(|| "APPEND_ONLY = TRUE".to_owned()));
+                options.extend(
+                    declared.shows_initial_rows.then(|| "SHOW_INITIAL_ROWS = TRUE".to_owned()),
+                );
             }
-            Definition::FileFormat { options: own } | Definition::Warehouse { options: own } => {
-                options.extend(each_option(own))
-            }
-            Definition::Stage { options: own, file_format } => {
-                options.extend(each_option(own));
+            Definition::FileFormat { options: declared }
+            | Definition::Warehouse { options: declared } => options.extend(each_option(declared)),
+            Definition::Stage { options: declared, file_format } => {
+                options.extend(each_option(declared));
                 options.extend(
                     file_format
                         .as_ref()
                         .map(|format| format!("FILE_FORMAT = ({})", option_list(format))),
                 );
             }
-            Definition::Pipe { options: own, copy } => {
-                options.extend(each_option(own));
+            Definition::Pipe { options: declared, copy } => {
+                options.extend(each_option(declared));
                 body = Some(copy.text.clone());
             }
             Definition::Capture(capture) => {
@@ -141,9 +142,9 @@ impl Object {
                     options.iter().map(|option| format!("\n  {option}")).collect();
                 return format!("{head}{options}\n{before_body} {};", task.body);
             }
-            Definition::Integration { kind, options: own } => {
+            Definition::Integration { kind, options: declared } => {
                 head = head.replacen("INTEGRATION", &format!("{} INTEGRATION", kind.keyword()), 1);
-                options.extend(each_option(own));
+                options.extend(each_option(declared));
             }
         }
         let options = options
@@ -165,7 +166,8 @@ impl Object {
         if self.may_hold_secrets() { without_secrets(&text) } else { text }
     }
 
-    /// A comparison in a query or a block is no secret, whatever its column is called.
+    /// Only objects with connection options are redacted. In a query or a block, `password = 'x'`
+    /// is a comparison and no secret.
     pub fn may_hold_secrets(&self) -> bool {
         match &self.definition {
             Definition::Function { function, .. } => function.external.is_some(),
@@ -179,17 +181,25 @@ impl Object {
             ),
         }
     }
+
     fn property_options(&self) -> Vec<String> {
-        let own = &self.properties;
+        let properties = &self.properties;
         let given = [
-            (!own.cluster_by.is_empty())
-                .then(|| format!("CLUSTER BY ({})", own.cluster_by.join(", "))),
-            own.retention_days.map(|days| format!("DATA_RETENTION_TIME_IN_DAYS = {days}")),
-            own.extension_days.map(|days| format!("MAX_DATA_EXTENSION_TIME_IN_DAYS = {days}")),
-            own.comment.as_ref().map(|comment| format!("COMMENT = {}", quoted_text(comment))),
+            (!properties.cluster_by.is_empty())
+                .then(|| format!("CLUSTER BY ({})", properties.cluster_by.join(", "))),
+            properties.retention_days.map(|days| format!("DATA_RETENTION_TIME_IN_DAYS = {days}")),
+            properties
+                .extension_days
+                .map(|days| format!("MAX_DATA_EXTENSION_TIME_IN_DAYS = {days}")),
+            properties
+                .comment
+                .as_ref()
+                .map(|comment| format!("COMMENT = {}", quoted_text(comment))),
         ];
-        let recorded =
-            own.recorded.iter().map(|(name, value)| format!("{name} = {}", quoted_text(value)));
+        let recorded = properties
+            .recorded
+            .iter()
+            .map(|(name, value)| format!("{name} = {}", quoted_text(value)));
         given.into_iter().flatten().chain(recorded).collect()
     }
 

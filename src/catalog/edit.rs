@@ -10,7 +10,7 @@ use super::{DAY_MICROS, Definition, Dropped, Grants, Object, Objects, Path, Prop
 pub struct Edit<'a> {
     pub objects: Objects,
     pub commit: Commit,
-    /// The last time before the change.
+    /// The latest timestamp before the change.
     pub time: Timestamp,
     pub(super) store: &'a Store,
 }
@@ -84,7 +84,7 @@ impl Edit<'_> {
         }
     }
 
-    /// Brings back a dropped object with all that was inside it.
+    /// Restores a dropped object and everything that was dropped with it.
     pub fn undrop(&mut self, root: Id) {
         let returning = self
             .objects

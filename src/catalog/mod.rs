@@ -17,6 +17,12 @@ mod warehouse;
 
 use std::sync::Arc;
 
+use parking_lot::RwLock;
+use tidewell_sql::statement::Privilege;
+use tidewell_storage::clock::Clock;
+use tidewell_storage::{Commit, Id, KeySource, Store, Timestamp};
+use tidewell_types::{Result, SchemaName};
+
 pub use access::{ADMIN_ROLE, FIRST_USER, Grants, NOBODY, PUBLIC_ROLE, Principal, Rights};
 pub use columns::Columns;
 pub use connectors::{Capture, CapturedTable, Sink, SinkTarget, Upstream, new_identity};
@@ -27,24 +33,23 @@ pub use object::{
     Definition, Dropped, DynamicTable, Object, Properties, StoredSql, StreamLog, Suspension,
 };
 pub use objects::{DAY_MICROS, Objects};
-use parking_lot::RwLock;
 pub use path::Path;
 pub use snapshot::{Binding, CatalogSnapshot, instant};
 pub use task::Task;
-use tidewell_sql::statement::Privilege;
-use tidewell_storage::clock::Clock;
-use tidewell_storage::{Commit, Id, KeySource, Store, Timestamp};
-use tidewell_types::{Result, SchemaName};
 pub use warehouse::DEFAULT_WAREHOUSE;
 
 /// The log of the records that loads have rejected.
 pub const REJECTED_RECORDS: Id = 1;
+
 /// The owner of the records of past statements.
 pub const PAST_STATEMENTS: Id = 2;
+
 /// The owner of the records of the sinks that have been dropped or replaced.
 pub const FORMER_SINKS: Id = 97;
+
 /// The owner of the records of what pipes have made at their sources.
 pub const SOURCE_CLAIMS: Id = 99;
+
 /// Lower ids are kept for the system's own logs, users and roles.
 const FIRST_FREE_ID: Id = 1000;
 
@@ -87,16 +92,18 @@ impl Catalog {
             (ADMIN_ROLE, Path::Role("accountadmin".to_owned()), Principal::default()),
             (PUBLIC_ROLE, Path::Role("public".to_owned()), Principal::default()),
         ]
-        .map(|(id, path, own)| Object {
+        .map(|(id, path, principal)| Object {
             id,
-            ..self.new_object(path, Definition::Principal(own.into()))
+            ..self.new_object(path, Definition::Principal(principal.into()))
         });
         self.edit(|edit| {
             principals.into_iter().for_each(|principal| edit.create(principal));
             for path in
                 std::iter::successors(Some(Path::Schema(SchemaName::default())), Path::parent)
             {
-                if let Some(mut container) = edit.objects.get(&path).map(|own| Object::clone(own)) {
+                if let Some(mut container) =
+                    edit.objects.get(&path).map(|found| Object::clone(found))
+                {
                     container.grants.give(PUBLIC_ROLE, Privilege::Usage);
                     edit.put(container);
                 }
@@ -105,17 +112,18 @@ impl Catalog {
         })
     }
 
-    /// Takes another catalog's definitions in place of its own, with no rows. Its new ids start after `last_id`.
+    /// Replaces all definitions with another catalog's, and copies no rows. New ids start after
+    /// `last_id`.
     pub fn adopt(&self, other: &Objects, last_id: Id) -> Result<Timestamp> {
         self.store.skip_ids_through(last_id);
         self.edit(|edit| {
-            let own: Vec<Id> = edit
+            let obsolete: Vec<Id> = edit
                 .objects
                 .iter()
                 .map(|object| object.id)
                 .filter(|id| other.by_id(*id).is_none())
                 .collect();
-            own.into_iter().for_each(|id| edit.purge(id));
+            obsolete.into_iter().for_each(|id| edit.purge(id));
             edit.objects = Objects::default();
             for object in other.iter() {
                 object.columns().into_iter().for_each(|_| edit.commit.create_log(object.id));
@@ -124,6 +132,7 @@ impl Catalog {
             Ok(())
         })
     }
+
     pub fn objects(&self) -> Arc<Objects> {
         self.objects.read().clone()
     }
@@ -133,7 +142,7 @@ impl Catalog {
         work(&self.objects.read())
     }
 
-    /// The definitions and the logs at one time, which is now.
+    /// A consistent snapshot of the current definitions and logs.
     pub fn state(&self) -> CatalogSnapshot {
         let objects = self.objects.read();
         CatalogSnapshot { snapshot: self.store.snapshot(), objects: objects.clone() }

@@ -37,11 +37,11 @@ pub struct Object {
 pub struct Properties {
     pub comment: Option<String>,
     pub is_transient: bool,
-    /// This and the next are the container's if they are not given.
+    /// Retention and extension are inherited from the schema or database unless they are set.
     pub retention_days: Option<u32>,
     pub extension_days: Option<u32>,
     pub cluster_by: Vec<String>,
-    /// Options that change nothing.
+    /// Options that are accepted and shown, but have no effect.
     pub recorded: BTreeMap<String, String>,
 }
 
@@ -80,7 +80,7 @@ pub enum Definition {
 pub struct StreamLog {
     /// The source's columns, and then those that describe a change.
     pub columns: Columns,
-    /// The source when those were settled, and its ids for them.
+    /// The source that the columns were taken from, and its ids for them.
     pub source: Id,
     pub source_ids: Vec<u32>,
 }
@@ -99,7 +99,7 @@ pub struct DynamicTable {
     /// The statement's column list, if it had one.
     pub declared: Vec<(String, Option<ColumnType>)>,
     pub target_lag: TargetLag,
-    /// What SCHEDULER = ENABLE brings back.
+    /// The target lag that SCHEDULER = ENABLE restores.
     pub last_schedule: Option<TargetLag>,
     pub warehouse: Option<String>,
     pub refresh_mode: RefreshMode,
@@ -109,7 +109,8 @@ pub struct DynamicTable {
     pub suspension: Option<Suspension>,
     /// The time from which its log holds these columns. `None` until its first refresh.
     pub readable_from: Option<Timestamp>,
-    /// Counts the changes that make its dataflow wrong. One to its rows is made in its turn to refresh.
+    /// Incremented by each change that invalidates its dataflow. A change that also rewrites its
+    /// rows is made during the table's turn in a round.
     pub revision: u64,
     /// It was created with INITIALIZE = ON_SCHEDULE.
     pub is_deferred: bool,
@@ -127,8 +128,8 @@ impl DynamicTable {
     /// Becomes a new revision with these columns, whose rows are stored at `time`.
     pub fn adopt(&mut self, columns: &[Column], time: Timestamp) {
         let columns = self.columns.succeeded_by(columns.to_vec());
-        let is_past_whole = columns.ids.iter().all(|id| self.columns.ids.contains(id));
-        self.readable_from = self.readable_from.filter(|_| is_past_whole).or(Some(time));
+        let keeps_history = columns.ids.iter().all(|id| self.columns.ids.contains(id));
+        self.readable_from = self.readable_from.filter(|_| keeps_history).or(Some(time));
         (self.columns, self.revision) = (columns, self.revision + 1);
     }
 
@@ -145,7 +146,7 @@ impl DynamicTable {
         if self.full_because.is_some() { "FULL" } else { "INCREMENTAL" }
     }
 
-    /// The name that its cost is accounted to.
+    /// The name of the warehouse that its refreshes are charged to.
     pub fn warehouse(&self) -> &str {
         self.warehouse.as_deref().unwrap_or(DEFAULT_WAREHOUSE)
     }
@@ -207,14 +208,15 @@ impl Object {
     pub fn parameter_types(&self) -> Vec<ColumnType> {
         match &self.definition {
             Definition::Function { function, .. } => {
-                function.parameters.iter().map(|own| own.1).collect()
+                function.parameters.iter().map(|parameter| parameter.1).collect()
             }
             Definition::Procedure(procedure) => {
-                procedure.parameters.iter().map(|own| own.1).collect()
+                procedure.parameters.iter().map(|parameter| parameter.1).collect()
             }
             _ => Vec::new(),
         }
     }
+
     /// The columns of an object that has a log.
     pub fn columns(&self) -> Option<&Columns> {
         match &self.definition {
@@ -240,7 +242,7 @@ impl Object {
         }
     }
 
-    /// Whether a query that names it reads the same from `other`.
+    /// Whether a query bound to this object would read the same from `other`.
     pub fn reads_same_as(&self, other: &Self) -> bool {
         let frozen =
             |object: &Self| object.as_dynamic_table().map(|table| table.frozen_where.clone());

@@ -51,6 +51,7 @@ impl Objects {
     pub fn access_revision(&self) -> u64 {
         self.access_revision
     }
+
     pub fn kept(&self, id: Id) -> Option<&Arc<Object>> {
         self.by_id.get(&id).or(self.dropped.get(&id))
     }
@@ -66,22 +67,25 @@ impl Objects {
 
     /// For how many days an object's past can be read, and it can be undropped.
     pub fn retention_days(&self, object: &Object) -> u32 {
-        let days =
-            self.inherited(object, |own| own.retention_days).unwrap_or(DEFAULT_RETENTION_DAYS);
+        let days = self
+            .inherited(object, |properties| properties.retention_days)
+            .unwrap_or(DEFAULT_RETENTION_DAYS);
         if self.is_transient(object) { days.min(1) } else { days }
     }
 
-    /// For how many days its changes are kept for a reader that has yet to take them.
+    /// For how many days its changes are kept for a stream or sink that has not consumed them.
     pub fn extension_days(&self, object: &Object) -> u32 {
-        self.inherited(object, |own| own.extension_days).unwrap_or(DEFAULT_EXTENSION_DAYS)
+        self.inherited(object, |properties| properties.extension_days)
+            .unwrap_or(DEFAULT_EXTENSION_DAYS)
     }
 
     pub fn is_transient(&self, object: &Object) -> bool {
-        self.inherited(object, |own| own.is_transient.then_some(())).is_some()
+        self.inherited(object, |properties| properties.is_transient.then_some(())).is_some()
     }
 
-    fn inherited<T>(&self, object: &Object, own: fn(&Properties) -> Option<T>) -> Option<T> {
-        own(&object.properties).or_else(|| self.inherited(self.get(&object.path.parent()?)?, own))
+    fn inherited<T>(&self, object: &Object, property: fn(&Properties) -> Option<T>) -> Option<T> {
+        property(&object.properties)
+            .or_else(|| self.inherited(self.get(&object.path.parent()?)?, property))
     }
 
     /// In order of namespace, then name.

@@ -93,6 +93,7 @@ impl Path {
     pub fn quoted(&self) -> String {
         self.parts().into_iter().map(tidewell_sql::parse::quoted_name).collect::<Vec<_>>().join(".")
     }
+
     /// The database, schema and name, as far as the object has them.
     pub fn parts(&self) -> Vec<&str> {
         match (self, self.in_schema()) {

@@ -26,7 +26,7 @@ impl Object {
                     Definition::Warehouse { options } => {
                         let is_size =
                             |name: &String| WarehouseOptions::OF_SIZE.contains(&name.as_str());
-                        options.retain(|own, _| !(is_size(own) && is_size(&name)));
+                        options.retain(|existing, _| !(is_size(existing) && is_size(&name)));
                         options
                     }
                     Definition::Integration { options, .. }
@@ -90,7 +90,7 @@ impl Object {
         Ok(())
     }
 
-    /// The keys of CLUSTER BY. This fails if they make no sense for the columns.
+    /// The keys of CLUSTER BY. Fails if they are not valid for the table's columns.
     pub fn sort_keys(&self) -> Result<Vec<RowExpression>> {
         let columns = self.columns().map_or(&[][..], |columns| &columns.list);
         self.properties

@@ -1,4 +1,5 @@
-//! The catalog as one user or role may read it. The binder gets at no table or function but through this.
+//! The catalog as one user or role may read it. The binder finds every table and function through
+//! this.
 
 use std::sync::Arc;
 
@@ -13,9 +14,10 @@ use super::{CatalogSnapshot, Definition, DynamicTable, Object, Path};
 pub struct Reader<'a> {
     state: &'a CatalogSnapshot,
     actor: Id,
-    /// It binds a view under a stream, which can read only plain tables.
+    /// Whether it binds a view that a stream is on. Such a view can read only plain tables.
     is_streamed: bool,
-    /// The dynamic tables that it reads as views of their queries. With this, no owner's rights apply.
+    /// Picks the dynamic tables to expand into their queries, like views. When this is set,
+    /// everything is read with the actor's rights and not its owner's.
     inlined: Option<fn(&DynamicTable) -> bool>,
 }
 
@@ -60,7 +62,9 @@ impl Reader<'_> {
             Definition::DynamicTable(_) if self.is_streamed => {
                 Err(beyond_streams(&format!("reads {object}")))
             }
-            Definition::DynamicTable(table) if self.inlined.is_some_and(|own| own(table)) => {
+            Definition::DynamicTable(table)
+                if self.inlined.is_some_and(|is_inlined| is_inlined(table)) =>
+            {
                 Ok(Stored::View {
                     id: object.id,
                     query: table.query.text.clone(),

@@ -61,7 +61,8 @@ impl CatalogSnapshot {
             columns: columns.list.clone(),
             column_ids: columns.ids.clone(),
             key: columns.primary_key(),
-            // Most dynamic tables retract at their second refresh, so none is assumed not to.
+            // Most dynamic tables retract rows at their second refresh, so none is assumed to be
+            // append-only.
             append_only: !object.kind().is_dynamic() && log.last_retraction().is_none(),
             rows: log.rows() as u64,
             distinct: columns.distinct.clone(),
@@ -99,7 +100,8 @@ impl CatalogSnapshot {
         ))
     }
 
-    /// What a stream or a sink is on: whatever has the name, or else the table or view that had it.
+    /// The source of a stream or a sink: the object that has the source's name now, or else the
+    /// last known source under its new name.
     pub fn source_of(&self, stream: &Object, last_known: Id) -> Result<&Arc<Object>> {
         let (source, takes_views) = match &stream.definition {
             Definition::Stream { source, .. } => (source, true),
@@ -140,6 +142,7 @@ impl CatalogSnapshot {
         );
         Ok((Arc::new(table), sources))
     }
+
     pub fn binding(&self, dependencies: &Dependencies) -> Binding {
         self.binding_of(dependencies.values().copied())
     }
@@ -149,8 +152,8 @@ impl CatalogSnapshot {
         Binding { objects, access_revision: self.objects.access_revision() }
     }
 
-    /// A dynamic table's query over today's objects, with its owner's rights. Its columns may no longer be
-    /// the table's.
+    /// Binds a dynamic table's query to the current objects, with its owner's rights. The query's
+    /// columns may no longer be the table's.
     pub fn resolve(&self, table: &Object) -> Result<Resolved> {
         self.resolve_as(table.as_dynamic_table().expect("it was found as one"), table.grants.owner)
     }
@@ -159,7 +162,8 @@ impl CatalogSnapshot {
         resolve_stored(&self.read_by(actor), &table.query, table.declared.iter().cloned(), None)
     }
 
-    /// The same with every right, and with the dynamic tables that are `inlined` read as views.
+    /// Binds a dynamic table's query as an administrator, and expands the dynamic tables that are
+    /// `inlined` like views.
     pub fn resolve_through(
         &self,
         table: &DynamicTable,
@@ -173,7 +177,8 @@ impl CatalogSnapshot {
         self.resolve_view_in(view, &self.read_by(view.grants.owner), Some(environment))
     }
 
-    /// A view whose changes are to be read. It must mean the same whoever reads it.
+    /// Binds a view whose changes are to be read. It gets no session environment, so it means the
+    /// same for every reader.
     pub fn resolve_streamed_view(&self, view: &Object) -> Result<Resolved> {
         self.resolve_view_in(view, &self.read_by(view.grants.owner).streamed(), None)
             .map_err(|error| error.within(view))
@@ -209,7 +214,7 @@ fn resolve_stored(
         .into_iter()
         .fold(Binder::new(catalog, &query.written_in), Binder::with_environment);
     let resolved = parse::query(&query.text).and_then(|query| binder.definition(&query, &declared));
-    // A place in the stored text would mean nothing in the statement that is running.
+    // A position in the stored text would point to the wrong place in the running statement.
     resolved.map_err(|error| Error { location: None, ..error })
 }
 
@@ -229,7 +234,7 @@ impl Object {
     }
 }
 
-/// A time as SQL would have it written.
+/// Formats a time as a SQL timestamp.
 pub fn instant(time: Timestamp) -> String {
     let time = chrono::DateTime::from_timestamp_micros(time as i64);
     time.map_or("a time beyond the calendar".to_owned(), |time| {

@@ -21,7 +21,7 @@ pub struct Task {
     /// When it was resumed or last given a schedule. `None` while it is suspended.
     pub resumed_at: Option<Timestamp>,
     pub suspended_at: Option<Timestamp>,
-    /// Its own failures suspended it.
+    /// Whether it was suspended automatically, after repeated failures.
     pub has_failed_out: bool,
 }
 
@@ -44,7 +44,7 @@ impl Task {
         }
     }
 
-    /// A name with no schema is of a task in `schema`.
+    /// Unqualified task names are resolved in `schema`.
     pub(super) fn apply(&mut self, setting: Setting, schema: &SchemaName) -> Result<()> {
         match setting {
             Setting::Body(body) => self.body = body,
@@ -59,7 +59,7 @@ impl Task {
                         let message = format!("the task does not run AFTER {name}");
                         return Err(Error::new(Code::UndefinedObject, message).at(written.location));
                     }
-                    self.after.retain(|own| *own != name);
+                    self.after.retain(|predecessor| *predecessor != name);
                     self.after.extend(is_added.then_some(name));
                 }
             }
@@ -74,7 +74,7 @@ impl Object {
         if let Definition::Task(task) = &self.definition { Some(task) } else { None }
     }
 
-    /// Of an object that is known to be a task or an alert.
+    /// Panics unless the object is a task or an alert.
     pub fn task(&self) -> &Task {
         self.as_task().expect("it was found as a task or an alert")
     }
@@ -90,7 +90,7 @@ impl Object {
         TaskOptions::new(self.kind(), &self.task().options)
     }
 
-    /// Of an object that is in one.
+    /// Panics unless the object is in a schema.
     pub fn schema(&self) -> &SchemaName {
         &self.path.in_schema().expect("it is in a schema").schema
     }

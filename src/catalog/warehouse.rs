@@ -24,7 +24,8 @@ impl Object {
 }
 
 impl Objects {
-    /// Where the work of this name is done; `None` for the server's own workers.
+    /// The warehouse with this name, or else the default one. `None` means the server's own
+    /// workers.
     pub fn warehouse(&self, name: &str) -> Option<&Arc<Object>> {
         [name, DEFAULT_WAREHOUSE]
             .into_iter()
@@ -41,15 +42,16 @@ impl Objects {
 
     /// The dynamic tables that run on a warehouse.
     pub fn tables_on<'a>(&'a self, warehouse: &'a Object) -> impl Iterator<Item = &'a Arc<Object>> {
-        self.iter()
-            .filter(|table| self.warehouse_of(table).is_some_and(|own| own.id == warehouse.id))
+        self.iter().filter(|table| {
+            self.warehouse_of(table).is_some_and(|assigned| assigned.id == warehouse.id)
+        })
     }
 }
 
 impl Rights<'_> {
     /// Everyone may use the default.
     pub fn require_use(&self, warehouse: Option<&Arc<Object>>) -> Result<()> {
-        let guarded = warehouse.filter(|own| own.path.name() != DEFAULT_WAREHOUSE);
-        guarded.map_or(Ok(()), |own| self.require(own, Privilege::Usage))
+        let guarded = warehouse.filter(|warehouse| warehouse.path.name() != DEFAULT_WAREHOUSE);
+        guarded.map_or(Ok(()), |warehouse| self.require(warehouse, Privilege::Usage))
     }
 }

@@ -6,7 +6,7 @@ use super::{ErrorRecord, KEPT_BYTES};
 
 pub(super) const ERASED: &str = "(removed by PURGE)";
 
-/// Tells the SQL that may have had to do with some objects.
+/// Picks the SQL that may have involved certain objects.
 pub struct ErasureFilter<'a> {
     pub names: Vec<&'a str>,
     /// Before this, one of them had another name.
@@ -14,7 +14,8 @@ pub struct ErasureFilter<'a> {
 }
 
 impl ErasureFilter<'_> {
-    /// It has one of the names in it, runs other SQL, or ran when an object had another name.
+    /// Whether the text has one of the names in it, runs other SQL, or ran when an object had
+    /// another name.
     pub(super) fn include(&self, text: &str, ran_at: Timestamp) -> bool {
         let text = text.to_lowercase();
         let indirect = ["call", "execute", "identifier", "result_scan"];

@@ -1,15 +1,15 @@
-//! A dynamic table's place in the graph, for as long as that stayed the same.
+//! One version of a dynamic table's inputs, lag and state in the dependency graph.
 
 use serde::{Deserialize, Serialize};
 use tidewell_storage::{Record, Timestamp};
 
 use crate::catalog::Path;
 
-/// It is stored when it ends, under that time.
+/// A version is stored when it is superseded, with that time as its key.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct GraphVersion {
     pub name: Path,
-    /// Each with its kind.
+    /// The name and kind of each input.
     pub inputs: Vec<(Path, String)>,
     pub lag_type: String,
     pub target_micros: Option<u64>,

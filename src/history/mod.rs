@@ -13,18 +13,19 @@ mod statements;
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+use tidewell_storage::{Id, Timestamp};
+use tidewell_types::{Code, Error};
+
 pub use erasure::ErasureFilter;
 pub use graph::GraphVersion;
 pub use refresh::{Action, OperatorRow, Outcome, RefreshRecord, Timing, Trigger, operator_rows};
 pub use refreshes::Refreshes;
 pub use runs::{Cause, Report, RunRecord, RunState, Runs};
-use serde::{Deserialize, Serialize};
 pub use statements::{NewStatement, StatementRecord, Statements};
-use tidewell_storage::{Id, Timestamp};
-use tidewell_types::{Code, Error};
 
-/// Names a refresh by its time and table, or a statement by its time and number. It is printed as
-/// a UUID, as the vendors' are.
+/// Identifies a refresh by its time and table, or a statement by its time and number. It is printed
+/// as a UUID, as Snowflake's query ids are.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct QueryId(Timestamp, u64);
 
@@ -83,7 +84,7 @@ impl From<&Error> for ErrorRecord {
     }
 }
 
-/// The start of a text that could be of any length.
+/// Truncates a text to the length that history keeps.
 fn clipped(text: &str) -> String {
     text[..text.floor_char_boundary(KEPT_BYTES)].to_owned()
 }

@@ -8,7 +8,8 @@ use tidewell_storage::{Id, Record, Timestamp};
 use super::{ErrorRecord, QueryId};
 use crate::catalog::Path;
 
-/// One refresh, or several alike: then it has the times of the last, and the sums of the rest.
+/// One refresh, or several similar ones merged. A merged record has the times of the last refresh
+/// and the sums of the counts.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RefreshRecord {
     pub table: Id,
@@ -86,7 +87,7 @@ pub struct OperatorRow {
     pub measures: Option<OperatorMetrics>,
 }
 
-/// `measures` are of each node, and then of the result.
+/// `measures` has an entry for each node, and a last one for the result.
 pub fn operator_rows(plan: &Plan, measures: &[OperatorMetrics]) -> Vec<OperatorRow> {
     let result = OperatorRow { operator: "Result".to_owned(), measures: measures.last().copied() };
     let nodes = plan.lines().into_iter().map(|(node, operator)| OperatorRow {
@@ -111,9 +112,9 @@ impl RefreshRecord {
 
     /// Whether this says nothing new after `earlier`: there was no data, or the same failure.
     pub(super) fn repeats(&self, earlier: &Self) -> bool {
-        let essence = |record: &Self| (record.outcome, record.action, record.trigger);
+        let kind = |record: &Self| (record.outcome, record.action, record.trigger);
         self.is_uneventful()
-            && essence(self) == essence(earlier)
+            && kind(self) == kind(earlier)
             && self.fault == earlier.fault
             && self.warehouse == earlier.warehouse
     }
@@ -123,7 +124,7 @@ impl RefreshRecord {
     }
 
     pub(super) fn absorb(&mut self, later: &Self) {
-        let (own, added) = (self.timing, later.timing);
+        let (earlier, added) = (self.timing, later.timing);
         *self = Self {
             first_time: self.first_time,
             count: self.count + later.count,
@@ -131,10 +132,10 @@ impl RefreshRecord {
             updated: self.updated + later.updated,
             deleted: self.deleted + later.deleted,
             timing: Timing {
-                upstream: own.upstream + added.upstream,
-                queued: own.queued + added.queued,
-                computing: own.computing + added.computing,
-                cpu: own.cpu + added.cpu,
+                upstream: earlier.upstream + added.upstream,
+                queued: earlier.queued + added.queued,
+                computing: earlier.computing + added.computing,
+                cpu: earlier.cpu + added.cpu,
             },
             profile: None,
             ..later.clone()

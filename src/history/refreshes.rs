@@ -1,9 +1,9 @@
-//! The history of refreshes, which is bounded and yet loses no cost: records are merged, and never
-//! thrown away.
+//! The history of refreshes. Old records are merged and never deleted, so the history is bounded
+//! and its total cost stays exact.
 //!
-//! A run of refreshes that say nothing new is stored as one record, so an idle table adds nothing to
-//! the disk. Beyond a table's newest records, those of an hour that ended alike become one, and
-//! after a week all that ended alike do.
+//! A run of refreshes with no data, or with the same failure, is stored as one record, so an idle
+//! table adds nothing to the disk. Beyond a table's newest records, those with the same outcome are
+//! merged by the hour, and after a week into one.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -15,26 +15,29 @@ use super::RefreshRecord;
 use super::erasure::erase_message;
 use crate::catalog::DAY_MICROS;
 
-const KEPT_APART: usize = 500;
+const MAX_UNMERGED: usize = 500;
 const KEPT_PROFILES: usize = 20;
-/// How many of the last refreshes of a run are shown apart while the engine is up.
-const KEPT_OF_RUN: usize = 32;
+
+/// How many of the last refreshes of a run are listed separately while the engine is up.
+const MAX_UNMERGED_IN_RUN: usize = 32;
+
 /// How many records are added between two merges.
 const MERGE_INTERVAL: usize = 100;
+
 /// How stale the stored record of a run may get.
 const RUN_STORE_MICROS: u64 = 300_000_000;
 
 #[derive(Default)]
 pub struct Refreshes {
     unstored: Mutex<BTreeMap<Id, Unstored>>,
-    /// Held while records move to the disk, so that a reader finds each once.
-    moving: Mutex<()>,
+    /// Held while records are flushed to disk, so that a reader finds each exactly once.
+    flushing: Mutex<()>,
 }
 
 #[derive(Clone, Default)]
 struct Unstored {
     closed: Vec<RefreshRecord>,
-    /// The run that is going on. Its first record has absorbed any that are not apart.
+    /// The current run. Its first record has absorbed those that are no longer listed separately.
     run: VecDeque<RefreshRecord>,
     /// The time of the run's last refresh when the run was last stored.
     run_stored: Option<Timestamp>,
@@ -45,47 +48,55 @@ struct Unstored {
 impl Refreshes {
     pub fn add(&self, record: RefreshRecord) {
         let mut all = self.unstored.lock();
-        let own = all.entry(record.table).or_default();
-        if !own.run.back().is_some_and(|last| record.repeats(last)) {
-            own.closed.extend(own.run.drain(..));
-            own.run_stored = None;
+        let unstored = all.entry(record.table).or_default();
+        if !unstored.run.back().is_some_and(|last| record.repeats(last)) {
+            unstored.closed.extend(unstored.run.drain(..));
+            unstored.run_stored = None;
         }
         if record.is_uneventful() {
-            own.run.push_back(record)
+            unstored.run.push_back(record)
         } else {
-            own.closed.push(record)
+            unstored.closed.push(record)
         }
-        if own.run.len() > KEPT_OF_RUN
-            && let Some(second) = own.run.remove(1)
+        if unstored.run.len() > MAX_UNMERGED_IN_RUN
+            && let Some(second) = unstored.run.remove(1)
         {
-            own.run[0].absorb(&second);
+            unstored.run[0].absorb(&second);
         }
     }
 
     /// A table's records, oldest first.
     pub fn of(&self, table: Id, store: &Store) -> Result<Vec<RefreshRecord>> {
-        let _moving = self.moving.lock();
+        let _flushing = self.flushing.lock();
         let mut records: BTreeMap<String, RefreshRecord> = store.records(table)?;
-        if let Some(own) = self.unstored.lock().get(&table) {
+        if let Some(unstored) = self.unstored.lock().get(&table) {
             records.extend(
-                own.closed.iter().chain(&own.run).map(|record| (record.key(), record.clone())),
+                unstored
+                    .closed
+                    .iter()
+                    .chain(&unstored.run)
+                    .map(|record| (record.key(), record.clone())),
             );
         }
         Ok(records.into_values().collect())
     }
 
-    /// Forgets the error messages of a table's refreshes that are suspect.
+    /// Erases the error messages of the table's refreshes that `is_suspect` picks.
     pub fn erase(
         &self,
         table: Id,
         is_suspect: impl Fn(&RefreshRecord) -> bool,
         store: &Store,
     ) -> Result<()> {
-        let (_moving, mut commit) = (self.moving.lock(), Commit::default());
+        let (_flushing, mut commit) = (self.flushing.lock(), Commit::default());
         let erase =
             |record: &mut RefreshRecord| is_suspect(record) && erase_message(&mut record.fault);
-        if let Some(own) = self.unstored.lock().get_mut(&table) {
-            own.closed.iter_mut().chain(&mut own.run).for_each(|record| _ = erase(record));
+        if let Some(unstored) = self.unstored.lock().get_mut(&table) {
+            unstored
+                .closed
+                .iter_mut()
+                .chain(&mut unstored.run)
+                .for_each(|record| _ = erase(record));
         }
         for (key, mut record) in store.records::<RefreshRecord>(table)? {
             if erase(&mut record) {
@@ -98,11 +109,12 @@ impl Refreshes {
     /// Stores what is new, and with `is_last` also how far each run has got. `is_kept` says which
     /// tables still exist.
     pub fn store(&self, store: &Store, is_kept: impl Fn(Id) -> bool, is_last: bool) -> Result<()> {
-        let _moving = self.moving.lock();
+        let _flushing = self.flushing.lock();
         let mut taken = Vec::new();
-        self.unstored.lock().retain(|table, own| {
+        self.unstored.lock().retain(|table, unstored| {
             let is_kept = is_kept(*table);
-            taken.extend(is_kept.then(|| own.take(is_last)).flatten().map(|due| (*table, due)));
+            taken
+                .extend(is_kept.then(|| unstored.take(is_last)).flatten().map(|due| (*table, due)));
             is_kept
         });
         let mut commit = Commit::default();
@@ -131,9 +143,9 @@ impl Unstored {
     /// The records that are due to be stored, and whether a merge is too.
     fn take(&mut self, is_last: bool) -> Option<(Vec<RefreshRecord>, bool)> {
         let mut records = std::mem::take(&mut self.closed);
-        let patience = if is_last { 0 } else { RUN_STORE_MICROS };
+        let max_staleness = if is_last { 0 } else { RUN_STORE_MICROS };
         if let Some(last) = self.run.back()
-            && self.run_stored.is_none_or(|stored| last.time > stored + patience)
+            && self.run_stored.is_none_or(|stored| last.time > stored + max_staleness)
         {
             self.run_stored = Some(last.time);
             let mut whole = self.run[0].clone();
@@ -153,14 +165,14 @@ impl Unstored {
 }
 
 fn merged(mut records: Vec<RefreshRecord>, now: Timestamp) -> BTreeMap<String, RefreshRecord> {
-    let mut apart = records.split_off(records.len().saturating_sub(KEPT_APART));
+    let mut unmerged = records.split_off(records.len().saturating_sub(MAX_UNMERGED));
     let profiled = records.iter().rev().filter(|record| record.profile.is_some());
     let oldest_profiled =
         profiled.take(KEPT_PROFILES).last().map_or(Timestamp::MAX, |record| record.time);
     let mut groups = BTreeMap::new();
     for record in records {
         if record.profile.is_some() && record.time >= oldest_profiled {
-            apart.push(record);
+            unmerged.push(record);
             continue;
         }
         let hour = (record.time + 7 * DAY_MICROS > now).then_some(record.time / (DAY_MICROS / 24));
@@ -170,5 +182,5 @@ fn merged(mut records: Vec<RefreshRecord>, now: Timestamp) -> BTreeMap<String, R
             .and_modify(|earlier: &mut RefreshRecord| earlier.absorb(&record))
             .or_insert(record);
     }
-    groups.into_values().chain(apart).map(|record| (record.key(), record)).collect()
+    groups.into_values().chain(unmerged).map(|record| (record.key(), record)).collect()
 }

@@ -11,7 +11,7 @@ use super::erasure::{ErasureFilter, erase_message};
 use super::{ErrorRecord, QueryId, clipped};
 use crate::catalog::Catalog;
 
-const KEPT: u64 = 1000;
+const MAX_RECORDS: u64 = 1000;
 
 /// Stored as JSON, so its fields keep their names.
 #[derive(Clone, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct RunRecord {
     /// Counts the task's records. `None` until it is in history.
     pub number: Option<u64>,
     pub root: Id,
-    /// It also names the graph's run.
+    /// It also identifies the run of the whole graph.
     pub scheduled_at: Timestamp,
     pub attempt: u32,
     pub cause: Cause,
@@ -33,12 +33,12 @@ pub struct RunRecord {
     pub report: Report,
 }
 
-/// What one run of one task has to tell.
+/// The outcome of one run of one task.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Report {
     pub condition_id: Option<QueryId>,
     pub query_id: Option<QueryId>,
-    /// Its condition held.
+    /// Whether its condition was true, so that its body ran.
     pub has_acted: bool,
     pub return_value: Option<String>,
     pub fault: Option<ErrorRecord>,
@@ -73,10 +73,10 @@ pub enum RunState {
 pub struct Progress {
     task: Id,
     records: u64,
-    /// No time of its schedule up to this is run again.
+    /// Scheduled times up to this one are never run again.
     pub scheduled_through: Timestamp,
     pub last_success: Option<Timestamp>,
-    /// How many runs in a row have failed, and when it had been resumed before them.
+    /// The number of consecutive failures, and the time of the RESUME that they followed.
     pub failures: (u32, Option<Timestamp>),
 }
 
@@ -96,24 +96,27 @@ impl RunState {
 
 pub struct Runs {
     recent: Mutex<Recent>,
-    /// Held while records move to the disk, so that a reader finds each.
-    moving: Mutex<()>,
+    /// Held while records are flushed to disk, so that a reader misses none.
+    flushing: Mutex<()>,
     opened_at: Timestamp,
 }
 
 struct Recent {
     progress: BTreeMap<Id, Progress>,
-    /// For each task whose progress has changed, the records that have too, by their slots.
+    /// For each task whose progress has changed, its changed records by their slots in the ring.
     unstored: BTreeMap<Id, BTreeMap<String, RunRecord>>,
 }
 
 impl Runs {
     pub fn open(store: &Store) -> Result<Self> {
-        let progress =
-            store.records_of_all::<Progress>()?.into_iter().map(|own| (own.task, own)).collect();
+        let progress = store
+            .records_of_all::<Progress>()?
+            .into_iter()
+            .map(|progress| (progress.task, progress))
+            .collect();
         Ok(Self {
             recent: Mutex::new(Recent { progress, unstored: BTreeMap::new() }),
-            moving: Mutex::default(),
+            flushing: Mutex::default(),
             opened_at: store.now(),
         })
     }
@@ -147,11 +150,11 @@ impl Runs {
             .unstored
             .entry(task)
             .or_default()
-            .insert((number % KEPT).to_string(), kept);
+            .insert((number % MAX_RECORDS).to_string(), kept);
     }
 
     pub fn of(&self, task: Id, store: &Store) -> Result<Vec<RunRecord>> {
-        let _moving = self.moving.lock();
+        let _flushing = self.flushing.lock();
         let mut ring: BTreeMap<String, RunRecord> = store.records(task)?;
         ring.extend(self.recent.lock().unstored.get(&task).cloned().unwrap_or_default());
         let mut records: Vec<RunRecord> = ring.into_values().collect();
@@ -172,13 +175,13 @@ impl Runs {
         Ok(records)
     }
 
-    /// Forgets the error messages and the return values of a task's runs that are suspect. A child
-    /// is always so, since its parent may have passed it a value.
-    pub fn erase(&self, task: Id, suspects: &ErasureFilter, store: &Store) -> Result<()> {
-        let (_moving, mut commit) = (self.moving.lock(), Commit::default());
+    /// Erases the error messages and return values of the task's runs that match the filter. A
+    /// child task's runs always match, since its parent may have passed it a value.
+    pub fn erase(&self, task: Id, filter: &ErasureFilter, store: &Store) -> Result<()> {
+        let (_flushing, mut commit) = (self.flushing.lock(), Commit::default());
         let erase = |run: &mut RunRecord| {
             let mut texts = run.condition.iter().chain([&run.text]);
-            (run.root != run.task || texts.any(|text| suspects.include(text, run.scheduled_at)))
+            (run.root != run.task || texts.any(|text| filter.include(text, run.scheduled_at)))
                 && erase_message(&mut run.report.fault) | run.report.return_value.take().is_some()
         };
         if let Some(unstored) = self.recent.lock().unstored.get_mut(&task) {
@@ -193,8 +196,8 @@ impl Runs {
     }
 
     pub fn store(&self, catalog: &Catalog) -> Result<()> {
-        let (_moving, objects, mut commit) =
-            (self.moving.lock(), catalog.objects(), Commit::default());
+        let (_flushing, objects, mut commit) =
+            (self.flushing.lock(), catalog.objects(), Commit::default());
         let mut recent = self.recent.lock();
         recent.progress.retain(|task, _| objects.is_kept(*task));
         for (task, records) in std::mem::take(&mut recent.unstored) {

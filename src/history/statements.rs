@@ -14,7 +14,7 @@ use super::erasure::{ERASED, ErasureFilter, erase_message};
 use super::{ErrorRecord, QueryId, clipped};
 use crate::catalog::{DEFAULT_WAREHOUSE, PAST_STATEMENTS};
 
-const KEPT: u64 = 10_000;
+const MAX_RECORDS: u64 = 10_000;
 
 /// Stored as JSON, so its fields keep their names.
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct StatementRecord {
     /// The user, or the owner of the task or procedure that ran it.
     #[serde(default)]
     pub author: Id,
-    /// The name that it is accounted to, unless that is the default.
+    /// The warehouse that it is charged to, unless that is the default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warehouse: Option<String>,
     pub started_at: Timestamp,
@@ -64,8 +64,8 @@ impl Record for StatementCount {
 
 pub struct Statements {
     recent: Mutex<Recent>,
-    /// Held while records move to the disk, so that a reader finds each.
-    moving: Mutex<()>,
+    /// Held while records are flushed to disk, so that a reader misses none.
+    flushing: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -78,7 +78,7 @@ struct Recent {
 }
 
 fn slot(id: QueryId) -> String {
-    (id.number() % KEPT).to_string()
+    (id.number() % MAX_RECORDS).to_string()
 }
 
 impl StatementRecord {
@@ -101,7 +101,7 @@ impl Statements {
         let count = store.record(PAST_STATEMENTS, "")?.map_or(0, |StatementCount(count)| count);
         Ok(Self {
             recent: Mutex::new(Recent { count, ..Recent::default() }),
-            moving: Mutex::default(),
+            flushing: Mutex::default(),
         })
     }
 
@@ -151,7 +151,7 @@ impl Statements {
         *recent.cpu_micros.entry(record.warehouse().to_owned()).or_default() +=
             activity.cpu_micros.get();
         recent.unstored.push_back(record.measured(&activity));
-        if recent.unstored.len() as u64 > KEPT {
+        if recent.unstored.len() as u64 > MAX_RECORDS {
             recent.unstored.pop_front();
         }
     }
@@ -160,7 +160,7 @@ impl Statements {
         self.recent.lock().cpu_micros.get(warehouse).copied().unwrap_or(0)
     }
 
-    /// With its author.
+    /// The author and the activity of a running statement.
     pub fn activity(&self, id: QueryId) -> Option<(Id, Arc<Activity>)> {
         self.recent
             .lock()
@@ -172,6 +172,7 @@ impl Statements {
     pub fn activities(&self) -> Vec<Arc<Activity>> {
         self.recent.lock().running.values().map(|(_, activity)| activity.clone()).collect()
     }
+
     /// How many have begun, and how many of them are running.
     pub fn counts(&self) -> (u64, usize) {
         let recent = self.recent.lock();
@@ -179,7 +180,7 @@ impl Statements {
     }
 
     pub fn find(&self, id: QueryId, store: &Store) -> Result<Option<StatementRecord>> {
-        let _moving = self.moving.lock();
+        let _flushing = self.flushing.lock();
         let unstored = self.recent.lock().unstored.iter().rfind(|record| record.id == id).cloned();
         match unstored {
             Some(record) => Ok(Some(record)),
@@ -190,7 +191,7 @@ impl Statements {
     }
 
     pub fn all(&self, store: &Store) -> Result<Vec<StatementRecord>> {
-        let _moving = self.moving.lock();
+        let _flushing = self.flushing.lock();
         let mut ring: BTreeMap<String, StatementRecord> = store.records(PAST_STATEMENTS)?;
         let recent = self.recent.lock();
         ring.extend(recent.unstored.iter().map(|record| (slot(record.id), record.clone())));
@@ -199,12 +200,12 @@ impl Statements {
         Ok(ring.into_values().chain(running).collect())
     }
 
-    /// Forgets the text and the error message of each past statement that is suspect.
-    pub fn erase(&self, suspects: &ErasureFilter, store: &Store) -> Result<()> {
+    /// Erases the text and the error message of each past statement that matches the filter.
+    pub fn erase(&self, filter: &ErasureFilter, store: &Store) -> Result<()> {
         self.store(store)?;
-        let (_moving, mut commit) = (self.moving.lock(), Commit::default());
+        let (_flushing, mut commit) = (self.flushing.lock(), Commit::default());
         for (slot, mut record) in store.records::<StatementRecord>(PAST_STATEMENTS)? {
-            if suspects.include(&record.text, record.started_at) {
+            if filter.include(&record.text, record.started_at) {
                 record.text = ERASED.to_owned();
                 erase_message(&mut record.fault);
                 commit.put(PAST_STATEMENTS, &slot, &record);
@@ -214,7 +215,7 @@ impl Statements {
     }
 
     pub fn store(&self, store: &Store) -> Result<()> {
-        let _moving = self.moving.lock();
+        let _flushing = self.flushing.lock();
         let (count, records) = {
             let mut recent = self.recent.lock();
             (recent.count, std::mem::take(&mut recent.unstored))

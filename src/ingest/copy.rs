@@ -25,10 +25,11 @@ pub struct BoundCopy {
     pub feed: Feed,
     pub options: CopyOptions,
     pub on_error: OnError,
-    /// Its records can delete rows, and so they replace rows too.
+    /// Whether its records are changes, which can delete and replace rows.
     pub has_changes: bool,
     source: Source,
-    /// Makes the target's columns of the feed's. With none, those are decoded directly.
+    /// Computes the target's columns from the feed's. With `None`, records are decoded straight
+    /// into the target's.
     program: Option<RowProgram>,
 }
 
@@ -136,9 +137,10 @@ impl BoundCopy {
         Ok(Self { target, feed, options: options.clone(), on_error, has_changes, source, program })
     }
 
-    /// A pipe's statement, which has defaults and limits of its own since nobody is watching it.
+    /// Binds a pipe's COPY, which has other defaults and fewer options, since it runs unattended.
     pub fn of_pipe(state: &CatalogSnapshot, store: &Store, pipe: &Object) -> Result<Self> {
-        let (Definition::Pipe { copy: stored, .. }, own) = (&pipe.definition, pipe.pipe_options()?)
+        let (Definition::Pipe { copy: stored, .. }, pipe_options) =
+            (&pipe.definition, pipe.pipe_options()?)
         else {
             return Err(Error::new(Code::WrongObjectKind, format!("{pipe} has no COPY statement")));
         };
@@ -172,8 +174,8 @@ impl BoundCopy {
                 "END",
                 matches!(&bound.feed.pipe_source, PipeSource::Kafka(config) if config.end.is_some()),
             ),
-            ("RESET_KAFKA_GROUP_OFFSETS", own.kafka_start.is_some() && !is_topic),
-            ("LIST_PURGE without PURGE = TRUE", own.needs_purge && !options.purges),
+            ("RESET_KAFKA_GROUP_OFFSETS", pipe_options.kafka_start.is_some() && !is_topic),
+            ("LIST_PURGE without PURGE = TRUE", pipe_options.needs_purge && !options.purges),
         ];
         if let Some((option, _)) = refused.into_iter().find(|(_, is_given)| *is_given) {
             return refusal(format!("{option} is not allowed in this pipe"));
@@ -184,12 +186,12 @@ impl BoundCopy {
             Some(given) => given,
         };
         if let Source::Kafka(given) | Source::ReadKafka(given) = &bound.source
-            && (matches!(bound.source, Source::ReadKafka(_)) || own.kafka_start.is_some())
+            && (matches!(bound.source, Source::ReadKafka(_)) || pipe_options.kafka_start.is_some())
         {
             bound
                 .feed
                 .pipe_source
-                .start_as_group(given.contains_key("START"), own.kafka_start.as_deref())?;
+                .start_as_group(given.contains_key("START"), pipe_options.kafka_start.as_deref())?;
         }
         if let PipeSource::Kafka(config) = &mut bound.feed.pipe_source {
             config.group.get_or_insert_with(|| pipe.path.parts().join("."));
@@ -202,7 +204,8 @@ impl BoundCopy {
         matches!(&self.source, Source::Files(files) if files.volume.is_some())
     }
 
-    /// The same records as the target's columns. One that the query fails on is rejected.
+    /// Converts decoded records to the target's columns. A record that the query fails on is
+    /// rejected.
     pub fn transform(
         &self,
         mut decoded: Decoded,
@@ -231,9 +234,9 @@ impl BoundCopy {
             let mut needed = wanted
                 .iter()
                 .zip(&columns)
-                .filter(|(own, _)| if is_deletion { own.is_key } else { !own.nullable });
+                .filter(|(column, _)| if is_deletion { column.is_key } else { !column.nullable });
             let missing =
-                needed.find(|(_, values)| values.is_null(index)).map(|(own, _)| &own.name);
+                needed.find(|(_, values)| values.is_null(index)).map(|(column, _)| &column.name);
             keep.push(missing.is_none());
             match missing {
                 Some(name) => faults.push((
@@ -260,7 +263,7 @@ impl BoundCopy {
             &self
                 .target
                 .columns()
-                .map(|own| tidewell_types::Column { nullable: true, ..own.clone() })
+                .map(|column| tidewell_types::Column { nullable: true, ..column.clone() })
                 .collect::<Vec<_>>(),
         );
         Ok(Decoded { batch: RecordBatch::try_new(schema, columns)?, deletions, ..decoded })
@@ -281,8 +284,10 @@ fn plain_feed(
     let volume = if let Source::Files(files) = source { files.volume.as_deref() } else { None };
     let metadata =
         |name: &str| options.metadata.iter().find(|(column, _)| column == name).map(|(_, of)| of);
-    if let Some((column, _)) =
-        options.metadata.iter().find(|(column, _)| target.columns().all(|own| own.name != *column))
+    if let Some((column, _)) = options
+        .metadata
+        .iter()
+        .find(|(column, _)| target.columns().all(|loaded| loaded.name != *column))
     {
         return Err(Error::new(
             Code::UndefinedColumn,
@@ -300,7 +305,10 @@ fn plain_feed(
                 decoded.len()
             ));
         }
-        decoded.iter_mut().zip(listed).for_each(|(own, field)| own.name.clone_from(&field.name));
+        decoded
+            .iter_mut()
+            .zip(listed)
+            .for_each(|(column, field)| column.name.clone_from(&field.name));
     }
     let has_named_fields = format.has_events
         || volume.is_some() && format.file_type != tidewell_connectors::FileType::Csv;
@@ -315,12 +323,15 @@ fn plain_feed(
         keeps_records: has_metadata,
         passes_tombstones: has_metadata && !target.table.key.is_empty(),
     };
-    let values: Vec<_> =
-        target.columns().map(|own| quoted_name(metadata(&own.name).unwrap_or(&own.name))).collect();
+    let values: Vec<_> = target
+        .columns()
+        .map(|column| quoted_name(metadata(&column.name).unwrap_or(&column.name)))
+        .collect();
     let from = if matches!(pipe_source, PipeSource::Files(_)) { "@~" } else { "KAFKA()" };
     let query = has_metadata
         .then(|| parse::query(&format!("SELECT {} FROM {from}", values.join(", "))))
         .transpose()?;
-    let columns = target.columns().filter(|own| metadata(&own.name).is_none()).cloned().collect();
+    let columns =
+        target.columns().filter(|column| metadata(&column.name).is_none()).cloned().collect();
     Ok((Feed::new(pipe_source, Decoder::new(decoded, format, rules)?, columns), query, has_events))
 }

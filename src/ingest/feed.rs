@@ -34,23 +34,23 @@ pub struct Feed {
     pub pipe_source: PipeSource,
     pub decoder: Decoder,
     columns: Vec<Column>,
-    fills: Vec<Fill>,
+    column_sources: Vec<ColumnSource>,
 }
 
 #[derive(Clone, Copy)]
-enum Fill {
+enum ColumnSource {
     Decoded(usize),
     Metadata(Metadata),
 }
 
 impl PipeSource {
-    /// With the options of its format. `given` are those that a COPY has after its source.
+    /// Returns the source and the options of its format. `given` is the FILE_FORMAT of the COPY.
     pub fn new(
         names: NameScope,
         source: &Source,
         given: Option<&Options>,
     ) -> Result<(Self, Option<Options>)> {
-        let given = given.map(|own| names.format_options(own)).transpose()?;
+        let given = given.map(|options| names.format_options(options)).transpose()?;
         let (options, is_raw) = match source {
             Source::Files(files) => {
                 let files = names.files(files)?;
@@ -62,14 +62,15 @@ impl PipeSource {
         };
         names.rights().require_admin("name a Kafka broker")?;
         let mut options = options.clone();
-        let own_type = if is_raw { Some(vec!["RAW".to_owned()]) } else { options.remove("FORMAT") };
-        if own_type.is_some() && given.is_some() {
+        let source_format =
+            if is_raw { Some(vec!["RAW".to_owned()]) } else { options.remove("FORMAT") };
+        if source_format.is_some() && given.is_some() {
             return Err(Error::new(
                 Code::InvalidOption,
                 "the topic has a format already; remove FILE_FORMAT",
             ));
         }
-        let format = own_type.map(|name| Options::from([("TYPE".to_owned(), name)])).or(given);
+        let format = source_format.map(|name| Options::from([("TYPE".to_owned(), name)])).or(given);
         Ok((Self::Kafka(KafkaConfig::from_options(&options)?.into()), format))
     }
 
@@ -96,14 +97,19 @@ impl Feed {
     pub fn new(pipe_source: PipeSource, decoder: Decoder, columns: Vec<Column>) -> Self {
         let metadata =
             if matches!(pipe_source, PipeSource::Files(_)) { &OF_FILES[..] } else { &OF_MESSAGES };
-        let fills = (0..columns.len())
-            .map(Fill::Decoded)
-            .chain(metadata.iter().map(|(_, of)| Fill::Metadata(*of)))
+        let column_sources = (0..columns.len())
+            .map(ColumnSource::Decoded)
+            .chain(metadata.iter().map(|(_, of)| ColumnSource::Metadata(*of)))
             .collect();
         let hidden = metadata
             .iter()
             .map(|(name, of)| nullable(format!("metadata${name}"), of.column_type()));
-        Self { pipe_source, decoder, columns: columns.into_iter().chain(hidden).collect(), fills }
+        Self {
+            pipe_source,
+            decoder,
+            columns: columns.into_iter().chain(hidden).collect(),
+            column_sources,
+        }
     }
 
     /// For a query that names the fields up to `$fields`. With none, a file's own names are used if it `may_infer`.
@@ -146,10 +152,10 @@ impl Feed {
                     .with_hint(hint));
                 }
                 let inferred = files.infer(&format, usize::MAX, usize::MAX)?.into_iter();
-                let column = |own: tidewell_connectors::InferredColumn| {
+                let column = |column: tidewell_connectors::InferredColumn| {
                     nullable(
-                        own.name.clone(),
-                        ColumnType::holding(&own.data_type()).unwrap_or(ColumnType::TEXT),
+                        column.name.clone(),
+                        ColumnType::holding(&column.data_type()).unwrap_or(ColumnType::TEXT),
                     )
                 };
                 (inferred.map(column).collect(), by_name(&format), format)
@@ -173,7 +179,7 @@ impl Feed {
                 .iter_mut()
                 .for_each(|column| column.name = column.name.replace("metadata$", ""));
             feed.columns.rotate_left(1);
-            feed.fills.rotate_left(1);
+            feed.column_sources.rotate_left(1);
         }
         Ok(feed)
     }
@@ -184,9 +190,9 @@ impl Feed {
     }
 
     pub fn column(&self, position: usize, decoded: &Decoded, file: &FileFacts) -> Result<ArrayRef> {
-        match self.fills[position] {
-            Fill::Decoded(own) => Ok(canonical_variants(decoded.batch.column(own))?),
-            Fill::Metadata(metadata) => metadata.values(&decoded.records, file),
+        match self.column_sources[position] {
+            ColumnSource::Decoded(index) => Ok(canonical_variants(decoded.batch.column(index))?),
+            ColumnSource::Metadata(metadata) => metadata.values(&decoded.records, file),
         }
     }
 
@@ -214,21 +220,24 @@ impl Feed {
         now: Timestamp,
     ) -> Result<Batches> {
         let feed = self.clone();
-        let rows = move |decoded: Decoded, (facts, label): (&FileFacts, &str)| {
+        let rows = move |decoded: Decoded, facts: &FileFacts, label: &str| {
             if let Some(bad) = decoded.rejected.first() {
                 return Err(Error::new(
                     Code::BadData,
                     format!("{label}, {}: {}", bad.record.place, bad.reason),
                 ));
             }
-            let column = |(position, own): (usize, &Column)| match wanted.contains(&position) {
+            let column = |(position, column): (usize, &Column)| match wanted.contains(&position) {
                 true => feed.column(position, &decoded, facts),
                 false => {
-                    Ok(new_null_array(&own.column_type.arrow_type(), decoded.batch.num_rows()))
+                    Ok(new_null_array(&column.column_type.arrow_type(), decoded.batch.num_rows()))
                 }
             };
-            let columns: Vec<_> =
-                feed.columns.iter().map(|own| Column { nullable: true, ..own.clone() }).collect();
+            let columns: Vec<_> = feed
+                .columns
+                .iter()
+                .map(|column| Column { nullable: true, ..column.clone() })
+                .collect();
             Ok(RecordBatch::try_new(
                 arrow_schema(&columns),
                 columns.iter().enumerate().map(column).collect::<Result<_>>()?,
@@ -246,7 +255,8 @@ impl Feed {
                         Ok(records) => Box::new(records.map(move |decoded| {
                             rows(
                                 decoded.map_err(|error| Error::from(error).within(&label))?,
-                                (&facts, &label),
+                                &facts,
+                                &label,
                             )
                         })) as Batches,
                         Err(error) => Box::new(std::iter::once(Err(error))),
@@ -260,9 +270,11 @@ impl Feed {
                     let batch = std::mem::take(&mut has_more)
                         .then(|| activity.check().and_then(|()| Ok(reader.poll(POLL_WAIT)?)))?;
                     has_more = batch.as_ref().is_ok_and(|batch| batch.backlog > 0);
-                    Some(batch.and_then(|batch| {
-                        rows(batch.decoded, (&FileFacts::default(), "the topic"))
-                    }))
+                    Some(
+                        batch.and_then(|batch| {
+                            rows(batch.decoded, &FileFacts::default(), "the topic")
+                        }),
+                    )
                 })))
             }
         }

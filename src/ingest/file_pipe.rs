@@ -16,10 +16,11 @@ use super::pipes::Pipe;
 use super::rejected::Rejections;
 use super::stages::StageFiles;
 
-/// A watch can miss changes, such as another machine's. So a directory is listed too, for this share of
-/// the time.
+/// A file watch can miss changes, such as another machine's. So the directory is listed too, with
+/// pauses this many times as long as a listing takes.
 const LISTING_SHARE: u32 = 50;
 const BUCKET_INTERVAL: Duration = Duration::from_millis(500);
+
 /// A commit takes files up to these limits, so that a long backlog shows progress.
 const COMMIT_BYTES: u64 = 256 << 20;
 const COMMIT_FILES: usize = 1000;
@@ -37,8 +38,8 @@ pub struct FileHistory {
 }
 
 struct Settling {
-    /// Its size and modification time, and when it was first seen with those.
-    look: (u64, i64),
+    /// Its size and modification time. `since` is when it was first seen with those.
+    size_and_time: (u64, i64),
     since: Instant,
     /// Its modification time when it was first seen at all.
     arrived_at: Timestamp,
@@ -74,7 +75,9 @@ impl FileHistory {
                     .paths
                     .into_iter()
                     .chain(self.settling.keys().map(|name| directory.path().join(name)));
-                return Ok(Some(files.without_own(directory.list_at(paths, &files.selection)?)));
+                return Ok(Some(
+                    files.without_data_directory(directory.list_at(paths, &files.selection)?),
+                ));
             }
             None if scan_reason == ScanReason::Watching => {
                 self.watch =
@@ -115,10 +118,10 @@ impl FileHistory {
             Some(loaded) => loaded,
             None => loader.store.records(pipe.object.id)?,
         };
-        let (mut waiting, mut settling, mut spent) = (Vec::new(), HashMap::new(), Vec::new());
+        let (mut waiting, mut settling, mut purgeable) = (Vec::new(), HashMap::new(), Vec::new());
         let (open, settle_time) =
             (LazyCell::new(open_for_writing), pipe.object.pipe_options()?.settle_time);
-        // An object appears whole.
+        // Only a local file can be half written. An object in a bucket appears whole.
         let is_local = matches!(loader.files.stage, Stage::Local(_));
         for file in candidates {
             let known = loaded.get_mut(&loader.files.key(&file));
@@ -127,7 +130,7 @@ impl FileHistory {
             if let Some(known) = known.as_ref().filter(|known| {
                 known.looks_like(&file) && !known.failed_at.is_some_and(may_pass_now)
             }) {
-                spent.extend(
+                purgeable.extend(
                     (loader.copy.options.purges
                         && known.failed_at.is_none()
                         && !known.has_unloaded_part)
@@ -135,11 +138,12 @@ impl FileHistory {
                 );
                 continue;
             }
-            let look = (file.size, file.modified_micros);
+            let size_and_time = (file.size, file.modified_micros);
             let seen = self.settling.get(&file.name);
-            let since =
-                seen.filter(|own| own.look == look).map_or_else(Instant::now, |own| own.since);
-            let arrived_at = seen.map_or(modified(&file), |own| own.arrived_at);
+            let since = seen
+                .filter(|settling| settling.size_and_time == size_and_time)
+                .map_or_else(Instant::now, |settling| settling.since);
+            let arrived_at = seen.map_or(modified(&file), |settling| settling.arrived_at);
             let is_recent = || {
                 since.elapsed().max(age(&file)) < settle_time
                     || self
@@ -150,7 +154,7 @@ impl FileHistory {
             if is_local
                 && (scan_reason == ScanReason::Watching && is_recent() || open.contains(&file.path))
             {
-                settling.insert(file.name, Settling { look, since, arrived_at });
+                settling.insert(file.name, Settling { size_and_time, since, arrived_at });
             } else if let Some(known) =
                 known.filter(|known| known.failed_at.is_none() && known.size > 0)
             {
@@ -160,10 +164,12 @@ impl FileHistory {
             }
         }
         let seen = std::mem::replace(&mut self.settling, settling);
-        let arrived_at =
-            |file: &StagedFile| seen.get(&file.name).map_or(modified(file), |own| own.arrived_at);
+        let arrived_at = |file: &StagedFile| {
+            seen.get(&file.name).map_or(modified(file), |settling| settling.arrived_at)
+        };
         // The frontier stops at the oldest file that is not loaded. Those that this pass leaves out lower the limit.
-        let mut limit = self.settling.values().map(|own| own.arrived_at).fold(listed_at, u64::min);
+        let mut limit =
+            self.settling.values().map(|settling| settling.arrived_at).fold(listed_at, u64::min);
         let frontier =
             |files: &[StagedFile], limit| files.iter().map(arrived_at).fold(limit, u64::min);
         // A file that was moved in keeps a time from before it arrived.
@@ -175,13 +181,13 @@ impl FileHistory {
         while !rest.is_empty() && (loader.still_wanted)().is_ok() {
             pipe.status.lock().backlog = Some((rest.len() + self.settling.len()) as u64);
             pipe.status.lock().waiting_since = arrival(rest);
-            // A region must get a file's rows before a later file deletes them.
+            // A frozen region must get a file's rows before a later file deletes them.
             let is_guarded = loader.copy.has_changes
                 && pipe.refresher.feeds_frozen_region(&[loader.copy.target.table.id]);
             let count = if is_guarded { 1 } else { commit_size(rest, loader.threads) };
             let before = frontier(rest, limit);
             let files = rest.split_off(..count).unwrap_or_default();
-            let (mut commit, mut tallies) = (Commit::default(), Vec::new());
+            let (mut commit, mut file_counts) = (Commit::default(), Vec::new());
             for (file, outcome) in files.iter().zip(loader.read_all(files)) {
                 if outcome.is_err() {
                     limit = limit.min(arrived_at(file));
@@ -189,11 +195,11 @@ impl FileHistory {
                 match outcome {
                     Ok(read) => {
                         commit.extend(read.commit);
-                        let is_spent =
+                        let is_purgeable =
                             loader.copy.options.purges && read.record.failed_at.is_none();
-                        spent.extend(is_spent.then(|| file.clone()));
+                        purgeable.extend(is_purgeable.then(|| file.clone()));
                         loaded.insert(loader.files.key(file), read.record);
-                        tallies.push(read.tally);
+                        file_counts.push(read.tally);
                     }
                     // It is still being written, and will be seen again.
                     Err(error) if error.code() == Code::Conflict => self.next_listing = None,
@@ -208,20 +214,20 @@ impl FileHistory {
                 };
                 let table = &loader.copy.target.table;
                 let time = pipe.commit(table, commit, arrivals, loader.still_wanted)?;
-                tallies.iter().for_each(|tally| pipe.count(tally, time));
+                file_counts.iter().for_each(|counts| pipe.count(counts, time));
                 pipe.status.lock().last_delay =
                     arrival(files).map(|since| time.saturating_sub(since));
             }
         }
         pipe.status.lock().backlog = Some((rest.len() + self.settling.len()) as u64);
-        pipe.reach(Some(frontier(rest, limit)));
+        pipe.advance_frontier(Some(frontier(rest, limit)));
         if rest.is_empty() && first_failure.is_none() {
             pipe.status.lock().waiting_since = None;
             if self.settling.is_empty() {
                 self.drained_at = listed_at;
             }
         }
-        purge(loader, &spent, &mut loaded)?;
+        purge(loader, &purgeable, &mut loaded)?;
         // After a failed commit this is not reached, and the history is read from storage again.
         self.loaded = Some(loaded);
         first_failure.map_or(Ok(()), Err)
@@ -266,7 +272,8 @@ fn purge(
     removed
 }
 
-/// Loading it again would repeat rows, and passing over it in silence could lose some.
+/// Reports a file that changed after it was loaded. Loading it again would repeat rows, and
+/// ignoring it could lose some.
 fn report_change(
     pipe: &Pipe,
     loader: &FileLoader,
@@ -279,7 +286,7 @@ fn report_change(
          a pipe loads each name once, so put new rows in a new file",
         known.size
     );
-    let tally = LoadCounts {
+    let counts = LoadCounts {
         rejected: 1,
         first_error: Some(format!("{label}: {reason}")),
         ..LoadCounts::default()
@@ -291,6 +298,6 @@ fn report_change(
     let mut commit = Commit::default();
     rejections.finish(&mut commit)?;
     commit.put(pipe.object.id, &loader.files.key(file), known);
-    pipe.count(&tally, loader.store.commit(commit)?);
+    pipe.count(&counts, loader.store.commit(commit)?);
     Ok(())
 }

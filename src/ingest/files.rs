@@ -17,14 +17,15 @@ use super::rejected::Attempt;
 use super::stages::StageFiles;
 use crate::catalog::Object;
 
-/// A smaller one is not worth a second thread.
+/// A smaller file is not worth a second thread.
 const LARGE_FILE_BYTES: u64 = 2 << 20;
+
 /// Kept under the file's key, for a pipe or for the table of a COPY.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LoadedFile {
     pub size: u64,
     pub modified_micros: i64,
-    /// Only COPY loads a changed file again, so only it needs to know whether one has.
+    /// Set only by COPY, since a pipe never loads a changed file again.
     pub checksum: Option<u32>,
     /// When the file was skipped, with none of its rows loaded.
     pub failed_at: Option<Timestamp>,
@@ -86,12 +87,14 @@ impl FileLoader<'_> {
             }
         };
         let mut outcomes = std::thread::scope(|scope| {
-            // With one more than there are cores, they stay busy while a file is being synced.
+            // One more thread than there are cores keeps the cores busy while a file is being
+            // synced.
             let helpers: Vec<_> =
                 (1..(self.threads + 1).min(files.len())).map(|_| scope.spawn(work)).collect();
             let mut outcomes = work();
-            outcomes
-                .extend(helpers.into_iter().flat_map(|h| h.join().expect("panics are contained")));
+            outcomes.extend(
+                helpers.into_iter().flat_map(|helper| helper.join().expect("panics are contained")),
+            );
             outcomes
         });
         outcomes.sort_by_key(|(index, _)| *index);
@@ -108,7 +111,8 @@ impl FileLoader<'_> {
             .of_file(facts)
     }
 
-    /// Hands over a file's records until `take` has enough. Gives the reason if it is unusable as a whole.
+    /// Passes a file's records to `take` until it returns false. Returns the reason if the whole
+    /// file is unusable.
     pub fn decode(
         &self,
         file: &StagedFile,
@@ -132,14 +136,14 @@ impl FileLoader<'_> {
         Ok(None)
     }
 
-    pub fn event(&self, file: &StagedFile, tally: &LoadCounts) -> LoadEvent {
+    pub fn event(&self, file: &StagedFile, counts: &LoadCounts) -> LoadEvent {
         let pipe = self.pipe.map(|pipe| pipe.path.parts().into_iter().map(str::to_owned).collect());
         LoadEvent {
             pipe,
             ..LoadEvent::new(
                 file,
                 self.files.stage.url(),
-                tally,
+                counts,
                 self.copy.on_error,
                 self.store.now(),
             )
@@ -187,8 +191,8 @@ impl FileLoader<'_> {
             ));
         }
         let mut commit = Commit::default();
-        let tally = load.finish(&mut commit)?;
-        let event = self.event(file, &tally);
+        let counts = load.finish(&mut commit)?;
+        let event = self.event(file, &counts);
         let failed_at = (event.status == LoadStatus::Failed).then_some(event.at);
         let record = LoadedFile {
             size: file.size,
@@ -198,7 +202,8 @@ impl FileLoader<'_> {
             attempt: attempt.id,
             has_unloaded_part: false,
         };
-        // The records that an earlier reading left out come with this one.
+        // This load includes the records that an earlier one rejected, so those must not be retried
+        // too.
         if let Some(earlier) = self
             .store
             .record::<LoadedFile>(self.owner(), &key)?
@@ -211,6 +216,6 @@ impl FileLoader<'_> {
         }
         commit.put(self.owner(), &key, &record);
         commit.put(copy.target.table.id, &attempt.id.to_string(), &event);
-        Ok(ReadFile { commit, record, tally, event })
+        Ok(ReadFile { commit, record, tally: counts, event })
     }
 }

@@ -1,4 +1,5 @@
-//! Moves a pipe's frontier with its commits, and has frozen regions take in their rows before it deletes any.
+//! Advances a pipe's frontier with its commits, and lets frozen regions take in their rows before
+//! the pipe deletes any.
 
 use std::time::Duration;
 
@@ -9,12 +10,12 @@ use super::pipes::Pipe;
 use crate::writing::{StillWanted, Transaction};
 
 /// Records that reach a source within this many microseconds of each other count as having come together.
-pub const MOMENT: u64 = 1_000_000;
+pub const SIMULTANEOUS_MICROS: u64 = 1_000_000;
 
 /// When the records of one commit reached their source.
 #[derive(Clone, Copy)]
 pub struct Arrivals {
-    /// The pipe's frontier while they wait, if the source tells that.
+    /// The pipe's frontier before they are committed, if the source reports it.
     pub before: Option<Timestamp>,
     /// Its frontier once they are committed.
     pub after: Option<Timestamp>,
@@ -22,14 +23,15 @@ pub struct Arrivals {
 }
 
 impl Pipe {
-    /// Says that all which had reached the source by `time` is committed. A source's clock may be ahead.
-    pub(super) fn reach(&self, time: Option<Timestamp>) {
+    /// Records that everything that reached the source by `time` is committed. The time is capped,
+    /// since the source's clock may be ahead.
+    pub(super) fn advance_frontier(&self, time: Option<Timestamp>) {
         if let Some(time) = time.map(|time| time.min(self.catalog.store.now())) {
             self.refresher.pipe_frontiers.advance(self.object.id, time);
         }
     }
 
-    pub(super) fn note_working(&self) {
+    pub(super) fn clear_stalled(&self) {
         self.refresher.pipe_frontiers.set_stalled(self.object.id, false);
     }
 
@@ -39,15 +41,16 @@ impl Pipe {
         arrivals: Arrivals,
         still_wanted: StillWanted,
     ) -> Result<Timestamp> {
-        self.reach(arrivals.before);
+        self.advance_frontier(arrivals.before);
         self.freeze_before_deleting(&transaction, arrivals)?;
         let time = transaction.commit(still_wanted)?;
-        self.reach(arrivals.after);
+        self.advance_frontier(arrivals.after);
         Ok(time)
     }
 
-    /// A deletion counts as asked for when it reached the source. Regions can freeze by that time only if the
-    /// frontier gets there before the commit, which must then have no other row for them.
+    /// A deletion takes effect as of when it reached the source. Regions can freeze through that
+    /// time only if the frontier is advanced before the commit, which is safe only if the commit
+    /// has no other rows for them.
     fn freeze_before_deleting(&self, transaction: &Transaction, arrivals: Arrivals) -> Result<()> {
         let (refresher, tables) = (&self.refresher, transaction.retracted_tables());
         if tables.is_empty() {
@@ -58,10 +61,10 @@ impl Pipe {
             return Ok(());
         }
         let Some(deletion) = transaction.deletion(time)? else { return Ok(()) };
-        if time <= refresher.pipe_frontiers.of(self.object.id) + MOMENT {
-            self.reach(Some(time));
+        if time <= refresher.pipe_frontiers.of(self.object.id) + SIMULTANEOUS_MICROS {
+            self.advance_frontier(Some(time));
         } else if refresher.only_deletes_due_rows(&deletion, &self.activity)? {
-            self.reach(arrivals.after.min(Some(time)));
+            self.advance_frontier(arrivals.after.min(Some(time)));
         }
         refresher.freeze_due(&deletion.tables, time, Duration::ZERO, &self.activity)?;
         refresher.freeze_or_refuse(&deletion, &|_| false, &self.activity)

@@ -43,7 +43,7 @@ impl LoadEvent {
     pub fn new(
         file: &StagedFile,
         location: String,
-        tally: &LoadCounts,
+        counts: &LoadCounts,
         on_error: OnError,
         at: Timestamp,
     ) -> Self {
@@ -53,23 +53,23 @@ impl LoadEvent {
             location,
             size: file.size,
             pipe: None,
-            status: match (tally.loaded, tally.rejected) {
+            status: match (counts.loaded, counts.rejected) {
                 (_, 0) => LoadStatus::Loaded,
                 (0, _) => LoadStatus::Failed,
                 _ => LoadStatus::PartiallyLoaded,
             },
-            parsed: tally.parsed,
-            loaded: tally.loaded,
-            errors: tally.rejected,
+            parsed: counts.parsed,
+            loaded: counts.loaded,
+            errors: counts.rejected,
             error_limit: match on_error {
-                OnError::Continue => tally.parsed,
+                OnError::Continue => counts.parsed,
                 OnError::SkipFile(limit) => limit,
-                OnError::SkipShare(percent) => tally.parsed.saturating_mul(percent) / 100 + 1,
+                OnError::SkipShare(percent) => counts.parsed.saturating_mul(percent) / 100 + 1,
                 OnError::AbortStatement => 1,
             },
-            first_error: tally.first_error.clone(),
-            first_error_line: tally.first_error_line,
-            first_error_column: tally.first_error_column.clone(),
+            first_error: counts.first_error.clone(),
+            first_error_line: counts.first_error_line,
+            first_error_column: counts.first_error_column.clone(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The files of all internal stages together.
+//! Cleans up and copies the files of all internal stages.
 
 use std::fs::{self, File};
 use std::io;
@@ -26,7 +26,7 @@ pub fn remove_unfinished_uploads(store: &Store) {
     }
 }
 
-/// Copies those that `target`, another data directory, lacks.
+/// Copies the staged files that `target`, another data directory, lacks.
 pub fn copy_internal_stages(
     store: &Store,
     target: &Path,
@@ -51,11 +51,11 @@ fn copy_folder(from: &Path, to: &Path, still_wanted: &dyn Fn() -> Result<()>) ->
     sync_directory(to)
 }
 
-/// A load knows a file by its time too, so that is kept.
+/// Keeps the modification time, since load history identifies a file by that too.
 fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
     let mut source = File::open(from)?;
     let modified = source.metadata()?.modified()?;
-    if to.metadata().and_then(|own| own.modified()).is_ok_and(|own| own == modified) {
+    if to.metadata().and_then(|metadata| metadata.modified()).is_ok_and(|time| time == modified) {
         return Ok(());
     }
     let mut copy = File::create(to)?;

@@ -16,6 +16,7 @@ use super::rejected::Attempt;
 use crate::writing::StillWanted;
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
+
 /// While there is a backlog, messages are gathered for this long to share a commit.
 const GATHER_TIME: Duration = Duration::from_millis(100);
 const GROUP_INTERVAL: Duration = Duration::from_secs(1);
@@ -37,7 +38,7 @@ pub fn follow(
 ) -> Result<()> {
     let mut stored: Stored = store.record(pipe.object.id, "")?.unwrap_or_default();
     let mut reader = KafkaReader::connect(config, &copy.feed.decoder, stored.0.clone())?;
-    let (mut told_at, mut is_group_behind) = (Instant::now(), true);
+    let (mut group_committed_at, mut is_group_behind) = (Instant::now(), true);
     while still_wanted().is_ok() {
         let attempt = Attempt::new("Kafka", &copy.target, Some(&pipe.object), store);
         let mut load = Load::new(store, &copy.target, copy.on_error, copy.has_changes, attempt);
@@ -58,25 +59,25 @@ pub fn follow(
             batch = reader.poll(Duration::ZERO)?;
         };
         let (oldest, newest) = (produced.iter().min().copied(), produced.iter().max().copied());
-        let after = reader.reached().map(|own| {
-            let looked_at = store.now().saturating_sub(micros(own.looked_at.elapsed()));
-            own.produced_at.map(from_millis).into_iter().fold(looked_at, Timestamp::min)
+        let after = reader.reached().map(|reached| {
+            let looked_at = store.now().saturating_sub(micros(reached.looked_at.elapsed()));
+            reached.produced_at.map(from_millis).into_iter().fold(looked_at, Timestamp::min)
         });
         let arrivals =
             Arrivals { before: after.min(oldest), after, newest: newest.unwrap_or(LATEST) };
         let produced_at = oldest.map(|time| time.max(pipe.object.created_at));
         let mut commit = Commit::default();
-        let tally = load.finish(&mut commit)?;
+        let counts = load.finish(&mut commit)?;
         if *reader.progress() != stored.0 || !commit.is_empty() {
             (stored, is_group_behind) = (Stored(reader.progress().clone()), true);
             commit.put(pipe.object.id, "", &stored);
-            pipe.count(&tally, pipe.commit(&copy.target.table, commit, arrivals, still_wanted)?);
+            pipe.count(&counts, pipe.commit(&copy.target.table, commit, arrivals, still_wanted)?);
         }
-        pipe.reach(after);
-        pipe.note_working();
-        if is_group_behind && told_at.elapsed() >= GROUP_INTERVAL {
+        pipe.advance_frontier(after);
+        pipe.clear_stalled();
+        if is_group_behind && group_committed_at.elapsed() >= GROUP_INTERVAL {
             reader.tell_group();
-            (told_at, is_group_behind) = (Instant::now(), false);
+            (group_committed_at, is_group_behind) = (Instant::now(), false);
         }
         let mut status = pipe.status.lock();
         (status.backlog, status.error, status.is_connected) = (Some(backlog), None, true);

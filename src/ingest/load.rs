@@ -22,7 +22,7 @@ pub struct LoadCounts {
     /// What to tell the user if good records were left out with the bad.
     pub skipped: Option<String>,
     pub notes: Vec<&'static str>,
-    /// The fields that the loaded rows were without.
+    /// The fields that had no column, and so were not loaded.
     pub dropped: DroppedFields,
 }
 
@@ -40,7 +40,7 @@ pub struct Load<'a> {
     rows: Writer<'a>,
     rejections: Rejections<'a>,
     is_unreadable: bool,
-    tally: LoadCounts,
+    counts: LoadCounts,
 }
 
 impl<'a> Load<'a> {
@@ -62,7 +62,7 @@ impl<'a> Load<'a> {
             ),
             rejections: Rejections::new(store, attempt),
             is_unreadable: false,
-            tally: LoadCounts::default(),
+            counts: LoadCounts::default(),
         }
     }
 
@@ -70,10 +70,10 @@ impl<'a> Load<'a> {
         &mut self,
         Decoded { batch, deletions, rejected, dialect, notes, dropped, .. }: Decoded,
     ) -> Result<()> {
-        self.tally.parsed += (batch.num_rows() + rejected.len()) as u64;
-        self.tally.notes.retain(|note| !notes.contains(note));
-        self.tally.notes.extend(notes);
-        self.tally.dropped.merge(&dropped);
+        self.counts.parsed += (batch.num_rows() + rejected.len()) as u64;
+        self.counts.notes.retain(|note| !notes.contains(note));
+        self.counts.notes.extend(notes);
+        self.counts.dropped.merge(&dropped);
         rejected.into_iter().try_for_each(|bad| self.reject(bad, dialect.as_ref()))?;
         if self.is_skipped(false) {
             return Ok(());
@@ -92,7 +92,7 @@ impl<'a> Load<'a> {
         self.report(None, reason)
     }
 
-    /// Keeps a fault that is not of one record.
+    /// Records an error that belongs to no single record.
     pub fn report(&mut self, topic: Option<&str>, reason: String) -> Result<()> {
         let source = self.rejections.source(topic);
         self.count(format!("{source}: {reason}"))?;
@@ -100,12 +100,13 @@ impl<'a> Load<'a> {
     }
 
     fn reject(&mut self, bad: Rejected, dialect: Option<&Dialect>) -> Result<()> {
-        if self.tally.rejected == 0 {
-            self.tally.first_error_column.clone_from(&bad.column);
-            self.tally.first_error_line = bad.record.place.line();
+        if self.counts.rejected == 0 {
+            self.counts.first_error_column.clone_from(&bad.column);
+            self.counts.first_error_line = bad.record.place.line();
         }
-        let source =
-            self.rejections.source(bad.record.envelope.as_ref().map(|own| own.topic.as_str()));
+        let source = self
+            .rejections
+            .source(bad.record.envelope.as_ref().map(|envelope| envelope.topic.as_str()));
         self.count(format!("{source}, {}: {}", bad.record.place, bad.reason))?;
         self.rejections.push(source, bad, dialect)
     }
@@ -114,18 +115,18 @@ impl<'a> Load<'a> {
         if self.on_error == OnError::AbortStatement {
             return Err(Error::new(Code::BadData, description));
         }
-        self.tally.first_error.get_or_insert(description);
-        self.tally.rejected += 1;
+        self.counts.first_error.get_or_insert(description);
+        self.counts.rejected += 1;
         Ok(())
     }
 
     fn is_skipped(&self, has_ended: bool) -> bool {
         self.is_unreadable
             || match self.on_error {
-                OnError::SkipFile(limit) => self.tally.rejected >= limit,
+                OnError::SkipFile(limit) => self.counts.rejected >= limit,
                 OnError::SkipShare(percent) => {
                     has_ended
-                        && self.tally.rejected * 100 > self.tally.parsed.saturating_mul(percent)
+                        && self.counts.rejected * 100 > self.counts.parsed.saturating_mul(percent)
                 }
                 OnError::Continue | OnError::AbortStatement => false,
             }
@@ -135,22 +136,22 @@ impl<'a> Load<'a> {
     pub fn finish(mut self, commit: &mut Commit) -> Result<LoadCounts> {
         if !self.is_skipped(true) {
             let written = self.rows.finish()?;
-            self.tally.loaded = written.rows();
+            self.counts.loaded = written.rows();
             commit.append(self.target.table.id, written);
         } else if let good @ 1.. =
-            self.tally.parsed.saturating_sub(self.tally.rejected - u64::from(self.is_unreadable))
+            self.counts.parsed.saturating_sub(self.counts.rejected - u64::from(self.is_unreadable))
         {
             let other_way = if self.is_unreadable { "" } else { ", or use ON_ERROR = CONTINUE" };
             let reason = format!(
                 "the whole file was skipped, with its {good} good records; mend it{other_way}"
             );
             self.rejections.note(self.rejections.source(None), reason.clone())?;
-            self.tally.skipped = Some(reason);
+            self.counts.skipped = Some(reason);
         }
-        if self.tally.loaded == 0 {
-            self.tally.dropped = DroppedFields::default();
+        if self.counts.loaded == 0 {
+            self.counts.dropped = DroppedFields::default();
         }
         self.rejections.finish(commit)?;
-        Ok(self.tally)
+        Ok(self.counts)
     }
 }

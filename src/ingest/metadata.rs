@@ -23,8 +23,8 @@ pub struct FileFacts {
 
 impl FileFacts {
     pub fn new(file: &StagedFile, key: String, read_at: Timestamp) -> Self {
-        let own = || format!("{:x}-{:x}", file.modified_micros, file.size);
-        let content_key = file.tag.as_ref().map_or_else(own, |tag| tag.replace('"', ""));
+        let time_and_size = || format!("{:x}-{:x}", file.modified_micros, file.size);
+        let content_key = file.tag.as_ref().map_or_else(time_and_size, |tag| tag.replace('"', ""));
         Self {
             key,
             name: file.name.clone(),
@@ -117,10 +117,13 @@ impl Metadata {
                     records.iter().map(|record| of(record, file)).collect();
                 Arc::new(times.with_data_type(self.column_type().arrow_type()))
             }
-            Self::Key => Arc::new(envelopes.map(|own| own?.key.as_ref()).collect::<BinaryArray>()),
+            Self::Key => {
+                Arc::new(envelopes.map(|envelope| envelope?.key.as_ref()).collect::<BinaryArray>())
+            }
             Self::Headers => canonical_variants(
-                &(Arc::new(envelopes.map(|own| own.map(headers)).collect::<LargeStringArray>())
-                    as ArrayRef),
+                &(Arc::new(
+                    envelopes.map(|envelope| envelope.map(headers)).collect::<LargeStringArray>(),
+                ) as ArrayRef),
             )?,
         })
     }

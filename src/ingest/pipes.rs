@@ -12,20 +12,19 @@ use tidewell_storage::background::{Background, Stop, with_deep_stack};
 use tidewell_storage::{Commit, Id, Timestamp};
 use tidewell_types::{Code, Error, Result, contain_panic};
 
-use super::capture;
 use super::copy::BoundCopy;
 use super::feed::PipeSource;
 use super::file_pipe::{FileHistory, ScanReason};
 use super::files::FileLoader;
 use super::frontier::Arrivals;
-use super::kafka_pipe;
 use super::load::{LoadCounts, dropped_notice};
+use super::{capture, kafka_pipe};
 use crate::catalog::{Catalog, Object, Objects, Path};
 use crate::scheduling::Refresher;
 use crate::writing::{StillWanted, Writing};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A pipe that is paused has no thread.
@@ -48,7 +47,7 @@ pub struct Pipe {
     pub(super) refresher: Arc<Refresher>,
     pub(super) writing: Arc<Writing>,
     threads: usize,
-    /// What the refreshes that it asks for work for. It is cancelled when the pipe stops.
+    /// The activity of the refreshes that the pipe requests. It is cancelled when the pipe stops.
     pub(super) activity: Arc<Activity>,
     /// `None` once the pipe has been dropped or replaced.
     files: Mutex<Option<FileHistory>>,
@@ -70,7 +69,7 @@ pub struct PipeStatus {
     pub waiting_since: Option<Timestamp>,
     /// How long the oldest record of the last load had waited, in microseconds.
     pub last_delay: Option<u64>,
-    /// A topic's starting offsets are stored.
+    /// Whether it has reached its source. For a topic, its starting offsets are then stored.
     pub is_connected: bool,
     /// How far it has come in another database's log.
     pub point: u64,
@@ -83,17 +82,18 @@ pub struct PipeStatus {
 impl PipeStatus {
     pub fn state(&self, pipe: &Object) -> &'static str {
         match &self.error {
-            _ if pipe.pipe_options().is_ok_and(|own| own.is_paused) => "PAUSED",
+            _ if pipe.pipe_options().is_ok_and(|options| options.is_paused) => "PAUSED",
             Some(_) => "STALLED",
             None => "RUNNING",
         }
     }
 
-    /// A pipe that is not looking for records knows only of those that it has left.
+    /// The backlog, if it is known. A pipe that is not polling knows only of the records that it
+    /// has already seen.
     pub fn known_backlog(&self, pipe: &Object) -> Option<u64> {
         let is_looking = pipe
             .pipe_options()
-            .is_ok_and(|own| !own.is_paused && (own.is_automatic || self.is_connected))
+            .is_ok_and(|options| !options.is_paused && (options.is_automatic || self.is_connected))
             && pipe.as_capture().is_none();
         self.backlog.filter(|count| *count > 0).or(is_looking.then_some(0))
     }
@@ -103,6 +103,7 @@ impl PipeStatus {
         self.waiting_since.map_or(0, |since| now.saturating_sub(since))
     }
 }
+
 impl Pipes {
     pub fn new(
         catalog: Arc<Catalog>,
@@ -153,9 +154,9 @@ impl Pipes {
                 threads: self.threads,
                 files: Mutex::new(Some(FileHistory::default())),
             });
-            let own = pipe.clone();
+            let thread_pipe = pipe.clone();
             let thread = (!object.pipe_options()?.is_paused)
-                .then(|| Background::spawn("pipe", move |stop| own.run(&stop)));
+                .then(|| Background::spawn("pipe", move |stop| thread_pipe.run(&stop)));
             self.running.lock().insert(object.id, (pipe, thread.transpose()?));
         }
         Ok(())
@@ -190,7 +191,7 @@ impl Pipes {
     /// Waits for a Kafka pipe to fix where it starts, so that it gets every message sent after.
     pub fn await_connection(&self, pipe: Id) -> Result<()> {
         let started = Instant::now();
-        while started.elapsed() < CONNECT_PATIENCE {
+        while started.elapsed() < CONNECT_TIMEOUT {
             match self.status(pipe) {
                 PipeStatus { is_connected: true, .. } => return Ok(()),
                 PipeStatus { error: Some(error), .. } => return Err(error),
@@ -204,7 +205,8 @@ impl Pipes {
     pub fn await_source(&self, pipe: &Object, waiter: &Activity) -> Result<()> {
         let (source, _) = pipe.as_capture().expect("it was found as one").connection()?;
         let end = source.end(&|| waiter.check().is_err())?;
-        // A try that has begun may fail for a reason that has passed.
+        // The attempt in progress may fail for a reason that no longer holds, so this waits for the
+        // one after.
         let last_try = self.status(pipe.id).failures + 2;
         loop {
             match self.status(pipe.id) {
@@ -243,7 +245,7 @@ fn replaced() -> Error {
 }
 
 /// Whether a table, every file format and function, and who may use them, are as they were.
-fn reads_same(then: &Arc<Objects>, now: &Arc<Objects>, table: &Path) -> bool {
+fn is_binding_current(then: &Arc<Objects>, now: &Arc<Objects>, table: &Path) -> bool {
     let mut used = then
         .iter()
         .filter(|object| matches!(object.kind(), ObjectKind::FileFormat | ObjectKind::Function));
@@ -252,6 +254,7 @@ fn reads_same(then: &Arc<Objects>, now: &Arc<Objects>, table: &Path) -> bool {
             && then.get(table).zip(now.get(table)).is_some_and(|(old, new)| new.reads_same_as(old))
             && used.all(|old| now.get(&old.path).is_some_and(|new| Arc::ptr_eq(old, new)))
 }
+
 impl Pipe {
     fn run(&self, stop: &Stop) {
         loop {
@@ -278,10 +281,10 @@ impl Pipe {
 
     fn bound(&self) -> Result<(Arc<Objects>, Arc<BoundCopy>)> {
         let (state, mut bound) = (self.catalog.state(), self.bound.lock());
-        if let Some(own) =
+        if let Some(cached) =
             bound.as_ref().filter(|(objects, _)| Arc::ptr_eq(objects, &state.objects))
         {
-            return Ok(own.clone());
+            return Ok(cached.clone());
         }
         let copy = BoundCopy::of_pipe(&state, &self.catalog.store, &self.object)
             .map_err(|error| error.within(&self.object))?;
@@ -322,7 +325,7 @@ impl Pipe {
             (PipeSource::Kafka(config), ScanReason::Watching) => {
                 let table = Path::Relation(copy.target.table.name.clone());
                 let is_current = || {
-                    if reads_same(&objects, &self.catalog.objects(), &table) {
+                    if is_binding_current(&objects, &self.catalog.objects(), &table) {
                         still_wanted()
                     } else {
                         Err(replaced())
@@ -346,7 +349,7 @@ impl Pipe {
         status.failures += u64::from(outcome.is_err());
     }
 
-    /// It may have to wait for a transaction.
+    /// Commits a load, which may have to wait for a transaction's lock.
     pub(super) fn commit(
         &self,
         table: &tidewell_sql::binder::Table,
@@ -358,27 +361,27 @@ impl Pipe {
         self.commit_arrivals(transaction, arrivals, still_wanted)
     }
 
-    pub(super) fn count(&self, tally: &LoadCounts, time: Timestamp) {
+    pub(super) fn count(&self, counts: &LoadCounts, time: Timestamp) {
         let mut status = self.status.lock();
-        status.rows_loaded += tally.loaded;
-        status.records_rejected += tally.rejected;
-        tally.notes.iter().for_each(|note| tracing::info!(pipe = %self.object.path, "{note}"));
+        status.rows_loaded += counts.loaded;
+        status.records_rejected += counts.rejected;
+        counts.notes.iter().for_each(|note| tracing::info!(pipe = %self.object.path, "{note}"));
         let known = status.dropped.clone();
-        status.dropped.merge(&tally.dropped);
-        if let Some(notice) = dropped_notice(&tally.dropped).filter(|_| status.dropped != known) {
+        status.dropped.merge(&counts.dropped);
+        if let Some(notice) = dropped_notice(&counts.dropped).filter(|_| status.dropped != known) {
             tracing::warn!(pipe = %self.object.path, "{notice}");
         }
-        if tally.loaded > 0 {
+        if counts.loaded > 0 {
             status.last_loaded_at = Some(time);
         }
-        if let Some(first) = &tally.first_error {
-            let text = [Some(first), tally.skipped.as_ref()]
+        if let Some(first) = &counts.first_error {
+            let text = [Some(first), counts.skipped.as_ref()]
                 .into_iter()
                 .flatten()
                 .cloned()
                 .collect::<Vec<_>>()
                 .join("; ");
-            tracing::warn!(pipe = %self.object.path, records = tally.rejected, first = text, "a pipe rejected records");
+            tracing::warn!(pipe = %self.object.path, records = counts.rejected, first = text, "a pipe rejected records");
             status.last_rejection = Some(text);
         }
     }

@@ -17,6 +17,7 @@ use crate::catalog::{CatalogSnapshot, Columns, Object, REJECTED_RECORDS};
 
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 16 << 20;
+
 /// Users see these first columns, of which the last is the record. After it comes its [`Context`].
 pub const SHOWN_COLUMNS: usize = 7;
 
@@ -64,7 +65,7 @@ impl Attempt {
     }
 }
 
-/// All that it takes to read a record again, but its bytes. It is stored as JSON too.
+/// Everything needed to decode a record again, except its bytes. It is stored as JSON too.
 #[derive(Serialize, Deserialize)]
 pub struct Context {
     pub attempt: Attempt,
@@ -72,7 +73,7 @@ pub struct Context {
     pub dialect: Option<Dialect>,
 }
 
-/// With each row's id.
+/// Reads all rejected records, with their row ids.
 pub fn read_rejected(state: &CatalogSnapshot) -> Result<Batches<Rows>> {
     let (parts, layout) =
         (state.snapshot.log(REJECTED_RECORDS)?.parts_at(LATEST), rejected_columns().layout());
@@ -104,6 +105,7 @@ pub fn rejected_for(actor: Id, state: &CatalogSnapshot) -> Result<Batches> {
     };
     Ok(Box::new(read_rejected(state)?.map(move |rows| shown(rows?))))
 }
+
 fn contexts(rows: &Rows) -> impl Iterator<Item = Result<Context>> {
     let (texts, records) = (
         rows.batch.column(SHOWN_COLUMNS).as_string::<i32>(),
@@ -122,7 +124,8 @@ fn contexts(rows: &Rows) -> impl Iterator<Item = Result<Context>> {
     })
 }
 
-/// Has `commit` remove the rejected records that `take` takes, and counts them. Their table must be locked.
+/// Returns a commit that removes the rejected records that `take` accepts, and their number. Their
+/// table must be locked.
 pub fn take_rejected(
     state: &CatalogSnapshot,
     store: &Store,
@@ -148,7 +151,7 @@ fn is_of(table: &Object, Context { attempt, .. }: &Context, state: &CatalogSnaps
             && state.objects.by_id(attempt.table).is_none()
 }
 
-/// Those of a table that had its name before go too.
+/// Removes a table's rejected records, and those of any dropped table that had its name.
 pub fn drop_rejected(
     table: &Object,
     state: &CatalogSnapshot,
@@ -208,7 +211,7 @@ impl<'a> Rejections<'a> {
         })
     }
 
-    /// Keeps a fault that has no record.
+    /// Records an error that belongs to no single record.
     pub fn note(&mut self, source: String, reason: String) -> Result<()> {
         self.add(Entry {
             source,

@@ -21,7 +21,8 @@ struct Retry<'a> {
     load: Load<'a>,
 }
 
-/// Takes those that `owner` rejected. The target must have been locked before `state`.
+/// Retries the records that `owner` rejected. The target must have been locked before `state` was
+/// taken.
 pub fn retry(
     copy: &BoundCopy,
     owner: Id,
@@ -83,10 +84,11 @@ impl<'a> Retry<'a> {
 
     fn finish(mut self, commit: &mut Commit, total: &mut LoadCounts) -> Result<()> {
         self.flush()?;
-        let own = self.load.finish(commit)?;
-        (total.loaded, total.rejected) = (total.loaded + own.loaded, total.rejected + own.rejected);
-        total.dropped.merge(&own.dropped);
-        total.first_error = total.first_error.take().or(own.first_error);
+        let counts = self.load.finish(commit)?;
+        (total.loaded, total.rejected) =
+            (total.loaded + counts.loaded, total.rejected + counts.rejected);
+        total.dropped.merge(&counts.dropped);
+        total.first_error = total.first_error.take().or(counts.first_error);
         Ok(())
     }
 }

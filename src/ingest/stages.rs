@@ -31,7 +31,7 @@ pub struct NameScope<'a> {
 pub struct StageFiles {
     pub stage: Stage,
     pub selection: Selection,
-    /// The statement's, or else the stage's.
+    /// The statement's file format, or else the stage's.
     pub format: Option<Options>,
     /// The folder of an internal stage.
     internal: Option<String>,
@@ -47,7 +47,7 @@ fn take_flag(options: &mut Options, key: &str) -> Result<bool> {
     flag.map_err(|_| Error::new(Code::InvalidOption, format!("{key} must be TRUE or FALSE")))
 }
 
-/// A connection's endpoint and keys, if it may be used for `url`.
+/// A storage integration's endpoint and keys, if it may be used for `url`.
 fn access(options: &Options, url: Option<&str>) -> Result<Options> {
     let mut options = options.clone();
     let covers = |places: Vec<String>, url: &str| {
@@ -59,15 +59,15 @@ fn access(options: &Options, url: Option<&str>) -> Result<Options> {
     let [allowed, blocked] =
         ["STORAGE_ALLOWED_LOCATIONS", "STORAGE_BLOCKED_LOCATIONS"].map(|key| options.remove(key));
     let is_enabled = take_flag(&mut options, "ENABLED")?;
-    // The scheme of a stage's URL says what these do.
+    // These options are redundant, since the scheme of the stage's URL names the provider.
     options.retain(|key, _| !["TYPE", "STORAGE_PROVIDER", "APP_ID"].contains(&key.as_str()));
     let Some(url) = url else { return Ok(options) };
     let is_above_blocked =
         blocked.iter().flatten().any(|place| covers(vec![url.to_owned()], place));
     if !is_enabled
         || is_above_blocked
-        || allowed.is_some_and(|own| !covers(own, url))
-        || blocked.is_some_and(|own| covers(own, url))
+        || allowed.is_some_and(|places| !covers(places, url))
+        || blocked.is_some_and(|places| covers(places, url))
     {
         return Err(Error::new(
             Code::Forbidden,
@@ -77,7 +77,8 @@ fn access(options: &Options, url: Option<&str>) -> Result<Options> {
     Ok(options)
 }
 
-/// The path need not exist, and may lead through links.
+/// Fails if a path is inside the data directory. The path need not exist, and may lead through
+/// links.
 fn check_outside(path: &std::path::Path, data_directory: &std::path::Path) -> Result<()> {
     match path.ancestors().find_map(|above| above.canonicalize().ok()) {
         Some(real) if real.starts_with(data_directory) => Err(Error::new(
@@ -87,6 +88,7 @@ fn check_outside(path: &std::path::Path, data_directory: &std::path::Path) -> Re
         _ => Ok(()),
     }
 }
+
 pub fn check_storage(options: &Options) -> Result<()> {
     Ok(Stage::new("s3://bucket/", &access(options, None)?, "".as_ref()).map(drop)?)
 }
@@ -114,7 +116,7 @@ impl NameScope<'_> {
         self.state.objects.rights(self.actor)
     }
 
-    /// A table's own stage is its owner's.
+    /// Checks a privilege on a stage. A table's stage needs ownership of the table.
     pub fn check_stage(&self, stage: &StageName, privilege: Privilege) -> Result<()> {
         let (kind, name, privilege) = match stage {
             StageName::OfUser if self.rights().holds(self.actor) => return Ok(()),
@@ -149,8 +151,12 @@ impl NameScope<'_> {
             std::fs::create_dir_all(directory.path())
                 .map_err(|cause| directory.unwritable(directory.path(), cause))?;
         }
-        found.format =
-            files.format.as_ref().map(|own| self.format_options(own)).transpose()?.or(found.format);
+        found.format = files
+            .format
+            .as_ref()
+            .map(|format| self.format_options(format))
+            .transpose()?
+            .or(found.format);
         Ok(found)
     }
 
@@ -177,9 +183,9 @@ impl NameScope<'_> {
         let selection = selection.shallow(!take_flag(&mut options, "RECURSIVE")?);
         let format = file_format
             .as_ref()
-            .map(|own| {
+            .map(|format| {
                 NameScope { current: object.schema(), actor: object.grants.owner, ..*self }
-                    .format_options(own)
+                    .format_options(format)
             })
             .transpose()?;
         let name = format!("@{}", object.path.name());
@@ -197,22 +203,24 @@ impl NameScope<'_> {
         if let Some(name) = take_text(&mut options, "STORAGE_INTEGRATION") {
             let integration =
                 self.state.objects.require(&Path::Integration(name.to_lowercase()))?;
-            let Definition::Integration { kind: IntegrationKind::Storage, options: own } =
-                &integration.definition
+            let Definition::Integration {
+                kind: IntegrationKind::Storage,
+                options: integration_options,
+            } = &integration.definition
             else {
                 return Err(Error::new(
                     Code::WrongObjectKind,
                     format!("{integration} is not for storage"),
                 ));
             };
-            // An endpoint of the stage's would be sent the integration's keys.
+            // If the stage could set its own endpoint, the integration's keys would be sent there.
             if let Some(key) = options.keys().next() {
                 return Err(Error::new(
                     Code::InvalidOption,
                     format!("{key} belongs in {integration}, not in the stage"),
                 ));
             }
-            options = access(own, Some(&url))?;
+            options = access(integration_options, Some(&url))?;
         }
         let stage = Stage::new(&url, &options, self.store.path())?;
         if let Stage::Local(directory) = &stage {
@@ -221,7 +229,7 @@ impl NameScope<'_> {
         Ok(StageFiles { stage, internal: None, ..internal })
     }
 
-    /// With those of the FILE FORMAT that FORMAT_NAME names, unless they are given again.
+    /// Expands FORMAT_NAME into that file format's options. Options given directly take precedence.
     pub fn format_options(&self, options: &Options) -> Result<Options> {
         let mut options = options.clone();
         if let Some(text) = take_text(&mut options, "FORMAT_NAME") {
@@ -233,14 +241,14 @@ impl NameScope<'_> {
                 self.current,
             )?;
             self.rights().require(object, Privilege::Usage)?;
-            if let Definition::FileFormat { options: own } = &object.definition {
-                options = own.clone().into_iter().chain(options).collect();
+            if let Definition::FileFormat { options: stored } = &object.definition {
+                options = stored.clone().into_iter().chain(options).collect();
             }
         }
         Ok(options)
     }
 
-    /// With no options, a file that is read by name is of whatever type it shows.
+    /// With no options, the type of a file that is matched by column name is detected.
     pub fn format(options: Option<&Options>, is_by_name: bool) -> Result<FileFormat> {
         let automatic = || {
             is_by_name.then(|| ("TYPE".to_owned(), vec!["AUTO".to_owned()])).into_iter().collect()
@@ -269,11 +277,12 @@ impl StageFiles {
     }
 
     pub fn list(&self) -> Result<Vec<StagedFile>> {
-        Ok(self.without_own(self.stage.list(&self.selection)?))
+        Ok(self.without_data_directory(self.stage.list(&self.selection)?))
     }
 
-    /// The engine's own files would feed on themselves.
-    pub fn without_own(&self, mut files: Vec<StagedFile>) -> Vec<StagedFile> {
+    /// Leaves out the files in the data directory, since loading the engine's own files would
+    /// create more without end.
+    pub fn without_data_directory(&self, mut files: Vec<StagedFile>) -> Vec<StagedFile> {
         files
             .retain(|file| self.internal.is_some() || !file.path.starts_with(&self.data_directory));
         files
@@ -289,15 +298,15 @@ impl StageFiles {
             let path = directory.path().join(name);
             let folders = path.ancestors().skip(2);
             folders
-                .take_while(|own| own.starts_with(self.data_directory.as_path()))
-                .try_for_each(|own| File::open(own)?.sync_all())
+                .take_while(|folder| folder.starts_with(self.data_directory.as_path()))
+                .try_for_each(|folder| File::open(folder)?.sync_all())
                 .map_err(|cause| directory.unwritable(&path, cause))?;
         }
         Ok(size)
     }
 
-    /// What a file is remembered by. Bytes that are not UTF-8 are escaped, since replacing them could give
-    /// two files one key.
+    /// A file's key in load history. Bytes that are not UTF-8 are escaped, since replacing them
+    /// could give two files one key.
     pub fn key(&self, file: &StagedFile) -> String {
         let escaped = || file.path.as_os_str().as_encoded_bytes().escape_ascii().to_string();
         match &self.internal {

@@ -18,7 +18,7 @@ pub struct Target {
     pub table: Arc<Table>,
     pub layout: SchemaRef,
     pub positions: Vec<usize>,
-    /// For each column.
+    /// The default of each of the table's columns.
     defaults: Vec<Option<RowExpression>>,
     /// The position, start and step of the AUTOINCREMENT column.
     serial: Option<(usize, i64, i64)>,
@@ -32,6 +32,7 @@ pub(super) fn decoded_column(column: &Column) -> TargetColumn {
         ..TargetColumn::plain(&column.name, column.column_type.arrow_type())
     }
 }
+
 impl Target {
     /// Every column, if `columns` names none.
     pub fn new(
@@ -80,14 +81,15 @@ impl Target {
         self.positions.iter().zip(self.columns()).map(column).collect()
     }
 
-    /// Fails if there are any. `way_out` is the setting with which they would be dropped.
-    pub fn refuse_dropped(&self, dropped: &DroppedFields, way_out: &str) -> Result<()> {
+    /// Fails if any field has no column. `setting` is the option that would allow dropping such
+    /// fields.
+    pub fn refuse_dropped(&self, dropped: &DroppedFields, setting: &str) -> Result<()> {
         if dropped.is_empty() {
             return Ok(());
         }
         let message = format!("{dropped} of table {}", self.table.name);
         Err(Error::new(Code::UndefinedColumn, message).with_hint(format!(
-            "rename the field or add a column for it, or load the rest with {way_out}"
+            "rename the field or add a column for it, or load the rest with {setting}"
         )))
     }
 

@@ -13,20 +13,21 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use parking_lot::Mutex;
 use tidewell_dataflow::resources::Resources;
 
-/// A query with less than this part of the share is never refused for what others have taken.
-const SMALL_PART: usize = 16;
+/// A query that holds less than the memory share divided by this is never refused because of what
+/// other queries hold.
+const SMALL_QUERY_DIVISOR: usize = 16;
 
 pub struct Memory {
     resources: Arc<Resources>,
     taken: Arc<AtomicUsize>,
-    /// Once its folder has been made.
+    /// The runtime that can spill, once the scratch directory has been created.
     with_scratch: Mutex<Option<Arc<RuntimeEnv>>>,
 }
 
-/// One query's.
+/// The memory pool of one query.
 #[derive(Debug)]
 struct Pool {
-    own: FairSpillPool,
+    inner: FairSpillPool,
     share: usize,
     taken_by_all: Arc<AtomicUsize>,
 }
@@ -48,10 +49,11 @@ impl Memory {
             *with_scratch =
                 build(DiskManagerMode::Directories(vec![self.resources.scratch.clone()])).ok();
         }
-        // A full disk must not stop the queries that need none.
+        // A full disk must not stop the queries that do not spill.
         let shared = with_scratch.clone().map_or_else(|| build(DiskManagerMode::Disabled), Ok)?;
         let share = settings.memory_share() as usize;
-        let pool = Pool { own: FairSpillPool::new(share), share, taken_by_all: self.taken.clone() };
+        let pool =
+            Pool { inner: FairSpillPool::new(share), share, taken_by_all: self.taken.clone() };
         Ok(Arc::new(RuntimeEnv { memory_pool: Arc::new(pool), ..RuntimeEnv::clone(&shared) }))
     }
 }
@@ -62,45 +64,45 @@ impl MemoryPool for Pool {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        self.own.register(consumer);
+        self.inner.register(consumer);
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
-        self.own.unregister(consumer);
+        self.inner.unregister(consumer);
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
-        self.own.grow(reservation, bytes);
+        self.inner.grow(reservation, bytes);
         self.taken_by_all.fetch_add(bytes, Relaxed);
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
-        self.own.shrink(reservation, bytes);
+        self.inner.shrink(reservation, bytes);
         self.taken_by_all.fetch_sub(bytes, Relaxed);
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
         if self.taken_by_all.load(Relaxed) + bytes > self.share
-            && self.reserved() + bytes > self.share / SMALL_PART
+            && self.reserved() + bytes > self.share / SMALL_QUERY_DIVISOR
         {
             return resources_err!("queries have taken their {} bytes", self.share);
         }
-        self.own.try_grow(reservation, bytes)?;
+        self.inner.try_grow(reservation, bytes)?;
         self.taken_by_all.fetch_add(bytes, Relaxed);
         Ok(())
     }
 
     fn reserved(&self) -> usize {
-        self.own.reserved()
+        self.inner.reserved()
     }
 
     fn memory_limit(&self) -> MemoryLimit {
-        self.own.memory_limit()
+        self.inner.memory_limit()
     }
 }
 
 impl fmt::Display for Pool {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.own.fmt(out)
+        self.inner.fmt(out)
     }
 }

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
-
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, create_udf, lit};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
@@ -17,7 +16,6 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
-pub use scan::StoredTable;
 use tidewell_dataflow::resources::Resources;
 use tidewell_dataflow::{ArrangedRows, Equality};
 use tidewell_sql::binder::{Origin, Table};
@@ -29,11 +27,15 @@ use tidewell_types::{Bound, Result, arrow_schema, contain_panic};
 use tokio::runtime::{Handle, Runtime};
 
 use crate::catalog::{CatalogSnapshot, Object};
+pub use scan::StoredTable;
 
 const THREAD_NAME: &str = "engine";
-/// Below this many rows, threads cost more than they save, and one keeps rows in their order.
+
+/// Below this many rows a query runs on one thread, which is faster and keeps rows in their order.
 const PARALLEL_ROWS: i64 = 100_000;
-/// DataFusion's rules that move expressions. Ours have placed them, with their guards.
+
+/// DataFusion's rules that move expressions. Our optimizer has already placed each expression
+/// behind the conditions that guard it.
 const UNUSED_RULES: [&str; 2] = ["FilterPushdown", "ProjectionPushdown"];
 
 pub struct BatchEngine {
@@ -43,7 +45,7 @@ pub struct BatchEngine {
     memory: memory::Memory,
 }
 
-/// Where a query finds its tables, and whom it works for.
+/// The snapshot and arrangements that a query reads, and the activity that it is charged to.
 pub struct Source<'a> {
     pub state: &'a CatalogSnapshot,
     pub serving: Option<&'a dyn ArrangementSource>,
@@ -52,7 +54,8 @@ pub struct Source<'a> {
 }
 
 pub trait ArrangementSource {
-    /// At least the rows that pass the equalities, if the table is in memory as of this state, where it is at this time.
+    /// A superset of the rows that pass the equalities, if the table is arranged in memory. `time`
+    /// is the table's time in `state`.
     fn reading(
         &self,
         table: &Object,
@@ -61,6 +64,7 @@ pub trait ArrangementSource {
         time: Timestamp,
     ) -> Option<ArrangedRows>;
 }
+
 /// A table whose rows the query can look up by its primary key.
 #[derive(Clone, Copy)]
 pub struct KeyedTable<'a> {
@@ -206,7 +210,7 @@ impl BatchSource for Run<'_> {
     }
 }
 
-/// Waits for something outside, and meanwhile lets another thread take over this one's queries.
+/// Runs a blocking call, and meanwhile lets another thread take over this thread's queries.
 pub fn blocking<T>(wait: impl FnOnce() -> T) -> T {
     if std::thread::current().name() == Some(THREAD_NAME) {
         tokio::task::block_in_place(wait)
@@ -214,7 +218,9 @@ pub fn blocking<T>(wait: impl FnOnce() -> T) -> T {
         wait()
     }
 }
-/// The caller may be a task of another runtime, whose budget of work must not pause this one.
+
+/// The caller may be a task of another runtime, whose cooperative budget must not pause this
+/// future.
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     futures::executor::block_on(tokio::task::unconstrained(future))
 }

@@ -12,7 +12,6 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-
 use tidewell_dataflow::{ArrangedRows, Equality};
 use tidewell_sql::binder::Generator;
 use tidewell_storage::activity::Activity;
@@ -35,8 +34,8 @@ pub struct StoredTable {
     activity: Arc<Activity>,
 }
 
-/// Starts a pass over a share of a table's rows.
-type Share = Box<dyn Fn() -> Batches<Rows> + Send + Sync>;
+/// Starts a scan of one partition of a table's rows.
+type PartitionScan = Box<dyn Fn() -> Batches<Rows> + Send + Sync>;
 
 impl StoredTable {
     /// The table as it is, or as it was `at` a time. Rows outside `bounds` may be left out.
@@ -50,11 +49,12 @@ impl StoredTable {
         let log = source.state.snapshot.log(object.id)?.clone();
         let layout = object.columns().expect("a table has columns").layout();
         let is_dynamic = object.as_dynamic_table().is_some();
-        // The time comes first: whichever dataflow is serving after that has published it.
+        // The time is read first, so whichever dataflow is serving afterwards has already published
+        // it.
         let time = if is_dynamic { log.frontier() } else { source.state.snapshot.time };
         let serving = source.serving.filter(|_| at.is_none());
-        let arrangement =
-            serving.and_then(|own| own.reading(object, &equalities(&bounds), source.state, time));
+        let arrangement = serving
+            .and_then(|serving| serving.reading(object, &equalities(&bounds), source.state, time));
         Ok(Self {
             log,
             time,
@@ -73,6 +73,7 @@ impl StoredTable {
             .as_ref()
             .is_some_and(|reading| reading.equalities_used == self.bounds.len())
     }
+
     pub(super) fn named(self, schema: SchemaRef) -> impl TableProvider {
         Provider { activity: self.activity.clone(), rows: RowSource::Stored(self), schema }
     }
@@ -81,20 +82,22 @@ impl StoredTable {
     /// one value.
     pub fn rows(&self, limit: Option<usize>) -> Result<Batches> {
         let columns: Vec<usize> = (0..self.layout.fields().len()).collect();
-        let shares = self.shares(&columns, false, limit, 1)?;
-        Ok(Box::new(shares.into_iter().flat_map(|share| share()).map(|rows| Ok(rows?.batch))))
+        let partition_scans = self.partition_scans(&columns, false, limit, 1)?;
+        Ok(Box::new(
+            partition_scans.into_iter().flat_map(|scan| scan()).map(|rows| Ok(rows?.batch)),
+        ))
     }
 
-    fn shares(
+    fn partition_scans(
         &self,
         columns: &[usize],
         with_ids: bool,
         limit: Option<usize>,
         count: usize,
-    ) -> Result<Vec<Share>> {
+    ) -> Result<Vec<PartitionScan>> {
         if let Some(reading) = self.arrangement.as_ref().filter(|_| !with_ids) {
             let limit = limit.filter(|_| self.is_exact());
-            let share = |first: usize| -> Share {
+            let scan = |first: usize| -> PartitionScan {
                 let (reading, columns) = (reading.clone(), columns.to_vec());
                 Box::new(move || {
                     Box::new(reading.rows(first, count, &columns, limit).flat_map(|rows| {
@@ -102,13 +105,14 @@ impl StoredTable {
                     }))
                 })
             };
-            return Ok((0..count).map(share).collect());
+            return Ok((0..count).map(scan).collect());
         }
         let pruning = Pruning::new(&self.bounds, &self.layout, &self.activity);
         let (parts, layout) = (self.log.parts_at(self.at), self.layout.clone());
         self.activity.rows_to_read.add(parts.iter().map(|part| part.rows()).sum());
         if self.is_dynamic {
-            // Rows cancel by value, which uses up the contents, so each pass has its own.
+            // Retractions cancel rows by value, which consumes the contents, so each scan builds
+            // its own.
             let columns = columns.to_vec();
             return Ok(vec![Box::new(move || {
                 match Contents::new(parts.clone(), &layout, false, pruning.clone()) {
@@ -118,11 +122,11 @@ impl StoredTable {
             })]);
         }
         let contents = Contents::new(parts, &layout, true, pruning)?;
-        let share = |index| -> Share {
+        let scan = |index| -> PartitionScan {
             let (contents, columns) = (contents.clone(), columns.to_vec());
             Box::new(move || contents.read(&columns, with_ids, index, count))
         };
-        Ok((0..count).map(share).collect())
+        Ok((0..count).map(scan).collect())
     }
 }
 
@@ -154,7 +158,7 @@ pub(super) fn generated(
 }
 
 struct Partition {
-    share: Share,
+    scan: PartitionScan,
     schema: SchemaRef,
     /// Where the row id goes among the columns.
     id_position: Option<usize>,
@@ -185,9 +189,9 @@ impl TableProvider for Provider {
             columns.iter().position(|column| *column == self.schema.fields().len() - 1);
         id_position.map(|position| columns.remove(position));
         let count = session.config().target_partitions();
-        let shares: Vec<Share> = match &self.rows {
+        let partition_scans: Vec<PartitionScan> = match &self.rows {
             RowSource::Stored(table) => {
-                table.shares(&columns, id_position.is_some(), limit, count)?
+                table.partition_scans(&columns, id_position.is_some(), limit, count)?
             }
             RowSource::Generated(generate) => {
                 let generate = generate.clone();
@@ -199,15 +203,15 @@ impl TableProvider for Provider {
                 })]
             }
         };
-        let partition = |share| {
+        let partition = |scan| {
             Arc::new(Partition {
-                share,
+                scan,
                 schema: schema.clone(),
                 id_position,
                 activity: self.activity.clone(),
             }) as _
         };
-        let partitions = shares.into_iter().map(partition).collect();
+        let partitions = partition_scans.into_iter().map(partition).collect();
         Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, limit)?))
     }
 }
@@ -220,7 +224,7 @@ impl PartitionStream for Partition {
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let (schema, id_position, activity) =
             (self.schema.clone(), self.id_position, self.activity.clone());
-        let batches = (self.share)().map(move |rows| {
+        let batches = (self.scan)().map(move |rows| {
             let Rows { batch, ids, .. } = activity.check().and(rows)?;
             activity.rows_read.add(batch.num_rows() as u64);
             let Some((position, ids)) = id_position.zip(ids) else {

@@ -17,7 +17,7 @@ use super::maintained_query::MaintainedQuery;
 use super::refresh::{Refresh, redefined_meanwhile, with_retries};
 use super::round::{RefreshFailure, RefreshResult, RefreshedTable, Round};
 use super::turn::Attempt;
-use super::{Refresher, Special};
+use super::{Refresher, SpecialTable};
 use crate::catalog::{Binding, CatalogSnapshot, DynamicTable, Edit, Object};
 use crate::history::{Outcome, Trigger};
 
@@ -39,7 +39,7 @@ pub enum FrozenRows<'a> {
     Backfilled {
         /// Gives the query of BACKFILL FROM.
         query: &'a dyn Fn(&CatalogSnapshot) -> Result<Resolved>,
-        /// The clock of the region that they are copied from, if they come from one.
+        /// The freeze time of the region that the rows are copied from, if they come from one.
         frozen_at: Option<Timestamp>,
     },
 }
@@ -73,12 +73,12 @@ impl Build<'_> {
 }
 
 impl Refresher {
-    /// Gives the time of the commit.
+    /// Builds and installs the definition, and returns the time of the commit.
     pub fn build(self: &Arc<Self>, build: &Build) -> Result<Timestamp> {
         let id = build.object.id;
-        let is_beside =
+        let builds_beside_old =
             build.table().full_because.is_none() && self.catalog.objects().by_id(id).is_some();
-        let (mut reservation, mut inputs) = self.reserve(build, !is_beside)?;
+        let (mut reservation, mut inputs) = self.reserve(build, !builds_beside_old)?;
         let frozen_at = match build.frozen_rows {
             FrozenRows::Kept => self.catalog.store.log(id)?.frozen_at(),
             FrozenRows::Computed => reservation.loaded_through,
@@ -92,10 +92,11 @@ impl Refresher {
             &reservation.round,
             reservation.round.graph.nodes.get(&id).and_then(|node| node.target),
         );
-        attempt.record.reinit_reason = is_beside.then(|| "its definition was changed".to_owned());
+        attempt.record.reinit_reason =
+            builds_beside_old.then(|| "its definition was changed".to_owned());
         let mut maintained = None;
         let mut steps = || {
-            if is_beside {
+            if builds_beside_old {
                 attempt.refresh(&inputs, |refresh| {
                     refresh.compute(build.table(), &mut maintained, None, frozen_at)
                 })?;
@@ -141,7 +142,7 @@ impl Refresher {
             let round = self.start_round(
                 Trigger::Creation,
                 Some(build.statement),
-                if takes_turn { Special::Reserved(&reserved) } else { Special::None },
+                if takes_turn { SpecialTable::Reserved(&reserved) } else { SpecialTable::None },
                 wanted,
             )?;
             let unused = Error::new(Code::Conflict, "its new definition was not built");
@@ -183,12 +184,12 @@ impl Refresh<'_> {
     ) -> Result<(RefreshedTable, Timestamp)> {
         let (id, time, catalog) =
             (build.object.id, self.inputs.snapshot.time, &self.refresher.catalog);
-        let query = self.meaning(build.object, slot.as_ref())?;
+        let query = self.resolve_if_changed(build.object, slot.as_ref())?;
         let computed =
             with_retries(|| self.compute(build.table(), &mut slot, query.clone(), frozen_at))?;
         let (mut maintained, computed) = slot.zip(computed).expect("a new plan has output");
 
-        // Only in its turn do a table's rows and columns stand still.
+        // A table's rows and columns are stable only during its turn, so they are read here.
         let (objects, stored) = (catalog.objects(), catalog.store.log(id).unwrap_or_default());
         let old = objects.by_id(id).and_then(|old| old.as_dynamic_table());
         let old_columns = old.map(|old| old.columns.clone()).unwrap_or_default();

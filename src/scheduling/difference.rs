@@ -19,7 +19,7 @@ use super::recomputing::selected;
 #[derive(Clone, Copy)]
 pub struct Frozen<'a>(pub &'a Region, pub Timestamp);
 
-/// What a plan has given that is not stored yet.
+/// A plan's output that is not stored yet.
 pub enum Computed {
     /// The net change since its dataflow last published.
     Changes(ArrangedRows),
@@ -36,7 +36,7 @@ pub struct Delta<'a> {
 /// Counts the rows inserted, updated and deleted. An update is a deletion and an insertion with one key.
 pub struct ChangeCounts<'a> {
     key: Option<(&'a [usize], RowConverter)>,
-    /// Of the insertions and of the deletions.
+    /// The number of insertions, and the number of deletions.
     totals: [u64; 2],
     key_hashes: [Vec<u64>; 2],
 }
@@ -59,7 +59,8 @@ impl Computed {
 }
 
 impl Delta<'_> {
-    /// The changes that turn the sum of the stored ones into that of the computed ones. Stored rows that are `kept` stay.
+    /// The computed rows minus the stored rows. Stored rows in the `kept` frozen region are left
+    /// alone.
     pub fn between(
         computed: impl Iterator<Item = Result<Rows>>,
         stored: Vec<Part>,
@@ -84,7 +85,8 @@ impl<'a> ChangeCounts<'a> {
     pub fn new(layout: &SchemaRef, key: Option<&'a [usize]>) -> Result<Self> {
         let with_converter = |key: &'a [usize]| {
             let order: Vec<SortKey> = key.iter().copied().map(SortKey::ascending).collect();
-            row_converter(&order, |column| layout.field(column).data_type()).map(|own| (key, own))
+            row_converter(&order, |column| layout.field(column).data_type())
+                .map(|converter| (key, converter))
         };
         Ok(Self {
             key: key.map(with_converter).transpose()?,

@@ -17,7 +17,7 @@ use tidewell_types::{Code, Error, Result};
 use super::difference::{Frozen, unfrozen};
 use super::graph::{Graph, Node};
 use super::recomputing::selected;
-use super::{Ancestors, Refresher, Special};
+use super::{Ancestors, Refresher, SpecialTable};
 use crate::catalog::{CatalogSnapshot, Object, instant};
 use crate::history::Trigger;
 
@@ -26,18 +26,19 @@ const PIPE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// A change, not yet committed, that takes rows from some tables.
 pub struct Deletion {
     pub tables: Vec<Id>,
-    /// What the wall clock read when it was asked for.
+    /// The wall-clock time at which it was requested.
     pub time: Timestamp,
     pub before: CatalogSnapshot,
-    /// With its deletions, but none of its updates and insertions.
+    /// The state with only its deletions applied, and none of its updates and insertions.
     pub thinned: CatalogSnapshot,
     pub after: CatalogSnapshot,
-    /// It gives a query that the tables read another definition, which may be what mends one that fails.
+    /// Whether it redefines a query that the tables read, which may be the fix for a failing
+    /// refresh.
     pub redefines: bool,
 }
 
 /// A table with due rows.
-struct Due<'a> {
+struct DueTable<'a> {
     node: &'a Node,
     /// `None` before its first refresh, when its whole region is due.
     frozen_at: Option<Timestamp>,
@@ -50,35 +51,37 @@ impl Refresher {
         self.dependants(&self.graph().1, tables).next().is_some()
     }
 
-    /// Whether a table that comes from these has due rows. If not, no crash can thaw what has frozen.
+    /// Whether a table downstream of these has due rows. If not, what has frozen is durable, and no
+    /// crash can thaw it.
     pub fn has_due_rows(&self, tables: &[Id], time: Timestamp) -> Result<bool> {
         Ok(!self.due(&self.graph().1, tables, time)?.is_empty())
     }
 
-    /// Has the running tables that come from these freeze by `time`, after a wait for their pipes to get there.
+    /// Refreshes the running tables downstream of these so that they freeze through `time`. It
+    /// first waits up to `timeout` for their pipes to reach that time.
     pub fn freeze_due(
         self: &Arc<Self>,
         tables: &[Id],
         time: Timestamp,
-        patience: Duration,
+        timeout: Duration,
         activity: &Arc<Activity>,
     ) -> Result<()> {
         let ((_, graph), started) = (self.graph(), Instant::now());
         let mut due = self.due(&graph, tables, time)?;
-        due.retain(|own| own.frozen_at.is_some() && own.node.suspension.is_none());
-        let awaits_pipe = |Due { node, .. }: &Due| {
+        due.retain(|due| due.frozen_at.is_some() && due.node.suspension.is_none());
+        let awaits_pipe = |DueTable { node, .. }: &DueTable| {
             let is_short = |pipe: &Arc<Object>| {
                 moves(node, self.pipe_frontiers.of(pipe.id), time)
                     && !self.pipe_frontiers.is_stuck(pipe, time)
             };
             graph.pipes_of(node).any(is_short)
         };
-        while started.elapsed() < patience && due.iter().any(awaits_pipe) {
+        while started.elapsed() < timeout && due.iter().any(awaits_pipe) {
             activity.check()?;
             std::thread::sleep(PIPE_CHECK_INTERVAL);
         }
         let mut wanted: Vec<_> =
-            due.iter().flat_map(|own| self.path_to(&graph, own.node, tables)).collect();
+            due.iter().flat_map(|due| self.path_to(&graph, due.node, tables)).collect();
         wanted.retain(|table| graph.nodes[&table.id].suspension.is_none());
         if !wanted.is_empty() {
             self.refresh_each(&wanted, activity)?;
@@ -106,7 +109,7 @@ impl Refresher {
                 continue;
             }
             let left = self.due(&now, tables, *time)?;
-            let Some(left) = left.iter().find(|own| own.node.object.id == table.id) else {
+            let Some(left) = left.iter().find(|due| due.node.object.id == table.id) else {
                 continue;
             };
             if left.frozen_at == due.frozen_at || self.loses_rows(left, deletion, activity)? {
@@ -116,7 +119,8 @@ impl Refresher {
         Ok(())
     }
 
-    /// Whether a change does nothing to due rows but delete, so that they lack nothing if they freeze before it.
+    /// Whether a change only deletes due rows, so that they miss no update or insertion by freezing
+    /// before it.
     pub fn only_deletes_due_rows(
         &self,
         Deletion { tables, time, thinned, after, .. }: &Deletion,
@@ -130,12 +134,12 @@ impl Refresher {
         Ok(true)
     }
 
-    /// Refreshes a table, and freezes its rows by the time of that, whatever its pipes still hold.
+    /// Refreshes a table and freezes its rows as of that refresh, even if its pipes are behind.
     pub fn freeze(self: &Arc<Self>, table: &Object, activity: &Arc<Activity>) -> Result<()> {
-        let (special, wanted) = (Special::Hastened(table.id), vec![table.id]);
+        let (special, wanted) = (SpecialTable::ForceFrozen(table.id), vec![table.id]);
         self.start_round(Trigger::Manual, Some(activity), special, |_, _| Ok(wanted))?
             .wait_for(table)?;
-        self.catalog.store.store_frontiers(|own| own == table.id)
+        self.catalog.store.store_frontiers(|id| id == table.id)
     }
 
     /// The pipe that keeps a table's region from moving, if there is one.
@@ -145,7 +149,7 @@ impl Refresher {
         stuck.min_by_key(|pipe| self.pipe_frontiers.of(pipe.id)).cloned()
     }
 
-    /// The tables that come from these, and whose region has yet to take in some of its rows.
+    /// The tables downstream of these whose frozen region is still growing, or is not built yet.
     fn dependants<'a>(&self, graph: &'a Graph, tables: &[Id]) -> impl Iterator<Item = &'a Node> {
         graph.nodes.values().filter(move |node| {
             let is_unbuilt =
@@ -171,17 +175,23 @@ impl Refresher {
             .collect()
     }
 
-    /// It first stores how far each dependant has frozen, since a crash must not thaw what is about to be deleted.
-    fn due<'a>(&self, graph: &'a Graph, tables: &[Id], time: Timestamp) -> Result<Vec<Due<'a>>> {
+    /// The dependants that have due rows. It first makes their freeze times durable, since a crash
+    /// must not thaw rows whose sources are about to be deleted.
+    fn due<'a>(
+        &self,
+        graph: &'a Graph,
+        tables: &[Id],
+        time: Timestamp,
+    ) -> Result<Vec<DueTable<'a>>> {
         let (store, mut due, mut unstored) = (&self.catalog.store, Vec::new(), Vec::new());
         for node in self.dependants(graph, tables) {
             let Ok(log) = store.log(node.object.id) else { continue };
             let frozen_at = node.table().readable_from.map(|_| log.frozen_at());
-            if frozen_at.is_some_and(|own| moves(node, log.durably_frozen_at(), own)) {
+            if frozen_at.is_some_and(|frozen_at| moves(node, log.durably_frozen_at(), frozen_at)) {
                 unstored.push(node.object.id);
             }
-            if frozen_at.is_none_or(|own| moves(node, own, time)) {
-                due.push(Due { node, frozen_at, time });
+            if frozen_at.is_none_or(|frozen_at| moves(node, frozen_at, time)) {
+                due.push(DueTable { node, frozen_at, time });
             }
         }
         if !unstored.is_empty() {
@@ -190,8 +200,14 @@ impl Refresher {
         Ok(due)
     }
 
-    /// An update is free to change due rows, and an overwrite to put the same ones back.
-    fn loses_rows(&self, due: &Due, deletion: &Deletion, activity: &Arc<Activity>) -> Result<bool> {
+    /// Whether the deletion would remove due rows. An update may change them, and an overwrite may
+    /// put the same ones back.
+    fn loses_rows(
+        &self,
+        due: &DueTable,
+        deletion: &Deletion,
+        activity: &Arc<Activity>,
+    ) -> Result<bool> {
         let Deletion { before, thinned, after, .. } = deletion;
         if due.query(before).is_err() {
             return self.stores_due_rows(due, activity);
@@ -200,10 +216,10 @@ impl Refresher {
             && self.lacks_due_rows(due, before, after, activity)?)
     }
 
-    /// Whether `other` lacks a due row of `state`. If that cannot be told, it may.
+    /// Whether `other` lacks a due row of `state`. If that cannot be computed, the answer is yes.
     fn lacks_due_rows(
         &self,
-        due: &Due,
+        due: &DueTable,
         state: &CatalogSnapshot,
         other: &CatalogSnapshot,
         activity: &Arc<Activity>,
@@ -212,8 +228,9 @@ impl Refresher {
             let query = due.query(state)?;
             let (columns, schema) =
                 (query.columns.clone(), tidewell_types::arrow_schema(&query.columns));
-            let other_query = due.query(other).ok().filter(|own| own.columns == columns);
-            let others = other_query.map(|own| self.recompute(own, other, activity)).transpose()?;
+            let other_query = due.query(other).ok().filter(|query| query.columns == columns);
+            let others =
+                other_query.map(|query| self.recompute(query, other, activity)).transpose()?;
             let rows = self.recompute(query, state, activity)?;
             self.count_missing(rows, others.into_iter().flatten(), &schema, activity)
         };
@@ -221,7 +238,7 @@ impl Refresher {
         activity.check().map(|()| !missing.is_ok_and(|count| count == 0))
     }
 
-    fn stores_due_rows(&self, due: &Due, activity: &Activity) -> Result<bool> {
+    fn stores_due_rows(&self, due: &DueTable, activity: &Activity) -> Result<bool> {
         let Some((region, frozen_at)) = due.node.moving_region.as_ref().zip(due.frozen_at) else {
             return Ok(false);
         };
@@ -266,7 +283,7 @@ fn moves(node: &Node, from: Timestamp, to: Timestamp) -> bool {
     from < to && node.moving_region.as_ref().is_some_and(|region| region.moves_between(from, to))
 }
 
-impl Due<'_> {
+impl DueTable<'_> {
     /// The due rows, straight from the plain tables, since the dynamic tables between have not seen the deletion.
     fn query(&self, state: &CatalogSnapshot) -> Result<Resolved> {
         let table = self.node.table();

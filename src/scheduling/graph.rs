@@ -10,7 +10,7 @@ use tidewell_storage::Id;
 use tidewell_storage::clock::micros;
 use tidewell_types::{Code, Error, Result};
 
-use super::pipe_frontiers::Inflow;
+use super::pipe_frontiers::PipeTargets;
 use super::timetable::Schedule;
 use crate::catalog::{Binding, CatalogSnapshot, DynamicTable, Object, Objects, Path, Suspension};
 use crate::history::GraphVersion;
@@ -19,14 +19,14 @@ pub struct Graph {
     pub objects: Arc<Objects>,
     pub nodes: BTreeMap<Id, Node>,
     /// By the id of the pipe.
-    inflows: BTreeMap<Id, Arc<Inflow>>,
+    pipe_targets: BTreeMap<Id, Arc<PipeTargets>>,
     /// The pipes that load each table.
     loaders: BTreeMap<Id, Vec<Id>>,
 }
 
 pub struct Node {
     pub object: Arc<Object>,
-    /// What the names in its query stand for now, or why the query has no meaning.
+    /// The objects that its query is bound to, or the error from binding it.
     pub binding: Result<Arc<Binding>>,
     /// The dynamic tables that it reads.
     pub upstream: Vec<Id>,
@@ -34,11 +34,11 @@ pub struct Node {
     pub downstream: Vec<Id>,
     /// Those of `upstream` that are refreshed with it: all, unless either has no scheduler.
     pub cascade: Vec<Id>,
-    /// When it is refreshed for its own sake.
+    /// Its own schedule, apart from the refreshes that its consumers cause.
     pub schedule: Option<Schedule>,
     /// The lag that it keeps: for DOWNSTREAM, that of its strictest consumer.
     pub target: Option<Duration>,
-    /// The table whose suspension stops it: itself, or one upstream.
+    /// The suspension that stops it, and the table that has it: this one, or one upstream.
     pub suspension: Option<(Id, Suspension)>,
     pub is_cyclic: bool,
     /// The continuous pipes that feed it, at any depth.
@@ -92,8 +92,9 @@ impl Node {
         }
     }
 
-    /// A quick test that can spare building both versions.
-    pub fn is_surely_same_as(&self, other: &Self) -> bool {
+    /// A cheap test that saves building and comparing both versions. It may miss that they are
+    /// equal.
+    pub fn is_identical_to(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.object, &other.object)
             && (self.target, self.suspension) == (other.target, other.suspension)
             && matches!((&self.binding, &other.binding), (Ok(one), Ok(other)) if Arc::ptr_eq(one, other))
@@ -134,24 +135,25 @@ impl Graph {
                     Some(old) => old.moving_region.clone(),
                     None => table.region().ok().flatten().filter(Region::moves_with_clock),
                 },
-                warehouse: objects.warehouse_of(object).map(|own| own.id),
+                warehouse: objects.warehouse_of(object).map(|warehouse| warehouse.id),
             };
             Some((object.id, node))
         };
-        let inflow = |object: &Arc<Object>| {
-            let known = previous.and_then(|graph| graph.inflows.get(&object.id));
+        let targets = |object: &Arc<Object>| {
+            let known = previous.and_then(|graph| graph.pipe_targets.get(&object.id));
             let known = known.filter(|old| Arc::ptr_eq(&old.pipe, object)).cloned();
-            Some((object.id, known.or_else(|| Inflow::of(object).map(Arc::new))?))
+            Some((object.id, known.or_else(|| PipeTargets::of(object).map(Arc::new))?))
         };
-        let inflows: BTreeMap<Id, Arc<Inflow>> = objects.iter().filter_map(inflow).collect();
+        let pipe_targets: BTreeMap<Id, Arc<PipeTargets>> =
+            objects.iter().filter_map(targets).collect();
         let mut loaders: BTreeMap<Id, Vec<Id>> = BTreeMap::new();
-        for (pipe, inflow) in &inflows {
-            for table in inflow.tables.iter().filter_map(|name| objects.get(name)) {
+        for (pipe, targets) in &pipe_targets {
+            for table in targets.tables.iter().filter_map(|name| objects.get(name)) {
                 loaders.entry(table.id).or_default().push(*pipe);
             }
         }
         let nodes = objects.iter().filter_map(node).collect();
-        let mut graph = Self { nodes, objects, inflows, loaders };
+        let mut graph = Self { nodes, objects, pipe_targets, loaders };
         let order = graph.walk(graph.nodes.keys().copied(), |node| &node.upstream);
         graph.link(&order);
         graph.derive_lags(&order);
@@ -163,22 +165,23 @@ impl Graph {
     }
 
     /// The pipes that load a table.
-    pub fn loaders(&self, table: Id) -> impl Iterator<Item = &Inflow> {
-        self.loaders.get(&table).into_iter().flatten().map(|pipe| &*self.inflows[pipe])
+    pub fn loaders(&self, table: Id) -> impl Iterator<Item = &PipeTargets> {
+        self.loaders.get(&table).into_iter().flatten().map(|pipe| &*self.pipe_targets[pipe])
     }
 
     /// The continuous pipes that feed these inputs, at any depth.
     pub fn pipes_behind(&self, inputs: &Binding) -> BTreeSet<Id> {
-        let own = inputs.tables().flat_map(|input| self.loaders(input.id));
+        let direct = inputs.tables().flat_map(|input| self.loaders(input.id));
         let upstream = inputs.tables().filter_map(|input| self.nodes.get(&input.id));
-        own.filter(|inflow| inflow.is_continuous)
-            .map(|inflow| inflow.pipe.id)
+        direct
+            .filter(|targets| targets.is_continuous)
+            .map(|targets| targets.pipe.id)
             .chain(upstream.flat_map(|node| node.pipes.iter().copied()))
             .collect()
     }
 
     pub fn pipes_of<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Arc<Object>> {
-        node.pipes.iter().map(|pipe| &self.inflows[pipe].pipe)
+        node.pipes.iter().map(|pipe| &self.pipe_targets[pipe].pipe)
     }
 
     /// A table and all the dynamic tables that it comes from, each after those that it reads.
@@ -208,19 +211,20 @@ impl Graph {
             let inherited =
                 node.cascade.iter().find_map(|upstream| self.nodes[upstream].suspension);
             self.node_mut(id).suspension =
-                node.table().suspension.map(|own| (id, own)).or(inherited);
+                node.table().suspension.map(|suspension| (id, suspension)).or(inherited);
         }
     }
 
     fn derive_lags(&mut self, order: &[Id]) {
         let consumed: BTreeSet<Id> =
             self.nodes.values().flat_map(|node| node.cascade.clone()).collect();
-        let (families, mut longest) = (self.families(), BTreeMap::<Id, Duration>::new());
+        let (components, mut longest) = (self.components(), BTreeMap::<Id, Duration>::new());
         for id in order {
             let node = self.node_mut(*id);
             let inherited =
                 node.cascade.iter().filter_map(|upstream| longest.get(upstream)).max().copied();
-            let within = |lag| Schedule::Within { lag, family: families[id], is_covered: false };
+            let within =
+                |lag| Schedule::Within { lag, component: components[id], is_covered: false };
             let schedule = match node.table().target_lag {
                 TargetLag::Within { lag, .. } => Some(within(lag)),
                 TargetLag::Every { period, start, .. } => Some(Schedule::Every {
@@ -262,19 +266,19 @@ impl Graph {
         }
     }
 
-    /// For each table, the oldest of those that it is connected with in any way.
-    fn families(&self) -> BTreeMap<Id, Id> {
-        let mut elders: BTreeMap<Id, Id> = BTreeMap::new();
-        let eldest = |elders: &BTreeMap<Id, Id>, id: Id| {
-            std::iter::successors(Some(id), |id| elders.get(id).copied()).last().unwrap_or(id)
+    /// For each table, its connected component, named by the lowest id in it.
+    fn components(&self) -> BTreeMap<Id, Id> {
+        let mut parents: BTreeMap<Id, Id> = BTreeMap::new();
+        let root_of = |parents: &BTreeMap<Id, Id>, id: Id| {
+            std::iter::successors(Some(id), |id| parents.get(id).copied()).last().unwrap_or(id)
         };
         for (id, node) in &self.nodes {
             for input in node.inputs() {
-                let (one, other) = (eldest(&elders, *id), eldest(&elders, input.id));
-                elders.extend((one != other).then_some((one.max(other), one.min(other))));
+                let (one, other) = (root_of(&parents, *id), root_of(&parents, input.id));
+                parents.extend((one != other).then_some((one.max(other), one.min(other))));
             }
         }
-        self.nodes.keys().map(|id| (*id, eldest(&elders, *id))).collect()
+        self.nodes.keys().map(|id| (*id, root_of(&parents, *id))).collect()
     }
 
     /// These tables and all that are refreshed with them, each after those that it reads.
@@ -282,7 +286,7 @@ impl Graph {
         self.walk(tables.iter().copied(), |node| &node.cascade)
     }
 
-    /// The tables with no query that `table` comes from, however indirectly.
+    /// The base tables and streams behind these inputs, however indirectly.
     pub fn sources(&self, inputs: &Binding) -> Vec<Arc<Object>> {
         let upstream = self.walk(dynamic_tables(inputs), |node| &node.upstream);
         let all = inputs.tables().chain(upstream.iter().flat_map(|id| self.nodes[id].inputs()));

@@ -1,8 +1,8 @@
 //! A table's rows by a key, kept once for all the joins and lookups that want them so.
 //!
-//! An index is a dataflow with a timeline of its own. Whoever needs it brings it to the state of the table
-//! that they are reading, by feeding it the changes since or taking back those that came after, and
-//! leaves with a snapshot. So its readers may have any lags, and none holds it back. Each warehouse has indexes
+//! An index is a dataflow with a timeline of its own. A reader moves it to the table state that it
+//! wants, by feeding it the newer changes or undoing those that are too new, and then takes a
+//! snapshot. So its readers may have any lags, and none holds it back. Each warehouse has indexes
 //! of its own, and those of CREATE INDEX are on the server's workers.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,45 +23,48 @@ use tidewell_types::{Code, Result};
 
 use crate::catalog::{Catalog, CatalogSnapshot, Columns, Object};
 
-/// A lookup turns to storage if it would wait longer than this, or have to feed more rows than this.
-const LOOKUP_PATIENCE: Duration = Duration::from_millis(200);
+/// A lookup falls back to storage if it would wait longer, or have to feed more rows, than these
+/// limits.
+const LOOKUP_TIMEOUT: Duration = Duration::from_millis(200);
 const LOOKUP_BACKLOG: u64 = 1 << 17;
 
 /// A table, and the ids of a key's columns.
-type Name = (Id, Vec<u32>);
+type IndexName = (Id, Vec<u32>);
+
 /// An index's dataflow, with its last time.
 type Slot = Option<(Arc<Dataflow>, Timestamp)>;
-/// What a checkpoint says of an index: the ids of its columns, their layout, and its position.
-type Resumption = (Vec<u32>, SchemaRef, Timestamp);
 
-type Filtered = ((u64, Name), Id, Weak<Plan>);
+/// What a checkpoint says of an index: the ids of its columns, their layout, and its position.
+type ResumePoint = (Vec<u32>, SchemaRef, Timestamp);
+
+type FilteredArrangement = ((u64, IndexName), Id, Weak<Plan>);
 
 pub struct Indexes {
     catalog: Arc<Catalog>,
     workers: Arc<Workers>,
     checkpoints: Arc<Checkpoints>,
-    /// Each after the id of its workers.
-    all: Mutex<BTreeMap<(u64, Name), Weak<Index>>>,
-    /// Those of CREATE INDEX, which live with no reader.
-    declared: Mutex<BTreeMap<Name, Arc<Index>>>,
+    /// Every live index, keyed by the id of its workers and its name.
+    all: Mutex<BTreeMap<(u64, IndexName), Weak<Index>>>,
+    /// The indexes of CREATE INDEX, which are kept even with no reader.
+    declared: Mutex<BTreeMap<IndexName, Arc<Index>>>,
     /// The dynamic tables that arrange just the rows that pass a filter, for as long as their plans live.
-    filtered: Mutex<Vec<Filtered>>,
+    filtered: Mutex<Vec<FilteredArrangement>>,
 }
 
 pub struct Index {
-    name: Name,
+    name: IndexName,
     catalog: Arc<Catalog>,
     workers: Arc<Workers>,
     checkpoints: Arc<Checkpoints>,
     latest: Mutex<Option<Version>>,
-    /// It is locked while the index moves.
+    /// It is locked while the index is being updated.
     dataflow: Mutex<Slot>,
 }
 
 #[derive(Clone)]
 struct Version {
     view: IndexView,
-    /// The time of the table's that it is at.
+    /// The table's time that the index reflects.
     position: Timestamp,
 }
 
@@ -86,7 +89,7 @@ pub struct IndexFacts {
 /// A query's dataflow, which keeps alive the indexes that its joins read.
 pub struct QueryDataflow {
     pub inner: Arc<Dataflow>,
-    /// Each after its join.
+    /// Each shared index, with the join that reads it.
     pub indexes: Vec<(NodeId, Arc<Index>)>,
 }
 
@@ -148,8 +151,9 @@ impl Indexes {
         })
     }
 
-    /// Settles which sides of a dynamic table's plan are shared. The rows that pass a filter may be few,
-    /// so they are kept apart unless someone else has the table by that key.
+    /// Decides which join inputs of a dynamic table's plan use a shared index. A filtered input may
+    /// be small, so it gets a private arrangement unless the table is already arranged by that key
+    /// elsewhere.
     pub fn share(
         &self,
         mut plan: Plan,
@@ -163,23 +167,25 @@ impl Indexes {
         let is_shared = |side: &StoredSide| {
             let columns = inputs.objects.by_id(side.table).and_then(|table| table.columns());
             side.filter.is_none()
-                || columns.is_some_and(|own| own.indexes().any(|(_, key)| key == side.key))
+                || columns.is_some_and(|columns| columns.indexes().any(|(_, key)| key == side.key))
                 || all.get(&name(side)).is_some_and(|index| index.strong_count() > 0)
-                || filtered.iter().any(|(own, other, _)| *own == name(side) && *other != reader)
+                || filtered
+                    .iter()
+                    .any(|(arranged, other, _)| *arranged == name(side) && *other != reader)
         };
         plan.share(is_shared);
-        let apart: Vec<_> = plan
+        let unshared: Vec<_> = plan
             .stored_sides()
             .iter()
             .filter(|(_, side)| !is_shared(side))
             .map(|(_, side)| name(side))
             .collect();
         let plan = Arc::new(plan);
-        filtered.extend(apart.into_iter().map(|name| (name, reader, Arc::downgrade(&plan))));
+        filtered.extend(unshared.into_iter().map(|name| (name, reader, Arc::downgrade(&plan))));
         plan
     }
 
-    /// Keeps just the indexes that the catalog declares, and gives them with their tables.
+    /// Syncs the declared indexes with the catalog, and returns each with its table.
     pub fn declared(&self) -> Vec<(Id, Arc<Index>)> {
         let mut declared = self.declared.lock();
         let objects = self.catalog.objects();
@@ -208,16 +214,18 @@ impl Indexes {
         let wanted = index.wanted(state, &columns.ids).ok()?;
         // A transaction's own changes are in no index.
         wanted.log.changes_after(state.snapshot.time).is_empty().then_some(())?;
-        let view = if may_wait { index.promptly(&wanted) } else { index.unchanged(&wanted) }?;
+        let view =
+            if may_wait { index.view_if_quick(&wanted) } else { index.view_if_current(&wanted) }?;
         view.look_up(&columns.ids, equalities).ok()
     }
 
     pub fn all(&self) -> Vec<Arc<Index>> {
         self.all.lock().values().filter_map(Weak::upgrade).collect()
     }
-    /// Of those that are built.
+
+    /// Describes the indexes that have been built.
     pub fn facts(&self) -> Vec<IndexFacts> {
-        let declared: BTreeSet<Name> = self.declared.lock().keys().cloned().collect();
+        let declared: BTreeSet<IndexName> = self.declared.lock().keys().cloned().collect();
         let all: Vec<_> = self.all.lock().values().cloned().collect();
         let facts = |index: &Weak<Index>| {
             let holders = index.strong_count();
@@ -249,7 +257,7 @@ impl Index {
     ) -> Result<IndexView> {
         let mut wanted = self.wanted(state, ids)?;
         wanted.position = wanted.position.min(time);
-        if let Some(view) = self.unchanged(&wanted) {
+        if let Some(view) = self.view_if_current(&wanted) {
             return Ok(view);
         }
         let mut slot = loop {
@@ -258,7 +266,7 @@ impl Index {
                 None => activity.check()?,
             }
         };
-        if let Some(view) = self.unchanged(&wanted) {
+        if let Some(view) = self.view_if_current(&wanted) {
             return Ok(view);
         }
         slot.take_if(|(dataflow, _)| !dataflow.is_running());
@@ -273,7 +281,7 @@ impl Index {
             self.checkpoints
                 .retain(|name| error.code() == Code::Io || *name != self.checkpoint_name());
         }
-        match self.way_to(&wanted, &slot) {
+        match self.catch_up_feeds(&wanted, &slot) {
             Some((columns, feeds)) => {
                 self.feed(&mut slot, columns, wanted.position, feeds, activity)
             }
@@ -288,33 +296,33 @@ impl Index {
         )
     }
 
-    /// How the names of a warehouse's start.
+    /// The prefix of the checkpoint names of a warehouse's indexes.
     pub fn checkpoint_prefix(warehouse: Option<Id>) -> String {
         warehouse.map_or("index ".to_owned(), |id| format!("index in {id} "))
     }
 
     pub fn save_if_due(&self, request: &CheckpointRequest) -> Result<()> {
         self.checkpoints.save(self.checkpoint_name(), request, || {
-            let slot = self.dataflow.try_lock_for(LOOKUP_PATIENCE);
+            let slot = self.dataflow.try_lock_for(LOOKUP_TIMEOUT);
             let dataflow = slot
                 .iter()
                 .flat_map(|slot| slot.iter())
                 .map(|(dataflow, _)| dataflow)
-                .find(|own| own.is_due_a_checkpoint(request));
+                .find(|dataflow| dataflow.is_due_a_checkpoint(request));
             let Some((dataflow, Version { view, position })) =
                 dataflow.zip(self.latest.lock().clone())
             else {
                 return Ok(None);
             };
-            let facts: Resumption = (view.columns.to_vec(), view.schema().clone(), position);
+            let facts: ResumePoint = (view.columns.to_vec(), view.schema().clone(), position);
             Ok(Some((dataflow.clone(), dataflow.hold()?, facts)))
         })
     }
 
-    /// Starts from its checkpoint, if it has one that serves.
+    /// Starts from its checkpoint, if it has a usable one.
     fn restore(&self, slot: &mut Slot, wanted: &IndexTarget, activity: &Activity) -> Result<()> {
-        let serves = |(_, (columns, layout, position)): &(SavedState, Resumption)| {
-            wanted.has_use_for(columns, layout) && wanted.log.since() <= *position
+        let serves = |(_, (columns, layout, position)): &(SavedState, ResumePoint)| {
+            wanted.is_covered_by(columns, layout) && wanted.log.since() <= *position
         };
         let Some((saved, (columns, _, position))) =
             self.checkpoints.find(&self.checkpoint_name()).filter(serves)
@@ -324,20 +332,21 @@ impl Index {
         *slot = Some((self.install(&columns, Some(saved), wanted, activity)?, 1));
         self.feed(slot, columns.into(), position, Vec::new(), activity).map(drop)
     }
+
     pub fn size(&self) -> Size {
         self.latest.lock().as_ref().map(|latest| latest.view.size()).unwrap_or_default()
     }
 
-    fn promptly(&self, wanted: &IndexTarget) -> Option<IndexView> {
-        self.unchanged(wanted).or_else(|| {
+    fn view_if_quick(&self, wanted: &IndexTarget) -> Option<IndexView> {
+        self.view_if_current(wanted).or_else(|| {
             self.serving(wanted)?;
-            let mut slot = self.dataflow.try_lock_for(LOOKUP_PATIENCE)?;
-            self.unchanged(wanted).or_else(|| {
+            let mut slot = self.dataflow.try_lock_for(LOOKUP_TIMEOUT)?;
+            self.view_if_current(wanted).or_else(|| {
                 let is_short = |feeds: &[Feed]| {
                     feeds.iter().map(|feed| feed.part.rows()).sum::<u64>() <= LOOKUP_BACKLOG
                 };
                 let (columns, feeds) =
-                    self.way_to(wanted, &slot).filter(|(_, feeds)| is_short(feeds))?;
+                    self.catch_up_feeds(wanted, &slot).filter(|(_, feeds)| is_short(feeds))?;
                 self.feed(&mut slot, columns, wanted.position, feeds, &Activity::default()).ok()
             })
         })
@@ -360,18 +369,19 @@ impl Index {
 
     fn serving(&self, wanted: &IndexTarget) -> Option<Version> {
         self.latest.lock().clone().filter(|Version { view, .. }| {
-            wanted.has_use_for(&view.columns, view.schema()) && !view.is_lost()
+            wanted.is_covered_by(&view.columns, view.schema()) && !view.is_lost()
         })
     }
 
-    fn unchanged(&self, wanted: &IndexTarget) -> Option<IndexView> {
+    fn view_if_current(&self, wanted: &IndexTarget) -> Option<IndexView> {
         self.serving(wanted)
             .filter(|latest| latest.position == wanted.position)
             .map(|latest| latest.view)
     }
 
-    /// Its columns and the changes that bring it there, unless it must be built anew.
-    fn way_to(&self, wanted: &IndexTarget, slot: &Slot) -> Option<(Arc<[u32]>, Vec<Feed>)> {
+    /// The index's columns and the changes that bring it to `wanted`, or `None` if it must be
+    /// rebuilt.
+    fn catch_up_feeds(&self, wanted: &IndexTarget, slot: &Slot) -> Option<(Arc<[u32]>, Vec<Feed>)> {
         slot.as_ref().filter(|(dataflow, _)| dataflow.is_running())?;
         let Version { view, position } = self.serving(wanted)?;
         let between = |log: &Log, after, through| {
@@ -388,7 +398,8 @@ impl Index {
         Some((view.columns.clone(), feeds(parts, view.schema(), position > wanted.position)))
     }
 
-    /// It keeps the columns that it had, which other readers will want again.
+    /// Builds the index from scratch. It keeps the columns that it had, since other readers will
+    /// want them again.
     fn build(
         &self,
         slot: &mut Slot,
@@ -416,7 +427,7 @@ impl Index {
         let (table, key) = &self.name;
         let key = key
             .iter()
-            .map(|id| columns.iter().position(|own| own == id).ok_or_else(dropped))
+            .map(|id| columns.iter().position(|column| column == id).ok_or_else(dropped))
             .collect::<Result<_>>()?;
         let operator = Operator::Scan {
             table: *table,
@@ -442,7 +453,7 @@ impl Index {
         self.workers.install(spec, activity).map(Arc::new)
     }
 
-    /// After a failure it has no dataflow, and is built anew when it must next move.
+    /// A failure drops the dataflow, and the index is rebuilt at its next update.
     fn feed(
         &self,
         slot: &mut Slot,
@@ -467,10 +478,11 @@ impl Index {
 
 impl IndexTarget<'_> {
     /// Whether these are all the wanted columns, and none that has been dropped or changed.
-    fn has_use_for(&self, columns: &[u32], layout: &SchemaRef) -> bool {
+    fn is_covered_by(&self, columns: &[u32], layout: &SchemaRef) -> bool {
         self.ids.iter().all(|id| columns.contains(id)) && self.columns.layout_of(columns) == *layout
     }
 }
+
 fn feeds(parts: Vec<Part>, layout: &SchemaRef, is_undone: bool) -> Vec<Feed> {
     let feed = |part| Feed {
         scan: 0,

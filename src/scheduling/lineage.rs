@@ -1,5 +1,5 @@
-//! Remembers which tables a dynamic table has had rows from, since a definition that changes no longer
-//! says, and PURGE and frozen regions must know.
+//! Records every table that a dynamic table has ever read. PURGE and frozen regions need this, and
+//! a changed definition no longer shows it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,20 +25,21 @@ impl Ancestors {
         Self(self.0.iter().copied().chain([table]).collect())
     }
 
-    /// Those of each dynamic table: the stored ones, and all that it reads now, however indirectly.
+    /// The ancestors of each dynamic table: the stored ones, and all that it reads now, however
+    /// indirectly.
     pub fn of_all(graph: &Graph, store: &Store) -> Result<BTreeMap<Id, Self>> {
         let stored = graph.nodes.keys().map(|id| Ok((*id, Self::stored(*id, store)?)));
         let mut all: BTreeMap<Id, Self> = stored.collect::<Result<_>>()?;
         loop {
             let mut has_grown = false;
             for (id, node) in &graph.nodes {
-                let mut own = all[id].clone();
+                let mut ancestors = all[id].clone();
                 for input in node.inputs() {
-                    own.0.insert(input.id);
-                    own.0.extend(all.get(&input.id).into_iter().flat_map(|above| &above.0));
+                    ancestors.0.insert(input.id);
+                    ancestors.0.extend(all.get(&input.id).into_iter().flat_map(|above| &above.0));
                 }
-                has_grown |= own != all[id];
-                all.insert(*id, own);
+                has_grown |= ancestors != all[id];
+                all.insert(*id, ancestors);
             }
             if !has_grown {
                 return Ok(all);

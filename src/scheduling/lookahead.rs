@@ -1,8 +1,9 @@
 //! Reads a table's rows again shortly before a clock filter's bound reaches them, so that the filter
 //! need not keep them until then.
 //!
-//! Only the segments whose values overlap the next stretch are read. Where rows are not in the order of
-//! their times that is more than is wanted, so the stretch grows until the reading is in proportion.
+//! Only the segments whose values overlap the next window of time are read. If rows are not stored
+//! in time order, those segments hold many unwanted rows, so the window grows until enough of what
+//! is read is wanted.
 
 use std::collections::HashMap;
 
@@ -12,9 +13,11 @@ use tidewell_sql::plan::ClockFilter;
 use tidewell_storage::{Id, Log, Part, Timestamp};
 use tidewell_types::{Bound, Result};
 
-const SHORTEST_REACH_MICROS: u64 = 250_000;
-const MOST_DOUBLINGS: u32 = 24;
-/// So many rows may be read for each that is wanted, and so many more for each second of the stretch.
+const MIN_WINDOW_MICROS: u64 = 250_000;
+const MAX_DOUBLINGS: u32 = 24;
+
+/// The read budget: a number of rows for each wanted row, plus a number for each second of the
+/// window.
 const READ_FOR_EACH_WANTED: f64 = 16.0;
 const READ_FOR_EACH_SECOND: f64 = 20_000.0;
 
@@ -27,7 +30,7 @@ pub struct Lookahead {
 
 impl Lookahead {
     pub fn new(start: Timestamp) -> Self {
-        Self::at(start + SHORTEST_REACH_MICROS)
+        Self::at(start + MIN_WINDOW_MICROS)
     }
 
     pub fn at(horizon: Timestamp) -> Self {
@@ -46,7 +49,7 @@ impl Lookahead {
         if now <= self.horizon {
             return Ok(None);
         }
-        // The filter reports a bound that has no value.
+        // A bound that cannot be evaluated is skipped here, and the filter reports the error.
         let bound = |time: Timestamp| {
             let value = filter.bound.at(time).evaluate_constant().ok()?;
             let ScalarValue::Int64(Some(number)) = value.cast_to(&DataType::Int64).ok()? else {
@@ -63,9 +66,9 @@ impl Lookahead {
             parts.extend(range.filter(|(_, greatest)| *greatest >= low).map(|range| (part, range)));
         }
         let mut chosen = None;
-        for reach in (0..=MOST_DOUBLINGS).map(|doublings| SHORTEST_REACH_MICROS << doublings) {
-            let Some((high, highest)) = bound(now + reach) else { break };
-            (self.horizon, chosen) = (now + reach, Some((high, highest)));
+        for window in (0..=MAX_DOUBLINGS).map(|doublings| MIN_WINDOW_MICROS << doublings) {
+            let Some((high, highest)) = bound(now + window) else { break };
+            (self.horizon, chosen) = (now + window, Some((high, highest)));
             let (mut read, mut wanted) = (0.0, 0.0);
             for (part, (least, greatest)) in
                 parts.iter().filter(|(_, (least, _))| low < high && *least <= high)
@@ -75,7 +78,7 @@ impl Lookahead {
                 wanted += part.rows() as f64 * width(low.max(*least), high.min(*greatest))
                     / width(*least, *greatest);
             }
-            if read <= READ_FOR_EACH_WANTED * wanted + READ_FOR_EACH_SECOND * reach as f64 / 1e6 {
+            if read <= READ_FOR_EACH_WANTED * wanted + READ_FOR_EACH_SECOND * window as f64 / 1e6 {
                 break;
             }
         }

@@ -4,23 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tidewell_sql::Resolved;
-use tidewell_sql::binder::Region;
-use tidewell_sql::plan::{NodeId, Operator, Plan, StoredSide};
-use tidewell_sql::statement::ObjectKind;
-
-use super::Refresher;
-use super::indexes::QueryDataflow;
-use super::lookahead::Lookahead;
-use crate::catalog::{Binding, CatalogSnapshot, Object};
 use serde::{Deserialize, Serialize};
 use tidewell_dataflow::{
     ArrangedRows, Dataflow, DataflowSpec, Feed, IndexView, RefreshContext, Refreshed, SavedState,
     Workers,
 };
+use tidewell_sql::Resolved;
+use tidewell_sql::binder::Region;
+use tidewell_sql::plan::{NodeId, Operator, Plan, StoredSide};
+use tidewell_sql::statement::ObjectKind;
 use tidewell_storage::activity::Activity;
 use tidewell_storage::{Id, LATEST, Pruning, Timestamp};
 use tidewell_types::Result;
+
+use super::Refresher;
+use super::indexes::QueryDataflow;
+use super::lookahead::Lookahead;
+use crate::catalog::{Binding, CatalogSnapshot, Object};
 
 /// For each input, the time through which its changes have been read.
 type Positions = Mutex<BTreeMap<Id, Timestamp>>;
@@ -28,7 +28,7 @@ type Positions = Mutex<BTreeMap<Id, Timestamp>>;
 /// Keeps changes from expiring until it is dropped.
 pub type ReadHold = Arc<Positions>;
 
-/// The positions of every standing dataflow and every subscriber.
+/// The positions of every maintained query and every subscriber.
 #[derive(Default)]
 pub struct ReadHolds(Mutex<Vec<Weak<Positions>>>);
 
@@ -47,7 +47,7 @@ pub struct MaintainedQuery {
     lookaheads: BTreeMap<NodeId, Lookahead>,
     /// The time that it has been brought to, once it has.
     pub time: Option<Timestamp>,
-    /// The revision of the table that it is right for.
+    /// The revision of the table that it was built for.
     pub revision: u64,
     /// Its first output has been compared with the table and stored.
     pub is_stored: bool,
@@ -68,27 +68,31 @@ pub struct QuerySpec<'a> {
     pub frozen_at: Timestamp,
 }
 
-/// What it takes, beside its arrangements, to go on from where a standing plan was.
+/// What a checkpoint needs, besides the arrangements, to resume a maintained query.
 #[derive(Serialize, Deserialize)]
-pub struct Resumption {
-    /// The plan is kept since the sizes of the tables, which it was chosen for, change.
+pub struct ResumePoint {
+    /// The plan is stored because planning again, with other table sizes, could give a different
+    /// one.
     plan: Arc<Plan>,
     pub time: Timestamp,
     positions: BTreeMap<Id, Timestamp>,
     horizons: BTreeMap<NodeId, Timestamp>,
 }
+
 struct SharedSide {
     place: (NodeId, usize),
     side: StoredSide,
-    /// The table as of the last refresh, if the next will read it so.
+    /// The table as of the last refresh, if the join needs that version at the next.
     before: Option<IndexView>,
 }
+
 impl ReadHolds {
     pub fn hold(&self, positions: BTreeMap<Id, Timestamp>) -> ReadHold {
         let hold = Arc::new(Mutex::new(positions));
         self.0.lock().push(Arc::downgrade(&hold));
         hold
     }
+
     /// For each table that is read, the time after which its changes are still needed.
     pub fn earliest(&self) -> BTreeMap<Id, Timestamp> {
         let (mut earliest, mut all) = (BTreeMap::new(), self.0.lock());
@@ -105,8 +109,8 @@ impl ReadHolds {
     }
 }
 
-/// A dynamic table that was not refreshed with this one may yet store changes before the state's time,
-/// and so may a stream on one.
+/// The time through which an input is complete. A dynamic table that was not refreshed with this
+/// one may still commit changes before the snapshot's time, and so may a stream on it.
 fn position(input: &Object, inputs: &CatalogSnapshot) -> Result<Timestamp> {
     let (log, time) = (inputs.snapshot.log(input.id)?, inputs.snapshot.time);
     Ok(if input.kind() == ObjectKind::Table { time } else { log.frontier().min(time) })
@@ -164,11 +168,12 @@ impl MaintainedQuery {
         dataflow.fetch(activity)
     }
 
-    /// As it was at a checkpoint but with no dataflow, or `None` if that cannot be brought to `inputs`.
+    /// The query as of a checkpoint, with no dataflow yet, or `None` if it cannot catch up to
+    /// `inputs`.
     pub fn checkpointed(
         frozen_where: Option<&str>,
         query: Resolved,
-        Resumption { plan, time, positions, horizons }: Resumption,
+        ResumePoint { plan, time, positions, horizons }: ResumePoint,
         inputs: &CatalogSnapshot,
     ) -> Result<Option<Self>> {
         let binding = inputs.binding(&query.dependencies);
@@ -182,11 +187,12 @@ impl MaintainedQuery {
             restored_at: Some(time),
             ..Self::without_dataflow(query, binding, region, plan, positions)
         };
-        Ok(Some(maintained)
-            .filter(|own| time < inputs.snapshot.time && own.lost_changes(inputs).is_none()))
+        Ok(Some(maintained).filter(|restored| {
+            time < inputs.snapshot.time && restored.lost_changes(inputs).is_none()
+        }))
     }
 
-    /// Gives one that is [`Self::checkpointed`] its dataflow.
+    /// Installs the dataflow of a query that came from [`Self::checkpointed`].
     pub fn restore(
         &mut self,
         saved: SavedState,
@@ -209,7 +215,7 @@ impl MaintainedQuery {
         Ok(())
     }
 
-    /// All but its state, unless the table lacks some of what it has computed.
+    /// Drops the dataflow and keeps the rest, or gives `None` if some of its output is not stored.
     pub fn into_dormant(self) -> Option<Self> {
         (!self.is_ahead).then(|| Self { dataflow: None, shared: Vec::new(), ..self })
     }
@@ -219,13 +225,17 @@ impl MaintainedQuery {
         (self.binding, self.query) = (inputs.binding(&query.dependencies), query);
     }
 
-    /// `None` unless the table shows just what its dataflow has computed.
-    pub fn resumption(&self) -> Option<Resumption> {
-        Some(Resumption {
+    /// `None` unless all of the dataflow's output is stored in the table.
+    pub fn resume_point(&self) -> Option<ResumePoint> {
+        Some(ResumePoint {
             plan: self.plan.clone(),
             time: self.time.filter(|_| !self.is_ahead)?,
             positions: self.positions.lock().clone(),
-            horizons: self.lookaheads.iter().map(|(node, own)| (*node, own.horizon)).collect(),
+            horizons: self
+                .lookaheads
+                .iter()
+                .map(|(node, lookahead)| (*node, lookahead.horizon))
+                .collect(),
         })
     }
 
@@ -288,7 +298,11 @@ impl MaintainedQuery {
 
     /// Why feeding the changes since the last refresh would not give the right result, if it would not.
     /// `query` is what the table's query has come to mean, if a name in it has changed.
-    pub fn obstacle(&self, query: Option<&Resolved>, inputs: &CatalogSnapshot) -> Option<String> {
+    pub fn reason_to_rebuild(
+        &self,
+        query: Option<&Resolved>,
+        inputs: &CatalogSnapshot,
+    ) -> Option<String> {
         if query.is_some_and(|query| {
             query.columns != self.query.columns || !query.is_same_as(&self.query)
         }) {
@@ -383,8 +397,9 @@ impl MaintainedQuery {
         dataflow.refresh(&context, feeds, activity)
     }
 
-    /// Brings the shared indexes to `inputs`, and gives each as its join reads it. Doing so when nothing has
-    /// changed lets go of one that has since been built again, with more columns.
+    /// Brings the shared indexes to `inputs`, and returns the version of each that its join reads.
+    /// It is worth calling even when nothing has changed, since it releases the old copy of an
+    /// index that was rebuilt with more columns.
     pub fn index_views(
         &mut self,
         inputs: &CatalogSnapshot,

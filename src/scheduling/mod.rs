@@ -33,23 +33,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use build::{Build, FrozenRows};
-pub use freezing::Deletion;
-pub use graph::{Graph, Node};
-use indexes::QueryDataflow;
-pub use indexes::{Index, IndexFacts, Indexes};
-pub use lineage::Ancestors;
-use maintained_query::QuerySpec;
-pub use maintained_query::ReadHold;
-use maintained_query::{MaintainedQuery, ReadHolds};
 use parking_lot::Mutex;
-use pipe_frontiers::PipeFrontiers;
-use queues::Queues;
-pub use queues::RefreshPhase;
-pub use refresh::redefined_meanwhile;
-pub use round::Round;
-pub use scheduler::Scheduler;
-pub use status::{LagStats, Status};
 use tidewell_dataflow::resources::Resources;
 use tidewell_dataflow::{ArrangedRows, Checkpoints, Dataflow, Equality, Refreshed};
 use tidewell_sql::Resolved;
@@ -57,13 +41,28 @@ use tidewell_storage::activity::Activity;
 use tidewell_storage::{Batches, Id, LATEST, Timestamp};
 use tidewell_types::{Code, Result};
 use tokio::runtime::Handle;
-pub use warehouses::{Warehouse, Warehouses};
 
 use crate::catalog::{Catalog, CatalogSnapshot, DynamicTable, Edit, NOBODY, Object};
 use crate::history::{
     Action, OperatorRow, QueryId, RefreshRecord, Refreshes, Trigger, operator_rows,
 };
 use crate::query::{ArrangementSource, BatchEngine, KeyedTable, Source};
+pub use build::{Build, FrozenRows};
+pub use freezing::Deletion;
+pub use graph::{Graph, Node};
+use indexes::QueryDataflow;
+pub use indexes::{Index, IndexFacts, Indexes};
+pub use lineage::Ancestors;
+pub use maintained_query::ReadHold;
+use maintained_query::{MaintainedQuery, QuerySpec, ReadHolds};
+use pipe_frontiers::PipeFrontiers;
+use queues::Queues;
+pub use queues::RefreshPhase;
+pub use refresh::redefined_meanwhile;
+pub use round::Round;
+pub use scheduler::Scheduler;
+pub use status::{LagStats, Status};
+pub use warehouses::{Warehouse, Warehouses};
 
 pub struct Refresher {
     catalog: Arc<Catalog>,
@@ -79,19 +78,19 @@ pub struct Refresher {
     last_round: Mutex<Timestamp>,
     /// Held while definitions change.
     editing: Mutex<()>,
-    /// When each refresh that is running began, on the steady clock, and its table.
-    under_way: Mutex<BTreeSet<(u64, Id)>>,
+    /// The start time, on the steady clock, and the table of each running refresh.
+    in_progress: Mutex<BTreeSet<(u64, Id)>>,
     pub rounds: Queues,
     pub holds: ReadHolds,
     pub pipe_frontiers: PipeFrontiers,
     pub history: Refreshes,
 }
 
-/// Only whoever has the table's turn touches `standing`; anyone may look at `status`.
+/// Only the holder of the table's turn changes `maintained`. Anyone may read `status`.
 #[derive(Default)]
 struct TableState {
     maintained: Mutex<Option<MaintainedQuery>>,
-    /// What is left of `standing` after its warehouse was suspended.
+    /// What is left of `maintained` after its warehouse was suspended.
     dormant: Mutex<Option<suspending::SuspendedQuery>>,
     status: Mutex<Status>,
     /// For a stream, the time of the last round that copied to its log.
@@ -100,12 +99,12 @@ struct TableState {
 
 /// A table that a round treats unlike its others.
 #[derive(Clone, Copy)]
-enum Special<'a> {
+enum SpecialTable<'a> {
     None,
     /// Gives the table whose turn the statement takes, with the dynamic tables that it will read.
     Reserved(&'a dyn Fn() -> (Id, Vec<Id>)),
-    /// It freezes by the round's time, whatever its pipes still hold.
-    Hastened(Id),
+    /// The table freezes as of the round's time, even if its pipes are behind.
+    ForceFrozen(Id),
 }
 
 impl Refresher {
@@ -117,7 +116,11 @@ impl Refresher {
             Arc::new(Checkpoints::open(catalog.store.clone(), crate::build::identity()));
         Self {
             batch: BatchEngine::new(runtime.clone(), resources),
-            indexes: Indexes::new(catalog.clone(), warehouses.own.clone(), checkpoints.clone()),
+            indexes: Indexes::new(
+                catalog.clone(),
+                warehouses.default_workers.clone(),
+                checkpoints.clone(),
+            ),
             checkpoints,
             opened: Instant::now(),
             warehouses,
@@ -126,7 +129,7 @@ impl Refresher {
             last_round: Mutex::new(catalog.store.now()),
             editing: Mutex::default(),
             rounds: Queues::new(2 * workers.max(2)),
-            under_way: Mutex::default(),
+            in_progress: Mutex::default(),
             holds: ReadHolds::default(),
             pipe_frontiers: PipeFrontiers::default(),
             history: Refreshes::default(),
@@ -136,8 +139,9 @@ impl Refresher {
     }
 
     pub fn resources(&self) -> &Arc<Resources> {
-        &self.warehouses.own.resources
+        &self.warehouses.default_workers.resources
     }
+
     /// The present state of the catalog, and its graph.
     pub fn graph(&self) -> (CatalogSnapshot, Arc<Graph>) {
         let mut graph = self.graph.lock();
@@ -165,8 +169,7 @@ impl Refresher {
                 .try_for_each(|node| node.binding.clone().map(drop))?;
             for (id, old) in &before.nodes {
                 let new = after.nodes.get(id);
-                if new
-                    .is_none_or(|new| !new.is_surely_same_as(old) && new.version() != old.version())
+                if new.is_none_or(|new| !new.is_identical_to(old) && new.version() != old.version())
                     && edit.objects.is_kept(*id)
                 {
                     edit.commit.put(*id, &format!("{:020}", edit.time), &old.version());
@@ -189,7 +192,7 @@ impl Refresher {
         })
     }
 
-    /// Brings these tables, and all that they read, to the present. Gives how each fared.
+    /// Refreshes these tables and all that they read, and returns the record of each refresh.
     pub fn refresh(
         self: &Arc<Self>,
         tables: &[Arc<Object>],
@@ -200,7 +203,8 @@ impl Refresher {
         Ok((round, records))
     }
 
-    /// The same, but one that fails is no error. The round tells of each.
+    /// Like [`Self::refresh`], but a failed refresh is no error. The round has each table's
+    /// outcome.
     pub fn refresh_each(
         self: &Arc<Self>,
         tables: &[Arc<Object>],
@@ -208,12 +212,10 @@ impl Refresher {
     ) -> Result<Arc<Round>> {
         loop {
             let ids = || tables.iter().map(|table| table.id).collect();
-            let round = self.start_round(
-                Trigger::Manual,
-                Some(statement),
-                Special::None,
-                |_, _| Ok(ids()),
-            )?;
+            let round =
+                self.start_round(Trigger::Manual, Some(statement), SpecialTable::None, |_, _| {
+                    Ok(ids())
+                })?;
             round.wait_for_all()?;
             let was_redefined = |table: &Arc<Object>| {
                 round.tables.contains_key(&table.id)
@@ -226,12 +228,12 @@ impl Refresher {
         }
     }
 
-    /// A reserved table is asked for after `wanted`.
+    /// `wanted` is called before the closure of a reserved table, which may rely on that.
     fn start_round(
         self: &Arc<Self>,
         trigger: Trigger,
         statement: Option<&Arc<Activity>>,
-        special: Special,
+        special: SpecialTable,
         wanted: impl FnOnce(&CatalogSnapshot, &Graph) -> Result<Vec<Id>>,
     ) -> Result<Arc<Round>> {
         let mut last_round = self.last_round.lock();
@@ -239,13 +241,13 @@ impl Refresher {
         let pipes = self.pipe_frontiers.all();
         let (started, (state, graph)) = (self.catalog.store.clock.steady(), self.graph());
         let wanted = wanted(&state, &graph)?;
-        let (reserved, hastened) = match special {
-            Special::None => (None, None),
-            Special::Reserved(reserved) => (Some(reserved()), None),
-            Special::Hastened(table) => (None, Some(table)),
+        let (reserved, force_frozen) = match special {
+            SpecialTable::None => (None, None),
+            SpecialTable::Reserved(reserved) => (Some(reserved()), None),
+            SpecialTable::ForceFrozen(table) => (None, Some(table)),
         };
         let mut round = Round::new(state, graph, trigger, statement, started, &wanted, reserved);
-        (round.pipes, round.hastened) = (pipes, hastened);
+        (round.pipes, round.force_frozen) = (pipes, force_frozen);
         let round = Arc::new(round);
         *last_round = round.time();
         self.rounds.push(&round);
@@ -289,7 +291,8 @@ impl Refresher {
         (columns.layout() == layout).then_some(dataflow)
     }
 
-    /// In the table's own arrangement, or in an index that takes care of more equalities.
+    /// Finds rows in the table's own arrangement, or in an index that covers more of the
+    /// equalities.
     fn find(
         &self,
         table: &Object,
@@ -298,14 +301,15 @@ impl Refresher {
         time: Timestamp,
         may_wait: bool,
     ) -> Option<ArrangedRows> {
-        let own = self.serving(table).and_then(|dataflow| dataflow.read(time, equalities));
-        let used = own.as_ref().map_or(0, |own| own.equalities_used);
+        let arranged = self.serving(table).and_then(|dataflow| dataflow.read(time, equalities));
+        let used = arranged.as_ref().map_or(0, |arranged| arranged.equalities_used);
         let indexed = (used < equalities.len())
             .then(|| self.indexes.look_up(table, equalities, state, may_wait));
-        indexed.flatten().filter(|indexed| indexed.equalities_used > used).or(own)
+        indexed.flatten().filter(|indexed| indexed.equalities_used > used).or(arranged)
     }
-    /// Builds the declared indexes of one table or of all, or brings them up to date. Those that have been
-    /// dropped go.
+
+    /// Builds or updates the declared indexes of one table or of all, and frees those that were
+    /// dropped.
     pub fn tend_indexes(&self, only: Option<Id>, activity: &Activity) -> Result<()> {
         let mut outcome = Ok(());
         for (id, index) in self
@@ -336,12 +340,12 @@ impl Refresher {
         state: &CatalogSnapshot,
         activity: &Arc<Activity>,
     ) -> Result<Vec<OperatorRow>> {
-        let own = table.map(|table| self.table(table.id));
-        let dataflow = own.and_then(|own| {
-            let serving = own.status.lock().serving.clone();
+        let table_state = table.map(|table| self.table(table.id));
+        let dataflow = table_state.and_then(|table_state| {
+            let serving = table_state.status.lock().serving.clone();
             serving
                 .map(|(dataflow, _)| dataflow)
-                .or_else(|| own.maintained.try_lock()?.as_ref()?.dataflow.clone())
+                .or_else(|| table_state.maintained.try_lock()?.as_ref()?.dataflow.clone())
         });
         let dataflow = match dataflow {
             Some(dataflow) => dataflow,
@@ -351,8 +355,8 @@ impl Refresher {
                     .and_then(|table: &DynamicTable| table.frozen_where.as_deref());
                 let warehouse = table.map(|table| self.warehouses.of(table)).transpose()?.flatten();
                 let owner = state.objects.rights(table.map_or(NOBODY, |table| table.grants.owner));
-                owner.require_use(warehouse.as_ref().map(|own| &own.object))?;
-                let _occupancy = warehouse.as_ref().map(Warehouse::occupy).transpose()?;
+                owner.require_use(warehouse.as_ref().map(|warehouse| &warehouse.object))?;
+                let _lease = warehouse.as_ref().map(Warehouse::occupy).transpose()?;
                 let spec = QuerySpec {
                     table: table.map_or(0, |table| table.id),
                     query,
@@ -432,7 +436,7 @@ impl ArrangementSource for Refresher {
     }
 }
 
-/// Serves only what needs no waiting.
+/// Serves only the arrangements that can be read without waiting.
 pub struct NonBlocking<'a>(pub &'a Refresher);
 
 impl ArrangementSource for NonBlocking<'_> {
@@ -462,7 +466,7 @@ impl TableState {
         self.status.lock().serving.take_if(|(serving, _)| Arc::ptr_eq(serving, dataflow));
     }
 
-    /// Takes the standing plan out of its slot, if it has a dataflow that is unwanted.
+    /// Takes the maintained query out of its slot, if its dataflow is unwanted.
     fn release_if(
         &self,
         slot: &mut Option<MaintainedQuery>,
@@ -475,15 +479,15 @@ impl TableState {
         Some(maintained)
     }
 
-    /// After a panic nothing that it keeps can be trusted.
+    /// Drops all of the table's in-memory state, which cannot be trusted after a panic.
     fn discard(&self) {
         self.status.lock().serving = None;
         *self.maintained.lock() = None;
         *self.dormant.lock() = None;
     }
 
-    /// Cancels the scheduled refreshes that read all their inputs. To cancel an incremental one
-    /// would cost its dataflow.
+    /// Cancels the scheduled refreshes that read all their inputs. An incremental refresh is left
+    /// to finish, since cancelling it would lose its dataflow.
     fn cancel_rebuilds(&self) {
         for (record, activity) in &self.status.lock().running {
             let is_rebuild = matches!(record.action, Some(Action::Reinitialize | Action::Full))

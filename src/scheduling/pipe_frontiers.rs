@@ -1,7 +1,8 @@
 //! Which pipes feed which tables, and how far each has come.
 //!
-//! A pipe's frontier is the time through which it has loaded all that its source had. A frozen region goes by
-//! the earliest of them, so that a row which was sent on time is never late for having waited in a pipe.
+//! A pipe's frontier is the time through which it has loaded all that its source had. A frozen
+//! region advances only to the earliest frontier of its pipes, so a row that was sent on time is
+//! not shut out because it waited in a pipe.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,18 +14,19 @@ use tidewell_storage::{Id, Timestamp};
 
 use crate::catalog::{Definition, Object, Path};
 
-/// A running pipe that is further behind needs attention.
+/// A running pipe that is further behind than this counts as stuck.
 const TOLERATED_DELAY: Duration = Duration::from_secs(30);
 
 /// A pipe, with the names of the tables that it loads.
-pub struct Inflow {
+pub struct PipeTargets {
     pub pipe: Arc<Object>,
     pub tables: Vec<Path>,
-    /// One that loads only on request holds nothing back.
+    /// A pipe that loads only on request does not hold frozen regions back.
     pub is_continuous: bool,
 }
 
-/// They are kept only in memory: until a pipe has looked at its source, no region moves.
+/// Frontiers are kept only in memory, so after a restart no region advances until its pipes have
+/// polled their sources.
 #[derive(Default)]
 pub struct PipeFrontiers(Mutex<BTreeMap<Id, Progress>>);
 
@@ -35,13 +37,14 @@ struct Progress {
     is_stalled: bool,
 }
 
-impl Inflow {
-    /// `None` for any other object.
+impl PipeTargets {
+    /// `None` if the object is not a pipe.
     pub fn of(pipe: &Arc<Object>) -> Option<Self> {
         let (tables, is_continuous) = match &pipe.definition {
-            Definition::Capture(capture) => {
-                (capture.tables.iter().map(|own| Path::Relation(own.into.clone())).collect(), true)
-            }
+            Definition::Capture(capture) => (
+                capture.tables.iter().map(|table| Path::Relation(table.into.clone())).collect(),
+                true,
+            ),
             Definition::Pipe { copy, .. } => {
                 let parsed = tidewell_sql::parse::copy(&copy.text).ok()?;
                 let table = Path::Relation(parsed.table.as_object(&copy.written_in).ok()?);
@@ -54,7 +57,7 @@ impl Inflow {
 }
 
 impl PipeFrontiers {
-    /// For a pipe that is new, or may have another source.
+    /// Resets the frontier of a pipe that is new, or whose source may have changed.
     pub fn start(&self, pipe: Id, now: Timestamp) {
         self.0.lock().insert(pipe, Progress { started_at: now, ..Progress::default() });
     }
@@ -65,28 +68,31 @@ impl PipeFrontiers {
 
     /// Every row that reached the source by `frontier` must have been committed.
     pub fn advance(&self, pipe: Id, frontier: Timestamp) {
-        self.0.lock().entry(pipe).and_modify(|own| own.frontier = own.frontier.max(frontier));
+        self.0
+            .lock()
+            .entry(pipe)
+            .and_modify(|progress| progress.frontier = progress.frontier.max(frontier));
     }
 
     pub fn set_stalled(&self, pipe: Id, is_stalled: bool) {
-        self.0.lock().entry(pipe).and_modify(|own| own.is_stalled = is_stalled);
+        self.0.lock().entry(pipe).and_modify(|progress| progress.is_stalled = is_stalled);
     }
 
-    /// 0 if it has not looked at its source yet.
+    /// The pipe's frontier, or 0 if it has not polled its source yet.
     pub fn of(&self, pipe: Id) -> Timestamp {
-        self.0.lock().get(&pipe).map_or(0, |own| own.frontier)
+        self.0.lock().get(&pipe).map_or(0, |progress| progress.frontier)
     }
 
     pub(super) fn all(&self) -> BTreeMap<Id, Timestamp> {
-        self.0.lock().iter().map(|(pipe, own)| (*pipe, own.frontier)).collect()
+        self.0.lock().iter().map(|(pipe, progress)| (*pipe, progress.frontier)).collect()
     }
 
     /// Whether it is paused, stalled or far behind, so that it is of no use to wait for it.
     pub(super) fn is_stuck(&self, pipe: &Object, now: Timestamp) -> bool {
-        let own = self.0.lock().get(&pipe.id).copied().unwrap_or_default();
-        let since = if own.frontier > 0 { own.frontier } else { own.started_at };
+        let progress = self.0.lock().get(&pipe.id).copied().unwrap_or_default();
+        let since = if progress.frontier > 0 { progress.frontier } else { progress.started_at };
         pipe.pipe_options().is_ok_and(|options| options.is_paused)
-            || own.is_stalled
+            || progress.is_stalled
             || since + micros(TOLERATED_DELAY) < now
     }
 }

@@ -1,8 +1,8 @@
 //! The order in which refreshes run.
 //!
-//! Each table has a queue of the rounds that want it, in order of time. It takes its turn in the
-//! first once the tables that it reads have taken theirs. A table waits for nothing else, so a slow
-//! one holds up only its dependants.
+//! Each table has a queue of the rounds that include it, in order of time. It takes its turn in the
+//! first of them once the tables that it reads have taken theirs. A table waits for nothing else,
+//! so a slow one holds up only its dependants.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -16,10 +16,11 @@ use tidewell_storage::clock::micros;
 use super::round::{RefreshResult, Round};
 
 /// A refresh that has run for this long no longer counts against the limit on those that run.
-const PATIENCE: Duration = Duration::from_millis(50);
-const MOST_RUNNING: usize = 256;
-/// So that the tables of a warehouse that is busy or cut off leave room for the others.
-const MOST_OF_A_WAREHOUSE: usize = 16;
+const SLOW_REFRESH: Duration = Duration::from_millis(50);
+const MAX_RUNNING: usize = 256;
+
+/// A limit for each warehouse, so that one that is busy or unreachable leaves room for the others.
+const MAX_ADMITTED_PER_WAREHOUSE: usize = 16;
 
 pub struct Queues {
     limit: usize,
@@ -34,7 +35,7 @@ struct Inner {
     /// The tables that are in `ready`, or have started since.
     released: BTreeSet<Id>,
     running: BTreeMap<Id, Instant>,
-    crowds: BTreeMap<Id, Crowd>,
+    by_warehouse: BTreeMap<Id, WarehouseQueue>,
     /// The runners that have been asked for and are not running a refresh.
     free_runners: usize,
     settled: Option<Sender<Id>>,
@@ -42,9 +43,9 @@ struct Inner {
 
 /// The tables of one warehouse whose turn has come.
 #[derive(Default)]
-struct Crowd {
+struct WarehouseQueue {
     admitted: BTreeSet<Id>,
-    /// By deadline.
+    /// The tables over the warehouse's limit, by deadline.
     held_back: BTreeSet<(u64, Id)>,
 }
 
@@ -61,7 +62,7 @@ impl Queues {
         Self { limit, inner: Mutex::default() }
     }
 
-    /// `settled` is told of each table that has emptied its queue.
+    /// `settled` receives each table whose queue becomes empty.
     pub fn report_to(&self, settled: Sender<Id>) {
         self.inner.lock().settled = Some(settled);
     }
@@ -78,16 +79,16 @@ impl Queues {
     pub fn admit(&self) -> (usize, Option<Duration>) {
         let mut inner = self.inner.lock();
         let unclaimed = inner.ready.len().saturating_sub(inner.free_runners);
-        let count = unclaimed.min(inner.room(self.limit).saturating_sub(inner.free_runners));
+        let count = unclaimed.min(inner.free_slots(self.limit).saturating_sub(inner.free_runners));
         inner.free_runners += count;
-        (count, (count < unclaimed).then_some(PATIENCE / 2))
+        (count, (count < unclaimed).then_some(SLOW_REFRESH / 2))
     }
 
     /// A runner's next refresh. With `None` the runner must end.
     pub fn take(&self) -> Option<(Id, Arc<Round>)> {
         let mut inner = self.inner.lock();
         inner.free_runners -= 1;
-        let (_, table) = (inner.room(self.limit) > 0).then(|| inner.ready.pop_first())??;
+        let (_, table) = (inner.free_slots(self.limit) > 0).then(|| inner.ready.pop_first())??;
         inner.running.insert(table, Instant::now());
         Some((table, inner.waiting[&table][0].clone()))
     }
@@ -110,7 +111,7 @@ impl Queues {
                 .get(&table)
                 .and_then(|node| node.warehouse)
                 .into_iter()
-                .for_each(|own| inner.leave(own, table));
+                .for_each(|warehouse| inner.leave(warehouse, table));
             inner.free_runners += usize::from(inner.running.remove(&table).is_some());
         }
         round.end(table, ended, now);
@@ -132,10 +133,10 @@ impl Queues {
         let inner = self.inner.lock();
         let round = inner.waiting.get(&table)?.front()?;
         let is_computing = inner.running.contains_key(&table) || round.reserved == Some(table);
-        let stage = round.upstream_ended(table).map_or_else(RefreshPhase::WaitingFor, |_| {
+        let phase = round.upstream_ended(table).map_or_else(RefreshPhase::WaitingFor, |_| {
             if is_computing { RefreshPhase::Computing } else { RefreshPhase::Queued }
         });
-        Some((round.clone(), stage))
+        Some((round.clone(), phase))
     }
 }
 
@@ -150,30 +151,34 @@ impl Inner {
         }
         let lag = round.graph.nodes[&table].target.filter(|_| round.statement.is_none());
         let turn = (round.started + lag.map_or(0, micros) / 8, table);
-        match round.graph.nodes[&table].warehouse.map(|own| self.crowds.entry(own).or_default()) {
-            Some(crowd) if crowd.admitted.len() >= MOST_OF_A_WAREHOUSE => {
-                crowd.held_back.insert(turn)
+        match round.graph.nodes[&table]
+            .warehouse
+            .map(|warehouse| self.by_warehouse.entry(warehouse).or_default())
+        {
+            Some(queue) if queue.admitted.len() >= MAX_ADMITTED_PER_WAREHOUSE => {
+                queue.held_back.insert(turn)
             }
-            Some(crowd) => crowd.admitted.insert(table) && self.ready.insert(turn),
+            Some(queue) => queue.admitted.insert(table) && self.ready.insert(turn),
             None => self.ready.insert(turn),
         };
     }
 
     /// Gives a table's place among those of its warehouse to the next.
     fn leave(&mut self, warehouse: Id, table: Id) {
-        let Some(crowd) = self.crowds.get_mut(&warehouse) else { return };
+        let Some(queue) = self.by_warehouse.get_mut(&warehouse) else { return };
         if let Some(next) =
-            crowd.admitted.remove(&table).then(|| crowd.held_back.pop_first()).flatten()
+            queue.admitted.remove(&table).then(|| queue.held_back.pop_first()).flatten()
         {
-            crowd.admitted.insert(next.1);
+            queue.admitted.insert(next.1);
             self.ready.insert(next);
-        } else if crowd.admitted.is_empty() {
-            self.crowds.remove(&warehouse);
+        } else if queue.admitted.is_empty() {
+            self.by_warehouse.remove(&warehouse);
         }
     }
 
-    fn room(&self, limit: usize) -> usize {
-        let prompt = self.running.values().filter(|started| started.elapsed() < PATIENCE).count();
-        limit.saturating_sub(prompt).min(MOST_RUNNING.saturating_sub(self.running.len()))
+    fn free_slots(&self, limit: usize) -> usize {
+        let recent =
+            self.running.values().filter(|started| started.elapsed() < SLOW_REFRESH).count();
+        limit.saturating_sub(recent).min(MAX_RUNNING.saturating_sub(self.running.len()))
     }
 }

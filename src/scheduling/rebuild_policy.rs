@@ -11,8 +11,8 @@ use super::maintained_query::{MaintainedQuery, input_rows};
 use crate::catalog::CatalogSnapshot;
 
 /// Inputs that never had this many rows left too little behind to matter.
-const FEWEST_PEAK_ROWS: u64 = 100_000;
-const SHORTEST_CHECK_MICROS: u64 = 1_000_000;
+const MIN_PEAK_ROWS: u64 = 100_000;
+const MIN_CHECK_INTERVAL_MICROS: u64 = 1_000_000;
 
 #[derive(Default)]
 pub struct RebuildPolicy {
@@ -22,19 +22,20 @@ pub struct RebuildPolicy {
 }
 
 impl MaintainedQuery {
-    /// `is_spare_time` if nothing has changed and nobody is waiting.
+    /// Why to rebuild now, if that is worth it. `is_idle_refresh` means that nothing has changed
+    /// and no statement is waiting.
     pub fn reason_to_release(
         &mut self,
         inputs: &CatalogSnapshot,
         activity: &Activity,
         frozen_at: Timestamp,
-        is_spare_time: bool,
+        is_idle_refresh: bool,
     ) -> Result<Option<&'static str>> {
         let (Some(dataflow), Some(time), false) = (&self.dataflow, self.time, self.is_ahead) else {
             return Ok(None);
         };
         let (rows, now) = (input_rows(&self.binding, inputs), inputs.snapshot.time);
-        if is_spare_time && self.rebuild_policy.peak_rows >= FEWEST_PEAK_ROWS.max(4 * rows) {
+        if is_idle_refresh && self.rebuild_policy.peak_rows >= MIN_PEAK_ROWS.max(4 * rows) {
             return Ok(Some("to release the state of deleted rows"));
         }
         let Some(region) = self.region.as_ref().filter(|region| region.moves_with_clock()) else {
@@ -42,7 +43,7 @@ impl MaintainedQuery {
         };
         // Counting reads the whole result, so it gets rarer as the dataflow ages.
         let (built, counted) = self.rebuild_policy.counted.get_or_insert((time, time));
-        if now - *counted < SHORTEST_CHECK_MICROS.max((now - *built) / 8) {
+        if now - *counted < MIN_CHECK_INTERVAL_MICROS.max((now - *built) / 8) {
             return Ok(None);
         }
         *counted = now;

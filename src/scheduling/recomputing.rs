@@ -1,4 +1,5 @@
-//! Runs a dynamic table's query apart from the table, to learn which of its rows its sources still give.
+//! Runs a dynamic table's query without storing the result, to learn which of its rows its sources
+//! still produce.
 
 use std::sync::Arc;
 

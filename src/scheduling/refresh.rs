@@ -13,10 +13,9 @@ use tidewell_storage::{
 use tidewell_types::{Code, Error, Result};
 
 use super::difference::{ChangeCounts, Computed, Delta, Frozen, unfrozen};
-
 use super::maintained_query::{MaintainedQuery, QuerySpec};
 use super::round::RefreshedTable;
-use super::warehouses::{Occupancy, Warehouse};
+use super::warehouses::{Warehouse, WarehouseLease};
 use super::{Refresher, TableState};
 use crate::catalog::{CatalogSnapshot, Columns, DynamicTable, FIRST_USER, Object};
 use crate::history::{Action, RefreshRecord, Trigger};
@@ -38,15 +37,15 @@ pub(super) struct Refresh<'a> {
     pub owner: Id,
     /// `None` for the server's own workers.
     pub warehouse: Option<Arc<Warehouse>>,
-    /// Once it has had work for its warehouse.
-    pub occupancy: Option<Occupancy>,
+    /// Taken once the refresh has work for its warehouse.
+    pub lease: Option<WarehouseLease>,
 }
 
 pub fn redefined_meanwhile() -> Error {
     Error::new(Code::Conflict, "it was dropped or redefined meanwhile")
 }
 
-/// A failure that may pass is tried again.
+/// Retries after an I/O error, which may be transient.
 pub(super) fn with_retries<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     for pause in IO_RETRY_PAUSES {
         match attempt() {
@@ -77,17 +76,17 @@ impl Refresh<'_> {
             *slot = None;
             self.state.status.lock().serving = None;
         }
-        let is_displaced =
+        let has_lost_workers =
             |dataflow: &Dataflow| dataflow.workers != self.workers().id || !dataflow.is_running();
-        let displacement = self
+        let loss_reason = self
             .state
-            .release_if(&mut slot, is_displaced)
+            .release_if(&mut slot, has_lost_workers)
             .and_then(|old| old.dataflow)
             .map(|old| {
                 if old.is_running() { "it was moved to other workers" } else { "a worker failed" }
             });
         if slot.is_none() {
-            if self.may_sleep_on(object, &stored)? {
+            if self.can_stay_dormant(object, &stored)? {
                 self.record.action = Some(Action::NoData);
                 return store
                     .advance_frontier(object.id, frontier)
@@ -95,19 +94,19 @@ impl Refresh<'_> {
             }
             self.occupy()?;
             *slot = self.restored(object, &stored)?;
-            self.record.reinit_reason = displacement.filter(|_| slot.is_none()).map(str::to_owned);
+            self.record.reinit_reason = loss_reason.filter(|_| slot.is_none()).map(str::to_owned);
         }
         *self.state.dormant.lock() = None;
-        let query = self.meaning(object, slot.as_ref())?;
+        let query = self.resolve_if_changed(object, slot.as_ref())?;
         let columns = query
             .as_ref()
             .or(slot.as_ref().map(|maintained| &maintained.query))
             .filter(|query| query.columns != table.columns.list)
-            .map(|query| followed(table, query))
+            .map(|query| evolved_columns(table, query))
             .transpose()?;
 
         let computed = with_retries(|| self.compute(table, &mut slot, query.clone(), frozen_at))?;
-        let maintained = slot.as_mut().expect("computing leaves it standing");
+        let maintained = slot.as_mut().expect("computing fills the slot");
         let is_redefined = columns.is_some() || table.readable_from.is_none();
         let Some(computed) = computed else {
             store.advance_frontier(object.id, frontier)?;
@@ -135,7 +134,8 @@ impl Refresh<'_> {
         let mut redefined = None;
         with_retries(|| {
             let written = self.write(&changes, maintained, &stored, &layout)?;
-            // The frontier of a frozen table must not slip back over changes that it has ignored.
+            // A frontier that only advances is not durable at once. A frozen table commits instead,
+            // so that a crash cannot move its frontier back over changes that it has ignored.
             if written.rows() == 0
                 && !is_redefined
                 && (frozen.is_none() || self.record.action == Some(Action::NoData))
@@ -173,19 +173,20 @@ impl Refresh<'_> {
     }
 
     fn occupy(&mut self) -> Result<()> {
-        if let (Some(warehouse), None) = (&self.warehouse, &self.occupancy) {
+        if let (Some(warehouse), None) = (&self.warehouse, &self.lease) {
             self.refresher
                 .catalog
                 .objects()
                 .rights(self.owner)
                 .require_use(Some(&warehouse.object))?;
-            self.occupancy = Some(warehouse.occupy()?);
+            self.lease = Some(warehouse.occupy()?);
         }
         Ok(())
     }
 
-    /// The table's query, unless it surely means what it did to the standing plan.
-    pub fn meaning(
+    /// Binds the table's query again, or gives `None` if the maintained query's binding still
+    /// holds.
+    pub fn resolve_if_changed(
         &self,
         table: &Object,
         maintained: Option<&MaintainedQuery>,
@@ -195,8 +196,9 @@ impl Refresh<'_> {
         (!is_known).then(|| self.inputs.resolve(table)).transpose()
     }
 
-    /// Brings the standing plan to the refresh's time, or a new one if it must. Gives the output that
-    /// is not stored yet, which for a new or a FULL plan is all its rows, or `None` if nothing changed.
+    /// Brings the maintained query to the refresh's time, and rebuilds it if it must. Returns the
+    /// output that is not stored yet, which for a new or a FULL plan is all its rows, or `None` if
+    /// nothing changed.
     pub fn compute(
         &mut self,
         table: &DynamicTable,
@@ -232,7 +234,8 @@ impl Refresh<'_> {
         });
         self.state.show(self.record);
         if maintained.is_stored && maintained.dataflow.is_some() {
-            // To give it up would cost the dataflow, which a client that has tired of waiting should not.
+            // Cancelling would lose the dataflow, so the refresh goes on even if its statement is
+            // cancelled.
             self.activity.outlive_parent();
         }
         maintained.note_size(self.inputs);
@@ -263,19 +266,19 @@ impl Refresh<'_> {
         frozen_at: Timestamp,
     ) -> Result<MaintainedQuery> {
         if let Some(mut old) = old {
-            let is_spare_time = self.record.trigger == Trigger::Scheduled
+            let is_idle_refresh = self.record.trigger == Trigger::Scheduled
                 && old.waiting(self.inputs).next().is_none();
             let stored = self.refresher.catalog.store.log(self.record.table).unwrap_or_default();
-            let obstacle = match old.obstacle(query.as_ref(), self.inputs) {
+            let reason_to_rebuild = match old.reason_to_rebuild(query.as_ref(), self.inputs) {
                 None if old.restored_at.is_some_and(|time| time < stored.since()) => {
                     Some("its own changes since its checkpoint have expired".to_owned())
                 }
                 None => old
-                    .reason_to_release(self.inputs, self.activity, frozen_at, is_spare_time)?
+                    .reason_to_release(self.inputs, self.activity, frozen_at, is_idle_refresh)?
                     .map(str::to_owned),
-                obstacle => obstacle,
+                reason_to_rebuild => reason_to_rebuild,
             };
-            let Some(reason) = obstacle else {
+            let Some(reason) = reason_to_rebuild else {
                 if let Some(query) = query {
                     old.rebind(query, self.inputs);
                 }
@@ -290,7 +293,7 @@ impl Refresh<'_> {
             });
         }
         self.occupy()?;
-        // The owner's rights were checked when its meaning was asked for.
+        // The owner's rights were already checked, in `resolve_if_changed`.
         let query = query.take().map_or_else(|| self.inputs.resolve_as(table, FIRST_USER), Ok)?;
         let spec = QuerySpec {
             table: self.record.table,
@@ -305,19 +308,22 @@ impl Refresh<'_> {
     }
 
     fn rows(&self, query: &Resolved) -> Result<Batches<Rows>> {
-        let own = self.warehouse.as_ref().map(|warehouse| warehouse.batch()).transpose()?;
+        let dedicated = self.warehouse.as_ref().map(|warehouse| warehouse.batch()).transpose()?;
         let source = Source {
             state: self.inputs,
             serving: Some(self.refresher),
             activity: self.activity,
             keyed: None,
         };
-        let batches =
-            own.as_ref().map_or(&self.refresher.batch, |own| &own.engine).run(query, &source)?;
+        let batches = dedicated
+            .as_ref()
+            .map_or(&self.refresher.batch, |dedicated| &dedicated.engine)
+            .run(query, &source)?;
         Ok(Box::new(batches.map(|batch| batch.map(Rows::from))))
     }
 
-    /// What to store, of the output of [`Self::compute`]. Frozen rows are left as they are.
+    /// Turns the output of [`Self::compute`] into the changes to store. Frozen rows are left as
+    /// they are.
     pub fn changes<'f>(
         &self,
         maintained: &MaintainedQuery,
@@ -351,8 +357,8 @@ impl Refresh<'_> {
         }
     }
 
-    /// The same for a table that starts afresh. Its frozen rows are those of `backfill`, or else of its
-    /// own query.
+    /// Like [`Self::changes`], for a table that starts afresh. Its frozen rows come from
+    /// `backfill`, or else from its own query.
     pub fn first_changes(
         &self,
         maintained: &MaintainedQuery,
@@ -389,19 +395,20 @@ impl Refresh<'_> {
         stored: &Log,
         layout: &SchemaRef,
     ) -> Result<Written> {
-        let mut tally =
+        let mut counts =
             ChangeCounts::new(layout, maintained.key.as_deref().filter(|_| stored.rows() > 0))?;
         let mut writer = self.refresher.catalog.store.writer(layout, HiddenColumns::DIFFS);
         for rows in changes.rows() {
             let rows = self.activity.check().and(rows)?;
-            tally.add(&rows)?;
+            counts.add(&rows)?;
             writer.push(rows)?;
         }
-        [self.record.inserted, self.record.updated, self.record.deleted] = tally.finish();
+        [self.record.inserted, self.record.updated, self.record.deleted] = counts.finish();
         writer.finish()
     }
 
-    /// Notes that the output is stored, and lets readers at it. A frozen table's dataflow lacks rows.
+    /// Marks the output as stored, and lets queries read the dataflow. That of a table with a
+    /// frozen region is not served, since it lacks the frozen rows.
     pub fn publish(&self, maintained: &mut MaintainedQuery, revision: u64, layout: SchemaRef) {
         (maintained.is_ahead, maintained.is_stored, maintained.revision) = (false, true, revision);
         maintained.restored_at = None;
@@ -419,8 +426,8 @@ impl Refresh<'_> {
     }
 }
 
-/// The table's columns once it has followed its query, as `SELECT *` does its source.
-fn followed(table: &DynamicTable, query: &Resolved) -> Result<Columns> {
+/// The table's columns after its query's have changed, as they do when `SELECT *` gains a column.
+fn evolved_columns(table: &DynamicTable, query: &Resolved) -> Result<Columns> {
     let (old, new) = (&table.columns, table.columns.succeeded_by(query.columns.clone()));
     let mut lost = old.list.iter().zip(&old.ids).filter(|(_, id)| !new.ids.contains(id));
     let fault = lost.find_map(|(column, _)| {

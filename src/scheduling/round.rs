@@ -24,24 +24,26 @@ pub struct Round {
     pub tables: BTreeMap<Id, Vec<Id>>,
     /// A table whose turn the statement takes itself, to redefine it.
     pub reserved: Option<Id>,
-    /// The pipes' frontiers, from before the state was taken, so that it has all that they promise.
+    /// The pipes' frontiers. They are read before the snapshot is taken, so it has every row that
+    /// they cover.
     pub(super) pipes: BTreeMap<Id, Timestamp>,
-    /// A table that is to freeze by the round's time, whatever its pipes still hold.
-    pub(super) hastened: Option<Id>,
+    /// A table that is to freeze as of the round's time, even if its pipes are behind.
+    pub(super) force_frozen: Option<Id>,
     progress: Mutex<Progress>,
     progressed: Condvar,
 }
 
 #[derive(Default)]
 struct Progress {
-    /// How each table fared, and when on the steady clock.
+    /// Each table's result, and when it ended on the steady clock.
     ended: BTreeMap<Id, (RefreshResult, u64)>,
     is_reserved_ready: bool,
 }
 
 pub type RefreshResult = Result<(RefreshedTable, Arc<RefreshRecord>), RefreshFailure>;
 
-/// A table at the round's time. Its readers in the round use this, so it is free to move on.
+/// A table as of the round's time. Its readers in the round use this, so the table itself can go on
+/// to later rounds.
 #[derive(Clone)]
 pub struct RefreshedTable {
     /// Its new version, if the refresh changed its definition.
@@ -94,7 +96,7 @@ impl Round {
             tables,
             reserved: reserved.map(|(id, _)| id),
             pipes: BTreeMap::new(),
-            hastened: None,
+            force_frozen: None,
             progress: Mutex::default(),
             progressed: Condvar::new(),
         }
@@ -104,19 +106,21 @@ impl Round {
         self.state.snapshot.time
     }
 
-    /// The time through which a table that reads `read` gets all that was sent to its pipes.
+    /// The time through which the pipes behind `read` have loaded everything, and so through which
+    /// the table may freeze.
     pub(super) fn loaded_through(
         &self,
         table: Id,
         read: &Binding,
         inputs: &CatalogSnapshot,
     ) -> Timestamp {
-        if self.hastened == Some(table) {
+        if self.force_frozen == Some(table) {
             return self.time();
         }
         let pipes = self.graph.pipes_behind(read).into_iter();
         let pipes = pipes.map(|pipe| self.pipes.get(&pipe).copied().unwrap_or(0));
-        // One that is not refreshed in this round has only what the pipes had loaded at its last refresh.
+        // An upstream table that is not refreshed in this round has only what the pipes had loaded
+        // at its last refresh.
         let piped = dynamic_tables(read)
             .into_iter()
             .filter(|id| self.graph.nodes.get(id).is_some_and(|node| !node.pipes.is_empty()))
@@ -124,7 +128,8 @@ impl Round {
         pipes.chain(piped).fold(self.time(), Timestamp::min)
     }
 
-    /// When the last of the tables that `table` reads ended, or else the first that has not.
+    /// When the last of the tables that `table` reads finished, or as the error, the first that has
+    /// not.
     pub fn upstream_ended(&self, table: Id) -> Result<u64, Id> {
         let progress = self.progress.lock();
         self.tables[&table].iter().try_fold(self.started, |latest, id| {
@@ -155,7 +160,8 @@ impl Round {
         self.inputs(&ended).unwrap_or_else(|_| self.state.clone())
     }
 
-    /// The same with only these tables, which must all have been refreshed.
+    /// The round's state, with just these tables as it has left them. Fails if one of them failed
+    /// to refresh.
     pub(super) fn inputs(&self, upstream: &[Id]) -> Result<CatalogSnapshot, RefreshFailure> {
         let (mut state, progress) = (self.state.clone(), self.progress.lock());
         for (id, (ended, _)) in upstream.iter().filter_map(|id| progress.ended.get_key_value(id)) {

@@ -22,7 +22,7 @@ pub struct Scheduler {
     /// The tables that have no refresh left to do.
     settled: Receiver<Id>,
     graph: Option<Arc<Graph>>,
-    agenda: BTreeSet<(u64, Id)>,
+    by_due_time: BTreeSet<(u64, Id)>,
     due_at: BTreeMap<Id, u64>,
     /// The tables with zero lag, each with all that it reads, however indirectly.
     eager: Vec<(Id, Vec<Id>)>,
@@ -36,7 +36,7 @@ impl Scheduler {
             refresher,
             settled,
             graph: None,
-            agenda: BTreeSet::new(),
+            by_due_time: BTreeSet::new(),
             due_at: BTreeMap::new(),
             eager: Vec::new(),
         }
@@ -47,8 +47,8 @@ impl Scheduler {
     }
 
     fn run(mut self, stop: &Stop) {
-        let (bell, commits) = bounded(1);
-        self.refresher.catalog.store.subscribe(bell);
+        let (commit_sender, commits) = bounded(1);
+        self.refresher.catalog.store.subscribe(commit_sender);
         let settled = self.settled.clone();
         loop {
             let wait = contain_panic(|| self.tick()).unwrap_or_else(|error| {
@@ -76,8 +76,8 @@ impl Scheduler {
         let (clock, mut due) =
             (self.refresher.catalog.store.clock.clone(), self.changed_eager_tables(&state));
         let now = clock.steady();
-        for (_, table) in self.agenda.range(..=(now, Id::MAX)).copied().collect::<Vec<_>>() {
-            // Another's round may have refreshed it since it was planned.
+        for (_, table) in self.by_due_time.range(..=(now, Id::MAX)).copied().collect::<Vec<_>>() {
+            // Another round may have refreshed it since it was planned.
             self.plan(table);
             due.extend(self.due_at.get(&table).filter(|at| **at <= clock.steady()).map(|_| table));
         }
@@ -89,10 +89,15 @@ impl Scheduler {
             let wanted = |_: &CatalogSnapshot, graph: &Graph| {
                 Ok(due.iter().copied().filter(|id| is_scheduled(graph, id)).collect())
             };
-            self.refresher.start_round(Trigger::Scheduled, None, super::Special::None, wanted)?;
+            self.refresher.start_round(
+                Trigger::Scheduled,
+                None,
+                super::SpecialTable::None,
+                wanted,
+            )?;
         }
         let next = self
-            .agenda
+            .by_due_time
             .first()
             .map(|(at, _)| Duration::from_micros(at.saturating_sub(clock.steady())));
         Ok(next.into_iter().chain(self.refresher.admit()).fold(LONGEST_SLEEP, Duration::min))
@@ -100,7 +105,7 @@ impl Scheduler {
 
     fn adopt(&mut self, graph: Arc<Graph>) {
         self.refresher.forget_dropped();
-        (self.agenda, self.due_at, self.graph) =
+        (self.by_due_time, self.due_at, self.graph) =
             (BTreeSet::new(), BTreeMap::new(), Some(graph.clone()));
         graph.nodes.keys().for_each(|table| self.plan(*table));
         let eager = graph
@@ -121,7 +126,7 @@ impl Scheduler {
     fn changed_eager_tables(&self, state: &CatalogSnapshot) -> Vec<Id> {
         let has_changes = |(id, read): &&(Id, Vec<Id>)| {
             let is_healthy = self.refresher.with_status(*id, |status| {
-                status.pace.setbacks.is_none() && status.pace.last.is_some()
+                status.pace.failure_streak.is_none() && status.pace.last.is_some()
             });
             let frontier = state.snapshot.log(*id).map_or(0, |log| log.frontier());
             is_healthy
@@ -135,7 +140,7 @@ impl Scheduler {
         self.eager.iter().filter(has_changes).map(|(id, _)| *id).collect()
     }
 
-    /// A table with a refresh to do is planned when it has done it.
+    /// Works out when a table is next due. One with a pending refresh is planned after that ends.
     fn plan(&mut self, table: Id) {
         self.unplan(table);
         let Some(node) = self.graph.as_ref().and_then(|graph| graph.nodes.get(&table)) else {
@@ -151,15 +156,15 @@ impl Scheduler {
         }
         let now = self.refresher.catalog.store.clock.steady();
         let longest =
-            self.refresher.under_way.lock().first().map(|(began, _)| now.saturating_sub(*began));
-        let due = schedule.due(&pace.beside(longest), now);
+            self.refresher.in_progress.lock().first().map(|(began, _)| now.saturating_sub(*began));
+        let due = schedule.due(&pace.under_load(longest), now);
         self.due_at.insert(table, due);
-        self.agenda.insert((due, table));
+        self.by_due_time.insert((due, table));
     }
 
     fn unplan(&mut self, table: Id) {
         if let Some(due) = self.due_at.remove(&table) {
-            self.agenda.remove(&(due, table));
+            self.by_due_time.remove(&(due, table));
         }
     }
 }

@@ -36,7 +36,7 @@ pub struct Totals {
 #[derive(Clone, Default)]
 pub struct LagStats {
     peaks: Option<Histogram<u64>>,
-    /// Up to when the rest counts.
+    /// The time up to which the other fields have been counted.
     counted_to: Option<Timestamp>,
     pub observed: u64,
     pub above_target: u64,
@@ -54,16 +54,17 @@ impl Status {
     pub(super) fn conclude(&mut self, record: &Arc<RefreshRecord>, started: u64, now: u64) {
         let pace = &mut self.pace;
         pace.last = pace.last.max(Some(started));
-        pace.setbacks = (record.outcome != Outcome::Succeeded)
-            .then(|| (pace.setbacks.map_or(1, |(count, ..)| count + 1), record.outcome, now));
-        // A rebuild says nothing of the next refresh, and an idle one little.
-        let kept = match record.action.filter(|_| pace.setbacks.is_none()) {
+        pace.failure_streak = (record.outcome != Outcome::Succeeded)
+            .then(|| (pace.failure_streak.map_or(1, |(count, ..)| count + 1), record.outcome, now));
+        // The estimate decays towards recent durations. A rebuild says nothing about the next
+        // refresh's, and a refresh with no data says little.
+        let decay = match record.action.filter(|_| pace.failure_streak.is_none()) {
             Some(Action::Incremental | Action::Full) => Some(0.9),
             Some(Action::NoData) => Some(0.99),
             _ => None,
         };
-        if let Some(kept) = kept {
-            pace.expected = (now - started).max((pace.expected as f64 * kept) as u64);
+        if let Some(decay) = decay {
+            pace.expected = (now - started).max((pace.expected as f64 * decay) as u64);
         }
         if record.outcome != Outcome::Skipped {
             self.last = Some(record.clone());

@@ -18,8 +18,8 @@ impl Refresher {
         activity: &Arc<Activity>,
     ) -> Result<CatalogSnapshot> {
         for stream in read.tables().filter(|input| input.kind() == ObjectKind::Stream) {
-            let (own, time) = (self.table(stream.id), inputs.snapshot.time);
-            let mut copied_at = own.copied_at.lock();
+            let (stream_state, time) = (self.table(stream.id), inputs.snapshot.time);
+            let mut copied_at = stream_state.copied_at.lock();
             // A later round may have come first.
             if *copied_at < time {
                 let stream = inputs.objects.by_id(stream.id).unwrap_or(stream);
@@ -65,7 +65,7 @@ impl Refresher {
                 offset.owes_contents = false;
                 offset.position(stream, &state, Runner { engine: &self.batch, activity })
             });
-            // One that is broken says so when it is read.
+            // A broken stream is skipped here, and reports its error when it is read.
             position
                 .iter()
                 .try_for_each(|position| self.follow_source(stream, position, &state).map(drop))?;

@@ -21,22 +21,27 @@ pub struct SuspendedQuery {
     /// It has no dataflow.
     maintained: MaintainedQuery,
     pub warehouse: Id,
-    /// Its warehouse's, when it fell asleep.
-    wakings: u64,
+    /// Its warehouse's `resume_count` when the table became dormant.
+    resume_count: u64,
 }
 
 impl SuspendedQuery {
     fn new(maintained: MaintainedQuery, warehouse: &Warehouse) -> Self {
-        Self { maintained, warehouse: warehouse.object.id, wakings: warehouse.condition().wakings }
+        Self {
+            maintained,
+            warehouse: warehouse.object.id,
+            resume_count: warehouse.condition().resume_count,
+        }
     }
 }
 
 impl Refresher {
-    /// Waits for the warehouse's refreshes to end. Gives why each checkpoint that was not saved was not.
+    /// Suspends the warehouse and waits for its refreshes to end. Returns an error for each
+    /// checkpoint that could not be saved.
     pub fn suspend(&self, warehouse: &Warehouse, activity: &Activity) -> Result<Vec<Error>> {
         warehouse.suspend()?;
         let mut failures = Vec::new();
-        while !self.put_to_sleep(warehouse, &|| activity.check(), &mut failures) {
+        while !self.make_tables_dormant(warehouse, &|| activity.check(), &mut failures) {
             activity.check()?;
             std::thread::sleep(CANCEL_CHECK_INTERVAL);
         }
@@ -58,13 +63,14 @@ impl Refresher {
         let mut failures = Vec::new();
         for warehouse in self.warehouses.all() {
             failures.extend(warehouse.suspend_if_idle().err());
-            self.put_to_sleep(&warehouse, still_wanted, &mut failures);
+            self.make_tables_dormant(&warehouse, still_wanted, &mut failures);
         }
         failures.pop().map_or(Ok(()), Err)
     }
 
-    /// Says whether that is done: no refresh was running, or the warehouse has resumed.
-    fn put_to_sleep(
+    /// Checkpoints and drops the warehouse's dataflows. Returns whether nothing is left to do: no
+    /// refresh was running, or the warehouse has resumed.
+    fn make_tables_dormant(
         &self,
         warehouse: &Warehouse,
         still_wanted: &dyn Fn() -> Result<()>,
@@ -81,7 +87,7 @@ impl Refresher {
             if state
                 .maintained
                 .try_lock()
-                .is_some_and(|slot| slot.iter().all(|own| own.dataflow.is_none()))
+                .is_some_and(|slot| slot.iter().all(|maintained| maintained.dataflow.is_none()))
             {
                 continue;
             }
@@ -100,8 +106,9 @@ impl Refresher {
             failures
                 .extend(failure.map(|error| error.within(format!("{table} has no checkpoint"))));
             if let Some(maintained) = state.release_if(&mut slot, |_| warehouse.is_suspended()) {
-                *state.dormant.lock() =
-                    maintained.into_dormant().map(|own| SuspendedQuery::new(own, warehouse));
+                *state.dormant.lock() = maintained
+                    .into_dormant()
+                    .map(|maintained| SuspendedQuery::new(maintained, warehouse));
             }
         }
         is_done || !warehouse.is_suspended()
@@ -114,7 +121,7 @@ impl Refresher {
 
 impl Refresh<'_> {
     /// Whether the table has no dataflow and needs none, since it is dormant and nothing has changed for it.
-    pub fn may_sleep_on(&self, object: &Object, stored: &Arc<Log>) -> Result<bool> {
+    pub fn can_stay_dormant(&self, object: &Object, stored: &Arc<Log>) -> Result<bool> {
         let (Some(warehouse), mut slot) = (&self.warehouse, self.state.dormant.lock()) else {
             return Ok(false);
         };
@@ -123,17 +130,18 @@ impl Refresh<'_> {
                 .checkpointed(object, stored)?
                 .map(|(maintained, _)| SuspendedQuery::new(maintained, warehouse));
         }
-        let is_asleep = |own: &&mut SuspendedQuery| {
-            (own.warehouse, own.wakings) == (warehouse.object.id, warehouse.condition().wakings)
+        let is_dormant = |dormant: &&mut SuspendedQuery| {
+            (dormant.warehouse, dormant.resume_count)
+                == (warehouse.object.id, warehouse.condition().resume_count)
                 && object
                     .as_dynamic_table()
-                    .is_some_and(|table| table.revision == own.maintained.revision)
+                    .is_some_and(|table| table.revision == dormant.maintained.revision)
         };
-        let Some(SuspendedQuery { maintained, .. }) = slot.as_mut().filter(is_asleep) else {
+        let Some(SuspendedQuery { maintained, .. }) = slot.as_mut().filter(is_dormant) else {
             return Ok(false);
         };
-        let query = self.meaning(object, Some(maintained))?;
-        if maintained.obstacle(query.as_ref(), self.inputs).is_some() {
+        let query = self.resolve_if_changed(object, Some(maintained))?;
+        if maintained.reason_to_rebuild(query.as_ref(), self.inputs).is_some() {
             return Ok(false);
         } else if let Some(query) = query {
             maintained.rebind(query, self.inputs);

@@ -32,7 +32,7 @@ impl Refresher {
         };
         let columns = old.columns.succeeded_by(new.columns.list.clone());
         let thawed = || thawed(log, &old.columns, &region, &columns, new.region()?);
-        if !thawed()?.any(|rows| rows.map_or(true, |own| own.batch.num_rows() > 0)) {
+        if !thawed()?.any(|rows| rows.map_or(true, |rows| rows.batch.num_rows() > 0)) {
             return Ok(0);
         }
         // Frozen tables upstream are read as they are stored, so they must have seen their own deletions.
@@ -44,17 +44,21 @@ impl Refresher {
             .collect();
         let sources = self.refresh_each(&frozen_upstream, activity)?.outcome();
 
-        // A row that came late changes a frozen row's values and loses nothing. So if no source has lost
-        // a row, it is enough that each thawed row still has its place.
+        // A late row changes the values of a frozen row but does not remove it. So if no source has
+        // lost a row, it is enough to compare the columns of FROZEN WHERE.
         let compared = match region.columns() {
-            own if !own.is_empty() && self.has_whole_sources(&graph, node, &sources)? => own,
+            in_region
+                if !in_region.is_empty() && self.has_whole_sources(&graph, node, &sources)? =>
+            {
+                in_region
+            }
             _ => (0..old.columns.list.len()).collect(),
         };
         let schema = SchemaRef::from(old.columns.layout().project(&compared)?);
         let recomputed = || {
             let query = sources.resolve_through(old, |each| each.frozen_where.is_none()).ok()?;
-            let position = |own: &usize| {
-                query.columns.iter().position(|other| other.name == old.columns.list[*own].name)
+            let position = |column: &usize| {
+                query.columns.iter().position(|other| other.name == old.columns.list[*column].name)
             };
             let positions: Vec<usize> = compared.iter().map(position).collect::<Option<_>>()?;
             let region = Region::new(old.frozen_where.as_deref()?, &query.columns).ok()?;
@@ -66,7 +70,8 @@ impl Refresher {
         self.count_missing(thawed, recomputed().into_iter().flatten().map(Ok), &schema, activity)
     }
 
-    /// Whether a query has a row in the place of each frozen one: with its values in the columns of FROZEN WHERE.
+    /// Whether a query has a row for each frozen row, with the same values in the columns of FROZEN
+    /// WHERE.
     pub fn has_all_frozen_places(
         &self,
         table: &Object,
@@ -91,7 +96,8 @@ impl Refresher {
         Ok(self.count_missing(frozen, others, &schema, activity)? == 0)
     }
 
-    /// Whether it still reads all that it has had rows from, and none of that has lost a row.
+    /// Whether the table still reads every table that it ever has, and none of those has lost a
+    /// row.
     fn has_whole_sources(
         &self,
         graph: &Graph,
@@ -127,8 +133,10 @@ fn thawed(
     let (of_old, of_new) =
         (Vec::from_iter(0..old.fields().len()), of_new.collect::<Result<Vec<_>, _>>()?);
     let old_region = old_region.clone();
-    let stored =
-        log.parts_at(LATEST).into_iter().flat_map(move |own| own.read(&both, HiddenColumns::DIFFS));
+    let stored = log
+        .parts_at(LATEST)
+        .into_iter()
+        .flat_map(move |part| part.read(&both, HiddenColumns::DIFFS));
     Ok(Box::new(stored.map(move |rows| {
         let rows = rows?;
         let as_stored = reshaped(&rows, &of_old, &old)?;

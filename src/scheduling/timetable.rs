@@ -12,21 +12,25 @@ use tidewell_storage::clock::micros;
 use crate::history::Outcome;
 
 const SECOND: u64 = 1_000_000;
+
 /// How often the frontier of a table with zero lag moves when nothing is committed.
 const IDLE_PERIOD: u64 = SECOND / 10;
 const SHORTEST_PERIOD: u64 = 1000;
-/// Few instants, so that an idle engine seldom wakes.
+
+/// The number of offsets that a grid can start at. It is small, so that an idle engine seldom
+/// wakes.
 const PHASES: u64 = 14;
+
 /// What a refresh is expected to take, at the least, while a long one is loading the disk and the processors.
-const CROWDED: u64 = SECOND / 10 * 3;
+const MIN_EXPECTED_UNDER_LOAD: u64 = SECOND / 10 * 3;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Schedule {
-    /// `family` is the same for all connected tables. If it `is_covered`, a consumer's refreshes are
-    /// enough for it unless that consumer falls behind.
+    /// `component` is the same for all connected tables. `is_covered` means that a consumer's
+    /// refreshes keep the table fresh enough, unless that consumer falls behind.
     Within {
         lag: Duration,
-        family: Id,
+        component: Id,
         is_covered: bool,
     },
     Every {
@@ -40,18 +44,20 @@ pub enum Schedule {
 pub struct Pace {
     /// When the last refresh took its timestamp; `None` if there has been none since the start.
     pub last: Option<u64>,
-    /// How long after its timestamp the next may be expected to land.
+    /// How long after its timestamp the next refresh is expected to commit.
     pub expected: u64,
     /// How many refreshes in a row have not succeeded, and how the last of them ended and when.
-    pub setbacks: Option<(u64, Outcome, u64)>,
-    /// The last failed for want of workers, which may be back at any moment.
-    pub is_stranded: bool,
+    pub failure_streak: Option<(u64, Outcome, u64)>,
+    /// The last refresh failed because its workers were unavailable. They may be back at any
+    /// moment.
+    pub lacks_workers: bool,
 }
 
 impl Pace {
-    /// `longest` is for how long the oldest refresh that is running has run.
-    pub fn beside(self, longest: Option<u64>) -> Self {
-        let least = if longest > Some(SECOND) { CROWDED } else { 0 };
+    /// Expects slower refreshes while a long one is running. `longest` is the age of the oldest
+    /// running refresh.
+    pub fn under_load(self, longest: Option<u64>) -> Self {
+        let least = if longest > Some(SECOND) { MIN_EXPECTED_UNDER_LOAD } else { 0 };
         Self { expected: self.expected.max(least), ..self }
     }
 }
@@ -84,27 +90,28 @@ impl Schedule {
             (Self::Within { lag, is_covered: true, .. }, Some(last)) => {
                 last + period(lag, pace) + micros(lag) / 16
             }
-            (Self::Within { lag, family, .. }, Some(last)) => {
-                next_on_grid(last, period(lag, pace), family)
+            (Self::Within { lag, component, .. }, Some(last)) => {
+                next_on_grid(last, period(lag, pace), component)
             }
         };
-        let (Some((count, outcome, ended)), Some(last)) = (pace.setbacks, pace.last) else {
+        let (Some((count, outcome, ended)), Some(last)) = (pace.failure_streak, pace.last) else {
             return planned;
         };
-        // Retries take at most a fifth of the time. Even a table with a long lag soon tries again,
-        // since it is late until it has healed.
-        let rest = 4 * ended.saturating_sub(last);
+        // Retries take at most a fifth of the time. Even a table with a long lag retries soon,
+        // since it is overdue until a refresh succeeds.
+        let backoff = 4 * ended.saturating_sub(last);
         match outcome {
             Outcome::Skipped => now,
-            Outcome::Cancelled => planned.max(ended + rest.max(10 * SECOND)),
-            _ if pace.is_stranded => ended + rest.clamp(SECOND, 5 * SECOND),
+            Outcome::Cancelled => planned.max(ended + backoff.max(10 * SECOND)),
+            _ if pace.lacks_workers => ended + backoff.clamp(SECOND, 5 * SECOND),
             _ if matches!(self, Self::Every { .. }) => planned.max(ended + SECOND),
-            _ => ended + rest.max((count.min(10) * SECOND).min(micros(self.lag())).max(SECOND)),
+            _ => ended + backoff.max((count.min(10) * SECOND).min(micros(self.lag())).max(SECOND)),
         }
     }
 }
 
-/// The longest of a few shares of the lag that leaves twice the time that a refresh takes.
+/// The longest of a few fractions of the lag that leaves room for twice the expected duration of a
+/// refresh.
 fn period(lag: Duration, pace: &Pace) -> u64 {
     let mut periods = [7, 6, 4].into_iter().map(|eighths| micros(lag) / 8 * eighths);
     let fitting = periods.find(|period| period + 2 * pace.expected <= micros(lag));
@@ -113,8 +120,8 @@ fn period(lag: Duration, pace: &Pace) -> u64 {
 
 /// A table that is off its grid, after CREATE or a manual refresh, joins it in steps of at least
 /// half a period.
-fn next_on_grid(last: u64, period: u64, family: Id) -> u64 {
-    let phase = u64::from(crc32fast::hash(&family.to_le_bytes())) % PHASES * (SECOND / 16);
+fn next_on_grid(last: u64, period: u64, component: Id) -> u64 {
+    let phase = u64::from(crc32fast::hash(&component.to_le_bytes())) % PHASES * (SECOND / 16);
     let distance = period - (last + phase) % period;
     last + if distance >= period / 2 { distance } else { (distance + period) / 2 }
 }
@@ -125,7 +132,8 @@ mod tests {
 
     #[test]
     fn a_short_lag_keeps_more_in_hand_beside_a_long_refresh() {
-        let of = |lag, longest| period(Duration::from_secs(lag), &Pace::default().beside(longest));
+        let of =
+            |lag, longest| period(Duration::from_secs(lag), &Pace::default().under_load(longest));
         assert_eq!(
             [None, Some(SECOND / 2), Some(2 * SECOND)].map(|longest| of(1, longest)),
             [875_000, 875_000, 250_000]
@@ -135,7 +143,7 @@ mod tests {
 
     #[test]
     fn a_slow_refresh_starts_early_enough_to_land_within_its_lag() {
-        for (lag, duration, family) in [
+        for (lag, duration, component) in [
             (1000, 300, 1),
             (1000, 10, 2),
             (60_000, 20_000, 3),
@@ -143,7 +151,7 @@ mod tests {
             (3_600_000, 500_000, 5),
         ] {
             let (schedule, duration) = (
-                Schedule::Within { lag: Duration::from_millis(lag), family, is_covered: false },
+                Schedule::Within { lag: Duration::from_millis(lag), component, is_covered: false },
                 duration * 1000,
             );
             let mut pace = Pace { last: Some(1 << 50), expected: duration, ..Pace::default() };

@@ -14,7 +14,8 @@ use super::{Refresher, TableState};
 use crate::catalog::{CatalogSnapshot, Object};
 use crate::history::{Action, Outcome, RefreshRecord, Timing, operator_rows};
 
-/// A refresh keeps its profile if it takes this long, or a tenth of it and longer than its lag.
+/// A refresh keeps its profile if it takes this long, or if it takes a tenth of this and exceeds
+/// its target lag.
 const SLOW: Duration = Duration::from_secs(1);
 
 /// A refresh that is listed as running until this is dropped.
@@ -123,7 +124,7 @@ impl<'a> Attempt<'a> {
         let (state, activity) =
             (refresher.table(object.id), Activity::for_statement(round.statement.as_ref()));
         state.status.lock().running.push((record.clone(), activity.clone()));
-        refresher.under_way.lock().insert((began, object.id));
+        refresher.in_progress.lock().insert((began, object.id));
         Self { refresher, object, state, activity, record, began }
     }
 
@@ -143,14 +144,14 @@ impl<'a> Attempt<'a> {
             oldest_change: None,
             owner,
             warehouse,
-            occupancy: None,
+            lease: None,
         };
         let outcome = activity
             .check()
             .and_then(|()| activity.metered_apart(|| contain_panic(|| work(&mut refresh))));
         if outcome.as_ref().is_err_and(|error| error.code() == Code::Internal) {
             state.discard();
-            refresher.distrust_checkpoint(refresh.record.table);
+            refresher.discard_checkpoint(refresh.record.table);
         }
         // A table with zero lag is not behind until there is a change.
         let oldest_change = refresh.oldest_change;
@@ -181,7 +182,7 @@ impl<'a> Attempt<'a> {
             round.graph.nodes.get(&record.table).is_none_or(|node| node.suspension.is_none());
         let mut status = self.state.status.lock();
         status.conclude(&record, round.started, now);
-        status.pace.is_stranded = refreshed_table
+        status.pace.lacks_workers = refreshed_table
             .as_ref()
             .is_err_and(|failure| failure.error.code() == Code::Unavailable);
         if refreshed_table.is_ok() && is_running {
@@ -231,7 +232,7 @@ impl<'a> Attempt<'a> {
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        self.refresher.under_way.lock().remove(&(self.began, self.object.id));
+        self.refresher.in_progress.lock().remove(&(self.began, self.object.id));
         self.state
             .status
             .lock()

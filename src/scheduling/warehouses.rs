@@ -19,47 +19,50 @@ use crate::query::{BatchEngine, start_threads};
 
 pub struct Warehouses {
     catalog: Arc<Catalog>,
-    /// The server's own.
-    pub own: Arc<Workers>,
+    /// The server's own workers, for the tables that have no warehouse.
+    pub default_workers: Arc<Workers>,
     /// `None` once the engine is shutting down.
     started: Mutex<Option<BTreeMap<Id, Arc<Warehouse>>>>,
-    /// Of refreshes since the engine started, by the name that they are accounted to.
+    /// The processor time of refreshes since the engine started, by warehouse name.
     cpu_micros: Mutex<BTreeMap<String, u64>>,
     is_dry_run: AtomicBool,
 }
 
-/// One version of a warehouse. The next has the same condition, and the same workers unless it has another size.
+/// One version of a warehouse. The next version shares its status, and its workers too unless the
+/// size changed.
 pub struct Warehouse {
     catalog: Arc<Catalog>,
     pub object: Arc<Object>,
     pub options: WarehouseOptions,
     pub workers: Arc<Workers>,
-    batch: Arc<Mutex<Option<Arc<OwnBatchEngine>>>>,
-    condition: Arc<Mutex<WarehouseStatus>>,
+    batch: Arc<Mutex<Option<Arc<WarehouseBatchEngine>>>>,
+    status: Arc<Mutex<WarehouseStatus>>,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct WarehouseStatus {
     pub suspended_at: Option<Timestamp>,
     pub resumed_at: Option<Timestamp>,
-    /// The refreshes that are using it.
+    /// How many refreshes are using it.
     pub running: u64,
     /// On the steady clock.
     idle_since: u64,
     /// Counts ALTER WAREHOUSE ... RESUME, which brings back all its tables and not just those with changes.
-    pub(super) wakings: u64,
+    pub(super) resume_count: u64,
 }
 
 /// Keeps a warehouse from counting as idle.
-pub struct Occupancy(Arc<Warehouse>);
+pub struct WarehouseLease(Arc<Warehouse>);
 
-/// For FULL refreshes, so that they neither wait for the server's queries nor hold those up.
-pub struct OwnBatchEngine {
+/// A warehouse's engine for FULL refreshes, so that they neither wait for the server's queries nor
+/// hold those up.
+pub struct WarehouseBatchEngine {
     pub engine: BatchEngine,
     threads: Option<Runtime>,
 }
 
-/// It is there while its warehouse is suspended. Stored as JSON, so its fields keep their names.
+/// A record that exists while its warehouse is suspended. It is stored as JSON, so its fields keep
+/// their names.
 #[derive(Serialize, Deserialize)]
 struct Suspended {
     at: Timestamp,
@@ -73,7 +76,7 @@ impl Warehouses {
     pub fn new(catalog: Arc<Catalog>, resources: Arc<Resources>) -> Self {
         Self {
             catalog,
-            own: Arc::new(Workers::new(resources, None, None)),
+            default_workers: Arc::new(Workers::new(resources, None, None)),
             started: Mutex::new(Some(BTreeMap::new())),
             cpu_micros: Mutex::default(),
             is_dry_run: AtomicBool::new(false),
@@ -87,15 +90,15 @@ impl Warehouses {
 
     /// Where a dynamic table is to run now; `None` for the server's own workers.
     pub fn of(&self, table: &Object) -> Result<Option<Arc<Warehouse>>> {
-        let id = self.catalog.objects().warehouse_of(table).map(|own| own.id);
+        let id = self.catalog.objects().warehouse_of(table).map(|warehouse| warehouse.id);
         id.filter(|_| !self.is_dry_run.load(Ordering::Relaxed)).map(|id| self.get(id)).transpose()
     }
 
     pub fn workers<'a>(&'a self, warehouse: Option<&'a Arc<Warehouse>>) -> &'a Arc<Workers> {
-        warehouse.map_or(&self.own, |warehouse| &warehouse.workers)
+        warehouse.map_or(&self.default_workers, |warehouse| &warehouse.workers)
     }
 
-    /// Its latest version.
+    /// The latest version of a warehouse.
     pub fn get(&self, id: Id) -> Result<Arc<Warehouse>> {
         let gone = || Error::new(Code::Conflict, "the warehouse was dropped meanwhile");
         let (object, mut all) = (self.catalog.objects().by_id(id).cloned(), self.started.lock());
@@ -108,8 +111,8 @@ impl Warehouses {
             return Ok(known.clone());
         }
         let (options, store) = (object.warehouse_options()?, &self.catalog.store);
-        let condition = match old {
-            Some(old) => old.condition.clone(),
+        let status = match old {
+            Some(old) => old.status.clone(),
             None => Arc::new(Mutex::new(WarehouseStatus {
                 suspended_at: store.record(id, "")?.map(|Suspended { at }| at),
                 idle_since: store.clock.steady(),
@@ -126,7 +129,7 @@ impl Warehouses {
             options,
             workers,
             batch,
-            condition,
+            status,
         });
         all.insert(id, new.clone());
         Ok(new)
@@ -142,14 +145,14 @@ impl Warehouses {
     }
 
     fn new_workers(&self, id: Id, options: &WarehouseOptions) -> Workers {
-        let (resources, size) = (&self.own.resources, &options.size);
+        let (resources, size) = (&self.default_workers.resources, &options.size);
         let (usual, limit) = (resources.settings, size.memory_limit.unwrap_or(u64::MAX));
         let settings =
             usual.sized(size.workers.unwrap_or(usual.workers), limit.min(usual.memory_limit), 1);
         Workers::new(resources.part(settings), Some(id), self.cluster(options))
     }
 
-    /// Forgets those that have been dropped.
+    /// Returns every warehouse, and forgets those that have been dropped.
     pub fn all(&self) -> Vec<Arc<Warehouse>> {
         let known: Vec<Id> = self.started.lock().iter().flat_map(BTreeMap::keys).copied().collect();
         let objects = self.catalog.objects();
@@ -170,57 +173,57 @@ impl Warehouses {
     pub fn stop(&self) {
         let started = self.started.lock().take();
         started.iter().flat_map(BTreeMap::values).for_each(|warehouse| warehouse.workers.stop());
-        self.own.stop();
+        self.default_workers.stop();
     }
 }
 
 impl Warehouse {
     pub fn condition(&self) -> WarehouseStatus {
-        *self.condition.lock()
+        *self.status.lock()
     }
 
     pub fn is_suspended(&self) -> bool {
         self.condition().suspended_at.is_some()
     }
 
-    /// Resumes it if need be, and if it may be.
-    pub fn occupy(self: &Arc<Self>) -> Result<Occupancy> {
-        let mut condition = self.condition.lock();
-        if condition.suspended_at.is_some() && self.options.stays_suspended {
+    /// Marks the warehouse as in use. A suspended one is resumed, unless AUTO_RESUME is off.
+    pub fn occupy(self: &Arc<Self>) -> Result<WarehouseLease> {
+        let mut status = self.status.lock();
+        if status.suspended_at.is_some() && self.options.stays_suspended {
             let message = format!("{} is suspended, and has AUTO_RESUME = FALSE", self.object);
             let hint = format!("ALTER WAREHOUSE {} RESUME", self.object.path.quoted());
             return Err(Error::new(Code::WrongState, message).with_hint(hint));
         }
-        self.set_suspended(&mut condition, false)?;
-        condition.running += 1;
-        Ok(Occupancy(self.clone()))
+        self.set_suspended(&mut status, false)?;
+        status.running += 1;
+        Ok(WarehouseLease(self.clone()))
     }
 
     pub fn resume(&self) -> Result<()> {
-        let mut condition = self.condition.lock();
-        self.set_suspended(&mut condition, false)?;
-        (condition.wakings, condition.idle_since) =
-            (condition.wakings + 1, self.catalog.store.clock.steady());
+        let mut status = self.status.lock();
+        self.set_suspended(&mut status, false)?;
+        (status.resume_count, status.idle_since) =
+            (status.resume_count + 1, self.catalog.store.clock.steady());
         Ok(())
     }
 
-    /// Its tables are yet to be released.
+    /// Only marks it as suspended. The caller releases its tables' dataflows.
     pub(super) fn suspend(&self) -> Result<()> {
-        self.set_suspended(&mut self.condition.lock(), true)
+        self.set_suspended(&mut self.status.lock(), true)
     }
 
     pub(super) fn suspend_if_idle(&self) -> Result<()> {
-        let (mut condition, now) = (self.condition.lock(), self.catalog.store.clock.steady());
+        let (mut status, now) = (self.status.lock(), self.catalog.store.clock.steady());
         match self.options.auto_suspend {
-            Some(idle) if condition.running == 0 && now >= condition.idle_since + micros(idle) => {
-                self.set_suspended(&mut condition, true)
+            Some(idle) if status.running == 0 && now >= status.idle_since + micros(idle) => {
+                self.set_suspended(&mut status, true)
             }
             _ => Ok(()),
         }
     }
 
-    fn set_suspended(&self, condition: &mut WarehouseStatus, is_suspended: bool) -> Result<()> {
-        if condition.suspended_at.is_some() == is_suspended {
+    fn set_suspended(&self, status: &mut WarehouseStatus, is_suspended: bool) -> Result<()> {
+        if status.suspended_at.is_some() == is_suspended {
             return Ok(());
         }
         let (mut commit, at) = (Commit::default(), self.catalog.store.now());
@@ -229,12 +232,12 @@ impl Warehouse {
             false => commit.delete::<Suspended>(self.object.id, ""),
         }
         self.catalog.store.commit(commit)?;
-        condition.suspended_at = is_suspended.then_some(at);
-        condition.resumed_at = condition.resumed_at.max((!is_suspended).then_some(at));
+        status.suspended_at = is_suspended.then_some(at);
+        status.resumed_at = status.resumed_at.max((!is_suspended).then_some(at));
         Ok(())
     }
 
-    pub fn batch(&self) -> Result<Arc<OwnBatchEngine>> {
+    pub fn batch(&self) -> Result<Arc<WarehouseBatchEngine>> {
         let mut batch = self.batch.lock();
         if let Some(batch) = &*batch {
             return Ok(batch.clone());
@@ -242,19 +245,19 @@ impl Warehouse {
         let resources = self.workers.resources.clone();
         let threads = start_threads(resources.settings.workers)?;
         let engine = BatchEngine::new(threads.handle().clone(), resources);
-        Ok(batch.insert(Arc::new(OwnBatchEngine { engine, threads: Some(threads) })).clone())
+        Ok(batch.insert(Arc::new(WarehouseBatchEngine { engine, threads: Some(threads) })).clone())
     }
 }
 
-impl Drop for Occupancy {
+impl Drop for WarehouseLease {
     fn drop(&mut self) {
-        let mut condition = self.0.condition.lock();
-        (condition.running, condition.idle_since) =
-            (condition.running - 1, self.0.catalog.store.clock.steady());
+        let mut status = self.0.status.lock();
+        (status.running, status.idle_since) =
+            (status.running - 1, self.0.catalog.store.clock.steady());
     }
 }
 
-impl Drop for OwnBatchEngine {
+impl Drop for WarehouseBatchEngine {
     fn drop(&mut self) {
         self.threads.take().into_iter().for_each(Runtime::shutdown_background);
     }

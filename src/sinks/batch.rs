@@ -28,12 +28,13 @@ pub struct Columns {
     hashers: [RandomState; 2],
 }
 
-/// What a first reading of a batch finds. Its deleted rows are held in memory.
+/// The keys that a batch adds and deletes, found in a first pass. Its deleted rows are held in
+/// memory.
 #[derive(Default)]
-pub struct Survey {
+pub struct KeyChanges {
     removed: Vec<RecordBatch>,
-    /// Where each deleted key is among them.
-    places: HashMap<Key, (usize, usize)>,
+    /// The batch and row of each deleted key in `removed`.
+    deleted_at: HashMap<Key, (usize, usize)>,
     added: Keys,
 }
 
@@ -49,8 +50,12 @@ impl Columns {
     }
 
     pub fn new(sink: &Sink) -> Result<Self> {
-        let field = |own: &tidewell_types::Column| {
-            arrow::datatypes::Field::new(&own.name, own.column_type.arrow_type(), own.nullable)
+        let field = |column: &tidewell_types::Column| {
+            arrow::datatypes::Field::new(
+                &column.name,
+                column.column_type.arrow_type(),
+                column.nullable,
+            )
         };
         let schema = SchemaRef::new(arrow::datatypes::Schema::new(
             sink.columns.iter().map(field).collect::<Vec<_>>(),
@@ -65,11 +70,13 @@ impl Columns {
         })
     }
 
-    /// Where each of them is among a table's, unless one is gone or has another type.
+    /// The position of each of the sink's columns among a table's. Fails if one is gone or has
+    /// another type.
     pub fn positions(&self, among: &[tidewell_types::Column]) -> Result<Vec<usize>> {
         let position = |field: &arrow::datatypes::FieldRef| {
-            let found = among.iter().position(|own| {
-                own.name == *field.name() && own.column_type.arrow_type() == *field.data_type()
+            let found = among.iter().position(|column| {
+                column.name == *field.name()
+                    && column.column_type.arrow_type() == *field.data_type()
             });
             found.ok_or_else(|| {
                 Error::new(
@@ -81,10 +88,11 @@ impl Columns {
         self.schema.fields().iter().map(position).collect()
     }
 
-    /// Whether the table itself keeps the sink's keys apart.
+    /// Whether the table's own key guarantees that the sink's key is unique.
     pub fn are_surely_unique(&self, changes: &Changes) -> Result<bool> {
         let positions = self.positions(&changes.columns)?;
-        let is_in_key = |column: &usize| self.key.iter().any(|own| positions[*own] == *column);
+        let is_in_key =
+            |column: &usize| self.key.iter().any(|key_column| positions[*key_column] == *column);
         Ok(self.key.is_empty() || changes.unique_key().is_some_and(|key| key.iter().all(is_in_key)))
     }
 
@@ -120,32 +128,33 @@ impl Columns {
             .collect())
     }
 
-    /// `present` has the keys before the batch, if the table does not keep them apart.
-    pub fn survey(
+    /// `present` has the keys before the batch, if the table does not guarantee that they are
+    /// unique.
+    pub fn key_changes(
         &self,
         changes: &Changes,
         present: Option<&Keys>,
         runner: Runner,
-    ) -> Result<Survey> {
-        let mut survey = Survey::default();
+    ) -> Result<KeyChanges> {
+        let mut key_changes = KeyChanges::default();
         if self.key.is_empty() {
-            return Ok(survey);
+            return Ok(key_changes);
         }
         self.read(changes, runner, |rows, is_deletion| {
             for (row, key) in self.keys(&rows)?.into_iter().enumerate() {
                 if is_deletion {
-                    survey.places.insert(key, (survey.removed.len(), row));
-                } else if !survey.added.insert(key)
-                    || present.is_some_and(|own| own.contains(&key))
-                        && !survey.places.contains_key(&key)
+                    key_changes.deleted_at.insert(key, (key_changes.removed.len(), row));
+                } else if !key_changes.added.insert(key)
+                    || present.is_some_and(|keys| keys.contains(&key))
+                        && !key_changes.deleted_at.contains_key(&key)
                 {
                     return Err(self.duplicate(&rows, row));
                 }
             }
-            survey.removed.extend(is_deletion.then_some(rows));
+            key_changes.removed.extend(is_deletion.then_some(rows));
             Ok(())
         })?;
-        Ok(survey)
+        Ok(key_changes)
     }
 
     fn duplicate(&self, rows: &RecordBatch, row: usize) -> Error {
@@ -164,28 +173,31 @@ impl Columns {
     pub fn send(
         &self,
         changes: &Changes,
-        survey: &Survey,
+        key_changes: &KeyChanges,
         runner: Runner,
         emit: Emit,
     ) -> Result<()> {
-        for rows in &survey.removed {
-            emit(Chunk::new(self.rows_where(rows, |key| !survey.added.contains(&key))?, true))?;
+        for rows in &key_changes.removed {
+            emit(Chunk::new(
+                self.rows_where(rows, |key| !key_changes.added.contains(&key))?,
+                true,
+            ))?;
         }
-        let removed = Vec::from_iter(&survey.removed);
+        let removed = Vec::from_iter(&key_changes.removed);
         self.read(changes, runner, |rows, is_deletion| match is_deletion {
             _ if removed.is_empty() => emit(Chunk::new(rows, is_deletion)),
             true => Ok(()),
             false => {
-                let places = Vec::from_iter(
-                    self.keys(&rows)?.iter().map(|key| survey.places.get(key).copied()),
+                let deleted_at = Vec::from_iter(
+                    self.keys(&rows)?.iter().map(|key| key_changes.deleted_at.get(key).copied()),
                 );
                 let replaced = interleave_record_batch(
                     &removed,
-                    &Vec::from_iter(places.iter().flatten().copied()),
+                    &Vec::from_iter(deleted_at.iter().flatten().copied()),
                 )?;
                 emit(Chunk {
                     replaced,
-                    is_update: places.iter().map(Option::is_some).collect(),
+                    is_update: deleted_at.iter().map(Option::is_some).collect(),
                     rows,
                     is_deletion,
                 })
@@ -193,20 +205,20 @@ impl Columns {
         })
     }
 
-    /// Undoes what a batch that was given up may have done to the keys that the surveyed one leaves alone. Both
-    /// start from the same rows.
+    /// Undoes what an abandoned batch may have written to the keys that the new batch does not
+    /// touch. Both batches start from the same rows.
     pub fn undo(
         &self,
         abandoned: &Changes,
-        survey: &Survey,
+        key_changes: &KeyChanges,
         undone: &mut Keys,
         runner: Runner,
         emit: Emit,
     ) -> Result<()> {
         self.read(abandoned, runner, |rows, is_deletion| {
             let is_left = |key| {
-                !survey.added.contains(&key)
-                    && !survey.places.contains_key(&key)
+                !key_changes.added.contains(&key)
+                    && !key_changes.deleted_at.contains_key(&key)
                     && undone.insert(key)
             };
             emit(Chunk::new(self.rows_where(&rows, is_left)?, !is_deletion))
@@ -223,9 +235,9 @@ impl Columns {
     }
 }
 
-impl Survey {
+impl KeyChanges {
     pub fn has_changes(&self) -> bool {
-        !self.added.is_empty() || !self.places.is_empty()
+        !self.added.is_empty() || !self.deleted_at.is_empty()
     }
 
     /// The keys after the batch.
@@ -233,7 +245,7 @@ impl Survey {
         if present.is_empty() {
             return self.added;
         }
-        self.places.keys().for_each(|key| _ = present.remove(key));
+        self.deleted_at.keys().for_each(|key| _ = present.remove(key));
         present.extend(self.added);
         present
     }

@@ -1,7 +1,8 @@
 //! Which batch a sink sends next, and how far its target has come.
 //!
-//! A batch's end is stored before any of it is sent. So after any failure the same batch is sent again, unless the
-//! target says that it has it. Only one that was refused or rolled back gives way to a longer one, in which the row may be mended.
+//! A batch's end is stored before any of it is sent. So after any failure the same batch is sent
+//! again, unless the target says that it has it. Only a batch that was refused or rolled back is
+//! replaced by a longer one, in which the bad row may have been fixed.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,24 +13,26 @@ use tidewell_sql::statement::Privilege;
 use tidewell_storage::{Commit, Record, Timestamp};
 use tidewell_types::{Code, Error, Result};
 
-use super::batch::{Columns, Keys, Survey};
-use super::ownership::{check_going_back, check_taking, settle_home};
+use super::batch::{Columns, KeyChanges, Keys};
+use super::ownership::{check_home, check_rewind, check_takeover};
 use crate::catalog::{Catalog, CatalogSnapshot, Object, Objects, Sink, SinkTarget};
 use crate::streams::{Changes, Offset, Runner, Start};
 
 /// How often a target is asked what it holds while there is nothing to send.
 const IDLE_CHECK: Duration = Duration::from_secs(2);
+
 /// The key of the offset at the end of the batch that is being sent.
 const SENDING: &str = "sending";
 
 /// All that a sink stores beside its offsets. It is JSON, so its fields keep their names.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Sent {
-    /// Of the last batch that had any changes, or 0 before the first.
+    /// The end of the last batch that had any changes, or 0 before the first.
     frontier: Timestamp,
     /// The ends of the batches since then that were refused, of which a part may have been written.
     abandoned: Vec<Offset>,
-    /// The table's ids for the sink's columns. With others, their values may have changed unseen.
+    /// The table's ids for the sink's columns. If they change, values may have changed with no
+    /// trace in the log.
     column_ids: Vec<u32>,
 }
 
@@ -48,9 +51,9 @@ pub struct Delivery<'a> {
     sent: Sent,
     /// The keys at `from`, once they have been needed.
     keys: Option<Keys>,
-    /// With the definitions that it was made from.
+    /// The destination, with the catalog version that it was resolved in.
     destination: Option<(Arc<Objects>, Destination)>,
-    /// With what the target last said that it holds, and when.
+    /// The connection, with what the target last said that it holds, and when.
     link: Option<(Link, Held, Instant)>,
     was_refused: bool,
     pub rows_sent: u64,
@@ -77,10 +80,11 @@ impl<'a> Delivery<'a> {
     }
 
     pub fn interval(&self) -> Duration {
-        self.destination.as_ref().map_or(Duration::ZERO, |(_, own)| own.interval)
+        self.destination.as_ref().map_or(Duration::ZERO, |(_, destination)| destination.interval)
     }
 
-    /// Sends all that the table has now. If it `is_requested`, somebody has reason to think that it will work.
+    /// Sends all that the table has now. `is_requested` means that a user asked, so a refused batch
+    /// is reconsidered at once.
     pub fn catch_up(&mut self, is_requested: bool) -> Result<()> {
         let outcome = self.try_catch_up(is_requested);
         if outcome.is_err() {
@@ -100,7 +104,8 @@ impl<'a> Delivery<'a> {
         let latest = Offset::at(&source, state.snapshot.time, &state)?.lasting();
         let outcome = self.send_through(&latest, &destination, is_requested, &state);
         match (outcome, &self.link) {
-            // A whole batch sets such a target right.
+            // The changes have expired, but this kind of target can be repaired by sending the
+            // whole table.
             (Err(error), Some((_, Held::Rows(_), _))) if error.code() == Code::Expired => {
                 self.start_again(&latest)?;
                 self.send(&latest, &state)
@@ -121,7 +126,8 @@ impl<'a> Delivery<'a> {
         state: &CatalogSnapshot,
     ) -> Result<()> {
         if let Some(end) = self.sending.clone() {
-            // Each batch that is given up makes the later ones dearer, so ever fewer are.
+            // Each abandoned batch must be undone by the later ones, so batches are abandoned at
+            // growing intervals.
             let age = |offset: &Offset| latest.time.saturating_sub(offset.time);
             let is_due = is_requested
                 || self.sent.abandoned.first().is_none_or(|first| age(first) <= 2 * age(&end));
@@ -160,7 +166,7 @@ impl<'a> Delivery<'a> {
         let (is_cancelled, store) =
             (&|| self.runner.activity.check().is_err(), &self.catalog.store);
         let destination = match self.destination.take() {
-            Some((objects, own)) if Arc::ptr_eq(&objects, &state.objects) => own,
+            Some((objects, destination)) if Arc::ptr_eq(&objects, &state.objects) => destination,
             _ => {
                 self.link.take_if(|_| matches!(self.sink.outlet, SinkTarget::Stage { .. }));
                 super::destination(self.object, state, store)?
@@ -175,14 +181,14 @@ impl<'a> Delivery<'a> {
             Some((link, ..)) => link,
             None => {
                 if !destination.is_internal {
-                    settle_home(self.object, store)?;
+                    check_home(self.object, store)?;
                 }
                 Link::open(&destination, self.columns.shape(self.sink), is_cancelled)?
             }
         };
         let mut held = link.held(is_cancelled)?;
         while let Held::Others(mark) = held {
-            check_taking(self.object, &destination, &mark, state, store)?;
+            check_takeover(self.object, &destination, &mark, state, store)?;
             link.take_over(mark, is_cancelled)?;
             held = link.held(is_cancelled)?;
         }
@@ -198,7 +204,7 @@ impl<'a> Delivery<'a> {
                 if frontier != self.sent.frontier && !self.from.owes_contents =>
             {
                 if frontier > self.sent.frontier {
-                    check_going_back(self.object, frontier, store)?;
+                    check_rewind(self.object, frontier, store)?;
                 }
                 tracing::warn!(sink = %self.object.path, "the target has lost changes, and is sent the whole table");
                 self.start_again(&self.from.clone())?
@@ -235,7 +241,8 @@ impl<'a> Delivery<'a> {
             let table =
                 state.objects.kept(self.from.table).ok_or_else(tidewell_storage::dropped)?;
             let before = Changes::new(table, Start::Nothing, self.from.time, false, state)?;
-            self.keys = Some(self.columns.survey(&before, None, runner)?.applied_to(Keys::new()));
+            self.keys =
+                Some(self.columns.key_changes(&before, None, runner)?.applied_to(Keys::new()));
         }
         let abandoned = self
             .sent
@@ -243,13 +250,13 @@ impl<'a> Delivery<'a> {
             .iter()
             .map(|end| self.changes(end, state))
             .collect::<Result<Vec<_>>>()?;
-        let survey = match is_whole && is_unique && abandoned.is_empty() {
-            true => Survey::default(),
-            false => self.columns.survey(&changes, self.keys.as_ref(), runner)?,
+        let key_changes = match is_whole && is_unique && abandoned.is_empty() {
+            true => KeyChanges::default(),
+            false => self.columns.key_changes(&changes, self.keys.as_ref(), runner)?,
         };
         let has_changes = is_whole
             || !abandoned.is_empty()
-            || survey.has_changes()
+            || key_changes.has_changes()
             || !changes.is_empty(runner)?;
         if has_changes {
             if self.sending.replace(end.clone()).is_none() {
@@ -258,22 +265,22 @@ impl<'a> Delivery<'a> {
             let outcome = self.write(
                 Span { since: self.sent.frontier, frontier: end.time },
                 &changes,
-                &survey,
+                &key_changes,
                 &abandoned,
             );
             self.was_refused = outcome.as_ref().is_err_and(|error| error.code() == Code::Refused);
             self.rows_sent += outcome?;
         }
-        self.keys = self.keys.take().map(|keys| survey.applied_to(keys));
+        self.keys = self.keys.take().map(|keys| key_changes.applied_to(keys));
         self.finish(end, has_changes, state)
     }
 
-    /// Gives the number of rows.
+    /// Writes a batch, and returns the number of rows.
     fn write(
         &mut self,
         span: Span,
         changes: &Changes,
-        survey: &Survey,
+        key_changes: &KeyChanges,
         abandoned: &[Changes],
     ) -> Result<u64> {
         let (runner, (link, ..)) = (self.runner, self.link.as_mut().expect("it has connected"));
@@ -284,10 +291,10 @@ impl<'a> Delivery<'a> {
             rows += chunk.rows.num_rows() as u64;
             Ok(link.write(span, &chunk, is_cancelled)?)
         };
-        abandoned
-            .iter()
-            .try_for_each(|own| self.columns.undo(own, survey, &mut undone, runner, emit))?;
-        self.columns.send(changes, survey, runner, emit)?;
+        abandoned.iter().try_for_each(|batch| {
+            self.columns.undo(batch, key_changes, &mut undone, runner, emit)
+        })?;
+        self.columns.send(changes, key_changes, runner, emit)?;
         link.commit(span, is_cancelled)?;
         Ok(rows)
     }

@@ -34,7 +34,8 @@ pub fn destination(
     let is_internal = stage.is_internal();
     let mut destination = Destination::of(move |shape: Shape| {
         let diff = Field::new("metadata$diff", DataType::Int64, false);
-        let fields = shape.schema.fields().iter().map(|own| Field::clone(own).with_nullable(true));
+        let fields =
+            shape.schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
         let schema = Arc::new(Schema::new(Vec::from_iter(fields.chain([diff]))));
         let (stage, prefix, format, scratch) =
             (stage.clone(), prefix.clone(), format.clone(), scratch.clone());

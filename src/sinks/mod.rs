@@ -14,9 +14,6 @@ mod runner;
 
 use std::time::Duration;
 
-pub use ownership::{TAKE_OVER, check_new};
-pub use places::keeping_places;
-pub use runner::Sinks;
 use tidewell_connectors::sink::Destination;
 use tidewell_sql::statement::Privilege;
 use tidewell_storage::Store;
@@ -24,8 +21,11 @@ use tidewell_types::{Code, Error, Result};
 
 use crate::catalog::{CatalogSnapshot, Object, SinkTarget};
 use crate::ingest::NameScope;
+pub use ownership::{TAKE_OVER, check_new};
+pub use places::keeping_places;
+pub use runner::Sinks;
 
-/// Where a sink writes, if its owner may.
+/// Where a sink writes. Fails if its owner lacks the privileges.
 pub fn destination(object: &Object, state: &CatalogSnapshot, store: &Store) -> Result<Destination> {
     if let Some(SinkTarget::System(_)) = object.as_sink().map(|sink| &sink.outlet) {
         state.objects.rights(object.grants.owner).require_admin("name an outside address")?;
@@ -33,7 +33,7 @@ pub fn destination(object: &Object, state: &CatalogSnapshot, store: &Store) -> R
     locate(object, state, store)
 }
 
-/// The same, also for a sink whose owner may not name an outside address at present.
+/// Where a sink writes, without checking that its owner may name an outside address.
 fn locate(object: &Object, state: &CatalogSnapshot, store: &Store) -> Result<Destination> {
     let (sink, actor) = (object.as_sink().expect("it was found as a sink"), object.grants.owner);
     let mut options = sink.options.clone();

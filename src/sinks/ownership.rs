@@ -1,8 +1,9 @@
 //! Whether a sink may write to a target that another sink, or another copy of itself, has written to.
 //!
-//! Some targets hold a mark: the identity of their sink, and its frontier. A mark gives way by itself only if this
-//! server knows that its sink has left. Otherwise an administrator gives the sink `TAKE_OVER` with the mark's text.
-//! That text changes with each batch, so it works once, and not against a sink that is still sending.
+//! Some targets hold a mark: the identity of their sink, and its frontier. Another sink's mark is
+//! replaced automatically only if this server knows that the sink has left. Otherwise an
+//! administrator gives the new sink `TAKE_OVER` with the mark's text. That text changes with each
+//! batch, so it works once, and not against a sink that is still sending.
 
 use std::os::unix::fs::MetadataExt;
 use std::time::UNIX_EPOCH;
@@ -20,9 +21,9 @@ pub const TAKE_OVER: &str = "TAKE_OVER";
 
 /// Kept under the identity of a sink that was dropped or replaced here.
 #[derive(Serialize, Deserialize)]
-struct Former;
+struct FormerSink;
 
-impl Record for Former {
+impl Record for FormerSink {
     const KIND: &str = "former_sink";
 }
 
@@ -35,7 +36,8 @@ impl Record for Home {
 }
 
 impl Home {
-    /// A move keeps a directory's birth and inode, and a copy does not. Some mounts renumber their inodes.
+    /// Identifies the directory by its creation time, which a move keeps and a copy does not. The
+    /// inode is only a fallback, since some mounts renumber their inodes.
     fn here(store: &Store) -> Result<Self> {
         let facts = store.path().metadata().map_err(|cause| Error::io(store.path(), cause))?;
         let birth = facts.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
@@ -47,14 +49,14 @@ fn definition(object: &Object) -> &Sink {
     object.as_sink().expect("it was found as a sink")
 }
 
-fn is_told(object: &Object, text: &str) -> bool {
+fn has_take_over(object: &Object, text: &str) -> bool {
     definition(object).options.get(TAKE_OVER).is_some_and(|given| given.concat() == text)
 }
 
-/// The way out is in the message, since a sink's status shows no hint.
+/// The remedy is in the message, since a sink's status shows no hint.
 fn refusal(fact: &str, text: &str) -> Error {
-    let way_out = format!("once that has stopped for good, give this sink {TAKE_OVER} = '{text}'");
-    Error::new(Code::DependentObjects, format!("{fact}; {way_out}"))
+    let remedy = format!("once that has stopped for good, give this sink {TAKE_OVER} = '{text}'");
+    Error::new(Code::DependentObjects, format!("{fact}; {remedy}"))
 }
 
 /// In a copy of a data directory, the original's sink may still be sending under the same identity.
@@ -66,17 +68,17 @@ fn is_at_home(object: &Object, store: &Store) -> Result<bool> {
 /// Lets later sinks take the targets of one that is leaving the catalog.
 pub(super) fn retire(object: &Object, store: &Store, commit: &mut Commit) -> Result<()> {
     if is_at_home(object, store)? {
-        commit.put(FORMER_SINKS, &definition(object).identity, &Former);
+        commit.put(FORMER_SINKS, &definition(object).identity, &FormerSink);
     }
     Ok(())
 }
 
 /// Fails in a copy of the data directory, until the sink is told that the original has stopped.
-pub(super) fn settle_home(object: &Object, store: &Store) -> Result<()> {
+pub(super) fn check_home(object: &Object, store: &Store) -> Result<()> {
     let here = Home::here(store)?;
     match store.record::<Home>(object.id, "")? {
         Some(home) if home == here => Ok(()),
-        Some(_) if !is_told(object, &here.0) => {
+        Some(_) if !has_take_over(object, &here.0) => {
             Err(refusal("this data directory is a copy, and its original may be sending", &here.0))
         }
         _ => {
@@ -87,17 +89,18 @@ pub(super) fn settle_home(object: &Object, store: &Store) -> Result<()> {
     }
 }
 
-/// For a target that has a later batch of this sink than the sink has sent.
-pub(super) fn check_going_back(object: &Object, frontier: u64, store: &Store) -> Result<()> {
+/// Fails, unless `TAKE_OVER` allows it, for a target that holds a later batch than this sink has
+/// sent.
+pub(super) fn check_rewind(object: &Object, frontier: u64, store: &Store) -> Result<()> {
     let mark = Mark { sink: definition(object).identity.clone(), frontier }.to_string();
-    if is_told(object, &mark) || is_told(object, &Home::here(store)?.0) {
+    if has_take_over(object, &mark) || has_take_over(object, &Home::here(store)?.0) {
         return Ok(());
     }
     Err(refusal("the target has later changes, from another copy of this data directory", &mark))
 }
 
 /// Fails unless a sink may take a target that has this mark.
-pub(super) fn check_taking(
+pub(super) fn check_takeover(
     object: &Object,
     destination: &Destination,
     mark: &Mark,
@@ -105,20 +108,20 @@ pub(super) fn check_taking(
     store: &Store,
 ) -> Result<()> {
     let place = destination.place.as_ref().expect("a target with a mark has a place");
-    if is_told(object, &mark.to_string()) {
+    if has_take_over(object, &mark.to_string()) {
         return Ok(());
     }
-    let is_marked = |own: &Sink| own.identity == mark.sink;
-    match state.objects.iter().find(|own| own.as_sink().is_some_and(is_marked)) {
-        None if store.record::<Former>(FORMER_SINKS, &mark.sink)?.is_some() => return Ok(()),
-        Some(keeper) if is_at_home(keeper, store)? => {
-            let has_moved = super::locate(keeper, state, store)?
+    let is_marked = |sink: &Sink| sink.identity == mark.sink;
+    match state.objects.iter().find(|other| other.as_sink().is_some_and(is_marked)) {
+        None if store.record::<FormerSink>(FORMER_SINKS, &mark.sink)?.is_some() => return Ok(()),
+        Some(holder) if is_at_home(holder, store)? => {
+            let has_moved = super::locate(holder, state, store)?
                 .place
                 .is_some_and(|theirs| !theirs.may_overlap(place));
-            if has_moved || keeper.path == object.path {
+            if has_moved || holder.path == object.path {
                 return Ok(());
             }
-            let fact = format!("{keeper} keeps {place}, unless it was given another address");
+            let fact = format!("{holder} keeps {place}, unless it was given another address");
             return Err(refusal(&fact, &mark.to_string()));
         }
         _ => {}
@@ -126,7 +129,8 @@ pub(super) fn check_taking(
     Err(refusal(&format!("a sink of another server keeps {place}"), &mark.to_string()))
 }
 
-/// Refuses a new sink whose target is another's. One that does not answer in time is asked again by the sink.
+/// Refuses a new sink whose target belongs to another. If the target does not answer in time, the
+/// sink checks again when it connects.
 pub fn check_new(
     object: &Object,
     state: &CatalogSnapshot,
@@ -137,8 +141,9 @@ pub fn check_new(
     super::places::check_free(object, &destination, state, store)?;
     let Some(waiter) = waiter.filter(|_| destination.has_marks) else { return Ok(()) };
     let (shape, is_cancelled) = (Columns::new(sink)?.shape(sink), &|| waiter.check().is_err());
-    match Link::open(&destination, shape, is_cancelled).and_then(|mut own| own.held(is_cancelled)) {
-        Ok(Held::Others(mark)) => check_taking(object, &destination, &mark, state, store),
+    match Link::open(&destination, shape, is_cancelled).and_then(|mut link| link.held(is_cancelled))
+    {
+        Ok(Held::Others(mark)) => check_takeover(object, &destination, &mark, state, store),
         _ => Ok(()),
     }
 }

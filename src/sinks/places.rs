@@ -1,4 +1,5 @@
-//! Keeps this server's sinks out of each other's places, whichever statement would bring them together.
+//! Keeps two sinks of this server from writing to the same place, whichever statement would cause
+//! that.
 
 use std::sync::Arc;
 
@@ -10,28 +11,29 @@ use tidewell_types::{Code, Error, Result};
 use super::ownership::retire;
 use crate::catalog::{CatalogSnapshot, Definition, Edit, Object};
 
-/// A sink that cannot tell where it writes does not write.
+/// Each sink with its destination. A sink whose destination cannot be resolved writes nothing, and
+/// is left out.
 fn placed(state: &CatalogSnapshot, store: &Store) -> Vec<(Arc<Object>, Destination)> {
     let place = |sink: &Arc<Object>| Some((sink.clone(), super::locate(sink, state, store).ok()?));
-    state.objects.iter().filter(|own| own.as_sink().is_some()).filter_map(place).collect()
+    state.objects.iter().filter(|object| object.as_sink().is_some()).filter_map(place).collect()
 }
 
 fn is_suspended(sink: &Object) -> bool {
-    sink.as_sink().is_some_and(|own| own.is_suspended)
+    sink.as_sink().is_some_and(|sink| sink.is_suspended)
 }
 
 /// Fails if one of `others` writes where `sink` would.
 fn check_among<'a>(
     sink: &Object,
-    own: &Destination,
+    destination: &Destination,
     others: impl IntoIterator<Item = &'a (Arc<Object>, Destination)>,
 ) -> Result<()> {
-    let Some(place) = &own.place else { return Ok(()) };
+    let Some(place) = &destination.place else { return Ok(()) };
     for (other, theirs) in others.into_iter().filter(|(other, _)| other.path != sink.path) {
         let Some(taken) = theirs.place.as_ref().filter(|taken| taken.overlaps(place)) else {
             continue;
         };
-        let sharing = match (own.is_shared, theirs.is_shared) {
+        let sharing = match (destination.is_shared, theirs.is_shared) {
             (Some(true), Some(true)) => continue,
             (Some(_), _) => "; if no key is in both tables, give both sinks SHARED = TRUE",
             (None, _) => "",
@@ -43,7 +45,8 @@ fn check_among<'a>(
     Ok(())
 }
 
-/// For a sink that is not in the catalog yet. It may take the place of the one that has its name.
+/// Checks a sink that is not in the catalog yet. It may take the place of the sink that it
+/// replaces.
 pub(super) fn check_free(
     sink: &Object,
     destination: &Destination,
@@ -53,15 +56,15 @@ pub(super) fn check_free(
     check_among(sink, destination, &placed(state, store))
 }
 
-/// Makes a change of definitions, unless it puts a sink in another's place. A sink that returns with its schema
-/// is suspended instead, and named in a notice.
+/// Makes a change of definitions, unless it puts a sink in another's place. A sink that is
+/// undropped with its schema is suspended instead, and named in a notice.
 pub fn keeping_places(
     edit: &mut Edit,
     change: impl FnOnce(&mut Edit) -> Result<()>,
     snapshot: &Snapshot,
     store: &Store,
 ) -> Result<Vec<String>> {
-    if edit.objects.iter().all(|own| own.as_sink().is_none()) {
+    if edit.objects.iter().all(|object| object.as_sink().is_none()) {
         return change(edit).map(|()| Vec::new());
     }
     let before =
@@ -71,7 +74,7 @@ pub fn keeping_places(
 }
 
 fn settle(edit: &mut Edit, before: &CatalogSnapshot, store: &Store) -> Result<Vec<String>> {
-    for old in before.objects.iter().filter(|own| own.as_sink().is_some()) {
+    for old in before.objects.iter().filter(|object| object.as_sink().is_some()) {
         if edit.objects.by_id(old.id).is_none() {
             retire(old, store, &mut edit.commit)?;
         }
@@ -85,20 +88,23 @@ fn settle(edit: &mut Edit, before: &CatalogSnapshot, store: &Store) -> Result<Ve
     }
     let after = CatalogSnapshot { objects: Arc::new(edit.objects.clone()), ..before.clone() };
     let (then, now, mut notices) = (placed(before, store), placed(&after, store), Vec::new());
-    for (sink, own) in &now {
+    for (sink, destination) in &now {
         let running = now.iter().filter(|(other, _)| !is_suspended(other));
         match then.iter().find(|(old, _)| old.id == sink.id) {
-            Some((old, was)) if (&was.place, was.is_shared) == (&own.place, own.is_shared) => {
+            Some((old, was))
+                if (&was.place, was.is_shared) == (&destination.place, destination.is_shared) =>
+            {
                 if is_suspended(old) && !is_suspended(sink) {
-                    check_among(sink, own, running)?;
+                    check_among(sink, destination, running)?;
                 }
             }
-            // Sinks that met before sharing had to be declared can declare it one at a time.
-            Some((_, was)) if was.place == own.place && own.is_shared == Some(true) => {}
+            // Sinks that shared a place before SHARED was required can declare it one at a time.
+            Some((_, was))
+                if was.place == destination.place && destination.is_shared == Some(true) => {}
             None if before.objects.dropped().any(|old| old.id == sink.id) => {
                 let stayed =
                     now.iter().filter(|(other, _)| before.objects.by_id(other.id).is_some());
-                if let Err(error) = check_among(sink, own, stayed) {
+                if let Err(error) = check_among(sink, destination, stayed) {
                     notices.push(format!("{error}, and is suspended"));
                     edit.update(sink.id, |object| {
                         if let Definition::Sink(returned) = &mut object.definition {
@@ -108,7 +114,7 @@ fn settle(edit: &mut Edit, before: &CatalogSnapshot, store: &Store) -> Result<Ve
                     })?;
                 }
             }
-            _ => check_among(sink, own, &now)?,
+            _ => check_among(sink, destination, &now)?,
         }
     }
     Ok(notices)

@@ -15,8 +15,7 @@ use tidewell_types::{Code, Error, Result, contain_panic};
 use super::delivery::Delivery;
 use crate::catalog::{Catalog, CatalogSnapshot, Object};
 use crate::scheduling::Refresher;
-use crate::streams::Offset;
-use crate::streams::Runner;
+use crate::streams::{Offset, Runner};
 
 const IDLE_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -27,22 +26,22 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 const ANSWER_POLL: Duration = Duration::from_millis(5);
 
 /// A sink that is suspended has no thread.
-type Started = (Arc<Running>, Option<Background>);
+type SinkThread = (Arc<RunningSink>, Option<Background>);
 
 pub struct Sinks {
     catalog: Arc<Catalog>,
     refresher: Arc<Refresher>,
-    running: Mutex<BTreeMap<Id, Started>>,
+    running: Mutex<BTreeMap<Id, SinkThread>>,
     /// Held while sinks are stopped and started, which takes too long to hold `running` for.
     changing: Mutex<()>,
 }
 
-struct Running {
+struct RunningSink {
     object: Arc<Object>,
     progress: Mutex<Progress>,
     activity: Arc<Activity>,
-    /// Rung when somebody waits for it.
-    summons: Sender<()>,
+    /// Wakes the thread when a statement is waiting for the sink.
+    wake: Sender<()>,
 }
 
 #[derive(Clone, Default)]
@@ -77,20 +76,20 @@ impl Sinks {
         for object in objects.iter().filter(|object| !self.running.lock().contains_key(&object.id))
         {
             let Some(sink) = object.as_sink() else { continue };
-            let (summons, summoned) = bounded(1);
+            let (wake, woken) = bounded(1);
             let progress = Progress {
                 rows_sent: counts.get(&object.id).copied().unwrap_or(0),
                 ..Progress::default()
             };
-            let running = Arc::new(Running {
+            let running = Arc::new(RunningSink {
                 object: object.clone(),
                 progress: progress.into(),
                 activity: Arc::default(),
-                summons,
+                wake,
             });
-            let (own, catalog, refresher) =
+            let (thread_sink, catalog, refresher) =
                 (running.clone(), self.catalog.clone(), self.refresher.clone());
-            let work = move |stop| own.run(&catalog, &refresher, &stop, &summoned);
+            let work = move |stop| thread_sink.run(&catalog, &refresher, &stop, &woken);
             let thread =
                 (!sink.is_suspended).then(|| Background::spawn("sink", work)).transpose()?;
             self.running.lock().insert(object.id, (running, thread));
@@ -103,14 +102,17 @@ impl Sinks {
         self.stop_where(|_| true);
     }
 
-    /// Gives the rows that each has sent.
+    /// Stops the stale sinks, and returns how many rows each has sent.
     fn stop_where(&self, is_stale: impl Fn(&Arc<Object>) -> bool) -> BTreeMap<Id, u64> {
-        let stale: Vec<_> =
-            self.running.lock().extract_if(.., |_, (own, _)| is_stale(&own.object)).collect();
-        stale.iter().for_each(|(_, (own, _))| own.activity.cancel());
-        let stop = |(id, (own, thread)): (Id, Started)| {
+        let stale: Vec<_> = self
+            .running
+            .lock()
+            .extract_if(.., |_, (running, _)| is_stale(&running.object))
+            .collect();
+        stale.iter().for_each(|(_, (running, _))| running.activity.cancel());
+        let stop = |(id, (running, thread)): (Id, SinkThread)| {
             drop(thread);
-            (id, own.progress.lock().rows_sent)
+            (id, running.progress.lock().rows_sent)
         };
         stale.into_iter().map(stop).collect()
     }
@@ -120,7 +122,7 @@ impl Sinks {
             .running
             .lock()
             .get(&sink.id)
-            .map(|(own, _)| own.progress.lock().clone())
+            .map(|(running, _)| running.progress.lock().clone())
             .unwrap_or_default();
         let offset = Offset::of(sink, &self.catalog.store).ok();
         let waiting_since =
@@ -139,11 +141,11 @@ impl Sinks {
             });
         SinkStatus {
             state: match progress.error {
-                _ if sink.as_sink().is_some_and(|own| own.is_suspended) => "SUSPENDED",
+                _ if sink.as_sink().is_some_and(|sink| sink.is_suspended) => "SUSPENDED",
                 Some(_) => "STALLED",
                 None => "RUNNING",
             },
-            frontier: offset.filter(|own| !own.owes_contents).map(|own| own.time),
+            frontier: offset.filter(|offset| !offset.owes_contents).map(|offset| offset.time),
             lag: waiting_since.map_or(0, |since| state.snapshot.time.saturating_sub(since)),
             rows_sent: progress.rows_sent,
             error: progress.error,
@@ -154,36 +156,42 @@ impl Sinks {
     pub fn catch_up(&self, sink: Id, waiter: &Activity) -> Result<()> {
         let changed = || Error::new(Code::Conflict, "the sink was changed or dropped meanwhile");
         let changing = self.changing.lock();
-        let own = self.running.lock().get(&sink).map(|(own, _)| own.clone()).ok_or_else(changed)?;
+        let running = self
+            .running
+            .lock()
+            .get(&sink)
+            .map(|(running, _)| running.clone())
+            .ok_or_else(changed)?;
         drop(changing);
-        if own.object.as_sink().is_some_and(|own| own.is_suspended) {
+        if running.object.as_sink().is_some_and(|sink| sink.is_suspended) {
             return Err(Error::new(Code::WrongState, "it is suspended"));
         }
         let ticket = {
-            let asked = &mut own.progress.lock().requests[0];
+            let asked = &mut running.progress.lock().requests[0];
             *asked += 1;
             *asked
         };
-        let _ = own.summons.try_send(());
+        let _ = running.wake.try_send(());
         loop {
-            let Progress { requests: [_, tried], error, .. } = own.progress.lock().clone();
+            let Progress { requests: [_, tried], error, .. } = running.progress.lock().clone();
             if tried >= ticket {
                 return error.map_or(Ok(()), Err);
             }
-            waiter.check().and(own.activity.check().map_err(|_| changed()))?;
+            waiter.check().and(running.activity.check().map_err(|_| changed()))?;
             std::thread::sleep(ANSWER_POLL);
         }
     }
 }
 
-impl Running {
-    fn run(&self, catalog: &Catalog, refresher: &Refresher, stop: &Stop, summoned: &Receiver<()>) {
-        let ((bell, committed), mut pauses, mut kept) = (bounded(1), BACKOFF.build(), None);
-        catalog.store.subscribe(bell);
+impl RunningSink {
+    fn run(&self, catalog: &Catalog, refresher: &Refresher, stop: &Stop, woken: &Receiver<()>) {
+        let ((commit_sender, committed), mut pauses, mut kept) =
+            (bounded(1), BACKOFF.build(), None);
+        catalog.store.subscribe(commit_sender);
         loop {
             let (started, [asked, tried]) = (Instant::now(), self.progress.lock().requests);
-            let (mut rows, mut rest) = (0, Duration::ZERO);
-            // One that has panicked is not kept, and the next starts from what was stored.
+            let (mut rows, mut pause) = (0, Duration::ZERO);
+            // A delivery that panics is dropped, and the next starts from what was stored.
             let outcome = contain_panic(|| {
                 let mut delivery = kept.take().map_or_else(
                     || {
@@ -197,10 +205,10 @@ impl Running {
                 )?;
                 let outcome = with_deep_stack(|| delivery.catch_up(asked > tried));
                 rows = std::mem::take(&mut delivery.rows_sent);
-                rest = if rows > 0 {
+                pause = if rows > 0 {
                     delivery.interval().saturating_sub(started.elapsed())
                 } else {
-                    rest
+                    pause
                 };
                 kept = Some(delivery);
                 outcome
@@ -209,7 +217,7 @@ impl Running {
                 return;
             }
             if outcome.is_err() {
-                rest = pauses.next().unwrap_or(LONGEST_PAUSE);
+                pause = pauses.next().unwrap_or(LONGEST_PAUSE);
             } else {
                 pauses = BACKOFF.build();
             }
@@ -217,12 +225,12 @@ impl Running {
             self.note(outcome, rows, asked);
             select! {
                 recv(stop.0) -> _ => return,
-                recv(summoned) -> _ => continue,
-                default(rest) => if has_failed { continue },
+                recv(woken) -> _ => continue,
+                default(pause) => if has_failed { continue },
             }
             select! {
                 recv(stop.0) -> _ => return,
-                recv(summoned) -> _ => {}
+                recv(woken) -> _ => {}
                 recv(committed) -> _ => {}
                 default(IDLE_WAIT) => {}
             }

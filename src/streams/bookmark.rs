@@ -1,4 +1,4 @@
-//! Where a reader of changes stands, and what there is for it from there.
+//! The offset of a reader of changes, and the changes that follow it.
 
 use std::sync::Arc;
 
@@ -17,17 +17,17 @@ pub struct Offset {
     pub table: Id,
     /// The changes through this time have been consumed.
     pub time: Timestamp,
-    /// The contents at that time have not.
+    /// Whether the table's rows at that time are still to be delivered, as initial rows.
     pub owes_contents: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    view: Option<ViewMeaning>,
-    /// Its changes are kept for as long as it takes.
+    view: Option<ViewFingerprint>,
+    /// Whether its unconsumed changes are kept indefinitely.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_lasting: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct ViewMeaning {
+struct ViewFingerprint {
     tables: Vec<Id>,
     /// The CRC-32 of its text, and of that of the views and functions that it uses.
     checksum: u32,
@@ -45,7 +45,7 @@ pub struct Position {
     pub changes: Changes,
 }
 
-impl ViewMeaning {
+impl ViewFingerprint {
     fn of(view: &Arc<Object>, state: &CatalogSnapshot) -> Result<Self> {
         let (read, mut checksum) = (
             state.binding(&state.resolve_streamed_view(view)?.dependencies),
@@ -77,7 +77,7 @@ impl Offset {
             time
         };
         let view = (source.kind() == ObjectKind::View)
-            .then(|| ViewMeaning::of(source, state))
+            .then(|| ViewFingerprint::of(source, state))
             .transpose()?;
         Ok(Self {
             table: source.id,
@@ -100,7 +100,7 @@ impl Offset {
         store.record(stream.id, "")?.ok_or_else(tidewell_storage::dropped)
     }
 
-    /// Those of the streams, their logs, the sinks and the alerts on new data, each with its owner.
+    /// The offsets of all streams, stream logs, sinks and alerts on new data, each with its object.
     pub fn all(state: &CatalogSnapshot, store: &Store) -> Result<Vec<(Arc<Object>, Self)>> {
         let is_reader = |object: &&Arc<Object>| {
             matches!(object.kind(), ObjectKind::Stream | ObjectKind::Sink)
@@ -120,7 +120,8 @@ impl Offset {
         let mut tables = self.tables().iter().filter_map(|table| state.objects.by_id(*table));
         tables.try_for_each(|table| state.table(table, at).map(drop))
     }
-    /// The tables in whose logs it stands.
+
+    /// The tables whose logs the offset points into.
     pub fn tables(&self) -> &[Id] {
         self.view.as_ref().map_or(std::slice::from_ref(&self.table), |view| &view.tables)
     }
@@ -136,7 +137,8 @@ impl Offset {
         Ok((state.source_of(stream, self.table)?, *options))
     }
 
-    /// The time of the last change that may be waiting. It is quick, and `None` only if none is.
+    /// The time of the last change that may be unconsumed. This is a cheap check, which gives
+    /// `None` only if there is surely none.
     pub fn last_waiting(&self, source: &Object, state: &CatalogSnapshot) -> Option<Timestamp> {
         let last_change = |table: &Id| {
             state.snapshot.log(*table).map_or(Some(Timestamp::MAX), |log| log.last_change())
@@ -160,7 +162,8 @@ impl Offset {
         last.filter(|last| *last > self.time).or(is_unsettled.then(|| last.unwrap_or(0)))
     }
 
-    /// When its oldest unconsumed change may be lost. With none, that is yet to be made.
+    /// When its oldest unconsumed change may expire. If there is none, it assumes a change made
+    /// now.
     pub fn stale_after(&self, state: &CatalogSnapshot) -> Timestamp {
         let of_table = |id: &Id| {
             let (table, log) = (
@@ -207,7 +210,8 @@ impl Offset {
         })
     }
 
-    /// The changes that lead to what `source` is at a time. It may have taken another table's name.
+    /// The changes from this offset to the contents of `source` at a time. `source` may have
+    /// replaced the offset's table.
     pub fn towards(
         &self,
         source: &Arc<Object>,

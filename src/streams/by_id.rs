@@ -12,23 +12,24 @@ use tidewell_types::Result;
 
 use super::rows::Changed;
 
-/// What became of a row that has values from before.
+/// What happened to a row whose old values were retracted.
 enum RowChange {
     Deleted(Box<[u8]>),
     Updated,
     Unchanged,
 }
 
-/// The rows that `pick` says `Some(is_update)` of, given their position.
+/// The insertions or deletions for which `pick`, given the row's position, returns
+/// `Some(is_update)`.
 fn picked(
     rows: Rows,
     is_insertion: bool,
     has_ids: bool,
     pick: impl Fn(usize) -> Option<bool>,
 ) -> Result<Changed> {
-    let own = (0..rows.batch.num_rows()).filter(|row| (rows.diff(*row) > 0) == is_insertion);
+    let candidates = (0..rows.batch.num_rows()).filter(|row| (rows.diff(*row) > 0) == is_insertion);
     let (positions, is_update): (Vec<u32>, _) =
-        own.filter_map(|row| Some((row as u32, pick(row)?))).unzip();
+        candidates.filter_map(|row| Some((row as u32, pick(row)?))).unzip();
     let Rows { batch, ids, times, .. } = rows.take(positions)?;
     let ids = has_ids.then(|| {
         StringArray::from_iter_values(ids.unwrap_or_default().iter().map(|id| format!("{id:040x}")))
@@ -90,13 +91,13 @@ pub fn first_values(parts: Vec<Part>, layout: &SchemaRef) -> Result<Batches<Rows
     ))
 }
 
-/// What becomes of each row that is retracted. With `is_by_commit`, at each time apart.
-struct Fates {
+/// What happened to each retracted row. With `is_by_commit`, each commit is tracked separately.
+struct RowChanges {
     is_by_commit: bool,
-    of: HashMap<(i64, i64), RowChange>,
+    by_row: HashMap<(i64, i64), RowChange>,
 }
 
-impl Fates {
+impl RowChanges {
     fn new(
         changes: impl Fn() -> Result<Batches<Rows>>,
         layout: &SchemaRef,
@@ -105,7 +106,7 @@ impl Fates {
         let converter = RowConverter::new(
             layout.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect(),
         )?;
-        let mut row_changes = Self { is_by_commit, of: HashMap::new() };
+        let mut row_changes = Self { is_by_commit, by_row: HashMap::new() };
         for is_insertion in [false, true] {
             for rows in changes()? {
                 let rows = rows?;
@@ -114,7 +115,7 @@ impl Fates {
                     (0..values.num_rows()).filter(|row| (rows.diff(*row) > 0) == is_insertion)
                 {
                     let (key, value) = (row_changes.key(&rows, row), values.row(row).data());
-                    let row_change = match (is_insertion, row_changes.of.get(&key)) {
+                    let row_change = match (is_insertion, row_changes.by_row.get(&key)) {
                         (false, _) => RowChange::Deleted(value.into()),
                         (true, Some(RowChange::Deleted(old))) if **old == *value => {
                             RowChange::Unchanged
@@ -122,7 +123,7 @@ impl Fates {
                         (true, Some(_)) => RowChange::Updated,
                         (true, None) => continue,
                     };
-                    row_changes.of.insert(key, row_change);
+                    row_changes.by_row.insert(key, row_change);
                 }
             }
         }
@@ -135,9 +136,11 @@ impl Fates {
     }
 
     fn side(&self, rows: &Rows, is_insertion: bool, has_ids: bool) -> Result<Changed> {
-        picked(rows.clone(), is_insertion, has_ids, |row| match self.of.get(&self.key(rows, row)) {
-            Some(RowChange::Unchanged) => None,
-            row_change => Some(matches!(row_change, Some(RowChange::Updated))),
+        picked(rows.clone(), is_insertion, has_ids, |row| {
+            match self.by_row.get(&self.key(rows, row)) {
+                Some(RowChange::Unchanged) => None,
+                row_change => Some(matches!(row_change, Some(RowChange::Updated))),
+            }
         })
     }
 }
@@ -150,7 +153,7 @@ fn if_any_retracts(parts: &[Part]) -> Vec<Part> {
 pub fn netted(parts: Vec<Part>, layout: &SchemaRef, has_ids: bool) -> Result<Batches<Changed>> {
     let retracting = if_any_retracts(&parts);
     let row_changes =
-        Arc::new(Fates::new(|| net_changes(retracting.clone(), layout), layout, false)?);
+        Arc::new(RowChanges::new(|| net_changes(retracting.clone(), layout), layout, false)?);
     let side = |parts, is_insertion| -> Result<_> {
         let row_changes = row_changes.clone();
         Ok(net_changes(parts, layout)?
@@ -159,13 +162,13 @@ pub fn netted(parts: Vec<Part>, layout: &SchemaRef, has_ids: bool) -> Result<Bat
     Ok(Box::new(side(retracting, false)?.chain(side(parts, true)?)))
 }
 
-/// The same of each commit in turn, with the columns of `described`.
+/// The net changes of each commit in turn, with the columns of `described`.
 pub fn by_commit(parts: Vec<Part>, layout: &SchemaRef, described: SchemaRef) -> Result<Batches> {
     let read = |parts: Vec<Part>| -> Batches<Rows> {
         let layout = layout.clone();
         Box::new(parts.into_iter().flat_map(move |part| part.read(&layout, HiddenColumns::ALL)))
     };
-    let row_changes = Fates::new(|| Ok(read(if_any_retracts(&parts))), layout, true)?;
+    let row_changes = RowChanges::new(|| Ok(read(if_any_retracts(&parts))), layout, true)?;
     Ok(Box::new(read(parts).map(move |rows| {
         let rows = rows?;
         let [deleted, inserted] =

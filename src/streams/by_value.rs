@@ -19,11 +19,11 @@ type Before<'a> = Option<&'a dyn Fn() -> Result<Batches<Rows>>>;
 pub struct Shape {
     pub layout: SchemaRef,
     pub key: Option<Vec<usize>>,
-    /// The time that the changes are given.
+    /// The timestamp that is assigned to the changes.
     pub time: Timestamp,
 }
 
-/// A table's whole contents, with no identities, and so with none of them held in memory.
+/// A table's whole contents as insertions. They get no row ids, so they need not be held in memory.
 pub fn inserted(contents: Batches<Rows>, time: Timestamp) -> Batches<Changed> {
     Box::new(contents.map(move |rows| {
         let values = rows?.batch;
@@ -32,14 +32,15 @@ pub fn inserted(contents: Batches<Rows>, time: Timestamp) -> Batches<Changed> {
         Ok(Changed { values, is_insertion: true, is_update, times, ids: None })
     }))
 }
+
 /// `before` gives the rows that the changes start from, which are read only to number copies.
 pub fn netted(
     changes: Batches<Rows>,
     before: Before,
-    of: &Shape,
+    shape: &Shape,
     has_ids: bool,
 ) -> Result<Batches<Changed>> {
-    let layout = &of.layout;
+    let layout = &shape.layout;
     let all: Vec<usize> = (0..layout.fields().len()).collect();
     let converter = |columns: &[usize]| {
         RowConverter::new(
@@ -60,7 +61,7 @@ pub fn netted(
     }
     counts.retain(|_, (gained, _)| *gained != 0);
     for rows in before
-        .filter(|_| has_ids && of.key.is_none() && !counts.is_empty())
+        .filter(|_| has_ids && shape.key.is_none() && !counts.is_empty())
         .map(|before| before())
         .transpose()?
         .into_iter()
@@ -88,18 +89,18 @@ pub fn netted(
             layout.clone(),
             values.convert_rows(chunk.iter().map(|(_, value, _)| parser.parse(value)))?,
         )?;
-        let identity = |(row, (.., number)): (usize, &(bool, &[u8], i64))| match &of.key {
+        let identity = |(row, (.., number)): (usize, &(bool, &[u8], i64))| match &shape.key {
             Some(key) => identity(&batch, key, row, 0),
             None => identity(&batch, &all, row, *number),
         };
-        let ids = (has_ids || of.key.is_some())
+        let ids = (has_ids || shape.key.is_some())
             .then(|| chunk.iter().enumerate().map(identity).collect::<Result<Vec<String>>>())
             .transpose()?;
         seen[usize::from(chunk[0].0)]
-            .extend(ids.iter().flatten().filter(|_| of.key.is_some()).cloned());
+            .extend(ids.iter().flatten().filter(|_| shape.key.is_some()).cloned());
         batches.push((batch, chunk[0].0, ids));
     }
-    let time = of.time as i64;
+    let time = shape.time as i64;
     Ok(Box::new(batches.into_iter().map(move |(values, is_insertion, ids)| {
         let is_update = |row: usize| {
             ids.as_ref().is_some_and(|ids| seen[usize::from(!is_insertion)].contains(&ids[row]))
@@ -110,7 +111,7 @@ pub fn netted(
     })))
 }
 
-/// It is made from the values' text, which no release changes.
+/// A row's id is hashed from the text of its values, which is stable across releases.
 fn identity(rows: &RecordBatch, columns: &[usize], row: usize, copy: i64) -> Result<String> {
     let cells = columns
         .iter()

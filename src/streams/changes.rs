@@ -14,7 +14,7 @@ use super::view::ViewChanges;
 use super::{Runner, by_id, by_value, contents, layout};
 use crate::catalog::{CatalogSnapshot, Object};
 
-/// They can be read any number of times.
+/// A range of changes, which can be read any number of times.
 #[derive(Clone)]
 pub struct Changes {
     source: Arc<Object>,
@@ -22,7 +22,7 @@ pub struct Changes {
     start: Start,
     through: Timestamp,
     append_only: bool,
-    kept: Kept,
+    change_source: ChangeSource,
 }
 
 #[derive(Clone)]
@@ -35,7 +35,7 @@ pub enum Start {
 }
 
 #[derive(Clone)]
-enum Kept {
+enum ChangeSource {
     /// With the columns that a dynamic table's plan proves to tell its rows apart.
     InLog(Arc<Log>, Option<Vec<usize>>),
     Computed(Arc<ViewChanges>),
@@ -52,7 +52,7 @@ impl Changes {
         if append_only && source.kind().is_dynamic() {
             return Err(Error::unsupported(format!("reading only the insertions into {source}")));
         }
-        let (columns, kept) = if source.kind() == ObjectKind::View {
+        let (columns, change_source) = if source.kind() == ObjectKind::View {
             let after = if let Start::After(after) = start { Some(after) } else { None };
             let view = ViewChanges::new(
                 state.resolve_streamed_view(source)?,
@@ -61,7 +61,7 @@ impl Changes {
                 append_only,
                 state,
             )?;
-            (view.columns().to_vec(), Kept::Computed(Arc::new(view)))
+            (view.columns().to_vec(), ChangeSource::Computed(Arc::new(view)))
         } else {
             let plan = source.as_dynamic_table().and_then(|table| {
                 state
@@ -74,16 +74,16 @@ impl Changes {
             let log = state.snapshot.log(source.id)?.clone();
             (
                 state.table(source, None)?.columns.clone(),
-                Kept::InLog(log, plan.and_then(|plan| plan.unique_key())),
+                ChangeSource::InLog(log, plan.and_then(|plan| plan.unique_key())),
             )
         };
-        Ok(Self { source: source.clone(), columns, start, through, append_only, kept })
+        Ok(Self { source: source.clone(), columns, start, through, append_only, change_source })
     }
 
     /// Columns that are known to tell the source's rows apart.
     pub fn unique_key(&self) -> Option<Vec<usize>> {
-        match &self.kept {
-            Kept::InLog(_, proven) if self.source.kind().is_dynamic() => proven.clone(),
+        match &self.change_source {
+            ChangeSource::InLog(_, proven) if self.source.kind().is_dynamic() => proven.clone(),
             _ => Some(self.source.columns()?.primary_key()).filter(|key| !key.is_empty()),
         }
     }
@@ -92,6 +92,7 @@ impl Changes {
     pub fn is_whole(&self) -> bool {
         matches!(self.start, Start::Nothing)
     }
+
     /// The source's columns, and then those that describe a change.
     pub fn described_columns(&self) -> Vec<Column> {
         let described = CHANGE_COLUMNS.map(|(name, column_type)| Column {
@@ -107,9 +108,12 @@ impl Changes {
         self.compute(runner)?;
         let (columns, row_id) = (self.described_columns(), self.columns.len() + 2);
         let name = self.source.path.in_schema().expect("a table is in a schema").clone();
-        // Changes are taken to be few, whatever the size of their table.
-        let rows =
-            if let Kept::InLog(log, _) = &self.kept { log.rows().min(1000) as u64 } else { 1000 };
+        // The planner is told that changes are few, whatever the size of their table.
+        let rows = if let ChangeSource::InLog(log, _) = &self.change_source {
+            log.rows().min(1000) as u64
+        } else {
+            1000
+        };
         let generate = move |wanted: &[usize]| {
             let batches =
                 self.read(wanted.contains(&row_id)).map(|changes| self.described(changes));
@@ -119,7 +123,7 @@ impl Changes {
         Ok(Table::generated(name, columns, rows, Origin::Generated(Arc::new(generate))))
     }
 
-    /// With the described columns. All deletions come before all insertions.
+    /// The changes, with the columns that describe each. All deletions come before all insertions.
     pub fn batches(&self, has_ids: bool, runner: Runner) -> Result<Batches> {
         self.compute(runner)?;
         Ok(self.described(self.read(has_ids)?))
@@ -137,10 +141,10 @@ impl Changes {
     /// The changes of each commit by themselves, in order of time.
     pub(super) fn by_commit(&self, runner: Runner) -> Result<Batches> {
         let Start::After(after) = self.start else { return self.batches(true, runner) };
-        let changes: Batches<Changed> = match &self.kept {
-            Kept::Computed(view) => Box::new(view.by_commit(runner)?.into_iter().map(Ok)),
-            Kept::InLog(..) if self.append_only => self.read(true)?,
-            Kept::InLog(log, _) if !self.source.kind().is_dynamic() => {
+        let changes: Batches<Changed> = match &self.change_source {
+            ChangeSource::Computed(view) => Box::new(view.by_commit(runner)?.into_iter().map(Ok)),
+            ChangeSource::InLog(..) if self.append_only => self.read(true)?,
+            ChangeSource::InLog(log, _) if !self.source.kind().is_dynamic() => {
                 let schema = arrow_schema(&self.described_columns());
                 return by_id::by_commit(
                     log.changes_between(after, self.through),
@@ -148,7 +152,7 @@ impl Changes {
                     schema,
                 );
             }
-            Kept::InLog(log, key) => {
+            ChangeSource::InLog(log, key) => {
                 let (layout, mut commits) =
                     (layout(&self.source), BTreeMap::<i64, Vec<Result<Rows>>>::new());
                 let hidden = HiddenColumns { times: true, ..HiddenColumns::DIFFS };
@@ -185,7 +189,11 @@ impl Changes {
     }
 
     fn compute(&self, runner: Runner) -> Result<()> {
-        if let Kept::Computed(view) = &self.kept { view.compute(runner) } else { Ok(()) }
+        if let ChangeSource::Computed(view) = &self.change_source {
+            view.compute(runner)
+        } else {
+            Ok(())
+        }
     }
 
     fn described(&self, changes: Batches<Changed>) -> Batches {
@@ -194,9 +202,11 @@ impl Changes {
     }
 
     fn read(&self, has_ids: bool) -> Result<Batches<Changed>> {
-        let (log, key) = match &self.kept {
-            Kept::InLog(log, key) => (log, key.clone()),
-            Kept::Computed(view) => return Ok(Box::new(view.computed().into_iter().map(Ok))),
+        let (log, key) = match &self.change_source {
+            ChangeSource::InLog(log, key) => (log, key.clone()),
+            ChangeSource::Computed(view) => {
+                return Ok(Box::new(view.computed().into_iter().map(Ok)));
+            }
         };
         let (layout, through) = (layout(&self.source), self.through);
         let (shape, at) = (Shape { layout: layout.clone(), key, time: through }, |time| {

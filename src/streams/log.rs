@@ -1,8 +1,9 @@
 //! The log that a stream keeps for the dynamic tables that read it.
 //!
-//! It starts at the stream's offset when the first of them is built, and has each commit's changes from
-//! then on, at that commit's time. So what it holds depends neither on when they refresh nor on who
-//! consumes the stream. It never expires, since nothing could compute it again.
+//! The log starts at the stream's offset when the first such table is built. From then on it has
+//! each commit's changes, at that commit's time. So its contents depend neither on when those
+//! tables refresh nor on who consumes the stream. It never expires, since it could not be computed
+//! again.
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
@@ -15,7 +16,7 @@ use crate::catalog::{CatalogSnapshot, Object, StreamLog};
 /// The key of the offset through which changes have been copied.
 const COPIED: &str = "log";
 
-/// Where the log stands, and whether it has begun.
+/// The offset through which the log has been filled, and whether it has begun.
 pub fn log_offset(stream: &Object, store: &Store) -> Result<(Offset, bool)> {
     match store.record(stream.id, COPIED)? {
         Some(offset) => Ok((offset, true)),
@@ -23,7 +24,7 @@ pub fn log_offset(stream: &Object, store: &Store) -> Result<(Offset, bool)> {
     }
 }
 
-/// The log's definition once it has the columns of `changes`. One that was renamed keeps its values.
+/// The log's definition once it has the columns of `changes`. A renamed column keeps its values.
 pub fn log_following(old: &StreamLog, source: &Object, changes: &Changes) -> StreamLog {
     let (source_ids, mut kept) = (
         source.columns().map(|columns| columns.ids.clone()).unwrap_or_default(),
@@ -32,8 +33,8 @@ pub fn log_following(old: &StreamLog, source: &Object, changes: &Changes) -> Str
     for (column, id) in
         kept.list.iter_mut().zip(&old.source_ids).filter(|_| old.source == source.id)
     {
-        // One that was dropped must not lend its values to a new one of its name.
-        let position = source_ids.iter().position(|own| own == id);
+        // A dropped column must not pass its values to a new column of the same name.
+        let position = source_ids.iter().position(|other| other == id);
         column.name =
             position.map(|position| changes.columns[position].name.clone()).unwrap_or_default();
     }

@@ -1,4 +1,5 @@
-//! The changes of a table or view as rows, and the streams that are bookmarks among them.
+//! The changes of a table or view as rows, and streams, which are stored offsets into those
+//! changes.
 //!
 //! A table's changes are netted by [row id](by_id). A dynamic table's rows have no ids, so its changes
 //! are netted [by value](by_value), and so is the step from one table to another that takes its name.
@@ -16,17 +17,17 @@ mod view;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-pub use bookmark::{Offset, Position};
-pub use changes::{Changes, Start};
-pub use log::{copy_to_log, log_following, log_offset};
 use tidewell_storage::activity::Activity;
 use tidewell_storage::{Batches, Contents, Log, Rows, Timestamp};
 use tidewell_types::Result;
 
 use crate::catalog::Object;
 use crate::query::BatchEngine;
+pub use bookmark::{Offset, Position};
+pub use changes::{Changes, Start};
+pub use log::{copy_to_log, log_following, log_offset};
 
-/// What computes a view's changes, and whom it does that for.
+/// The engine that computes a view's changes, and the activity that the work is charged to.
 #[derive(Clone, Copy)]
 pub struct Runner<'a> {
     pub engine: &'a BatchEngine,

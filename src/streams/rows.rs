@@ -16,7 +16,7 @@ pub struct Changed {
     /// Whether each is half of an update.
     pub is_update: Vec<bool>,
     pub times: Vec<i64>,
-    /// `None` if nobody has asked for them.
+    /// The row ids, or `None` if the reader did not ask for them.
     pub ids: Option<StringArray>,
 }
 

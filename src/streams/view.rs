@@ -32,7 +32,7 @@ pub struct ViewChanges {
 }
 
 impl ViewChanges {
-    /// Fails for a view whose changes cannot be told from its tables'.
+    /// Fails for a view whose changes cannot be derived from those of its tables.
     pub fn new(
         query: Resolved,
         after: Option<Timestamp>,

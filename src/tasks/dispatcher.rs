@@ -20,6 +20,7 @@ use crate::catalog::{CatalogSnapshot, Object, Objects, Path};
 use crate::history::{Cause, RunState};
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
 /// How long runs are given to end when the engine stops.
 const GRACE: Duration = Duration::from_secs(3);
 const MAX_RUNS: usize = 256;
@@ -34,7 +35,7 @@ pub struct Dispatcher {
     threads: Vec<JoinHandle<()>>,
 }
 
-/// One that is resumed.
+/// A root task or an alert that is resumed.
 struct Root {
     object: Arc<Object>,
     options: TaskOptions,
@@ -59,8 +60,8 @@ impl Dispatcher {
     }
 
     fn run(mut self, stop: &Stop) {
-        let (ring, bell) = self.tasks.bell.clone();
-        self.tasks.catalog.store.subscribe(ring);
+        let (sender, wakeups) = self.tasks.wakeup.clone();
+        self.tasks.catalog.store.subscribe(sender);
         loop {
             let wait = contain_panic(|| self.tick()).unwrap_or_else(|error| {
                 tracing::warn!("cannot start tasks: {error}");
@@ -68,13 +69,13 @@ impl Dispatcher {
             });
             select! {
                 recv(stop.0) -> _ => break,
-                recv(bell) -> _ => {}
+                recv(wakeups) -> _ => {}
                 default(wait) => {}
             }
         }
         let stopped = Instant::now();
         while !self.tasks.is_idle() && stopped.elapsed() < GRACE && self.start_requested().is_ok() {
-            let _ = bell.recv_timeout(CANCEL_CHECK_INTERVAL);
+            let _ = wakeups.recv_timeout(CANCEL_CHECK_INTERVAL);
         }
         self.tasks.running.lock().iter().for_each(|run| run.activity.cancel());
         self.threads.into_iter().for_each(|thread| drop(thread.join()));
@@ -140,13 +141,14 @@ impl Dispatcher {
         let Some(run) = GraphRun::new(request, tasks.catalog.objects()).map(Arc::new) else {
             return Ok(());
         };
-        // Its thread cannot leave the list before it is on it.
-        let (mut running, own) = (self.tasks.running.lock(), run.clone());
+        // The lock is held so that the thread cannot remove the run from the list before it is
+        // added.
+        let (mut running, thread_run) = (self.tasks.running.lock(), run.clone());
         self.threads.push(spawn("task", move || {
-            let outcome = contain_panic(|| own.run(&tasks, &*executor));
-            tasks.running.lock().retain(|other| !Arc::ptr_eq(other, &own));
-            tasks.ring();
-            own.request.done.iter().for_each(|done| drop(done.send(outcome.clone())));
+            let outcome = contain_panic(|| thread_run.run(&tasks, &*executor));
+            tasks.running.lock().retain(|other| !Arc::ptr_eq(other, &thread_run));
+            tasks.wake();
+            thread_run.request.done.iter().for_each(|done| drop(done.send(outcome.clone())));
         })?);
         running.push(run);
         Ok(())
@@ -156,15 +158,15 @@ impl Dispatcher {
 impl Tasks {
     fn has_room(&self, root: &Object, overlap: Overlap) -> bool {
         let running = self.running.lock();
-        let mut own = running.iter().filter(|run| run.request.root.id == root.id);
+        let mut of_graph = running.iter().filter(|run| run.request.root.id == root.id);
         let is_in_the_way = |run: &Arc<GraphRun>| match overlap {
             Overlap::Nothing => true,
             Overlap::Children => !run.has_root_ended.load(Ordering::Acquire),
             Overlap::All => false,
         };
         running.len() < MAX_RUNS
-            && own.clone().count() < MAX_RUNS_OF_A_GRAPH
-            && !own.any(is_in_the_way)
+            && of_graph.clone().count() < MAX_RUNS_OF_A_GRAPH
+            && !of_graph.any(is_in_the_way)
     }
 }
 
@@ -183,7 +185,7 @@ impl Root {
         })
     }
 
-    /// Of the times that have been missed, one is run.
+    /// If several scheduled times were missed, only one is run.
     fn scheduled(&mut self, tasks: &Tasks) -> Plan {
         let now = tasks.catalog.store.clock.wall();
         let mut request = self

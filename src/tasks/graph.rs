@@ -29,8 +29,8 @@ pub(super) fn descendants(first: &Arc<Object>, objects: &Objects) -> Vec<Arc<Obj
     }
     let (mut found, mut seen, mut next) = (vec![first.clone()], BTreeSet::from([first.id]), 0);
     while let Some(task) = found.get(next) {
-        let own = name(task).and_then(|name| children.remove(name)).unwrap_or_default();
-        found.extend(own.into_iter().filter(|child| seen.insert(child.id)).cloned());
+        let direct = name(task).and_then(|name| children.remove(name)).unwrap_or_default();
+        found.extend(direct.into_iter().filter(|child| seen.insert(child.id)).cloned());
         next += 1;
     }
     found
@@ -56,33 +56,34 @@ fn ancestors<'a>(task: &Object, objects: &'a Objects) -> BTreeMap<Id, &'a Arc<Ob
     found
 }
 
-/// Fails if a task that is new or has changed leaves its graph with no one meaning.
+/// Fails if a new or changed task makes its graph invalid, as with a cycle or a second root.
 pub fn check_graph(task: &Arc<Object>, objects: &Objects) -> Result<()> {
-    let (own, invalid) =
+    let (definition, invalid) =
         (task.task(), |message: String| Err(Error::new(Code::InvalidStatement, message)));
-    let named = own
+    let named = definition
         .after
         .iter()
-        .chain(&own.finalizes)
+        .chain(&definition.finalizes)
         .map(|name| objects.require(&Path::Task(name.clone())));
     let named = named.collect::<Result<Vec<_>>>()?;
     if let Some(option) =
-        TaskOptions::OF_ROOTS.iter().find(|option| own.options.contains_key(**option))
-        && !own.is_root()
+        TaskOptions::OF_ROOTS.iter().find(|option| definition.options.contains_key(**option))
+        && !definition.is_root()
     {
         return invalid(format!(
             "{task} is run by its graph's root, so only that can have {option}"
         ));
     } else if let Some(last) = named.iter().find(|other| other.task().finalizes.is_some()) {
         return invalid(format!("{last} is a finalizer, so nothing can run after it"));
-    } else if !own.is_root() && finalizer(task, objects).is_some() {
+    } else if !definition.is_root() && finalizer(task, objects).is_some() {
         return invalid(format!("{task} has a finalizer, so it must stay a root"));
     }
     let later = descendants(task, objects);
-    if let Some(root) = named.last().filter(|_| own.finalizes.is_some()) {
-        let is_rival =
-            |other: &&Arc<Object>| other.id != task.id && other.task().finalizes == own.finalizes;
-        if !own.after.is_empty() || later.len() > 1 {
+    if let Some(root) = named.last().filter(|_| definition.finalizes.is_some()) {
+        let is_rival = |other: &&Arc<Object>| {
+            other.id != task.id && other.task().finalizes == definition.finalizes
+        };
+        if !definition.after.is_empty() || later.len() > 1 {
             return invalid(format!(
                 "{task} is a finalizer, so it can have no AFTER and no task after it"
             ));

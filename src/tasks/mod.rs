@@ -12,18 +12,18 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-pub use dispatcher::Dispatcher;
-pub use graph::{check_graph, members};
 use parking_lot::Mutex;
-use run::GraphRun;
 use tidewell_sql::statement::{Assignment, Schedule};
 use tidewell_storage::activity::Activity;
 use tidewell_storage::{Id, Timestamp};
 use tidewell_types::{Code, Error, Result};
-pub use trigger::watched;
 
 use crate::catalog::{Catalog, Object};
 use crate::history::{Cause, Report, RunRecord, Runs};
+pub use dispatcher::Dispatcher;
+pub use graph::{check_graph, members};
+use run::GraphRun;
+pub use trigger::watched;
 
 const MAX_REQUESTS: usize = 1000;
 
@@ -33,7 +33,7 @@ pub struct Tasks {
     requests: Mutex<VecDeque<Request>>,
     running: Mutex<Vec<Arc<GraphRun>>>,
     /// Wakes the dispatcher.
-    bell: (Sender<()>, Receiver<()>),
+    wakeup: (Sender<()>, Receiver<()>),
 }
 
 /// A run that is to start.
@@ -41,11 +41,11 @@ pub struct Request {
     pub root: Arc<Object>,
     pub cause: Cause,
     pub scheduled_at: Timestamp,
-    /// In place of the root's own.
+    /// Overrides the root's CONFIG.
     pub config: Option<String>,
-    /// The records of the run that it takes up.
+    /// The records of the earlier run that this one retries.
     pub earlier: Vec<RunRecord>,
-    /// Is told of the run's first failure, or that there was none.
+    /// Receives the run's outcome: its first failure, or success.
     pub done: Option<Sender<Result<()>>>,
 }
 
@@ -58,7 +58,7 @@ pub struct Job {
     pub last_success: Option<Timestamp>,
     pub config: Option<String>,
     pub parameters: Vec<Assignment>,
-    /// Each with its return value.
+    /// Each predecessor, with its return value.
     pub predecessors: Vec<(Arc<Object>, Option<String>)>,
 }
 
@@ -70,6 +70,7 @@ pub trait Executor: Send + Sync {
         activity: Arc<Activity>,
         acting: &mut dyn FnMut(),
     ) -> (Report, Result<()>);
+
     fn notify(
         &self,
         integration: &str,
@@ -98,12 +99,12 @@ impl Tasks {
             history: Arc::new(Runs::open(&catalog.store)?),
             requests: Mutex::default(),
             running: Mutex::default(),
-            bell: bounded(1),
+            wakeup: bounded(1),
             catalog,
         })
     }
 
-    /// It starts as soon as no other run is in its way.
+    /// Queues a run, which starts as soon as no other run blocks it.
     pub fn request(&self, request: Request) -> Result<()> {
         let mut requests = self.requests.lock();
         if requests.len() >= MAX_REQUESTS {
@@ -113,7 +114,7 @@ impl Tasks {
             ));
         }
         requests.push_back(request);
-        self.ring();
+        self.wake();
         Ok(())
     }
 
@@ -123,8 +124,8 @@ impl Tasks {
             root.task_options().ok().and_then(|options| self.next_time(root, &options.schedule?));
         let scheduled = scheduled.map(|time| Request::new(root, Cause::Schedule, time));
         let requests = self.requests.lock();
-        let own = requests.iter().filter(|request| request.root.id == root.id);
-        own.chain(&scheduled).map(|request| request.record(root)).collect()
+        let waiting = requests.iter().filter(|request| request.root.id == root.id);
+        waiting.chain(&scheduled).map(|request| request.record(root)).collect()
     }
 
     fn next_time(&self, root: &Object, schedule: &Schedule) -> Option<Timestamp> {
@@ -142,7 +143,7 @@ impl Tasks {
         requests.is_empty() && self.running.lock().is_empty()
     }
 
-    fn ring(&self) {
-        let _ = self.bell.0.try_send(());
+    fn wake(&self) {
+        let _ = self.wakeup.0.try_send(());
     }
 }

@@ -81,10 +81,10 @@ impl GraphRun {
     }
 
     pub fn has(&self, task: Id) -> bool {
-        self.tasks.iter().chain(&self.finalizer).any(|own| own.id == task)
+        self.tasks.iter().chain(&self.finalizer).any(|member| member.id == task)
     }
 
-    /// Fails as the first task that failed did.
+    /// Runs the graph, and returns the error of the first task that failed.
     pub fn run(&self, tasks: &Tasks, executor: &dyn Executor) -> Result<()> {
         let (root, options) = (&self.request.root, &self.request.root.task_options()?);
         let first = self.request.record(root).attempt;
@@ -168,7 +168,7 @@ impl Attempt<'_> {
         })
     }
 
-    /// Each with its return value, if the task is ready to run.
+    /// The task's predecessors with their return values, or `None` if it is not ready to run.
     fn predecessors(
         &self,
         task: &Object,
@@ -210,9 +210,11 @@ impl Attempt<'_> {
             history.put(&mut record);
         }
         let executed = contain_panic(|| {
-            let own = task.task_options()?;
-            let timeout =
-                own.timeout.or(self.options.timeout).unwrap_or(TaskOptions::DEFAULT_TIMEOUT);
+            let task_options = task.task_options()?;
+            let timeout = task_options
+                .timeout
+                .or(self.options.timeout)
+                .unwrap_or(TaskOptions::DEFAULT_TIMEOUT);
             let job = Job {
                 task: task.clone(),
                 root: request.root.clone(),
@@ -220,7 +222,7 @@ impl Attempt<'_> {
                 attempt: self.number,
                 last_success: history.progress(request.root.id).last_success,
                 config: record.config.clone(),
-                parameters: own.parameters,
+                parameters: task_options.parameters,
                 predecessors,
             };
             Ok(self.executor.execute(
@@ -307,7 +309,7 @@ impl Attempt<'_> {
         self.tasks.catalog.edit(suspend).map(drop)
     }
 
-    /// With the members that Snowflake's messages have.
+    /// Sends a notification whose JSON has the same members as Snowflake's.
     fn notify(&self, integration: &Option<String>, task: &Object, failure: Option<&RunRecord>) {
         let (Some(integration), request) = (integration, &self.run.request) else { return };
         let fault = failure.and_then(|record| record.report.fault.as_ref());

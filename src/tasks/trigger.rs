@@ -14,10 +14,10 @@ use crate::catalog::{CatalogSnapshot, Object, Path};
 use crate::streams::Offset;
 
 /// Changes that a run has left are offered again after this long.
-const REMINDER: Duration = Duration::from_secs(30);
+const REPEAT_INTERVAL: Duration = Duration::from_secs(30);
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))
-    .with_max_delay(REMINDER)
+    .with_max_delay(REPEAT_INTERVAL)
     .with_max_times(16);
 
 /// The streams that a task watches, or the table that an alert does.
@@ -30,7 +30,7 @@ pub fn watched(root: &Object) -> Result<Vec<Path>> {
     watched_streams(root.task().condition.as_deref().unwrap_or_default()).iter().map(path).collect()
 }
 
-/// Its times are on the steady clock.
+/// Decides when a triggered task runs. `started` and `ended` are on the steady clock.
 #[derive(Default)]
 pub struct Trigger {
     /// What was waiting at the last start: each offset's time, and that of the last change after it.
@@ -40,8 +40,8 @@ pub struct Trigger {
 }
 
 impl Trigger {
-    /// In how many microseconds to start, if anything is waiting. No run may be under way, and after 0
-    /// one must be.
+    /// In how many microseconds to start a run, if any changes are waiting. Call it only while no
+    /// run is in progress, and start one if it returns 0.
     pub fn wait(
         &mut self,
         root: &Object,
@@ -59,13 +59,13 @@ impl Trigger {
         };
         let waiting: Vec<_> =
             watched.iter().filter_map(|path| look(path).unwrap_or(Some((0, 0)))).collect();
-        let rest = match failures {
+        let delay = match failures {
             _ if waiting.is_empty() => return None,
-            0 if waiting == self.seen => REMINDER,
+            0 if waiting == self.seen => REPEAT_INTERVAL,
             0 => Duration::ZERO,
-            _ => BACKOFF.build().nth(failures as usize - 1).unwrap_or(REMINDER),
+            _ => BACKOFF.build().nth(failures as usize - 1).unwrap_or(REPEAT_INTERVAL),
         };
-        let due = (ended + micros(rest)).max(self.started + micros(least_interval));
+        let due = (ended + micros(delay)).max(self.started + micros(least_interval));
         if due <= now {
             (self.seen, self.started, self.ended) = (waiting, now, None);
         }

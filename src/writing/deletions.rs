@@ -5,7 +5,7 @@ use hashbrown::HashSet;
 use tidewell_storage::{HiddenColumns, Part, Rows, Store, Written, net_changes};
 use tidewell_types::Result;
 
-/// The retractions among `steps` of the rows that they leave no version of.
+/// The retractions in `steps` of the rows that end up deleted, not updated.
 pub fn deleted_by(steps: &[Written], layout: &SchemaRef, store: &Store) -> Result<Written> {
     let parts = || steps.iter().enumerate().flat_map(|(number, step)| step.parts(number)).collect();
     let mut writer = store.writer(layout, HiddenColumns::DIFFS_AND_IDS);

@@ -37,7 +37,7 @@ const SCHEMA: &str = "
 pub struct KeyIndex {
     connection: Connection,
     path: PathBuf,
-    /// Says how its bytes are to be read.
+    /// Identifies the Arrow version and the columns that its rows were encoded with.
     stamp: String,
     layout: SchemaRef,
     key: Vec<usize>,
@@ -48,20 +48,21 @@ pub struct KeyIndex {
 }
 
 pub fn remove_files(path: &Path) {
-    // One that cannot be removed is found again.
+    // A file that cannot be removed now is found again by a later sweep.
     ["sqlite", "sqlite-wal", "sqlite-shm"]
         .iter()
         .for_each(|extension| drop(std::fs::remove_file(path.with_extension(extension))));
 }
 
-/// Moves an index's journal into its file, beside whoever is using it. A commit that had to do this
-/// would take twice as long, and does only if the journal has grown large.
+/// Checkpoints an index's write-ahead log while the index is in use. A commit that did this itself
+/// would take twice as long, so it does only once that log has grown large.
 pub fn checkpoint(path: &Path) -> Result<()> {
     Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
-        .and_then(|own| own.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(())))
+        .and_then(|connection| connection.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(())))
         .map_err(|cause| failure(path, cause))
 }
-/// Reads all of an index that is not in use. A lookup checks only the row that it finds.
+
+/// Checks every row of an index that is not in use. A lookup checks only the row that it finds.
 pub fn verify(path: &Path) -> Result<()> {
     let is_sound = || {
         let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
@@ -137,7 +138,7 @@ impl KeyIndex {
             && self.key.iter().map(|position| &columns.list[*position].name).eq(&self.key_names)
     }
 
-    /// Brings it level with the log, and opens a transaction.
+    /// Brings the index up to date with the log, and opens a transaction.
     pub fn begin(&self, log: &Log, still_wanted: StillWanted) -> Result<()> {
         let latest = log.last_change().unwrap_or(0);
         let through = self.sql(|sql| {
@@ -208,6 +209,7 @@ impl KeyIndex {
         self.run("COMMIT; VACUUM")?;
         self.sql(|sql| sql.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(())))
     }
+
     pub fn roll_back(&self) -> Result<()> {
         if self.connection.is_autocommit() { Ok(()) } else { self.run("ROLLBACK") }
     }
@@ -245,10 +247,15 @@ impl KeyIndex {
             for (row, id) in
                 rows.ids.iter().flatten().enumerate().filter(|(row, _)| rows.diff(*row) > 0)
             {
-                let (own, value) = (keys.row(row).data(), values.row(row).data());
-                if self
-                    .sql(|_| insert.execute(params![own, id, value, checksum(own, *id, value)]))?
-                    == 0
+                let (encoded_key, value) = (keys.row(row).data(), values.row(row).data());
+                if self.sql(|_| {
+                    insert.execute(params![
+                        encoded_key,
+                        id,
+                        value,
+                        checksum(encoded_key, *id, value)
+                    ])
+                })? == 0
                 {
                     return Err(self.duplicate(&key, row));
                 }

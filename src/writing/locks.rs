@@ -1,4 +1,4 @@
-//! A lock for each table, granted in order of asking. A wait that would never end is refused.
+//! Table locks, granted in the order requested. A wait that would deadlock is refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +17,7 @@ pub type StillWanted<'a> = &'a dyn Fn() -> Result<()>;
 pub enum Mode {
     /// Held while new rows commit, so that none appear under a statement that has read the table to rewrite it.
     Append,
-    /// Held by a load that reads the record of earlier ones. Appends go on beside it.
+    /// Held by a load that reads the history of earlier loads. It does not block appends.
     Load,
     Exclusive,
 }
@@ -73,8 +73,9 @@ impl Locks {
             }
             self.released.wait_for(&mut queues, CANCEL_CHECK_INTERVAL);
         }
-        let own = queues.entry(table).or_default().iter_mut().find(|request| **request == waiting);
-        *own.expect("only its owner removes a request") = granted;
+        let request =
+            queues.entry(table).or_default().iter_mut().find(|request| **request == waiting);
+        *request.expect("only its owner removes a request") = granted;
         Ok(())
     }
 
@@ -87,8 +88,8 @@ impl Locks {
     }
 }
 
-/// Those for whom `owner` waits in this queue. One that holds the lock in another mode goes before
-/// those who only wait, since they may be waiting for it.
+/// The transactions that `owner` waits for in this queue. One that already holds the lock in
+/// another mode goes ahead of the other waiters, since they may be waiting for it.
 fn blockers(queue: &[Request], owner: Owner) -> impl Iterator<Item = Owner> {
     let place = queue.iter().position(|request| request.owner == owner && !request.is_granted);
     let is_holder = queue.iter().any(|request| request.owner == owner && request.is_granted);
@@ -103,7 +104,8 @@ fn blockers(queue: &[Request], owner: Owner) -> impl Iterator<Item = Owner> {
 }
 
 fn is_deadlocked(queues: &Queues, owner: Owner) -> bool {
-    // Every cycle has a holder in it, who will find it. Most who wait are appends, which hold nothing.
+    // Every cycle includes a transaction that holds a lock, and that one will detect it. So the
+    // search is skipped for the many appends that wait and hold nothing.
     if !queues.values().flatten().any(|request| request.owner == owner && request.is_granted) {
         return false;
     }

@@ -16,27 +16,27 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::datatypes::SchemaRef;
-use index::KeyIndex;
-use locks::Locks;
-pub use locks::StillWanted;
 use parking_lot::Mutex;
 use tidewell_sql::binder::Table;
 use tidewell_storage::{Batches, Commit, HiddenColumns, Id, Rows, Written};
 use tidewell_types::{Error, Result};
-pub use transaction::Transaction;
 
 use crate::catalog::{Catalog, Columns};
+use index::KeyIndex;
+use locks::Locks;
+pub use locks::StillWanted;
+pub use transaction::Transaction;
 
 const INDEXES: &str = "keys";
 
 pub struct Writing {
     catalog: Arc<Catalog>,
     locks: Locks,
-    /// Those that no transaction is using.
+    /// The open key indexes that no transaction is using.
     indexes: Mutex<BTreeMap<Id, KeyIndex>>,
     /// The tables whose indexes have changed since their last checkpoint.
     changed: Mutex<BTreeSet<Id>>,
-    /// Held during a checkpoint, since a second would give up.
+    /// Held during a checkpoint, since SQLite would abandon a concurrent one.
     checkpointing: Mutex<()>,
     transactions: AtomicU64,
 }
@@ -57,7 +57,7 @@ impl Writing {
         Transaction::new(self.clone(), self.transactions.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Takes what a pipe has loaded, whose rows take the place of any with the same keys.
+    /// Begins a transaction with what a pipe has loaded. Its rows replace any with the same keys.
     pub fn begin_upserts(
         self: &Arc<Self>,
         table: &Table,
@@ -95,6 +95,7 @@ impl Writing {
         let mut live = changed.into_iter().filter(|table| self.catalog.store.is_live(*table));
         live.try_for_each(|table| index::checkpoint(&self.index_path(table)))
     }
+
     /// Removes the indexes of tables that are gone.
     pub fn forget_dropped(&self) {
         let store = &self.catalog.store;
@@ -119,6 +120,7 @@ impl Writing {
     fn index_path(&self, table: Id) -> PathBuf {
         self.index_directory().join(format!("{table}.sqlite"))
     }
+
     fn take_index(&self, table: Id, columns: &Columns) -> Result<KeyIndex> {
         let (idle, directory) = (self.indexes.lock().remove(&table), self.index_directory());
         if let Some(index) = idle.filter(|index| index.fits(columns)) {

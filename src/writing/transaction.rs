@@ -24,11 +24,11 @@ pub struct Transaction {
     writing: Arc<Writing>,
     owner: Owner,
     tables: BTreeMap<Id, Pending>,
-    /// The other effects of the statements that have ended, and of the one that has not.
+    /// The effects other than rows: first of the finished statements, then of the current one.
     effects: [Commit; 2],
     /// The tables that its earlier statements have read, and those that the present one reads.
     reads: [BTreeMap<Id, Read>; 2],
-    /// Each stream that it has read, which gives the same rows until it ends.
+    /// Each stream that it has read. A stream gives the same rows until the transaction ends.
     streams: BTreeMap<Id, Position>,
     /// Those of them that the present statement was the first to read.
     newly_read: Vec<Id>,
@@ -36,9 +36,9 @@ pub struct Transaction {
     has_locked_another_stream: bool,
     /// The table that each name meant when it was first read.
     names: BTreeMap<Path, Id>,
-    /// What is done once it has committed.
+    /// Callbacks to run after a commit.
     pub afterwards: Vec<Box<dyn FnOnce() + Send>>,
-    /// What is done if it is rolled back.
+    /// Callbacks to run after a rollback.
     pub undoing: Vec<Box<dyn FnOnce() + Send>>,
 }
 
@@ -90,8 +90,8 @@ impl Transaction {
             && self.effects[0].is_empty()
     }
 
-    /// Its changes to a table commit only if that still has the name by which they were meant for it.
-    /// Otherwise a row could land in a table that a SWAP has just retired.
+    /// Makes the commit fail unless the table still has this name. Otherwise a row could land in a
+    /// table that a SWAP has just retired.
     pub fn name_target(&mut self, table: &Table) {
         let pending = self.tables.entry(table.id).or_default();
         pending.name.get_or_insert_with(|| Path::Relation(table.name.clone()));
@@ -128,8 +128,8 @@ impl Transaction {
         self.writing.locks.acquire(self.owner, table, Mode::Load, still_wanted)
     }
 
-    /// Fails if the present statement deletes a row that came after the transaction read the table. What the
-    /// transaction has kept of the table, in an archive or to write back, lacks that row.
+    /// Fails if the current statement deletes a row that was added after the transaction read the
+    /// table. Any copy that the transaction made, to archive or to write back, lacks that row.
     pub fn check_deletions_seen(&self, table: Id) -> Result<()> {
         let unseen = self.tables.get(&table).map_or(&[][..], |pending| &pending.unseen);
         if unseen.is_empty() || !includes_any(&self.deletions(table)?, unseen)? {
@@ -144,9 +144,14 @@ impl Transaction {
 
     /// The tables in which the present statement has updated or deleted rows.
     pub fn retracted_tables(&self) -> Vec<Id> {
-        let retracts =
-            |own: &Pending| own.steps[own.settled..].iter().any(Written::has_retractions);
-        self.tables.iter().filter(|(_, own)| retracts(own)).map(|(table, _)| *table).collect()
+        let retracts = |pending: &Pending| {
+            pending.steps[pending.settled..].iter().any(Written::has_retractions)
+        };
+        self.tables
+            .iter()
+            .filter(|(_, pending)| retracts(pending))
+            .map(|(table, _)| *table)
+            .collect()
     }
 
     /// The present statement as a deletion that was asked for at `time`, unless it has deleted nothing.
@@ -154,7 +159,8 @@ impl Transaction {
         let committed = self.writing.catalog.state();
         let [mut before, mut thinned, mut after] = [(); 3].map(|()| committed.clone());
         let mut tables = Vec::new();
-        for (table, pending) in self.tables.iter().filter(|(_, own)| !own.steps.is_empty()) {
+        for (table, pending) in self.tables.iter().filter(|(_, pending)| !pending.steps.is_empty())
+        {
             let (log, deleted) = (committed.snapshot.log(*table)?, self.deletions(*table)?);
             let settled = &pending.steps[..pending.settled];
             before.snapshot.substitute(*table, log.followed_by(settled).into());
@@ -176,7 +182,8 @@ impl Transaction {
 
     /// The rows of a table that the present statement has deleted.
     fn deletions(&self, table: Id) -> Result<Written> {
-        let steps = self.tables.get(&table).map_or(&[][..], |own| &own.steps[own.settled..]);
+        let steps =
+            self.tables.get(&table).map_or(&[][..], |pending| &pending.steps[pending.settled..]);
         deleted_by(steps, &columns(&*self.object(table)?).layout(), &self.writing.catalog.store)
     }
 
@@ -192,14 +199,16 @@ impl Transaction {
         Ok(())
     }
 
-    /// Rids a table's index of all trace of deleted rows. Nothing may be written afterwards.
+    /// Erases every trace of deleted rows from a table's key index. Nothing may be written
+    /// afterwards.
     pub fn scrub_index(&mut self, table: Id, still_wanted: StillWanted) -> Result<()> {
         self.lock(table, still_wanted)?;
         self.open_index(table, still_wanted)?;
         let _checkpointing = self.writing.checkpointing.lock();
         self.index(table).map_or(Ok(()), KeyIndex::scrub)
     }
-    /// The rows of a table whose index is open that have these keys.
+
+    /// The table's rows that have these keys. Its index must be open.
     pub fn look_up(&self, table: Id, keys: &[ArrayRef]) -> Result<Rows> {
         Ok(self.index(table).expect("the index is open").look_up(keys)?.0)
     }
@@ -263,7 +272,7 @@ impl Transaction {
         Ok(())
     }
 
-    /// Adds new rows, each in place of any that has its key. One that is retracted only deletes its key.
+    /// Adds new rows, each replacing any row with its key. A retracted row only deletes its key.
     pub fn upsert(&mut self, table: Id, written: Written, still_wanted: StillWanted) -> Result<()> {
         if columns(&*self.object(table)?).primary_key().is_empty() {
             return self.write(table, written, still_wanted);
@@ -287,7 +296,7 @@ impl Transaction {
             let mut writer = store.writer(&layout, HiddenColumns::DIFFS_AND_IDS);
             writer.push(Rows { diffs: Some(vec![-1; kept.len()].into()), ..old })?;
             let staying = (0..new.num_rows() as u32)
-                .filter(|row| diffs.as_ref().is_none_or(|own| own[*row as usize] > 0))
+                .filter(|row| diffs.as_ref().is_none_or(|diffs| diffs[*row as usize] > 0))
                 .collect();
             writer.push(Rows { ids: Some(ids.collect()), ..new.into() }.take(staying)?)?;
             self.write(table, writer.finish()?, still_wanted)?;
@@ -355,7 +364,7 @@ impl Transaction {
         Ok(())
     }
 
-    /// The effects beside rows that will be committed with them.
+    /// The other records that will be committed with the rows.
     pub fn effects(&mut self) -> &mut Commit {
         &mut self.effects[1]
     }
@@ -401,7 +410,7 @@ impl Transaction {
             .any(|stream| self.effects[1].record::<Offset>(*stream, "").is_some())
     }
 
-    /// It waits for those who have locked a table that it adds rows to.
+    /// Commits, after waiting for any transaction that has locked a table that this one appends to.
     pub fn commit(mut self, still_wanted: StillWanted) -> Result<Timestamp> {
         let (writing, mut commit) = (self.writing.clone(), Commit::default());
         std::mem::take(&mut self.effects).into_iter().for_each(|effects| commit.extend(effects));
@@ -432,7 +441,7 @@ impl Transaction {
             }
             writing.changed.lock().extend(pending.index.as_ref().map(|_| *table));
         }
-        self.afterwards.drain(..).for_each(|deed| deed());
+        self.afterwards.drain(..).for_each(|callback| callback());
         Ok(time)
     }
 
@@ -479,7 +488,7 @@ impl Drop for Transaction {
                 self.writing.indexes.lock().insert(table, index);
             }
         }
-        self.undoing.drain(..).for_each(|deed| deed());
+        self.undoing.drain(..).for_each(|callback| callback());
         self.writing.locks.release_all(self.owner);
     }
 }

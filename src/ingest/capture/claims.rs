@@ -1,5 +1,5 @@
-//! What pipes have made at their sources. A claim outlives its pipe until that has been removed, since a slot
-//! that nobody reads fills its server's disk.
+//! Records of what pipes have created at their sources, such as replication slots. A claim outlives
+//! its pipe until the slot is dropped, since a slot that nobody reads fills its server's disk.
 
 use serde::{Deserialize, Serialize};
 use tidewell_connectors::capture::Source;
@@ -20,7 +20,8 @@ pub fn claim(capture: &Capture, commit: &mut Commit) {
     commit.put(SOURCE_CLAIMS, &capture.identity, &Claim(capture.source.clone()));
 }
 
-/// Tries each whose pipe is gone and whose identity `is_wanted`, and gives the first failure.
+/// Releases each claim whose pipe is gone and whose identity `is_wanted`, and returns the first
+/// failure.
 pub fn release_claims(
     catalog: &Catalog,
     is_wanted: impl Fn(&str) -> bool,

@@ -28,18 +28,19 @@ pub struct Mirror<'a> {
     layout: SchemaRef,
     /// The source's column for each of the table's.
     origins: Vec<Option<usize>>,
-    /// Among the source's columns.
+    /// The positions of the key among the source's columns.
     key: Vec<usize>,
-    /// In order, each with -1 if it only deletes its key.
+    /// The rows not yet written, in order. A diff of -1 only deletes the row's key.
     pending: Vec<(Vec<Cell>, i64)>,
     pending_bytes: usize,
-    /// The last of those with each key, as far as they have been looked through.
+    /// The position of the last pending row with each key, and how many pending rows have been
+    /// indexed.
     latest: (HashMap<Vec<String>, usize>, usize),
-    /// During a snapshot, the ids of the stored rows whose keys it has.
+    /// During a snapshot, the ids of the stored rows whose keys have appeared in it.
     confirmed: Option<HashSet<i64>>,
     attempt: Attempt,
     rejections: Rejections<'a>,
-    tally: LoadCounts,
+    counts: LoadCounts,
 }
 
 fn text(cell: &Cell) -> Option<&str> {
@@ -62,8 +63,8 @@ impl<'a> Mirror<'a> {
         is_snapshot: bool,
     ) -> Result<Self> {
         let (catalog, columns) = (&*pipe.catalog, table.columns().expect("it is a table"));
-        let origin = |own: &tidewell_types::Column| {
-            from.columns.iter().position(|other| other.name.to_lowercase() == own.name)
+        let origin = |column: &tidewell_types::Column| {
+            from.columns.iter().position(|other| other.name.to_lowercase() == column.name)
         };
         let origins: Vec<_> = columns.list.iter().map(origin).collect();
         if let Some((_, lost)) = from
@@ -92,7 +93,7 @@ impl<'a> Mirror<'a> {
             latest: Default::default(),
             confirmed: is_snapshot.then(HashSet::new),
             rejections: Rejections::new(&catalog.store, attempt.clone()),
-            tally: LoadCounts::default(),
+            counts: LoadCounts::default(),
             catalog,
             table,
             origins,
@@ -116,7 +117,8 @@ impl<'a> Mirror<'a> {
                 .for_each(|(cell, was)| *cell = was);
         }
         let keeps_key = |old: &Vec<Cell>| {
-            new.as_ref().is_some_and(|new| self.key.iter().all(|own| old[*own] == new[*own]))
+            new.as_ref()
+                .is_some_and(|new| self.key.iter().all(|column| old[*column] == new[*column]))
         };
         let gone = old.filter(|old| !keeps_key(old)).map(|mut old| {
             (0..old.len())
@@ -129,7 +131,7 @@ impl<'a> Mirror<'a> {
                 + cells.iter().filter_map(text).map(str::len).sum::<usize>();
             self.pending.push((cells, diff));
         }
-        self.tally.loaded += 1;
+        self.counts.loaded += 1;
         if self.pending_bytes > PENDING_BYTES {
             self.flush(transaction, still_wanted)
         } else {
@@ -146,7 +148,7 @@ impl<'a> Mirror<'a> {
         transaction.lock(self.table.id, still_wanted)?;
         let mut state = self.catalog.state();
         transaction.overlay(&mut state);
-        self.delete_but(
+        self.delete_except(
             &HashSet::new(),
             state.snapshot.log(self.table.id)?,
             transaction,
@@ -166,7 +168,7 @@ impl<'a> Mirror<'a> {
         transaction.lock(self.table.id, still_wanted)?;
         self.flush(transaction, still_wanted)?;
         let confirmed = self.confirmed.take().unwrap_or_default();
-        self.delete_but(
+        self.delete_except(
             &confirmed,
             &*self.catalog.store.log(self.table.id)?,
             transaction,
@@ -174,7 +176,7 @@ impl<'a> Mirror<'a> {
         )
     }
 
-    /// Leaves all that it has in the transaction.
+    /// Writes its pending rows and rejected records to the transaction.
     pub fn finish(
         &mut self,
         transaction: &mut Transaction,
@@ -182,9 +184,10 @@ impl<'a> Mirror<'a> {
         total: &mut LoadCounts,
     ) -> Result<()> {
         self.flush(transaction, still_wanted)?;
-        let own = std::mem::take(&mut self.tally);
-        (total.loaded, total.rejected) = (total.loaded + own.loaded, total.rejected + own.rejected);
-        total.first_error = total.first_error.take().or(own.first_error);
+        let counts = std::mem::take(&mut self.counts);
+        (total.loaded, total.rejected) =
+            (total.loaded + counts.loaded, total.rejected + counts.rejected);
+        total.first_error = total.first_error.take().or(counts.first_error);
         std::mem::replace(
             &mut self.rejections,
             Rejections::new(&self.catalog.store, self.attempt.clone()),
@@ -241,8 +244,8 @@ impl<'a> Mirror<'a> {
 
     fn reject(&mut self, reason: String) -> Result<()> {
         let source = self.rejections.source(None);
-        self.tally.first_error.get_or_insert_with(|| format!("{source}: {reason}"));
-        self.tally.rejected += 1;
+        self.counts.first_error.get_or_insert_with(|| format!("{source}: {reason}"));
+        self.counts.rejected += 1;
         self.rejections.note(source, reason)
     }
 
@@ -258,7 +261,9 @@ impl<'a> Mirror<'a> {
             return Ok(());
         };
         for (cells, _) in rows {
-            if let Some(exact) = text(&cells[origin]).filter(|own| decimals(own) > scale.into()) {
+            if let Some(exact) =
+                text(&cells[origin]).filter(|number| decimals(number) > scale.into())
+            {
                 self.reject(format!(
                     "column {}: '{exact}' has over {scale} decimals; the row with key {} has it rounded",
                     self.name_of(position),
@@ -324,7 +329,7 @@ impl<'a> Mirror<'a> {
                 self.layout
                     .fields()
                     .iter()
-                    .map(|own| SortField::new(own.data_type().clone()))
+                    .map(|field| SortField::new(field.data_type().clone()))
                     .collect(),
             )?;
             let (old, new) = (
@@ -342,7 +347,7 @@ impl<'a> Mirror<'a> {
         transaction.upsert(id, writer.finish()?, still_wanted)
     }
 
-    fn delete_but(
+    fn delete_except(
         &self,
         kept: &HashSet<i64>,
         log: &tidewell_storage::Log,

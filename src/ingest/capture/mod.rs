@@ -7,45 +7,51 @@ mod tables;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use claims::{claim, release_claims};
 use serde::{Deserialize, Serialize};
-pub use tables::{check_fit, columns_for};
 use tidewell_connectors::capture::{Event, Position, Selection, Source, Table};
 use tidewell_sql::statement::{ObjectKind, Privilege};
 use tidewell_storage::clock::micros;
 use tidewell_storage::{Id, LATEST, Record, Timestamp};
 use tidewell_types::{Code, Error, Result};
 
-use self::mirror::Mirror;
-use super::frontier::{Arrivals, MOMENT};
+use super::frontier::{Arrivals, SIMULTANEOUS_MICROS};
 use super::load::LoadCounts;
 use super::pipes::Pipe;
 use crate::catalog::{Capture, Object, Objects, Path};
 use crate::writing::{StillWanted, Transaction};
+pub use claims::{claim, release_claims};
+use mirror::Mirror;
+pub use tables::{check_fit, columns_for};
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
-/// While transactions follow one another within `GAP`, they are gathered for this long to share a commit.
+
+/// While source transactions arrive within `GAP` of each other, they are batched for this long into
+/// one commit.
 const GATHER_TIME: Duration = Duration::from_millis(200);
 const GAP: Duration = Duration::from_millis(2);
-/// How often a position is stored that has only passed other tables' changes, so that the source can forget them.
+
+/// How often the position is stored when only other tables have changed, so that the source can
+/// trim its log.
 const IDLE_STORE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// It is JSON, so its fields keep their names.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredPosition {
     identity: String,
-    /// Each table, with its columns' ids. In any others, the rows are not those of the position.
+    /// Each table, with the ids of its columns. The position is valid only while these stay the
+    /// same.
     tables: Vec<(Id, Vec<u32>)>,
     position: Position,
 }
 
-impl Record for Stored {
+impl Record for StoredPosition {
     const KIND: &str = "capture";
 }
 
 impl Capture {
     pub fn connection(&self) -> Result<(Source, Selection)> {
-        let tables = self.tables.iter().map(|own| (own.schema.clone(), own.name.clone())).collect();
+        let tables =
+            self.tables.iter().map(|table| (table.schema.clone(), table.name.clone())).collect();
         Ok((
             Source::new(&self.source.kind, &self.source.options)?,
             Selection { pipe: self.identity.clone(), tables },
@@ -53,12 +59,12 @@ impl Capture {
     }
 }
 
-/// The tables that a pipe keeps, if its owner may.
+/// The tables that a pipe writes to. Fails if its owner lacks the privileges.
 pub fn targets(pipe: &Object, objects: &Objects) -> Result<Vec<Arc<Object>>> {
     let rights = objects.rights(pipe.grants.owner);
     rights.require_admin("name an outside address")?;
-    let target = |own: &crate::catalog::CapturedTable| match objects
-        .require(&Path::Relation(own.into.clone()))?
+    let target = |captured: &crate::catalog::CapturedTable| match objects
+        .require(&Path::Relation(captured.into.clone()))?
     {
         table if table.kind() == ObjectKind::Table => {
             rights.require(table, Privilege::Ownership).map(|()| table.clone())
@@ -71,12 +77,14 @@ pub fn targets(pipe: &Object, objects: &Objects) -> Result<Vec<Arc<Object>>> {
 fn layouts(tables: &[Arc<Object>]) -> Vec<(Id, Vec<u32>)> {
     tables
         .iter()
-        .map(|own| (own.id, own.columns().map(|columns| columns.ids.clone()).unwrap_or_default()))
+        .map(|table| {
+            (table.id, table.columns().map(|columns| columns.ids.clone()).unwrap_or_default())
+        })
         .collect()
 }
 
 /// The source's transactions that have not been committed here.
-struct Gathering<'a> {
+struct PendingBatch<'a> {
     pipe: &'a Pipe,
     tables: Vec<Arc<Object>>,
     mirrors: Vec<Mirror<'a>>,
@@ -95,12 +103,12 @@ pub fn follow(pipe: &Pipe, capture: &Capture, still_wanted: StillWanted) -> Resu
     let (catalog, (source, selection)) = (&pipe.catalog, capture.connection()?);
     let (mut objects, store) = (catalog.objects(), &catalog.store);
     let tables = targets(&pipe.object, &objects)?;
-    let stored = store.record::<Stored>(pipe.object.id, "")?;
+    let stored = store.record::<StoredPosition>(pipe.object.id, "")?;
     let mut stored = stored
-        .filter(|own| own.identity == capture.identity && own.tables == layouts(&tables))
-        .map(|own| own.position);
+        .filter(|stored| stored.identity == capture.identity && stored.tables == layouts(&tables))
+        .map(|stored| stored.position);
     let (reader, transaction) = (source.read(&selection, stored.clone())?, pipe.writing.begin());
-    let mut open = Gathering {
+    let mut open = PendingBatch {
         pipe,
         tables,
         mirrors: Vec::new(),
@@ -118,8 +126,8 @@ pub fn follow(pipe: &Pipe, capture: &Capture, still_wanted: StillWanted) -> Resu
             if postponed.is_empty() { reader.next(wait)? } else { std::mem::take(&mut postponed) };
         let is_quiet = events.is_empty();
         // A frozen region must get a transaction's rows before a much later one deletes them.
-        let ends_gathering = boundary.is_some() && open.is_long_before(&events);
-        if ends_gathering {
+        let ends_batch = boundary.is_some() && open.is_long_before(&events);
+        if ends_batch {
             postponed = events;
         } else {
             for event in events {
@@ -134,11 +142,11 @@ pub fn follow(pipe: &Pipe, capture: &Capture, still_wanted: StillWanted) -> Resu
             }
         }
         let is_due = match open.since {
-            Some(since) => is_quiet || ends_gathering || since.elapsed() > GATHER_TIME,
+            Some(since) => is_quiet || ends_batch || since.elapsed() > GATHER_TIME,
             None => stored.as_ref() != Some(position) && stored_at.elapsed() > IDLE_STORE_INTERVAL,
         };
         if is_due {
-            let record = Stored {
+            let record = StoredPosition {
                 identity: capture.identity.clone(),
                 tables: layouts(&open.tables),
                 position: position.clone(),
@@ -150,8 +158,8 @@ pub fn follow(pipe: &Pipe, capture: &Capture, still_wanted: StillWanted) -> Resu
             (stored, stored_at) = (Some(record.position), Instant::now());
         }
         if open.since.is_none() {
-            pipe.reach(open.reached.take());
-            pipe.note_working();
+            pipe.advance_frontier(open.reached.take());
+            pipe.clear_stalled();
             let mut status = pipe.status.lock();
             (status.point, status.error, status.is_connected) = (position.point, None, true);
             status.waiting_since.take_if(|_| is_quiet);
@@ -159,7 +167,7 @@ pub fn follow(pipe: &Pipe, capture: &Capture, still_wanted: StillWanted) -> Resu
     }
 }
 
-impl Gathering<'_> {
+impl PendingBatch<'_> {
     /// Gives the position, if the event ends a transaction.
     fn take(&mut self, event: Event, source: &Source) -> Result<Option<Position>> {
         let (transaction, still_wanted) = (&mut self.transaction, self.still_wanted);
@@ -171,7 +179,7 @@ impl Gathering<'_> {
                 self.reached = self.reached.max(committed_at).max(looked_at);
                 self.mirrors
                     .iter_mut()
-                    .try_for_each(|own| own.end_snapshot(transaction, still_wanted))?;
+                    .try_for_each(|mirror| mirror.end_snapshot(transaction, still_wanted))?;
                 self.committed_at =
                     self.committed_at.or(committed_at).filter(|_| self.since.is_some());
                 return Ok(Some(position));
@@ -187,7 +195,7 @@ impl Gathering<'_> {
                 self.mirror(described, source, true)?;
                 let mut status = self.pipe.status.lock();
                 (status.waiting_since, status.error) = (Some(self.pipe.catalog.store.now()), None);
-                // The log may have been begun anew, with lower points.
+                // The source's log may have been reset, and so have lower positions.
                 status.point = 0;
             }
             Event::Change { table, old, new } => {
@@ -199,11 +207,12 @@ impl Gathering<'_> {
         Ok(None)
     }
 
-    /// Whether a frozen region is fed, and these events may end much later than those that are gathered began.
+    /// Whether the pipe feeds a frozen region, and these events may end much later than the pending
+    /// batch began.
     fn is_long_before(&self, events: &[Event]) -> bool {
         let is_later = match (self.committed_at, events.last()) {
             (Some(first), Some(Event::Boundary { committed_at, .. })) => {
-                *committed_at > Some(first + MOMENT)
+                *committed_at > Some(first + SIMULTANEOUS_MICROS)
             }
             (first, last) => first.is_some() && last.is_some(),
         };
@@ -226,15 +235,16 @@ impl Gathering<'_> {
             .all(|(now, then)| now.reads_same_as(then)))
     }
 
-    /// False if a table has been altered, which cannot happen once it is locked.
-    fn commit(&mut self, record: &Stored, is_caught_up: bool) -> Result<bool> {
-        let (mut transaction, mut tally) = (
+    /// Returns false, without committing, if a table has been altered. That cannot happen once it
+    /// is locked.
+    fn commit(&mut self, record: &StoredPosition, is_caught_up: bool) -> Result<bool> {
+        let (mut transaction, mut counts) = (
             std::mem::replace(&mut self.transaction, self.pipe.writing.begin()),
             LoadCounts::default(),
         );
-        self.mirrors
-            .iter_mut()
-            .try_for_each(|own| own.finish(&mut transaction, self.still_wanted, &mut tally))?;
+        self.mirrors.iter_mut().try_for_each(|mirror| {
+            mirror.finish(&mut transaction, self.still_wanted, &mut counts)
+        })?;
         if !self.fits(&self.pipe.catalog.objects())? {
             return Ok(false);
         }
@@ -245,10 +255,12 @@ impl Gathering<'_> {
             newest: self.reached.unwrap_or(LATEST),
         };
         let time = self.pipe.commit_arrivals(transaction, arrivals, self.still_wanted)?;
-        self.pipe.count(&tally, time);
+        self.pipe.count(&counts, time);
         let mut status = self.pipe.status.lock();
-        status.last_delay =
-            self.committed_at.map(|own| time.saturating_sub(own)).or(status.last_delay);
+        status.last_delay = self
+            .committed_at
+            .map(|committed_at| time.saturating_sub(committed_at))
+            .or(status.last_delay);
         (status.waiting_since, self.since) =
             (self.committed_at.take().filter(|_| !is_caught_up), None);
         Ok(true)

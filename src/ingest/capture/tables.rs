@@ -29,9 +29,10 @@ fn column_type(kind: Kind) -> ColumnType {
 }
 
 pub fn columns_for(source: &Table) -> Result<Columns> {
-    let column = |(position, own): (usize, &tidewell_connectors::capture::Column)| {
+    let column = |(position, column): (usize, &tidewell_connectors::capture::Column)| {
         let key_position = source.key.iter().position(|column| *column == position);
-        let plain = ColumnDefinition::plain(own.name.to_lowercase(), Some(column_type(own.kind)));
+        let plain =
+            ColumnDefinition::plain(column.name.to_lowercase(), Some(column_type(column.kind)));
         ColumnDefinition { key_position, nullable: key_position.is_none(), ..plain }
     };
     let declared: Vec<_> = source.columns.iter().enumerate().map(column).collect();
@@ -43,7 +44,9 @@ pub fn columns_for(source: &Table) -> Result<Columns> {
 /// Fails unless a table can take a source's rows once it has all its columns.
 pub fn check_fit(table: &Object, wanted: &Columns) -> Result<()> {
     let key = |columns: &Columns| {
-        Vec::from_iter(columns.primary_key().into_iter().map(|own| columns.list[own].name.clone()))
+        Vec::from_iter(
+            columns.primary_key().into_iter().map(|position| columns.list[position].name.clone()),
+        )
     };
     match &table.definition {
         Definition::Table { columns, append_only: false } if key(columns) == key(wanted) => Ok(()),
@@ -72,9 +75,9 @@ pub fn conform(
             let mut lock = pipe.writing.begin();
             lock.lock(table.id, still_wanted)?;
             let change = |table: &mut Object| {
-                changes
-                    .iter()
-                    .try_for_each(|own| table.columns_mut().expect("it is a table").change(own))
+                changes.iter().try_for_each(|change| {
+                    table.columns_mut().expect("it is a table").change(change)
+                })
             };
             pipe.refresher.edit(|edit| edit.update(table.id, change))?;
         }
@@ -84,16 +87,19 @@ pub fn conform(
 
 fn changes(columns: &Columns, wanted: &Columns) -> Vec<ColumnChange> {
     let mut changes = Vec::new();
-    for (position, own) in columns.list.iter().enumerate() {
-        let column = Name { parts: vec![own.name.clone()], location: None };
-        // These have limits that captured values are not held to.
-        let unlimited = match own.column_type {
+    for (position, existing) in columns.list.iter().enumerate() {
+        let column = Name { parts: vec![existing.name.clone()], location: None };
+        // Captured values need not respect the limits of these types, so they are widened.
+        let unlimited = match existing.column_type {
             ColumnType::Varchar { .. } => ColumnType::TEXT,
             ColumnType::Object | ColumnType::Array => ColumnType::Variant,
             other => other,
         };
-        let of_source =
-            wanted.list.iter().find(|other| other.name == own.name).map(|other| other.column_type);
+        let of_source = wanted
+            .list
+            .iter()
+            .find(|other| other.name == existing.name)
+            .map(|other| other.column_type);
         let mut widest = of_source.into_iter().flat_map(|wanted| match wanted {
             ColumnType::Number { scale, .. } if !wanted.widens_to(unlimited) => {
                 vec![wanted, ColumnType::Number { precision: 38, scale }]
@@ -101,13 +107,15 @@ fn changes(columns: &Columns, wanted: &Columns) -> Vec<ColumnChange> {
             _ => vec![wanted],
         });
         let to = widest.find(|wider| unlimited.widens_to(*wider)).unwrap_or(unlimited);
-        if !own.nullable && !columns.primary_key().contains(&position) {
+        if !existing.nullable && !columns.primary_key().contains(&position) {
             changes.push(ColumnChange::AllowNull { column: column.clone() });
         }
-        changes.extend((to != own.column_type).then_some(ColumnChange::Widen { column, to }));
+        changes.extend((to != existing.column_type).then_some(ColumnChange::Widen { column, to }));
     }
-    let lacking =
-        wanted.list.iter().filter(|new| columns.list.iter().all(|own| own.name != new.name));
+    let lacking = wanted
+        .list
+        .iter()
+        .filter(|new| columns.list.iter().all(|existing| existing.name != new.name));
     changes.extend(lacking.map(|new| ColumnChange::Add {
         column: ColumnDefinition::plain(new.name.clone(), Some(new.column_type)),
         if_absent: true,

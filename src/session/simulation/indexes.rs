@@ -34,7 +34,11 @@ fn an_index_goes_back_for_a_reader_that_is_behind() {
         );
         let columns = table.columns().unwrap();
         indexes
-            .get(&simulation.services().refresher.warehouses.own, table.id, &columns.ids[..1])
+            .get(
+                &simulation.services().refresher.warehouses.default_workers,
+                table.id,
+                &columns.ids[..1],
+            )
             .at(state, tidewell_storage::LATEST, &columns.ids, &Activity::default())
             .unwrap();
         let one: arrow::array::ArrayRef = Arc::new(arrow::array::Int64Array::from(vec![1]));
