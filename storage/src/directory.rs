@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io::Seek;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -41,7 +42,9 @@ impl DataDirectory {
         let failed = |cause| Error::io(path, cause);
         create_private_directory(&path.join("segments")).map_err(failed)?;
         let root = path.canonicalize().map_err(failed)?;
-        let lock = File::create(root.join("lock")).map_err(failed)?;
+        let mut options = File::options();
+        options.write(true).create(true).truncate(true).mode(0o600);
+        let lock = options.open(root.join("lock")).map_err(failed)?;
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::Error(cause)) => return Err(failed(cause)),

@@ -54,6 +54,8 @@ pub(super) fn write_private_file(directory: &Path, name: &str, text: &str) -> Re
         let mut options = OpenOptions::new();
         let mut file =
             options.write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
+        // A file left by a crash keeps its old permissions.
+        close_to_others(&unfinished).ok();
         file.write_all(text.as_bytes()).and_then(|()| file.sync_all())?;
         fs::rename(&unfinished, &path)
     };

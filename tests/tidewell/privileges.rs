@@ -110,7 +110,7 @@ const STATEMENTS: &[(&str, &[&str])] = &[
 ("ALTER SINK to_files REFRESH", &["OPERATE ON SINK to_files"]),
 ("ALTER SINK to_files SUSPEND", &["OPERATE ON SINK to_files"]),
 ("DESCRIBE SINK to_files", &["MONITOR ON SINK to_files"]),
-("CREATE SINK new FROM t INTO @out", &[CREATE, "SELECT ON t", "WRITE ON STAGE out"]),
+("CREATE SINK new FROM t INTO @out/new", &[CREATE, "SELECT ON t", "WRITE ON STAGE out"]),
     ("ALTER PIPE p SET PIPE_EXECUTION_PAUSED = TRUE", &["OPERATE ON PIPE p"]),
     ("ALTER TASK k RESUME", &["OPERATE ON TASK k"]),
     ("EXECUTE TASK k", &["OPERATE ON TASK k"]),

@@ -8,7 +8,8 @@ const TABLES: &str = "CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE u (id IN
 #[track_caller]
 fn assert_refused(db: &mut Db, statement: &str, keeper: &str) {
     let error = db.try_run(statement).expect_err(statement);
-    assert!(error.message().contains(&format!(".{keeper} keeps")), "{statement}: {error}");
+    let (named, _) = error.message().split_once(" keeps ").expect(statement);
+    assert_eq!(named.rsplit([' ', '.']).next(), Some(keeper), "{statement}: {error}");
 }
 
 #[test]

@@ -136,7 +136,7 @@ fn no_kind_of_record_is_left_in_the_future() {
                 ALTER TABLE in_a_file RENAME TO renamed";
     machine.sql(TEN_YEARS, &format!("{script}{more}"));
     assert!(machine.records_of_the_future().len() > 50);
-    machine.rewind(&[]).unwrap();
+    machine.rewind(&["--discard-frozen-rows"]).unwrap();
     assert_eq!(machine.records_of_the_future(), []);
     run_on(&machine.data(), &["check"]).unwrap();
     let after = "USE shop.sales; UNDROP TABLE earlier; COPY INTO loaded FROM @inbox ON_ERROR = CONTINUE;
