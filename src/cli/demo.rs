@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use tidewell_storage::background::{Background, Stop};
 
-use super::Failure;
-use super::feed::{self, Feed};
+use super::feed::Feed;
 use super::print::{CLEAR_SCREEN, table};
 use super::serve::Listeners;
-use crate::Engine;
+use super::{Failure, feed};
+use crate::engine::Engine;
 use crate::system_tables::lag_report;
 
 const PIPELINE: &str = include_str!("../../examples/iot/pipeline.sql");

@@ -17,11 +17,12 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use serve::LogFormat;
 use tidewell_types::Error;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+use self::serve::LogFormat;
 
 const FIRST_STEPS: &str = "\
 First steps:

@@ -10,8 +10,8 @@ use tidewell_storage::clock::Clock;
 
 use super::Failure;
 use super::client::{Client, Connection, Mode};
-use crate::Engine;
 use crate::catalog::instant;
+use crate::engine::Engine;
 
 #[derive(clap::Args)]
 pub struct SecretsKey {

@@ -13,7 +13,7 @@ use tidewell_types::Error;
 use super::client::SqlError;
 use super::safekeeping::SecretsKey;
 use super::{Failure, read_script};
-use crate::Engine;
+use crate::engine::Engine;
 use crate::server::common::Tls;
 use crate::server::http::{self, Hosts};
 use crate::server::postgres;

@@ -3,8 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use tidewell_sql::parse;
-use tidewell_sql::parse::quoted_path;
+use tidewell_sql::parse::{self, quoted_path};
 
 use super::Failure;
 use super::client::{Client, Mode, take_interruption};

@@ -8,7 +8,7 @@ use tidewell_storage::Id;
 use tidewell_types::{Code, Error, Result};
 
 use super::SessionState;
-use super::job::Running;
+use super::job::JobRun;
 use super::locals::Locals;
 use crate::catalog::FIRST_USER;
 use crate::engine::Pass;
@@ -16,15 +16,15 @@ use crate::engine::Pass;
 #[derive(Default)]
 pub struct Client {
     pub identity: Identity,
-    /// What it was let in by, if it has come through a port.
+    /// How it authenticated, if it connected over the network.
     pub pass: Option<Arc<Pass>>,
     pub state: SessionState,
     /// The settings of its PostgreSQL connection, if it has one.
     pub connection: Option<BTreeMap<&'static str, String>>,
     /// The variables of the blocks that are running.
     pub locals: Locals,
-    /// The run of a task or an alert that it is.
-    pub job: Option<Running>,
+    /// Set if the client is the run of a task or an alert.
+    pub job: Option<JobRun>,
 }
 
 #[derive(Clone, Copy)]

@@ -13,18 +13,19 @@ use crate::response::Listed;
 use crate::streams::{Changes, Offset, Start};
 use crate::tasks::Job;
 
-pub struct Running {
+pub struct JobRun {
     pub job: Job,
     pub report: Report,
     /// What SYSTEM$SET_RETURN_VALUE was last given.
     pub return_value: Mutex<Option<String>>,
     /// While the condition of an alert on new data runs, the offsets before and after its rows.
     pub new_data: Option<[Offset; 2]>,
-    /// The rows of an alert's condition, which other statements must not push out of the journal.
+    /// The rows of an alert's condition, which other statements must not push out of the query log.
     pub condition_rows: Option<Listed>,
 }
 
-pub fn outside(function: &str) -> Error {
+/// The error for a function that is called outside a task or an alert.
+pub fn outside_job(function: &str) -> Error {
     Error::new(Code::WrongState, format!("{function} can be used only by a task or an alert"))
 }
 
@@ -35,7 +36,7 @@ pub fn new_rows(
     state: &CatalogSnapshot,
 ) -> Result<Option<Table>> {
     let Some([from, to]) =
-        context.client.job.as_ref().and_then(|running| running.new_data.as_ref())
+        context.client.job.as_ref().and_then(|job_run| job_run.new_data.as_ref())
     else {
         return Ok(None);
     };
@@ -59,7 +60,9 @@ pub fn new_rows(
 }
 
 pub fn kept_result(context: &Context, id: QueryId) -> Result<Listed> {
-    let own = context.client.job.as_ref().filter(|running| running.report.condition_id == Some(id));
-    own.and_then(|running| running.condition_rows.clone())
-        .map_or_else(|| context.services.journal.result(id, context.author()), Ok)
+    let alert_run =
+        context.client.job.as_ref().filter(|job_run| job_run.report.condition_id == Some(id));
+    alert_run
+        .and_then(|job_run| job_run.condition_rows.clone())
+        .map_or_else(|| context.services.query_log.result(id, context.author()), Ok)
 }

@@ -9,10 +9,7 @@ pub mod streams;
 
 use std::sync::Arc;
 
-pub use client::{Client, Identity};
-pub use names::CheckedNames;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-pub use session_state::SessionState;
 use tidewell_storage::activity::Activity;
 use tidewell_storage::{Id, Timestamp};
 use tidewell_types::{Bound, Result, SchemaName};
@@ -24,6 +21,10 @@ use crate::query::{Source, StoredTable};
 use crate::response::Response;
 use crate::streams::Runner;
 use crate::writing::Transaction;
+
+pub use client::{Client, Identity};
+pub use names::CheckedNames;
+pub use session_state::SessionState;
 
 pub struct Context<'a> {
     pub services: &'a Services,
@@ -39,7 +40,8 @@ pub struct Context<'a> {
     /// The session's open transaction, or the statement's own once it has needed one.
     pub transaction: Mutex<Option<Transaction>>,
     pub notices: Mutex<Vec<String>>,
-    /// The clock of a statement that deletes what frozen regions come from. They have been asked to freeze by it.
+    /// Set once the statement prepares to delete rows that feed a frozen region. Its clock stops at this time, up
+    /// to which those regions have been asked to freeze.
     pub deleting_at: Mutex<Option<Timestamp>>,
     /// What the session is to remember if the statement succeeds.
     pub changed_session: Mutex<Option<SessionState>>,
@@ -110,12 +112,13 @@ impl Context<'_> {
         self.transaction().lock(table, &|| self.activity.check())
     }
 
-    /// Whose statement it is, whatever role they have taken.
+    /// The user, or the owner of the running task or procedure, whatever role the session has taken.
     pub fn author(&self) -> Id {
         self.client.identity.author()
     }
 
-    /// The user or role whose rights it has. A role that it has lost gives none, until it takes another.
+    /// The user or role whose rights the statement has. If the session's role has been revoked, it has no rights
+    /// until it takes another role.
     pub fn actor(&self, objects: &Objects) -> Id {
         let is_disabled =
             objects.principal(self.client.identity.user).is_some_and(|user| user.is_disabled);
@@ -147,7 +150,7 @@ impl Context<'_> {
     }
 
     /// Whether it may see or cancel the statements of an author.
-    pub fn answers_for(&self, author: Id, objects: &Objects) -> bool {
+    pub fn acts_for_author(&self, author: Id, objects: &Objects) -> bool {
         author == self.author() || self.rights(objects).acts_for(author)
     }
 }

@@ -11,8 +11,8 @@ use super::Context;
 use crate::catalog::{CatalogSnapshot, Object, Objects, Path};
 use crate::ingest::NameScope;
 
-/// The names that a statement's privileges were checked on, and the definitions at that time. It acts on
-/// what they meant then, or not at all.
+/// The names that a statement's privileges were checked on, and the definitions at that time. The statement
+/// fails with a conflict if one of them stands for another object by the time that it edits the catalog.
 pub struct CheckedNames {
     objects: Arc<Objects>,
     names: Vec<Path>,
@@ -60,20 +60,20 @@ impl Context<'_> {
     }
 
     /// Whether an error can come from a change of definitions since they were `then`.
-    pub fn was_overtaken(&self, error: &Error, then: &Arc<Objects>) -> bool {
+    pub fn is_catalog_conflict(&self, error: &Error, then: &Arc<Objects>) -> bool {
         error.code() == Code::Conflict && !Arc::ptr_eq(then, &self.services.catalog.objects())
     }
 
-    /// The named object, which must be of this kind or of one that `will_do`.
+    /// The named object, which must be of this kind or of one that `also_accepts` allows.
     pub fn find_in<'o>(
         &self,
         objects: &'o Objects,
         kind: ObjectKind,
         name: &Name,
-        will_do: fn(ObjectKind) -> bool,
+        also_accepts: fn(ObjectKind) -> bool,
     ) -> Result<&'o Arc<Object>> {
         match objects.get(&Path::resolve(kind, name, self.current())?) {
-            Some(object) if will_do(object.kind()) => Ok(object),
+            Some(object) if also_accepts(object.kind()) => Ok(object),
             _ => objects.find(kind, name, self.current()),
         }
     }
@@ -83,9 +83,9 @@ impl Context<'_> {
         &self,
         kind: ObjectKind,
         name: &Name,
-        will_do: fn(ObjectKind) -> bool,
+        also_accepts: fn(ObjectKind) -> bool,
     ) -> Result<Arc<Object>> {
-        self.find_in(&self.services.catalog.objects(), kind, name, will_do).cloned()
+        self.find_in(&self.services.catalog.objects(), kind, name, also_accepts).cloned()
     }
 
     /// The object that a string names.

@@ -18,7 +18,7 @@ pub struct SessionState {
     /// The role of USE ROLE.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<String>,
-    /// That of USE WAREHOUSE.
+    /// The warehouse of USE WAREHOUSE.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warehouse: Option<String>,
     /// In milliseconds.
@@ -32,7 +32,7 @@ pub struct SessionState {
     /// Each with its type, and its value as text.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub variables: BTreeMap<String, (ColumnType, Option<String>)>,
-    /// The last comes last.
+    /// The ids of its latest statements, oldest first.
     #[serde(default)]
     pub query_ids: Vec<String>,
 }
@@ -67,6 +67,7 @@ impl SessionState {
                 .with_hint(suggest(name, self.variables.keys()))
         })
     }
+
     pub fn note(&mut self, id: QueryId) {
         self.query_ids.push(id.to_string());
         self.query_ids.drain(..self.query_ids.len().saturating_sub(KEPT_QUERY_IDS));

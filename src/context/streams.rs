@@ -46,16 +46,17 @@ pub fn has_data(context: &Context, name: &str, state: &CatalogSnapshot) -> Resul
     let is_empty = changes.is_empty(context.runner())?;
     let is_ageing = offset.last_waiting(offset.source(&stream, state)?.0, state).is_some()
         && offset.time.midpoint(offset.stale_after(state)) < state.snapshot.time;
-    // Changes that come to nothing must not make it stale. If a consumer has it, that will move it.
+    // Changes that cancel out must not make the stream stale, so it is moved past them. If a consumer has
+    // locked it, that consumer will move it instead.
     if is_empty && is_ageing && context.client.state.transaction.is_none() && !context.is_consuming
     {
-        let (mut own, busy) =
+        let (mut transaction, busy) =
             (context.services.writing.begin(), || Err(Error::new(Code::InUse, "it is locked")));
-        if own.lock_stream(stream.id, &busy).is_ok()
+        if transaction.lock_stream(stream.id, &busy).is_ok()
             && Offset::of(&stream, &context.services.catalog.store)? == offset
         {
-            own.read_stream(&stream, state, true, context.runner())?;
-            own.commit(&busy)?;
+            transaction.read_stream(&stream, state, true, context.runner())?;
+            transaction.commit(&busy)?;
         }
     }
     Ok(!is_empty)
@@ -70,7 +71,7 @@ pub fn move_stream(context: &Context, name: &str, time: Timestamp) -> Result<()>
         ));
     }
     let ((stream, offset), state) = (stream_named(context, name)?, context.state());
-    // Going back shows what its readers were never given.
+    // Moving a stream back can reveal rows that its readers were never given, so only its owner may move it.
     context.rights(&state.objects).require(&stream, Privilege::Ownership)?;
     let offset = Offset::at(offset.source(&stream, &state)?.0, time, &state)?;
     offset.check_past(Some(time), &state)?;

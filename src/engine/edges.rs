@@ -1,4 +1,4 @@
-//! The arrows of the console's graph, which are kept since finding them parses every definition.
+//! Caches the edges of the console's graph, since finding them parses every definition.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,6 +15,6 @@ pub struct Edge {
     pub to: Id,
 }
 
-/// Those of the last version of the catalog that was asked about.
+/// The last version of the catalog that was asked about, and its edges.
 #[derive(Default)]
 pub struct KnownEdges(pub Mutex<(Arc<Objects>, BTreeSet<Edge>)>);

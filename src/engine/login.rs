@@ -1,4 +1,4 @@
-//! From credentials to a pass, and the tokens that are one kind of them.
+//! Authenticates clients: checks a password or a token, and gives a [`Pass`].
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -93,7 +93,7 @@ impl Engine {
         self.user_named(name).is_some()
     }
 
-    /// What a password is checked against. If there is no user to be, it is one that nothing matches.
+    /// What a password is checked against. An unknown or disabled user gets a decoy that nothing matches.
     pub(crate) fn verifier(&self, name: &str) -> Verifier {
         let (catalog, logins) = (&self.services.catalog, &self.services.logins);
         let decoy = logins.decoys.get_or_init(|| Decoys::of(&catalog.store)).verifier(name);
@@ -101,7 +101,7 @@ impl Engine {
         enabled_user(&objects, name).and_then(|(_, user)| user.password.clone()).unwrap_or(decoy)
     }
 
-    /// A name alone does while no credentials are needed and the user has no password.
+    /// Lets a user in by name alone, if the server needs no credentials and the user has no password.
     pub(crate) fn trust(&self, name: &str) -> Option<Arc<Pass>> {
         self.pass_for(name, Proof::Trust)
     }
@@ -128,7 +128,8 @@ impl Engine {
                 (Some(user), pass.ok_or_else(|| refusal("the user or the password is wrong")))
             }
             Credentials::Scram { user, proven } => {
-                let pass = proven.and_then(|own| self.pass_for(user, Proof::Password(own.clone())));
+                let pass = proven
+                    .and_then(|verifier| self.pass_for(user, Proof::Password(verifier.clone())));
                 let wrong = || refusal(&format!("password authentication failed for user {user}"));
                 (Some(user), pass.ok_or_else(wrong))
             }
@@ -157,7 +158,7 @@ impl Engine {
             verifier.accepts(&password).then_some(verifier)
         });
         let proven = proven.await.map_err(|_| Error::shutting_down())?;
-        Ok(proven.and_then(|own| self.pass_for(user, Proof::Password(own))))
+        Ok(proven.and_then(|verifier| self.pass_for(user, Proof::Password(verifier))))
     }
 
     fn pass_for_token(&self, text: &str) -> Option<Arc<Pass>> {
@@ -182,8 +183,8 @@ impl Engine {
         let mut tokens = self.services.logins.tokens.lock();
         tokens.push_front((token, pass));
         tokens.retain(|(token, pass)| token.expires_at > Some(now) && !pass.has_ended());
-        let own = tokens.iter().map(|(_, pass)| pass).filter(|pass| pass.user == user);
-        own.skip(MAX_LOGINS_OF_USER).for_each(|oldest| oldest.end());
+        let user_passes = tokens.iter().map(|(_, pass)| pass).filter(|pass| pass.user == user);
+        user_passes.skip(MAX_LOGINS_OF_USER).for_each(|oldest| oldest.end());
         text
     }
 

@@ -1,34 +1,35 @@
 //! All that sessions share: the catalog, the threads that refresh, load and send, locks, history and logins.
 
 mod edges;
-mod journal;
 mod login;
+mod open_batches;
 pub mod outbound;
 mod parking;
 mod pass;
+mod query_log;
 mod rewind;
 mod services;
 mod throttle;
-mod unread;
 mod upkeep;
 mod verify;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use edges::Edge;
-pub use journal::query_type;
-pub use login::{Credentials, Origin};
-pub use parking::{Ticket, rolled_back};
-pub use pass::Pass;
-pub use services::Services;
 use tidewell_dataflow::resources::Resources;
 use tidewell_storage::background::{Background, with_deep_stack};
 use tidewell_types::Error;
 use tokio::sync::watch;
-pub use upkeep::rewritable;
 
 use crate::scheduling::Node;
+
+pub use edges::Edge;
+pub use login::{Credentials, Origin};
+pub use parking::{TransactionKey, rolled_back};
+pub use pass::Pass;
+pub use query_log::query_type;
+pub use services::Services;
+pub use upkeep::rewritable;
 
 /// A running engine over one data directory. It refreshes dynamic tables and runs pipes and tasks until it
 /// and all its sessions are dropped. Its calls block.
@@ -51,8 +52,8 @@ impl Engine {
         self.services.clients.fail(Error::shutting_down());
     }
 
-    /// It changes whenever there may be new changes to read.
-    pub(crate) fn moves(&self) -> watch::Receiver<()> {
+    /// Signals whenever there may be new changes to read.
+    pub(crate) fn watch_commits(&self) -> watch::Receiver<()> {
         self.services.catalog.store.watch()
     }
 

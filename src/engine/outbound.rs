@@ -6,6 +6,7 @@ use tidewell_storage::activity::Activity;
 use tidewell_types::{Code, Error, Result};
 
 use crate::catalog::{Definition, Object, Objects, Path};
+use crate::ingest::check_storage;
 
 pub fn integration<'a>(
     objects: &'a Objects,
@@ -44,6 +45,6 @@ pub fn check_integration(kind: IntegrationKind, options: &Options) -> Result<Opt
             Api::from_options(options)?.names_identity.then(|| unsigned.to_owned())
         }
         IntegrationKind::Notification => Notifier::from_options(options).map(|_| None)?,
-        IntegrationKind::Storage => crate::ingest::check_storage(options).map(|()| None)?,
+        IntegrationKind::Storage => check_storage(options).map(|()| None)?,
     })
 }

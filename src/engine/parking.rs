@@ -23,51 +23,54 @@ const HOLD_PATIENCE: Duration = Duration::from_secs(10);
 /// For one user at one address. A browser has six connections for all its tabs, and needs some for COMMIT.
 const MAX_HOLDS: usize = 4;
 
-/// A user, and a token of theirs.
-pub type Ticket = (Id, String);
+/// A transaction's user and token.
+pub type TransactionKey = (Id, String);
 
 #[derive(Default)]
-pub struct Parked(Mutex<Lot>);
+pub struct ParkedTransactions(Mutex<ParkedState>);
 
 #[derive(Default)]
-struct Lot {
-    waiting: BTreeMap<Ticket, Waiting>,
+struct ParkedState {
+    waiting: BTreeMap<TransactionKey, IdleTransaction>,
     /// These stay while a statement runs. Dropping the sender ends the hold.
-    holders: BTreeMap<Ticket, (IpAddr, oneshot::Sender<()>)>,
+    holders: BTreeMap<TransactionKey, (IpAddr, oneshot::Sender<()>)>,
 }
 
 /// Its times are on the steady clock.
-struct Waiting {
+struct IdleTransaction {
     transaction: Transaction,
     deadline: u64,
     /// It is rolled back at this time too, unless its client has come to hold it.
     hold_by: Option<u64>,
-    /// That of the client which used it last.
+    /// The pass of the client that used it last.
     pass: Option<Arc<Pass>>,
 }
 
 /// Dropping it rolls back the transaction, if that is still open.
 pub struct Hold {
-    parked: Arc<Parked>,
-    ticket: Ticket,
+    parked: Arc<ParkedTransactions>,
+    key: TransactionKey,
     released: oneshot::Receiver<()>,
 }
 
-impl Waiting {
+impl IdleTransaction {
     fn is_revoked(&self) -> bool {
         self.pass.as_ref().is_some_and(|pass| pass.has_ended())
     }
 }
 
-impl Parked {
+impl ParkedTransactions {
     pub fn roll_back_abandoned(&self, now: u64) {
-        let is_abandoned = |own: &Waiting| {
-            own.deadline <= now || own.hold_by.is_some_and(|time| time <= now) || own.is_revoked()
+        let is_abandoned = |idle: &IdleTransaction| {
+            idle.deadline <= now
+                || idle.hold_by.is_some_and(|time| time <= now)
+                || idle.is_revoked()
         };
-        let mut lot = self.0.lock();
-        let abandoned: Vec<_> = lot.waiting.extract_if(.., |_, own| is_abandoned(own)).collect();
-        abandoned.iter().for_each(|(ticket, _)| drop(lot.holders.remove(ticket)));
-        drop(lot);
+        let mut state = self.0.lock();
+        let abandoned: Vec<_> =
+            state.waiting.extract_if(.., |_, idle| is_abandoned(idle)).collect();
+        abandoned.iter().for_each(|(key, _)| drop(state.holders.remove(key)));
+        drop(state);
         if !abandoned.is_empty() {
             tracing::warn!("rolled back {} abandoned transactions", abandoned.len());
         }
@@ -76,7 +79,7 @@ impl Parked {
     /// It is rolled back at `deadline`, on the steady clock, or when `pass` ends.
     pub fn park(
         &self,
-        ticket: Ticket,
+        key: TransactionKey,
         transaction: Transaction,
         deadline: u64,
         pass: Option<Arc<Pass>>,
@@ -84,35 +87,34 @@ impl Parked {
         self.0
             .lock()
             .waiting
-            .insert(ticket, Waiting { transaction, deadline, hold_by: None, pass });
+            .insert(key, IdleTransaction { transaction, deadline, hold_by: None, pass });
     }
 
     /// Has a transaction rolled back soon, unless its client holds it or comes to.
-    pub fn expect_hold(&self, ticket: &Ticket, now: u64) {
-        let mut lot = self.0.lock();
-        let is_held = lot.holders.contains_key(ticket);
-        if let Some(waiting) = lot.waiting.get_mut(ticket).filter(|_| !is_held) {
+    pub fn expect_hold(&self, key: &TransactionKey, now: u64) {
+        let mut state = self.0.lock();
+        let is_held = state.holders.contains_key(key);
+        if let Some(waiting) = state.waiting.get_mut(key).filter(|_| !is_held) {
             waiting.hold_by = Some(now + micros(HOLD_PATIENCE));
         }
     }
 
-    pub fn take(&self, ticket: &Ticket) -> Option<Transaction> {
-        let waiting = self.0.lock().waiting.remove(ticket);
-        waiting.filter(|own| !own.is_revoked()).map(|own| own.transaction)
+    pub fn take(&self, key: &TransactionKey) -> Option<Transaction> {
+        let waiting = self.0.lock().waiting.remove(key);
+        waiting.filter(|idle| !idle.is_revoked()).map(|idle| idle.transaction)
     }
 }
 
 impl Engine {
     /// A transaction that cannot be held is left to its timeout.
-    pub(crate) fn hold_transaction(&self, ticket: Ticket, address: IpAddr) -> Result<Hold> {
-        let mut lot = self.services.parked.0.lock();
-        if let Some(waiting) = lot.waiting.get_mut(&ticket) {
+    pub(crate) fn hold_transaction(&self, key: TransactionKey, address: IpAddr) -> Result<Hold> {
+        let mut state = self.services.parked.0.lock();
+        if let Some(waiting) = state.waiting.get_mut(&key) {
             waiting.hold_by = None;
         }
-        let holders = lot.holders.iter();
-        let count =
-            holders.filter(|(own, (from, _))| (own.0, *from) == (ticket.0, address)).count();
-        if lot.holders.contains_key(&ticket) {
+        let holders = state.holders.iter();
+        let count = holders.filter(|(held, (from, _))| (held.0, *from) == (key.0, address)).count();
+        if state.holders.contains_key(&key) {
             return Err(Error::new(Code::InUse, "the transaction is held already"));
         } else if count >= MAX_HOLDS {
             let fact =
@@ -120,8 +122,8 @@ impl Engine {
             return Err(Error::new(Code::TooManyConnections, fact));
         }
         let (holder, released) = oneshot::channel();
-        lot.holders.insert(ticket.clone(), (address, holder));
-        Ok(Hold { parked: self.services.parked.clone(), ticket, released })
+        state.holders.insert(key.clone(), (address, holder));
+        Ok(Hold { parked: self.services.parked.clone(), key, released })
     }
 }
 
@@ -134,8 +136,8 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.parked.0.lock().holders.remove(&self.ticket);
-        drop(self.parked.take(&self.ticket));
+        self.parked.0.lock().holders.remove(&self.key);
+        drop(self.parked.take(&self.key));
     }
 }
 

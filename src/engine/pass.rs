@@ -1,5 +1,5 @@
-//! What a client was let in by. All that it does works for its pass, and fails when the pass ends, which is
-//! when its password or token no longer holds.
+//! A [`Pass`] records how a client authenticated. It ends when that password or token is no longer valid, and
+//! everything that the client is running then fails.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::Services;
 use crate::catalog::{Catalog, Edit, Objects, Verifier};
 
 /// How long a client has to hear why its pass has ended, before it is disconnected.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const DISCONNECT_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub enum Proof {
@@ -35,8 +35,8 @@ pub struct Pass {
     has_ended: watch::Sender<bool>,
 }
 
-/// Those in use. The definitions are read under this lock, so no pass is opened by old ones and then
-/// missed by the review of new ones.
+/// The passes in use. The catalog is read under this lock, so a pass cannot be opened against an old version
+/// and then be missed by the review of a new one.
 #[derive(Default)]
 pub struct Passes(Mutex<Vec<Weak<Pass>>>);
 
@@ -84,7 +84,7 @@ impl Pass {
     /// Waits until its client is to be disconnected, whether or not that reads what it is sent.
     pub async fn cut_off(&self) -> Error {
         let reason = self.ending().await;
-        tokio::time::sleep(LAST_WORDS).await;
+        tokio::time::sleep(DISCONNECT_GRACE).await;
         reason
     }
 }

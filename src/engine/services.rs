@@ -1,4 +1,4 @@
-//! The parts of a running engine, which all its sessions share.
+//! Opens, starts and stops the parts of an engine, which all its sessions share.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,14 +14,15 @@ use tidewell_types::Result;
 use tokio::runtime::Runtime;
 
 use super::edges::KnownEdges;
-use super::journal::Journal;
 use super::login::Logins;
-use super::parking::Parked;
+use super::open_batches::OpenBatches;
+use super::parking::ParkedTransactions;
 use super::pass::Passes;
-use super::unread::Unread;
+use super::query_log::QueryLog;
 use super::upkeep::Upkeep;
 use crate::catalog::{Catalog, DAY_MICROS, instant};
 use crate::ingest::{Pipes, release_claims, remove_unfinished_uploads};
+use crate::query::start_threads;
 use crate::scheduling::{Refresher, Scheduler};
 use crate::sinks::Sinks;
 use crate::tasks::Tasks;
@@ -38,17 +39,17 @@ pub struct Services {
     pub refresher: Arc<Refresher>,
     pub pipes: Pipes,
     pub sinks: Sinks,
-    pub journal: Arc<Journal>,
+    pub query_log: Arc<QueryLog>,
     pub upkeep: Arc<Upkeep>,
     pub writing: Arc<Writing>,
-    pub parked: Arc<Parked>,
+    pub parked: Arc<ParkedTransactions>,
     pub tasks: Arc<Tasks>,
-    pub unread: Arc<Unread>,
+    pub open_batches: Arc<OpenBatches>,
     pub logins: Logins,
     pub passes: Arc<Passes>,
     pub edges: KnownEdges,
     pub threads: usize,
-    /// What every client's statement works for.
+    /// The parent of every client's activity. Failing it fails all their statements.
     pub clients: Arc<Activity>,
     /// It is the scratch engine of a dry run, so it must load nothing and call nobody.
     pub is_dry_run: bool,
@@ -71,15 +72,15 @@ impl Services {
         drop(std::fs::remove_dir_all(&resources.scratch));
         remove_unfinished_uploads(&catalog.store);
         tidewell_connectors::choose_tls_provider();
-        let journal = Arc::new(Journal::open(&catalog.store)?);
-        let runtime = crate::query::start_threads(threads)?;
+        let query_log = Arc::new(QueryLog::open(&catalog.store)?);
+        let runtime = start_threads(threads)?;
         let refresher = Arc::new(with_deep_stack(|| {
             Refresher::new(catalog.clone(), runtime.handle().clone(), resources)
         }));
         let writing = Arc::new(Writing::new(catalog.clone()));
         let tasks = Arc::new(Tasks::open(catalog.clone())?);
         Ok(Self {
-            unread: Arc::default(),
+            open_batches: Arc::default(),
             clients: Arc::default(),
             logins: Logins::default(),
             passes: Arc::default(),
@@ -91,7 +92,7 @@ impl Services {
             upkeep: Arc::new(Upkeep::new(
                 catalog.clone(),
                 refresher.clone(),
-                journal.clone(),
+                query_log.clone(),
                 writing.clone(),
                 tasks.history.clone(),
             )),
@@ -102,7 +103,7 @@ impl Services {
             runtime: Some(runtime),
             catalog,
             refresher,
-            journal,
+            query_log,
             threads,
         })
     }
@@ -121,10 +122,10 @@ impl Services {
                 instant(self.started_at)
             );
         }
-        let (refresher, journal) = (self.refresher.clone(), self.journal.clone());
+        let (refresher, query_log) = (self.refresher.clone(), self.query_log.clone());
         let [storage, history, indexes, checkpoints, warehouses] =
             [(); 5].map(|()| self.upkeep.clone());
-        let unread = self.unread.clone();
+        let open_batches = self.open_batches.clone();
         let interval = refresher
             .resources()
             .settings
@@ -157,10 +158,11 @@ impl Services {
             Background::spawn("memory", move |stop| {
                 let running = || {
                     let refreshes = refresher.running().into_iter().map(|(_, activity)| activity);
-                    let all = refreshes.chain(journal.statements.activities());
-                    let reading =
-                        all.filter(|own| own.rows_read.get() + own.rows_to_read.get() > 0);
-                    reading.map(|own| (own.age(), own)).collect()
+                    let all = refreshes.chain(query_log.statements.activities());
+                    let reading = all.filter(|activity| {
+                        activity.rows_read.get() + activity.rows_to_read.get() > 0
+                    });
+                    reading.map(|activity| (activity.age(), activity)).collect()
                 };
                 watch_memory(refresher.resources(), running, &stop)
             })?,
@@ -178,7 +180,7 @@ impl Services {
                 while stop.sleep(UPKEEP_INTERVAL) {
                     passes.review(&definitions);
                     parked.roll_back_abandoned(clock.steady());
-                    unread.forget_abandoned(clock.steady());
+                    open_batches.forget_abandoned(clock.steady());
                     history.store_history(false);
                 }
             })?,

@@ -2,10 +2,10 @@
 //!
 //! A failure is charged to three allowances, which refill with time: that of the name at the address, that
 //! of the address, and that of the name. An attempt learns its outcome only while all three have room, and
-//! otherwise waits in line. A right password waits as a wrong one does, since a quicker answer would tell
+//! otherwise waits in a queue. A right password waits as a wrong one does, since a quicker answer would tell
 //! a guesser all that it wants. But it is charged nothing, so right ones never hold each other up.
 //!
-//! The first allowance is the smallest, so one guesser cannot spend the others. The line takes the names
+//! The first allowance is the smallest, so one guesser cannot spend the others. The queue takes the names
 //! at addresses in turn, so a guesser with many connections gets no more turns than one with one. Nothing
 //! here knows which users exist.
 
@@ -38,12 +38,12 @@ struct Allowance {
 
 pub struct Throttle {
     started: Instant,
-    line: Mutex<Line>,
+    queue: Mutex<Queue>,
 }
 
 /// Its times are counted from the throttle's start.
 #[derive(Default)]
-struct Line {
+struct Queue {
     hasher: RandomState,
     /// For each allowance and slot, when all its failures will be forgotten. The first failure allocates it.
     clear_at: Vec<[Duration; 3]>,
@@ -62,7 +62,7 @@ struct Attempt {
 
 impl Default for Throttle {
     fn default() -> Self {
-        Self { started: Instant::now(), line: Mutex::default() }
+        Self { started: Instant::now(), queue: Mutex::default() }
     }
 }
 
@@ -74,7 +74,7 @@ impl Throttle {
         name: Option<&str>,
         is_right: bool,
     ) -> Result<()> {
-        let mut turn = self.line.lock().join(address, name, is_right, self.started.elapsed());
+        let mut turn = self.queue.lock().join(address, name, is_right, self.started.elapsed());
         loop {
             if let Ok(outcome) = tokio::time::timeout(RECHECK_INTERVAL, &mut turn).await {
                 return outcome.map_err(|_| {
@@ -83,9 +83,9 @@ impl Throttle {
                         .with_hint("try again shortly, or use a token".to_owned())
                 });
             }
-            let (mut line, now) = (self.line.lock(), self.started.elapsed());
-            if now >= line.served_at + RECHECK_INTERVAL / 2 {
-                line.serve(now);
+            let (mut queue, now) = (self.queue.lock(), self.started.elapsed());
+            if now >= queue.served_at + RECHECK_INTERVAL / 2 {
+                queue.serve(now);
             }
         }
     }
@@ -94,12 +94,12 @@ impl Throttle {
 /// One IPv6 client commonly has a whole /64.
 fn network_of(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
-        IpAddr::V6(own) => Ipv6Addr::from_bits(own.to_bits() >> 64 << 64).into(),
-        own => own,
+        IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
+        v4 => v4,
     }
 }
 
-impl Line {
+impl Queue {
     fn join(
         &mut self,
         address: IpAddr,
@@ -129,7 +129,8 @@ impl Line {
     /// Gives their turn to all that there is room for.
     fn serve(&mut self, now: Duration) {
         self.served_at = now;
-        self.waiting.retain(|own| !own.turn.is_closed() && now < own.arrived_at + PATIENCE);
+        self.waiting
+            .retain(|attempt| !attempt.turn.is_closed() && now < attempt.arrived_at + PATIENCE);
         while let Some(index) = (0..self.waiting.len())
             .filter(|index| self.has_room(&self.waiting[*index], now))
             .min_by_key(|index| self.rank(&self.waiting[*index]))
@@ -183,7 +184,7 @@ mod tests {
 
     /// Connections that each guess again as soon as they are answered, on a simulated clock.
     struct Attack {
-        line: Line,
+        queue: Queue,
         now: Duration,
         aim: Aim,
         connections: Vec<Option<oneshot::Receiver<()>>>,
@@ -200,7 +201,7 @@ mod tests {
         fn new(connections: usize, aim: Aim) -> Self {
             let connections = (0..connections).map(|_| None).collect();
             let mut attack =
-                Self { line: Line::default(), now: TICK, aim, connections, sent: 0, judged: 0 };
+                Self { queue: Queue::default(), now: TICK, aim, connections, sent: 0, judged: 0 };
             while attack.now < 60 * SECOND {
                 attack.tick();
             }
@@ -209,7 +210,7 @@ mod tests {
 
         fn tick(&mut self) {
             self.now += TICK;
-            self.line.serve(self.now);
+            self.queue.serve(self.now);
             for connection in &mut self.connections {
                 match connection.as_mut().map(oneshot::Receiver::try_recv) {
                     Some(Err(TryRecvError::Empty)) => continue,
@@ -217,14 +218,14 @@ mod tests {
                 }
                 let (address, name) = (self.aim)(self.sent);
                 self.sent += 1;
-                *connection = Some(self.line.join(address, Some(&name), false, self.now));
+                *connection = Some(self.queue.join(address, Some(&name), false, self.now));
             }
         }
 
         /// How long it takes a pool of 50 connections that have the right password to get in.
         fn delay_of(&mut self, address: IpAddr, name: &str) -> Duration {
             let started = self.now;
-            let pool = [(); 50].map(|()| self.line.join(address, Some(name), true, started));
+            let pool = [(); 50].map(|()| self.queue.join(address, Some(name), true, started));
             for mut turn in pool {
                 while let Err(error) = turn.try_recv() {
                     assert_eq!(error, TryRecvError::Empty, "it was turned away");
@@ -275,15 +276,15 @@ mod tests {
 
     #[test]
     fn the_line_is_bounded_and_a_flood_gives_up_its_places_to_others() {
-        let (mut line, now) = (Line::default(), SECOND);
+        let (mut queue, now) = (Queue::default(), SECOND);
         let flood: Vec<_> =
-            (0..1000).map(|n| line.join(host(n % 2), Some("ann"), false, now)).collect();
-        let mut turn = line.join(host(9), Some("ann"), true, now);
-        assert_eq!(line.waiting.len(), MAX_WAITING);
-        line.serve(now + SECOND);
+            (0..1000).map(|n| queue.join(host(n % 2), Some("ann"), false, now)).collect();
+        let mut turn = queue.join(host(9), Some("ann"), true, now);
+        assert_eq!(queue.waiting.len(), MAX_WAITING);
+        queue.serve(now + SECOND);
         assert_eq!(turn.try_recv(), Ok(()));
         drop(flood);
-        line.serve(now + SECOND);
-        assert!(line.waiting.is_empty());
+        queue.serve(now + SECOND);
+        assert!(queue.waiting.is_empty());
     }
 }

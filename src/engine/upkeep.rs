@@ -1,4 +1,4 @@
-//! The work that nobody asks for: freeing what has expired, compacting logs and storing history.
+//! Background maintenance: freeing what has expired, compacting logs and storing history.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +13,7 @@ use tidewell_storage::{
 };
 use tidewell_types::{Code, Result, contain_panic};
 
-use super::journal::Journal;
+use super::query_log::QueryLog;
 use crate::catalog::{Catalog, DAY_MICROS, Object, REJECTED_RECORDS};
 use crate::history::{GraphVersion, Runs};
 use crate::ingest::{
@@ -25,13 +25,13 @@ use crate::streams::Offset;
 use crate::writing::Writing;
 
 /// So that one busy table does not keep the others waiting.
-const CHORES_PER_VISIT: usize = 8;
+const COMPACTIONS_PER_VISIT: usize = 8;
 const RECORD_EXPIRY_INTERVAL: u64 = DAY_MICROS / 24;
 
 pub struct Upkeep {
     catalog: Arc<Catalog>,
     refresher: Arc<Refresher>,
-    journal: Arc<Journal>,
+    query_log: Arc<QueryLog>,
     writing: Arc<Writing>,
     runs: Arc<Runs>,
     /// Held while a log is rewritten.
@@ -43,7 +43,7 @@ impl Upkeep {
     pub fn new(
         catalog: Arc<Catalog>,
         refresher: Arc<Refresher>,
-        journal: Arc<Journal>,
+        query_log: Arc<QueryLog>,
         writing: Arc<Writing>,
         runs: Arc<Runs>,
     ) -> Self {
@@ -52,7 +52,7 @@ impl Upkeep {
             rewriting: Mutex::default(),
             catalog,
             refresher,
-            journal,
+            query_log,
             writing,
             runs,
         }
@@ -95,8 +95,8 @@ impl Upkeep {
             let horizon =
                 before(state.objects.retention_days(object)).min(held.unwrap_or(Timestamp::MAX));
             let lasting =
-                offsets.iter().filter(|(_, own)| own.is_lasting && own.table == object.id);
-            let horizon = lasting.map(|(_, own)| own.time).fold(horizon, Timestamp::min);
+                offsets.iter().filter(|(_, offset)| offset.is_lasting && offset.table == object.id);
+            let horizon = lasting.map(|(_, offset)| offset.time).fold(horizon, Timestamp::min);
             let compaction_job = |log: &Log, stamp| log.compaction_job(horizon, stamp);
             if state
                 .snapshot
@@ -104,7 +104,8 @@ impl Upkeep {
                 .is_ok_and(|log| compaction_job(log, object.clustering_stamp()).is_some())
             {
                 attempt("compact", || {
-                    (0..CHORES_PER_VISIT).try_for_each(|_| self.rewrite(object.id, compaction_job))
+                    (0..COMPACTIONS_PER_VISIT)
+                        .try_for_each(|_| self.rewrite(object.id, compaction_job))
                 });
             }
         }
@@ -136,22 +137,22 @@ impl Upkeep {
 
     /// Removes the rows of a table, or the rejected records, that were deleted by `time`. Notes the files that had them.
     pub fn erase(&self, table: Id, time: Timestamp, files: &mut Files) -> Result<()> {
-        // Another chore between the two steps could replace the summary of the first.
+        // Another compaction between the two steps could replace the summary of the first.
         let rewriting = self.rewriting.lock();
         self.catalog.store.log(table).iter().for_each(|log| files.add(log));
-        (0..2).try_for_each(|_| self.do_chore(table, |log, _| log.erasure(time), &rewriting))
+        (0..2).try_for_each(|_| self.compact(table, |log, _| log.erasure(time), &rewriting))
     }
 
-    /// Does the chore that `choose` finds, if any. That is given the stamp of the table's clustering key.
+    /// Runs the compaction that `choose` finds, if any. `choose` is given the stamp of the table's clustering key.
     pub fn rewrite(
         &self,
         table: Id,
         choose: impl Fn(&Log, Option<u32>) -> Option<CompactionJob>,
     ) -> Result<()> {
-        self.do_chore(table, choose, &self.rewriting.lock())
+        self.compact(table, choose, &self.rewriting.lock())
     }
 
-    fn do_chore(
+    fn compact(
         &self,
         table: Id,
         choose: impl Fn(&Log, Option<u32>) -> Option<CompactionJob>,
@@ -161,7 +162,7 @@ impl Upkeep {
         let (object, Ok(log)) = (state.objects.by_id(table), state.snapshot.log(table)) else {
             return Ok(());
         };
-        let Some(compaction_job) = choose(log, object.and_then(|own| own.clustering_stamp()))
+        let Some(compaction_job) = choose(log, object.and_then(|object| object.clustering_stamp()))
         else {
             return Ok(());
         };
@@ -233,7 +234,7 @@ impl Upkeep {
         let store = &self.catalog.store;
         attempt("store history", || {
             self.refresher.history.store(store, |table| self.refresher.is_kept(table), is_last)?;
-            self.journal.statements.store(store)?;
+            self.query_log.statements.store(store)?;
             self.runs.store(&self.catalog)?;
             if is_last { store.store_frontiers(|_| true) } else { Ok(()) }
         });

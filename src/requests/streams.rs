@@ -9,7 +9,7 @@ use tidewell_storage::clock::micros;
 use tidewell_storage::{Commit, Record, Timestamp};
 use tidewell_types::{Code, Error, Result};
 
-use super::tables::table_name;
+use super::table_name;
 use crate::catalog::Object;
 use crate::context::Context;
 use crate::response::{Page, Pages, Paging};
@@ -38,18 +38,18 @@ pub fn stream_page(
     let (offset, state) = (Offset::of(&stream, store)?, context.state());
     let (source, options) = offset.source(&stream, &state)?;
     if let Some(cursor) =
-        paging.cursor.filter(|own| own.since != offset.time && !offset.owes_contents)
+        paging.cursor.filter(|cursor| cursor.since != offset.time && !offset.owes_contents)
     {
         return Err(moved(&stream, cursor.since));
     } else if may_wait && paging.cursor.is_none() && offset.last_waiting(source, &state).is_none() {
         return Ok(None);
     }
-    let mut unread = context.services.unread.0.lock();
-    let kept = unread
+    let mut open_batches = context.services.open_batches.0.lock();
+    let kept = open_batches
         .iter()
         .position(|(id, pages, _)| *id == stream.id && Some(pages.position) == paging.cursor);
-    let (kept, mut crossing) = (kept.and_then(|index| unread.remove(index)), None);
-    drop(unread);
+    let (kept, mut crossing) = (kept.and_then(|index| open_batches.remove(index)), None);
+    drop(open_batches);
     let mut pages = if let Some((_, pages, _)) = kept {
         pages
     } else {
@@ -64,9 +64,10 @@ pub fn stream_page(
         let columns = shown.iter().map(|column| all[*column].clone()).collect();
         let rows = position.changes.batches(!options.is_table_stream, context.runner())?;
         let rows = Box::new(rows.map(move |batch| Ok(batch?.project(&shown)?)));
-        let span = (if position.changes.is_whole() { 0 } else { offset.time }, position.to.time);
+        let since = if position.changes.is_whole() { 0 } else { offset.time };
+        let frontier = position.to.time;
         crossing = Some(position.to).filter(|to| to.table != offset.table);
-        Pages::new(span, columns, rows).resumed(paging.cursor)?
+        Pages::new(since, frontier, columns, rows).resumed(paging.cursor)?
     };
     let page = pages.page(paging.limit)?;
     if may_wait && page.rows.is_empty() {
@@ -78,9 +79,9 @@ pub fn stream_page(
         store.commit(commit)?;
     }
     if page.cursor.is_some() {
-        let mut unread = context.services.unread.0.lock();
-        unread.truncate(KEPT_BATCHES - 1);
-        unread.push_front((stream.id, pages, store.clock.steady() + micros(PATIENCE)));
+        let mut open_batches = context.services.open_batches.0.lock();
+        open_batches.truncate(KEPT_BATCHES - 1);
+        open_batches.push_front((stream.id, pages, store.clock.steady() + micros(PATIENCE)));
     }
     Ok(Some(page))
 }

@@ -1,4 +1,4 @@
-//! Follows the changes of whatever has a name. A batch is read only as fast as its pages are taken, and
+//! Follows the changes of a named table or view. A batch is read only as fast as its pages are taken, and
 //! meanwhile later changes wait in storage.
 
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use tidewell_sql::statement::ObjectKind;
 use tidewell_storage::Timestamp;
 use tidewell_types::{Code, Column, ColumnType, Error, Result, arrow_schema};
 
-use super::tables::table_name;
+use super::table_name;
 use crate::catalog::{CatalogSnapshot, DAY_MICROS, Object, Path, instant};
 use crate::context::Context;
 use crate::response::{Page, Pages, Paging};
@@ -41,7 +41,7 @@ impl Subscription {
         let mut end = Offset::at(source, through.min(state.snapshot.time), &state)?;
         let since = paging.cursor.map(|cursor| cursor.since).or(since).filter(|since| *since > 0);
         if let Some(time) = since.or(paging.cursor.map(|cursor| cursor.frontier)) {
-            check_known_since(time, (source, &end), &state)?;
+            check_known_since(time, source, &end, &state)?;
             end.time = end.time.max(time);
         }
         let changes = Changes::new(
@@ -52,7 +52,7 @@ impl Subscription {
             &state,
         )?;
         let pages =
-            pages_of(&context, &changes, (since.unwrap_or(0), end.time))?.resumed(paging.cursor)?;
+            pages_of(&context, &changes, since.unwrap_or(0), end.time)?.resumed(paging.cursor)?;
         let end = holding(&context, end);
         drop(context);
         Ok(Self { end, session, path, limit: paging.limit, pages: Some(pages) })
@@ -68,7 +68,12 @@ fn holding(context: &Context, offset: Offset) -> (Offset, ReadHold) {
     (offset, hold)
 }
 
-fn pages_of(context: &Context, changes: &Changes, span: (Timestamp, Timestamp)) -> Result<Pages> {
+fn pages_of(
+    context: &Context,
+    changes: &Changes,
+    since: Timestamp,
+    frontier: Timestamp,
+) -> Result<Pages> {
     let diff = Column { name: "diff".to_owned(), column_type: ColumnType::Int, nullable: true };
     let (width, mut columns) = (changes.columns.len(), [&changes.columns[..], &[diff]].concat());
     columns.iter_mut().for_each(|column| column.nullable = true);
@@ -81,7 +86,8 @@ fn pages_of(context: &Context, changes: &Changes, span: (Timestamp, Timestamp)) 
         Ok(RecordBatch::try_new(schema.clone(), [&batch.columns()[..width], &[diffs]].concat())?)
     };
     Ok(Pages::new(
-        span,
+        since,
+        frontier,
         columns,
         Box::new(changes.batches(false, context.runner())?.map(move |batch| with_diff(batch?))),
     ))
@@ -117,7 +123,7 @@ impl Subscription {
                 if position.to.time <= from.time {
                     return Ok(None);
                 }
-                let pages = pages_of(&context, &position.changes, (from.time, position.to.time))?;
+                let pages = pages_of(&context, &position.changes, from.time, position.to.time)?;
                 self.end = holding(&context, position.to);
                 pages
             }
@@ -137,7 +143,8 @@ fn source(source: &Arc<Object>) -> Result<&Arc<Object>> {
 /// Fails unless the name has meant the same since `time`, and the changes after that are retained.
 fn check_known_since(
     time: Timestamp,
-    (source, end): (&Object, &Offset),
+    source: &Object,
+    end: &Offset,
     state: &CatalogSnapshot,
 ) -> Result<()> {
     if time > state.snapshot.time {

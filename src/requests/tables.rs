@@ -1,4 +1,4 @@
-//! Reads and appends that name a table directly, with no SQL.
+//! Reads a table or a view by its name, with no SQL.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,19 +6,17 @@ use std::time::Duration;
 use arrow::array::{RecordBatch, Scalar};
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp;
-use bytes::Bytes;
 use datafusion::common::ScalarValue;
-use tidewell_connectors::{FileFormat, parse_value};
+use tidewell_connectors::parse_value;
 use tidewell_dataflow::Equality;
 use tidewell_sql::functions::{canonical_floats, canonical_variants};
-use tidewell_sql::parse;
-use tidewell_sql::statement::{ObjectKind, Privilege};
+use tidewell_sql::statement::ObjectKind;
 use tidewell_storage::Batches;
-use tidewell_types::{Bound, Code, Column, ColumnType, Error, Name, Result, arrow_schema, suggest};
+use tidewell_types::{Bound, Code, Column, ColumnType, Error, Result, arrow_schema, suggest};
 
+use super::table_name;
 use crate::catalog::{CatalogSnapshot, Object, Path};
 use crate::context::Context;
-use crate::ingest::{Target, append};
 use crate::query::{Source, StoredTable, renamed};
 use crate::response::Response;
 use crate::scheduling::NonBlocking;
@@ -88,50 +86,6 @@ pub fn look_up(context: &Context, name: &str, read: &TableRead) -> Option<Respon
     Some(Response::rows(columns.clone(), rows, table.time))
 }
 
-pub fn append_rows(
-    context: &Context,
-    name: &str,
-    format: FileFormat,
-    drops_extra_fields: bool,
-    body: Bytes,
-    key: Option<&str>,
-) -> Result<Response> {
-    let (name, still_wanted) = (table_name(name)?, || context.activity.check());
-    let appended = loop {
-        let state = context.state();
-        let object = state.objects.find(ObjectKind::Table, &name, context.current())?;
-        context.rights(&state.objects).require(object, Privilege::Insert)?;
-        let request = crate::ingest::AppendRequest {
-            format: format.clone(),
-            drops_extra_fields,
-            body: body.clone(),
-            key,
-        };
-        match append(
-            &context.services.catalog.store,
-            context.services.writing.begin(),
-            &still_wanted,
-            &Target::new(&state, object, &[])?,
-            request,
-        ) {
-            Err(error) if context.was_overtaken(&error, &state.objects) => still_wanted()?,
-            outcome => break outcome?,
-        }
-    };
-    Ok(Response::done(appended.time)
-        .affecting(appended.rows)
-        .noting(appended.notes.into_iter().map(str::to_owned)))
-}
-
-/// A name in a URL needs no quotes, whatever characters it has, unless it has a dot.
-pub fn table_name(text: &str) -> Result<Name> {
-    let parts = match text.contains('"') {
-        true => parse::name(text).map_err(|error| error.within(format!("name {text}")))?.parts,
-        false => text.split('.').map(str::to_lowercase).collect(),
-    };
-    Ok(Name { parts, location: None })
-}
-
 fn equalities(object: &Arc<Object>, columns: &[Column], read: &TableRead) -> Result<Vec<Equality>> {
     let names = || columns.iter().map(|column| column.name.as_str());
     let equality = |(name, text): &(String, String)| {
@@ -164,6 +118,7 @@ fn bounds(equalities: &[Equality]) -> Result<Vec<Bound>> {
     };
     equalities.iter().map(bound).collect()
 }
+
 fn matching(
     mut batches: Batches,
     columns: &[Column],

@@ -39,6 +39,7 @@ impl Listed {
         Response::rows(self.columns, Box::new(std::iter::once(Ok(self.rows))), timestamp)
     }
 }
+
 impl<'a, T> Listing<'a, T> {
     pub fn of(items: &'a [T]) -> Self {
         Self { items, columns: Vec::new() }
@@ -61,6 +62,7 @@ impl<'a, T> Listing<'a, T> {
         let values: Int64Array = self.values(value).collect();
         self.with(name, ColumnType::Int, Arc::new(values))
     }
+
     pub fn number<V: Into<Option<f64>>>(self, name: &str, value: impl Fn(&T) -> V) -> Self {
         let values: Float64Array = self.values(value).collect();
         self.with(name, ColumnType::Double, Arc::new(values))

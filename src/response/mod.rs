@@ -1,15 +1,17 @@
 //! What a statement answers: rows that are computed as they are taken, listings, and pages of changes.
 
 mod listing;
+mod output;
 mod pages;
 
-pub use listing::{Listed, Listing};
-pub use pages::{Page, Pages, Paging};
-use tidewell_connectors::encode::cell_text;
 use tidewell_storage::{Batches, Timestamp};
 use tidewell_types::{Column, Result};
 
 use crate::history::QueryId;
+
+pub use listing::{Listed, Listing};
+pub use output::Output;
+pub use pages::{Page, Pages, Paging};
 
 /// The rows are computed as they are taken.
 pub struct Response {
@@ -41,6 +43,7 @@ impl Response {
     pub fn drain(self) -> Result<u64> {
         self.batches.map(|batch| Ok(batch?.num_rows() as u64)).sum()
     }
+
     /// Leaves out the rows after the first `most`, and says so.
     pub fn at_most(mut self, most: Option<usize>) -> Result<Self> {
         let Some(mut room) = most else { return Ok(self) };
@@ -56,6 +59,7 @@ impl Response {
         }
         Ok(Self { batches: Box::new(kept.into_iter()), ..self })
     }
+
     pub fn affecting(self, rows: u64) -> Self {
         Self { rows_affected: Some(rows), ..self }
     }
@@ -63,37 +67,5 @@ impl Response {
     pub fn noting(mut self, notices: impl IntoIterator<Item = String>) -> Self {
         self.notices.extend(notices);
         self
-    }
-}
-
-/// The whole result of one statement, with values spelled as the HTTP API spells them.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Output {
-    /// The names of the columns.
-    pub columns: Vec<String>,
-    /// `None` is NULL.
-    pub rows: Vec<Vec<Option<String>>>,
-    /// The time that the statement read or committed at, in microseconds since the Unix epoch.
-    pub timestamp: u64,
-    /// How many rows a statement that changes a table inserted, updated or deleted.
-    pub rows_affected: Option<u64>,
-    /// What else the user should know.
-    pub notices: Vec<String>,
-}
-
-impl Output {
-    pub(crate) fn collect(response: Response) -> Result<Self> {
-        let Response { columns, batches, timestamp, rows_affected, notices, .. } = response;
-        let mut rows = Vec::new();
-        for batch in batches {
-            let batch = batch?;
-            for row in 0..batch.num_rows() {
-                let cells = batch.columns().iter().map(|column| cell_text(column, row));
-                rows.push(cells.collect::<Result<_, _>>()?);
-            }
-        }
-        let columns = columns.into_iter().map(|column| column.name).collect();
-        Ok(Self { columns, rows, timestamp, rows_affected, notices })
     }
 }

@@ -49,11 +49,7 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub fn new(
-        (since, frontier): (Timestamp, Timestamp),
-        columns: Vec<Column>,
-        rest: Batches,
-    ) -> Self {
+    pub fn new(since: Timestamp, frontier: Timestamp, columns: Vec<Column>, rest: Batches) -> Self {
         Self {
             position: Cursor { since, frontier, rows: 0, checksum: 0 },
             columns,
@@ -105,6 +101,7 @@ impl Pages {
     pub fn columns(&self) -> &[Column] {
         &self.columns
     }
+
     fn has_more(&mut self) -> Result<bool> {
         while self.next.as_ref().is_none_or(|batch| batch.num_rows() == 0) {
             let Some(batch) = self.rest.next() else { return Ok(false) };

@@ -18,7 +18,7 @@ use crate::engine::{Engine, Services, query_type};
 use crate::response::{Listing, Response};
 use crate::scheduling::Graph;
 use crate::statement::Action;
-use crate::statement::execute::define::broken_since;
+use crate::statement::execute::define::validate::broken_since;
 use crate::streams::Offset;
 
 /// An action, the object that it is on, and what else there is to say.
@@ -30,12 +30,14 @@ pub fn dry_run(session: &Session, script: &str, parameters: &[Parameter]) -> Res
     with_deep_stack(|| {
         let mut scratch = scratch_session(session, directory.path(), &real)?;
         for (number, statement) in (1..).zip(Script::new(script, parameters)) {
-            let outcome = statement.and_then(|own| scratch.client.parse(own)).and_then(|parsed| {
-                let start = parsed.start;
-                effects_of(&mut scratch, parsed, &real).map_err(|error| error.at(start))
-            });
-            let own = outcome.map_err(|error| Error { statement: Some(number), ..error })?;
-            effects.extend(own.into_iter().map(|effect| (number as u64, effect)));
+            let outcome =
+                statement.and_then(|tokens| scratch.client.parse(tokens)).and_then(|parsed| {
+                    let start = parsed.start;
+                    effects_of(&mut scratch, parsed, &real).map_err(|error| error.at(start))
+                });
+            let statement_effects =
+                outcome.map_err(|error| Error { statement: Some(number), ..error })?;
+            effects.extend(statement_effects.into_iter().map(|effect| (number as u64, effect)));
         }
         Ok::<_, Error>(())
     })?;
@@ -81,8 +83,8 @@ fn effects_of(
     real: &CatalogSnapshot,
 ) -> Result<Vec<Effect>> {
     let statement = &parsed.statement;
-    let plan = session.authorized(statement)?;
-    if !statement.defines() && !plan.action()?.steers_session() {
+    let plan = session.plan_and_authorize(statement)?;
+    if !statement.defines() && !plan.action()?.only_changes_session() {
         // What it reads is the result of a statement that was not run.
         let text = parsed.text.to_uppercase();
         let reads_result = ["RESULT_SCAN", "FROM $"].iter().any(|sign| text.contains(sign));
@@ -97,10 +99,10 @@ fn effects_of(
         return Ok(vec![("skip", None, Some(detail))]);
     }
     drop(plan);
-    let before = session.engine.services.refresher.graph();
-    session.journaled(parsed)?.drain()?;
-    let after = session.engine.services.refresher.graph();
-    let rights = session.context().rights(&after.0.objects);
+    let (before, graph_before) = session.engine.services.refresher.graph();
+    session.run_statement(parsed)?.drain()?;
+    let (after, _) = session.engine.services.refresher.graph();
+    let rights = session.context().rights(&after.objects);
     let rows_in = |old: &Object| {
         let log =
             real.snapshot.log(old.id).ok().filter(|_| old.kind().has_rows() && rights.sees(old));
@@ -109,32 +111,32 @@ fn effects_of(
     let mut effects: Vec<Effect> = Vec::new();
     let mut note =
         |action, object: &Object, detail| effects.push((action, Some(object.to_string()), detail));
-    for old in before.0.objects.iter().filter(|old| after.0.objects.by_id(old.id).is_none()) {
+    for old in before.objects.iter().filter(|old| after.objects.by_id(old.id).is_none()) {
         note(
-            if after.0.objects.get(&old.path).is_some() { "replace" } else { "drop" },
+            if after.objects.get(&old.path).is_some() { "replace" } else { "drop" },
             old,
             rows_in(old),
         );
     }
-    for new in after.0.objects.iter() {
-        match before.0.objects.by_id(new.id) {
-            None if before.0.objects.get(&new.path).is_some() => {}
+    for new in after.objects.iter() {
+        match before.objects.by_id(new.id) {
+            None if before.objects.get(&new.path).is_some() => {}
             None => note(
                 "create",
                 new,
-                new.as_dynamic_table().map(|own| format!("its refreshes are {}", own.mode())),
+                new.as_dynamic_table().map(|table| format!("its refreshes are {}", table.mode())),
             ),
             Some(old) if old.path != new.path => {
                 note("rename", old, Some(format!("to {}", new.path)))
             }
-            Some(old) if must_rebuild(old, new, (&before.0, &before.1), &after.0) => {
+            Some(old) if must_rebuild(old, new, &before, &graph_before, &after) => {
                 note("rebuild", new, rows_in(old))
             }
             Some(old) if !Arc::ptr_eq(old, new) => note("alter", new, None),
             Some(_) => {}
         }
     }
-    for (object, error) in broken_since(&session.context(), &before.0) {
+    for (object, error) in broken_since(&session.context(), &before) {
         note("break", &object, Some(error.to_string()));
     }
     Ok(effects)
@@ -143,15 +145,18 @@ fn effects_of(
 fn must_rebuild(
     old: &Object,
     new: &Object,
-    before: (&CatalogSnapshot, &Graph),
+    before: &CatalogSnapshot,
+    graph_before: &Graph,
     after: &CatalogSnapshot,
 ) -> bool {
     let Some((old_table, new_table)) = old.as_dynamic_table().zip(new.as_dynamic_table()) else {
         return false;
     };
-    let is_untouched =
-        before.1.nodes[&old.id].binding.as_ref().is_ok_and(|own| own.means_same_in(&after.objects));
-    let means_other = || match (before.0.resolve(old), after.resolve(new)) {
+    let is_untouched = graph_before.nodes[&old.id]
+        .binding
+        .as_ref()
+        .is_ok_and(|binding| binding.means_same_in(&after.objects));
+    let means_other = || match (before.resolve(old), after.resolve(new)) {
         (Ok(then), Ok(now)) => then.columns != now.columns || !then.is_same_as(&now),
         (then, now) => then.is_err() && now.is_ok(),
     };

@@ -11,12 +11,13 @@ use super::Session;
 use super::scripting::evaluate;
 use crate::catalog::Object;
 use crate::context::Identity;
-use crate::context::job::Running;
-use crate::engine::{Engine, outbound};
+use crate::context::job::JobRun;
+use crate::engine::Engine;
+use crate::engine::outbound::notify;
 use crate::history::{QueryId, Report};
 use crate::response::Listed;
 use crate::streams::Offset;
-use crate::tasks::{Executor, Job};
+use crate::tasks::{Executor, Job, watched};
 
 pub struct Jobs(pub Engine);
 
@@ -34,7 +35,7 @@ impl Executor for Jobs {
             task.task().options.get("WAREHOUSE").map(|name| name.concat().to_lowercase());
         session.client.identity =
             Identity { user: task.grants.owner, definer: Some(task.grants.owner) };
-        session.client.job = Some(Running {
+        session.client.job = Some(JobRun {
             job,
             report: Report::default(),
             return_value: Default::default(),
@@ -46,7 +47,7 @@ impl Executor for Jobs {
         } else {
             act_if(&mut session, &task, acting)
         };
-        let Running { report, return_value, .. } =
+        let JobRun { report, return_value, .. } =
             session.client.job.take().expect("it was just set");
         (Report { return_value: return_value.into_inner(), ..report }, outcome)
     }
@@ -59,11 +60,11 @@ impl Executor for Jobs {
         activity: &Activity,
     ) -> Result<()> {
         let message = Message { body, subject: Some(subject), ..Message::default() };
-        outbound::notify(&self.0.services.catalog.objects(), integration, &message, activity)
+        notify(&self.0.services.catalog.objects(), integration, &message, activity)
     }
 }
 
-fn running(session: &mut Session) -> &mut Running {
+fn job_run(session: &mut Session) -> &mut JobRun {
     session.client.job.as_mut().expect("the session is a job's")
 }
 
@@ -75,14 +76,14 @@ fn act_if(session: &mut Session, task: &Object, acting: &mut dyn FnMut()) -> Res
             evaluate(session, &parse::value(&format!("({condition})::BOOLEAN"))?)?[0] == true.into()
         }
     };
-    running(session).new_data = None;
+    job_run(session).new_data = None;
     if !holds {
         return Ok(());
     }
-    running(session).report.has_acted = true;
+    job_run(session).report.has_acted = true;
     acting();
     let outcome = run_stored(session, &task.task().body);
-    running(session).report.query_id = last_query_id(session);
+    job_run(session).report.query_id = last_query_id(session);
     outcome.map(drop)
 }
 
@@ -96,32 +97,33 @@ fn last_query_id(session: &Session) -> Option<QueryId> {
 
 fn has_rows(session: &mut Session, condition: &str) -> Result<bool> {
     // New rows are offered once, so all are kept for the action, however many they are.
-    if running(session).new_data.is_some() {
+    if job_run(session).new_data.is_some() {
         let rows = Listed::collect(session.run_inner(parse::single(condition, &[])?)?)?;
         let (id, has_any) = (last_query_id(session), rows.rows.num_rows() > 0);
-        (running(session).report.condition_id, running(session).condition_rows) = (id, Some(rows));
+        (job_run(session).report.condition_id, job_run(session).condition_rows) = (id, Some(rows));
         return Ok(has_any);
     }
     let (rows, id) = (run_stored(session, condition), last_query_id(session));
-    let kept = id
-        .and_then(|id| session.engine.services.journal.result(id, session.context().author()).ok());
-    (running(session).report.condition_id, running(session).condition_rows) = (id, kept);
+    let kept = id.and_then(|id| {
+        session.engine.services.query_log.result(id, session.context().author()).ok()
+    });
+    (job_run(session).report.condition_id, job_run(session).condition_rows) = (id, kept);
     Ok(rows? > 0)
 }
 
 /// The alert's offset moves in one transaction with what its action writes.
 fn watch(session: &mut Session, alert: &Object, acting: &mut dyn FnMut()) -> Result<()> {
     let state = session.context().state();
-    let table = state.objects.require(&crate::tasks::watched(alert)?[0])?;
+    let table = state.objects.require(&watched(alert)?[0])?;
     let from = Offset::of(alert, &session.engine.services.catalog.store)?;
     let mut to = Offset::at(table, state.snapshot.time, &state)?;
     to.time = to.time.max(from.time);
-    running(session).new_data = Some([from, to.clone()]);
+    job_run(session).new_data = Some([from, to.clone()]);
     session.begin()?;
     session.writing(|context| {
         context.transaction().move_stream(alert.id, to, &|| context.activity.check())?;
         Ok(context.done())
     })?;
-    session.balanced(|session| act_if(session, alert, acting))?;
+    session.in_transaction_scope(|session| act_if(session, alert, acting))?;
     session.commit().map(drop)
 }

@@ -13,7 +13,6 @@ mod transactions;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use dry_run::dry_run;
 use tidewell_dataflow::resources::Settings;
 use tidewell_sql::parse::{Parameter, Parsed, Script, Unparsed};
 use tidewell_sql::statement::{Limit, Statement};
@@ -30,19 +29,21 @@ use crate::response::Response;
 use crate::statement::{Authorized, authorize, plan};
 use crate::tasks::Dispatcher;
 
+pub use dry_run::dry_run;
+
 /// Runs statements one after another, and remembers the current schema and its variables. Dropping
 /// it rolls back a transaction that is open.
 pub struct Session {
     pub(crate) engine: Engine,
     pub(crate) client: Client,
-    /// What only reads is left out of QUERY_HISTORY.
+    /// Whether statements that only read are left out of QUERY_HISTORY.
     pub(crate) is_unlisted: bool,
-    /// Of the statement that is running, which works for any that it is a part of.
+    /// The activity of the running statement. It is a child of the activity of any enclosing statement.
     pub(crate) activity: Arc<Activity>,
     query_id: Option<QueryId>,
     /// In a block whose caller began the open transaction, how many BEGINs of its own are open.
-    borrowed: Option<usize>,
-    /// Those of the statement that is running.
+    nested_begins: Option<usize>,
+    /// The notices of the running statement.
     notices: Vec<String>,
 }
 
@@ -66,7 +67,7 @@ impl Engine {
             is_unlisted: false,
             activity: Arc::default(),
             query_id: None,
-            borrowed: None,
+            nested_begins: None,
             notices: Vec::new(),
         }
     }
@@ -114,7 +115,7 @@ impl Session {
                 let outcome =
                     tokens.and_then(|tokens| self.client.parse(tokens)).and_then(|parsed| {
                         let start = parsed.start;
-                        contain_panic(|| take(self.journaled(parsed)?, !script.has_more()))
+                        contain_panic(|| take(self.run_statement(parsed)?, !script.has_more()))
                             .map_err(|error| error.at(start))
                     });
                 outcome.map_err(|error| Error { statement: Some(number), ..error })?;
@@ -127,7 +128,8 @@ impl Session {
         self.engine.resources().settings.check_script(script.len())
     }
 
-    /// A part of a statement has the time that is left to the whole, and a task has a timeout of its own.
+    /// The server's default timeout applies only to a client's outermost statement. A nested statement shares
+    /// what is left of that, and a task has a timeout of its own.
     fn new_activity(&self) -> Arc<Activity> {
         let usual = self.engine.resources().settings.statement_timeout;
         let usual = Some(usual).filter(|_| self.client.job.is_none() && self.query_id.is_none());
@@ -147,19 +149,21 @@ impl Session {
     fn run_inner(&mut self, statement: Unparsed) -> Result<Response> {
         let parsed = self.client.parse(statement)?;
         let start = parsed.start;
-        self.journaled(parsed).map_err(|error| error.at(start))
+        self.run_statement(parsed).map_err(|error| error.at(start))
     }
 
-    fn authorized<'s>(&self, statement: &'s Statement) -> Result<Authorized<'s>> {
+    fn plan_and_authorize<'s>(&self, statement: &'s Statement) -> Result<Authorized<'s>> {
         let context = self.context();
         authorize(&context, plan(&context, statement))
     }
 
-    fn journaled(&mut self, Parsed { statement, text, .. }: Parsed) -> Result<Response> {
-        let run =
-            |session: &mut Self| session.transacted(&statement, session.authorized(&statement)?);
+    /// Plans, authorizes and executes one statement.
+    fn run_statement(&mut self, Parsed { statement, text, .. }: Parsed) -> Result<Response> {
+        let run = |session: &mut Self| {
+            session.run_plan(&statement, session.plan_and_authorize(&statement)?)
+        };
         if !(self.is_unlisted && statement.only_reads()) {
-            return self.recorded(&text, query_type(&statement, &text), run);
+            return self.run_logged(&text, query_type(&statement, &text), run);
         }
         let activity = self.new_activity();
         let outer = std::mem::replace(&mut self.activity, activity);
@@ -168,19 +172,19 @@ impl Session {
         outcome
     }
 
-    /// Runs `work` as a statement with this text and type.
-    fn recorded(
+    /// Runs `work`, and records it in QUERY_HISTORY as a statement with this text and type.
+    fn run_logged(
         &mut self,
         text: &str,
         kind: String,
         work: impl FnOnce(&mut Self) -> Result<Response>,
     ) -> Result<Response> {
-        let (journal, activity) = (self.engine.services.journal.clone(), self.new_activity());
+        let (query_log, activity) = (self.engine.services.query_log.clone(), self.new_activity());
         activity.check()?;
         let (now, author) =
             (self.engine.services.catalog.store.clock.wall(), self.client.identity.author());
         let (schema, warehouse) = (&self.client.state.current, self.client.state.warehouse.clone());
-        let id = journal.statements.begin(
+        let id = query_log.statements.begin(
             NewStatement { text, kind, schema, author, warehouse },
             now,
             &activity,
@@ -191,7 +195,7 @@ impl Session {
         (self.activity, self.query_id) = outer;
         self.client.state.note(id);
         let notices = std::mem::take(&mut self.notices);
-        journal.follow(id, author, outcome.map(|response| response.noting(notices)))
+        query_log.follow(id, author, outcome.map(|response| response.noting(notices)))
     }
 
     fn done(&self) -> Response {

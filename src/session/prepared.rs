@@ -1,4 +1,4 @@
-//! For a protocol that learns of a statement before it runs it.
+//! What the PostgreSQL protocol needs of a session: to parse, describe and run in separate steps, and COPY FROM STDIN.
 
 use tidewell_sql::ParameterType;
 use tidewell_sql::parse::{Parameter, Parsed, Script};
@@ -8,7 +8,7 @@ use tidewell_types::{Column, Name, Result, contain_panic};
 use super::Session;
 use crate::context::Context;
 use crate::response::Response;
-use crate::statement::execute::dml::{Supplier, insert_batches};
+use crate::statement::execute::dml::{BatchSupplier, insert_batches};
 use crate::statement::{Action, authorize, plan_copy_in};
 
 impl Session {
@@ -23,7 +23,7 @@ impl Session {
             let start = parsed.start;
             earlier
                 .drain()
-                .and_then(|_| contain_panic(|| self.journaled(parsed)))
+                .and_then(|_| contain_panic(|| self.run_statement(parsed)))
                 .map_err(|error| error.at(start))
         })
     }
@@ -35,7 +35,7 @@ impl Session {
         statement: &Statement,
         parameters: &[ParameterType],
     ) -> Result<Option<Vec<Column>>> {
-        let plan = self.authorized(statement)?;
+        let plan = self.plan_and_authorize(statement)?;
         // What is wrong with a definition is told when it runs, since a statement before it may mend that.
         if statement.defines() && plan.action().is_err() {
             return Ok(None);
@@ -48,7 +48,7 @@ impl Session {
         &mut self,
         table: &Name,
         columns: &[Name],
-        next: Supplier,
+        next: BatchSupplier,
     ) -> Result<Response> {
         let load = |context: &Context| {
             let plan = authorize(context, plan_copy_in(context, table))?;
@@ -57,7 +57,7 @@ impl Session {
             };
             insert_batches(context, table, columns, next)
         };
-        self.recorded(&format!("COPY {table} FROM STDIN"), "COPY".to_owned(), |session| {
+        self.run_logged(&format!("COPY {table} FROM STDIN"), "COPY".to_owned(), |session| {
             session.writing(load)
         })
     }

@@ -7,9 +7,10 @@ use tidewell_storage::Timestamp;
 use tidewell_storage::clock::micros;
 use tidewell_types::{Code, Error, Result, contain_panic};
 
+use super::scripting::{anonymous_block, execute_immediate};
 use super::{Session, scripting};
 use crate::context::{CheckedNames, Context};
-use crate::engine::{Ticket, rolled_back};
+use crate::engine::{TransactionKey, rolled_back};
 use crate::response::Response;
 use crate::statement::{Action, Authorized, Control, execute};
 use crate::writing::Transaction;
@@ -17,16 +18,16 @@ use crate::writing::Transaction;
 const DEADLOCK_RETRIES: u32 = 10;
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
 
-/// What a piece of work is to its transaction.
+/// How a statement uses its transaction.
 #[derive(Clone, Copy)]
-pub(super) struct Work<'a> {
+struct TransactionUse<'a> {
     /// It consumes the streams that it reads, and outside a transaction it commits when it ends.
-    pub writes: bool,
-    pub checked: Option<&'a CheckedNames>,
+    writes: bool,
+    checked: Option<&'a CheckedNames>,
 }
 
-impl<'a> Work<'a> {
-    pub const READING: Self = Self { writes: false, checked: None };
+impl<'a> TransactionUse<'a> {
+    const READING: Self = Self { writes: false, checked: None };
 
     fn of(statement: &Statement, plan: &'a Authorized) -> Self {
         Self { writes: statement.writes(), checked: Some(&plan.names) }
@@ -34,14 +35,15 @@ impl<'a> Work<'a> {
 }
 
 impl Session {
-    pub(super) fn transacted<'s>(
+    /// Executes a plan in the transaction that its statement belongs in.
+    pub(super) fn run_plan<'s>(
         &mut self,
         statement: &'s Statement,
         plan: Authorized<'s>,
     ) -> Result<Response> {
         let is_open = self.client.state.transaction.is_some();
-        if let Some(nested) = self.borrowed
-            && let Some(outcome) = self.as_borrower(statement, nested)
+        if let Some(nested) = self.nested_begins
+            && let Some(outcome) = self.in_callers_transaction(statement, nested)
         {
             return outcome.map(|()| self.done());
         }
@@ -54,17 +56,19 @@ impl Session {
                 self.client.state.transaction = None;
                 open.commit(&|| self.activity.check())?;
                 let notice = "the open transaction was committed first".to_owned();
-                Ok(self.autocommitted(statement, plan)?.noting([notice]))
+                Ok(self.run_autocommit(statement, plan)?.noting([notice]))
             }
             (_, Statement::RefreshDynamicTables { .. } | Statement::RefreshPipe { .. })
                 if is_open =>
             {
                 Err(Error::new(Code::InTransaction, "REFRESH cannot be part of a transaction"))
             }
-            _ if is_open => self.within(self.unpark()?, Work::of(statement, &plan), |context| {
-                execute(context, &plan)
-            }),
-            _ => self.autocommitted(statement, plan),
+            _ if is_open => self.in_open_transaction(
+                self.unpark()?,
+                TransactionUse::of(statement, &plan),
+                |context| execute(context, &plan),
+            ),
+            _ => self.run_autocommit(statement, plan),
         }
     }
 
@@ -82,15 +86,15 @@ impl Session {
             Control::Begin => self.begin().map(|()| {
                 self.done().noting(is_open.then(|| "a transaction is open already".to_owned()))
             }),
-            Control::Block(block) => scripting::anonymous_block(self, block),
+            Control::Block(block) => anonymous_block(self, block),
             Control::Call { procedure, call } => scripting::call(self, procedure, call),
-            Control::Immediate(operands) => scripting::execute_immediate(self, operands),
+            Control::Immediate(operands) => execute_immediate(self, operands),
         }
     }
 
     /// A statement that is its own transaction has done nothing when it loses a race, so it is planned and run again,
     /// on what its names have come to mean.
-    fn autocommitted<'s>(
+    fn run_autocommit<'s>(
         &mut self,
         statement: &'s Statement,
         mut plan: Authorized<'s>,
@@ -106,14 +110,14 @@ impl Session {
             changes_rows || statement.defines() || matches!(statement, Statement::Copy(_));
         let mut deadlocks = 0;
         loop {
-            let error =
-                match self.alone(Work::of(statement, &plan), |context| execute(context, &plan)) {
-                    Err(error) if may_repeat && error.code() == Code::Conflict => error,
-                    outcome => return outcome,
-                };
+            let usage = TransactionUse::of(statement, &plan);
+            let error = match self.in_new_transaction(usage, |context| execute(context, &plan)) {
+                Err(error) if may_repeat && error.code() == Code::Conflict => error,
+                outcome => return outcome,
+            };
             if plan.names.has_edited() {
                 return Err(error);
-            } else if !self.context().was_overtaken(&error, plan.names.objects()) {
+            } else if !self.context().is_catalog_conflict(&error, plan.names.objects()) {
                 if !changes_rows || deadlocks == DEADLOCK_RETRIES {
                     return Err(error);
                 }
@@ -121,18 +125,22 @@ impl Session {
             }
             self.activity.check()?;
             self.notices.clear();
-            plan = self.authorized(statement)?;
+            plan = self.plan_and_authorize(statement)?;
         }
     }
 
-    /// Only the owner of a transaction ends it. A borrower's BEGIN and COMMIT are a part of it, and its
-    /// ROLLBACK makes the owner's next statement fail.
-    fn as_borrower(&mut self, statement: &Statement, nested: usize) -> Option<Result<()>> {
+    /// A block cannot end a transaction that its caller began. Its BEGIN and COMMIT only nest, and its ROLLBACK
+    /// makes the caller's next statement fail. Gives `None` for a statement that runs as usual.
+    fn in_callers_transaction(
+        &mut self,
+        statement: &Statement,
+        nested: usize,
+    ) -> Option<Result<()>> {
         let refusal = |what: &str| {
             let message = format!("{what} would end a transaction that the caller began");
             Some(Err(Error::new(Code::InTransaction, message)))
         };
-        self.borrowed = Some(match statement {
+        self.nested_begins = Some(match statement {
             Statement::Begin => nested + 1,
             Statement::Commit if nested == 0 => return refusal("COMMIT"),
             Statement::Commit => nested - 1,
@@ -171,32 +179,33 @@ impl Session {
         &mut self,
         run: impl FnOnce(&Context) -> Result<Response>,
     ) -> Result<Response> {
-        let work = Work { writes: true, checked: None };
+        let usage = TransactionUse { writes: true, checked: None };
         match self.client.state.transaction {
-            Some(_) => self.within(self.unpark()?, work, run),
-            None => self.alone(work, run),
+            Some(_) => self.in_open_transaction(self.unpark()?, usage, run),
+            None => self.in_new_transaction(usage, run),
         }
     }
 
-    /// The same for what only reads, which must still work in the handler of a conflict.
+    /// The same for what only reads. It also works after a conflict has rolled the transaction back, since an
+    /// exception handler must be able to evaluate expressions.
     pub(super) fn reading(
         &mut self,
         run: impl FnOnce(&Context) -> Result<Response>,
     ) -> Result<Response> {
         match self.unpark() {
-            Ok(open) => self.within(open, Work::READING, run),
-            Err(_) => self.alone(Work::READING, run),
+            Ok(open) => self.in_open_transaction(open, TransactionUse::READING, run),
+            Err(_) => self.in_new_transaction(TransactionUse::READING, run),
         }
     }
 
-    fn alone(
+    fn in_new_transaction(
         &mut self,
-        work: Work,
+        usage: TransactionUse,
         run: impl FnOnce(&Context) -> Result<Response>,
     ) -> Result<Response> {
-        let (outcome, transaction) = self.in_context(None, work, run);
+        let (outcome, transaction) = self.in_context(None, usage, run);
         let response = outcome?;
-        match transaction.filter(|_| work.writes) {
+        match transaction.filter(|_| usage.writes) {
             Some(transaction) => Ok(Response {
                 timestamp: transaction.commit(&|| self.activity.check())?,
                 ..response
@@ -206,13 +215,13 @@ impl Session {
     }
 
     /// A statement that fails is undone by itself, but a conflict ends the whole transaction.
-    fn within(
+    fn in_open_transaction(
         &mut self,
         open: Transaction,
-        work: Work,
+        usage: TransactionUse,
         run: impl FnOnce(&Context) -> Result<Response>,
     ) -> Result<Response> {
-        let (outcome, open) = self.in_context(Some(open), work, run);
+        let (outcome, open) = self.in_context(Some(open), usage, run);
         let mut open = open.ok_or_else(rolled_back)?;
         match outcome {
             Err(error) if error.code() == Code::Conflict => Err(error.with_hint(
@@ -230,13 +239,13 @@ impl Session {
     fn in_context(
         &mut self,
         transaction: Option<Transaction>,
-        work: Work,
+        usage: TransactionUse,
         run: impl FnOnce(&Context) -> Result<Response>,
     ) -> (Result<Response>, Option<Transaction>) {
         let context = Context {
             transaction: transaction.into(),
-            checked: work.checked,
-            is_consuming: work.writes,
+            checked: usage.checked,
+            is_consuming: usage.writes,
             ..self.context()
         };
         let outcome = contain_panic(|| run(&context));
@@ -249,11 +258,14 @@ impl Session {
     }
 
     /// Runs statements that must end any transaction which they begin.
-    pub(super) fn balanced<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn in_transaction_scope<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let before = self.client.state.transaction.clone();
-        let outer = std::mem::replace(&mut self.borrowed, before.as_ref().map(|_| 0));
+        let outer = std::mem::replace(&mut self.nested_begins, before.as_ref().map(|_| 0));
         let outcome = contain_panic(|| work(self));
-        self.borrowed = outer;
+        self.nested_begins = outer;
         if self.client.state.transaction.is_none() || self.client.state.transaction == before {
             return outcome;
         }
@@ -265,12 +277,12 @@ impl Session {
         .with_hint("end it with COMMIT".to_owned())))
     }
 
-    fn ticket(&self) -> Option<Ticket> {
+    fn transaction_key(&self) -> Option<TransactionKey> {
         Some((self.client.identity.user, self.client.state.transaction.clone()?))
     }
 
     fn unpark(&self) -> Result<Transaction> {
-        let parked = self.ticket().and_then(|ticket| self.engine.services.parked.take(&ticket));
+        let parked = self.transaction_key().and_then(|key| self.engine.services.parked.take(&key));
         parked.ok_or_else(rolled_back)
     }
 
@@ -282,16 +294,16 @@ impl Session {
             true => u64::MAX,
             false => services.catalog.store.clock.steady().saturating_add(micros(timeout)),
         };
-        if let Some(ticket) = self.ticket() {
-            services.parked.park(ticket, transaction, deadline, client.pass.clone());
+        if let Some(key) = self.transaction_key() {
+            services.parked.park(key, transaction, deadline, client.pass.clone());
         }
     }
 
     /// Has the open transaction rolled back soon, unless its client holds it or comes to.
     pub(crate) fn expect_hold(&self) {
         let services = &self.engine.services;
-        if let Some(ticket) = self.ticket() {
-            services.parked.expect_hold(&ticket, services.catalog.store.clock.steady());
+        if let Some(key) = self.transaction_key() {
+            services.parked.expect_hold(&key, services.catalog.store.clock.steady());
         }
     }
 

@@ -3,7 +3,7 @@
 use tidewell_sql::ParameterType;
 use tidewell_types::{Code, Column, Error, Result};
 
-use super::plan::{Action, Need, Plan};
+use super::plan::{Action, Plan, Requirement};
 use crate::context::{CheckedNames, Context};
 
 /// A plan whose requirements are met.
@@ -24,16 +24,16 @@ pub fn authorize<'s>(context: &Context, plan: Plan<'s>) -> Result<Authorized<'s>
     let rights = context.rights(objects);
     for (need, location) in &requirements {
         let outcome = match need {
-            Need::Privilege(object, privilege) => rights.require(object, *privilege),
-            Need::Sight(object) => rights.require_sight(object),
-            Need::OnAccount(privilege) => rights.require_on_account(*privilege),
-            Need::Admin(deed) => rights.require_admin(deed),
-            Need::Warehouse(name) => rights.require_use(objects.warehouse(name)),
-            Need::NewOwner(owner) if rights.acts_for(*owner) => Ok(()),
-            Need::NewOwner(_) => {
+            Requirement::Privilege(object, privilege) => rights.require(object, *privilege),
+            Requirement::Sight(object) => rights.require_sight(object),
+            Requirement::OnAccount(privilege) => rights.require_on_account(*privilege),
+            Requirement::Admin(what) => rights.require_admin(what),
+            Requirement::Warehouse(name) => rights.require_use(objects.warehouse(name)),
+            Requirement::NewOwner(owner) if rights.acts_for(*owner) => Ok(()),
+            Requirement::NewOwner(_) => {
                 Err(rights.refusal("can give OWNERSHIP only to a role that it has".to_owned()))
             }
-            Need::Role(role) => match objects.rights(identity.author()) {
+            Requirement::Role(role) => match objects.rights(identity.author()) {
                 of_user if of_user.acts_for(role.id) => Ok(()),
                 of_user => Err(of_user.refusal(format!("has not been granted {role}"))),
             },

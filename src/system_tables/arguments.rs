@@ -11,7 +11,7 @@ use tidewell_types::{Code, ColumnType, Error, Result, suggest};
 use super::QueryEnvironment;
 use crate::catalog::Path;
 
-pub struct Given {
+pub struct NamedArguments {
     function: String,
     /// NULL counts as not given.
     values: BTreeMap<&'static str, ScalarValue>,
@@ -19,7 +19,7 @@ pub struct Given {
     pub database: Option<String>,
 }
 
-impl Given {
+impl NamedArguments {
     pub fn new(function: &str, parameters: &[&'static str], arguments: Arguments) -> Result<Self> {
         let (function, mut values) = (function.to_uppercase(), BTreeMap::new());
         for (position, (name, value)) in arguments.into_iter().enumerate() {
@@ -123,9 +123,9 @@ impl Given {
         }
         let prefix = self.text("name_prefix")?.unwrap_or_default().to_lowercase();
         Ok(move |path: &Path| {
-            let (own, starts) = (path.parts(), if prefix.contains('.') { 0..2 } else { 2..3 });
-            own.iter().rev().zip(parts.iter().rev()).all(|(own, wanted)| own == wanted)
-                && starts.into_iter().any(|start| own[start..].join(".").starts_with(&prefix))
+            let (actual, starts) = (path.parts(), if prefix.contains('.') { 0..2 } else { 2..3 });
+            actual.iter().rev().zip(parts.iter().rev()).all(|(part, wanted)| part == wanted)
+                && starts.into_iter().any(|start| actual[start..].join(".").starts_with(&prefix))
         })
     }
 }

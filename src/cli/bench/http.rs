@@ -10,9 +10,9 @@ use std::thread::JoinHandle;
 use tidewell_storage::Timestamp;
 use tokio::sync::oneshot;
 
-use crate::Engine;
 use crate::cli::Failure;
 use crate::cli::serve::Listeners;
+use crate::engine::Engine;
 
 const ANY_PORT: Option<&str> = Some("127.0.0.1:0");
 

@@ -9,8 +9,9 @@ use tidewell_dataflow::resources::Resident;
 use tidewell_types::Error;
 
 use crate::cli::Failure;
+use crate::engine::Engine;
 use crate::response::Response;
-use crate::{Engine, Session};
+use crate::session::Session;
 
 /// An engine in a temporary directory.
 pub struct ScratchEngine {

@@ -9,10 +9,10 @@ use tokio::sync::watch;
 
 use super::measure::Fingerprint;
 use crate::cli::Failure;
-use crate::requests;
-use crate::requests::TableRead;
+use crate::engine::Engine;
+use crate::requests::{self, TableRead};
+use crate::session::Session;
 use crate::system_tables::lag_report;
-use crate::{Engine, Session};
 
 /// Sees a table's frontier as soon as a reader could, without polling.
 pub struct FrontierWatch {
@@ -23,7 +23,7 @@ pub struct FrontierWatch {
 impl FrontierWatch {
     /// Watches the commits from now on.
     pub fn new(engine: &Engine) -> Self {
-        Self { session: engine.session(), commits: engine.moves() }
+        Self { session: engine.session(), commits: engine.watch_commits() }
     }
 
     /// Reads one row of the table, and gives the frontier of that read.

@@ -8,24 +8,25 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::time::Instant;
 
-pub use error::SqlError;
-use remote::Remote;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tidewell_dataflow::resources::Settings;
 use tidewell_storage::activity::Activity;
 use tidewell_types::{Code, Error};
-pub use waiting::take_interruption;
-use waiting::{Job, await_job};
 
+use self::remote::Remote;
+use self::waiting::{Job, await_job};
 use super::Failure;
 use super::safekeeping::SecretsKey;
 use crate::context::SessionState;
+use crate::engine::Engine;
 use crate::requests;
 use crate::response::Response;
 use crate::server::http::{Progress, result_json};
-use crate::session::dry_run;
-use crate::{Engine, Session};
+use crate::session::{Session, dry_run};
+
+pub use error::SqlError;
+pub use waiting::take_interruption;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where")]

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::ValueEnum;
-use completion::Names;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor};
@@ -14,6 +13,7 @@ use tidewell_sql::parse::{Script, is_complete, without_secrets};
 use tidewell_storage::close_to_others;
 use tidewell_types::SchemaName;
 
+use self::completion::Names;
 use super::client::{Client, Mode, take_interruption};
 use super::print::Format;
 use super::sql::run_script;

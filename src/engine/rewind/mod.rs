@@ -59,7 +59,7 @@ impl Engine {
     }
 }
 
-/// They say how far they have read, and are built again from their tables.
+/// Key indexes record the time that they have read to, so they are removed, and rebuilt from their tables.
 fn remove_key_indexes(directory: &Path) -> Result<()> {
     let folder = directory.join("keys");
     let remove_all = || fs::read_dir(&folder)?.try_for_each(|entry| fs::remove_file(entry?.path()));
@@ -91,7 +91,8 @@ fn time_fields(state: &CatalogSnapshot) -> BTreeMap<Id, Vec<String>> {
 
 /// A target keeps the frontiers that it was sent, and those cannot be moved.
 fn check_sinks(state: &CatalogSnapshot, store: &Store, now: Timestamp) -> Result<()> {
-    for (object, sink) in all_objects(state).filter_map(|own| Some((own, own.as_sink()?))) {
+    for (object, sink) in all_objects(state).filter_map(|object| Some((object, object.as_sink()?)))
+    {
         let (sent, unsettled) = records::frontiers_sent(object.id, store)?;
         let is_among = |kinds: &[&str]| matches!(&sink.outlet, SinkTarget::System(kind) if kinds.contains(&kind.as_str()));
         let (reason, hint) = if sent.max(unsettled) > now && !is_among(&UNORDERED_TARGETS) {

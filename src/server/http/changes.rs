@@ -22,10 +22,8 @@ use super::failure::Failure;
 use super::guard::Caller;
 use super::{HEARTBEAT, blocking};
 use crate::engine::Pass;
-use crate::requests;
-use crate::requests::Subscription;
-use crate::response::Page;
-use crate::response::Paging;
+use crate::requests::{self, Subscription};
+use crate::response::{Page, Paging};
 use crate::server::common::Closing;
 
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
@@ -77,7 +75,7 @@ struct Watcher {
 
 impl Watcher {
     fn new(caller: &Caller, closing: Closing) -> Self {
-        Self { moves: caller.engine.moves(), closing, pass: caller.pass.clone() }
+        Self { moves: caller.engine.watch_commits(), closing, pass: caller.pass.clone() }
     }
 
     /// Waits until a frontier moves. Returns false at the deadline, or when the server is closing.

@@ -19,9 +19,8 @@ use tidewell_types::{Code, Error};
 
 use super::failure::Failure;
 use super::peer::{Peer, guarded};
-use crate::engine::Credentials;
-use crate::engine::Pass;
-use crate::{Engine, Session};
+use crate::engine::{Credentials, Engine, Pass};
+use crate::session::Session;
 
 /// The names that the server may be called by. Another site can point a name of its own at this machine,
 /// and its pages would then be of the same origin; it cannot do so with an address or with `localhost`.

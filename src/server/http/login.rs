@@ -11,8 +11,7 @@ use super::blocking;
 use super::failure::Failure;
 use super::guard::{Caller, authorization};
 use super::peer::Peer;
-use crate::Engine;
-use crate::engine::Credentials;
+use crate::engine::{Credentials, Engine};
 
 /// A login needs no credentials, so its body is kept small.
 const MAX_BODY_BYTES: usize = 16 << 10;

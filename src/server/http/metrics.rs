@@ -14,121 +14,123 @@ use tidewell_types::{Code, Error};
 use super::blocking;
 use super::failure::Failure;
 use super::guard::Caller;
-use crate::system_tables::Figures;
-use crate::system_tables::Overview;
-use crate::system_tables::Part;
-use crate::system_tables::overview_of;
+use crate::system_tables::{GraphNode, GraphReport, Statistics, graph_report};
 
 const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// A name, its meaning, and its value for an object that has one.
-type Metric = (&'static str, &'static str, fn(&Part, &Figures) -> Option<f64>);
+type Metric = (&'static str, &'static str, fn(&GraphNode, &Statistics) -> Option<f64>);
 type Labels = [(&'static str, String); 2];
 
 const GAUGES: [Metric; 13] = [
-    ("lag_seconds", "How far a dynamic table, pipe or sink is behind", |part, _| {
-        Some(part.lag_ms? / 1000.0)
+    ("lag_seconds", "How far a dynamic table, pipe or sink is behind", |node, _| {
+        Some(node.lag_ms? / 1000.0)
     }),
-    ("target_lag_seconds", "How far a dynamic table may be behind", |part, _| {
-        Some(part.target_lag_ms? as f64 / 1000.0)
+    ("target_lag_seconds", "How far a dynamic table may be behind", |node, _| {
+        Some(node.target_lag_ms? as f64 / 1000.0)
     }),
     (
         "suspended",
         "1 if a dynamic table, pipe, sink, task, alert or warehouse is suspended or paused",
-        |part, _| {
-            part.state
+        |node, _| {
+            node.state
                 .filter(|state| *state != "STALE")
                 .map(|state| u8::from(matches!(state, "SUSPENDED" | "PAUSED")).into())
         },
     ),
-    ("failing", "1 if the last refresh, load, delivery or run failed", |part, figures| {
-        let of_runs = figures.failures_in_a_row.map(|count| count > 0);
+    ("failing", "1 if the last refresh, load, delivery or run failed", |node, statistics| {
+        let of_runs = statistics.failures_in_a_row.map(|count| count > 0);
         of_runs
-            .or(part.lag_ms.map(|_| part.error.is_some()))
+            .or(node.lag_ms.map(|_| node.error.is_some()))
             .map(|is_failing| u8::from(is_failing).into())
     }),
     (
         "held_back",
         "1 if a pipe keeps a dynamic table's frozen region from moving",
-        |part, figures| figures.refreshes.map(|_| u8::from(part.held_back_by.is_some()).into()),
+        |node, statistics| {
+            statistics.refreshes.map(|_| u8::from(node.held_back_by.is_some()).into())
+        },
     ),
-    ("rows", "The rows of a table", |part, _| Some(part.rows? as f64)),
-    ("stored_bytes", "What a table and its history take on disk", |_, figures| {
-        Some(figures.bytes? as f64)
+    ("rows", "The rows of a table", |node, _| Some(node.rows? as f64)),
+    ("stored_bytes", "What a table and its history take on disk", |_, statistics| {
+        Some(statistics.bytes? as f64)
     }),
     (
         "warehouse_memory_bytes",
         "The state that a warehouse holds, in memory or spilled",
-        |_, figures| Some(figures.state_bytes? as f64),
+        |_, statistics| Some(statistics.state_bytes? as f64),
     ),
     (
         "warehouse_unavailable",
         "1 if a warehouse has lost a worker process or cannot reach one",
-        |part, figures| {
-            figures.state_bytes.map(|_| u8::from(part.state == Some("UNAVAILABLE")).into())
+        |node, statistics| {
+            statistics.state_bytes.map(|_| u8::from(node.state == Some("UNAVAILABLE")).into())
         },
     ),
-    ("pipe_backlog", "The files or messages that wait for a pipe", |part, _| {
-        Some(part.backlog? as f64)
+    ("pipe_backlog", "The files or messages that wait for a pipe", |node, _| {
+        Some(node.backlog? as f64)
     }),
     (
         "pipe_silent_seconds",
         "The time since a pipe last loaded a row, or the server started",
-        |_, figures| figures.silent_seconds,
+        |_, statistics| statistics.silent_seconds,
     ),
     (
         "stream_time_to_stale_seconds",
         "The time until a stream loses changes if it is not consumed",
-        |_, figures| figures.seconds_to_stale,
+        |_, statistics| statistics.seconds_to_stale,
     ),
     (
         "task_failures_in_a_row",
         "The runs of a task or an alert that have failed since one succeeded",
-        |_, figures| Some(figures.failures_in_a_row? as f64),
+        |_, statistics| Some(statistics.failures_in_a_row? as f64),
     ),
 ];
 
 const COUNTERS: [Metric; 7] = [
-    ("sink_rows_sent", "The rows that a sink has sent", |_, figures| {
-        Some(figures.rows_sent? as f64)
+    ("sink_rows_sent", "The rows that a sink has sent", |_, statistics| {
+        Some(statistics.rows_sent? as f64)
     }),
-    ("refreshes", "The refreshes of a dynamic table", |_, figures| Some(figures.refreshes? as f64)),
-    ("refresh_failures", "Those of them that failed", |_, figures| {
-        Some(figures.failed_refreshes? as f64)
+    ("refreshes", "The refreshes of a dynamic table", |_, statistics| {
+        Some(statistics.refreshes? as f64)
     }),
-    ("refresh_cpu_seconds", "The processor time that they took", |_, figures| figures.cpu_seconds),
+    ("refresh_failures", "Those of them that failed", |_, statistics| {
+        Some(statistics.failed_refreshes? as f64)
+    }),
+    ("refresh_cpu_seconds", "The processor time that they took", |_, statistics| {
+        statistics.cpu_seconds
+    }),
     (
         "warehouse_cpu_seconds",
         "The processor time of a warehouse's refreshes and statements",
-        |_, figures| figures.warehouse_cpu_seconds,
+        |_, statistics| statistics.warehouse_cpu_seconds,
     ),
-    ("pipe_rows_loaded", "The rows that a pipe has loaded", |_, figures| {
-        Some(figures.rows_loaded? as f64)
+    ("pipe_rows_loaded", "The rows that a pipe has loaded", |_, statistics| {
+        Some(statistics.rows_loaded? as f64)
     }),
-    ("pipe_records_rejected", "The records that a pipe could not load", |_, figures| {
-        Some(figures.records_rejected? as f64)
+    ("pipe_records_rejected", "The records that a pipe could not load", |_, statistics| {
+        Some(statistics.records_rejected? as f64)
     }),
 ];
 
 pub async fn scrape(caller: Caller) -> Result<Response, Failure> {
     blocking(move || {
         let mut text = String::new();
-        encode(&mut text, &registry(&overview_of(&caller.session().context())))
+        encode(&mut text, &registry(&graph_report(&caller.session().context())))
             .map_err(|_| Error::new(Code::Internal, "the metrics cannot be written"))?;
         Ok(([("content-type", MEDIA_TYPE)], text).into_response())
     })
     .await
 }
 
-fn registry(overview: &Overview) -> Registry {
+fn registry(report: &GraphReport) -> Registry {
     let mut registry = Registry::with_prefix("tidewell");
-    let series = |value: fn(&Part, &Figures) -> Option<f64>| {
-        overview
-            .nodes
-            .iter()
-            .chain(&overview.warehouses)
-            .filter_map(move |part| Some((labels(part), value(part, part.figures.as_ref()?)?)))
-    };
+    let series =
+        |value: fn(&GraphNode, &Statistics) -> Option<f64>| {
+            report.nodes.iter().chain(&report.warehouses).filter_map(move |node| {
+                Some((labels(node), value(node, node.statistics.as_ref()?)?))
+            })
+        };
     for (name, meaning, value) in GAUGES {
         let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
         series(value).for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value));
@@ -139,7 +141,7 @@ fn registry(overview: &Overview) -> Registry {
         series(value).for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
         registry.register(name, meaning, family);
     }
-    let Some(server) = &overview.server else { return registry };
+    let Some(server) = &report.server else { return registry };
     registry.register(
         "statements",
         "The statements that have been run",
@@ -183,7 +185,7 @@ fn registry(overview: &Overview) -> Registry {
 }
 
 /// The library writes a label as it is given.
-fn labels(part: &Part) -> Labels {
-    let name = part.name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-    [("kind", part.kind.clone()), ("name", name)]
+fn labels(node: &GraphNode) -> Labels {
+    let name = node.name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    [("kind", node.kind.clone()), ("name", name)]
 }

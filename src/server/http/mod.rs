@@ -24,19 +24,19 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodRouter, on};
 use axum::{Extension, Json, Router};
-pub use connections::serve;
-pub use encode::result_json;
-use failure::Failure;
-use guard::Caller;
-pub use guard::Hosts;
-pub use requests::{Progress, Requests};
 use tidewell_storage::background::with_deep_stack;
 use tidewell_types::{Code, Error, Result, contain_panic};
 
-use crate::Engine;
-use crate::server::common::Closing;
-use crate::system_tables::lag_report;
-use crate::system_tables::overview_of;
+use self::failure::Failure;
+use self::guard::Caller;
+use super::common::Closing;
+use crate::engine::Engine;
+use crate::system_tables::{graph_report, lag_report};
+
+pub use connections::serve;
+pub use encode::result_json;
+pub use guard::Hosts;
+pub use requests::{Progress, Requests};
 
 /// The body limit of the routes that take neither SQL nor rows.
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -83,7 +83,7 @@ fn guarded_routes() -> Vec<Route> {
         blocking(move || Ok(Json(lag_report(&caller.session().context())))).await
     };
     let graph = async |caller: Caller| {
-        blocking(move || Ok(Json(overview_of(&caller.session().context())))).await
+        blocking(move || Ok(Json(graph_report(&caller.session().context())))).await
     };
     vec![
         route(Method::DELETE, "/v1/login", login::sign_out),

@@ -5,13 +5,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use crate::engine::Origin;
-use crate::engine::Pass;
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
 use tidewell_storage::activity::Activity;
 use tokio::sync::watch;
+
+use crate::engine::{Origin, Pass};
 
 #[derive(Clone)]
 pub struct Peer {

@@ -4,12 +4,10 @@ use axum::Extension;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 use tidewell_connectors::encode::Encoding;
-
 use tidewell_sql::parse::Parameter;
 use tidewell_types::{Code, Error, Result};
 
@@ -19,9 +17,8 @@ use super::encode::{negotiate, stream, write_result};
 use super::failure::Failure;
 use super::guard::Caller;
 use super::requests::Requests;
-use crate::Session;
 use crate::context::SessionState;
-use crate::session::dry_run;
+use crate::session::{Session, dry_run};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -6,7 +6,6 @@ use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
-
 use tidewell_connectors::encode::Encoding;
 use tidewell_connectors::{FileFormat, Options};
 use tidewell_types::{Error, contain_panic};
@@ -16,8 +15,7 @@ use super::blocking;
 use super::encode::{negotiate, stream};
 use super::failure::Failure;
 use super::guard::Caller;
-use crate::requests;
-use crate::requests::TableRead;
+use crate::requests::{self, TableRead};
 
 const MAX_KEY_BYTES: usize = 1024;
 

@@ -1,7 +1,6 @@
 //! The messages of one client: simple queries, and the parse, bind, describe and execute of extended ones.
 
 use std::collections::{BTreeMap, HashMap};
-
 use std::sync::Arc;
 
 use pgwire::api::Type;
@@ -23,7 +22,7 @@ use super::rows::{Formats, Outcome, description};
 use super::settings::Settings;
 use super::transaction::Transaction;
 use super::wire::{Incoming, Wire, failure, violation};
-use crate::Session;
+use crate::session::Session;
 
 const MAX_PARAMETERS: usize = u16::MAX as usize;
 

@@ -19,11 +19,11 @@ mod wire;
 
 use std::sync::Arc;
 
-use cancellation::Cancellers;
 use tokio::net::TcpListener;
 
-use crate::Engine;
-use crate::server::common::{Closing, ConnectionLimit, Tls, accept};
+use self::cancellation::Cancellers;
+use super::common::{Closing, ConnectionLimit, Tls, accept};
+use crate::engine::Engine;
 
 const MAX_CONNECTIONS: u32 = 500;
 

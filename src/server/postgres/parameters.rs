@@ -11,7 +11,7 @@ use tidewell_sql::parse::Parameter;
 use tidewell_types::{Code, Column, ColumnType, Error, Result, contain_panic};
 
 use super::values;
-use crate::Session;
+use crate::session::Session;
 use crate::system_tables::postgres_type;
 
 fn column_type(of: &Type) -> Option<ColumnType> {

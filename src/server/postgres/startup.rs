@@ -20,9 +20,7 @@ use super::Shared;
 use super::cancellation::Key;
 use super::connection::Connection;
 use super::wire::{Wire, failure, violation};
-use crate::engine::Credentials;
-use crate::engine::Origin;
-use crate::engine::Pass;
+use crate::engine::{Credentials, Origin, Pass};
 
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(30);
 

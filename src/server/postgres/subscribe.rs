@@ -14,11 +14,9 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::rows::Outcome;
-use crate::Session;
 use crate::requests::Subscription;
-use crate::response::Pages;
-use crate::response::Paging;
-use crate::response::Response;
+use crate::response::{Pages, Paging, Response};
+use crate::session::Session;
 
 /// A plain table's frontier is reported this often while nothing changes.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -37,7 +35,7 @@ struct SubscriptionCursor {
 }
 
 pub fn start(wanted: &Subscribe, session: &Session, runtime: &Handle) -> Result<Outcome> {
-    let (name, moves) = (quoted_path(&wanted.table), session.engine.moves());
+    let (name, moves) = (quoted_path(&wanted.table), session.engine.watch_commits());
     let mut subscription =
         Subscription::start(session.fork(), &name, wanted.since, Paging::default())?;
     let first = subscription.next_batch(true)?.expect("a subscription starts with a batch");

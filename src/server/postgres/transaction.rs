@@ -5,8 +5,8 @@ use pgwire::messages::response::TransactionStatus;
 use tidewell_types::{Code, Error, Result};
 
 use super::connection::Connection;
-use crate::Session;
 use crate::response::Response;
+use crate::session::Session;
 
 #[derive(Default)]
 pub struct Transaction(Option<OpenTransaction>);

@@ -5,7 +5,6 @@ mod steps;
 
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
-pub use procedures::{anonymous_block, call, execute_immediate};
 use tidewell_sql::binder::converted;
 use tidewell_sql::statement::Query;
 use tidewell_types::{Code, Column, ColumnType, Error, Result, arrow_schema};
@@ -13,6 +12,8 @@ use tidewell_types::{Code, Column, ColumnType, Error, Result, arrow_schema};
 use super::Session;
 use crate::response::{Listed, Response};
 use crate::statement::execute::query::bind_fresh;
+
+pub use procedures::{anonymous_block, call, execute_immediate};
 
 /// The one row of a query that selects some of a block's expressions.
 pub fn evaluate(session: &mut Session, expressions: &Query) -> Result<Vec<ScalarValue>> {
@@ -30,7 +31,7 @@ pub fn evaluate(session: &mut Session, expressions: &Query) -> Result<Vec<Scalar
     constants.map_or_else(|| only_row(response), Ok)
 }
 
-pub fn one_value(session: &Session, name: &str, value: &ScalarValue) -> Result<Response> {
+fn one_value(session: &Session, name: &str, value: &ScalarValue) -> Result<Response> {
     let column_type = ColumnType::holding(&value.data_type()).unwrap_or(ColumnType::TEXT);
     let columns = vec![Column { name: name.to_owned(), column_type, nullable: true }];
     let rows = RecordBatch::try_new(

@@ -10,9 +10,9 @@ use tidewell_sql::parse::{self, Parameter};
 use tidewell_sql::statement::{self, Block, Call, Query, Returns};
 use tidewell_types::{Code, Column, ColumnType, Error, Result, arrow_schema};
 
-use super::steps::{Returned, interpret};
-use super::{evaluate, one_value};
-use crate::catalog::Object;
+use super::steps::Returned;
+use super::{evaluate, one_value, steps};
+use crate::catalog::{Object, signature};
 use crate::context::locals::{Local, as_type};
 use crate::response::{Listed, Response};
 use crate::session::Session;
@@ -22,7 +22,7 @@ use crate::statement::execute::procedures::call_system;
 const MAX_DEPTH: usize = 64;
 
 pub fn anonymous_block(session: &mut Session, block: &Block) -> Result<Response> {
-    let returned = session.balanced(|session| interpret(session, block))?;
+    let returned = session.in_transaction_scope(|session| steps::interpret(session, block))?;
     returning(session, "anonymous block", returned)
 }
 
@@ -49,7 +49,8 @@ pub fn call(session: &mut Session, procedure: &Procedure, call: &Call) -> Result
         (session.client.identity.definer, session.client.state.role) =
             (Some(object.grants.owner), None);
     }
-    let returned = apart(session, |session| run_procedure(session, object, procedure, arguments));
+    let returned =
+        with_fresh_locals(session, |session| run_procedure(session, object, procedure, arguments));
     if !procedure.runs_as_caller {
         (session.client.state.current, session.client.identity, session.client.state.role) =
             (caller, identity, role);
@@ -65,12 +66,15 @@ pub fn execute_immediate(session: &mut Session, operands: &Query) -> Result<Resp
         .ok_or_else(|| Error::new(Code::TypeMismatch, "EXECUTE IMMEDIATE needs text"))?;
     session.check_size(text)?;
     let parameters = values[1..].iter().map(parameter).collect::<Result<Vec<_>>>()?;
-    apart(session, |session| session.run_inner(parse::single(text, &parameters)?))
+    with_fresh_locals(session, |session| session.run_inner(parse::single(text, &parameters)?))
         .map_err(|error| inside(error, "the text of EXECUTE IMMEDIATE"))
 }
 
 /// Runs `work` with none of the present variables.
-fn apart<T>(session: &mut Session, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+fn with_fresh_locals<T>(
+    session: &mut Session,
+    work: impl FnOnce(&mut Session) -> Result<T>,
+) -> Result<T> {
     if session.client.locals.depth == MAX_DEPTH {
         return Err(Error::new(
             Code::TooComplex,
@@ -92,11 +96,12 @@ fn run_procedure(
 ) -> Result<Returned> {
     let wrong = |fault: String| {
         Error::new(Code::UndefinedFunction, format!("{object} {fault}"))
-            .with_hint(format!("it takes {}", crate::catalog::signature(procedure)))
+            .with_hint(format!("it takes {}", signature(procedure)))
     };
     let mut given = BTreeMap::new();
     for (position, (name, value)) in arguments.into_iter().enumerate() {
-        let named = |name: String| procedure.parameters.iter().position(|(own, ..)| *own == name);
+        let named =
+            |name: String| procedure.parameters.iter().position(|(declared, ..)| *declared == name);
         let position = name
             .map_or(Some(position), named)
             .filter(|position| *position < procedure.parameters.len());
@@ -116,7 +121,7 @@ fn run_procedure(
     }
     let body = parse::block(&procedure.body)?;
     let returned = session
-        .balanced(|session| interpret(session, &body))
+        .in_transaction_scope(|session| steps::interpret(session, &body))
         .map_err(|error| inside(error, object))?;
     let conformed = match (returned, &procedure.returns) {
         (Returned::Value(value), Returns::Value(declared)) => {

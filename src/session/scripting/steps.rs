@@ -314,12 +314,12 @@ impl Interpreter<'_> {
 
     fn repeat(&mut self, how: &Repetition, body: &[Step], label: &Option<String>) -> Flow {
         match how {
-            Repetition::Forever => while self.pass(body, label)? {},
+            Repetition::Forever => while self.iterate(body, label)? {},
             Repetition::While(condition) => {
-                while self.holds(condition)? && self.pass(body, label)? {}
+                while self.holds(condition)? && self.iterate(body, label)? {}
             }
             Repetition::Until(condition) => {
-                while self.pass(body, label)? && !self.holds(condition)? {}
+                while self.iterate(body, label)? && !self.holds(condition)? {}
             }
             Repetition::Count { variable, bounds, is_reversed } => {
                 let bounds = evaluate(self.session, bounds)?;
@@ -327,7 +327,7 @@ impl Interpreter<'_> {
                 while let Some(count) = if *is_reversed { range.next_back() } else { range.next() }
                 {
                     self.session.client.locals.declare_value(variable, count);
-                    if !self.pass(body, label)? {
+                    if !self.iterate(body, label)? {
                         break;
                     }
                 }
@@ -341,7 +341,7 @@ impl Interpreter<'_> {
                             .locals
                             .declare_value(&format!("{variable}.{}", column.name), value);
                     }
-                    if !self.pass(body, label)? {
+                    if !self.iterate(body, label)? {
                         break;
                     }
                 }
@@ -351,7 +351,7 @@ impl Interpreter<'_> {
     }
 
     /// Runs a loop's body once, and says whether to go on.
-    fn pass(&mut self, body: &[Step], label: &Option<String>) -> Flow<bool> {
+    fn iterate(&mut self, body: &[Step], label: &Option<String>) -> Flow<bool> {
         self.session.activity.check()?;
         match self.scoped(|this| this.steps(body)) {
             Err(Jump::Break(named)) if named.is_none() || named == *label => Ok(false),

@@ -26,7 +26,7 @@ impl Simulation {
     fn checkpoint_files(&self) -> Vec<std::path::PathBuf> {
         std::fs::read_dir(self.directory.path().join("checkpoints"))
             .unwrap()
-            .map(|own| own.unwrap().path())
+            .map(|entry| entry.unwrap().path())
             .collect()
     }
 
@@ -158,10 +158,14 @@ fn a_checkpoint_outlasts_a_time_when_files_cannot_be_read() {
     simulation.restart();
     simulation.run("INSERT INTO t VALUES (7), (-1)");
     let folders = ["checkpoints", "segments"].map(|name| simulation.directory.path().join(name));
-    folders.iter().for_each(|own| std::fs::rename(own, own.with_extension("away")).unwrap());
+    folders
+        .iter()
+        .for_each(|folder| std::fs::rename(folder, folder.with_extension("away")).unwrap());
     let failure = simulation.try_run("ALTER DYNAMIC TABLE v REFRESH").unwrap_err();
     assert_eq!(failure.sqlstate(), "58030", "{failure}");
-    folders.iter().for_each(|own| std::fs::rename(own.with_extension("away"), own).unwrap());
+    folders
+        .iter()
+        .for_each(|folder| std::fs::rename(folder.with_extension("away"), folder).unwrap());
     assert_eq!(simulation.run("ALTER DYNAMIC TABLE v REFRESH; SELECT * FROM v"), ["50001"]);
     assert_eq!(simulation.number(&format!("{REBUILDS} AND state = 'SUCCEEDED'")), 0.0);
 }
@@ -224,7 +228,8 @@ fn a_panic_in_a_worker_costs_a_load_of_the_checkpoint_or_else_a_rebuild() {
     const REASONS: &str = "SELECT name, reinit_reason FROM TABLE(DYNAMIC_TABLE_REFRESH_HISTORY()) WHERE reinit_reason IS NOT NULL";
     for (mut simulation, reasons) in [(saved(), &[][..]), (built(), &["V0 a worker failed"])] {
         let state = simulation.services().catalog.state();
-        let named = |name: &str| state.objects.iter().find(|own| own.path.name() == name).unwrap();
+        let named =
+            |name: &str| state.objects.iter().find(|object| object.path.name() == name).unwrap();
         let dataflow = simulation.services().refresher.serving(named("v0")).unwrap();
         let (part, layout) = (
             state.snapshot.log(named("a").id).unwrap().changes_after(0).remove(0),

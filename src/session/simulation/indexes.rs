@@ -29,7 +29,7 @@ fn an_index_goes_back_for_a_reader_that_is_behind() {
         let (state, expected) =
             &states[states.len() - random.random_range(1..=states.len().min(6))];
         let (table, indexes) = (
-            state.objects.iter().find(|own| own.path.name() == "t").unwrap(),
+            state.objects.iter().find(|object| object.path.name() == "t").unwrap(),
             &simulation.services().refresher.indexes,
         );
         let columns = table.columns().unwrap();

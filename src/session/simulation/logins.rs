@@ -4,8 +4,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use super::{DAY, Simulation};
-use crate::engine::Credentials;
-use crate::engine::Origin;
+use crate::engine::{Credentials, Origin};
 
 #[tokio::test]
 async fn what_a_token_opened_ends_when_it_expires() {
@@ -28,7 +27,8 @@ async fn what_a_token_opened_ends_when_it_expires() {
     for (time, expected) in steps {
         simulation.jump(time);
         engine.services.end_revoked();
-        let ended: Vec<_> = passes.iter().map(|own| own.new_activity().check().is_err()).collect();
+        let ended: Vec<_> =
+            passes.iter().map(|pass| pass.new_activity().check().is_err()).collect();
         assert_eq!(ended, expected);
     }
 }

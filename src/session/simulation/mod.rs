@@ -23,8 +23,7 @@ use tidewell_storage::clock::{Clock, micros};
 use tidewell_types::Result;
 
 use super::Session;
-use crate::engine::Engine;
-use crate::engine::Services;
+use crate::engine::{Engine, Services};
 use crate::scheduling::Scheduler;
 use crate::tasks::Dispatcher;
 

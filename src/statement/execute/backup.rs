@@ -23,8 +23,8 @@ pub fn back_up(context: &Context, target: &str) -> Result<String> {
         return refuse("exists already");
     } else if target
         .ancestors()
-        .find_map(|own| own.canonicalize().ok())
-        .is_some_and(|own| own.starts_with(store.private_path()))
+        .find_map(|ancestor| ancestor.canonicalize().ok())
+        .is_some_and(|ancestor| ancestor.starts_with(store.private_path()))
     {
         return refuse("is inside the data directory");
     }

@@ -1,25 +1,16 @@
-//! COPY INTO a table, and what a pipe does on request.
+//! COPY INTO a table, from the files of a stage.
 
-use tidewell_connectors::{DroppedFields, Rejected, StagedFile, open_for_writing};
-use tidewell_sql::statement::Validation;
-use tidewell_storage::{Commit, Id};
-use tidewell_types::{Code, Column, Error, Result, arrow_schema};
+use tidewell_connectors::{DroppedFields, StagedFile, open_for_writing};
+use tidewell_storage::Commit;
+use tidewell_types::{Code, Error, Result};
 
-use super::{dml, freezing};
-use crate::catalog::{CatalogSnapshot, Object};
+use super::{copy_validation, dml, freezing, rejected};
 use crate::context::Context;
 use crate::ingest::{
-    BoundCopy, FileLoader, LoadCounts, LoadEvent, LoadStatus, LoadedFile, PipeSource, Target,
-    drop_rejected, dropped_notice, retry,
+    BoundCopy, FileLoader, LoadCounts, LoadEvent, LoadStatus, LoadedFile, PipeSource,
+    dropped_notice,
 };
 use crate::response::{Listing, Response};
-
-/// VALIDATION_MODE lists no more than this.
-const MAX_LISTED_ERRORS: usize = 100_000;
-
-pub fn bound_pipe(context: &Context, pipe: &Object, state: &CatalogSnapshot) -> Result<BoundCopy> {
-    BoundCopy::of_pipe(state, &context.services.catalog.store, pipe)
-}
 
 /// Loads, all or none, the files that this table has not had with these contents.
 pub fn copy_into(context: &Context, copy: &BoundCopy) -> Result<Response> {
@@ -44,9 +35,9 @@ pub fn copy_into(context: &Context, copy: &BoundCopy) -> Result<Response> {
             ));
         }
         (true, None) if copy.has_changes && !copy.options.force => {
-            return Err(may_overwrite("add FORCE = TRUE"));
+            return Err(rejected::may_overwrite("add FORCE = TRUE"));
         }
-        (true, None) => return retry_rejected(context, copy, table),
+        (true, None) => return rejected::retry_rejected(context, copy, table),
     }
     let loader = FileLoader {
         store,
@@ -77,20 +68,20 @@ pub fn copy_into(context: &Context, copy: &BoundCopy) -> Result<Response> {
         copy.options.size_limit.is_none_or(|limit| bytes - file.size <= limit)
     });
     if let Some(validation) = copy.options.validation {
-        return Ok(validate(context, &loader, &new, validation)?.noting(notices));
+        return Ok(copy_validation::validate(&loader, &new, validation)?.noting(notices));
     }
 
     let (mut commit, mut events) = (Commit::default(), Vec::new());
     let mut dropped = DroppedFields::default();
     for (file, read) in new.iter().zip(loader.read_all(&new)) {
-        let read = read.map_err(|error| record_failure(context, &loader, file, error))?;
+        let read = read.map_err(|error| record_failure(&loader, file, error))?;
         notices.extend(read.tally.notes.iter().map(|note| format!("{}: {note}", file.name)));
         commit.extend(read.commit);
         events.push(read.event);
         dropped.merge(&read.tally.dropped);
     }
     notices.extend(dropped_notice(&dropped));
-    write_loaded(context, &copy.target, commit, copy.has_changes)?;
+    dml::write_loaded(context, &copy.target, commit, copy.has_changes)?;
     if copy.options.purges {
         let is_loaded = |(_, event): &(StagedFile, &LoadEvent)| event.status != LoadStatus::Failed;
         let (stage, spent): (_, Vec<_>) = (
@@ -166,12 +157,7 @@ fn check_not_extended(
 }
 
 /// Records a file's failure in the history, though nothing else of the statement is kept.
-fn record_failure(
-    _context: &Context,
-    loader: &FileLoader,
-    file: &StagedFile,
-    error: Error,
-) -> Error {
+fn record_failure(loader: &FileLoader, file: &StagedFile, error: Error) -> Error {
     if error.code() != Code::BadData {
         return error;
     }
@@ -187,206 +173,6 @@ fn record_failure(
     )
 }
 
-fn write_loaded(
-    context: &Context,
-    target: &Target,
-    mut commit: Commit,
-    replaces: bool,
-) -> Result<()> {
-    let table = target.table.id;
-    context.transaction().name_target(&target.table);
-    for written in commit.take_appends(table) {
-        match replaces {
-            true => context.transaction().upsert(table, written, &|| context.activity.check())?,
-            false => _ = dml::write_rows(context, target, written)?,
-        }
-    }
-    context.transaction().effects().extend(commit);
-    Ok(())
-}
-
-/// Reads the files, and loads nothing.
-fn validate(
-    _context: &Context,
-    loader: &FileLoader,
-    files: &[StagedFile],
-    validation: Validation,
-) -> Result<Response> {
-    let (mut faults, mut batches, mut count) =
-        (Vec::<(&StagedFile, Result<Rejected, String>)>::new(), Vec::new(), 0);
-    let (wanted_rows, wanted_faults) = if let Validation::Rows(rows) = validation {
-        (rows, 1)
-    } else {
-        (usize::MAX, MAX_LISTED_ERRORS)
-    };
-    for file in files {
-        if count >= wanted_rows || faults.len() >= wanted_faults {
-            break;
-        }
-        let before = count;
-        let unusable = loader.decode(file, &loader.attempt(file), |decoded| {
-            let is_among_wanted =
-                |bad: &Rejected| before + bad.record.number as usize <= wanted_rows;
-            faults.extend(
-                decoded.rejected.into_iter().filter(is_among_wanted).map(|bad| (file, Ok(bad))),
-            );
-            let rows = decoded.batch.num_rows().min(wanted_rows - count);
-            batches.extend((wanted_faults == 1).then(|| decoded.batch.slice(0, rows)));
-            count += rows;
-            Ok(count < wanted_rows && faults.len() < wanted_faults)
-        })?;
-        faults.extend(unusable.map(|reason| (file, Err(reason))));
-    }
-    let reason = |fault: &Result<Rejected, String>| {
-        fault.as_ref().map_or_else(String::clone, |bad| bad.reason.clone())
-    };
-    match (validation, faults.first()) {
-        (Validation::Rows(_), Some((file, fault))) => {
-            let place =
-                fault.as_ref().map_or(String::new(), |bad| format!(", {}", bad.record.place));
-            Err(Error::new(
-                Code::BadData,
-                format!("{}{place}: {}", loader.files.label(file), reason(fault)),
-            ))
-        }
-        (Validation::Rows(_), None) => {
-            let columns: Vec<_> = loader
-                .copy
-                .target
-                .columns()
-                .map(|own| Column { nullable: true, ..own.clone() })
-                .collect();
-            let schema = arrow_schema(&columns);
-            Ok(Response::rows(
-                columns,
-                Box::new(
-                    batches.into_iter().map(move |batch| crate::query::renamed(&batch, &schema)),
-                ),
-                loader.store.now(),
-            ))
-        }
-        (Validation::Errors, _) => Listing::of(&faults)
-            .text("error", |(_, fault)| reason(fault))
-            .text("file", |(file, _)| file.name.clone())
-            .count("line", |(_, fault)| fault.as_ref().ok()?.record.place.line())
-            .text("column_name", |(_, fault)| fault.as_ref().ok()?.column.clone())
-            .count("row_number", |(_, fault)| Some(fault.as_ref().ok()?.record.number))
-            .text("rejected_record", |(_, fault)| {
-                Some(String::from_utf8_lossy(&fault.as_ref().ok()?.record.bytes).into_owned())
-            })
-            .finish(loader.store.now()),
-    }
-}
-
-/// `retry` says to try its rejected records again too, and whether they may replace rows.
-pub fn refresh_pipe(context: &Context, pipe: &Object, retry: Option<bool>) -> Result<Response> {
-    if pipe.as_capture().is_some() {
-        return match retry {
-            Some(_) => Err(Error::new(
-                Code::WrongObjectKind,
-                format!("{pipe} has no records to try again; update the rows at its source"),
-            )),
-            None if pipe.pipe_options()?.is_paused => {
-                Err(Error::new(Code::WrongState, format!("{pipe} is paused")))
-            }
-            None if context.services.is_dry_run => Ok(context.done()),
-            None => context
-                .services
-                .pipes
-                .await_source(pipe, &context.activity)
-                .map(|()| context.done()),
-        };
-    }
-    let copy = bound_pipe(context, pipe, &context.state()).map_err(|error| error.within(pipe))?;
-    if retry == Some(false) && !copy.target.table.key.is_empty() {
-        return Err(may_overwrite("write RETRY OVERWRITE"));
-    }
-    let notices = match (&copy.feed.pipe_source, retry) {
-        (PipeSource::Kafka(_), None) => {
-            return Err(Error::new(
-                Code::WrongObjectKind,
-                format!("{pipe} reads its topic all the time, and has no files to refresh"),
-            ));
-        }
-        (PipeSource::Files(_), _) if !pipe.pipe_options()?.is_paused => {
-            load_on_request(context, pipe)?
-        }
-        (_, None) => return Err(Error::new(Code::WrongState, format!("{pipe} is paused"))),
-        _ => Vec::new(),
-    };
-    if retry.is_some() && copy.has_changes {
-        freezing::prepare_deletion(context, &[copy.target.table.id])?;
-    }
-    Ok(if retry.is_some() { retry_rejected(context, &copy, pipe.id)? } else { context.done() }
-        .noting(notices))
-}
-
-/// The rejected records are not part of a transaction's own view, so a second statement would take them again.
-fn lock_rejected(context: &Context, table: Id) -> Result<CatalogSnapshot> {
-    if context.client.state.transaction.is_some() {
-        return Err(Error::new(
-            Code::InTransaction,
-            "rejected records cannot be retried or dropped in a transaction",
-        ));
-    }
-    context.lock(table).map(|()| context.state())
-}
-
-fn retry_rejected(context: &Context, copy: &BoundCopy, owner: Id) -> Result<Response> {
-    let (table, store) = (copy.target.table.id, &context.services.catalog.store);
-    let (commit, tally) = retry(copy, owner, &lock_rejected(context, table)?, store)?;
-    write_loaded(context, &copy.target, commit, copy.has_changes || owner != table)?;
-    let notice = (tally.loaded + tally.rejected == 0).then(|| {
-        "there is no record to try by itself; those of a skipped file are loaded with the file"
-            .to_owned()
-    });
-    let notice = notice.or(dropped_notice(&tally.dropped));
-    let tallies = [tally];
-    let listing = Listing::of(&tallies)
-        .count("rows_loaded", |own| own.loaded)
-        .count("errors_seen", |own| own.rejected)
-        .text("first_error", |own| own.first_error.clone());
-    Ok(listing.finish(store.now())?.affecting(tallies[0].loaded).noting(notice))
-}
-
-/// The messages in the load history go with them, since those quote values.
-pub fn drop_rejected_records(context: &Context, table: &Object) -> Result<Response> {
-    let store = &context.services.catalog.store;
-    let (mut commit, count) = drop_rejected(table, &lock_rejected(context, table.id)?, store)?;
-    for (key, event) in store
-        .records::<LoadEvent>(table.id)?
-        .into_iter()
-        .filter(|(_, event)| event.first_error.is_some())
-    {
-        commit.put(table.id, &key, &LoadEvent { first_error: None, ..event });
-    }
-    context.transaction().effects().extend(commit);
-    Ok(context.done().affecting(count))
-}
-
-/// Has a pipe load its waiting files, and gives a notice if it left anything out.
-pub fn load_on_request(context: &Context, pipe: &Object) -> Result<Vec<String>> {
-    let (pipes, activity) = (&context.services.pipes, &context.activity);
-    let before = pipes.status(pipe.id);
-    pipes.refresh(pipe.id, &|| activity.check())?;
-    let after = pipes.status(pipe.id);
-    let rejection =
-        after.last_rejection.filter(|_| after.records_rejected > before.records_rejected);
-    let rejection =
-        rejection.map(|last| format!("{last}; SHOW REJECTED RECORDS lists all that were rejected"));
-    let waiting = after
-        .backlog
-        .filter(|count| *count > 0)
-        .map(|count| format!("{count} files are still being written, and were not loaded"));
-    let dropped = dropped_notice(&after.dropped).filter(|_| after.dropped != before.dropped);
-    Ok(rejection.into_iter().chain(dropped).chain(waiting).collect())
-}
-
-fn may_overwrite(remedy: &str) -> Error {
-    let message =
-        "a record that is tried again takes the place of the row with its key, even a newer one";
-    Error::new(Code::WrongState, message).with_hint(format!("{remedy} to accept that"))
-}
 fn file_listing(events: &[LoadEvent]) -> Listing<'_, LoadEvent> {
     Listing::of(events)
         .text("file", |event| event.file.clone())

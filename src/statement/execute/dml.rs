@@ -1,4 +1,4 @@
-//! INSERT, UPDATE, DELETE, MERGE and TRUNCATE. Each adds its changes to the session's transaction.
+//! INSERT, UPDATE, DELETE, MERGE and TRUNCATE. Each adds its changes to the context's transaction.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use arrow::datatypes::Int64Type;
 use tidewell_sql::Resolved;
 use tidewell_sql::functions::{check_length, check_shape};
 use tidewell_sql::statement::{Change, Insert, InsertMany, RowAction, Switch};
-use tidewell_storage::{HiddenColumns, Rows, Written, dropped};
+use tidewell_storage::{Commit, HiddenColumns, Rows, Written, dropped};
 use tidewell_types::{Code, Column, ColumnType, Error, Name, Result};
 
 use super::matches::{Matches, Repeats};
@@ -18,13 +18,13 @@ use crate::context::Context;
 use crate::ingest::{LoadedFile, Target, Unfinished};
 use crate::query::KeyedTable;
 use crate::response::Response;
-use crate::statement::plan::{Reach, RowSource, destinations, target, targets};
+use crate::statement::plan::{RowSource, WriteKind, destinations, target, targets};
 
 /// Takes the columns that are wanted, and gives the next rows for them, if there are any.
-pub type Supplier<'a> = &'a mut dyn FnMut(&[Column]) -> Result<Option<RecordBatch>>;
+pub type BatchSupplier<'a> = &'a mut dyn FnMut(&[Column]) -> Result<Option<RecordBatch>>;
 
 pub fn insert(context: &Context, table: &Arc<Object>, insert: &Insert) -> Result<Response> {
-    prepare(context, table, Reach::of_insert(insert.overwrites))?;
+    prepare(context, table, WriteKind::of_insert(insert.overwrites))?;
     let (source, state) = query::bind_fresh(context, |binder, state| {
         RowSource::Insert(table, insert).bind(binder, state)
     })?;
@@ -32,7 +32,7 @@ pub fn insert(context: &Context, table: &Arc<Object>, insert: &Insert) -> Result
         (target(table, &insert.columns, &state)?, &context.services.catalog.store);
     let mut writer = store.writer(&target.layout, HiddenColumns::NONE);
     for batch in context.services.refresher.query(&source, &state, &context.activity)? {
-        writer.push(checked(target.widen(&batch?, store)?, &target.table.columns)?)?;
+        writer.push(check_values(target.widen(&batch?, store)?, &target.table.columns)?)?;
     }
     if insert.overwrites {
         apply(context, table, &Change::of_all(insert.table.clone(), RowAction::Delete))?;
@@ -45,8 +45,8 @@ pub fn insert_many(
     tables: &[Arc<Object>],
     insert: &InsertMany,
 ) -> Result<Response> {
-    let reach = Reach::of_insert(insert.overwrites);
-    tables.iter().try_for_each(|table| prepare(context, table, reach))?;
+    let write_kind = WriteKind::of_insert(insert.overwrites);
+    tables.iter().try_for_each(|table| prepare(context, table, write_kind))?;
     let (source, state) = query::bind_fresh(context, |binder, state| {
         RowSource::InsertMany(tables, insert).bind(binder, state)
     })?;
@@ -56,8 +56,8 @@ pub fn insert_many(
     for batch in context.services.refresher.query(&source, &state, &context.activity)? {
         let (batch, mut start) = (batch?, 0);
         for (target, writer) in targets.iter().zip(&mut writers) {
-            let rows = some_of(&batch, start + 1, target, batch.column(start).as_boolean())?;
-            writer.push(checked(target.widen(&rows, store)?, &target.table.columns)?)?;
+            let rows = target_rows(&batch, start + 1, target, batch.column(start).as_boolean())?;
+            writer.push(check_values(target.widen(&rows, store)?, &target.table.columns)?)?;
             start += 1 + target.table.columns.len();
         }
     }
@@ -72,24 +72,24 @@ pub fn insert_many(
 }
 
 pub fn change_rows(context: &Context, table: &Object, change: &Change) -> Result<Response> {
-    prepare(context, table, Reach::of(change))?;
+    prepare(context, table, WriteKind::of(change))?;
     Ok(context.done().affecting(apply(context, table, change)?))
 }
 
 pub fn truncate(context: &Context, table: &Object, name: &Name) -> Result<Response> {
-    prepare(context, table, Reach::Deletes)?;
+    prepare(context, table, WriteKind::Deletes)?;
     let count = apply(context, table, &Change::of_all(name.clone(), RowAction::Delete))?;
     context.transaction().effects().clear::<LoadedFile>(table.id);
     context.transaction().effects().clear::<Unfinished>(table.id);
     Ok(context.done().affecting(count))
 }
 
-/// A table that the statement does more to than add rows is locked before anything is read.
-fn prepare(context: &Context, table: &Object, reach: Reach) -> Result<()> {
-    if reach == Reach::Deletes {
+/// A statement that updates or deletes locks its table before it reads anything.
+fn prepare(context: &Context, table: &Object, write_kind: WriteKind) -> Result<()> {
+    if write_kind == WriteKind::Deletes {
         freezing::prepare_deletion(context, &[table.id])?;
     }
-    if reach > Reach::Inserts { context.lock(table.id) } else { Ok(()) }
+    if write_kind > WriteKind::Inserts { context.lock(table.id) } else { Ok(()) }
 }
 
 /// Adds all the rows that `next` gives for the columns that it is asked for, or none.
@@ -97,20 +97,20 @@ pub fn insert_batches(
     context: &Context,
     table: &Object,
     columns: &[Name],
-    next: Supplier,
+    next: BatchSupplier,
 ) -> Result<Response> {
     let (target, store) =
         (target(table, columns, &context.state())?, &context.services.catalog.store);
     let wanted = Vec::from_iter(target.columns().cloned());
     let mut writer = store.writer(&target.layout, HiddenColumns::NONE);
     while let Some(batch) = context.activity.check().and_then(|()| next(&wanted))? {
-        writer.push(checked(target.widen(&batch, store)?, &target.table.columns)?)?;
+        writer.push(check_values(target.widen(&batch, store)?, &target.table.columns)?)?;
     }
     Ok(context.done().affecting(write_rows(context, &target, writer.finish()?)?))
 }
 
 /// Gives how many rows there were.
-pub fn write_rows(context: &Context, target: &Target, written: Written) -> Result<u64> {
+fn write_rows(context: &Context, target: &Target, written: Written) -> Result<u64> {
     let (rows, mut transaction) = (written.rows(), context.transaction());
     transaction.name_target(&target.table);
     transaction.write(target.table.id, written, &|| context.activity.check()).map(|()| rows)
@@ -134,7 +134,7 @@ fn apply(context: &Context, table: &Object, change: &Change) -> Result<u64> {
     };
     let (written, count) = log_changes(context, &target, &hits, &state, repeats.map(Matches::new))?;
     write_rows(context, &target, written)?;
-    if Reach::of(change) == Reach::Deletes {
+    if WriteKind::of(change) == WriteKind::Deletes {
         context.transaction().check_deletions_seen(table.id)?;
     }
     Ok(count)
@@ -164,7 +164,7 @@ fn log_changes(
         };
         let (ids, stays) =
             (batch.column(0).as_primitive::<Int64Type>(), batch.column(1).as_boolean());
-        let old = some_of(&batch, 2, target, &arrow::compute::is_not_null(ids)?)?;
+        let old = target_rows(&batch, 2, target, &arrow::compute::is_not_null(ids)?)?;
         writer.push(Rows {
             ids: Some(ids.iter().flatten().collect()),
             diffs: Some(vec![-1; old.num_rows()].into()),
@@ -175,8 +175,8 @@ fn log_changes(
             .values()
             .set_indices()
             .filter_map(|row| if ids.is_valid(row) { Some(ids.value(row)) } else { unused.next() });
-        let new = checked(
-            target.widen(&some_of(&batch, 2 + width, target, stays)?, store)?,
+        let new = check_values(
+            target.widen(&target_rows(&batch, 2 + width, target, stays)?, store)?,
             &target.table.columns,
         )?;
         writer.push(Rows { ids: Some(new_ids.collect()), ..new.into() })?;
@@ -186,7 +186,7 @@ fn log_changes(
 }
 
 /// The target's columns, which begin at `start`, of the rows that are `wanted`.
-fn some_of(
+fn target_rows(
     batch: &RecordBatch,
     start: usize,
     target: &Target,
@@ -199,7 +199,7 @@ fn some_of(
 }
 
 /// Fails if a value breaks its column's NOT NULL, length or shape.
-pub fn checked(batch: RecordBatch, columns: &[Column]) -> Result<RecordBatch> {
+pub fn check_values(batch: RecordBatch, columns: &[Column]) -> Result<RecordBatch> {
     for (values, column) in batch.columns().iter().zip(columns) {
         if !column.nullable && values.null_count() > 0 {
             let message = format!("column {} is NOT NULL and was given NULL", column.name);
@@ -221,4 +221,22 @@ pub fn checked(batch: RecordBatch, columns: &[Column]) -> Result<RecordBatch> {
         outcome.map_err(|error| error.within(format!("column {}", column.name)))?;
     }
     Ok(batch)
+}
+
+pub fn write_loaded(
+    context: &Context,
+    target: &Target,
+    mut commit: Commit,
+    replaces: bool,
+) -> Result<()> {
+    let table = target.table.id;
+    context.transaction().name_target(&target.table);
+    for written in commit.take_appends(table) {
+        match replaces {
+            true => context.transaction().upsert(table, written, &|| context.activity.check())?,
+            false => _ = write_rows(context, target, written)?,
+        }
+    }
+    context.transaction().effects().extend(commit);
+    Ok(())
 }

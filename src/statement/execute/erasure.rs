@@ -9,7 +9,7 @@ use tidewell_sql::statement::ObjectKind;
 use tidewell_storage::{Files, Id, Store, Timestamp};
 use tidewell_types::Result;
 
-use crate::catalog::{CatalogSnapshot, Definition, Object, REJECTED_RECORDS, instant};
+use crate::catalog::{CatalogSnapshot, Definition, FIRST_USER, Object, REJECTED_RECORDS, instant};
 use crate::context::Context;
 use crate::history::{ErasureFilter, RefreshRecord, Trigger};
 use crate::ingest::has_rejected;
@@ -37,15 +37,19 @@ pub fn purge(context: &Context, table: &Arc<Object>) -> Result<Response> {
     let is_derived = |node: &&Node| ancestors[&node.object.id].0.contains(&table.id);
     let derived: Vec<&Node> = graph.nodes.values().filter(is_derived).collect();
     // All is erased as of this one time. What others delete meanwhile is left for another purge.
-    let (time, mut holders) = pass_deletions_on(context, &derived)?;
+    let (time, mut holders) = propagate_deletions(context, &derived)?;
     let tables: Vec<&Arc<Object>> =
         [table].into_iter().chain(derived.iter().map(|node| &node.object)).collect();
-    context.services.unread.forget_abandoned(Timestamp::MAX);
-    context.services.journal.forget_results();
-    tables.iter().try_for_each(|own| {
-        context.services.refresher.tend_indexes(Some(own.id), &context.activity)
+    context.services.open_batches.forget_abandoned(Timestamp::MAX);
+    context.services.query_log.forget_results();
+    tables.iter().try_for_each(|table| {
+        context.services.refresher.tend_indexes(Some(table.id), &context.activity)
     })?;
-    context.services.refresher.checkpoints.erase(&Vec::from_iter(tables.iter().map(|own| own.id)));
+    context
+        .services
+        .refresher
+        .checkpoints
+        .erase(&Vec::from_iter(tables.iter().map(|table| table.id)));
 
     let (state, mut files) = (context.state(), Files::default());
     let offsets = Offset::all(&state, store)?;
@@ -106,7 +110,7 @@ pub fn purge(context: &Context, table: &Arc<Object>) -> Result<Response> {
     let names: Vec<&str> = showing.iter().map(|object| object.path.name()).collect();
     let renamed_at = showing.iter().filter_map(|object| object.renamed_at).max();
     let suspects = ErasureFilter { names, renamed_at };
-    context.services.journal.statements.erase(&suspects, store)?;
+    context.services.query_log.statements.erase(&suspects, store)?;
     let all = || state.objects.iter().chain(state.objects.dropped());
     for task in all().filter(|object| object.kind().is_runnable()) {
         context.services.tasks.history.erase(task.id, &suspects, store)?;
@@ -136,7 +140,7 @@ pub fn purge(context: &Context, table: &Arc<Object>) -> Result<Response> {
 }
 
 /// Refreshes these tables to one time. Gives that, and those of them that it leaves with deleted rows.
-fn pass_deletions_on(context: &Context, nodes: &[&Node]) -> Result<(Timestamp, Vec<Holder>)> {
+fn propagate_deletions(context: &Context, nodes: &[&Node]) -> Result<(Timestamp, Vec<Holder>)> {
     let running = nodes.iter().filter(|node| node.suspension.is_none());
     let running: Vec<_> = running.map(|node| node.object.clone()).collect();
     let round = context.services.refresher.refresh_each(&running, &context.activity)?;
@@ -159,14 +163,12 @@ fn copies(table: &Object, state: &CatalogSnapshot, store: &Store) -> Vec<Holder>
     let family = |object: &Object| object.original.unwrap_or(object.id);
     let reads_it = |stream: &Object| {
         let log = state.snapshot.log(stream.id).is_ok_and(|log| log.rows() > 0);
-        log && tidewell_sql::binder::Catalog::stream_log(
-            &state.read_by(crate::catalog::FIRST_USER),
-            stream.id,
-        )
-        .is_ok_and(|(_, sources)| sources.values().any(|id| *id == table.id))
+        log && tidewell_sql::binder::Catalog::stream_log(&state.read_by(FIRST_USER), stream.id)
+            .is_ok_and(|(_, sources)| sources.values().any(|id| *id == table.id))
     };
-    let was_derived =
-        |old: &Object| Ancestors::stored(old.id, store).is_ok_and(|own| own.0.contains(&table.id));
+    let was_derived = |old: &Object| {
+        Ancestors::stored(old.id, store).is_ok_and(|ancestors| ancestors.0.contains(&table.id))
+    };
     let reason = |other: &Object| {
         match other.dropped {
         _ if other.id == table.id => None,

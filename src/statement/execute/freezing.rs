@@ -52,7 +52,7 @@ pub fn take_in_arrivals(context: &Context, table: &Arc<Object>) -> Result<()> {
 }
 
 pub fn freeze(context: &Context, table: &Object) -> Result<Response> {
-    if table.as_dynamic_table().is_none_or(|own| own.frozen_where.is_none()) {
+    if table.as_dynamic_table().is_none_or(|dynamic| dynamic.frozen_where.is_none()) {
         return Err(Error::new(Code::WrongState, format!("{table} has no FROZEN WHERE")));
     }
     context.services.refresher.freeze(table, &context.activity).map(|()| context.done())
@@ -124,7 +124,8 @@ pub fn prepare_deletion(context: &Context, tables: &[Id]) -> Result<()> {
 /// Fails if the rows that the statement has deleted take some with them that could not freeze.
 pub fn check_deletions(context: &Context) -> Result<()> {
     let Some(time) = *context.deleting_at.lock() else { return Ok(()) };
-    let tables = context.transaction.lock().as_ref().map(|own| own.retracted_tables());
+    let tables =
+        context.transaction.lock().as_ref().map(|transaction| transaction.retracted_tables());
     if !context.services.refresher.has_due_rows(&tables.unwrap_or_default(), time)? {
         return Ok(());
     }
@@ -152,7 +153,8 @@ pub fn check_replacement(
 /// would pass for it with its rows deleted.
 pub fn check_leaving(context: &Context, leaving: &Object) -> Result<()> {
     let (_, graph) = context.services.refresher.graph();
-    let is_leaving = |own: &Object| own.id == leaving.id || own.path.is_inside(&leaving.path);
+    let is_leaving =
+        |object: &Object| object.id == leaving.id || object.path.is_inside(&leaving.path);
     let staying = graph.nodes.values().filter(|node| !is_leaving(&node.object));
     let read = staying.flat_map(|node| node.binding.iter().flat_map(|binding| &binding.objects));
     let read = read.filter(|input| is_leaving(input));

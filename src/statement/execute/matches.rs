@@ -41,12 +41,12 @@ impl Matches {
             .transpose()?;
         let mut is_first = Vec::new();
         for (row, id) in ids.iter().enumerate() {
-            let own = values.as_ref().map_or(&[][..], |values| values.row(row).data());
+            let new_values = values.as_ref().map_or(&[][..], |values| values.row(row).data());
             let earlier =
-                id.and_then(|id| self.outcomes.insert(id, (stays.value(row), own.into())));
+                id.and_then(|id| self.outcomes.insert(id, (stays.value(row), new_values.into())));
             match (&earlier, self.repeats) {
                 (Some((stayed, values)), Repeats::MustAgree)
-                    if (*stayed, &**values) != (stays.value(row), own) =>
+                    if (*stayed, &**values) != (stays.value(row), new_values) =>
                 {
                     let message = "several source rows match one row of the table, and disagree on what becomes of it";
                     return Err(Error::new(Code::TooManyRows, message).with_hint(HINT.to_owned()));

@@ -1,7 +1,9 @@
 //! Carries out an authorized plan. Changes to rows go into the context's transaction, which the session commits.
 
+mod analyze;
 mod backup;
 mod copy;
+mod copy_validation;
 pub mod define;
 pub mod dml;
 mod erasure;
@@ -9,31 +11,38 @@ mod explain;
 mod freezing;
 mod matches;
 mod notifications;
+mod pipes;
 pub mod procedures;
 pub mod query;
+mod refresh;
+mod rejected;
 mod stages;
 mod tasks;
+mod unload;
 mod variables;
 
 use tidewell_types::Result;
 
 use self::define::{alter, create, drop, grants, indexes, tokens, warehouses};
 use super::Authorized;
-use super::plan::{Action, Shown};
+use super::plan::{Action, ShowTarget};
 use crate::context::Context;
 use crate::response::Response;
-use crate::system_tables;
+use crate::system_tables::{
+    describe_object, show_columns, show_definition, show_grants, show_indexes, show_objects,
+    show_rejected_records, show_tokens, show_variables,
+};
 
 pub fn execute(context: &Context, plan: &Authorized) -> Result<Response> {
     let action = plan.action()?;
-    let may_cut_ties = match action {
+    let may_change_lineage = match action {
         Action::Create(creation) => creation.existing.is_some(),
         Action::Alter { .. } | Action::Rename { .. } | Action::Swap(..) | Action::Drop { .. } => {
             true
         }
         other => matches!(other, Action::Grant { .. } | Action::GrantRole { .. }),
     };
-    if may_cut_ties {
+    if may_change_lineage {
         context.services.refresher.store_lineage()?;
     }
     let response = perform(context, action)?;
@@ -47,7 +56,7 @@ fn perform(context: &Context, action: &Action) -> Result<Response> {
 
         Action::Query(query) => query::select(context, query),
         Action::Explain { subject, analyzes } => explain::explain(context, subject, *analyzes),
-        Action::Show(shown) => show(context, shown),
+        Action::Show(target) => show(context, target),
 
         Action::UseSchema(schema) => {
             context.change_session(|session| session.current.clone_from(schema));
@@ -65,15 +74,15 @@ fn perform(context: &Context, action: &Action) -> Result<Response> {
         Action::Change { table, change } => dml::change_rows(context, table, change),
         Action::Truncate { table, name } => dml::truncate(context, table, name),
         Action::Copy(copy) => copy::copy_into(context, copy),
-        Action::Unload { files, unload } => stages::unload_rows(context, files, unload),
+        Action::Unload { files, unload } => unload::unload_rows(context, files, unload),
         Action::Staged { files, written, action } => {
             stages::act_on_files(context, files, written, action)
         }
-        Action::DropRejected(table) => copy::drop_rejected_records(context, table),
+        Action::DropRejected(table) => rejected::drop_rejected_records(context, table),
 
-        Action::Analyze(table) => explain::analyze(context, table),
-        Action::RefreshTables(tables) => query::refresh_tables(context, tables),
-        Action::RefreshPipe { pipe, retry } => copy::refresh_pipe(context, pipe, *retry),
+        Action::Analyze(table) => analyze::analyze(context, table),
+        Action::RefreshTables(tables) => refresh::refresh_tables(context, tables),
+        Action::RefreshPipe { pipe, retry } => pipes::refresh_pipe(context, pipe, *retry),
         Action::ExecuteTask { root, execute } => tasks::execute_task(context, root, execute),
 
         Action::Create(creation) => create::create_object(context, creation),
@@ -99,18 +108,16 @@ fn perform(context: &Context, action: &Action) -> Result<Response> {
     }
 }
 
-fn show(context: &Context, shown: &Shown) -> Result<Response> {
-    match shown {
-        Shown::Objects(show) => system_tables::show_objects(context, show),
-        Shown::Columns(table) => system_tables::show_columns(context, table),
-        Shown::Definition(object) => system_tables::show_definition(context, object),
-        Shown::Description(kind, object) => system_tables::describe_object(context, *kind, object),
-        Shown::Indexes(table) => system_tables::show_indexes(context, table.as_deref()),
-        Shown::Grants(grants, subject) => {
-            system_tables::show_grants(context, grants, subject.as_deref())
-        }
-        Shown::Tokens(user) => system_tables::show_tokens(context, *user),
-        Shown::Variables => system_tables::show_variables(context),
-        Shown::RejectedRecords => system_tables::show_rejected_records(context),
+fn show(context: &Context, target: &ShowTarget) -> Result<Response> {
+    match target {
+        ShowTarget::Objects(show) => show_objects(context, show),
+        ShowTarget::Columns(table) => show_columns(context, table),
+        ShowTarget::Definition(object) => show_definition(context, object),
+        ShowTarget::Description(kind, object) => describe_object(context, *kind, object),
+        ShowTarget::Indexes(table) => show_indexes(context, table.as_deref()),
+        ShowTarget::Grants(grants, subject) => show_grants(context, grants, subject.as_deref()),
+        ShowTarget::Tokens(user) => show_tokens(context, *user),
+        ShowTarget::Variables => show_variables(context),
+        ShowTarget::RejectedRecords => show_rejected_records(context),
     }
 }

@@ -8,18 +8,19 @@ use tidewell_types::{Code, Error, Result};
 use crate::catalog::Objects;
 use crate::context::Context;
 use crate::engine::outbound::{integration, notifier, notify};
-use crate::system_tables::Given;
+use crate::system_tables::NamedArguments;
 
-pub fn send_email(context: &Context, given: &Given) -> Result<()> {
+pub fn send_email(context: &Context, arguments: &NamedArguments) -> Result<()> {
     let objects = context.services.catalog.objects();
-    let is_email =
-        |name: &str| notifier(&objects, name).map(|own| matches!(own.channel, Channel::Email(_)));
+    let is_email = |name: &str| {
+        notifier(&objects, name).map(|sender| matches!(sender.channel, Channel::Email(_)))
+    };
     let all = objects
         .iter()
         .filter(|object| object.kind() == ObjectKind::Integration)
         .map(|object| object.path.name());
     let name = match (
-        given.text("integration")?,
+        arguments.text("integration")?,
         &all.filter(|name| is_email(name).unwrap_or(false)).collect::<Vec<_>>()[..],
     ) {
         (Some(name), _) if is_email(&name)? => name,
@@ -40,7 +41,7 @@ pub fn send_email(context: &Context, given: &Given) -> Result<()> {
             return Err(Error::new(Code::UndefinedObject, message).with_hint(hint.to_owned()));
         }
     };
-    let is_html = match given.text("mime_type")?.as_deref() {
+    let is_html = match arguments.text("mime_type")?.as_deref() {
         None | Some("text/plain") => false,
         Some("text/html") => true,
         Some(other) => {
@@ -50,22 +51,22 @@ pub fn send_email(context: &Context, given: &Given) -> Result<()> {
             ));
         }
     };
-    let recipients = given.text("recipients")?.unwrap_or_default();
+    let recipients = arguments.text("recipients")?.unwrap_or_default();
     let recipients = recipients
         .split(',')
         .filter(|address| !address.trim().is_empty())
         .map(str::to_owned)
         .collect();
     let message = Message {
-        body: given.required("body")?,
+        body: arguments.required("body")?,
         is_html,
-        subject: given.text("subject")?,
+        subject: arguments.text("subject")?,
         recipients,
     };
     send(context, &objects, &name, &message)
 }
 
-fn send(context: &Context, objects: &Objects, name: &str, message: &Message) -> Result<()> {
+pub fn send(context: &Context, objects: &Objects, name: &str, message: &Message) -> Result<()> {
     context
         .rights(objects)
         .require(integration(objects, name, IntegrationKind::Notification)?.0, Privilege::Usage)?;
@@ -73,8 +74,8 @@ fn send(context: &Context, objects: &Objects, name: &str, message: &Message) -> 
 }
 
 /// Takes what the functions of SNOWFLAKE.NOTIFICATION give, or a plain text and a plain name.
-pub fn send_notification(context: &Context, given: &Given) -> Result<String> {
-    let (text, targets) = (given.required("message")?, given.required("integration")?);
+pub fn send_notification(context: &Context, arguments: &NamedArguments) -> Result<String> {
+    let (text, targets) = (arguments.required("message")?, arguments.required("integration")?);
     let is_typed = |bodies: &Map<String, Value>| bodies.keys().all(|key| key.contains('/'));
     let bodies = members(&text).filter(is_typed).unwrap_or_default();
     let objects = context.services.catalog.objects();

@@ -9,20 +9,20 @@ use tidewell_sql::statement::{ObjectKind, Privilege};
 use tidewell_storage::activity::CANCEL_CHECK_INTERVAL;
 use tidewell_types::{Code, Error, Result};
 
-use super::define::tasks::resume_graph;
+use super::define::tasks;
 use super::{backup, notifications};
 use crate::catalog::instant;
 use crate::context::Context;
-use crate::context::job::outside;
+use crate::context::job::outside_job;
 use crate::context::streams::move_stream;
 use crate::history::QueryId;
-use crate::system_tables::Given;
+use crate::system_tables::NamedArguments;
 
 const MAX_RETURN_VALUE_BYTES: usize = 10_000;
 
-pub fn call_system(context: &Context, name: &str, arguments: Arguments) -> Result<ScalarValue> {
-    let count = arguments.len();
-    let given = |parameters| Given::new(name, parameters, arguments);
+pub fn call_system(context: &Context, name: &str, values: Arguments) -> Result<ScalarValue> {
+    let count = values.len();
+    let bind = |parameters| NamedArguments::new(name, parameters, values);
     let text = match name {
         "system$send_email" => {
             let parameters: &[&str] = match count {
@@ -30,42 +30,43 @@ pub fn call_system(context: &Context, name: &str, arguments: Arguments) -> Resul
                 3 => &["recipients", "subject", "body"],
                 _ => &["integration", "recipients", "subject", "body", "mime_type"],
             };
-            return notifications::send_email(context, &given(parameters)?).map(|()| true.into());
+            return notifications::send_email(context, &bind(parameters)?).map(|()| true.into());
         }
         "system$send_snowflake_notification" => {
-            notifications::send_notification(context, &given(&["message", "integration"])?)?
+            notifications::send_notification(context, &bind(&["message", "integration"])?)?
         }
-        "system$backup" => {
-            backup::back_up(context, &given(&["directory"])?.required("directory")?)?
-        }
+        "system$backup" => backup::back_up(context, &bind(&["directory"])?.required("directory")?)?,
         "system$cancel_query" => {
-            cancel_query(context, given(&["query_id"])?.required("query_id")?.parse()?)?
+            cancel_query(context, bind(&["query_id"])?.required("query_id")?.parse()?)?
         }
         "system$set_stream_offset" => {
-            let given = given(&["stream", "time"])?;
-            let time = given.required("time").and_then(|_| given.time("time"))?.unwrap_or_default();
-            move_stream(context, &given.required("stream")?, time).map(|()| instant(time))?
+            let arguments = bind(&["stream", "time"])?;
+            let time = arguments
+                .required("time")
+                .and_then(|_| arguments.time("time"))?
+                .unwrap_or_default();
+            move_stream(context, &arguments.required("stream")?, time).map(|()| instant(time))?
         }
         "system$set_return_value" => {
-            set_return_value(context, given(&["value"])?.required("value")?)?
+            set_return_value(context, bind(&["value"])?.required("value")?)?
         }
         "system$task_dependents_enable" => {
             let root = context.named_with(
                 ObjectKind::Task,
-                &given(&["task"])?.required("task")?,
+                &bind(&["task"])?.required("task")?,
                 Privilege::Operate,
             )?;
-            format!("{} tasks are resumed", resume_graph(context, &root)?)
+            format!("{} tasks are resumed", tasks::resume_graph(context, &root)?)
         }
         "system$user_task_cancel_ongoing_executions" => {
             let task = context.named_with(
                 ObjectKind::Task,
-                &given(&["task"])?.required("task")?,
+                &bind(&["task"])?.required("task")?,
                 Privilege::Operate,
             )?;
             format!("{} runs are cancelled", context.services.tasks.cancel(task.id))
         }
-        _ => wait_for(context, &given(&["amount", "unit"])?)?,
+        _ => wait_for(context, &bind(&["amount", "unit"])?)?,
     };
     Ok(text.into())
 }
@@ -73,8 +74,8 @@ pub fn call_system(context: &Context, name: &str, arguments: Arguments) -> Resul
 fn cancel_query(context: &Context, id: QueryId) -> Result<String> {
     let objects = context.services.catalog.objects();
     let rights = context.rights(&objects);
-    let activity = match (context.services.journal.statements.activity(id), id.as_refresh()) {
-        (Some((author, _)), _) if !context.answers_for(author, &objects) => {
+    let activity = match (context.services.query_log.statements.activity(id), id.as_refresh()) {
+        (Some((author, _)), _) if !context.acts_for_author(author, &objects) => {
             return Err(rights.refusal(format!("did not start {id}")));
         }
         (Some((_, activity)), _) => Some(activity),
@@ -103,14 +104,15 @@ fn set_return_value(context: &Context, value: String) -> Result<String> {
             format!("a task's return value has at most {MAX_RETURN_VALUE_BYTES} bytes"),
         ));
     }
-    let running = context.client.job.as_ref().ok_or_else(|| outside("SYSTEM$SET_RETURN_VALUE"))?;
-    *running.return_value.lock() = Some(value.clone());
+    let job_run =
+        context.client.job.as_ref().ok_or_else(|| outside_job("SYSTEM$SET_RETURN_VALUE"))?;
+    *job_run.return_value.lock() = Some(value.clone());
     Ok(value)
 }
 
-fn wait_for(context: &Context, given: &Given) -> Result<String> {
-    let unit = given.text("unit")?.unwrap_or_else(|| "seconds".to_owned()).to_lowercase();
-    let text = format!("{} {unit}", given.required("amount")?);
+fn wait_for(context: &Context, arguments: &NamedArguments) -> Result<String> {
+    let unit = arguments.text("unit")?.unwrap_or_else(|| "seconds".to_owned()).to_lowercase();
+    let text = format!("{} {unit}", arguments.required("amount")?);
     let (time, started) = (parse::duration("SYSTEM$WAIT", &text)?, Instant::now());
     while let Some(left) = time.checked_sub(started.elapsed()) {
         context.activity.check()?;

@@ -1,4 +1,4 @@
-//! Runs queries on tables that are as fresh as the session asks, and refreshes tables on request.
+//! Binds and runs queries, on tables that are as fresh as the session asks.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,28 +11,9 @@ use tidewell_types::{Code, Error, Result};
 
 use crate::catalog::{Binding, CatalogSnapshot, Object};
 use crate::context::Context;
-use crate::history::Action;
-use crate::response::{Listing, Response};
+use crate::response::Response;
 use crate::statement::plan::RowSource;
 use crate::system_tables::QueryEnvironment;
-
-pub fn refresh_tables(context: &Context, tables: &[Arc<Object>]) -> Result<Response> {
-    let (round, records) = context.services.refresher.refresh(tables, &context.activity)?;
-    Listing::of(&records)
-        .text("dt_name", |record| record.name.to_string())
-        .text("statistics", |record| match record.action {
-            Some(Action::NoData) => "No new data".to_owned(),
-            _ => format!(
-                r#"{{"insertedRows":{},"deletedRows":{}}}"#,
-                record.inserted + record.updated,
-                record.deleted + record.updated
-            ),
-        })
-        .count("refreshed_dt_count", |_| round.tables.len() as u64)
-        .time("data_timestamp", |_| round.time())
-        .word("refresh_action", |record| record.action.map(Action::name))
-        .finish(round.time())
-}
 
 pub fn select(context: &Context, query: &Query) -> Result<Response> {
     let (query, state) =
@@ -86,7 +67,7 @@ pub fn fresh_state<T>(
 ) -> Result<(T, CatalogSnapshot)> {
     let mut refreshed: Vec<Id> = Vec::new();
     loop {
-        // A name can come to mean another table during a refresh, so each is followed by a look.
+        // A name can come to mean another table during a refresh, so the query is bound again after each.
         let (read, bound) = bind(&state)?;
         let tables = to_refresh(context, &read, limit, &state, !refreshed.is_empty())?;
         if tables.iter().all(|table| refreshed.contains(&table.id)) {

@@ -17,7 +17,7 @@ pub fn execute_task(context: &Context, root: &Arc<Object>, execute: &Execute) ->
     if !root.task().is_root() {
         return refuse("is not the root of its graph, which is what can be executed");
     } else if execute.awaits
-        && context.client.job.as_ref().is_some_and(|running| running.job.root.id == root.id)
+        && context.client.job.as_ref().is_some_and(|job_run| job_run.job.root.id == root.id)
     {
         return refuse("would wait for itself");
     } else if execute.awaits && context.client.state.transaction.is_some() {

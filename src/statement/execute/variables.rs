@@ -22,7 +22,7 @@ pub fn set_variables(context: &Context, assignments: &[Assignment]) -> Result<Re
     Ok(context.done())
 }
 
-pub fn evaluate(context: &Context, value: &Query) -> Result<(ColumnType, Option<String>)> {
+fn evaluate(context: &Context, value: &Query) -> Result<(ColumnType, Option<String>)> {
     let response = query::select(context, value)?;
     let batches = response.batches.collect::<Result<Vec<_>>>()?;
     let no_value = || Error::new(Code::InvalidStatement, "a variable needs a value");

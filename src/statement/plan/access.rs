@@ -7,7 +7,7 @@ use tidewell_sql::statement::{
 };
 use tidewell_types::{Code, Error, Name, Result};
 
-use super::{Action, GrantTarget, NO_OTHER, Need, Planner, Shown};
+use super::{Action, EXACT_KIND, GrantTarget, Planner, Requirement, ShowTarget};
 use crate::catalog::Object;
 
 impl Planner<'_> {
@@ -16,24 +16,27 @@ impl Planner<'_> {
             Access::Grant(grant) => self.grant(grant)?,
             Access::Membership { role, member, is_granted } => {
                 self.need_admin("grant or revoke a role");
-                let role = self.find(ObjectKind::Role, role, NO_OTHER)?;
-                Action::GrantRole { role, member: self.grantee(member)?, is_granted: *is_granted }
+                let role = self.find(ObjectKind::Role, role, EXACT_KIND)?;
+                let member = self.grantee(member)?;
+                self.names.extend([role.path.clone(), member.path.clone()]);
+                Action::GrantRole { role, member, is_granted: *is_granted }
             }
             Access::ShowGrants(grants) => {
                 let subject = match grants {
                     Grants::Own | Grants::OnAccount => None,
                     Grants::On(named) | Grants::Future(named) => Some(self.securable(named)?),
-                    Grants::OfRole(name) => Some(self.find(ObjectKind::Role, name, NO_OTHER)?),
+                    Grants::OfRole(name) => Some(self.find(ObjectKind::Role, name, EXACT_KIND)?),
                     Grants::To(grantee) => Some(self.grantee(grantee)?),
                 };
-                self.requirements.extend(subject.clone().map(|object| (Need::Sight(object), None)));
-                Action::Show(Shown::Grants(grants, subject))
+                self.requirements
+                    .extend(subject.clone().map(|object| (Requirement::Sight(object), None)));
+                Action::Show(ShowTarget::Grants(grants, subject))
             }
             Access::Token { user, action } => self.token(user.as_ref(), action)?,
             Access::UseRole(None) => Action::UseRole(None),
             Access::UseRole(Some(name)) => {
-                let role = self.find(ObjectKind::Role, name, NO_OTHER)?;
-                self.need(Need::Role(role.clone()), None);
+                let role = self.find(ObjectKind::Role, name, EXACT_KIND)?;
+                self.need(Requirement::Role(role.clone()), None);
                 Action::UseRole(Some(role.path.name().to_owned()))
             }
         })
@@ -55,7 +58,7 @@ impl Planner<'_> {
             Securable::All { kind, container } => {
                 privileges(grant, Some(*kind))?;
                 let container = self.securable(container)?;
-                self.need(Need::Privilege(container.clone(), Privilege::Usage), None);
+                self.need(Requirement::Privilege(container.clone(), Privilege::Usage), None);
                 let is_inside = |object: &&Arc<Object>| {
                     object.kind() == *kind && object.path.is_inside(&container.path)
                 };
@@ -68,7 +71,7 @@ impl Planner<'_> {
             for object in objects {
                 self.need_to_own(object);
                 if privileges(grant, Some(object.kind()))? == [Privilege::Ownership] {
-                    self.need(Need::NewOwner(grantee.id), None);
+                    self.need(Requirement::NewOwner(grantee.id), None);
                 }
             }
         }
@@ -77,20 +80,20 @@ impl Planner<'_> {
 
     fn token<'s>(&mut self, user: Option<&Name>, action: &'s TokenAction) -> Result<Action<'s>> {
         let identity = self.context.client.identity;
-        let named = user.map(|name| self.find(ObjectKind::User, name, NO_OTHER)).transpose()?;
+        let named = user.map(|name| self.find(ObjectKind::User, name, EXACT_KIND)).transpose()?;
         let user = named.map_or(identity.user, |user| user.id);
         if !identity.is_signed_in_as(user) {
             self.need_admin("manage another user's tokens");
         }
         Ok(match action {
-            TokenAction::Show => Action::Show(Shown::Tokens(user)),
+            TokenAction::Show => Action::Show(ShowTarget::Tokens(user)),
             TokenAction::Add { name, days } => Action::AddToken { user, name, days: *days },
             TokenAction::Remove(name) => Action::RemoveToken { user, name },
         })
     }
 
     fn grantee(&self, grantee: &Grantee) -> Result<Arc<Object>> {
-        let find = |kind| self.find(kind, &grantee.name, NO_OTHER);
+        let find = |kind| self.find(kind, &grantee.name, EXACT_KIND);
         match grantee.kind {
             Some(kind) => find(kind),
             None => find(ObjectKind::Role).or_else(|error| find(ObjectKind::User).or(Err(error))),
@@ -102,7 +105,7 @@ impl Planner<'_> {
         self.find(
             named.kind,
             &named.name,
-            if named.kind == ObjectKind::Table { |_| true } else { NO_OTHER },
+            if named.kind == ObjectKind::Table { |_| true } else { EXACT_KIND },
         )
     }
 }

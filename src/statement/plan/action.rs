@@ -26,7 +26,7 @@ pub enum Action<'s> {
         subject: ExplainSubject<'s>,
         analyzes: bool,
     },
-    Show(Shown<'s>),
+    Show(ShowTarget<'s>),
 
     UseSchema(SchemaName),
     UseWarehouse(&'s str),
@@ -148,7 +148,7 @@ pub enum ExplainSubject<'s> {
     DynamicTable(Arc<Object>),
 }
 
-pub enum Shown<'s> {
+pub enum ShowTarget<'s> {
     Objects(&'s statement::Show),
     Columns(Arc<Object>),
     Definition(Arc<Object>),
@@ -171,7 +171,7 @@ pub const TOKEN_COLUMNS: [&str; 2] = ["token_name", "token_secret"];
 
 impl Action<'_> {
     /// Whether it changes only what the session remembers.
-    pub fn steers_session(&self) -> bool {
+    pub fn only_changes_session(&self) -> bool {
         matches!(self, Self::UseSchema(_) | Self::UseWarehouse(_) | Self::UseRole(_) | Self::Set(_))
     }
 

@@ -1,81 +1,36 @@
-//! Plans CREATE, ALTER, DROP and UNDROP, of objects and of indexes.
+//! Plans CREATE, ALTER, DROP and UNDROP.
 
 use std::sync::Arc;
 
 use tidewell_sql::statement::Privilege::{Operate, Ownership, Select, Usage};
 use tidewell_sql::statement::{
-    Alter, Alteration, Create, Definition, Drop, IfExists, Index, ObjectKind, Privilege, Setting,
+    Alter, Alteration, Create, Definition, Drop, IfExists, ObjectKind, Privilege, Setting,
 };
 use tidewell_storage::Timestamp;
 use tidewell_types::{Code, Error, Location, Name, Result};
 
-use super::{Action, NO_OTHER, Need, Planner, Shown};
+use super::creation::Creation;
+use super::{Action, EXACT_KIND, Planner, Requirement};
 use crate::catalog::{ADMIN_ROLE, FIRST_USER, Grants, Object, Objects, PUBLIC_ROLE, Path};
 
 const OUTSIDE: &str = "name an outside address";
 
-/// A CREATE statement, and the place that it is for.
-pub struct Creation<'a> {
-    pub statement: &'a Create,
-    pub path: Path,
-    /// The object that has the name now.
-    pub existing: Option<Arc<Object>>,
-    pub grants: Grants,
-    /// What it is a clone of, is a stream or a sink on, or is backfilled from.
-    source: Option<Arc<Object>>,
-}
-
-impl Creation<'_> {
-    pub fn source(&self) -> &Arc<Object> {
-        self.source.as_ref().expect("this kind of definition is planned with a source")
-    }
-
-    /// False if the name is taken and the statement said IF NOT EXISTS.
-    pub fn may_proceed(&self, objects: &Objects) -> Result<bool> {
-        let (Create { kind, if_exists, name, .. }, path) = (self.statement, &self.path);
-        path.parent()
-            .map(|parent| {
-                objects.require(&parent).map(drop).map_err(|error| error.at(name.location))
-            })
-            .transpose()?;
-        let Some(existing) = objects.get(path) else { return Ok(true) };
-        let hint = match if_exists {
-            _ if existing.kind() != *kind => {
-                format!("drop it first, or give the {kind} another name")
-            }
-            IfExists::Fail => "use CREATE OR REPLACE, or add IF NOT EXISTS".to_owned(),
-            IfExists::Keep => return Ok(false),
-            IfExists::Replace | IfExists::Alter => return Ok(true),
-        };
-        Err(Error::new(Code::DuplicateObject, format!("{existing} already exists"))
-            .with_hint(hint)
-            .at(name.location))
-    }
-
-    /// Gives an object the statement's settings.
-    pub fn configured(&self, mut object: Object) -> Result<Object> {
-        (object.properties.is_transient, object.grants) =
-            (self.statement.is_transient, self.grants.clone());
-        self.statement.settings.iter().try_for_each(|setting| object.apply(setting))?;
-        object.sort_keys()?;
-        Ok(object)
-    }
-}
-
 impl Planner<'_> {
     pub(super) fn create<'s>(&mut self, create: &'s Create) -> Result<Action<'s>> {
         let (path, location) = (self.path(create.kind, &create.name)?, create.name.location);
-        self.need_to_make(create.kind, &path, location)?;
+        self.need_to_create(create.kind, &path, location)?;
         let existing = self.look_up(create.kind, &create.name)?;
         match (existing, create.if_exists) {
-            (Some(old), IfExists::Replace) => self.need_to_end(old, location)?,
+            (Some(old), IfExists::Replace) => self.need_to_drop(old, location)?,
             (Some(old), IfExists::Alter) if old.kind().is_principal() => {
-                return Err(
-                    unsupported(format!("CREATE OR ALTER {}", old.kind().keywords())).at(location)
-                );
+                return Err(Error::unsupported(format!(
+                    "CREATE OR ALTER {}",
+                    old.kind().keywords()
+                ))
+                .at(location));
             }
             (Some(old), IfExists::Alter) => {
-                self.need(Need::Privilege(old.clone(), Ownership), location)
+                self.need(Requirement::Privilege(old.clone(), Ownership), location)
             }
             _ => {}
         }
@@ -113,13 +68,18 @@ impl Planner<'_> {
             Definition::Clone(_) | Definition::Table { query: Some(_), .. }
                 if create.if_exists == IfExists::Alter =>
             {
-                Err(unsupported("CREATE OR ALTER with rows from CLONE or AS".to_owned()))
+                Err(Error::unsupported("CREATE OR ALTER with rows from CLONE or AS".to_owned()))
             }
             Definition::Clone(source) if source.moment.is_some() && !create.kind.has_rows() => {
-                Err(unsupported(format!("a clone of the past of {}", create.kind.with_article())))
+                Err(Error::unsupported(format!(
+                    "a clone of the past of {}",
+                    create.kind.with_article()
+                )))
             }
             Definition::Clone(source) if create.kind == ObjectKind::Table => table(&source.table),
-            Definition::Clone(source) => self.find(create.kind, &source.table, NO_OTHER).map(Some),
+            Definition::Clone(source) => {
+                self.find(create.kind, &source.table, EXACT_KIND).map(Some)
+            }
             Definition::Stream(stream) => {
                 let has_changes = |kind: ObjectKind| kind.has_rows() || kind == ObjectKind::View;
                 self.find(ObjectKind::Table, &stream.source.table, has_changes).map(Some)
@@ -158,14 +118,14 @@ impl Planner<'_> {
             None => {}
         }
         // As in Snowflake, ALTER TABLE also takes a dynamic table. As in PostgreSQL, it renames a view too.
-        let will_do: fn(ObjectKind) -> bool = match (kind, &alter.action) {
+        let also_accepts: fn(ObjectKind) -> bool = match (kind, &alter.action) {
             (ObjectKind::Table, Alteration::Rename(_)) => {
                 |kind| kind.has_rows() || kind == ObjectKind::View
             }
             (ObjectKind::Table, _) => ObjectKind::has_rows,
-            _ => NO_OTHER,
+            _ => EXACT_KIND,
         };
-        let object = self.find(kind, name, will_do)?;
+        let object = self.find(kind, name, also_accepts)?;
         Ok(match &alter.action {
             Alteration::Rename(name) => {
                 // A name with no schema leaves the object where it is.
@@ -195,7 +155,7 @@ impl Planner<'_> {
         let is_own_password = |setting: &Setting| {
             matches!(setting, Setting::Password(Some(_))) && identity.is_signed_in_as(object.id)
         };
-        let on_it = |privilege| Need::Privilege(object.clone(), privilege);
+        let on_it = |privilege| Requirement::Privilege(object.clone(), privilege);
         let need = match &alter.action {
             Alteration::Set(settings) if settings.iter().all(is_own_password) => return Ok(()),
             Alteration::Suspend | Alteration::Resume if kind == ObjectKind::Warehouse => {
@@ -214,7 +174,7 @@ impl Planner<'_> {
             Alteration::Swap(other) => self.need_on(kind, other, Ownership).map(drop),
             Alteration::Rename(_) if is_built_in(object) => Err(built_in(object).at(location)),
             Alteration::Rename(name) if name.parts.len() > 1 => {
-                self.need_to_make(kind, &self.path(kind, name)?, location)
+                self.need_to_create(kind, &self.path(kind, name)?, location)
             }
             _ => Ok(()),
         }
@@ -223,12 +183,13 @@ impl Planner<'_> {
     pub(super) fn drop(&mut self, statement: &Drop) -> Result<Action<'static>> {
         let Drop { kind, name, if_exists, restrict, parameters } = statement;
         match self.look_up(*kind, name)? {
-            Some(object) => self.need_to_end(object, name.location)?,
+            Some(object) => self.need_to_drop(object, name.location)?,
             None if *if_exists => return Ok(absent(*kind, name)),
             None => {}
         }
-        let will_do = if *kind == ObjectKind::Table { ObjectKind::is_dynamic } else { NO_OTHER };
-        let object = self.find(*kind, name, will_do)?;
+        let also_accepts =
+            if *kind == ObjectKind::Table { ObjectKind::is_dynamic } else { EXACT_KIND };
+        let object = self.find(*kind, name, also_accepts)?;
         if parameters.as_ref().is_none_or(|types| object.takes(types)) {
             return Ok(Action::Drop { object, restrict: *restrict });
         }
@@ -241,67 +202,20 @@ impl Planner<'_> {
 
     pub(super) fn undrop(&mut self, kind: ObjectKind, name: &Name) -> Result<Action<'static>> {
         let path = self.path(kind, name)?;
-        self.need_to_make(kind, &path, None)?;
+        self.need_to_create(kind, &path, None)?;
         if !kind.has_retention() {
-            return Err(unsupported(format!("UNDROP {}", kind.keywords())));
+            return Err(Error::unsupported(format!("UNDROP {}", kind.keywords())));
         }
         let now = self.context.services.catalog.store.now();
         let object = last_dropped(self.objects, kind, &path, now)
             .map_err(|error| error.at(name.location))?;
-        self.need(Need::Privilege(object.clone(), Ownership), name.location);
+        self.need(Requirement::Privilege(object.clone(), Ownership), name.location);
         Ok(Action::Undrop(object.clone()))
-    }
-
-    pub(super) fn index<'s>(&mut self, index: &'s Index) -> Result<Action<'s>> {
-        let table = |name| self.find(ObjectKind::Table, name, ObjectKind::has_rows);
-        match index {
-            Index::Show(only) => {
-                Ok(Action::Show(Shown::Indexes(only.as_ref().map(table).transpose()?)))
-            }
-            Index::Create { name, table: table_name, columns, if_absent } => {
-                let table = table(table_name)?;
-                let words: Vec<String> = columns.iter().map(Name::to_string).collect();
-                let name = name
-                    .clone()
-                    .unwrap_or_else(|| format!("{}_{}_idx", table.path.name(), words.join("_")));
-                self.need_to_own(&table);
-                Ok(Action::CreateIndex { table, name, columns, if_absent: *if_absent })
-            }
-            Index::Drop { name, table: named, if_exists } => {
-                let path = self.path(ObjectKind::Table, name)?;
-                let named = named.as_ref().map(table).transpose()?;
-                let is_meant = |table: &Object| match &named {
-                    Some(named) => named.id == table.id,
-                    None => table.path.parent() == path.parent(),
-                };
-                let mut tables = self
-                    .objects
-                    .iter()
-                    .filter(|table| is_meant(table) && has_index(table, path.name()));
-                match (tables.next(), tables.next()) {
-                    (None, _) if *if_exists => Ok(Action::Nothing { notice: None }),
-                    (None, _) => Err(Error::new(
-                        Code::UndefinedObject,
-                        format!("index {name} does not exist"),
-                    )
-                    .at(name.location)),
-                    (Some(table), None) => {
-                        self.need_to_own(table);
-                        Ok(Action::DropIndex { table: table.clone(), name: path.name().to_owned() })
-                    }
-                    (Some(one), Some(other)) => {
-                        let message = format!("both {one} and {other} have an index {name}");
-                        Err(Error::new(Code::InvalidStatement, message)
-                            .with_hint(format!("write DROP INDEX {name} ON the one that you mean")))
-                    }
-                }
-            }
-        }
     }
 
     pub(super) fn need_to_own(&mut self, object: &Arc<Object>) {
         self.names.push(object.path.clone());
-        self.need(Need::Privilege(object.clone(), Ownership), None);
+        self.need(Requirement::Privilege(object.clone(), Ownership), None);
     }
 
     /// Only the settings that reach beyond the object itself need more than its ownership.
@@ -316,31 +230,33 @@ impl Planner<'_> {
         let owning_task = |task: &Name| {
             let schema = &path.in_schema().expect("a task is in a schema").schema;
             let task = objects.get(&Path::resolve(ObjectKind::Task, task, schema)?);
-            Ok::<_, Error>(task.map(|task| Need::Privilege(task.clone(), Ownership)))
+            Ok::<_, Error>(task.map(|task| Requirement::Privilege(task.clone(), Ownership)))
         };
         let mut needs = Vec::new();
         for setting in settings {
             match setting {
                 Setting::Option(name, _) if kind == ObjectKind::Stage => {
                     let is_harmless = name == "RECURSIVE" || name.starts_with("DIRECTORY_");
-                    let deed = "name a server path or an outside address";
-                    needs.extend((!is_harmless).then(|| Need::Admin(deed.to_owned())));
+                    let what = "name a server path or an outside address";
+                    needs.extend((!is_harmless).then(|| Requirement::Admin(what.to_owned())));
                 }
                 Setting::Option(name, Some(values))
                     if kind.is_runnable() && name.ends_with("_INTEGRATION") =>
                 {
                     let integration =
                         objects.get(&Path::Integration(values.concat().to_lowercase()));
-                    needs.extend(integration.map(|found| Need::Privilege(found.clone(), Usage)));
+                    needs.extend(
+                        integration.map(|found| Requirement::Privilege(found.clone(), Usage)),
+                    );
                 }
                 Setting::Option(name, _)
                     if kind == ObjectKind::Sink && name != "BATCH_INTERVAL" =>
                 {
-                    needs.push(Need::Admin(OUTSIDE.to_owned()))
+                    needs.push(Requirement::Admin(OUTSIDE.to_owned()))
                 }
-                Setting::Warehouse(Some(name)) => needs.push(Need::Warehouse(name.clone())),
+                Setting::Warehouse(Some(name)) => needs.push(Requirement::Warehouse(name.clone())),
                 Setting::Option(name, Some(values)) if name == "WAREHOUSE" => {
-                    needs.push(Need::Warehouse(values.concat().to_lowercase()))
+                    needs.push(Requirement::Warehouse(values.concat().to_lowercase()))
                 }
                 Setting::After { tasks, is_added: true } => tasks
                     .iter()
@@ -353,7 +269,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn need_to_make(
+    fn need_to_create(
         &mut self,
         kind: ObjectKind,
         path: &Path,
@@ -364,21 +280,23 @@ impl Planner<'_> {
             Some(parent) => {
                 let container =
                     self.objects.require(&parent).map_err(|error| error.at(location))?;
-                self.need(Need::Privilege(container.clone(), privilege), location);
+                self.need(Requirement::Privilege(container.clone(), privilege), location);
                 if container.kind() == ObjectKind::Schema {
-                    self.need(Need::Privilege(container.clone(), Usage), location);
+                    self.need(Requirement::Privilege(container.clone(), Usage), location);
                 }
             }
-            None if kind == ObjectKind::Database => self.need(Need::OnAccount(privilege), location),
+            None if kind == ObjectKind::Database => {
+                self.need(Requirement::OnAccount(privilege), location)
+            }
             None => self.need(administering(kind), location),
         }
         Ok(())
     }
 
-    /// What a user or role owns runs with its rights, so nobody can take that over unasked.
-    fn need_to_end(&mut self, object: &Arc<Object>, location: Option<Location>) -> Result<()> {
+    /// A user or role that owns objects cannot be dropped, since those objects run with its rights.
+    fn need_to_drop(&mut self, object: &Arc<Object>, location: Option<Location>) -> Result<()> {
         if !object.kind().is_principal() {
-            self.need(Need::Privilege(object.clone(), Ownership), location);
+            self.need(Requirement::Privilege(object.clone(), Ownership), location);
             return Ok(());
         }
         self.need(administering(object.kind()), location);
@@ -423,10 +341,6 @@ pub fn last_dropped<'a>(
     })
 }
 
-pub fn has_index(table: &Object, name: &str) -> bool {
-    table.columns().is_some_and(|columns| columns.indexes().any(|(index, _)| index == name))
-}
-
 fn check_swap(one: &Object, other: &Object) -> Result<()> {
     if one.kind() != other.kind() {
         let message = format!("{one} cannot be swapped with {other}, which is of another kind");
@@ -442,12 +356,8 @@ fn absent(kind: ObjectKind, name: &Name) -> Action<'static> {
     Action::Nothing { notice: Some(format!("{kind} {name} does not exist")) }
 }
 
-fn administering(kind: ObjectKind) -> Need {
-    Need::Admin(format!("create, change or drop {}", kind.with_article()))
-}
-
-fn unsupported(what: String) -> Error {
-    Error::unsupported(what)
+fn administering(kind: ObjectKind) -> Requirement {
+    Requirement::Admin(format!("create, change or drop {}", kind.with_article()))
 }
 
 fn is_built_in(object: &Object) -> bool {

@@ -2,15 +2,14 @@
 
 mod access;
 mod action;
+mod creation;
 mod definitions;
+mod indexes;
+mod row_source;
 mod rows;
 
 use std::sync::Arc;
 
-pub use access::privileges;
-pub use action::{Action, Control, ExplainSubject, GrantTarget, Procedure, Shown, TOKEN_COLUMNS};
-pub use definitions::{Creation, has_index, last_dropped};
-pub use rows::{Reach, RowSource, destinations, target, targets};
 use tidewell_sql::binder::SYSTEM_PROCEDURES;
 use tidewell_sql::statement::Privilege::{Delete, Insert, Monitor, Operate, Ownership, Usage};
 use tidewell_sql::statement::{Call, Explained, ObjectKind, Privilege, Statement};
@@ -21,20 +20,30 @@ use crate::catalog::{Object, Objects, Path};
 use crate::context::{CheckedNames, Context};
 use crate::system_tables::is_relation;
 
+pub use access::privileges;
+pub use action::{
+    Action, Control, ExplainSubject, GrantTarget, Procedure, ShowTarget, TOKEN_COLUMNS,
+};
+pub use creation::Creation;
+pub use definitions::last_dropped;
+pub use indexes::has_index;
+pub use row_source::{RowSource, target, targets};
+pub use rows::{WriteKind, destinations};
+
 pub struct Plan<'s> {
     /// An error if the statement makes no sense. The requirements are then those found before that.
     pub(super) action: Result<Action<'s>>,
     /// Each with the place of the name that it is for.
-    pub(super) requirements: Vec<(Need, Option<Location>)>,
+    pub(super) requirements: Vec<(Requirement, Option<Location>)>,
     pub(super) names: CheckedNames,
 }
 
-pub enum Need {
+pub enum Requirement {
     Privilege(Arc<Object>, Privilege),
     /// Any privilege on it.
     Sight(Arc<Object>),
     OnAccount(Privilege),
-    /// To be an administrator. The text goes on from "only an administrator can".
+    /// To be an administrator. The text names the action, for the error message.
     Admin(String),
     /// USAGE on the warehouse of this name, if there is one.
     Warehouse(String),
@@ -47,12 +56,12 @@ pub enum Need {
 struct Planner<'a> {
     context: &'a Context<'a>,
     objects: &'a Objects,
-    requirements: Vec<(Need, Option<Location>)>,
+    requirements: Vec<(Requirement, Option<Location>)>,
     names: Vec<Path>,
 }
 
 /// For a name whose object must be of just the kind that the statement gives.
-const NO_OTHER: fn(ObjectKind) -> bool = |_| false;
+const EXACT_KIND: fn(ObjectKind) -> bool = |_| false;
 
 pub fn plan<'s>(context: &Context, statement: &'s Statement) -> Plan<'s> {
     plan_with(context, |planner| planner.statement(statement))
@@ -111,26 +120,28 @@ impl<'a> Planner<'a> {
                 Action::Explain { subject, analyzes: explain.analyzes }
             }
             // These list only what the session may see.
-            Statement::Show(show) => Action::Show(Shown::Objects(show)),
-            Statement::ShowVariables => Action::Show(Shown::Variables),
-            Statement::ShowRejectedRecords => Action::Show(Shown::RejectedRecords),
-            Statement::ShowColumns(name) => {
-                Action::Show(Shown::Columns(self.seen(ObjectKind::Table, name, is_relation)?))
-            }
+            Statement::Show(show) => Action::Show(ShowTarget::Objects(show)),
+            Statement::ShowVariables => Action::Show(ShowTarget::Variables),
+            Statement::ShowRejectedRecords => Action::Show(ShowTarget::RejectedRecords),
+            Statement::ShowColumns(name) => Action::Show(ShowTarget::Columns(self.seen(
+                ObjectKind::Table,
+                name,
+                is_relation,
+            )?)),
             Statement::ShowDefinition(kind, name) => {
-                let will_do = if is_relation(*kind) { is_relation } else { NO_OTHER };
-                Action::Show(Shown::Definition(self.seen(*kind, name, will_do)?))
+                let also_accepts = if is_relation(*kind) { is_relation } else { EXACT_KIND };
+                Action::Show(ShowTarget::Definition(self.seen(*kind, name, also_accepts)?))
             }
             Statement::Describe { kind, name } => {
-                let will_do = if kind.is_none() { is_relation } else { NO_OTHER };
-                let object = self.seen(kind.unwrap_or(ObjectKind::Table), name, will_do)?;
-                Action::Show(Shown::Description(*kind, object))
+                let also_accepts = if kind.is_none() { is_relation } else { EXACT_KIND };
+                let object = self.seen(kind.unwrap_or(ObjectKind::Table), name, also_accepts)?;
+                Action::Show(ShowTarget::Description(*kind, object))
             }
 
             Statement::UseDatabase(name) => self.use_schema(ObjectKind::Database, name)?,
             Statement::UseSchema(name) => self.use_schema(ObjectKind::Schema, name)?,
             Statement::UseWarehouse(name) => {
-                self.need(Need::Warehouse(name.clone()), None);
+                self.need(Requirement::Warehouse(name.clone()), None);
                 Action::UseWarehouse(name)
             }
             Statement::Set(assignments) => Action::Set(assignments),
@@ -155,7 +166,7 @@ impl<'a> Planner<'a> {
                 match self.need_on(ObjectKind::Pipe, pipe, Operate)? {
                     None if *if_exists => Action::Nothing { notice: None },
                     _ => Action::RefreshPipe {
-                        pipe: self.find(ObjectKind::Pipe, pipe, NO_OTHER)?,
+                        pipe: self.find(ObjectKind::Pipe, pipe, EXACT_KIND)?,
                         retry: *retry,
                     },
                 }
@@ -201,12 +212,12 @@ impl<'a> Planner<'a> {
         present.into_iter().map(table).collect::<Result<_>>().map(Action::RefreshTables)
     }
 
-    fn need(&mut self, need: Need, location: Option<Location>) {
+    fn need(&mut self, need: Requirement, location: Option<Location>) {
         self.requirements.push((need, location));
     }
 
-    fn need_admin(&mut self, deed: &str) {
-        self.need(Need::Admin(deed.to_owned()), None);
+    fn need_admin(&mut self, what: &str) {
+        self.need(Requirement::Admin(what.to_owned()), None);
     }
 
     /// Requires a privilege on whatever has the name, if anything has.
@@ -218,7 +229,7 @@ impl<'a> Planner<'a> {
     ) -> Result<Option<&'a Arc<Object>>> {
         let found = self.look_up(kind, name)?;
         self.requirements.extend(
-            found.map(|object| (Need::Privilege(object.clone(), privilege), name.location)),
+            found.map(|object| (Requirement::Privilege(object.clone(), privilege), name.location)),
         );
         Ok(found)
     }
@@ -239,9 +250,9 @@ impl<'a> Planner<'a> {
         &self,
         kind: ObjectKind,
         name: &Name,
-        will_do: fn(ObjectKind) -> bool,
+        also_accepts: fn(ObjectKind) -> bool,
     ) -> Result<Arc<Object>> {
-        self.context.find_in(self.objects, kind, name, will_do).cloned()
+        self.context.find_in(self.objects, kind, name, also_accepts).cloned()
     }
 
     /// An object of just this kind, on which the statement needs a privilege.
@@ -252,7 +263,7 @@ impl<'a> Planner<'a> {
         privilege: Privilege,
     ) -> Result<Arc<Object>> {
         self.need_on(kind, name, privilege)?;
-        self.find(kind, name, NO_OTHER)
+        self.find(kind, name, EXACT_KIND)
     }
 
     fn table(&mut self, name: &Name, privilege: Privilege) -> Result<Arc<Object>> {
@@ -264,10 +275,11 @@ impl<'a> Planner<'a> {
         &mut self,
         kind: ObjectKind,
         name: &Name,
-        will_do: fn(ObjectKind) -> bool,
+        also_accepts: fn(ObjectKind) -> bool,
     ) -> Result<Arc<Object>> {
         let found = self.look_up(kind, name)?;
-        self.requirements.extend(found.map(|object| (Need::Sight(object.clone()), name.location)));
-        self.find(kind, name, will_do)
+        self.requirements
+            .extend(found.map(|object| (Requirement::Sight(object.clone()), name.location)));
+        self.find(kind, name, also_accepts)
     }
 }

@@ -5,13 +5,10 @@ use std::sync::Arc;
 use tidewell_sql::statement::{Alteration, ColumnChange, ObjectKind, Setting};
 use tidewell_types::{Code, Error, Result};
 
-use super::dynamic::settle;
-use super::tasks::{configure_task, suspend_task};
-use super::warehouses::{check_warehouse_change, note_warehouse, suspend_warehouse};
-use super::{create, edit_catalog, tasks, warehouses};
+use super::{dynamic, edit_catalog, tasks, validate, warehouses};
 use crate::catalog::{Definition, Object, Path, Suspension};
 use crate::context::Context;
-use crate::engine::outbound;
+use crate::engine::outbound::check_integration;
 use crate::response::Response;
 use crate::statement::execute::{erasure, freezing};
 
@@ -23,10 +20,10 @@ pub fn alter_object(
     let kind = object.kind();
     match action {
         Alteration::Set(settings) if kind.is_runnable() => {
-            configure_task(context, object, settings)
+            tasks::configure_task(context, object, settings)
         }
-        Alteration::Suspend if kind.is_runnable() => suspend_task(context, object, true),
-        Alteration::Resume if kind.is_runnable() => suspend_task(context, object, false),
+        Alteration::Suspend if kind.is_runnable() => tasks::suspend_task(context, object, true),
+        Alteration::Resume if kind.is_runnable() => tasks::suspend_task(context, object, false),
         Alteration::Suspend | Alteration::Resume if kind == ObjectKind::Sink => {
             update_object(context, object, |object| {
                 if let Definition::Sink(sink) = &mut object.definition {
@@ -36,10 +33,10 @@ pub fn alter_object(
             })
         }
         Alteration::Suspend if kind == ObjectKind::Warehouse => {
-            suspend_warehouse(context, object, true)
+            warehouses::suspend_warehouse(context, object, true)
         }
         Alteration::Resume if kind == ObjectKind::Warehouse => {
-            suspend_warehouse(context, object, false)
+            warehouses::suspend_warehouse(context, object, false)
         }
         Alteration::Refresh if context.services.is_dry_run => Ok(context.done()),
         Alteration::Refresh => context
@@ -83,7 +80,7 @@ fn configure(context: &Context, object: &Arc<Object>, settings: &[Setting]) -> R
     }
     for setting in settings {
         if let Setting::Warehouse(Some(name)) = setting {
-            note_warehouse(context, name);
+            warehouses::note_warehouse(context, name);
         }
     }
     let replans = settings
@@ -107,8 +104,8 @@ fn configure(context: &Context, object: &Arc<Object>, settings: &[Setting]) -> R
         match wanted.kind() {
             // A pipe that is broken can still be paused.
             ObjectKind::Pipe => wanted.pipe_options().map(drop),
-            ObjectKind::Warehouse => check_warehouse_change(context, &wanted, settings),
-            _ => create::check_object(context, &wanted, &context.state()),
+            ObjectKind::Warehouse => warehouses::check_warehouse_change(context, &wanted, settings),
+            _ => validate::check_object(context, &wanted, &context.state()),
         }?;
     }
     if let Some(old) = object.as_dynamic_table().filter(|_| replans) {
@@ -118,14 +115,14 @@ fn configure(context: &Context, object: &Arc<Object>, settings: &[Setting]) -> R
                 new.frozen_where.clone_from(condition);
             }
         }
-        query.iter().try_for_each(|query| settle(&mut new, query))?;
+        query.iter().try_for_each(|query| dynamic::choose_refresh_mode(&mut new, query))?;
         freezing::check_thawing(context, object, &new, settings)?;
     }
     update_object(context, object, |current| {
         let old = current.as_dynamic_table().cloned();
         settings.iter().try_for_each(|setting| current.apply(setting))?;
         if let Definition::Integration { kind, options } = &current.definition {
-            outbound::check_integration(*kind, options)?;
+            check_integration(*kind, options)?;
         }
         if current.kind() == ObjectKind::Warehouse {
             current.warehouse_options()?;
@@ -135,7 +132,7 @@ fn configure(context: &Context, object: &Arc<Object>, settings: &[Setting]) -> R
         }
         if let (Some(table), Some(old), Some(query)) = (current.as_dynamic_table_mut(), old, &query)
         {
-            settle(table, query)?;
+            dynamic::choose_refresh_mode(table, query)?;
             table.revision += u64::from(table.is_refreshed_otherwise_than(&old));
         }
         Ok(())
@@ -144,7 +141,7 @@ fn configure(context: &Context, object: &Arc<Object>, settings: &[Setting]) -> R
 
 pub fn rename_object(context: &Context, object: &Object, path: Path) -> Result<Response> {
     if object.kind().has_parameters() {
-        create::check_object(
+        validate::check_object(
             context,
             &Object { path: path.clone(), ..object.clone() },
             &context.state(),

@@ -8,8 +8,7 @@ use tidewell_sql::statement::{Query, Version};
 use tidewell_storage::{Commit, Timestamp, dropped};
 use tidewell_types::Result;
 
-use super::create;
-use super::dynamic::settle;
+use super::{dynamic, install, table_as};
 use crate::catalog::{CatalogSnapshot, Definition, Object, Suspension};
 use crate::context::Context;
 use crate::engine::rewritable;
@@ -38,21 +37,21 @@ pub fn create_clone(context: &Context, creation: &Creation, version: &Version) -
 
     // A dynamic table's rows have no ids, so a plain table cannot share its files.
     if source.kind() != kind {
-        let (mut columns, rows) = create::compute_rows(context, &all_rows(source, at)?, &[])?;
+        let (mut columns, rows) = table_as::compute_rows(context, &all_rows(source, at)?, &[])?;
         source.columns().into_iter().for_each(|original| columns.take_comments(original));
         clone.definition = Definition::Table { columns, append_only: false };
-        return create::install_object(context, creation, creation.configured(clone)?, Some(rows));
+        return install::install_object(context, creation, creation.configured(clone)?, Some(rows));
     }
     let (mut clone, log) = (creation.configured(clone)?, state.snapshot.log(source.id)?);
     let time = at.unwrap_or(state.snapshot.time);
     if let Some(table) = clone.as_dynamic_table_mut() {
         if let Ok(query) = state.resolve_as(table, creation.grants.owner) {
-            settle(table, &query)?;
+            dynamic::choose_refresh_mode(table, &query)?;
         }
         table.suspension = Some(Suspension { at: state.snapshot.time, is_of_clone: true });
         (table.is_clone, table.readable_from) = (true, Some(state.snapshot.time));
     }
-    create::check_replacing(
+    install::check_replacing(
         context,
         creation,
         &clone,
@@ -69,7 +68,7 @@ pub fn create_clone(context: &Context, creation: &Creation, version: &Version) -
     }
     let mut contents = Commit::default();
     catalog.store.clone_log(&rewritable(source, log), time, clone.id, &mut contents)?;
-    create::install_with(context, creation, clone, contents)
+    install::install_with(context, creation, clone, contents)
 }
 
 pub fn time_of(

@@ -10,8 +10,7 @@ use tidewell_sql::statement::{
 use tidewell_storage::{Id, Timestamp};
 use tidewell_types::{Code, Error, Result};
 
-use super::warehouses::note_warehouse;
-use super::{after_edit, clone, create, edit_catalog};
+use super::{after_edit, clone, edit_catalog, stored_sql, warehouses};
 use crate::catalog::{CatalogSnapshot, Columns, Definition, DynamicTable, Edit, Object};
 use crate::context::Context;
 use crate::response::Response;
@@ -39,7 +38,7 @@ pub fn create_dynamic_table(
         .definition(&parsed.query.parsed, &parsed.columns)?;
     let object = new_dynamic_table(context, creation, parsed, &query)?;
     let (new, old) = (table(&object), creation.existing.as_deref().map(table));
-    note_warehouse(context, new.warehouse());
+    warehouses::note_warehouse(context, new.warehouse());
     let mut notices = Vec::from_iter(
         new.full_because
             .as_ref()
@@ -179,7 +178,7 @@ fn new_dynamic_table(
     let is_materialized_view = creation.statement.kind == ObjectKind::MaterializedView;
     let definition = Definition::DynamicTable(Box::new(DynamicTable {
         columns: Columns::new(query.columns.clone()).declared(&parsed.columns)?,
-        query: create::stored_sql(context, &parsed.query.text),
+        query: stored_sql(context, &parsed.query.text),
         declared: parsed
             .columns
             .iter()
@@ -202,7 +201,7 @@ fn new_dynamic_table(
         .configured(context.services.catalog.new_object(creation.path.clone(), definition))?;
     object.id = creation.existing.as_ref().map_or(object.id, |existing| existing.id);
     let table = object.as_dynamic_table_mut().expect("it was made as one");
-    settle(table, query)?;
+    choose_refresh_mode(table, query)?;
     match &parsed.backfill {
         Some(source) if table.frozen_where.is_none() || parsed.is_deferred => {
             let message = "BACKFILL FROM copies the frozen rows at CREATE, so it needs FROZEN WHERE and INITIALIZE = ON_CREATE";
@@ -234,7 +233,7 @@ fn table(object: &Object) -> &DynamicTable {
 }
 
 /// Chooses the refresh mode, and checks the frozen region against the query.
-pub fn settle(table: &mut DynamicTable, query: &Resolved) -> Result<()> {
+pub fn choose_refresh_mode(table: &mut DynamicTable, query: &Resolved) -> Result<()> {
     table
         .frozen_where
         .iter()

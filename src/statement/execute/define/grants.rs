@@ -88,8 +88,8 @@ fn grant_future(
         let future = &mut container.grants.future;
         for privilege in privileges(grant, Some(kind))?.iter().copied() {
             let is_transfer = grant.is_granted && privilege == Privilege::Ownership;
-            future.retain(|(of, holder, own)| {
-                (*of, *own) != (kind, privilege) || *holder != grantee && !is_transfer
+            future.retain(|(of, holder, granted)| {
+                (*of, *granted) != (kind, privilege) || *holder != grantee && !is_transfer
             });
             future.extend(grant.is_granted.then_some((kind, grantee, privilege)));
         }

@@ -1,34 +1,38 @@
 //! The statements that change the catalog. Each is one edit of it, and its reply names the dependants that it breaks.
 
 pub mod alter;
+mod captures;
 mod clone;
-mod connectors;
 pub mod create;
 pub mod drop;
 mod dynamic;
 pub mod grants;
 pub mod indexes;
+mod install;
+mod sinks;
+mod start;
 mod streams;
+mod table_as;
 pub mod tasks;
 mod template;
 pub mod tokens;
+pub mod validate;
 pub mod warehouses;
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use tidewell_sql::binder::Binder;
 use tidewell_storage::Timestamp;
-use tidewell_types::{Error, Result};
+use tidewell_types::Result;
 
-use super::define::warehouses::moved_since;
-use crate::catalog::{CatalogSnapshot, Definition, Edit, Object, Path};
+use crate::catalog::{CatalogSnapshot, Edit, StoredSql};
 use crate::context::Context;
-use crate::context::streams::read_stream;
 use crate::response::Response;
 use crate::sinks::keeping_places;
-use crate::system_tables::{QueryEnvironment, external_function};
 
-pub fn edit_catalog(
+/// How long a statement waits for another system, before it leaves the rest to the background.
+const CONNECTOR_PATIENCE: Duration = Duration::from_secs(10);
+
+fn edit_catalog(
     context: &Context,
     change: impl FnOnce(&mut Edit) -> Result<()>,
 ) -> Result<Response> {
@@ -50,71 +54,25 @@ pub fn edit_catalog(
     Ok(after_edit(context, &before, time)?.noting(notices))
 }
 
-/// Sees to what follows from a change of definitions, and gives a notice for each object that made
-/// sense `before` and does not now.
-pub fn after_edit(
-    context: &Context,
-    before: &CatalogSnapshot,
-    time: Timestamp,
-) -> Result<Response> {
+/// Starts and stops pipes and sinks to match a change of definitions, and gives a notice for each object that
+/// was valid `before` and is not now.
+fn after_edit(context: &Context, before: &CatalogSnapshot, time: Timestamp) -> Result<Response> {
     context.checked.iter().for_each(|names| names.note_edit());
     let mut unreleased = None;
     if !context.services.is_dry_run {
         context.services.pipes.reconcile()?;
         context.services.sinks.reconcile()?;
-        unreleased = connectors::release_sources(context, &before.objects);
+        unreleased = captures::release_sources(context, &before.objects);
     }
-    let broken = broken_since(context, before).into_iter();
+    let broken = validate::broken_since(context, before).into_iter();
     Ok(Response::done(time).noting(
         broken
             .map(|(object, error)| format!("{object} is broken: {error}"))
             .chain(unreleased)
-            .chain(moved_since(context, &before.objects)),
+            .chain(warehouses::moved_since(context, &before.objects)),
     ))
 }
 
-pub fn broken_since(context: &Context, before: &CatalogSnapshot) -> Vec<(Arc<Object>, Error)> {
-    let (now, graph) = context.services.refresher.graph();
-    let is_unchanged =
-        |old: &Arc<Object>| now.objects.get(&old.path).is_some_and(|new| Arc::ptr_eq(old, new));
-    if before.objects.iter().all(is_unchanged) {
-        return Vec::new();
-    }
-    let fault = |object: &Arc<Object>| {
-        let error = match graph.nodes.get(&object.id) {
-            Some(node) => node.binding.as_ref().err()?.clone(),
-            None => makes_sense(context, object, &now).err()?,
-        };
-        makes_sense(context, object, before).is_ok().then(|| (object.clone(), error))
-    };
-    now.objects.iter().filter_map(fault).collect()
-}
-
-fn makes_sense(context: &Context, object: &Object, state: &CatalogSnapshot) -> Result<()> {
-    let environment = QueryEnvironment::new(context, state).dry();
-    match &object.definition {
-        Definition::View { .. } => state.resolve_view(object, &environment).map(std::mem::drop),
-        Definition::DynamicTable(_) => state.resolve(object).map(std::mem::drop),
-        Definition::Stream { .. } => read_stream(context, object, state, true).map(std::mem::drop),
-        Definition::Pipe { .. }
-        | Definition::Capture(_)
-        | Definition::Sink(_)
-        | Definition::Stage { .. } => create::check_object(context, object, state),
-        Definition::Function { function, .. } if function.external.is_some() => {
-            external_function(context, object, &state.objects).map(std::mem::drop)
-        }
-        Definition::Task(task) => {
-            let named = task.after.iter().chain(&task.finalizes).cloned().map(Path::Task);
-            named
-                .chain(crate::tasks::watched(object)?)
-                .try_for_each(|path| state.objects.require(&path).map(std::mem::drop))
-        }
-        Definition::Function { function, written_in } => {
-            Ok(Binder::new(&state.read_by(object.grants.owner), written_in)
-                .with_environment(&environment)
-                .function(function)
-                .map(std::mem::drop)?)
-        }
-        _ => Ok(()),
-    }
+fn stored_sql(context: &Context, text: &str) -> StoredSql {
+    StoredSql { text: text.to_owned(), written_in: context.current().clone() }
 }

@@ -6,7 +6,7 @@ use tidewell_sql::statement::{IfExists, Stream, StreamOptions};
 use tidewell_storage::Commit;
 use tidewell_types::{Error, Result};
 
-use super::{clone, create};
+use super::{clone, install};
 use crate::catalog::{CatalogSnapshot, Definition, Object, StreamLog};
 use crate::context::Context;
 use crate::response::Response;
@@ -14,7 +14,7 @@ use crate::statement::plan::Creation;
 use crate::streams::{Offset, log_following};
 
 pub fn create_stream(context: &Context, creation: &Creation, stream: &Stream) -> Result<Response> {
-    let state = make_way(context, creation)?;
+    let state = lock_replaced_stream(context, creation)?;
     let source = creation.source();
     let at = clone::time_of(context, &stream.source, &state)?;
     let mut offset = Offset::at(source, at.unwrap_or(state.snapshot.time), &state)?;
@@ -25,7 +25,7 @@ pub fn create_stream(context: &Context, creation: &Creation, stream: &Stream) ->
 
 /// The clone stands where the original does.
 pub fn clone_stream(context: &Context, creation: &Creation) -> Result<Response> {
-    let state = make_way(context, creation)?;
+    let state = lock_replaced_stream(context, creation)?;
     let original = creation.source();
     let offset = Offset::of(original, &context.services.catalog.store)?;
     let (source, options) = offset.source(original, &state)?;
@@ -33,7 +33,7 @@ pub fn clone_stream(context: &Context, creation: &Creation) -> Result<Response> 
 }
 
 /// The new stream may start at the old one's offset, which a consumer may be about to move.
-fn make_way(context: &Context, creation: &Creation) -> Result<CatalogSnapshot> {
+fn lock_replaced_stream(context: &Context, creation: &Creation) -> Result<CatalogSnapshot> {
     if creation.statement.if_exists == IfExists::Alter {
         return Err(Error::unsupported("CREATE OR ALTER STREAM"));
     }
@@ -68,5 +68,5 @@ fn install_stream(
     let readers = graph.nodes.values().filter(|node| node.inputs().any(is_old));
     let notices =
         readers.map(|node| format!("{} will have only the changes of the new stream", node.object));
-    Ok(create::install_with(context, creation, object, contents)?.noting(notices))
+    Ok(install::install_with(context, creation, object, contents)?.noting(notices))
 }

@@ -10,14 +10,14 @@ use tidewell_types::{Code, Error, Result};
 use super::edit_catalog;
 use crate::catalog::{CatalogSnapshot, Definition, Edit, Object, Path, Task};
 use crate::context::Context;
-use crate::engine::outbound;
+use crate::engine::outbound::notifier;
 use crate::response::Response;
 use crate::statement::plan::Creation;
 use crate::streams::Offset;
 use crate::system_tables::QueryEnvironment;
 use crate::tasks::{check_graph, members, watched};
 
-/// It is suspended, unless it alters one that is not.
+/// A new task starts suspended. CREATE OR ALTER keeps the state of the task that it alters.
 pub fn create_task(
     context: &Context,
     creation: &Creation,
@@ -48,7 +48,7 @@ pub fn create_task(
         });
     }
     let (state, mut object) = (context.state(), object);
-    settle_task(context, &mut object, &state)?;
+    validate_task(context, &mut object, &state)?;
     edit_catalog(context, |edit| {
         if creation.may_proceed(&edit.objects)? {
             edit.create(object);
@@ -72,7 +72,7 @@ pub fn suspend_task(context: &Context, task: &Object, is_suspended: bool) -> Res
 pub fn resume_graph(context: &Context, root: &Arc<Object>) -> Result<usize> {
     let mut all = members(root, &context.services.catalog.objects());
     // One that can only be executed stays as it is.
-    all.retain(|task| task.id != root.id || has_occasion(root));
+    all.retain(|task| task.id != root.id || has_trigger(root));
     let objects = context.services.catalog.objects();
     all.iter().try_for_each(|task| context.rights(&objects).require(task, Privilege::Operate))?;
     edit_catalog(context, |edit| all.iter().try_for_each(|task| set_suspended(task, false, edit)))
@@ -86,15 +86,15 @@ fn change_task(
 ) -> Result<Response> {
     let (state, mut preview) = (context.state(), task.clone());
     change(&mut preview)?;
-    settle_task(context, &mut preview, &state)?;
+    validate_task(context, &mut preview, &state)?;
     edit_catalog(context, |edit| {
         let time = edit.time;
         edit.update(task.id, |current| {
             change(current)?;
-            let own = current.task_mut();
-            own.watches.clone_from(&preview.task().watches);
-            if own.option("SCHEDULE") != task.task().option("SCHEDULE") {
-                own.resumed_at = own.resumed_at.map(|_| time);
+            let definition = current.task_mut();
+            definition.watches.clone_from(&preview.task().watches);
+            if definition.option("SCHEDULE") != task.task().option("SCHEDULE") {
+                definition.resumed_at = definition.resumed_at.map(|_| time);
             }
             Ok(())
         })?;
@@ -102,7 +102,7 @@ fn change_task(
         if changed.task().watches != task.task().watches {
             start_watching(&changed, edit, &state)?;
         }
-        if !has_occasion(&changed) {
+        if !has_trigger(&changed) {
             set_suspended(&changed, true, edit)?;
         }
         check_graph(&changed, &edit.objects)
@@ -110,11 +110,11 @@ fn change_task(
 }
 
 /// Checks what can be known before it runs, and finds the table that an alert on new data watches.
-fn settle_task(context: &Context, object: &mut Object, state: &CatalogSnapshot) -> Result<()> {
+fn validate_task(context: &Context, object: &mut Object, state: &CatalogSnapshot) -> Result<()> {
     let (options, environment) =
         (object.task_options()?, QueryEnvironment::new(context, state).dry());
     for integration in options.error_integration.iter().chain(&options.success_integration) {
-        outbound::notifier(&state.objects, integration)?;
+        notifier(&state.objects, integration)?;
     }
     let reader = state.read_by(object.grants.owner);
     let binder = Binder::new(&reader, object.schema()).with_environment(&environment);
@@ -152,15 +152,15 @@ fn start_watching(alert: &Object, edit: &mut Edit, state: &CatalogSnapshot) -> R
     Ok(())
 }
 
-/// Whether anything but a request would run it.
-fn has_occasion(task: &Object) -> bool {
+/// Whether a schedule, a predecessor or new data would run it, and not only EXECUTE TASK.
+fn has_trigger(task: &Object) -> bool {
     !task.task().is_root()
         || task.task().option("SCHEDULE").is_some()
         || watched(task).is_ok_and(|paths| !paths.is_empty())
 }
 
 fn set_suspended(task: &Object, is_suspended: bool, edit: &mut Edit) -> Result<()> {
-    if !is_suspended && !has_occasion(task) {
+    if !is_suspended && !has_trigger(task) {
         let message = format!(
             "{task} has no SCHEDULE, AFTER or FINALIZE, and no WHEN that asks about a stream"
         );
@@ -173,26 +173,31 @@ fn set_suspended(task: &Object, is_suspended: bool, edit: &mut Edit) -> Result<(
     let time = edit.time;
     edit.update(task.id, |current| {
         match current.task_mut() {
-            own if is_suspended => own.suspend(time, false),
-            own => (own.resumed_at, own.has_failed_out) = (own.resumed_at.or(Some(time)), false),
+            definition if is_suspended => definition.suspend(time, false),
+            definition => {
+                (definition.resumed_at, definition.has_failed_out) =
+                    (definition.resumed_at.or(Some(time)), false)
+            }
         }
         Ok(())
     })
 }
 
-/// Has the tasks that named a task by its old name name it by its new one.
+/// Updates AFTER and FINALIZE in the tasks that refer to a renamed task.
 pub fn follow_rename(old: &Path, new: &Path, edit: &mut Edit) -> Result<()> {
     let (Path::Task(old), Path::Task(new)) = (old, new) else { return Ok(()) };
     let names_it = |task: &&Arc<Object>| {
-        task.as_task()
-            .is_some_and(|own| own.after.iter().chain(&own.finalizes).any(|name| name == old))
+        task.as_task().is_some_and(|definition| {
+            definition.after.iter().chain(&definition.finalizes).any(|name| name == old)
+        })
     };
     for id in edit.objects.iter().filter(names_it).map(|task| task.id).collect::<Vec<_>>() {
         edit.update(id, |task| {
-            let own = task.task_mut();
-            own.after
+            let definition = task.task_mut();
+            definition
+                .after
                 .iter_mut()
-                .chain(&mut own.finalizes)
+                .chain(&mut definition.finalizes)
                 .filter(|name| *name == old)
                 .for_each(|name| name.clone_from(new));
             Ok(())

@@ -31,7 +31,7 @@ pub fn template_columns(context: &Context, query: &Query) -> Result<Vec<ColumnDe
     let member = |object: &Map<String, Value>, name: &str| {
         object
             .iter()
-            .find(|(own, _)| own.eq_ignore_ascii_case(name))
+            .find(|(key, _)| key.eq_ignore_ascii_case(name))
             .map_or(Value::Null, |(_, value)| value.clone())
     };
     objects.sort_by_key(|object| member(object, "order_id").as_i64());

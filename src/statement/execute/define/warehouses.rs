@@ -1,4 +1,4 @@
-//! What follows from the statements that create, change and use a warehouse.
+//! Checks and applies the statements about a warehouse.
 
 use std::sync::Arc;
 
@@ -25,13 +25,13 @@ fn unknown_warehouse(context: &Context, name: &str) -> Option<String> {
     })
 }
 
-/// Where there are warehouses, a table's name for none of them may be a slip.
+/// Gives a notice if warehouses exist and none has this name, which may be a typing mistake.
 pub fn note_warehouse(context: &Context, name: &str) {
     let any_exists = context.services.catalog.objects().warehouses().next().is_some();
     context.notices.lock().extend(unknown_warehouse(context, name).filter(|_| any_exists));
 }
 
-/// A worker that is away is no mistake, since it may be started after the server. One that refuses is.
+/// An unreachable worker gives only a notice, since it may start after the server. One that refuses is an error.
 pub fn check_warehouse(context: &Context, wanted: &Object, settings: &[Setting]) -> Result<()> {
     let (options, given) = (wanted.warehouse_options()?, Vec::from_iter(option_names(settings)));
     let recorded: Vec<&str> =
@@ -83,13 +83,13 @@ pub fn moved_since(context: &Context, before: &Objects) -> Vec<String> {
     let notice = |table: &Arc<Object>| {
         let (old, new) = (before.warehouse_of(table), now.warehouse_of(table));
         let was_as_now = before.by_id(table.id).is_some_and(|old| Arc::ptr_eq(old, table));
-        (was_as_now && old.map(|own| own.id) != new.map(|own| own.id)).then(|| {
-            match (new, now.rights(table.grants.owner).require_use(new)) {
+        (was_as_now && old.map(|warehouse| warehouse.id) != new.map(|warehouse| warehouse.id)).then(
+            || match (new, now.rights(table.grants.owner).require_use(new)) {
                 (_, Err(error)) => format!("{table} cannot refresh: {error}"),
                 (Some(warehouse), _) => format!("{table} now runs on {warehouse}"),
                 (None, _) => format!("{table} now runs on the default workers"),
-            }
-        })
+            },
+        )
     };
     now.iter().filter(|object| object.kind().is_dynamic()).filter_map(notice).collect()
 }

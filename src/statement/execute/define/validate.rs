@@ -1,0 +1,114 @@
+//! Checks that a definition is valid, and finds those that a change has broken.
+
+use std::sync::Arc;
+
+use tidewell_sql::binder::{Binder, is_built_in};
+use tidewell_types::{Code, Error, Result};
+
+use crate::catalog::{CatalogSnapshot, Definition, Object, Path};
+use crate::context::Context;
+use crate::context::streams::read_stream;
+use crate::engine::outbound::check_integration;
+use crate::ingest::{NameScope, captured_tables};
+use crate::sinks::destination;
+use crate::statement::execute::pipes;
+use crate::streams::Offset;
+use crate::system_tables::{QueryEnvironment, external_function};
+use crate::tasks::watched;
+
+/// The checks that need the object as a whole.
+pub fn check_object(context: &Context, object: &Object, state: &CatalogSnapshot) -> Result<()> {
+    let environment = QueryEnvironment::new(context, state).dry();
+    let read = match &object.definition {
+        Definition::Pipe { .. } => return pipes::bound_pipe(context, object, state).map(drop),
+        Definition::Capture(_) => return captured_tables(object, &state.objects).map(drop),
+        Definition::Sink(_) => {
+            let store = &context.services.catalog.store;
+            state.source_of(object, Offset::of(object, store).map_or(0, |offset| offset.table))?;
+            return destination(object, state, store).map(drop);
+        }
+        Definition::FileFormat { options } => {
+            return NameScope::format(Some(options), false).map(drop);
+        }
+        Definition::Stage { .. } => {
+            return NameScope::format(
+                context.names(state).stage(object, Default::default())?.format.as_ref(),
+                false,
+            )
+            .map(drop);
+        }
+        Definition::View { .. } => state.resolve_view(object, &environment)?.dependencies,
+        Definition::Integration { kind, options } => {
+            return check_integration(*kind, options)
+                .map(|notice| context.notices.lock().extend(notice));
+        }
+        Definition::Function { .. } | Definition::Procedure(_)
+            if is_built_in(object.path.name()) =>
+        {
+            return Err(Error::new(
+                Code::DuplicateObject,
+                format!("{object} has the name of a built-in one"),
+            ));
+        }
+        Definition::Function { function, .. } if function.external.is_some() => {
+            return external_function(context, object, &state.objects).map(drop);
+        }
+        Definition::Function { function, written_in } => {
+            Binder::new(&state.read_by(object.grants.owner), written_in)
+                .with_environment(&environment)
+                .function(function)
+                .map_err(|error| error.within("in its body"))?
+        }
+        _ => return Ok(()),
+    };
+    match read.into_keys().any(|name| Path::from(name) == object.path) {
+        true => Err(Error::new(Code::InvalidStatement, format!("{object} would read itself"))),
+        false => Ok(()),
+    }
+}
+
+pub fn broken_since(context: &Context, before: &CatalogSnapshot) -> Vec<(Arc<Object>, Error)> {
+    let (now, graph) = context.services.refresher.graph();
+    let is_unchanged =
+        |old: &Arc<Object>| now.objects.get(&old.path).is_some_and(|new| Arc::ptr_eq(old, new));
+    if before.objects.iter().all(is_unchanged) {
+        return Vec::new();
+    }
+    let fault = |object: &Arc<Object>| {
+        let error = match graph.nodes.get(&object.id) {
+            Some(node) => node.binding.as_ref().err()?.clone(),
+            None => check_still_valid(context, object, &now).err()?,
+        };
+        check_still_valid(context, object, before).is_ok().then(|| (object.clone(), error))
+    };
+    now.objects.iter().filter_map(fault).collect()
+}
+
+fn check_still_valid(context: &Context, object: &Object, state: &CatalogSnapshot) -> Result<()> {
+    let environment = QueryEnvironment::new(context, state).dry();
+    match &object.definition {
+        Definition::View { .. } => state.resolve_view(object, &environment).map(drop),
+        Definition::DynamicTable(_) => state.resolve(object).map(drop),
+        Definition::Stream { .. } => read_stream(context, object, state, true).map(drop),
+        Definition::Pipe { .. }
+        | Definition::Capture(_)
+        | Definition::Sink(_)
+        | Definition::Stage { .. } => check_object(context, object, state),
+        Definition::Function { function, .. } if function.external.is_some() => {
+            external_function(context, object, &state.objects).map(drop)
+        }
+        Definition::Task(task) => {
+            let named = task.after.iter().chain(&task.finalizes).cloned().map(Path::Task);
+            named
+                .chain(watched(object)?)
+                .try_for_each(|path| state.objects.require(&path).map(drop))
+        }
+        Definition::Function { function, written_in } => {
+            Ok(Binder::new(&state.read_by(object.grants.owner), written_in)
+                .with_environment(&environment)
+                .function(function)
+                .map(drop)?)
+        }
+        _ => Ok(()),
+    }
+}

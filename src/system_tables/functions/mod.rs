@@ -1,0 +1,72 @@
+//! The scalar functions that ask about the session or the engine, such as CURRENT_USER and GET_DDL.
+
+mod ddl;
+pub mod external;
+mod pipe_status;
+mod refresh_history;
+mod task_run;
+
+use tidewell_sql::binder::Arguments;
+use tidewell_types::{Error, Result};
+
+use super::tables::pg_catalog::lookups;
+use super::{NamedArguments, QueryEnvironment};
+use crate::context::streams::has_data;
+
+/// Gives the function's value as text, which the binder converts to its type.
+pub fn call(
+    environment: &QueryEnvironment,
+    function: &str,
+    values: Arguments,
+) -> Result<Option<String>> {
+    let bind = |parameters| NamedArguments::new(function, parameters, values);
+    let (context, current) = (environment.context, environment.context.current());
+    Ok(match function {
+        "current_database" => bind(&[]).map(|_| Some(current.database.clone()))?,
+        "current_schema" => bind(&[]).map(|_| Some(current.schema.clone()))?,
+        "current_user" => bind(&[])
+            .map(|_| environment.state.objects.principal_name(context.client.identity.user))?,
+        "current_role" => bind(&[]).map(|_| {
+            environment.state.objects.principal_name(context.creator(&environment.state.objects))
+        })?,
+        "current_warehouse" | "current_vcluster" => {
+            bind(&[]).map(|_| context.client.state.warehouse.clone())?
+        }
+        "current_version" => bind(&[]).map(|_| Some(env!("CARGO_PKG_VERSION").to_owned()))?,
+        "last_query_id" => {
+            let (ids, back) = (
+                &context.client.state.query_ids,
+                bind(&["index"])?.integer("index")?.unwrap_or(-1),
+            );
+            if back >= 0 {
+                return Err(Error::unsupported("LAST_QUERY_ID with an index that is not negative"));
+            }
+            ids.len().checked_sub(back.unsigned_abs() as usize).map(|index| ids[index].clone())
+        }
+        _ if environment.is_dry => None,
+        "system$pg_lookup" => {
+            Some(lookups::lookup(environment, &bind(&["kind"])?.required("kind")?)?)
+        }
+        "get_ddl" => {
+            let arguments = bind(&["kind", "name", "qualified"])?;
+            Some(ddl::ddl_of(
+                context,
+                &arguments.required("kind")?,
+                &arguments.required("name")?,
+                arguments.flag("qualified")?,
+                environment.state,
+            )?)
+        }
+        "system$pipe_status" => {
+            Some(pipe_status::pipe_status(environment, &bind(&["pipe"])?.required("pipe")?)?)
+        }
+        "system$stream_has_data" => Some(
+            has_data(context, &bind(&["stream"])?.required("stream")?, environment.state)?
+                .to_string(),
+        ),
+        "system$get_dynamic_table_refresh_history" => {
+            Some(refresh_history::refresh_history_json(environment, &bind(&["name"])?)?)
+        }
+        _ => task_run::call(context, function, &bind(&["name"])?)?,
+    })
+}

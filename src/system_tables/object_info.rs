@@ -1,0 +1,110 @@
+//! Facts about objects that system tables, SHOW and the reports all give.
+
+use std::sync::Arc;
+
+use tidewell_sql::binder::Binder;
+use tidewell_sql::statement::ObjectKind;
+use tidewell_types::{Column, Result};
+
+use super::QueryEnvironment;
+use crate::catalog::{CatalogSnapshot, Definition, Object, Path};
+use crate::context::Context;
+use crate::context::streams::source_path;
+use crate::scheduling::Node;
+use crate::tasks::watched;
+
+pub fn scheduling_state(node: &Node) -> &'static str {
+    if node.suspension.is_some() { "SUSPENDED" } else { "RUNNING" }
+}
+
+/// A column of a table or view.
+pub struct TableColumn {
+    pub table: Arc<Object>,
+    pub position: usize,
+    pub column: Column,
+}
+
+impl TableColumn {
+    pub fn default(&self) -> Option<String> {
+        Some(
+            self.table
+                .columns()?
+                .default_of(self.position)?
+                .to_string()
+                .trim_start_matches("DEFAULT ")
+                .to_owned(),
+        )
+    }
+
+    pub fn comment(&self) -> Option<String> {
+        self.table.columns()?.comment(self.position).cloned()
+    }
+}
+
+pub fn is_relation(kind: ObjectKind) -> bool {
+    kind.has_rows() || kind == ObjectKind::View
+}
+
+pub fn columns_of(
+    context: &Context,
+    table: &Arc<Object>,
+    state: &CatalogSnapshot,
+) -> Result<Vec<TableColumn>> {
+    let columns = match table.columns() {
+        Some(columns) => columns.list.clone(),
+        None => state.resolve_view(table, &QueryEnvironment::new(context, state).dry())?.columns,
+    };
+    Ok(columns
+        .into_iter()
+        .enumerate()
+        .map(|(position, column)| TableColumn { table: table.clone(), position, column })
+        .collect())
+}
+
+/// The objects that a definition depends on, or none if it is broken.
+pub fn names_read_by(context: &Context, object: &Object, state: &CatalogSnapshot) -> Vec<Path> {
+    let environment = QueryEnvironment::new(context, state).dry();
+    let read = match &object.definition {
+        Definition::View { .. } => {
+            state.resolve_view(object, &environment).ok().map(|query| query.dependencies)
+        }
+        Definition::DynamicTable(_) => state.resolve(object).ok().map(|query| query.dependencies),
+        Definition::Function { function, written_in } => {
+            Binder::new(&state.read_by(object.grants.owner), written_in)
+                .with_environment(&environment)
+                .function(function)
+                .ok()
+        }
+        Definition::Task(task) => {
+            let named = task.after.iter().chain(&task.finalizes).cloned().map(Path::Task);
+            return named.chain(watched(object).unwrap_or_default()).collect();
+        }
+        Definition::Sink(sink) => return vec![Path::Relation(sink.source.clone())],
+        _ => return Vec::from_iter(source_path(object)),
+    };
+    read.unwrap_or_default().into_keys().map(Path::from).collect()
+}
+
+pub(super) fn clustering_key(object: &Object) -> Option<String> {
+    let keys = &object.properties.cluster_by;
+    (!keys.is_empty()).then(|| format!("LINEAR({})", keys.join(", ")))
+}
+
+/// The text that defines an object, if one does.
+pub(super) fn body(object: &Object) -> Option<String> {
+    match &object.definition {
+        Definition::View { query, .. } => Some(query.text.clone()),
+        Definition::Pipe { copy, .. } => Some(tidewell_sql::parse::without_secrets(&copy.text)),
+        Definition::Capture(capture) => Some(tidewell_sql::parse::without_secrets(&capture.text())),
+        Definition::Sink(sink) => Some(tidewell_sql::parse::without_secrets(&sink.target())),
+        Definition::DynamicTable(table) => Some(table.query.text.clone()),
+        Definition::Function { function, .. } => Some(function.body.clone()),
+        Definition::Procedure(procedure) => Some(procedure.body.clone()),
+        Definition::Task(task) => Some(task.body.clone()),
+        Definition::Stage { options, .. } => Some(options.get("URL")?.concat()),
+        Definition::FileFormat { options } => Some(
+            options.get("TYPE").map_or("CSV".to_owned(), |values| values.concat().to_uppercase()),
+        ),
+        _ => None,
+    }
+}

@@ -1,0 +1,10 @@
+//! SHOW and DESCRIBE. Each is a statement of its own, and not a table that a query can read.
+
+pub mod describe;
+pub mod grants;
+pub mod indexes;
+pub mod objects;
+pub mod rejected_records;
+pub mod tokens;
+pub mod variables;
+mod warehouses;

@@ -1,0 +1,162 @@
+//! As much of `pg_catalog` as clients read: the current database, as far as the session may see it.
+//!
+//! A dynamic table is an ordinary table whose access method is `dynamic`, so that every tool lists it. A
+//! primary key is an index and a constraint, and a stream is a view.
+
+pub mod lookups;
+pub mod tables;
+
+use std::sync::Arc;
+
+use pgwire::api::Type;
+use tidewell_sql::parse::quoted_name;
+use tidewell_sql::statement::ObjectKind;
+use tidewell_storage::Id;
+use tidewell_types::ColumnType;
+
+use crate::catalog::{Object, Path};
+use crate::system_tables::QueryEnvironment;
+use crate::system_tables::object_info::{self, TableColumn};
+
+const CATALOG_SCHEMA: i64 = 11;
+const FIRST_OID: i64 = 16384;
+/// Each with the name that `format_type` gives.
+const TYPES: [(Type, &str); 17] = [
+    (Type::BOOL, "boolean"),
+    (Type::BYTEA, "bytea"),
+    (Type::INT8, "bigint"),
+    (Type::INT2, "smallint"),
+    (Type::INT4, "integer"),
+    (Type::TEXT, "text"),
+    (Type::OID, "oid"),
+    (Type::JSON, "json"),
+    (Type::FLOAT4, "real"),
+    (Type::FLOAT8, "double precision"),
+    (Type::VARCHAR, "character varying"),
+    (Type::DATE, "date"),
+    (Type::TIME, "time without time zone"),
+    (Type::TIMESTAMP, "timestamp without time zone"),
+    (Type::TIMESTAMPTZ, "timestamp with time zone"),
+    (Type::NUMERIC, "numeric"),
+    (Type::JSONB, "jsonb"),
+];
+
+/// With its size and its modifier, each -1 if there is none.
+pub fn postgres_type(column_type: ColumnType) -> (Type, i16, i32) {
+    const HEADER: i32 = 4;
+    match column_type {
+        ColumnType::Boolean => (Type::BOOL, 1, -1),
+        ColumnType::Int => (Type::INT8, 8, -1),
+        ColumnType::Number { precision, scale } => {
+            (Type::NUMERIC, -1, (i32::from(precision) << 16 | i32::from(scale)) + HEADER)
+        }
+        ColumnType::Double => (Type::FLOAT8, 8, -1),
+        ColumnType::Varchar { max_chars: None } => (Type::TEXT, -1, -1),
+        ColumnType::Varchar { max_chars: Some(length) } => (
+            Type::VARCHAR,
+            -1,
+            i32::try_from(length).map_or(-1, |length| length.saturating_add(HEADER)),
+        ),
+        ColumnType::Binary => (Type::BYTEA, -1, -1),
+        ColumnType::Date => (Type::DATE, 4, -1),
+        ColumnType::Time => (Type::TIME, 8, -1),
+        ColumnType::Timestamp => (Type::TIMESTAMP, 8, -1),
+        ColumnType::TimestampLtz => (Type::TIMESTAMPTZ, 8, -1),
+        ColumnType::Variant | ColumnType::Object | ColumnType::Array => (Type::JSONB, -1, -1),
+    }
+}
+
+/// Objects take the even numbers. A table's primary key takes the odd number after it.
+fn oid(id: Id) -> i64 {
+    FIRST_OID + 2 * id as i64
+}
+
+struct Key {
+    table: Arc<Object>,
+    oid: i64,
+    name: String,
+    /// They count from 1.
+    numbers: Vec<usize>,
+    columns: Vec<String>,
+}
+
+impl Key {
+    fn constraint(&self) -> String {
+        format!("PRIMARY KEY ({})", self.columns.join(", "))
+    }
+
+    fn index(&self) -> String {
+        let (table, columns) = (
+            self.table.path.parts()[1..].iter().map(|part| quoted_name(part)).collect::<Vec<_>>(),
+            self.columns.join(", "),
+        );
+        format!(
+            "CREATE UNIQUE INDEX {} ON {} USING btree ({columns})",
+            quoted_name(&self.name),
+            table.join(".")
+        )
+    }
+}
+
+impl QueryEnvironment<'_> {
+    fn visible_objects(&self, is_wanted: impl Fn(ObjectKind) -> bool) -> Vec<Arc<Object>> {
+        let (rights, database) =
+            (self.rights(), Path::Database(self.context.current().database.clone()));
+        let is_here =
+            |object: &Object| object.path.parent().is_none() || object.path.is_inside(&database);
+        let all = self.state.objects.iter().filter(|_| !self.is_dry);
+        all.filter(|object| is_wanted(object.kind()) && is_here(object) && rights.sees(object))
+            .cloned()
+            .collect()
+    }
+
+    fn schema_oid(&self, object: &Object) -> i64 {
+        object
+            .path
+            .parent()
+            .and_then(|schema| self.state.objects.get(&schema))
+            .map_or(0, |schema| oid(schema.id))
+    }
+
+    /// A broken view has none.
+    fn all_columns(&self) -> Vec<TableColumn> {
+        let of = |table: &Arc<Object>| {
+            object_info::columns_of(self.context, table, self.state).unwrap_or_default()
+        };
+        self.visible_objects(ObjectKind::is_readable).iter().flat_map(of).collect()
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        let key = |table: Arc<Object>| {
+            let (all, positions) = table
+                .columns()
+                .map(|all| (all, all.primary_key()))
+                .filter(|(_, key)| !key.is_empty())?;
+            Some(Key {
+                oid: oid(table.id) + 1,
+                name: format!("{}_pkey", table.path.name()),
+                numbers: positions.iter().map(|position| position + 1).collect(),
+                columns: positions
+                    .iter()
+                    .map(|position| quoted_name(&all.list[*position].name))
+                    .collect(),
+                table: table.clone(),
+            })
+        };
+        self.visible_objects(|kind| kind == ObjectKind::Table).into_iter().filter_map(key).collect()
+    }
+
+    /// Each with its object, and its column's number or 0.
+    fn comments(&self) -> Vec<(Arc<Object>, usize, String)> {
+        let of = |object: Arc<Object>| {
+            let columns = object
+                .columns()
+                .into_iter()
+                .flat_map(|all| (0..all.list.len()).map(|position| all.comment(position).cloned()));
+            let all = [object.properties.comment.clone()].into_iter().chain(columns).enumerate();
+            all.filter_map(|(number, text)| Some((object.clone(), number, text?)))
+                .collect::<Vec<_>>()
+        };
+        self.visible_objects(|_| true).into_iter().flat_map(of).collect()
+    }
+}
