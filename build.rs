@@ -13,7 +13,7 @@ fn main() -> io::Result<()> {
     detect_shared_data();
     // The standard hasher may change from one compiler to the next.
     let mut hasher = FnvHasher::default();
-    for source in SOURCES.map(Path::new).into_iter().filter(|source| source.exists()) {
+    for source in SOURCES.map(Path::new) {
         println!("cargo::rerun-if-changed={}", source.display());
         absorb(source, &mut hasher)?;
     }
@@ -33,7 +33,7 @@ fn detect_shared_data() {
 }
 
 fn absorb(path: &Path, hasher: &mut FnvHasher) -> io::Result<()> {
-    if path.is_dir() {
+    if path.metadata()?.is_dir() {
         let mut entries =
             fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
         entries.sort();

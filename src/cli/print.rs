@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use comfy_table::{CellAlignment, Table, presets};
 use serde_json::json;
 use serde_json::value::RawValue;
+use tidewell_connectors::encode::CsvWriter;
 
 use super::client::SqlResult;
 
@@ -29,13 +30,14 @@ pub fn write_rows(result: &SqlResult, format: Format, out: &mut impl Write) -> i
             writeln!(out, "{}", table(names(), result.rows.iter().map(cells)))
         }
         Format::Csv => {
-            writeln!(out, "{}", names().map(csv_field).collect::<Vec<_>>().join(","))?;
-            result.rows.iter().try_for_each(|row| {
-                let fields = row
-                    .iter()
-                    .map(|value| text(value).as_deref().map(csv_field).unwrap_or_default());
-                writeln!(out, "{}", fields.collect::<Vec<_>>().join(","))
-            })
+            let (writer, mut lines) = (CsvWriter::for_results(), Vec::new());
+            writer.write_record(names().map(Some), &mut lines).map_err(io::Error::other)?;
+            for row in &result.rows {
+                let fields = Vec::from_iter(row.iter().map(|value| text(value)));
+                let fields = fields.iter().map(Option::as_deref);
+                writer.write_record(fields, &mut lines).map_err(io::Error::other)?;
+            }
+            out.write_all(&lines)
         }
         Format::Json => result.rows.iter().try_for_each(|row| {
             let members = names().zip(row).map(|(name, value)| format!("{}:{value}", json!(name)));
@@ -75,12 +77,4 @@ pub fn table<'a>(
 /// `None` for NULL.
 pub fn text(value: &RawValue) -> Option<String> {
     serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().to_owned()))
-}
-
-/// The empty string is quoted, which tells it from NULL.
-fn csv_field(text: &str) -> String {
-    match text.is_empty() || text.contains([',', '"', '\n', '\r']) {
-        true => format!("\"{}\"", text.replace('"', "\"\"")),
-        false => text.to_owned(),
-    }
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tidewell_storage::activity::Activity;
 use tidewell_storage::{Id, Timestamp};
-use tidewell_types::{Bound, Result, SchemaName};
+use tidewell_types::{Bound, Code, Error, Result, SchemaName};
 
 use crate::catalog::{CatalogSnapshot, DEFAULT_WAREHOUSE, NOBODY, Object, Objects, Path, Rights};
 use crate::engine::Services;
@@ -128,6 +128,16 @@ impl Context<'_> {
         let Some(role) = &self.client.state.role else { return self.author() };
         let role = objects.get(&Path::Role(role.clone())).map(|role| role.id);
         role.filter(|role| objects.rights(self.author()).acts_for(*role)).unwrap_or(NOBODY)
+    }
+
+    pub fn check_user(&self, objects: &Objects) -> Result<()> {
+        let identity = self.client.identity;
+        let user = objects.principal(identity.user);
+        if identity.definer.is_none() && user.is_none_or(|user| user.is_disabled) {
+            let message = "the session's user has been dropped or disabled";
+            return Err(Error::new(Code::Unauthenticated, message));
+        }
+        Ok(())
     }
 
     pub fn rights<'a>(&self, objects: &'a Objects) -> Rights<'a> {

@@ -105,6 +105,8 @@ impl Context<'_> {
     }
 
     pub fn readable<'s>(&self, path: &Path, state: &'s CatalogSnapshot) -> Result<&'s Arc<Object>> {
+        // The commit that drops a user can wake their waiting request before it ends their session.
+        self.check_user(&state.objects)?;
         let object = state.objects.require(path)?;
         state.check_reading(object, self.actor(&state.objects)).map(|()| object)
     }

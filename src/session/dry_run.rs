@@ -10,7 +10,7 @@ use tidewell_sql::parse::{Parameter, Parsed, Script};
 use tidewell_storage::KeySource;
 use tidewell_storage::background::with_deep_stack;
 use tidewell_storage::clock::Clock;
-use tidewell_types::{Error, Result};
+use tidewell_types::{Code, Error, Result};
 
 use super::Session;
 use crate::catalog::{CatalogSnapshot, Object};
@@ -29,11 +29,19 @@ pub fn dry_run(session: &Session, script: &str, parameters: &[Parameter]) -> Res
     let (real, mut effects) = (session.context().state(), Vec::new());
     with_deep_stack(|| {
         let mut scratch = scratch_session(session, directory.path(), &real)?;
+        let mut has_skipped_code = false;
         for (number, statement) in (1..).zip(Script::new(script, parameters)) {
             let outcome =
                 statement.and_then(|tokens| scratch.client.parse(tokens)).and_then(|parsed| {
                     let start = parsed.start;
-                    effects_of(&mut scratch, parsed, &real).map_err(|error| error.at(start))
+                    let may_lack_objects = has_skipped_code;
+                    match effects_of(&mut scratch, parsed, &real, &mut has_skipped_code) {
+                        Err(error) if may_lack_objects && is_missing_object(&error) => {
+                            let detail = format!("{error}, unless a block or a call makes it");
+                            Ok(vec![("skip", None, Some(detail))])
+                        }
+                        outcome => outcome.map_err(|error| error.at(start)),
+                    }
                 });
             let statement_effects =
                 outcome.map_err(|error| Error { statement: Some(number), ..error })?;
@@ -49,6 +57,11 @@ pub fn dry_run(session: &Session, script: &str, parameters: &[Parameter]) -> Res
     Ok(listing
         .finish(real.snapshot.time)?
         .noting(["this was a dry run; nothing has changed".to_owned()]))
+}
+
+fn is_missing_object(error: &Error) -> bool {
+    use Code::{UndefinedDatabase, UndefinedObject, UndefinedSchema, UndefinedTable};
+    matches!(error.code, UndefinedTable | UndefinedObject | UndefinedSchema | UndefinedDatabase)
 }
 
 fn scratch_session(
@@ -81,14 +94,17 @@ fn effects_of(
     session: &mut Session,
     parsed: Parsed,
     real: &CatalogSnapshot,
+    has_skipped_code: &mut bool,
 ) -> Result<Vec<Effect>> {
     let statement = &parsed.statement;
     let plan = session.plan_and_authorize(statement)?;
     if !statement.defines() && !plan.action()?.only_changes_session() {
-        // What it reads is the result of a statement that was not run.
-        let text = parsed.text.to_uppercase();
-        let reads_result = ["RESULT_SCAN", "FROM $"].iter().any(|sign| text.contains(sign));
-        let columns = if reads_result { None } else { plan.describe(&session.context(), &[])? };
+        *has_skipped_code |= plan.action()?.runs_statements();
+        let columns = match plan.describe(&session.context(), &[]) {
+            // It reads the past, such as an earlier result, and the scratch engine has none.
+            Err(error) if error.code == Code::Expired => None,
+            other => other?,
+        };
         let kind = query_type(statement, &parsed.text);
         let detail = match columns {
             Some(_) if !matches!(plan.action()?, Action::Control(_)) => {

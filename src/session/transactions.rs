@@ -50,8 +50,6 @@ impl Session {
         match (plan.action(), statement) {
             (Ok(Action::Control(control)), _) => self.control(control),
             (Err(error), Statement::Call(_)) => Err(error),
-            // A definition that cannot be planned must not commit the open transaction.
-            (Err(error), _) if statement.defines() => Err(error),
             // As in Snowflake, a definition is never part of a transaction.
             _ if is_open && statement.defines() => {
                 let open = self.unpark()?;

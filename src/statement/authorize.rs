@@ -1,7 +1,7 @@
 //! Checks a plan's requirements against the rights of whoever is to run it.
 
 use tidewell_sql::ParameterType;
-use tidewell_types::{Code, Column, Error, Result};
+use tidewell_types::{Column, Error, Result};
 
 use super::plan::{Action, Plan, Requirement};
 use crate::context::{CheckedNames, Context};
@@ -16,11 +16,7 @@ pub struct Authorized<'s> {
 pub fn authorize<'s>(context: &Context, plan: Plan<'s>) -> Result<Authorized<'s>> {
     let Plan { action, requirements, names } = plan;
     let (objects, identity) = (names.objects(), context.client.identity);
-    let user = objects.principal(identity.user);
-    if identity.definer.is_none() && user.is_none_or(|user| user.is_disabled) {
-        let message = "the session's user has been dropped or disabled";
-        return Err(Error::new(Code::Unauthenticated, message));
-    }
+    context.check_user(objects)?;
     let rights = context.rights(objects);
     for (need, location) in &requirements {
         let outcome = match need {

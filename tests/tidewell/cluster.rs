@@ -134,10 +134,10 @@ fn only_a_server_with_the_secret_is_worked_for() {
         reply["results"][0]["notices"][0].as_str().unwrap().contains(&worker[0].address),
         "{reply}"
     );
-    let rehearsal = json!({"sql": "CREATE DYNAMIC TABLE e WAREHOUSE = later AS SELECT n FROM t", "dry_run": true});
+    let dry_run = json!({"sql": "CREATE DYNAMIC TABLE e WAREHOUSE = later AS SELECT n FROM t", "dry_run": true});
     server
         .client
-        .post("/v1/sql", &[("content-type", "application/json")], rehearsal.to_string())
+        .post("/v1/sql", &[("content-type", "application/json")], dry_run.to_string())
         .ok();
 }
 

@@ -56,6 +56,11 @@ fn a_dry_run_says_what_would_happen_and_changes_nothing() {
         assert!(dry_run(script).contains("absent does not exist"), "{script}");
     }
     assert!(dry_run("SHOW TABLES ->> SELECT name FROM $1").contains("SELECT was not run"));
+    for script in ["EXPLAIN SELECT * FROM absent", "SELECT 'from $1', 'RESULT_SCAN' FROM absent"] {
+        assert!(dry_run(script).contains("absent does not exist"), "{script}");
+    }
+    let after_block = dry_run("BEGIN CREATE TABLE made (n INT); END; DESCRIBE made; DROP VIEW v");
+    assert!(after_block.contains("unless a block") && after_block.contains("3,drop,view v"));
     let inside = format!("CREATE STAGE own URL = 'file://{}'", db.path("data").display());
     assert!(dry_run(&inside).contains("data directory"));
     db.restart(1);

@@ -49,7 +49,7 @@ fn every_kind_of_target_is_kept_for_one_sink_however_it_is_spelled() {
         [
             "REDIS(URL => 'redis://{here}', PREFIX => 'u:a')",
             "REDIS(URL => 'redis://{here}/')",
-            "REDIS(URL => 'redis://{here}', PREFIX => 'u:b')",
+            "REDIS(URL => 'redis://{here}', PREFIX => 'ub:')",
         ],
         [
             "CLICKHOUSE(URL => 'http://{here}', TABLE => 'x')",

@@ -36,7 +36,7 @@ struct Quoting {
 
 impl CsvWriter {
     /// CSV that the decoder's defaults read back the same.
-    pub(super) fn for_results() -> Self {
+    pub fn for_results() -> Self {
         let quoting =
             Quoting { quote: b'"', escape: b'"', reserved_text: r"\N", is_defensive: false };
         Self::new(b',', "", Protection::Quotes(quoting))

@@ -80,22 +80,24 @@ unsafe impl Allocator for Spilling {
         let account = (layout.size() >= LARGE_BYTES).then(|| ACCOUNT.with_borrow(Clone::clone));
         let Some(account) = account.flatten() else { return Global.allocate(layout) };
         let bytes = layout.size() as u64;
-        let is_over = account.self_and_parents().any(|level| {
-            level.is_under_pressure()
-                || level.state_in_memory.load(Relaxed) + bytes > level.settings.memory_share()
-        });
+        // The bytes are counted before they are judged, or two workers could both take the last room.
+        let mut is_over = false;
+        for level in account.self_and_parents() {
+            let total = level.state_in_memory.fetch_add(bytes, Relaxed) + bytes;
+            is_over |= level.is_under_pressure() || total > level.settings.memory_share();
+        }
+        let release = || account.counters(false).for_each(|sum| _ = sum.fetch_sub(bytes, Relaxed));
         // If the disk is full too, fall back to memory.
         let mapping = is_over.then(|| account.mapped(bytes)).flatten().map(Arc::new);
         let block = match &mapping {
             Some(mapping) => {
+                release();
+                account.counters(true).for_each(|sum| _ = sum.fetch_add(bytes, Relaxed));
                 let start = NonNull::new(mapping.as_mut_ptr()).ok_or(AllocError)?;
                 NonNull::slice_from_raw_parts(start, layout.size())
             }
-            None => Global.allocate(layout)?,
+            None => Global.allocate(layout).inspect_err(|_| release())?,
         };
-        account
-            .counters(mapping.is_some())
-            .for_each(|counter| _ = counter.fetch_add(bytes, Relaxed));
         LARGE.lock().insert(block.addr().get(), Large { account, mapping });
         Ok(block)
     }
@@ -155,5 +157,29 @@ mod tests {
         }
         drop(columns);
         assert_eq!((resources.state_in_memory.load(Relaxed), resources.spilled_bytes()), (0, 0));
+    }
+
+    #[test]
+    fn of_threads_that_race_for_the_last_room_one_gets_it() {
+        let directory = tempfile::tempdir().unwrap();
+        let settings = Settings { memory_limit: 128 << 20, ..Settings::default() };
+        let bytes = settings.memory_share() / 4 * 3;
+        let resources = Arc::new(Resources::new(settings, directory.path().join("scratch")));
+        let barrier = std::sync::Barrier::new(2);
+        let race = || {
+            let in_memory = |_| {
+                barrier.wait();
+                let _column = Column::<u8>::with_capacity_in(bytes as usize, Spilling);
+                barrier.wait();
+                let in_memory = resources.state_in_memory.load(Relaxed);
+                barrier.wait();
+                in_memory
+            };
+            resources.charging(|| (0..50).map(in_memory).max())
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(race);
+            assert_eq!(race(), Some(bytes));
+        });
     }
 }

@@ -237,9 +237,9 @@ fn a_panic_in_a_worker_costs_a_load_of_the_checkpoint_or_else_a_rebuild() {
         );
         let for_no_scan =
             Feed { scan: usize::MAX, layout, part, pruning: Default::default(), is_undone: false };
-        let briefing =
+        let configuration =
             RefreshContext { time: state.snapshot.time + 1, ..RefreshContext::default() };
-        assert!(dataflow.refresh(&briefing, vec![for_no_scan], &Default::default()).is_err());
+        assert!(dataflow.refresh(&configuration, vec![for_no_scan], &Default::default()).is_err());
         drop(dataflow);
         simulation.run("INSERT INTO a (k, x) VALUES (1, 5)");
         simulation.check_all("a panic");

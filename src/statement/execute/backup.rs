@@ -13,7 +13,6 @@ use crate::ingest::copy_internal_stages;
 /// The backup is a data directory itself.
 pub fn back_up(context: &Context, target: &str) -> Result<String> {
     let (store, target) = (&context.services.catalog.store, Path::new(target));
-    context.rights(&context.services.catalog.objects()).require_admin("make a backup")?;
     let refuse =
         |fact| Err(Error::new(Code::InvalidOption, format!("{} {fact}", target.display())));
     let failed = |cause| Error::io(target, cause);

@@ -175,10 +175,24 @@ impl Action<'_> {
         matches!(self, Self::UseSchema(_) | Self::UseWarehouse(_) | Self::UseRole(_) | Self::Set(_))
     }
 
-    /// The query that it runs, if it runs one.
+    /// Whether it runs statements of the user's, which are planned only then.
+    pub fn runs_statements(&self) -> bool {
+        matches!(
+            self,
+            Self::Control(
+                Control::Block(_)
+                    | Control::Immediate(_)
+                    | Control::Call { procedure: Procedure::Stored(_), .. }
+            )
+        )
+    }
+
+    /// The query that it runs or explains, if it has one.
     pub fn row_source(&self) -> Option<RowSource<'_>> {
         Some(match self {
-            Self::Query(query) => RowSource::Query(query),
+            Self::Query(query) | Self::Explain { subject: ExplainSubject::Query(query), .. } => {
+                RowSource::Query(query)
+            }
             Self::Unload { unload, .. } => RowSource::Query(&unload.query),
             Self::Control(Control::Call { call, .. }) => RowSource::Query(call.arguments.as_ref()?),
             Self::Insert { table, insert } => RowSource::Insert(table, insert),

@@ -194,6 +194,9 @@ impl<'a> Planner<'a> {
                     Procedure::Stored(self.object(ObjectKind::Procedure, &call.procedure, Usage)?)
                 }
             };
+        if matches!(procedure, Procedure::System("system$backup")) {
+            self.need_admin("make a backup");
+        }
         Ok(Action::Control(Control::Call { procedure, call }))
     }
 

@@ -1,7 +1,7 @@
 //! QUERY_HISTORY, which lists statements and refreshes together, and RESULT_SCAN.
 
 use tidewell_sql::statement::Privilege;
-use tidewell_types::{Result, SchemaName};
+use tidewell_types::{Code, Error, Result, SchemaName};
 
 use super::refreshes::Refresh;
 use super::{credits, qualified};
@@ -150,5 +150,8 @@ fn query_history(environment: &QueryEnvironment, arguments: &NamedArguments) -> 
 }
 
 fn result_scan(environment: &QueryEnvironment, arguments: &NamedArguments) -> Result<Listed> {
+    if environment.context.services.is_dry_run {
+        return Err(Error::new(Code::Expired, "a dry run has no earlier results"));
+    }
     kept_result(environment.context, arguments.required("query_id")?.parse()?)
 }
