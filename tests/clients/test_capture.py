@@ -268,7 +268,7 @@ def test_a_pipe_from_a_database_answers_every_question(server, database):
         server.rows(Path(__file__).with_name("pipe_questions.sql").read_text())
         for route in ["/v1/lag", "/v1/graph", "/metrics"]:
             with HTTP.open(server.http + route) as reply:
-                assert b"public.p" in reply.read()
+                assert b'"p"' in reply.read()
 
 
 @pytest.mark.parametrize("is_paused", [False, True])

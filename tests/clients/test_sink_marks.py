@@ -52,7 +52,7 @@ def test_a_place_passes_on_only_when_its_sink_has_left(server, target):
     assert target.ids() == [1]
     server.rows(f"DROP SCHEMA old; {second}")
     assert target.ids() == [2]
-    refusal(server, "UNDROP SCHEMA old; ALTER SINK old.a REFRESH", r"public\.b keeps")
+    refusal(server, "UNDROP SCHEMA old; ALTER SINK old.a REFRESH", "sink b keeps")
     server.rows("DROP SINK b; ALTER SINK old.a REFRESH")
     assert target.ids() == [1]
     server.rows(f"CREATE OR REPLACE SINK old.a FROM u {target.into()}")
