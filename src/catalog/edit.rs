@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use tidewell_sql::statement::ObjectKind;
 use tidewell_storage::{Commit, Id, Store, Timestamp};
-use tidewell_types::{Code, Error, Result, SchemaName};
+use tidewell_types::{Code, Error, ObjectName, Result, SchemaName};
 
 use super::{DAY_MICROS, Definition, Dropped, Grants, Object, Objects, Path, Properties};
 
@@ -47,6 +48,11 @@ impl Edit<'_> {
             (Some(old), Path::Pipe(_) | Path::Task(_) | Path::Alert(_) | Path::Warehouse(_)) => {
                 object.id = old.id
             }
+            (Some(old), Path::Relation(name))
+                if old.kind().has_rows() && !old.is_temporary() && self.is_followed(name) =>
+            {
+                self.set_dropped(&old, Some(self.dropping(&old)))
+            }
             (Some(old), _) => self.drop_object(&old),
             (None, _) => {}
         }
@@ -69,15 +75,25 @@ impl Edit<'_> {
         self.put(Object { created_at: self.time, ..object });
     }
 
+    /// Whether a stream or a sink reads the table of this name, and so needs the old one when it is replaced.
+    fn is_followed(&self, name: &ObjectName) -> bool {
+        let kinds = [ObjectKind::Stream, ObjectKind::Sink].into_iter();
+        kinds.flat_map(|kind| self.objects.of_kind(kind)).any(|reader| match &reader.definition {
+            Definition::Stream { source, .. } => source == name,
+            Definition::Sink(sink) => sink.source == *name,
+            _ => false,
+        })
+    }
+
+    fn dropping(&self, root: &Object) -> Dropped {
+        let days = if root.kind().has_retention() { self.objects.retention_days(root) } else { 0 };
+        Dropped { at: self.time, until: self.time + u64::from(days) * DAY_MICROS, with: root.id }
+    }
+
     /// Drops an object with all that is inside it. Those that are permanent can be undropped for its
     /// retention time.
     pub fn drop_object(&mut self, root: &Object) {
-        let days = if root.kind().has_retention() { self.objects.retention_days(root) } else { 0 };
-        let dropped = Dropped {
-            at: self.time,
-            until: self.time + u64::from(days) * DAY_MICROS,
-            with: root.id,
-        };
+        let dropped = self.dropping(root);
         let doomed: Vec<_> = match root.path {
             Path::Database(_) | Path::Schema(_) => {
                 let all = self.objects.with_all_temporaries();
@@ -88,7 +104,7 @@ impl Edit<'_> {
             _ => self.objects.by_id(root.id).into_iter().cloned().collect(),
         };
         for object in doomed {
-            if days == 0 || object.is_temporary() {
+            if dropped.until == dropped.at || object.is_temporary() {
                 self.purge(object.id)
             } else {
                 self.set_dropped(&object, Some(dropped))

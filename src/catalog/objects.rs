@@ -327,7 +327,8 @@ impl Objects {
         let elsewhere = others()
             .find(|other| identifier::unquoted(other.name()) == identifier::unquoted(path.name()));
         let can_return = self.dropped().any(|old| {
-            old.path.matches(path) && old.dropped.is_some_and(|dropped| dropped.with == old.id)
+            old.path.matches(path)
+                && old.dropped.is_some_and(|it| it.with == old.id && it.until > it.at)
         });
         let hint = can_return
             .then(|| "it was dropped, and UNDROP brings it back".to_owned())

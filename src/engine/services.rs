@@ -176,10 +176,8 @@ impl Services {
                 let running = || {
                     let refreshes = refresher.running().into_iter().map(|(_, activity)| activity);
                     let all = refreshes.chain(query_log.statements.activities());
-                    let reading = all.filter(|activity| {
-                        activity.rows_read.get() + activity.rows_to_read.get() > 0
-                    });
-                    reading.map(|activity| (activity.age(), activity)).collect()
+                    let busy = all.filter(|activity| activity.is_busy());
+                    busy.map(|activity| (activity.age(), activity)).collect()
                 };
                 watch_memory(refresher.resources(), running, &stop)
             })?,

@@ -1,7 +1,7 @@
 //! Background maintenance: freeing what has expired, compacting logs and storing history.
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -23,7 +23,7 @@ use crate::ingest::{
     KEY_LIFETIME, KeyedAppend, LoadEvent, forget_dropped_stages, rejected_columns,
 };
 use crate::query::renamed;
-use crate::scheduling::Refresher;
+use crate::scheduling::{Refresher, redefined_meanwhile};
 use crate::streams::Offset;
 use crate::writing::Writing;
 
@@ -48,6 +48,8 @@ struct Holds {
     /// These give way when the table's extension has passed.
     passing: BTreeMap<Id, Timestamp>,
     lasting: BTreeMap<Id, Timestamp>,
+    /// The readers that may be about to move to another table.
+    moving: Vec<(Arc<Object>, Offset)>,
 }
 
 impl Upkeep {
@@ -128,10 +130,14 @@ impl Upkeep {
         let hold = |holds: &mut BTreeMap<Id, Timestamp>, table: Id, time: Timestamp| {
             holds.entry(table).and_modify(|held| *held = time.min(*held)).or_insert(time);
         };
-        for (_, offset) in Offset::all(state, &self.catalog.store)? {
+        let mut moving = Vec::new();
+        for (reader, offset) in self.offsets()? {
             offset.tables().iter().for_each(|table| hold(&mut passing, *table, offset.time));
             if offset.is_lasting {
                 hold(&mut lasting, offset.table, offset.time);
+            }
+            if offset.may_move(&reader, state) {
+                moving.push((reader, offset));
             }
         }
         for index in self.refresher.indexes.facts() {
@@ -140,7 +146,15 @@ impl Upkeep {
                 hold(&mut passing, index.table, index.position);
             }
         }
-        Ok(Holds { passing, lasting })
+        Ok(Holds { passing, lasting, moving })
+    }
+
+    /// A clone of a stream that was made meanwhile would be missed, while its original moved on.
+    fn offsets(&self) -> Result<Vec<(Arc<Object>, Offset)>> {
+        let state = self.catalog.state();
+        let all = Offset::all(&state, &self.catalog.store)?;
+        let is_whole = Arc::ptr_eq(&state.objects, &self.catalog.objects());
+        is_whole.then_some(all).ok_or_else(redefined_meanwhile)
     }
 
     pub fn tend_indexes(&self) {
@@ -158,6 +172,12 @@ impl Upkeep {
         reason: CheckpointReason,
         still_wanted: &dyn Fn() -> Result<()>,
     ) {
+        let still_wanted = &|| {
+            if reason == CheckpointReason::Interval {
+                self.refresher.give_way();
+            }
+            still_wanted()
+        };
         attempt("save a checkpoint", || {
             self.refresher.save_checkpoints(&CheckpointRequest { reason, still_wanted })
         });
@@ -205,6 +225,7 @@ impl Upkeep {
                 has_row_ids: true,
                 clustering: None,
                 in_memory: None,
+                pause: &|| {},
             };
             return self.catalog.store.compact(&rejected, compaction_job).map(|()| true);
         }
@@ -228,8 +249,14 @@ impl Upkeep {
                 Ok(Rows { batch: renamed(&rows.batch, &layout)?, ..rows })
             })))
         };
+        let pause = &|| self.refresher.give_way();
         self.catalog.store.compact(
-            &Rewritable { clustering, in_memory: Some(&in_memory), ..rewritable(object, log) },
+            &Rewritable {
+                clustering,
+                in_memory: Some(&in_memory),
+                pause,
+                ..rewritable(object, log)
+            },
             compaction_job,
         )?;
         Ok(true)
@@ -239,11 +266,20 @@ impl Upkeep {
         let (store, now) = (&self.catalog.store, self.catalog.store.now());
         let is_expired =
             |object: &&Arc<Object>| object.dropped.is_some_and(|dropped| dropped.until <= now);
-        if self.catalog.objects().dropped().any(|object| is_expired(&object)) {
+        let state = self.catalog.state();
+        let mut expired: BTreeSet<Id> =
+            state.objects.dropped().filter(is_expired).map(|object| object.id).collect();
+        if !expired.is_empty() {
+            for (reader, offset) in self.offsets()? {
+                if offset.needs_predecessor(&reader, &state) {
+                    expired.remove(&offset.table);
+                }
+            }
+        }
+        if !expired.is_empty() {
             self.refresher.edit(|edit| {
-                let expired: Vec<Id> =
-                    edit.objects.dropped().filter(is_expired).map(|object| object.id).collect();
-                expired.into_iter().for_each(|id| edit.purge(id));
+                expired.retain(|id| edit.objects.kept(*id).is_some_and(|it| is_expired(&it)));
+                expired.iter().for_each(|id| edit.purge(*id));
                 Ok(())
             })?;
         }
@@ -278,9 +314,10 @@ impl Holds {
     fn horizon(&self, table: &Object, state: &CatalogSnapshot) -> Timestamp {
         let extension = u64::from(state.objects.extension_days(table)) * DAY_MICROS;
         let oldest = state.snapshot.time.saturating_sub(extension);
-        let passing = self.passing.get(&table.id).map(|held| oldest.max(*held));
+        let moving = self.moving.iter().filter(|(reader, it)| it.may_move_to(table, reader, state));
+        let passing = moving.map(|(_, offset)| &offset.time).chain(self.passing.get(&table.id));
         passing
-            .into_iter()
+            .map(|held| oldest.max(*held))
             .chain(self.lasting.get(&table.id).copied())
             .min()
             .unwrap_or(Timestamp::MAX)
@@ -296,6 +333,7 @@ pub fn rewritable<'a>(table: &Object, log: &Arc<Log>) -> Rewritable<'a> {
         has_row_ids: !table.kind().is_dynamic(),
         clustering: None,
         in_memory: None,
+        pause: &|| {},
     }
 }
 

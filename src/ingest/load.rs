@@ -87,14 +87,18 @@ impl<'a> Load<'a> {
         if self.is_skipped(false) && !self.reports_keys {
             return Ok(());
         }
-        let mut batch = self.target.widen(&batch, self.store)?;
-        if self.target.has_events {
-            batch =
-                events::with_events(&batch, &events, self.rejections.attempt(), dialect.as_ref())?;
+        for (start, piece) in self.target.pieces(batch) {
+            let rows = start..start + piece.num_rows();
+            let mut batch = self.target.widen(&piece, self.store)?;
+            if self.target.has_events {
+                let (events, attempt) = (&events[rows.clone()], self.rejections.attempt());
+                batch = events::with_events(&batch, events, attempt, dialect.as_ref())?;
+            }
+            let diff = |row| if deletions.binary_search(&row).is_ok() { -1 } else { 1 };
+            let diffs = (!deletions.is_empty()).then(|| rows.map(diff).collect());
+            self.rows.push(Rows { diffs, ..batch.into() })?;
         }
-        let diff = |row| if deletions.binary_search(&row).is_ok() { -1 } else { 1 };
-        let diffs = (!deletions.is_empty()).then(|| (0..batch.num_rows()).map(diff).collect());
-        self.rows.push(Rows { diffs, ..batch.into() })
+        Ok(())
     }
 
     /// Gives up on the input as a whole.

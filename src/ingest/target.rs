@@ -10,6 +10,7 @@ use tidewell_connectors::{DroppedFields, TargetColumn};
 use tidewell_sql::binder::{RowExpression, Table};
 use tidewell_sql::statement::ColumnDefault;
 use tidewell_storage::Store;
+use tidewell_types::size::{BATCH_BYTES, is_unbounded};
 use tidewell_types::{Code, Column, Error, Result};
 
 use crate::catalog::{CatalogSnapshot, Object};
@@ -104,6 +105,22 @@ impl Target {
         Err(Error::new(Code::UndefinedColumn, message).with_hint(format!(
             "rename the field or add a column for it, or load the rest with {setting}"
         )))
+    }
+
+    /// The batch in pieces that stay small with their defaults, each with the place of its first row.
+    pub fn pieces(&self, batch: RecordBatch) -> impl Iterator<Item = (usize, RecordBatch)> {
+        const FEW_ROWS: usize = 2;
+        let (rows, mut bytes) = (batch.num_rows(), 1);
+        for (position, default) in self.defaults.iter().enumerate().filter(|_| rows > FEW_ROWS) {
+            let is_added = is_unbounded(self.layout.field(position).data_type())
+                && !self.positions.contains(&position);
+            let value = default.iter().filter(|_| is_added).flat_map(RowExpression::constant);
+            bytes += value.flatten().map(|value| value.size()).sum::<usize>();
+        }
+        let most = BATCH_BYTES.div_ceil(bytes);
+        (0..rows)
+            .step_by(most)
+            .map(move |start| (start, batch.slice(start, most.min(rows - start))))
     }
 
     /// Whole rows: a column that was not named has its default, and a NULL in the AUTOINCREMENT column

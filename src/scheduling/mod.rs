@@ -11,6 +11,7 @@ mod build;
 mod difference;
 mod eager;
 mod freezing;
+mod giving_way;
 mod graph;
 mod indexes;
 mod lineage;
@@ -97,6 +98,8 @@ pub struct Refresher {
     editing: Mutex<()>,
     /// The start time, on the steady clock, and the table of each running refresh.
     in_progress: Mutex<BTreeSet<(u64, Id)>>,
+    /// How many of those are of tables with no lag.
+    eager_refreshes: std::sync::atomic::AtomicUsize,
     pub rounds: Queues,
     pub holds: ReadHolds,
     pub pipe_frontiers: PipeFrontiers,
@@ -152,6 +155,7 @@ impl Refresher {
             editing: Mutex::default(),
             rounds: Queues::new(2 * workers.max(2)),
             in_progress: Mutex::default(),
+            eager_refreshes: 0.into(),
             holds: ReadHolds::default(),
             pipe_frontiers: PipeFrontiers::default(),
             history: Refreshes::default(),

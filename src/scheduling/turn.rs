@@ -1,6 +1,7 @@
 //! A table's turn in a round: what comes before and after its refresh, and goes into history.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tidewell_sql::statement::ObjectKind;
@@ -147,6 +148,7 @@ impl Attempt {
             (refresher.table(object.id), Activity::for_statement(round.statement.as_ref()));
         state.status.lock().running.push((record.clone(), activity.clone()));
         refresher.in_progress.lock().insert((began, object.id));
+        refresher.eager_refreshes.fetch_add(usize::from(record.target_micros == Some(0)), Relaxed);
         Self {
             refresher: refresher.clone(),
             object,
@@ -279,6 +281,8 @@ impl Attempt {
 impl Drop for Attempt {
     fn drop(&mut self) {
         self.refresher.in_progress.lock().remove(&(self.began, self.object.id));
+        let is_eager = self.record.target_micros == Some(0);
+        self.refresher.eager_refreshes.fetch_sub(usize::from(is_eager), Relaxed);
         self.state
             .status
             .lock()

@@ -158,6 +158,23 @@ impl Offset {
         Ok((state.source_of(stream, self.table)?, *options))
     }
 
+    /// Whether [`Self::may_move_to`] holds for any table.
+    pub fn may_move(&self, stream: &Object, state: &CatalogSnapshot) -> bool {
+        let own = state.objects.by_id(self.table);
+        stream.kind() == ObjectKind::Stream
+            && (own.is_some_and(|own| own.renamed_at >= Some(self.time))
+                || self.source(stream, state).is_ok_and(|(source, _)| source.id != self.table))
+    }
+
+    /// Whether its table has been replaced, and it has yet to read the difference.
+    pub fn needs_predecessor(&self, reader: &Object, state: &CatalogSnapshot) -> bool {
+        let follows_name = match &reader.definition {
+            Definition::Stream { options, .. } => !options.append_only && self.view.is_none(),
+            other => matches!(other, Definition::Sink(_)),
+        };
+        follows_name && self.stale_after(state) > state.snapshot.time
+    }
+
     /// Whether `table` has had the name of the stream's source since this offset. A consumer may then be
     /// about to commit an offset into it.
     pub fn may_move_to(&self, table: &Object, stream: &Object, state: &CatalogSnapshot) -> bool {
@@ -204,10 +221,13 @@ impl Offset {
                 state.snapshot.log(*id).ok().filter(|log| log.since() <= self.time)?,
             );
             let days = state.objects.retention_days(table).max(state.objects.extension_days(table));
-            let expiry = log.first_change_after(self.time).unwrap_or(state.snapshot.time + 1)
-                + u64::from(days) * DAY_MICROS;
+            let first = log.first_change_after(self.time).or(table.dropped.map(|it| it.at));
+            let expiry = first.unwrap_or(state.snapshot.time + 1) + u64::from(days) * DAY_MICROS;
             let expiry = if self.is_lasting { Timestamp::MAX } else { expiry };
-            Some(table.dropped.map_or(expiry, |dropped| expiry.min(dropped.until)))
+            // A table that was replaced is kept for its readers.
+            let is_replaced = self.view.is_none() && state.objects.get(&table.path).is_some();
+            let dropped = table.dropped.filter(|_| !is_replaced);
+            Some(dropped.map_or(expiry, |dropped| expiry.min(dropped.until)))
         };
         self.tables()
             .iter()

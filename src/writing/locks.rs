@@ -1,12 +1,20 @@
-//! Table locks, granted in the order requested. A wait that would deadlock is refused.
+//! Table locks. A wait that would deadlock is refused.
+//!
+//! A free lock goes to whoever asks, since handing it to a sleeper would make all others wait for that one to wake.
+//! But nobody passes a request that has waited for [`PATIENCE`].
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tidewell_storage::Id;
 use tidewell_storage::activity::CANCEL_CHECK_INTERVAL;
 use tidewell_types::{Code, Error, Result};
+
+const PATIENCE: Duration = Duration::from_millis(10);
+/// A statement by key holds its lock for about this long, which is less than a sleep costs.
+const SPIN: Duration = Duration::from_micros(30);
 
 /// A transaction's number.
 pub type Owner = u64;
@@ -41,6 +49,7 @@ struct Request {
     mode: Mode,
     /// Its owner holds the lock in another mode. It goes ahead of the other waiters, since they may be waiting for it.
     is_of_holder: bool,
+    made: Instant,
     /// What wakes its owner, or `None` once it is granted.
     waiter: Option<Arc<Condvar>>,
 }
@@ -69,10 +78,14 @@ impl Locks {
             return Ok(());
         }
         let (is_of_holder, woken) = (own().next().is_some(), Arc::new(Condvar::new()));
-        queue.push(Request { owner, mode, is_of_holder, waiter: Some(woken.clone()) });
-        queues.awaited.insert(owner, table);
-        queues.grant(table);
-        while queues.awaited.contains_key(&owner) {
+        let (made, waiter) = (Instant::now(), Some(woken.clone()));
+        queue.push(Request { owner, mode, is_of_holder, made, waiter });
+        while !queues.try_take(owner, table) {
+            if made.elapsed() < SPIN {
+                MutexGuard::unlocked(&mut queues, || (0..32).for_each(|_| std::hint::spin_loop()));
+                continue;
+            }
+            queues.awaited.insert(owner, table);
             let outcome =
                 if queues.is_deadlocked(owner) { Err(deadlock()) } else { still_wanted() };
             let outcome = outcome.and_then(|()| crate::waiting::step_aside());
@@ -100,22 +113,27 @@ impl Queues {
         queue.retain(|request| !is_removed(request));
         if queue.is_empty() {
             self.requests.remove(&table);
-        } else {
-            self.grant(table);
+            return;
+        }
+        // Only those that are next in order are woken.
+        for (place, request) in queue.iter().enumerate() {
+            if let Some(waiter) = &request.waiter
+                && blockers(queue, place, Duration::ZERO).next().is_none()
+            {
+                waiter.notify_one();
+            }
         }
     }
 
-    /// Grants each request that nothing blocks, and wakes only the owners of those.
-    fn grant(&mut self, table: Id) {
+    /// Grants the owner's request if nothing blocks it.
+    fn try_take(&mut self, owner: Owner, table: Id) -> bool {
         let queue = self.requests.entry(table).or_default();
-        for place in 0..queue.len() {
-            if queue[place].waiter.is_some() && blockers(queue, place).next().is_none() {
-                let request = &mut queue[place];
-                self.awaited.remove(&request.owner);
-                self.held.entry(request.owner).or_default().push(table);
-                request.waiter.take().inspect(|waiter| _ = waiter.notify_one());
-            }
-        }
+        let is_free = |place: &usize| blockers(queue, *place, PATIENCE).next().is_none();
+        let Some(place) = waiting_place(queue, owner).filter(is_free) else { return false };
+        queue[place].waiter = None;
+        self.awaited.remove(&owner);
+        self.held.entry(owner).or_default().push(table);
+        true
     }
 
     fn is_deadlocked(&self, owner: Owner) -> bool {
@@ -129,21 +147,27 @@ impl Queues {
             let Some(queue) = self.awaited.get(&waiter).map(|table| &self.requests[table]) else {
                 continue;
             };
-            let place = queue.iter().position(|it| it.owner == waiter && it.waiter.is_some());
-            let others = place.into_iter().flat_map(|place| blockers(queue, place));
+            let place = waiting_place(queue, waiter);
+            let others = place.into_iter().flat_map(|place| blockers(queue, place, PATIENCE));
             pending.extend(others.filter(|other| awaited.insert(*other)));
         }
         awaited.contains(&owner)
     }
 }
 
-/// The transactions that the request at this place waits for.
-fn blockers(queue: &[Request], place: usize) -> impl Iterator<Item = Owner> {
+fn waiting_place(queue: &[Request], owner: Owner) -> Option<usize> {
+    queue.iter().rposition(|request| request.owner == owner && request.waiter.is_some())
+}
+
+/// The transactions that the request at this place waits for. It passes those that have waited for less than `patience`.
+fn blockers(queue: &[Request], place: usize, patience: Duration) -> impl Iterator<Item = Owner> {
     let request = &queue[place];
     let blocks = move |(index, other): &(usize, &Request)| {
+        let is_ahead =
+            || *index < place && !request.is_of_holder && other.made.elapsed() >= patience;
         other.owner != request.owner
             && other.mode.excludes(request.mode)
-            && (other.waiter.is_none() || *index < place && !request.is_of_holder)
+            && (other.waiter.is_none() || is_ahead())
     };
     queue.iter().enumerate().filter(blocks).map(|(_, other)| other.owner)
 }

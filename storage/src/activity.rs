@@ -39,6 +39,8 @@ pub struct Activity {
     pub partitions_total: Counter,
     pub partitions_scanned: Counter,
     pub cpu_micros: Counter,
+    /// A long loop of its own has looked whether it is still wanted.
+    is_looping: AtomicBool,
 }
 
 #[derive(Default)]
@@ -140,7 +142,17 @@ impl Activity {
     /// Runs `work`, whose long loops end when this is cancelled.
     pub fn watching<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
         let watched = self.clone();
-        cancellation::answering_to(Arc::new(move || watched.check()), work)
+        let look = move || {
+            watched.is_looping.store(true, Ordering::Relaxed);
+            watched.check()
+        };
+        cancellation::answering_to(Arc::new(look), work)
+    }
+
+    /// Whether it has read or computed much, and so may hold much memory.
+    pub fn is_busy(&self) -> bool {
+        self.rows_read.get() + self.rows_to_read.get() > 0
+            || self.is_looping.load(Ordering::Relaxed)
     }
 
     /// Like [`Self::metered`], but takes the time away from any enclosing activity on this thread.

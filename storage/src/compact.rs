@@ -27,6 +27,8 @@ pub struct Rewritable<'a> {
     pub clustering: Option<Clustering<'a>>,
     /// Gives the contents at a time, if they are at hand without summing the log.
     pub in_memory: Option<&'a dyn Fn(Timestamp) -> Option<Batches<Rows>>>,
+    /// It is called after each batch, and may wait for more urgent work.
+    pub pause: &'a dyn Fn(),
 }
 
 pub struct Clustering<'a> {
@@ -239,6 +241,7 @@ impl Store {
         let mut writer = if to_file { writer.never_inline() } else { writer };
         for rows in parts.iter().flat_map(|part| part.read(&target.layout, hidden)) {
             writer.push(rows?)?;
+            (target.pause)();
         }
         writer.finish()
     }

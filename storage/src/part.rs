@@ -257,7 +257,13 @@ impl Part {
             Source::Inline(_) | Source::Run(_) => {
                 pruning.count(1, 1);
                 let (part, layout) = (self.clone(), layout.clone());
-                return Box::new(std::iter::once_with(move || part.read_inline(&layout, hidden)));
+                let most = BATCH_BYTES.div_ceil(1 + initial_bytes(&layout, |_| true));
+                return match most < self.rows() {
+                    true => self.read_inline_in_pieces(layout, hidden, most as usize),
+                    false => {
+                        Box::new(std::iter::once_with(move || part.read_inline(&layout, hidden)))
+                    }
+                };
             }
         };
         let mut names: Vec<&str> = layout.fields().iter().map(|f| f.name().as_str()).collect();
@@ -266,10 +272,11 @@ impl Part {
         let has_times = is_own && (hidden.times || self.is_cut());
         let optional = [(DIFF, is_own), (ROW_ID, hidden.ids), (TIME, has_times)];
         names.extend(optional.iter().filter(|(_, wanted)| *wanted).map(|(name, _)| name));
-        let stored = match self.check_gaps().and_then(|()| self.open(location, &names, pruning)) {
-            Ok(stored) => stored,
-            Err(error) => return Box::new(std::iter::once(Err(error))),
-        };
+        let stored =
+            match self.check_gaps().and_then(|()| self.open(location, &names, layout, pruning)) {
+                Ok(stored) => stored,
+                Err(error) => return Box::new(std::iter::once(Err(error))),
+            };
         let (part, layout) = (self.clone(), layout.clone());
         Box::new(stored.map(move |stored| {
             let (start, stored) = stored?;
@@ -289,6 +296,23 @@ impl Part {
         }
     }
 
+    fn read_inline_in_pieces(
+        &self,
+        layout: SchemaRef,
+        hidden: HiddenColumns,
+        most: usize,
+    ) -> Batches<Rows> {
+        let parts = Vec::from_iter(self.by_segment().map(|(_, part)| part.clone()));
+        Box::new(parts.into_iter().flat_map(move |part| {
+            let (layout, rows) = (layout.clone(), part.rows() as usize);
+            (0..rows).step_by(most).map(move |start| {
+                let Source::Inline(bytes) = &part.source else { unreachable!("it is inline") };
+                let piece = part.open_inline(bytes)?.slice(start, most.min(rows - start));
+                part.interpret(piece, start as i64, &layout, hidden)
+            })
+        }))
+    }
+
     pub(super) fn check_gaps(&self) -> Result<()> {
         let stored = self.facts.retracts.and_then(|retraction| retraction.gaps_checksum);
         if self.gaps.as_deref().map(crc32fast::hash) == stored {
@@ -306,8 +330,15 @@ impl Part {
         Ok(Rows { diffs: Some(vec![-1; rows.batch.num_rows()].into()), ..rows })
     }
 
-    fn open(&self, location: &FileLocation, names: &[&str], pruning: &Pruning) -> Result<Stored> {
+    fn open(
+        &self,
+        location: &FileLocation,
+        names: &[&str],
+        layout: &Schema,
+        pruning: &Pruning,
+    ) -> Result<Stored> {
         let (file, footer) = self.open_file(location)?;
+        let added = initial_bytes(layout, |name| footer.schema().index_of(name).is_err());
         let roots = names.iter().filter_map(|name| footer.schema().index_of(name).ok());
         let projection = ProjectionMask::roots(footer.parquet_schema(), roots);
 
@@ -325,7 +356,7 @@ impl Part {
                 column.unencoded_byte_array_data_bytes().unwrap_or(column.uncompressed_size())
             });
             let rows = footer.metadata().row_group(group).num_rows().max(1);
-            let row_bytes = (decoded.sum::<i64>() / rows).max(1) as u64;
+            let row_bytes = (decoded.sum::<i64>() / rows).max(1) as u64 + added;
             let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS) as usize;
             let file = file.prefetch(wanted.map(|(_, column)| column.byte_range()))?;
             let builder =
@@ -434,6 +465,14 @@ impl Part {
     fn name_in_metadata(&self) -> String {
         format!("segment {} in metadata.sqlite", self.id)
     }
+}
+
+/// About how much the initial values of the fields that a segment `lacks` add to each row.
+fn initial_bytes(layout: &Schema, lacks: impl Fn(&str) -> bool) -> u64 {
+    let length = |field: &FieldRef| {
+        field.metadata().get(INITIAL_VALUE).filter(|_| lacks(field.name())).map(String::len)
+    };
+    layout.fields().iter().filter_map(length).sum::<usize>() as u64
 }
 
 fn positioned(

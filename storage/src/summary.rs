@@ -72,6 +72,7 @@ fn write(
     let (mut run, mut run_bytes) = (Vec::new(), 0);
     for rows in sources.into_iter().flatten() {
         let rows = rows?;
+        (target.pause)();
         let live = (0..rows.batch.num_rows() as u32).filter(|row| rows.diff(*row as usize) > 0);
         let rows = rows.take(live.collect())?;
         run_bytes += rows.batch.get_array_memory_size();

@@ -11,7 +11,8 @@ const TABLES: &str = "
     CREATE FUNCTION spin(n FLOAT) RETURNS FLOAT LANGUAGE JAVASCRIPT IMMUTABLE
       AS 'for (let i = 0; i < 1e7; i++) N += 1; return N'";
 
-const ENDLESS: [&str; 12] = [
+const ENDLESS: [&str; 13] = [
+    "SELECT COMPRESS(SHA2(s) || RANDSTR(2000000, 1) || s || other || s, 'zstd(22)') AS v FROM t, many",
     "SELECT EDITDISTANCE(s, other) AS v FROM t",
     "SELECT EDITDISTANCE(REPEAT('ab', 1000000), REPEAT('cd', 1000000)) AS v FROM t",
     "SELECT JAROWINKLER_SIMILARITY(s, other) AS v FROM t",

@@ -176,3 +176,33 @@ fn large_values_are_written_read_and_retracted_a_few_at_a_time() {
         assert!(peak < MOST_MEBIBYTES, "{peak} MiB for {script}");
     }
 }
+
+#[test]
+fn a_wide_default_is_repeated_a_little_at_a_time() {
+    let (server, _directory) = small_server(&[]);
+    let (wide, rows) = ("a".repeat(100_000), numbered(6000));
+    for script in [
+        format!(
+            "CREATE OR REPLACE TABLE t (n INT, p VARCHAR DEFAULT '{wide}'); INSERT INTO t (n) {rows}"
+        ),
+        format!(
+            "CREATE OR REPLACE TABLE t AS {rows}; ALTER TABLE t ADD COLUMN p VARCHAR DEFAULT '{wide}'"
+        ),
+        format!(
+            "CREATE OR REPLACE TABLE t AS SELECT n, REPEAT('x', 100) AS s FROM {rows};
+             ALTER TABLE t ADD COLUMN p VARCHAR DEFAULT '{wide}'"
+        ),
+    ] {
+        let sum = server.client.sql(&format!("{script}; SELECT SUM(OCTET_LENGTH(p)) FROM t"));
+        assert_eq!(sum, json!([[600_000_000]]));
+        assert!(server.peak_mebibytes() < MOST_MEBIBYTES, "{script:.70}");
+    }
+}
+
+#[test]
+fn one_row_that_would_take_all_memory_is_stopped() {
+    let (server, _directory) = small_server(&[]);
+    let query = r#"SELECT SUM(LENGTH(path)) FROM TABLE(FLATTEN(
+        PARSE_JSON('{"' || REPEAT('k', 100000) || '":[' || REPEAT('1,', 9000) || '1]}'), RECURSIVE => TRUE))"#;
+    crate::overload::assert_refused(&server.client, query, 400, "53200", "its limit");
+}

@@ -12,14 +12,16 @@ use tidewell_types::{Code, Error};
 use super::{Resident, Resources, available_memory, release_free_memory};
 
 const INTERVAL: Duration = Duration::from_millis(100);
-/// For when state spills, or work runs while the process has half of its limit.
+/// For when state spills, or work runs while the process is near its limit.
 const SHORT_INTERVAL: Duration = Duration::from_millis(10);
+/// Work can take this much between two looks at the longer interval.
+const NEAR_BYTES: u64 = 256 << 20;
 /// Buffers and the program itself can need about this much, however low the limit.
 const MIN_CEILING_BYTES: u64 = 320 << 20;
 /// How long it takes for stopped work to give its memory back.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// Younger work is unlikely to be the cause.
-const MIN_AGE: Duration = Duration::from_millis(200);
+const MIN_AGE: Duration = Duration::from_millis(50);
 
 pub(super) type Candidate = (Duration, Arc<Activity>);
 
@@ -34,7 +36,8 @@ pub fn watch_memory(resources: &Resources, running: impl Fn() -> Vec<Candidate>,
     let mut interval = INTERVAL;
     while stop.sleep(interval) {
         let Some(resident) = Resident::now() else { return };
-        let is_near = resident.anonymous > limit / 2 && !running().is_empty();
+        let is_near = limit.saturating_sub(resident.anonymous) < (limit / 2).max(NEAR_BYTES)
+            && !running().is_empty();
         interval = if is_near || resources.spilled_bytes() > 0 { SHORT_INTERVAL } else { INTERVAL };
         if resident.of_files > least_of_files + limit / 16 {
             resources.release_spilled_pages();

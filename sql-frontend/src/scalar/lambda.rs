@@ -24,7 +24,8 @@ use crate::functions::{arrays, udf};
 /// Each element gets a copy of its row's captures, so a batch of elements is limited in both ways.
 const BATCH_ELEMENTS: usize = 4096;
 const BATCH_BYTES: usize = 16 << 20;
-const MAX_RESULT_BYTES: usize = 1 << 30;
+/// No one array can be larger, and several come to this only where no allowance holds.
+const MAX_RESULT_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Iteration {
@@ -112,10 +113,12 @@ impl Call {
         let mut evaluate = |elements: &mut ColumnBuilder, rows: Vec<u32>| {
             let result =
                 self.body([vec![elements.finish()], taken(captures, &rows.into())?].concat())?;
-            result_bytes += result.get_buffer_memory_size();
+            result_bytes += bytes_in(&result, 0..result.len());
             results.push(result);
             match result_bytes > MAX_RESULT_BYTES {
-                true => Err(Error::new(Code::TooComplex, "a lambda would make over 1 GiB at once")),
+                true => {
+                    Err(Error::new(Code::OutOfMemory, "a lambda would make over 256 MiB at once"))
+                }
                 false => Ok(()),
             }
         };

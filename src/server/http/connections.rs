@@ -14,7 +14,8 @@ use tokio::net::TcpListener;
 
 use super::failure::Failure;
 use super::peer::Peer;
-use super::unread;
+use super::socket::Socket;
+use super::{attendant, unread};
 use crate::server::common::{Closing, ConnectionLimit, Tls, accept};
 
 pub const MAX_CONNECTIONS: u32 = 2000;
@@ -48,8 +49,9 @@ pub async fn serve(
         };
         // Without it a small response can wait for the client's delayed acknowledgement.
         let _ = socket.set_nodelay(true);
-        let (acceptor, closing) = (acceptor.clone(), closing.clone());
-        tokio::spawn(async move {
+        let Ok(socket) = Socket::new(socket) else { continue };
+        let (acceptor, closing, driven) = (acceptor.clone(), closing.clone(), socket.clone());
+        let connection = async move {
             let Some(acceptor) = acceptor else {
                 return answer(socket, address, router, head_timeout, closing).await;
             };
@@ -58,6 +60,9 @@ pub async fn serve(
             if let Ok(Ok(socket)) = handshake.await {
                 answer(socket, address, router, head_timeout, closing).await;
             }
+        };
+        tokio::spawn(async move {
+            attendant::drive(driven, connection).await;
             drop(slot);
         });
     }

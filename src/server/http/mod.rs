@@ -2,6 +2,7 @@
 
 mod admission;
 mod aside;
+mod attendant;
 mod changes;
 mod connections;
 mod console;
@@ -12,6 +13,7 @@ mod login;
 mod metrics;
 mod peer;
 mod requests;
+mod socket;
 mod sql;
 mod stages;
 mod tables;
@@ -138,6 +140,14 @@ async fn blocking<T: Send + 'static>(
 ) -> Result<T, Failure> {
     let outcome = tokio::task::spawn_blocking(|| contain_panic(|| with_deep_stack(work))).await;
     Ok(outcome.map_err(|_| Error::shutting_down())??)
+}
+
+/// The same, for a request that a client may send again as soon as it has the answer.
+async fn attended<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T, Failure> {
+    let outcome = attendant::attend(|| contain_panic(|| with_deep_stack(work))).await;
+    Ok(outcome.ok_or_else(Error::shutting_down)??)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use tidewell_sql::parse::Parameter;
 use tidewell_types::{Code, Error, Result};
 
 use super::admission::Admission;
-use super::blocking;
+use super::attended;
 use super::encode::{negotiate, stream, write_result};
 use super::failure::Failure;
 use super::guard::Caller;
@@ -49,7 +49,7 @@ pub async fn run(
     let (encoding, mut request) = (negotiate(&headers)?, parse(&{ body })?);
     let parameters =
         request.params.iter().flatten().map(|raw| parameter(raw)).collect::<Result<Vec<_>, _>>()?;
-    blocking(move || {
+    attended(move || {
         let (_admitted, mut session) = (admitted.begin_script(), caller.session());
         let id = headers.get("tidewell-request").map(|id| id.as_bytes().escape_ascii().to_string());
         let _known =

@@ -12,7 +12,7 @@ use tidewell_types::{Error, contain_panic};
 use tokio::task::block_in_place;
 
 use super::admission::Admission;
-use super::blocking;
+use super::attended;
 use super::encode::{negotiate, stream};
 use super::failure::Failure;
 use super::guard::Caller;
@@ -57,7 +57,7 @@ pub async fn read(
         Some(response) => Ok(response),
         None => {
             let admitted = admission.enter().await?;
-            blocking(move || {
+            attended(move || {
                 let _admitted = admitted.begin();
                 stream(requests::read_table(&session.context(), &name, &read)?, encoding)
             })
@@ -86,7 +86,7 @@ pub async fn append(
         }
         key => key.map(|key| key.escape_ascii().to_string()),
     };
-    blocking(move || {
+    attended(move || {
         let _admitted = admitted.begin();
         stream(
             requests::append_rows(

@@ -228,3 +228,43 @@ fn history_that_expires_during_a_failure_leaves_each_row_once() {
         assert_eq!(simulation.run("SELECT k FROM d AT (OFFSET => -5)"), ["1", "3"]);
     }
 }
+
+#[test]
+fn a_stream_that_is_moving_to_another_table_keeps_the_changes_of_that() {
+    let mut simulation = Simulation::new(
+        "CREATE TABLE t (n INT) DATA_RETENTION_TIME_IN_DAYS = 0; CREATE STREAM s ON TABLE t;
+         CREATE TABLE other DATA_RETENTION_TIME_IN_DAYS = 0 AS SELECT 1 AS n FROM TABLE(GENERATOR(ROWCOUNT => 2000));
+         CREATE TABLE ledger (n INT); ALTER TABLE t SWAP WITH other",
+    );
+    let consume = "INSERT INTO ledger SELECT IFF(metadata$action = 'INSERT', n, -n) FROM s";
+    let mut consumer = simulation.running.as_ref().unwrap().1.engine.session();
+    consumer.execute(&format!("BEGIN; {consume}")).unwrap();
+    simulation.run("DELETE FROM t");
+    for _ in 0..4 {
+        simulation.jump(5 * SECOND);
+        simulation.keep_up();
+    }
+    consumer.execute(&format!("COMMIT; {consume}")).unwrap();
+    assert_eq!(simulation.run("SELECT SUM(n) FROM ledger"), ["0"]);
+}
+
+#[test]
+fn a_replaced_table_is_kept_until_its_streams_have_read_the_difference() {
+    for (days, is_consumed) in [(0, true), (1, true), (0, false)] {
+        let table = format!("CREATE OR REPLACE TABLE t DATA_RETENTION_TIME_IN_DAYS = {days} AS");
+        let mut simulation = Simulation::new(&format!(
+            "{table} SELECT 1::INT AS n; CREATE STREAM s ON TABLE t; {table} SELECT 2::INT AS n"
+        ));
+        let kept = |simulation: &mut Simulation, days: u32| {
+            simulation.jump(DAY * days);
+            simulation.keep_up();
+            simulation.services().catalog.objects().dropped().count()
+        };
+        assert_eq!(kept(&mut simulation, 2), 1);
+        assert_eq!(simulation.run("SELECT n, metadata$action FROM s"), ["1 DELETE", "2 INSERT"]);
+        if is_consumed {
+            simulation.run("CREATE TABLE ledger AS SELECT n FROM s");
+        }
+        assert_eq!(kept(&mut simulation, if is_consumed { 0 } else { 13 }), 0);
+    }
+}

@@ -50,7 +50,9 @@ pub(super) fn new_rows(
     let store = &context.services.catalog.store;
     let mut writer = store.writer(&target.layout, HiddenColumns::NONE);
     for batch in batches {
-        writer.push(check_values(target.widen(&batch?, store)?, &target.table.columns)?)?;
+        for (_, piece) in target.pieces(batch?) {
+            writer.push(check_values(target.widen(&piece, store)?, &target.table.columns)?)?;
+        }
     }
     writer.finish()
 }

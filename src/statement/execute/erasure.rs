@@ -177,7 +177,10 @@ fn copies(table: &Object, state: &CatalogSnapshot, store: &Store) -> Vec<Holder>
         match other.dropped {
         _ if other.id == table.id => None,
         Some(dropped) if family(other) == family(table) || other.path.matches(&table.path) || was_derived(other) => {
-            Some(format!("it was dropped, and is kept until {}; UNDROP it, set its retention to 0 and drop it again", instant(dropped.until)))
+            Some(match dropped.until > state.snapshot.time {
+                true => format!("it was dropped, and is kept until {}; UNDROP it, set its retention to 0 and drop it again", instant(dropped.until)),
+                false => "it was replaced, and is kept until its streams and sinks have read the difference".to_owned(),
+            })
         }
         None if family(other) == family(table) => Some(format!("it shares its past with {table}, through CLONE; delete and purge there too")),
         None if other.kind() == ObjectKind::Stream && reads_it(other) => {

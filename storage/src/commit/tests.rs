@@ -138,8 +138,15 @@ fn a_kill_or_a_backup_at_any_point_of_folds_and_merges_has_every_acknowledged_co
                 (2, Some(job)) => {
                     let (layout, has_row_ids) = (one_row(0).schema(), true);
                     let (table, clustering, in_memory) = (TABLE, None, None);
-                    let target =
-                        Rewritable { table, log, layout, has_row_ids, clustering, in_memory };
+                    let target = Rewritable {
+                        table,
+                        log,
+                        layout,
+                        has_row_ids,
+                        clustering,
+                        in_memory,
+                        pause: &|| {},
+                    };
                     store.compact(&target, job).unwrap();
                 }
                 (3, _) => {

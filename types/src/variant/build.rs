@@ -10,6 +10,7 @@ use std::ops::Range;
 use super::dictionary::Dictionary;
 use super::layout::{self, width_of, write_unsigned};
 use super::{Content, Variant, Zone};
+use crate::cancellation::{NODE, spend};
 use crate::{Code, Error};
 
 /// Bounds every recursion over a value.
@@ -289,6 +290,7 @@ impl Builder {
     /// Each part of a large value takes about four bytes for its offset.
     #[inline(always)]
     fn check_size(&mut self) {
+        spend(NODE);
         if self.scalars.len() + 4 * (self.pending.len() + self.parts.len()) > MAX_BYTES {
             self.fail(Fault::Size);
         }

@@ -11,6 +11,7 @@ use icu_collator::options::{AlternateHandling, CaseLevel, CollatorOptions, Stren
 use icu_collator::preferences::CollationCaseFirst;
 use icu_collator::{CollatorBorrowed, CollatorPreferences};
 use icu_locale_core::Locale;
+use tidewell_types::cancellation::{NODE, spend};
 use tidewell_types::{CaseConversion, Collation, CollationRules, Result};
 use unicode_segmentation::UnicodeSegmentation;
 
@@ -105,6 +106,7 @@ impl Collator {
     }
 
     fn untrimmed_key(&self, text: &str) -> Vec<u8> {
+        spend(NODE * text.len());
         let text = match self.conversion {
             Some(CaseConversion::Upper) => text.to_uppercase().into(),
             Some(CaseConversion::Lower) => text.to_lowercase().into(),
@@ -119,7 +121,7 @@ impl Collator {
     /// A locale takes a letter with its accents, however those are encoded.
     fn letters<'t>(&self, text: &'t str) -> Vec<&'t str> {
         match self.of_locale {
-            Some(_) => text.graphemes(true).collect(),
+            Some(_) => text.graphemes(true).inspect(|_| spend(NODE)).collect(),
             None => text.split_inclusive(|_| true).collect(),
         }
     }

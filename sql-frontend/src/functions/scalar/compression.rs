@@ -1,8 +1,8 @@
 //! COMPRESS and its inverses.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
-use tidewell_types::Result;
+use tidewell_types::{Result, cancellation};
 
 use super::encoding::as_text;
 use super::row::{MAX_TEXT_BYTES, Row, bad_data, quoted, too_long};
@@ -54,10 +54,16 @@ fn method(row: &Row) -> Result<(Method, Option<u32>)> {
     Ok((method, Some(level).filter(|level| *level > 0)))
 }
 
+/// A cancellation is seen after each step.
+const STEP_BYTES: u64 = 64 << 10;
+
 /// Reads one byte more than a result may have, so that a longer one shows without being made.
 fn read_limited(reader: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    reader.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+    let (mut reader, mut bytes) = (reader.take(MAX_TEXT_BYTES as u64 + 1), Vec::new());
+    while reader.by_ref().take(STEP_BYTES).read_to_end(&mut bytes)? as u64 == STEP_BYTES {
+        cancellation::poll();
+    }
+    Ok(bytes)
 }
 
 fn checked(outcome: io::Result<Vec<u8>>, action: &str) -> Result<Vec<u8>> {
@@ -73,13 +79,23 @@ fn compress(row: &Row) -> Result<Vec<u8>> {
             let level = flate2::Compression::new(level.unwrap_or(6).min(9));
             read_limited(flate2::bufread::ZlibEncoder::new(input, level))
         }
-        Method::Zstd => zstd::bulk::compress(input, level.unwrap_or(0).min(22) as i32),
+        Method::Zstd => zstd_frame(input, level.unwrap_or(0).min(22) as i32),
         Method::Bz2 => {
             let level = bzip2::Compression::new(level.unwrap_or(9).min(9));
             read_limited(bzip2::bufread::BzEncoder::new(input, level))
         }
     };
     checked(outcome, "compress")
+}
+
+fn zstd_frame(input: &[u8], level: i32) -> io::Result<Vec<u8>> {
+    let mut encoder = zstd::Encoder::new(Vec::new(), level)?;
+    encoder.set_pledged_src_size(Some(input.len() as u64))?;
+    for piece in input.chunks(STEP_BYTES as usize) {
+        cancellation::poll();
+        encoder.write_all(piece)?;
+    }
+    encoder.finish()
 }
 
 fn decompress(row: &Row) -> Result<Vec<u8>> {

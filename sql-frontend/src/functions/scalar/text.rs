@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tidewell_types::Result;
-use tidewell_types::cancellation::spend;
+use tidewell_types::cancellation::{NODE, spend};
 
 use super::row::{MAX_TEXT_BYTES, Row, Value, bad_data, too_long};
 use super::units::Units;
@@ -228,7 +228,11 @@ fn tokens<'a>(row: &Row<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
 }
 
 fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
-    if separator.is_empty() { vec![text] } else { text.split(separator).collect() }
+    if separator.is_empty() {
+        vec![text]
+    } else {
+        text.split(separator).inspect(|_| spend(NODE)).collect()
+    }
 }
 
 pub(super) fn nth_part<'a>(parts: &[&'a str], number: i64) -> &'a str {
