@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 /// Raise it when a checkpoint of the last release would not mean the same to this one: for a change in the bytes of
 /// an operator's state, in a plan, or in the answer or the error that a function gives for any arguments.
 /// `session/simulation/stamp.rs` notices most such changes.
-pub const STATE_VERSION: u32 = 1;
+pub const STATE_VERSION: u32 = 2;
 
 /// A server and its workers must have the same one.
 ///

@@ -9,7 +9,6 @@
 
 use std::hash::BuildHasher;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use differential_dataflow::operators::arrange::arrangement::arrange_core;
 use differential_dataflow::operators::arrange::{Arranged, TraceAgent};
@@ -21,9 +20,9 @@ use timely::dataflow::{Scope, Stream};
 
 use super::batch::{Batch, Diff, Size, Update};
 use super::build_context::BuildContext;
-use super::chunk::{Chunks, Time};
+use super::chunk::Time;
+use super::pack::{Pack, Packs};
 use super::rounds::{Round, with_rounds_in_times, with_rounds_in_values};
-use super::row::{Codec, Row};
 use super::sorter::{InMemory, Sorter};
 use super::spine::{Restored, Spine};
 
@@ -31,20 +30,16 @@ pub(crate) type Updates<'scope, T = Timestamp, R = i64> = Stream<'scope, T, Vec<
 pub(crate) type Trace<T = Timestamp, R = i64> = TraceAgent<Spine<T, R>>;
 pub(crate) type Arrangement<'scope, T = Timestamp, R = i64> = Arranged<'scope, Trace<T, R>>;
 
-/// The hash that routes an update to a worker. All dataflows use it, so a join finds a key of a
+/// The hash that routes a key to a worker. All dataflows use it, so a join finds a key of a
 /// shared index on the worker with its own number.
-pub(crate) fn routing_hash<T, R>(update: &Update<T, R>) -> u64 {
-    let ((key, _), ..) = update;
-    hash(key)
-}
-
+#[inline]
 pub(crate) fn hash(key: &[u8]) -> u64 {
     foldhash::quality::FixedState::default().hash_one(key)
 }
 
 /// Sends each update to the worker that owns its key, which stores it. Checkpoints include it.
 pub(crate) fn arrange<'scope, R: Diff>(
-    updates: Updates<'scope, Timestamp, R>,
+    updates: Packs<'scope, R>,
     name: &str,
 ) -> Arrangement<'scope, Timestamp, R> {
     restore::<_, R>(updates.scope(), |batch| Some(Restored { batch, is_in_loop: false }));
@@ -53,10 +48,8 @@ pub(crate) fn arrange<'scope, R: Diff>(
     });
     let written = sorter.written.clone();
     super::profile::register_gauge(Box::new(move || Size { rows: 0, bytes: written.get() }));
-    let arranged =
-        arrange_core::<_, _, _, Spine<_, R>>(updates, Exchange::new(routing_hash), name, |_, _| {
-            sorter
-        });
+    let exchange = Exchange::new(|pack: &Pack<R>| pack.worker);
+    let arranged = arrange_core::<_, _, _, Spine<_, R>>(updates, exchange, name, |_, _| sorter);
     saved(arranged, Some)
 }
 
@@ -66,7 +59,7 @@ pub(crate) fn arrange_in_loop<'scope>(
     name: &str,
 ) -> Arrangement<'scope, Round> {
     checkpointed_in_loop(updates.scope(), || {
-        let exchange = Exchange::new(routing_hash);
+        let exchange = Exchange::new(|((key, _), ..): &Update<Round>| hash(key));
         arrange_core::<_, _, _, Spine<Round, i64>>(updates, exchange, name, InMemory::new)
     })
 }
@@ -139,19 +132,4 @@ pub(crate) fn wait_for_arrangement<'scope, D: Clone + 'static>(
     arrangement: &Arrangement<'scope>,
 ) -> Stream<'scope, Timestamp, Vec<D>> {
     stream.concat(arrangement.stream.clone().flat_map(|_| None::<D>))
-}
-
-/// An update for each row of each chunk.
-pub(crate) fn encode<'scope, T: Time>(
-    chunks: Chunks<'scope, T>,
-    key: Arc<Codec>,
-    value: Arc<Codec>,
-) -> Updates<'scope, T> {
-    chunks.flat_map(move |chunk| {
-        let (keys, values) =
-            (key.encode(chunk.batch.columns()), value.encode(chunk.batch.columns()));
-        (0..chunk.len()).map(move |row| {
-            ((Row::new(keys.row(row)), Row::new(values.row(row))), chunk.time, chunk.diffs[row])
-        })
-    })
 }

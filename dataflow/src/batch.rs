@@ -20,7 +20,7 @@ use super::containers::{Diffs, FlatRows, Offsets, Times};
 use super::merger::BatchMerger;
 use super::row::Row;
 
-pub trait Diff: Semigroup + ExchangeData + Sync {
+pub trait Diff: Semigroup + ExchangeData + Default + Sync {
     /// The bytes of memory that `diffs` take.
     fn bytes(diffs: &[Self]) -> usize {
         size_of_val(diffs)

@@ -103,7 +103,8 @@ impl Unsaved {
 
 impl Dataflow {
     pub fn is_due_a_checkpoint(&self, request: &CheckpointRequest) -> bool {
-        let (interval, unsaved) = (self.pool.settings.checkpoint_interval, self.unsaved.lock());
+        let (interval, unsaved) =
+            (self.resources.settings.checkpoint_interval, self.unsaved.lock());
         let is_time = |(ended, took): (Instant, Duration)| {
             ended.elapsed() >= interval.max(took * SHARE_OF_TIME)
                 || unsaved.rows >= EARLY_ROWS.max(unsaved.state_rows * EARLY_ROWS_PER_STATE_ROW)
@@ -118,7 +119,7 @@ impl Dataflow {
     /// been published.
     pub fn hold(&self) -> Result<ArrangementSnapshots> {
         let mut shares: Vec<Vec<ArrangementSnapshot>> =
-            (0..self.pool.size()).map(|_| Vec::new()).collect();
+            (0..self.pool.as_ref().map_or(0, |pool| pool.size())).map(|_| Vec::new()).collect();
         for answer in self.ask(&Activity::default(), |_| Command::Hold)? {
             if let Answer::Held { worker, arrangements } = answer {
                 shares[worker] = arrangements;

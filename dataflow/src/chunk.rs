@@ -59,6 +59,9 @@ impl<T: Time> Chunk<T> {
 
     pub(crate) fn filter(&self, keeps: &BooleanArray) -> Self {
         let filter = FilterBuilder::new(keeps).optimize().build();
+        if filter.count() == self.len() {
+            return self.clone();
+        }
         let kept =
             |column: &dyn Array| filter.filter(column).expect("the mask is as long as the chunk");
         let diffs = kept(&Int64Array::new(self.diffs.clone(), None))
@@ -71,6 +74,10 @@ impl<T: Time> Chunk<T> {
             self.batch.columns().iter().map(|column| kept(column)).collect(),
             diffs,
         )
+    }
+
+    pub(crate) fn into_rows(self) -> Rows {
+        Rows { diffs: Some(self.diffs), ..self.batch.into() }
     }
 
     pub(crate) fn at<U>(self, time: impl FnOnce(T) -> U) -> Chunk<U> {

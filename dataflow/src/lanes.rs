@@ -59,9 +59,19 @@ impl Workers {
     }
 
     pub fn install(&self, spec: DataflowSpec, activity: &Activity) -> Result<Dataflow> {
-        let lane = self.lane(self.warehouse.is_none() && spec.input_rows >= LARGE_ROWS)?;
+        // A warehouse's own threads do its work, so that its size bounds what it uses.
+        let is_direct = self.warehouse.is_none()
+            && spec.plan.is_write_only
+            && spec.plan.streamed()[spec.plan.result()];
+        let is_large = self.warehouse.is_none() && spec.input_rows >= LARGE_ROWS;
+        let lane = (!is_direct).then(|| self.lane(is_large)).transpose()?;
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Dataflow::install(self.id, lane, id, spec, activity)
+        Dataflow::install(self, lane, id, spec, activity)
+    }
+
+    /// Whether they are in this process, as the workers of a write-only plan or one with lookups must be.
+    pub fn are_local(&self) -> bool {
+        self.cluster.is_none()
     }
 
     /// A lane ends with its last dataflow, or with the loss of a worker, after which they are rebuilt.

@@ -135,24 +135,20 @@ impl<T: Time, R: Diff> Merger<Batch<T, R>> for BatchMerger<T, R> {
 
 #[cfg(test)]
 mod tests {
-    use differential_dataflow::batcher::{Batcher, Extract};
-
     use super::*;
-    use crate::halt::Fatal;
+    use crate::pack::Packer;
     use crate::reader::Reader;
     use crate::resources::Settings;
-    use crate::row::Row;
-    use crate::sorter::Sorter;
+    use crate::sort::sorted;
 
     #[test]
     fn a_large_merge_ends_within_its_fuel_whoever_does_it() {
         const ROWS: u32 = 20_000;
         let resources = Arc::new(Resources::new(Settings::default(), Default::default()));
         let batch = |time: u64, step, diff| {
-            let mut sorter = Sorter::new(resources.clone(), Fatal::default());
-            let update = |key: u32| ((Row::new(&key.to_be_bytes()), Row::default()), time, diff);
-            sorter.insert(&mut (0..ROWS).step_by(step).map(update).collect());
-            sorter.extract(AntichainRef::new(&[])).0.unwrap()
+            let mut packer = Packer::new(time, 1);
+            (0..ROWS).step_by(step).for_each(|key| packer.push(&key.to_be_bytes(), &[], diff));
+            sorted(packer.finish()).unwrap()
         };
         let (one, other): (Batch, Batch) = (batch(1, 1, 1), batch(2, 4, -1));
         for (portion, is_left_alone) in [(100, true), (100, false), (9000, false), (1 << 40, false)]

@@ -1,7 +1,10 @@
-//! The arrangement that holds what a dataflow computes.
+//! The arrangement that holds what a dataflow computes, or the spool of a write-only plan.
 //!
 //! A dynamic table's key is the whole row, with the columns that readers look rows up by first. An
 //! index has its own key, and leaves out the rows with a NULL in that.
+
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use differential_dataflow::trace::TraceReader;
 use tidewell_sql::plan::Plan;
@@ -12,14 +15,17 @@ use timely::dataflow::operators::Probe;
 use timely::dataflow::operators::core::Map;
 use timely::progress::Antichain;
 
-use super::arrangement::{Trace, arrange, encode};
+use super::arrangement::{Trace, arrange};
 use super::chunk::Chunks;
+use super::halt::Fatal;
 use super::merging::defer;
 use super::operators::without_null_keys;
+use super::pack::pack_chunks;
 use super::protocol::Answer;
 use super::row::Layout;
 use super::snapshot::Snapshot;
 use super::spine::batches_of;
+use super::spool::{Spool, Spooled};
 
 pub(crate) struct Output {
     worker: usize,
@@ -52,7 +58,7 @@ impl Output {
             rows = rows.map(move |chunk| without_null_keys(chunk, &key));
         }
         let mut arranged =
-            arrange(encode(rows, layout.key.clone(), layout.value.clone()), "Output");
+            arrange(pack_chunks(rows, layout.key.clone(), layout.value.clone()), "Output");
         arranged.stream.probe_with(probe);
         defer(&mut arranged.trace);
         Ok(Self { worker, trace: arranged.trace, published: 0, index })
@@ -95,5 +101,37 @@ impl Output {
     pub(crate) fn publish(&mut self, time: Timestamp, since: Timestamp) {
         self.published = time;
         self.trace.set_logical_compaction(Antichain::from_elem(since).borrow());
+    }
+}
+
+/// One worker's output of a write-only plan, since its last answer.
+pub(crate) struct Spooling(Spool, Rc<RefCell<Spooled>>);
+
+impl Spooling {
+    pub(crate) fn new(
+        rows: Chunks<'_>,
+        spool: Spool,
+        probe: &ProbeHandle<Timestamp>,
+        fatal: Fatal,
+    ) -> Self {
+        let spooling = Self(spool.clone(), Rc::default());
+        let output = spooling.1.clone();
+        rows.flat_map::<Vec<()>, _, _>(move |chunk| {
+            spool
+                .push(&mut output.borrow_mut(), chunk.into_rows())
+                .unwrap_or_else(|it| fatal.raise(it));
+            None::<()>
+        })
+        .probe_with(probe);
+        spooling
+    }
+
+    pub(crate) fn byte_count(&self) -> u64 {
+        self.1.borrow().byte_count()
+    }
+
+    pub(crate) fn take(&self) -> Result<Spooled> {
+        let mut output = self.1.take();
+        self.0.finish(&mut output).map(|()| output)
     }
 }

@@ -138,7 +138,8 @@ impl Pool {
     ) -> Result<Vec<Answer>> {
         let (mut gathered, mut usages) = (Vec::new(), vec![Usage::default(); self.size]);
         let (answers, _waiter) = (self.send(dataflow, command), self.waiters.clone());
-        while gathered.len() < self.size {
+        let mut answered = 0;
+        while answered < self.size {
             match answers.recv_timeout(CANCEL_CHECK_INTERVAL) {
                 Ok(Answer::Broken(error)) => return self.cancellation.check().and(Err(error)),
                 Ok(Answer::Working { rows, cpu, worker, usage }) => {
@@ -154,7 +155,10 @@ impl Pool {
                         joined_rows: usages.iter().map(|share| share.joined_rows).sum(),
                     })?;
                 }
-                Ok(answer) => gathered.push(answer),
+                Ok(answer) => {
+                    answered += usize::from(!matches!(answer, Answer::Spooled(_)));
+                    gathered.push(answer)
+                }
                 Err(RecvTimeoutError::Timeout) => self.cancellation.check()?,
                 Err(RecvTimeoutError::Disconnected) => {
                     return self.cancellation.check().and(Err(worker_failed()));

@@ -97,15 +97,11 @@ impl Profiler {
         })
     }
 
-    pub(crate) fn charge(&mut self, node: NodeId, time: Duration) {
-        self.nodes[node].time += time;
-    }
-
     pub(crate) fn charge_operator(&mut self, operator: usize, time: Duration) {
         if let Some((_, node)) =
             self.starts[..self.starts.partition_point(|(start, _)| *start <= operator)].last()
         {
-            self.charge(*node, time);
+            self.nodes[*node].time += time;
         }
     }
 

@@ -17,6 +17,8 @@ use super::batch::Batch;
 use super::build_context::{ArrangementSnapshot, SavedState};
 use super::profile::{OperatorMetrics, Usage};
 use super::snapshot::IndexView;
+use super::spool::{Spool, Spooled};
+use super::streaming::KeyTables;
 
 pub(crate) type DataflowId = u64;
 /// Names a snapshot of an index that remote workers keep: the index's dataflow and its time.
@@ -35,11 +37,16 @@ pub(crate) enum Command {
         index_key: Option<Vec<usize>>,
         /// Its state as of `start`. Its first refresh must then feed nothing.
         saved: Option<SavedState>,
+        /// For a write-only plan, which runs only in this process.
+        #[serde(skip)]
+        spool: Option<Spool>,
     },
     /// Feeds this worker's share of the changes, and answers once all workers are done.
     Refresh {
         context: RefreshContext,
         feeds: Vec<Feed>,
+        #[serde(skip)]
+        tables: Arc<KeyTables>,
     },
     /// The output up to `time` is stored, and the states before `since` can be compacted away.
     Publish {
@@ -68,6 +75,19 @@ pub struct Feed {
     pub pruning: Pruning,
     /// The changes are fed with their diffs negated.
     pub is_undone: bool,
+    /// They are old rows, which are read again for this lookup.
+    pub(crate) replays: Option<NodeId>,
+}
+
+impl Feed {
+    pub fn new(scan: NodeId, layout: &SchemaRef, part: Part, pruning: &Pruning) -> Self {
+        let (layout, pruning) = (layout.clone(), pruning.clone());
+        Self { scan, layout, part, pruning, is_undone: false, replays: None }
+    }
+
+    pub fn undone_if(self, is_undone: bool) -> Self {
+        Self { is_undone, ..self }
+    }
 }
 
 /// What operators need to know of the refresh that is running.
@@ -107,6 +127,8 @@ pub(crate) enum Answer {
         since: Timestamp,
         output: Vec<Batch>,
     },
+    /// A worker's share of a write-only plan's changes. It comes before the answer.
+    Spooled(Spooled),
     /// A row cannot be evaluated. The dataflow is sound, and heals when that row is retracted.
     RowFailed(Error),
     /// The dataflow is of no further use.

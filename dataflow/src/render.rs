@@ -14,23 +14,27 @@ use timely::dataflow::operators::{Concat, Concatenate};
 use timely::dataflow::{InputHandle, Scope, Stream};
 
 use super::arrangement::Updates;
+use super::batch::Update;
 use super::chunk::{Chunk, Chunks, Time};
 use super::halt::Fatal;
-use super::operators::{self, BandSide, ClockInputs, JoinSide, Outcomes, Probed, Prober};
+use super::operators::{self, BandSide, ClockInputs, JoinSide, Outcomes, Probed, Prober, Step};
 use super::profile::Profiler;
 use super::protocol::SharedContext;
 use super::rounds::Round;
 use super::row::Layout;
+use super::streaming::Pipeline;
 
 pub(crate) type DataflowInput<T = Chunk> = InputHandle<Timestamp, CapacityContainerBuilder<Vec<T>>>;
 
 pub(crate) struct Rendered<'scope> {
-    /// The input of each scan, and the input for each clock filter's reread rows.
+    /// The input for each exit of the pipeline, and for each clock filter's reread rows.
     pub scans: BTreeMap<NodeId, DataflowInput>,
+    /// That for the pipeline's failures, if it can have any.
+    pub failed: Option<DataflowInput<Update>>,
     /// Where each refresh is announced.
     pub clock: DataflowInput<()>,
     pub rows: Chunks<'scope>,
-    pub failures: Updates<'scope>,
+    pub failures: Option<Updates<'scope>>,
     pub context: SharedContext,
 }
 
@@ -59,6 +63,7 @@ struct Renderer<'scope, 'plan> {
 pub(crate) fn render<'scope>(
     scope: Scope<'scope, Timestamp>,
     plan: &Plan,
+    pipeline: &Pipeline,
     start: Option<Timestamp>,
     profiler: &mut Profiler,
     fatal: Fatal,
@@ -74,7 +79,17 @@ pub(crate) fn render<'scope>(
         join_sides: HashMap::new(),
         context: SharedContext::default(),
     };
-    for (id, node) in plan.nodes.iter().enumerate().filter(|(_, node)| !node.is_in_loop) {
+    for exit in pipeline.exits() {
+        let (input, stream) = scope.new_input();
+        renderer.scans.insert(exit, input);
+        renderer.built.streams.insert(exit, stream);
+    }
+    let (failed, failures) = pipeline.can_fail().then(|| scope.new_input()).unzip();
+    renderer.built.failures.extend(failures);
+    let streamed = plan.streamed();
+    for (id, node) in
+        plan.nodes.iter().enumerate().filter(|(id, it)| !it.is_in_loop && !streamed[*id])
+    {
         renderer.profiler.begin(id, scope.worker());
         let stream = renderer.node(id, node)?;
         renderer.built.streams.insert(id, renderer.profiler.counted(id, stream));
@@ -82,9 +97,10 @@ pub(crate) fn render<'scope>(
     let Renderer { built, scans, context, .. } = renderer;
     Ok(Rendered {
         scans,
+        failed,
         clock,
         rows: built.stream(plan.result()),
-        failures: scope.concatenate(built.failures),
+        failures: (!built.failures.is_empty()).then(|| scope.concatenate(built.failures)),
         context,
     })
 }
@@ -96,28 +112,22 @@ impl<'scope, 'plan, T: Time> Built<'scope, 'plan, T> {
 
     /// The operators that work the same way inside a recursion and outside.
     fn node(&mut self, node: &Node) -> Result<Chunks<'scope, T>> {
-        let schema = |input: &NodeId| &self.plan.nodes[*input].schema;
-        Ok(match &node.operator {
-            Operator::Filter { input, predicate } => self.keep_failures(operators::filter(
-                self.stream(*input),
-                schema(input),
-                predicate,
-            )?),
-            Operator::Project { input, outputs } => self.keep_failures(operators::project(
-                self.stream(*input),
-                schema(input),
-                &node.schema,
-                outputs,
-            )?),
-            Operator::Union { inputs } => {
+        let inputs = node.operator.inputs();
+        Ok(match Step::of(node, self.plan)? {
+            Some(step) if step.is_plain() => {
+                self.stream(inputs[0]).flat_map(move |chunk| step.apply(chunk).flatten())
+            }
+            Some(step) => {
+                let apply = move |chunk| step.apply(chunk);
+                self.keep_failures(operators::in_turns(self.stream(inputs[0]), "Step", apply))
+            }
+            None => {
+                assert!(
+                    matches!(node.operator, Operator::Union { .. }),
+                    "{node:?} is out of place"
+                );
                 self.scope.concatenate(inputs.iter().map(|input| self.stream(*input)))
             }
-            Operator::Negate { input } => self.stream(*input).map(Chunk::negated),
-            Operator::Unnest { input, list } => {
-                self.keep_failures(operators::unnest(self.stream(*input), &node.schema, *list))
-            }
-            Operator::Repeat { input, count } => operators::repeat(self.stream(*input), *count),
-            other => unreachable!("{other:?} is not planned inside a recursion"),
         })
     }
 
@@ -131,7 +141,7 @@ impl<'scope, 'plan, T: Time> Built<'scope, 'plan, T> {
         rows
     }
 
-    fn keyed(&self, input: &JoinInput, nulls_match: bool) -> Result<(Updates<'scope, T>, Layout)> {
+    fn keyed(&self, input: &JoinInput, nulls_match: bool) -> Result<(Chunks<'scope, T>, Layout)> {
         let schema = &self.plan.nodes[input.node].schema;
         operators::keyed(self.stream(input.node), schema, &input.keys, nulls_match)
     }
@@ -142,8 +152,7 @@ impl<'scope> Renderer<'scope, '_> {
         let side = match self.join_sides.entry((input.clone(), nulls_match)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
-                let (updates, layout) = self.built.keyed(input, nulls_match)?;
-                place.insert(JoinSide::new(updates, layout))
+                place.insert(JoinSide::new(self.built.keyed(input, nulls_match)?))
             }
         };
         Ok(side.clone())
@@ -156,11 +165,6 @@ impl<'scope> Renderer<'scope, '_> {
             |input: &NodeId| self.built.stream(*input),
         );
         let outcomes = match &node.operator {
-            Operator::Scan { .. } => {
-                let (input_handle, stream) = scope.new_input();
-                self.scans.insert(id, input_handle);
-                return Ok(stream);
-            }
             Operator::Constant { rows } => {
                 let start = self.start.filter(|_| scope.index() == 0);
                 let rows = start.map(|start| constant(node, rows, start)).transpose()?;
@@ -223,7 +227,19 @@ impl<'scope> Renderer<'scope, '_> {
             Operator::Join { left, right, nulls_match } => {
                 let (left, right) =
                     (self.join_side(left, *nulls_match)?, self.join_side(right, *nulls_match)?);
-                return Ok(operators::join(left, right, node.schema.clone()));
+                return Ok(operators::join(left, right, false, node.schema.clone()));
+            }
+            Operator::AntiJoin { left, right, nulls_match } => {
+                let (keys, all) = (left.keys.clone(), stream(&left.node));
+                let (left, right) =
+                    (self.join_side(left, *nulls_match)?, self.join_side(right, *nulls_match)?);
+                let rows = operators::join(left, right, true, node.schema.clone());
+                let with_null_keys = move |chunk| operators::with_null_keys(chunk, &keys);
+                return Ok(if *nulls_match {
+                    rows
+                } else {
+                    rows.concat(all.flat_map(with_null_keys))
+                });
             }
             Operator::Recursive { base, step, is_distinct } => {
                 return self.recursion(id, node, *base, *step, *is_distinct);

@@ -172,6 +172,10 @@ impl Codec {
 }
 
 impl Encoded {
+    pub(crate) fn byte_count(&self) -> usize {
+        self.0.as_ref().map_or(0, |rows| rows.lengths().sum())
+    }
+
     #[inline]
     pub(crate) fn row(&self, index: usize) -> &[u8] {
         self.0.as_ref().map_or(&[], |rows| rows.row(index).data())

@@ -186,7 +186,17 @@ impl ArrangedRows {
     }
 
     pub fn all_rows(&self) -> Batches<Rows> {
-        self.rows(0, 1, &Vec::from_iter(0..self.positions.len()), None)
+        self.share(0, 1)
+    }
+
+    /// Partition `index` of `count`, with all columns.
+    pub fn share(&self, index: usize, count: usize) -> Batches<Rows> {
+        self.rows(index, count, &Vec::from_iter(0..self.positions.len()), None)
+    }
+
+    /// How many rows each worker's share has, at most.
+    pub fn share_sizes(&self) -> impl Iterator<Item = u64> {
+        self.snapshot.shares.iter().map(|batches| Size::of(batches).rows)
     }
 }
 

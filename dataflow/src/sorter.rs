@@ -3,8 +3,8 @@
 //!
 //! Invariant: all the updates that it holds have one time, and the batch is their consolidated sum.
 //!
-//! State: a buffer of 1 to 24 MiB, by the memory limit. A buffered update takes about three times
-//! its size in a batch, so a full buffer is written to a scratch file as a sorted run.
+//! State: a buffer of 1 to 96 MiB, by the memory limit. Sorting takes as much again, so a full buffer is
+//! written to a scratch file as a sorted run.
 //!
 //! Cost: each update is sorted once. If the buffer overflows, it is also written once and read back
 //! in one merge of all the runs.
@@ -24,14 +24,17 @@ use tidewell_types::Result;
 use timely::progress::frontier::AntichainRef;
 
 use super::batch::{Batch, Columns, Diff, Update};
+use super::chunk::Chunk;
 use super::halt::Fatal;
+use super::pack::{Pack, pack_chunk};
 use super::row::{Layout, Row};
 use super::runs::{Run, RunFile, encode};
 use super::snapshot::{ArrangedRows, Snapshot};
+use super::sort::{MAX_PACKS, sorted};
 use crate::resources::Resources;
 
 const MIN_RUN_BYTES: u64 = 1 << 20;
-const MAX_RUN_BYTES: u64 = 24 << 20;
+const MAX_RUN_BYTES: u64 = 96 << 20;
 
 pub(crate) type Builder<T, R> = OrdValBuilder<Columns<T, R>, Vec<Update<T, R>>>;
 pub(crate) type InMemory<T, R> =
@@ -39,7 +42,7 @@ pub(crate) type InMemory<T, R> =
 
 pub(crate) struct Sorter<R: Diff> {
     resources: Arc<Resources>,
-    buffer: InMemory<Timestamp, R>,
+    buffer: Vec<Pack<R>>,
     buffer_bytes: u64,
     time: Timestamp,
     runs: Option<(RunFile, Vec<Run>)>,
@@ -51,7 +54,7 @@ pub(crate) struct Sorter<R: Diff> {
 
 impl<R: Diff> Sorter<R> {
     pub(crate) fn new(resources: Arc<Resources>, fatal: Fatal) -> Self {
-        let (buffer, written) = (InMemory::new(None, 0), Rc::default());
+        let (buffer, written) = Default::default();
         Self { resources, buffer, buffer_bytes: 0, time: 0, runs: None, written, fatal }
     }
 
@@ -61,9 +64,7 @@ impl<R: Diff> Sorter<R> {
 
     fn take_buffer(&mut self) -> Option<Batch<Timestamp, R>> {
         self.buffer_bytes = 0;
-        // A batcher keeps its spare buffers, which would be most of what a small arrangement holds.
-        let mut buffer = std::mem::replace(&mut self.buffer, InMemory::new(None, 0));
-        buffer.extract(AntichainRef::new(&[])).0.map(Batch::from)
+        sorted(std::mem::take(&mut self.buffer))
     }
 
     fn write_run(&mut self) -> Result<()> {
@@ -92,19 +93,21 @@ impl<R: Diff> Sorter<R> {
     }
 }
 
-impl<R: Diff> Batcher<Vec<Update<Timestamp, R>>> for Sorter<R> {
-    fn insert(&mut self, updates: &mut Vec<Update<Timestamp, R>>) {
-        let Some((_, time, _)) = updates.first() else { return };
-        assert!(self.is_empty() || self.time == *time, "two times in flight");
-        self.time = *time;
-        let on_heap =
-            updates.iter().map(|((key, value), ..)| key.heap_bytes() + value.heap_bytes());
-        self.buffer_bytes += (size_of_val(&updates[..]) + on_heap.sum::<usize>()) as u64;
-        self.buffer.insert(updates);
-        let settings = &self.resources.settings;
+impl<R: Diff> Batcher<Vec<Pack<R>>> for Sorter<R> {
+    fn insert(&mut self, packs: &mut Vec<Pack<R>>) {
+        let settings = self.resources.settings;
         let most = settings.memory_limit / 32 / settings.workers as u64;
-        if self.buffer_bytes >= most.clamp(MIN_RUN_BYTES, MAX_RUN_BYTES) {
-            self.write_run().unwrap_or_else(|error| self.fatal.raise(error));
+        for pack in packs.drain(..) {
+            assert!(self.is_empty() || self.time == pack.time, "two times in flight");
+            self.time = pack.time;
+            let sorting_bytes = pack.len() * size_of::<u128>();
+            self.buffer_bytes += (pack.byte_count() + R::bytes(&pack.diffs) + sorting_bytes) as u64;
+            self.buffer.push(pack);
+            if self.buffer_bytes >= most.clamp(MIN_RUN_BYTES, MAX_RUN_BYTES)
+                || self.buffer.len() == MAX_PACKS
+            {
+                self.write_run().unwrap_or_else(|error| self.fatal.raise(error));
+            }
         }
     }
 }
@@ -138,9 +141,9 @@ pub fn net(
     let mut sorter = Sorter::new(resources.clone(), fatal.clone());
     for next in signed {
         let (rows, sign) = next?;
-        let keys = layout.key.encode(rows.batch.columns());
-        let update = |row| ((Row::new(keys.row(row)), Row::default()), 0, sign * rows.diff(row));
-        sorter.insert(&mut (0..rows.batch.num_rows()).map(update).collect());
+        let chunk = Chunk::from_rows(0, rows);
+        let chunk = if sign < 0 { chunk.negated() } else { chunk };
+        sorter.insert(&mut pack_chunk(&chunk, &layout.key, &layout.value, 1));
         fatal.get().map_or_else(|| resources.settings.check_state(sorter.written.get()), Err)?;
     }
     let shares = [Vec::from_iter(resources.charging(|| sorter.finish())?)].into();
@@ -154,6 +157,7 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
+    use crate::pack::Packer;
     use crate::reader::Reader;
     use crate::resources::Settings;
 
@@ -167,15 +171,19 @@ mod tests {
         for (time, kinds) in (1..).zip([1_u32, 3, 40, 3000]) {
             let mut expected = BTreeMap::<(Vec<u8>, Vec<u8>), i64>::new();
             for _ in 0..50 {
-                let update = |_| {
-                    let [key, value] = [kinds, 50]
-                        .map(|most| random.random_range(0..most))
-                        .map(|number| number.to_string().repeat(number as usize % 20).into_bytes());
+                let mut packer = Packer::new(time, 1);
+                for _ in 0..1000 {
+                    let [key, value] =
+                        [kinds, 50].map(|most| random.random_range(0..most)).map(|number| {
+                            let text =
+                                number.to_string().repeat(number as usize % 20 * time as usize);
+                            text.replace('0', "\0").into_bytes()
+                        });
                     let diff = [-1, 1][random.random_range(0..2)];
-                    *expected.entry((key.clone(), value.clone())).or_default() += diff;
-                    ((Row::new(&key), Row::new(&value)), time, diff)
-                };
-                sorter.insert(&mut (0..1000).map(update).collect());
+                    packer.push(&key, &[&value], diff);
+                    *expected.entry((key, value)).or_default() += diff;
+                }
+                sorter.insert(&mut packer.finish());
             }
             assert!(sorter.runs.as_ref().is_some_and(|(_, runs)| runs.len() > 2));
             let (mut reader, mut found) =

@@ -2,48 +2,59 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::Receiver;
-use tidewell_sql::plan::{NodeId, Plan};
+use tidewell_sql::plan::NodeId;
+use tidewell_storage::Timestamp;
 use tidewell_storage::clock::thread_cpu;
-use tidewell_storage::{Batches, Rows, Timestamp};
 use tidewell_types::Result;
-use tidewell_types::cancellation::Cancellation;
+use tidewell_types::cancellation::{Cancellation, answering_to, interruptible};
+use tidewell_types::size::bytes_of;
 use timely::dataflow::ProbeHandle;
 use timely::dataflow::operators::Probe;
 use timely::worker::Worker;
 
+use super::DataflowSpec;
 use super::arrangement::arrange;
 use super::backpressure::{Backlogs, HEARTBEAT_INTERVAL, Heartbeats, RETRY_DELAY, may_produce};
-use super::build_context::{BuildContext, SavedState, Snapshotter};
-use super::chunk::{Chunk, is_full};
-use super::feeding::read;
+use super::batch::Update;
+use super::build_context::{BuildContext, Snapshotter};
+use super::chunk::is_full;
 use super::halt::{Fatal, LaneCancellation};
 use super::inbox::Inbox;
 use super::merging::DeferredMerges;
 use super::operators::first_failure;
-use super::output::Output;
+use super::output::{Output, Spooling};
+use super::pack::pack_updates;
 use super::profile::{Profiler, Stopwatch};
 use super::protocol::{Answer, Command, DataflowId, LoanId, Reply, Request, SharedContext};
 use super::reader::TraceHandle;
 use super::render::{DataflowInput, render};
 use super::snapshot::{IndexView, Snapshot};
+use super::streaming::{Pass, Pipeline, Yield};
 use crate::resources::Resources;
 
 /// A refresh reports its progress each time that it has used this much of the processor.
 const REPORT_INTERVAL: Duration = Duration::from_millis(20);
 /// What a batch counts for in a turn of feeding, however few rows it has.
 const LEAST_ROWS: usize = 256;
+/// A turn ends after it has read so many rows, even if it has dropped them all.
+const READ_ROWS: usize = 1 << 15;
 
 struct Installed {
     /// Timely's name for the dataflow.
     index: usize,
     first_operator: usize,
     scans: BTreeMap<NodeId, DataflowInput>,
+    failed: Option<DataflowInput<Update>>,
     clock: DataflowInput<()>,
-    output: Output,
-    failures: TraceHandle,
+    pipeline: Arc<Pipeline>,
+    cancellation: Cancellation,
+    /// It has one of these two.
+    output: Option<Output>,
+    spooling: Option<Spooling>,
+    failures: Option<TraceHandle>,
     fatal: Fatal,
     backlogs: Backlogs,
     context: SharedContext,
@@ -58,7 +69,7 @@ struct Installed {
 struct Refresh {
     time: Timestamp,
     /// `None` once all is fed.
-    input: Option<Batches<(NodeId, Rows)>>,
+    input: Option<Pass>,
     reply: Reply,
 }
 
@@ -119,10 +130,10 @@ impl Dataflows {
         worker: &mut Worker,
     ) {
         match (command, self.installed.get_mut(&id)) {
-            (Command::Install { plan, start, index_key, saved }, _) => {
+            (Command::Install { plan, start, index_key, saved, spool }, _) => {
                 let cancellation = self.inbox.cancellation_of(id);
-                match install(worker, &plan, index_key, start, saved, &self.resources, cancellation)
-                {
+                let spec = DataflowSpec { plan, index_key, start, saved, spool, input_rows: 0 };
+                match install(worker, spec, &self.resources, cancellation) {
                     Ok(installed) => {
                         let outcome =
                             installed.fatal.get().map_or(Answer::Installed, Answer::Broken);
@@ -133,7 +144,7 @@ impl Dataflows {
                     Err(error) => answer(Answer::Broken(error)),
                 }
             }
-            (Command::Refresh { mut context, feeds }, Some(dataflow)) => {
+            (Command::Refresh { mut context, feeds, tables }, Some(dataflow)) => {
                 let time = context.time;
                 for (place, (loan, columns)) in std::mem::take(&mut context.loans) {
                     let snapshot = self.lent.get(&loan).expect("the engine holds the loan").clone();
@@ -141,25 +152,35 @@ impl Dataflows {
                 }
                 dataflow.context.replace(context);
                 dataflow.profiler.start_refresh();
+                dataflow.pipeline.start_refresh();
                 dataflow.advance_to(time);
                 dataflow.clock.send(());
-                self.refreshes
-                    .insert(id, Refresh { time, input: Some(read(feeds)), reply: answer });
+                let input = Some(dataflow.pipeline.pass(feeds, time, tables));
+                self.refreshes.insert(id, Refresh { time, input, reply: answer });
             }
             (Command::Publish { time, since }, Some(dataflow)) => {
-                dataflow.output.publish(time, since)
+                dataflow.output.iter_mut().for_each(|output| output.publish(time, since))
             }
-            (Command::Profile { of_last_refresh }, Some(dataflow)) => {
-                answer(Answer::Profile(dataflow.profiler.measures(of_last_refresh)))
-            }
+            (Command::Profile { of_last_refresh }, Some(dataflow)) => answer(Answer::Profile({
+                let mut all = dataflow.profiler.measures(of_last_refresh);
+                let streamed = dataflow.pipeline.measures(of_last_refresh);
+                all.iter_mut().zip(streamed).for_each(|(sum, more)| *sum += more);
+                all
+            })),
             (Command::Hold, Some(dataflow)) => {
                 let arrangements = dataflow.snapshotters.iter().map(|hold| hold()).collect();
                 answer(Answer::Held { worker: self.worker, arrangements })
             }
-            (Command::Output, Some(dataflow)) => answer(dataflow.output.whole()),
-            (Command::Lend(time), Some(index)) => {
-                self.lent.extend(index.output.snapshot().map(|snapshot| ((id, time), snapshot)))
+            (Command::Output, Some(dataflow)) => {
+                answer(dataflow.output.as_ref().expect("the plan keeps it").whole())
             }
+            (Command::Lend(time), Some(index)) => self.lent.extend(
+                index
+                    .output
+                    .iter()
+                    .flat_map(Output::snapshot)
+                    .map(|snapshot| ((id, time), snapshot)),
+            ),
             (Command::Forget(time), _) => drop(self.lent.remove(&(id, time))),
             (Command::Drop, Some(dataflow)) => {
                 let index = dataflow.index;
@@ -189,11 +210,14 @@ impl Dataflows {
         self.refreshes.retain(|id, refresh| {
             let Some(dataflow) = self.installed.get_mut(id) else { return false };
             let cpu = thread_cpu();
-            let answer = dataflow.proceed(refresh);
+            let answer =
+                dataflow.proceed(refresh).unwrap_or_else(|error| Some(Answer::Broken(error)));
             dataflow.unreported.1 += thread_cpu() - cpu;
             if answer.is_some() || dataflow.unreported.1 >= REPORT_INTERVAL {
                 let (rows, cpu) = std::mem::take(&mut dataflow.unreported);
-                let (worker, usage) = (self.worker, dataflow.profiler.usage());
+                let (worker, mut usage) = (self.worker, dataflow.profiler.usage());
+                usage.joined_rows += dataflow.pipeline.joined_rows();
+                usage.state.bytes += dataflow.spooling.as_ref().map_or(0, Spooling::byte_count);
                 (refresh.reply)(Answer::Working { rows, cpu, worker, usage });
             }
             let Some(answer) = answer else { return true };
@@ -208,32 +232,41 @@ impl Dataflows {
 
 fn install(
     worker: &mut Worker,
-    plan: &Plan,
-    index_key: Option<Vec<usize>>,
-    start: Timestamp,
-    saved: Option<SavedState>,
+    DataflowSpec { plan, index_key, start, saved, spool, .. }: DataflowSpec,
     resources: &Arc<Resources>,
     cancellation: Cancellation,
 ) -> Result<Installed> {
     let (fatal, first_time) = (Fatal::default(), saved.is_none().then_some(start));
-    BuildContext::open(resources.clone(), fatal.clone(), cancellation, saved);
+    let (pipeline, plan) = (Pipeline::new(&plan)?, &*plan);
+    BuildContext::open(resources.clone(), fatal.clone(), cancellation.clone(), saved);
     let (index, first_operator) = (worker.next_dataflow_index(), worker.peek_identifier());
     let installed = worker.dataflow(|scope| {
         let (mut profiler, probe, result) =
             (Profiler::new(plan), ProbeHandle::new(), plan.nodes.len());
-        let rendered = render(scope, plan, first_time, &mut profiler, fatal.clone())?;
+        let rendered = render(scope, plan, &pipeline, first_time, &mut profiler, fatal.clone())?;
         profiler.begin(result, scope.worker());
-        let output = Output::new(profiler.counted(result, rendered.rows), plan, index_key, &probe)?;
-        let failures = arrange(rendered.failures, "Failures");
-        failures.stream.probe_with(&probe);
+        let rows = profiler.counted(result, rendered.rows);
+        let (output, spooling) = match spool {
+            Some(spool) => (None, Some(Spooling::new(rows, spool, &probe, fatal.clone()))),
+            None => (Some(Output::new(rows, plan, index_key, &probe)?), None),
+        };
+        let failures = rendered.failures.map(|failures| {
+            let failures = arrange(pack_updates(failures), "Failures");
+            failures.stream.probe_with(&probe);
+            TraceHandle::new(failures.trace)
+        });
         profiler.begin(result, scope.worker());
         let mut installed = Installed {
             index,
             first_operator,
             scans: rendered.scans,
             clock: rendered.clock,
+            failed: rendered.failed,
+            pipeline,
+            cancellation,
             output,
-            failures: TraceHandle::new(failures.trace),
+            spooling,
+            failures,
             fatal,
             backlogs: BuildContext::with(|building| building.backlogs.clone()),
             snapshotters: BuildContext::close(),
@@ -254,47 +287,69 @@ fn install(
 
 impl Installed {
     /// Takes one turn of a refresh, and gives its answer when it has one.
-    fn proceed(&mut self, refresh: &mut Refresh) -> Option<Answer> {
-        if let Some(error) = self.fatal.get() {
-            return Some(Answer::Broken(error));
-        } else if refresh.input.is_some() && !(self.backlogs.is_empty() && may_produce()) {
-            return None;
-        }
-        // A small refresh is fed and closed before any operator runs, so the workers agree on its progress only once.
-        let (time, mut fed, mut bytes) = (refresh.time, 0, 0);
-        while let Some(input) = &mut refresh.input {
-            if is_full(fed, bytes) {
-                return None;
+    fn proceed(&mut self, refresh: &mut Refresh) -> Result<Option<Answer>> {
+        self.fatal.get().map_or(Ok(()), Err)?;
+        if let Some(input) = &mut refresh.input {
+            let may_feed = self.backlogs.is_empty() && may_produce();
+            if !may_feed
+                || !answering_to(self.cancellation.clone(), || interruptible(|| self.feed(input)))?
+            {
+                return Ok(None);
             }
-            let started = Instant::now();
-            match input.next() {
-                Some(Ok((scan, rows))) => {
-                    self.unreported.0 += rows.batch.num_rows() as u64;
-                    fed += rows.batch.num_rows().max(LEAST_ROWS);
-                    bytes += rows.batch.get_array_memory_size();
-                    self.profiler.charge(scan, started.elapsed());
-                    let input_handle = self.scans.get_mut(&scan).expect("the plan has this scan");
-                    input_handle.send_batch(&mut vec![Chunk::from_rows(time, rows)]);
-                }
-                Some(Err(error)) => return Some(Answer::Broken(error)),
-                None => {
-                    refresh.input = None;
-                    self.advance_to(time + 1);
-                }
-            }
+            refresh.input = None;
+            self.advance_to(refresh.time + 1);
         }
-        if self.probe.less_equal(&time) {
-            return None;
+        if self.probe.less_equal(&refresh.time) {
+            return Ok(None);
         }
         self.context.take();
-        Some(match first_failure(self.failures.read(time)) {
-            Some(error) => Answer::RowFailed(error),
-            None => self.output.answer(),
-        })
+        if let Some(spooling) = &self.spooling {
+            (refresh.reply)(Answer::Spooled(spooling.take()?));
+        }
+        let failure = self.failures.as_mut().and_then(|all| first_failure(all.read(refresh.time)));
+        Ok(Some(match (failure, &self.output) {
+            (Some(error), _) => Answer::RowFailed(error),
+            (None, Some(output)) => output.answer(),
+            (None, None) => Answer::Refreshed {
+                worker: 0,
+                unpublished: Vec::new(),
+                since: 0,
+                output: Vec::new(),
+            },
+        }))
+    }
+
+    /// Feeds one turn's rows, and says whether they were the last. A small refresh is thus fed and closed before any
+    /// operator runs, so the workers agree on its progress only once.
+    fn feed(&mut self, input: &mut Pass) -> Result<bool> {
+        let (mut read, mut fed, mut bytes) = (0, 0, 0);
+        while !is_full(fed, bytes) && read < READ_ROWS {
+            match input.next().transpose()? {
+                None => return Ok(true),
+                Some(Yield::Read(rows)) => {
+                    self.unreported.0 += rows as u64;
+                    read += rows.max(LEAST_ROWS);
+                }
+                Some(Yield::Rows(node, chunk)) => {
+                    fed += chunk.len().max(LEAST_ROWS);
+                    bytes += bytes_of(chunk.batch.columns());
+                    self.scans
+                        .get_mut(&node)
+                        .expect("it has an input")
+                        .send_batch(&mut vec![chunk]);
+                }
+                Some(Yield::Failure(failure)) => {
+                    fed += 1;
+                    self.failed.as_mut().expect("it can fail").send(failure);
+                }
+            }
+        }
+        Ok(false)
     }
 
     fn advance_to(&mut self, time: Timestamp) {
         self.scans.values_mut().for_each(|scan| scan.advance_to(time));
+        self.failed.iter_mut().for_each(|failed| failed.advance_to(time));
         self.clock.advance_to(time);
     }
 }

@@ -8,19 +8,20 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use rand::prelude::*;
 use tidewell_dataflow::resources::{Resources, Settings};
-use tidewell_dataflow::{DataflowSpec, Feed, RefreshContext, Refreshed, Workers};
+use tidewell_dataflow::{DataflowSpec, Feed, RefreshContext, Refreshed, Spool, Version, Workers};
 use tidewell_sql::binder::{Binder, Catalog, Dependencies, Origin, Stored, StoredFunction, Table};
 use tidewell_sql::parse;
-use tidewell_sql::plan::Operator;
+use tidewell_sql::plan::{Operator, Plan};
 use tidewell_storage::activity::Activity;
 use tidewell_storage::clock::Clock;
-use tidewell_storage::{HiddenColumns, KeySource, Pruning, Rows, Store};
+use tidewell_storage::{HiddenColumns, KeySource, Pruning, Rows, Store, Written};
 use tidewell_types::{Column, ColumnType, ObjectName, Result, SchemaName, SessionParameters};
 
 /// A row of `a` or `b`: its columns `k` and `x`.
 type Pair = [i64; 2];
 
-struct TwoTables;
+/// It claims that `a` has so many rows.
+struct TwoTables(u64);
 
 impl Catalog for TwoTables {
     fn relation(&self, name: &ObjectName, _: Option<u64>, _: Option<u64>) -> Result<Stored> {
@@ -33,7 +34,7 @@ impl Catalog for TwoTables {
             column_ids: vec![0, 1],
             key: Vec::new(),
             append_only: false,
-            rows: 0,
+            rows: if name.name == "a" { self.0 } else { 0 },
             distinct: BTreeMap::new(),
             defaults: BTreeMap::new(),
             sequences: Default::default(),
@@ -77,15 +78,28 @@ fn change(table: &mut Vec<Pair>, random: &mut StdRng) -> Rows {
 
 #[track_caller]
 fn check(query: &str, expected: impl Fn(&[Pair], &[Pair]) -> Vec<Pair>) {
-    let binder = Binder::new(&TwoTables, &SchemaName::new("d", "s"), SessionParameters::DEFAULTS);
-    let plan = binder.query(&parse::query(query).unwrap()).unwrap().dataflow_plan().unwrap();
-    let (plan, activity) = (Arc::new(plan), Arc::new(Activity::default()));
+    let bound = |tables| {
+        let binder = Binder::new(&tables, &SchemaName::new("d", "s"), SessionParameters::DEFAULTS);
+        binder.query(&parse::query(query).unwrap()).unwrap()
+    };
+    let kept = bound(TwoTables(0)).dataflow_plan().unwrap();
+    let lean = bound(TwoTables(1 << 30)).plan_with_lookups(&Default::default()).unwrap();
+    for mut plan in [kept, lean.clone(), Plan { is_write_only: true, ..lean }] {
+        // Shared indexes are the engine's.
+        plan.share(|_| false);
+        check_plan(query, Arc::new(plan), &expected);
+    }
+}
+
+#[track_caller]
+fn check_plan(query: &str, plan: Arc<Plan>, expected: impl Fn(&[Pair], &[Pair]) -> Vec<Pair>) {
+    let activity = Arc::new(Activity::default());
     for threads in [1, 3] {
         let directory = tempfile::tempdir().unwrap();
         let no_bucket = |_: &_, _| unreachable!("there is no bucket");
-        let store = Store::open(directory.path(), &KeySource::Ephemeral, 2, Clock::Real, no_bucket)
-            .unwrap();
-        let settings = Settings { workers: threads, ..Settings::default() };
+        let store = Store::open(directory.path(), &KeySource::Ephemeral, 2, Clock::Real, no_bucket);
+        let (store, settings) =
+            (Arc::new(store.unwrap()), Settings { workers: threads, ..Settings::default() });
         let resources = Resources::new(settings, directory.path().join("scratch"));
         let workers = Workers::new(Arc::new(resources), None, None);
         let spec = DataflowSpec {
@@ -93,37 +107,51 @@ fn check(query: &str, expected: impl Fn(&[Pair], &[Pair]) -> Vec<Pair>) {
             index_key: None,
             start: 1,
             saved: None,
+            spool: plan
+                .is_write_only
+                .then(|| Spool::new(store.clone(), layout(&[0, 1]), &settings)),
             input_rows: 0,
         };
         let dataflow = workers.install(spec, &activity).unwrap();
-        let mut random = StdRng::seed_from_u64(threads as u64);
+        let (mut random, mut history) = (StdRng::seed_from_u64(threads as u64), Vec::new());
         let (mut tables, mut counts) = ([Vec::new(), Vec::new()], BTreeMap::<Pair, i64>::new());
-        for time in 1..30 {
-            let written = tables.each_mut().map(|table| {
+        for time in 1..40 {
+            history.push(tables.each_mut().map(|table| {
                 let mut writer = store.writer(&layout(&[0, 1]), HiddenColumns::DIFFS);
-                writer.push(change(table, &mut random)).unwrap();
-                writer.finish().unwrap()
-            });
-            let mut feeds = Vec::new();
-            for (scan, node) in plan.nodes.iter().enumerate() {
-                let Operator::Scan { table, columns, .. } = &node.operator else { continue };
-                for part in written[*table as usize].parts(0) {
-                    let (layout, pruning) = (layout(columns), Pruning::default());
-                    feeds.push(Feed { scan, layout, part, pruning, is_undone: false });
+                if random.random_ratio(3, 4) {
+                    writer.push(change(table, &mut random)).unwrap();
                 }
-            }
+                writer.finish().unwrap()
+            }));
+            let feeds = |scan: usize, steps: &[[Written; 2]]| {
+                let Operator::Scan { table, columns, .. } = &plan.nodes[scan].operator else {
+                    return Vec::new();
+                };
+                let parts = steps.iter().flat_map(|step| step[*table as usize].parts(0));
+                Vec::from_iter(
+                    parts.map(|part| Feed::new(scan, &layout(columns), part, &Pruning::default())),
+                )
+            };
+            let (earlier, latest) = history.split_at(history.len() - 1);
+            let contents = |scan, version, _| {
+                Ok(feeds(scan, if version == Version::Before { earlier } else { &history }))
+            };
+            let fed = (0..plan.nodes.len()).flat_map(|scan| feeds(scan, latest)).collect();
             let context = RefreshContext { time, ..RefreshContext::default() };
-            let changes = match dataflow.refresh(&context, feeds, &activity).unwrap() {
+            let changes = match dataflow.refresh(&context, fed, &contents, &activity).unwrap() {
                 Refreshed::Changes(changes) => changes,
                 Refreshed::RowFailed(error) => panic!("{query}: {error}"),
             };
-            for rows in changes.rows(0, 1, &[0, 1], None) {
-                let Rows { batch, diffs, .. } = rows.unwrap();
-                for row in 0..batch.num_rows() {
+            // As after a commit that has failed.
+            if random.random_ratio(1, 5) {
+                continue;
+            }
+            for rows in changes.all_rows() {
+                let rows = rows.unwrap();
+                for row in 0..rows.batch.num_rows() {
                     let value =
-                        |column| batch.column(column).as_primitive::<Int64Type>().value(row);
-                    *counts.entry([0, 1].map(value)).or_default() +=
-                        diffs.as_ref().map_or(1, |diffs| diffs[row]);
+                        |column| rows.batch.column(column).as_primitive::<Int64Type>().value(row);
+                    *counts.entry([0, 1].map(value)).or_default() += rows.diff(row);
                 }
             }
             dataflow.publish(time);
@@ -132,7 +160,12 @@ fn check(query: &str, expected: impl Fn(&[Pair], &[Pair]) -> Vec<Pair>) {
             for row in expected(&tables[0], &tables[1]) {
                 *wanted.entry(row).or_default() += 1;
             }
-            assert_eq!(counts, wanted, "{query}\nat time {time}, on {threads} workers");
+            assert_eq!(
+                counts,
+                wanted,
+                "{query}\nat time {time}, on {threads} workers: {:#?}",
+                plan.lines()
+            );
         }
         drop(dataflow);
         workers.stop();
@@ -167,13 +200,50 @@ fn distinct() {
 
 #[test]
 fn join() {
-    // A join on plain columns would ask the engine for shared indexes.
     check("SELECT a.x, b.x FROM a JOIN b ON a.k + 1 = b.k + 1", |a, b| {
         pairs(a, b).filter(|(a, b)| a[0] == b[0]).map(|(a, b)| [a[1], b[1]]).collect()
     });
     check("SELECT * FROM a WHERE NOT EXISTS (SELECT 1 FROM b WHERE b.k + 1 = a.k + 1)", |a, b| {
         a.iter().filter(|a| b.iter().all(|b| b[0] != a[0])).copied().collect()
     });
+}
+
+#[test]
+fn outer_semi_and_mark_joins() {
+    // One key is NULL on both sides, and the second kind of key is no integer.
+    for key in ["NULLIF(@.k, 0)", "NULLIF(@.k, 0)::VARCHAR"] {
+        let on = format!("{} = {}", key.replace('@', "a"), key.replace('@', "b"));
+        let matches = |a: Pair, b: &[Pair]| {
+            Vec::from_iter(b.iter().filter(|b| b[0] == a[0] && a[0] > 0).map(|b| b[1]))
+        };
+        check(&format!("SELECT a.x, COALESCE(b.x, -1) FROM a LEFT JOIN b ON {on}"), |a, b| {
+            let padded = |xs: Vec<i64>| if xs.is_empty() { vec![-1] } else { xs };
+            a.iter().flat_map(|a| padded(matches(*a, b)).into_iter().map(|x| [a[1], x])).collect()
+        });
+        let exists = format!("EXISTS (SELECT 1 FROM b WHERE {on})");
+        for (not, is_wanted) in [("", true), ("NOT", false)] {
+            check(&format!("SELECT * FROM a WHERE {not} {exists}"), |a, b| {
+                a.iter().filter(|a| matches(**a, b).is_empty() != is_wanted).copied().collect()
+            });
+        }
+        check(&format!("SELECT x, IFF({exists}, 1, 0) FROM a"), |a, b| {
+            a.iter().map(|a| [a[1], i64::from(!matches(*a, b).is_empty())]).collect()
+        });
+    }
+}
+
+#[test]
+fn joins_in_a_row_and_within_a_side() {
+    let expected = |a: &[Pair], b: &[Pair]| {
+        let first =
+            Vec::from_iter(pairs(a, b).filter(|(a, b)| a[0] == b[0]).map(|(a, b)| [b[1], a[1]]));
+        pairs(&first, b).filter(|(ab, c)| ab[0] == c[0]).map(|(ab, c)| [ab[1], c[1]]).collect()
+    };
+    check("SELECT a.x, c.x FROM a JOIN b ON a.k = b.k JOIN b AS c ON b.x = c.k", expected);
+    check(
+        "SELECT a.x, c.x FROM a JOIN b ON a.k = b.k JOIN b AS c ON b.x + a.x - a.x = c.k",
+        expected,
+    );
 }
 
 #[test]

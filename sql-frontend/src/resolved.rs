@@ -7,7 +7,7 @@ use tidewell_types::{Bound, Column, Result};
 
 use crate::binder::Dependencies;
 use crate::functions::SortKey;
-use crate::optimizer::{JoinOrder, optimize, shrink_state};
+use crate::optimizer::{ChangeRates, JoinOrder, optimize, shrink_state};
 use crate::plan::{Plan, bounds_of_rest};
 use crate::relation::{ColumnId, Columns, Relation};
 use crate::scalar::Scalar;
@@ -67,30 +67,35 @@ impl Resolved {
         self.lowered()?.checked()
     }
 
+    /// The same with lookups, where the tables' sizes and rates of change favour those.
+    pub fn plan_with_lookups(&self, rates: &ChangeRates) -> Result<Plan> {
+        self.lower(JoinOrder::ByStatistics, Some(rates))?.checked()
+    }
+
     /// The dataflow plan, without the check that it can be maintained incrementally.
     pub fn lowered(&self) -> Result<Plan> {
-        self.lower(JoinOrder::ByStatistics)
+        self.lower(JoinOrder::ByStatistics, None)
     }
 
     /// Whether both queries lower to the same dataflow, ignoring names and statistics.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        let [one, other] = [self, other].map(|query| query.lower(JoinOrder::AsWritten));
+        let [one, other] = [self, other].map(|query| query.lower(JoinOrder::AsWritten, None));
         one.is_ok_and(|one| other.is_ok_and(|other| one.meaning() == other.meaning()))
     }
 
     /// Text that is the same for two queries only if [`Self::is_same_as`] holds of them.
     pub fn fingerprint(&self) -> Option<String> {
-        serde_json::to_string(&self.lower(JoinOrder::AsWritten).ok()?.meaning()).ok()
+        serde_json::to_string(&self.lower(JoinOrder::AsWritten, None).ok()?.meaning()).ok()
     }
 
-    fn lower(&self, joins: JoinOrder) -> Result<Plan> {
+    fn lower(&self, joins: JoinOrder, rates: Option<&ChangeRates>) -> Result<Plan> {
         interruptible(|| {
             let mut ids = self.ids.clone();
             let mut relation = optimize(self.relation.clone(), &self.outputs, &mut ids, joins)?;
             if joins == JoinOrder::ByStatistics {
-                relation = shrink_state(relation, &self.outputs, &mut ids)?;
+                relation = shrink_state(relation, &self.outputs, &mut ids, rates)?;
             }
-            Plan::lower(&relation, &self.outputs, &mut ids)
+            Plan::lower(&relation, &self.outputs, &mut ids, rates)
         })
     }
 

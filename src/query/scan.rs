@@ -16,7 +16,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use tidewell_dataflow::{ArrangedRows, Equality};
 use tidewell_sql::binder::Generator;
 use tidewell_storage::activity::Activity;
-use tidewell_storage::{Batches, Contents, LATEST, Log, Pruning, Rows, Timestamp};
+use tidewell_storage::{Batches, Contents, LATEST, Log, Part, Pruning, Rows, Timestamp};
 use tidewell_types::{Bound, Result};
 
 use super::scratch::BatchFile;
@@ -112,7 +112,7 @@ impl StoredTable {
         let pruning = Pruning::new(&self.bounds, &self.layout, &self.activity);
         let (parts, layout) = (self.log.parts_at(self.at), self.layout.clone());
         self.activity.rows_to_read.add(parts.iter().map(|part| part.rows()).sum());
-        if self.is_dynamic {
+        if self.is_dynamic && parts.iter().any(Part::may_retract) {
             // Retractions cancel rows by value, which consumes the contents, so each scan builds
             // its own.
             let columns = columns.to_vec();

@@ -6,14 +6,18 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use arrow::row::RowConverter;
 use tidewell_dataflow::resources::Resources;
-use tidewell_dataflow::{ArrangedRows, net};
+use tidewell_dataflow::{Changes, net};
 use tidewell_sql::binder::Region;
 use tidewell_sql::functions::{SortKey, row_converter};
 use tidewell_storage::activity::Activity;
-use tidewell_storage::{Batches, HiddenColumns, Part, Rows, Timestamp};
+use tidewell_storage::background::side_by_side;
+use tidewell_storage::{Batches, HiddenColumns, Part, Rows, Store, Timestamp, Written};
 use tidewell_types::Result;
 
 use super::recomputing::selected;
+
+/// A worker's share of the changes is written by a thread of its own if it has so many rows.
+const ROWS_FOR_A_THREAD: u64 = 1 << 13;
 
 /// The frozen rows, as they are at one time.
 #[derive(Clone, Copy)]
@@ -22,19 +26,19 @@ pub struct Frozen<'a>(pub &'a Region, pub Timestamp);
 /// A plan's output that is not stored yet.
 pub enum Computed {
     /// The net change since its dataflow last published.
-    Changes(ArrangedRows),
+    Changes(Changes),
     /// All the rows of a FULL table.
     Rows(Batches<Rows>),
 }
 
 /// The changes to store, which can be read more than once.
 pub struct Delta<'a> {
-    pub changes: ArrangedRows,
+    pub changes: Changes,
     pub left_out: Option<Frozen<'a>>,
 }
 
 /// Counts the rows inserted, updated and deleted. An update is a deletion and an insertion with one key.
-pub struct ChangeCounts<'a> {
+struct ChangeCounts<'a> {
     key: Option<(&'a [usize], RowConverter)>,
     /// The number of insertions, and the number of deletions.
     totals: [u64; 2],
@@ -73,16 +77,54 @@ impl Delta<'_> {
         let signed =
             computed.map(|rows| (rows, 1)).chain(old.map(|rows| (unfrozen(rows, kept), -1)));
         let signed = signed.map(|(rows, sign)| Ok((activity.check().and(rows)?, sign)));
-        Ok(Self { changes: net(signed, layout, resources)?, left_out: None })
+        Ok(Self { changes: Changes::Arranged(net(signed, layout, resources)?), left_out: None })
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = Result<Rows>> {
-        self.changes.all_rows().map(|rows| unfrozen(rows, self.left_out))
+    /// Writes the changes, and counts the rows inserted, updated and deleted. Updates are told by `key`.
+    pub fn write(
+        &self,
+        store: &Store,
+        layout: &SchemaRef,
+        key: Option<&[usize]>,
+        activity: &Activity,
+    ) -> Result<(Written, [u64; 3])> {
+        let (mut written, mut counts) = (Written::default(), ChangeCounts::new(layout, key)?);
+        let shares: Vec<Batches<Rows>> = match &self.changes {
+            Changes::Spooled(spooled)
+                if let (Some((files, rest)), None) = (spooled.files_for(layout), self.left_out) =>
+            {
+                let mut writer = store.writer(layout, HiddenColumns::DIFFS);
+                rest.iter().try_for_each(|rows| writer.push(rows.clone()))?;
+                written = files;
+                written.extend(writer.finish()?);
+                return Ok((written, [spooled.totals[0], 0, spooled.totals[1]]));
+            }
+            Changes::Arranged(rows) if rows.share_sizes().all(|size| size >= ROWS_FOR_A_THREAD) => {
+                let count = rows.share_sizes().count();
+                (0..count).map(|index| rows.share(index, count)).collect()
+            }
+            changes => vec![changes.all_rows()],
+        };
+        let write = |share: Batches<Rows>| {
+            let mut counts = ChangeCounts::new(layout, key)?;
+            let mut writer = store.writer(layout, HiddenColumns::DIFFS);
+            for rows in share {
+                let rows = unfrozen(activity.check().and(rows), self.left_out)?;
+                counts.add(&rows)?;
+                writer.push(rows)?;
+            }
+            Ok((writer.finish()?, counts))
+        };
+        for (share, more) in side_by_side(shares, write)? {
+            written.extend(share);
+            counts.extend(more);
+        }
+        Ok((written, counts.finish()))
     }
 }
 
 impl<'a> ChangeCounts<'a> {
-    pub fn new(layout: &SchemaRef, key: Option<&'a [usize]>) -> Result<Self> {
+    fn new(layout: &SchemaRef, key: Option<&'a [usize]>) -> Result<Self> {
         let with_converter = |key: &'a [usize]| {
             let order: Vec<SortKey> = key.iter().copied().map(SortKey::ascending).collect();
             row_converter(&order, |column| layout.field(column).data_type())
@@ -95,7 +137,7 @@ impl<'a> ChangeCounts<'a> {
         })
     }
 
-    pub fn add(&mut self, rows: &Rows) -> Result<()> {
+    fn add(&mut self, rows: &Rows) -> Result<()> {
         let keys = match &self.key {
             Some((key @ [_, ..], converter)) => {
                 Some(converter.convert_columns(rows.batch.project(key)?.columns())?)
@@ -114,10 +156,17 @@ impl<'a> ChangeCounts<'a> {
         Ok(())
     }
 
-    pub fn finish(self) -> [u64; 3] {
-        let ([inserted, deleted], [mut added, mut removed]) = (self.totals, self.key_hashes);
-        removed.sort_unstable();
-        added.retain(|hash| removed.binary_search(hash).is_ok());
+    fn extend(&mut self, other: Self) {
+        for (side, hashes) in other.key_hashes.into_iter().enumerate() {
+            self.totals[side] = self.totals[side].saturating_add(other.totals[side]);
+            self.key_hashes[side].extend(hashes);
+        }
+    }
+
+    fn finish(self) -> [u64; 3] {
+        let ([inserted, deleted], [mut added, removed]) = (self.totals, self.key_hashes);
+        let is_removed: foldhash::HashSet<u64> = removed.iter().copied().collect();
+        added.retain(|hash| is_removed.contains(hash));
         let updated = added.len().min(removed.len()) as u64;
         [inserted - updated, updated, deleted - updated]
     }

@@ -21,12 +21,16 @@ use tidewell_storage::activity::{Activity, CANCEL_CHECK_INTERVAL};
 use tidewell_storage::{Id, Log, Part, Timestamp, Unpublished, dropped};
 use tidewell_types::{Code, Result};
 
+use super::planning::QUIET_MICROS;
 use crate::catalog::{Catalog, CatalogSnapshot, Columns, Object, Objects};
 
 /// A lookup falls back to storage if it would wait longer, or have to feed more rows, than these
 /// limits.
 const LOOKUP_TIMEOUT: Duration = Duration::from_millis(200);
 const LOOKUP_BACKLOG: u64 = 1 << 17;
+
+/// A table that keeps no copy of its rows gets an index by its first column after so many lookups by that.
+const LOOKUPS_FOR_AN_INDEX: u32 = 3;
 
 /// A table, and the ids of a key's columns.
 type IndexName = (Id, Vec<u32>);
@@ -49,8 +53,18 @@ pub struct Indexes {
     declared: Mutex<BTreeMap<IndexName, Arc<Index>>>,
     /// The definitions that `declared` is of.
     declared_in: Mutex<Arc<Objects>>,
+    /// By table. Each is forgotten after a long pause.
+    demands: Mutex<BTreeMap<Id, Demand>>,
     /// The dynamic tables that arrange just the rows that pass a filter, for as long as their plans live.
     filtered: Mutex<Vec<FilteredArrangement>>,
+}
+
+/// The lookups by a table's first column.
+#[derive(Default)]
+struct Demand {
+    count: u32,
+    last: Timestamp,
+    index: Option<Arc<Index>>,
 }
 
 pub struct Index {
@@ -154,8 +168,8 @@ impl Indexes {
         workers: Arc<Workers>,
         checkpoints: Arc<Checkpoints>,
     ) -> Self {
-        let (all, declared, declared_in, filtered) = Default::default();
-        Self { catalog, workers, checkpoints, all, declared, declared_in, filtered }
+        let (all, declared, declared_in, demands, filtered) = Default::default();
+        Self { catalog, workers, checkpoints, all, declared, declared_in, demands, filtered }
     }
 
     pub fn get(&self, workers: &Arc<Workers>, table: Id, key: &[u32]) -> Arc<Index> {
@@ -210,6 +224,27 @@ impl Indexes {
         plan
     }
 
+    pub fn note_lookup(&self, table: &Object, equalities: &[Equality], now: Timestamp) {
+        let Some(columns) = table.columns().filter(|_| equalities.iter().any(|it| it.0 == 0))
+        else {
+            return;
+        };
+        let mut demands = self.demands.lock();
+        let demand = demands.entry(table.id).or_default();
+        (demand.count, demand.last) = (demand.count.saturating_add(1), now);
+        demand.index.take_if(|index| index.name.1 != columns.ids[..1]);
+        if demand.count >= LOOKUPS_FOR_AN_INDEX && demand.index.is_none() {
+            demand.index = Some(self.get(&self.workers, table.id, &columns.ids[..1]));
+        }
+    }
+
+    /// The indexes that lookups have earned, each with its table.
+    pub fn demanded(&self) -> Vec<(Id, Arc<Index>)> {
+        let (mut demands, store) = (self.demands.lock(), &self.catalog.store);
+        demands.retain(|id, demand| store.is_live(*id) && demand.last + QUIET_MICROS > store.now());
+        demands.iter().filter_map(|(id, demand)| Some((*id, demand.index.clone()?))).collect()
+    }
+
     /// Syncs the declared indexes with the catalog, and returns each with its table.
     pub fn declared(&self) -> Vec<(Id, Arc<Index>)> {
         let mut declared = self.declared.lock();
@@ -228,7 +263,7 @@ impl Indexes {
         declared.iter().map(|((table, _), index)| (*table, index.clone())).collect()
     }
 
-    /// The rows of a table that pass the equalities, if a declared index can give them promptly.
+    /// The rows of a table that pass the equalities, if an index can give them promptly.
     pub fn look_up(
         &self,
         table: &Object,
@@ -239,8 +274,16 @@ impl Indexes {
         let columns = table.columns()?;
         let is_given = |id: &u32| equalities.iter().any(|(column, _)| columns.ids[*column] == *id);
         let keys = columns.indexes().map(|(_, key)| key).filter(|key| key.iter().all(is_given));
-        let name = (table.id, keys.max_by_key(|key| key.len())?.to_vec());
-        let index = self.declared.lock().get(&name)?.clone();
+        let index = match keys.max_by_key(|key| key.len()) {
+            Some(key) => self.declared.lock().get(&(table.id, key.to_vec()))?.clone(),
+            None => self
+                .demands
+                .lock()
+                .get(&table.id)?
+                .index
+                .clone()
+                .filter(|it| it.name.1.iter().all(is_given))?,
+        };
         let wanted = index.wanted(state, &columns.ids).ok()?;
         // A transaction's own changes are in no index.
         wanted.log.changes_after(state.snapshot.time).is_empty().then_some(())?;
@@ -256,18 +299,21 @@ impl Indexes {
     /// Describes the indexes that have been built.
     pub fn facts(&self) -> Vec<IndexFacts> {
         let declared: BTreeSet<IndexName> = self.declared.lock().keys().cloned().collect();
-        let all: Vec<_> = self.all.lock().values().cloned().collect();
+        let (demanded, all) = (self.demanded(), Vec::from_iter(self.all.lock().values().cloned()));
         let facts = |index: &Weak<Index>| {
             let holders = index.strong_count();
             let index = index.upgrade()?;
             let Version { view, position } = index.latest.lock().clone()?;
             let is_declared = index.workers.warehouse.is_none() && declared.contains(&index.name);
+            let is_demanded = demanded.iter().any(|(_, other)| Arc::ptr_eq(other, &index));
+            // The list of those in demand holds each once more.
+            let others = usize::from(is_declared) + 2 * usize::from(is_demanded);
             Some(IndexFacts {
                 warehouse: index.workers.warehouse,
                 table: index.name.0,
                 key: index.name.1.clone(),
                 columns: view.columns.to_vec(),
-                joins: holders.saturating_sub(is_declared.into()) as u64,
+                joins: holders.saturating_sub(others) as u64,
                 size: view.size(),
                 position: position.split().0,
             })
@@ -482,12 +528,14 @@ impl Index {
                 append_only: false,
                 is_in_loop: false,
             }],
+            is_write_only: false,
         };
         let spec = DataflowSpec {
             plan: Arc::new(plan),
             index_key: Some(key),
             start: 1,
             saved,
+            spool: None,
             input_rows: wanted.log.rows().max(0) as u64,
         };
         self.workers.install(spec, activity).map(Arc::new)
@@ -506,6 +554,7 @@ impl Index {
         dataflow.refresh(
             &RefreshContext { time: last + 1, ..RefreshContext::default() },
             feeds,
+            &|_, _, _| unreachable!("an index has no lookup"),
             activity,
         )?;
         dataflow.publish(last + 1);
@@ -524,12 +573,6 @@ impl IndexTarget<'_> {
 }
 
 fn feeds(parts: Vec<Part>, layout: &SchemaRef, is_undone: bool) -> Vec<Feed> {
-    let feed = |part| Feed {
-        scan: 0,
-        layout: layout.clone(),
-        part,
-        pruning: Default::default(),
-        is_undone,
-    };
+    let feed = |part| Feed::new(0, layout, part, &Default::default()).undone_if(is_undone);
     parts.into_iter().map(feed).collect()
 }

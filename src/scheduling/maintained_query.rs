@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
+use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidewell_dataflow::{
     ArrangedRows, Dataflow, DataflowSpec, Feed, IndexView, RefreshContext, Refreshed, SavedState,
-    Workers,
+    Spool, Version, Workers,
 };
 use tidewell_sql::Resolved;
 use tidewell_sql::binder::Region;
@@ -15,7 +16,7 @@ use tidewell_sql::plan::{NodeId, Operator, Plan, StoredSide};
 use tidewell_sql::statement::ObjectKind;
 use tidewell_storage::activity::Activity;
 use tidewell_storage::{Id, LATEST, Pruning, Store, Timestamp, Unpublished};
-use tidewell_types::Result;
+use tidewell_types::{Bound, Result};
 
 use super::Refresher;
 use super::indexes::QueryDataflow;
@@ -61,6 +62,7 @@ pub struct MaintainedQuery {
     /// The changes of each input that its last refresh was fed before they were stored.
     read_ahead: BTreeMap<Id, Arc<Unpublished>>,
     pub rebuild_policy: super::rebuild_policy::RebuildPolicy,
+    pub succession: super::succession::Succession,
 }
 
 /// The query that is to be maintained, and for which table.
@@ -121,6 +123,11 @@ fn position(input: &Object, inputs: &CatalogSnapshot) -> Result<Timestamp> {
     Ok(if input.kind() == ObjectKind::Table { time } else { log.frontier().min(time) })
 }
 
+fn layout_of(table: Id, columns: &[u32], inputs: &CatalogSnapshot) -> SchemaRef {
+    let all = inputs.objects.by_id(table).and_then(|input| input.columns());
+    all.expect("the binding holds").layout_of(columns)
+}
+
 fn first_positions(binding: &Binding, inputs: &CatalogSnapshot) -> Result<BTreeMap<Id, Timestamp>> {
     binding.tables().map(|input| Ok((input.id, position(input, inputs)?))).collect()
 }
@@ -144,14 +151,18 @@ impl MaintainedQuery {
             .try_fold(query.clone(), |query, region| region.select(query, frozen_at, false))?;
 
         let plan = if is_incremental {
-            refresher.indexes.share(active.dataflow_plan()?, table, workers, inputs)
+            let plan = match region {
+                Some(_) => active.dataflow_plan()?,
+                None => refresher.lean_plan(&active, Some(table), workers, inputs)?,
+            };
+            refresher.indexes.share(plan, table, workers, inputs)
         } else {
             Arc::new(active.lowered()?)
         };
         let positions = first_positions(&binding, inputs)?;
         let mut maintained = Self::without_dataflow(query, binding, region, plan, positions);
         if is_incremental {
-            maintained.install(inputs.snapshot.time, None, inputs, refresher, workers, activity)?;
+            maintained.install(table, None, inputs, refresher, workers, activity)?;
         }
         Ok(maintained)
     }
@@ -169,7 +180,7 @@ impl MaintainedQuery {
         let positions = first_positions(&binding, inputs)?;
         let mut maintained = Self::without_dataflow(query, binding, None, plan.into(), positions);
         let workers = refresher.warehouses.workers(None);
-        maintained.install(inputs.snapshot.time, None, inputs, refresher, workers, activity)?;
+        maintained.install(0, None, inputs, refresher, workers, activity)?;
         let dataflow = maintained.dataflow.clone().expect("it was just installed");
         maintained.feed(&dataflow, inputs, &refresher.catalog.store, activity)?;
         dataflow.fetch(activity)
@@ -204,6 +215,7 @@ impl MaintainedQuery {
     /// Installs the dataflow of a query that came from [`Self::checkpointed`].
     pub fn restore(
         &mut self,
+        table: Id,
         saved: SavedState,
         inputs: &CatalogSnapshot,
         refresher: &Refresher,
@@ -211,8 +223,7 @@ impl MaintainedQuery {
         activity: &Activity,
     ) -> Result<()> {
         let positions = self.positions.lock().clone();
-        let start = self.restored_at.expect("it is of a checkpoint");
-        self.install(start, Some(saved), inputs, refresher, workers, activity)?;
+        self.install(table, Some(saved), inputs, refresher, workers, activity)?;
         let indexes = self.dataflow.iter().flat_map(|dataflow| &dataflow.indexes);
         for (SharedSide { place, side, before }, (_, index)) in self.shared.iter_mut().zip(indexes)
         {
@@ -273,12 +284,13 @@ impl MaintainedQuery {
             is_staged: false,
             read_ahead: BTreeMap::new(),
             rebuild_policy: Default::default(),
+            succession: Default::default(),
         }
     }
 
     fn install(
         &mut self,
-        start: Timestamp,
+        table: Id,
         saved: Option<SavedState>,
         inputs: &CatalogSnapshot,
         refresher: &Refresher,
@@ -288,7 +300,19 @@ impl MaintainedQuery {
         let (plan, positions) = (&self.plan, self.positions.lock().clone());
         self.positions = refresher.holds.hold(positions);
         let input_rows = input_rows(&self.binding, inputs);
-        let spec = DataflowSpec { plan: plan.clone(), index_key: None, start, saved, input_rows };
+        let spool = plan.is_write_only.then(|| {
+            let stored = inputs.objects.by_id(table).and_then(|table| table.columns());
+            let columns =
+                stored.cloned().unwrap_or_default().succeeded_by(self.query.columns.clone());
+            Spool::new(
+                refresher.catalog.store.clone(),
+                columns.layout(),
+                &workers.resources.settings,
+            )
+        });
+        let start = self.restored_at.unwrap_or(inputs.snapshot.time);
+        let spec =
+            DataflowSpec { plan: plan.clone(), index_key: None, start, saved, spool, input_rows };
         let inner = Arc::new(workers.install(spec, activity)?);
         let mut installed = QueryDataflow { inner, indexes: Vec::new() };
         for (place, side) in
@@ -307,6 +331,7 @@ impl MaintainedQuery {
     pub fn note_stored(&mut self) {
         (self.is_ahead, self.is_stored, self.restored_at) = (false, true, None);
         self.read_ahead.clear();
+        self.succession.note_stored(self.time);
     }
 
     /// The changes to an input that it was fed, and whose commit then failed.
@@ -352,7 +377,9 @@ impl MaintainedQuery {
             }
             // Undoing them is a retraction, and of rows that cannot be read again from the log.
             if self.withdrawn(input.id).is_some()
-                && (assumed.contains(&input.id) || !self.lookaheads.is_empty())
+                && (assumed.contains(&input.id)
+                    || !self.lookaheads.is_empty()
+                    || self.plan.lookups().next().is_some())
             {
                 return Some(format!("it had read changes to {input} that could not be stored"));
             }
@@ -392,8 +419,7 @@ impl MaintainedQuery {
             };
             let Operator::Scan { table, columns, .. } = &scan.operator else { continue };
             let (log, position) = (inputs.snapshot.log(*table)?, self.positions.lock()[table]);
-            let all = inputs.objects.by_id(*table).and_then(|input| input.columns());
-            let layout = all.expect("the binding holds").layout_of(columns);
+            let layout = layout_of(*table, columns, inputs);
             let (parts, bounds) = match filter {
                 Some(filter) => {
                     let lookahead =
@@ -417,23 +443,31 @@ impl MaintainedQuery {
                 }
             };
             let pruning = Pruning::new(&bounds, &layout, activity);
-            let feed = |(part, is_undone)| Feed {
-                scan: id,
-                layout: layout.clone(),
-                part,
-                pruning: pruning.clone(),
-                is_undone,
-            };
+            let feed = |part| Feed::new(id, &layout, part, &pruning);
             let undone = self.withdrawn(*table).into_iter().flat_map(|changes| &changes.parts);
-            feeds.extend(undone.map(|part| feed((part.clone(), true))));
-            feeds.extend(parts.into_iter().map(|part| feed((part, false))));
+            feeds.extend(undone.map(|part| feed(part.clone()).undone_if(true)));
+            feeds.extend(parts.into_iter().map(feed));
             read_ahead.extend(log.unpublished().map(|changes| (*table, changes.clone())));
         }
         self.read_ahead = read_ahead;
         self.is_ahead = true;
         context.indexes = self.index_views(inputs, activity)?;
-        self.advance(inputs)?;
-        dataflow.refresh(&context, feeds, activity)
+        let before = self.positions.lock().clone();
+        let contents = |scan: NodeId, version, mut bounds: Vec<Bound>| {
+            let Operator::Scan { table, columns, .. } = &self.plan.nodes[scan].operator else {
+                unreachable!("only a scan has contents")
+            };
+            let at = if version == Version::Before { before[table] } else { LATEST };
+            bounds.extend(self.plan.scan_bounds(scan, time));
+            let layout = layout_of(*table, columns, inputs);
+            let (parts, pruning) = (
+                inputs.snapshot.log(*table)?.parts_at(at),
+                Pruning::new(&bounds, &layout, activity),
+            );
+            Ok(parts.into_iter().map(|part| Feed::new(scan, &layout, part, &pruning)).collect())
+        };
+        let refreshed = dataflow.refresh(&context, feeds, &contents, activity)?;
+        self.advance(inputs).map(|()| refreshed)
     }
 
     /// Brings the shared indexes to `inputs`, and returns the version of each that its join reads.

@@ -18,6 +18,7 @@ mod lineage;
 mod lookahead;
 mod maintained_query;
 mod pipe_frontiers;
+mod planning;
 mod publication;
 mod pulse;
 mod queues;
@@ -31,6 +32,7 @@ mod round;
 mod scheduler;
 mod status;
 mod stream_logs;
+mod succession;
 mod suspending;
 mod thawing;
 mod timetable;
@@ -116,6 +118,8 @@ struct TableState {
     status: Mutex<Status>,
     /// For a stream, the time of the last round that copied to its log.
     copied_at: Mutex<Timestamp>,
+    /// The inputs that have proved to change too often, or to be too large, for the small side of a lookup.
+    busy_inputs: Mutex<BTreeSet<Id>>,
 }
 
 /// A table that a round treats unlike its others.
@@ -333,7 +337,11 @@ impl Refresher {
         time: Timestamp,
         may_wait: bool,
     ) -> Option<ArrangedRows> {
-        let arranged = self.serving(table).and_then(|dataflow| dataflow.read(time, equalities));
+        let serving = self.serving(table);
+        if may_wait && serving.as_ref().is_some_and(|dataflow| dataflow.plan.is_write_only) {
+            self.indexes.note_lookup(table, equalities, state.snapshot.time);
+        }
+        let arranged = serving.and_then(|dataflow| dataflow.read(time, equalities));
         let used = arranged.as_ref().map_or(0, |arranged| arranged.equalities_used);
         let indexed = (used < equalities.len())
             .then(|| self.indexes.look_up(table, equalities, state, may_wait));
@@ -348,6 +356,7 @@ impl Refresher {
             .indexes
             .declared()
             .into_iter()
+            .chain(self.indexes.demanded())
             .filter(|(id, _)| only.is_none_or(|only| only == *id))
         {
             let state = self.catalog.state();

@@ -7,12 +7,10 @@ use arrow::datatypes::SchemaRef;
 use tidewell_dataflow::{Dataflow, Refreshed, Workers};
 use tidewell_sql::Resolved;
 use tidewell_storage::activity::Activity;
-use tidewell_storage::{
-    Batches, Frontier, HiddenColumns, Id, LATEST, Log, Rows, Timestamp, Written,
-};
+use tidewell_storage::{Batches, Frontier, Id, LATEST, Log, Rows, Timestamp, Written};
 use tidewell_types::{Code, Error, Result, identifier};
 
-use super::difference::{ChangeCounts, Computed, Delta, Frozen, unfrozen};
+use super::difference::{Computed, Delta, Frozen, unfrozen};
 use super::maintained_query::{MaintainedQuery, QuerySpec};
 use super::publication::Output;
 use super::round::{RefreshedTable, Round};
@@ -246,10 +244,11 @@ impl Refresh<'_> {
         query: Option<Resolved>,
         frozen_at: Timestamp,
     ) -> Result<Option<Computed>> {
-        let mut maintained = self.maintained(table, slot.take(), query, frozen_at)?;
+        let mut maintained = self.maintained(table, slot.take(), query.clone(), frozen_at)?;
         let waiting: Vec<_> = maintained.waiting(self.inputs).collect();
         self.oldest_change = waiting.iter().map(|(_, time)| *time).min();
         self.record.changed_inputs = waiting.iter().map(|(input, _)| input.path.clone()).collect();
+        let changed = Vec::from_iter(waiting.iter().map(|(input, _)| input.id));
         let moves_by_itself = if maintained.dataflow.is_some() {
             maintained.plan.reads_clock()
         } else {
@@ -290,10 +289,24 @@ impl Refresh<'_> {
         };
         let refreshed = maintained
             .feed(&dataflow, self.inputs, &self.refresher.catalog.store, self.activity)
-            .inspect_err(|_| self.state.stop_serving(&dataflow))?;
-        *slot = Some(maintained);
+            .inspect_err(|_| self.state.stop_serving(&dataflow));
+        let small_tables = || maintained.small_tables();
+        if refreshed.as_ref().is_err_and(|error| error.code() == Code::OutOfMemory)
+            && !small_tables().is_empty()
+        {
+            self.activity.check()?;
+            self.state.busy_inputs.lock().extend(small_tables());
+            drop((maintained, dataflow));
+            self.record.reinit_reason =
+                Some("the small side of a join had grown too large".to_owned());
+            return self.compute(table, slot, query, frozen_at);
+        }
+        let refreshed = refreshed?;
+        let maintained = slot.insert(maintained);
         match refreshed {
-            Refreshed::Changes(changes) => Ok(Some(Computed::Changes(changes))),
+            Refreshed::Changes(changes) => self
+                .plan_succession(maintained, &changed)
+                .map(|()| Some(Computed::Changes(changes))),
             Refreshed::RowFailed(error) => Err(error),
         }
     }
@@ -306,6 +319,10 @@ impl Refresh<'_> {
         frozen_at: Timestamp,
     ) -> Result<MaintainedQuery> {
         if let Some(mut old) = old {
+            if let Some(successor) = old.take_successor() {
+                old.dataflow.iter().for_each(|dataflow| self.state.stop_serving(dataflow));
+                old = successor;
+            }
             let is_idle_refresh = self.record.trigger == Trigger::Scheduled
                 && old.waiting(self.inputs).next().is_none();
             let stored = self.refresher.catalog.store.log(self.record.table).unwrap_or_default();
@@ -436,16 +453,11 @@ impl Refresh<'_> {
         stored: &Log,
         layout: &SchemaRef,
     ) -> Result<Written> {
-        let mut counts =
-            ChangeCounts::new(layout, maintained.key.as_deref().filter(|_| stored.rows() > 0))?;
-        let mut writer = self.refresher.catalog.store.writer(layout, HiddenColumns::DIFFS);
-        for rows in changes.rows() {
-            let rows = self.activity.check().and(rows)?;
-            counts.add(&rows)?;
-            writer.push(rows)?;
-        }
-        [self.record.inserted, self.record.updated, self.record.deleted] = counts.finish();
-        writer.finish()
+        let key = maintained.key.as_deref().filter(|_| stored.rows() > 0);
+        let (written, counts) =
+            changes.write(&self.refresher.catalog.store, layout, key, self.activity)?;
+        [self.record.inserted, self.record.updated, self.record.deleted] = counts;
+        Ok(written)
     }
 
     pub fn refreshed_table(

@@ -13,6 +13,7 @@ use tidewell_storage::{Id, Log};
 use tidewell_types::{Code, Result};
 
 use super::maintained_query::{MaintainedQuery, ResumePoint};
+use super::planning::can_run;
 use super::refresh::Refresh;
 use super::{Index, Refresher, TableState};
 use crate::catalog::{Binding, Definition, Object, Objects};
@@ -219,8 +220,17 @@ impl Refresh<'_> {
         let Some((mut maintained, saved)) = self.checkpointed(object, stored)? else {
             return Ok(None);
         };
-        match maintained.restore(saved, self.inputs, self.refresher, self.workers(), self.activity)
-        {
+        if !can_run(&maintained.plan, self.workers()) {
+            return Ok(None);
+        }
+        match maintained.restore(
+            object.id,
+            saved,
+            self.inputs,
+            self.refresher,
+            self.workers(),
+            self.activity,
+        ) {
             Ok(()) => Ok(Some(maintained)),
             Err(error) if error.code() == Code::Unavailable => Err(error),
             Err(error) => {

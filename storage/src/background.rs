@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use parking_lot::Mutex;
-use tidewell_types::{Code, Error, Result};
+use tidewell_types::{Code, Error, Result, contain_panic};
+
+use crate::activity::Activity;
 
 /// Planning and evaluation recurse on a statement's depth, which the parser bounds to fit in this.
 /// Only the pages that are touched take memory.
@@ -84,4 +86,26 @@ pub fn warn_seldom(message: String) {
         tracing::warn!("{message}");
         logged.push((message, Instant::now()));
     }
+}
+
+/// Does `work` for each item, each on a thread of its own but for the first. Their time counts for the caller's activity.
+pub fn side_by_side<I: Send, T: Send>(
+    items: impl IntoIterator<Item = I>,
+    work: impl Fn(I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let (mut items, activity) =
+        (items.into_iter().peekable(), Activity::current().unwrap_or_default());
+    let first = items.next();
+    if items.peek().is_none() {
+        return first.into_iter().map(work).collect();
+    }
+    thread::scope(|scope| {
+        let start = |item| {
+            let helper = || activity.metered(|| contain_panic(|| work(item)));
+            builder("helper").spawn_scoped(scope, helper).map_err(no_thread)
+        };
+        let helpers = items.map(start).collect::<Result<Vec<_>>>()?;
+        let joined = helpers.into_iter().map(|it| it.join().expect("its panic was contained"));
+        first.into_iter().map(&work).chain(joined).collect()
+    })
 }

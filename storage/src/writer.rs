@@ -74,6 +74,12 @@ pub struct Written {
 }
 
 impl Written {
+    /// Adds rows that were written with the same layout and hidden columns.
+    pub fn extend(&mut self, other: Self) {
+        self.hidden = other.hidden;
+        self.segments.extend(other.segments);
+    }
+
     pub fn has_retractions(&self) -> bool {
         self.segments.iter().any(|segment| segment.facts.retractions > 0)
     }

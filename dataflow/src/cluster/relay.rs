@@ -185,6 +185,7 @@ impl ActiveRequest {
     fn forward(&self, answer: Answer) -> Result<()> {
         let update = match answer {
             Answer::Installed => RequestUpdate::Installed,
+            Answer::Spooled(_) => unreachable!("a write-only plan stays in the server's process"),
             Answer::Working { rows, cpu, worker, usage } => {
                 RequestUpdate::Working { rows, cpu, worker, usage }
             }

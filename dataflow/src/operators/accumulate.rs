@@ -4,7 +4,7 @@
 //! split among workers and chunks. The arrangement downstream does that addition.
 //!
 //! State: a hash table of this refresh's groups, flushed when the time is complete or the table
-//! reaches [`MAX_GROUPS`]. Nothing is kept between refreshes.
+//! is full. Nothing is kept between refreshes.
 //!
 //! Cost: one hash lookup for each row, and one update for each group at each flush.
 
@@ -22,16 +22,22 @@ use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::{Capability, Operator};
 
 use super::firsts::Firsts;
-use crate::arrangement::Updates;
-use crate::batch::{Diff, Update};
+use crate::batch::Diff;
+use crate::build_context::BuildContext;
 use crate::chunk::{Chunk, Chunks};
 use crate::containers::FlatRows;
+use crate::pack::{Pack, Packer, Packs};
 use crate::row::{Codec, Row};
 
 /// The slot of [`Totals`] that counts a group's rows.
 pub(super) const ROWS: u32 = 0;
-/// Bounds the table of groups, so that it stays near the processor's cache.
-const MAX_GROUPS: usize = 1 << 16;
+/// A table of so many groups stays near the processor's cache.
+const CACHED_GROUPS: usize = 1 << 16;
+const MAX_GROUPS: usize = 1 << 20;
+/// About what a group takes, in the table and then as an update.
+const GROUP_BYTES: usize = 256;
+/// With so many rows to a group, a larger table would gain little.
+const GOOD_REDUCTION: usize = 4;
 
 /// The diff of a group: everything that its aggregates are read from.
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -99,6 +105,7 @@ pub(super) enum Addend {
 struct Groups {
     positions: HashTable<u32>,
     hasher: foldhash::fast::RandomState,
+    rows: usize,
     keys: FlatRows,
     totals: Vec<Running>,
     firsts: Vec<Firsts>,
@@ -126,6 +133,7 @@ impl Groups {
         Self {
             positions: HashTable::new(),
             hasher: Default::default(),
+            rows: 0,
             keys: FlatRows::default(),
             totals: spec.totals.iter().map(|(_, slot)| Running::new(*slot)).collect(),
             firsts: spec
@@ -154,6 +162,7 @@ impl Groups {
 
     fn add(&mut self, chunk: &Chunk, spec: &AccumulateSpec) {
         let columns = chunk.batch.columns();
+        self.rows += chunk.len();
         let keys = spec.key.encode(columns);
         let keys: Vec<&[u8]> = (0..chunk.len()).map(|row| keys.row(row)).collect();
         // Hashing first lets the processor overlap the cache misses of several lookups.
@@ -171,38 +180,46 @@ impl Groups {
         self.firsts.iter_mut().for_each(|firsts| firsts.add(rows, columns));
     }
 
-    fn into_updates(self, time: Timestamp) -> impl Iterator<Item = Update<Timestamp, Accumulator>> {
+    fn into_packs(self, time: Timestamp, workers: usize) -> Vec<Pack<Accumulator>> {
         let mut firsts: Vec<Vec<Row>> = self.firsts.into_iter().map(Firsts::finish).collect();
-        (0..self.keys.len()).filter_map(move |group| {
+        let mut packer = Packer::new(time, workers);
+        packer.reserve(self.keys.len(), self.keys.byte_count());
+        for (group, key) in self.keys.iter().enumerate() {
             let mut totals = Totals::default();
             self.totals.iter().for_each(|running| running.add_group_to(group, &mut totals));
             let firsts = firsts.iter_mut().map(|rows| std::mem::take(&mut rows[group])).collect();
-            let key = Row::new(self.keys.index(group));
-            (!totals.is_zero())
-                .then(|| ((key, Row::default()), time, Accumulator { totals, firsts }))
-        })
+            if !totals.is_zero() {
+                packer.push(key, &[], Accumulator { totals, firsts });
+            }
+        }
+        packer.finish()
+    }
+
+    /// While few rows share a group, a larger table may find more that do.
+    fn is_full(&self, most: usize) -> bool {
+        let groups = self.keys.len();
+        groups >= CACHED_GROUPS && (groups >= most || self.rows >= GOOD_REDUCTION * groups)
     }
 }
 
-pub(super) fn accumulate(
-    input: Chunks<'_>,
-    spec: AccumulateSpec,
-) -> Updates<'_, Timestamp, Accumulator> {
+pub(super) fn accumulate(input: Chunks<'_>, spec: AccumulateSpec) -> Packs<'_, Accumulator> {
+    let settings = BuildContext::with(|building| building.resources.settings);
+    let workers = input.scope().peers();
+    let most = MAX_GROUPS.min(settings.memory_limit as usize / 32 / settings.workers / GROUP_BYTES);
     input.unary_frontier(Pipeline, "Accumulate", |_, _| {
         let mut waiting: Option<Capability<Timestamp>> = None;
         let mut groups = Groups::new(&spec);
         move |(input, frontier), output| {
             let mut send = |groups: &mut Groups, held: &Capability<Timestamp>| {
-                output.session(held).give_iterator(
-                    std::mem::replace(groups, Groups::new(&spec)).into_updates(*held.time()),
-                );
+                let full = std::mem::replace(groups, Groups::new(&spec));
+                output.session(held).give_container(&mut full.into_packs(*held.time(), workers));
             };
             input.for_each(|capability, chunks: &mut Vec<Chunk>| {
                 for chunk in chunks.drain(..) {
                     let held = waiting.get_or_insert_with(|| capability.delayed(&chunk.time, 0));
                     assert_eq!(*held.time(), chunk.time, "two times in flight");
                     groups.add(&chunk, &spec);
-                    if groups.keys.len() >= MAX_GROUPS {
+                    if groups.is_full(most) {
                         send(&mut groups, held);
                     }
                 }

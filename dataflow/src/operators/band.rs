@@ -24,6 +24,7 @@ use super::join::without_null_keys;
 use super::pairs::{MATCHES_PER_TURN, PairsBuilder, assemble};
 use crate::arrangement::{Arrangement, arrange};
 use crate::chunk::{Chunk, Chunks};
+use crate::pack::Packer;
 use crate::reader::{Entry, TraceHandle, Values};
 use crate::row::{Layout, Row};
 
@@ -50,7 +51,7 @@ impl<'scope> BandSide<'scope> {
         let layout = Layout::new(schema, keys, width)?;
         let required: Vec<usize> =
             keys.iter().copied().filter(|_| !nulls_match).chain(width..width + ends).collect();
-        let Layout { key, value, .. } = layout.clone();
+        let (Layout { key, value, .. }, workers) = (layout.clone(), input.scope().peers());
         let updates = input.flat_map(move |chunk: Chunk| {
             let chunk = without_null_keys(chunk, &required);
             let columns = chunk.batch.columns();
@@ -58,21 +59,18 @@ impl<'scope> BandSide<'scope> {
             let end = |column: usize, row| {
                 (columns[column].as_primitive::<Int64Type>().value(row) ^ i64::MIN) as u64
             };
-            let update = |row| {
+            let mut packer = Packer::new(chunk.time, workers);
+            for (row, diff) in chunk.diffs.iter().enumerate() {
                 let (low, high) = (end(width, row), end(width + ends - 1, row));
-                let bits = [(u64::BITS - high.checked_sub(low)?.leading_zeros()) as u8];
-                let value = match ends {
-                    1 => Row::concat(&[&low.to_be_bytes(), values.row(row)]),
-                    _ => Row::concat(&[
-                        &bits,
-                        &low.to_be_bytes(),
-                        &high.to_be_bytes(),
-                        values.row(row),
-                    ]),
-                };
-                Some(((Row::new(keys.row(row)), value), chunk.time, chunk.diffs[row]))
-            };
-            (0..chunk.len()).filter_map(update).collect::<Vec<_>>()
+                let Some(span) = high.checked_sub(low) else { continue };
+                let bits = [(u64::BITS - span.leading_zeros()) as u8];
+                let (low, high, value) = (low.to_be_bytes(), high.to_be_bytes(), values.row(row));
+                match ends {
+                    1 => packer.push(keys.row(row), &[&low, value], *diff),
+                    _ => packer.push(keys.row(row), &[&bits, &low, &high, value], *diff),
+                }
+            }
+            packer.finish()
         });
         Ok(Self { rows: arrange(updates, "Band"), layout })
     }

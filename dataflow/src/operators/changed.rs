@@ -76,8 +76,8 @@ impl<R: Diff> PendingBatch<R> {
         if self.0.borrow().is_some() { Progress::More } else { Progress::Done }
     }
 
-    pub(super) fn discard(&self) {
-        self.0.take();
+    pub(super) fn take_whole(&self) -> Option<Batch<Timestamp, R>> {
+        self.0.take().map(|pending| pending.batch)
     }
 
     /// The key before which the next turn should stop, unless it can take all that are left.

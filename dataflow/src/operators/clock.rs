@@ -29,6 +29,7 @@ use crate::batch::Update;
 use crate::chunk::{Chunk, Chunks, is_full};
 use crate::containers::FlatRows;
 use crate::halt::Fatal;
+use crate::pack::pack_updates;
 use crate::protocol::SharedContext;
 use crate::reader::TraceHandle;
 use crate::row::{Codec, Row, compare};
@@ -188,7 +189,7 @@ pub(crate) fn clock_filter<'scope>(
         .concat(classified(reread, true))
         .concat(crossings)
         .ok_err(|outcome| outcome);
-    let arranged = arrange(updates, "ClockFilter");
+    let arranged = arrange(pack_updates(updates), "ClockFilter");
     let rows = wait_for_arrangement(rows, &arranged);
     *state.borrow_mut() = Some(TraceHandle::new(arranged.trace));
     Ok(rows)

@@ -13,9 +13,10 @@ use differential_dataflow::trace::implementations::BatchContainer;
 use tidewell_types::Result;
 
 use super::changed::{PendingBatch, Turn, when_complete};
-use crate::arrangement::{arrange, encode};
+use crate::arrangement::arrange;
 use crate::chunk::{Chunk, Chunks, is_full};
 use crate::containers::FlatRows;
+use crate::pack::pack_chunks;
 use crate::reader::TraceHandle;
 use crate::row::Codec;
 
@@ -28,7 +29,7 @@ pub(crate) fn distinct<'scope>(
     let codec = Arc::new(Codec::new(schema, columns.iter().copied())?);
     let output = Arc::new(schema.project(columns)?);
     let counts =
-        arrange(encode(input, codec.clone(), Arc::new(Codec::new(schema, [])?)), "Distinct");
+        arrange(pack_chunks(input, codec.clone(), Arc::new(Codec::new(schema, [])?)), "Distinct");
     let ((ticks, pending), mut state) = (PendingBatch::of(&counts), TraceHandle::new(counts.trace));
     Ok(when_complete(ticks, "Distinct", move |time, emit| {
         let (mut reader, turn) = (state.read(time), pending.take(pending.stop().as_ref()));

@@ -1,6 +1,9 @@
 //! A row that cannot be evaluated becomes an error with that row's time and diff, so retracting the
 //! row retracts the error.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
 use arrow::util::display::array_value_to_string;
 use tidewell_sql::plan::FAILURE_COLUMN;
 use tidewell_storage::Timestamp;
@@ -13,7 +16,7 @@ use crate::halt::halt_if_stopped;
 use crate::reader::Reader;
 use crate::row::Row;
 
-pub(super) type Outcome<T = Timestamp> = Result<Chunk<T>, Update<T>>;
+pub(crate) type Outcome<T = Timestamp> = Result<Chunk<T>, Update<T>>;
 pub(crate) type Outcomes<'scope, T = Timestamp> = Stream<'scope, T, Vec<Outcome<T>>>;
 
 const SHOWN_CHARACTERS: usize = 60;
@@ -28,8 +31,34 @@ pub(crate) fn first_failure(mut failures: Reader) -> Option<Error> {
     loop {
         let (encoded, mut values) = failures.next_key()?;
         if values.any(|entry| entry.count(|_| true) != 0) {
-            return Some(serde_json::from_slice(encoded).expect("`failure` encoded this"));
+            return Some(decoded(encoded));
         }
+    }
+}
+
+fn decoded(error: &[u8]) -> Error {
+    serde_json::from_slice(error).expect("`failure` encoded this")
+}
+
+/// The errors that have not been retracted, outside any arrangement.
+#[derive(Default)]
+pub(crate) struct Failures(BTreeMap<Row, i64>);
+
+impl Failures {
+    pub(crate) fn add(&mut self, error: Row, diff: i64) {
+        match self.0.entry(error) {
+            Entry::Occupied(count) if *count.get() == -diff => drop(count.remove()),
+            entry if diff != 0 => *entry.or_default() += diff,
+            _ => {}
+        }
+    }
+
+    pub(crate) fn extend(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(error, diff)| self.add(error, diff));
+    }
+
+    pub(crate) fn first(&self) -> Option<Error> {
+        self.0.keys().next().map(|error| decoded(error))
     }
 }
 

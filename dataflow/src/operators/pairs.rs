@@ -17,7 +17,7 @@ use tidewell_storage::Timestamp;
 use timely::container::ContainerBuilder;
 
 use super::turns::TURN_BYTES;
-use crate::batch::Update;
+use crate::batch::Batch;
 use crate::chunk::{Chunk, Time, is_full};
 use crate::containers::FlatRows;
 use crate::halt::halt_if_stopped;
@@ -27,24 +27,33 @@ use crate::row::{Layout, Row};
 /// After this many matches a join yields, so that downstream operators can take them.
 pub(super) const MATCHES_PER_TURN: usize = 1 << 16;
 
-/// Changes in the order of their keys, and how far they have been matched.
+/// A batch of changes at one time, and how far they have been matched.
 #[derive(Default)]
 pub(super) struct Matching {
-    changes: Vec<Update>,
-    done: usize,
+    changes: Option<Batch>,
+    /// The position of the next key.
+    key: usize,
     /// The value at which to resume, if the last turn ended inside a key.
     resume_at: Row,
     /// How many of the key's changes have met that value already.
     met: usize,
 }
 
+/// What a change is to give.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wanted {
+    Pairs,
+    /// Itself, with an empty value, if the other side lacks its key.
+    Misses,
+}
+
 impl Matching {
-    pub(super) fn new(changes: Vec<Update>) -> Self {
+    pub(super) fn new(changes: Option<Batch>) -> Self {
         Self { changes, ..Self::default() }
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.done == self.changes.len()
+        self.changes.is_none()
     }
 
     /// Matches for one turn against the reader's rows, counting only the times that `counts`
@@ -52,38 +61,48 @@ impl Matching {
     pub(super) fn advance(
         &mut self,
         mut reader: Reader,
+        wanted: Wanted,
         counts: impl Fn(Timestamp) -> bool,
         mut emit: impl FnMut(Pairs<Timestamp>),
     ) {
-        let (mut pairs, mut matches) = (PairsBuilder::default(), 0);
-        'keys: for changes in self.changes[self.done..].chunk_by(|one, other| one.0.0 == other.0.0)
-        {
-            let key = &changes[0].0.0;
-            for entry in reader.get(key).from(&std::mem::take(&mut self.resume_at)) {
-                let count = entry.count(&counts);
-                let unmet = &changes[std::mem::take(&mut self.met)..];
-                for (index, ((_, value), time, diff)) in
-                    unmet.iter().enumerate().take_while(|_| count != 0)
-                {
+        let Some(batch) = self.changes.take() else { return };
+        let (storage, mut pairs, mut matches) = (&batch.storage, PairsBuilder::default(), 0);
+        'keys: while self.key < storage.keys.len() && matches < MATCHES_PER_TURN {
+            let (key, (first, end)) = (storage.keys.index(self.key), storage.vals.bounds(self.key));
+            let mut found = reader.get(key);
+            if !self.resume_at.is_empty() {
+                found.skip_to(&std::mem::take(&mut self.resume_at));
+            }
+            let mut found = found.map(|it| (it.value, it.count(&counts))).filter(|it| it.1 != 0);
+            let mut next = match (wanted, found.next()) {
+                (Wanted::Pairs, first) => first,
+                (Wanted::Misses, first) => first.is_none().then_some((&[][..], 1)),
+            };
+            while let Some((other, count)) = next {
+                for change in first + std::mem::take(&mut self.met)..end {
                     if matches >= MATCHES_PER_TURN {
-                        self.resume_at = Row::new(entry.value);
-                        self.met = changes.len() - unmet.len() + index;
+                        (self.resume_at, self.met) = (Row::new(other), change - first);
                         break 'keys;
                     }
-                    matches += pairs.push([key, value, entry.value], *time, count * diff);
+                    let (time, diff) = storage.upds.get_rel(change, 0);
+                    matches +=
+                        pairs.push([key, storage.vals.get_abs(change), other], *time, count * diff);
                 }
                 while let Some(full) = pairs.extract() {
                     full.drain(..).for_each(&mut emit);
                 }
+                next = found.next();
             }
-            self.done += changes.len();
+            (self.key, matches) = (self.key + 1, matches + 1);
         }
         while let Some(rest) = pairs.finish() {
             rest.drain(..).for_each(&mut emit);
         }
+        self.changes = (self.key < storage.keys.len()).then_some(batch);
     }
 }
 
+/// A schema that ends with the left side's columns leaves out the right's.
 pub(super) fn assemble<T: Time>(
     pairs: Pairs<T>,
     layouts: &[Layout; 2],
@@ -95,7 +114,7 @@ pub(super) fn assemble<T: Time>(
         .iter()
         .zip([lefts, rights])
         .flat_map(|(layout, values)| layout.columns(&key_columns, values.iter()));
-    Chunk::new(time, schema, columns.collect(), diffs.into())
+    Chunk::new(time, schema, columns.take(schema.fields().len()).collect(), diffs.into())
 }
 
 /// Matches at one time: their keys, left values and right values.

@@ -21,21 +21,22 @@ use timely::dataflow::channels::pact::Exchange;
 use timely::dataflow::operators::{Capability, Operator};
 
 use super::join::JoinSide;
-use super::pairs::{Matching, Pairs};
-use crate::arrangement::{Updates, routing_hash, wait_for_arrangement};
+use super::pairs::{Matching, Pairs, Wanted};
+use crate::arrangement::wait_for_arrangement;
 use crate::backpressure::{RETRY_DELAY, note_backlog};
-use crate::batch::Update;
 use crate::build_context::BuildContext;
 use crate::chunk::{Chunk, Chunks};
 use crate::halt::{Fatal, halt_if_stopped};
+use crate::pack::{Pack, pack_chunks};
 use crate::protocol::SharedContext;
 use crate::reader::TraceHandle;
 use crate::row::Layout;
 use crate::snapshot::IndexView;
+use crate::sort::{MAX_PACKS, sorted};
 
 /// The changes of one side.
 pub(crate) struct Prober<'scope> {
-    pub changes: Updates<'scope>,
+    pub changes: Chunks<'scope>,
     pub layout: Layout,
     pub is_left: bool,
 }
@@ -77,67 +78,71 @@ pub(crate) fn probe<'scope>(
     };
     let (scope, backlogs) =
         (changes.scope(), BuildContext::with(|building| building.backlogs.clone()));
-    let matches = changes.unary_frontier(Exchange::new(routing_hash), "Probe", |_, about| {
-        let (activator, worker) = (scope.activator_for(about.address), scope.index());
-        let id = about.global_id;
-        let mut held: Option<Capability<Timestamp>> = None;
-        let (mut arrived, mut work) = (Vec::new(), Matching::default());
-        move |(input, frontier), output| {
-            input.for_each(|capability, changes: &mut Vec<Update>| {
-                held = held.take().or_else(|| capability.retain_least(0));
-                arrived.append(changes);
-            });
-            let context = context.borrow();
-            // Another worker's changes can come before this one has been told of the refresh.
-            if let Some(capability) = held.as_ref().filter(|held| *held.time() == context.time) {
-                if backlogs.any_after(id) {
-                    backlogs.hurry();
-                    note_backlog();
-                    return activator.activate();
-                }
-                if work.is_done() {
-                    arrived.sort_unstable_by(|one, other| one.0.0.cmp(&other.0.0));
-                    work = Matching::new(std::mem::take(&mut arrived));
-                }
-                let (reader, view) = match &mut source {
-                    Source::Private(state, _) => (state.read(context.time), None),
-                    Source::Shared { place, .. } => {
-                        let view = &context.indexes[place];
-                        (view.snapshot.reader(worker), Some(view))
+    let changes = pack_chunks(changes, layout.key.clone(), layout.value.clone());
+    let matches =
+        changes.unary_frontier(Exchange::new(|pack: &Pack| pack.worker), "Probe", |_, about| {
+            let (activator, worker) = (scope.activator_for(about.address), scope.index());
+            let id = about.global_id;
+            let mut held: Option<Capability<Timestamp>> = None;
+            let (mut arrived, mut work) = (Vec::new(), Matching::default());
+            move |(input, frontier), output| {
+                input.for_each(|capability, changes: &mut Vec<Pack>| {
+                    held = held.take().or_else(|| capability.retain_least(0));
+                    arrived.append(changes);
+                });
+                let context = context.borrow();
+                // Another worker's changes can come before this one has been told of the refresh.
+                if let Some(capability) = held.as_ref().filter(|held| *held.time() == context.time)
+                {
+                    if backlogs.any_after(id) {
+                        backlogs.hurry();
+                        note_backlog();
+                        return activator.activate();
                     }
-                };
-                let mut session = output.session(capability);
-                // An index has times of its own, which are all long before any refresh's.
-                work.advance(
-                    reader,
-                    |changed| changed < context.time,
-                    |pairs| {
-                        halt_if_stopped();
-                        match source.assemble(pairs, &layout, is_left, view, &schema) {
-                            Ok(chunk) => session.give_container(&mut vec![chunk]),
-                            Err(error) => fatal.raise(error),
+                    if work.is_done() {
+                        let next = arrived.split_off(arrived.len().saturating_sub(MAX_PACKS));
+                        work = Matching::new(sorted(next));
+                    }
+                    let (reader, view) = match &mut source {
+                        Source::Private(state, _) => (state.read(context.time), None),
+                        Source::Shared { place, .. } => {
+                            let view = &context.indexes[place];
+                            (view.snapshot.reader(worker), Some(view))
                         }
-                    },
-                );
-                drop(session);
-                if work.is_done() && arrived.is_empty() {
-                    (held, work) = (None, Matching::default());
-                } else {
-                    note_backlog();
-                    activator.activate();
+                    };
+                    let mut session = output.session(capability);
+                    // An index has times of its own, which are all long before any refresh's.
+                    work.advance(
+                        reader,
+                        Wanted::Pairs,
+                        |changed| changed < context.time,
+                        |pairs| {
+                            halt_if_stopped();
+                            match source.assemble(pairs, &layout, is_left, view, &schema) {
+                                Ok(chunk) => session.give_container(&mut vec![chunk]),
+                                Err(error) => fatal.raise(error),
+                            }
+                        },
+                    );
+                    drop(session);
+                    if work.is_done() && arrived.is_empty() {
+                        (held, work) = (None, Matching::default());
+                    } else {
+                        note_backlog();
+                        activator.activate();
+                    }
+                } else if held.is_some() {
+                    // Poll, since the frontier of a constant input will never move and wake the
+                    // operator.
+                    activator.activate_after(RETRY_DELAY);
                 }
-            } else if held.is_some() {
-                // Poll, since the frontier of a constant input will never move and wake the
-                // operator.
-                activator.activate_after(RETRY_DELAY);
+                if let (Source::Private(state, _), None, Some(time)) =
+                    (&mut source, &held, frontier.frontier().first())
+                {
+                    state.forget_before(*time);
+                }
             }
-            if let (Source::Private(state, _), None, Some(time)) =
-                (&mut source, &held, frontier.frontier().first())
-            {
-                state.forget_before(*time);
-            }
-        }
-    });
+        });
     Ok(arrangement.iter().fold(matches, wait_for_arrangement))
 }
 

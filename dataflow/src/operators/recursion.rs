@@ -20,7 +20,7 @@ use tidewell_types::Result;
 use timely::dataflow::operators::core::Map;
 
 use super::pairs::{PairsBuilder, assemble};
-use crate::arrangement::{Updates, arrange_in_loop, checkpointed_in_loop, encode};
+use crate::arrangement::{Updates, arrange_in_loop, checkpointed_in_loop};
 use crate::batch::Update;
 use crate::chunk::{Chunk, Chunks, is_full};
 use crate::containers::FlatRows;
@@ -88,11 +88,12 @@ pub(crate) fn consolidate<'scope>(
 }
 
 pub(crate) fn join_in_loop<'scope>(
-    sides: [(Updates<'scope, Round>, Layout); 2],
+    sides: [(Chunks<'scope, Round>, Layout); 2],
     schema: SchemaRef,
 ) -> Chunks<'scope, Round> {
     let layouts = sides.each_ref().map(|(_, layout)| layout.clone());
-    let [left, right] = sides.map(|(updates, _)| arrange_in_loop(updates, "Join"));
+    let [left, right] = sides
+        .map(|(rows, Layout { key, value, .. })| arrange_in_loop(encode(rows, key, value), "Join"));
     let pairs = join_traces::<_, _, _, _, PairsBuilder<Round>>(
         left,
         right,
@@ -116,5 +117,20 @@ pub(crate) fn limit_recursion(input: Chunks<'_, Round>, fatal: Fatal) -> Chunks<
             .map_err(|error| fatal.raise(error))
             .ok()
             .map(|()| chunk)
+    })
+}
+
+/// An update for each row of each chunk.
+fn encode<'scope>(
+    chunks: Chunks<'scope, Round>,
+    key: Arc<Codec>,
+    value: Arc<Codec>,
+) -> Updates<'scope, Round> {
+    chunks.flat_map(move |chunk| {
+        let (keys, values) =
+            (key.encode(chunk.batch.columns()), value.encode(chunk.batch.columns()));
+        (0..chunk.len()).map(move |row| {
+            ((Row::new(keys.row(row)), Row::new(values.row(row))), chunk.time, chunk.diffs[row])
+        })
     })
 }

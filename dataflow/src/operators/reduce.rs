@@ -30,10 +30,11 @@ use super::distinct::distinct;
 use super::failure::{Outcome, Outcomes, failure};
 use super::once::once;
 use super::recent::{self, GroupCache, MAX_CACHED_GROUPS, prefix};
-use crate::arrangement::{Updates, arrange};
+use crate::arrangement::arrange;
 use crate::build_context::BuildContext;
 use crate::chunk::{Chunk, Chunks, is_full};
 use crate::containers::FlatRows;
+use crate::pack::{Packer, Packs};
 use crate::reader::{Entry, Reader, TraceHandle, Values};
 use crate::row::{Codec, Row};
 
@@ -172,9 +173,11 @@ pub(crate) fn reduce<'scope>(
     if plan.always_has_row {
         let mut seed = Accumulator::default();
         seed.totals.add_count(SEED, 1);
-        let seed = start
-            .filter(|_| scope.index() == 0)
-            .map(|start| (start, (Default::default(), start, seed)));
+        let seed = start.filter(|_| scope.index() == 0).map(|start| {
+            let mut packer = Packer::new(start, scope.peers());
+            packer.push(&[], &[], seed);
+            (start, packer.finish().remove(0))
+        });
         parts.push(once(scope, seed));
     }
     let accumulators = arrange(scope.concatenate(parts), "Accumulators");
@@ -234,7 +237,7 @@ fn distinct_total<'scope>(
     function: Total,
     slot: u32,
     column: usize,
-) -> Result<Updates<'scope, Timestamp, Accumulator>> {
+) -> Result<Packs<'scope, Accumulator>> {
     let columns = [&plan.keys[..], &[column]].concat();
     let key = Arc::new(Codec::new(&schema.project(&columns)?, 0..plan.keys.len())?);
     let totals = vec![(Addend::Values(function, plan.keys.len()), slot)];
@@ -243,27 +246,33 @@ fn distinct_total<'scope>(
 }
 
 /// Each row once for each order, under a prefix that keeps the orders apart.
-fn candidates(input: Chunks<'_>, key: Arc<Codec>, orders: Vec<Arc<Codec>>) -> Updates<'_> {
+fn candidates(input: Chunks<'_>, key: Arc<Codec>, orders: Vec<Arc<Codec>>) -> Packs<'_> {
+    let workers = input.scope().peers();
     input.flat_map(move |chunk: Chunk| {
-        let keys = key.encode(chunk.batch.columns());
-        let mut updates = Vec::with_capacity(chunk.len() * orders.len());
+        let (keys, mut packer) =
+            (key.encode(chunk.batch.columns()), Packer::new(chunk.time, workers));
         for (index, order) in orders.iter().enumerate() {
             let values = order.encode(chunk.batch.columns());
-            let update = |(row, diff): (usize, i64)| {
-                let value = Row::concat(&[&prefix(index), values.row(row)]);
-                ((Row::new(keys.row(row)), value), chunk.time, diff)
-            };
             let rows = chunk.diffs.iter().copied().enumerate();
-            if (1..chunk.len()).any(|row| values.row(row) != values.row(0)) {
-                updates.extend(rows.map(update));
+            let are_all_same = (1..chunk.len()).all(|row| values.row(row) == values.row(0));
+            if !are_all_same {
+                packer.reserve(
+                    chunk.len(),
+                    keys.byte_count() + values.byte_count() + 2 * chunk.len(),
+                );
+            }
+            let push =
+                |(row, diff)| packer.push(keys.row(row), &[&prefix(index), values.row(row)], diff);
+            if !are_all_same {
+                rows.for_each(push);
                 continue;
             }
             // A column of failures is nearly always all NULL, and then one update serves a group.
             let mut groups = foldhash::HashMap::default();
             rows.for_each(|(row, diff)| groups.entry(keys.row(row)).or_insert((row, 0)).1 += diff);
-            updates.extend(groups.into_values().map(update));
+            groups.into_values().for_each(push);
         }
-        updates
+        packer.finish()
     })
 }
 

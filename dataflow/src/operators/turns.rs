@@ -25,7 +25,7 @@ pub(super) const TURN_BYTES: usize = 16 << 20;
 const ROW_BYTES: usize = 96;
 
 /// `expand` must do its work only as each outcome is taken.
-pub(super) fn in_turns<'scope, T: Time, I: Iterator<Item = Outcome<T>> + 'static>(
+pub(crate) fn in_turns<'scope, T: Time, I: Iterator<Item = Outcome<T>> + 'static>(
     input: Chunks<'scope, T>,
     name: &str,
     expand: impl Fn(Chunk<T>) -> I + 'static,

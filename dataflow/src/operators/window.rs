@@ -27,11 +27,12 @@ use timely::dataflow::operators::core::OkErr;
 
 use super::changed::{PendingBatch, Turn, when_complete};
 use super::failure::{Outcome, Outcomes, failure};
-use crate::arrangement::{arrange, encode, wait_for_arrangement};
+use crate::arrangement::{arrange, wait_for_arrangement};
 use crate::batch::Update;
 use crate::chunk::{Chunk, Chunks, is_full};
 use crate::containers::FlatRows;
 use crate::halt::Fatal;
+use crate::pack::{pack_chunks, pack_updates};
 use crate::reader::{TraceHandle, Values};
 use crate::row::{Codec, Row};
 
@@ -81,7 +82,7 @@ pub(crate) fn window<'scope>(
     let width = schema.fields().len();
     let key = Arc::new(Codec::new(schema, window.partition.iter().copied())?);
     let value = Arc::new(Codec::ordered(schema, &window.total_order(0..width))?);
-    let rows = arrange(encode(input, key.clone(), value.clone()), "Window");
+    let rows = arrange(pack_chunks(input, key.clone(), value.clone()), "Window");
     let results = Codec::new(output, width..output.fields().len())?;
     let operator = Operator { window: window.clone(), key, value, results, output: output.clone() };
     let carries: Rc<RefCell<Option<TraceHandle>>> = Rc::default();
@@ -111,7 +112,7 @@ pub(crate) fn window<'scope>(
         pending.progress()
     });
     let (outcomes, updates) = outcomes.ok_err(|outcome| outcome);
-    let arranged = arrange(updates, "Carries");
+    let arranged = arrange(pack_updates(updates), "Carries");
     let outcomes = wait_for_arrangement(outcomes, &arranged);
     *carries.borrow_mut() = Some(TraceHandle::new(arranged.trace));
     Ok(outcomes)

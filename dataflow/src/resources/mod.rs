@@ -55,6 +55,8 @@ pub struct Resources {
     /// The large columns of arrangements that are in memory, and those in files.
     state_in_memory: AtomicU64,
     state_in_files: AtomicU64,
+    /// What the small sides of lookups take.
+    pub(crate) small_side_bytes: AtomicU64,
     is_under_pressure: AtomicBool,
     is_exhausted: AtomicBool,
 }
@@ -161,6 +163,7 @@ impl Resources {
             parent,
             state_in_memory,
             state_in_files,
+            small_side_bytes: 0.into(),
             is_under_pressure,
             is_exhausted,
         }

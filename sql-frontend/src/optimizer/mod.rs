@@ -9,11 +9,14 @@ mod flatten;
 mod guard_keys;
 mod hoist;
 mod join_order;
+mod lookups;
 mod outer_joins;
 mod prune;
 mod pushdown;
 mod split_aggregates;
 
+pub use lookups::ChangeRates;
+pub(crate) use lookups::small_side;
 use tidewell_types::Result;
 
 use crate::relation::{ColumnId, Columns, Relation};
@@ -52,7 +55,8 @@ pub(crate) fn shrink_state(
     relation: Relation,
     wanted: &[ColumnId],
     columns: &mut Columns,
+    rates: Option<&ChangeRates>,
 ) -> Result<Relation> {
-    let relation = split_aggregates::split_aggregates(relation, columns)?;
+    let relation = split_aggregates::split_aggregates(relation, columns, rates)?;
     prune::prune(relation, &wanted.iter().copied().collect(), columns)
 }

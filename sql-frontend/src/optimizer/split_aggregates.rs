@@ -15,6 +15,7 @@ use tidewell_types::Result;
 use tidewell_types::time::TimeKind;
 
 use super::join_order::{MIN_ASSUMED_ROWS, estimated_rows};
+use super::lookups::{ChangeRates, is_lookup};
 use crate::functions::Total;
 use crate::relation::{Aggregate, ColumnId, Columns, JoinKeys, JoinKind, Relation};
 use crate::scalar::Scalar;
@@ -26,15 +27,20 @@ const SMALL_ROWS: f64 = 100_000.0;
 /// A larger side is split only if it has this many rows for each row of the other side.
 const WORTHWHILE_RATIO: f64 = 8.0;
 
+type Rates<'a> = Option<&'a ChangeRates>;
 type Outputs = Vec<(ColumnId, Scalar)>;
 type Calls = Vec<(ColumnId, Aggregate)>;
 
-pub(super) fn split_aggregates(relation: Relation, columns: &mut Columns) -> Result<Relation> {
-    let relation = relation.map_inputs(|input| split_aggregates(input, columns))?;
-    Ok(split(&relation, columns).unwrap_or(relation))
+pub(super) fn split_aggregates(
+    relation: Relation,
+    columns: &mut Columns,
+    rates: Rates,
+) -> Result<Relation> {
+    let relation = relation.map_inputs(|input| split_aggregates(input, columns, rates))?;
+    Ok(split(&relation, columns, rates).unwrap_or(relation))
 }
 
-fn split(relation: &Relation, columns: &mut Columns) -> Option<Relation> {
+fn split(relation: &Relation, columns: &mut Columns, rates: Rates) -> Option<Relation> {
     let Relation::Aggregate { input, keys, calls, always_has_row } = relation else { return None };
     let (mut joined, outputs) = match &**input {
         Relation::Project { input, outputs } => ((**input).clone(), outputs.clone()),
@@ -66,7 +72,7 @@ fn split(relation: &Relation, columns: &mut Columns) -> Option<Relation> {
     let mut below = defining(&|column| arguments.contains(column));
     let read: Vec<ColumnId> = below.iter().flat_map(|(_, value)| value.columns()).collect();
     let (mut joined_on, mut other_rows) = (checks.iter().flat_map(Scalar::columns).collect(), 0.0);
-    let side = find_side_to_aggregate(&mut joined, &read, &mut joined_on, &mut other_rows)?;
+    let side = find_side_to_aggregate(&mut joined, &read, &mut joined_on, &mut other_rows, rates)?;
     let side_columns = side.columns();
     let mut partial_keys: BTreeSet<ColumnId> =
         side_columns.iter().copied().filter(|column| joined_on.contains(column)).collect();
@@ -113,8 +119,9 @@ fn find_side_to_aggregate<'a>(
     read: &[ColumnId],
     joined_on: &mut BTreeSet<ColumnId>,
     other_rows: &mut f64,
+    rates: Rates,
 ) -> Option<&'a mut Relation> {
-    let is_left = goes_left(join, read)?;
+    let is_left = goes_left(join, read, rates)?;
     let Relation::Join { left, right, on, .. } = join else { return None };
     joined_on.extend(on.iter().flat_map(Scalar::columns));
     let (side, other) = if is_left { (left, right) } else { (right, left) };
@@ -122,19 +129,23 @@ fn find_side_to_aggregate<'a>(
     // A projection that only drops columns is removed, since it would also drop the partial totals.
     if let Relation::Project { input, outputs } = &**side
         && outputs.iter().all(|(column, value)| value.as_column() == Some(*column))
-        && goes_left(input, read).is_some()
+        && goes_left(input, read, rates).is_some()
     {
         *side = input.clone();
     }
-    match goes_left(side, read) {
-        Some(_) => find_side_to_aggregate(side, read, joined_on, other_rows),
+    match goes_left(side, read, rates) {
+        Some(_) => find_side_to_aggregate(side, read, joined_on, other_rows, rates),
         None => Some(side),
     }
 }
 
 /// Which side of a join to aggregate, if either. It must be one that is never padded with NULLs.
-fn goes_left(join: &Relation, read: &[ColumnId]) -> Option<bool> {
+fn goes_left(join: &Relation, read: &[ColumnId], rates: Rates) -> Option<bool> {
     let Relation::Join { kind, left, right, on } = join else { return None };
+    // A lookup stores none of its large side.
+    if rates.is_some_and(|rates| is_lookup(join, rates)) {
+        return None;
+    }
     let residual = JoinKeys::of(on, &left.columns(), &right.columns()).residual;
     let fits = |side: &Relation, other: &Relation| {
         let (side_columns, [size, other_size]) =

@@ -1,7 +1,8 @@
 //! Prints a plan as a tree, result first. A node that two others read is printed once.
 
 use super::{
-    Aggregate, Candidates, JoinInput, NodeId, Operator, Plan, Reduce, Scalar, SortKey, Window,
+    Aggregate, Candidates, JoinInput, Lookup, NodeId, Operator, Plan, Reduce, Scalar, SortKey,
+    Window,
 };
 use crate::functions::{WindowCall, WindowFunction};
 
@@ -70,6 +71,14 @@ impl Plan {
                 };
                 format!("Join {}{note}", keys(left, right, nulls_match))
             }
+            Operator::AntiJoin { left, right, nulls_match } => {
+                format!("Anti join {}", keys(left, right, nulls_match))
+            }
+            Operator::Lookup(Lookup { input, side, kind, nulls_match }) => format!(
+                "{kind:?} lookup {} [keeps only #{}, and reads both inputs again when that changes]",
+                keys(input, side, nulls_match),
+                side.node
+            ),
             Operator::BandJoin { points, ranges, nulls_match } => {
                 let last =
                     |side: &JoinInput, from_end| self.names(side.node)(width(side.node) - from_end);

@@ -50,7 +50,7 @@ impl Plan {
             Aggregate::Collected(_) => true,
         };
         match &self.nodes[node].operator {
-            Operator::Join { .. } | Operator::BandJoin { .. } => {
+            Operator::Join { .. } | Operator::AntiJoin { .. } | Operator::BandJoin { .. } => {
                 Some("every row of both sides".to_owned())
             }
             Operator::Window { .. } | Operator::Recursive { .. } => Some("every row".to_owned()),

@@ -1,7 +1,7 @@
 //! Derives a unique key of a plan's result, by which a deletion and an insertion are recognised as
 //! an update.
 
-use super::{ClockFilter, NodeId, Operator, Plan};
+use super::{ClockFilter, Lookup, LookupKind, NodeId, Operator, Plan};
 use crate::scalar::{Function, Scalar};
 
 impl Plan {
@@ -20,7 +20,13 @@ impl Plan {
                 let kept = |key| outputs.iter().position(|output| output.as_column() == Some(key));
                 self.key_of(*input)?.into_iter().map(kept).collect()
             }
-            Operator::Join { left, right, .. } => {
+            Operator::Lookup(Lookup { input, kind: LookupKind::Semi, .. }) => {
+                self.key_of(input.node)
+            }
+            Operator::Join { left, right, .. }
+            | Operator::Lookup(Lookup {
+                input: left, side: right, kind: LookupKind::Inner, ..
+            }) => {
                 // A right key column that is a join key is determined by the left row, so it is
                 // left out.
                 let width = self.nodes[left.node].schema.fields().len();

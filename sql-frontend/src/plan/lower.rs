@@ -5,13 +5,17 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use tidewell_types::{Literal, Result};
 
-use super::{Aggregate, Candidates, Node, NodeId, Operator, Plan, Reduce, Scalar, SortKey, Window};
+use super::{
+    Aggregate, Candidates, ChangeRates, LookupKind, Node, NodeId, Operator, Plan, Reduce, Scalar,
+    SortKey, Window,
+};
 use crate::functions::WindowFunction;
 use crate::relation::{ColumnId, Columns, Relation};
 
 pub(super) struct Lowering<'a> {
     pub plan: Plan,
     pub columns: &'a mut Columns,
+    pub rates: Option<&'a ChangeRates>,
 }
 
 /// A node, and the column at each of its positions.
@@ -43,8 +47,9 @@ impl Plan {
         relation: &Relation,
         outputs: &[ColumnId],
         columns: &mut Columns,
+        rates: Option<&ChangeRates>,
     ) -> Result<Self> {
-        let mut lowering = Lowering { plan: Self::default(), columns };
+        let mut lowering = Lowering { plan: Self::default(), columns, rates };
         let rows = lowering.lower(relation)?;
         let result = lowering.select(&rows, outputs).node;
         let mut plan = lowering.plan.reachable_from(result);
@@ -189,9 +194,13 @@ impl Lowering<'_> {
         }
         let retracts = match &operator {
             Operator::Negate { .. }
+            | Operator::AntiJoin { .. }
             | Operator::Window { .. }
             | Operator::ClockFilter(_)
             | Operator::Previous { .. } => true,
+            Operator::Lookup(lookup) => {
+                !matches!(lookup.kind, LookupKind::Inner | LookupKind::Semi)
+            }
             Operator::Reduce(reduce) => !reduce.aggregates.is_empty(),
             _ => false,
         };

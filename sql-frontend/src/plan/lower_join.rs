@@ -1,11 +1,10 @@
-//! Lowers every kind of join to inner joins, DISTINCT, negation and union.
+//! Lowers every kind of join to a lookup, or else to inner joins, anti joins, DISTINCT and union.
 //!
 //! A side's *matched* rows are that side joined to the distinct values that have a match: the other
 //! side's keys or, if there are further conditions, the columns of this side that decide a match,
-//! taken from the inner join. The values are distinct, so each row keeps its multiplicity, and
-//! subtracting the matched rows from the side leaves exactly the *unmatched* ones. A semi join is
-//! the matched rows, an anti join the unmatched, and a mark join both, with a flag. An outer join
-//! is the inner join plus the unmatched rows, padded with NULLs.
+//! taken from the inner join. The values are distinct, so each row keeps its multiplicity, and an anti
+//! join with them gives the *unmatched* rows. A semi join is the matched rows, and a mark join both kinds,
+//! with a flag. An outer join is the inner join plus the unmatched rows, padded with NULLs.
 //!
 //! Outside a recursion, inequalities between the sides make the inner join a band join. That finds
 //! a superset of the pairs, and the conditions are then tested on each.
@@ -14,7 +13,8 @@ use arrow::datatypes::DataType;
 use tidewell_types::Result;
 
 use super::lower::{LoweredNode, Lowering};
-use super::{Comparison, JoinInput, Operator, Scalar};
+use super::{Comparison, JoinInput, Lookup, LookupKind, Operator, Scalar};
+use crate::optimizer::small_side;
 use crate::relation::{ColumnId, JoinKeys, JoinKind, Relation};
 
 #[derive(Clone)]
@@ -50,6 +50,10 @@ impl Lowering<'_> {
         right: &Relation,
         on: &[Scalar],
     ) -> Result<LoweredNode> {
+        if let Some(small) = self.rates.and_then(|rates| small_side(kind, [left, right], on, rates))
+        {
+            return self.lookup(kind, [left, right], on, small);
+        }
         let (inner, side_columns) =
             (self.inner_join([left, right], on)?, [left.columns(), right.columns()]);
         let all = side_columns.concat();
@@ -94,17 +98,46 @@ impl Lowering<'_> {
         Ok(self.union(&parts, all))
     }
 
-    fn inner_join(&mut self, relations: [&Relation; 2], on: &[Scalar]) -> Result<InnerJoin> {
-        let side_columns = relations.map(Relation::columns);
-        let JoinKeys { pairs, nulls_match, residual } =
-            JoinKeys::of(on, &side_columns[0], &side_columns[1]);
+    fn sides(&mut self, relations: [&Relation; 2], pairs: &[[Scalar; 2]]) -> Result<[Side; 2]> {
         let [left, right] = [0, 1].map(|side| {
             let rows = self.lower(relations[side])?;
             let (rows, keys) =
                 self.with_columns(&rows, pairs.iter().map(|pair| pair[side].clone()));
             Ok::<_, tidewell_types::Error>(Side { rows, keys })
         });
-        let sides = [left?, right?];
+        Ok([left?, right?])
+    }
+
+    fn lookup(
+        &mut self,
+        kind: JoinKind,
+        relations: [&Relation; 2],
+        on: &[Scalar],
+        small: usize,
+    ) -> Result<LoweredNode> {
+        let [left, right] = relations.map(Relation::columns);
+        let JoinKeys { pairs, nulls_match, residual } = JoinKeys::of(on, &left, &right);
+        let sides = self.sides(relations, &pairs)?;
+        let (input, side) = (&sides[1 - small], &sides[small]);
+        let (kind, added, shown) = match kind {
+            JoinKind::Semi => (LookupKind::Semi, Vec::new(), Vec::new()),
+            JoinKind::Anti => (LookupKind::Anti, Vec::new(), Vec::new()),
+            JoinKind::Mark(mark) => (LookupKind::Mark, vec![mark], vec![mark]),
+            JoinKind::Left => (LookupKind::Left, side.rows.columns.clone(), right),
+            _ => (LookupKind::Inner, side.rows.columns.clone(), right),
+        };
+        let lookup = Lookup { input: input.input(), side: side.input(), kind, nulls_match };
+        let rows =
+            self.push(Operator::Lookup(lookup), [input.rows.columns.clone(), added].concat());
+        let rows = self.filter(rows, residual);
+        Ok(self.select(&rows, &[left, shown].concat()))
+    }
+
+    fn inner_join(&mut self, relations: [&Relation; 2], on: &[Scalar]) -> Result<InnerJoin> {
+        let side_columns = relations.map(Relation::columns);
+        let JoinKeys { pairs, nulls_match, residual } =
+            JoinKeys::of(on, &side_columns[0], &side_columns[1]);
+        let sides = self.sides(relations, &pairs)?;
         let is_in_loop = sides.iter().any(|side| self.plan.nodes[side.rows.node].is_in_loop);
         let candidates = match band(&residual, &side_columns).filter(|_| !is_in_loop) {
             Some(band) => self.band_join(&sides, band, nulls_match),
@@ -168,8 +201,8 @@ impl Lowering<'_> {
         self.union(&[pairs, failing], columns)
     }
 
-    /// The rows of one side that have at least one match, each as often as the side has it.
-    fn matched(&mut self, inner: &InnerJoin, side: usize, columns: &[ColumnId]) -> LoweredNode {
+    /// One side by what decides whether a row has a match, the values of that which have one, and whether NULL can.
+    fn matching_values(&mut self, inner: &InnerJoin, side: usize) -> (Side, Side, bool) {
         let (this, other) = (&inner.sides[side], &inner.sides[1 - side]);
         let (source, source_keys, keys, nulls_match) = match &inner.residual_columns {
             None => (&other.rows, other.keys.clone(), this.keys.clone(), inner.nulls_match),
@@ -191,14 +224,29 @@ impl Lowering<'_> {
             rows: self.reduce(source, &source_keys, Vec::new(), false, copies.clone()),
             keys: copies,
         };
-        let joined = self.join(&Side { rows: this.rows.clone(), keys }, &values, nulls_match);
+        (Side { rows: this.rows.clone(), keys }, values, nulls_match)
+    }
+
+    /// The rows of one side that have at least one match, each as often as the side has it.
+    fn matched(&mut self, inner: &InnerJoin, side: usize, columns: &[ColumnId]) -> LoweredNode {
+        let (this, values, nulls_match) = self.matching_values(inner, side);
+        let joined = self.join(&this, &values, nulls_match);
         self.select(&joined, columns)
     }
 
     fn unmatched(&mut self, inner: &InnerJoin, side: usize, columns: &[ColumnId]) -> LoweredNode {
-        let matched = self.matched(inner, side, columns);
-        let negated = self.push(Operator::Negate { input: matched.node }, matched.columns);
-        self.union(&[inner.sides[side].rows.clone(), negated], columns.to_vec())
+        let (this, values, nulls_match) = self.matching_values(inner, side);
+        // A loop has no anti join, so there the matched rows are subtracted.
+        if [&this, &values].iter().any(|side| self.plan.nodes[side.rows.node].is_in_loop) {
+            let joined = self.join(&this, &values, nulls_match);
+            let matched = self.select(&joined, columns);
+            let negated = self.push(Operator::Negate { input: matched.node }, matched.columns);
+            return self.union(&[this.rows, negated], columns.to_vec());
+        }
+        let anti_join =
+            Operator::AntiJoin { left: this.input(), right: values.input(), nulls_match };
+        let rows = self.push(anti_join, this.rows.columns);
+        self.select(&rows, columns)
     }
 }
 

@@ -12,6 +12,7 @@ mod lower;
 mod lower_clock;
 mod lower_join;
 mod sharing;
+mod streaming;
 mod time_order;
 
 use std::collections::BTreeSet;
@@ -22,6 +23,7 @@ use tidewell_types::Literal;
 use tidewell_types::{Code, Error, Result};
 
 pub use crate::functions::SortKey;
+pub use crate::optimizer::ChangeRates;
 pub use crate::relation::{Aggregate, Window};
 pub use crate::scalar::{Comparison, FAILURE_COLUMN, Scalar};
 pub(crate) use bounds::{bounds, bounds_of_rest};
@@ -39,6 +41,8 @@ const MAX_RECURSION_ROWS: u64 = 10_000_000;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     pub nodes: Vec<Node>,
+    /// The dataflow keeps no copy of its result, which is then read from storage.
+    pub is_write_only: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,6 +82,13 @@ pub enum Operator {
         right: JoinInput,
         nulls_match: bool,
     },
+    /// The left rows whose keys the right lacks. The right has only its keys, each once.
+    AntiJoin {
+        left: JoinInput,
+        right: JoinInput,
+        nulls_match: bool,
+    },
+    Lookup(Lookup),
     /// An inner join on equal keys that keeps only the pairs in which the last column of `points`
     /// lies between the last two of `ranges`. Those three are integers, and are left out of the
     /// result.
@@ -126,6 +137,31 @@ pub struct JoinInput {
     pub keys: Vec<usize>,
     /// The input is a [`StoredSide`], read from a shared index outside this dataflow.
     pub is_shared: bool,
+}
+
+/// A join on equal keys that keeps only its small side, and streams its input past that. Both are
+/// [streamed](Plan::streamed), so when the small side changes they can be read again from storage.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lookup {
+    pub input: JoinInput,
+    pub side: JoinInput,
+    pub kind: LookupKind,
+    pub nulls_match: bool,
+}
+
+/// What a [`Lookup`] gives after the columns of its input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LookupKind {
+    /// The side's columns, for each match.
+    Inner,
+    /// The same, or NULLs for a row with no match.
+    Left,
+    /// Nothing, and only for a row with a match.
+    Semi,
+    /// Nothing, and only for a row with none.
+    Anti,
+    /// Whether the row has a match.
+    Mark,
 }
 
 /// One row a group: its keys, then the columns of each aggregate.
@@ -198,7 +234,10 @@ impl Operator {
             | Self::Negate { input }
             | Self::Unnest { input, .. }
             | Self::Repeat { input, .. } => vec![input],
-            Self::Join { left, right, .. } | Self::BandJoin { points: left, ranges: right, .. } => {
+            Self::Join { left, right, .. }
+            | Self::AntiJoin { left, right, .. }
+            | Self::Lookup(Lookup { input: left, side: right, .. })
+            | Self::BandJoin { points: left, ranges: right, .. } => {
                 vec![&mut left.node, &mut right.node]
             }
             Self::Recursive { base, step, .. } => vec![base, step],

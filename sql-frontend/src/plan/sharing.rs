@@ -46,14 +46,20 @@ impl Plan {
     }
 
     /// Each input that could be shared, with its join and its position in it (0 for the left). A
-    /// join that matches NULLs has none, since an index holds no NULL keys.
+    /// join that matches NULLs has none, since an index holds no NULL keys. Nor is an input that an anti join keeps anyway.
     pub fn stored_sides(&self) -> Vec<((NodeId, usize), StoredSide)> {
         let mut sides = Vec::new();
         for (id, node) in self.nodes.iter().enumerate().filter(|(_, node)| !node.is_in_loop) {
             if let Operator::Join { left, right, nulls_match: false } = &node.operator
                 && !left.keys.is_empty()
             {
-                let inputs = [left, right].into_iter().enumerate();
+                let is_kept = |side: &JoinInput| {
+                    self.nodes.iter().any(|other| {
+                        matches!(&other.operator, Operator::AntiJoin { left, nulls_match: false, .. } if left == side)
+                    })
+                };
+                let inputs =
+                    [left, right].into_iter().enumerate().filter(|(_, side)| !is_kept(side));
                 sides.extend(
                     inputs.filter_map(|(place, side)| Some(((id, place), self.stored_side(side)?))),
                 );

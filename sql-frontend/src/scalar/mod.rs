@@ -116,7 +116,7 @@ impl Scalar {
         }
     }
 
-    pub(crate) fn as_column(&self) -> Option<usize> {
+    pub fn as_column(&self) -> Option<usize> {
         if let Self::Column(column, _) = self { Some(*column) } else { None }
     }
 

@@ -55,7 +55,11 @@ pub fn explain(context: &Context, subject: &ExplainSubject, analyzes: bool) -> R
     let query = region
         .iter()
         .try_fold(query, |query, region| region.select(query, state.snapshot.time, false))?;
-    let plan = query.lowered()?;
+    let (refresher, id) = (&context.services.refresher, table.as_ref().map(|table| table.id));
+    let warehouse = table.as_ref().and_then(|table| refresher.warehouses.of(table).ok()?);
+    let workers = refresher.warehouses.workers(warehouse.as_ref());
+    let lean = region.is_none().then(|| refresher.lean_plan(&query, id, workers, &state).ok());
+    let plan = lean.flatten().map_or_else(|| query.lowered(), Ok)?;
     let mut lines: Vec<String> = plan.lines().into_iter().map(|(_, line)| line).collect();
     let is_fed =
         |table| state.objects.by_id(table).is_some_and(|table| table.kind() == ObjectKind::Table);
