@@ -85,13 +85,20 @@ impl<R: Diff> Reader<R> {
 
     /// Passes the keys that are less than `key`.
     pub(crate) fn skip_to(&mut self, key: &[u8]) {
-        for ((batch, position), distance) in
-            self.batches.iter().zip(&mut self.positions).zip(&mut self.distances)
-        {
-            let keys = &batch.storage.keys;
-            let found = keys.seek(*position, keys.len(), key, *distance);
-            (*distance, *position) = (found - *position, found);
-        }
+        seek_key(&self.batches, &mut self.positions, &mut self.distances, key);
+    }
+
+    /// Like [`Self::get`] for each of the keys, but all their values can be held at once.
+    pub(crate) fn get_each<'k>(
+        &mut self,
+        keys: impl Iterator<Item = &'k [u8]>,
+    ) -> impl Iterator<Item = Values<'_, R>> {
+        let Self { batches, positions, distances } = self;
+        let batches = &batches[..];
+        keys.map(move |key| {
+            seek_key(batches, positions, distances, key);
+            take_key(batches, positions, key)
+        })
     }
 
     /// The values of a key, which must be greater than every key asked for before.
@@ -104,6 +111,19 @@ impl<R: Diff> Reader<R> {
         let fronts = self.batches.iter().zip(&self.positions);
         let key = fronts.filter_map(|(batch, position)| batch.storage.keys.get(*position)).min()?;
         Some((key, take_key(&self.batches, &mut self.positions, key)))
+    }
+}
+
+fn seek_key<R: Diff>(
+    batches: &[Batch<Timestamp, R>],
+    positions: &mut [usize],
+    distances: &mut [usize],
+    key: &[u8],
+) {
+    for ((batch, position), distance) in batches.iter().zip(positions).zip(distances) {
+        let keys = &batch.storage.keys;
+        let found = keys.seek(*position, keys.len(), key, *distance);
+        (*distance, *position) = (found - *position, found);
     }
 }
 
@@ -190,6 +210,8 @@ impl Entry<'_> {
 
     /// How many copies there were before `time`, and how many there are now.
     pub(crate) fn counts(&self, time: Timestamp) -> [i64; 2] {
-        [self.count(|changed| changed < time), self.count(|_| true)]
+        self.changes().fold([0, 0], |[before, now], (changed, diff)| {
+            [before + if changed < time { *diff } else { 0 }, now + diff]
+        })
     }
 }

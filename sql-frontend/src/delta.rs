@@ -40,6 +40,9 @@ struct Rewriter<'a> {
     delta: &'a dyn Fn(&Table) -> Result<TableDelta>,
 }
 
+/// Each use of shared rows has changes of its own, so all are written out.
+const MAX_OPERATORS: usize = 100_000;
+
 /// The columns with a row's identity and diff.
 type DeltaColumns = [ColumnId; 2];
 
@@ -47,14 +50,17 @@ impl Resolved {
     /// The query for this query's changes: its columns, then an identity and a diff. `None` if
     /// nothing has changed. The caller must cancel out a row that is both deleted and inserted.
     pub fn delta(&self, delta: &dyn Fn(&Table) -> Result<TableDelta>) -> Result<Option<Self>> {
-        self.relation.operators().try_for_each(check_supported)?;
+        if self.relation.written_out_size() > MAX_OPERATORS {
+            return Err(beyond_streams("is this large"));
+        }
+        let relation = self.relation.clone().written_out(&|_| true)?;
+        relation.operators().try_for_each(check_supported)?;
         if self.is_volatile() {
             return Err(beyond_streams("reads the clock or calls a volatile function"));
         }
         let mut rewriter = Rewriter { columns: self.ids.clone(), delta };
         let delta_columns = rewriter.fresh_delta_columns();
-        let Some(relation) = rewriter.rewrite(&self.relation, Version::Change, delta_columns)?
-        else {
+        let Some(relation) = rewriter.rewrite(&relation, Version::Change, delta_columns)? else {
             return Ok(None);
         };
         Ok(Some(Self {

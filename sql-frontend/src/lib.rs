@@ -8,6 +8,7 @@
 mod batch;
 pub mod binder;
 mod delta;
+mod estimates;
 pub mod functions;
 mod location;
 mod optimizer;
@@ -17,6 +18,7 @@ mod relation;
 mod resolved;
 mod row_program;
 mod scalar;
+mod shared;
 mod short_program;
 mod sql_types;
 pub mod stateless;

@@ -14,8 +14,9 @@ use tidewell_types::Result;
 use tidewell_types::cancellation::{NODE, spend};
 
 use crate::binder::Table;
-use crate::functions::{Collected, Collector, SortKey, Total, WindowCall};
+use crate::functions::{Collected, Collector, SortKey, Total, WindowCall, WindowFunction};
 use crate::scalar::{FAILURE_COLUMN, Scalar};
+use crate::shared::SharedRows;
 
 pub(crate) type ColumnId = usize;
 
@@ -152,6 +153,11 @@ pub(crate) enum Relation {
     /// The previous round's rows of the recursion whose columns are `of`.
     Previous {
         of: Vec<ColumnId>,
+        columns: Vec<ColumnId>,
+    },
+    /// Some columns of rows that are read elsewhere too. It is a leaf, so no rewrite of a reader reaches them.
+    Shared {
+        rows: Arc<SharedRows>,
         columns: Vec<ColumnId>,
     },
 }
@@ -293,6 +299,12 @@ impl Window {
         }
     }
 
+    /// Whether it only numbers rows, of which just each partition's first is needed.
+    pub(crate) fn picks_first_rows(&self) -> bool {
+        self.top == Some((0, 1))
+            && matches!(&self.calls[..], [only] if only.function == WindowFunction::RowNumber)
+    }
+
     /// The order of a partition's rows, whose ties the rest of `columns` break.
     pub fn total_order(&self, columns: impl IntoIterator<Item = usize>) -> Vec<SortKey> {
         let mut order = SortKey::total_order(&self.order, columns);
@@ -305,9 +317,10 @@ impl Window {
 macro_rules! inputs_of {
     ($relation:expr) => {
         match $relation {
-            Relation::Scan { .. } | Relation::Values { .. } | Relation::Previous { .. } => {
-                Vec::new()
-            }
+            Relation::Scan { .. }
+            | Relation::Values { .. }
+            | Relation::Previous { .. }
+            | Relation::Shared { .. } => Vec::new(),
             Relation::Filter { input, .. }
             | Relation::Project { input, .. }
             | Relation::Aggregate { input, .. }
@@ -417,7 +430,7 @@ impl Relation {
             columns.fresh("row_number", DataType::Int64),
             count.map(|count| count.saturating_add(offset)),
         );
-        let calls = vec![WindowCall::of(crate::functions::WindowFunction::RowNumber)];
+        let calls = vec![WindowCall::of(WindowFunction::RowNumber)];
         let window = Window { partition, order, calls, top: last.map(|last| (0, last)) };
         let bounds = [(Greater, Some(offset).filter(|offset| *offset > 0)), (AtMost, last)];
         let bounds = bounds.into_iter().filter_map(|(how, bound)| {
@@ -436,7 +449,8 @@ impl Relation {
             Self::Values { columns, .. }
             | Self::Union { columns, .. }
             | Self::Recursive { columns, .. }
-            | Self::Previous { columns, .. } => columns.clone(),
+            | Self::Previous { columns, .. }
+            | Self::Shared { columns, .. } => columns.clone(),
             Self::Filter { input, .. } | Self::Limit { input, .. } | Self::Repeat { input, .. } => {
                 input.columns()
             }

@@ -3,13 +3,13 @@
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
 use tidewell_types::cancellation::interruptible;
-use tidewell_types::{Bound, Column, Result};
+use tidewell_types::{Bound, Column, ColumnType, Result};
 
 use crate::binder::Dependencies;
 use crate::functions::SortKey;
 use crate::optimizer::{ChangeRates, JoinOrder, optimize, shrink_state};
 use crate::plan::{Plan, bounds_of_rest};
-use crate::relation::{ColumnId, Columns, Relation};
+use crate::relation::{ColumnId, Columns, JoinKind, Relation};
 use crate::scalar::Scalar;
 use crate::{BatchSource, batch};
 
@@ -38,6 +38,42 @@ impl Resolved {
                 optimize(self.relation.clone(), &wanted, &mut ids, JoinOrder::ByStatistics)?;
             batch::translate(&relation, &self.outputs, &self.order, &ids, now_micros, source)
         })
+    }
+
+    /// The same query, with the value of each subquery that reads no row of it, if `run` gives that.
+    pub fn with_constant_subqueries(
+        self,
+        run: &dyn Fn(&Self) -> Option<Vec<ScalarValue>>,
+    ) -> Result<Self> {
+        Ok(Self { relation: self.inline_subqueries(self.relation.clone(), run)?, ..self })
+    }
+
+    fn inline_subqueries(
+        &self,
+        relation: Relation,
+        run: &dyn Fn(&Self) -> Option<Vec<ScalarValue>>,
+    ) -> Result<Relation> {
+        let values = |subquery: &Relation| {
+            let column = |id: &ColumnId| {
+                let of = self.ids.field(*id).data_type();
+                let column_type = ColumnType::holding(of).filter(|it| it.arrow_type() == *of)?;
+                Some(Column { name: String::new(), column_type, nullable: true })
+            };
+            let (relation, outputs) = (subquery.clone(), subquery.columns());
+            let columns = outputs.iter().map(column).collect::<Option<_>>()?;
+            let row = run(&Self { relation, outputs, columns, order: Vec::new(), ..self.clone() })?;
+            Some(subquery.columns().into_iter().zip(row.into_iter().map(Scalar::constant)))
+        };
+        match relation {
+            Relation::Join { kind: JoinKind::Single, left, right, on }
+                if on.is_empty()
+                    && right.is_closed()
+                    && let Some(values) = values(&right) =>
+            {
+                Ok(self.inline_subqueries(*left, run)?.extend(values.collect(), &self.ids))
+            }
+            other => other.map_inputs(|input| self.inline_subqueries(input, run)),
+        }
     }
 
     /// If it only filters one table: ranges of that table's columns, outside all of which every row is in the result.
@@ -109,7 +145,7 @@ impl Resolved {
 
     /// Whether the result can change while its tables do not.
     pub fn is_volatile(&self) -> bool {
-        let mut expressions = self.relation.operators().flat_map(Relation::expressions);
+        let mut expressions = self.relation.all_operators().flat_map(Relation::expressions);
         expressions.any(|value| value.reads_clock() || value.volatile_call().is_some())
     }
 }

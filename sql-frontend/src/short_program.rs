@@ -77,7 +77,7 @@ struct Compiler<'a> {
 impl Resolved {
     /// `None` if the query does more than a short program can.
     pub fn short_program(&self) -> Option<ShortProgram> {
-        let mut expressions = self.relation.operators().flat_map(Relation::expressions);
+        let mut expressions = self.relation.all_operators().flat_map(Relation::expressions);
         if expressions.any(|value| value.volatile_call().is_some() || is_typed_by_values(value)) {
             return None;
         }

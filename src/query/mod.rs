@@ -3,6 +3,7 @@
 mod memory;
 mod metering;
 mod pool;
+mod profile;
 mod scan;
 mod scratch;
 mod spilling;
@@ -28,13 +29,14 @@ use tidewell_sql::binder::{Origin, Table};
 use tidewell_sql::{BatchSource, Resolved, Stored};
 use tidewell_storage::activity::Activity;
 use tidewell_storage::background::with_deep_stack;
-use tidewell_storage::{Batches, Rows, Timestamp};
+use tidewell_storage::{Batches, ColumnCache, Rows, Timestamp};
 use tidewell_types::{Bound, Result, arrow_schema, contain_panic};
 use tokio::runtime::{Handle, Runtime};
 
 use crate::catalog::{CatalogSnapshot, Object};
 pub use memory::{Hold, Workspace};
 use memory::{batch_bytes, too_large};
+use profile::{Measured, Profile};
 pub use scan::StoredTable;
 pub use spool::{Piece, Splitter, Spool};
 use spool::{Spooled, holding};
@@ -44,6 +46,13 @@ const THREAD_NAME: &str = "engine";
 
 /// Below this many rows a query runs on one thread, which is faster and keeps rows in their order.
 const PARALLEL_ROWS: i64 = 100_000;
+
+/// Decoded columns are kept in this share of the memory limit.
+const CACHE_DIVISOR: usize = 16;
+/// Threads share one hash table up to this size. They build a larger one faster in parts.
+const MAX_SHARED_TABLE_BYTES: usize = 32 << 20;
+/// Integer keys that are no further apart are found by position, however few they are.
+const MAX_KEY_SPAN: usize = 1 << 18;
 
 /// DataFusion's rules that move expressions. Our optimizer has already placed each expression
 /// behind the conditions that guard it.
@@ -55,6 +64,7 @@ pub struct BatchEngine {
     parallel: SessionState,
     settings: Settings,
     memory: memory::Memory,
+    cache: Arc<ColumnCache>,
 }
 
 /// The snapshot and arrangements that a query reads, and the activity that it is charged to.
@@ -94,6 +104,7 @@ struct Run<'a> {
     recursions: Option<Hold>,
     stored: Vec<Hold>,
     widths: Arc<Widths>,
+    profile: Option<&'a mut Profile>,
 }
 
 pub fn start_threads(count: usize) -> Result<Runtime> {
@@ -117,6 +128,9 @@ impl BatchEngine {
             execution.skip_physical_aggregate_schema_check = true;
             execution.sort_spill_reservation_bytes =
                 execution.sort_spill_reservation_bytes.min(share / 16 / partitions);
+            execution.perfect_hash_join_small_build_threshold = MAX_KEY_SPAN;
+            config.options_mut().optimizer.hash_join_single_partition_threshold =
+                MAX_SHARED_TABLE_BYTES.min(share / 64);
             let mut rules = PhysicalOptimizer::new().rules;
             rules.retain(|rule| !UNUSED_RULES.iter().any(|unused| rule.name().starts_with(unused)));
             SessionStateBuilder::new()
@@ -129,6 +143,7 @@ impl BatchEngine {
             serial: session(1),
             parallel: session(threads),
             settings: resources.settings,
+            cache: ColumnCache::new(resources.settings.memory_limit as usize / CACHE_DIVISOR),
             memory: memory::Memory::new(resources),
         }
     }
@@ -140,12 +155,39 @@ impl BatchEngine {
 
     /// The rows are computed as they are taken, and dropping them cancels the rest.
     pub fn run(&self, query: &Resolved, source: &Source) -> Result<Batches> {
+        self.run_measuring(query, source, None)
+    }
+
+    /// Runs a query to its end, and gives the operators that ran.
+    pub fn profile(&self, query: &Resolved, source: &Source) -> Result<Vec<Measured>> {
+        let mut profile = Profile::default();
+        self.run_measuring(query, source, Some(&mut profile))?
+            .try_for_each(|batch| batch.map(drop))?;
+        Ok(profile.finish())
+    }
+
+    fn run_measuring(
+        &self,
+        query: &Resolved,
+        source: &Source,
+        mut profile: Option<&mut Profile>,
+    ) -> Result<Batches> {
         let (schema, mut widths) = (arrow_schema(&query.columns), Widths::first(&self.settings));
         loop {
             let (workspace, recursions, stored) =
                 (self.workspace(source.activity), None, Vec::new());
-            let mut run =
-                Run { engine: self, source, rows: 0, workspace, recursions, stored, widths };
+            let mut profile = profile.as_deref_mut();
+            profile.iter_mut().for_each(|profile| **profile = Profile::default());
+            let mut run = Run {
+                engine: self,
+                source,
+                rows: 0,
+                workspace,
+                recursions,
+                stored,
+                widths,
+                profile,
+            };
             let plan = query.batch_plan(source.state.snapshot.time, &mut run);
             let mut batches = plan.and_then(|plan| run.start(&plan)).map(Iterator::peekable);
             if run.widths.is_watching() {
@@ -161,7 +203,7 @@ impl BatchEngine {
 }
 
 impl Run<'_> {
-    fn start(&self, plan: &LogicalPlan) -> Result<Batches> {
+    fn start(&mut self, plan: &LogicalPlan) -> Result<Batches> {
         let session =
             if self.rows < PARALLEL_ROWS { &self.engine.serial } else { &self.engine.parallel };
         let (runtime, activity) = (self.engine.runtime.clone(), self.source.activity.clone());
@@ -171,7 +213,11 @@ impl Run<'_> {
         let physical = spilling::make_spill(physical, &self.workspace)?;
         let context = TaskContext::from(session).with_runtime(self.workspace.runtime.clone());
         let context = self.widths.applied_to(context);
-        let physical = self.widths.fit(physical, &activity)?;
+        let physical = match &mut self.profile {
+            Some(profile) => profile
+                .measure(physical, &|plan, inputs| self.widths.fit_one(plan, inputs, &activity))?,
+            None => self.widths.fit(physical, &activity)?,
+        };
         let mut stream = execute_stream(physical, Arc::new(context))?;
         Ok(Box::new(std::iter::from_fn(move || {
             let _in_runtime = runtime.enter();
@@ -203,7 +249,7 @@ impl BatchSource for Run<'_> {
             self.source.state.objects.by_id(table.id).expect("the query was bound in this state");
         let table = StoredTable::new(object, at, bounds, self.source)?;
         self.rows += table.log.rows();
-        Ok(Arc::new(table.named(schema)))
+        Ok(Arc::new(table.named(schema, self.engine.cache.clone())))
     }
 
     fn checkpoint(&self) -> Expr {
@@ -252,6 +298,10 @@ impl BatchSource for Run<'_> {
     fn keep(&mut self, rows: &RecordBatch, other_bytes: usize) -> Result<()> {
         let hold = self.recursions.get_or_insert_with(|| self.workspace.hold());
         hold_recursion(hold, batch_bytes(rows) + other_bytes)
+    }
+
+    fn column_names(&mut self) -> Option<&mut Vec<String>> {
+        self.profile.as_mut().map(|profile| &mut profile.column_names)
     }
 
     fn store(&mut self, plan: LogicalPlan, schema: SchemaRef) -> Result<Stored> {

@@ -16,7 +16,9 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use tidewell_dataflow::{ArrangedRows, Equality};
 use tidewell_sql::binder::Generator;
 use tidewell_storage::activity::Activity;
-use tidewell_storage::{Batches, Contents, LATEST, Log, Part, Pruning, Rows, Timestamp};
+use tidewell_storage::{
+    Batches, ColumnCache, Contents, LATEST, Log, Part, Pruning, Rows, Timestamp,
+};
 use tidewell_types::{Bound, Result};
 
 use super::scratch::BatchFile;
@@ -34,6 +36,7 @@ pub struct StoredTable {
     arrangement: Option<ArrangedRows>,
     bounds: Vec<Bound>,
     activity: Arc<Activity>,
+    cache: Option<Arc<ColumnCache>>,
 }
 
 /// Starts a scan of one partition of a table's rows.
@@ -66,6 +69,7 @@ impl StoredTable {
             arrangement,
             bounds,
             activity: source.activity.clone(),
+            cache: None,
         })
     }
 
@@ -76,8 +80,13 @@ impl StoredTable {
             .is_some_and(|reading| reading.equalities_used == self.bounds.len())
     }
 
-    pub(super) fn named(self, schema: SchemaRef) -> impl TableProvider {
-        Provider { activity: self.activity.clone(), rows: RowSource::Stored(self), schema }
+    pub(super) fn named(
+        mut self,
+        schema: SchemaRef,
+        cache: Arc<ColumnCache>,
+    ) -> impl TableProvider {
+        self.cache = Some(cache);
+        Provider { activity: self.activity.clone(), rows: RowSource::Stored(self.into()), schema }
     }
 
     /// All columns of at least the rows within the bounds, or of `limit` of those if each bound is
@@ -110,6 +119,7 @@ impl StoredTable {
             return Ok((0..count).map(scan).collect());
         }
         let pruning = Pruning::new(&self.bounds, &self.layout, &self.activity);
+        let pruning = self.cache.iter().fold(pruning, Pruning::through);
         let (parts, layout) = (self.log.parts_at(self.at), self.layout.clone());
         self.activity.rows_to_read.add(parts.iter().map(|part| part.rows()).sum());
         if self.is_dynamic && parts.iter().any(Part::may_retract) {
@@ -147,7 +157,7 @@ struct Provider {
 }
 
 enum RowSource {
-    Stored(StoredTable),
+    Stored(Box<StoredTable>),
     Generated(Generator),
 }
 

@@ -75,10 +75,21 @@ impl Widths {
 
     /// The optimized plan, with batches that are bounded in bytes.
     pub fn fit(self: &Arc<Self>, plan: Plan, activity: &Arc<Activity>) -> Result<Plan> {
+        let inputs = plan.children().into_iter().map(|input| self.fit(input.clone(), activity));
+        let inputs = inputs.collect::<Result<_>>()?;
+        self.fit_one(plan, inputs, activity)
+    }
+
+    /// The same for one operator, given the fitted forms of its inputs.
+    pub fn fit_one(
+        self: &Arc<Self>,
+        plan: Plan,
+        fitted: Vec<Plan>,
+        activity: &Arc<Activity>,
+    ) -> Result<Plan> {
         let (gathers, repeats) = (!PASSING.contains(&plan.name()), plan.children().len() > 1);
         let mut inputs = Vec::new();
-        for input in plan.children() {
-            let input = self.fit(input.clone(), activity)?;
+        for input in fitted {
             let may_be_wide = self.batch_rows < BATCH_ROWS
                 || input.schema().fields().iter().any(|field| is_unbounded(field.data_type()));
             inputs.push(if gathers && may_be_wide { self.watched(&input, repeats) } else { input });

@@ -120,6 +120,8 @@ struct TableState {
     copied_at: Mutex<Timestamp>,
     /// The inputs that have proved to change too often, or to be too large, for the small side of a lookup.
     busy_inputs: Mutex<BTreeSet<Id>>,
+    /// Its latest dataflow keeps no copy of its rows.
+    is_write_only: std::sync::atomic::AtomicBool,
 }
 
 /// A table that a round treats unlike its others.

@@ -4,6 +4,7 @@
 //! result that storage can give as well. Both are bets, and `succession` and `indexes` make up for those that are lost.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tidewell_dataflow::Workers;
 use tidewell_sql::Resolved;
@@ -72,7 +73,13 @@ impl Refresher {
             plan = query.plan_with_lookups(&rates)?;
         }
         let needs_no_workers = workers.warehouse.is_none() && plan.streamed()[plan.result()];
-        plan.is_write_only = plan.is_copy_of_appends()
+        // A dynamic table that has yet to retract a row soon will, unless it is such a copy itself.
+        let only_grows = |id: Id| {
+            inputs.snapshot.log(id).is_ok_and(|log| log.last_retraction().is_none())
+                && (inputs.objects.by_id(id).is_some_and(|input| !input.kind().is_dynamic())
+                    || self.table(id).is_write_only.load(Relaxed))
+        };
+        plan.is_write_only = plan.is_copy_of_appends(only_grows)
             && (needs_no_workers || input_rows(&binding, inputs) >= LARGE_ROWS);
         Ok(plan)
     }

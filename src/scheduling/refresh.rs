@@ -1,6 +1,7 @@
 //! One refresh of one dynamic table, whose inputs are all at the refresh's time.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
@@ -278,6 +279,7 @@ impl Refresh<'_> {
             self.activity.outlive_parent();
         }
         maintained.note_size(self.inputs);
+        self.state.is_write_only.store(maintained.plan.is_write_only, Relaxed);
         let Some(dataflow) = maintained.dataflow.clone() else {
             let query =
                 maintained.region.iter().try_fold(maintained.query.clone(), |query, region| {

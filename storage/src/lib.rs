@@ -21,6 +21,7 @@ mod backup;
 mod bucket;
 mod checksums;
 pub mod clock;
+mod column_cache;
 mod commit;
 mod compact;
 mod contents;
@@ -62,6 +63,7 @@ use parking_lot::Mutex;
 use tidewell_types::{Code, Error, Result};
 
 pub use bucket::{Bucket, BucketAccess, Connect, IsWanted, SharedFiles, attach_bucket};
+pub use column_cache::ColumnCache;
 use commit::Queue;
 pub use commit::{Commit, Record, Submitted, Tip, Unpublished};
 pub use compact::{Clustering, CompactionJob, Rewritable};

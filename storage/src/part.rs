@@ -21,6 +21,7 @@ use tidewell_types::variant::from_stored_text;
 use tidewell_types::{Error, Literal, Result, VARIANT};
 
 use super::checksums::CheckedFile;
+use super::column_cache::GroupRead;
 use super::log::{Data, Segment, SegmentFacts};
 use super::prune::Range;
 use super::statistics::stored_range;
@@ -339,8 +340,15 @@ impl Part {
     ) -> Result<Stored> {
         let (file, footer) = self.open_file(location)?;
         let added = initial_bytes(layout, |name| footer.schema().index_of(name).is_err());
-        let roots = names.iter().filter_map(|name| footer.schema().index_of(name).ok());
-        let projection = ProjectionMask::roots(footer.parquet_schema(), roots);
+        let mut roots =
+            Vec::from_iter(names.iter().filter_map(|it| footer.schema().index_of(it).ok()));
+        roots.sort_unstable();
+        roots.dedup();
+        let handle = self.segment.as_ref().and_then(|segment| match &segment.data {
+            Data::File(file) | Data::FileWithGaps(file, _) => Some(file.clone()),
+            Data::Inline(_) => None,
+        });
+        let cache = pruning.cache.clone().zip(handle);
 
         let (wanted, mut end) = (pruning.row_groups(&footer), 0);
         let starts = footer.metadata().row_groups().iter().map(|group| {
@@ -350,24 +358,38 @@ impl Part {
         let groups: Vec<(usize, i64)> =
             starts.enumerate().filter(|(group, _)| wanted[*group]).collect();
         let read_group = move |(group, start)| -> Result<Stored> {
-            let columns = footer.metadata().row_group(group).columns().iter().enumerate();
-            let wanted = columns.filter(|(leaf, _)| projection.leaf_included(*leaf));
-            let decoded = wanted.clone().map(|(_, column)| {
+            let chunks = |roots: &[usize]| {
+                let mask = ProjectionMask::roots(footer.parquet_schema(), roots.iter().copied());
+                let chunks = footer.metadata().row_group(group).columns().iter().enumerate();
+                let chunks = chunks.filter(|(leaf, _)| mask.leaf_included(*leaf));
+                (Vec::from_iter(chunks.map(|(_, chunk)| chunk)), mask)
+            };
+            let decoded = chunks(&roots).0.into_iter().map(|column| {
                 column.unencoded_byte_array_data_bytes().unwrap_or(column.uncompressed_size())
             });
             let rows = footer.metadata().row_group(group).num_rows().max(1);
             let row_bytes = (decoded.sum::<i64>() / rows).max(1) as u64 + added;
             let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS) as usize;
-            let file = file.prefetch(wanted.map(|(_, column)| column.byte_range()))?;
-            let builder =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), footer.clone());
-            let builder = builder.with_row_groups(vec![group]).with_projection(projection.clone());
-            let (reader, file) = (builder.with_batch_size(batch_rows).build(), file.clone());
-            let reader = reader.map_err(|cause| file.root_cause(cause))?;
-            Ok(positioned(
-                start,
-                reader.map(move |batch| batch.map_err(|cause| file.root_cause(cause))),
-            ))
+            let decode = |roots: &[usize]| -> Result<Batches> {
+                let (chunks, projection) = chunks(roots);
+                let file = file.prefetch(chunks.iter().map(|column| column.byte_range()))?;
+                let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+                    file.clone(),
+                    footer.clone(),
+                );
+                let builder = builder.with_row_groups(vec![group]).with_projection(projection);
+                let reader = builder.with_batch_size(batch_rows).build();
+                let reader = reader.map_err(|cause| file.root_cause(cause))?;
+                Ok(Box::new(reader.map(move |batch| batch.map_err(|cause| file.root_cause(cause)))))
+            };
+            let Some((cache, file)) = cache.clone() else {
+                return Ok(positioned(start, decode(&roots)?));
+            };
+            // A number takes more decoded than it does in the file.
+            let bytes = rows as usize * (row_bytes as usize + 8 * roots.len());
+            let (schema, columns) = (footer.schema().clone(), roots.clone());
+            let read = GroupRead { file, group, schema, columns, batch_rows, bytes };
+            Ok(positioned(start, cache.read(read, decode)?))
         };
         Ok(Box::new(groups.into_iter().flat_map(move |group| {
             read_group(group).unwrap_or_else(|cause| Box::new(std::iter::once(Err(cause))))

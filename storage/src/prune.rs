@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tidewell_types::time::ordinals;
 use tidewell_types::{Bound, Literal};
 
+use crate::ColumnCache;
 use crate::activity::Activity;
 use crate::log::SegmentFacts;
 use crate::statistics::{converted, converter, has_ordinals};
@@ -21,6 +22,8 @@ pub struct Pruning {
     /// Is told how many row groups there were, and how many were read.
     #[serde(skip)]
     observer: Option<Arc<Activity>>,
+    #[serde(skip)]
+    pub(super) cache: Option<Arc<ColumnCache>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,7 +41,12 @@ impl Pruning {
     /// `bounds` know the fields of `layout` by position.
     pub fn new(bounds: &[Bound], layout: &Schema, observer: &Arc<Activity>) -> Self {
         let ranges = bounds.iter().filter_map(|bound| Range::new(bound, layout)).collect();
-        Self { ranges, observer: Some(observer.clone()) }
+        Self { ranges, observer: Some(observer.clone()), cache: None }
+    }
+
+    /// The row groups that remain are read through it.
+    pub fn through(self, cache: &Arc<ColumnCache>) -> Self {
+        Self { cache: Some(cache.clone()), ..self }
     }
 
     /// Whether the metadata shows that a file need not be opened.

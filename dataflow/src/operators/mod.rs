@@ -15,6 +15,7 @@ mod firsts;
 mod join;
 mod once;
 mod pairs;
+mod percentile;
 mod probe;
 mod recent;
 mod recursion;

@@ -8,7 +8,7 @@
 //! distinct values in the same way, and a DISTINCT total keeps a count of each value.
 //!
 //! Cost: a changed group takes a seek for its accumulator and one for the front of each order,
-//! however large the group is. Only a collecting aggregate reads the whole group.
+//! however large the group is. A percentile steps from where it was. Only another collecting aggregate reads the whole group.
 
 use std::sync::Arc;
 
@@ -29,13 +29,14 @@ use super::changed::{PendingBatch, Progress, Turn, when_complete};
 use super::distinct::distinct;
 use super::failure::{Outcome, Outcomes, failure};
 use super::once::once;
+use super::percentile::{Bookmark, Ranked};
 use super::recent::{self, GroupCache, MAX_CACHED_GROUPS, prefix};
 use crate::arrangement::arrange;
 use crate::build_context::BuildContext;
 use crate::chunk::{Chunk, Chunks, is_full};
 use crate::containers::FlatRows;
 use crate::pack::{Packer, Packs};
-use crate::reader::{Entry, Reader, TraceHandle, Values};
+use crate::reader::{Reader, TraceHandle, Values};
 use crate::row::{Codec, Row};
 
 /// The slot that keeps the one group of a query with no GROUP BY alive without rows.
@@ -71,8 +72,16 @@ struct OutputSpec {
 struct Collection {
     aggregate: Collected,
     order: Arc<Codec>,
+    /// The row of NULLs in that order.
+    null: Row,
     result: Arc<Codec>,
 }
+
+/// Those of percentiles, by their group and their order.
+type Bookmarks = foldhash::HashMap<(Row, usize), Bookmark>;
+
+/// A collection's distinct rows in order, and the count of each.
+type Counted<'a> = (Vec<&'a [u8]>, Vec<i64>);
 
 /// A group's aggregates.
 #[derive(PartialEq)]
@@ -95,6 +104,8 @@ pub(crate) fn reduce<'scope>(
     let mut spec =
         AccumulateSpec { key: key.clone(), totals: vec![(Addend::Rows, ROWS)], firsts: vec![] };
     let (mut sources, mut parts, mut collections) = (Vec::new(), Vec::new(), Vec::new());
+    let nulls: Vec<ArrayRef> =
+        schema.fields().iter().map(|f| new_null_array(f.data_type(), 1)).collect();
     for (slot, aggregate) in (FIRST_AGGREGATE..).zip(&plan.aggregates) {
         sources.push(match *aggregate {
             Aggregate::CountRows => {
@@ -140,6 +151,7 @@ pub(crate) fn reduce<'scope>(
                 let order = Arc::new(Codec::ordered(schema, &aggregate.order)?);
                 collections.push(Collection {
                     aggregate: aggregate.clone(),
+                    null: Row::new(order.encode(&nulls).row(0)),
                     order,
                     result: result.clone(),
                 });
@@ -147,8 +159,6 @@ pub(crate) fn reduce<'scope>(
             }
         });
     }
-    let nulls: Vec<ArrayRef> =
-        schema.fields().iter().map(|f| new_null_array(f.data_type(), 1)).collect();
     let absent_firsts =
         spec.firsts.iter().map(|(order, _)| Row::new(order.encode(&nulls).row(0))).collect();
     let mut orders = if plan.candidates == Candidates::All {
@@ -189,6 +199,7 @@ pub(crate) fn reduce<'scope>(
     let mut candidates = candidates.map(|candidates| TraceHandle::new(candidates.trace));
     let (mut is_cached, resources) =
         (None, BuildContext::with(|build_context| build_context.resources.clone()));
+    let mut bookmarks = Bookmarks::default();
     Ok(when_complete(ticks, "Reduce", move |time, emit| {
         let most_keys = new_candidates
             .iter()
@@ -206,6 +217,8 @@ pub(crate) fn reduce<'scope>(
             .collect();
         keys.sort();
         keys.dedup();
+        let changed = Vec::from_iter(changed.map(|turn| turn.0));
+        let mut percentiles = (Reader::new(changed.clone()), &mut bookmarks);
         let mut groups = Groups {
             time,
             candidate_orders,
@@ -217,10 +230,11 @@ pub(crate) fn reduce<'scope>(
                 candidates
                     .as_mut()
                     .map_or_else(|| Reader::new(Vec::new()), |trace| trace.read(time)),
-                Reader::new(Vec::from_iter(changed.map(|turn| turn.0))),
+                Reader::new(changed),
             ],
         };
-        output_spec.update(&keys, &mut groups, &mut recent.borrow_mut(), uses_cache, emit);
+        let recent = &mut recent.borrow_mut();
+        output_spec.update(&keys, &mut groups, &mut percentiles, recent, uses_cache, emit);
         if stop.is_some() {
             return Progress::More;
         }
@@ -343,6 +357,7 @@ impl OutputSpec {
         &self,
         keys: &[Row],
         groups: &mut Groups,
+        (changes, bookmarks): &mut (Reader, &mut Bookmarks),
         recent: &mut GroupCache,
         is_cached: bool,
         emit: &mut dyn FnMut(Outcome),
@@ -362,9 +377,12 @@ impl OutputSpec {
                 known.as_deref_mut().map(std::mem::take),
                 !self.collections.is_empty(),
             );
-            let [before, after] = [0, 1].map(|side| {
-                self.results(&states[side], values.as_ref(), |entry| entry.counts(time)[side])
-            });
+            let collected = match values.as_ref().filter(|_| !self.collections.is_empty()) {
+                Some(values) => self.collect(key, values, changes.get(key), bookmarks, time),
+                None => Vec::new(),
+            };
+            let [before, after] = [0, 1]
+                .map(|side| self.results(&states[side], collected.iter().map(|rows| &rows[side])));
             match (known, states) {
                 (Some(_), [_, state]) if state.totals.is_zero() => drop(recent.remove(key)),
                 (Some(known), [_, state]) => *known = state,
@@ -398,12 +416,43 @@ impl OutputSpec {
         }
     }
 
+    /// The rows that each collection reads, before the time and after it.
+    fn collect<'a>(
+        &'a self,
+        key: &Row,
+        values: &Values<'a>,
+        changes: Values,
+        bookmarks: &mut Bookmarks,
+        time: Timestamp,
+    ) -> Vec<[Counted<'a>; 2]> {
+        let collect = |(order, Collection { aggregate, null, .. }): (usize, &'a Collection)| {
+            let prefix = prefix(order);
+            if aggregate.is_plain_percentile() && !aggregate.order[0].nulls_first {
+                let (place, ranked) = (
+                    (key.clone(), order),
+                    Ranked { aggregate, values, prefix: &prefix, null, time },
+                );
+                let (middles, mark) = ranked.middles(bookmarks.remove(&place), changes.clone());
+                bookmarks.extend(mark.map(|mark| (place, mark)));
+                return middles;
+            }
+            [0, 1].map(|side| {
+                (values.clone().from(&prefix))
+                    .take_while(|entry| entry.value.starts_with(&prefix))
+                    .map(|entry| (&entry.value[prefix.len()..], entry.counts(time)[side]))
+                    .filter(|(_, count)| *count > 0)
+                    .take(aggregate.function.rows_read())
+                    .unzip()
+            })
+        };
+        (self.candidate_orders..).zip(&self.collections).map(collect).collect()
+    }
+
     /// `None` for a group that does not exist.
-    fn results(
+    fn results<'a>(
         &self,
         state: &Accumulator,
-        values: Option<&Values>,
-        count: impl Fn(&Entry) -> i64,
+        collected: impl Iterator<Item = &'a Counted<'a>>,
     ) -> Option<Result<Results>> {
         let totals = &state.totals;
         let read = |source: &AggregateSource| match source {
@@ -428,20 +477,9 @@ impl OutputSpec {
                 .iter()
                 .chain(&self.absent_firsts[state.firsts.len()..])
                 .for_each(|first| rows.push(first.clone()));
-            for (order, collection) in (self.candidate_orders..).zip(&self.collections) {
-                let prefix = prefix(order);
-                let entries = values
-                    .iter()
-                    .flat_map(|values| Values::clone(values).from(&prefix))
-                    .take_while(|entry| entry.value.starts_with(&prefix));
-                let (distinct, counts): (Vec<_>, Vec<_>) = entries
-                    .map(|entry| (&entry.value[prefix.len()..], count(&entry)))
-                    .filter(|(_, count)| *count > 0)
-                    .take(collection.aggregate.function.rows_read())
-                    .unzip();
-                let result = collection
-                    .aggregate
-                    .finish(&collection.order.decode(distinct.into_iter()), &counts)?;
+            for ((distinct, counts), collection) in collected.zip(&self.collections) {
+                let columns = collection.order.decode(distinct.iter().copied());
+                let result = collection.aggregate.finish(&columns, counts)?;
                 rows.push(Row::new(collection.result.encode(&[result.to_array()?]).row(0)));
             }
             Ok(Results { numbers: numbers?, parts, rows })

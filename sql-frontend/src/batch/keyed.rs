@@ -13,7 +13,7 @@ use tidewell_types::time::{TimeKind, widened};
 use super::{Stored, Translator};
 use crate::binder::Table;
 use crate::functions::CAST;
-use crate::relation::{ColumnId, JoinKind, Relation};
+use crate::relation::{ColumnId, JoinKeys, JoinKind, Relation};
 use crate::scalar::{Attempt, Comparison, Function, Scalar};
 
 /// A scan reads about this many rows in the time of one lookup.
@@ -87,14 +87,14 @@ impl Translator<'_> {
         self.look_up(scanned, &key, values)
     }
 
-    /// Plans both sides of a join. If one is a keyed table whose unmatched rows the join drops,
-    /// runs the other side now and looks up only the keys that it produced.
-    pub(super) fn join_sides(
+    /// Plans both sides of a join, if one is a keyed table whose unmatched rows the join drops.
+    /// It runs the other side now, and looks up only the keys that it produced.
+    pub(super) fn join_by_lookups(
         &mut self,
         kind: JoinKind,
         sides: [&Relation; 2],
-        pairs: &[[Scalar; 2]],
-    ) -> Result<[LogicalPlan; 2]> {
+        keys: &JoinKeys,
+    ) -> Result<Option<[LogicalPlan; 2]>> {
         let lookup_sides: &[usize] = match kind {
             JoinKind::Inner | JoinKind::Semi => &[1, 0],
             JoinKind::Left | JoinKind::Anti | JoinKind::Mark(_) => &[1],
@@ -104,42 +104,33 @@ impl Translator<'_> {
             let (table, scanned) = scan_of(sides[*side])?;
             let key = self.key_columns(table, scanned)?;
             let partner = |column: &ColumnId| {
-                pairs
+                keys.pairs
                     .iter()
                     .find(|pair| is_column(&pair[*side], *column))
                     .map(|pair| &pair[1 - side])
             };
             Some((*side, table, scanned, key.iter().map(partner).collect::<Option<Vec<_>>>()?, key))
         });
-        let Some((side, table, scanned, partners, key)) = keyed else {
-            return Ok([self.plan(sides[0])?, self.plan(sides[1])?]);
-        };
+        let Some((side, table, scanned, partners, key)) = keyed else { return Ok(None) };
 
-        let columns = sides[1 - side].columns();
-        let other = self.plan(sides[1 - side]).and_then(|plan| self.select(plan, &columns))?;
-        let in_order = |keyed, other| if side == 0 { [keyed, other] } else { [other, keyed] };
-        let schema = self.schema(&columns);
-        let batches = match self.source.store(other, schema.clone())? {
-            Stored::Memory(batches) => batches,
-            Stored::Spilled(rows) => {
-                return Ok(in_order(self.plan(sides[side])?, self.scan_all(rows, &columns)?));
+        let (stored, columns) = (self.store(sides[1 - side])?, sides[1 - side].columns());
+        match &stored {
+            Stored::Memory(batches)
+                if is_worthwhile(batches.iter().map(|it| it.num_rows() as u64).sum(), table) =>
+            {
+                let rows = concat_batches(&self.schema(&columns), batches)?;
+                let evaluate = |value: &Scalar| -> Result<ArrayRef> {
+                    let value = value.by_position(&columns).compile(rows.schema_ref())?;
+                    Ok(value.evaluate(&rows)?.into_array(rows.num_rows())?)
+                };
+                let values = partners.into_iter().map(evaluate).collect::<Result<_>>()?;
+                self.look_up(scanned, &key, values)?;
             }
-        };
-        if is_worthwhile(batches.iter().map(|batch| batch.num_rows() as u64).sum(), table) {
-            let rows = concat_batches(&schema, &batches)?;
-            let evaluate = |value: &Scalar| -> Result<ArrayRef> {
-                let local = value.renumber(&|id| {
-                    columns.iter().position(|column| *column == id).expect("a key reads one side")
-                });
-                Ok(local.compile(&schema)?.evaluate(&rows)?.into_array(rows.num_rows())?)
-            };
-            self.look_up(
-                scanned,
-                &key,
-                partners.into_iter().map(evaluate).collect::<Result<_>>()?,
-            )?;
+            _ => self.filter_scans(kind, sides, 1 - side, keys, &stored),
         }
-        Ok(in_order(self.plan(sides[side])?, self.memory_scan(batches, &columns, &columns)?))
+        let mut plans = [self.plan(sides[side])?, self.read(stored, &columns)?];
+        plans.rotate_left(side);
+        Ok(Some(plans))
     }
 }
 

@@ -1,5 +1,7 @@
 //! An optimized [`Relation`] as DataFusion's logical plan, ready for its physical planner.
 
+mod join;
+mod key_filter;
 pub(crate) mod keyed;
 
 use std::collections::{BTreeMap, HashSet};
@@ -9,10 +11,9 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
-use datafusion::common::{
-    Column, JoinConstraint, JoinType, NullEquality, ScalarValue, UnnestOptions,
-};
+use datafusion::common::{Column, ScalarValue, UnnestOptions};
 use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::functions::core::expr_fn::get_field;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::expr::{AggregateFunction, Sort, WindowFunction};
@@ -22,8 +23,9 @@ use tidewell_types::{Bound, Result, arrow_schema};
 use crate::binder::Table;
 use crate::functions::{self, Collected, Collector, SortKey, Total, row_converter};
 use crate::plan::{bounds, check_recursion};
-use crate::relation::{Aggregate, ColumnId, Columns, JoinKeys, JoinKind, Relation, Window};
+use crate::relation::{Aggregate, ColumnId, Columns, JoinKind, Relation, Window};
 use crate::scalar::Scalar;
+use key_filter::{KeyFilter, ScanId};
 
 /// What a batch plan needs of the engine that will run it.
 pub trait BatchSource {
@@ -55,15 +57,21 @@ pub trait BatchSource {
     /// Counts rows that a recursion keeps against the query's memory, and what it keeps beside them.
     fn keep(&mut self, rows: &RecordBatch, other_bytes: usize) -> Result<()>;
 
-    /// Runs immediately the join input that gives the keys to look up. Its rows get this schema.
+    /// Where to put the name of each column, by its number, if those are wanted.
+    fn column_names(&mut self) -> Option<&mut Vec<String>>;
+
+    /// Runs a plan immediately. Its rows get this schema.
     fn store(&mut self, plan: LogicalPlan, schema: SchemaRef) -> Result<Stored>;
 }
 
+#[derive(Clone)]
 pub enum Stored {
     Memory(Vec<RecordBatch>),
     Spilled(Arc<dyn TableProvider>),
 }
 
+/// Smaller inputs are run as they are written, which keeps their rows in order.
+const LARGE_ROWS: f64 = 100_000.0;
 /// What a set of rows takes for each, beside its bytes.
 const SET_ENTRY_BYTES: usize = 48;
 
@@ -77,6 +85,10 @@ struct Translator<'a> {
     /// Rows found by key lookups, which replace a full scan. A scan is identified by its first
     /// column.
     looked_up: BTreeMap<ColumnId, Vec<ArrayRef>>,
+    /// For each scan that is yet to be planned, what the joins above it have found.
+    key_filters: BTreeMap<ScanId, Vec<(ColumnId, Arc<KeyFilter>)>>,
+    /// By the id of the shared rows.
+    shared: BTreeMap<usize, Stored>,
 }
 
 pub(crate) fn translate(
@@ -87,6 +99,9 @@ pub(crate) fn translate(
     now_micros: u64,
     source: &mut dyn BatchSource,
 ) -> Result<LogicalPlan> {
+    if let Some(names) = source.column_names() {
+        *names = (0..columns.count()).map(|id| columns.field(id).name().clone()).collect();
+    }
     let mut translator = Translator {
         columns,
         now_micros,
@@ -94,6 +109,8 @@ pub(crate) fn translate(
         previous: BTreeMap::new(),
         placeholder_count: 0,
         looked_up: BTreeMap::new(),
+        key_filters: BTreeMap::new(),
+        shared: BTreeMap::new(),
     };
     let rows = sort(translator.plan_root(relation)?, order, None);
     translator.select(rows, outputs)
@@ -119,6 +136,10 @@ fn limit(input: LogicalPlan, offset: i64, count: Option<i64>) -> Result<LogicalP
     Ok(LogicalPlanBuilder::from(input)
         .limit(offset as usize, count.map(|count| count as usize))?
         .build()?)
+}
+
+fn placeholder_schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![Field::new("filler", DataType::Boolean, true)]))
 }
 
 fn sorted_columns(relation: &Relation) -> Vec<ColumnId> {
@@ -184,6 +205,14 @@ impl Translator<'_> {
             }
             Relation::Join { kind, left, right, on } => self.join(*kind, left, right, on),
             Relation::Aggregate { input, keys, calls, .. } => self.aggregate(input, keys, calls),
+            Relation::Window { input, window, outputs }
+                if window.picks_first_rows()
+                    && !window.partition.is_empty()
+                    && input.estimated_rows(false) >= LARGE_ROWS
+                    && !window.total_order(input.columns()).is_empty() =>
+            {
+                self.first_rows(input, window, outputs[0])
+            }
             Relation::Window { input, window, outputs } => self.window(input, window, outputs),
             // DataFusion panics on a sort that is to give no rows.
             Relation::Limit { input, count: Some(0), .. } => limit(self.plan(input)?, 0, Some(0)),
@@ -242,6 +271,34 @@ impl Translator<'_> {
             Relation::Previous { of, columns } => {
                 self.memory_scan(self.previous[of].clone(), of, columns)
             }
+            Relation::Shared { rows, columns } => {
+                let known = self.shared.get(&rows.id).cloned();
+                let stored = known.map_or_else(|| self.store(&rows.relation), Ok)?;
+                self.shared.insert(rows.id, stored.clone());
+                let all = self.read(stored, &rows.relation.columns())?;
+                self.select(all, columns)
+            }
+        }
+    }
+
+    /// Runs it now.
+    fn store(&mut self, relation: &Relation) -> Result<Stored> {
+        let columns = relation.columns();
+        let plan = self.plan(relation).and_then(|plan| self.select(plan, &columns))?;
+        // The one column of a plan that has none of the query's is its placeholder.
+        let schema = match columns.is_empty() {
+            true => placeholder_schema(),
+            false => self.schema(&columns),
+        };
+        self.source.store(plan, schema)
+    }
+
+    fn read(&mut self, stored: Stored, columns: &[ColumnId]) -> Result<LogicalPlan> {
+        match stored {
+            Stored::Memory(batches) if columns.is_empty() => self
+                .scan_all(Arc::new(MemTable::try_new(placeholder_schema(), vec![batches])?), &[]),
+            Stored::Memory(batches) => self.memory_scan(batches, columns, columns),
+            Stored::Spilled(rows) => self.scan_all(rows, columns),
         }
     }
 
@@ -257,13 +314,16 @@ impl Translator<'_> {
             nullable: true,
         };
         let numbered = table.columns.iter().chain([&row_id]).zip(0..).map(|(column, at)| {
-            tidewell_types::Column { name: format!("t{at}"), ..column.clone() }
+            let name = format!("{}.{}@{at}", table.name.name, column.name);
+            tidewell_types::Column { name, ..column.clone() }
         });
+        let filters = self.key_filters.remove(&columns.as_ptr()).unwrap_or_default();
+        let of_keys = filters.iter().filter_map(|(column, filter)| filter.bound(*column));
         let by_position = |bound: Bound| {
             let (_, position) = columns.iter().find(|(id, _)| *id == bound.column)?;
             Some(Bound { column: *position, ..bound })
         };
-        let bounds = bounds.into_iter().filter_map(by_position).collect();
+        let bounds = bounds.into_iter().chain(of_keys).filter_map(by_position).collect();
         let schema = arrow_schema(&numbered.collect::<Vec<_>>());
         let provider = match columns.first().and_then(|(first, _)| self.looked_up.remove(first)) {
             Some(rows) => Arc::new(MemTable::try_new(
@@ -272,7 +332,12 @@ impl Translator<'_> {
             )?),
             None => self.source.table(table, schema, bounds)?,
         };
-        self.scan(provider, columns)
+        let rows = self.scan(provider, columns)?;
+        if filters.is_empty() {
+            return Ok(rows);
+        }
+        let may_match = key_filter::condition(filters);
+        Ok(LogicalPlan::Filter(logical::Filter::try_new(may_match, rows.into())?))
     }
 
     fn expression(&self, value: &Scalar) -> Expr {
@@ -366,57 +431,6 @@ impl Translator<'_> {
         self.scan(provider, &columns.iter().copied().zip(0..).collect::<Vec<_>>())
     }
 
-    fn join(
-        &mut self,
-        kind: JoinKind,
-        left: &Relation,
-        right: &Relation,
-        on: &[Scalar],
-    ) -> Result<LogicalPlan> {
-        let JoinKeys { pairs, nulls_match, residual } =
-            JoinKeys::of(on, &left.columns(), &right.columns());
-        let join_type = match kind {
-            JoinKind::Inner | JoinKind::Single => JoinType::Inner,
-            JoinKind::Left => JoinType::Left,
-            JoinKind::Full => JoinType::Full,
-            JoinKind::Semi => JoinType::LeftSemi,
-            JoinKind::Anti => JoinType::LeftAnti,
-            JoinKind::Mark(_) => JoinType::LeftMark,
-        };
-        let keys = pairs
-            .iter()
-            .map(|[left, right]| (self.expression(left), self.expression(right)))
-            .collect();
-        let filter = (!residual.is_empty()).then(|| self.expression(&Scalar::guarded(residual)));
-        // A join that compares many pairs can run long between two input batches, so it checks for
-        // cancellation itself.
-        let checkpoint = (filter.is_some() || pairs.is_empty()).then(|| self.source.checkpoint());
-        let filter = checkpoint.into_iter().chain(filter).reduce(Expr::and);
-        let nulls = if nulls_match {
-            NullEquality::NullEqualsNull
-        } else {
-            NullEquality::NullEqualsNothing
-        };
-        let [left_plan, right_plan] = self.join_sides(kind, [left, right], &pairs)?;
-        let joined = LogicalPlan::Join(logical::Join::try_new(
-            left_plan.into(),
-            right_plan.into(),
-            keys,
-            filter,
-            join_type,
-            JoinConstraint::On,
-            nulls,
-            false,
-        )?);
-        let JoinKind::Mark(mark) = kind else { return Ok(joined) };
-        let marked =
-            joined.schema().columns().pop().map(|mark_column| (Expr::Column(mark_column), mark));
-        self.project(
-            joined,
-            left.columns().iter().map(|id| (column(id), *id)).chain(marked).collect(),
-        )
-    }
-
     fn aggregate(
         &mut self,
         input: &Relation,
@@ -479,6 +493,31 @@ impl Translator<'_> {
             expressions,
         )?;
         self.project(LogicalPlan::Aggregate(grouped), outputs)
+    }
+
+    /// Finds each partition's first row by grouping, which costs less than a sort.
+    fn first_rows(
+        &mut self,
+        input: &Relation,
+        window: &Window,
+        number: ColumnId,
+    ) -> Result<LogicalPlan> {
+        let order = window.total_order(sorted_columns(input));
+        let (ids, first) = (Vec::from_iter(order.iter().map(|key| key.column)), || column(&number));
+        let (find, decode) = functions::first_row_functions(&order, self.schema(&ids).fields())?;
+        let mut keys = window.partition.clone();
+        keys.sort_unstable();
+        keys.dedup();
+        let grouped = logical::Aggregate::try_new(
+            self.plan(input)?.into(),
+            keys.iter().map(column).collect(),
+            vec![find.call(ids.iter().map(column).collect()).alias(Scalar::column_name(number))],
+        )?;
+        let keys = || keys.iter().map(|id| (column(id), *id));
+        let decoded = keys().chain([(decode.call(vec![first()]), number)]).collect();
+        let rows = self.project(LogicalPlan::Aggregate(grouped), decoded)?;
+        let fields = ids.iter().map(|id| (get_field(first(), Scalar::column_name(*id)), *id));
+        self.project(rows, keys().chain(fields).chain([(lit(1_i64), number)]).collect())
     }
 
     fn window(

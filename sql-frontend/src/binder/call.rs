@@ -223,13 +223,21 @@ impl Binder<'_> {
         column.map_or(value, |column| self.columns.scalar(column))
     }
 
+    /// No later rewrite reaches into what this shares, so its casts are settled first.
+    pub(super) fn without_repeats(&self, value: Scalar, operands: &[Scalar]) -> Scalar {
+        match operands.iter().any(Scalar::is_too_large_to_repeat) {
+            true => self.settled(value).without_repeats_of(operands),
+            false => value,
+        }
+    }
+
     /// Calls a built-in scalar function.
     pub(super) fn call(&mut self, name: &str, arguments: Vec<Scalar>) -> Result<Scalar> {
         if let Some(collated) = self.call_collated(name, &arguments)? {
-            return Ok(collated);
+            return Ok(self.without_repeats(collated, &arguments));
         }
         if let Some(derived) = self.call_derived(name, &arguments)? {
-            return Ok(derived);
+            return Ok(self.without_repeats(derived, &arguments));
         }
         let wrong_count = || wrong_count(name, arguments.len());
         let function = &builtin(name).ok_or_else(wrong_count)?.declaration;

@@ -16,7 +16,7 @@ use crate::functions::{Arithmetic, date_part_name, number_literal};
 use crate::scalar::{Comparison, Function, Scalar, comparable};
 use crate::sql_types;
 
-/// Some rewrites repeat an operand, so nesting them could double an expression at each level.
+/// An operand that is volatile, or a condition, is written out wherever a rewrite repeats it.
 const MAX_PARTS: usize = 200_000;
 
 pub(super) fn check_parts(value: Scalar) -> Result<Scalar> {
@@ -58,6 +58,32 @@ impl Binder<'_> {
         } else {
             self.bind_all([expression])
         }
+    }
+
+    fn case(
+        &mut self,
+        operand: Option<&Expr>,
+        conditions: &[ast::CaseWhen],
+        otherwise: Option<&Expr>,
+    ) -> Result<Scalar> {
+        let (operand, mut branches) = (operand.map(|it| self.bind(it)).transpose()?, Vec::new());
+        let is_repeated = operand.as_ref().is_some_and(Scalar::is_too_large_to_repeat);
+        let mut operands = Vec::from_iter(operand.clone());
+        let mut bind = |binder: &mut Self, written: &Expr| {
+            binder.bind(written).inspect(|it| operands.extend(is_repeated.then(|| it.clone())))
+        };
+        for ast::CaseWhen { condition, result } in conditions {
+            let test = match &operand {
+                Some(operand) => {
+                    let value = bind(self, condition)?;
+                    self.compare(operand.clone(), Comparison::Equal, value)?
+                }
+                None => self.bind_condition(condition)?,
+            };
+            branches.push((test, bind(self, result)?));
+        }
+        let otherwise = otherwise.map(|result| bind(self, result)).transpose()?;
+        Ok(self.without_repeats(Scalar::case(branches, otherwise)?, &operands))
     }
 
     fn bind_without_location(&mut self, expression: &Expr) -> Result<Scalar> {
@@ -158,22 +184,7 @@ impl Binder<'_> {
                 unless(negated, self.call_on("regexp_like", [&**expr, pattern])?)
             }
             Expr::Case { operand, conditions, else_result, .. } => {
-                let (operand, mut branches) =
-                    (operand.as_ref().map(|operand| self.bind(operand)).transpose()?, Vec::new());
-                for ast::CaseWhen { condition, result } in conditions {
-                    let test = match &operand {
-                        Some(operand) => {
-                            let value = self.bind(condition)?;
-                            self.compare(operand.clone(), Comparison::Equal, value)?
-                        }
-                        None => self.bind_condition(condition)?,
-                    };
-                    branches.push((test, self.bind(result)?));
-                }
-                Scalar::case(
-                    branches,
-                    else_result.as_ref().map(|result| self.bind(result)).transpose()?,
-                )?
+                self.case(operand.as_deref(), conditions, else_result.as_deref())?
             }
             Expr::Cast {
                 kind: ast::CastKind::Cast | ast::CastKind::DoubleColon,

@@ -270,32 +270,35 @@ impl Binder<'_> {
                 self.depend_on(Dependency::Relation(name), id);
                 source
             }
-            Stored::View { id, query, written_in, parameters, column_names } => self
-                .bind_definition(
-                    Dependency::Relation(name),
-                    id,
-                    written_in,
-                    parameters,
-                    |binder| {
-                        let sealed = Scope { hides_outer_names: true, ..Scope::default() };
-                        let mut bound = binder
-                            .scoped(sealed, |binder| binder.bind_query(&*parse::query(&query)?))?;
-                        binder.settle(&mut bound.relation);
-                        if !column_names.is_empty() {
-                            check_width(column_names.len(), bound.outputs.len())?;
-                        }
-                        bound
-                            .outputs
-                            .iter_mut()
-                            .zip(column_names)
-                            .for_each(|((name, _), given)| *name = given);
-                        let mut source = binder.source(bound);
-                        if binder.catalog.is_secure(id) {
-                            source.relation = Relation::Barrier { input: source.relation.into() };
-                        }
-                        binder.protect_view(source, id)
-                    },
-                )?,
+            Stored::View { id, query, written_in, parameters, column_names } => {
+                let bind = |binder: &mut Self| {
+                    let sealed = Scope { hides_outer_names: true, ..Scope::default() };
+                    let mut bound = binder
+                        .scoped(sealed, |binder| binder.bind_query(&*parse::query(&query)?))?;
+                    binder.settle(&mut bound.relation);
+                    if !column_names.is_empty() {
+                        check_width(column_names.len(), bound.outputs.len())?;
+                    }
+                    bound
+                        .outputs
+                        .iter_mut()
+                        .zip(column_names)
+                        .for_each(|((name, _), given)| *name = given);
+                    let mut source = binder.source(bound);
+                    if binder.catalog.is_secure(id) {
+                        source.relation = Relation::Barrier { input: source.relation.into() };
+                    }
+                    binder.protect_view(source, id)
+                };
+                // A policy may treat each reader of the view differently.
+                let (reading, name) = ((id, self.definition_id), Dependency::Relation(name));
+                self.bind_definition(name, id, written_in, parameters, |binder| {
+                    let (source, known) =
+                        binder.reuse(binder.views.get(&reading).cloned(), bind)?;
+                    binder.views.extend(known.map(|known| (reading, known)));
+                    Ok(source)
+                })?
+            }
         };
         Ok(source.qualified_by(full_name))
     }
@@ -351,7 +354,10 @@ impl Binder<'_> {
                 side.iter_mut().for_each(|named| named.is_hidden |= named.name == *found);
             }
             let value = match kind {
-                JoinKind::Full => Scalar::coalesce(vec![one, other])?,
+                JoinKind::Full => {
+                    let sides = [one, other];
+                    self.without_repeats(Scalar::coalesce(sides.to_vec())?, &sides)
+                }
                 _ if is_mirrored => other,
                 _ => one,
             };

@@ -156,6 +156,23 @@ impl Binder<'_> {
         scope.aliases.push((name.to_owned(), value));
     }
 
+    /// An item of the select list. A large alias in it becomes a column, or each link of a chain could double it.
+    pub(super) fn bind_using_aliases(&mut self, written: &Expr) -> Result<Scalar> {
+        let value = self.bind(written)?;
+        if !value.is_too_large_to_repeat() {
+            return Ok(value);
+        }
+        let aliases = self.scope().aliases.iter();
+        let read =
+            aliases.filter(|(name, it)| it.is_too_large_to_repeat() && mentions(written, name));
+        let mut pairs = Vec::new();
+        for aliased in Vec::from_iter(read.map(|(_, aliased)| aliased.clone())) {
+            let column = self.column_for(aliased.clone());
+            pairs.push((aliased, self.columns.scalar(column)));
+        }
+        Ok(value.replace_parts(&pairs))
+    }
+
     /// The item of the select list that a key of ORDER BY names. It comes before a column that matches no better.
     pub(super) fn named_item(&self, key: &Expr, items: &[(String, Scalar)]) -> Option<Scalar> {
         let Expr::Identifier(written) = key else { return None };

@@ -29,6 +29,7 @@ mod position;
 mod postgres;
 mod query;
 mod resample;
+mod reuse;
 mod row;
 mod sample;
 mod scope;
@@ -253,6 +254,8 @@ pub struct Binder<'a> {
     /// One for each query that is being bound, outermost first.
     scopes: Vec<Scope>,
     ctes: Vec<Cte>,
+    /// The large views that have been bound, by their id and that of the definition that reads them.
+    views: BTreeMap<(u64, Option<u64>), reuse::Reusable>,
     /// Those of the query whose FROM is being bound.
     select_aliases: lookup::UnboundAliases,
     /// The views and functions whose definitions are being bound.
@@ -299,6 +302,7 @@ impl<'a> Binder<'a> {
             dependencies: Dependencies::new(),
             scopes: Vec::new(),
             ctes: Vec::new(),
+            views: BTreeMap::new(),
             select_aliases: Default::default(),
             expanding: Vec::new(),
             definition_id: None,
@@ -357,10 +361,13 @@ impl<'a> Binder<'a> {
             columns.push(Column { name, column_type, nullable: true });
         }
         let ids = outputs.iter().map(|(column, _)| *column).collect();
-        let mut relation = bound.relation.extend(outputs, &self.columns);
-        relation.rewrite_expressions(&Scalar::with_collations_erased);
+        let relation = bound.relation.extend(outputs, &self.columns).without_single_uses()?;
         self.columns.erase_collations();
-        self.settle(&mut relation);
+        let relation = relation.rewrite_each(&[], |mut relation, _| {
+            relation.rewrite_expressions(&Scalar::with_collations_erased);
+            self.settle(&mut relation);
+            Ok(relation)
+        })?;
         Ok(Resolved {
             relation,
             ids: self.columns,

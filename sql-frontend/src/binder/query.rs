@@ -27,6 +27,7 @@ pub(super) struct Cte {
     is_recursive: bool,
     /// The names and columns of the previous round, set while its recursive step is being bound.
     previous: Option<Vec<(String, ColumnId)>>,
+    bound: Option<super::reuse::Reusable>,
 }
 
 impl Binder<'_> {
@@ -48,6 +49,7 @@ impl Binder<'_> {
                 scopes: self.scopes.len(),
                 is_recursive,
                 previous: None,
+                bound: None,
             });
         }
         let bound = interruptible(|| self.ordered_body(query)).map_err(at(query));
@@ -365,11 +367,15 @@ impl Binder<'_> {
             }));
         }
         let hidden = (self.scopes.split_off(cte.scopes), self.ctes.split_off(index));
-        let bound = self.cte_rows(&cte);
+        let bound = self.reuse(cte.bound.clone(), |binder| {
+            binder.cte_rows(&cte).map(|bound| binder.source(bound))
+        });
         self.scopes.extend(hidden.0);
         self.ctes.truncate(index);
         self.ctes.extend(hidden.1);
-        Ok(self.source(bound?))
+        let (source, bound) = bound?;
+        self.ctes[index].bound = bound;
+        Ok(source)
     }
 
     fn cte_rows(&mut self, cte: &Cte) -> Result<BoundQuery> {

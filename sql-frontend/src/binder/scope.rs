@@ -339,6 +339,7 @@ impl Binder<'_> {
         let PendingColumn::OverPartition { partition, .. } = first else {
             unreachable!("only windows are left")
         };
+        let relation = self.shared_if_large(relation);
         if relation.operators().count() > MAX_OPERATORS {
             return Err(too_complex());
         }

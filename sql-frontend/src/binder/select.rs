@@ -245,10 +245,10 @@ impl Binder<'_> {
     fn bind_item(&mut self, item: &SelectItem) -> Result<Items> {
         Ok(match item {
             SelectItem::UnnamedExpr(expression) => {
-                vec![(self.column_name(expression), self.bind(expression)?)]
+                vec![(self.column_name(expression), self.bind_using_aliases(expression)?)]
             }
             SelectItem::ExprWithAlias { expr, alias } => {
-                let value = self.bind(expr)?;
+                let value = self.bind_using_aliases(expr)?;
                 let item = (name_in(alias), self.with_one_next_value(value));
                 self.add_alias(&item.0, expr, item.1.clone());
                 vec![item]
@@ -465,6 +465,7 @@ impl Binder<'_> {
         let read =
             key_columns.iter().copied().chain(calls.iter().flat_map(|(_, call)| call.columns()));
         let input = self.add_pending_columns(relation, read.collect())?;
+        let input = if sets.len() > 1 { self.shared_if_large(input) } else { input };
         let branch = |set: &Vec<Scalar>| {
             let is_in_set = |id: &ColumnId| {
                 keys.iter().any(|(key, key_column)| key_column == id && set.contains(key))

@@ -209,7 +209,7 @@ impl Binder<'_> {
         let Returns::Value(returns) = definition.returns else {
             unreachable!("the caller has looked")
         };
-        let is_called = is_called(definition, &arguments);
+        let (is_called, operands) = (is_called(definition, &arguments), arguments.clone());
         let value = match remote {
             Some(remote) => {
                 let row = self.call("array_construct", arguments)?;
@@ -224,7 +224,7 @@ impl Binder<'_> {
                 self.expand_with(&definition.body, names.zip(arguments).collect())?
             }
         };
-        cast_to_column(value, returns)?.only_if(is_called)
+        Ok(self.without_repeats(cast_to_column(value, returns)?.only_if(is_called)?, &operands))
     }
 
     /// The body's query, in which the arguments are correlated values.

@@ -11,11 +11,11 @@ mod udf;
 
 pub use declaration::Declaration;
 pub use group::Summary;
-pub use group::{BatchWindow, Evaluated, FrameBound, WindowCall, WindowFunction, tile};
+pub use group::{BatchWindow, Evaluated, FrameBound, Partition, WindowCall, WindowFunction, tile};
 pub use group::{
     Collected, Collector, Grouped, Number, Running, SortKey, Total, Totals, Weights, row_converter,
 };
-pub(crate) use group::{collect_udaf, pattern, total_udaf, window_udwf};
+pub(crate) use group::{collect_udaf, first_row_functions, pattern, total_udaf, window_udwf};
 pub use javascript::{MAX_HEAP_BYTES, Script};
 pub use remote::Remote;
 pub(crate) use scalar::*;

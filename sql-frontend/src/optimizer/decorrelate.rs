@@ -18,7 +18,7 @@ use super::defer::carry_failures;
 use crate::relation::{Aggregate, ColumnId, Columns, JoinKind, Relation};
 use crate::scalar::{Comparison, Scalar};
 
-/// Each use of a domain copies the left side, so nested subqueries can grow a plan exponentially.
+/// A domain copies a left side that is correlated itself, so nested subqueries can grow a plan exponentially.
 const MAX_OPERATORS: usize = 20_000;
 
 pub(super) fn decorrelate(relation: Relation, columns: &mut Columns) -> Result<Relation> {
@@ -96,12 +96,14 @@ fn join(
                 calls.push((first, Aggregate::extreme(failure, false)));
                 checks.push(columns.scalar(first).raised());
             }
+            let left = left.shared_if_large(columns);
             let mut domain = Domain::new(&left, &outer, &input, columns);
             let (groups, matches, defaults) = domain.group_by_domain(input, calls, &outer)?;
             let joined = left.join(JoinKind::Left, groups, matches).filter(checks);
             joined.extend(defaults, columns).filter(on)
         }
         (_, right) => {
+            let left = left.shared_if_large(columns);
             let mut domain = Domain::new(&left, &outer, &right, columns);
             let (right, domain_columns) = domain.push(right)?;
             let on = [domain.null_safe_equalities(&outer, &domain_columns)?, on].concat();

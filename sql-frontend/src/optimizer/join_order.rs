@@ -14,11 +14,7 @@ use std::collections::BTreeMap;
 use tidewell_types::Result;
 
 use crate::relation::{ColumnId, JoinKind, Relation};
-use crate::scalar::{Comparison, Function, Scalar};
-
-/// The least number of rows assumed for a table, since a dynamic table may be created before its
-/// data.
-pub(super) const MIN_ASSUMED_ROWS: f64 = 10.0;
+use crate::scalar::{Comparison, Scalar};
 
 struct JoinInput {
     relation: Relation,
@@ -101,7 +97,7 @@ fn flatten(
         let relation = order_joins(relation)?;
         parts.push(JoinInput {
             columns: relation.columns(),
-            rows: estimated_rows(&relation, true),
+            rows: relation.estimated_rows(true),
             relation,
         });
     }
@@ -128,10 +124,7 @@ fn estimated_distinct_counts(
     conditions: &[Scalar],
 ) -> BTreeMap<ColumnId, f64> {
     let sized = |part: &JoinInput| {
-        part.columns
-            .clone()
-            .into_iter()
-            .zip(std::iter::repeat(estimated_rows(&part.relation, false)))
+        part.columns.clone().into_iter().zip(std::iter::repeat(part.relation.estimated_rows(false)))
     };
     let mut distinct: BTreeMap<ColumnId, f64> = parts.iter().flat_map(sized).collect();
     let pairs: Vec<[ColumnId; 2]> = conditions.iter().filter_map(equated).collect();
@@ -182,26 +175,4 @@ fn joined_rows(
     let values =
         keys.iter().product::<f64>().min(keys.iter().copied().fold(one.max(other), f64::max));
     (keys.is_empty(), (one * other / values.max(1.0)).max(1.0))
-}
-
-pub(super) fn estimated_rows(relation: &Relation, is_filtered: bool) -> f64 {
-    let inputs = || relation.inputs().into_iter().map(|input| estimated_rows(input, is_filtered));
-    let selectivity = |condition: &Scalar| match condition.strict() {
-        _ if condition.is_check() => 1.0,
-        Scalar::Apply(Function::Compare(Comparison::Equal), ..) => 0.1,
-        Scalar::Apply(Function::In | Function::Like { .. }, ..) => 0.2,
-        _ => 0.5,
-    };
-    match relation {
-        Relation::Scan { table, .. } => (table.rows as f64).max(MIN_ASSUMED_ROWS),
-        Relation::Values { rows, .. } => rows.len() as f64,
-        Relation::Filter { conditions, .. } if is_filtered => {
-            inputs().sum::<f64>() * conditions.iter().map(selectivity).product::<f64>()
-        }
-        Relation::Aggregate { always_has_row: true, .. } => 1.0,
-        Relation::Aggregate { .. } => inputs().sum::<f64>() / 4.0,
-        Relation::Limit { count: Some(count), .. } => *count as f64,
-        Relation::Union { .. } => inputs().sum(),
-        _ => inputs().fold(1.0, f64::max),
-    }
 }

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeSet;
 
-use super::join_order::estimated_rows;
 use crate::binder::Table;
 use crate::relation::{JoinKeys, JoinKind, Relation};
 use crate::scalar::{Comparison, Scalar};
@@ -43,7 +42,7 @@ pub(crate) fn small_side(
         large >= LARGE_ROWS
             && (is_inner || *side == 1 && kind != JoinKind::Full)
             && tables(sides[*side]).all(is_steady)
-            && estimated_rows(sides[*side], true) <= MAX_SMALL_SIDE_ROWS.min(large / RATIO)
+            && sides[*side].estimated_rows(true) <= MAX_SMALL_SIDE_ROWS.min(large / RATIO)
     };
     let small = if sizes[0] < sizes[1] { [0, 1] } else { [1, 0] }.into_iter().find(is_small)?;
     let JoinKeys { pairs, residual, .. } =
@@ -80,7 +79,7 @@ fn is_streamed(relation: &Relation, rates: &ChangeRates) -> bool {
 }
 
 fn tables(relation: &Relation) -> impl Iterator<Item = &Table> {
-    relation.operators().filter_map(|each| match each {
+    relation.all_operators().filter_map(|each| match each {
         Relation::Scan { table, .. } => Some(&**table),
         _ => None,
     })

@@ -35,6 +35,16 @@ pub(crate) fn optimize(
     columns: &mut Columns,
     joins: JoinOrder,
 ) -> Result<Relation> {
+    relation
+        .rewrite_each(wanted, |relation, wanted| optimize_tree(relation, wanted, columns, joins))
+}
+
+fn optimize_tree(
+    relation: Relation,
+    wanted: &[ColumnId],
+    columns: &mut Columns,
+    joins: JoinOrder,
+) -> Result<Relation> {
     let relation = prune::drop_unread_subqueries(relation, wanted)?;
     let relation = decorrelate::decorrelate(relation, columns)?;
     let mut relation = pushdown::push_down(relation, Vec::new(), columns)?;
@@ -57,6 +67,8 @@ pub(crate) fn shrink_state(
     columns: &mut Columns,
     rates: Option<&ChangeRates>,
 ) -> Result<Relation> {
-    let relation = split_aggregates::split_aggregates(relation, columns, rates)?;
-    prune::prune(relation, &wanted.iter().copied().collect(), columns)
+    relation.rewrite_each(wanted, |relation, wanted| {
+        let relation = split_aggregates::split_aggregates(relation, columns, rates)?;
+        prune::prune(relation, &wanted.iter().copied().collect(), columns)
+    })
 }

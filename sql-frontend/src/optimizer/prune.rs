@@ -69,7 +69,9 @@ pub(super) fn prune(
         }
         Relation::Window { window, .. } => needed.extend(window.columns()),
         Relation::Limit { order, .. } => needed.extend(order.iter().map(|key| key.column)),
-        Relation::Union { columns, .. } => columns.retain(|column| wanted.contains(column)),
+        Relation::Union { columns, .. } | Relation::Shared { columns, .. } => {
+            columns.retain(|column| wanted.contains(column))
+        }
         Relation::Unnest { list: column, .. } | Relation::Repeat { count: column, .. } => {
             _ = needed.insert(*column)
         }

@@ -14,8 +14,8 @@ use arrow::datatypes::DataType;
 use tidewell_types::Result;
 use tidewell_types::time::TimeKind;
 
-use super::join_order::{MIN_ASSUMED_ROWS, estimated_rows};
 use super::lookups::{ChangeRates, is_lookup};
+use crate::estimates::MIN_ASSUMED_ROWS;
 use crate::functions::Total;
 use crate::relation::{Aggregate, ColumnId, Columns, JoinKeys, JoinKind, Relation};
 use crate::scalar::Scalar;
@@ -91,7 +91,7 @@ fn split(relation: &Relation, columns: &mut Columns, rates: Rates) -> Option<Rel
         value.reads_only(&side_columns) && is_safe_anywhere(value)
     };
     let is_redefined = below.windows(2).any(|pair| pair[0].0 == pair[1].0);
-    let size = estimated_rows(side, false);
+    let size = side.estimated_rows(false);
     if is_redefined
         || !below.iter().all(is_movable)
         || partial_keys.is_empty()
@@ -125,7 +125,7 @@ fn find_side_to_aggregate<'a>(
     let Relation::Join { left, right, on, .. } = join else { return None };
     joined_on.extend(on.iter().flat_map(Scalar::columns));
     let (side, other) = if is_left { (left, right) } else { (right, left) };
-    *other_rows = estimated_rows(other, false);
+    *other_rows = other.estimated_rows(false);
     // A projection that only drops columns is removed, since it would also drop the partial totals.
     if let Relation::Project { input, outputs } = &**side
         && outputs.iter().all(|(column, value)| value.as_column() == Some(*column))
@@ -149,7 +149,7 @@ fn goes_left(join: &Relation, read: &[ColumnId], rates: Rates) -> Option<bool> {
     let residual = JoinKeys::of(on, &left.columns(), &right.columns()).residual;
     let fits = |side: &Relation, other: &Relation| {
         let (side_columns, [size, other_size]) =
-            (side.columns(), [side, other].map(|each| estimated_rows(each, false)));
+            (side.columns(), [side, other].map(|each| each.estimated_rows(false)));
         let is_in_residual =
             residual.iter().flat_map(Scalar::columns).any(|column| side_columns.contains(&column));
         // COUNT(*) reads no column, so either side could take it. It goes to the likely fact table:

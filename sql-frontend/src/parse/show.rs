@@ -150,6 +150,8 @@ pub(super) fn explain(cursor: &mut Cursor) -> Result<Statement> {
     let analyzes = cursor.eat("ANALYZE");
     let subject = if cursor.at_query() {
         Explained::Query(cursor.query()?)
+    } else if analyzes && !cursor.has_only_a_name() && cursor.eat("BATCH") {
+        Explained::Batch(cursor.query()?)
     } else if cursor.eat("CREATE") {
         let create = create::create(cursor)?;
         match create.definition {

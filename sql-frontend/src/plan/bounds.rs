@@ -8,6 +8,7 @@ use tidewell_types::Bound;
 
 use super::time_order::range_of_source;
 use super::{Comparison, NodeId, Operator, Plan, Scalar};
+use crate::functions::CAST;
 use crate::scalar::{Attempt, Function};
 
 pub(crate) fn bounds(condition: &Scalar) -> Vec<Bound> {
@@ -98,8 +99,40 @@ fn between(value: &Scalar, low: Option<&ScalarValue>, high: Option<&ScalarValue>
             allows_null: false,
         });
     }
+    if let (Some((CAST, [number])), DataType::Decimal128(_, scale)) =
+        (value.as_call(), value.data_type())
+        && !value.can_fail()
+    {
+        let of = number.data_type();
+        let [low, high] = [(low, false), (high, true)]
+            .map(|(limit, is_high)| rounded_outwards(limit?, scale, &of, is_high));
+        return between(number, low.as_ref(), high.as_ref())
+            .filter(|_| low.is_some() || high.is_some());
+    }
     let (time, [low, high]) = range_of_source(value, [low, high])?;
     between(time, low.as_ref(), high.as_ref())
+}
+
+/// A decimal limit as one of an exact type that has fewer digits.
+fn rounded_outwards(
+    limit: &ScalarValue,
+    scale: i8,
+    to: &DataType,
+    is_high: bool,
+) -> Option<ScalarValue> {
+    let ScalarValue::Decimal128(Some(limit), ..) = limit else { return None };
+    let rounded = |to_scale: i8| {
+        let unit = 10_i128.checked_pow(u32::try_from(scale - to_scale).ok()?)?;
+        Some(limit.div_euclid(unit) + i128::from(is_high && limit % unit != 0))
+    };
+    match *to {
+        DataType::Int64 => Some(i64::try_from(rounded(0)?).ok()?.into()),
+        DataType::Decimal128(precision, scale) => {
+            let value = rounded(scale).filter(|it| it.abs() < 10_i128.pow(precision.into()))?;
+            Some(ScalarValue::Decimal128(Some(value), precision, scale))
+        }
+        _ => None,
+    }
 }
 
 impl Plan {

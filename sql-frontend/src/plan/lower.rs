@@ -1,5 +1,6 @@
 //! Lowers an optimized [`Relation`] to a plan. Equal operators over equal inputs become one node.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
@@ -9,13 +10,14 @@ use super::{
     Aggregate, Candidates, ChangeRates, LookupKind, Node, NodeId, Operator, Plan, Reduce, Scalar,
     SortKey, Window,
 };
-use crate::functions::WindowFunction;
 use crate::relation::{ColumnId, Columns, Relation};
 
 pub(super) struct Lowering<'a> {
     pub plan: Plan,
     pub columns: &'a mut Columns,
     pub rates: Option<&'a ChangeRates>,
+    /// By the id of the shared rows.
+    shared: BTreeMap<usize, LoweredNode>,
 }
 
 /// A node, and the column at each of its positions.
@@ -38,7 +40,7 @@ impl LoweredNode {
     }
 
     fn by_position(&self, value: &Scalar) -> Scalar {
-        value.renumber(&|column| self.position(column))
+        value.by_position(&self.columns)
     }
 }
 
@@ -49,7 +51,8 @@ impl Plan {
         columns: &mut Columns,
         rates: Option<&ChangeRates>,
     ) -> Result<Self> {
-        let mut lowering = Lowering { plan: Self::default(), columns, rates };
+        let mut lowering =
+            Lowering { plan: Self::default(), columns, rates, shared: BTreeMap::new() };
         let rows = lowering.lower(relation)?;
         let result = lowering.select(&rows, outputs).node;
         let mut plan = lowering.plan.reachable_from(result);
@@ -175,6 +178,12 @@ impl Lowering<'_> {
                 )
             }
             Relation::Previous { of, .. } => self.push(Operator::Previous { name: of[0] }, columns),
+            Relation::Shared { rows, .. } => {
+                let known = self.shared.get(&rows.id).cloned();
+                let all = known.map_or_else(|| self.lower(&rows.relation), Ok)?;
+                self.shared.insert(rows.id, all.clone());
+                self.select(&all, &columns)
+            }
         })
     }
 
@@ -313,9 +322,7 @@ impl Lowering<'_> {
     ) -> LoweredNode {
         let mut columns = input.columns.clone();
         columns.sort_unstable();
-        if window.top == Some((0, 1))
-            && matches!(&window.calls[..], [only] if only.function == WindowFunction::RowNumber)
-        {
+        if window.picks_first_rows() {
             let order: Vec<SortKey> = window.total_order(columns.iter().copied());
             let stored = window
                 .partition

@@ -85,13 +85,13 @@ impl Plan {
         }
     }
 
-    /// Whether the result has about a row for each stored row, and no table has retracted any.
+    /// Whether the result has about a row for each stored row, of tables that only grow.
     /// A copy of such a result costs much, and storage can give it just as well.
-    pub fn is_copy_of_appends(&self) -> bool {
+    pub fn is_copy_of_appends(&self, only_grows: impl Fn(TableId) -> bool) -> bool {
         let mut is_as_large: Vec<bool> = Vec::new();
         for node in &self.nodes {
             is_as_large.push(match &node.operator {
-                Operator::Scan { .. } if !node.append_only => return false,
+                Operator::Scan { table, .. } if !only_grows(*table) => return false,
                 Operator::ClockFilter(_) | Operator::Recursive { .. } => return false,
                 Operator::Scan { .. } => true,
                 Operator::Reduce(_) => false,

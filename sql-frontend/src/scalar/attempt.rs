@@ -1,6 +1,6 @@
 //! Expressions that make a value of a row's failure, so that it can be raised later or never.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringBuilder};
 use arrow::buffer::BooleanBuffer;
@@ -10,9 +10,9 @@ use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 use tidewell_types::{Error, Result};
 
-use super::outcomes::{Evaluator, Outcomes, batch_of, rows_that_are, schema_of};
+use super::outcomes::{Evaluator, Outcomes, call_of_evaluators, rows_that_are};
 use super::{Function, Scalar};
-use crate::functions::{KEEP_DIGITS, UNITS_SINCE_EPOCH, arrays, udf};
+use crate::functions::{KEEP_DIGITS, UNITS_SINCE_EPOCH};
 
 /// The name of a column that carries failures.
 pub const FAILURE_COLUMN: &str = "$failure";
@@ -109,6 +109,7 @@ impl Scalar {
             Some(("time_slice" | "get_path" | "$flatten", [_, constants @ ..])) => {
                 constants.iter().all(|value| value.as_literal().is_some())
             }
+            None if let Self::Apply(Function::Let(body), ..) = self => !body.fails_by_row(),
             Some((name, _)) => TOTAL_FUNCTIONS.split_whitespace().any(|known| known == name),
             None => false,
         }
@@ -120,24 +121,8 @@ const TOTAL_FUNCTIONS: &str = "$try_cast $ordinal bitnot $variant_order date_tru
     upper lower length trim ltrim rtrim substr left right contains startswith endswith get typeof \
     $field strip_null_value hash array_size";
 
-/// The call, whose DataFusion arguments are the columns that `arguments` read.
 pub(super) fn to_expr(how: Attempt, arguments: &[Scalar], result: &DataType) -> Expr {
-    let mut read: Vec<(usize, DataType)> = (arguments.iter().flat_map(Scalar::subexpressions))
-        .filter_map(|part| Some((part.as_column()?, part.data_type())))
-        .collect();
-    read.sort_by_key(|(column, _)| *column);
-    read.dedup();
-    let position = |column| read.partition_point(|(other, _)| *other < column);
-    let arguments = Vec::from_iter(arguments.iter().map(|argument| argument.renumber(&position)));
-    let input = schema_of(read.iter().map(|(_, data_type)| data_type.clone()));
-    let compiled = OnceLock::<Result<Vec<Evaluator>>>::new();
-    let call =
-        udf("$attempt", (how, arguments.clone()), false, result.clone(), move |columns, rows| {
-            let compile = || arguments.iter().map(|each| Evaluator::new(each, &input)).collect();
-            let operands = compiled.get_or_init(compile).as_ref().map_err(Error::clone)?;
-            evaluate(how, operands, &batch_of(&input, arrays(&columns, rows)?, rows)?)
-        });
-    call.call(read.iter().map(|(column, _)| Scalar::column_expr(*column)).collect())
+    call_of_evaluators(Some(how), arguments, result, move |all, batch| evaluate(how, all, batch))
 }
 
 fn evaluate(how: Attempt, operands: &[Evaluator], batch: &RecordBatch) -> Result<ArrayRef> {
@@ -166,7 +151,7 @@ fn failed_rows(failures: &[(usize, Error)], rows: usize) -> BooleanBuffer {
     has_failed.into()
 }
 
-fn error_column(failures: &[(usize, Error)], rows: usize) -> ArrayRef {
+pub(super) fn error_column(failures: &[(usize, Error)], rows: usize) -> ArrayRef {
     let (mut texts, mut next) = (StringBuilder::new(), 0);
     for (row, error) in failures {
         texts.append_nulls(row - next);

@@ -10,7 +10,7 @@ use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{ColumnarValue, Expr, Operator, binary_expr, lit};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
-use tidewell_types::cancellation::{NODE, poll, spend};
+use tidewell_types::cancellation::{NODE, spend};
 use tidewell_types::{ColumnType, Literal, Result};
 
 use super::{Comparison, Function, Scalar};
@@ -78,11 +78,15 @@ impl Scalar {
             Self::Column(column, _) => return Self::column_expr(*column),
             Self::Literal(Literal(value)) => return lit(value.clone()),
             _ if let Some(seek) = self.to_seek() => return seek,
+            Self::Apply(Function::Attempt(how), arguments, result) => {
+                return super::attempt::to_expr(*how, arguments, result);
+            }
+            _ if self.is_evaluated_by_parts() => return super::outcomes::by_parts(self),
             Self::Apply(function, arguments, result) => (function, arguments, result),
         };
         let mut operands: Vec<Expr> = arguments.iter().map(Self::to_expr).collect();
         match function {
-            Function::Attempt(how) => super::attempt::to_expr(*how, arguments, result),
+            Function::Attempt(_) | Function::Let(_) => unreachable!("it evaluates its arguments"),
             Function::Named(name) => functions::as_udf(name, result.clone()).call(operands),
             Function::Slot(_) => unreachable!("a short program makes a column of each slot"),
             Function::Parameter(_) => {
@@ -130,10 +134,6 @@ fn case(branches: impl Iterator<Item = (Expr, Expr)>, otherwise: Option<Expr>) -
 /// AND or OR. DataFusion skips an operand only if a whole batch allows it, so where one can fail,
 /// a CASE skips it for each row that is decided already.
 fn connective(deciding: bool, operands: Vec<Expr>, is_lazy: bool) -> Expr {
-    if is_lazy {
-        // The operands are copied, so nesting doubles the work at each level.
-        poll();
-    }
     let join = if deciding { Expr::or } else { Expr::and };
     let whole = operands.iter().cloned().reduce(join).expect("a connective has operands");
     let decides = |operand: Expr| (if deciding { operand } else { !operand }, lit(deciding));

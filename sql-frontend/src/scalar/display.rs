@@ -48,6 +48,12 @@ impl Scalar {
             },
             Function::Parameter(_) | Function::Slot(_) => "?".to_owned(),
             Function::Lambda(lambda) => lambda.display(&texts),
+            Function::Let(body) => {
+                let named =
+                    texts.iter().zip(1..).map(|(text, number)| format!("${number} = {text}"));
+                let body = body.display(&|column| format!("${}", column + 1));
+                format!("(LET {} IN {body})", Vec::from_iter(named).join(", "))
+            }
             Function::NextValue(next) => next.name.clone(),
             Function::Remote(remote) => format!("{}({})", remote.name, texts.concat()),
             Function::Compare(how) => infix(how.symbol()),

@@ -12,6 +12,7 @@ mod display;
 mod lambda;
 mod outcomes;
 mod path;
+mod repeats;
 mod time;
 
 use std::collections::BTreeSet;
@@ -55,6 +56,8 @@ pub enum Function {
     Case,
     Lambda(Box<Lambda>),
     Attempt(Attempt),
+    /// The value of this body, whose columns are the arguments.
+    Let(Box<Scalar>),
     /// An external function, which never appears in a dataflow. Variants that serde skips must come
     /// last, or a worker would decode the later ones with the wrong index.
     #[serde(skip)]
@@ -220,6 +223,7 @@ impl Scalar {
             Some((functions::COLLATION_KEY | functions::FORM_OF, _)) => false,
             Some(_) if self.as_converted_time().is_some() => false,
             Some((name, _)) => name != CANONICAL && name != NOW,
+            None if let Self::Apply(Function::Let(body), ..) = self => body.can_fail(),
             None => {
                 self.is_check()
                     || matches!(self, Self::Apply(Function::Remote(_) | Function::Lambda(_), ..))
@@ -260,6 +264,11 @@ impl Scalar {
     /// Replaces each part that is the first of a pair with the second.
     pub(crate) fn replace_parts(&self, pairs: &[(Self, Self)]) -> Self {
         self.replace(&|part| pairs.iter().find(|(old, _)| old == part).map(|(_, new)| new.clone()))
+    }
+
+    /// The same for rows that have just these columns, which include all that it reads.
+    pub(crate) fn by_position(&self, columns: &[usize]) -> Self {
+        self.renumber(&|id| columns.iter().position(|it| *it == id).expect("it reads only those"))
     }
 
     pub(crate) fn renumber(&self, number: &dyn Fn(usize) -> usize) -> Self {

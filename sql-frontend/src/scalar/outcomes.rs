@@ -13,13 +13,14 @@ use arrow::array::{
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, filter_record_batch, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::logical_expr::ColumnarValue;
+use datafusion::logical_expr::{ColumnarValue, Expr};
 use datafusion::physical_expr::PhysicalExpr;
 use tidewell_types::cancellation::{CALL, spend};
 use tidewell_types::{Error, Result};
 
+use super::attempt::error_column;
 use super::{Attempt, Function, Scalar};
-use crate::functions::{self, Failures};
+use crate::functions::{self, Failures, arrays, udf};
 use crate::stateless::evaluate;
 
 /// Into how many pieces a batch that fails is cut.
@@ -36,6 +37,10 @@ pub(super) struct Evaluator {
     value: Scalar,
     input: SchemaRef,
     whole: Arc<dyn PhysicalExpr>,
+    /// Trying the whole first would double the work at each level that is evaluated by parts anyway.
+    starts_with_parts: bool,
+    /// For a LET, its body as it is, and with each argument's failure raised where it is read.
+    bodies: OnceLock<Result<Vec<Evaluator>>>,
     /// Made when a batch first fails.
     parts: OnceLock<Result<Parts>>,
 }
@@ -50,7 +55,10 @@ struct Parts {
 impl Evaluator {
     pub fn new(value: &Scalar, input: &SchemaRef) -> Result<Self> {
         let whole = value.compile(input)?;
-        Ok(Self { value: value.clone(), input: input.clone(), whole, parts: OnceLock::new() })
+        let starts_with_parts = !matches!(value, Scalar::Apply(Function::Attempt(_), ..))
+            && value.subexpressions().any(Scalar::is_evaluated_by_parts);
+        let (value, input, (bodies, parts)) = (value.clone(), input.clone(), Default::default());
+        Ok(Self { value, input, whole, starts_with_parts, bodies, parts })
     }
 
     /// Fails if any row does.
@@ -62,7 +70,9 @@ impl Evaluator {
         let result = self.value.data_type();
         if batch.num_rows() == 0 {
             return Ok(Outcomes { values: new_null_array(&result, 0), failures: Vec::new() });
-        } else if let Ok(values) = self.values(batch) {
+        } else if !self.starts_with_parts
+            && let Ok(values) = self.values(batch)
+        {
             return Ok(Outcomes { values, failures: Vec::new() });
         }
         let (function, arguments) = match &self.value {
@@ -75,6 +85,9 @@ impl Evaluator {
         };
         let parts = self.parts.get_or_init(|| Parts::of(function, arguments, &result, &self.input));
         let parts = parts.as_ref().map_err(Error::clone)?;
+        if let Function::Let(body) = function {
+            return self.outcomes_of_body(body, &parts.arguments, batch);
+        }
         let (operands, mut failures) = parts.operands(function, batch)?;
         let own = match noting_failures(function, arguments, &operands, &result) {
             Some(outcomes) => outcomes,
@@ -86,6 +99,32 @@ impl Evaluator {
             failures.dedup_by_key(|(row, _)| *row);
         }
         Ok(Outcomes { values: own.values, failures })
+    }
+
+    fn outcomes_of_body(
+        &self,
+        body: &Scalar,
+        arguments: &[Self],
+        batch: &RecordBatch,
+    ) -> Result<Outcomes> {
+        let (rows, types) = (batch.num_rows(), arguments.iter().map(|it| it.value.data_type()));
+        let bodies = self.bodies.get_or_init(|| {
+            let guarded = body.replace(&|part| {
+                let failure = Scalar::Column(arguments.len() + part.as_column()?, DataType::Utf8);
+                Some(part.clone().unless_failed(failure))
+            });
+            let with_failures = types.clone().chain(arguments.iter().map(|_| DataType::Utf8));
+            Ok(vec![
+                Self::new(body, &schema_of(types))?,
+                Self::new(&guarded, &schema_of(with_failures))?,
+            ])
+        });
+        let all = arguments.iter().map(|it| it.outcomes(batch)).collect::<Result<Vec<_>>>()?;
+        let has_failed = all.iter().any(|outcomes| !outcomes.failures.is_empty());
+        let errors = all.iter().filter(|_| has_failed).map(|it| error_column(&it.failures, rows));
+        let columns = all.iter().map(|outcomes| outcomes.values.clone()).chain(errors).collect();
+        let body = &bodies.as_ref().map_err(Error::clone)?[usize::from(has_failed)];
+        body.outcomes(&batch_of(&body.input, columns, rows)?)
     }
 
     /// The outcomes of the rows that are `wanted`. The others are not evaluated, and give NULL.
@@ -109,6 +148,38 @@ impl Evaluator {
     }
 }
 
+/// A call that evaluates `arguments` itself. DataFusion gives it the columns that those read.
+pub(super) fn call_of_evaluators(
+    how: Option<Attempt>,
+    arguments: &[Scalar],
+    result: &DataType,
+    evaluate: impl Fn(&[Evaluator], &RecordBatch) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Expr {
+    let mut read: Vec<(usize, DataType)> = (arguments.iter().flat_map(Scalar::subexpressions))
+        .filter_map(|part| Some((part.as_column()?, part.data_type())))
+        .collect();
+    read.sort_by_key(|(column, _)| *column);
+    read.dedup();
+    let position = |column| read.partition_point(|(other, _)| *other < column);
+    let arguments = Vec::from_iter(arguments.iter().map(|argument| argument.renumber(&position)));
+    let input = schema_of(read.iter().map(|(_, data_type)| data_type.clone()));
+    let is_volatile = arguments.iter().any(|argument| argument.volatile_call().is_some());
+    let (identity, compiled) = ((how, arguments.clone()), OnceLock::<Result<Vec<_>>>::new());
+    let call = udf("$attempt", identity, is_volatile, result.clone(), move |columns, rows| {
+        let compile = || arguments.iter().map(|each| Evaluator::new(each, &input)).collect();
+        let operands = compiled.get_or_init(compile).as_ref().map_err(Error::clone)?;
+        evaluate(operands, &batch_of(&input, arrays(&columns, rows)?, rows)?)
+    });
+    call.call(read.iter().map(|(column, _)| Scalar::column_expr(*column)).collect())
+}
+
+pub(super) fn by_parts(value: &Scalar) -> Expr {
+    call_of_evaluators(None, std::slice::from_ref(value), &value.data_type(), |value, batch| {
+        let Outcomes { values, failures } = value[0].outcomes(batch)?;
+        failures.into_iter().next().map_or(Ok(values), |(_, error)| Err(error))
+    })
+}
+
 impl Parts {
     fn of(
         function: &Function,
@@ -118,6 +189,7 @@ impl Parts {
     ) -> Result<Self> {
         // The call keeps its constants, so a long one need not be copied for each row.
         let evaluated = Vec::from_iter(arguments.iter().map(|argument| match argument {
+            _ if matches!(function, Function::Let(_)) => argument.clone(),
             Scalar::Literal(_) if argument.as_truth().is_none() => Scalar::null(&DataType::Null),
             _ => argument.clone(),
         }));
@@ -227,15 +299,11 @@ pub(super) fn rows_that_are(truth: bool, conditions: &ArrayRef) -> BooleanBuffer
     conditions.nulls().map_or_else(|| rows.clone(), |nulls| &rows & nulls.inner())
 }
 
-pub(super) fn schema_of(types: impl Iterator<Item = DataType>) -> SchemaRef {
+fn schema_of(types: impl Iterator<Item = DataType>) -> SchemaRef {
     Arc::new(Schema::new(Vec::from_iter(types.map(|data_type| Field::new("", data_type, true)))))
 }
 
-pub(super) fn batch_of(
-    schema: &SchemaRef,
-    columns: Vec<ArrayRef>,
-    rows: usize,
-) -> Result<RecordBatch> {
+fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }

@@ -188,6 +188,8 @@ pub struct Explain {
 pub enum Explained {
     /// The plan that a query has, or that a dynamic table over it would have.
     Query(Query),
+    /// The operators that run a query once.
+    Batch(Query),
     DynamicTable(Name),
 }
 

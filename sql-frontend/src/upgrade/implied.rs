@@ -37,7 +37,7 @@ impl Conversions {
     pub fn of_query(query: &Resolved) -> Self {
         let results = query.columns.iter().map(|column| column.column_type).collect();
         let mut all = Self { results, ..Self::default() };
-        for operator in query.relation.operators() {
+        for operator in query.relation.all_operators() {
             operator.expressions().into_iter().for_each(|value| all.add(value));
             if let Relation::Values { rows, .. } = operator {
                 rows.iter().flatten().for_each(|value| all.add_constant(value));

@@ -15,7 +15,7 @@ use datafusion::physical_plan::windows::{StandardWindowExpr, WindowUDFExpr};
 use datafusion::physical_plan::{PhysicalExpr, WindowExpr};
 use futures::TryStreamExt;
 use tidewell_sql::functions::{
-    BatchWindow, FrameBound, SortKey, Total, WindowCall, WindowFunction, tile,
+    BatchWindow, FrameBound, Partition, SortKey, Total, WindowCall, WindowFunction, tile,
 };
 use tidewell_types::{Error, Result};
 
@@ -66,7 +66,7 @@ struct Runs {
 
 impl Results {
     pub fn new(expression: &Arc<dyn WindowExpr>, input: Stream, rows: usize, hold: Hold) -> Self {
-        let window = declared(expression).expect("every window function is ours");
+        let window = declared(expression);
         let mut arguments = expression.expressions();
         let (call, derivation) = derive(window, &mut arguments);
         let runs = Runs {
@@ -123,10 +123,12 @@ impl Results {
     }
 }
 
-fn declared(expression: &Arc<dyn WindowExpr>) -> Option<&BatchWindow> {
-    let standard = expression.as_any().downcast_ref::<StandardWindowExpr>()?;
-    let function = standard.get_standard_func_expr().as_any().downcast_ref::<WindowUDFExpr>()?;
-    (function.fun().inner().as_ref() as &dyn Any).downcast_ref()
+pub fn declared(expression: &Arc<dyn WindowExpr>) -> &BatchWindow {
+    let standard = expression.as_any().downcast_ref::<StandardWindowExpr>();
+    let function = standard
+        .and_then(|it| it.get_standard_func_expr().as_any().downcast_ref::<WindowUDFExpr>());
+    (function.and_then(|it| (it.fun().inner().as_ref() as &dyn Any).downcast_ref()))
+        .expect("every window function is ours")
 }
 
 /// The call to evaluate in runs. It may need a further argument.
@@ -192,8 +194,8 @@ impl Runs {
     /// The values of the next rows, which may be none, and the failures among them.
     async fn next(&mut self) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
         self.read().await?;
-        let seed = Some(self.seed.as_deref());
-        let mut run = self.call.evaluate(&self.columns, self.rows, &self.order, seed)?;
+        let all = [Partition { rows: 0..self.rows, seed: self.seed.as_deref() }];
+        let mut run = self.call.evaluate(&self.columns, &all, &self.order, true)?;
         let is_final = |[_, last]: &&[i64; 2]| self.unread == 0 || *last < self.rows as i64;
         let count = run.extents[self.given..].iter().take_while(is_final).count();
         let new = self.given..self.given + count;
@@ -204,7 +206,7 @@ impl Runs {
         // No later row looks further back than this one.
         let start = extents.last().map_or(0, |[first, _]| (*first).max(0) as usize);
         if start > 0 {
-            (self.has_advanced, self.seed) = (true, run.carries.get(start).cloned());
+            (self.has_advanced, self.seed) = (true, run.carry(start).map(Vec::from));
             self.rows -= start;
             self.columns.iter_mut().for_each(|column| *column = column.slice(start, self.rows));
         }

@@ -1,10 +1,10 @@
-//! Window functions over sorted rows, one partition at a time. DataFusion's operator would hold all
+//! Window functions over sorted rows, a batch of partitions at a time. DataFusion's operator would hold all
 //! of them.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::compute::{concat, concat_batches, partition, take};
 use datafusion::common::Result;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
@@ -12,7 +12,7 @@ use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::windows::WindowAggExec;
 use futures::TryStreamExt;
 
-use super::large_partition::{Results, evaluation_bytes};
+use super::large_partition::{Results, declared, evaluation_bytes};
 use super::task::{Output, Stream, Task, as_stream, generate};
 use crate::query::spool::{Spool, Spooled};
 
@@ -34,9 +34,10 @@ pub fn run(task: Task, mut inputs: Vec<Stream>) -> Result<Stream> {
             }
             let Some(last) = ranges.pop() else { continue };
             finish(&task, std::mem::replace(&mut open, new_spool()), &mut output).await?;
-            if let Some(first) = ranges.first() {
-                let rows = slice(&batch, &(first.start..last.start));
-                output.emit(widened(&task, &rows, evaluate(&task, &batch, &ranges)?)?).await;
+            if let Some(start) = ranges.first().map(|first| first.start) {
+                let rows = slice(&batch, &(start..last.start));
+                ranges.iter_mut().for_each(|range| *range = range.start - start..range.end - start);
+                output.emit(widened(&task, &rows, evaluate(&task, &rows, &ranges)?)?).await;
             }
             open.push(slice(&batch, &last))?;
         }
@@ -62,13 +63,11 @@ fn begins_with(keys: &[ArrayRef], key: &[ArrayRef]) -> Result<bool> {
     Ok(equal_ranges(&pairs.collect::<Result<Vec<_>, _>>()?, 2)?.len() == 1)
 }
 
-/// Each call's results for some whole partitions.
+/// Each call's results for a batch of whole partitions.
 fn evaluate(task: &Task, batch: &RecordBatch, ranges: &[Range<usize>]) -> Result<Vec<ArrayRef>> {
-    let partitions: Vec<_> = ranges.iter().map(|rows| slice(batch, rows)).collect();
     let column = |call: &Arc<dyn WindowExpr>| {
-        let parts = partitions.iter().map(|rows| call.evaluate(rows));
-        let parts = parts.collect::<Result<Vec<_>>>()?;
-        Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?)
+        let arguments = evaluate_expressions_to_arrays(&call.expressions(), batch)?;
+        declared(call).evaluate(&arguments, ranges)
     };
     calls(task).iter().map(column).collect()
 }

@@ -291,11 +291,19 @@ fn a_panic_in_a_worker_costs_a_load_of_the_checkpoint_or_else_a_rebuild() {
             state.snapshot.log(named("a").id).unwrap().changes_after(0).remove(0),
             named("a").columns().unwrap().layout(),
         );
-        let for_no_scan =
-            Feed::new(usize::MAX, &layout, part, &Default::default());
+        let for_no_scan = Feed::new(usize::MAX, &layout, part, &Default::default());
         let configuration =
             RefreshContext { time: state.snapshot.time + 1, ..RefreshContext::default() };
-        assert!(dataflow.refresh(&configuration, vec![for_no_scan], &|_, _, _| Ok(Vec::new()), &Default::default()).is_err());
+        assert!(
+            dataflow
+                .refresh(
+                    &configuration,
+                    vec![for_no_scan],
+                    &|_, _, _| Ok(Vec::new()),
+                    &Default::default()
+                )
+                .is_err()
+        );
         drop(dataflow);
         simulation.run("INSERT INTO a (k, x) VALUES (1, 5)");
         simulation.check_all("a panic");

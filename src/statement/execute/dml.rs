@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
+use datafusion::common::ScalarValue;
 use tidewell_sql::Resolved;
 use tidewell_sql::binder::Binder;
 use tidewell_sql::functions::{check_lengths, check_shape};
@@ -203,10 +204,13 @@ fn apply(
 ) -> Result<Counts> {
     context.lock(table.id)?;
     context.transaction().open_index(table.id, &|| context.activity.check())?;
-    let (hits, mut state) = query::bind_fresh(context, bind)?;
+    let (mut hits, mut state) = query::bind_fresh(context, bind)?;
     let target = target(table, &[], &state, &context.parameters)?;
     let files = match change.may_delete_range() {
-        true => retract_files(context, &target, &hits, &mut state)?,
+        true => {
+            hits = hits.with_constant_subqueries(&|query| only_row(context, query, &state))?;
+            retract_files(context, &target, &hits, &mut state)?
+        }
         false => Written::default(),
     };
     let repeats = match change.is_merge {
@@ -226,6 +230,17 @@ fn apply(
         context.transaction().check_deletions_seen(table.id)?;
     }
     Ok(Counts { deleted: count.deleted + in_files, ..count })
+}
+
+/// `None` if it fails, which is an error only if a row then needs it.
+fn only_row(
+    context: &Context,
+    query: &Resolved,
+    state: &CatalogSnapshot,
+) -> Option<Vec<ScalarValue>> {
+    let batches = context.services.refresher.query(query, state, &context.activity).ok()?;
+    let row = batches.map_while(Result::ok).find(|batch| batch.num_rows() > 0)?;
+    row.columns().iter().map(|column| ScalarValue::try_from_array(column, 0).ok()).collect()
 }
 
 /// Retracts the files whose rows are all among the `hits`, and takes them out of `state`.

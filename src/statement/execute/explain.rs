@@ -2,11 +2,13 @@
 
 use tidewell_sql::Resolved;
 use tidewell_sql::binder::{Binder, Dependency};
-use tidewell_sql::statement::ObjectKind;
+use tidewell_sql::statement::{ObjectKind, Query};
 use tidewell_types::{Code, Result};
 
+use super::query::bind_fresh;
 use crate::catalog::{CatalogSnapshot, restricting_policy};
 use crate::context::Context;
+use crate::query::Source;
 use crate::response::{Listing, Response};
 use crate::statement::plan::{ExplainSubject, RowSource};
 use crate::system_tables::operator_listing;
@@ -15,6 +17,7 @@ pub fn explain(context: &Context, subject: &ExplainSubject, analyzes: bool) -> R
     let state = context.state();
     let rights = context.rights(&state.objects);
     let (table, query) = match subject {
+        ExplainSubject::Batch(query) => return explain_batch(context, query),
         // Only what could be a dynamic table can be measured, so it is bound as one would be.
         ExplainSubject::Query(query) if analyzes => (
             None,
@@ -81,6 +84,22 @@ pub fn explain(context: &Context, subject: &ExplainSubject, analyzes: bool) -> R
         .text("plan", String::clone)
         .finish(state.snapshot.time)?
         .noting(obstacle))
+}
+
+/// Part of a batch plan is chosen by the rows of another, so it is known only by running it.
+fn explain_batch(context: &Context, query: &Query) -> Result<Response> {
+    let (query, state) =
+        bind_fresh(context, |binder, state| RowSource::Query(query).bind(binder, state))?;
+    context.rights(&state.objects).require_definitions(&state.binding(&query.dependencies))?;
+    check_policies(context, &query, true, &state)?;
+    let (refresher, activity) = (&*context.services.refresher, &context.activity);
+    let source = Source { state: &state, serving: Some(refresher), activity, keyed: None };
+    Listing::of(&refresher.batch.profile(&query, &source)?)
+        .count("step", |row| row.step)
+        .text("operator", |row| row.operator.clone())
+        .count("rows", |row| row.rows)
+        .number("time_ms", |row| row.time.as_micros() as f64 / 1000.0)
+        .finish(state.snapshot.time)
 }
 
 /// A plan spells out the policies that hide something, and its measurements count the rows that they hide.

@@ -152,6 +152,7 @@ pub enum Procedure {
 }
 
 pub enum ExplainSubject<'s> {
+    Batch(&'s Query),
     Query(&'s Query),
     DynamicTable(Arc<Object>),
 }
@@ -207,9 +208,11 @@ impl Action<'_> {
     /// The query that it runs or explains, if it has one.
     pub fn row_source(&self) -> Option<RowSource<'_>> {
         Some(match self {
-            Self::Query(query) | Self::Explain { subject: ExplainSubject::Query(query), .. } => {
-                RowSource::Query(query)
-            }
+            Self::Query(query)
+            | Self::Explain {
+                subject: ExplainSubject::Query(query) | ExplainSubject::Batch(query),
+                ..
+            } => RowSource::Query(query),
             Self::Unload { unload, .. } => RowSource::Query(&unload.query),
             Self::Control(Control::Call { call, .. }) => RowSource::Query(call.arguments.as_ref()?),
             Self::Insert { table, insert } => RowSource::Insert(table, insert),

@@ -116,6 +116,7 @@ impl<'a> Planner<'a> {
             Statement::Explain(explain) => {
                 let subject = match &explain.subject {
                     Explained::Query(query) => ExplainSubject::Query(query),
+                    Explained::Batch(query) => ExplainSubject::Batch(query),
                     Explained::DynamicTable(name) => {
                         self.need_on(ObjectKind::Table, name, Monitor)?;
                         ExplainSubject::DynamicTable(self.find(

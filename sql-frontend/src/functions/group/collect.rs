@@ -94,6 +94,25 @@ impl Collected {
         Self { order: self.order.iter().map(|key| key.renumber(number)).collect(), ..self.clone() }
     }
 
+    /// Whether its result follows from the value of [`Self::percentile_rank`], the next, and how many there are.
+    pub fn is_plain_percentile(&self) -> bool {
+        matches!(self.function, Collector::Percentile { .. })
+            && self.order.len() == 1
+            && !self.distinct
+    }
+
+    /// The rank from 0, among `total` values, of the one that a percentile is at or just above.
+    pub fn percentile_rank(&self, total: i64) -> i64 {
+        let Collector::Percentile { fraction, interpolates } = self.function else {
+            unreachable!("it is asked of a percentile")
+        };
+        let [total, fraction, unit] = [total, fraction, FRACTION_UNIT].map(|it| it as u128);
+        match interpolates {
+            true => ((total - 1) * fraction / unit) as i64,
+            false => (total * fraction).div_ceil(unit).max(1) as i64 - 1,
+        }
+    }
+
     /// `columns` are those of `order`, for the group's distinct rows in that order, and `counts` say
     /// how often the group has each.
     pub fn finish(&self, columns: &[ArrayRef], counts: &[i64]) -> Result<ScalarValue> {
@@ -137,11 +156,9 @@ impl Collected {
                 pick(equals.max_by_key(count).map(|forms| forms[0].0))
             }
             Collector::Percentile { .. } if rows.is_empty() => pick(None),
-            Collector::Percentile { fraction, interpolates: false } => {
-                let total: i64 = rows.iter().map(|(_, count)| count).sum();
-                let rank =
-                    (total as u128 * *fraction as u128).div_ceil(FRACTION_UNIT as u128).max(1);
-                pick(Some(nth(&rows, rank as i64 - 1)))
+            Collector::Percentile { interpolates: false, .. } => {
+                let total = rows.iter().map(|(_, count)| count).sum();
+                pick(Some(nth(&rows, self.percentile_rank(total))))
             }
             Collector::Percentile { fraction, .. } => self.interpolate(values, &rows, *fraction),
             Collector::Summary(summary) => summary.finish(values, &rows),
@@ -189,7 +206,7 @@ impl Collected {
         let (total, unit) =
             (rows.iter().map(|(_, count)| count).sum::<i64>(), i128::from(FRACTION_UNIT));
         let position = i128::from(total - 1) * i128::from(fraction);
-        let (below, beyond) = ((position / unit) as i64, position % unit);
+        let (below, beyond) = (self.percentile_rank(total), position % unit);
         let [low, high] = [below, below + i64::from(beyond > 0)].map(|rank| nth(rows, rank));
         let DataType::Decimal128(precision, scale) = self.result else {
             let [low, high] =

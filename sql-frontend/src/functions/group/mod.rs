@@ -1,10 +1,12 @@
 //! Functions of many rows: exact [`totals`] and their [`running`] form, aggregates that [`collect`] their group
 //! and perhaps give a [`summary`] of it, [`window`] functions, and the matching of a row [`pattern`].
-//! [`sum`] and [`batch`] give them to the batch engine.
+//! [`sum`], [`gather`], [`percentiles`] and [`batch`] give them to the batch engine.
 
 mod batch;
 mod collect;
+mod gather;
 pub(crate) mod pattern;
+mod percentiles;
 mod running;
 mod sum;
 pub(super) mod summary;
@@ -15,15 +17,16 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 pub use batch::BatchWindow;
-pub(crate) use batch::{collect_udaf, window_udwf};
+pub(crate) use batch::window_udwf;
 pub use collect::{Collected, Collector};
+pub(crate) use gather::{collect_udaf, first_row_functions};
 pub use running::{Grouped, Running};
 use serde::{Deserialize, Serialize};
 pub(crate) use sum::total_udaf;
 pub use summary::Summary;
 use tidewell_types::Result;
 pub use totals::{Number, Total, Totals, Weights};
-pub use window::{Evaluated, FrameBound, WindowCall, WindowFunction, tile};
+pub use window::{Evaluated, FrameBound, Partition, WindowCall, WindowFunction, tile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SortKey {

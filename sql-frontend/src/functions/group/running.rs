@@ -10,6 +10,7 @@ use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use super::totals::{COUNT, HIGH_BITS, LANES_PER_SLOT, LOW_BITS, split_float};
 use super::{Total, Totals, Weights};
 
+#[derive(Debug)]
 pub struct Running {
     slot: u32,
     /// Each group's count, and its sum in `usual_lane`.
@@ -98,6 +99,20 @@ impl Running {
         self.sparse.get(group).into_iter().for_each(|rest| totals.merge(rest));
     }
 
+    /// Removes the first groups, whose numbers the next then have.
+    pub fn take_first(&mut self, count: usize) -> Vec<Totals> {
+        let mut taken = vec![Totals::default(); count];
+        taken.iter_mut().enumerate().for_each(|(group, totals)| self.add_group_to(group, totals));
+        self.dense = self.dense.split_off(count.min(self.dense.len()));
+        self.sparse = self.sparse.split_off(count.min(self.sparse.len()));
+        taken
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.dense.capacity() * size_of::<[i128; 2]>()
+            + self.sparse.capacity() * size_of::<Totals>()
+    }
+
     /// Counts each row that is not NULL, and hands it to `add`.
     #[inline(always)]
     fn each(
@@ -130,7 +145,7 @@ impl Running {
         if self.usual_lane.is_none() {
             (self.usual_lane, self.dense[group][1]) = (Some(lane), value);
         } else {
-            self.sparse.resize(self.dense.len(), Totals::default());
+            self.sparse.resize(self.dense.len().max(self.sparse.len()), Totals::default());
             self.sparse[group].add(self.slot * LANES_PER_SLOT + lane, value);
         }
     }

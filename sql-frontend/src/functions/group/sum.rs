@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
 };
 
-use super::{Total, Totals, Weights};
+use super::{Grouped, Running, Total, Totals, Weights};
 
 pub(crate) fn total_udaf(total: Total) -> AggregateUDF {
     Sum { total, signature: Signature::any(1, Volatility::Immutable) }.into()
@@ -27,7 +27,7 @@ struct Sum {
 impl Sum {
     fn groups(&self, call: &AccumulatorArgs) -> Groups {
         let input = call.expr_fields[0].data_type().clone();
-        Groups { total: self.total, input, groups: Vec::new() }
+        Groups { total: self.total, input, running: Running::new(0), count: 0 }
     }
 }
 
@@ -53,10 +53,10 @@ impl AggregateUDFImpl for Sum {
     }
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let all = OneGroup(self.groups(&call));
+        let groups = self.groups(&call);
         Ok(match call.is_distinct {
-            true => Box::new(DistinctValues { empty: all, values: HashSet::new() }),
-            false => Box::new(all),
+            true => Box::new(DistinctValues { empty: groups, values: HashSet::new() }),
+            false => Box::new(OneGroup::new(Box::new(groups))),
         })
     }
 
@@ -72,14 +72,28 @@ impl AggregateUDFImpl for Sum {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Groups {
     total: Total,
     input: DataType,
-    groups: Vec<Totals>,
+    running: Running,
+    count: usize,
 }
 
 impl Groups {
+    fn add(&mut self, group_of: &[usize], count: usize, add: impl FnOnce(&mut Running, Grouped)) {
+        let groups = Vec::from_iter(group_of.iter().map(|group| *group as u32));
+        let rows = Grouped { groups: &groups, group_count: count, weights: &vec![1; groups.len()] };
+        add(&mut self.running, rows);
+        self.count = count;
+    }
+
+    fn take(&mut self, emit: EmitTo) -> Vec<Totals> {
+        let count = if let EmitTo::First(count) = emit { count } else { self.count };
+        self.count -= count;
+        self.running.take_first(count)
+    }
+
     fn results(&self, groups: &[Totals]) -> Result<ArrayRef> {
         let numbers = groups.iter().map(|totals| self.total.read(totals, 0, &self.input));
         Ok(self.total.array(&self.input, numbers.collect::<Result<Vec<_>, _>>()?.into_iter()))
@@ -109,27 +123,23 @@ impl GroupsAccumulator for Groups {
         filter: Option<&BooleanArray>,
         group_count: usize,
     ) -> Result<()> {
-        self.groups.resize(group_count, Totals::default());
-        let values = filtered(&values[0], filter)?;
-        self.total.add(&mut self.groups, |row| group_of[row], 0, &values, Weights::Same(1));
+        let (total, values) = (self.total, filtered(&values[0], filter)?);
+        self.add(group_of, group_count, |running, rows| running.add(total, rows, &values));
         Ok(())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], group_of: &[usize], count: usize) -> Result<()> {
-        self.groups.resize(count, Totals::default());
-        for (state, group) in states[0].as_binary::<i32>().iter().zip(group_of) {
-            self.groups[*group].add_part(0, state.unwrap_or_default(), 1);
-        }
+        self.add(group_of, count, |running, rows| running.add_parts(rows, &states[0]));
         Ok(())
     }
 
     fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        let groups = emit.take_needed(&mut self.groups);
+        let groups = self.take(emit);
         self.results(&groups)
     }
 
     fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(states(&emit.take_needed(&mut self.groups)))
+        Ok(states(&self.take(emit)))
     }
 
     fn convert_to_state(
@@ -143,48 +153,65 @@ impl GroupsAccumulator for Groups {
         Ok(states(&groups))
     }
 
+    /// It includes the totals that the state or the result is made from.
     fn size(&self) -> usize {
-        self.groups.capacity() * size_of::<Totals>()
+        self.running.heap_bytes() + self.count * size_of::<Totals>()
     }
 }
 
-#[derive(Clone, Debug)]
-struct OneGroup(Groups);
+/// An aggregate with no GROUP BY.
+pub(super) struct OneGroup {
+    groups: Box<dyn GroupsAccumulator + Sync>,
+    /// The group of each row of a batch.
+    zeros: Vec<usize>,
+}
 
 impl OneGroup {
-    fn group(&mut self) -> &mut [Totals] {
-        self.0.groups.resize(1, Totals::default());
-        &mut self.0.groups
+    pub fn new(groups: Box<dyn GroupsAccumulator + Sync>) -> Self {
+        Self { groups, zeros: Vec::new() }
+    }
+
+    /// Makes the group, which exists even with no rows.
+    fn take<T>(&mut self, take: impl FnOnce(&mut dyn GroupsAccumulator) -> Result<T>) -> Result<T> {
+        let no_states = self.groups.state(EmitTo::First(0))?;
+        self.groups.merge_batch(&no_states, &[], 1)?;
+        take(&mut *self.groups)
     }
 }
 
 impl Accumulator for OneGroup {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.0.total.add(self.group(), |_| 0, 0, &values[0], Weights::Same(1));
-        Ok(())
+        self.zeros.resize(values[0].len(), 0);
+        self.groups.update_batch(values, &self.zeros, None, 1)
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.0.merge_batch(states, &vec![0; states[0].len()], 1)
+        self.groups.merge_batch(states, &vec![0; states[0].len()], 1)
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        Ok(vec![ScalarValue::Binary(Some(self.group()[0].part(0)))])
+        let states = self.take(|groups| groups.state(EmitTo::All))?;
+        states.iter().map(|state| ScalarValue::try_from_array(state, 0)).collect()
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        self.group();
-        ScalarValue::try_from_array(&self.0.results(&self.0.groups)?, 0)
+        ScalarValue::try_from_array(&self.take(|groups| groups.evaluate(EmitTo::All))?, 0)
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + self.0.size()
+        size_of::<Self>() + self.groups.size()
+    }
+}
+
+impl std::fmt::Debug for OneGroup {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("OneGroup")
     }
 }
 
 #[derive(Debug)]
 struct DistinctValues {
-    empty: OneGroup,
+    empty: Groups,
     values: HashSet<ScalarValue>,
 }
 
@@ -203,15 +230,16 @@ impl Accumulator for DistinctValues {
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
         let values: Vec<ScalarValue> = self.values.iter().cloned().collect();
-        Ok(vec![ScalarValue::List(ScalarValue::new_list_nullable(&values, &self.empty.0.input))])
+        Ok(vec![ScalarValue::List(ScalarValue::new_list_nullable(&values, &self.empty.input))])
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let mut sum = self.empty.clone();
+        let mut sum = [Totals::default()];
         if !self.values.is_empty() {
-            sum.update_batch(&[ScalarValue::iter_to_array(self.values.iter().cloned())?])?;
+            let values = ScalarValue::iter_to_array(self.values.iter().cloned())?;
+            self.empty.total.add(&mut sum, |_| 0, 0, &values, Weights::Same(1));
         }
-        sum.evaluate()
+        ScalarValue::try_from_array(&self.empty.results(&sum)?, 0)
     }
 
     fn size(&self) -> usize {

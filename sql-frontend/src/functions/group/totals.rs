@@ -164,10 +164,16 @@ impl Totals {
 
     /// Serializes one slot, as bytes that [`Self::add_part`] can add to any slot.
     pub fn part(&self, slot: u32) -> Vec<u8> {
-        let bytes = |lane: &Lane| {
-            (lane.id % LANES_PER_SLOT).to_le_bytes().into_iter().chain(lane.value.to_le_bytes())
-        };
-        self.0.iter().filter(|lane| lane.id / LANES_PER_SLOT == slot).flat_map(bytes).collect()
+        let mut bytes = Vec::with_capacity(size_of_val(&self.0[..]));
+        self.write_part(slot, &mut bytes);
+        bytes
+    }
+
+    pub(super) fn write_part(&self, slot: u32, bytes: &mut Vec<u8>) {
+        for lane in self.0.iter().filter(|lane| lane.id / LANES_PER_SLOT == slot) {
+            bytes.extend_from_slice(&(lane.id % LANES_PER_SLOT).to_le_bytes());
+            bytes.extend_from_slice(&lane.value.to_le_bytes());
+        }
     }
 
     pub fn add_part(&mut self, slot: u32, mut bytes: &[u8], weight: i64) {

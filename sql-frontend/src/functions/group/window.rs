@@ -1,11 +1,11 @@
-//! Evaluates a window function over a run of a partition's rows, as if it were the whole partition.
+//! Evaluates a window function over runs of partitions' rows, as if each were a whole partition.
 //!
 //! Two further results let a dataflow evaluate only the rows around a change. A row's *extent* is
 //! the range of rows that were looked at for it. A function that looks back to the partition's
 //! start instead has a *carry* for each row, which sums up all rows through that one; a run may
 //! begin at any row, given that row's carry.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -68,14 +68,29 @@ pub struct WindowCall {
     pub present: Option<usize>,
 }
 
+/// Rows that are evaluated as one partition.
+pub struct Partition<'a> {
+    pub rows: Range<usize>,
+    /// The first row's carry, unless that row starts the partition.
+    pub seed: Option<&'a [u8]>,
+}
+
 pub struct Evaluated {
     pub values: ArrayRef,
-    /// Inclusive, and perhaps reaching past either end of the run.
+    /// Inclusive, and perhaps reaching past either end of the row's partition.
     pub extents: Vec<[i64; 2]>,
     /// Empty unless they were asked for and the call has them.
-    pub carries: Vec<Vec<u8>>,
+    carries: Vec<u8>,
+    carry_ends: Vec<usize>,
     /// The rows that have no value, and why.
     pub failures: Vec<(usize, Error)>,
+}
+
+impl Evaluated {
+    pub fn carry(&self, row: usize) -> Option<&[u8]> {
+        let end = *self.carry_ends.get(row)?;
+        Some(&self.carries[row.checked_sub(1).map_or(0, |before| self.carry_ends[before])..end])
+    }
 }
 
 impl WindowCall {
@@ -133,31 +148,30 @@ impl WindowCall {
         Self { function, frame: self.frame.map(bound), present: self.present.map(number) }
     }
 
-    /// `seed` is the first row's carry, unless that row starts the partition. `None` asks for no
-    /// carries.
+    /// The partitions follow each other, and have all the rows of `columns`, which are some.
     pub fn evaluate(
         &self,
         columns: &[ArrayRef],
-        rows: usize,
+        partitions: &[Partition],
         order: &[SortKey],
-        seed: Option<Option<&[u8]>>,
+        wants_carries: bool,
     ) -> Result<Evaluated> {
-        let keys = (!order.is_empty())
-            .then(|| encode(columns, order).map(|(_, keys)| keys))
-            .transpose()?;
-        let has_carry = self.has_carry();
+        let compares_rows = self.function != WindowFunction::RowNumber && !order.is_empty();
+        let keys = compares_rows.then(|| encode(columns, order)).transpose()?.map(|(_, keys)| keys);
+        let rows = partitions.last().map_or(0, |last| last.rows.end);
         let mut run = Run {
             call: self,
             columns,
             rows,
+            partitions,
             order,
             keys,
-            seed: seed.flatten().filter(|_| has_carry),
-            wants_carries: seed.is_some() && has_carry,
+            wants_carries: wants_carries && self.has_carry(),
             out: Evaluated {
                 values: new_empty_array(&DataType::Null),
-                extents: Vec::new(),
+                extents: Vec::with_capacity(rows),
                 carries: Vec::new(),
+                carry_ends: Vec::new(),
                 failures: Vec::new(),
             },
         };
@@ -177,12 +191,7 @@ impl WindowCall {
             WindowFunction::Extreme(key) => run.extremes(*key)?,
             WindowFunction::Collected(collected) => run.collected(collected, false)?,
             WindowFunction::Sequence(collected) => run.collected(collected, true)?,
-            WindowFunction::Matches(matcher) => {
-                let (matches, failure) = matcher.evaluate(columns, rows)?;
-                run.out.extents = vec![[-1, rows as i64]; rows];
-                run.out.failures.extend(failure.map(|error| (0, error)));
-                matches
-            }
+            WindowFunction::Matches(matcher) => run.matches(matcher)?,
         };
         Ok(run.out)
     }
@@ -229,21 +238,33 @@ struct Run<'a> {
     call: &'a WindowCall,
     columns: &'a [ArrayRef],
     rows: usize,
+    partitions: &'a [Partition<'a>],
     order: &'a [SortKey],
     keys: Option<Rows>,
-    seed: Option<&'a [u8]>,
     wants_carries: bool,
     out: Evaluated,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
     fn key(&self, row: usize) -> &[u8] {
         self.keys.as_ref().map_or(&[], |keys| keys.row(row).data())
     }
 
-    /// The first row whose key is at least `key`, or beyond it.
-    fn search(&self, key: &[u8], is_beyond: bool) -> usize {
-        let (mut low, mut high) = (0, self.rows);
+    /// Each row, with the rows of its partition.
+    fn each_row(&self) -> impl Iterator<Item = (usize, &'a Range<usize>)> + use<'a> {
+        (self.partitions.iter()).flat_map(|it| it.rows.clone().map(move |row| (row, &it.rows)))
+    }
+
+    /// The partitions that have rows, each with its seed.
+    fn seeded(&self) -> impl Iterator<Item = (Range<usize>, Option<&'a [u8]>)> + use<'a> {
+        let (has_carry, filled) =
+            (self.call.has_carry(), self.partitions.iter().filter(|it| !it.rows.is_empty()));
+        filled.map(move |it| (it.rows.clone(), it.seed.filter(|_| has_carry)))
+    }
+
+    /// The first of the rows whose key is at least `key`, or beyond it.
+    fn search(&self, rows: &Range<usize>, key: &[u8], is_beyond: bool) -> usize {
+        let (mut low, mut high) = (rows.start, rows.end);
         while low < high {
             let middle = low.midpoint(high);
             let is_before =
@@ -253,88 +274,114 @@ impl Run<'_> {
         low
     }
 
-    fn carry(&mut self, carry: impl FnOnce() -> Vec<u8>) {
-        self.out.carries.extend(self.wants_carries.then(carry));
+    /// For each row, the first that ties with it, or else the first after those.
+    fn peer_edges(&self, is_end: bool) -> Vec<i64> {
+        let mut edges = Vec::with_capacity(self.rows);
+        for (row, rows) in self.each_row() {
+            if row + 1 == rows.end || self.key(row) != self.key(row + 1) {
+                edges.resize(row + 1, if is_end { row + 1 } else { edges.len() } as i64);
+            }
+        }
+        edges
+    }
+
+    fn carry(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        if self.wants_carries {
+            write(&mut self.out.carries);
+            self.out.carry_ends.push(self.out.carries.len());
+        }
     }
 
     /// Each row's frame. Its extent has one row more on each side, which shows where the frame ends.
     fn frames(&mut self) -> Result<Vec<Range<usize>>> {
         let mut edges = [Vec::new(), Vec::new()];
         for (is_end, edge) in [false, true].into_iter().zip(&mut edges) {
-            let rows = 0..self.rows;
+            let rows = self.each_row();
             *edge = match self.call.frame[usize::from(is_end)] {
-                FrameBound::Unbounded => vec![if is_end { self.rows as i64 } else { 0 }; self.rows],
-                FrameBound::Rows(after) => {
-                    rows.map(|row| after.saturating_add(row as i64 + i64::from(is_end))).collect()
+                FrameBound::Unbounded => {
+                    rows.map(|(_, all)| if is_end { all.end } else { all.start } as i64).collect()
                 }
-                FrameBound::Peers => {
-                    rows.map(|row| self.search(self.key(row), is_end) as i64).collect()
-                }
+                FrameBound::Rows(after) => rows
+                    .map(|(row, _)| after.saturating_add(row as i64 + i64::from(is_end)))
+                    .collect(),
+                FrameBound::Peers => self.peer_edges(is_end),
                 FrameBound::Value(column) => {
                     let (_, bounds) = encode(self.columns, &[SortKey { column, ..self.order[0] }])?;
-                    rows.map(|row| self.search(bounds.row(row).data(), is_end) as i64).collect()
+                    rows.map(|(row, all)| self.search(all, bounds.row(row).data(), is_end) as i64)
+                        .collect()
                 }
             };
         }
         let has_carry = self.call.has_carry();
-        let frames =
-            edges[0].iter().zip(&edges[1]).zip(0..).map(|((&start, &end), row): (_, i64)| {
-                let earliest = if has_carry { end } else { start.min(end) };
-                self.out
-                    .extents
-                    .push([row.min(earliest.saturating_sub(1)), row.max(start).max(end)]);
-                let [start, end] =
-                    [start, end].map(|edge| edge.clamp(0, self.rows as i64) as usize);
-                start..end.max(start)
-            });
+        let frames = self.each_row().map(|(row, all)| {
+            let (start, end, row) = (edges[0][row], edges[1][row], row as i64);
+            let earliest = if has_carry { end } else { start.min(end) };
+            self.out.extents.push([row.min(earliest.saturating_sub(1)), row.max(start).max(end)]);
+            let [start, end] =
+                [start, end].map(|edge| edge.clamp(all.start as i64, all.end as i64) as usize);
+            start..end.max(start)
+        });
         Ok(frames.collect())
     }
 
+    /// For a function that looks at all of its partition.
+    fn extend_to_partitions(&mut self) {
+        let extents = self.each_row().map(|(_, all)| [all.start as i64 - 1, all.end as i64]);
+        self.out.extents.extend(extents);
+    }
+
     fn ranks(&mut self) -> ArrayRef {
-        let number = |index: usize| {
-            self.seed
-                .and_then(|seed| Some(i64::from_le_bytes(*seed.get(index * 8..)?.first_chunk()?)))
-        };
-        let (mut rank, mut position) = (number(0).unwrap_or(1), number(1).unwrap_or(1));
         let mut ranks = Vec::with_capacity(self.rows);
-        for row in 0..self.rows {
-            if row > 0 {
-                let is_peer = self.key(row) == self.key(row - 1);
-                position += 1;
-                rank = match self.call.function {
-                    WindowFunction::RowNumber => position,
-                    _ if is_peer => rank,
-                    WindowFunction::Rank => position,
-                    _ => rank + 1,
-                };
+        for (rows, seed) in self.seeded() {
+            let number =
+                |index: usize| Some(i64::from_le_bytes(*seed?.get(index * 8..)?.first_chunk()?));
+            let (mut rank, mut position) = (number(0).unwrap_or(1), number(1).unwrap_or(1));
+            for row in rows.clone() {
+                if row > rows.start {
+                    position += 1;
+                    rank = match self.call.function {
+                        WindowFunction::RowNumber => position,
+                        _ if self.key(row) == self.key(row - 1) => rank,
+                        WindowFunction::Rank => position,
+                        _ => rank + 1,
+                    };
+                }
+                let needs_position = self.call.function != WindowFunction::DenseRank;
+                let numbers = [rank, if needs_position { position } else { 0 }];
+                self.carry(|carry| carry.extend(numbers.map(i64::to_le_bytes).as_flattened()));
+                self.out.extents.push([row as i64; 2]);
+                ranks.push(rank);
             }
-            let needs_position = self.call.function != WindowFunction::DenseRank;
-            self.carry(|| {
-                [rank, if needs_position { position } else { 0 }].map(i64::to_le_bytes).concat()
-            });
-            self.out.extents.push([row as i64; 2]);
-            ranks.push(rank);
         }
         Arc::new(Int64Array::from(ranks))
     }
 
     /// Evaluates NTILE, PERCENT_RANK and CUME_DIST, which depend on the partition's size.
     fn distribution(&mut self) -> ArrayRef {
-        let (rows, count) = (0..self.rows, self.rows as i64);
-        self.out.extents = vec![[-1, count]; self.rows];
-        let share = |is_beyond, of: i64| {
-            let shares = rows
-                .clone()
-                .map(|row| self.search(self.key(row), is_beyond) as f64 / of.max(1) as f64);
-            Arc::new(Float64Array::from_iter_values(shares))
-        };
-        match self.call.function {
-            WindowFunction::Ntile(tiles) => Arc::new(Int64Array::from_iter_values(
-                (0..count).map(|row| tile(row, count, tiles)),
-            )),
-            WindowFunction::CumeDist => share(true, count),
-            _ => share(false, count - 1),
+        self.extend_to_partitions();
+        if let WindowFunction::Ntile(tiles) = self.call.function {
+            let tiles = (self.each_row())
+                .map(|(row, all)| tile((row - all.start) as i64, all.len() as i64, tiles));
+            return Arc::new(Int64Array::from_iter_values(tiles));
         }
+        let is_cumulative = self.call.function == WindowFunction::CumeDist;
+        let shares = self.each_row().zip(self.peer_edges(is_cumulative)).map(|((_, all), edge)| {
+            let of = all.len() - usize::from(!is_cumulative);
+            (edge as usize - all.start) as f64 / of.max(1) as f64
+        });
+        Arc::new(Float64Array::from_iter_values(shares))
+    }
+
+    fn matches(&mut self, matcher: &Matcher) -> Result<ArrayRef> {
+        self.extend_to_partitions();
+        let mut parts = Vec::new();
+        for (rows, _) in self.seeded() {
+            let columns = self.columns.iter().map(|column| column.slice(rows.start, rows.len()));
+            let (matches, failure) = matcher.evaluate(&Vec::from_iter(columns), rows.len())?;
+            self.out.failures.extend(failure.map(|error| (rows.start, error)));
+            parts.push(matches);
+        }
+        Ok(arrow::compute::concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?)
     }
 
     fn present_rows(&self) -> Vec<usize> {
@@ -350,16 +397,20 @@ impl Run<'_> {
             || new_null_array(values.data_type(), self.rows),
             |column| self.columns[column].clone(),
         );
-        let places = (0..self.rows).map(|row| {
-            let passed = present.partition_point(|other| *other < row + usize::from(by > 0)) as i64;
-            let index = usize::try_from(passed.saturating_add(by) - i64::from(by > 0)).ok();
-            let found = if by == 0 {
-                Some(row)
-            } else {
-                index.and_then(|index| present.get(index).copied())
+        let mut passed = 0;
+        let places = self.each_row().map(|(row, all)| {
+            while present.get(passed).is_some_and(|other| *other < row + usize::from(by > 0)) {
+                passed += 1;
+            }
+            let index = usize::try_from((passed as i64).saturating_add(by) - i64::from(by > 0));
+            let found = match by {
+                0 => Some(row),
+                _ => {
+                    index.ok().and_then(|it| present.get(it).copied()).filter(|it| all.contains(it))
+                }
             };
-            let reach =
-                found.map_or(if by < 0 { -1 } else { self.rows as i64 }, |found| found as i64);
+            let beyond = if by < 0 { all.start as i64 - 1 } else { all.end as i64 };
+            let reach = found.map_or(beyond, |found| found as i64);
             self.out.extents.push([reach.min(row as i64), reach.max(row as i64)]);
             found.map_or((1, row), |found| (0, found))
         });
@@ -369,79 +420,92 @@ impl Run<'_> {
     /// The carry is the value that was picked so far, or nothing.
     fn nth(&mut self, value: usize, n: i64) -> Result<ArrayRef> {
         let (converter, encoded) = encode(self.columns, &[SortKey::ascending(value)])?;
-        let mut present: Vec<(usize, &[u8])> =
-            self.present_rows().into_iter().map(|row| (row, encoded.row(row).data())).collect();
-        if let Some(seed) = self.seed {
-            present.retain(|(row, _)| *row > 0);
-            present.splice(..0, (!seed.is_empty()).then_some((0, seed)));
+        let (frames, mut picked) = (self.frames()?, Vec::with_capacity(self.rows));
+        let mut all_present = self.present_rows().into_iter().peekable();
+        for (rows, seed) in self.seeded() {
+            let own = std::iter::from_fn(|| all_present.next_if(|row| *row < rows.end));
+            let own = own.filter(|row| seed.is_none() || *row > rows.start);
+            let present = Vec::from_iter(
+                (seed.filter(|seed| !seed.is_empty()).map(|seed| (rows.start, seed)).into_iter())
+                    .chain(own.map(|row| (row, encoded.row(row).data()))),
+            );
+            let pick = |frame: &Range<usize>| {
+                let [start, end] = [frame.start, frame.end]
+                    .map(|edge| present.partition_point(|(row, _)| *row < edge));
+                let index = if n > 0 { n - 1 } else { (end - start) as i64 + n };
+                present[start..end].get(usize::try_from(index).ok()?).map(|(_, value)| *value)
+            };
+            for row in rows.clone() {
+                self.carry(|carry| carry.extend(pick(&(rows.start..row + 1)).unwrap_or_default()));
+                picked.push(pick(&frames[row]));
+            }
         }
-        let pick = |frame: Range<usize>| {
-            let [start, end] = [frame.start, frame.end]
-                .map(|edge| present.partition_point(|(row, _)| *row < edge));
-            let index = if n > 0 { n - 1 } else { (end - start) as i64 + n };
-            present[start..end].get(usize::try_from(index).ok()?).map(|(_, value)| *value)
-        };
-        (0..self.rows).for_each(|row| self.carry(|| pick(0..row + 1).unwrap_or_default().to_vec()));
-        decode(&converter, &self.columns[value], self.frames()?.into_iter().map(pick))
+        decode(&converter, &self.columns[value], picked.into_iter())
     }
 
     fn totals(&mut self, function: Total, value: usize, is_distinct: bool) -> Result<ArrayRef> {
         let values = &self.columns[value];
         let distinct = is_distinct.then(|| encode(self.columns, &[SortKey::ascending(value)]));
-        let (distinct, mut copies) = (distinct.transpose()?, HashMap::<&[u8], i64>::new());
-        let mut row_totals = vec![Totals::default(); self.rows];
+        let (distinct, mut row_totals) =
+            (distinct.transpose()?, vec![Totals::default(); self.rows]);
         function.add(&mut row_totals, |row| row, 0, values, Weights::Same(1));
-        if let Some(seed) = self.seed {
-            row_totals[0] = Totals::default();
-            row_totals[0].add_part(0, seed, 1);
-        }
-        let (mut so_far, mut inside, mut frame) = (Totals::default(), Totals::default(), 0..0);
-        let mut numbers = Vec::with_capacity(self.rows);
-        for (row, wanted) in self.frames()?.iter().enumerate() {
-            self.carry(|| {
-                so_far.merge(&row_totals[row]);
-                so_far.part(0)
-            });
-            slide(&mut frame, wanted, |row, joins| {
-                if let Some((_, encoded)) = &distinct {
-                    let copies = copies.entry(encoded.row(row).data()).or_default();
-                    *copies += if joins { 1 } else { -1 };
-                    // Only a value's first copy to join counts, and its last to leave.
-                    if *copies != i64::from(joins) {
-                        return;
+        let (frames, mut numbers) = (self.frames()?, Vec::with_capacity(self.rows));
+        for (rows, seed) in self.seeded() {
+            if let Some(seed) = seed {
+                row_totals[rows.start] = Totals::default();
+                row_totals[rows.start].add_part(0, seed, 1);
+            }
+            let (mut so_far, mut inside) = (Totals::default(), Totals::default());
+            let (mut frame, mut copies) = (rows.start..rows.start, BTreeMap::<&[u8], i64>::new());
+            for row in rows {
+                self.carry(|carry| {
+                    so_far.merge(&row_totals[row]);
+                    so_far.write_part(0, carry);
+                });
+                slide(&mut frame, &frames[row], |row, joins| {
+                    if let Some((_, encoded)) = &distinct {
+                        let copies = copies.entry(encoded.row(row).data()).or_default();
+                        *copies += if joins { 1 } else { -1 };
+                        // Only a value's first copy to join counts, and its last to leave.
+                        if *copies != i64::from(joins) {
+                            return;
+                        }
                     }
-                }
-                if joins {
-                    inside.merge(&row_totals[row])
-                } else {
-                    inside.subtract(&row_totals[row])
-                }
-            });
-            numbers.push(function.read(&inside, 0, values.data_type()).unwrap_or_else(|error| {
-                self.out.failures.push((row, error));
-                Number::Null
-            }));
+                    match joins {
+                        true => inside.merge(&row_totals[row]),
+                        false => inside.subtract(&row_totals[row]),
+                    }
+                });
+                numbers.push(function.read(&inside, 0, values.data_type()).unwrap_or_else(
+                    |error| {
+                        self.out.failures.push((row, error));
+                        Number::Null
+                    },
+                ));
+            }
         }
         Ok(function.array(values.data_type(), numbers.into_iter()))
     }
 
     fn extremes(&mut self, key: SortKey) -> Result<ArrayRef> {
         let (converter, encoded) = encode(self.columns, &[key])?;
-        let seed = self.seed;
-        let value_at = |row: usize| seed.filter(|_| row == 0).unwrap_or(encoded.row(row).data());
-        let (mut so_far, mut inside, mut frame) = (value_at(0), BTreeSet::new(), 0..0);
-        let mut firsts = Vec::with_capacity(self.rows);
-        for (row, wanted) in self.frames()?.iter().enumerate() {
-            so_far = so_far.min(value_at(row));
-            self.carry(|| so_far.to_vec());
-            slide(&mut frame, wanted, |row, joins| {
-                let _ = if joins {
-                    inside.insert((value_at(row), row))
-                } else {
-                    inside.remove(&(value_at(row), row))
-                };
-            });
-            firsts.push(inside.first().map(|(value, _)| *value));
+        let (frames, mut firsts) = (self.frames()?, Vec::with_capacity(self.rows));
+        for (rows, seed) in self.seeded() {
+            let value_at =
+                |row: usize| seed.filter(|_| row == rows.start).unwrap_or(encoded.row(row).data());
+            let (mut so_far, mut inside) = (value_at(rows.start), BTreeSet::new());
+            let mut frame = rows.start..rows.start;
+            for row in rows.clone() {
+                so_far = so_far.min(value_at(row));
+                self.carry(|carry| carry.extend(so_far));
+                slide(&mut frame, &frames[row], |row, joins| {
+                    let _ = match joins {
+                        true => inside.insert((value_at(row), row)),
+                        false => inside.remove(&(value_at(row), row)),
+                    };
+                });
+                firsts.push(inside.first().map(|(value, _)| *value));
+            }
         }
         decode(&converter, &self.columns[key.column], firsts.into_iter())
     }
