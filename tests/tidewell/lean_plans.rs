@@ -59,7 +59,7 @@ fn they_equal_their_queries_as_both_sides_change() {
             db.run(&format!("CREATE DYNAMIC TABLE v{number} TARGET_LAG = '1 hour' AS {query}"));
         }
         let plan = db.rows(&format!("EXPLAIN {}", QUERIES[1])).join("\n");
-        assert!(plan.contains("Lookup"), "{plan}");
+        assert!(plan.contains("lookup"), "{plan}");
         // The small sides change often enough for the large one to earn an index, before and after the restart.
         for step in 0..9 {
             for (number, query) in QUERIES.iter().enumerate() {

@@ -16,7 +16,7 @@ use crate::functions::{Arithmetic, date_part_name, number_literal};
 use crate::scalar::{Comparison, Function, Scalar, comparable};
 use crate::sql_types;
 
-/// An operand that is volatile, or a condition, is written out wherever a rewrite repeats it.
+/// An operand of a volatile call is written out wherever a rewrite repeats it.
 const MAX_PARTS: usize = 200_000;
 
 pub(super) fn check_parts(value: Scalar) -> Result<Scalar> {
@@ -150,12 +150,12 @@ impl Binder<'_> {
                 self.comparison(left, Comparison::Same, right)?.negate()
             }
             Expr::Between { expr, negated, low, high } => {
-                let (value, low, high) = (self.bind(expr)?, self.bind(low)?, self.bind(high)?);
-                let above = self.compare(value.clone(), Comparison::AtLeast, low)?;
-                unless(
-                    negated,
-                    Scalar::all([above, self.compare(value, Comparison::AtMost, high)?]),
-                )
+                let operands = self.bind_all([&**expr, low, high])?;
+                let above =
+                    self.compare(operands[0].clone(), Comparison::AtLeast, operands[1].clone())?;
+                let below =
+                    self.compare(operands[0].clone(), Comparison::AtMost, operands[2].clone())?;
+                unless(negated, self.without_repeats(Scalar::all([above, below]), &operands))
             }
             Expr::InList { expr, list, negated } => unless(negated, self.in_list(expr, list)?),
             Expr::InSubquery { expr, subquery, negated } => {

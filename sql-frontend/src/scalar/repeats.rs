@@ -10,6 +10,8 @@ use super::{Function, Scalar};
 
 /// A smaller operand is written out, which lets the optimizer see into it.
 const MAX_REPEATED_PARTS: usize = 64;
+/// The conjuncts of a condition stay in sight for longer, since a join may be planned by them.
+const MAX_CONDITION_PARTS: usize = 1024;
 /// DataFusion's form of an AND or an OR that can fail has each operand twice.
 const MAX_NESTED_CONNECTIVES: usize = 4;
 
@@ -20,8 +22,9 @@ impl Scalar {
 
     /// The same value, in which no large one of the `operands` that it was made of is there twice.
     pub(crate) fn without_repeats_of(self, operands: &[Self]) -> Self {
-        // The conjuncts of a condition must stay in sight, since one may be a join's key.
-        if matches!(self, Self::Apply(Function::And, ..)) || self.volatile_call().is_some() {
+        let is_in_sight = matches!(self, Self::Apply(Function::And, ..))
+            && self.subexpressions().nth(MAX_CONDITION_PARTS).is_none();
+        if is_in_sight || self.volatile_call().is_some() {
             return self;
         }
         let read = RefCell::new(Vec::<(Self, usize)>::new());
