@@ -8,6 +8,8 @@ mod chain;
 mod change;
 mod clients;
 mod cluster;
+mod duckdb;
+mod everyday;
 mod growth;
 mod idle;
 mod isolation;
@@ -48,6 +50,8 @@ enum Benchmark {
     Change(change::Arguments),
     /// Measure the index that ten joins share
     State(state::Arguments),
+    /// Run, build and refresh everyday queries, beside DuckDB
+    Everyday(everyday::Arguments),
     /// Keep the Nexmark queries fresh
     Nexmark(nexmark::Arguments),
     /// Build the TPC-H queries, and refresh them after a small change
@@ -99,6 +103,7 @@ fn run(benchmark: &Benchmark) -> Result<(), Failure> {
         Benchmark::Chain(arguments) => chain::run(arguments),
         Benchmark::Change(arguments) => change::run(arguments),
         Benchmark::State(arguments) => state::run(arguments),
+        Benchmark::Everyday(arguments) => everyday::run(arguments),
         Benchmark::Nexmark(arguments) => nexmark::run(arguments),
         Benchmark::Tpch(arguments) => tpch::run(arguments),
         Benchmark::Lag(arguments) => lag::run(arguments),

@@ -10,6 +10,15 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
+pub fn geometric_mean(values: &[f64]) -> f64 {
+    (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
+}
+
+/// The least of three times.
+pub fn fastest(mut time: impl FnMut() -> Result<f64, Failure>) -> Result<f64, Failure> {
+    Ok(time()?.min(time()?).min(time()?))
+}
+
 /// Runs a race several times, and gives the median of each side.
 pub fn medians<const SIDES: usize>(
     runs: u32,

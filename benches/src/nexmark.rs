@@ -1,6 +1,6 @@
 //! `tidewell-bench nexmark`: the auction queries of `benches/nexmark`, one at a time.
 //!
-//! The events are loaded from JSON files in ten steps, each followed by a refresh, and all of that is timed.
+//! The events are loaded from JSON files a step at a time, each followed by a refresh, and all of that is timed.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -17,7 +17,6 @@ use crate::measure::state_mb;
 const TABLES: &str = include_str!("../nexmark/tables.sql");
 const LOAD: &str = include_str!("../nexmark/load.sql");
 const QUERIES: &str = include_str!("../nexmark/queries.sql");
-const STEPS: u64 = 10;
 const FIRST_EVENT_MILLIS: u64 = 1_767_225_600_000;
 
 #[derive(clap::Args)]
@@ -27,6 +26,9 @@ pub struct Arguments {
     /// How many events: people, auctions and bids, as 1 to 3 to 46
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(500..))]
     events: u64,
+    /// How many events come between two refreshes
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u64).range(50..))]
+    step: u64,
     /// The queries to run [default: all]
     #[arg(long, value_name = "N", num_args = 1.., value_parser = clap::value_parser!(u8).range(0..=22))]
     query: Vec<u8>,
@@ -34,17 +36,24 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let feed = tempfile::Builder::new().prefix("tidewell-feed-").tempdir()?;
-    let events = arguments.events / STEPS * STEPS;
-    generate(feed.path(), events / STEPS)?;
+    let steps = arguments.events.div_ceil(arguments.step);
+    generate(feed.path(), steps, arguments.step)?;
     let queries = (0..).zip(QUERIES.split_terminator(";\n"));
     let chosen = queries
         .filter(|(number, _)| arguments.query.is_empty() || arguments.query.contains(number));
-    let results =
-        chosen.map(|(number, query)| measure(feed.path(), events, &format!("q{number}"), query));
+    let results = chosen.map(|(number, query)| {
+        measure(feed.path(), steps, arguments.step, &format!("q{number}"), query)
+    });
     arguments.report.print(&results.collect::<Result<Vec<_>, _>>()?)
 }
 
-fn measure(feed: &Path, events: u64, name: &str, query: &str) -> Result<Figures, Failure> {
+fn measure(
+    feed: &Path,
+    steps: u64,
+    events_a_step: u64,
+    name: &str,
+    query: &str,
+) -> Result<Figures, Failure> {
     eprintln!("Running {name}.");
     let mut scratch = ScratchEngine::new()?;
     scratch.run(&format!(
@@ -55,13 +64,16 @@ fn measure(feed: &Path, events: u64, name: &str, query: &str) -> Result<Figures,
         "CREATE DYNAMIC TABLE {name} TARGET_LAG = '1 day' REFRESH_MODE = INCREMENTAL AS {query}"
     ))?;
     let (mut loading, mut refreshing) = (0.0, 0.0);
-    for step in 0..STEPS {
+    for step in 0..steps {
         loading += scratch.run(&LOAD.replace("STEP", &step.to_string()))?;
         refreshing += scratch.run(&format!("ALTER DYNAMIC TABLE {name} REFRESH"))?;
     }
     Ok(vec![
         ("query", name.into()),
-        ("events_per_second", ((events as f64 / (loading + refreshing)) as u64).into()),
+        (
+            "events_per_second",
+            (((steps * events_a_step) as f64 / (loading + refreshing)) as u64).into(),
+        ),
         ("load_seconds", loading.into()),
         ("refresh_seconds", refreshing.into()),
         ("state_mb", state_mb(&mut scratch, name)?.into()),
@@ -69,10 +81,10 @@ fn measure(feed: &Path, events: u64, name: &str, query: &str) -> Result<Figures,
     ])
 }
 
-fn generate(root: &Path, events_a_step: u64) -> Result<(), Failure> {
+fn generate(root: &Path, steps: u64, events_a_step: u64) -> Result<(), Failure> {
     let mut events =
         EventGenerator::new(NexmarkConfig { base_time: FIRST_EVENT_MILLIS, ..Default::default() });
-    for step in 0..STEPS {
+    for step in 0..steps {
         let create =
             |table| File::create(root.join(format!("{table}-{step}.json"))).map(BufWriter::new);
         let mut files = [create("person")?, create("auction")?, create("bid")?];

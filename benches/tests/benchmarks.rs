@@ -17,12 +17,17 @@ fn bench(arguments: &str) -> Vec<Value> {
 
 #[test]
 fn the_tpch_queries_follow_orders_as_they_come_and_go() {
-    assert_eq!(bench("tpch --scale 0.003 --one-in 7").len(), 22 + 1);
+    assert_eq!(bench("tpch --scale 0.003 --one-in 7").len(), 22);
+}
+
+#[test]
+fn the_everyday_queries_follow_their_changes() {
+    assert_eq!(bench("everyday --rows 4000").len(), 14);
 }
 
 #[test]
 fn each_nexmark_query_has_rows() {
-    let results = bench("nexmark --events 5000");
+    let results = bench("nexmark --events 5000 --step 500");
     assert_eq!(results.len(), 23);
     assert!(results.iter().all(|result| result["rows"].as_u64() > Some(0)), "{results:?}");
 }

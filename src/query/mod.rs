@@ -26,7 +26,7 @@ use futures::StreamExt;
 use tidewell_dataflow::resources::{Resources, Settings};
 use tidewell_dataflow::{ArrangedRows, Equality};
 use tidewell_sql::binder::{Origin, Table};
-use tidewell_sql::{BatchSource, Resolved, Stored};
+use tidewell_sql::{BatchSource, KeyFilter, Resolved, Stored};
 use tidewell_storage::activity::Activity;
 use tidewell_storage::background::with_deep_stack;
 use tidewell_storage::{Batches, ColumnCache, Rows, Timestamp};
@@ -233,6 +233,7 @@ impl BatchSource for Run<'_> {
         table: &Table,
         schema: SchemaRef,
         bounds: Vec<Bound>,
+        filters: Vec<(usize, Arc<KeyFilter>)>,
     ) -> Result<Arc<dyn TableProvider>> {
         let at = match &table.origin {
             Origin::Present => None,
@@ -249,7 +250,7 @@ impl BatchSource for Run<'_> {
             self.source.state.objects.by_id(table.id).expect("the query was bound in this state");
         let table = StoredTable::new(object, at, bounds, self.source)?;
         self.rows += table.log.rows();
-        Ok(Arc::new(table.named(schema, self.engine.cache.clone())))
+        Ok(Arc::new(table.named(schema, filters, self.engine.cache.clone())))
     }
 
     fn checkpoint(&self) -> Expr {

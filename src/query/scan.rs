@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::streaming::StreamingTable;
@@ -13,15 +14,19 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::StreamExt;
 use tidewell_dataflow::{ArrangedRows, Equality};
+use tidewell_sql::KeyFilter;
 use tidewell_sql::binder::Generator;
 use tidewell_storage::activity::Activity;
 use tidewell_storage::{
     Batches, ColumnCache, Contents, LATEST, Log, Part, Pruning, Rows, Timestamp,
 };
+use tidewell_types::size::BATCH_ROWS;
 use tidewell_types::{Bound, Result};
 
 use super::scratch::BatchFile;
+use super::stages::gathered;
 use super::{Source, renamed};
 use crate::catalog::Object;
 
@@ -37,6 +42,8 @@ pub struct StoredTable {
     bounds: Vec<Bound>,
     activity: Arc<Activity>,
     cache: Option<Arc<ColumnCache>>,
+    /// Each with the position of its column.
+    filters: Vec<(usize, Arc<KeyFilter>)>,
 }
 
 /// Starts a scan of one partition of a table's rows.
@@ -70,6 +77,7 @@ impl StoredTable {
             bounds,
             activity: source.activity.clone(),
             cache: None,
+            filters: Vec::new(),
         })
     }
 
@@ -83,9 +91,10 @@ impl StoredTable {
     pub(super) fn named(
         mut self,
         schema: SchemaRef,
+        filters: Vec<(usize, Arc<KeyFilter>)>,
         cache: Arc<ColumnCache>,
     ) -> impl TableProvider {
-        self.cache = Some(cache);
+        (self.filters, self.cache) = (filters, Some(cache));
         Provider { activity: self.activity.clone(), rows: RowSource::Stored(self.into()), schema }
     }
 
@@ -99,7 +108,30 @@ impl StoredTable {
         ))
     }
 
+    /// Rows that have gone and those that a filter drops are left out together, so the rest are copied once.
     fn partition_scans(
+        &self,
+        columns: &[usize],
+        with_ids: bool,
+        limit: Option<usize>,
+        count: usize,
+    ) -> Result<Vec<PartitionScan>> {
+        let filters: Arc<[_]> =
+            Arc::from_iter(self.filters.iter().filter_map(|(column, filter)| {
+                Some((columns.iter().position(|read| read == column)?, filter.clone()))
+            }));
+        let filtered = |scan: PartitionScan| -> PartitionScan {
+            let (filters, activity) = (filters.clone(), self.activity.clone());
+            Box::new(move || {
+                let (filters, activity) = (filters.clone(), activity.clone());
+                let rows = scan().map(move |rows| may_match(rows?, &filters, &activity));
+                Rows::each_repeated(Box::new(rows))
+            })
+        };
+        Ok(self.counted_scans(columns, with_ids, limit, count)?.into_iter().map(filtered).collect())
+    }
+
+    fn counted_scans(
         &self,
         columns: &[usize],
         with_ids: bool,
@@ -110,11 +142,7 @@ impl StoredTable {
             let limit = limit.filter(|_| self.is_exact());
             let scan = |first: usize| -> PartitionScan {
                 let (reading, columns) = (reading.clone(), columns.to_vec());
-                Box::new(move || {
-                    Box::new(reading.rows(first, count, &columns, limit).flat_map(|rows| {
-                        rows.map_or_else(|error| Box::new([Err(error)].into_iter()), Rows::repeated)
-                    }))
-                })
+                Box::new(move || Box::new(reading.rows(first, count, &columns, limit)))
             };
             return Ok((0..count).map(scan).collect());
         }
@@ -128,7 +156,7 @@ impl StoredTable {
             let columns = columns.to_vec();
             return Ok(vec![Box::new(move || {
                 match Contents::new(parts.clone(), &layout, false, pruning.clone()) {
-                    Ok(contents) => contents.read(&columns, false, 0, 1),
+                    Ok(contents) => contents.read_counted(&columns, false, 0, 1),
                     Err(error) => Box::new(std::iter::once(Err(error))),
                 }
             })]);
@@ -136,10 +164,24 @@ impl StoredTable {
         let contents = Contents::new(parts, &layout, true, pruning)?;
         let scan = |index| -> PartitionScan {
             let (contents, columns) = (contents.clone(), columns.to_vec());
-            Box::new(move || contents.read(&columns, with_ids, index, count))
+            Box::new(move || contents.read_counted(&columns, with_ids, index, count))
         };
         Ok((0..count).map(scan).collect())
     }
+}
+
+fn may_match(rows: Rows, filters: &[(usize, Arc<KeyFilter>)], activity: &Activity) -> Result<Rows> {
+    let mut chosen = None::<BooleanBuffer>;
+    for (column, filter) in filters {
+        if chosen.as_ref().is_none_or(|chosen| chosen.count_set_bits() > 0)
+            && let Some(passed) = filter.test(rows.batch.column(*column))?
+        {
+            chosen = Some(chosen.map_or_else(|| passed.clone(), |chosen| &chosen & &passed));
+        }
+    }
+    let Some(chosen) = chosen else { return Ok(rows) };
+    activity.rows_read.add((chosen.len() - chosen.count_set_bits()) as u64);
+    rows.kept(&chosen)
 }
 
 fn equalities(bounds: &[Bound]) -> Vec<Equality> {
@@ -175,8 +217,13 @@ pub(super) fn spilled(
     activity: &Arc<Activity>,
 ) -> Result<Arc<dyn TableProvider>> {
     let scan: PartitionScan = Box::new(move || Box::new(file.read().map(|rows| Ok(rows?.into()))));
-    let rows =
-        Partition { scan, schema: schema.clone(), id_position: None, activity: activity.clone() };
+    let rows = Partition {
+        scan,
+        schema: schema.clone(),
+        id_position: None,
+        is_filtered: false,
+        activity: activity.clone(),
+    };
     Ok(Arc::new(StreamingTable::try_new(schema, vec![Arc::new(rows)])?))
 }
 
@@ -185,6 +232,7 @@ struct Partition {
     schema: SchemaRef,
     /// Where the row id goes among the columns.
     id_position: Option<usize>,
+    is_filtered: bool,
     activity: Arc<Activity>,
 }
 
@@ -231,6 +279,7 @@ impl TableProvider for Provider {
                 scan,
                 schema: schema.clone(),
                 id_position,
+                is_filtered: matches!(&self.rows, RowSource::Stored(it) if !it.filters.is_empty()),
                 activity: self.activity.clone(),
             }) as _
         };
@@ -257,7 +306,10 @@ impl PartitionStream for Partition {
             columns.insert(position, Arc::new(Int64Array::new(ids, None)));
             Ok(RecordBatch::try_new(schema.clone(), columns)?)
         });
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batches)))
+        let batches = futures::stream::iter(batches).boxed();
+        let batches =
+            if self.is_filtered { gathered(batches, &self.schema, BATCH_ROWS) } else { batches };
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
 }
 

@@ -127,7 +127,7 @@ fn in_slices(
 }
 
 /// Joins small batches into ones of `most` rows, or fewer if they are wide.
-fn gathered(rows: Rows, schema: &SchemaRef, most: usize) -> Rows {
+pub(super) fn gathered(rows: Rows, schema: &SchemaRef, most: usize) -> Rows {
     let batches =
         BatchCoalescer::new(schema.clone(), most).with_biggest_coalesce_batch_size(Some(most / 2));
     let next = |(mut rows, mut batches): (stream::Fuse<Rows>, BatchCoalescer)| async move {

@@ -1,12 +1,15 @@
 //! Sums a log to its contents, holding only its retractions in memory.
 
 use std::borrow::Cow;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use arrow::array::{BooleanBufferBuilder, RecordBatch, UInt32Array};
-use arrow::buffer::ScalarBuffer;
-use arrow::compute::take_record_batch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::array::{
+    AsArray, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch, RecordBatchOptions,
+    UInt32Array,
+};
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::compute::{FilterBuilder, take_record_batch};
+use arrow::datatypes::{Int64Type, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use aws_lc_rs::digest::{SHA256, digest};
 use hashbrown::{HashMap, HashSet};
@@ -14,6 +17,7 @@ use parking_lot::Mutex;
 use tidewell_types::Result;
 use tidewell_types::size::rows_per_batch;
 
+use super::retracted_ids::RetractedIds;
 use super::{Batches, HiddenColumns, Id, Part, Pruning, Rows, retraction};
 
 /// A longer row is remembered by its digest.
@@ -25,14 +29,11 @@ pub struct Contents {
     pruning: Pruning,
     layout: SchemaRef,
     retracted: Retracted,
-    /// The ids of the retracted rows, in order.
-    sorted_ids: OnceLock<Vec<i64>>,
 }
 
 enum Retracted {
     Nothing,
-    /// When each row of a table was last retracted. An update inserts again at that same time.
-    ById(HashMap<i64, i64>),
+    ById(RetractedIds),
     /// How many copies of each row of a dynamic table are still to be left out.
     ByValue(RowConverter, Mutex<HashMap<Box<[u8]>, i64>>),
 }
@@ -52,12 +53,11 @@ impl Contents {
             Vec::from_iter(parts.iter().filter(|it| it.may_retract() && !skipped.contains(&it.id)));
         let retracted = match (retracting.is_empty(), has_row_ids) {
             (true, _) => Retracted::Nothing,
-            (false, true) => retracted_ids(&retracting)?,
+            (false, true) => retracted_ids(&retracting, &pruning)?,
             (false, false) => retracted_values(&retracting, layout)?,
         };
         parts.retain(|it| it.facts.retractions < it.facts.rows && !emptied.contains(&it.id));
-        let (layout, sorted_ids) = (layout.clone(), OnceLock::new());
-        Ok(Arc::new(Self { parts, pruning, layout, retracted, sorted_ids }))
+        Ok(Arc::new(Self { parts, pruning, layout: layout.clone(), retracted }))
     }
 
     /// Reads partition `index` of `shares`, repeating each row as often as the table has it.
@@ -68,13 +68,24 @@ impl Contents {
         index: usize,
         shares: usize,
     ) -> Batches<Rows> {
+        Rows::each_repeated(self.read_counted(columns, with_ids, index, shares))
+    }
+
+    /// The same with diffs, of which those that are not positive mean that the row is not there.
+    pub fn read_counted(
+        self: &Arc<Self>,
+        columns: &[usize],
+        with_ids: bool,
+        index: usize,
+        shares: usize,
+    ) -> Batches<Rows> {
         let (contents, columns) = (self.clone(), columns.to_vec());
         let segments = (index..self.parts.len()).step_by(shares);
-        let live = segments.flat_map(move |segment| contents.live(segment, &columns, with_ids));
-        Box::new(live.flat_map(|rows| match rows {
-            Ok(rows) => rows.repeated(),
-            Err(error) => Box::new(std::iter::once(Err(error))),
-        }))
+        Box::new(segments.flat_map(move |segment| contents.live(segment, &columns, with_ids)))
+    }
+
+    fn may_have_lost_rows(&self, part: usize, retracted: &RetractedIds) -> bool {
+        self.parts[part].facts.id_range().is_none_or(|ids| retracted.has_any_within(ids))
     }
 
     /// Whether it is known that every row of a part is among the contents.
@@ -89,19 +100,10 @@ impl Contents {
     /// For a whole segment of a table, a bit for each row that is not among the contents, unless all are.
     pub(super) fn gaps(self: &Arc<Self>, part: usize) -> Result<Option<Arc<[u8]>>> {
         let Retracted::ById(retracted) = &self.retracted else { return Ok(None) };
-        let facts = &self.parts[part].facts;
-        let ids = self.sorted_ids.get_or_init(|| {
-            let mut ids = Vec::from_iter(retracted.keys().copied());
-            ids.sort_unstable();
-            ids
-        });
-        let has_none_retracted = |(least, greatest): (i64, i64)| {
-            ids.get(ids.partition_point(|id| *id < least)).is_none_or(|id| *id > greatest)
-        };
-        if facts.id_range().is_some_and(has_none_retracted) {
+        if !self.may_have_lost_rows(part, retracted) {
             return Ok(None);
         }
-        let mut gaps = BooleanBufferBuilder::new(facts.rows as usize);
+        let mut gaps = BooleanBufferBuilder::new(self.parts[part].facts.rows as usize);
         for rows in self.live(part, &[], false) {
             rows?.diffs.iter().flatten().for_each(|diff| gaps.append(*diff == 0));
         }
@@ -118,12 +120,12 @@ impl Contents {
         let read = |layout, hidden| self.parts[part].read_pruned(layout, hidden, &self.pruning);
         let fields: Vec<_> = columns.iter().map(|c| self.layout.fields()[*c].clone()).collect();
         let projected = Arc::new(Schema::new(fields));
-        let rows = match self.retracted {
-            Retracted::Nothing => {
-                read(&projected, HiddenColumns { ids: with_ids, ..HiddenColumns::DIFFS })
-            }
-            Retracted::ById(_) => read(&projected, HiddenColumns::ALL),
+        let rows = match &self.retracted {
             Retracted::ByValue(..) => read(&self.layout, HiddenColumns::DIFFS),
+            Retracted::ById(retracted) if self.may_have_lost_rows(part, retracted) => {
+                read(&projected, HiddenColumns::ALL)
+            }
+            _ => return read(&projected, HiddenColumns { ids: with_ids, ..HiddenColumns::DIFFS }),
         };
         let (contents, columns) = (self.clone(), columns.to_vec());
         Box::new(rows.map(move |rows| contents.subtract(rows?, &columns)))
@@ -133,10 +135,12 @@ impl Contents {
         let all = 0..rows.batch.num_rows();
         match (&self.retracted, &rows.ids, &rows.times) {
             (Retracted::ById(retracted), Some(ids), Some(times)) => {
-                let is_live = |row| {
-                    rows.diff(row) > 0 && retracted.get(&ids[row]).is_none_or(|t| *t <= times[row])
+                let mut diffs = match &rows.diffs {
+                    Some(diffs) => diffs.iter().map(|diff| i64::from(*diff > 0)).collect(),
+                    None => vec![1; ids.len()],
                 };
-                rows.diffs = Some(all.map(|row| i64::from(is_live(row))).collect());
+                retracted.gone(ids, times, |row| diffs[row] = 0);
+                (rows.diffs, rows.times) = (Some(diffs.into()), None);
             }
             (Retracted::ByValue(converter, retracted), ..) => {
                 let encoded = converter.convert_columns(rows.batch.columns())?;
@@ -159,15 +163,16 @@ impl Contents {
     }
 }
 
-fn retracted_ids(parts: &[&Part]) -> Result<Retracted> {
-    let (mut times_by_id, no_columns) = (HashMap::new(), Arc::new(Schema::empty()));
-    for rows in parts.iter().flat_map(|part| part.read(&no_columns, HiddenColumns::ALL)) {
+fn retracted_ids(parts: &[&Part], pruning: &Pruning) -> Result<Retracted> {
+    let (mut times_by_id, no_columns) = (Vec::new(), Arc::new(Schema::empty()));
+    let all = pruning.cache.iter().fold(Pruning::default(), Pruning::through);
+    for rows in parts.iter().flat_map(|it| it.read_pruned(&no_columns, HiddenColumns::ALL, &all)) {
         let rows = rows?;
         let changes = rows.ids.iter().flatten().zip(rows.times.iter().flatten()).enumerate();
         let retractions = changes.filter(|(row, _)| rows.diff(*row) < 0);
         times_by_id.extend(retractions.map(|(_, (id, time))| (*id, *time)));
     }
-    Ok(Retracted::ById(times_by_id))
+    Ok(Retracted::ById(RetractedIds::new(times_by_id)))
 }
 
 fn retracted_values(parts: &[&Part], layout: &SchemaRef) -> Result<Retracted> {
@@ -192,12 +197,45 @@ fn identity(row: &[u8]) -> Cow<'_, [u8]> {
 }
 
 impl Rows {
+    pub fn each_repeated(batches: Batches<Self>) -> Batches<Self> {
+        Box::new(batches.flat_map(|rows| {
+            rows.map_or_else(|error| Box::new([Err(error)].into_iter()), Self::repeated)
+        }))
+    }
+
+    /// Those of the rows that are chosen and whose diff is positive.
+    pub fn kept(mut self, chosen: &BooleanBuffer) -> Result<Self> {
+        let is_there = |row: &usize| self.diff(*row) > 0;
+        if chosen.count_set_bits() < chosen.len() / 2 {
+            return self
+                .take(chosen.set_indices().filter(is_there).map(|row| row as u32).collect());
+        }
+        let present = BooleanBuffer::collect_bool(chosen.len(), |row| is_there(&row));
+        let chosen =
+            FilterBuilder::new(&BooleanArray::new(chosen & &present, None)).optimize().build();
+        self.diffs.take_if(|diffs| diffs.iter().fold(0, |most, diff| most.max(*diff)) <= 1);
+        for hidden in [&mut self.diffs, &mut self.ids, &mut self.times].into_iter().flatten() {
+            let kept = chosen.filter(&Int64Array::new(hidden.clone(), None))?;
+            *hidden = kept.as_primitive::<Int64Type>().values().clone();
+        }
+        let columns = self.batch.columns().iter().map(|column| chosen.filter(column));
+        let options = RecordBatchOptions::new().with_row_count(Some(chosen.count()));
+        let (schema, columns) = (self.batch.schema(), columns.collect::<Result<_, _>>()?);
+        Ok(Self { batch: RecordBatch::try_new_with_options(schema, columns, &options)?, ..self })
+    }
+
     /// Each row as often as its diff says, in batches of bounded size.
     pub fn repeated(mut self) -> Batches<Self> {
         let Some(diffs) = self.diffs.take().filter(|diffs| diffs.iter().any(|diff| *diff != 1))
         else {
             return Box::new(std::iter::once(Ok(self)));
         };
+        if diffs.iter().all(|diff| *diff <= 1) {
+            let all = BooleanBuffer::new_set(diffs.len());
+            let kept = Self { diffs: Some(diffs), ..self }.kept(&all);
+            let is_empty = kept.as_ref().is_ok_and(|rows| rows.batch.num_rows() == 0);
+            return Box::new((!is_empty).then_some(kept).into_iter());
+        }
         let copies = move |row: usize| std::iter::repeat_n(row as u32, diffs[row].max(0) as usize);
         let mut positions = (0..self.batch.num_rows()).flat_map(copies).peekable();
         let most = rows_per_batch(self.batch.columns());
@@ -214,8 +252,7 @@ impl Rows {
             [&self.diffs, &self.ids, &self.times].map(|v| v.as_ref().map(pick));
         let batch = match self.batch.num_columns() {
             0 => {
-                let options =
-                    arrow::array::RecordBatchOptions::new().with_row_count(Some(positions.len()));
+                let options = RecordBatchOptions::new().with_row_count(Some(positions.len()));
                 RecordBatch::try_new_with_options(self.batch.schema(), Vec::new(), &options)?
             }
             _ => take_record_batch(&self.batch, &UInt32Array::from(positions))?,

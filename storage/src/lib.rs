@@ -41,6 +41,7 @@ mod opening;
 mod part;
 mod privacy;
 mod prune;
+mod retracted_ids;
 mod retraction;
 mod rewind;
 mod secrets;

@@ -134,7 +134,7 @@ fn queries_that_filter_their_scans_equal_their_dataflows() {
     }
     let query = "SELECT COUNT(*) FROM facts JOIN few USING (id)";
     let scanned = format!(
-        "EXPLAIN ANALYZE BATCH {query} ->> SELECT step, \"rows\" FROM $1 WHERE operator LIKE '%may_match%'"
+        "EXPLAIN ANALYZE BATCH {query} ->> SELECT step, \"rows\" FROM $1 WHERE operator LIKE '%Scan: facts%'"
     );
     assert_eq!(db.rows(&scanned), ["2 8"]);
 }

@@ -1,14 +1,19 @@
 //! `tidewell-bench tpch`: each query's build, its state, and its refresh after a small change against
-//! computing it again in the batch engine.
+//! DuckDB's computing it again.
 //!
 //! A change removes a share of the orders with their line items, and of the parts' supplies, or puts them back.
 
 mod workload;
 
+use std::path::PathBuf;
+
 use tidewell::bench_support::{Failure, Figures, Report, ScratchEngine};
 
-use crate::measure::{median, state_mb};
+use crate::duckdb::DuckDb;
+use crate::measure::{fastest, geometric_mean, median, state_mb};
 
+const TABLES: [&str; 8] =
+    ["nation", "region", "part", "supplier", "partsupp", "customer", "orders", "lineitem"];
 /// Each with the column that chooses its rows.
 const CHANGING: [(&str, &str); 3] =
     [("orders", "o_orderkey"), ("lineitem", "l_orderkey"), ("partsupp", "ps_partkey")];
@@ -26,6 +31,9 @@ pub struct Arguments {
     /// The queries to run [default: all]
     #[arg(long, value_name = "N", num_args = 1.., value_parser = clap::value_parser!(u8).range(1..=22))]
     query: Vec<u8>,
+    /// DuckDB's shell, to run beside
+    #[arg(long, value_name = "PROGRAM")]
+    duckdb: Option<PathBuf>,
 }
 
 fn scale(text: &str) -> Result<f64, &'static str> {
@@ -50,33 +58,37 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
             arguments.one_in
         )
     }))?;
+    let start = |program| DuckDb::beside(&mut scratch, program, &TABLES);
+    let mut peer = arguments.duckdb.as_deref().map(start).transpose()?;
     let chosen =
         (1..=22).filter(|number| arguments.query.is_empty() || arguments.query.contains(number));
     let measured = chosen
-        .map(|number| measure(&mut scratch, number, arguments))
+        .map(|number| measure(&mut scratch, peer.as_mut(), number, arguments))
         .collect::<Result<Vec<_>, _>>()?;
-    let (results, speedups): (Vec<Figures>, Vec<f64>) = measured.into_iter().unzip();
+    let (results, speedups): (Vec<Figures>, Vec<Option<f64>>) = measured.into_iter().unzip();
     arguments.report.print(&results)?;
-    let mean = speedups.iter().map(|speedup| speedup.ln()).sum::<f64>() / speedups.len() as f64;
-    let least = speedups.into_iter().fold(f64::INFINITY, f64::min);
+    let Some(speedups) = Option::<Vec<f64>>::from_iter(speedups) else { return Ok(()) };
     arguments.report.print(&[vec![
-        ("geometric_mean_speedup", mean.exp().into()),
-        ("least_speedup", least.into()),
+        ("geometric_mean_speedup", geometric_mean(&speedups).into()),
+        ("least_speedup", speedups.into_iter().fold(f64::INFINITY, f64::min).into()),
     ]])
 }
 
 fn measure(
     scratch: &mut ScratchEngine,
+    peer: Option<&mut DuckDb>,
     number: u8,
     arguments: &Arguments,
-) -> Result<(Figures, f64), Failure> {
+) -> Result<(Figures, Option<f64>), Failure> {
     eprintln!("Running q{number}.");
     scratch.run(&for_changing_tables(|table, _| {
         format!("CREATE OR REPLACE TABLE {table} CLONE whole_{table}")
     }))?;
-    let (name, query) = (format!("q{number}"), workload::query(scratch, number)?);
-    // The batch engine is at its best before any row has been deleted.
-    let recompute = scratch.run(&query)?.min(scratch.run(&query)?);
+    let (name, (view, query)) = (format!("q{number}"), workload::query(number));
+    view.iter().try_for_each(|view| scratch.run(view).map(drop))?;
+    let once = fastest(|| scratch.run(&query))?;
+    let script = format!("{}; {query}", view.unwrap_or_default());
+    let theirs = peer.map(|peer| fastest(|| Ok(peer.run(&script)?.0))).transpose()?;
     let build = scratch.run(&format!(
         "CREATE DYNAMIC TABLE {name} TARGET_LAG = '1 day' REFRESH_MODE = INCREMENTAL AS {query}"
     ))?;
@@ -103,15 +115,17 @@ fn measure(
         }
     }
     let (first_retraction, refresh) = (refreshes.remove(0), median(refreshes));
-    let figures = vec![
+    let speedup = theirs.map(|theirs| theirs / refresh);
+    let mut figures = vec![
         ("query", name.clone().into()),
         ("build_seconds", build.into()),
         ("state_mb", state_mb(scratch, &name)?.into()),
         ("first_retraction_ms", (1000.0 * first_retraction).into()),
         ("refresh_ms", (1000.0 * refresh).into()),
-        ("recompute_ms", (1000.0 * recompute).into()),
-        ("speedup", (recompute / refresh).into()),
+        ("query_ms", (1000.0 * once).into()),
     ];
+    figures.extend(theirs.map(|theirs| ("duckdb_ms", (1000.0 * theirs).into())));
+    figures.extend(speedup.map(|speedup| ("speedup", speedup.into())));
     scratch.run(&format!("DROP DYNAMIC TABLE {name}"))?;
-    Ok((figures, recompute / refresh))
+    Ok((figures, speedup))
 }

@@ -96,8 +96,8 @@ fn load_table(
     }
 }
 
-/// The text of a query from 1 to 22. The view that one of them needs is created.
-pub fn query(scratch: &mut ScratchEngine, number: u8) -> Result<String, Failure> {
+/// A query from 1 to 22, after the statement that makes its view, if it has one.
+pub fn query(number: u8) -> (Option<String>, String) {
     let (values, limit) = PARAMETERS[usize::from(number) - 1];
     let text = queries::query(number.into())
         .unwrap_or_default()
@@ -109,13 +109,10 @@ pub fn query(scratch: &mut ScratchEngine, number: u8) -> Result<String, Failure>
         .rev()
         .fold(text, |text, (place, value)| text.replace(&format!(":{place}"), value));
     let mut statements = text.split(';');
-    if text.contains("create view") {
-        scratch.run(
-            &statements.next().unwrap_or_default().replace("create view", "create or replace view"),
-        )?;
-    }
-    Ok(statements.next().unwrap_or_default().to_owned()
-        + &limit.map(|rows| format!(" LIMIT {rows}")).unwrap_or_default())
+    let mut next = || statements.next().unwrap_or_default();
+    let view = (text.contains("create view"))
+        .then(|| next().replace("create view", "create or replace view"));
+    (view, next().to_owned() + &limit.map(|rows| format!(" LIMIT {rows}")).unwrap_or_default())
 }
 
 /// Fails unless these are the rows that were published for scale factor 1.

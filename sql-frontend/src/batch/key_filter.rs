@@ -3,18 +3,16 @@
 //! A join's smaller side is run first. Its keys then bound the row groups that the other side's scans read, and a set of bits
 //! tests each row. The test may pass more rows than it must, since the join is still applied.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
-use datafusion::logical_expr::{Accumulator, Expr};
+use datafusion::logical_expr::Accumulator;
 use tidewell_types::{Bound, Result};
 
-use crate::functions::{arrays, udf};
 use crate::relation::{ColumnId, JoinKeys, JoinKind, Relation};
 use crate::scalar::Scalar;
 
@@ -28,7 +26,7 @@ const PAUSE_BATCHES: u32 = 15;
 /// A scan is known by where its list of columns is, since a copy of it has the same ids.
 pub(super) type ScanId = *const (ColumnId, usize);
 
-pub(super) struct KeyFilter {
+pub struct KeyFilter {
     /// A bit for each key: at its distance from the least if all are integers close together, and else at its hash.
     bits: Vec<u64>,
     /// The least integer, and how far the greatest is from it.
@@ -39,7 +37,7 @@ pub(super) struct KeyFilter {
 
 impl KeyFilter {
     /// `None` if there are too many keys for it to drop much.
-    pub fn of(key: &Scalar, batches: &[RecordBatch]) -> Result<Option<Self>> {
+    pub(super) fn of(key: &Scalar, batches: &[RecordBatch]) -> Result<Option<Self>> {
         let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
         if rows > MAX_BITS / 4 {
             return Ok(None);
@@ -71,7 +69,7 @@ impl KeyFilter {
         Ok(Some(filter))
     }
 
-    pub fn bound(&self, column: ColumnId) -> Option<Bound> {
+    pub(super) fn bound(&self, column: ColumnId) -> Option<Bound> {
         self.range.clone().map(|range| Bound { column, ..range })
     }
 
@@ -79,8 +77,8 @@ impl KeyFilter {
         Some(values.as_primitive_opt::<Int64Type>().filter(|_| self.span.1 < MAX_BITS)?.values())
     }
 
-    /// `None` while it pauses.
-    fn test(&self, values: &ArrayRef) -> Result<Option<BooleanBuffer>> {
+    /// The rows that may have a match, or `None` while it pauses.
+    pub fn test(&self, values: &ArrayRef) -> Result<Option<BooleanBuffer>> {
         if self.pause.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
             return Ok(None);
         }
@@ -128,24 +126,6 @@ fn range_of(keys: &[ArrayRef], of: &DataType) -> Result<Option<Bound>> {
         high: Some(high),
         allows_null: false,
     }))
-}
-
-/// One condition for all the filters of a scan, so that its rows are copied once.
-pub(super) fn condition(filters: Vec<(ColumnId, Arc<KeyFilter>)>) -> Expr {
-    let (columns, filters): (Vec<_>, Vec<_>) = filters.into_iter().unzip();
-    let identity = Vec::from_iter(filters.iter().map(|filter| Arc::as_ptr(filter).addr()));
-    let test = udf("may_match", identity, false, DataType::Boolean, move |columns, rows| {
-        let mut kept = BooleanBuffer::new_set(rows);
-        for (filter, values) in filters.iter().zip(arrays(&columns, rows)?) {
-            if kept.count_set_bits() > 0
-                && let Some(passed) = filter.test(&values)?
-            {
-                kept = &kept & &passed;
-            }
-        }
-        Ok(Arc::new(BooleanArray::new(kept, None)))
-    });
-    test.call(columns.into_iter().map(Scalar::column_expr).collect())
 }
 
 /// The scans' columns whose rows matter to `relation` only for its rows with the same value in `column`.

@@ -25,17 +25,19 @@ use crate::functions::{self, Collected, Collector, SortKey, Total, row_converter
 use crate::plan::{bounds, check_recursion};
 use crate::relation::{Aggregate, ColumnId, Columns, JoinKind, Relation, Window};
 use crate::scalar::Scalar;
-use key_filter::{KeyFilter, ScanId};
+pub use key_filter::KeyFilter;
+use key_filter::ScanId;
 
 /// What a batch plan needs of the engine that will run it.
 pub trait BatchSource {
     /// A table's rows as `schema`, whose last field is the row id. Those outside `bounds` may be left
-    /// out.
+    /// out, and so may those that fail a filter of the column at its position.
     fn table(
         &mut self,
         table: &Table,
         schema: SchemaRef,
         bounds: Vec<Bound>,
+        filters: Vec<(usize, Arc<KeyFilter>)>,
     ) -> Result<Arc<dyn TableProvider>>;
 
     /// A condition that is always true, and raises an error once the query is cancelled.
@@ -319,25 +321,19 @@ impl Translator<'_> {
         });
         let filters = self.key_filters.remove(&columns.as_ptr()).unwrap_or_default();
         let of_keys = filters.iter().filter_map(|(column, filter)| filter.bound(*column));
-        let by_position = |bound: Bound| {
-            let (_, position) = columns.iter().find(|(id, _)| *id == bound.column)?;
-            Some(Bound { column: *position, ..bound })
-        };
+        let position = |column| columns.iter().find(|(id, _)| *id == column).map(|(_, at)| *at);
+        let by_position = |bound: Bound| Some(Bound { column: position(bound.column)?, ..bound });
         let bounds = bounds.into_iter().chain(of_keys).filter_map(by_position).collect();
+        let filters = filters.into_iter().filter_map(|(id, filter)| Some((position(id)?, filter)));
         let schema = arrow_schema(&numbered.collect::<Vec<_>>());
         let provider = match columns.first().and_then(|(first, _)| self.looked_up.remove(first)) {
             Some(rows) => Arc::new(MemTable::try_new(
                 schema.clone(),
                 vec![vec![RecordBatch::try_new(schema, rows)?]],
             )?),
-            None => self.source.table(table, schema, bounds)?,
+            None => self.source.table(table, schema, bounds, filters.collect())?,
         };
-        let rows = self.scan(provider, columns)?;
-        if filters.is_empty() {
-            return Ok(rows);
-        }
-        let may_match = key_filter::condition(filters);
-        Ok(LogicalPlan::Filter(logical::Filter::try_new(may_match, rows.into())?))
+        self.scan(provider, columns)
     }
 
     fn expression(&self, value: &Scalar) -> Expr {
