@@ -10,9 +10,14 @@ use arrow::datatypes::DataType;
 use tidewell_types::Result;
 
 use crate::relation::{ColumnId, Columns, Relation};
+use crate::scalar::Scalar;
 
 /// Up to this many operators are written out at each use.
 const MAX_REPEATED_OPERATORS: usize = 100;
+/// So is all of a query that then has up to this many.
+const MAX_WRITTEN_OUT: usize = 1_000;
+/// The same, where a reader's conditions may be all that keeps an expression from failing, or from being volatile.
+const MAX_WRITTEN_OUT_FOR_GUARDS: usize = 8_000;
 
 pub(crate) struct SharedRows {
     /// It is greater than the id of any that these are computed from.
@@ -35,6 +40,16 @@ impl Relation {
 
     pub fn is_too_large_to_repeat(&self) -> bool {
         self.written_out_size() > MAX_REPEATED_OPERATORS
+    }
+
+    pub fn is_worth_sharing(&self) -> bool {
+        let needs_readers =
+            |it: &Scalar| it.fails_by_row() || it.reads_clock() || it.volatile_call().is_some();
+        match self.written_out_size() {
+            ..=MAX_WRITTEN_OUT => false,
+            size if size > MAX_WRITTEN_OUT_FOR_GUARDS => true,
+            _ => !self.all_operators().flat_map(Self::expressions).any(needs_readers),
+        }
     }
 
     /// The same rows and columns, in a form that is cheap to copy if they are large and not correlated.
@@ -75,8 +90,8 @@ impl Relation {
         })
     }
 
-    /// Writes out the shared rows that have a single reader.
-    pub fn without_single_uses(self) -> Result<Self> {
+    /// Writes out the shared rows that have a single reader, or all if the query stays small.
+    pub fn without_needless_sharing(self) -> Result<Self> {
         let mut uses = BTreeMap::<usize, usize>::new();
         for operator in self.all_operators() {
             if let Self::Shared { rows, .. } = operator {
@@ -85,6 +100,8 @@ impl Relation {
         }
         if uses.is_empty() {
             return Ok(self);
+        } else if !self.is_worth_sharing() {
+            return self.written_out(&|_| true);
         }
         self.rewrite_each(&[], |relation, _| relation.written_out(&|id| uses[&id] == 1))
     }

@@ -11,7 +11,6 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -90,6 +89,16 @@ pub(super) fn bounded(plan: &Plan, activity: &Arc<Activity>) -> Option<Plan> {
             batches.boxed()
         }))
     }
+}
+
+/// Lets other tasks run now and then. DataFusion's form pays before it polls its input, so a deep plan would use up
+/// a task's budget on the way down, and never reach its scan.
+pub(super) fn cooperative(schema: SchemaRef, rows: Rows) -> SendableRecordBatchStream {
+    let paid = rows.then(|batch| async {
+        tokio::task::coop::consume_budget().await;
+        batch
+    });
+    Box::pin(RecordBatchStreamAdapter::new(schema, paid))
 }
 
 fn batch_of(
@@ -176,7 +185,7 @@ impl ExecutionPlan for Stage {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let rows = (self.transform)(self.input.execute(partition, context)?.boxed());
-        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows))))
+        Ok(cooperative(self.schema(), rows))
     }
 }
 

@@ -21,3 +21,6 @@ SELECT n % 3, n, (n - 5) / 4e0, n * 1.125, 's' || n % 5, DATEADD(HOUR, n * 7, '2
 FROM (SELECT SEQ8() AS n FROM TABLE(GENERATOR(ROWCOUNT => 14)));
 CREATE TABLE events AS SELECT * FROM facts;
 DELETE FROM facts WHERE x = 13;
+
+-- It is large enough to be streamed past a small side.
+CREATE TABLE many AS SELECT SEQ8() % 7 AS x FROM TABLE(GENERATOR(ROWCOUNT => 100000));

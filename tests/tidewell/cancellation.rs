@@ -53,19 +53,17 @@ fn the_timeout_ends_any_function_in_a_query_or_a_refresh() {
 #[test]
 fn the_timeout_ends_the_planner() {
     let (server, _directory) = small_server(&["--statement-timeout", "200 ms"]);
-    let nested = |depth, wrap: &dyn Fn(String) -> String| {
-        (0..depth).fold("n".to_owned(), |inner, _| wrap(inner))
-    };
     let slow_constants =
         vec!["EDITDISTANCE(REPEAT('a', 900), REPEAT('b', 900))"; 20_000].join(", ");
-    for query in [
-        format!(
-            "SELECT {} FROM {}",
-            nested(40, &|inner| format!("(1 / n = 1 OR NOT ({inner})::BOOLEAN)")),
-            numbered(2)
-        ),
-        format!("SELECT {slow_constants}"),
-    ] {
+    let tables = Vec::from_iter((0..300).map(|it| format!("one AS t{it}")));
+    let pairs = (0..300).flat_map(|it| (0..it % 20).map(move |other| format!("t{it}.n = t{other}.n")));
+    let slow_joins = format!(
+        "WITH one AS (SELECT n FROM {}) SELECT 1 FROM {} WHERE {}",
+        numbered(2),
+        tables.join(", "),
+        Vec::from_iter(pairs).join(" AND ")
+    );
+    for query in [slow_joins, format!("SELECT {slow_constants}")] {
         assert_refused(&server.client, &query, 400, "57014", "200 ms");
     }
 }

@@ -74,6 +74,21 @@ fn they_equal_their_queries_as_both_sides_change() {
 }
 
 #[test]
+fn a_small_side_that_keeps_changing_earns_the_large_one_an_index() {
+    let (mut db, mut step) = (loaded(2), 0);
+    db.run(&format!("CREATE DYNAMIC TABLE v TARGET_LAG = '1 hour' AS {}", QUERIES[3]));
+    eventually(|| {
+        step += 1;
+        db.run(&format!("UPDATE names SET name = 'step {step}' WHERE k % 2 = 0"));
+        check(&mut db, "v", QUERIES[3], &format!("step {step}"));
+        db.rows("EXPLAIN ANALYZE DYNAMIC TABLE v").into_iter().find(|it| it.contains("lookup"))
+    });
+    assert!(step > 1);
+    db.run("DELETE FROM names WHERE k < 99; DELETE FROM facts WHERE x = 3");
+    check(&mut db, "v", QUERIES[3], "with the index");
+}
+
+#[test]
 fn lookups_by_the_first_column_find_what_a_scan_does() {
     let mut db = loaded(2);
     db.run(&format!("CREATE DYNAMIC TABLE v TARGET_LAG = '0 seconds' AS {}", QUERIES[0]));
@@ -132,6 +147,8 @@ fn queries_that_filter_their_scans_equal_their_dataflows() {
         db.run(&format!("CREATE OR REPLACE DYNAMIC TABLE v TARGET_LAG = '1 hour' AS {query}"));
         check(&mut db, "v", query, "");
     }
+    let numbered = "SELECT MAX(n) > 9 FROM few JOIN (SELECT id, SEQ4() AS n FROM facts) USING (id)";
+    assert_eq!(db.rows(numbered), ["true"]);
     let query = "SELECT COUNT(*) FROM facts JOIN few USING (id)";
     let scanned = format!(
         "EXPLAIN ANALYZE BATCH {query} ->> SELECT step, \"rows\" FROM $1 WHERE operator LIKE '%Scan: facts%'"

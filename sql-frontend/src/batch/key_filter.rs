@@ -137,6 +137,10 @@ pub(super) fn sources(
     column: ColumnId,
     may_fail: bool,
 ) -> Vec<(ScanId, ColumnId)> {
+    // Such a value may depend on how many rows have come before.
+    if relation.expressions().into_iter().any(|value| value.volatile_call().is_some()) {
+        return Vec::new();
+    }
     let may_fail = may_fail || relation.expressions().into_iter().any(Scalar::fails_by_row);
     let below = |input: &Relation, column| match input.columns().contains(&column) {
         true => sources(input, column, may_fail),

@@ -16,6 +16,10 @@ type Test = fn(&str, &str) -> bool;
 /// What a reference found: its name, and its value.
 type Found<'a> = (&'a str, &'a Scalar);
 
+const MAX_REPEATED_ALIAS_PARTS: usize = 1024;
+/// A larger alias becomes a column. That is the last resort, since it is evaluated whatever guards its use.
+const MAX_COPIED_ALIAS_PARTS: usize = 4096;
+
 /// The aliases of a select list, with their expressions, which a join's ON is bound before.
 pub(super) type UnboundAliases = Rc<[(String, Expr)]>;
 
@@ -156,21 +160,20 @@ impl Binder<'_> {
         scope.aliases.push((name.to_owned(), value));
     }
 
-    /// An item of the select list. A large alias in it becomes a column, or each link of a chain could double it.
+    /// An item of the select list. Its large aliases are evaluated once, or each link of a chain could double it.
     pub(super) fn bind_using_aliases(&mut self, written: &Expr) -> Result<Scalar> {
+        let exceeds = |value: &Scalar, parts| value.subexpressions().nth(parts).is_some();
         let value = self.bind(written)?;
-        if !value.is_too_large_to_repeat() {
+        if !exceeds(&value, MAX_REPEATED_ALIAS_PARTS) {
             return Ok(value);
         }
-        let aliases = self.scope().aliases.iter();
-        let read =
-            aliases.filter(|(name, it)| it.is_too_large_to_repeat() && mentions(written, name));
-        let mut pairs = Vec::new();
-        for aliased in Vec::from_iter(read.map(|(_, aliased)| aliased.clone())) {
+        let read = self.scope().aliases.iter().filter(|(name, _)| mentions(written, name));
+        let (read, mut pairs) = (Vec::from_iter(read.map(|(_, it)| it.clone())), Vec::new());
+        for aliased in read.iter().filter(|it| exceeds(it, MAX_COPIED_ALIAS_PARTS)) {
             let column = self.column_for(aliased.clone());
-            pairs.push((aliased, self.columns.scalar(column)));
+            pairs.push((aliased.clone(), self.columns.scalar(column)));
         }
-        Ok(value.replace_parts(&pairs))
+        Ok(self.without_repeats(value.replace_parts(&pairs), &read))
     }
 
     /// The item of the select list that a key of ORDER BY names. It comes before a column that matches no better.

@@ -361,7 +361,7 @@ impl<'a> Binder<'a> {
             columns.push(Column { name, column_type, nullable: true });
         }
         let ids = outputs.iter().map(|(column, _)| *column).collect();
-        let relation = bound.relation.extend(outputs, &self.columns).without_single_uses()?;
+        let relation = bound.relation.extend(outputs, &self.columns).without_needless_sharing()?;
         self.columns.erase_collations();
         let relation = relation.rewrite_each(&[], |mut relation, _| {
             relation.rewrite_expressions(&Scalar::with_collations_erased);

@@ -96,20 +96,24 @@ fn join(
                 calls.push((first, Aggregate::extreme(failure, false)));
                 checks.push(columns.scalar(first).raised());
             }
-            let left = left.shared_if_large(columns);
+            let left = ready_to_copy(left, columns);
             let mut domain = Domain::new(&left, &outer, &input, columns);
             let (groups, matches, defaults) = domain.group_by_domain(input, calls, &outer)?;
             let joined = left.join(JoinKind::Left, groups, matches).filter(checks);
             joined.extend(defaults, columns).filter(on)
         }
         (_, right) => {
-            let left = left.shared_if_large(columns);
+            let left = ready_to_copy(left, columns);
             let mut domain = Domain::new(&left, &outer, &right, columns);
             let (right, domain_columns) = domain.push(right)?;
             let on = [domain.null_safe_equalities(&outer, &domain_columns)?, on].concat();
             left.join(if kind == Single { Inner } else { kind }, right, on)
         }
     })
+}
+
+fn ready_to_copy(left: Relation, columns: &mut Columns) -> Relation {
+    if left.is_worth_sharing() { left.shared_if_large(columns) } else { left }
 }
 
 struct Domain<'a> {
