@@ -170,7 +170,7 @@ mod tests {
             (Sorter::new(resources, Fatal::default()), StdRng::seed_from_u64(1));
         for (time, kinds) in (1..).zip([1_u32, 3, 40, 3000]) {
             let mut expected = BTreeMap::<(Vec<u8>, Vec<u8>), i64>::new();
-            for _ in 0..50 {
+            for _ in 0..100 {
                 let mut packer = Packer::new(time, 1);
                 for _ in 0..1000 {
                     let [key, value] =

@@ -25,7 +25,7 @@ pub mod stateless;
 pub mod statement;
 pub mod upgrade;
 
-pub use batch::{BatchSource, KeyFilter, Stored};
+pub use batch::{BatchSource, KeyFilter, Readers, Stored};
 pub use delta::{TableDelta, beyond_streams};
 pub use resolved::Resolved;
 pub use row_program::{DateReading, RowProgram, Transformed};

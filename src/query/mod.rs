@@ -16,7 +16,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
-use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, create_udf, lit};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::execute_stream;
@@ -26,7 +26,7 @@ use futures::StreamExt;
 use tidewell_dataflow::resources::{Resources, Settings};
 use tidewell_dataflow::{ArrangedRows, Equality};
 use tidewell_sql::binder::{Origin, Table};
-use tidewell_sql::{BatchSource, KeyFilter, Resolved, Stored};
+use tidewell_sql::{BatchSource, KeyFilter, Readers, Resolved, Stored};
 use tidewell_storage::activity::Activity;
 use tidewell_storage::background::with_deep_stack;
 use tidewell_storage::{Batches, ColumnCache, Rows, Timestamp};
@@ -204,9 +204,17 @@ impl BatchEngine {
 
 impl Run<'_> {
     fn start(&mut self, plan: &LogicalPlan) -> Result<Batches> {
+        let (mut stream, runtime) = (self.execute(plan)?, self.engine.runtime.clone());
+        let activity = self.source.activity.clone();
+        Ok(Box::new(std::iter::from_fn(move || {
+            next_batch(&mut stream, &runtime, &activity).transpose()
+        })))
+    }
+
+    fn execute(&mut self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
         let session =
             if self.rows < PARALLEL_ROWS { &self.engine.serial } else { &self.engine.parallel };
-        let (runtime, activity) = (self.engine.runtime.clone(), self.source.activity.clone());
+        let activity = self.source.activity.clone();
         let _in_runtime = self.engine.runtime.enter();
         let physical =
             block_on(DefaultPhysicalPlanner::default().create_physical_plan(plan, session))?;
@@ -218,13 +226,18 @@ impl Run<'_> {
                 .measure(physical, &|plan, inputs| self.widths.fit_one(plan, inputs, &activity))?,
             None => self.widths.fit(physical, &activity)?,
         };
-        let mut stream = execute_stream(physical, Arc::new(context))?;
-        Ok(Box::new(std::iter::from_fn(move || {
-            let _in_runtime = runtime.enter();
-            let next = || activity.check().and_then(|()| Ok(block_on(stream.next()).transpose()?));
-            activity.metered(|| contain_panic(|| with_deep_stack(next))).transpose()
-        })))
+        Ok(execute_stream(physical, Arc::new(context))?)
     }
+}
+
+fn next_batch(
+    stream: &mut SendableRecordBatchStream,
+    runtime: &Handle,
+    activity: &Arc<Activity>,
+) -> Result<Option<RecordBatch>> {
+    let _in_runtime = runtime.enter();
+    let next = || activity.check().and_then(|()| Ok(block_on(stream.next()).transpose()?));
+    activity.metered(|| contain_panic(|| with_deep_stack(next)))
 }
 
 impl BatchSource for Run<'_> {
@@ -305,11 +318,17 @@ impl BatchSource for Run<'_> {
         self.profile.as_mut().map(|profile| &mut profile.column_names)
     }
 
-    fn store(&mut self, plan: LogicalPlan, schema: SchemaRef) -> Result<Stored> {
+    fn store(&mut self, plan: LogicalPlan, schema: SchemaRef, readers: Readers) -> Result<Stored> {
         // The rows are copied to find their keys, and each may find a row of a table.
         let mut spool = Spool::new(&self.workspace, |bytes, _| 3 * bytes);
-        for batch in self.start(&plan)? {
-            spool.push(renamed(&batch?, &schema)?)?;
+        let mut stream = self.execute(&plan)?;
+        while let Some(batch) = next_batch(&mut stream, &self.engine.runtime, self.source.activity)? {
+            let batch = renamed(&batch, &schema)?;
+            if readers == Readers::Many {
+                spool.push(batch)?;
+            } else if let Some(so_far) = spool.push_or_give_back(batch) {
+                return Ok(Stored::Large(scan::resumed(so_far, stream, schema)?));
+            }
         }
         Ok(match spool.finish()? {
             Spooled::Memory(batches, hold) => {
@@ -317,7 +336,7 @@ impl BatchSource for Run<'_> {
                 Stored::Memory(batches)
             }
             Spooled::File(file) => {
-                Stored::Spilled(scan::spilled(file, schema, self.source.activity)?)
+                Stored::Large(scan::spilled(file, schema, self.source.activity)?)
             }
         })
     }

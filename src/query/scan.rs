@@ -15,6 +15,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::StreamExt;
+use parking_lot::Mutex;
 use tidewell_dataflow::{ArrangedRows, Equality};
 use tidewell_sql::KeyFilter;
 use tidewell_sql::binder::Generator;
@@ -225,6 +226,41 @@ pub(super) fn spilled(
         activity: activity.clone(),
     };
     Ok(Arc::new(StreamingTable::try_new(schema, vec![Arc::new(rows)])?))
+}
+
+/// Rows that can be scanned once: those that were taken from a stream, and then its rest.
+pub(super) fn resumed(
+    taken: Vec<RecordBatch>,
+    rest: SendableRecordBatchStream,
+    schema: SchemaRef,
+) -> Result<Arc<dyn TableProvider>> {
+    let target = schema.clone();
+    let rest = rest.map(move |batch| Ok(renamed(&batch?, &target)?));
+    let rows = futures::stream::iter(taken).map(Ok).chain(rest).boxed();
+    let rows = Resumed { rows: Mutex::new(Some(rows)), schema: schema.clone() };
+    Ok(Arc::new(StreamingTable::try_new(schema, vec![Arc::new(rows)])?))
+}
+
+struct Resumed {
+    rows: Mutex<Option<super::stages::Rows>>,
+    schema: SchemaRef,
+}
+
+impl PartitionStream for Resumed {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let rows = self.rows.lock().take().expect("no input is run twice");
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), rows))
+    }
+}
+
+impl fmt::Debug for Resumed {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Resumed").field(&self.schema).finish()
+    }
 }
 
 struct Partition {

@@ -63,6 +63,13 @@ impl Spool {
         Ok(())
     }
 
+    /// Instead of spilling, it gives back all its batches.
+    pub(super) fn push_or_give_back(&mut self, batch: RecordBatch) -> Option<Vec<RecordBatch>> {
+        let fits = self.hold.grow((self.cost)(batch_bytes(&batch), batch.num_rows()));
+        self.batches.push(batch);
+        (!fits).then(|| std::mem::take(&mut self.batches))
+    }
+
     pub fn finish(self) -> Result<Spooled> {
         Ok(match self.has_spilled {
             true => Spooled::File(self.file.finish()?),

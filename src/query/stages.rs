@@ -93,7 +93,7 @@ pub(super) fn bounded(plan: &Plan, activity: &Arc<Activity>) -> Option<Plan> {
 
 /// Lets other tasks run now and then. DataFusion's form pays before it polls its input, so a deep plan would use up
 /// a task's budget on the way down, and never reach its scan.
-pub(super) fn cooperative(schema: SchemaRef, rows: Rows) -> SendableRecordBatchStream {
+fn cooperative(schema: SchemaRef, rows: Rows) -> SendableRecordBatchStream {
     let paid = rows.then(|batch| async {
         tokio::task::coop::consume_budget().await;
         batch

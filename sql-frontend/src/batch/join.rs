@@ -7,7 +7,7 @@ use datafusion::logical_expr::{self as logical, Expr, LogicalPlan};
 use tidewell_types::Result;
 
 use super::key_filter::{KeyFilter, sources};
-use super::{LARGE_ROWS, Stored, Translator, column};
+use super::{LARGE_ROWS, Readers, Stored, Translator, column};
 use crate::relation::{JoinKeys, JoinKind, Relation};
 use crate::scalar::Scalar;
 
@@ -32,7 +32,7 @@ impl Translator<'_> {
             Some(plans) => plans,
             // Its size then tells DataFusion whether all threads can share one hash table.
             None if is_large && rows(built) <= MAX_STORED_ROWS => {
-                let stored = self.store(sides[built])?;
+                let stored = self.store(sides[built], Readers::One)?;
                 self.filter_scans(kind, sides, built, &keys, &stored);
                 let stored = self.read(stored, &sides[built].columns())?;
                 let mut plans = [stored, self.plan(sides[1 - built])?];

@@ -10,7 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 use tidewell_types::Result;
 use tidewell_types::time::{TimeKind, widened};
 
-use super::{Stored, Translator};
+use super::{Readers, Stored, Translator};
 use crate::binder::Table;
 use crate::functions::CAST;
 use crate::relation::{ColumnId, JoinKeys, JoinKind, Relation};
@@ -113,7 +113,7 @@ impl Translator<'_> {
         });
         let Some((side, table, scanned, partners, key)) = keyed else { return Ok(None) };
 
-        let (stored, columns) = (self.store(sides[1 - side])?, sides[1 - side].columns());
+        let (stored, columns) = (self.store(sides[1 - side], Readers::One)?, sides[1 - side].columns());
         match &stored {
             Stored::Memory(batches)
                 if is_worthwhile(batches.iter().map(|it| it.num_rows() as u64).sum(), table) =>

@@ -63,13 +63,21 @@ pub trait BatchSource {
     fn column_names(&mut self) -> Option<&mut Vec<String>>;
 
     /// Runs a plan immediately. Its rows get this schema.
-    fn store(&mut self, plan: LogicalPlan, schema: SchemaRef) -> Result<Stored>;
+    fn store(&mut self, plan: LogicalPlan, schema: SchemaRef, readers: Readers) -> Result<Stored>;
 }
 
 #[derive(Clone)]
 pub enum Stored {
     Memory(Vec<RecordBatch>),
-    Spilled(Arc<dyn TableProvider>),
+    /// They do not fit.
+    Large(Arc<dyn TableProvider>),
+}
+
+/// Rows that do not fit go to a file only for many readers. A single one takes the rest as they are computed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Readers {
+    One,
+    Many,
 }
 
 /// Smaller inputs are run as they are written, which keeps their rows in order.
@@ -275,7 +283,7 @@ impl Translator<'_> {
             }
             Relation::Shared { rows, columns } => {
                 let known = self.shared.get(&rows.id).cloned();
-                let stored = known.map_or_else(|| self.store(&rows.relation), Ok)?;
+                let stored = known.map_or_else(|| self.store(&rows.relation, Readers::Many), Ok)?;
                 self.shared.insert(rows.id, stored.clone());
                 let all = self.read(stored, &rows.relation.columns())?;
                 self.select(all, columns)
@@ -284,7 +292,7 @@ impl Translator<'_> {
     }
 
     /// Runs it now.
-    fn store(&mut self, relation: &Relation) -> Result<Stored> {
+    fn store(&mut self, relation: &Relation, readers: Readers) -> Result<Stored> {
         let columns = relation.columns();
         let plan = self.plan(relation).and_then(|plan| self.select(plan, &columns))?;
         // The one column of a plan that has none of the query's is its placeholder.
@@ -292,7 +300,7 @@ impl Translator<'_> {
             true => placeholder_schema(),
             false => self.schema(&columns),
         };
-        self.source.store(plan, schema)
+        self.source.store(plan, schema, readers)
     }
 
     fn read(&mut self, stored: Stored, columns: &[ColumnId]) -> Result<LogicalPlan> {
@@ -300,7 +308,7 @@ impl Translator<'_> {
             Stored::Memory(batches) if columns.is_empty() => self
                 .scan_all(Arc::new(MemTable::try_new(placeholder_schema(), vec![batches])?), &[]),
             Stored::Memory(batches) => self.memory_scan(batches, columns, columns),
-            Stored::Spilled(rows) => self.scan_all(rows, columns),
+            Stored::Large(rows) => self.scan_all(rows, columns),
         }
     }
 
