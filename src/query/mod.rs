@@ -16,7 +16,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
+use datafusion::execution::{
+    SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
+};
 use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, create_udf, lit};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::execute_stream;
@@ -322,7 +324,8 @@ impl BatchSource for Run<'_> {
         // The rows are copied to find their keys, and each may find a row of a table.
         let mut spool = Spool::new(&self.workspace, |bytes, _| 3 * bytes);
         let mut stream = self.execute(&plan)?;
-        while let Some(batch) = next_batch(&mut stream, &self.engine.runtime, self.source.activity)? {
+        while let Some(batch) = next_batch(&mut stream, &self.engine.runtime, self.source.activity)?
+        {
             let batch = renamed(&batch, &schema)?;
             if readers == Readers::Many {
                 spool.push(batch)?;

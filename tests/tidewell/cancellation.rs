@@ -56,7 +56,10 @@ fn the_timeout_ends_the_planner() {
     let slow_constants =
         vec!["EDITDISTANCE(REPEAT('a', 900), REPEAT('b', 900))"; 20_000].join(", ");
     let tables = Vec::from_iter((0..300).map(|it| format!("one AS t{it}")));
-    let pairs = (0..300).flat_map(|it| (0..it % 20).map(move |other| format!("t{it}.n = t{other}.n")));
+    let pairs = (9..300).map(|it| {
+        let equal = (it - 9..it).map(|other| format!("t{it}.n = t{other}.n"));
+        format!("({})", Vec::from_iter(equal).join(" AND "))
+    });
     let slow_joins = format!(
         "WITH one AS (SELECT n FROM {}) SELECT 1 FROM {} WHERE {}",
         numbered(2),

@@ -97,13 +97,19 @@ fn relations_that_are_read_twice() {
 fn what_is_large_but_not_nested_keeps_its_guards() {
     let mut db = with_rows();
     let all = ["SELECT a FROM t WHERE a < 6 OR a > 6"; 45].join(" UNION ALL ");
-    db.run(&format!("CREATE VIEW wide AS SELECT a, (14 / a)::INT AS r, CURRENT_TIMESTAMP AS now FROM ({all})"));
+    db.run(&format!(
+        "CREATE VIEW wide AS SELECT a, (14 / a)::INT AS r, CURRENT_TIMESTAMP AS now FROM ({all})"
+    ));
     check(&mut db, "SELECT DISTINCT l.r FROM wide l JOIN wide r USING (a) WHERE l.a <> 0", &["2"]);
     let side = |how| format!("SELECT a FROM wide WHERE a::TIMESTAMP_LTZ {how} now");
     check(&mut db, &format!("{} UNION {}", side("<"), side(">")), &["0", "7"]);
 
     let sum = ["(14 / a)::INT"; 30].join(" + ");
-    check(&mut db, &format!("SELECT {sum} AS s, IFF(a = 0, 0, s) AS b FROM t WHERE b > 0"), &["60 60"]);
+    check(
+        &mut db,
+        &format!("SELECT {sum} AS s, IFF(a = 0, 0, s) AS b FROM t WHERE b > 0"),
+        &["60 60"],
+    );
     check(&mut db, &format!("SELECT {sum} AS s, s AS b FROM t WHERE a > 0 GROUP BY b"), &["60 60"]);
 }
 

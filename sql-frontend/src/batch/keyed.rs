@@ -113,7 +113,8 @@ impl Translator<'_> {
         });
         let Some((side, table, scanned, partners, key)) = keyed else { return Ok(None) };
 
-        let (stored, columns) = (self.store(sides[1 - side], Readers::One)?, sides[1 - side].columns());
+        let (stored, columns) =
+            (self.store(sides[1 - side], Readers::One)?, sides[1 - side].columns());
         match &stored {
             Stored::Memory(batches)
                 if is_worthwhile(batches.iter().map(|it| it.num_rows() as u64).sum(), table) =>
